@@ -1,0 +1,1 @@
+//! Compiles a notebook to a plan, a program and pipeline manifests.

@@ -1,0 +1,3 @@
+//! The `kale-rs` command.
+
+fn main() {}
