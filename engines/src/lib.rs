@@ -1,1 +1,4 @@
 //! Runs a plan and keeps its record.
+
+pub mod connect;
+pub mod settings;

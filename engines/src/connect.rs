@@ -1,0 +1,79 @@
+//! Clients for the servers that the settings name.
+
+use std::path::Path;
+use std::time::Duration;
+
+use kube::config::KubeConfigOptions;
+
+use crate::settings::Settings;
+
+pub(crate) const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// A client that cannot be made.
+#[derive(Debug, thiserror::Error)]
+pub enum ConnectError {
+    /// Neither a kubeconfig nor a pod's own identity leads to a cluster.
+    #[error(
+        "no Kubernetes cluster is configured: {0}; \
+         check KUBECONFIG and the `context` setting (`kubectl config get-contexts` lists them)"
+    )]
+    Kubernetes(String),
+    /// A CA file, or the system's roots, cannot be used.
+    #[error("TLS cannot be set up: {0}")]
+    Tls(String),
+}
+
+/// A client whose default namespace is the run's.
+pub async fn kubernetes(settings: &Settings) -> Result<kube::Client, ConnectError> {
+    choose_tls_provider();
+    let config = match settings.context.clone() {
+        None => kube::Config::infer().await.map_err(|error| with_causes(&error)),
+        context => kube::Config::from_kubeconfig(&KubeConfigOptions { context, ..<_>::default() })
+            .await
+            .map_err(|error| with_causes(&error)),
+    };
+    let mut config = config.map_err(ConnectError::Kubernetes)?;
+    config.connect_timeout = Some(CONNECT_TIMEOUT);
+    if let Some(namespace) = &settings.namespace {
+        config.default_namespace.clone_from(namespace);
+    }
+    config.try_into().map_err(|error| ConnectError::Kubernetes(with_causes(&error)))
+}
+
+/// The start of an HTTP client that trusts the CAs in the file `ca` beside the system's.
+pub fn http(ca: Option<&Path>) -> Result<reqwest::ClientBuilder, ConnectError> {
+    choose_tls_provider();
+    let roots = ca.map(read_certificates).transpose()?.unwrap_or_default();
+    let roots = roots.iter().filter_map(|der| reqwest::Certificate::from_der(der).ok());
+    Ok(reqwest::Client::builder().connect_timeout(CONNECT_TIMEOUT).tls_certs_merge(roots))
+}
+
+/// The certificates of a PEM file, each in DER.
+pub(crate) fn read_certificates(file: &Path) -> Result<Vec<Vec<u8>>, ConnectError> {
+    use rustls::pki_types::{CertificateDer, pem::PemObject};
+    let read = CertificateDer::pem_file_iter(file)
+        .and_then(|all| all.map(|der| Ok(der?.to_vec())).collect::<Result<Vec<_>, _>>());
+    match read {
+        Ok(certificates) if !certificates.is_empty() => Ok(certificates),
+        Ok(_) => Err(ConnectError::Tls(format!("{} holds no PEM certificate", file.display()))),
+        Err(error) => Err(ConnectError::Tls(format!("{}: {error}", file.display()))),
+    }
+}
+
+/// reqwest panics unless the process has a provider. Only the first choice counts.
+#[allow(deprecated, reason = "the other provider, aws-lc, would need CMake to cross-build")]
+pub(crate) fn choose_tls_provider() {
+    let _ = rustls::crypto::ring::default_provider().install_default();
+}
+
+/// An error's message followed by its causes, where HTTP clients keep the part that helps.
+pub fn with_causes(error: &dyn std::error::Error) -> String {
+    let mut message = error.to_string();
+    for cause in std::iter::successors(error.source(), |cause| cause.source()) {
+        let cause = cause.to_string();
+        if !message.contains(&cause) {
+            message = format!("{message}: {cause}");
+        }
+    }
+    message
+}

@@ -1,0 +1,152 @@
+//! Where runs go: flags first, then `KALE_*` variables, then `kale.toml`.
+//!
+//! The key `registry_ca` is the flag `--registry-ca` and the variable `KALE_REGISTRY_CA`.
+
+mod kfp;
+mod sources;
+#[cfg(test)]
+mod tests;
+mod values;
+
+use std::path::{Path, PathBuf};
+
+pub use kfp::{Kfp, KfpLogin};
+use sources::{Environment, Sources};
+pub use values::{Architecture, JobKind, S3, Store};
+
+/// The name of the settings file, looked for beside the notebook and in the folders above it.
+pub const FILE_NAME: &str = "kale.toml";
+
+/// Every key, with its line of help.
+pub const KEYS: &[(&str, &str)] = &[
+    ("context", "The kubeconfig context"),
+    ("namespace", "The namespace of runs and jobs"),
+    ("service_account", "The service account of steps and workers"),
+    ("architecture", "The nodes' processors: amd64 or arm64"),
+    ("job_kind", "What distribute() creates on a cluster: tfjob or indexed"),
+    ("registry", "Where images are pushed, such as registry.example/team"),
+    ("registry_plain_http", "Whether the registry is reached without TLS: true or false"),
+    ("registry_ca", "A PEM file with the CA that signed the registry's certificate"),
+    ("pull_secrets", "The secrets with which pods pull images"),
+    ("store", "Where values are kept: a directory, pvc://CLAIM or s3://BUCKET/PREFIX"),
+    ("s3_endpoint", "The S3 server's URL, where it is not Amazon's"),
+    ("s3_pod_endpoint", "The S3 server's URL as pods reach it, where that differs"),
+    ("s3_region", "The bucket's region"),
+    ("s3_secret", "The secret that holds the S3 keys"),
+    ("s3_secret_keys", "The names, in that secret, of the access key id and of the secret key"),
+    ("s3_machine_credentials", "Whether to use the pod's or machine's AWS role: true or false"),
+    ("kfp_host", "The URL of Kubeflow Pipelines"),
+    ("kfp_ca", "A PEM file with the CA that signed the certificate of Kubeflow Pipelines"),
+];
+
+/// A setting that cannot be used.
+#[derive(Debug, thiserror::Error)]
+pub enum SettingsError {
+    /// A key or value is wrong.
+    #[error("{place}: {cause}")]
+    Invalid {
+        /// The flag, the variable, or the file and line.
+        place: String,
+        /// What is wrong there, and what is expected.
+        cause: String,
+    },
+    /// The command needs a key that nothing sets.
+    #[error(
+        "no {key} is set: run `kale-rs init`, or give `{key}` in {FILE_NAME}, {} or {}",
+        sources::variable(key),
+        sources::flag(key)
+    )]
+    Missing {
+        /// One of [`KEYS`].
+        key: &'static str,
+    },
+}
+
+/// The checked settings. `None` leaves the choice to the kubeconfig or to the cluster.
+#[derive(Clone, Debug, Default)]
+pub struct Settings {
+    /// The `kale.toml` that was read.
+    pub file: Option<PathBuf>,
+    /// The kubeconfig context.
+    pub context: Option<String>,
+    /// The namespace; inside a pod, that pod's unless set.
+    pub namespace: Option<String>,
+    /// The service account of steps and workers.
+    pub service_account: Option<String>,
+    /// The processors that images are built for.
+    pub architecture: Option<Architecture>,
+    /// What `distribute()` creates on a cluster.
+    pub job_kind: Option<JobKind>,
+    /// Where images are pushed.
+    pub registry: Option<Registry>,
+    /// The secrets with which pods pull images.
+    pub pull_secrets: Vec<String>,
+    /// Where a cluster run keeps its values.
+    pub store: Option<Store>,
+    /// How Kubeflow Pipelines is reached.
+    pub kfp: Kfp,
+}
+
+/// The registry that images are pushed to.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Registry {
+    /// A host and perhaps a path. A pipeline's image is `PREFIX/NAME`.
+    pub prefix: String,
+    /// Whether it is reached without TLS.
+    pub plain_http: bool,
+    /// A CA to trust beside the system's.
+    pub ca: Option<PathBuf>,
+}
+
+impl Registry {
+    /// The host, with its port if it has one.
+    pub fn host(&self) -> &str {
+        self.prefix.split_once('/').map_or(&self.prefix, |(host, _)| host)
+    }
+}
+
+impl Settings {
+    /// Reads the settings of the notebooks in `folder`. `flags` pairs [`KEYS`] with values.
+    pub fn load(folder: &Path, flags: &[(&str, String)]) -> Result<Self, SettingsError> {
+        Self::load_in(folder, flags, &Environment::of_this_process())
+    }
+
+    fn load_in(
+        folder: &Path,
+        flags: &[(&str, String)],
+        environment: &Environment,
+    ) -> Result<Self, SettingsError> {
+        let sources = Sources::read(folder, flags, environment)?;
+        let plain_http = sources.switch("registry_plain_http")?;
+        let ca = sources.existing_file("registry_ca")?;
+        let prefix = sources.parse("registry", values::registry)?;
+        let namespace = sources.parse("namespace", values::label)?;
+        Ok(Self {
+            context: sources.parse("context", values::text)?,
+            namespace: namespace.or_else(|| environment.pod_namespace()),
+            service_account: sources.parse("service_account", values::object_name)?,
+            architecture: sources.parse("architecture", str::parse)?,
+            job_kind: sources.parse("job_kind", str::parse)?,
+            registry: prefix.map(|prefix| Registry { prefix, plain_http, ca }),
+            pull_secrets: sources.list("pull_secrets", values::object_name)?,
+            store: Store::read(&sources)?,
+            kfp: Kfp::read(&sources, environment)?,
+            file: sources.file,
+        })
+    }
+
+    /// The registry, for a command that cannot do without one.
+    pub fn required_registry(&self) -> Result<&Registry, SettingsError> {
+        self.registry.as_ref().ok_or(SettingsError::Missing { key: "registry" })
+    }
+
+    /// The store, for a command that cannot do without one.
+    pub fn required_store(&self) -> Result<&Store, SettingsError> {
+        self.store.as_ref().ok_or(SettingsError::Missing { key: "store" })
+    }
+
+    /// The URL of Kubeflow Pipelines, for a command that cannot do without it.
+    pub fn required_kfp_host(&self) -> Result<&str, SettingsError> {
+        self.kfp.host.as_deref().ok_or(SettingsError::Missing { key: "kfp_host" })
+    }
+}

@@ -1,0 +1,81 @@
+//! The address of Kubeflow Pipelines and the login, found where KFP's own SDK looks.
+
+use std::fmt;
+use std::path::PathBuf;
+
+use super::sources::{Environment, Sources};
+use super::{SettingsError, values};
+
+const IN_CLUSTER_HOST: &str = "http://ml-pipeline.kubeflow.svc.cluster.local:8888";
+
+/// How Kubeflow Pipelines is reached.
+#[derive(Clone, Debug, Default)]
+pub struct Kfp {
+    /// The URL under which `/apis/v2beta1` is served, with no final slash.
+    pub host: Option<String>,
+    /// A CA to trust beside the system's.
+    pub ca: Option<PathBuf>,
+    /// The login.
+    pub login: KfpLogin,
+}
+
+/// The credentials for Kubeflow Pipelines. They come from variables, never from `kale.toml`.
+#[derive(Clone, Default)]
+pub struct KfpLogin {
+    token: Option<String>,
+    token_file: Option<PathBuf>,
+    cookies: Option<String>,
+}
+
+impl Kfp {
+    pub(super) fn read(
+        sources: &Sources,
+        environment: &Environment,
+    ) -> Result<Self, SettingsError> {
+        let variable = |name| environment.get(name).map(str::to_owned);
+        let mounted = environment.secrets.join("kubeflow/pipelines/token");
+        let login = KfpLogin {
+            token: variable("KF_PIPELINES_TOKEN"),
+            token_file: variable("KF_PIPELINES_SA_TOKEN_PATH")
+                .map(PathBuf::from)
+                .or(mounted.exists().then_some(mounted)),
+            cookies: variable("KF_PIPELINES_COOKIES"),
+        };
+        // The SDK's variable may lack a scheme, and one that is unusable is not ours to refuse.
+        let from_sdk = variable("KF_PIPELINES_ENDPOINT").and_then(|host| {
+            let scheme = if host.contains("://") { "" } else { "http://" };
+            values::url(&format!("{scheme}{host}")).ok()
+        });
+        let in_cluster = environment.pod_namespace().map(|_| IN_CLUSTER_HOST.to_owned());
+        let host = sources.parse("kfp_host", values::url)?.or(from_sdk).or(in_cluster);
+        Ok(Self { host, ca: sources.existing_file("kfp_ca")?, login })
+    }
+}
+
+impl KfpLogin {
+    /// The bearer token. Ask for it at each request: Kubernetes rotates the file that holds it.
+    pub fn token(&self) -> Result<Option<String>, SettingsError> {
+        let (None, Some(file)) = (&self.token, &self.token_file) else {
+            return Ok(self.token.clone());
+        };
+        let token = std::fs::read_to_string(file).map_err(|error| SettingsError::Invalid {
+            place: file.display().to_string(),
+            cause: format!(
+                "the token for Kubeflow Pipelines cannot be read: {error}; \
+                 correct KF_PIPELINES_SA_TOKEN_PATH, or set KF_PIPELINES_TOKEN"
+            ),
+        })?;
+        Ok(Some(token.trim().to_owned()))
+    }
+
+    /// The value of a `Cookie` header.
+    pub fn cookies(&self) -> Option<&str> {
+        self.cookies.as_deref()
+    }
+}
+
+impl fmt::Debug for KfpLogin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("KfpLogin").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,192 @@
+//! Finds the text that each key is given, and remembers where it came from.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use toml::de::{DeTable, DeValue};
+
+use super::{FILE_NAME, KEYS, SettingsError};
+
+const LARGEST_FILE: u64 = 1 << 20;
+
+pub(super) fn variable(key: &str) -> String {
+    format!("KALE_{}", key.to_uppercase())
+}
+
+pub(super) fn flag(key: &str) -> String {
+    format!("--{}", key.replace('_', "-"))
+}
+
+/// The process's variables, and the folder in which Kubernetes mounts a pod's identity.
+pub(super) struct Environment {
+    pub variables: BTreeMap<String, String>,
+    pub secrets: PathBuf,
+}
+
+impl Environment {
+    pub fn of_this_process() -> Self {
+        let text = |text: std::ffi::OsString| text.to_string_lossy().into_owned();
+        let variables = std::env::vars_os().map(|(name, value)| (text(name), text(value)));
+        Self { variables: variables.collect(), secrets: "/var/run/secrets".into() }
+    }
+
+    /// An empty variable counts as unset, as is usual in shells.
+    pub fn get(&self, name: &str) -> Option<&str> {
+        self.variables.get(name).map(String::as_str).filter(|value| !value.is_empty())
+    }
+
+    /// The namespace of the pod that this process is in, unless a kubeconfig leads elsewhere.
+    pub fn pod_namespace(&self) -> Option<String> {
+        let kubeconfig_at_home =
+            self.get("HOME").is_some_and(|home| Path::new(home).join(".kube/config").exists());
+        if kubeconfig_at_home || self.get("KUBECONFIG").is_some() {
+            return None;
+        }
+        self.get("KUBERNETES_SERVICE_HOST")?;
+        let file = self.secrets.join("kubernetes.io/serviceaccount/namespace");
+        Some(std::fs::read_to_string(file).ok()?.trim().to_owned())
+    }
+}
+
+/// A value before it is checked. Lists are separated by commas, which no item can contain.
+struct Given {
+    text: String,
+    place: String,
+    /// What a relative path starts from.
+    folder: PathBuf,
+}
+
+pub(super) struct Sources {
+    pub file: Option<PathBuf>,
+    given: BTreeMap<String, Given>,
+}
+
+impl Sources {
+    pub fn read(
+        folder: &Path,
+        flags: &[(&str, String)],
+        environment: &Environment,
+    ) -> Result<Self, SettingsError> {
+        let here = std::env::current_dir().unwrap_or_default();
+        let folder = here.join(folder);
+        let folder = folder.canonicalize().unwrap_or(folder);
+        let file = folder.ancestors().map(|above| above.join(FILE_NAME)).find(|file| file.exists());
+        let mut given = file.as_deref().map(read_file).transpose()?.unwrap_or_default();
+
+        let mut set = |key: &str, text: &str, place| {
+            let value = Given { text: text.to_owned(), place, folder: here.clone() };
+            given.insert(key.to_owned(), value);
+        };
+        for (key, _) in KEYS {
+            if let Some(text) = environment.get(&variable(key)) {
+                set(key, text, variable(key));
+            }
+        }
+        for (key, text) in flags {
+            check_key(key).map_err(|cause| SettingsError::Invalid { place: flag(key), cause })?;
+            set(key, text, flag(key));
+        }
+        Ok(Self { file, given })
+    }
+
+    /// `parse` answers a wrong value with what it expects, as in "a URL".
+    pub fn parse<T>(
+        &self,
+        key: &str,
+        parse: impl Fn(&str) -> Result<T, &'static str>,
+    ) -> Result<Option<T>, SettingsError> {
+        let Some(given) = self.given.get(key) else { return Ok(None) };
+        // The value is not repeated: a URL may hold a password.
+        parse(&given.text).map(Some).map_err(|expected| SettingsError::Invalid {
+            place: given.place.clone(),
+            cause: format!("`{key}` must be {expected}"),
+        })
+    }
+
+    pub fn list<T>(
+        &self,
+        key: &str,
+        parse: impl Fn(&str) -> Result<T, &'static str>,
+    ) -> Result<Vec<T>, SettingsError> {
+        let items = |text: &str| {
+            text.split(',').map(str::trim).filter(|item| !item.is_empty()).map(&parse).collect()
+        };
+        Ok(self.parse(key, items)?.unwrap_or_default())
+    }
+
+    pub fn switch(&self, key: &str) -> Result<bool, SettingsError> {
+        let value = self.parse(key, |text| match text {
+            "true" | "1" => Ok(true),
+            "false" | "0" => Ok(false),
+            _ => Err("true or false"),
+        })?;
+        Ok(value.unwrap_or(false))
+    }
+
+    /// The key's value as a path, which in `kale.toml` is relative to that file.
+    pub fn path(&self, key: &str) -> Option<PathBuf> {
+        self.given.get(key).map(|given| given.folder.join(&given.text))
+    }
+
+    pub fn existing_file(&self, key: &str) -> Result<Option<PathBuf>, SettingsError> {
+        let path = self.path(key).filter(|path| path.is_file());
+        self.parse(key, |_| path.clone().ok_or("the path of a file that exists"))
+    }
+}
+
+fn check_key(key: &str) -> Result<(), String> {
+    let keys = || KEYS.iter().map(|(key, _)| *key);
+    if keys().any(|known| known == key) {
+        return Ok(());
+    }
+    let distance = |known: &&str| strsim::damerau_levenshtein(known, key);
+    Err(match keys().min_by_key(distance).filter(|nearest| distance(nearest) <= 2) {
+        Some(nearest) => format!("there is no setting `{key}`; did you mean `{nearest}`?"),
+        None => {
+            let known = keys().collect::<Vec<_>>().join(", ");
+            format!("there is no setting `{key}`; the settings are {known}")
+        }
+    })
+}
+
+fn read_file(file: &Path) -> Result<BTreeMap<String, Given>, SettingsError> {
+    let whole = |cause| SettingsError::Invalid { place: file.display().to_string(), cause };
+    if file.metadata().is_ok_and(|metadata| metadata.len() > LARGEST_FILE) {
+        return Err(whole("it is larger than the limit of 1 MiB".into()));
+    }
+    let source = std::fs::read_to_string(file)
+        .map_err(|error| whole(format!("it cannot be read: {error}")))?;
+    let place = |offset: usize| {
+        let line = source.bytes().take(offset).filter(|byte| *byte == b'\n').count() + 1;
+        format!("{}:{line}", file.display())
+    };
+    let table = DeTable::parse(&source).map_err(|error| SettingsError::Invalid {
+        place: place(error.span().map_or(0, |span| span.start)),
+        cause: format!("this is not TOML: {}", error.message()),
+    })?;
+
+    let mut given = BTreeMap::new();
+    for (key, value) in table.get_ref() {
+        let (place, key) = (place(key.span().start), key.get_ref());
+        let invalid = |cause| SettingsError::Invalid { place: place.clone(), cause };
+        check_key(key).map_err(invalid)?;
+        let text = as_text(value.get_ref()).ok_or_else(|| {
+            invalid(format!("`{key}` must be a string in quotes, a list of them, true or false"))
+        })?;
+        let folder = file.parent().unwrap_or(file).to_owned();
+        given.insert(key.to_string(), Given { text, place, folder });
+    }
+    Ok(given)
+}
+
+fn as_text(value: &DeValue) -> Option<String> {
+    match value {
+        DeValue::String(text) => Some(text.to_string()),
+        DeValue::Boolean(value) => Some(value.to_string()),
+        DeValue::Array(items) => {
+            let items = items.iter().map(|item| item.get_ref().as_str());
+            Some(items.collect::<Option<Vec<_>>>()?.join(","))
+        }
+        _ => None,
+    }
+}
