@@ -1,1 +1,16 @@
-//! What every notebook's program links: values, the store and the task protocol.
+//! What every notebook's program links, and what the compiler and the engines share with it.
+//!
+//! - [`value`]: how a variable becomes bytes and comes back exactly.
+//! - [`storage`]: where those bytes live.
+//! - [`program`]: the skeleton that a generated program fills with cells and slots.
+//! - [`task`]: what an engine asks one process to do, and what it hears back.
+//!
+//! This crate is compiled for every notebook, so its dependencies are few and small.
+
+pub mod context;
+pub mod functions;
+pub mod parameter;
+pub mod program;
+pub mod storage;
+pub mod task;
+pub mod value;

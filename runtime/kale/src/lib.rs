@@ -1,1 +1,14 @@
-//! What a notebook uses as kale::….
+//! What a notebook uses as `kale::…`.
+//!
+//! Each part sits behind a feature, which the compiler turns on when the notebook needs it.
+
+pub use kale_core::value::Store;
+
+/// What generated programs use. It is no part of the interface.
+#[doc(hidden)]
+pub mod __generated {
+    pub use kale_core::*;
+
+    /// Adds what the enabled features bring: modes of the program, and kinds of store.
+    pub fn install(_program: &mut program::Program) {}
+}

@@ -1,0 +1,54 @@
+//! The run that a process belongs to.
+
+use std::io;
+use std::sync::{Arc, OnceLock};
+
+use crate::storage::{self, Storage};
+
+/// The variable that holds the run's id.
+pub const RUN_ID_VARIABLE: &str = "KALE_RUN_ID";
+/// The variable that holds the store's address, as [`storage::open`] takes it.
+pub const STORE_VARIABLE: &str = "KALE_RUN_STORE";
+
+/// A run's id and its store.
+pub struct Run {
+    /// Names the run among all others in the store.
+    pub id: String,
+    /// The address that `store` was opened from.
+    pub store_address: String,
+    /// Holds the run's values and the state of its jobs.
+    pub store: Arc<dyn Storage>,
+}
+
+impl Run {
+    /// The run that the environment names.
+    ///
+    /// Where it names no store, one in the temporary directory serves, so that a program works
+    /// under an orchestrator that knows nothing of kale-rs. The first answer is kept, because a
+    /// cell may change the environment or the working directory.
+    pub fn current() -> io::Result<&'static Run> {
+        static CURRENT: OnceLock<Run> = OnceLock::new();
+        if let Some(run) = CURRENT.get() {
+            return Ok(run);
+        }
+        let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
+        let id =
+            variable(RUN_ID_VARIABLE).unwrap_or_else(|| format!("process-{}", std::process::id()));
+        let store_address = variable(STORE_VARIABLE).unwrap_or_else(|| {
+            let user = rustix::process::getuid().as_raw();
+            std::env::temp_dir().join(format!("kale-rs-{user}")).display().to_string()
+        });
+        let store = storage::open(&store_address)?;
+        Ok(CURRENT.get_or_init(|| Run { id, store_address, store }))
+    }
+
+    /// The key of `path` within this run's part of the store.
+    pub fn key(&self, path: &str) -> String {
+        run_key(&self.id, path)
+    }
+}
+
+/// The key of `path` within the part of a store that belongs to the run `id`.
+pub fn run_key(id: &str, path: &str) -> String {
+    format!("runs/{id}/{path}")
+}

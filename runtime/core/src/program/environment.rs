@@ -1,0 +1,68 @@
+//! The changes that cells make to the environment and the working directory, as a stored value.
+//!
+//! Only changes travel. The rest belongs to each process: pods differ in their names and secrets.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::sync::LazyLock;
+use std::{env, io};
+
+use super::Codec;
+use crate::storage::at;
+use crate::value::{self, Nature};
+
+/// The variables that were set or removed, and the directory, relative to the first where it can be.
+type Changes = (BTreeMap<OsString, Option<OsString>>, PathBuf);
+
+struct State {
+    variables: BTreeMap<OsString, OsString>,
+    directory: PathBuf,
+}
+
+impl State {
+    fn now() -> State {
+        let directory = env::current_dir().unwrap_or_default();
+        State { variables: env::vars_os().collect(), directory }
+    }
+}
+
+static AT_START: LazyLock<State> = LazyLock::new(State::now);
+
+pub(super) fn codec() -> Codec {
+    LazyLock::force(&AT_START);
+    Codec {
+        nature: || Some(Nature::default()),
+        save: Box::new(|out| value::write::<_, ()>(&changes(), out)),
+        load: Box::new(|input| apply(value::read::<_, ()>(input)?)),
+    }
+}
+
+fn changes() -> Changes {
+    let (start, now) = (&*AT_START, State::now());
+    let variables = (start.variables.keys().chain(now.variables.keys()))
+        .filter(|&name| start.variables.get(name) != now.variables.get(name))
+        .map(|name| (name.clone(), now.variables.get(name).cloned()));
+    let directory = now.directory.strip_prefix(&start.directory).unwrap_or(&now.directory);
+    (variables.collect(), directory.into())
+}
+
+#[expect(unsafe_code, reason = "setting the environment is this module's job")]
+fn apply((variables, directory): Changes) -> io::Result<()> {
+    let undone = changes().0.into_keys().map(|name| {
+        let original = AT_START.variables.get(&name).cloned();
+        (name, original)
+    });
+    for (name, value) in undone.chain(variables) {
+        // SAFETY: This repeats what a cell above did, on the thread that runs the cells and between
+        // two of them. The runtime's own threads read the environment only through `std`'s lock.
+        unsafe {
+            match value {
+                Some(value) => env::set_var(name, value),
+                None => env::remove_var(name),
+            }
+        }
+    }
+    let directory = AT_START.directory.join(directory);
+    env::set_current_dir(&directory).map_err(|error| at(&directory, error))
+}

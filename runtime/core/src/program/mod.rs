@@ -1,0 +1,156 @@
+//! The skeleton of a generated program.
+//!
+//! The generated code is one function that makes a [`Slot`] for each variable that outlives its
+//! cell, and a closure for each cell. rustc infers every slot's type from the closures, whichever
+//! of them a process goes on to run.
+
+use std::process::ExitCode;
+
+use serde::{Deserialize, Serialize};
+
+use crate::functions::Functions;
+use crate::task::control;
+use crate::value::Nature;
+
+mod cell;
+mod environment;
+mod execute;
+mod failure;
+mod metric;
+pub mod settle;
+mod slot;
+
+pub use cell::{display, keep};
+pub use failure::{CellError, SourceLines};
+pub use metric::Metric;
+pub use slot::{Codec, Probe, Slot};
+
+/// The mode in which a program prints its [`Description`] as JSON.
+pub const DESCRIBE_MODE: &str = "describe";
+
+/// Something else that the program can be, such as a worker. It gets the arguments after its name.
+pub type Mode = fn(&[String]) -> ExitCode;
+
+type Code = Box<dyn FnOnce() -> Result<(), CellError>>;
+
+/// A notebook's cells, slots and functions.
+#[derive(Default)]
+pub struct Program {
+    /// The table for workers, which the generated code fills.
+    pub functions: Functions,
+    modes: Vec<(&'static str, Mode)>,
+    code: Vec<(usize, Option<Code>)>,
+    slots: Vec<SlotEntry>,
+}
+
+struct SlotEntry {
+    name: &'static str,
+    type_name: &'static str,
+    codec: Option<Codec>,
+    metric: Option<metric::Reader>,
+}
+
+/// What only the built program knows: the types of its slots.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Description {
+    /// One entry for each slot, by number.
+    pub slots: Vec<SlotDescription>,
+}
+
+/// The type of one slot.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SlotDescription {
+    /// The type as `std::any::type_name` gives it.
+    pub type_name: String,
+    /// `None` if the type cannot be stored.
+    pub nature: Option<Nature>,
+    /// Whether the slot was offered as a metric, and holds a number.
+    pub is_metric: bool,
+}
+
+impl Program {
+    /// Lets the program be started with `name` as its first argument.
+    pub fn add_mode(&mut self, name: &'static str, mode: Mode) {
+        self.modes.push((name, mode));
+    }
+
+    /// Adds the next piece of code, which comes from the cell with the number `cell`.
+    pub fn code(&mut self, cell: usize, code: impl FnOnce() -> Result<(), CellError> + 'static) {
+        self.add_code(cell, Box::new(code));
+    }
+
+    // Inlined once for each cell, this would make the generated function slow to optimise.
+    #[inline(never)]
+    fn add_code(&mut self, cell: usize, code: Code) {
+        self.code.push((cell, Some(code)));
+    }
+
+    /// Adds the next slot.
+    #[inline(never)]
+    pub fn slot(
+        &mut self,
+        name: &'static str,
+        type_name: &'static str,
+        codec: Option<Codec>,
+        metric: Option<metric::Reader>,
+    ) {
+        self.slots.push(SlotEntry { name, type_name, codec, metric });
+    }
+
+    /// Adds, as the next slot, the changes that cells make to the environment and working directory.
+    pub fn environment_slot(&mut self) {
+        self.slot("the environment", "", Some(environment::codec()), None);
+    }
+
+    /// Runs the program in the mode that its first argument names.
+    pub fn main(
+        modes: fn(&mut Program),
+        notebook: fn(&mut Program),
+        lines: &'static SourceLines,
+    ) -> ExitCode {
+        // Storing a long linked list recurses as deep as the list is long.
+        const STACK: usize = 256 << 20;
+        let run = move || {
+            let mut program = Program::default();
+            modes(&mut program);
+            notebook(&mut program);
+            failure::report_panics(lines);
+            std::mem::take(&mut program.functions).install();
+            program.dispatch()
+        };
+        let thread = std::thread::Builder::new().name("main".into()).stack_size(STACK).spawn(run);
+        thread.expect("a thread can be started").join().unwrap_or(ExitCode::from(101))
+    }
+
+    fn dispatch(self) -> ExitCode {
+        let args: Vec<String> = std::env::args().skip(1).collect();
+        let Some((name, args)) = args.split_first() else { return usage() };
+        match name.as_str() {
+            DESCRIBE_MODE => {
+                println!("{}", serde_json::to_string(&self.describe()).expect("it is plain data"));
+                ExitCode::SUCCESS
+            }
+            control::MODE => execute::main(self, args),
+            _ => match self.modes.iter().find(|(mode, _)| mode == name) {
+                Some((_, mode)) => mode(args),
+                None => usage(),
+            },
+        }
+    }
+
+    fn describe(&self) -> Description {
+        let describe = |slot: &SlotEntry| SlotDescription {
+            type_name: slot.type_name.into(),
+            nature: slot.codec.as_ref().and_then(|codec| (codec.nature)()),
+            is_metric: slot.metric.is_some(),
+        };
+        Description { slots: self.slots.iter().map(describe).collect() }
+    }
+}
+
+fn usage() -> ExitCode {
+    eprintln!(
+        "This is a compiled notebook. Start it with `kale-rs run` or from its pipeline file."
+    );
+    ExitCode::from(2)
+}

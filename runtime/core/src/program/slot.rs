@@ -1,0 +1,128 @@
+//! The typed place in which a variable waits between cells.
+
+use std::cell::RefCell;
+use std::io::{self, Read, Write};
+use std::marker::PhantomData;
+use std::ops::Deref;
+
+use super::{Metric, execute, metric};
+use crate::parameter::Parameter;
+use crate::value::{self, Nature, Store, Survey};
+
+/// Holds one variable. It is never dropped, as a notebook's variables never are.
+pub struct Slot<T: 'static>(&'static RefCell<Option<T>>);
+
+impl<T> Clone for Slot<T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<T> Copy for Slot<T> {}
+
+// Slots of one type share these functions. Inlined, they would be optimised once for each use.
+impl<T> Slot<T> {
+    /// An empty slot, whose type is inferred from its use.
+    #[inline(never)]
+    pub fn empty() -> Self {
+        Slot(Box::leak(Box::default()))
+    }
+
+    /// Hands the variable to a cell.
+    #[inline(never)]
+    pub fn take(self) -> T {
+        self.0.take().expect("the plan fills a slot before a cell reads it")
+    }
+
+    /// Takes the variable back. An older copy of it is not dropped: it is the same variable.
+    #[inline(never)]
+    pub fn put(self, value: T) {
+        std::mem::forget(self.0.replace(Some(value)));
+    }
+
+    /// The value that the task gives the parameter `name`, or else `default`.
+    #[inline(never)]
+    pub fn parameter(self, name: &str, default: T) -> T
+    where
+        T: Parameter,
+    {
+        let Some(text) = execute::parameter(name) else { return default };
+        T::parse(text).unwrap_or_else(|expected| {
+            execute::abandon(format!("the parameter `{name}` is `{text}`, but must be {expected}"))
+        })
+    }
+
+    /// The name of the slot's type.
+    pub fn type_name(self) -> &'static str {
+        std::any::type_name::<T>()
+    }
+
+    /// Asks what the slot's type can do, with `M` as the marker for [`Store`].
+    pub fn probe<M>(self) -> Probe<T, M> {
+        Probe(self, PhantomData)
+    }
+
+    fn inspect<R>(self, inspect: impl FnOnce(&T) -> R) -> R {
+        inspect(self.0.borrow().as_ref().expect("the plan fills a slot before it is read"))
+    }
+}
+
+type Save = Box<dyn Fn(&mut dyn Write) -> io::Result<()>>;
+type Load = Box<dyn Fn(&mut dyn Read) -> io::Result<()>>;
+
+/// Stores and loads the content of one slot.
+pub struct Codec {
+    pub(super) nature: fn() -> Option<Nature>,
+    pub(super) save: Save,
+    pub(super) load: Load,
+}
+
+/// Tells at compile time whether `T` has a trait, without failing if it has not.
+///
+/// Each method exists only where its bound holds. Otherwise method lookup goes on through `Deref`
+/// to the method of the same name on [`Incapable`].
+pub struct Probe<T: 'static, M>(Slot<T>, PhantomData<M>);
+
+impl<T: Store<M>, M: 'static> Probe<T, M> {
+    /// How to store the slot.
+    #[inline(never)]
+    pub fn codec(&self) -> Option<Codec> {
+        let slot = self.0;
+        Some(Codec {
+            nature: Survey::of::<T, M>,
+            save: Box::new(move |out| slot.inspect(|value| value::write(value, out))),
+            load: Box::new(move |input| value::read(input).map(|value| slot.put(value))),
+        })
+    }
+}
+
+impl<T: Metric<M>, M> Probe<T, M> {
+    /// How to read the slot as a number.
+    pub fn metric(&self) -> Option<metric::Reader> {
+        let slot = self.0;
+        Some(Box::new(move || slot.inspect(T::number)))
+    }
+}
+
+impl<T, M> Deref for Probe<T, M> {
+    type Target = Incapable;
+
+    fn deref(&self) -> &Incapable {
+        &Incapable
+    }
+}
+
+/// The answers of a [`Probe`] whose type lacks the trait.
+pub struct Incapable;
+
+impl Incapable {
+    /// None, since the type cannot be stored.
+    pub fn codec(&self) -> Option<Codec> {
+        None
+    }
+
+    /// None, since the type is not a number.
+    pub fn metric(&self) -> Option<metric::Reader> {
+        None
+    }
+}

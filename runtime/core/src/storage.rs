@@ -1,0 +1,194 @@
+//! The store: named blobs that are visible only when whole.
+
+use std::fs::{self, File};
+use std::io::{self, BufWriter, ErrorKind, Read, Write};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{SystemTime, UNIX_EPOCH};
+
+/// Writes a blob's content.
+pub type Fill<'a> = &'a mut dyn FnMut(&mut dyn Write) -> io::Result<()>;
+
+/// A place for blobs. A key is a relative path with `/` between its parts.
+pub trait Storage: Send + Sync {
+    /// Stores what `fill` writes. Readers see the old blob, or none, until the new one is whole.
+    fn write(&self, key: &str, fill: Fill<'_>) -> io::Result<()>;
+
+    /// Opens a blob, or gives `None` if there is none.
+    fn read(&self, key: &str) -> io::Result<Option<Box<dyn Read + Send>>>;
+
+    /// The sorted keys of all blobs below the folder `prefix`, at any depth.
+    fn list(&self, prefix: &str) -> io::Result<Vec<String>>;
+
+    /// Removes a blob. It is no error if there is none.
+    fn remove(&self, key: &str) -> io::Result<()>;
+
+    /// Stores a small blob.
+    fn write_bytes(&self, key: &str, bytes: &[u8]) -> io::Result<()> {
+        self.write(key, &mut |out| out.write_all(bytes))
+    }
+
+    /// Reads a small blob.
+    fn read_bytes(&self, key: &str) -> io::Result<Option<Vec<u8>>> {
+        let Some(mut blob) = self.read(key)? else { return Ok(None) };
+        let mut bytes = Vec::new();
+        blob.read_to_end(&mut bytes)?;
+        Ok(Some(bytes))
+    }
+}
+
+/// Opens the store at an address of one scheme.
+pub type Opener = fn(address: &str) -> io::Result<Arc<dyn Storage>>;
+
+static SCHEMES: Mutex<Vec<(&str, Opener)>> = Mutex::new(Vec::new());
+
+/// Teaches [`open`] the addresses that start with `scheme://`.
+pub fn register_scheme(scheme: &'static str, opener: Opener) {
+    SCHEMES.lock().unwrap_or_else(PoisonError::into_inner).push((scheme, opener));
+}
+
+/// Opens the store at `address`: a directory's path, or a URL of a registered scheme.
+pub fn open(address: &str) -> io::Result<Arc<dyn Storage>> {
+    let Some((scheme, _)) = address.split_once("://") else {
+        return Ok(Arc::new(Directory::new(address)?));
+    };
+    let schemes = SCHEMES.lock().unwrap_or_else(PoisonError::into_inner).clone();
+    match schemes.iter().find(|(name, _)| *name == scheme) {
+        Some((_, opener)) => opener(address),
+        None => Err(io::Error::new(
+            ErrorKind::Unsupported,
+            format!(
+                "this program was built without support for `{scheme}://` stores; \
+                 set the store before compiling the notebook"
+            ),
+        )),
+    }
+}
+
+/// A store in a directory, which may be a volume that several pods share.
+pub struct Directory {
+    root: PathBuf,
+}
+
+impl Directory {
+    /// The store in `root`, which is made on the first write.
+    pub fn new(root: impl AsRef<Path>) -> io::Result<Self> {
+        Ok(Self { root: std::path::absolute(root)? })
+    }
+
+    fn path(&self, key: &str) -> io::Result<PathBuf> {
+        if key.starts_with('/') || key.split('/').any(|part| part == "..") {
+            let message = format!("`{key}` is not a key: it leads out of the store");
+            return Err(io::Error::new(ErrorKind::InvalidInput, message));
+        }
+        Ok(self.root.join(key))
+    }
+
+    fn collect(&self, folder: &Path, keys: &mut Vec<String>) -> io::Result<()> {
+        for entry in unless_missing(folder, fs::read_dir(folder))?.into_iter().flatten() {
+            let entry = entry?;
+            let path = entry.path();
+            if entry.file_type()?.is_dir() {
+                self.collect(&path, keys)?;
+            } else if path.extension().is_none_or(|extension| extension != PARTIAL) {
+                keys.extend(path.strip_prefix(&self.root).map(|key| key.display().to_string()));
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Storage for Directory {
+    fn write(&self, key: &str, fill: Fill<'_>) -> io::Result<()> {
+        write_whole(&self.path(key)?, fill)
+    }
+
+    fn read(&self, key: &str) -> io::Result<Option<Box<dyn Read + Send>>> {
+        let path = self.path(key)?;
+        Ok(unless_missing(&path, File::open(&path))?.map(|file| Box::new(file) as _))
+    }
+
+    fn list(&self, prefix: &str) -> io::Result<Vec<String>> {
+        let mut keys = Vec::new();
+        self.collect(&self.path(prefix)?, &mut keys)?;
+        keys.sort();
+        Ok(keys)
+    }
+
+    fn remove(&self, key: &str) -> io::Result<()> {
+        let path = self.path(key)?;
+        unless_missing(&path, fs::remove_file(&path)).map(drop)
+    }
+}
+
+/// The extension of a file that is still being written.
+const PARTIAL: &str = "kale-partial";
+
+/// Writes a file under another name and then renames it, making its folder if need be.
+pub fn write_whole(path: &Path, fill: Fill<'_>) -> io::Result<()> {
+    static WRITES: AtomicU64 = AtomicU64::new(0);
+    // Pods that share a volume also share process ids, so the time is part of the name.
+    let time = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos();
+    let count = WRITES.fetch_add(1, Ordering::Relaxed);
+    let partial = path.with_file_name(format!(".{}-{time}-{count}.{PARTIAL}", std::process::id()));
+    let mut write = || {
+        fs::create_dir_all(path.parent().unwrap_or(path))?;
+        let mut file = BufWriter::new(File::create(&partial)?);
+        fill(&mut file)?;
+        file.flush()?;
+        fs::rename(&partial, path)
+    };
+    write().map_err(|error| {
+        let _ = fs::remove_file(&partial);
+        at(path, error)
+    })
+}
+
+fn unless_missing<T>(path: &Path, result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        result => result.map(Some).map_err(|error| at(path, error)),
+    }
+}
+
+/// Adds the path to an error, since the operating system's message lacks it.
+pub(crate) fn at(path: &Path, error: io::Error) -> io::Error {
+    io::Error::new(error.kind(), format!("{}: {error}", path.display()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_failed_write_leaves_the_old_blob() {
+        let folder = tempfile::tempdir().unwrap();
+        let store = Directory::new(folder.path()).unwrap();
+        store.write_bytes("a/b", b"old").unwrap();
+        let failed = store.write("a/b", &mut |out| {
+            out.write_all(b"ne")?;
+            assert_eq!(store.list("a")?, ["a/b"]);
+            Err(io::Error::other("disk full"))
+        });
+        assert!(failed.unwrap_err().to_string().contains("disk full"));
+        assert_eq!(store.read_bytes("a/b").unwrap().unwrap(), b"old");
+        assert_eq!(fs::read_dir(folder.path().join("a")).unwrap().count(), 1);
+    }
+
+    #[test]
+    fn what_is_missing_is_no_error() {
+        let folder = tempfile::tempdir().unwrap();
+        let store = Directory::new(folder.path().join("new")).unwrap();
+        assert_eq!(store.read_bytes("a").unwrap(), None);
+        assert!(store.list("a").unwrap().is_empty());
+        store.remove("a").unwrap();
+    }
+
+    #[test]
+    fn a_key_stays_inside_the_store() {
+        let folder = tempfile::tempdir().unwrap();
+        let store = Directory::new(folder.path().join("store")).unwrap();
+        assert_eq!(store.write_bytes("../a", b"").unwrap_err().kind(), ErrorKind::InvalidInput);
+    }
+}

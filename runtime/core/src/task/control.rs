@@ -1,0 +1,60 @@
+//! The socket between a task's process and its supervisor, and the process's end of it.
+//!
+//! The process sends one JSON [`Message`] a line, and waits for a byte in reply. The supervisor
+//! empties the output pipes before it replies, so it knows which cell printed what, and no marker
+//! is mixed into the notebook's output.
+
+use std::io::{self, Read, Write};
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+use std::sync::mpsc::{self, Receiver};
+use std::sync::{Mutex, OnceLock, PoisonError};
+
+use rustix::process::{Signal, kill_current_process_group};
+use serde::{Deserialize, Serialize};
+
+use super::Place;
+
+/// The program's mode in which it runs a task with the control socket as its standard input.
+pub(crate) const MODE: &str = "supervised";
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum Message {
+    Step(String),
+    Cell(Option<usize>),
+    Display { mime: String, data: String },
+    Metric { name: String, value: Option<f64> },
+    Failed { message: String, place: Option<Place> },
+    Done,
+}
+
+static SUPERVISOR: OnceLock<Mutex<(UnixStream, Receiver<()>)>> = OnceLock::new();
+
+/// Takes the socket from standard input, and leaves the cells an empty one.
+pub(crate) fn connect() -> io::Result<()> {
+    let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
+    rustix::stdio::dup2_stdin(std::fs::File::open("/dev/null")?)?;
+    let (replied, replies) = mpsc::channel();
+    let mut incoming = socket.try_clone()?;
+    std::thread::Builder::new().name("kale-supervisor".into()).spawn(move || {
+        while incoming.read_exact(&mut [0]).is_ok() {
+            let _ = replied.send(());
+        }
+        // The supervisor was killed, so nothing else would end this process or its children.
+        let _ = kill_current_process_group(Signal::KILL);
+    })?;
+    SUPERVISOR.get_or_init(|| Mutex::new((socket, replies)));
+    Ok(())
+}
+
+/// Returns once the supervisor has the message, and all that was printed before it.
+pub(crate) fn send(message: &Message) {
+    let _ = io::stdout().flush();
+    let Some(supervisor) = SUPERVISOR.get() else { return };
+    let (socket, replies) = &mut *supervisor.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut line = serde_json::to_vec(message).expect("a message is plain data");
+    line.push(b'\n');
+    if socket.write_all(&line).is_ok() {
+        let _ = replies.recv();
+    }
+}

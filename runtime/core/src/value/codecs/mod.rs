@@ -1,0 +1,7 @@
+//! Macros that implement [`Store`](super::Store) for the types of other crates.
+//!
+//! Each takes a marker type and the crate's name. It expands in the crate that owns the marker, so
+//! it serves whichever version that crate uses, and this crate depends on none of them.
+
+mod candle;
+pub mod safetensors;

@@ -1,0 +1,117 @@
+//! [`Store`] for sequences, ordered sets and ordered maps.
+
+use std::collections::{BTreeMap, BTreeSet, BinaryHeap, LinkedList, VecDeque};
+use std::io;
+
+use super::{Decoder, Encoder, Store, Survey, damaged};
+
+pub(super) fn save_slice<T: Store<M>, M>(items: &[T], out: &mut Encoder<'_>) -> io::Result<()> {
+    out.count(items.len())?;
+    T::save_all(items, out)
+}
+
+pub(super) fn load_items<T: Store<M>, M>(input: &mut Decoder<'_>) -> io::Result<Vec<T>> {
+    T::load_all(input.count()?, input)
+}
+
+impl<T: Store<M>, M> Store<M> for Vec<T> {
+    fn survey(survey: &mut Survey) {
+        survey.visit::<T, M>();
+    }
+
+    fn save(&self, out: &mut Encoder<'_>) -> io::Result<()> {
+        save_slice(self, out)?;
+        // A cell can print the capacity, so that is part of the value.
+        out.count(self.capacity() - self.len())
+    }
+
+    fn load(input: &mut Decoder<'_>) -> io::Result<Self> {
+        let mut items = load_items(input)?;
+        items.try_reserve_exact(input.count()?).map_err(|_| damaged())?;
+        Ok(items)
+    }
+}
+
+impl<T: Store<M>, M, const N: usize> Store<M> for [T; N] {
+    fn survey(survey: &mut Survey) {
+        survey.visit::<T, M>();
+    }
+
+    fn save(&self, out: &mut Encoder<'_>) -> io::Result<()> {
+        T::save_all(self, out)
+    }
+
+    fn load(input: &mut Decoder<'_>) -> io::Result<Self> {
+        T::load_all(N, input)?.try_into().map_err(|_| damaged())
+    }
+}
+
+impl<T: Store<M>, M> Store<M> for Box<[T]> {
+    fn survey(survey: &mut Survey) {
+        survey.visit::<T, M>();
+    }
+
+    fn save(&self, out: &mut Encoder<'_>) -> io::Result<()> {
+        save_slice(self, out)
+    }
+
+    fn load(input: &mut Decoder<'_>) -> io::Result<Self> {
+        load_items(input).map(Vec::into_boxed_slice)
+    }
+}
+
+/// Like `&str`, a borrowed constant comes back as leaked memory.
+macro_rules! constants {
+    ($([$($generics:tt)*] $type:ty),*) => {$(
+        impl<T: Store<M>, M, $($generics)*> Store<M> for &$type {
+            fn survey(survey: &mut Survey) {
+                survey.visit_shared::<T, M>();
+            }
+
+            fn save(&self, out: &mut Encoder<'_>) -> io::Result<()> {
+                save_slice(&self[..], out)
+            }
+
+            fn load(input: &mut Decoder<'_>) -> io::Result<Self> {
+                (&*load_items::<T, M>(input)?.leak()).try_into().map_err(|_| damaged())
+            }
+        }
+    )*};
+}
+constants!([][T], [const N: usize] [T; N]);
+
+/// These are rebuilt from their items in order. A heap made from a heap's items moves none.
+macro_rules! sequences {
+    ($($type:ident $(: $bound:ident)?),*) => {$(
+        impl<T: Store<M> $(+ $bound)?, M> Store<M> for $type<T> {
+            fn survey(survey: &mut Survey) {
+                survey.visit::<T, M>();
+            }
+
+            fn save(&self, out: &mut Encoder<'_>) -> io::Result<()> {
+                out.count(self.len())?;
+                self.iter().try_for_each(|item| item.save(out))
+            }
+
+            fn load(input: &mut Decoder<'_>) -> io::Result<Self> {
+                Ok(load_items::<T, M>(input)?.into_iter().collect())
+            }
+        }
+    )*};
+}
+sequences!(VecDeque, LinkedList, BTreeSet: Ord, BinaryHeap: Ord);
+
+impl<K: Store<M> + Ord, V: Store<M>, M> Store<M> for BTreeMap<K, V> {
+    fn survey(survey: &mut Survey) {
+        survey.visit::<(K, V), M>();
+    }
+
+    fn save(&self, out: &mut Encoder<'_>) -> io::Result<()> {
+        out.count(self.len())?;
+        self.iter().try_for_each(|(key, value)| key.save(out).and_then(|()| value.save(out)))
+    }
+
+    fn load(input: &mut Decoder<'_>) -> io::Result<Self> {
+        Ok(load_items::<(K, V), M>(input)?.into_iter().collect())
+    }
+}
