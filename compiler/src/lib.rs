@@ -1,1 +1,3 @@
 //! Compiles a notebook to a plan, a program and pipeline manifests.
+
+pub mod plan;

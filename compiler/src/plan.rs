@@ -1,0 +1,243 @@
+//! The compiler's result: all that an engine needs to know about a notebook.
+
+use std::collections::BTreeMap;
+
+use kale_core::task::Action;
+use serde::Serialize;
+
+/// A notebook's steps, and the processes that run them.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Plan {
+    /// The pipeline's name, from the metadata or the file: up to 40 of `a-z`, `0-9` and `-`,
+    /// starting with a letter.
+    pub name: String,
+    /// The rest of Kale's metadata.
+    pub metadata: Metadata,
+    /// The variables that a run can set.
+    pub parameters: Vec<Parameter>,
+    /// The steps, in notebook order.
+    pub steps: Vec<Step>,
+    /// The processes. Each comes after all that it needs.
+    pub tasks: Vec<Task>,
+    /// Whether the notebook can start or use a training job.
+    pub uses_jobs: bool,
+    /// The functions of `kale::datasets` that the notebook names, such as `fashion_mnist`.
+    pub datasets: Vec<String>,
+    /// Whether no build has told the types yet, so that steps may still have to be joined.
+    pub provisional: bool,
+}
+
+/// What `metadata.kubeflow_notebook` says about the whole pipeline.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Metadata {
+    /// A sentence about the pipeline.
+    pub description: Option<String>,
+    /// The name of the KFP experiment.
+    pub experiment_name: Option<String>,
+    /// The id of the KFP experiment, which may be from another installation.
+    pub experiment_id: Option<String>,
+    /// Where KFP is, if no setting says.
+    pub kfp_host: Option<String>,
+    /// The seconds that the whole run may take.
+    pub timeout: Option<u64>,
+    /// The volumes of every pod.
+    pub volumes: Vec<Volume>,
+    /// The identity of every pod.
+    pub security_context: SecurityContext,
+}
+
+/// A volume that every pod mounts.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Volume {
+    /// The claim's name, or for a new claim the end of its name.
+    pub name: String,
+    /// An absolute path.
+    pub mount_point: String,
+    /// For a claim that the run makes, its size as a Kubernetes quantity.
+    pub new_size: Option<String>,
+    /// The environment variable that holds `mount_point`.
+    pub variable: Option<String>,
+}
+
+/// The user and group that pods run as. `None` leaves the choice to the image.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct SecurityContext {
+    /// The user's id.
+    pub run_as_user: Option<i64>,
+    /// The group's id.
+    pub run_as_group: Option<i64>,
+    /// Whether to refuse to run as root.
+    pub run_as_non_root: Option<bool>,
+}
+
+/// A variable that a run can set.
+#[derive(Clone, Debug, Serialize)]
+pub struct Parameter {
+    /// The variable's name.
+    pub name: String,
+    /// Its Rust type, as `kale_core::parameter::validate` takes it. Before a build, this is a guess
+    /// for a number that has no annotation.
+    #[serde(rename = "type")]
+    pub type_name: String,
+    /// What orchestrators know it as.
+    pub kind: ParameterKind,
+    /// Its default, as `-p` would take it.
+    pub default: String,
+}
+
+/// The family of a parameter's type.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum ParameterKind {
+    /// Any integer type. It may not fit a double.
+    Integer,
+    /// `f32` or `f64`.
+    Float,
+    /// `bool`.
+    Bool,
+    /// `&str`, `String` or `char`.
+    String,
+}
+
+/// One or more cells under one name.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Step {
+    /// Its name: lower-case letters of any script, digits and `_`.
+    pub name: String,
+    /// Its cells, counting every cell of the file from 1.
+    pub cells: Vec<usize>,
+    /// The steps that it waits for, in notebook order.
+    pub needs: Vec<String>,
+    /// Why it waits for each of them.
+    pub edges: Vec<Edge>,
+    /// The variables that it takes from other steps or from the parameters.
+    pub inputs: Vec<String>,
+    /// The variables that other steps take from it.
+    pub outputs: Vec<String>,
+    /// The steps that run in the same process.
+    pub joined_with: Vec<String>,
+    /// The files that it names.
+    pub files: Vec<FileUse>,
+    /// Whether it also uses a path that cannot be worked out, or starts a process.
+    pub unknown_files: bool,
+}
+
+/// One reason for which a step waits for another.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct Edge {
+    /// The step that is waited for.
+    pub from: String,
+    /// The reason.
+    pub cause: Cause,
+}
+
+/// Why one step comes after another. `Display` gives an edge's label.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(tag = "kind", content = "name", rename_all = "snake_case")]
+pub enum Cause {
+    /// It reads this variable.
+    Variable(String),
+    /// Both name this path.
+    File(String),
+    /// One of them uses a path that cannot be worked out, or starts a process.
+    UnknownFile,
+    /// Both use this `static`.
+    Static(String),
+    /// The earlier step sets the environment, the working directory or a logger.
+    ProcessState,
+    /// A `prev:` tag.
+    Prev,
+}
+
+impl std::fmt::Display for Cause {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Cause::Variable(name) | Cause::File(name) => f.write_str(name),
+            Cause::UnknownFile => f.write_str("(files)"),
+            Cause::Static(name) => write!(f, "static {name}"),
+            Cause::ProcessState => f.write_str("(process state)"),
+            Cause::Prev => f.write_str("(prev)"),
+        }
+    }
+}
+
+/// A path that a step names.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct FileUse {
+    /// The path as written, less any `./`. A relative one starts at the notebook's folder.
+    pub path: String,
+    /// `false` if the step surely only reads it.
+    pub may_write: bool,
+}
+
+/// One process: a step, or several that are joined.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Task {
+    /// Unique in the plan: up to 30 of `a-z`, `0-9` and `-`, starting with a letter.
+    pub name: String,
+    /// Its steps, in notebook order.
+    pub steps: Vec<String>,
+    /// The indices of the tasks that it waits for.
+    pub needs: Vec<usize>,
+    /// What the process does. See `kale_core::task::Task`.
+    pub actions: Vec<Action>,
+    /// The names of the parameters that it uses.
+    pub parameters: Vec<String>,
+    /// The values that it loads.
+    pub inputs: Vec<Value>,
+    /// The values that it stores.
+    pub outputs: Vec<Value>,
+    /// The names of the metrics that it reports.
+    pub metrics: Vec<String>,
+    /// Its steps' options, merged, with the notebook's defaults filled in.
+    pub options: Options,
+}
+
+/// A variable as one task hands it to others.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Value {
+    /// Its name in actions and in the store. Unique in the plan: `a-z`, `0-9` and `_`.
+    pub name: String,
+    /// The variable's name in the notebook.
+    pub variable: String,
+    /// Its type as `std::any::type_name` gives it, or nothing before a build.
+    pub type_name: String,
+    /// The index of the task that stores it.
+    pub producer: usize,
+}
+
+/// What tags say about how a step runs. All text is the user's, checked but not escaped.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Options {
+    /// Kubernetes quantities by resource, such as `memory` or `nvidia.com/gpu`.
+    pub limits: BTreeMap<String, String>,
+    /// Like `limits`.
+    pub requests: BTreeMap<String, String>,
+    /// The pod's labels.
+    pub labels: BTreeMap<String, String>,
+    /// The pod's annotations.
+    pub annotations: BTreeMap<String, String>,
+    /// Secrets, by the environment variable that they fill.
+    pub secrets: BTreeMap<String, SecretKey>,
+    /// The base image.
+    pub image: Option<String>,
+    /// Whether an earlier run's result may be used.
+    pub cache: Option<bool>,
+    /// Whether the step gets a page of its own.
+    pub report: Option<bool>,
+    /// How often to try again after a failure.
+    pub retries: Option<u32>,
+    /// The seconds that one attempt may take.
+    pub timeout: Option<u64>,
+    /// The name of a compute profile.
+    pub compute: Option<String>,
+}
+
+/// One entry of a Kubernetes secret.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct SecretKey {
+    /// The secret's name.
+    pub secret: String,
+    /// The entry's key.
+    pub key: String,
+}
