@@ -1,0 +1,62 @@
+//! Collective operations between the workers of one job.
+//!
+//! [`Communicator`] is the interface, and [`Ring`] implements it over TCP. Every rank must make the same calls in
+//! the same order. Ranks that do not, that die or that stall are named in an [`Error`]; no call waits for ever.
+
+mod control;
+mod error;
+mod links;
+mod rendezvous;
+mod ring;
+mod roll_call;
+
+pub use error::{Error, Result};
+pub use rendezvous::{Meeting, Membership};
+pub use ring::Ring;
+
+/// One rank's end of a group of workers.
+///
+/// `what` describes the data in a few words, such as `"gradients"`. It must be the same on all ranks, so a caller can
+/// use it to have shapes compared. After an error the group is broken, and every later call fails.
+pub trait Communicator: Send {
+    /// This worker's number, from 0.
+    fn rank(&self) -> usize;
+
+    /// The number of workers.
+    fn size(&self) -> usize;
+
+    /// Combines the ranks' values element by element. All ranks end with the same bits.
+    fn all_reduce(&mut self, what: &str, values: Values<'_>, reduction: Reduction) -> Result<()>;
+
+    /// Overwrites `bytes` with those of rank `root`. All ranks must give the same length.
+    fn broadcast(&mut self, what: &str, bytes: &mut [u8], root: usize) -> Result<()>;
+
+    /// Returns every rank's bytes, in rank order. Their lengths may differ.
+    fn all_gather(&mut self, what: &str, bytes: &[u8]) -> Result<Vec<Vec<u8>>>;
+
+    /// Returns once every rank has called it.
+    fn barrier(&mut self) -> Result<()>;
+}
+
+/// Numbers that are reduced in place.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum Values<'a> {
+    /// Single precision.
+    F32(&'a mut [f32]),
+    /// Double precision.
+    F64(&'a mut [f64]),
+}
+
+/// How [`Communicator::all_reduce`] combines values. A NaN on any rank gives NaN.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reduction {
+    /// The sum.
+    Sum,
+    /// The sum, divided by the number of ranks.
+    Mean,
+    /// The smallest value.
+    Min,
+    /// The largest value.
+    Max,
+}

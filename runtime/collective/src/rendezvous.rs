@@ -1,0 +1,291 @@
+//! How the ranks find each other, knowing only where rank 0 is.
+//!
+//! Each rank connects to rank 0 and says where it listens. Once all have come, rank 0 tells each the address of the
+//! next. A connection that does not open with the job's token is dropped, and holds nobody up.
+
+use std::collections::VecDeque;
+use std::io::{self, ErrorKind};
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, TcpStream, ToSocketAddrs};
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+use std::{fs, thread};
+
+use rustix::event::{PollFd, PollFlags};
+use serde::{Deserialize, Serialize};
+
+use crate::control::{Control, wait};
+use crate::error::name_ranks;
+use crate::links::Links;
+use crate::roll_call::Role;
+use crate::{Error, Result};
+
+const PROTOCOL: u32 = 1;
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+/// How many connections may be open without having said hello. Past that, the oldest is dropped.
+const MOST_STRANGERS: usize = 128;
+
+/// Where rank 0 is.
+#[derive(Clone, Debug)]
+pub enum Meeting {
+    /// For workers on one machine: rank 0 listens on a free loopback port, and writes its address to this file.
+    File(PathBuf),
+    /// Rank 0's `host:port`. The name need not resolve yet.
+    Address(String),
+}
+
+/// One worker's place in a group.
+#[derive(Clone)]
+pub struct Membership {
+    /// This worker's number, from 0.
+    pub rank: usize,
+    /// The number of workers.
+    pub size: usize,
+    /// Where rank 0 is.
+    pub meeting: Meeting,
+    /// The same on all ranks, and different for each job. It keeps strays out; it is sent unencrypted.
+    pub token: String,
+    /// How long to wait for the others to start.
+    pub join_timeout: Duration,
+    /// How long to wait for another rank in a collective operation.
+    pub timeout: Duration,
+}
+
+/// The first message on every connection.
+#[derive(Serialize, Deserialize)]
+struct Hello {
+    protocol: u32,
+    token: String,
+    rank: usize,
+    size: usize,
+    /// Where the sender listens. Absent on a link of the ring.
+    address: Option<SocketAddr>,
+}
+
+/// Rank 0's reply: where the next rank listens, which is absent when that is rank 0 itself.
+type Welcome = Result<Option<SocketAddr>>;
+
+/// Connects a group of two or more.
+pub(crate) fn meet(member: &Membership) -> Result<(Role, Links)> {
+    let (role, mut door, next) = if member.rank == 0 { lead(member)? } else { follow(member)? };
+    let deadline = Instant::now() + member.timeout;
+    let (next_rank, previous_rank) =
+        ((member.rank + 1) % member.size, (member.rank + member.size - 1) % member.size);
+    let to_next = retry(deadline, || {
+        let mut link = Control::new(TcpStream::connect_timeout(&next, CONNECT_TIMEOUT)?)?;
+        link.send(&member.hello(None), deadline)?;
+        Ok(link.into_stream())
+    })
+    .map_err(because(format!("rank {} cannot reach rank {next_rank} at {next}", member.rank)))?;
+    let from_previous = loop {
+        let (hello, link) = door.admit(&member.token, deadline).map_err(because(format!(
+            "rank {previous_rank} did not connect to rank {}",
+            member.rank
+        )))?;
+        if hello.rank == previous_rank && hello.address.is_none() {
+            break link.into_stream();
+        }
+    };
+    Ok((role, Links { to_next, from_previous, timeout: member.timeout }))
+}
+
+fn lead(member: &Membership) -> Result<(Role, Door, SocketAddr)> {
+    let mut door = member
+        .meeting
+        .listen()
+        .and_then(Door::new)
+        .map_err(because("rank 0 cannot listen".into()))?;
+    let mut arrivals: Vec<Option<(Control, SocketAddr)>> = (1..member.size).map(|_| None).collect();
+    if let Err(error) = gather(member, &mut door, &mut arrivals) {
+        for (control, _) in arrivals.iter_mut().flatten() {
+            welcome(control, Err(error.clone()));
+        }
+        return Err(error);
+    }
+    let (mut followers, addresses): (Vec<_>, Vec<_>) = arrivals.into_iter().flatten().unzip();
+    for (index, follower) in followers.iter_mut().enumerate() {
+        welcome(follower, Ok(addresses.get(index + 1).copied()));
+    }
+    Ok((Role::Leader(followers), door, addresses[0]))
+}
+
+/// Fills `arrivals`, whose first place is rank 1's.
+fn gather(
+    member: &Membership,
+    door: &mut Door,
+    arrivals: &mut [Option<(Control, SocketAddr)>],
+) -> Result<()> {
+    let deadline = Instant::now() + member.join_timeout;
+    loop {
+        let missing: Vec<usize> =
+            (1..member.size).filter(|rank| arrivals[rank - 1].is_none()).collect();
+        if missing.is_empty() {
+            return Ok(());
+        }
+        let (hello, mut control) = door.admit(&member.token, deadline).map_err(because(
+            format!("{} did not come within {:?}", name_ranks(&missing), member.join_timeout),
+        ))?;
+        let Some(address) = hello.address else { continue };
+        let rank = hello.rank;
+        let fault = if hello.protocol != PROTOCOL {
+            format!("rank {rank} was built with another version of kale-rs than rank 0")
+        } else if hello.size != member.size || !(1..member.size).contains(&rank) {
+            format!("rank {rank} counts {} workers, and rank 0 counts {}", hello.size, member.size)
+        } else if arrivals[rank - 1]
+            .as_mut()
+            .is_some_and(|(earlier, _)| earlier.try_receive::<()>().is_ok())
+        {
+            format!("two workers claim rank {rank}")
+        } else {
+            // A rank whose earlier connection has closed was restarted, and takes its place again.
+            arrivals[rank - 1] = Some((control, address));
+            continue;
+        };
+        welcome(&mut control, Err(Error::Rendezvous(fault.clone())));
+        return Err(Error::Rendezvous(fault));
+    }
+}
+
+fn welcome(follower: &mut Control, welcome: Welcome) {
+    // A rank that has gone is named when its link is due.
+    let _ = follower.send(&welcome, Instant::now() + CONNECT_TIMEOUT);
+}
+
+fn follow(member: &Membership) -> Result<(Role, Door, SocketAddr)> {
+    let deadline = Instant::now() + member.join_timeout;
+    let (leader, door, next) = retry(deadline, || {
+        let stream = member.meeting.connect()?;
+        let leader_address = stream.peer_addr()?;
+        // The interface that reaches rank 0 is the one by which the other ranks reach this one.
+        let listener = TcpListener::bind((stream.local_addr()?.ip(), 0))?;
+        let mut leader = Control::new(stream)?;
+        leader.send(&member.hello(Some(listener.local_addr()?)), deadline)?;
+        // Rank 0 began its own wait before now, so its verdict on who is missing arrives before this runs out.
+        let welcome: Welcome =
+            leader.receive(Instant::now() + member.join_timeout + CONNECT_TIMEOUT)?;
+        Ok((leader, Door::new(listener)?, welcome.map(|next| next.unwrap_or(leader_address))))
+    })
+    .map_err(because(format!(
+        "rank 0 ({}) did not admit rank {} within {:?}",
+        member.meeting.describe(),
+        member.rank,
+        member.join_timeout
+    )))?;
+    Ok((Role::Follower(leader), door, next?))
+}
+
+impl Membership {
+    fn hello(&self, address: Option<SocketAddr>) -> Hello {
+        Hello {
+            protocol: PROTOCOL,
+            token: self.token.clone(),
+            rank: self.rank,
+            size: self.size,
+            address,
+        }
+    }
+}
+
+impl Meeting {
+    fn listen(&self) -> io::Result<TcpListener> {
+        match self {
+            Meeting::File(path) => {
+                let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
+                let partial = path.with_added_extension("partial");
+                fs::write(&partial, listener.local_addr()?.to_string())?;
+                fs::rename(partial, path)?;
+                Ok(listener)
+            }
+            Meeting::Address(address)
+                if address.parse().is_ok_and(|at: SocketAddr| at.ip().is_loopback()) =>
+            {
+                TcpListener::bind(address)
+            }
+            // A pod's own name may not resolve yet. The IPv6 wildcard takes IPv4 as well.
+            Meeting::Address(address) => {
+                let port = address.rsplit_once(':').and_then(|(_, port)| port.parse().ok());
+                let port =
+                    port.ok_or_else(|| io::Error::other(format!("`{address}` has no port")))?;
+                TcpListener::bind((Ipv6Addr::UNSPECIFIED, port))
+                    .or_else(|_| TcpListener::bind((Ipv4Addr::UNSPECIFIED, port)))
+            }
+        }
+    }
+
+    fn connect(&self) -> io::Result<TcpStream> {
+        let addresses = match self {
+            Meeting::File(path) => fs::read_to_string(path)?.to_socket_addrs()?,
+            Meeting::Address(address) => address.to_socket_addrs()?,
+        };
+        let mut failure = ErrorKind::AddrNotAvailable.into();
+        for address in addresses {
+            match TcpStream::connect_timeout(&address, CONNECT_TIMEOUT) {
+                Ok(stream) => return Ok(stream),
+                Err(error) => failure = error,
+            }
+        }
+        Err(failure)
+    }
+
+    fn describe(&self) -> String {
+        match self {
+            Meeting::File(path) => format!("at the address in {}", path.display()),
+            Meeting::Address(address) => format!("at {address}"),
+        }
+    }
+}
+
+/// A listener, with the connections that have not yet said who they are.
+struct Door {
+    listener: TcpListener,
+    strangers: VecDeque<Control>,
+}
+
+impl Door {
+    fn new(listener: TcpListener) -> io::Result<Self> {
+        listener.set_nonblocking(true)?;
+        Ok(Door { listener, strangers: VecDeque::new() })
+    }
+
+    /// The next connection that shows the token.
+    fn admit(&mut self, token: &str, deadline: Instant) -> io::Result<(Hello, Control)> {
+        loop {
+            // A failure here is a connection that was reset before it was accepted, or none at all.
+            if let Ok(stranger) =
+                self.listener.accept().and_then(|(stream, _)| Control::new(stream))
+            {
+                self.strangers.push_back(stranger);
+            }
+            for _ in 0..self.strangers.len() {
+                let Some(mut stranger) = self.strangers.pop_front() else { break };
+                match stranger.try_receive::<Hello>() {
+                    Ok(Some(hello)) if hello.token == token => return Ok((hello, stranger)),
+                    Ok(None) => self.strangers.push_back(stranger),
+                    Ok(Some(_)) | Err(_) => {}
+                }
+            }
+            self.strangers.drain(..self.strangers.len().saturating_sub(MOST_STRANGERS));
+            let mut sockets = vec![PollFd::new(&self.listener, PollFlags::IN)];
+            sockets.extend(
+                self.strangers.iter().map(|stranger| PollFd::new(stranger.stream(), PollFlags::IN)),
+            );
+            wait(&mut sockets, deadline)?;
+        }
+    }
+}
+
+/// Repeats `attempt`, with growing pauses, until it succeeds or the deadline passes.
+fn retry<T>(deadline: Instant, mut attempt: impl FnMut() -> io::Result<T>) -> io::Result<T> {
+    let mut pause = Duration::from_millis(1);
+    loop {
+        match attempt() {
+            Err(_) if Instant::now() + pause < deadline => thread::sleep(pause),
+            result => return result,
+        }
+        pause = (pause * 3 / 2).min(LONGEST_PAUSE);
+    }
+}
+
+fn because(fault: String) -> impl FnOnce(io::Error) -> Error {
+    move |cause| Error::Rendezvous(format!("{fault}: {cause}"))
+}

@@ -1,0 +1,283 @@
+//! The collective operations, on ranks that each send to the next.
+
+use std::io;
+use std::ops::{Add, Div};
+use std::time::Duration;
+
+use bytemuck::{Pod, cast_slice, cast_slice_mut};
+
+use crate::links::Links;
+use crate::rendezvous::meet;
+use crate::roll_call::{Answer, Role};
+use crate::{Communicator, Error, Membership, Reduction, Result, Values};
+
+/// Data moves in pieces of this many bytes, so that a rank works on one while the next is under way.
+const PIECE: usize = 256 << 10;
+
+/// A [`Communicator`] over TCP.
+pub struct Ring {
+    rank: usize,
+    size: usize,
+    timeout: Duration,
+    role: Role,
+    /// Absent in a group of one, and after a failure.
+    links: Option<Links>,
+    failure: Option<Error>,
+}
+
+impl Ring {
+    /// Waits until all ranks have come. They may start in any order. A group of one opens no socket.
+    pub fn join(member: &Membership) -> Result<Ring> {
+        let Membership { rank, size, timeout, .. } = *member;
+        if rank >= size {
+            return Err(Error::NoSuchRank { rank, size });
+        }
+        let (role, links) = match size {
+            1 => (Role::Leader(Vec::new()), None),
+            _ => meet(member).map(|(role, links)| (role, Some(links)))?,
+        };
+        let mut ring = Ring { rank, size, timeout, role, links, failure: None };
+        // No data may follow a link's hello before its reader is done with that.
+        ring.roll_call(Answer::new("the rendezvous"))?;
+        Ok(ring)
+    }
+
+    fn roll_call(&mut self, answer: Answer) -> Result<Vec<usize>> {
+        if let Some(failure) = &self.failure {
+            return Err(failure.clone());
+        }
+        self.role.roll_call(answer, self.timeout).inspect_err(|error| {
+            self.links = None;
+            self.failure = Some(error.clone());
+        })
+    }
+
+    /// Moves data. If that fails, a second roll call finds out whose fault it was.
+    fn transfer(
+        &mut self,
+        call: &str,
+        work: impl FnOnce(&mut Links) -> io::Result<()>,
+    ) -> Result<()> {
+        let Some(Err(cause)) = self.links.as_mut().map(work) else { return Ok(()) };
+        // Closing the links passes the failure round the ring, which brings every live rank to the roll call.
+        self.links = None;
+        let fault = format!("rank {} in {call}: {cause}", self.rank);
+        self.roll_call(Answer { link_fault: Some(fault.clone()), ..Answer::new(call) })?;
+        Err(Error::Link(fault))
+    }
+
+    fn reduce<T: Number>(
+        &mut self,
+        what: &str,
+        values: &mut [T],
+        reduction: Reduction,
+    ) -> Result<()> {
+        let call = format!(
+            "all_reduce({reduction:?}) of {what} ({} × {})",
+            values.len(),
+            std::any::type_name::<T>()
+        );
+        self.roll_call(Answer::new(&call))?;
+        let (rank, size, length) = (self.rank, self.size, values.len());
+        let mut parts = Vec::with_capacity(size);
+        let mut rest = values;
+        for part in 0..size {
+            parts.extend(rest.split_off_mut(..length * (part + 1) / size - length * part / size));
+        }
+        self.transfer(&call, |links| {
+            // Each part is reduced by one rank and then copied, which is why all ranks get the same bits.
+            reduce_scatter(links, &mut parts, rank, reduction)?;
+            if reduction == Reduction::Mean {
+                let count = T::from_count(size);
+                parts[rank].iter_mut().for_each(|value| *value = *value / count);
+            }
+            circulate(links, &mut parts.into_iter().map(cast_slice_mut).collect::<Vec<_>>(), rank)
+        })
+    }
+}
+
+impl Communicator for Ring {
+    fn rank(&self) -> usize {
+        self.rank
+    }
+
+    fn size(&self) -> usize {
+        self.size
+    }
+
+    fn all_reduce(&mut self, what: &str, values: Values<'_>, reduction: Reduction) -> Result<()> {
+        match values {
+            Values::F32(values) => self.reduce(what, values, reduction),
+            Values::F64(values) => self.reduce(what, values, reduction),
+        }
+    }
+
+    fn broadcast(&mut self, what: &str, bytes: &mut [u8], root: usize) -> Result<()> {
+        let call = format!("broadcast from rank {root} of {what} ({} bytes)", bytes.len());
+        self.roll_call(Answer::new(&call))?;
+        if root >= self.size {
+            return Err(Error::NoSuchRank { rank: root, size: self.size });
+        }
+        let (receives, forwards) = (self.rank != root, (self.rank + 1) % self.size != root);
+        self.transfer(&call, |links| {
+            for piece in bytes.chunks_mut(PIECE) {
+                if receives {
+                    links.exchange(&[], piece)?;
+                }
+                if forwards {
+                    links.exchange(piece, &mut [])?;
+                }
+            }
+            Ok(())
+        })
+    }
+
+    fn all_gather(&mut self, what: &str, bytes: &[u8]) -> Result<Vec<Vec<u8>>> {
+        let call = format!("all_gather of {what}");
+        let lengths = self.roll_call(Answer { bytes: bytes.len(), ..Answer::new(&call) })?;
+        let rank = self.rank;
+        let mut gathered: Vec<Vec<u8>> =
+            lengths.into_iter().map(|length| vec![0; length]).collect();
+        gathered[rank].copy_from_slice(bytes);
+        let mut parts: Vec<&mut [u8]> = gathered.iter_mut().map(Vec::as_mut_slice).collect();
+        self.transfer(&call, |links| circulate(links, &mut parts, rank))?;
+        Ok(gathered)
+    }
+
+    fn barrier(&mut self) -> Result<()> {
+        self.roll_call(Answer::new("barrier")).map(drop)
+    }
+}
+
+/// Leaves in `parts[rank]` the reduction of that part over all ranks.
+fn reduce_scatter<T: Number>(
+    links: &mut Links,
+    parts: &mut [&mut [T]],
+    rank: usize,
+    reduction: Reduction,
+) -> io::Result<()> {
+    let piece = PIECE / size_of::<T>();
+    let mut scratch =
+        vec![T::zeroed(); parts.iter().map(|part| part.len()).max().unwrap_or(0).min(piece)];
+    for step in 1..parts.len() {
+        let (outgoing, target) = pair(parts, rank, step);
+        for start in (0..outgoing.len().max(target.len())).step_by(piece) {
+            let within = |length: usize| start.min(length)..(start + piece).min(length);
+            let range = within(target.len());
+            let incoming = &mut scratch[..range.len()];
+            links.exchange(
+                cast_slice(&outgoing[within(outgoing.len())]),
+                cast_slice_mut(incoming),
+            )?;
+            combine(&mut target[range], incoming, reduction);
+        }
+    }
+    Ok(())
+}
+
+/// Passes each rank's own part round the ring, until all have all.
+fn circulate(links: &mut Links, parts: &mut [&mut [u8]], rank: usize) -> io::Result<()> {
+    (0..parts.len() - 1).try_for_each(|step| {
+        let (outgoing, incoming) = pair(parts, rank, step);
+        links.exchange(outgoing, incoming)
+    })
+}
+
+/// The part that lies `back` places before `rank`'s, which is sent, and the one before that, which is received.
+fn pair<'a, T>(parts: &'a mut [&mut [T]], rank: usize, back: usize) -> (&'a [T], &'a mut [T]) {
+    let size = parts.len();
+    let sent = (rank + size - back) % size;
+    let [outgoing, incoming] = parts
+        .get_disjoint_mut([sent, (sent + size - 1) % size])
+        .expect("a ring with links has two parts or more");
+    (outgoing, incoming)
+}
+
+fn combine<T: Number>(target: &mut [T], other: &[T], reduction: Reduction) {
+    let pairs = target.iter_mut().zip(other);
+    match reduction {
+        Reduction::Sum | Reduction::Mean => pairs.for_each(|(own, other)| *own = *own + *other),
+        Reduction::Min => pairs
+            .filter(|(own, other)| **other < **own || other.is_nan())
+            .for_each(|(a, b)| *a = *b),
+        Reduction::Max => pairs
+            .filter(|(own, other)| **other > **own || other.is_nan())
+            .for_each(|(a, b)| *a = *b),
+    }
+}
+
+trait Number: Pod + PartialOrd + Add<Output = Self> + Div<Output = Self> {
+    fn from_count(count: usize) -> Self;
+
+    fn is_nan(&self) -> bool {
+        self.partial_cmp(self).is_none()
+    }
+}
+
+impl Number for f32 {
+    fn from_count(count: usize) -> Self {
+        count as f32
+    }
+}
+
+impl Number for f64 {
+    fn from_count(count: usize) -> Self {
+        count as f64
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Meeting;
+
+    /// Rank 2 of 4 answers the roll call of an all-reduce and then does `fault`. Returns the other ranks' errors.
+    fn fail_in_mid_transfer(timeout: Duration, fault: fn(Ring) -> Option<Ring>) -> Vec<Error> {
+        let folder = tempfile::tempdir().unwrap();
+        let run = |rank| {
+            let meeting = Meeting::File(folder.path().join("address"));
+            let join_timeout = Duration::from_secs(120);
+            let member =
+                Membership { rank, size: 4, meeting, token: "job".into(), join_timeout, timeout };
+            let mut ring = Ring::join(&member).unwrap();
+            if rank == 2 {
+                ring.roll_call(Answer::new("all_reduce(Sum) of x (64 × f32)")).unwrap();
+                return (None, fault(ring));
+            }
+            (ring.all_reduce("x", Values::F32(&mut [1.0; 64]), Reduction::Sum).err(), None)
+        };
+        let ends = std::thread::scope(|scope| {
+            [0, 1, 2, 3].map(|rank| scope.spawn(move || run(rank))).map(|t| t.join())
+        });
+        let errors: Vec<Error> = ends.into_iter().filter_map(|end| end.unwrap().0).collect();
+        assert_eq!(errors.len(), 3);
+        errors
+    }
+
+    #[test]
+    fn a_rank_that_dies_in_mid_transfer_is_named_by_all() {
+        for error in fail_in_mid_transfer(Duration::from_secs(120), |_| None) {
+            assert!(matches!(error, Error::Gone { rank: 2, .. }), "{error}");
+        }
+    }
+
+    #[test]
+    fn a_rank_that_freezes_in_mid_transfer_is_named_by_all() {
+        for error in fail_in_mid_transfer(Duration::from_secs(4), Some) {
+            assert!(matches!(&error, Error::Stalled { ranks, .. } if ranks == &[2]), "{error}");
+        }
+    }
+
+    #[test]
+    fn a_cut_link_is_not_blamed_on_a_rank() {
+        let cut = |mut ring: Ring| {
+            ring.transfer("x", |_| Err(io::Error::other("cut"))).err().map(|_| ring)
+        };
+        for error in fail_in_mid_transfer(Duration::from_secs(120), cut) {
+            assert!(
+                matches!(&error, Error::Link(faults) if faults.contains("rank 2 in x: cut")),
+                "{error}"
+            );
+        }
+    }
+}

@@ -1,0 +1,70 @@
+//! Finds, downloads and checks the files of well-known data sets.
+//!
+//! This crate knows nothing of tensors, so that the `kale-rs` command can use it to put a data set in a cluster's
+//! store. Every file is checked against the SHA-256 of its uncompressed content, wherever it comes from. That is what
+//! makes plain HTTP safe here, and spares each notebook the build of a TLS library.
+
+mod catalogue;
+mod download;
+mod places;
+#[cfg(test)]
+mod tests;
+
+use std::io::{self, ErrorKind, Read};
+
+use sha2::{Digest, Sha256};
+
+pub use catalogue::{FASHION_MNIST, MNIST, find};
+pub use places::Places;
+
+/// A data set of labelled images, in the IDX format.
+#[derive(Debug)]
+pub struct Dataset {
+    /// The name of its folder.
+    pub name: &'static str,
+    /// Addresses under which its gzipped files are published.
+    mirrors: &'static [&'static str],
+    /// The files to train on.
+    pub train: Part,
+    /// The files to test on.
+    pub test: Part,
+}
+
+/// Images and their labels.
+#[derive(Debug)]
+pub struct Part {
+    /// The pixels.
+    pub images: DataFile,
+    /// The class of each image.
+    pub labels: DataFile,
+}
+
+/// One file of a [`Dataset`], uncompressed.
+#[derive(Debug)]
+pub struct DataFile {
+    name: &'static str,
+    length: usize,
+    sha256: &'static str,
+}
+
+impl Dataset {
+    fn files(&self) -> [&DataFile; 4] {
+        [&self.train.images, &self.train.labels, &self.test.images, &self.test.labels]
+    }
+}
+
+impl DataFile {
+    /// Reads `source` and checks that it is this file.
+    fn read_checked(&self, source: impl Read) -> io::Result<Vec<u8>> {
+        let mut content = Vec::with_capacity(self.length + 1);
+        source.take(self.length as u64 + 1).read_to_end(&mut content)?;
+        let sha256: String =
+            Sha256::digest(&content).iter().map(|byte| format!("{byte:02x}")).collect();
+        if sha256 == self.sha256 {
+            return Ok(content);
+        }
+        let message =
+            format!("its content is not the published one, whose SHA-256 is {}", self.sha256);
+        Err(io::Error::new(ErrorKind::InvalidData, message))
+    }
+}

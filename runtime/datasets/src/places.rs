@@ -1,0 +1,121 @@
+//! Where data sets are looked for.
+
+use std::env;
+use std::fs::File;
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use flate2::read::GzDecoder;
+use kale_core::storage::Storage;
+
+use crate::download::{download_once, read_cached};
+use crate::{DataFile, Dataset};
+
+/// The places that may hold a data set, in the order in which they are tried.
+pub struct Places {
+    /// Folders that the user or the system filled, with a folder for each data set in them.
+    pub(crate) folders: Vec<PathBuf>,
+    pub(crate) cache: PathBuf,
+    pub(crate) store: Option<Arc<dyn Storage>>,
+    /// Takes the publishers' place. It too has a folder for each data set.
+    pub(crate) mirror: Option<String>,
+}
+
+impl Places {
+    /// `KALE_DATA_DIR`, Debian's packages, the user's cache, `store`, and then `KALE_DATA_MIRROR` or the publisher.
+    pub fn from_environment(store: Option<Arc<dyn Storage>>) -> Places {
+        let path = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+        let user_cache =
+            || path("XDG_CACHE_HOME").or_else(|| Some(env::home_dir()?.join(".cache")));
+        let cache = path("KALE_CACHE_DIR")
+            .unwrap_or_else(|| user_cache().unwrap_or_else(env::temp_dir).join("kale-rs"));
+        Places {
+            folders: path("KALE_DATA_DIR")
+                .into_iter()
+                .chain(["/usr/share/datasets".into()])
+                .collect(),
+            cache: cache.join("datasets"),
+            store,
+            mirror: env::var("KALE_DATA_MIRROR").ok().filter(|mirror| !mirror.is_empty()),
+        }
+    }
+
+    /// The checked, uncompressed content of one file of `dataset`.
+    pub fn read(&self, dataset: &Dataset, file: &DataFile) -> io::Result<Vec<u8>> {
+        for folder in &self.folders {
+            if let Some(content) = read_provided(dataset, file, &folder.join(dataset.name))? {
+                return Ok(content);
+            }
+        }
+        let cached = self.cache.join(dataset.name).join(file.name);
+        if let Some(content) = read_cached(file, &cached) {
+            return Ok(content);
+        }
+        if let Some(store) = &self.store
+            && let Some(blob) = store.read(&key(file))?
+        {
+            return file.read_checked(blob).map_err(|error| {
+                io::Error::other(format!(
+                    "cannot read `{}` in the store: {error}. Delete it and run again",
+                    key(file)
+                ))
+            });
+        }
+        download_once(file, &self.mirrors(dataset), &cached)
+            .map_err(|error| self.unavailable(dataset, error))
+    }
+
+    /// Copies to `store` the files of `dataset` that it lacks, so that pods need no route to the internet.
+    pub fn upload(&self, dataset: &Dataset, store: &dyn Storage) -> io::Result<()> {
+        for file in dataset.files() {
+            if store.read(&key(file))?.is_none() {
+                store.write_bytes(&key(file), &self.read(dataset, file)?)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn mirrors(&self, dataset: &Dataset) -> Vec<String> {
+        match &self.mirror {
+            Some(mirror) => vec![format!("{}/{}", mirror.trim_end_matches('/'), dataset.name)],
+            None => dataset.mirrors.iter().map(|mirror| mirror.to_string()).collect(),
+        }
+    }
+
+    fn unavailable(&self, dataset: &Dataset, cause: io::Error) -> io::Error {
+        let name = dataset.name;
+        let searched: Vec<_> =
+            self.folders.iter().map(|folder| folder.join(name).display().to_string()).collect();
+        io::Error::other(format!(
+            "{name} is not in {}, and could not be downloaded ({cause}).\n\
+             Put {}, gzipped or not, in a folder named `{name}`, and set KALE_DATA_DIR to the folder that holds it.",
+            searched.join(" or "),
+            dataset.files().map(|file| file.name).join(", "),
+        ))
+    }
+}
+
+fn key(file: &DataFile) -> String {
+    format!("content/{}", file.sha256)
+}
+
+/// A wrong file here is an error, not a miss: whoever put it there means it to be used.
+fn read_provided(dataset: &Dataset, file: &DataFile, folder: &Path) -> io::Result<Option<Vec<u8>>> {
+    for (name, gzipped) in [(file.name.to_owned(), false), (format!("{}.gz", file.name), true)] {
+        let path = folder.join(name);
+        let content = match File::open(&path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => continue,
+            Err(error) => Err(error),
+            Ok(source) if gzipped => file.read_checked(GzDecoder::new(source)),
+            Ok(source) => file.read_checked(source),
+        };
+        return content.map(Some).map_err(|error| {
+            let (path, name) = (path.display(), dataset.name);
+            io::Error::other(format!(
+                "cannot use {path} as part of {name}: {error}. Replace or remove it"
+            ))
+        });
+    }
+    Ok(None)
+}
