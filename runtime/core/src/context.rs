@@ -1,14 +1,29 @@
 //! The run that a process belongs to.
 
 use std::io;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
+pub use crate::program::environment::EnvironmentChanges;
 use crate::storage::{self, Storage};
 
 /// The variable that holds the run's id.
 pub const RUN_ID_VARIABLE: &str = "KALE_RUN_ID";
 /// The variable that holds the store's address, as [`storage::open`] takes it.
 pub const STORE_VARIABLE: &str = "KALE_RUN_STORE";
+/// The variable that holds the id of the process which the run's local jobs must not outlive.
+/// Where it is not set, that is the parent of the process that runs the cells.
+pub const OWNER_VARIABLE: &str = "KALE_RUN_OWNER_PID";
+
+static STEP: Mutex<Option<String>> = Mutex::new(None);
+
+/// The name of the step that this process is running.
+pub fn current_step() -> Option<String> {
+    STEP.lock().unwrap_or_else(PoisonError::into_inner).clone()
+}
+
+pub(crate) fn enter_step(name: &str) {
+    *STEP.lock().unwrap_or_else(PoisonError::into_inner) = Some(name.into());
+}
 
 /// A run's id and its store.
 pub struct Run {
@@ -38,6 +53,10 @@ impl Run {
             let user = rustix::process::getuid().as_raw();
             std::env::temp_dir().join(format!("kale-rs-{user}")).display().to_string()
         });
+        let store_address = match store_address.contains("://") {
+            true => store_address,
+            false => std::path::absolute(store_address)?.display().to_string(),
+        };
         let store = storage::open(&store_address)?;
         Ok(CURRENT.get_or_init(|| Run { id, store_address, store }))
     }

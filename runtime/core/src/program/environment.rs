@@ -29,8 +29,39 @@ impl State {
 
 static AT_START: LazyLock<State> = LazyLock::new(State::now);
 
-pub(super) fn codec() -> Codec {
+pub(super) fn note_start() {
     LazyLock::force(&AT_START);
+}
+
+/// What cells have changed so far, for a process on another machine.
+#[derive(Debug, Default, serde::Serialize, serde::Deserialize)]
+pub struct EnvironmentChanges {
+    variables: Vec<(OsString, Option<OsString>)>,
+    directory: PathBuf,
+}
+
+impl EnvironmentChanges {
+    /// The changes in this process.
+    pub fn current() -> EnvironmentChanges {
+        let (variables, directory) = changes();
+        EnvironmentChanges { variables: variables.into_iter().collect(), directory }
+    }
+
+    /// Makes the same changes for `command`.
+    pub fn apply_to(&self, command: &mut std::process::Command) {
+        for (name, value) in &self.variables {
+            match value {
+                Some(value) => command.env(name, value),
+                None => command.env_remove(name),
+            };
+        }
+        if !self.directory.as_os_str().is_empty() {
+            command.current_dir(&self.directory);
+        }
+    }
+}
+
+pub(super) fn codec() -> Codec {
     Codec {
         nature: || Some(Nature::default()),
         save: Box::new(|out| value::write::<_, ()>(&changes(), out)),

@@ -46,6 +46,7 @@ fn fail(CellError { message, place }: CellError) -> ! {
 fn prepare(args: &[String]) -> io::Result<&'static Task> {
     control::connect()?;
     Run::current()?;
+    super::environment::note_start();
     let mut task = Task::from_args(args).map_err(io::Error::other)?;
     for path in task.value_files.values_mut() {
         *path = std::path::absolute(&path)?;
@@ -66,7 +67,10 @@ fn perform(program: &mut Program, task: &Task, action: &Action) -> Result<(), Ce
         CellError::without_place(format!("cannot {verb} `{name}`: {error}"))
     };
     match action {
-        Action::Step(name) => control::send(&Message::Step(name.clone())),
+        Action::Step(name) => {
+            crate::context::enter_step(name);
+            control::send(&Message::Step(name.clone()));
+        }
         Action::Load { slot, value } => {
             let (name, codec) = storable(*slot)?;
             load(codec, task, value).map_err(|error| cannot("load", name, &error))?;

@@ -13,7 +13,7 @@ use crate::task::control;
 use crate::value::Nature;
 
 mod cell;
-mod environment;
+pub(crate) mod environment;
 mod execute;
 mod failure;
 mod metric;

@@ -1,0 +1,42 @@
+//! The report that a supervisor leaves in the store.
+
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use serde::{Deserialize, Serialize};
+
+/// How and when one host ended.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Report {
+    pub ending: Ending,
+    /// In milliseconds since 1970.
+    pub at: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Ending {
+    Succeeded,
+    /// A worker failed by itself.
+    Failed {
+        rank: usize,
+        cause: String,
+    },
+    /// A worker lost a peer, or the host was told to end. Another host's failure may be behind it.
+    Interrupted {
+        rank: usize,
+        cause: String,
+    },
+    /// The whole job has to stop.
+    Stopped(String),
+}
+
+impl Report {
+    pub fn now(ending: Ending) -> Report {
+        Report { ending, at: now() }
+    }
+}
+
+/// The time in milliseconds since 1970.
+pub(crate) fn now() -> u64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as u64
+}

@@ -1,0 +1,165 @@
+//! One job's part of the store: `runs/RUN/jobs/ID/`.
+//!
+//! Each blob is written once and whole, since a store can neither append nor lock.
+
+use std::io::Read;
+use std::sync::Arc;
+
+use kale_core::context::run_key;
+use kale_core::storage::{Fill, Storage};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use crate::{Error, Result};
+
+/// The format of everything in a job's folder.
+pub(crate) const VERSION: u64 = 1;
+
+/// The blobs of a job. All but the payload, the result and the logs are JSON.
+#[derive(Clone, Copy)]
+pub(crate) enum Blob {
+    Record,
+    Payload,
+    /// The variables that cells have set or removed, for workers that do not inherit them.
+    Environment,
+    /// The backend has been asked to start the job, so a host that is missing is lost.
+    Launched,
+    /// A supervisor has run on this host, so a second one knows that it is a replacement.
+    Seated(usize),
+    Log(usize),
+    /// What the backend had of a host's log, in case that the host leaves none.
+    SalvagedLog(usize),
+    Report(usize),
+    Result,
+    Outcome,
+    /// The outcome has reached a step, or a later attempt has taken this job's place.
+    Answered,
+    Deleted,
+}
+
+#[derive(Clone)]
+pub(crate) struct Folder {
+    store: Arc<dyn Storage>,
+    prefix: String,
+}
+
+impl Folder {
+    pub fn new(store: Arc<dyn Storage>, run: &str, id: &str) -> Folder {
+        Folder { store, prefix: run_key(run, &format!("jobs/{id}")) }
+    }
+
+    /// The ids of a run's jobs.
+    pub fn ids(store: &dyn Storage, run: &str) -> Result<Vec<String>> {
+        let keys = store.list(&run_key(run, "jobs"))?;
+        let id = |key: &String| Some(key.strip_suffix("/job.json")?.rsplit('/').next()?.into());
+        Ok(keys.iter().filter_map(id).collect())
+    }
+
+    pub fn key(&self, blob: Blob) -> String {
+        let name = match blob {
+            Blob::Record => "job.json".into(),
+            Blob::Payload => "payload".into(),
+            Blob::Environment => "environment.json".into(),
+            Blob::Launched => "launched.json".into(),
+            Blob::Seated(host) => format!("host-{host}.seated.json"),
+            Blob::Log(host) => format!("host-{host}.log"),
+            Blob::SalvagedLog(host) => format!("host-{host}.salvaged.log"),
+            Blob::Report(host) => format!("host-{host}.report.json"),
+            Blob::Result => "result".into(),
+            Blob::Outcome => "outcome.json".into(),
+            Blob::Answered => "answered.json".into(),
+            Blob::Deleted => "deleted.json".into(),
+        };
+        format!("{}/{name}", self.prefix)
+    }
+
+    pub fn open(&self, blob: Blob) -> Result<Option<Box<dyn Read + Send>>> {
+        Ok(self.store.read(&self.key(blob))?)
+    }
+
+    pub fn has(&self, blob: Blob) -> Result<bool> {
+        Ok(self.open(blob)?.is_some())
+    }
+
+    pub fn fill(&self, blob: Blob, fill: Fill<'_>) -> Result<()> {
+        Ok(self.store.write(&self.key(blob), fill)?)
+    }
+
+    pub fn write_bytes(&self, blob: Blob, bytes: &[u8]) -> Result<()> {
+        Ok(self.store.write_bytes(&self.key(blob), bytes)?)
+    }
+
+    /// Reads a blob that has to be there.
+    pub fn read_bytes(&self, blob: Blob) -> Result<Vec<u8>> {
+        self.store.read_bytes(&self.key(blob))?.ok_or_else(|| self.missing(blob))
+    }
+
+    pub fn write(&self, blob: Blob, content: &impl Serialize) -> Result<()> {
+        let document = json!({"version": VERSION, "content": content});
+        self.write_bytes(blob, document.to_string().as_bytes())
+    }
+
+    /// Writes a blob that says all by being there.
+    pub fn mark(&self, blob: Blob) -> Result<()> {
+        self.write(blob, &crate::ending::now())
+    }
+
+    pub fn read<T: DeserializeOwned>(&self, blob: Blob) -> Result<Option<T>> {
+        let Some(bytes) = self.store.read_bytes(&self.key(blob))? else { return Ok(None) };
+        let mut document: Value = serde_json::from_slice(&bytes).unwrap_or_default();
+        self.check_version(blob, document["version"].as_u64())?;
+        serde_json::from_value(document["content"].take()).map(Some).map_err(|_| self.damaged(blob))
+    }
+
+    pub fn check_version(&self, blob: Blob, version: Option<u64>) -> Result<()> {
+        match version {
+            Some(VERSION) => Ok(()),
+            Some(version) if version > VERSION => Err(Error::new(format!(
+                "`{}` in the store has format {version}, and this kale-rs reads format {VERSION}: \
+                 upgrade kale-rs",
+                self.key(blob)
+            ))),
+            _ => Err(self.damaged(blob)),
+        }
+    }
+
+    pub fn missing(&self, blob: Blob) -> Error {
+        Error::new(format!("the store has no `{}`", self.key(blob)))
+    }
+
+    pub fn damaged(&self, blob: Blob) -> Error {
+        Error::new(format!("`{}` in the store is damaged", self.key(blob)))
+    }
+}
+
+#[cfg(test)]
+pub(crate) mod tests {
+    use kale_core::storage::Directory;
+
+    use super::*;
+
+    pub fn temporary() -> (tempfile::TempDir, Folder) {
+        let root = tempfile::tempdir().unwrap();
+        let folder = Folder::new(Arc::new(Directory::new(root.path()).unwrap()), "run", "job");
+        (root, folder)
+    }
+
+    #[test]
+    fn newer_and_damaged_documents_are_refused() {
+        let (_root, folder) = temporary();
+        for (text, expected) in [
+            (r#"{"version": 2, "content": {}}"#, "has format 2, and this kale-rs reads format 1"),
+            (
+                r#"{"version": 1, "conte"#,
+                "`runs/run/jobs/job/outcome.json` in the store is damaged",
+            ),
+            (r#"{"version": 1, "content": 7}"#, "is damaged"),
+            ("[]", "is damaged"),
+        ] {
+            folder.write_bytes(Blob::Outcome, text.as_bytes()).unwrap();
+            let error = folder.read::<crate::Status>(Blob::Outcome).unwrap_err().to_string();
+            assert!(error.contains(expected), "{text}: {error}");
+        }
+    }
+}

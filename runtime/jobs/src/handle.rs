@@ -1,0 +1,206 @@
+//! What can be done with a job, whatever its kind and its result.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use crate::backend::{Backend, Host, Record};
+use crate::ending::now;
+use crate::folder::{Blob, Folder};
+use crate::log::{self, Shown};
+use crate::verdict::{Evidence, judge};
+use crate::{Error, Result, Status};
+
+/// How often the store is asked while the backend has no news of the hosts.
+const RECHECK: Duration = Duration::from_secs(1);
+
+/// A job as an engine or the command sees it. A notebook has a [`Job`](crate::Job) instead.
+pub struct Handle {
+    pub(crate) record: Record,
+    pub(crate) folder: Folder,
+    /// `None` for a job on a cluster that this process cannot reach.
+    pub(crate) backend: Option<Arc<dyn Backend>>,
+}
+
+/// Something that happens while a job is followed.
+#[derive(Clone, Copy, Debug)]
+pub enum Progress<'a> {
+    /// A line of a worker's log, which starts with its rank.
+    Line(&'a str),
+    /// Why the job has not started.
+    Waiting(&'a str),
+}
+
+impl Handle {
+    /// What is fixed about the job.
+    pub fn record(&self) -> &Record {
+        &self.record
+    }
+
+    /// Whether the job has been deleted.
+    pub fn is_deleted(&self) -> Result<bool> {
+        self.folder.has(Blob::Deleted)
+    }
+
+    /// Where the job stands now. This changes nothing.
+    pub fn status(&self) -> Result<Status> {
+        match self.outcome()? {
+            Some(outcome) => Ok(outcome),
+            None => self.judge(&self.backend()?.watch(&self.record, false)?.next()?.hosts),
+        }
+    }
+
+    /// Gives every line of the log so far, and returns at once.
+    pub fn logs(&self, show: &mut dyn FnMut(&str)) -> Result<()> {
+        let mut shown = vec![Shown::default(); self.record.place.hosts];
+        for (host, shown) in shown.iter_mut().enumerate() {
+            if log::open(&self.folder, host)?.is_none() && !self.is_deleted()? {
+                for line in self.backend()?.log(&self.record, host)? {
+                    show(&line);
+                    shown.add(line);
+                }
+            }
+        }
+        log::replay(&self.folder, &shown, show)
+    }
+
+    /// Waits for the job to end and gives its final status. With `logs`, `observer` gets every
+    /// line from the first to the last, once.
+    pub fn follow(&self, logs: bool, observer: &mut dyn FnMut(Progress<'_>)) -> Result<Status> {
+        let mut shown = vec![Shown::default(); self.record.place.hosts];
+        let outcome = match self.outcome()? {
+            Some(outcome) => outcome,
+            None => self.await_outcome(logs, &mut shown, observer)?,
+        };
+        // The other workers of a failed job might wait for their peer for ever.
+        if outcome != Status::Succeeded && !self.is_deleted()? {
+            self.release()?;
+        }
+        if logs {
+            log::replay(&self.folder, &shown, &mut |line| observer(Progress::Line(line)))?;
+        }
+        Ok(outcome)
+    }
+
+    /// Stops the job if it runs, and frees all that it holds. Its outcome, logs and result stay.
+    pub fn delete(&self) -> Result<()> {
+        self.delete_because("it was deleted")
+    }
+
+    pub(crate) fn delete_because(&self, reason: &str) -> Result<()> {
+        if self.is_deleted()? {
+            return Ok(());
+        }
+        // The outcome comes first, or whoever follows the job would blame the vanishing workers.
+        let status = self.status()?;
+        self.settle(if status.has_ended() { status } else { Status::Stopped(reason.into()) })?;
+        self.release()?;
+        self.folder.mark(Blob::Deleted)
+    }
+
+    /// Turns a final status other than success into an error.
+    pub(crate) fn require_success(&self, outcome: Status) -> Result<()> {
+        let name = &self.record.name;
+        match outcome {
+            Status::Succeeded => Ok(()),
+            Status::Failed(failure) => Err(Error::failed(name, failure)),
+            other => {
+                let reason = other.reason().unwrap_or_default();
+                Err(Error::new(format!("job `{name}` was stopped before it finished: {reason}")))
+            }
+        }
+    }
+
+    pub(crate) fn backend(&self) -> Result<&Arc<dyn Backend>> {
+        self.backend.as_ref().ok_or_else(|| {
+            let Record { name, place, .. } = &self.record;
+            Error::new(format!(
+                "job `{name}` is the {} {}, and this process is not connected to its cluster",
+                place.kind, place.address
+            ))
+        })
+    }
+
+    fn outcome(&self) -> Result<Option<Status>> {
+        self.folder.read(Blob::Outcome)
+    }
+
+    fn await_outcome(
+        &self,
+        logs: bool,
+        shown: &mut [Shown],
+        observer: &mut dyn FnMut(Progress<'_>),
+    ) -> Result<Status> {
+        let mut watch = self.backend()?.watch(&self.record, logs)?;
+        let (mut hosts, mut judged, mut told) = (Vec::new(), Instant::now(), None);
+        loop {
+            let update = watch.next()?;
+            for (host, line) in update.lines {
+                observer(Progress::Line(&line));
+                shown[host].add(line);
+            }
+            if update.hosts == hosts && judged.elapsed() < RECHECK {
+                continue;
+            }
+            (hosts, judged) = (update.hosts, Instant::now());
+            match self.judge(&hosts)? {
+                status if status.has_ended() => return self.settle(status),
+                Status::Waiting(Some(reason)) if told.as_ref() != Some(&reason) => {
+                    observer(Progress::Waiting(told.insert(reason)));
+                }
+                _ => {}
+            }
+        }
+    }
+
+    /// The store is read after the hosts were seen, so it holds whatever explains their state.
+    fn judge(&self, hosts: &[Host]) -> Result<Status> {
+        let mut evidence = Vec::new();
+        for (number, host) in hosts.iter().cloned().enumerate() {
+            let report = self.folder.read(Blob::Report(number))?;
+            evidence.push(Evidence { first_rank: self.record.ranks(number).start, host, report });
+        }
+        let mut status = judge(&evidence, now());
+        if let Status::Failed(failure) = &mut status {
+            failure.last_lines = self.last_lines(failure.rank)?;
+        }
+        Ok(self.outcome()?.unwrap_or(status))
+    }
+
+    fn last_lines(&self, rank: usize) -> Result<Vec<String>> {
+        let host = rank / self.record.ranks(0).len();
+        match log::open(&self.folder, host)? {
+            Some(lines) => log::last_of(rank, &mut lines.map(|line| Ok(line?.1))),
+            None => log::last_of(rank, &mut self.salvage(host).into_iter().map(Ok)),
+        }
+    }
+
+    /// Stores the outcome, unless someone else has been quicker.
+    fn settle(&self, status: Status) -> Result<Status> {
+        match self.outcome()? {
+            Some(outcome) => Ok(outcome),
+            None => self.folder.write(Blob::Outcome, &status).map(|()| status),
+        }
+    }
+
+    /// Removes the hosts, after keeping the logs of those that may never store their own.
+    fn release(&self) -> Result<()> {
+        for host in 0..self.record.place.hosts {
+            let lines = match log::open(&self.folder, host)? {
+                Some(_) => continue,
+                None => self.salvage(host),
+            };
+            if !lines.is_empty() {
+                self.folder.fill(Blob::SalvagedLog(host), &mut |out| {
+                    log::write_header(out)?;
+                    lines.iter().try_for_each(|line| log::write_line(out, 0, line))
+                })?;
+            }
+        }
+        self.backend()?.remove(&self.record)
+    }
+
+    /// A log that cannot be had, as on a dead node, must not hide a failure or prevent a deletion.
+    fn salvage(&self, host: usize) -> Vec<String> {
+        self.backend().and_then(|backend| backend.log(&self.record, host)).unwrap_or_default()
+    }
+}

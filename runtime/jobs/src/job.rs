@@ -1,0 +1,131 @@
+//! The job that a notebook holds.
+
+use std::any::type_name;
+use std::io::{self, Read, Write};
+use std::marker::PhantomData;
+
+use kale_core::value::{self, Decoder, Encoder, Store, Survey};
+
+use crate::backend::Record;
+use crate::folder::Blob;
+use crate::{Error, Handle, Jobs, Progress, Result, Status};
+
+/// Workers that have been started. They outlive the step that started them, but never its run.
+///
+/// Every method can be called again, from any later step, even after [`Job::delete`].
+///
+/// `T` is the type of the result, and `M` the marker with which it is [stored](Store).
+pub struct Job<T = (), M = ()> {
+    run: String,
+    id: String,
+    name: String,
+    output: PhantomData<fn() -> (T, M)>,
+}
+
+impl<T, M> Job<T, M> {
+    pub(crate) fn of(Record { run, id, name, .. }: Record) -> Job<T, M> {
+        Job { run, id, name, output: PhantomData }
+    }
+
+    /// The job of this run that was last started under `name`. A plain `Job` finds any job, and
+    /// gives no result.
+    pub fn find(name: &str) -> Result<Job<T, M>> {
+        let record = Jobs::current()?.find(name)?.record;
+        let wanted = type_name::<T>();
+        if wanted != type_name::<()>() && wanted != record.output {
+            let message = format!("job `{name}` gives a `{}`, not a `{wanted}`", record.output);
+            return Err(Error::new(message));
+        }
+        Ok(Job::of(record))
+    }
+
+    /// The name that [`Job::find`] takes. Unless one was chosen, it is made from the step's.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Where the job stands. This answers at once.
+    pub fn status(&self) -> Result<Status> {
+        self.handle()?.status()
+    }
+
+    /// Prints all workers' lines, from the first, until the job ends. It is [`Job::wait`] that
+    /// reports a failure.
+    pub fn stream_logs(&self) -> Result<()> {
+        follow(&self.handle()?, true).map(drop)
+    }
+
+    /// Waits for the job to end, and gives its result.
+    ///
+    /// If it has failed, the error names the worker at fault and gives its last lines.
+    pub fn wait(&self) -> Result<T>
+    where
+        T: Store<M>,
+    {
+        let mut result = await_result(&self.handle()?, type_name::<T>())?;
+        value::read(&mut result).map_err(|error| {
+            Error::new(format!("cannot read the result of job `{}`: {error}", self.name))
+        })
+    }
+
+    /// Stops the job if it still runs, and frees all that it holds. Its logs and result stay.
+    pub fn delete(&self) -> Result<()> {
+        self.handle()?.delete()
+    }
+
+    fn handle(&self) -> Result<Handle> {
+        Jobs::current()?.of_run(&self.run).open(&self.id)
+    }
+}
+
+fn follow(job: &Handle, logs: bool) -> Result<Status> {
+    job.follow(logs, &mut |progress| print(&job.record.name, progress))
+}
+
+fn await_result(job: &Handle, wanted: &str) -> Result<Box<dyn Read + Send>> {
+    let outcome = follow(job, false)?;
+    job.folder.mark(Blob::Answered)?;
+    job.require_success(outcome)?;
+    if wanted == type_name::<()>() {
+        let mut nothing = Vec::new();
+        value::write::<_, ()>(&(), &mut nothing)?;
+        return Ok(Box::new(io::Cursor::new(nothing)));
+    }
+    job.folder.open(Blob::Result)?.ok_or_else(|| job.folder.missing(Blob::Result))
+}
+
+/// A closed pipe is no reason to give up on a job, so errors are dropped.
+pub(crate) fn print(job: &str, progress: Progress<'_>) {
+    let _ = match progress {
+        Progress::Line(line) => writeln!(io::stdout(), "{line}"),
+        Progress::Waiting(reason) => writeln!(io::stderr(), "job `{job}` is waiting: {reason}"),
+    };
+}
+
+impl<T, M> Clone for Job<T, M> {
+    fn clone(&self) -> Self {
+        let Job { run, id, name, output } = self;
+        Job { run: run.clone(), id: id.clone(), name: name.clone(), output: *output }
+    }
+}
+
+impl<T, M> std::fmt::Debug for Job<T, M> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "Job({:?})", self.name)
+    }
+}
+
+impl<T, M, Any> Store<Any> for Job<T, M> {
+    fn survey(survey: &mut Survey) {
+        // This keeps the steps that use one job in order, so `delete` never overtakes `wait`.
+        survey.nature.changes_when_used = true;
+    }
+
+    fn save(&self, out: &mut Encoder<'_>) -> io::Result<()> {
+        [&self.run, &self.id, &self.name].into_iter().try_for_each(|text| out.text(text))
+    }
+
+    fn load(input: &mut Decoder<'_>) -> io::Result<Self> {
+        Ok(Job { run: input.text()?, id: input.text()?, name: input.text()?, output: PhantomData })
+    }
+}

@@ -1,0 +1,40 @@
+//! Jobs of several workers: starting, following and ending them. Tensors play no part here.
+//!
+//! A step calls [`start`] and gets a [`Job`]. A [`backend`] then runs the notebook's own program
+//! once on each of the job's hosts (this machine, or a pod), as a *supervisor*. That starts the
+//! host's [`Worker`]s, marks their lines with their rank, and leaves its log and a report in the
+//! store. How a job went is worked out from those reports, so it does not depend on the job's kind
+//! and outlasts the job. The backend is asked only about hosts that have not reported.
+
+pub mod backend;
+mod ending;
+mod error;
+mod folder;
+mod handle;
+mod job;
+mod local;
+mod log;
+mod run;
+mod start;
+mod status;
+mod supervisor;
+mod verdict;
+mod worker;
+
+use kale_core::program::Program;
+
+pub use error::{Error, Result};
+pub use handle::{Handle, Progress};
+pub use job::Job;
+pub use run::Jobs;
+pub use start::{Kind, MAX_WORKERS, Spec, start};
+pub use status::{Failure, Status};
+pub use worker::{Meeting, Work, Worker, WorkerError};
+
+/// Lets the program serve jobs whose workers do `work`, and end the jobs of a run.
+pub fn install(program: &mut Program, work: Work) {
+    worker::set_work(work);
+    program.add_mode(worker::MODE, worker::main);
+    program.add_mode(backend::SUPERVISOR_MODE, supervisor::main);
+    program.add_mode("jobs", run::main);
+}

@@ -1,0 +1,152 @@
+//! Jobs whose workers are processes on this machine.
+//!
+//! Such a job has one host. While it runs, it has a private folder in the temporary directory:
+//!
+//! - `lock` is locked for as long as the supervisor lives, however it ends;
+//! - `log` takes the supervisor's output, so the job holds none of the step's pipes;
+//! - `owner` names the process that the job must not outlive;
+//! - `stop` asks the supervisor to end;
+//! - `meeting` is the workers'.
+
+use std::fs::{self, DirBuilder, File, TryLockError};
+use std::io::{BufRead, BufReader, ErrorKind};
+use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::{Duration, Instant};
+use std::{env, thread};
+
+use kale_core::context::{RUN_ID_VARIABLE, Run, STORE_VARIABLE};
+
+use self::owner::Owner;
+use crate::backend::{Backend, Host, Place, Record, Seat, Update, Watch};
+use crate::run::RUN_ENDED;
+use crate::{Error, Kind, Meeting, Result};
+
+mod owner;
+
+const POLL: Duration = Duration::from_millis(25);
+/// How long a supervisor may take to stop its workers and store their log.
+const STOP_PATIENCE: Duration = Duration::from_secs(60);
+/// The most lines in one update, so that a flood does not keep the job's end from being seen.
+const BATCH: usize = 4096;
+
+pub(crate) struct Local;
+
+fn file(job: &Record, name: &str) -> PathBuf {
+    Path::new(&job.place.address).join(name)
+}
+
+fn is_locked(lock: &Path) -> bool {
+    File::open(lock)
+        .is_ok_and(|lock| matches!(lock.try_lock_shared(), Err(TryLockError::WouldBlock)))
+}
+
+impl Backend for Local {
+    fn place(&self, _: &str, unique: &str, _: Option<Kind>, _: usize) -> Result<Place> {
+        let folder = std::path::absolute(env::temp_dir())?.join(format!("kale-job-{unique}"));
+        Ok(Place { kind: Kind::Local, address: folder.display().to_string(), hosts: 1 })
+    }
+
+    fn start(&self, job: &Record) -> Result<()> {
+        let folder = &job.place.address;
+        (DirBuilder::new().mode(0o700).create(folder))
+            .map_err(|error| Error::new(format!("cannot make {folder}: {error}")))?;
+        Owner::of_this_run()?.save(&file(job, "owner"))?;
+        // The supervisor inherits the lock, so there is no moment at which the job looks dead.
+        let lock = File::create(file(job, "lock"))?;
+        lock.lock()?;
+        let log = File::options().append(true).create(true).open(file(job, "log"))?;
+        let mut supervisor = Command::new(env::current_exe()?)
+            .args(job.supervisor_args())
+            .env(RUN_ID_VARIABLE, &job.run)
+            .env(STORE_VARIABLE, &Run::current()?.store_address)
+            .stdin(lock)
+            .stdout(log.try_clone()?)
+            .stderr(log)
+            .process_group(0)
+            .spawn()?;
+        // A step that lives on would otherwise collect zombies.
+        thread::Builder::new().spawn(move || supervisor.wait())?;
+        Ok(())
+    }
+
+    fn watch(&self, job: &Record, logs: bool) -> Result<Box<dyn Watch>> {
+        let log = logs.then(|| File::open(file(job, "log")).ok()).flatten().map(BufReader::new);
+        Ok(Box::new(Tail { lock: file(job, "lock"), log, partial: Vec::new(), idle: false }))
+    }
+
+    fn log(&self, job: &Record, _: usize) -> Result<Vec<String>> {
+        match fs::read(file(job, "log")) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
+            log => Ok(String::from_utf8_lossy(&log?).lines().map(String::from).collect()),
+        }
+    }
+
+    fn remove(&self, job: &Record) -> Result<()> {
+        // This fails if the supervisor has already taken its folder away.
+        let _ = fs::write(file(job, "stop"), "");
+        let asked = Instant::now();
+        while is_locked(&file(job, "lock")) {
+            if asked.elapsed() > STOP_PATIENCE {
+                return Err(Error::new(format!("the workers of job `{}` do not stop", job.name)));
+            }
+            thread::sleep(POLL);
+        }
+        self.leave(job, true);
+        Ok(())
+    }
+
+    fn seat(&self, job: &Record) -> Result<Seat> {
+        Ok(Seat { host: 0, meeting: Meeting::File(file(job, "meeting")) })
+    }
+
+    fn await_stop(&self, job: &Record) -> String {
+        let owner = Owner::load(&file(job, "owner"));
+        while owner.as_ref().is_ok_and(Owner::is_alive) {
+            if file(job, "stop").exists() {
+                return "it was deleted".into();
+            }
+            thread::sleep(4 * POLL);
+        }
+        RUN_ENDED.into()
+    }
+
+    fn leave(&self, job: &Record, _: bool) {
+        // The address comes from the store, so only a folder that `place` could have named goes.
+        let folder = Path::new(&job.place.address);
+        if folder.file_name().is_some_and(|name| name.to_string_lossy().starts_with("kale-job-")) {
+            let _ = fs::remove_dir_all(folder);
+        }
+    }
+}
+
+struct Tail {
+    lock: PathBuf,
+    log: Option<BufReader<File>>,
+    /// A line whose end has yet to be written.
+    partial: Vec<u8>,
+    idle: bool,
+}
+
+impl Watch for Tail {
+    fn next(&mut self) -> Result<Update> {
+        if self.idle {
+            thread::sleep(POLL);
+        }
+        let host = match is_locked(&self.lock) {
+            true => Host::Running,
+            false => Host::Failed("was lost: the process that ran the workers has gone".into()),
+        };
+        let mut lines = Vec::new();
+        while let Some(log) = self.log.as_mut().filter(|_| lines.len() < BATCH) {
+            log.read_until(b'\n', &mut self.partial)?;
+            let Some(line) = self.partial.strip_suffix(b"\n") else { break };
+            lines.push((0, String::from_utf8_lossy(line).into_owned()));
+            self.partial.clear();
+        }
+        self.idle = lines.len() < BATCH;
+        Ok(Update { hosts: vec![host], lines })
+    }
+}

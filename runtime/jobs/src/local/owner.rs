@@ -1,0 +1,52 @@
+//! The process that a local job must not outlive.
+
+use std::path::Path;
+use std::{env, fs, io};
+
+use kale_core::context::OWNER_VARIABLE;
+use rustix::io::Errno;
+use rustix::process::{Pid, test_kill_process};
+
+/// The process that stands for a run: kale-rs, or whatever else orchestrates the steps.
+pub(super) struct Owner {
+    pid: i32,
+    /// When it started, where the system tells. A stranger may be given its id after it.
+    birth: Option<String>,
+}
+
+impl Owner {
+    /// The process that the environment names, or else this one's parent.
+    pub fn of_this_run() -> io::Result<Owner> {
+        let pid = match env::var(OWNER_VARIABLE) {
+            Ok(text) => text.parse().ok().filter(|&pid| pid > 0).ok_or_else(|| {
+                io::Error::other(format!("{OWNER_VARIABLE} is `{text}`, which is no process id"))
+            })?,
+            Err(_) => Pid::as_raw(rustix::process::getppid().or(Some(rustix::process::getpid()))),
+        };
+        Ok(Owner { pid, birth: birth(pid) })
+    }
+
+    pub fn save(&self, path: &Path) -> io::Result<()> {
+        fs::write(path, serde_json::to_vec(&(self.pid, &self.birth))?)
+    }
+
+    pub fn load(path: &Path) -> io::Result<Owner> {
+        let (pid, birth) = serde_json::from_slice(&fs::read(path)?)?;
+        Ok(Owner { pid, birth })
+    }
+
+    pub fn is_alive(&self) -> bool {
+        let exists = |pid| test_kill_process(pid) != Err(Errno::SRCH);
+        Pid::from_raw(self.pid).is_some_and(exists) && birth(self.pid) == self.birth
+    }
+}
+
+/// A process's start time from `/proc`, or `zombie` for one that nobody has waited for.
+fn birth(pid: i32) -> Option<String> {
+    let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
+    let stat = String::from_utf8_lossy(&stat);
+    // The fields follow the program's name, which may hold anything. The state is the first.
+    let mut fields = stat.rsplit_once(')')?.1.split_whitespace();
+    let is_zombie = fields.next()? == "Z";
+    Some(if is_zombie { "zombie" } else { fields.nth(18)? }.into())
+}

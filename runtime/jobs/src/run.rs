@@ -1,0 +1,147 @@
+//! All the jobs of one run.
+
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use kale_core::context::Run;
+use kale_core::storage::Storage;
+
+use crate::backend::{self, Backend, Record};
+use crate::folder::{Blob, Folder};
+use crate::local::Local;
+use crate::{Error, Handle, Kind, Progress, Result, Status};
+
+/// Why a job that outlasts its run is stopped.
+pub(crate) const RUN_ENDED: &str = "its run has ended";
+
+/// The jobs of one run.
+#[derive(Clone)]
+pub struct Jobs {
+    store: Arc<dyn Storage>,
+    pub(crate) run: String,
+    pub(crate) cluster: Option<Arc<dyn Backend>>,
+}
+
+impl Jobs {
+    /// The jobs of the run with the id `run`.
+    pub fn new(store: Arc<dyn Storage>, run: &str) -> Jobs {
+        Jobs { store, run: run.into(), cluster: None }
+    }
+
+    /// The jobs of the run that this process belongs to.
+    pub fn current() -> Result<Jobs> {
+        let run = Run::current()?;
+        Ok(Jobs { cluster: backend::cluster(), ..Jobs::new(run.store.clone(), &run.id) })
+    }
+
+    /// Reaches the jobs that are not local through `backend`.
+    pub fn with_cluster(self, backend: Arc<dyn Backend>) -> Jobs {
+        Jobs { cluster: Some(backend), ..self }
+    }
+
+    /// The jobs in the order in which they were started, deleted ones too.
+    pub fn list(&self) -> Result<Vec<Handle>> {
+        let mut launched = Vec::new();
+        for job in self.all()? {
+            if job.folder.has(Blob::Launched)? {
+                launched.push(job);
+            }
+        }
+        Ok(launched)
+    }
+
+    /// The job that was last started under `name`.
+    pub fn find(&self, name: &str) -> Result<Handle> {
+        let mut jobs = self.list()?;
+        if let Some(index) = jobs.iter().rposition(|job| job.record.name == name) {
+            return Ok(jobs.swap_remove(index));
+        }
+        let mut names: Vec<_> = jobs.iter().map(|job| format!("`{}`", job.record.name)).collect();
+        names.sort();
+        names.dedup();
+        let known = if names.is_empty() { "none".into() } else { names.join(", ") };
+        Err(Error::new(format!("this run has no job named `{name}`; it has started {known}")))
+    }
+
+    /// Waits for the jobs that no step has waited for. It is an error if one of them fails, or is
+    /// stopped without having been deleted. `observer` is told, with the job's name, why it waits.
+    pub fn wait_all(&self, observer: &mut dyn FnMut(&str, &str)) -> Result<()> {
+        for job in self.list()? {
+            if job.folder.has(Blob::Answered)? {
+                continue;
+            }
+            let name = &job.record.name;
+            if !job.status()?.has_ended() {
+                observer(name, "no step has waited for it, so the run does");
+            }
+            let outcome = job.follow(false, &mut |progress| {
+                if let Progress::Waiting(reason) = progress {
+                    observer(name, reason);
+                }
+            })?;
+            if !(matches!(outcome, Status::Stopped(_)) && job.is_deleted()?) {
+                job.require_success(outcome)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Deletes every job, and stops those that run. A job that resists does not spare the others.
+    pub fn end_all(&self) -> Result<()> {
+        let ids = Folder::ids(&*self.store, &self.run)?;
+        let end = |id: &String| self.open(id)?.delete_because(RUN_ENDED);
+        ids.iter().map(end).collect::<Vec<_>>().into_iter().collect()
+    }
+
+    pub(crate) fn of_run(self, run: &str) -> Jobs {
+        Jobs { run: run.into(), ..self }
+    }
+
+    pub(crate) fn folder(&self, id: &str) -> Folder {
+        Folder::new(self.store.clone(), &self.run, id)
+    }
+
+    pub(crate) fn open(&self, id: &str) -> Result<Handle> {
+        let folder = self.folder(id);
+        let record = folder.read(Blob::Record)?.ok_or_else(|| folder.missing(Blob::Record))?;
+        Ok(self.handle(record))
+    }
+
+    pub(crate) fn handle(&self, record: Record) -> Handle {
+        let backend = match record.place.kind {
+            Kind::Local => Some(Arc::new(Local) as _),
+            _ => self.cluster.clone(),
+        };
+        Handle { folder: self.folder(&record.id), record, backend }
+    }
+
+    fn all(&self) -> Result<Vec<Handle>> {
+        let ids = Folder::ids(&*self.store, &self.run)?;
+        let mut jobs = ids.iter().map(|id| self.open(id)).collect::<Result<Vec<_>>>()?;
+        jobs.sort_by_key(|job| job.record.started);
+        Ok(jobs)
+    }
+}
+
+/// The program's modes `jobs wait` and `jobs end`, for a run's last step and its exit handler.
+pub(crate) fn main(args: &[String]) -> ExitCode {
+    let done = Jobs::current().and_then(|jobs| match args {
+        [verb] if verb == "wait" => {
+            jobs.wait_all(&mut |job, news| eprintln!("job `{job}`: {news}"))
+        }
+        [verb] if verb == "end" => jobs.end_all(),
+        _ => Err(Error::new("`jobs` takes `wait` or `end`")),
+    });
+    exit_code(done)
+}
+
+/// Reports the error of one of the program's modes.
+pub(crate) fn exit_code(done: Result<()>) -> ExitCode {
+    done.map_or_else(
+        |error| {
+            eprintln!("error: {error}");
+            ExitCode::FAILURE
+        },
+        |()| ExitCode::SUCCESS,
+    )
+}

@@ -1,0 +1,103 @@
+//! The worker processes of one host.
+
+use std::collections::BTreeMap;
+use std::io::{self, BufRead, BufReader, PipeReader, Read};
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::{ChildStdin, Command, ExitStatus, Stdio};
+use std::sync::mpsc::SyncSender;
+use std::{env, thread};
+
+use kale_core::context::EnvironmentChanges;
+use rustix::process::{Pid, Signal, kill_process_group};
+
+use super::Event;
+use crate::backend::Seat;
+use crate::ending::Ending;
+use crate::folder::Blob;
+use crate::{Handle, Result, log, worker};
+
+/// A longer line is broken, so that output with no line ends cannot fill the memory.
+const LONGEST_LINE: u64 = 1 << 20;
+/// Without this variable, each worker would start a thread for every core of the host.
+const THREADS_VARIABLE: &str = "RAYON_NUM_THREADS";
+/// The exit code of a Rust program that has panicked.
+const PANICKED: i32 = 101;
+
+/// The workers that still run, by rank: each one's process group, and the pipe that it dies with.
+pub(super) struct Crew(BTreeMap<usize, (Pid, Option<ChildStdin>)>);
+
+impl Crew {
+    pub fn start(job: &Handle, seat: &Seat, events: &SyncSender<Event>) -> Result<Crew> {
+        let changes: EnvironmentChanges = job.folder.read(Blob::Environment)?.unwrap_or_default();
+        let cores = thread::available_parallelism().map_or(1, usize::from);
+        let threads = cores / job.record.ranks(seat.host).len();
+        let mut crew = Crew(BTreeMap::new());
+        for rank in job.record.ranks(seat.host) {
+            let mut command = Command::new(env::current_exe()?);
+            command.args(worker::args(&job.record.id, rank, &seat.meeting)?);
+            if env::var_os(THREADS_VARIABLE).is_none() {
+                command.env(THREADS_VARIABLE, threads.max(1).to_string());
+            }
+            changes.apply_to(&mut command);
+            // One pipe for both streams keeps a worker's lines in the order of their printing.
+            let (output, input) = io::pipe()?;
+            command.stdin(Stdio::piped()).stdout(input.try_clone()?).stderr(input);
+            let mut child = command.process_group(0).spawn()?;
+            crew.0.insert(rank, (Pid::from_child(&child), child.stdin.take()));
+
+            let sender = events.clone();
+            thread::Builder::new().spawn(move || relay(rank, output, &sender))?;
+            let sender = events.clone();
+            thread::Builder::new().spawn(move || {
+                let ending = ending(rank, child.wait());
+                // What the worker has left running would outlive the job.
+                let _ = kill_process_group(Pid::from_child(&child), Signal::KILL);
+                let _ = sender.send(Event::Exited(rank, ending));
+            })?;
+        }
+        Ok(crew)
+    }
+
+    pub fn running(&self) -> usize {
+        self.0.len()
+    }
+
+    pub fn note_exit(&mut self, rank: usize) {
+        self.0.remove(&rank);
+    }
+
+    pub fn kill(&self) {
+        for (group, _) in self.0.values() {
+            let _ = kill_process_group(*group, Signal::KILL);
+        }
+    }
+}
+
+fn relay(rank: usize, output: PipeReader, events: &SyncSender<Event>) {
+    let (mut output, mark) = (BufReader::new(output), log::mark(rank));
+    let mut line = Vec::new();
+    while output.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut line).is_ok_and(|n| n > 0) {
+        let text = String::from_utf8_lossy(&line);
+        let _ = events.send(Event::Line(format!("{mark}{}", text.trim_end_matches(['\n', '\r']))));
+        line.clear();
+    }
+    let _ = events.send(Event::Closed);
+}
+
+fn ending(rank: usize, status: io::Result<ExitStatus>) -> Ending {
+    let cause = match status.map(|status| (status.code(), status)) {
+        Ok((Some(0), _)) => return Ending::Succeeded,
+        Ok((Some(code), _)) if code == i32::from(worker::PEER_FAILED) => {
+            return Ending::Interrupted { rank, cause: "lost touch with its peers".into() };
+        }
+        Ok((Some(1), _)) => "ended with an error".into(),
+        Ok((Some(PANICKED), _)) => "panicked".into(),
+        Ok((Some(code), _)) => format!("exited with code {code}"),
+        Ok((None, status)) if status.signal() == Some(Signal::KILL.as_raw()) => {
+            "was killed, perhaps for using too much memory".into()
+        }
+        Ok((None, status)) => format!("crashed ({status})"),
+        Err(error) => format!("could not be waited for: {error}"),
+    };
+    Ending::Failed { rank, cause }
+}

@@ -1,0 +1,101 @@
+//! Works out where a job stands, and who is to blame if it has failed.
+
+use crate::backend::Host;
+use crate::ending::{Ending, Report};
+use crate::{Failure, Status};
+
+/// How long the real culprit gets to show itself once a host has been interrupted, in milliseconds.
+const GRACE: u64 = 20_000;
+
+/// One host as the backend saw it, and its report as it was read after that.
+pub(crate) struct Evidence {
+    pub first_rank: usize,
+    pub host: Host,
+    pub report: Option<Report>,
+}
+
+/// The status at the time `now`. A failure's last lines are left to the caller.
+pub(crate) fn judge(hosts: &[Evidence], now: u64) -> Status {
+    let failed = |rank: usize, cause: &String| {
+        Status::Failed(Failure { rank, cause: cause.clone(), last_lines: Vec::new() })
+    };
+    let mut reports: Vec<_> = hosts.iter().filter_map(|host| host.report.as_ref()).collect();
+    reports.sort_by_key(|report| report.at);
+    let silent: Vec<_> = hosts.iter().filter(|host| host.report.is_none()).collect();
+
+    for report in &reports {
+        match &report.ending {
+            Ending::Failed { rank, cause } => return failed(*rank, cause),
+            Ending::Stopped(reason) => return Status::Stopped(reason.clone()),
+            Ending::Succeeded | Ending::Interrupted { .. } => {}
+        }
+    }
+    for Evidence { first_rank, host, .. } in &silent {
+        if let Host::Failed(cause) = host {
+            return failed(*first_rank, cause);
+        }
+    }
+    let all_ended = silent.iter().all(|silent| silent.host == Host::Succeeded);
+    for report in &reports {
+        if let Ending::Interrupted { rank, cause } = &report.ending {
+            let in_grace = !all_ended && now < report.at + GRACE;
+            return if in_grace { Status::Running } else { failed(*rank, cause) };
+        }
+    }
+    let waiting = silent.iter().filter_map(|silent| match &silent.host {
+        Host::Waiting(why) => Some(why.as_ref().map(|why| (silent.first_rank, why))),
+        _ => None,
+    });
+    match waiting.reduce(Option::or) {
+        Some(why) => Status::Waiting(why.map(|(rank, why)| format!("rank {rank} {why}"))),
+        None if all_ended => Status::Succeeded,
+        None => Status::Running,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn check(hosts: &[(Host, Option<(u64, Ending)>)], now: u64, expected: &str) {
+        let evidence = hosts.iter().cloned().enumerate().map(|(first_rank, (host, report))| {
+            Evidence { first_rank, host, report: report.map(|(at, ending)| Report { ending, at }) }
+        });
+        assert_eq!(judge(&evidence.collect::<Vec<_>>(), now).to_string(), expected);
+    }
+
+    fn interrupted(rank: usize, at: u64) -> (Host, Option<(u64, Ending)>) {
+        let ending = Ending::Interrupted { rank, cause: "was interrupted".into() };
+        (Host::Failed("exited".into()), Some((at, ending)))
+    }
+
+    #[test]
+    fn the_culprit_is_named_although_its_victim_ended_first() {
+        let own = Ending::Failed { rank: 1, cause: "panicked".into() };
+        check(&[interrupted(0, 1), (Host::Running, None)], 2, "running");
+        check(&[interrupted(0, 1), (Host::Running, Some((2, own)))], 2, "failed: rank 1 panicked");
+        let killed = (Host::Failed("ran out of memory".into()), None);
+        check(&[interrupted(0, 1), killed], 2, "failed: rank 1 ran out of memory");
+    }
+
+    #[test]
+    fn without_a_culprit_the_first_interruption_counts() {
+        check(&[interrupted(0, 2), interrupted(1, 1)], 2, "failed: rank 1 was interrupted");
+        let stalled = [interrupted(0, 1), (Host::Running, None)];
+        check(&stalled, 1 + GRACE, "failed: rank 0 was interrupted");
+    }
+
+    #[test]
+    fn success_takes_every_host_and_outlasts_them() {
+        let done = || (Host::Failed("is gone".into()), Some((1, Ending::Succeeded)));
+        check(&[done(), (Host::Running, None)], 2, "running");
+        check(&[done(), done()], 2, "succeeded");
+    }
+
+    #[test]
+    fn waiting_gives_the_first_reason() {
+        let hosts =
+            [(Host::Waiting(None), None), (Host::Waiting(Some("has no node".into())), None)];
+        check(&hosts, 0, "waiting: rank 1 has no node");
+    }
+}

@@ -1,0 +1,119 @@
+//! The program's mode in which it is one worker of a job.
+
+use std::io::{self, Read};
+use std::os::fd::AsFd;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::sync::OnceLock;
+
+use rustix::process::{Signal, kill_current_process_group};
+use serde::{Deserialize, Serialize};
+
+use crate::folder::Blob;
+use crate::{Error, Jobs};
+
+pub(crate) const MODE: &str = "job-worker";
+/// The exit code of a worker that has failed only because a peer has.
+pub(crate) const PEER_FAILED: u8 = 86;
+
+/// What the workers of a program do. Rank 0 returns the job's result, as
+/// [`kale_core::value::write`] writes it.
+pub type Work = fn(Worker) -> Result<Vec<u8>, WorkerError>;
+
+/// What a worker knows of its job.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Worker {
+    /// Names the job among those of its run.
+    pub job: String,
+    /// This worker's number, from 0.
+    pub rank: usize,
+    /// The number of workers.
+    pub size: usize,
+    /// This worker's number among those on its host.
+    pub local_rank: usize,
+    /// The number of workers on this host.
+    pub local_size: usize,
+    /// A secret that the workers of this job share, and no others.
+    pub token: String,
+    /// Where to find rank 0.
+    pub meeting: Meeting,
+    /// What the job was started with.
+    pub payload: Vec<u8>,
+}
+
+/// Where the workers of a job find rank 0.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Meeting {
+    /// All workers are on one machine. Rank 0 chooses a port, and writes its address to this file.
+    File(PathBuf),
+    /// Rank 0 listens at this `host:port`. The name may not resolve until its host has started.
+    Address(String),
+}
+
+/// Why a worker has failed.
+#[derive(Debug)]
+pub enum WorkerError {
+    /// The fault is its own.
+    Own(String),
+    /// It has lost a peer, so the job's failure is blamed on that peer if it has failed too.
+    Peer(String),
+}
+
+static WORK: OnceLock<Work> = OnceLock::new();
+
+pub(crate) fn set_work(work: Work) {
+    WORK.get_or_init(|| work);
+}
+
+/// The arguments with which a supervisor starts a worker.
+pub(crate) fn args(job: &str, rank: usize, meeting: &Meeting) -> io::Result<[String; 2]> {
+    Ok([MODE.into(), serde_json::to_string(&(job, rank, meeting))?])
+}
+
+pub(crate) fn main(args: &[String]) -> ExitCode {
+    let (message, code) = match work(args) {
+        Ok(()) => return ExitCode::SUCCESS,
+        Err(WorkerError::Own(message)) => (message, 1),
+        Err(WorkerError::Peer(message)) => (message, PEER_FAILED),
+    };
+    eprintln!("error: {message}");
+    ExitCode::from(code)
+}
+
+fn work(args: &[String]) -> Result<(), WorkerError> {
+    let own = |error: Error| WorkerError::Own(error.to_string());
+    let seat = args.first().and_then(|text| serde_json::from_str(text).ok());
+    let (Some((id, rank, meeting)), Some(work)) = (seat, WORK.get()) else {
+        return Err(WorkerError::Own("only a job can start a worker".into()));
+    };
+    let (id, rank): (String, usize) = (id, rank);
+    end_with_supervisor().map_err(|error| own(error.into()))?;
+    let job = Jobs::current().and_then(|jobs| jobs.open(&id)).map_err(own)?;
+    let local_size = job.record.ranks(0).len();
+    let result = work(Worker {
+        job: id,
+        rank,
+        size: job.record.workers,
+        local_rank: rank % local_size,
+        local_size,
+        token: job.record.token.clone(),
+        meeting,
+        payload: job.folder.read_bytes(Blob::Payload).map_err(own)?,
+    })?;
+    if rank == 0 {
+        job.folder.write_bytes(Blob::Result, &result).map_err(own)?;
+    }
+    Ok(())
+}
+
+/// Standard input is a pipe that the supervisor holds open, so it closes however that one ends.
+fn end_with_supervisor() -> io::Result<()> {
+    let mut lifeline = std::fs::File::from(io::stdin().as_fd().try_clone_to_owned()?);
+    rustix::stdio::dup2_stdin(std::fs::File::open("/dev/null")?)?;
+    std::thread::Builder::new().name("kale-lifeline".into()).spawn(move || {
+        let _ = lifeline.read_to_end(&mut Vec::new());
+        let _ = kill_current_process_group(Signal::KILL);
+    })?;
+    Ok(())
+}
