@@ -12,5 +12,7 @@ pub mod __generated {
     pub use kale_core::*;
 
     /// Adds what the enabled features bring: modes of the program, and kinds of store.
-    pub fn install(_program: &mut program::Program) {}
+    pub fn install(program: &mut program::Program) {
+        kale_pod::install(program);
+    }
 }

@@ -1,0 +1,88 @@
+//! What happens in a run. Records and transcripts store these, so their shape is a format.
+
+use kale_core::task::{self, Failure, Output, StepStatus, Stream};
+use serde::{Deserialize, Serialize};
+
+/// Something that has happened in a run.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "event", rename_all = "snake_case")]
+pub enum Event {
+    /// An attempt at a step has begun.
+    Started {
+        /// The step's name.
+        step: String,
+    },
+    /// A step has printed a line. Only its last line can lack the line break.
+    Printed {
+        /// The step's name.
+        step: String,
+        /// The line.
+        text: String,
+        /// Whether it went to standard error.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        stderr: bool,
+    },
+    /// A cell has shown its final expression, a plot or a table.
+    Displayed {
+        /// The step's name.
+        step: String,
+        /// What it showed.
+        output: Output,
+    },
+    /// An attempt at a step has succeeded.
+    Succeeded {
+        /// The step's name.
+        step: String,
+        /// The time that it took.
+        seconds: f64,
+    },
+    /// An attempt at a step has failed.
+    Failed {
+        /// The step, the cause and the place.
+        failure: Failure,
+        /// The time that it took.
+        seconds: f64,
+    },
+    /// A step has reported a metric.
+    Metric {
+        /// The variable's name.
+        name: String,
+        /// `None` stands for NaN or an infinity.
+        value: Option<f64>,
+    },
+    /// A line from an engine or a job, which belongs to no step.
+    Note {
+        /// The line, without its line break.
+        text: String,
+    },
+    /// The run has failed for a reason that lies in no step.
+    Error {
+        /// The cause.
+        message: String,
+    },
+}
+
+impl Event {
+    /// A step's failure that has no place in the notebook.
+    pub fn failed(step: &str, message: String) -> Event {
+        Event::Failed { failure: Failure { step: step.into(), message, place: None }, seconds: 0.0 }
+    }
+
+    /// `None` for a failure, whose cause is known only when the process has ended.
+    pub(crate) fn of_task(event: task::Event<'_>) -> Option<Event> {
+        Some(match event {
+            task::Event::Started { step } => Event::Started { step: step.into() },
+            task::Event::Printed { step, stream, text } => {
+                let stderr = stream == Stream::Stderr;
+                Event::Printed { step: step.into(), text: text.into(), stderr }
+            }
+            task::Event::Displayed { step, output } => {
+                Event::Displayed { step: step.into(), output: output.clone() }
+            }
+            task::Event::Finished(step) if step.status == StepStatus::Succeeded => {
+                Event::Succeeded { step: step.name.clone(), seconds: step.seconds }
+            }
+            task::Event::Finished(_) => return None,
+        })
+    }
+}

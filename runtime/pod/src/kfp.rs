@@ -1,0 +1,76 @@
+//! The file through which a task tells KFP of its metrics and artifacts.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::PathBuf;
+
+use kale_core::storage::write_whole;
+use kale_core::task::Report;
+use serde::{Deserialize, Serialize};
+
+use crate::launch::METRICS_ARTIFACT;
+
+#[derive(Deserialize)]
+struct ExecutorInput {
+    outputs: Outputs,
+}
+
+/// Part of KFP's executor input and, less the file's name, its executor output.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Outputs {
+    #[serde(default)]
+    artifacts: BTreeMap<String, ArtifactList>,
+    #[serde(skip_serializing)]
+    output_file: PathBuf,
+}
+
+#[derive(Serialize, Deserialize)]
+struct ArtifactList {
+    artifacts: Vec<Artifact>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Artifact {
+    #[serde(default)]
+    name: String,
+    uri: String,
+    #[serde(skip_deserializing)]
+    metadata: BTreeMap<String, f64>,
+}
+
+/// Writes the file that `executor_input` names.
+pub(crate) fn write_output(executor_input: &str, report: &Report) -> io::Result<()> {
+    let ExecutorInput { mut outputs } = serde_json::from_str(executor_input)?;
+    let lists = outputs.artifacts.get_mut(METRICS_ARTIFACT).into_iter();
+    for artifact in lists.flat_map(|list| &mut list.artifacts) {
+        let finite = |(name, value): (&String, &Option<f64>)| Some((name.clone(), (*value)?));
+        artifact.metadata = report.metrics.iter().filter_map(finite).collect();
+    }
+    write_whole(&outputs.output_file, &mut |out| Ok(serde_json::to_writer(out, &outputs)?))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    #[test]
+    fn metrics_become_the_metadata_of_their_artifact() {
+        let folder = tempfile::tempdir().unwrap();
+        let file = folder.path().join("new/output.json");
+        let list = |uri| json!({"artifacts": [{"name": "7", "uri": uri, "type": {}}]});
+        let artifacts = json!({"metrics": list("s3://m"), "model_1": list("s3://v")});
+        let input = json!({"inputs": {}, "outputs": {"outputFile": file, "artifacts": artifacts}});
+        let metrics = [("accuracy".into(), Some(0.5)), ("loss".into(), None)].into();
+        write_output(&input.to_string(), &Report { metrics, ..Report::default() }).unwrap();
+
+        let output: Value = serde_json::from_slice(&std::fs::read(file).unwrap()).unwrap();
+        let list =
+            |uri, metadata| json!({"artifacts": [{"name": "7", "uri": uri, "metadata": metadata}]});
+        let metrics = list("s3://m", json!({"accuracy": 0.5}));
+        let expected = json!({"metrics": metrics, "model_1": list("s3://v", json!({}))});
+        assert_eq!(output, json!({"artifacts": expected}));
+    }
+}

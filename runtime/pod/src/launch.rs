@@ -1,0 +1,154 @@
+//! The command line of a container that runs one task: the compiler writes it, a pod reads it.
+
+use std::borrow::Cow;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use kale_core::task::Task;
+
+/// The program's mode that takes a [`Launch`].
+pub const MODE: &str = "step";
+/// The variable that holds the name of the process's pod.
+pub const POD_NAME_VARIABLE: &str = "KALE_POD_NAME";
+/// The output artifact that holds a task's metrics under KFP.
+pub const METRICS_ARTIFACT: &str = "metrics";
+/// A double holds every integer below this, and no other integer is rounded to one of those.
+pub const EXACT_INTEGERS: f64 = (1u64 << 53) as f64;
+
+const TASK: &str = "--task=";
+const KFP: &str = "--kfp";
+const ENCODED: &str = "kale-base64:";
+
+/// What one container does. In a manifest, its texts may be an orchestrator's placeholders.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Launch {
+    /// The task's name.
+    pub name: String,
+    /// The cells to run. Its parameters' values are as [`protect`] gives them.
+    pub task: Task,
+    /// Instead of cells, what to do with the run's jobs: `wait` or `end`.
+    pub jobs: Option<String>,
+    /// The seconds that the cells may take. An orchestrator's own limit would include the time
+    /// that the image takes to arrive.
+    pub timeout: Option<u64>,
+    /// The run's id, where the orchestrator cannot put it in the environment.
+    pub run: Option<String>,
+    /// The integer parameters that have travelled as doubles.
+    pub doubles: Vec<String>,
+    /// KFP's executor input, as JSON.
+    pub kfp: Option<String>,
+}
+
+impl Launch {
+    /// The arguments of the program, starting with [`MODE`].
+    pub fn to_args(&self) -> Vec<String> {
+        let mut args = vec![MODE.into(), format!("{TASK}{}", self.name)];
+        args.extend(self.jobs.iter().map(|verb| format!("--jobs={verb}")));
+        args.extend(self.timeout.map(|seconds| format!("--timeout={seconds}")));
+        args.extend(self.run.iter().map(|id| format!("--run={id}")));
+        args.extend(self.doubles.iter().map(|name| format!("--double={name}")));
+        args.extend(self.kfp.iter().flat_map(|input| [KFP.into(), input.clone()]));
+        args.extend(self.task.to_args());
+        args
+    }
+
+    /// Reads the arguments that follow [`MODE`].
+    pub(crate) fn from_args(args: &[String]) -> Result<Launch, String> {
+        let (mut launch, mut rest) = (Launch::default(), Vec::new());
+        let mut args = args.iter();
+        while let Some(arg) = args.next() {
+            match arg.split_once('=') {
+                Some(("--task", name)) => launch.name = name.into(),
+                Some(("--jobs", verb)) => launch.jobs = Some(verb.into()),
+                Some(("--timeout", seconds)) => {
+                    let invalid = |_| format!("`{seconds}` is not a number of seconds");
+                    launch.timeout = Some(seconds.parse().map_err(invalid)?);
+                }
+                Some(("--run", id)) => launch.run = Some(id.into()),
+                Some(("--double", name)) => launch.doubles.push(name.into()),
+                _ if arg == KFP => launch.kfp = args.next().cloned(),
+                _ => rest.push(arg.clone()),
+            }
+        }
+        Ok(Launch { task: Task::from_args(&rest)?, ..launch })
+    }
+
+    /// The task with its parameters as the user gave them.
+    pub(crate) fn decoded_task(&self) -> Result<Task, String> {
+        let mut task = self.task.clone();
+        for (name, text) in &mut task.parameters {
+            if let Some(encoded) = text.strip_prefix(ENCODED) {
+                let bytes = BASE64_STANDARD.decode(encoded).ok();
+                *text = bytes.and_then(|bytes| String::from_utf8(bytes).ok()).ok_or_else(|| {
+                    format!("the parameter `{name}` starts with `{ENCODED}`, but is no such text")
+                })?;
+            } else if self.doubles.contains(name)
+                && text.parse().is_ok_and(|number: f64| number.abs() >= EXACT_INTEGERS)
+            {
+                return Err(format!(
+                    "the parameter `{name}` has arrived as {text}, but Kubeflow rounds integers \
+                     that large; pass it with `kale-rs run --on kfp -p`, which sends it as text"
+                ));
+            }
+        }
+        Ok(task)
+    }
+}
+
+/// The name of the task that a container with these arguments runs, if it runs one.
+pub fn task_name<'a>(mut args: impl Iterator<Item = &'a String>) -> Option<&'a str> {
+    args.find_map(|arg| arg.strip_prefix(TASK))
+}
+
+/// A parameter's value in a form that no orchestrator changes.
+///
+/// Argo expands `{{…}}`, Kubernetes `$(…)` and `$$`, and KFP passes a value through both, inside
+/// JSON that is quoted again. Plain text stays readable; any other is encoded.
+pub fn protect(text: &str) -> Cow<'_, str> {
+    let risky = |c: char| c.is_control() || "{}$\"\\".contains(c);
+    if text.contains(risky) || text.starts_with(ENCODED) || text.trim() != text {
+        format!("{ENCODED}{}", BASE64_STANDARD.encode(text)).into()
+    } else {
+        text.into()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn with_parameter(text: &str) -> Launch {
+        let task = Task { parameters: [("p".into(), text.into())].into(), ..Task::default() };
+        Launch { name: "a".into(), task, ..Launch::default() }
+    }
+
+    #[test]
+    fn a_launch_survives_the_command_line() {
+        let launch = Launch {
+            timeout: Some(5),
+            run: Some("id".into()),
+            doubles: vec!["p".into()],
+            kfp: Some(r#"{"a": "--run=b"}"#.into()),
+            ..with_parameter("--task=b")
+        };
+        assert_eq!(task_name(launch.to_args().iter()), Some("a"));
+        assert_eq!(Launch::from_args(&launch.to_args()[1..]), Ok(launch));
+    }
+
+    #[test]
+    fn any_text_arrives_unchanged() {
+        assert_eq!(protect("größe 1, it's"), "größe 1, it's");
+        for text in ["", "{{x}}", "$(HOME) $$", "a\n\"b\"\\", " a", "kale-base64:AA=="] {
+            let sent = protect(text);
+            assert!(!sent.contains(['{', '$']));
+            assert_eq!(with_parameter(&sent).decoded_task().unwrap().parameters["p"], text);
+        }
+    }
+
+    #[test]
+    fn an_integer_that_may_have_been_rounded_is_refused() {
+        let arrive = |text| Launch { doubles: vec!["p".into()], ..with_parameter(text) };
+        assert!(arrive("9007199254740991").decoded_task().is_ok());
+        assert!(arrive("-9007199254740992").decoded_task().unwrap_err().contains("rounds"));
+    }
+}

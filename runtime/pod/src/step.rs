@@ -1,0 +1,110 @@
+//! The program's mode in a step's pod. It starts itself again to run the cells, so that it
+//! survives their crash and can say what happened.
+
+use std::cell::RefCell;
+use std::env;
+use std::io::{self, BufRead, BufReader, Write};
+use std::process::{Command, ExitCode, Stdio};
+
+use kale_core::context::{OWNER_VARIABLE, RUN_ID_VARIABLE, Run, STORE_VARIABLE, run_key};
+use kale_core::task::Task;
+
+use crate::attempt::Attempt;
+use crate::launch::{Launch, POD_NAME_VARIABLE};
+use crate::transcript::{self, Writer};
+use crate::{Event, Stop, kfp};
+
+pub(crate) fn main(args: &[String]) -> ExitCode {
+    let launch = match Launch::from_args(args) {
+        Ok(launch) => launch,
+        Err(error) => {
+            eprintln!("error: {error}; compile the notebook again");
+            return ExitCode::from(2);
+        }
+    };
+    let (writer, log) = (RefCell::new(Writer::default()), RefCell::new(String::new()));
+    let print = |line: String| {
+        let line = line + "\n";
+        let _ = io::stdout().write_all(line.as_bytes());
+        log.borrow_mut().push_str(&line);
+    };
+    let observer = |event: Event| print(writer.borrow_mut().line(&event));
+
+    print(Writer::first_line());
+    let succeeded = match &launch.jobs {
+        Some(verb) => tend_jobs(&launch, verb, &observer)
+            .inspect_err(|error| observer(Event::Error { message: error.to_string() }))
+            .is_ok(),
+        None => run_cells(&launch, &observer),
+    };
+    print(Writer::last_line());
+    if let Err(error) = keep(&launch, &log.borrow()) {
+        eprintln!("warning: this log cannot be kept in the store: {error}");
+    }
+    if succeeded { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
+
+fn run_cells(launch: &Launch, observer: &dyn Fn(Event)) -> bool {
+    let stop = &Stop::default();
+    let attempt = Attempt { task: &launch.task, timeout: launch.timeout, stop, observer };
+    let run = |task: Task| -> io::Result<bool> {
+        let mut tree = None;
+        let attempt = Attempt { task: &task, ..attempt };
+        let report = attempt.run(this_program(launch)?, |started| tree = Some(started));
+        tree.inspect(|tree| tree.kill());
+        let Some(report) = report else { return Ok(false) };
+        if let Some(input) = &launch.kfp {
+            kfp::write_output(input, &report).map_err(|error| {
+                io::Error::other(format!("its results cannot be handed to Kubeflow: {error}"))
+            })?;
+        }
+        Ok(true)
+    };
+    let outcome = launch.decoded_task().and_then(|task| run(task).map_err(|e| e.to_string()));
+    outcome.unwrap_or_else(|message| {
+        attempt.fail(message);
+        false
+    })
+}
+
+/// Runs the program's mode `jobs`, whose standard error is its reason for failing.
+fn tend_jobs(launch: &Launch, verb: &str, observer: &dyn Fn(Event)) -> io::Result<()> {
+    let mut command = this_program(launch)?;
+    command.args(["jobs", verb]).stdout(Stdio::piped()).stderr(Stdio::piped());
+    let mut child = command.spawn()?;
+    let (stdout, stderr) = (child.stdout.take(), child.stderr.take());
+    let complaint = std::thread::spawn(|| stderr.and_then(|pipe| io::read_to_string(pipe).ok()));
+    for line in stdout.into_iter().flat_map(|pipe| BufReader::new(pipe).split(b'\n')) {
+        observer(Event::Note { text: String::from_utf8_lossy(&line?).into() });
+    }
+    let status = child.wait()?;
+    let complaint = complaint.join().ok().flatten().filter(|text| !text.trim().is_empty());
+    let complaint = complaint.unwrap_or_else(|| format!("`jobs {verb}` ended with {status}"));
+    let complaint = complaint.trim().trim_start_matches("error: ");
+    if status.success() { Ok(()) } else { Err(io::Error::other(complaint)) }
+}
+
+fn this_program(launch: &Launch) -> io::Result<Command> {
+    let mut command = Command::new(env::current_exe()?);
+    command.envs(launch.run.iter().map(|id| (RUN_ID_VARIABLE, id)));
+    command.envs(pod_name().map(|name| (POD_NAME_VARIABLE, name)));
+    // Outside a pod, workers must outlive this process, and end with whatever started it.
+    if let (None, Some(parent)) = (env::var_os(OWNER_VARIABLE), rustix::process::getppid()) {
+        command.env(OWNER_VARIABLE, parent.as_raw_nonzero().to_string());
+    }
+    Ok(command)
+}
+
+fn pod_name() -> Option<String> {
+    env::var(POD_NAME_VARIABLE).or_else(|_| env::var("KFP_POD_NAME")).ok()
+}
+
+/// Stores the transcript, since the pod and its log may be gone before anybody has read them.
+fn keep(launch: &Launch, log: &str) -> io::Result<()> {
+    let id = launch.run.clone().or_else(|| env::var(RUN_ID_VARIABLE).ok());
+    let (Some(id), Some(pod), Some(_)) = (id, pod_name(), env::var_os(STORE_VARIABLE)) else {
+        return Ok(());
+    };
+    let key = run_key(&id, &format!("{}/{pod}", transcript::FOLDER));
+    Run::current()?.store.write_bytes(&key, log.as_bytes())
+}

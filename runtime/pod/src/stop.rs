@@ -1,0 +1,85 @@
+//! The request to end a run early, which any thread can make or wait for.
+
+use std::fmt;
+use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+/// Why a run ends early.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reason {
+    /// The user asked for it.
+    Cancelled,
+    /// It has taken the whole of this limit.
+    TimedOut(Duration),
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Reason::Cancelled => f.write_str("the run was cancelled"),
+            Reason::TimedOut(limit) => write!(
+                f,
+                "the run timed out after {} s; raise `timeout` in the notebook's metadata",
+                limit.as_secs()
+            ),
+        }
+    }
+}
+
+/// Whether a run is to end early.
+#[derive(Default)]
+pub struct Stop {
+    reason: Mutex<Option<Reason>>,
+    changed: Condvar,
+}
+
+impl Stop {
+    /// Asks the run to end. The first reason stands.
+    pub fn request(&self, reason: Reason) {
+        self.lock().get_or_insert(reason);
+        self.changed.notify_all();
+    }
+
+    /// Why the run is to end, if it is.
+    pub fn reason(&self) -> Option<Reason> {
+        *self.lock()
+    }
+
+    /// Sleeps for `time`, or until the run is to end.
+    pub fn sleep(&self, time: Duration) {
+        self.wait(time, || false);
+    }
+
+    /// Calls `work`, and from another thread `abort` if `limit` passes or the run is to end first.
+    /// Also tells whether `abort` was called.
+    pub fn guard<T>(
+        &self,
+        limit: Option<Duration>,
+        abort: impl FnOnce() + Send,
+        work: impl FnOnce() -> T,
+    ) -> (T, bool) {
+        let done = std::sync::OnceLock::new();
+        std::thread::scope(|scope| {
+            let watchdog = scope.spawn(|| {
+                self.wait(limit.unwrap_or(Duration::MAX), || done.get().is_some());
+                done.get().is_none().then(abort).is_some()
+            });
+            let result = std::panic::catch_unwind(std::panic::AssertUnwindSafe(work));
+            // Under the lock, the watchdog cannot be between its test and its wait.
+            let held = self.lock();
+            let _ = done.set(());
+            drop(held);
+            self.changed.notify_all();
+            let aborted = watchdog.join().unwrap_or(true);
+            (result.unwrap_or_else(|panic| std::panic::resume_unwind(panic)), aborted)
+        })
+    }
+
+    fn wait(&self, time: Duration, done: impl Fn() -> bool) {
+        drop(self.changed.wait_timeout_while(self.lock(), time, |why| why.is_none() && !done()));
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Option<Reason>> {
+        self.reason.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

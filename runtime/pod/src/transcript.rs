@@ -1,0 +1,133 @@
+//! A pod's events as lines of its log, which is the one channel that reaches the user's machine
+//! whatever the store is.
+//!
+//! People read that log too, in Kubeflow's pages or with kubectl. So what a step prints stays as it
+//! is, standard error gets a prefix, and only the other events are JSON. Kubernetes merges a
+//! container's two streams in no fixed order, so all of it goes to standard output.
+
+use crate::Event;
+
+const VERSION: u32 = 1;
+const BEGIN: &str = "[kale] transcript ";
+const END: &str = "[kale] end";
+const EVENT: &str = "[kale] ";
+const STDERR: &str = "[stderr] ";
+
+/// The folder, within a run's part of the store, that keeps each ended pod's transcript.
+pub const FOLDER: &str = "transcripts";
+
+/// Turns events into lines, which have no line break.
+#[derive(Default)]
+pub(crate) struct Writer {
+    step: String,
+}
+
+impl Writer {
+    pub(crate) fn first_line() -> String {
+        format!("{BEGIN}{VERSION}")
+    }
+
+    pub(crate) fn last_line() -> String {
+        END.into()
+    }
+
+    pub(crate) fn line(&mut self, event: &Event) -> String {
+        if let Event::Printed { step, text, stderr } = event
+            && *step == self.step
+            && let Some(line) = text.strip_suffix('\n').filter(|line| !line.contains('\r'))
+            && !line.starts_with(EVENT)
+            && !line.starts_with(STDERR)
+        {
+            return format!("{}{line}", if *stderr { STDERR } else { "" });
+        }
+        note_step(&mut self.step, event);
+        format!("{EVENT}{}", serde_json::to_string(event).expect("an event is plain data"))
+    }
+}
+
+/// Turns the lines of a container's log back into events.
+#[derive(Default)]
+pub struct Reader {
+    step: String,
+    inside: bool,
+    whole: bool,
+}
+
+impl Reader {
+    /// The event in `line`, which has no line break. The lines that an orchestrator writes before
+    /// and after the transcript hold none.
+    pub fn event(&mut self, line: &str) -> Option<Event> {
+        if !self.inside {
+            let version: u32 = line.strip_prefix(BEGIN)?.parse().ok()?;
+            self.inside = version <= VERSION;
+            let message = "a newer kale-rs compiled this run; upgrade to follow it".into();
+            return (!self.inside).then_some(Event::Error { message });
+        }
+        if line == END {
+            (self.inside, self.whole) = (false, true);
+            return None;
+        }
+        if let Some(event) = line.strip_prefix(EVENT) {
+            // A pod that is killed can leave half a line.
+            let event = serde_json::from_str(event).ok()?;
+            note_step(&mut self.step, &event);
+            return Some(event);
+        }
+        let (text, stderr) = line.strip_prefix(STDERR).map_or((line, false), |text| (text, true));
+        Some(Event::Printed { step: self.step.clone(), text: format!("{text}\n"), stderr })
+    }
+
+    /// Whether the transcript has been read to its end.
+    pub fn is_whole(&self) -> bool {
+        self.whole
+    }
+}
+
+/// Plain lines belong to the step that was named last.
+fn note_step(current: &mut String, event: &Event) {
+    if let Event::Started { step } | Event::Printed { step, .. } = event {
+        current.clone_from(step);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn events_come_back_exactly_whatever_is_printed() {
+        let printed = |step: &str, text: &str, stderr| Event::Printed {
+            step: step.into(),
+            text: text.into(),
+            stderr,
+        };
+        let events = [
+            Event::Started { step: "a".into() },
+            printed("a", "plain\n", false),
+            printed("a", "\n", false),
+            printed("a", "warning\n", true),
+            printed("a", "[kale] end\n", false),
+            printed("a", "[stderr] no\n", false),
+            printed("a", "50%\r100%\r\n", false),
+            printed("b", "a joined step\n", false),
+            printed("b", "unfinished", false),
+            Event::Metric { name: "m".into(), value: Some(0.1 + 0.2) },
+        ];
+        let mut writer = Writer::default();
+        let mut log = vec!["the launcher starts".into(), Writer::first_line()];
+        log.extend(events.iter().map(|event| writer.line(event)));
+        log.extend([Writer::last_line(), "the launcher ends".into()]);
+        assert_eq!(log[3..6], ["plain", "", "[stderr] warning"]);
+
+        let mut reader = Reader::default();
+        let read: Vec<_> = log.iter().filter_map(|line| reader.event(line)).collect();
+        assert_eq!(read, events);
+        assert!(reader.is_whole());
+    }
+
+    #[test]
+    fn a_newer_version_is_refused() {
+        let event = Reader::default().event("[kale] transcript 2");
+        assert!(matches!(event, Some(Event::Error { message }) if message.contains("newer")));
+    }
+}
