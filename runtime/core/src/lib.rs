@@ -2,12 +2,14 @@
 //!
 //! - [`value`]: how a variable becomes bytes and comes back exactly.
 //! - [`storage`]: where those bytes live.
+//! - [`files`]: how files reach a pod, and pass from one pod to the next.
 //! - [`program`]: the skeleton that a generated program fills with cells and slots.
 //! - [`task`]: what an engine asks one process to do, and what it hears back.
 //!
 //! This crate is compiled for every notebook, so its dependencies are few and small.
 
 pub mod context;
+pub mod files;
 pub mod functions;
 pub mod parameter;
 pub mod program;

@@ -153,7 +153,7 @@ fn unless_missing<T>(path: &Path, result: io::Result<T>) -> io::Result<Option<T>
 }
 
 /// Adds the path to an error, since the operating system's message lacks it.
-pub(crate) fn at(path: &Path, error: io::Error) -> io::Error {
+pub fn at(path: &Path, error: io::Error) -> io::Error {
     io::Error::new(error.kind(), format!("{}: {error}", path.display()))
 }
 

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use flate2::read::GzDecoder;
+use kale_core::files::{content_key, open_input};
 use kale_core::storage::Storage;
 
 use crate::download::{download_once, read_cached};
@@ -53,12 +54,12 @@ impl Places {
             return Ok(content);
         }
         if let Some(store) = &self.store
-            && let Some(blob) = store.read(&key(file))?
+            && let Some(blob) = open_input(&**store, &content_key(file.sha256))?
         {
             return file.read_checked(blob).map_err(|error| {
                 io::Error::other(format!(
                     "cannot read `{}` in the store: {error}. Delete it and run again",
-                    key(file)
+                    content_key(file.sha256)
                 ))
             });
         }
@@ -69,8 +70,8 @@ impl Places {
     /// Copies to `store` the files of `dataset` that it lacks, so that pods need no route to the internet.
     pub fn upload(&self, dataset: &Dataset, store: &dyn Storage) -> io::Result<()> {
         for file in dataset.files() {
-            if store.read(&key(file))?.is_none() {
-                store.write_bytes(&key(file), &self.read(dataset, file)?)?;
+            if store.read(&content_key(file.sha256))?.is_none() {
+                store.write_bytes(&content_key(file.sha256), &self.read(dataset, file)?)?;
             }
         }
         Ok(())
@@ -94,10 +95,6 @@ impl Places {
             dataset.files().map(|file| file.name).join(", "),
         ))
     }
-}
-
-fn key(file: &DataFile) -> String {
-    format!("content/{}", file.sha256)
 }
 
 /// A wrong file here is an error, not a miss: whoever put it there means it to be used.

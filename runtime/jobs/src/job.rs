@@ -86,6 +86,7 @@ fn await_result(job: &Handle, wanted: &str) -> Result<Box<dyn Read + Send>> {
     let outcome = follow(job, false)?;
     job.folder.mark(Blob::Answered)?;
     job.require_success(outcome)?;
+    kale_core::files::pull()?;
     if wanted == type_name::<()>() {
         let mut nothing = Vec::new();
         value::write::<_, ()>(&(), &mut nothing)?;

@@ -121,6 +121,7 @@ fn start_untyped(spec: &Spec, output: &str) -> Result<Record> {
 fn launch(job: &Handle, backend: &dyn Backend, payload: &[u8]) -> Result<()> {
     job.folder.write_bytes(Blob::Payload, payload)?;
     if job.record.place.kind != Kind::Local {
+        kale_core::files::push()?;
         job.folder.write(Blob::Environment, &context::EnvironmentChanges::current())?;
     }
     // The record comes before the workers, so that the end of the run finds them whatever happens.

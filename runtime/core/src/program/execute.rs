@@ -8,9 +8,9 @@ use std::sync::OnceLock;
 
 use super::{CellError, Codec, Program, SlotEntry};
 use crate::context::Run;
-use crate::storage;
 use crate::task::control::{self, Message};
 use crate::task::{Action, Task, value_path};
+use crate::{files, storage};
 
 static TASK: OnceLock<Task> = OnceLock::new();
 
@@ -22,6 +22,7 @@ pub(super) fn main(mut program: Program, args: &[String]) -> ExitCode {
             fail(error);
         }
     }
+    files::push().unwrap_or_else(|error| abandon(error.to_string()));
     control::send(&Message::Done);
     // Returning would run the destructors of thread-local values, which a notebook never does.
     std::process::exit(0)
@@ -46,6 +47,7 @@ fn fail(CellError { message, place }: CellError) -> ! {
 fn prepare(args: &[String]) -> io::Result<&'static Task> {
     control::connect()?;
     Run::current()?;
+    files::pull()?;
     super::environment::note_start();
     let mut task = Task::from_args(args).map_err(io::Error::other)?;
     for path in task.value_files.values_mut() {

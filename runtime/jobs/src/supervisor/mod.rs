@@ -71,11 +71,15 @@ fn run_workers(job: &Handle, seat: &Seat, signals: Signals) -> Result<Report> {
     let (sender, events) = mpsc::sync_channel(256);
     listen_outside(job, seat, signals, &sender)?;
     let mut spool = Spool::new(&job.record.token, seat.host)?;
+    kale_core::files::pull()?;
     let mut crew = Crew::start(job, seat, &sender)?;
     let mut report = attend(&mut crew, &events, &mut spool)?;
     if report.ending == Ending::Succeeded && seat.host == 0 && !job.folder.has(Blob::Result)? {
         let cause = "exited before its function had returned".into();
         report.ending = Ending::Failed { rank: 0, cause };
+    }
+    if report.ending == Ending::Succeeded {
+        kale_core::files::push()?;
     }
     job.folder.fill(Blob::Log(seat.host), &mut |out| spool.copy_to(out))?;
     Ok(report)

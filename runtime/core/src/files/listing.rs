@@ -1,0 +1,106 @@
+//! The stored description of some files, or of changes to them.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File, Permissions};
+use std::io::{self, BufReader, ErrorKind, Read};
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::path::{Component, Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+const VERSION: u32 = 1;
+
+/// What some paths are to become.
+#[derive(Debug, Default, PartialEq)]
+pub struct Listing {
+    /// By path, relative to the working directory.
+    pub entries: BTreeMap<String, Entry>,
+}
+
+/// What one path is to become.
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Entry {
+    /// A file.
+    File {
+        /// The blob that holds its content.
+        key: String,
+        /// Whether it can be run.
+        executable: bool,
+    },
+    /// A folder. What it already holds is kept.
+    Folder,
+    /// A symbolic link with this target.
+    Link(PathBuf),
+    /// Nothing.
+    Removed,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Versioned<T> {
+    version: u32,
+    entries: T,
+}
+
+impl Listing {
+    /// The listing as it is stored.
+    pub fn to_bytes(&self) -> io::Result<Vec<u8>> {
+        Ok(serde_json::to_vec(&Versioned { version: VERSION, entries: &self.entries })?)
+    }
+
+    /// Reads what [`Listing::to_bytes`] wrote.
+    pub fn read(source: impl Read) -> io::Result<Listing> {
+        let Versioned::<serde_json::Value> { version, entries } =
+            serde_json::from_reader(BufReader::new(source))?;
+        if version != VERSION {
+            let message = format!(
+                "the list of files has format {version}, and this program reads format {VERSION}"
+            );
+            return Err(io::Error::new(ErrorKind::Unsupported, message));
+        }
+        let entries: BTreeMap<String, Entry> = serde_json::from_value(entries)?;
+        let is_inside = |name: &str| {
+            !name.is_empty()
+                && Path::new(name).components().all(|part| matches!(part, Component::Normal(_)))
+        };
+        match entries.keys().find(|name| !is_inside(name)) {
+            Some(name) => {
+                Err(io::Error::other(format!("`{name}` is not inside the working directory")))
+            }
+            None => Ok(Listing { entries }),
+        }
+    }
+}
+
+impl Entry {
+    /// Makes `path` what this entry says, whatever it was.
+    pub(super) fn create(
+        &self,
+        path: &Path,
+        open: impl Fn(&str) -> io::Result<Box<dyn Read + Send>>,
+    ) -> io::Result<()> {
+        match fs::symlink_metadata(path) {
+            Ok(old) if old.is_dir() && *self == Entry::Folder => return Ok(()),
+            Ok(old) if old.is_dir() => fs::remove_dir_all(path)?,
+            Ok(_) => fs::remove_file(path)?,
+            Err(_) => {}
+        }
+        if *self != Entry::Removed {
+            fs::create_dir_all(path.parent().unwrap_or(path))?;
+        }
+        match self {
+            Entry::File { key, executable } => {
+                let mut file = File::create(path)?;
+                io::copy(&mut open(key)?, &mut file)?;
+                file.set_permissions(Permissions::from_mode(if *executable {
+                    0o755
+                } else {
+                    0o644
+                }))
+            }
+            Entry::Folder => fs::create_dir(path),
+            Entry::Link(target) => symlink(target, path),
+            Entry::Removed => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,159 @@
+//! Makes the working directories of a run's pods behave like the one folder of a local run.
+//!
+//! A pod starts with an empty working directory. [`pull`] fills it with the files from beside the notebook, and with
+//! the changes that the run's other pods have stored so far. [`push`] stores this pod's own. Outside a pod, where all
+//! processes share the notebook's folder, both do nothing.
+
+use std::collections::BTreeSet;
+use std::hash::{BuildHasher, RandomState};
+use std::io::{self, ErrorKind, Read};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, LazyLock, Mutex, PoisonError};
+use std::{env, fs};
+
+use crate::context::{Run, run_key};
+use crate::storage::{Directory, Storage, at};
+
+mod listing;
+mod snapshot;
+#[cfg(test)]
+mod tests;
+
+pub use listing::{Entry, Listing};
+use snapshot::Snapshot;
+
+/// The directory in which every pod starts.
+pub const WORKING_DIRECTORY: &str = "/kale/work";
+/// A folder of the image that is read like a store. It holds [`INPUTS_KEY`], and the inputs themselves where the
+/// submitting machine cannot write to the run's store.
+pub const IMAGE_STORE: &str = "/kale/inputs";
+/// The key, in [`IMAGE_STORE`], of the [`Listing`] of the files from beside the notebook.
+pub const INPUTS_KEY: &str = "files.json";
+
+/// The key of a blob that is stored once for all runs, under the SHA-256 of its content.
+pub fn content_key(sha256: &str) -> String {
+    format!("content/{sha256}")
+}
+
+/// Opens a blob that is either in the image or in `store`.
+pub fn open_input(store: &dyn Storage, key: &str) -> io::Result<Option<Box<dyn Read + Send>>> {
+    open_either(&Directory::new(IMAGE_STORE)?, store, key)
+}
+
+/// Brings the working directory up to date. A process calls this before any cell can change its directory.
+pub fn pull() -> io::Result<()> {
+    in_pod("fetch the run's files", SharedFolder::pull)
+}
+
+/// Stores what has changed in the working directory, for the pods that pull later.
+pub fn push() -> io::Result<()> {
+    in_pod("store the files that were written", SharedFolder::push)
+}
+
+fn in_pod(purpose: &str, action: fn(&mut SharedFolder) -> io::Result<()>) -> io::Result<()> {
+    static IS_POD: LazyLock<bool> =
+        LazyLock::new(|| env::current_dir().is_ok_and(|at| at == Path::new(WORKING_DIRECTORY)));
+    static FOLDER: Mutex<Option<SharedFolder>> = Mutex::new(None);
+    if !*IS_POD {
+        return Ok(());
+    }
+    let (run, image) = (Run::current()?, Directory::new(IMAGE_STORE)?);
+    let mut folder = FOLDER.lock().unwrap_or_else(PoisonError::into_inner);
+    action(folder.get_or_insert_with(|| {
+        SharedFolder::new(WORKING_DIRECTORY.into(), image, run.store.clone(), &run.id)
+    }))
+    .map_err(|error| io::Error::new(error.kind(), format!("cannot {purpose}: {error}")))
+}
+
+fn open_either(
+    image: &Directory,
+    store: &dyn Storage,
+    key: &str,
+) -> io::Result<Option<Box<dyn Read + Send>>> {
+    image.read(key)?.map_or_else(|| store.read(key), |blob| Ok(Some(blob)))
+}
+
+/// One pod's copy of the run's files.
+struct SharedFolder {
+    root: PathBuf,
+    image: Directory,
+    store: Arc<dyn Storage>,
+    /// The part of the store that holds the run's files.
+    prefix: String,
+    /// The keys of the listings that `root` reflects.
+    applied: BTreeSet<String>,
+    /// What `root` holds, less the changes that have not been pushed.
+    shared: Snapshot,
+}
+
+impl SharedFolder {
+    fn new(root: PathBuf, image: Directory, store: Arc<dyn Storage>, run: &str) -> Self {
+        let prefix = run_key(run, "files");
+        SharedFolder {
+            root,
+            image,
+            store,
+            prefix,
+            applied: BTreeSet::new(),
+            shared: Snapshot::new(),
+        }
+    }
+
+    fn pull(&mut self) -> io::Result<()> {
+        let inputs = self.image.read(INPUTS_KEY)?.map(|_| INPUTS_KEY.to_owned());
+        for key in inputs.into_iter().chain(self.store.list(&format!("{}/changes", self.prefix))?) {
+            if self.applied.contains(&key) {
+                continue;
+            }
+            for (name, entry) in Listing::read(self.open(&key)?)?.entries {
+                let path = self.root.join(&name);
+                entry.create(&path, |key| self.open(key)).map_err(|error| at(&path, error))?;
+                match snapshot::state_of(&path)? {
+                    Some(state) => self.shared.insert(name, state),
+                    None => self.shared.remove(&name),
+                };
+            }
+            self.applied.insert(key);
+        }
+        Ok(())
+    }
+
+    fn push(&mut self) -> io::Result<()> {
+        let now = snapshot::take(&self.root)?;
+        if now == self.shared {
+            return Ok(());
+        }
+        // A pod that has seen another's listing has seen more than that one had, so its own sorts later.
+        let id = format!("{:08}-{:016x}", self.applied.len(), RandomState::new().hash_one(()));
+        let mut listing = Listing::default();
+        let removed = self.shared.keys().filter(|name| !now.contains_key(*name));
+        listing.entries.extend(removed.map(|name| (name.clone(), Entry::Removed)));
+        for (name, state) in
+            now.iter().filter(|(name, state)| self.shared.get(*name) != Some(state))
+        {
+            let entry = state.entry(|| {
+                let key = format!("{}/{id}/{}", self.prefix, listing.entries.len());
+                let path = self.root.join(name);
+                let open = || fs::File::open(&path).map_err(|error| at(&path, error));
+                self.store
+                    .write(&key, &mut |out| io::copy(&mut open()?, out).map(drop))
+                    .map(|()| key)
+            })?;
+            listing.entries.insert(name.clone(), entry);
+        }
+        // The listing comes last, so that other pods see all of the changes or none.
+        let key = format!("{}/changes/{id}.json", self.prefix);
+        self.store.write_bytes(&key, &listing.to_bytes()?)?;
+        self.applied.insert(key);
+        self.shared = now;
+        Ok(())
+    }
+
+    fn open(&self, key: &str) -> io::Result<Box<dyn Read + Send>> {
+        let missing = || {
+            format!("the store has no `{key}`; submit the notebook again, which uploads its files")
+        };
+        open_either(&self.image, &*self.store, key)?
+            .ok_or_else(|| io::Error::new(ErrorKind::NotFound, missing()))
+    }
+}
