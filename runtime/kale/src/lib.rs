@@ -5,6 +5,17 @@
 pub use kale_core::value::Store;
 #[cfg(feature = "jobs")]
 pub use kale_jobs::{Error as JobError, Job, Kind as JobKind, Status as JobStatus};
+#[cfg(feature = "train")]
+pub use kale_train::{__function, datasets, distribute, distribute_fn, nn, optim};
+
+/// The types that [`distribute`] and [`distribute_fn`] take and give.
+#[cfg(feature = "train")]
+pub mod train {
+    pub use kale_train::{
+        Arguments, DataFn, Epoch, Fit, Function, JobBuilder, ModelFn, Reduction, Trained, Travels,
+        Worker, WorkerFn,
+    };
+}
 
 /// What generated programs use. It is no part of the interface.
 #[doc(hidden)]
@@ -14,5 +25,7 @@ pub mod __generated {
     /// Adds what the enabled features bring: modes of the program, and kinds of store.
     pub fn install(program: &mut program::Program) {
         kale_pod::install(program);
+        #[cfg(feature = "train")]
+        kale_jobs::install(program, kale_train::work);
     }
 }

@@ -1,0 +1,66 @@
+//! Well-known data sets, as tensors.
+//!
+//! The files are looked for in `KALE_DATA_DIR`, in Debian's packages, in the user's cache and in the run's store.
+//! Failing that, they are downloaded once. All are checked against their published content.
+
+use candle_core::{Device, Result, Tensor};
+use kale_core::context::Run;
+use kale_datasets::{Dataset, Places};
+
+use crate::failure;
+
+const SIDE: usize = 28;
+/// The lengths of the IDX headers. The checksums vouch for what they say.
+const IMAGES_HEADER: usize = 16;
+const LABELS_HEADER: usize = 8;
+
+/// The names of Fashion-MNIST's classes, by label.
+pub const FASHION_MNIST_CLASSES: [&str; 10] = [
+    "T-shirt/top",
+    "Trouser",
+    "Pullover",
+    "Dress",
+    "Coat",
+    "Sandal",
+    "Shirt",
+    "Sneaker",
+    "Bag",
+    "Ankle boot",
+];
+
+/// One part of a data set.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Split {
+    /// The 60,000 images to train on.
+    Train,
+    /// The 10,000 images to test on.
+    Test,
+}
+
+/// Handwritten digits: `f32` images of shape `(n, 1, 28, 28)` in 0..=1, and `u32` labels of shape `(n,)`.
+pub fn mnist(split: Split) -> Result<(Tensor, Tensor)> {
+    load(&kale_datasets::MNIST, split)
+}
+
+/// Pictures of clothing, in the same form as [`mnist`].
+pub fn fashion_mnist(split: Split) -> Result<(Tensor, Tensor)> {
+    load(&kale_datasets::FASHION_MNIST, split)
+}
+
+fn load(dataset: &Dataset, split: Split) -> Result<(Tensor, Tensor)> {
+    let part = match split {
+        Split::Train => &dataset.train,
+        Split::Test => &dataset.test,
+    };
+    let places = Places::from_environment(Some(Run::current()?.store.clone()));
+    let images = places.read(dataset, &part.images).map_err(failure)?;
+    let labels = places.read(dataset, &part.labels).map_err(failure)?;
+    let pixels: Vec<f32> =
+        images[IMAGES_HEADER..].iter().map(|&pixel| f32::from(pixel) / 255.0).collect();
+    let labels: Vec<u32> = labels[LABELS_HEADER..].iter().map(|&label| label.into()).collect();
+    let count = labels.len();
+    Ok((
+        Tensor::from_vec(pixels, (count, 1, SIDE, SIDE), &Device::Cpu)?,
+        Tensor::from_vec(labels, count, &Device::Cpu)?,
+    ))
+}

@@ -1,0 +1,110 @@
+//! Starting weights that follow from a seed. candle's generator for the CPU cannot be seeded.
+
+use candle_core::{DType, Device, Result, Shape, Tensor, Var};
+use candle_nn::init::NormalOrUniform;
+use candle_nn::var_builder::SimpleBackend;
+use candle_nn::{Init, VarBuilder, VarMap};
+use rand::Rng;
+use rand_distr::StandardNormal;
+
+use crate::random::generator;
+
+/// Like `VarBuilder::from_varmap` for `f32`, but a new variable's values depend only on `seed` and its name.
+pub fn seeded_builder(variables: &VarMap, seed: u64, device: &Device) -> VarBuilder<'static> {
+    VarBuilder::from_backend(
+        Box::new(Seeded { variables: variables.clone(), seed }),
+        DType::F32,
+        device.clone(),
+    )
+}
+
+struct Seeded {
+    variables: VarMap,
+    seed: u64,
+}
+
+impl SimpleBackend for Seeded {
+    fn get(
+        &self,
+        shape: Shape,
+        name: &str,
+        init: Init,
+        dtype: DType,
+        device: &Device,
+    ) -> Result<Tensor> {
+        if !self.contains_tensor(name) {
+            let values = draw(init, &shape, generator(self.seed, name));
+            let variable = Var::from_tensor(
+                &Tensor::from_vec(values, &shape, &Device::Cpu)?
+                    .to_dtype(dtype)?
+                    .to_device(device)?,
+            )?;
+            crate::variables::insert(&self.variables, name, variable);
+        }
+        self.variables.get(shape, name, init, dtype, device)
+    }
+
+    fn get_unchecked(&self, name: &str, dtype: DType, device: &Device) -> Result<Tensor> {
+        self.variables.get_unchecked(name, dtype, device)
+    }
+
+    fn contains_tensor(&self, name: &str) -> bool {
+        self.variables.contains_tensor(name)
+    }
+}
+
+fn draw(init: Init, shape: &Shape, mut random: impl Rng) -> Vec<f64> {
+    let each = 0..shape.elem_count();
+    match init {
+        Init::Const(value) => vec![value; each.len()],
+        Init::Uniform { lo, up } => each.map(|_| lo + (up - lo) * random.random::<f64>()).collect(),
+        Init::Randn { mean, stdev } => {
+            each.map(|_| mean + stdev * random.sample::<f64, _>(StandardNormal)).collect()
+        }
+        Init::Kaiming { dist, fan, non_linearity } => {
+            let stdev = non_linearity.gain() / (fan.for_shape(shape) as f64).sqrt();
+            let plain = match dist {
+                NormalOrUniform::Normal => Init::Randn { mean: 0.0, stdev },
+                NormalOrUniform::Uniform => {
+                    Init::Uniform { lo: -stdev * 3f64.sqrt(), up: stdev * 3f64.sqrt() }
+                }
+            };
+            draw(plain, shape, random)
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use candle_nn::init::{DEFAULT_KAIMING_NORMAL, DEFAULT_KAIMING_UNIFORM};
+
+    use super::*;
+    use crate::nn::to_vec;
+
+    fn weights(seed: u64, name: &str, init: Init) -> Result<Vec<f32>> {
+        to_vec(&seeded_builder(&VarMap::new(), seed, &Device::Cpu).get_with_hints(
+            (200, 50),
+            name,
+            init,
+        )?)
+    }
+
+    #[test]
+    fn weights_follow_from_the_seed_and_the_name() -> Result<()> {
+        let first = weights(1, "a", DEFAULT_KAIMING_NORMAL)?;
+        assert_eq!(first, weights(1, "a", DEFAULT_KAIMING_NORMAL)?);
+        assert_ne!(first, weights(2, "a", DEFAULT_KAIMING_NORMAL)?);
+        assert_ne!(first, weights(1, "b", DEFAULT_KAIMING_NORMAL)?);
+        Ok(())
+    }
+
+    #[test]
+    fn kaiming_weights_have_the_variance_two_over_fan_in() -> Result<()> {
+        for init in [DEFAULT_KAIMING_NORMAL, DEFAULT_KAIMING_UNIFORM] {
+            let variance =
+                weights(0, "a", init)?.iter().map(|weight| weight * weight).sum::<f32>() / 10_000.0;
+            assert!((variance - 2.0 / 50.0).abs() < 0.002, "{variance}");
+        }
+        Ok(())
+    }
+}

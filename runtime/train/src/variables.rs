@@ -1,0 +1,64 @@
+//! A `VarMap` in an order that all workers agree on.
+
+use std::sync::PoisonError;
+
+use candle_core::backprop::GradStore;
+use candle_core::{Result, Tensor, Var};
+use candle_nn::VarMap;
+
+use crate::failure;
+
+/// All variables, by name. A `VarMap`'s own order differs between processes.
+pub(crate) fn sorted(variables: &VarMap) -> Vec<(String, Var)> {
+    let map = variables.data().lock().unwrap_or_else(PoisonError::into_inner);
+    let mut sorted: Vec<_> =
+        map.iter().map(|(name, variable)| (name.clone(), variable.clone())).collect();
+    sorted.sort_by(|left, right| left.0.cmp(&right.0));
+    sorted
+}
+
+/// The variables that gradients train, by name.
+pub(crate) fn parameters(variables: &VarMap) -> Result<Vec<(String, Var)>> {
+    let parameters: Vec<_> =
+        sorted(variables).into_iter().filter(|(name, _)| !is_statistic(name)).collect();
+    if parameters.is_empty() {
+        return Err(failure(
+            "there is nothing to train: the model took no weights from its `VarBuilder`",
+        ));
+    }
+    Ok(parameters)
+}
+
+/// Batch normalisation keeps its running statistics among the variables, and updates them by itself.
+pub(crate) fn is_statistic(name: &str) -> bool {
+    matches!(name.rsplit('.').next(), Some("running_mean" | "running_var"))
+}
+
+pub(crate) fn insert(variables: &VarMap, name: &str, variable: Var) {
+    variables
+        .data()
+        .lock()
+        .unwrap_or_else(PoisonError::into_inner)
+        .insert(name.to_owned(), variable);
+}
+
+/// The gradient of each parameter. A missing one is an error, because that parameter would silently never learn.
+pub(crate) fn gradients_of(
+    parameters: &[(String, Var)],
+    gradients: &GradStore,
+) -> Result<Vec<Tensor>> {
+    let found = parameters
+        .iter()
+        .map(|(_, parameter)| Some(gradients.get(parameter)?.detach()))
+        .collect::<Option<_>>();
+    found.ok_or_else(|| {
+        let missing = parameters.iter().filter(|(_, parameter)| gradients.get(parameter).is_none());
+        let names: Vec<String> = missing.map(|(name, _)| format!("`{name}`")).collect();
+        failure(format!(
+            "no gradient reaches {}. Either the model does not use it, or a later operation has no backward pass. \
+             In candle-nn, those are `softmax_last_dim`, `LayerNorm`, `RmsNorm` and the rotary operations: \
+             use `ops::softmax`, `ops::layer_norm_slow`, `ops::rms_norm_slow` and `rope_slow` instead",
+            names.join(", ")
+        ))
+    })
+}
