@@ -126,9 +126,7 @@ impl Jobs {
 /// The program's modes `jobs wait` and `jobs end`, for a run's last step and its exit handler.
 pub(crate) fn main(args: &[String]) -> ExitCode {
     let done = Jobs::current().and_then(|jobs| match args {
-        [verb] if verb == "wait" => {
-            jobs.wait_all(&mut |job, news| eprintln!("job `{job}`: {news}"))
-        }
+        [verb] if verb == "wait" => jobs.wait_all(&mut |job, news| println!("job `{job}`: {news}")),
         [verb] if verb == "end" => jobs.end_all(),
         _ => Err(Error::new("`jobs` takes `wait` or `end`")),
     });

@@ -10,6 +10,10 @@ use kale_core::task::Task;
 pub const MODE: &str = "step";
 /// The variable that holds the name of the process's pod.
 pub const POD_NAME_VARIABLE: &str = "KALE_POD_NAME";
+/// The label that holds the id of an object's run.
+pub const RUN_LABEL: &str = "kale-rs/run";
+/// The label, and annotation, that tells Istio whether to add its sidecar to a pod.
+pub const ISTIO_INJECTION: &str = "sidecar.istio.io/inject";
 /// The output artifact that holds a task's metrics under KFP.
 pub const METRICS_ARTIFACT: &str = "metrics";
 /// A double holds every integer below this, and no other integer is rounded to one of those.

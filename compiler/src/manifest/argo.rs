@@ -1,0 +1,219 @@
+//! The Argo Workflow.
+
+use std::collections::BTreeMap;
+
+use kale_core::context::STORE_VARIABLE;
+use kale_pod::launch::protect;
+use serde::Serialize;
+
+use super::pod::{Claim, Container, Metadata, Named, SecurityContext, Volume};
+use super::setup::{Mount, STORE_VOLUME, Setup, Source, launch};
+use super::{Error, Run, STORE_MOUNT, Target, Work, is_default, parameter_key, parameter_text};
+use crate::plan::Plan;
+
+const ENTRYPOINT: &str = "all--steps";
+/// The size of the claim that serves as the store when none is set.
+const OWN_STORE_SIZE: &str = "10Gi";
+
+/// A Workflow, whose name is the run's id.
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Workflow {
+    api_version: &'static str,
+    kind: &'static str,
+    metadata: Name,
+    spec: Spec,
+}
+
+impl Workflow {
+    /// The Workflow of `run`, or without one, a Workflow that can be submitted again and again.
+    pub fn new(plan: &Plan, target: &Target, run: Option<&Run>) -> Result<Workflow, Error> {
+        let id = run.map_or("{{workflow.name}}", |run| &run.id);
+        let graph = Work::graph(plan)?;
+        let node = |work: &Work| {
+            let dependencies = work.needs(plan).iter().map(|need| need.name(plan).into()).collect();
+            Node { name: work.name(plan).into(), template: work.name(plan).into(), dependencies }
+        };
+        // As in a local run, a failure holds back only the steps that depend on it.
+        let dag = Dag { fail_fast: false, tasks: graph.iter().map(node).collect() };
+        let mut templates = vec![Template::Dag { name: ENTRYPOINT, dag }];
+        let on_exit = plan.uses_jobs.then_some(Work::EndJobs);
+        for &work in graph.iter().chain(&on_exit) {
+            let setup = setup(plan, target, work)?;
+            let value = |name: &str| format!("{{{{workflow.parameters.{}}}}}", parameter_key(name));
+            let launch = launch(plan, work, |name| Some(value(name)));
+            templates.push(Template::Pod {
+                name: work.name(plan).into(),
+                metadata: Metadata::of_task(&setup),
+                retry_strategy: setup.options.retries.filter(|&n| n > 0).map(Retries::new),
+                container: Box::new(Container::new(&setup, &launch, id)),
+            });
+        }
+
+        let given = run.map(|run| run.parameters.clone()).unwrap_or_default();
+        let common = setup(plan, target, Work::EndJobs)?;
+        let claims = new_claims(plan, &common);
+        let spec = Spec {
+            entrypoint: ENTRYPOINT,
+            on_exit: on_exit.map(|work| work.name(plan).into()),
+            arguments: Arguments::new(plan, &given),
+            active_deadline_seconds: plan.metadata.timeout,
+            service_account_name: target.service_account.clone(),
+            image_pull_secrets: Named::all(&target.pull_secrets),
+            security_context: SecurityContext::new(plan, &common),
+            pod_metadata: Metadata::of_run(id),
+            volumes: Volume::all(&common, |_| None),
+            volume_claim_gc: (!claims.is_empty())
+                .then_some(Collection { strategy: "OnWorkflowCompletion" }),
+            volume_claim_templates: claims,
+            templates,
+        };
+        let metadata = match run {
+            Some(run) => Name::Given { name: run.id.clone(), labels: run_label(run) },
+            None => Name::Generated { generate_name: format!("{}-", plan.name) },
+        };
+        Ok(Workflow { api_version: "argoproj.io/v1alpha1", kind: "Workflow", metadata, spec })
+    }
+
+    /// The content of `workflow.yaml`.
+    pub fn to_yaml(&self) -> String {
+        super::yaml(self)
+    }
+}
+
+fn run_label(run: &Run) -> BTreeMap<&'static str, String> {
+    [(super::RUN_LABEL, run.id.clone())].into()
+}
+
+/// Values travel through the store, so a Workflow for which none is set brings its own.
+fn setup(plan: &Plan, target: &Target, work: Work) -> Result<Setup, Error> {
+    let mut setup = Setup::new(plan, target, work)?.refuse_tags()?;
+    if target.store.is_none() {
+        setup.variables.insert(STORE_VARIABLE.into(), STORE_MOUNT.into());
+        setup.mounts.push(Mount::of_store(Source::NewClaim(STORE_VOLUME.into())));
+    }
+    Ok(setup)
+}
+
+/// Argo makes each claim, and a volume that is named as the claim's template.
+fn new_claims(plan: &Plan, setup: &Setup) -> Vec<Claim> {
+    let claim = |mount: &Mount| {
+        let Source::NewClaim(_) = mount.source else { return None };
+        let volume = plan.metadata.volumes.iter().find(|v| v.mount_point == mount.path);
+        let size = volume.and_then(|volume| volume.new_size.as_deref());
+        Some(Claim::new(mount.name.clone(), size.unwrap_or(OWN_STORE_SIZE)))
+    };
+    setup.mounts.iter().filter_map(claim).collect()
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[serde(untagged, rename_all_fields = "camelCase")]
+enum Name {
+    Given { name: String, labels: BTreeMap<&'static str, String> },
+    Generated { generate_name: String },
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Spec {
+    entrypoint: &'static str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    on_exit: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    arguments: Arguments,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    active_deadline_seconds: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    service_account_name: Option<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    image_pull_secrets: Vec<Named>,
+    #[serde(skip_serializing_if = "is_default")]
+    security_context: SecurityContext,
+    pod_metadata: Metadata,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    volumes: Vec<Volume>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    volume_claim_templates: Vec<Claim>,
+    #[serde(rename = "volumeClaimGC", skip_serializing_if = "Option::is_none")]
+    volume_claim_gc: Option<Collection>,
+    templates: Vec<Template>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+struct Collection {
+    strategy: &'static str,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+struct Arguments {
+    parameters: Vec<Argument>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+struct Argument {
+    name: String,
+    value: String,
+}
+
+impl Arguments {
+    fn new(plan: &Plan, given: &BTreeMap<String, String>) -> Arguments {
+        let parameters = plan.parameters.iter().map(|parameter| Argument {
+            name: parameter_key(&parameter.name),
+            value: protect(parameter_text(parameter, given)).into(),
+        });
+        Arguments { parameters: parameters.collect() }
+    }
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[serde(untagged, rename_all_fields = "camelCase")]
+enum Template {
+    Dag {
+        name: &'static str,
+        dag: Dag,
+    },
+    Pod {
+        name: String,
+        #[serde(skip_serializing_if = "is_default")]
+        metadata: Metadata,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        retry_strategy: Option<Retries>,
+        container: Box<Container>,
+    },
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Dag {
+    fail_fast: bool,
+    tasks: Vec<Node>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+struct Node {
+    name: String,
+    template: String,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    dependencies: Vec<String>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Retries {
+    limit: u32,
+    retry_policy: &'static str,
+    backoff: Backoff,
+}
+
+#[derive(Clone, Debug, Serialize)]
+struct Backoff {
+    duration: &'static str,
+    factor: u32,
+}
+
+impl Retries {
+    /// Argo's default policy would not retry a pod that was deleted.
+    fn new(limit: u32) -> Retries {
+        Retries { limit, retry_policy: "Always", backoff: Backoff { duration: "1s", factor: 2 } }
+    }
+}

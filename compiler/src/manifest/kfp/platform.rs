@@ -1,0 +1,109 @@
+//! The pipeline file's second document, which holds what only Kubernetes understands.
+
+use serde::Serialize;
+
+use super::spec::{Deployment, OutputParameter};
+use crate::manifest::pod::{Metadata, SecurityContext};
+use crate::manifest::setup::{Setup, Source};
+use crate::manifest::{Error, Target, is_default};
+use crate::plan::Plan;
+
+#[derive(Clone, Debug, Serialize)]
+pub(super) struct Document<'a> {
+    pub platforms: Platforms<'a>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub(super) struct Platforms<'a> {
+    pub kubernetes: &'a Kubernetes,
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Kubernetes {
+    pub deployment_spec: Deployment<Pod>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pipeline_config: Option<Config>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Config {
+    pub active_deadline_seconds: u64,
+}
+
+/// Names are constants in their first spelling, which every version of KFP 2 reads.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Pod {
+    #[serde(skip_serializing_if = "is_default")]
+    pod_metadata: Metadata,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    secret_as_env: Vec<Secret>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pvc_mount: Vec<Mount>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    image_pull_secret: Vec<Secret>,
+    #[serde(skip_serializing_if = "is_default")]
+    security_context: SecurityContext,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Secret {
+    secret_name: String,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    key_to_env: Vec<SecretVariable>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct SecretVariable {
+    secret_key: String,
+    env_var: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(untagged, rename_all_fields = "camelCase")]
+enum Mount {
+    Existing { constant: String, mount_path: String },
+    New { task_output_parameter: OutputParameter, mount_path: String },
+}
+
+impl Pod {
+    pub fn new(plan: &Plan, target: &Target, setup: &Setup) -> Result<Pod, Error> {
+        let mut secrets: Vec<Secret> = Vec::new();
+        for (variable, key) in &setup.options.secrets {
+            let entry = SecretVariable { secret_key: key.key.clone(), env_var: variable.clone() };
+            match secrets.iter_mut().find(|secret| secret.secret_name == key.secret) {
+                Some(secret) => secret.key_to_env.push(entry),
+                None => secrets
+                    .push(Secret { secret_name: key.secret.clone(), key_to_env: vec![entry] }),
+            }
+        }
+        let mut mounts = Vec::new();
+        for mount in &setup.mounts {
+            let mount_path = mount.path.clone();
+            mounts.push(match &mount.source {
+                Source::Claim(claim) => Mount::Existing { constant: claim.clone(), mount_path },
+                Source::NewClaim(_) => {
+                    Mount::New { task_output_parameter: super::claims::name_of(mount), mount_path }
+                }
+                Source::Node(path) => {
+                    return Err(Error(format!(
+                        "Kubeflow Pipelines cannot mount the store {path}, which is a directory; \
+                         set `store` to pvc://CLAIM or s3://BUCKET"
+                    )));
+                }
+            });
+        }
+        let pull_secret = |name: &String| Secret { secret_name: name.clone(), key_to_env: vec![] };
+        Ok(Pod {
+            pod_metadata: Metadata::of_task(setup),
+            secret_as_env: secrets,
+            pvc_mount: mounts,
+            image_pull_secret: target.pull_secrets.iter().map(pull_secret).collect(),
+            security_context: SecurityContext::of_notebook(plan),
+        })
+    }
+}

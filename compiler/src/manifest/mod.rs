@@ -1,0 +1,154 @@
+//! A plan as orchestrators take it: a KFP pipeline, an Argo Workflow, or plain pods.
+//!
+//! Every container runs the notebook's program, so no source is in a manifest. Parameters' text
+//! goes through [`kale_pod::launch::protect`], since Argo and Kubernetes would expand parts of it.
+
+pub mod argo;
+pub mod kfp;
+pub mod pod;
+mod setup;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+
+use serde::Serialize;
+
+use crate::names;
+use crate::plan::{Parameter, Plan, SecretKey, Task};
+
+/// Where an image holds the notebook's program.
+pub const PROGRAM: &str = "/kale/program";
+/// Where pods mount a store that is a directory or a claim.
+pub const STORE_MOUNT: &str = "/kale/store";
+/// The name of the container that runs a task, under every orchestrator.
+pub const CONTAINER: &str = "main";
+pub use kale_pod::launch::RUN_LABEL;
+
+/// What the settings say about the cluster.
+#[derive(Clone, Debug, Default)]
+pub struct Target {
+    /// The image that holds [`PROGRAM`].
+    pub image: String,
+    /// For each base image that a task asks for, the image that has the program on that base.
+    pub images: BTreeMap<String, String>,
+    /// The run's store.
+    pub store: Option<Store>,
+    /// Variables for every container.
+    pub variables: BTreeMap<String, String>,
+    /// Secrets for every container, by the variable that they fill.
+    pub secrets: BTreeMap<String, SecretKey>,
+    /// The pods' service account. KFP takes it with the run, not from the pipeline.
+    pub service_account: Option<String>,
+    /// The secrets with which images are pulled.
+    pub pull_secrets: Vec<String>,
+}
+
+/// How pods reach the store.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Store {
+    /// A directory that every node has at this path.
+    Directory(String),
+    /// The claim with this name.
+    Volume(String),
+    /// An address such as `s3://bucket/prefix`.
+    Url(String),
+}
+
+/// One run of a plan.
+#[derive(Clone, Debug, Default)]
+pub struct Run {
+    /// Its id, which must be a DNS label.
+    pub id: String,
+    /// The text of each parameter that is not left at its default.
+    pub parameters: BTreeMap<String, String>,
+}
+
+/// Something in a notebook or its settings that a manifest cannot carry.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Error(String);
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Error {}
+
+/// What one pod does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Work {
+    /// Runs the plan's task with this index.
+    Task(usize),
+    /// After all tasks have succeeded, waits for the jobs that none has waited for.
+    WaitForJobs,
+    /// However the run has ended, deletes its jobs.
+    EndJobs,
+}
+
+impl Work {
+    /// Its name in manifests and transcripts. No task has two dashes in a row.
+    pub fn name(self, plan: &Plan) -> &str {
+        match self {
+            Work::Task(index) => &plan.tasks[index].name,
+            Work::WaitForJobs => "jobs--wait",
+            Work::EndJobs => "jobs--end",
+        }
+    }
+
+    fn task(self, plan: &Plan) -> Option<&Task> {
+        match self {
+            Work::Task(index) => Some(&plan.tasks[index]),
+            Work::WaitForJobs | Work::EndJobs => None,
+        }
+    }
+
+    /// All that has to succeed for a run to succeed.
+    fn graph(plan: &Plan) -> Result<Vec<Work>, Error> {
+        if plan.tasks.is_empty() {
+            return Err(Error("the notebook has no step to run; add a cell with code".into()));
+        }
+        let wait = plan.uses_jobs.then_some(Work::WaitForJobs);
+        Ok((0..plan.tasks.len()).map(Work::Task).chain(wait).collect())
+    }
+
+    /// What it waits for within [`Work::graph`].
+    fn needs(self, plan: &Plan) -> Vec<Work> {
+        match self {
+            Work::Task(index) => plan.tasks[index].needs.iter().copied().map(Work::Task).collect(),
+            Work::WaitForJobs => last_tasks(plan),
+            Work::EndJobs => Vec::new(),
+        }
+    }
+}
+
+/// The tasks that no other waits for.
+fn last_tasks(plan: &Plan) -> Vec<Work> {
+    let needed: BTreeSet<usize> = plan.tasks.iter().flat_map(|task| task.needs.clone()).collect();
+    (0..plan.tasks.len()).filter(|index| !needed.contains(index)).map(Work::Task).collect()
+}
+
+/// What orchestrators know a parameter by. They take only ASCII, and no variable has a dash.
+fn parameter_key(name: &str) -> String {
+    match name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
+        true => name.into(),
+        false => names::with_hash(&names::label(name, "parameter", 40), name, 40),
+    }
+}
+
+/// The text that a parameter has in a run that is `given` some.
+fn parameter_text<'a>(parameter: &'a Parameter, given: &'a BTreeMap<String, String>) -> &'a str {
+    given.get(&parameter.name).unwrap_or(&parameter.default)
+}
+
+fn yaml(document: &impl Serialize) -> String {
+    // Folded text is harder to search, and to change by hand.
+    let options = serde_saphyr::ser_options! { prefer_block_scalars: false };
+    serde_saphyr::to_string_with_options(document, options).expect("a manifest is plain data")
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}

@@ -1,0 +1,294 @@
+//! A task's pod, in the shape of Kubernetes' own objects.
+
+use std::collections::BTreeMap;
+
+use kale_core::context::RUN_ID_VARIABLE;
+use kale_pod::launch::{ISTIO_INJECTION, Launch, POD_NAME_VARIABLE, protect};
+use serde::Serialize;
+
+use super::setup::{Setup, Source, launch};
+use super::{CONTAINER, Error, PROGRAM, RUN_LABEL, Run, Target, Work, is_default};
+use crate::plan::Plan;
+
+/// The group of the images' user. Volumes are handed to it, since many start as root's alone.
+const GROUP: i64 = 65532;
+
+/// A `PodTemplateSpec` with one container, which is never restarted.
+#[derive(Clone, Debug, Serialize)]
+pub struct Template {
+    /// The pod's labels and annotations.
+    pub metadata: Metadata,
+    /// The pod.
+    pub spec: Spec,
+}
+
+impl Template {
+    /// The pod that does `work` for `run`. Retrying it is the caller's business.
+    pub fn new(plan: &Plan, target: &Target, run: &Run, work: Work) -> Result<Template, Error> {
+        let setup = Setup::new(plan, target, work)?;
+        let launch = launch(plan, work, |name| Some(protect(run.parameters.get(name)?).into()));
+        let mut metadata = Metadata::of_run(&run.id);
+        metadata.labels.extend(setup.options.labels.clone());
+        metadata.annotations.extend(setup.options.annotations.clone());
+        let spec = Spec {
+            restart_policy: "Never",
+            containers: [Container::new(&setup, &launch, &run.id)],
+            volumes: Volume::all(&setup, |name| Some(claim_name(run, name))),
+            security_context: SecurityContext::new(plan, &setup),
+            service_account_name: target.service_account.clone(),
+            image_pull_secrets: Named::all(&target.pull_secrets),
+        };
+        Ok(Template { metadata, spec })
+    }
+}
+
+/// The claims that must be made for `run`, before the pods of [`Template::new`].
+pub fn new_claims(plan: &Plan, run: &Run) -> Vec<Claim> {
+    let volumes = plan.metadata.volumes.iter();
+    let claim = |name, size| Claim::new(claim_name(run, name), size);
+    volumes.filter_map(|volume| Some(claim(&volume.name, volume.new_size.as_ref()?))).collect()
+}
+
+fn claim_name(run: &Run, name: &str) -> String {
+    format!("{}-{name}", run.id)
+}
+
+/// An object's labels and annotations.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Metadata {
+    /// The labels.
+    #[serde(skip_serializing_if = "is_default")]
+    pub labels: BTreeMap<String, String>,
+    /// The annotations.
+    #[serde(skip_serializing_if = "is_default")]
+    pub annotations: BTreeMap<String, String>,
+}
+
+impl Metadata {
+    /// What every pod of a run has. With Istio's sidecar, a pod would never end.
+    pub(super) fn of_run(id: &str) -> Metadata {
+        let no_sidecar = (ISTIO_INJECTION.to_owned(), "false".to_owned());
+        let labels = [(RUN_LABEL.into(), id.into()), no_sidecar.clone()].into();
+        Metadata { labels, annotations: [no_sidecar].into() }
+    }
+
+    pub(super) fn of_task(setup: &Setup) -> Metadata {
+        let options = &setup.options;
+        Metadata { labels: options.labels.clone(), annotations: options.annotations.clone() }
+    }
+}
+
+/// A `PodSpec`.
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Spec {
+    restart_policy: &'static str,
+    /// The one container.
+    pub containers: [Container; 1],
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    volumes: Vec<Volume>,
+    #[serde(skip_serializing_if = "is_default")]
+    security_context: SecurityContext,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    service_account_name: Option<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    image_pull_secrets: Vec<Named>,
+}
+
+/// The container that runs the program.
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Container {
+    name: &'static str,
+    /// Its image.
+    pub image: String,
+    command: [&'static str; 1],
+    /// The program's arguments.
+    pub args: Vec<String>,
+    env: Vec<Variable>,
+    #[serde(skip_serializing_if = "is_default")]
+    resources: Resources,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    volume_mounts: Vec<VolumeMount>,
+}
+
+impl Container {
+    pub(super) fn new(setup: &Setup, launch: &Launch, run_id: &str) -> Container {
+        let Setup { options, .. } = setup;
+        let own = [
+            (RUN_ID_VARIABLE, Content::Value(run_id.into())),
+            (POD_NAME_VARIABLE, Content::ValueFrom(From::FieldRef { field_path: "metadata.name" })),
+        ];
+        let plain = setup.variables.iter().map(|(name, v)| (&**name, Content::Value(v.clone())));
+        let secret = options.secrets.iter().map(|(variable, secret)| {
+            let (name, key) = (secret.secret.clone(), secret.key.clone());
+            (&**variable, Content::ValueFrom(From::SecretKeyRef { name, key }))
+        });
+        let env = own.into_iter().chain(plain).chain(secret);
+        let mounts = setup.mounts.iter();
+        Container {
+            name: CONTAINER,
+            image: setup.image.clone(),
+            command: [PROGRAM],
+            args: launch.to_args(),
+            env: env.map(|(name, content)| Variable { name: name.into(), content }).collect(),
+            resources: Resources {
+                limits: options.limits.clone(),
+                requests: options.requests.clone(),
+            },
+            volume_mounts: mounts
+                .map(|m| VolumeMount { name: m.name.clone(), mount_path: m.path.clone() })
+                .collect(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Serialize)]
+struct Variable {
+    name: String,
+    #[serde(flatten)]
+    content: Content,
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+enum Content {
+    Value(String),
+    ValueFrom(From),
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
+enum From {
+    FieldRef { field_path: &'static str },
+    SecretKeyRef { name: String, key: String },
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+struct Resources {
+    #[serde(skip_serializing_if = "is_default")]
+    limits: BTreeMap<String, String>,
+    #[serde(skip_serializing_if = "is_default")]
+    requests: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct VolumeMount {
+    name: String,
+    mount_path: String,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub(super) struct Volume {
+    name: String,
+    #[serde(flatten)]
+    source: VolumeSource,
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
+enum VolumeSource {
+    PersistentVolumeClaim { claim_name: String },
+    HostPath { path: String, r#type: &'static str },
+}
+
+impl Volume {
+    /// `new_claim` gives the full name of a claim that the run makes, unless it is left out.
+    pub(super) fn all(setup: &Setup, new_claim: impl Fn(&str) -> Option<String>) -> Vec<Volume> {
+        let claim = |claim_name| VolumeSource::PersistentVolumeClaim { claim_name };
+        let volumes = setup.mounts.iter().filter_map(|mount| {
+            let source = match &mount.source {
+                Source::Claim(name) => claim(name.clone()),
+                Source::NewClaim(name) => claim(new_claim(name)?),
+                // A node that lacks the directory must refuse the pod, not make an empty one.
+                Source::Node(path) => {
+                    VolumeSource::HostPath { path: path.clone(), r#type: "Directory" }
+                }
+            };
+            Some(Volume { name: mount.name.clone(), source })
+        });
+        volumes.collect()
+    }
+}
+
+/// A `PersistentVolumeClaim` of the cluster's default class.
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Claim {
+    api_version: &'static str,
+    kind: &'static str,
+    metadata: Named,
+    spec: ClaimSpec,
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct ClaimSpec {
+    access_modes: [&'static str; 1],
+    resources: Resources,
+}
+
+/// Steps that run side by side may be on different nodes.
+pub(super) const ACCESS_MODE: &str = "ReadWriteMany";
+
+impl Claim {
+    pub(super) fn new(name: String, size: &str) -> Claim {
+        let requests = [("storage".into(), size.into())].into();
+        let resources = Resources { requests, ..Resources::default() };
+        Claim {
+            api_version: "v1",
+            kind: "PersistentVolumeClaim",
+            metadata: Named { name },
+            spec: ClaimSpec { access_modes: [ACCESS_MODE], resources },
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct SecurityContext {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    run_as_user: Option<i64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    run_as_group: Option<i64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    run_as_non_root: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    fs_group: Option<i64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    fs_group_change_policy: Option<&'static str>,
+}
+
+impl SecurityContext {
+    /// What the notebook asks for, and no more.
+    pub(super) fn of_notebook(plan: &Plan) -> SecurityContext {
+        let asked = &plan.metadata.security_context;
+        SecurityContext {
+            run_as_user: asked.run_as_user,
+            run_as_group: asked.run_as_group,
+            run_as_non_root: asked.run_as_non_root,
+            ..SecurityContext::default()
+        }
+    }
+
+    pub(super) fn new(plan: &Plan, setup: &Setup) -> SecurityContext {
+        let mut context = SecurityContext::of_notebook(plan);
+        if setup.mounts.iter().any(|mount| !matches!(mount.source, Source::Node(_))) {
+            context.fs_group = Some(context.run_as_group.unwrap_or(GROUP));
+            context.fs_group_change_policy = Some("OnRootMismatch");
+        }
+        context
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub(super) struct Named {
+    pub name: String,
+}
+
+impl Named {
+    pub(super) fn all(names: &[String]) -> Vec<Named> {
+        names.iter().map(|name| Named { name: name.clone() }).collect()
+    }
+}

@@ -1,0 +1,120 @@
+//! What a pod needs around it, whichever orchestrator starts it.
+
+use std::collections::BTreeMap;
+
+use kale_core::context::STORE_VARIABLE;
+use kale_pod::launch::Launch;
+
+use super::{Error, STORE_MOUNT, Store, Target, Work};
+use crate::plan::{Options, Plan};
+
+/// The name of the store's volume. The notebook's volumes are named by their number.
+pub(super) const STORE_VOLUME: &str = "kale-store";
+
+pub(super) struct Setup {
+    pub image: String,
+    /// The values are as Kubernetes takes them, with each `$` doubled.
+    pub variables: BTreeMap<String, String>,
+    /// The task's, with what the target adds.
+    pub options: Options,
+    pub mounts: Vec<Mount>,
+}
+
+pub(super) struct Mount {
+    /// The volume's name within the pod.
+    pub name: String,
+    pub path: String,
+    pub source: Source,
+}
+
+pub(super) enum Source {
+    Claim(String),
+    /// A claim that the run makes for itself, from this name.
+    NewClaim(String),
+    Node(String),
+}
+
+impl Setup {
+    pub fn new(plan: &Plan, target: &Target, work: Work) -> Result<Setup, Error> {
+        let mut options = work.task(plan).map(|task| task.options.clone()).unwrap_or_default();
+        let image = match &options.image {
+            Some(base) => target.images.get(base).ok_or_else(|| {
+                Error(format!("no image was made on `{base}`, which `{}` needs", work.name(plan)))
+            })?,
+            None => &target.image,
+        };
+        for (variable, secret) in &target.secrets {
+            options.secrets.entry(variable.clone()).or_insert_with(|| secret.clone());
+        }
+        // Kubernetes refuses a request for a device that has no limit.
+        for (resource, amount) in &options.requests {
+            if resource.contains('/') || resource.starts_with("hugepages-") {
+                options.limits.entry(resource.clone()).or_insert_with(|| amount.clone());
+            }
+        }
+
+        let (mut variables, mut mounts) = (target.variables.clone(), Vec::new());
+        if let Some(store) = &target.store {
+            let (address, source) = match store {
+                Store::Directory(path) => (STORE_MOUNT, Some(Source::Node(path.clone()))),
+                Store::Volume(claim) => (STORE_MOUNT, Some(Source::Claim(claim.clone()))),
+                Store::Url(url) => (url.as_str(), None),
+            };
+            variables.insert(STORE_VARIABLE.into(), address.into());
+            mounts.extend(source.map(Mount::of_store));
+        }
+        for (index, volume) in plan.metadata.volumes.iter().enumerate() {
+            let path = volume.mount_point.clone();
+            variables.extend(volume.variable.clone().map(|variable| (variable, path.clone())));
+            let source = match volume.new_size {
+                Some(_) => Source::NewClaim(volume.name.clone()),
+                None => Source::Claim(volume.name.clone()),
+            };
+            mounts.push(Mount { name: format!("volume-{index}"), path, source });
+        }
+        variables.retain(|variable, _| !options.secrets.contains_key(variable));
+        variables.values_mut().for_each(|value| *value = value.replace('$', "$$"));
+        Ok(Setup { image: image.clone(), variables, options, mounts })
+    }
+
+    /// Argo, which also runs KFP's pipelines, takes `{{` for the start of a tag and has no escape.
+    pub fn refuse_tags(self) -> Result<Setup, Error> {
+        let annotations = self.options.annotations.iter().map(|(key, text)| (&**key, text));
+        let variables = self.variables.iter().map(|(name, text)| (&**name, text));
+        let paths = self.mounts.iter().flat_map(|mount| {
+            let on_node = if let Source::Node(path) = &mount.source { Some(path) } else { None };
+            on_node.into_iter().chain([&mount.path]).map(|path| (&**path, path))
+        });
+        let tagged = annotations.chain(variables).chain(paths).find(|(_, t)| t.contains("{{"));
+        match tagged.map(|(name, _)| name.to_owned()) {
+            None => Ok(self),
+            Some(name) => Err(Error(format!(
+                "`{name}` holds `{{{{`, which Argo and Kubeflow would expand; \
+                 change it, or run with `--on kubernetes`"
+            ))),
+        }
+    }
+}
+
+impl Mount {
+    pub fn of_store(source: Source) -> Mount {
+        Mount { name: STORE_VOLUME.into(), path: STORE_MOUNT.into(), source }
+    }
+}
+
+/// The command line of `work`. `value` gives what stands for the parameter with a name.
+pub(super) fn launch(plan: &Plan, work: Work, value: impl Fn(&str) -> Option<String>) -> Launch {
+    let mut launch = Launch { name: work.name(plan).into(), ..Launch::default() };
+    match work {
+        Work::Task(index) => {
+            let task = &plan.tasks[index];
+            launch.task.actions.clone_from(&task.actions);
+            let pair = |name: &String| Some((name.clone(), value(name)?));
+            launch.task.parameters = task.parameters.iter().filter_map(pair).collect();
+            launch.timeout = task.options.timeout;
+        }
+        Work::WaitForJobs => launch.jobs = Some("wait".into()),
+        Work::EndJobs => launch.jobs = Some("end".into()),
+    }
+    launch
+}

@@ -1,0 +1,243 @@
+use std::collections::BTreeMap;
+
+use kale_core::task::Action;
+use serde::Deserialize;
+use serde_json::{Value as Json, json};
+
+use super::argo::Workflow;
+use super::kfp::Pipeline;
+use super::*;
+use crate::plan::{Options, ParameterKind, Value, Volume};
+
+const RISKY: &str = "{{x}} $(HOME) $$";
+
+fn map<const N: usize>(pairs: [(&str, &str); N]) -> BTreeMap<String, String> {
+    pairs.map(|(key, value)| (key.into(), value.into())).into()
+}
+
+/// Steps that each take a value from the one before.
+fn chain(length: usize) -> Plan {
+    let value = |producer: usize| Value {
+        name: format!("value_{producer}"),
+        variable: "value".into(),
+        type_name: "i32".into(),
+        producer,
+    };
+    let task = |index: usize| {
+        let (step, before) = (format!("step_{index}"), index.checked_sub(1));
+        let mut actions = vec![Action::Step(step.clone())];
+        actions.extend(before.map(|slot| Action::Load { slot, value: value(slot).name }));
+        actions
+            .extend([Action::Run(index), Action::Save { slot: index, value: value(index).name }]);
+        Task {
+            name: step.replace('_', "-"),
+            steps: vec![step],
+            needs: before.into_iter().collect(),
+            actions,
+            inputs: before.map(value).into_iter().collect(),
+            outputs: vec![value(index)],
+            ..Task::default()
+        }
+    };
+    Plan { name: "chain".into(), tasks: (0..length).map(task).collect(), ..Plan::default() }
+}
+
+/// Two steps with every option, and parameters of every kind.
+fn full() -> Plan {
+    let mut plan = Plan { uses_jobs: true, ..chain(2) };
+    let parameters = [
+        ("n", ParameterKind::Integer, "-3"),
+        ("seed", ParameterKind::Integer, "9007199254740993"),
+        ("rate", ParameterKind::Float, "1e-7"),
+        ("cap", ParameterKind::Float, "inf"),
+        ("on", ParameterKind::Bool, "true"),
+        ("größe", ParameterKind::String, RISKY),
+    ];
+    for (name, kind, default) in parameters {
+        let (name, default) = (name.to_owned(), default.into());
+        plan.tasks[1].parameters.push(name.clone());
+        plan.parameters.push(Parameter { name, type_name: String::new(), kind, default });
+    }
+    plan.tasks[0].outputs[0].type_name = "kale_train::trained::Trained".into();
+    plan.tasks[1].inputs = plan.tasks[0].outputs.clone();
+    plan.tasks[1].metrics = vec!["accuracy".into()];
+    plan.tasks[1].options = Options {
+        limits: map([("cpu", "2"), ("memory", "1Gi"), ("ephemeral-storage", "5Gi")]),
+        requests: map([("cpu", "500m"), ("nvidia.com/gpu", "1")]),
+        labels: map([("team", "yes")]),
+        annotations: map([("note", "a: b")]),
+        secrets: [("TOKEN".into(), SecretKey { secret: "hub".into(), key: "token".into() })].into(),
+        retries: Some(2),
+        timeout: Some(60),
+        ..Options::default()
+    };
+    plan.metadata.timeout = Some(600);
+    let volume = |name: &str, mount_point: &str, size: Option<&str>| Volume {
+        name: name.into(),
+        mount_point: mount_point.into(),
+        new_size: size.map(String::from),
+        variable: Some(name.to_uppercase()),
+    };
+    plan.metadata.volumes = vec![volume("data", "/$d", None), volume("work", "/w", Some("2Gi"))];
+    plan
+}
+
+fn target() -> Target {
+    Target {
+        image: format!("registry.example/team/chain@sha256:{}", "0".repeat(64)),
+        store: Some(Store::Volume("kale-store".into())),
+        ..Target::default()
+    }
+}
+
+fn documents(pipeline: &Pipeline) -> Vec<Json> {
+    pipeline.to_yaml().split("\n---\n").map(parse).collect()
+}
+
+fn parse<T: for<'a> Deserialize<'a>>(text: &str) -> T {
+    serde_saphyr::from_str(text).unwrap()
+}
+
+fn contains(list: &Json, item: Json) -> bool {
+    list.as_array().unwrap().contains(&item)
+}
+
+#[test]
+fn parameters_keep_their_types_unless_a_double_would_change_them() {
+    let pipeline = Pipeline::new(&full(), &target(), &map([("n", "1_000")])).unwrap();
+    let root = &documents(&pipeline)[0]["root"]["inputDefinitions"]["parameters"];
+    let typed = |name: &str| json!([root[name]["parameterType"], root[name]["defaultValue"]]);
+    assert_eq!(typed("n"), json!(["NUMBER_INTEGER", -3]));
+    assert_eq!(typed("rate"), json!(["NUMBER_DOUBLE", 1e-7]));
+    assert_eq!(typed("on"), json!(["BOOLEAN", true]));
+    assert_eq!(typed("seed"), json!(["STRING", "9007199254740993"]));
+    assert_eq!(typed("cap"), json!(["STRING", "inf"]));
+    assert_eq!(json!(pipeline.run_parameters()), json!({"n": 1000}));
+
+    let large = Pipeline::new(&full(), &target(), &map([("n", "-9007199254740993")])).unwrap();
+    assert_eq!(json!(large.run_parameters()), json!({"n": "-9007199254740993"}));
+}
+
+#[test]
+fn no_parameter_text_appears_raw() {
+    let (plan, target) = (full(), target());
+    let run = Run { id: "run-1".into(), parameters: map([("größe", RISKY)]) };
+    let pipeline = Pipeline::new(&plan, &target, &run.parameters).unwrap();
+    for text in [
+        pipeline.to_yaml(),
+        json!(pipeline.run_parameters()).to_string(),
+        Workflow::new(&plan, &target, None).unwrap().to_yaml(),
+        Workflow::new(&plan, &target, Some(&run)).unwrap().to_yaml(),
+        json!(pod::Template::new(&plan, &target, &run, Work::Task(1)).unwrap()).to_string(),
+    ] {
+        assert!(text.contains(&*kale_pod::launch::protect(RISKY)), "{text}");
+        assert!(!text.contains("{{x}}") && !text.contains("$(HOME)"), "{text}");
+    }
+}
+
+#[test]
+fn options_reach_a_pod() {
+    let run = Run { id: "run-1".into(), ..Run::default() };
+    let pod = json!(pod::Template::new(&full(), &target(), &run, Work::Task(1)).unwrap());
+    assert_eq!(pod["metadata"]["labels"]["team"], "yes");
+    assert_eq!(pod["metadata"]["labels"][RUN_LABEL], "run-1");
+    assert_eq!(pod["metadata"]["annotations"]["note"], "a: b");
+    let container = &pod["spec"]["containers"][0];
+    assert_eq!(container["command"], json!([PROGRAM]));
+    assert_eq!(container["resources"]["limits"]["nvidia.com/gpu"], "1");
+    assert_eq!(container["resources"]["requests"]["cpu"], "500m");
+    assert!(contains(&container["args"], json!("--timeout=60")));
+    assert!(contains(&container["env"], json!({"name": "DATA", "value": "/$$d"})));
+    let secret = json!({"secretKeyRef": {"name": "hub", "key": "token"}});
+    assert!(contains(&container["env"], json!({"name": "TOKEN", "valueFrom": secret})));
+    assert!(contains(&container["volumeMounts"], json!({"name": "volume-1", "mountPath": "/w"})));
+    let claim = &json!(pod::new_claims(&full(), &run))[0]["metadata"]["name"];
+    let volume = json!({"name": "volume-1", "persistentVolumeClaim": {"claimName": claim}});
+    assert!(contains(&pod["spec"]["volumes"], volume));
+}
+
+#[test]
+fn options_reach_kfp_or_are_named_in_a_note() {
+    let pipeline = Pipeline::new(&full(), &target(), &map([])).unwrap();
+    let [spec, platform] = &documents(&pipeline)[..] else { panic!("two documents") };
+    let resources = &spec["deploymentSpec"]["executors"]["step-1"]["container"]["resources"];
+    assert_eq!(resources["resourceMemoryLimit"], "1Gi");
+    assert_eq!(resources["cpuRequest"], 0.5);
+    assert_eq!(resources["accelerator"]["resourceType"], "nvidia.com/gpu");
+    let [note] = pipeline.notes() else { panic!("{:?}", pipeline.notes()) };
+    assert!(note.contains("`limit:ephemeral-storage:5Gi`, so `step_1` runs without"), "{note}");
+
+    let task = &spec["components"]["comp-all--steps"]["dag"]["tasks"]["step-1"];
+    assert_eq!(task["retryPolicy"]["maxRetryCount"], 2);
+    assert_eq!(task["cachingOptions"], json!({}));
+    assert_eq!(task["dependentTasks"], json!(["step-0", "create--volume-1"]));
+    let platform = &platform["platforms"]["kubernetes"];
+    assert_eq!(platform["pipelineConfig"]["activeDeadlineSeconds"], 600);
+    let pod = &platform["deploymentSpec"]["executors"]["step-1"];
+    assert_eq!(pod["podMetadata"]["labels"]["team"], "yes");
+    assert_eq!(pod["secretAsEnv"][0]["keyToEnv"][0]["envVar"], "TOKEN");
+    assert_eq!(pod["pvcMount"][0], json!({"constant": "kale-store", "mountPath": STORE_MOUNT}));
+    assert_eq!(pod["pvcMount"][2]["taskOutputParameter"]["producerTask"], "create--volume-1");
+}
+
+#[test]
+fn metrics_and_models_are_artifacts_of_their_kind() {
+    let spec = &documents(&Pipeline::new(&full(), &target(), &map([])).unwrap())[0];
+    let schema = |component: &str, key: &str| {
+        let artifact = &spec["components"][component]["outputDefinitions"]["artifacts"][key];
+        artifact["artifactType"]["schemaTitle"].clone()
+    };
+    assert_eq!(schema("comp-step-0", "value_0"), "system.Model");
+    assert_eq!(schema("comp-step-1", "value_1"), "system.Artifact");
+    assert_eq!(schema("comp-step-1", "metrics"), "system.Metrics");
+}
+
+#[test]
+fn jobs_are_waited_for_and_ended_whatever_the_outcome() {
+    let spec = &documents(&Pipeline::new(&full(), &target(), &map([])).unwrap())[0];
+    let end = &spec["root"]["dag"]["tasks"]["jobs--end"];
+    assert_eq!(end["triggerPolicy"]["strategy"], "ALL_UPSTREAM_TASKS_COMPLETED");
+    assert_eq!(end["dependentTasks"], json!(["all--steps"]));
+
+    let workflow: Json = parse(&Workflow::new(&full(), &target(), None).unwrap().to_yaml());
+    assert_eq!(workflow["spec"]["onExit"], "jobs--end");
+    let wait = json!({"name": "jobs--wait", "template": "jobs--wait", "dependencies": ["step-1"]});
+    assert!(contains(&workflow["spec"]["templates"][0]["dag"]["tasks"], wait));
+    assert_eq!(workflow["spec"]["templates"][2]["retryStrategy"]["limit"], 2);
+    assert!(!Workflow::new(&chain(1), &target(), None).unwrap().to_yaml().contains("jobs--"));
+}
+
+#[test]
+fn without_a_store_a_workflow_brings_one_and_a_pipeline_warns() {
+    let target = Target { store: None, ..target() };
+    let workflow = json!(Workflow::new(&chain(2), &target, None).unwrap());
+    let claim = &workflow["spec"]["volumeClaimTemplates"][0]["metadata"]["name"];
+    let mounts = &workflow["spec"]["templates"][1]["container"]["volumeMounts"];
+    assert_eq!(mounts, &json!([{"name": claim, "mountPath": STORE_MOUNT}]));
+    assert!(Pipeline::new(&chain(2), &target, &map([])).unwrap().notes().is_empty());
+    assert!(Pipeline::new(&full(), &target, &map([])).unwrap().notes()[0].contains("no store"));
+}
+
+#[test]
+fn what_cannot_be_carried_is_refused() {
+    let mut plan = chain(1);
+    plan.tasks[0].options.annotations = map([("note", "{{workflow.name}}")]);
+    let error = Workflow::new(&plan, &target(), None).unwrap_err().to_string();
+    assert!(error.starts_with("`note` holds `{{`"), "{error}");
+    assert!(Pipeline::new(&plan, &target(), &map([])).is_err());
+    assert!(pod::Template::new(&plan, &target(), &Run::default(), Work::Task(0)).is_ok());
+    assert!(Workflow::new(&chain(0), &target(), None).unwrap_err().0.contains("no step"));
+}
+
+#[test]
+fn two_hundred_steps_fit_a_small_file() {
+    let (plan, bare) = (chain(200), Target { image: "localhost/chain:0".into(), ..<_>::default() });
+    for (target, limit) in [(bare, 180_000), (target(), 250_000)] {
+        let pipeline = Pipeline::new(&plan, &target, &map([])).unwrap();
+        let sizes = [pipeline.to_yaml(), Workflow::new(&plan, &target, None).unwrap().to_yaml()]
+            .map(|text| text.len());
+        assert!(sizes.iter().all(|&size| size < limit), "{sizes:?}");
+        let tasks = &documents(&pipeline)[0]["root"]["dag"]["tasks"];
+        assert_eq!(tasks["step-199"]["dependentTasks"], json!(["step-198"]));
+    }
+}

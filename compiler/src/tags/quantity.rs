@@ -1,0 +1,16 @@
+//! Kubernetes quantities, such as `500m` and `2Gi`.
+
+/// The amount that `text` stands for, or `None` if it is no quantity.
+pub(crate) fn parse(text: &str) -> Option<f64> {
+    let digits = text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len());
+    let (number, unit) = text.split_at(digits);
+    let power = |units: &[&str]| units.iter().zip(1..).find(|(u, _)| **u == unit).map(|(_, p)| p);
+    let factor = match unit {
+        "" => 1.0,
+        "m" => 1e-3,
+        _ => (power(&["k", "M", "G", "T", "P", "E"]).map(|power| 1000f64.powi(power)))
+            .or(power(&["Ki", "Mi", "Gi", "Ti", "Pi", "Ei"]).map(|power| 1024f64.powi(power)))
+            .or_else(|| Some(10f64.powi(unit.strip_prefix(['e', 'E'])?.parse().ok()?)))?,
+    };
+    Some(number.parse::<f64>().ok()? * factor).filter(|amount| amount.is_finite())
+}
