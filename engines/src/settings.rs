@@ -29,6 +29,7 @@ pub const KEYS: &[(&str, &str)] = &[
     ("registry_ca", "A PEM file with the CA that signed the registry's certificate"),
     ("pull_secrets", "The secrets with which pods pull images"),
     ("store", "Where values are kept: a directory, pvc://CLAIM or s3://BUCKET/PREFIX"),
+    ("files", "Files and folders beside the notebook to send, beyond those that its code names"),
     ("s3_endpoint", "The S3 server's URL, where it is not Amazon's"),
     ("s3_pod_endpoint", "The S3 server's URL as pods reach it, where that differs"),
     ("s3_region", "The bucket's region"),
@@ -83,6 +84,8 @@ pub struct Settings {
     pub pull_secrets: Vec<String>,
     /// Where a cluster run keeps its values.
     pub store: Option<Store>,
+    /// What pods get from the notebook's folder, beyond the paths that its code names.
+    pub files: Vec<String>,
     /// How Kubeflow Pipelines is reached.
     pub kfp: Kfp,
 }
@@ -130,6 +133,7 @@ impl Settings {
             registry: prefix.map(|prefix| Registry { prefix, plain_http, ca }),
             pull_secrets: sources.list("pull_secrets", values::object_name)?,
             store: Store::read(&sources)?,
+            files: sources.list("files", values::text)?,
             kfp: Kfp::read(&sources, environment)?,
             file: sources.file,
         })

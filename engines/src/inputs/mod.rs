@@ -1,0 +1,125 @@
+//! What pods need beside the program: data sets, and the files from beside the notebook.
+//!
+//! Pods may have no route to the internet, so both are copied once, under the hash of their
+//! content, to the run's store. The image holds only the list of the files, from which
+//! [`kale_core::files`] fills each pod's working directory.
+
+mod gather;
+mod review;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::path::Path;
+
+use kale_compiler::plan::Plan;
+use kale_core::files::{Entry, INPUTS_KEY, Listing, content_key};
+use kale_core::storage::{Directory, Storage, at};
+use kale_datasets::Places;
+use sha2::{Digest, Sha256};
+use tempfile::TempDir;
+
+use crate::settings::Settings;
+use gather::Found;
+pub use review::{Concern, review};
+
+/// The part of a run's inputs that goes into its image.
+#[derive(Debug)]
+pub struct Staged {
+    /// What the image holds under [`kale_core::files::IMAGE_STORE`]. It may be empty.
+    pub folder: TempDir,
+    /// What the user should hear before the run starts.
+    pub notes: Vec<String>,
+}
+
+/// Makes the inputs of the notebook in `folder` available to pods. This blocks.
+///
+/// `parameters` are the values given for this run, which may name files. Without a `store` that
+/// this machine can write to, the inputs themselves go into the image.
+pub fn stage(
+    plan: &Plan,
+    folder: &Path,
+    settings: &Settings,
+    parameters: &BTreeMap<String, String>,
+    store: Option<&dyn Storage>,
+) -> io::Result<Staged> {
+    let (faults, doubts): (Vec<_>, Vec<_>) =
+        review(plan, folder, settings).into_iter().partition(|concern| concern.is_fatal);
+    if !faults.is_empty() {
+        let faults: Vec<_> = faults.iter().map(Concern::to_string).collect();
+        return Err(io::Error::other(faults.join("\n")));
+    }
+    let mut notes: Vec<_> = doubts.iter().map(Concern::to_string).collect();
+
+    let staged = TempDir::new()?;
+    let image = Directory::new(staged.path())?;
+    let destination = store.unwrap_or(&image);
+    for dataset in plan.datasets.iter().filter_map(|name| kale_datasets::find(name)) {
+        Places::from_environment(None).upload(dataset, destination)?;
+    }
+
+    let gathered = gather::gather(plan, folder, settings, parameters)?;
+    if let Some(first) = gathered.left_out.first() {
+        notes.push(format!(
+            "{} hidden or generated file(s), such as `{first}`, are not sent to the cluster; \
+             name those that the run needs in the setting `files`",
+            gathered.left_out.len()
+        ));
+    }
+    let mut listing = Listing::default();
+    let mut files = Vec::new();
+    for (name, found) in gathered.found {
+        let entry = match found {
+            Found::Folder => Entry::Folder,
+            Found::File { executable } => {
+                let path = folder.join(&name);
+                let key = upload(&path, destination).map_err(|error| at(&path, error))?;
+                files.push(name.clone());
+                Entry::File { key, executable }
+            }
+        };
+        listing.entries.insert(name, entry);
+    }
+    if !files.is_empty() {
+        let place = if store.is_some() { "store" } else { "image" };
+        notes.push(format!("from beside the notebook, the {place} gets {}", summary(&files)));
+    }
+    if !listing.entries.is_empty() {
+        image.write_bytes(INPUTS_KEY, &listing.to_bytes()?)?;
+    }
+    Ok(Staged { folder: staged, notes })
+}
+
+/// Stores the file unless its content is there already, and gives its key.
+fn upload(path: &Path, store: &dyn Storage) -> io::Result<String> {
+    let sha256 = copy_and_hash(path, &mut io::sink())?;
+    let key = content_key(&sha256);
+    if store.read(&key)?.is_none() {
+        store.write(&key, &mut |out| match copy_and_hash(path, out)? == sha256 {
+            true => Ok(()),
+            // Under the wrong hash it would be served to every later run.
+            false => Err(io::Error::other("it changed while it was being uploaded; run again")),
+        })?;
+    }
+    Ok(key)
+}
+
+fn copy_and_hash(path: &Path, out: &mut dyn Write) -> io::Result<String> {
+    let (mut file, mut hasher, mut buffer) = (File::open(path)?, Sha256::new(), vec![0; 1 << 18]);
+    while let count @ 1.. = file.read(&mut buffer)? {
+        hasher.update(&buffer[..count]);
+        out.write_all(&buffer[..count])?;
+    }
+    Ok(hasher.finalize().iter().map(|byte| format!("{byte:02x}")).collect())
+}
+
+fn summary(files: &[String]) -> String {
+    const SHOWN: usize = 5;
+    let shown: Vec<_> = files.iter().take(SHOWN).map(|name| format!("`{name}`")).collect();
+    match files.len().saturating_sub(SHOWN) {
+        0 => shown.join(", "),
+        more => format!("{} and {more} more", shown.join(", ")),
+    }
+}
