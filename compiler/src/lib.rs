@@ -2,6 +2,7 @@
 
 pub mod manifest;
 mod names;
+pub mod picture;
 pub mod plan;
 mod tags {
     pub(crate) mod quantity;
