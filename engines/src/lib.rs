@@ -1,5 +1,11 @@
 //! Runs a plan and keeps its record.
 
 pub mod connect;
+mod error;
 pub mod inputs;
+pub mod local;
+pub mod record;
+pub mod remote;
 pub mod settings;
+
+pub use error::{Error, Result};

@@ -68,6 +68,11 @@ impl KfpLogin {
         Ok(Some(token.trim().to_owned()))
     }
 
+    /// Whether there is anything to log in with.
+    pub fn is_set(&self) -> bool {
+        self.token.is_some() || self.token_file.is_some() || self.cookies.is_some()
+    }
+
     /// The value of a `Cookie` header.
     pub fn cookies(&self) -> Option<&str> {
         self.cookies.as_deref()

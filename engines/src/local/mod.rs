@@ -1,0 +1,194 @@
+//! Runs each task as a process on this machine.
+
+pub mod descendants;
+
+use std::collections::BTreeMap;
+use std::num::NonZero;
+use std::path::Path;
+use std::process::Command;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use kale_compiler::plan::Plan;
+use kale_core::context::{OWNER_VARIABLE, RUN_ID_VARIABLE, STORE_VARIABLE};
+use kale_core::storage::Directory;
+use kale_core::task::{ProcessTree, Task};
+use kale_jobs::Jobs;
+use kale_pod::attempt::Attempt;
+use kale_pod::schedule::{self, Launcher, Node};
+use kale_pod::{Event, Reason, Stop};
+
+use crate::record::{History, Journal, Observer, Record, Status};
+use crate::{Error, Result};
+
+/// Steps often wait for a network or a job, so a small machine runs more of them than it has cores.
+const LEAST_PARALLEL: usize = 8;
+/// How often a run looks whether another terminal has cancelled it.
+const CANCEL_INTERVAL: Duration = Duration::from_millis(100);
+
+/// A run on this machine.
+pub struct Local<'a> {
+    /// A plan that a build has completed.
+    pub plan: &'a Plan,
+    /// That build's executable.
+    pub program: &'a Path,
+    /// The notebook's folder, in which the cells run.
+    pub folder: &'a Path,
+    /// The parameters that the user has set.
+    pub parameters: &'a BTreeMap<String, String>,
+    /// The most tasks that run at once.
+    pub parallel: Option<NonZero<usize>>,
+    /// Ends the run early.
+    pub stop: &'a Stop,
+}
+
+impl Local<'_> {
+    /// Runs the plan to its end, and leaves neither a step's process nor a worker behind.
+    pub fn run(&self, record: Record, observer: Observer<'_>) -> Result<Record> {
+        let history = History::of(self.folder);
+        let store = Directory::new(history.root()).map_err(Error::at(history.root()))?;
+        let run = Run {
+            local: self,
+            history: &history,
+            id: record.id.clone(),
+            jobs: Jobs::new(Arc::new(store), &record.id),
+            journal: Mutex::new(Journal::own(&history, record, observer)?),
+            trees: Mutex::default(),
+        };
+        let status = run.execute();
+        let mut journal = run.journal.into_inner().unwrap_or_else(PoisonError::into_inner);
+        journal.witness_end();
+        Ok(journal.close(status))
+    }
+}
+
+struct Run<'a> {
+    local: &'a Local<'a>,
+    history: &'a History,
+    id: String,
+    jobs: Jobs,
+    journal: Mutex<Journal<'a>>,
+    /// What a cell leaves running, such as a server, lives until the run ends.
+    trees: Mutex<Vec<ProcessTree>>,
+}
+
+impl Run<'_> {
+    fn execute(&self) -> Status {
+        let Local { plan, stop, .. } = self.local;
+        self.note_missing_variables();
+        let node = |task: &kale_compiler::plan::Task| Node {
+            needs: task.needs.clone(),
+            retries: task.options.retries.unwrap_or(0),
+        };
+        let nodes: Vec<Node> = plan.tasks.iter().map(node).collect();
+        let ended = AtomicBool::new(false);
+        let succeeded = thread::scope(|scope| {
+            let watcher = scope.spawn(|| self.watch(&ended));
+            let succeeded = schedule::run(&nodes, self, stop) && self.wait_for_jobs();
+            ended.store(true, Ordering::SeqCst);
+            watcher.thread().unpark();
+            succeeded
+        });
+        locked(&self.trees).iter().for_each(ProcessTree::kill);
+        if let Err(error) = self.jobs.end_all() {
+            self.tell(Event::Note { text: format!("warning: {error}") });
+        }
+        match stop.reason() {
+            _ if succeeded => Status::Succeeded,
+            Some(Reason::Cancelled) => Status::Cancelled,
+            Some(reason) => {
+                self.tell(Event::Error { message: reason.to_string() });
+                Status::Failed
+            }
+            None => Status::Failed,
+        }
+    }
+
+    /// Stops the run when its time is up, or when `kale-rs cancel` asks.
+    fn watch(&self, ended: &AtomicBool) {
+        let began = Instant::now();
+        let limit = self.local.plan.metadata.timeout.map(Duration::from_secs);
+        while !ended.load(Ordering::SeqCst) {
+            if self.history.is_asked_to_cancel(&self.id) {
+                self.local.stop.request(Reason::Cancelled);
+            } else if let Some(limit) = limit.filter(|&limit| began.elapsed() >= limit) {
+                self.local.stop.request(Reason::TimedOut(limit));
+            }
+            thread::park_timeout(CANCEL_INTERVAL);
+        }
+    }
+
+    /// Whether the jobs that no step has waited for succeed.
+    fn wait_for_jobs(&self) -> bool {
+        let note = &mut |job: &str, news: &str| {
+            self.tell(Event::Note { text: format!("job `{job}`: {news}") });
+        };
+        let end = || drop(self.jobs.end_all());
+        match self.local.stop.guard(None, end, || self.jobs.wait_all(note)) {
+            (_, true) => false,
+            (Ok(()), false) => true,
+            (Err(error), false) => {
+                self.tell(Event::Error { message: error.to_string() });
+                false
+            }
+        }
+    }
+
+    /// A cluster fills these from secrets and volumes. Here only the user can.
+    fn note_missing_variables(&self) {
+        let Plan { tasks, metadata, .. } = self.local.plan;
+        let secrets = tasks.iter().flat_map(|task| &task.options.secrets);
+        let secrets = secrets.map(|(name, key)| (name, format!("the secret `{}`", key.secret)));
+        let volumes = metadata.volumes.iter().filter_map(|volume| {
+            Some((volume.variable.as_ref()?, format!("the volume `{}`", volume.name)))
+        });
+        for (name, source) in secrets.chain(volumes).collect::<BTreeMap<_, _>>() {
+            if std::env::var_os(name).is_none() {
+                let text = format!(
+                    "warning: on a cluster {source} sets {name}; for a local run, export it yourself"
+                );
+                self.tell(Event::Note { text });
+            }
+        }
+    }
+
+    fn tell(&self, event: Event) {
+        locked(&self.journal).add(&event);
+    }
+}
+
+impl Launcher for Run<'_> {
+    fn attempt(&self, task: usize, _number: u32) -> bool {
+        let Local { plan, program, folder, parameters, stop, .. } = *self.local;
+        let planned = &plan.tasks[task];
+        let mut parameters = parameters.clone();
+        parameters.retain(|name, _| planned.parameters.contains(name));
+        let task = &Task { actions: planned.actions.clone(), parameters, ..Task::default() };
+        let mut command = Command::new(program);
+        command.current_dir(folder).env(RUN_ID_VARIABLE, &self.id);
+        command.env(STORE_VARIABLE, self.history.root());
+        command.env(OWNER_VARIABLE, std::process::id().to_string());
+        let observer = &|event| self.tell(event);
+        let attempt = Attempt { task, timeout: planned.options.timeout, stop, observer };
+        attempt.run(command, |tree| locked(&self.trees).push(tree)).is_some()
+    }
+
+    fn has_room(&self, running: usize) -> bool {
+        let cores = || thread::available_parallelism().map_or(1, NonZero::get);
+        match self.local.parallel {
+            Some(most) => running < most.get(),
+            None => running < LEAST_PARALLEL || running < cores(),
+        }
+    }
+
+    fn retrying(&self, task: usize, pause: Duration) {
+        let steps = self.local.plan.tasks[task].steps.join("`, `");
+        self.tell(Event::Note { text: format!("trying `{steps}` again in {} s", pause.as_secs()) });
+    }
+}
+
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

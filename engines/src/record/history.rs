@@ -1,0 +1,210 @@
+//! The runs of the notebooks in one folder.
+//!
+//! Each has the folder `.kale/runs/ID`. `.kale` is also the store of local runs, so their values
+//! and jobs lie there too.
+//!
+//! - `run.json` is the [`Record`], replaced whole when the run starts and when it ends;
+//! - `events.jsonl` has one event a line;
+//! - `lock` is locked for as long as a local run's process lives, however that ends;
+//! - `cancel` asks that process to stop.
+
+use std::fs::{self, File, TryLockError};
+use std::io::{BufRead, BufReader, ErrorKind};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use kale_core::storage::write_whole;
+use kale_pod::Event;
+use serde::Deserialize;
+
+use super::{EngineKind, Record, Status, VERSION};
+use crate::{Error, Result};
+
+const RECORD: &str = "run.json";
+pub(super) const EVENTS: &str = "events.jsonl";
+pub(super) const LOCK: &str = "lock";
+const CANCEL: &str = "cancel";
+const POLL: Duration = Duration::from_millis(50);
+
+/// The runs of the notebooks in one folder.
+#[derive(Clone, Debug)]
+pub struct History {
+    root: PathBuf,
+}
+
+impl History {
+    /// The history of the notebooks in `folder`. Nothing is made until a run starts.
+    pub fn of(folder: &Path) -> History {
+        let root = folder.join(".kale");
+        History { root: std::path::absolute(&root).unwrap_or(root) }
+    }
+
+    /// The `.kale` folder, as an absolute path.
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    /// Every run, the newest first. A record that cannot be read hides no other.
+    pub fn list(&self) -> Result<(Vec<Record>, Vec<Error>)> {
+        let (mut records, mut errors) = (Vec::new(), Vec::new());
+        for id in self.ids()? {
+            match self.load(&id) {
+                Ok(record) => records.push(record),
+                Err(error) => errors.push(error),
+            }
+        }
+        records.sort_by_key(|record| std::cmp::Reverse(record.started));
+        Ok((records, errors))
+    }
+
+    /// The run whose id is, starts with or ends with `words`.
+    pub fn find(&self, words: &str) -> Result<Record> {
+        let mut ids = self.ids()?;
+        ids.retain(|id| id.starts_with(words) || id.ends_with(words));
+        match ids.as_slice() {
+            [id] => self.load(id),
+            [] => Err(Error::new(format!(
+                "{} has no run `{words}`; `kale-rs runs` in the notebook's folder lists its runs",
+                self.root.display()
+            ))),
+            _ => Err(Error::new(format!("`{words}` fits {} runs; give more of the id", ids.len()))),
+        }
+    }
+
+    /// The run `id`, less what its steps have shown. A local run that has died is a failed one.
+    pub fn load(&self, id: &str) -> Result<Record> {
+        let record = self.read(id)?;
+        if record.status != Status::Running || record.engine != EngineKind::Local || self.lives(id)
+        {
+            return Ok(record);
+        }
+        // It may have ended properly since it was read.
+        let mut record = self.read(id)?;
+        if record.status == Status::Running {
+            self.replay(id, false, &mut |event| record.apply(&event))?;
+            record.errors.push("the kale-rs process that ran it was killed".into());
+            record.finish(Status::Failed);
+        }
+        Ok(record)
+    }
+
+    /// Tells `observer` the stored events of a run; with `wait`, until that has ended.
+    pub fn replay(&self, id: &str, wait: bool, observer: &mut dyn FnMut(Event)) -> Result<()> {
+        let path = self.file(id, EVENTS);
+        let mut events = match File::open(&path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
+            file => BufReader::new(file.map_err(Error::at(&path))?),
+        };
+        let mut line = Vec::new();
+        loop {
+            let more_may_come = wait && self.lives(id);
+            // Half a line is still being written, or its writer was killed.
+            while events.read_until(b'\n', &mut line).map_err(Error::at(&path))? > 0
+                && line.ends_with(b"\n")
+            {
+                observer(serde_json::from_slice(&line).map_err(|error| damaged(&path, &error))?);
+                line.clear();
+            }
+            if !more_may_come {
+                return Ok(());
+            }
+            std::thread::sleep(POLL);
+        }
+    }
+
+    /// Asks the local run `id` to stop, and waits until it has.
+    pub fn cancel(&self, id: &str) -> Result<()> {
+        const PATIENCE: Duration = Duration::from_secs(90);
+        let path = self.file(id, CANCEL);
+        fs::write(&path, "").map_err(Error::at(&path))?;
+        let asked = std::time::Instant::now();
+        while self.lives(id) {
+            if asked.elapsed() > PATIENCE {
+                return Err(Error::new(format!(
+                    "the run {id} has been asked to stop, but goes on; is its process suspended?"
+                )));
+            }
+            std::thread::sleep(POLL);
+        }
+        Ok(())
+    }
+
+    pub(crate) fn is_asked_to_cancel(&self, id: &str) -> bool {
+        self.file(id, CANCEL).exists()
+    }
+
+    /// Makes a new run's folder. That shows, before any work is done, whether it can be recorded.
+    pub(crate) fn reserve(&self, id: &str) -> Result<()> {
+        let runs = self.root.join("runs");
+        fs::create_dir_all(&runs).and_then(|()| fs::create_dir(runs.join(id))).map_err(
+            |error| {
+                Error::new(format!(
+                    "the run cannot be recorded in {}: {error}; \
+                 the notebook's folder must be writable",
+                    self.root.display()
+                ))
+            },
+        )?;
+        let ignore = self.root.join(".gitignore");
+        if !ignore.exists() {
+            fs::write(&ignore, "*\n").map_err(Error::at(&ignore))?;
+        }
+        Ok(())
+    }
+
+    /// Takes back the folder of a run that did not start.
+    pub(crate) fn release(&self, id: &str) {
+        let _ = fs::remove_dir(self.file(id, ""));
+    }
+
+    pub(crate) fn save(&self, record: &Record) -> Result<()> {
+        let path = self.file(&record.id, RECORD);
+        write_whole(&path, &mut |out| Ok(serde_json::to_writer_pretty(out, record)?))
+            .map_err(|error| Error::new(format!("the run cannot be recorded: {error}")))
+    }
+
+    pub(super) fn file(&self, id: &str, name: &str) -> PathBuf {
+        self.root.join(kale_core::context::run_key(id, name))
+    }
+
+    fn lives(&self, id: &str) -> bool {
+        File::open(self.file(id, LOCK))
+            .is_ok_and(|lock| matches!(lock.try_lock_shared(), Err(TryLockError::WouldBlock)))
+    }
+
+    fn ids(&self) -> Result<Vec<String>> {
+        let runs = self.root.join("runs");
+        let entries = match fs::read_dir(&runs) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
+            entries => entries.map_err(Error::at(&runs))?,
+        };
+        let ids = entries.filter_map(|entry| entry.ok()?.file_name().into_string().ok());
+        Ok(ids.filter(|id| self.file(id, RECORD).exists()).collect())
+    }
+
+    fn read(&self, id: &str) -> Result<Record> {
+        #[derive(Deserialize)]
+        struct Versioned {
+            version: u32,
+        }
+        let path = self.file(id, RECORD);
+        let bytes = fs::read(&path).map_err(Error::at(&path))?;
+        let Versioned { version } =
+            serde_json::from_slice(&bytes).map_err(|error| damaged(&path, &error))?;
+        if version > VERSION {
+            return Err(Error::new(format!(
+                "{}: a newer kale-rs wrote this record (format {version}, and this one reads \
+                 up to {VERSION}); upgrade to read it",
+                path.display()
+            )));
+        }
+        let record = serde_json::from_slice(&bytes).map_err(|error| damaged(&path, &error))?;
+        // The folder's name counts, so that a copied record never leads to another's files.
+        Ok(Record { id: id.into(), ..record })
+    }
+}
+
+fn damaged(path: &Path, error: &serde_json::Error) -> Error {
+    let path = path.display();
+    Error::new(format!("{path} is damaged ({error}); remove its folder to forget that run"))
+}

@@ -1,0 +1,95 @@
+//! Writes a run's record as its events come.
+
+use std::fs::File;
+use std::io::{self, Write};
+
+use jiff::Timestamp;
+use kale_pod::Event;
+use tempfile::TempPath;
+
+use super::history::{EVENTS, LOCK};
+use super::{History, Record, Status};
+use crate::{Error, Result};
+
+/// Hears each event, with the record that has just taken it in.
+pub type Observer<'a> = &'a mut (dyn FnMut(&Record, &Event) + Send);
+
+/// Writes a run's record as its events come.
+pub struct Journal<'a> {
+    history: &'a History,
+    record: Record,
+    observer: Observer<'a>,
+    /// After a failed write nothing more is written, so that the log has no gap.
+    events: io::Result<File>,
+    claim: Claim,
+}
+
+enum Claim {
+    /// This process is the run.
+    Owner { _lock: File },
+    /// Any number of processes may follow a run on a cluster, each into a file of its own.
+    Follower(TempPath),
+}
+
+impl<'a> Journal<'a> {
+    /// Starts the record of a run that lives as long as this journal.
+    pub fn own(history: &'a History, record: Record, observer: Observer<'a>) -> Result<Self> {
+        history.reserve(&record.id)?;
+        let [lock, events] = [LOCK, EVENTS].map(|name| history.file(&record.id, name));
+        let held = File::create(&lock).map_err(Error::at(&lock))?;
+        // Some network file systems have no locks. The run then looks dead until it has ended.
+        let _ = held.lock();
+        let events = Ok(File::create(&events).map_err(Error::at(&events))?);
+        history.save(&record)?;
+        Ok(Journal { history, record, observer, events, claim: Claim::Owner { _lock: held } })
+    }
+
+    /// Takes the events of a run on a cluster, from the first. They are kept only if it ends.
+    pub fn follow(
+        history: &'a History,
+        mut record: Record,
+        observer: Observer<'a>,
+    ) -> Result<Self> {
+        record.rewind();
+        let folder = history.file(&record.id, "");
+        let file = tempfile::NamedTempFile::new_in(&folder).map_err(Error::at(&folder))?;
+        let (events, path) = file.into_parts();
+        Ok(Journal { history, record, observer, events: Ok(events), claim: Claim::Follower(path) })
+    }
+
+    /// Records an event.
+    pub fn add(&mut self, event: &Event) {
+        let mut line = serde_json::to_vec(event).expect("an event is plain data");
+        line.push(b'\n');
+        if let Ok(Err(error)) = self.events.as_mut().map(|file| file.write_all(&line)) {
+            self.events = Err(error);
+        }
+        self.record.apply(event);
+        (self.observer)(&self.record, event);
+    }
+
+    /// Notes that the run ends now. A run whose end nobody saw has no such time.
+    pub fn witness_end(&mut self) {
+        self.record.ended = Some(Timestamp::now());
+    }
+
+    /// Stores the run as ended, unless `status` is `Running`. A record that cannot be stored is
+    /// still returned, after a note: the run's results are worth more than its history.
+    pub fn close(mut self, status: Status) -> Record {
+        if status == Status::Running {
+            return self.record;
+        }
+        self.record.finish(status);
+        let path = self.history.file(&self.record.id, EVENTS);
+        let mut logged = self.events.map(drop);
+        if let Claim::Follower(file) = self.claim {
+            logged = logged.and_then(|()| Ok(file.persist(&path)?));
+        }
+        let faults = [logged.map_err(Error::at(&path)), self.history.save(&self.record)];
+        for error in faults.into_iter().filter_map(Result::err) {
+            let text = format!("warning: the run's record is not whole: {error}");
+            (self.observer)(&self.record, &Event::Note { text });
+        }
+        self.record
+    }
+}

@@ -1,0 +1,99 @@
+use std::fs;
+
+use kale_compiler::plan::{Step, Task};
+
+use super::*;
+
+fn record(engine: EngineKind) -> Record {
+    let step = |name: &str| Step { name: name.into(), ..Step::default() };
+    let task = |name: &str| Task { name: name.into(), steps: vec![name.into()], ..Task::default() };
+    let (steps, tasks) = (["a", "b"].map(step).into(), ["a", "b"].map(task).into());
+    Record::new(&Plan { steps, tasks, ..Plan::default() }, "nb.ipynb", engine, &BTreeMap::new())
+}
+
+fn started(step: &str) -> Event {
+    Event::Started { step: step.into() }
+}
+
+fn printed(step: &str, text: &str) -> Event {
+    Event::Printed { step: step.into(), text: text.into(), stderr: false }
+}
+
+fn statuses(record: &Record) -> Vec<StepStatus> {
+    record.steps.iter().map(|step| step.status).collect()
+}
+
+#[test]
+fn a_step_shows_its_last_attempt_and_counts_all() {
+    let mut record = record(EngineKind::Local);
+    let never_started = Event::failed("a", "evicted".into());
+    let succeeded = Event::Succeeded { step: "a".into(), seconds: 2.0 };
+    let failed = Event::failed("a", "panicked".into());
+    [never_started, started("a"), printed("a", "1\n"), failed, started("a"), printed("a", "2\n")]
+        .iter()
+        .chain([&succeeded])
+        .for_each(|event| record.apply(event));
+    let step = &record.steps[0];
+    assert_eq!((step.attempts, &*step.shown.stdout, &step.failure), (3, "2\n", &None));
+}
+
+#[test]
+fn success_is_not_believed_while_a_step_is_unaccounted_for() {
+    let mut record = record(EngineKind::Argo);
+    record.finish(Status::Succeeded);
+    assert_eq!(record.status, Status::Failed);
+    assert!(record.errors[0].contains("step `a`"), "{:?}", record.errors);
+}
+
+#[test]
+fn a_run_whose_process_has_gone_is_not_shown_as_running() {
+    let folder = tempfile::tempdir().unwrap();
+    let (history, record) = (History::of(folder.path()), record(EngineKind::Local));
+    let (id, mut observer) = (record.id.clone(), |_: &Record, _: &Event| {});
+    let mut journal = Journal::own(&history, record, &mut observer).unwrap();
+    journal.add(&started("a"));
+    assert_eq!(history.load(&id).unwrap().status, Status::Running);
+
+    drop(journal);
+    let events = history.file(&id, history::EVENTS);
+    fs::write(&events, fs::read_to_string(&events).unwrap() + r#"{"event": "pri"#).unwrap();
+    let record = history.find(&id[16..]).unwrap();
+    assert_eq!(record.status, Status::Failed);
+    assert_eq!(statuses(&record), [StepStatus::Failed, StepStatus::Skipped]);
+}
+
+#[test]
+fn two_followers_double_no_line() {
+    let folder = tempfile::tempdir().unwrap();
+    let (history, record) = (History::of(folder.path()), record(EngineKind::Argo));
+    history.save(&record).unwrap();
+    let (mut one, mut other) = (|_: &Record, _: &Event| {}, |_: &Record, _: &Event| {});
+    let mut journals = [
+        Journal::follow(&history, record.clone(), &mut one).unwrap(),
+        Journal::follow(&history, record.clone(), &mut other).unwrap(),
+    ];
+    let events = [started("a"), printed("a", "once\n")];
+    events.iter().for_each(|event| journals.iter_mut().for_each(|journal| journal.add(event)));
+    journals.into_iter().for_each(|journal| drop(journal.close(Status::Cancelled)));
+
+    let mut stored = Vec::new();
+    history.replay(&record.id, true, &mut |event| stored.push(event)).unwrap();
+    assert_eq!(stored, events);
+    assert_eq!(history.load(&record.id).unwrap().status, Status::Cancelled);
+}
+
+#[test]
+fn a_newer_or_damaged_record_is_named_and_hides_no_other() {
+    let folder = tempfile::tempdir().unwrap();
+    let history = History::of(folder.path());
+    let version_1 = include_str!("sample_v1.json");
+    for (id, text) in [("newer", r#"{"version": 2}"#), ("damaged", "{"), ("old", version_1)] {
+        history.reserve(id).unwrap();
+        fs::write(history.file(id, "run.json"), text).unwrap();
+    }
+    let (records, errors) = history.list().unwrap();
+    assert_eq!((records.len(), errors.len()), (1, 2));
+    assert_eq!(records[0].metrics["accuracy"], Some(0.5));
+    assert!(history.load("newer").unwrap_err().to_string().contains("upgrade"));
+    assert!(history.load("damaged").unwrap_err().to_string().contains("is damaged"));
+}

@@ -1,0 +1,143 @@
+//! Runs that a cluster carries out, and that outlive the process which started them.
+
+use std::collections::BTreeMap;
+
+use async_trait::async_trait;
+use kale_compiler::manifest::Target;
+use kale_compiler::plan::Plan;
+use kale_pod::Event;
+
+use crate::record::{EngineKind, History, Journal, Observer, Record, Remote, Status};
+use crate::settings::Settings;
+use crate::{Error, Result};
+
+/// A built notebook whose images have been pushed.
+pub struct Submission<'a> {
+    /// The run's id, which is a DNS label.
+    pub id: &'a str,
+    /// The complete plan.
+    pub plan: &'a Plan,
+    /// Its images and its store.
+    pub target: &'a Target,
+    /// The parameters that the user has set, as they were typed.
+    pub parameters: &'a BTreeMap<String, String>,
+}
+
+/// One way of running a plan on a cluster. Every `run` here has its `remote`.
+#[async_trait(?Send)]
+pub trait Engine {
+    /// Finds out, before minutes go into a build, whether `plan` can run here.
+    async fn check(&self, plan: &Plan) -> Result<()>;
+
+    /// Starts the run and returns at once. `note` hears what the user should know.
+    async fn submit(&self, run: &Submission<'_>, note: &mut dyn FnMut(String)) -> Result<Remote>;
+
+    /// Where the run stands, without reading any log.
+    async fn status(&self, run: &Record) -> Result<Status>;
+
+    /// Tells `observer` each of the run's events once, from the first, and gives the run's status.
+    ///
+    /// With `wait`, this returns when the run has ended; without, when all that has happened so far
+    /// is told. The caller may drop the future at any time, which must not disturb the run.
+    async fn follow(
+        &self,
+        run: &Record,
+        wait: bool,
+        observer: &mut dyn FnMut(Event),
+    ) -> Result<Status>;
+
+    /// Stops the run with its jobs, after which its status is `Cancelled`. It may have ended already.
+    async fn cancel(&self, run: &Record) -> Result<()>;
+}
+
+/// The engine of this kind, where `settings` say.
+pub async fn connect(kind: EngineKind, _settings: &Settings) -> Result<Box<dyn Engine>> {
+    match kind {
+        EngineKind::Local => Err(Error::new("a local run is on no cluster")),
+        EngineKind::Kubernetes => Err(Error::new("this build has no kubernetes engine")),
+        EngineKind::Argo => Err(Error::new("this build has no argo engine")),
+        EngineKind::Kfp => Err(Error::new("this build has no kfp engine")),
+    }
+}
+
+/// The engine that has `run`, even if the settings have come to name another cluster.
+pub async fn reconnect(run: &Record, settings: &Settings) -> Result<Box<dyn Engine>> {
+    let (mut settings, remote) = (settings.clone(), run.remote()?.clone());
+    settings.context = remote.context.or(settings.context);
+    settings.namespace = remote.namespace.or(settings.namespace);
+    // A record is a file that anybody may have written, so it does not say where a login goes.
+    if let Some(host) = remote.host.filter(|host| Some(host) != settings.kfp.host.as_ref()) {
+        if settings.kfp.login.is_set() {
+            return Err(Error::new(format!(
+                "the run {} is at {host}, which is not the Kubeflow Pipelines that your login is \
+                 set for; to use it there, add `--kfp-host {host}`",
+                run.id
+            )));
+        }
+        settings.kfp.host = Some(host);
+    }
+    connect(run.engine, &settings).await
+}
+
+/// Submits a run and records where it is.
+pub async fn start(
+    engine: &dyn Engine,
+    history: &History,
+    mut record: Record,
+    submission: &Submission<'_>,
+    note: &mut dyn FnMut(String),
+) -> Result<Record> {
+    history.reserve(&record.id)?;
+    let submitted = engine.submit(submission, note).await;
+    let mut remote = submitted.inspect_err(|_| history.release(&record.id))?;
+    let current_context = || kube::config::Kubeconfig::read().ok()?.current_context;
+    remote.context = remote.context.or_else(current_context);
+    let started = format!("the run has started as `{}`", remote.id);
+    record.remote = Some(remote);
+    history.save(&record).map_err(|error| Error::new(format!("{started}, but {error}")))?;
+    Ok(record)
+}
+
+/// Follows a run as [`Engine::follow`] does, or until `leave`, and stores its end if that is seen.
+pub async fn follow(
+    engine: &dyn Engine,
+    history: &History,
+    run: &Record,
+    wait: bool,
+    observer: Observer<'_>,
+    leave: impl Future<Output = ()>,
+) -> Result<Record> {
+    let mut journal = Journal::follow(history, run.clone(), observer)?;
+    let add = &mut |event| journal.add(&event);
+    let following = async {
+        let live = wait && engine.status(run).await.is_ok_and(|status| status == Status::Running);
+        engine.follow(run, wait, add).await.map(|status| (status, live))
+    };
+    let (status, live) = tokio::select! {
+        outcome = following => outcome?,
+        () = leave => (Status::Running, false),
+    };
+    if live {
+        journal.witness_end();
+    }
+    // A cancelled run may leave nothing on the cluster, so the canceller's record says more.
+    let stored = history.load(&run.id).ok().filter(|stored| stored.status == Status::Cancelled);
+    Ok(journal.close(stored.filter(|_| status == Status::Failed).map_or(status, |s| s.status)))
+}
+
+/// Cancels a run, and keeps its log, which may go with its pods.
+pub async fn cancel(engine: &dyn Engine, history: &History, run: &Record) -> Result<Record> {
+    const LOG_PATIENCE: std::time::Duration = std::time::Duration::from_secs(10);
+    let silent = &mut |_: &Record, _: &Event| {};
+    let mut journal = Journal::follow(history, run.clone(), silent)?;
+    let add = &mut |event| journal.add(&event);
+    match tokio::time::timeout(LOG_PATIENCE, engine.follow(run, false, add)).await {
+        Ok(Ok(status)) if status != Status::Running => Ok(journal.close(status)),
+        // A log that cannot be read is no reason to let the run go on.
+        _ => {
+            engine.cancel(run).await?;
+            journal.witness_end();
+            Ok(journal.close(Status::Cancelled))
+        }
+    }
+}
