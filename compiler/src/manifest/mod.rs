@@ -134,7 +134,7 @@ fn last_tasks(plan: &Plan) -> Vec<Work> {
 fn parameter_key(name: &str) -> String {
     match name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
         true => name.into(),
-        false => names::with_hash(&names::label(name, "parameter", 40), name, 40),
+        false => names::label(name, "parameter", 40),
     }
 }
 

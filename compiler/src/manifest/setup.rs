@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use kale_core::context::STORE_VARIABLE;
-use kale_pod::launch::Launch;
+use kale_pod::launch::{Launch, METADATA_KEYS_VARIABLE};
 
 use super::{Error, STORE_MOUNT, Store, Target, Work};
 use crate::plan::{Options, Plan};
@@ -71,6 +71,12 @@ impl Setup {
                 None => Source::Claim(volume.name.clone()),
             };
             mounts.push(Mount { name: format!("volume-{index}"), path, source });
+        }
+        // Workers take these over from their step's pod, where they lie among its controllers'.
+        let keys: Vec<_> =
+            options.labels.keys().chain(options.annotations.keys()).cloned().collect();
+        if plan.uses_jobs && !keys.is_empty() {
+            variables.insert(METADATA_KEYS_VARIABLE.into(), keys.join(","));
         }
         variables.retain(|variable, _| !options.secrets.contains_key(variable));
         variables.values_mut().for_each(|value| *value = value.replace('$', "$$"));

@@ -8,10 +8,14 @@ use std::sync::{Arc, OnceLock};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Kind, Meeting, Result};
+use crate::{Kind, Meeting, Resources, Result};
 
 /// The program's mode in which it supervises one host's workers.
 pub(crate) const SUPERVISOR_MODE: &str = "job-host";
+/// The exit code of a supervisor that was ended by a peer's failure, or from outside.
+pub const INTERRUPTED: u8 = crate::worker::PEER_FAILED;
+/// Why a job that outlasts its run is stopped.
+pub const RUN_ENDED: &str = "its run has ended";
 
 /// Runs jobs of some kinds.
 pub trait Backend: Send + Sync {
@@ -103,6 +107,8 @@ pub struct Record {
     pub name: String,
     /// The number of workers on all hosts together.
     pub workers: usize,
+    /// What each worker asks of a cluster.
+    pub resources: Resources,
     /// Where it runs.
     pub place: Place,
     /// When it was started, in milliseconds since 1970.

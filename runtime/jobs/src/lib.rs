@@ -27,7 +27,7 @@ pub use error::{Error, Result};
 pub use handle::{Handle, Progress};
 pub use job::Job;
 pub use run::Jobs;
-pub use start::{Kind, MAX_WORKERS, Spec, start};
+pub use start::{Kind, MAX_WORKERS, Resources, Spec, start};
 pub use status::{Failure, Status};
 pub use worker::{Meeting, Work, Worker, WorkerError};
 

@@ -6,13 +6,10 @@ use std::sync::Arc;
 use kale_core::context::Run;
 use kale_core::storage::Storage;
 
-use crate::backend::{self, Backend, Record};
+use crate::backend::{self, Backend, RUN_ENDED, Record};
 use crate::folder::{Blob, Folder};
 use crate::local::Local;
 use crate::{Error, Handle, Kind, Progress, Result, Status};
-
-/// Why a job that outlasts its run is stopped.
-pub(crate) const RUN_ENDED: &str = "its run has ended";
 
 /// The jobs of one run.
 #[derive(Clone)]

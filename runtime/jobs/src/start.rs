@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::{env, fmt};
 
 use kale_core::context;
+use kale_pod::launch::POD_NAME_VARIABLE;
 use serde::{Deserialize, Serialize};
 
 use crate::backend::{Backend, Record};
@@ -28,8 +29,20 @@ pub struct Spec {
     pub workers: usize,
     /// What to create when the step runs on a cluster. Elsewhere every job is local.
     pub kind: Option<Kind>,
+    /// What each worker asks of a cluster.
+    pub resources: Resources,
     /// What every worker gets. A retried step takes up its job only if these bytes are the same.
     pub payload: Vec<u8>,
+}
+
+/// Kubernetes quantities by resource, such as `2Gi` of `memory`. Of a resource that is in neither
+/// map, a worker gets as much as its step.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Resources {
+    /// The most that a worker may use.
+    pub limits: BTreeMap<String, String>,
+    /// What a node must have free for it.
+    pub requests: BTreeMap<String, String>,
 }
 
 /// What runs a job's workers.
@@ -99,6 +112,12 @@ fn start_untyped(spec: &Spec, output: &str) -> Result<Record> {
             )));
         }
         Some(cluster) => cluster.clone(),
+        None if env::var_os(POD_NAME_VARIABLE).is_some() => {
+            return Err(Error::new(format!(
+                "job `{name}` cannot start: its step runs in a pod, but the program was built \
+                 without the means to start pods; compile the notebook again"
+            )));
+        }
         None => Arc::new(Local),
     };
     let cannot_start = |error| Error::new(format!("cannot start job `{name}`: {error}"));
@@ -107,6 +126,7 @@ fn start_untyped(spec: &Spec, output: &str) -> Result<Record> {
         id: id_of(attempt),
         name: name.clone(),
         workers: spec.workers,
+        resources: spec.resources.clone(),
         place: (backend.place(&name, &random_hex(4)?, spec.kind, spec.workers))
             .map_err(cannot_start)?,
         started: next_time(),

@@ -10,6 +10,8 @@ use kale_core::task::Task;
 pub const MODE: &str = "step";
 /// The variable that holds the name of the process's pod.
 pub const POD_NAME_VARIABLE: &str = "KALE_POD_NAME";
+/// The variable that lists, with commas, the labels and annotations that tags have given a pod.
+pub const METADATA_KEYS_VARIABLE: &str = "KALE_POD_METADATA";
 /// The label that holds the id of an object's run.
 pub const RUN_LABEL: &str = "kale-rs/run";
 /// The label, and annotation, that tells Istio whether to add its sidecar to a pod.

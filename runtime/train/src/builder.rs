@@ -8,7 +8,7 @@ use std::time::Duration;
 use candle_core::Result;
 use kale_core::functions::Functions;
 use kale_core::value::Store;
-use kale_jobs::{Job, Kind, Spec};
+use kale_jobs::{Job, Kind, Resources, Spec};
 
 use crate::fit::Recipe;
 use crate::order::{Call, Order, Task};
@@ -46,6 +46,7 @@ pub struct JobBuilder<Form> {
     workers: usize,
     name: Option<String>,
     kind: Option<Kind>,
+    resources: Resources,
     seed: u64,
     timeout: Duration,
     cuda: bool,
@@ -74,6 +75,7 @@ impl<Form> JobBuilder<Form> {
             workers: 1,
             name: None,
             kind: None,
+            resources: Resources::default(),
             seed: 0,
             timeout,
             cuda: false,
@@ -120,6 +122,18 @@ impl<Form> JobBuilder<Form> {
         JobBuilder { kind: Some(kind), ..self }
     }
 
+    /// On a cluster, the most of a resource that each worker may use, as in the tag `limit:`.
+    pub fn limit(mut self, resource: &str, amount: impl Display) -> Self {
+        self.resources.limits.insert(resource.into(), amount.to_string());
+        self
+    }
+
+    /// On a cluster, how much of a resource each worker needs, as in the tag `request:`.
+    pub fn request(mut self, resource: &str, amount: impl Display) -> Self {
+        self.resources.requests.insert(resource.into(), amount.to_string());
+        self
+    }
+
     fn count(&mut self, setting: &str, value: impl TryInto<usize> + Display) -> usize {
         let fault = format!("`.{setting}({value})` must be from 1 to {}", u32::MAX);
         value
@@ -148,8 +162,8 @@ impl<Form> JobBuilder<Form> {
         }
         let payload =
             to_bytes(&Order { seed: self.seed, timeout: self.timeout, task: task(self.form) })?;
-        kale_jobs::start(Spec { name: self.name, workers: self.workers, kind: self.kind, payload })
-            .map_err(failure)
+        let JobBuilder { name, workers, kind, resources, .. } = self;
+        kale_jobs::start(Spec { name, workers, kind, resources, payload }).map_err(failure)
     }
 }
 

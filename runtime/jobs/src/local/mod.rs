@@ -20,8 +20,7 @@ use std::{env, thread};
 use kale_core::context::{RUN_ID_VARIABLE, Run, STORE_VARIABLE};
 
 use self::owner::Owner;
-use crate::backend::{Backend, Host, Place, Record, Seat, Update, Watch};
-use crate::run::RUN_ENDED;
+use crate::backend::{Backend, Host, Place, RUN_ENDED, Record, Seat, Update, Watch};
 use crate::{Error, Kind, Meeting, Result};
 
 mod owner;

@@ -12,7 +12,7 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
 use self::crew::Crew;
-use crate::backend::Seat;
+use crate::backend::{INTERRUPTED, Seat};
 use crate::ending::{Ending, Report, now};
 use crate::folder::Blob;
 use crate::{Error, Handle, Jobs, Result, log};
@@ -38,7 +38,8 @@ enum Event {
 pub(crate) fn main(args: &[String]) -> ExitCode {
     match supervise(args) {
         Ok(Ending::Succeeded) => ExitCode::SUCCESS,
-        Ok(_) => ExitCode::FAILURE,
+        Ok(Ending::Failed { .. }) => ExitCode::FAILURE,
+        Ok(_) => ExitCode::from(INTERRUPTED),
         Err(error) => crate::run::exit_code(Err(error)),
     }
 }

@@ -1,0 +1,128 @@
+//! Calls to the Kubernetes API that outlast its restart, and their errors in words.
+
+use std::io;
+use std::time::Duration;
+
+use futures::StreamExt;
+use kube::Api;
+use kube::api::{WatchEvent, WatchParams};
+use serde::de::DeserializeOwned;
+use tokio::time::{Instant, sleep, timeout};
+
+/// How long the API server may be away.
+pub const OUTAGE: Duration = Duration::from_secs(120);
+/// How long one call may take. A connection can die without a word.
+const CALL: Duration = Duration::from_secs(30);
+/// How long a refusal is doubted after an outage.
+const WARM_UP: Duration = Duration::from_secs(15);
+
+/// Makes `call` until the server answers it, for up to [`OUTAGE`].
+///
+/// A call may have taken effect although its answer was lost, so it must be safe to repeat.
+pub async fn retry<T, F>(mut call: impl FnMut() -> F) -> kube::Result<T>
+where
+    F: Future<Output = kube::Result<T>>,
+{
+    let (start, mut pause) = (Instant::now(), Duration::from_millis(200));
+    let mut last_fault = None::<Instant>;
+    loop {
+        let error = match timeout(CALL, call()).await {
+            Ok(Ok(answer)) => return Ok(answer),
+            Ok(Err(error)) => error,
+            Err(_) => kube::Error::ReadEvents(io::ErrorKind::TimedOut.into()),
+        };
+        // A server that has just started refuses calls until it has read its roles.
+        let doubted = matches!(code(&error), Some(401 | 403))
+            && last_fault.map_or(start.elapsed() < WARM_UP / 10, |at| at.elapsed() < WARM_UP);
+        if is_transient(&error) && start.elapsed() < OUTAGE {
+            last_fault = Some(Instant::now());
+        } else if !doubted {
+            return Err(error);
+        }
+        sleep(pause).await;
+        pause = (2 * pause).min(Duration::from_secs(3));
+    }
+}
+
+/// The HTTP status with which the server has answered, if it has.
+pub fn code(error: &kube::Error) -> Option<u16> {
+    match error {
+        kube::Error::Api(status) => Some(status.code),
+        _ => None,
+    }
+}
+
+/// Whether the same call may well succeed later.
+pub fn is_transient(error: &kube::Error) -> bool {
+    match error {
+        kube::Error::Api(status) => matches!(status.code, 408 | 429 | 500..),
+        kube::Error::HyperError(_) | kube::Error::Service(_) | kube::Error::ReadEvents(_) => true,
+        _ => false,
+    }
+}
+
+/// A message for `error`, which kept us from `action`, such as `create the TFJob`.
+pub fn explain(error: &kube::Error, action: &str) -> String {
+    let kube::Error::Api(status) = error else {
+        let causes = std::iter::successors(Some(error as &dyn std::error::Error), |e| e.source());
+        let cause = causes.last().unwrap_or(error);
+        return format!("cannot {action}: the Kubernetes API cannot be reached: {cause}");
+    };
+    let advice = match status.code {
+        401 => "; the credentials are wrong or have expired, so log in to the cluster again",
+        // Quotas and admission policies answer 403 too, and speak for themselves.
+        403 if status.message.contains(" cannot ") => {
+            "; a permission is missing: `kale-rs doctor` lists those that a run needs, \
+             and `kale-rs init` offers to grant them"
+        }
+        _ => "",
+    };
+    format!("cannot {action}: {}{advice}", status.message.trim())
+}
+
+/// Returns when an object with the labels `selector` has changed since the list whose resource
+/// version is `version`, and after `limit` at the latest.
+///
+/// The caller then lists again, so a watch that expires, breaks or is refused loses nothing.
+pub async fn changed<K>(api: &Api<K>, selector: &str, version: &str, limit: Duration)
+where
+    K: Clone + DeserializeOwned + std::fmt::Debug,
+{
+    let watch = async {
+        let params = WatchParams::default().labels(selector).disable_bookmarks();
+        let event = std::pin::pin!(api.watch(&params, version).await.ok()?).next().await?.ok()?;
+        (!matches!(event, WatchEvent::Error(_))).then_some(())
+    };
+    // Changes come in bursts, and a server that fails needs some peace.
+    let pause = if timeout(limit, watch).await == Ok(None) { 1000 } else { 100 };
+    sleep(Duration::from_millis(pause)).await;
+}
+
+#[cfg(test)]
+mod tests {
+    use kube::core::Status;
+
+    use super::*;
+
+    fn refusal(code: u16, message: &str) -> kube::Error {
+        kube::Error::Api(Status::failure(message, "").with_code(code).boxed())
+    }
+
+    #[tokio::test]
+    async fn a_restart_is_outlasted_and_a_verdict_is_not() {
+        let mut answers = vec![Ok(7), Err(refusal(403, "")), Err(refusal(503, ""))];
+        assert_eq!(retry(|| std::future::ready(answers.pop().unwrap())).await.unwrap(), 7);
+        let mut answers = vec![Ok(7), Err(refusal(422, ""))];
+        assert!(retry(|| std::future::ready(answers.pop().unwrap())).await.is_err());
+    }
+
+    #[test]
+    fn only_a_missing_permission_is_called_one() {
+        let role = refusal(403, r#"User "a" cannot create resource "tfjobs""#);
+        assert!(explain(&role, "create it").contains("a permission is missing"));
+        assert_eq!(
+            explain(&refusal(403, "exceeded quota"), "do it"),
+            "cannot do it: exceeded quota"
+        );
+    }
+}

@@ -1,0 +1,22 @@
+//! Jobs whose workers are pods, and what else it takes to follow a pod.
+//!
+//! [`Cluster`] is the backend behind a `Job` whose step runs in a pod. [`api`] and [`pods`] also
+//! serve the engines, which follow the pods of steps.
+
+pub mod api;
+mod jobs;
+pub mod pods;
+
+use std::env;
+use std::sync::Arc;
+
+pub use jobs::{Cluster, JOB_KIND_VARIABLE, Listed, WORKER_IMAGE_VARIABLE};
+use kale_pod::launch::POD_NAME_VARIABLE;
+
+/// Makes a program that a manifest has started in a pod run its jobs on that pod's cluster.
+/// Anywhere else this does nothing, whatever kubeconfig there is.
+pub fn install() {
+    if let Ok(pod) = env::var(POD_NAME_VARIABLE) {
+        kale_jobs::backend::use_cluster(Arc::new(Cluster::of_pod(pod)));
+    }
+}

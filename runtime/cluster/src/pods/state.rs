@@ -1,0 +1,202 @@
+//! What a pod's status means.
+
+use k8s_openapi::api::core::v1::{ContainerStateTerminated, ContainerStatus, Pod, PodCondition};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use k8s_openapi::jiff::Timestamp;
+
+use super::{PodState, status_of};
+
+/// The variable that sets both parts of [`Patience`], in seconds.
+pub const START_TIMEOUT_VARIABLE: &str = "KALE_START_TIMEOUT";
+pub(crate) const REMOVED: &str = "was terminated from outside: evicted, preempted or deleted";
+
+/// The seconds for which a pod that cannot start is waited for. Kubernetes would wait for ever.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Patience {
+    /// For a node, a volume or a quota. A cluster may have to grow first.
+    pub for_room: u64,
+    /// For an image or a secret, which seldom turn up by themselves.
+    pub for_repair: u64,
+}
+
+impl Default for Patience {
+    fn default() -> Patience {
+        Patience { for_room: 900, for_repair: 120 }
+    }
+}
+
+impl Patience {
+    /// The same for every cause.
+    pub fn of(seconds: u64) -> Patience {
+        Patience { for_room: seconds, for_repair: seconds }
+    }
+
+    /// What [`START_TIMEOUT_VARIABLE`] says, or else the default.
+    pub fn from_env() -> Patience {
+        let seconds = std::env::var(START_TIMEOUT_VARIABLE).ok().and_then(|text| text.parse().ok());
+        seconds.map_or_else(Patience::default, Patience::of)
+    }
+}
+
+/// The state of `container`. The words follow a subject, such as "rank 1" or "its pod".
+pub fn diagnose(pod: &Pod, container: &str, patience: Patience) -> PodState {
+    let Some(status) = &pod.status else { return PodState::Waiting(None) };
+    let state = status_of(pod, container).and_then(|own| own.state.as_ref());
+    let ended = state.and_then(|state| state.terminated.as_ref());
+    if ended.is_some_and(|ended| ended.exit_code == 0) {
+        return PodState::Succeeded;
+    }
+    if ended.is_some() || status.phase.as_deref() == Some("Failed") {
+        return PodState::Failed(cause_of_end(pod, container, ended));
+    }
+    // The containers of a pod on a lost node seem to run for ever.
+    if age(pod.metadata.deletion_timestamp.as_ref()) > 30 {
+        return PodState::Failed(disruption(pod).unwrap_or_else(|| REMOVED.into()));
+    }
+    if state.is_some_and(|state| state.running.is_some()) {
+        return PodState::Running;
+    }
+    if let Some(unscheduled) = condition(pod, "PodScheduled", "False") {
+        let why = unscheduled.message.as_deref().unwrap_or("no node has room for it");
+        // What follows is about preemption, and repeats the count of nodes.
+        let why = why.split(" preemption:").next().unwrap_or(why).trim_end_matches(['.', ',']);
+        let waited = age(pod.metadata.creation_timestamp.as_ref());
+        return stuck(format!("cannot be scheduled: {why}"), waited, patience.for_room);
+    }
+    let all = status.init_container_statuses.iter().chain(&status.container_statuses).flatten();
+    let waited = age(status.start_time.as_ref());
+    let mut obstacles = all.filter_map(|each| obstacle(each, waited, patience.for_repair));
+    obstacles.next().unwrap_or(PodState::Waiting(None))
+}
+
+/// The code with which `container` has exited.
+pub(crate) fn exit_code(pod: &Pod, container: &str) -> Option<i32> {
+    Some(status_of(pod, container)?.state.as_ref()?.terminated.as_ref()?.exit_code)
+}
+
+/// The seconds since `time`, and 0 if there is none or it lies ahead.
+pub(crate) fn age(time: Option<&Time>) -> u64 {
+    let seconds = time.map(|time| Timestamp::now().as_second() - time.0.as_second());
+    seconds.and_then(|seconds| seconds.try_into().ok()).unwrap_or(0)
+}
+
+pub(crate) fn stuck(why: String, waited: u64, limit: u64) -> PodState {
+    match waited < limit {
+        true => PodState::Waiting(Some(why)),
+        false => PodState::Failed(format!(
+            "{why} (it was given {limit} s to start; the `start_timeout` setting changes that)"
+        )),
+    }
+}
+
+fn obstacle(container: &ContainerStatus, waited: u64, limit: u64) -> Option<PodState> {
+    let waiting = container.state.as_ref()?.waiting.as_ref()?;
+    let (reason, image) = (waiting.reason.as_deref()?, &container.image);
+    let message = waiting.message.as_deref().unwrap_or(reason);
+    Some(match reason {
+        "InvalidImageName" | "ErrImageNeverPull" => {
+            PodState::Failed(format!("cannot use the image {image}: {message}"))
+        }
+        "ErrImagePull" | "ImagePullBackOff" | "RegistryUnavailable" => {
+            // Kubernetes alternates between two reasons, of which the second quotes the first.
+            let cause = message.rsplit("ErrImagePull: ").next().unwrap_or(message);
+            let advice = "check that nodes reach the registry, and the `pull_secrets` setting";
+            stuck(format!("cannot pull the image {image}: {cause}; {advice}"), waited, limit)
+        }
+        "ContainerCreating" | "PodInitializing" => return None,
+        _ => stuck(format!("cannot start: {message}"), waited, limit),
+    })
+}
+
+fn cause_of_end(pod: &Pod, container: &str, ended: Option<&ContainerStateTerminated>) -> String {
+    let reason = ended.and_then(|ended| ended.reason.as_deref());
+    if reason == Some("OOMKilled") {
+        let own = pod.spec.iter().flat_map(|spec| &spec.containers).find(|c| c.name == container);
+        return match own.and_then(|own| own.resources.as_ref()?.limits.as_ref()?.get("memory")) {
+            Some(limit) => format!("ran out of memory; raise its limit of {}", limit.0),
+            None => "ran out of memory on its node; request the memory that it needs".into(),
+        };
+    }
+    if let Some(disruption) = disruption(pod) {
+        return disruption;
+    }
+    let status = pod.status.as_ref();
+    let pod_message = status.and_then(|status| status.message.as_deref()).map(str::trim);
+    match (ended, pod_message) {
+        _ if pod.metadata.deletion_timestamp.is_some() => REMOVED.into(),
+        (_, Some(message)) => format!("was ended by its node: {message}"),
+        (Some(ended), _) if matches!(reason, Some("StartError" | "ContainerCannotRun")) => {
+            format!("cannot start: {}", ended.message.as_deref().unwrap_or_default())
+        }
+        (Some(ended), _) if ended.exit_code == 137 => {
+            "was killed, perhaps for using too much memory".into()
+        }
+        (Some(ended), _) => format!("exited with code {}", ended.exit_code),
+        (None, None) => "failed before its container had started".into(),
+    }
+}
+
+fn disruption(pod: &Pod) -> Option<String> {
+    let status = pod.status.as_ref()?;
+    let message = match status.reason.as_deref() {
+        Some("Evicted") => &status.message,
+        _ => &condition(pod, "DisruptionTarget", "True")?.message,
+    };
+    Some(format!("was evicted: {}", message.as_deref().unwrap_or("no reason was given").trim()))
+}
+
+fn condition<'a>(pod: &'a Pod, kind: &str, status: &str) -> Option<&'a PodCondition> {
+    let mut conditions = pod.status.as_ref()?.conditions.iter().flatten();
+    conditions.find(|each| each.type_ == kind && each.status == status)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn state(status: Value, patience: u64) -> String {
+        let limits = json!({"limits": {"memory": "64Mi"}});
+        let pod = json!({
+            "metadata": {"creationTimestamp": Time(Timestamp::now())},
+            "spec": {"containers": [{"name": "main", "resources": limits}]},
+            "status": status,
+        });
+        let pod = serde_json::from_value(pod).unwrap();
+        format!("{:?}", diagnose(&pod, "main", Patience::of(patience)))
+    }
+
+    fn container(state: Value) -> Value {
+        json!({"containerStatuses": [{"name": "main", "image": "a/b", "state": state}]})
+    }
+
+    #[test]
+    fn an_end_is_told_by_its_cause() {
+        let ended =
+            |code, reason| container(json!({"terminated": {"exitCode": code, "reason": reason}}));
+        assert_eq!(state(ended(0, "Completed"), 9), "Succeeded");
+        assert_eq!(state(ended(3, "Error"), 9), r#"Failed("exited with code 3")"#);
+        assert!(state(ended(137, "OOMKilled"), 9).contains("memory; raise its limit of 64Mi"));
+        let evicted = json!({"phase": "Failed", "reason": "Evicted", "message": "Low on disk. "});
+        assert_eq!(state(evicted, 9), r#"Failed("was evicted: Low on disk.")"#);
+    }
+
+    #[test]
+    fn an_obstacle_is_waited_for_and_then_a_failure() {
+        let waiting = |reason| container(json!({"waiting": {"reason": reason, "message": "no"}}));
+        let unscheduled = json!({"conditions": [
+            {"type": "PodScheduled", "status": "False", "message": "0/1 fit. preemption: 0/1"},
+        ]});
+        for (status, words) in [
+            (waiting("ImagePullBackOff"), "cannot pull the image a/b: no"),
+            (waiting("CreateContainerConfigError"), "cannot start: no"),
+            (unscheduled, "cannot be scheduled: 0/1 fit"),
+        ] {
+            assert!(state(status.clone(), 900).starts_with(&format!("Waiting(Some(\"{words}")));
+            assert!(state(status, 0).starts_with(&format!("Failed(\"{words}")));
+        }
+        assert_eq!(state(waiting("ContainerCreating"), 0), "Waiting(None)");
+        assert!(state(waiting("InvalidImageName"), 900).starts_with("Failed"));
+    }
+}
