@@ -3,9 +3,11 @@
 use std::path::Path;
 use std::time::Duration;
 
+use k8s_openapi::api::core::v1::Secret;
+use kale_s3::{Access, Bucket, Keys};
 use kube::config::KubeConfigOptions;
 
-use crate::settings::Settings;
+use crate::settings::{S3, Settings};
 
 pub(crate) const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -21,6 +23,9 @@ pub enum ConnectError {
     /// A CA file, or the system's roots, cannot be used.
     #[error("TLS cannot be set up: {0}")]
     Tls(String),
+    /// There is no way to the store's bucket.
+    #[error("{0}")]
+    S3(String),
 }
 
 /// A client whose default namespace is the run's.
@@ -38,6 +43,60 @@ pub async fn kubernetes(settings: &Settings) -> Result<kube::Client, ConnectErro
         config.default_namespace.clone_from(namespace);
     }
     config.try_into().map_err(|error| ConnectError::Kubernetes(with_causes(&error)))
+}
+
+/// The store's bucket, with the keys that pods get, or else those of this process's variables.
+pub async fn bucket(
+    s3: &S3,
+    cluster: impl Into<Option<&kube::Client>>,
+) -> Result<Bucket, ConnectError> {
+    let own = Access::from_environment();
+    let in_secret = match cluster.into() {
+        Some(cluster) => keys_in_secret(s3, cluster).await,
+        None => Ok(None),
+    };
+    let keys = match in_secret {
+        Ok(keys) => keys.or(own.keys),
+        Err(error) => Some(own.keys.ok_or(error)?),
+    };
+    // AWS's variables do not choose the server, or this machine and the pods could use two.
+    let (endpoint, region) = (s3.endpoint.clone(), s3.region.clone());
+    let access = Access { endpoint, region, keys, machine_credentials: s3.machine_credentials };
+    Bucket::open(&s3.url, &access).map_err(|error| ConnectError::S3(error.to_string()))
+}
+
+/// The keys in the secret that the settings name, if they name one.
+pub(crate) async fn keys_in_secret(
+    s3: &S3,
+    cluster: &kube::Client,
+) -> Result<Option<Keys>, ConnectError> {
+    let Some(name) = &s3.secret else { return Ok(None) };
+    let [id, secret] = &s3.secret_keys;
+    let fault = |cause: String| {
+        ConnectError::S3(format!(
+            "the secret {name}, which `s3_secret` names, {cause}; create it with `kubectl -n {} create \
+             secret generic {name} --from-literal={id}=… --from-literal={secret}=…`",
+            cluster.default_namespace()
+        ))
+    };
+    let found = kube::Api::<Secret>::default_namespaced(cluster.clone()).get_opt(name).await;
+    let found = found.map_err(|error| {
+        ConnectError::S3(format!("the secret {name} cannot be read: {}", refusal(&error)))
+    })?;
+    let data = found.ok_or_else(|| fault("does not exist".into()))?.data.unwrap_or_default();
+    let text = |key: &String| match data.get(key) {
+        Some(value) => Ok(String::from_utf8_lossy(&value.0).into_owned()),
+        None => Err(fault(format!("has no key {key}"))),
+    };
+    Ok(Some(Keys { id: text(id)?, secret: text(secret)?, token: None }))
+}
+
+/// What the API server said, or why it said nothing.
+pub(crate) fn refusal(error: &kube::Error) -> String {
+    match error {
+        kube::Error::Api(status) => status.message.clone(),
+        other => with_causes(other),
+    }
 }
 
 /// The start of an HTTP client that trusts the CAs in the file `ca` beside the system's.

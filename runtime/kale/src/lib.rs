@@ -29,5 +29,7 @@ pub mod __generated {
         kale_cluster::install();
         #[cfg(feature = "train")]
         kale_jobs::install(program, kale_train::work);
+        #[cfg(feature = "s3")]
+        kale_s3::register();
     }
 }

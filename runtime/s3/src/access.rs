@@ -1,0 +1,148 @@
+//! Which server holds a bucket, and who asks.
+
+use std::io::{self, ErrorKind};
+use std::time::Duration;
+
+use object_store::ClientOptions;
+use object_store::aws::{AmazonS3, AmazonS3Builder};
+
+/// The way to a bucket.
+#[derive(Clone, Default)]
+pub struct Access {
+    /// The server's URL, where it is not Amazon's.
+    pub endpoint: Option<String>,
+    /// The bucket's region, `us-east-1` by default.
+    pub region: Option<String>,
+    /// The keys that sign requests.
+    pub keys: Option<Keys>,
+    /// Whether, without keys, the pod's or the machine's AWS role may be asked for.
+    ///
+    /// That means requests to a metadata address, so it is never done unasked.
+    pub machine_credentials: bool,
+}
+
+/// A pair of S3 keys.
+#[derive(Clone)]
+pub struct Keys {
+    /// The access key id.
+    pub id: String,
+    /// The secret access key.
+    pub secret: String,
+    /// The session token of temporary keys.
+    pub token: Option<String>,
+}
+
+impl Access {
+    /// Reads the `KALE_S3_…` variables, and AWS's own where those are not set.
+    pub fn from_environment() -> Self {
+        Self::from_variables(|name| std::env::var(name).ok().filter(|value| !value.is_empty()))
+    }
+
+    fn from_variables(variable: impl Fn(&str) -> Option<String>) -> Self {
+        let keys = |prefix| {
+            let part = |name| variable(&format!("{prefix}_{name}"));
+            let (id, secret) = (part("ACCESS_KEY_ID")?, part("SECRET_ACCESS_KEY")?);
+            Some(Keys { id, secret, token: part("SESSION_TOKEN") })
+        };
+        let first = |names: [&str; 3]| names.into_iter().find_map(&variable);
+        Self {
+            endpoint: first(["KALE_S3_ENDPOINT", "AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"]),
+            region: first(["KALE_S3_REGION", "AWS_REGION", "AWS_DEFAULT_REGION"]),
+            keys: keys("KALE_S3").or_else(|| keys("AWS")),
+            machine_credentials: variable("KALE_S3_MACHINE_CREDENTIALS")
+                .is_some_and(|value| value == "true" || value == "1"),
+        }
+    }
+
+    pub(crate) fn client(&self, bucket: &str) -> io::Result<AmazonS3> {
+        let mut builder = match &self.keys {
+            Some(Keys { id, secret, token }) => {
+                // A secret made with `echo` ends in a line break, which no header can hold.
+                let [id, secret] = [id.trim(), secret.trim()];
+                let token = token.as_deref().map(str::trim);
+                if [id, token.unwrap_or_default()]
+                    .concat()
+                    .contains(|c: char| !c.is_ascii_graphic())
+                {
+                    let message = "the S3 access key id or token holds a character that none can";
+                    return Err(io::Error::new(ErrorKind::InvalidInput, message));
+                }
+                let builder = AmazonS3Builder::new();
+                let builder = builder.with_access_key_id(id).with_secret_access_key(secret);
+                token.into_iter().fold(builder, AmazonS3Builder::with_token)
+            }
+            None if self.machine_credentials => AmazonS3Builder::from_env(),
+            None => {
+                return Err(io::Error::new(
+                    ErrorKind::PermissionDenied,
+                    format!(
+                        "there are no keys for the bucket {bucket}: set `s3_secret`, or \
+                         AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY; to use the machine's AWS \
+                         role instead, set `s3_machine_credentials = true`"
+                    ),
+                ));
+            }
+        };
+        if let Some(endpoint) = &self.endpoint {
+            // The library panics at its first request to anything else.
+            let url = reqwest::Url::parse(endpoint).ok().filter(reqwest::Url::has_host);
+            let invalid =
+                || io::Error::new(ErrorKind::InvalidInput, "the S3 endpoint is not a URL");
+            builder = builder.with_endpoint(url.ok_or_else(invalid)?);
+        }
+        if let Some(region) = &self.region {
+            builder = builder.with_region(region);
+        }
+
+        #[allow(deprecated, reason = "the other provider, aws-lc, is slow to build")]
+        let _ = rustls::crypto::ring::default_provider().install_default();
+        let plain = self.endpoint.as_ref().is_some_and(|url| url.starts_with("http://"));
+        // The default limit is on a whole request, which a large blob would exceed.
+        let options = ClientOptions::new()
+            .with_allow_http(plain)
+            .with_no_system_certificates(plain && !self.machine_credentials)
+            .with_timeout_disabled()
+            .with_read_timeout(Duration::from_secs(300));
+        let builder = builder.with_bucket_name(bucket).with_client_options(options);
+        // Not every server has the request that deletes many objects at once.
+        let builder = builder.with_disable_bulk_delete(true);
+        builder.build().map_err(io::Error::other)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn access(variables: &[(&str, &str)]) -> Access {
+        Access::from_variables(|name| {
+            variables.iter().find(|(given, _)| *given == name).map(|(_, value)| value.to_string())
+        })
+    }
+
+    #[test]
+    fn the_stores_keys_are_never_mixed_with_the_notebooks() {
+        let access = access(&[
+            ("KALE_S3_ACCESS_KEY_ID", "store"),
+            ("KALE_S3_SECRET_ACCESS_KEY", "store secret"),
+            ("AWS_ACCESS_KEY_ID", "notebook"),
+            ("AWS_SECRET_ACCESS_KEY", "notebook secret"),
+            ("AWS_SESSION_TOKEN", "notebook token"),
+        ]);
+        let keys = access.keys.unwrap();
+        assert_eq!((&*keys.id, &*keys.secret, keys.token), ("store", "store secret", None));
+    }
+
+    #[test]
+    fn without_keys_there_is_no_client() {
+        let error = access(&[("AWS_ACCESS_KEY_ID", "half a pair")]).client("data").unwrap_err();
+        assert!(error.to_string().starts_with("there are no keys for the bucket data"));
+    }
+
+    #[test]
+    fn an_endpoint_must_be_a_url() {
+        let keys = Some(Keys { id: "id\n".into(), secret: "secret".into(), token: None });
+        let access = Access { endpoint: Some("minio:9000".into()), keys, ..Access::default() };
+        assert_eq!(access.client("data").unwrap_err().to_string(), "the S3 endpoint is not a URL");
+    }
+}

@@ -1,0 +1,151 @@
+//! A store in an S3 bucket, on Amazon's servers or any that speak their protocol.
+//!
+//! Blobs stream in both directions. S3 shows an object only when its upload is complete, so a
+//! reader never sees part of one.
+
+mod access;
+mod transfer;
+
+use std::io::{self, ErrorKind, Read};
+use std::sync::{Arc, OnceLock};
+
+use futures::{StreamExt, TryStreamExt};
+use kale_core::storage::{self, Fill, Storage};
+use object_store::aws::AmazonS3;
+use object_store::path::Path;
+use object_store::{Error, ObjectStore, ObjectStoreExt};
+use tokio::runtime::Runtime;
+
+pub use access::{Access, Keys};
+use transfer::{Download, Upload};
+
+/// Teaches [`storage::open`] `s3://` addresses, with the [`Access`] that the environment gives now.
+pub fn register() {
+    // A cell may set AWS_… variables for ends of its own before the store is first used.
+    static ACCESS: OnceLock<Access> = OnceLock::new();
+    ACCESS.get_or_init(Access::from_environment);
+    storage::register_scheme("s3", |address| {
+        Ok(Arc::new(Bucket::open(address, ACCESS.get_or_init(Access::from_environment))?))
+    });
+}
+
+/// The blobs below one prefix of a bucket.
+#[derive(Clone)]
+pub struct Bucket {
+    client: Arc<AmazonS3>,
+    name: String,
+    prefix: Path,
+    runtime: &'static Runtime,
+}
+
+impl Bucket {
+    /// The store at `s3://BUCKET/PREFIX`. The server is not asked anything yet.
+    pub fn open(address: &str, access: &Access) -> io::Result<Self> {
+        let place = address.strip_prefix("s3://").unwrap_or_default();
+        let (name, prefix) = place.split_once('/').unwrap_or((place, ""));
+        let prefix = Path::parse(prefix).ok().filter(|_| !name.is_empty()).ok_or_else(|| {
+            io::Error::new(
+                ErrorKind::InvalidInput,
+                format!("`{address}` is not s3://BUCKET/PREFIX"),
+            )
+        })?;
+        let client = Arc::new(access.client(name)?);
+        Ok(Self { client, name: name.to_owned(), prefix, runtime: runtime()? })
+    }
+
+    fn path(&self, key: &str) -> io::Result<Path> {
+        let invalid = |cause: &dyn std::fmt::Display| {
+            io::Error::new(ErrorKind::InvalidInput, format!("`{key}` is not a key: {cause}"))
+        };
+        if key.starts_with('/') {
+            return Err(invalid(&"it leads out of the store"));
+        }
+        let key = Path::parse(key).map_err(|error| invalid(&error))?;
+        Ok(self.prefix.parts().chain(key.parts()).collect())
+    }
+
+    /// Runs a request on the crate's own runtime, so the caller may be in another one, or in none.
+    fn run<T: Send + 'static>(
+        &self,
+        request: impl Future<Output = Result<T, Error>> + Send + 'static,
+    ) -> io::Result<T> {
+        let (sender, outcome) = std::sync::mpsc::sync_channel(1);
+        self.runtime.spawn(async move { sender.send(request.await).is_ok() });
+        outcome.recv().map_err(io::Error::other)?.map_err(|error| self.explain(&error))
+    }
+
+    fn explain(&self, error: &Error) -> io::Error {
+        let causes = std::iter::successors(Some(error as &dyn std::error::Error), |e| e.source());
+        let (all, root) = (error.to_string(), causes.last().unwrap_or(error).to_string());
+        // The library gives no status for a list, and a server's reply may repeat the key's id.
+        let code = all.split_once("<Code>").and_then(|(_, rest)| Some(rest.split_once('<')?.0));
+        let (kind, cause) = match (code, error) {
+            (Some("NoSuchBucket"), _) => {
+                (ErrorKind::NotFound, "it does not exist; create it, or correct `store`".into())
+            }
+            (Some(code @ ("AccessDenied" | "InvalidAccessKeyId" | "SignatureDoesNotMatch")), _) => {
+                (
+                    ErrorKind::PermissionDenied,
+                    format!(
+                        "the server refused the keys ({code}); check them and what they may do"
+                    ),
+                )
+            }
+            (_, Error::Generic { .. }) if code.is_none() => {
+                (ErrorKind::Other, format!("{all} ({root}); check `s3_endpoint` and `s3_region`"))
+            }
+            _ => (ErrorKind::Other, all),
+        };
+        io::Error::new(kind, format!("the bucket {}: {cause}", self.name))
+    }
+}
+
+impl Storage for Bucket {
+    fn write(&self, key: &str, fill: Fill<'_>) -> io::Result<()> {
+        let mut upload = Upload::new(self, self.path(key)?);
+        fill(&mut upload)?;
+        upload.finish()
+    }
+
+    fn read(&self, key: &str) -> io::Result<Option<Box<dyn Read + Send>>> {
+        let (client, path) = (self.client.clone(), self.path(key)?);
+        let found = self.run(async move { unless_missing(client.get(&path).await) })?;
+        Ok(found.map(|found| {
+            let chunks = found.into_stream().map_ok(Vec::from).boxed();
+            Box::new(Download::new(self.clone(), chunks)) as _
+        }))
+    }
+
+    fn list(&self, prefix: &str) -> io::Result<Vec<String>> {
+        let objects: Vec<_> =
+            self.run(self.client.list(Some(&self.path(prefix)?)).try_collect())?;
+        let key = |path: &Path| Some(Path::from_iter(path.prefix_match(&self.prefix)?).to_string());
+        let mut keys: Vec<_> = objects.iter().filter_map(|object| key(&object.location)).collect();
+        keys.sort();
+        Ok(keys)
+    }
+
+    fn remove(&self, key: &str) -> io::Result<()> {
+        let (client, path) = (self.client.clone(), self.path(key)?);
+        self.run(async move { unless_missing(client.delete(&path).await) }).map(drop)
+    }
+}
+
+/// A bucket that is missing is an error, though it has the same status as a missing blob.
+fn unless_missing<T>(result: Result<T, Error>) -> Result<Option<T>, Error> {
+    match result {
+        Err(Error::NotFound { source, .. }) if !source.to_string().contains("NoSuchBucket") => {
+            Ok(None)
+        }
+        result => result.map(Some),
+    }
+}
+
+fn runtime() -> io::Result<&'static Runtime> {
+    static RUNTIME: OnceLock<io::Result<Runtime>> = OnceLock::new();
+    let runtime = RUNTIME.get_or_init(|| {
+        let mut builder = tokio::runtime::Builder::new_multi_thread();
+        builder.worker_threads(1).thread_name("kale-s3").enable_all().build()
+    });
+    runtime.as_ref().map_err(|error| io::Error::other(error.to_string()))
+}
