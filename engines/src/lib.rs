@@ -6,6 +6,7 @@ pub mod inputs;
 pub mod local;
 pub mod record;
 pub mod remote;
+pub mod image;
 pub mod settings;
 
 pub use error::{Error, Result};

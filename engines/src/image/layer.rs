@@ -1,0 +1,181 @@
+//! Writes layers: compressed archives that hold no time, owner or order of the machine.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::{self, BufWriter, Read, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use flate2::{Compression, write::GzEncoder};
+use oci_client::manifest::{IMAGE_LAYER_GZIP_MEDIA_TYPE, OciDescriptor};
+use sha2::{Digest, Sha256};
+
+use super::{ImageError, USER, WORKING_DIRECTORY};
+
+pub(super) enum Content {
+    Folder { mode: u32 },
+    Text(String),
+    File(PathBuf),
+    Program(PathBuf),
+}
+
+/// A layer's entries, by their absolute paths.
+pub(super) type Entries = BTreeMap<String, Content>;
+
+pub(super) struct Layer {
+    /// The compressed archive, in a file that has no name.
+    pub file: File,
+    pub descriptor: OciDescriptor,
+    /// The digest of the archive before compression.
+    pub diff_id: String,
+}
+
+/// What a program needs around it. A base image brings its own users and CA roots.
+pub(super) fn foundation(from_nothing: bool) -> Entries {
+    // Some clusters give each namespace a user of its own, so these are open to all.
+    let mut entries: Entries = [
+        ("/tmp".into(), Content::Folder { mode: 0o1777 }),
+        (WORKING_DIRECTORY.into(), Content::Folder { mode: 0o777 }),
+    ]
+    .into();
+    // Older launchers of Kubeflow Pipelines put artifacts here, and mount nothing.
+    entries.extend(
+        ["/gcs", "/minio", "/s3"].map(|path| (path.into(), Content::Folder { mode: 0o777 })),
+    );
+    if from_nothing {
+        let passwd = format!("root:x:0:0::/:\nkale:x:{USER}:{USER}::{WORKING_DIRECTORY}:\n");
+        let files = [
+            ("/etc/passwd", passwd),
+            ("/etc/group", format!("root:x:0:\nkale:x:{USER}:\n")),
+            ("/etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files dns\n".into()),
+            ("/etc/ssl/certs/ca-certificates.crt", ca_roots()),
+        ];
+        entries.extend(files.map(|(path, text)| (path.into(), Content::Text(text))));
+    }
+    entries
+}
+
+fn ca_roots() -> String {
+    let mut pem = String::new();
+    for certificate in webpki_root_certs::TLS_SERVER_ROOT_CERTS {
+        pem += "-----BEGIN CERTIFICATE-----\n";
+        // 48 bytes make a line of 64 characters.
+        pem.extend(certificate.chunks(48).map(|line| BASE64_STANDARD.encode(line) + "\n"));
+        pem += "-----END CERTIFICATE-----\n";
+    }
+    pem
+}
+
+/// The file or folder `source`, placed at `path`. Links are followed.
+pub(super) fn tree(path: &str, source: &Path) -> Result<Entries, ImageError> {
+    let unreadable = |cause| ImageError::File { path: source.to_owned(), cause };
+    let metadata = fs::metadata(source).map_err(unreadable)?;
+    if metadata.is_file() {
+        let executable = metadata.permissions().mode() & 0o100 != 0;
+        let content = if executable { Content::Program } else { Content::File };
+        return Ok([(path.to_owned(), content(source.to_owned()))].into());
+    }
+    let mut entries = Entries::from([(path.to_owned(), Content::Folder { mode: 0o777 })]);
+    for child in fs::read_dir(source).map_err(unreadable)? {
+        let child = child.map_err(unreadable)?;
+        let name = child.file_name().into_string();
+        let name = name.map_err(|_| unreadable(io::Error::other("a name in it is not UTF-8")))?;
+        entries.append(&mut tree(&format!("{path}/{name}"), &child.path())?);
+    }
+    Ok(entries)
+}
+
+impl Layer {
+    pub fn write(mut entries: Entries) -> Result<Self, ImageError> {
+        let paths: Vec<_> = entries.keys().map(PathBuf::from).collect();
+        for above in paths.iter().flat_map(|path| path.ancestors().skip(1)) {
+            // A folder's mode in the last layer that names it is the one that counts.
+            let mode = if above.starts_with(WORKING_DIRECTORY) { 0o777 } else { 0o755 };
+            entries.entry(above.display().to_string()).or_insert(Content::Folder { mode });
+        }
+        entries.remove("/");
+
+        let unwritable = |cause| ImageError::File { path: std::env::temp_dir(), cause };
+        let file = tempfile::tempfile().map_err(unwritable)?;
+        let gzip = GzEncoder::new(Hashed::new(BufWriter::new(&file)), Compression::new(3));
+        let mut archive = tar::Builder::new(Hashed::new(gzip));
+        for (path, content) in &entries {
+            append(&mut archive, path, content).map_err(|cause| match content {
+                Content::File(path) | Content::Program(path) => {
+                    ImageError::File { path: path.clone(), cause }
+                }
+                _ => unwritable(cause),
+            })?;
+        }
+        let finish = || {
+            let plain = archive.into_inner()?;
+            let mut compressed = plain.out.finish()?;
+            compressed.flush()?;
+            let descriptor = OciDescriptor {
+                media_type: IMAGE_LAYER_GZIP_MEDIA_TYPE.into(),
+                digest: name_of(compressed.hash),
+                size: file.metadata()?.len() as i64,
+                ..OciDescriptor::default()
+            };
+            Ok((descriptor, name_of(plain.hash)))
+        };
+        let (descriptor, diff_id) = finish().map_err(unwritable)?;
+        Ok(Self { file, descriptor, diff_id })
+    }
+}
+
+fn append(archive: &mut tar::Builder<impl Write>, path: &str, content: &Content) -> io::Result<()> {
+    let mut header = tar::Header::new_gnu();
+    let (mode, size, data): (_, _, Box<dyn Read>) = match content {
+        Content::Folder { mode } => {
+            header.set_entry_type(tar::EntryType::Directory);
+            (*mode, 0, Box::new(io::empty()))
+        }
+        Content::Text(text) => (0o644, text.len() as u64, Box::new(text.as_bytes())),
+        Content::File(source) | Content::Program(source) => {
+            let file = File::open(source)?;
+            let size = file.metadata()?.len();
+            let mode = if matches!(content, Content::Program(_)) { 0o755 } else { 0o666 };
+            (mode, size, Box::new(file.take(size)))
+        }
+    };
+    header.set_mode(mode);
+    header.set_size(size);
+    header.set_uid(0);
+    header.set_gid(0);
+    header.set_mtime(0);
+    archive.append_data(&mut header, path.trim_start_matches('/'), data)
+}
+
+pub(super) fn digest(bytes: &[u8]) -> String {
+    name_of(Sha256::new_with_prefix(bytes))
+}
+
+fn name_of(hash: Sha256) -> String {
+    hash.finalize().iter().fold("sha256:".to_owned(), |name, byte| format!("{name}{byte:02x}"))
+}
+
+/// Hashes what passes through it.
+struct Hashed<W> {
+    out: W,
+    hash: Sha256,
+}
+
+impl<W> Hashed<W> {
+    fn new(out: W) -> Self {
+        Self { out, hash: Sha256::new() }
+    }
+}
+
+impl<W: Write> Write for Hashed<W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let written = self.out.write(bytes)?;
+        self.hash.update(&bytes[..written]);
+        Ok(written)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.out.flush()
+    }
+}

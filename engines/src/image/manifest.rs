@@ -1,0 +1,91 @@
+//! An image's configuration and manifest.
+
+use oci_client::manifest::{
+    IMAGE_CONFIG_MEDIA_TYPE, IMAGE_DOCKER_LAYER_GZIP_MEDIA_TYPE, IMAGE_DOCKER_LAYER_TAR_MEDIA_TYPE,
+    IMAGE_LAYER_GZIP_MEDIA_TYPE, IMAGE_LAYER_MEDIA_TYPE, OCI_IMAGE_MEDIA_TYPE, OciDescriptor,
+    OciImageManifest,
+};
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+
+use super::layer::{Layer, digest};
+use super::{Image, USER, WORKING_DIRECTORY};
+
+/// What an image takes from the one that it is built on, read from that one's configuration.
+#[derive(Default, Deserialize)]
+pub(super) struct Base {
+    pub os: String,
+    pub architecture: String,
+    /// Variables, labels and the like.
+    config: Option<Map<String, Value>>,
+    rootfs: RootFs,
+    #[serde(skip)]
+    pub layers: Vec<OciDescriptor>,
+}
+
+#[derive(Default, Deserialize)]
+struct RootFs {
+    diff_ids: Vec<String>,
+}
+
+pub(super) struct Assembled {
+    pub config: Vec<u8>,
+    pub manifest: Vec<u8>,
+    pub size: u64,
+}
+
+impl Assembled {
+    pub fn new(image: &Image, base: Base, own: &[Layer]) -> Self {
+        let mut process = base.config.unwrap_or_default();
+        let user = process.get("User").and_then(Value::as_str).unwrap_or_default();
+        // A base's own user may be the only one who can read its files.
+        if matches!(user.split(':').next(), Some("" | "0" | "root")) {
+            process.insert("User".into(), format!("{USER}:{USER}").into());
+        }
+        process.insert("WorkingDir".into(), WORKING_DIRECTORY.into());
+        if let Some((program, _)) = image.programs.first() {
+            process.insert("Entrypoint".into(), json!([program]));
+            process.remove("Cmd");
+        }
+        let mut diff_ids = base.rootfs.diff_ids;
+        diff_ids.extend(own.iter().map(|layer| layer.diff_id.clone()));
+        let config = json!({
+            "architecture": image.architecture.to_string(),
+            "config": process,
+            "os": "linux",
+            "rootfs": {"diff_ids": diff_ids, "type": "layers"},
+        });
+        let config = config.to_string().into_bytes();
+
+        let layers = base.layers.into_iter().map(with_oci_media_type);
+        let layers: Vec<_> = layers.chain(own.iter().map(|own| own.descriptor.clone())).collect();
+        let size = layers.iter().map(|layer| layer.size as u64).sum();
+        let manifest = OciImageManifest {
+            media_type: Some(OCI_IMAGE_MEDIA_TYPE.into()),
+            config: OciDescriptor {
+                media_type: IMAGE_CONFIG_MEDIA_TYPE.into(),
+                digest: digest(&config),
+                size: config.len() as i64,
+                ..OciDescriptor::default()
+            },
+            layers,
+            ..OciImageManifest::default()
+        };
+        let manifest = serde_json::to_vec(&manifest).expect("a manifest is plain data");
+        Self { config, manifest, size }
+    }
+
+    pub fn digest(&self) -> String {
+        digest(&self.manifest)
+    }
+}
+
+/// Docker's layers are the same bytes under another name, but Podman and CRI-O refuse a mixture.
+fn with_oci_media_type(layer: OciDescriptor) -> OciDescriptor {
+    let media_type = match &*layer.media_type {
+        IMAGE_DOCKER_LAYER_GZIP_MEDIA_TYPE => IMAGE_LAYER_GZIP_MEDIA_TYPE,
+        IMAGE_DOCKER_LAYER_TAR_MEDIA_TYPE => IMAGE_LAYER_MEDIA_TYPE,
+        other => other,
+    };
+    OciDescriptor { media_type: media_type.into(), ..layer }
+}

@@ -1,0 +1,278 @@
+//! Talks to one repository of a registry, and puts its refusals in the user's words.
+
+use std::fs::File;
+use std::io::{self, Read, Seek};
+use std::time::Duration;
+
+use futures::stream;
+use oci_client::client::{Certificate, CertificateEncoding, ClientConfig, ClientProtocol};
+use oci_client::errors::{OciDistributionError as Error, OciErrorCode};
+use oci_client::manifest::{OCI_IMAGE_MEDIA_TYPE, OciDescriptor, OciManifest};
+use oci_client::secrets::RegistryAuth;
+use oci_client::{Client, Reference, RegistryOperation};
+use reqwest::header::HeaderValue;
+
+use super::manifest::{Assembled, Base};
+use super::{ImageError, layer, login};
+use crate::connect::{self, with_causes};
+use crate::settings::{Architecture, Registry};
+
+const ATTEMPTS: u32 = 3;
+
+pub(super) struct Session {
+    client: Client,
+    reference: Reference,
+    login: RegistryAuth,
+    /// Why the stored login could not be read. It matters only if the registry wants one.
+    login_fault: Option<String>,
+}
+
+impl Session {
+    /// `settings` apply only if `reference` is on their host, but their CA is always trusted.
+    pub(super) fn open(reference: &str, settings: &Registry) -> Result<Self, ImageError> {
+        let reference: Reference = reference.parse().map_err(|error| ImageError::Unusable {
+            reference: reference.to_owned(),
+            cause: format!("{error}; names look like registry.example/team/image:tag"),
+        })?;
+        let host = reference.resolve_registry();
+        let no_client = |cause: &dyn std::error::Error| ImageError::Registry {
+            host: host.to_owned(),
+            cause: format!("cannot be reached: {}", with_causes(cause)),
+        };
+        let ca = settings.ca.as_deref().map(connect::read_certificates).transpose();
+        let ca = ca.map_err(|error| no_client(&error))?.into_iter().flatten();
+        let plain = settings.plain_http.then(|| settings.host().to_owned());
+        connect::choose_tls_provider();
+        let client = Client::try_from(ClientConfig {
+            protocol: ClientProtocol::HttpsExcept(plain.into_iter().collect()),
+            extra_root_certificates: ca
+                .map(|data| Certificate { encoding: CertificateEncoding::Der, data })
+                .collect(),
+            // Google's and Amazon's registries refuse, or limit, uploads in chunks.
+            use_monolithic_push: true,
+            connect_timeout: Some(connect::CONNECT_TIMEOUT),
+            // This also bounds the wait for an upload's reply, and so the upload itself.
+            read_timeout: Some(Duration::from_secs(3600)),
+            ..ClientConfig::default()
+        });
+        let (login, login_fault) = match login::find(host) {
+            Ok(login) => (login, None),
+            Err(fault) => (RegistryAuth::Anonymous, Some(fault)),
+        };
+        let client = client.map_err(|error| no_client(&error))?;
+        Ok(Self { client, reference, login, login_fault })
+    }
+
+    pub(super) async fn log_in_to_push(&self) -> Result<(), ImageError> {
+        self.log_in(RegistryOperation::Push).await
+    }
+
+    /// The first request, which finds a host that takes connections and never answers.
+    async fn log_in(&self, operation: RegistryOperation) -> Result<(), ImageError> {
+        let reply = self.client.auth(&self.reference, &self.login, operation);
+        let reply = tokio::time::timeout(Duration::from_secs(60), reply).await;
+        let reply = reply.unwrap_or_else(|_| Err(io::Error::from(io::ErrorKind::TimedOut).into()));
+        reply.map(drop).map_err(|error| self.explain(error))
+    }
+
+    pub(super) async fn pull_base(&self, architecture: Architecture) -> Result<Base, ImageError> {
+        self.log_in(RegistryOperation::Pull).await?;
+        let architecture = architecture.to_string();
+        let wrong_platform = || {
+            self.unusable(format!(
+                "it is not built for linux/{architecture}; \
+                 choose another image, or correct the `architecture` setting"
+            ))
+        };
+        let manifest = match self.pull_manifest(&self.reference).await? {
+            OciManifest::ImageIndex(index) => {
+                let entry = index.manifests.into_iter().find(|entry| {
+                    entry.platform.as_ref().is_some_and(|platform| {
+                        platform.os.to_string() == "linux"
+                            && platform.architecture.to_string() == architecture
+                    })
+                });
+                let digest = entry.ok_or_else(wrong_platform)?.digest;
+                self.pull_manifest(&self.reference.clone_with_digest(digest)).await?
+            }
+            image => image,
+        };
+        let OciManifest::Image(manifest) = manifest else { return Err(wrong_platform()) };
+        let config = self.retry(|| async {
+            let mut config = Vec::new();
+            self.client.pull_blob(&self.reference, &manifest.config, &mut config).await?;
+            Ok(config)
+        });
+        let mut base: Base = serde_json::from_slice(&config.await?)
+            .map_err(|error| self.unusable(format!("it is not a container image ({error})")))?;
+        if base.os != "linux" || base.architecture != architecture {
+            return Err(wrong_platform());
+        }
+        base.layers = manifest.layers;
+        Ok(base)
+    }
+
+    async fn pull_manifest(&self, reference: &Reference) -> Result<OciManifest, ImageError> {
+        Ok(self.retry(|| self.client.pull_manifest(reference, &self.login)).await?.0)
+    }
+
+    /// Brings a layer from `source`, and gives the number of bytes that were uploaded.
+    pub(super) async fn copy_blob(
+        &self,
+        source: &Self,
+        blob: &OciDescriptor,
+    ) -> Result<u64, ImageError> {
+        let (to, from) = (&self.reference, &source.reference);
+        if self.has(blob).await?
+            || to.registry() == from.registry()
+                && self.client.mount_blob(to, from, &blob.digest).await.is_ok()
+        {
+            return Ok(0);
+        }
+        let download = source.retry(|| async {
+            let file = tempfile::tempfile()?;
+            let out = tokio::fs::File::from_std(file.try_clone()?);
+            source.client.pull_blob(from, blob, out).await?;
+            Ok(file)
+        });
+        self.push_blob(blob, &download.await?).await
+    }
+
+    /// Uploads a layer unless the repository has it, and gives the number of bytes uploaded.
+    pub(super) async fn push_blob(
+        &self,
+        blob: &OciDescriptor,
+        file: &File,
+    ) -> Result<u64, ImageError> {
+        if self.has(blob).await? {
+            return Ok(0);
+        }
+        let size = blob.size as u64;
+        let upload = self.retry(|| async {
+            let mut file = file.try_clone()?;
+            file.rewind()?;
+            let chunks = stream::iter(std::iter::from_fn(move || {
+                let mut chunk = Vec::new();
+                match (&mut file).take(1 << 20).read_to_end(&mut chunk) {
+                    Ok(0) => None,
+                    Ok(_) => Some(Ok(chunk.into())),
+                    Err(error) => Some(Err(error.into())),
+                }
+            }));
+            self.client.push_blob_stream(&self.reference, chunks, &blob.digest, Some(size)).await
+        });
+        upload.await.and(Ok(size))
+    }
+
+    pub(super) async fn push_manifest(
+        &self,
+        tag: &str,
+        image: &Assembled,
+    ) -> Result<(), ImageError> {
+        let (host, repository) = (self.reference.registry(), self.reference.repository());
+        let tagged = Reference::with_tag(host.into(), repository.into(), tag.into());
+        // A repository with immutable tags refuses even the same manifest a second time.
+        let present = self.client.fetch_manifest_digest(&tagged, &self.login).await;
+        if present.is_ok_and(|digest| digest == image.digest()) {
+            return Ok(());
+        }
+        self.push_bytes(&image.config).await?;
+        let kind = HeaderValue::from_static(OCI_IMAGE_MEDIA_TYPE);
+        let push = || self.client.push_manifest_raw(&tagged, image.manifest.clone(), kind.clone());
+        self.retry(push).await.map(drop)
+    }
+
+    pub(super) async fn push_bytes(&self, bytes: &[u8]) -> Result<(), ImageError> {
+        let digest = layer::digest(bytes);
+        let push = || self.client.push_blob(&self.reference, bytes.to_vec(), &digest);
+        self.retry(push).await.map(drop)
+    }
+
+    async fn has(&self, blob: &OciDescriptor) -> Result<bool, ImageError> {
+        self.retry(|| async {
+            match self.client.blob_exists(&self.reference, &blob.digest).await {
+                // Some registries deny reading a repository that does not exist yet.
+                Err(error) if matches!(status(&error), Some(401 | 403)) => Ok(false),
+                answer => answer,
+            }
+        })
+        .await
+    }
+
+    async fn retry<T, F>(&self, request: impl Fn() -> F) -> Result<T, ImageError>
+    where
+        F: Future<Output = Result<T, Error>>,
+    {
+        let mut attempt = 1;
+        loop {
+            match request().await {
+                Err(error) if attempt < ATTEMPTS && may_pass(&error) => {
+                    tokio::time::sleep(Duration::from_secs(attempt.into())).await;
+                    attempt += 1;
+                }
+                result => return result.map_err(|error| self.explain(error)),
+            }
+        }
+    }
+
+    fn unusable(&self, cause: String) -> ImageError {
+        ImageError::Unusable { reference: self.reference.whole(), cause }
+    }
+
+    fn explain(&self, error: Error) -> ImageError {
+        let (host, repository) = (self.reference.resolve_registry(), self.reference.repository());
+        let detail = with_causes(&error);
+        let cause = match status(&error) {
+            Some(401 | 403) => match (&self.login, &self.login_fault) {
+                (RegistryAuth::Anonymous, Some(fault)) => {
+                    format!("wants a login for {repository} ({fault}); run `docker login {host}`")
+                }
+                (RegistryAuth::Anonymous, None) => {
+                    format!("wants a login for {repository}; run `docker login {host}`")
+                }
+                _ => format!(
+                    "refused your login for {repository}; \
+                     check that the account may use it, or run `docker login {host}` again"
+                ),
+            },
+            Some(404) => {
+                return self.unusable(format!(
+                    "{host} does not have it; check the name, and that the repository exists"
+                ));
+            }
+            Some(_) => format!("answered with an error: {detail}"),
+            None if detail.contains("certificate") => {
+                format!("is not trusted: {detail}; set `registry_ca` to its CA's PEM file")
+            }
+            // What rustls says of an answer that is not TLS at all.
+            None if detail.contains("InvalidContentType") => {
+                "does not speak TLS; if that is intended, set `registry_plain_http = true`".into()
+            }
+            None => format!("cannot be reached: {detail}; check its name and your network"),
+        };
+        ImageError::Registry { host: host.to_owned(), cause }
+    }
+}
+
+/// The HTTP status behind an error, which the library reports in several ways.
+fn status(error: &Error) -> Option<u16> {
+    match error {
+        Error::AuthenticationFailure(_) | Error::UnauthorizedError { .. } => Some(401),
+        Error::ImageManifestNotFoundError(_) => Some(404),
+        Error::ServerError { code, .. } => Some(*code),
+        Error::RequestError(error) => error.status().map(u16::from),
+        Error::RegistryError { envelope, .. } => Some(match envelope.errors.first()?.code {
+            OciErrorCode::Unauthorized | OciErrorCode::Denied => 403,
+            OciErrorCode::ManifestUnknown | OciErrorCode::NameUnknown | OciErrorCode::NotFound => {
+                404
+            }
+            OciErrorCode::Toomanyrequests => 429,
+            _ => 400,
+        }),
+        _ => None,
+    }
+}
+
+fn may_pass(error: &Error) -> bool {
+    status(error).map_or(matches!(error, Error::RequestError(_)), |code| code == 429 || code >= 500)
+}
