@@ -1,0 +1,53 @@
+# What the pods of a run may do in their namespace. `kale-rs init` offers to create this, and
+# `kale-rs doctor` checks against it. By hand: kubectl apply -n NAMESPACE -f deploy/rbac.yaml
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: kale
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: kale
+rules:
+  # Training jobs, and the steps of `--on kubernetes`.
+  - apiGroups: [kubeflow.org]
+    resources: [tfjobs]
+    verbs: [create, get, list, watch, delete]
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [create, get, list, watch, delete]
+  # The workers of an Indexed Job find each other through a Service.
+  - apiGroups: [""]
+    resources: [services]
+    verbs: [create, delete]
+  # Following pods, and saying why one does not start.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [pods/log]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [list]
+  # Workers stop when their run has ended.
+  - apiGroups: [argoproj.io]
+    resources: [workflows]
+    verbs: [get]
+  # Argo's executor, which KFP uses too, reports each step's outcome.
+  - apiGroups: [argoproj.io]
+    resources: [workflowtaskresults]
+    verbs: [create, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: kale
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: kale
+subjects:
+  - kind: ServiceAccount
+    name: kale

@@ -1,0 +1,173 @@
+# What runs on the test cluster beside Kubernetes. Sourced by cluster.sh.
+#
+#   NODE_IP:5000   a registry, over plain HTTP, open to all
+#   NODE_IP:5443   a registry with a private CA and the login kale / test-password
+#   NODE_IP:8333   an S3 server with the bucket "kale" and the keys test-id / test-key
+#
+# KALE_TEST_SHARED names a folder with the operators' own CRDs; without it, CRDs have no schema.
+# KALE_TEST_CONTROLLERS names a folder with any of the programs training-operator, and
+# workflow-controller with argoexec. Each one that is there replaces its stand-in.
+
+STAND_INS=$(realpath "${SELF%/*}/../stand_ins")
+
+is_real() { [[ -x ${KALE_TEST_CONTROLLERS:-/nowhere}/$1 ]]; }
+
+configure_services() {
+    mkdir -p registries/"$NODE_IP":{5000,5443} s3 volumes
+    echo "[host.\"http://$NODE_IP:5000\"]" >"registries/$NODE_IP:5000/hosts.toml"
+    cp ca.crt "registries/$NODE_IP:5443"
+    perl -e 'print "kale:", crypt("test-password", q($2b$04$) . "." x 22), "\n"' >htpasswd
+    cat >open-registry.yaml <<END
+version: 0.1
+storage: {filesystem: {rootdirectory: "$RUN/open-registry"}}
+http: {addr: "$NODE_IP:5000"}
+END
+    cat >private-registry.yaml <<END
+version: 0.1
+storage: {filesystem: {rootdirectory: "$RUN/private-registry"}}
+http: {addr: "$NODE_IP:5443", tls: {certificate: "$RUN/server.crt", key: "$RUN/server.key"}}
+auth: {htpasswd: {realm: test, path: "$RUN/htpasswd"}}
+END
+    cat >s3.json <<END
+{"identities": [{"name": "test", "actions": ["Admin", "Read", "Write", "List"],
+  "credentials": [{"accessKey": "test-id", "secretKey": "test-key"}]}]}
+END
+    echo volumes >stand-ins
+    is_real training-operator || echo tfjobs >>stand-ins
+    is_real workflow-controller || echo workflows >>stand-ins
+}
+
+start_services() {
+    unset REGISTRY_AUTH_FILE # Podman's variable, which the registry would take for a setting
+    NAMED=open-registry start docker-registry serve open-registry.yaml
+    NAMED=private-registry start docker-registry serve private-registry.yaml
+    start weed server -dir s3 -ip "$NODE_IP" -master.telemetry=false -master.volumeSizeLimitMB 1024 \
+        -volume.max 32 -volume.minFreeSpace 100MiB -filer.localSocket /run/filer.sock \
+        -s3 -s3.config s3.json -s3.port.iceberg 0 -s3.localSocket /run/s3.sock
+    NAMED=stand-ins start sh -c 'exec python3 -B -u "$0/controllers.py" $(cat stand-ins)' "$STAND_INS"
+}
+
+finish_services() {
+    install_crds
+    inside kubectl apply -f - >/dev/null <<END
+apiVersion: storage.k8s.io/v1
+kind: StorageClass
+metadata: {name: shared, annotations: {storageclass.kubernetes.io/is-default-class: "true"}}
+provisioner: kale.test/stand-in
+END
+    if is_real training-operator; then run_training_operator; fi
+    if is_real workflow-controller; then run_argo; fi
+    wait_for inside curl -f "http://$NODE_IP:5000/v2/"
+    wait_for make_bucket
+    echo "stand-ins in use: $(xargs <"$RUN/stand-ins")"
+}
+
+# A request that has timed out may have made it all the same.
+make_bucket() { s3_put kale || true; s3_put kale/ready; }
+
+s3_put() {
+    inside curl -f --max-time 20 -X PUT -d '' --aws-sigv4 aws:amz:us-east-1:s3 --user test-id:test-key \
+        -H 'x-amz-content-sha256: UNSIGNED-PAYLOAD' "http://$NODE_IP:8333/$1"
+}
+
+schemaless_crd() { # GROUP VERSION KIND [SUBRESOURCES] [SCOPE]
+    cat <<END
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata: {name: ${3,,}s.$1}
+spec:
+  group: $1
+  scope: ${5:-Namespaced}
+  names: {kind: $3, plural: ${3,,}s}
+  versions:
+  - {name: $2, served: true, storage: true, subresources: {${4:-}},
+     schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}}
+END
+}
+
+install_crds() {
+    local crds=${KALE_TEST_SHARED:-/nowhere}/cluster/crds kind
+    {
+        if [[ -d $crds ]]; then
+            cat "$crds/training-operator/kubeflow.org_tfjobs.yaml"
+            echo ---
+            cat "$crds/argo/full-argoproj.io_workflows.yaml"
+        else
+            echo "skipped: validation by the operators' own CRDs (KALE_TEST_SHARED is not set)" >&2
+            schemaless_crd kubeflow.org v1 TFJob 'status: {}'
+            schemaless_crd argoproj.io v1alpha1 Workflow
+        fi
+        # Argo's controller watches these too.
+        for kind in WorkflowTaskResult WorkflowTemplate CronWorkflow; do
+            schemaless_crd argoproj.io v1alpha1 $kind
+        done
+        for kind in WorkflowTaskSet WorkflowArtifactGCTask; do
+            schemaless_crd argoproj.io v1alpha1 $kind 'status: {}'
+        done
+        schemaless_crd argoproj.io v1alpha1 ClusterWorkflowTemplate '' Cluster
+    } | inside kubectl create -f - >/dev/null
+    wait_for inside kubectl wait crd --all --for condition=Established
+}
+
+# Runs a real controller as a pod of its own namespace. CONTAINER and VOLUME are YAML in flow style.
+run_controller() { # NAMESPACE PROGRAM CONTAINER VOLUME MOUNT_PATH
+    inside kubectl apply -f - >/dev/null <<END
+{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRoleBinding, metadata: {name: $2},
+ roleRef: {kind: ClusterRole, name: cluster-admin},
+ subjects: [{kind: ServiceAccount, name: $2, namespace: $1}]}
+---
+{apiVersion: v1, kind: ServiceAccount, metadata: {name: $2, namespace: $1}}
+---
+apiVersion: v1
+kind: Pod
+metadata: {name: $2, namespace: $1, labels: {app: $2}}
+spec:
+  serviceAccountName: $2
+  volumes: [{name: programs, hostPath: {path: "$(realpath "$KALE_TEST_CONTROLLERS")"}}, {name: own, $4}]
+  containers:
+  - {name: main, image: "localhost/base:test", command: [/programs/$2], $3,
+     volumeMounts: [{name: programs, mountPath: /programs, readOnly: true}, {name: own, mountPath: $5}]}
+END
+}
+
+run_training_operator() {
+    inside kubectl apply -f - >/dev/null <<END
+{apiVersion: v1, kind: Namespace, metadata: {name: kubeflow}}
+---
+{apiVersion: v1, kind: Secret, metadata: {name: training-operator-webhook-cert, namespace: kubeflow}}
+---
+{apiVersion: v1, kind: Service, metadata: {name: training-operator, namespace: kubeflow},
+ spec: {selector: {app: training-operator}, ports: [{port: 443, targetPort: 9443}]}}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingWebhookConfiguration
+metadata: {name: validator.training-operator.kubeflow.org}
+webhooks:
+- name: validator.tfjob.training-operator.kubeflow.org
+  admissionReviewVersions: [v1]
+  sideEffects: None
+  timeoutSeconds: 30
+  rules: [{apiGroups: [kubeflow.org], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [tfjobs]}]
+  clientConfig: {service: {name: training-operator, namespace: kubeflow, path: /validate-kubeflow-org-v1-tfjob}}
+END
+    run_controller kubeflow training-operator \
+        'args: [--enable-scheme=tfjob], readinessProbe: {httpGet: {path: /readyz, port: 8081}}' \
+        'secret: {secretName: training-operator-webhook-cert}' /tmp/k8s-webhook-server/serving-certs
+    # A change to the pod makes the kubelet mount the certificate that the operator has just made.
+    wait_for inside sh -c 'kubectl -n kubeflow annotate --overwrite pod/training-operator seen=$$ &&
+        kubectl -n kubeflow wait pod/training-operator --for condition=Ready --timeout 5s'
+}
+
+run_argo() {
+    cp -a base argoexec
+    cp "$KALE_TEST_CONTROLLERS/argoexec" argoexec/bin
+    image localhost/argoexec:test argoexec
+    inside kubectl create namespace argo >/dev/null
+    inside kubectl -n argo create configmap workflow-controller-configmap >/dev/null
+    run_controller argo workflow-controller \
+        'args: ["--executor-image=localhost/argoexec:test"],
+         env: [{name: LEADER_ELECTION_DISABLE, value: "true"}, {name: DEFAULT_REQUEUE_TIME, value: 1s}]' \
+        'emptyDir: {}' /tmp
+    wait_for inside kubectl -n argo wait pod/workflow-controller --for condition=Ready --timeout 5s
+}

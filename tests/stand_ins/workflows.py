@@ -1,0 +1,258 @@
+"""A stand-in for Argo's workflow controller: a Workflow's DAG of containers becomes pods."""
+
+import copy
+import json
+import re
+
+import kube
+from kube import Json
+
+LABEL = "workflows.argoproj.io/"
+ENDED = ("Succeeded", "Failed", "Error", "Omitted")
+SPEC_FIELDS = """entrypoint templates arguments onExit shutdown serviceAccountName imagePullSecrets
+    volumes volumeClaimTemplates volumeClaimGC podMetadata securityContext nodeSelector ttlStrategy
+    activeDeadlineSeconds"""
+TEMPLATE_FIELDS = """name dag container inputs metadata retryStrategy activeDeadlineSeconds volumes
+    nodeSelector tolerations securityContext serviceAccountName"""
+
+
+def reconcile(workflow: Json) -> None:
+    status = workflow.get("status", {})
+    if status.get("phase") in ENDED:
+        lifetime = workflow["spec"].get("ttlStrategy", {}).get("secondsAfterCompletion")
+        if lifetime is not None and kube.seconds_since(status["finishedAt"]) >= lifetime:
+            kube.delete(workflow)
+        return
+    run = Run(workflow)
+    try:
+        run.advance()
+    except ValueError as error:
+        run.finish("Failed", f"invalid spec: {error}")
+    if run.status != status:
+        phase = run.status["phase"]
+        labels = {f"{LABEL}phase": phase, f"{LABEL}completed": str(phase in ENDED).lower()}
+        patch = {"metadata": {"labels": labels}, "status": run.status}
+        kube.request("PATCH", kube.path_of(workflow), patch)
+
+
+def fnv(text: str) -> int:
+    """FNV-1a of 32 bits, which Argo puts in the names of nodes and pods."""
+    value = 0x811C9DC5
+    for byte in text.encode():
+        value = (value ^ byte) * 0x01000193 & 0xFFFFFFFF
+    return value
+
+
+def substitute(item: Json, variables: dict[str, str]) -> Json:
+    """Replaces tags in the JSON text, as Argo does, so that a stray `{{` does the same harm."""
+
+    def replace(tag: re.Match[str]) -> str:
+        name = tag[1].strip()
+        if name in variables:
+            return json.dumps(variables[name])[1:-1]
+        if name.startswith(("=", "item.", "steps.", "inputs.", "pod.", "workflow.", "tasks.")):
+            raise ValueError(f"failed to resolve {tag[0]}")
+        return tag[0]
+
+    substituted: Json = json.loads(re.sub(r"\{\{(.*?)\}\}", replace, json.dumps(item)))
+    return substituted
+
+
+def values(arguments: Json, prefix: str) -> dict[str, str]:
+    given = arguments.get("parameters", [])
+    return {prefix + each["name"]: each.get("value", each.get("default")) for each in given}
+
+
+def predecessors(task: Json) -> list[str]:
+    names: list[str] = task.get("dependencies", [])
+    return names + re.findall(r"([\w-]+)(?:\.Succeeded)?", task.get("depends", ""))
+
+
+class Run:
+    """One pass over a workflow. Each `run_…` method starts what is due and gives a node."""
+
+    def __init__(self, workflow: Json) -> None:
+        self.workflow, self.spec = workflow, workflow["spec"]
+        self.name = workflow["metadata"]["name"]
+        fresh = {"phase": "Running", "startedAt": kube.now(), "nodes": {}}
+        self.status: Json = fresh | copy.deepcopy(workflow.get("status", {}))
+        self.pods = kube.owned(workflow, "Pod")
+        self.templates = {template["name"]: template for template in self.spec["templates"]}
+        self.variables = values(self.spec.get("arguments", {}), "workflow.parameters.")
+        for key in ("name", "namespace", "uid"):
+            self.variables[f"workflow.{key}"] = workflow["metadata"][key]
+        self.halt = ""
+
+    def advance(self) -> None:
+        kube.require_known(self.spec, SPEC_FIELDS, "a Workflow")
+        claims = kube.owned(self.workflow, "PersistentVolumeClaim")
+        for claim in self.spec.get("volumeClaimTemplates", []):
+            if (name := f"{self.name}-{claim['metadata']['name']}") not in claims:
+                kube.create("PersistentVolumeClaim", {"name": name}, claim["spec"], self.workflow)
+
+        shutdown, deadline = self.spec.get("shutdown"), self.spec.get("activeDeadlineSeconds")
+        if shutdown:
+            self.halt = f"workflow shutdown with strategy:  {shutdown}"
+        elif deadline and kube.seconds_since(self.status["startedAt"]) >= deadline:
+            self.halt = "Step exceeded its deadline"
+        outcomes = [self.run(self.name, self.spec["entrypoint"], {})["phase"]]
+        if outcomes[0] in ENDED and "onExit" in self.spec and shutdown != "Terminate":
+            self.halt, self.variables["workflow.status"] = "", outcomes[0]
+            outcomes.append(self.run(f"{self.name}.onExit", self.spec["onExit"], {})["phase"])
+        if not all(phase in ENDED for phase in outcomes):
+            return
+        phase = next((phase for phase in outcomes if phase != "Succeeded"), "Succeeded")
+        self.finish(phase, f"Stopped with strategy '{shutdown}'" if shutdown else "")
+        strategy = self.spec.get("volumeClaimGC", {}).get("strategy")
+        if phase == "Succeeded" or strategy == "OnWorkflowCompletion":
+            for claim in claims.values():
+                kube.delete(claim)
+
+    def finish(self, phase: str, message: str) -> None:
+        self.status |= {"phase": phase, "finishedAt": kube.now()}
+        if message:
+            self.status["message"] = message
+
+    def id_of(self, name: str) -> str:
+        return name if name == self.name else f"{self.name}-{fnv(name)}"
+
+    def known(self, name: str) -> Json:
+        node: Json = self.status["nodes"].get(self.id_of(name), {})
+        return node
+
+    def record(self, name: str, kind: str, template: str, phase: str, message: str = "") -> Json:
+        shown = name if name.endswith(".onExit") else name.rpartition(".")[2]
+        node: Json = self.status["nodes"].setdefault(self.id_of(name), {"startedAt": kube.now()})
+        node |= {"id": self.id_of(name), "name": name, "displayName": shown, "type": kind}
+        node |= {"templateName": template, "phase": phase} | (
+            {"message": message} if message else {}
+        )
+        if phase in ENDED:
+            node["finishedAt"] = kube.now()
+        return node
+
+    def run(self, name: str, template_name: str, arguments: Json) -> Json:
+        if self.known(name).get("phase") in ENDED:
+            return self.known(name)
+        if template_name not in self.templates:
+            raise ValueError(f"template name '{template_name}' undefined")
+        template = self.templates[template_name]
+        kube.require_known(template, TEMPLATE_FIELDS, "a template")
+        variables = self.variables | values(template.get("inputs", {}), "inputs.parameters.")
+        variables |= values(arguments, "inputs.parameters.")
+        if "dag" in template:
+            return self.run_dag(name, substitute(template, variables))
+        if "retryStrategy" in template:
+            return self.run_attempts(name, template, variables)
+        return self.run_pod(name, template, variables)
+
+    def run_dag(self, name: str, template: Json) -> Json:
+        tasks = {task["name"]: task for task in template["dag"]["tasks"]}
+
+        def phase(task: str) -> str:
+            return str(self.known(f"{name}.{task}").get("phase", ""))
+
+        for task_name, task in tasks.items():
+            kube.require_known(task, "name template arguments dependencies depends", "a task")
+            if not re.fullmatch(r"[a-zA-Z0-9][-a-zA-Z0-9]{0,127}", task_name):
+                raise ValueError(f"the task name '{task_name}' is invalid")
+            if not set(predecessors(task)) <= set(tasks) or "||" in task.get("depends", ""):
+                raise ValueError(f"a dependency of '{task_name}' is not defined")
+            before = {phase(each) for each in predecessors(task)}
+            if before <= {"Succeeded"}:
+                self.run(f"{name}.{task_name}", task["template"], task.get("arguments", {}))
+            elif before <= set(ENDED) and not phase(task_name):
+                reason = "omitted: depends condition not met"
+                self.record(f"{name}.{task_name}", "Skipped", task["template"], "Omitted", reason)
+        phases = {phase(task) for task in tasks}
+        outcome = next((each for each in ("Failed", "Error") if each in phases), "Succeeded")
+        return self.record(
+            name, "DAG", template["name"], outcome if phases <= set(ENDED) else "Running"
+        )
+
+    def run_attempts(self, name: str, template: Json, variables: dict[str, str]) -> Json:
+        """Tries again at once, whatever the strategy's `backoff`."""
+        strategy, children = template["retryStrategy"], list[str]()
+        retried = ("Failed", "Error") if strategy.get("retryPolicy") == "Always" else ("Failed",)
+        while True:
+            number = len(children)
+            attempt = self.run_pod(
+                f"{name}({number})", template, variables | {"retries": str(number)}
+            )
+            children.append(attempt["id"])
+            spent = "limit" in strategy and number >= int(strategy["limit"])
+            if attempt["phase"] not in retried or spent or self.halt:
+                break
+        phase = attempt["phase"] if attempt["phase"] in ENDED else "Running"
+        message = "No more retries left" if phase in retried and spent else ""
+        node = self.record(name, "Retry", template["name"], phase, message)
+        node["children"] = children
+        return node
+
+    def run_pod(self, name: str, template: Json, variables: dict[str, str]) -> Json:
+        def record(phase: str, message: str = "") -> Json:
+            return self.record(name, "Pod", template["name"], phase, message)
+
+        if self.known(name).get("phase") in ENDED:
+            return self.known(name)
+        pod_name = f"{self.name}-{template['name']}-{fnv(name)}"
+        pod = self.pods.get(pod_name)
+        if self.halt:
+            if pod and pod["status"]["phase"] not in ENDED:
+                kube.stop(pod)
+            return record("Failed", self.halt)
+        if pod is None and self.known(name):
+            return record("Error", "pod deleted")
+        if pod is None:
+            try:
+                self.create_pod(
+                    name, pod_name, substitute(template, variables | {"pod.name": pod_name})
+                )
+            except kube.ApiError as error:
+                return record("Error", str(error))
+            return record("Pending")
+        return record(pod["status"]["phase"], explain(pod["status"]))
+
+    def create_pod(self, node: str, name: str, template: Json) -> None:
+        shared = {key: value for key, value in self.spec.items() if key != "templates"}
+        shared = substitute(shared, self.variables)
+        metadata: Json = {
+            "name": name,
+            "labels": {f"{LABEL}workflow": self.name},
+            "annotations": {f"{LABEL}node-name": node, f"{LABEL}node-id": self.id_of(node)},
+        }
+        for extra in (shared.get("podMetadata", {}), template.get("metadata", {})):
+            for key in ("labels", "annotations"):
+                metadata[key] |= extra.get(key, {})
+        inherited = "serviceAccountName imagePullSecrets securityContext nodeSelector tolerations"
+        spec = {
+            key: value for key, value in (shared | template).items() if key in inherited.split()
+        }
+        if "activeDeadlineSeconds" in template:
+            spec["activeDeadlineSeconds"] = int(template["activeDeadlineSeconds"])
+        claims = [claim["metadata"]["name"] for claim in shared.get("volumeClaimTemplates", [])]
+        spec["volumes"] = [
+            *shared.get("volumes", []),
+            *template.get("volumes", []),
+            *(
+                {"name": c, "persistentVolumeClaim": {"claimName": f"{self.name}-{c}"}}
+                for c in claims
+            ),
+        ]
+        spec |= {"restartPolicy": "Never", "containers": [template["container"] | {"name": "main"}]}
+        kube.create("Pod", metadata, spec, self.workflow)
+
+
+def explain(status: Json) -> str:
+    if message := status.get("message"):
+        return str(message)
+    for container in status.get("containerStatuses", []):
+        waiting, ended = container["state"].get("waiting"), container["state"].get("terminated")
+        if waiting and "message" in waiting:
+            return f"{waiting['reason']}: {waiting['message']}"
+        if ended and ended["exitCode"]:
+            return f"main: {ended['reason']} (exit code {ended['exitCode']})"
+    for condition in status.get("conditions", []):
+        if condition.get("reason") == "Unschedulable":
+            return f"Unschedulable: {condition['message']}"
+    return ""

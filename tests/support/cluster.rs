@@ -1,0 +1,201 @@
+//! The cluster that `tests/cluster/cluster.sh` starts, and a namespace in it for each test.
+
+#![allow(dead_code, reason = "each test uses its own part")]
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Output, Stdio};
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::{Duration, Instant};
+
+use serde_json::{Value, json};
+
+/// A registry over plain HTTP that anyone may use.
+pub const REGISTRY: &str = "10.244.0.1:5000";
+/// A registry whose certificate is signed by [`ca_file`], and which wants [`REGISTRY_LOGIN`].
+pub const PRIVATE_REGISTRY: &str = "10.244.0.1:5443";
+pub const REGISTRY_LOGIN: (&str, &str) = ("kale", "test-password");
+/// An S3 server that has the bucket `kale`.
+pub const S3_ENDPOINT: &str = "http://10.244.0.1:8333";
+pub const S3_KEYS: (&str, &str) = ("test-id", "test-key");
+/// Busybox and the C runtime. The node has it; no registry does.
+pub const BASE_IMAGE: &str = "localhost/base:test";
+
+/// Long enough for a machine that is doing several other things.
+const PATIENCE: Duration = Duration::from_secs(300);
+
+pub fn repository() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+}
+
+/// The cluster's state. Outside `cluster.sh exec` this panics, so no other cluster is touched.
+pub fn state() -> PathBuf {
+    let state = std::env::var_os("KALE_CLUSTER_DIR").map(|dir| Path::new(&dir).join("run"));
+    let kubeconfig = std::env::var_os("KUBECONFIG").map(PathBuf::from);
+    state
+        .filter(|state| Some(state.join("kubeconfig")) == kubeconfig)
+        .expect("these tests run only through `scripts/test cluster`")
+}
+
+pub fn ca_file() -> PathBuf {
+    state().join("ca.crt")
+}
+
+/// Whether `tfjobs` or `workflows` are run by a stand-in, and not by their real controller.
+pub fn uses_stand_in(resource: &str) -> bool {
+    let names = std::fs::read_to_string(state().join("stand-ins")).unwrap();
+    names.lines().any(|name| name == resource)
+}
+
+/// Kills a daemon, such as `kube-apiserver`, which starts again. Every running test notices.
+pub fn restart(daemon: &str) {
+    state();
+    let script = repository().join("tests/cluster/cluster.sh");
+    assert!(Command::new(script).args(["restart", daemon]).status().unwrap().success());
+}
+
+/// A namespace with the permissions of `deploy/rbac.yaml` and the claim `kale-store`.
+///
+/// It is deleted when dropped. If the test failed, its objects and logs are printed first.
+pub struct Namespace {
+    pub name: String,
+}
+
+impl Namespace {
+    pub fn new(label: &str) -> Self {
+        let namespace = Self::empty(label);
+        let rbac = repository().join("deploy/rbac.yaml");
+        namespace.kubectl(["apply", "-f", rbac.to_str().unwrap()]);
+        namespace.apply(&json!({
+            "apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": "kale-store"},
+            "spec": {"accessModes": ["ReadWriteMany"], "resources": {"requests": {"storage": "1Gi"}}},
+        }));
+        namespace
+    }
+
+    /// A namespace as Kubernetes makes it.
+    pub fn empty(label: &str) -> Self {
+        static COUNT: AtomicU32 = AtomicU32::new(0);
+        let (process, count) = (std::process::id(), COUNT.fetch_add(1, Ordering::Relaxed));
+        let namespace = Self { name: format!("{}-{process}-{count}", label.replace('_', "-")) };
+        namespace.kubectl(["create", "namespace", &namespace.name]);
+        namespace.wait_until("the default service account exists", || {
+            namespace.try_kubectl(["get", "serviceaccount/default"]).status.success()
+        });
+        namespace
+    }
+
+    /// The variables that send a run here, with the claim as its store.
+    pub fn settings(&self) -> Vec<(&'static str, String)> {
+        vec![
+            ("KALE_NAMESPACE", self.name.clone()),
+            ("KALE_SERVICE_ACCOUNT", "kale".into()),
+            ("KALE_REGISTRY", format!("{REGISTRY}/test")),
+            ("KALE_REGISTRY_PLAIN_HTTP", "true".into()),
+            ("KALE_STORE", "pvc://kale-store".into()),
+        ]
+    }
+
+    /// As [`Self::settings`] but with a store in S3, whose secret this creates.
+    pub fn s3_settings(&self) -> Vec<(&'static str, String)> {
+        self.apply(&json!({
+            "apiVersion": "v1", "kind": "Secret", "metadata": {"name": "s3"},
+            "stringData": {"AWS_ACCESS_KEY_ID": S3_KEYS.0, "AWS_SECRET_ACCESS_KEY": S3_KEYS.1},
+        }));
+        let mut settings = self.settings();
+        settings.retain(|(name, _)| *name != "KALE_STORE");
+        settings.push(("KALE_STORE", format!("s3://kale/{}", self.name)));
+        settings
+            .extend([("KALE_S3_ENDPOINT", S3_ENDPOINT.into()), ("KALE_S3_SECRET", "s3".into())]);
+        settings
+    }
+
+    /// The folder on this machine that a claim is bound to.
+    pub fn folder_of(&self, claim: &str) -> PathBuf {
+        let volume = || self.get(&format!("pvc/{claim}"))["spec"]["volumeName"].clone();
+        self.wait_until("the claim is bound", || volume().is_string());
+        state().join("volumes").join(volume().as_str().unwrap())
+    }
+
+    fn command<'a>(&self, args: impl IntoIterator<Item = &'a str>) -> Command {
+        let mut command = Command::new("kubectl");
+        command.arg("--kubeconfig").arg(state().join("kubeconfig"));
+        command.args(["--namespace", &self.name]).args(args);
+        command
+    }
+
+    pub fn try_kubectl<'a>(&self, args: impl IntoIterator<Item = &'a str>) -> Output {
+        self.command(args).output().unwrap()
+    }
+
+    /// What kubectl prints. It must succeed.
+    pub fn kubectl<'a>(&self, args: impl IntoIterator<Item = &'a str>) -> String {
+        stdout_of(self.try_kubectl(args))
+    }
+
+    /// One object (`pod/NAME`), or a list with `items` (`pods`).
+    pub fn get(&self, what: &str) -> Value {
+        serde_json::from_str(&self.kubectl(["get", what, "--output=json"])).unwrap()
+    }
+
+    /// Creates or changes an object, which is validated strictly.
+    pub fn apply(&self, object: &Value) {
+        let mut command = self.command(["apply", "--server-side", "--validate=strict", "-f", "-"]);
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        let mut kubectl = command.spawn().unwrap();
+        kubectl.stdin.take().unwrap().write_all(object.to_string().as_bytes()).unwrap();
+        stdout_of(kubectl.wait_with_output().unwrap());
+    }
+
+    /// Runs a pod with the given spec until it succeeds, and gives its log.
+    pub fn run_pod(&self, name: &str, mut spec: Value) -> String {
+        spec["restartPolicy"] = "Never".into();
+        self.apply(
+            &json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": spec}),
+        );
+        self.wait_until("the pod has succeeded", || {
+            let phase = &self.get(&format!("pod/{name}"))["status"]["phase"];
+            assert_ne!(phase, "Failed");
+            phase == "Succeeded"
+        });
+        self.kubectl(["logs", name])
+    }
+
+    /// Asks `holds` until it does, and fails the test after five minutes.
+    pub fn wait_until(&self, what: &str, mut holds: impl FnMut() -> bool) {
+        let (start, mut pause) = (Instant::now(), Duration::from_millis(250));
+        while !holds() {
+            assert!(start.elapsed() < PATIENCE, "timed out waiting until {what}");
+            std::thread::sleep(pause);
+            pause = Duration::from_secs(1).min(pause * 2);
+        }
+    }
+
+    /// What a run could leave behind, each as `KIND/NAME`.
+    pub fn leftovers(&self) -> Vec<String> {
+        let kinds = "pods,services,jobs,tfjobs,workflows,configmaps,persistentvolumeclaims";
+        let own = ["configmap/kube-root-ca.crt", "persistentvolumeclaim/kale-store"];
+        let found = self.kubectl(["get", kinds, "--output=name"]);
+        found.lines().filter(|name| !own.contains(name)).map(str::to_owned).collect()
+    }
+}
+
+impl Drop for Namespace {
+    fn drop(&mut self) {
+        let show = |args: &[&str]| {
+            let text = self.try_kubectl(args.iter().copied()).stdout;
+            eprintln!("$ kubectl {}\n{}", args.join(" "), String::from_utf8_lossy(&text));
+        };
+        if std::thread::panicking() {
+            show(&["get", "pods,jobs,tfjobs,workflows,pvc"]);
+            show(&["get", "events", "--field-selector=type=Warning"]);
+            show(&["logs", "--selector=!absent", "--all-containers", "--prefix", "--tail=30"]);
+        }
+        self.try_kubectl(["delete", "namespace", &self.name, "--wait=false"]);
+    }
+}
+
+fn stdout_of(output: Output) -> String {
+    assert!(output.status.success(), "kubectl: {}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap()
+}
