@@ -2,11 +2,11 @@
 
 pub mod connect;
 mod error;
+pub mod image;
 pub mod inputs;
 pub mod local;
 pub mod record;
 pub mod remote;
-pub mod image;
 pub mod settings;
 
 pub use error::{Error, Result};
