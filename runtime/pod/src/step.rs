@@ -5,9 +5,12 @@ use std::cell::RefCell;
 use std::env;
 use std::io::{self, BufRead, BufReader, Write};
 use std::process::{Command, ExitCode, Stdio};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use kale_core::context::{OWNER_VARIABLE, RUN_ID_VARIABLE, Run, STORE_VARIABLE, run_key};
 use kale_core::task::Task;
+use signal_hook::consts::SIGTERM;
 
 use crate::attempt::Attempt;
 use crate::launch::{Launch, POD_NAME_VARIABLE};
@@ -22,6 +25,9 @@ pub(crate) fn main(args: &[String]) -> ExitCode {
             return ExitCode::from(2);
         }
     };
+    // A container's first process would ignore the signal. The cells' process ends with this one.
+    let always = Arc::new(AtomicBool::new(true));
+    let _ = signal_hook::flag::register_conditional_shutdown(SIGTERM, 128 + SIGTERM, always);
     let (writer, log) = (RefCell::new(Writer::default()), RefCell::new(String::new()));
     let print = |line: String| {
         let line = line + "\n";
