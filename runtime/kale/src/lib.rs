@@ -25,6 +25,8 @@ pub mod __generated {
     /// Adds what the enabled features bring: modes of the program, and kinds of store.
     pub fn install(program: &mut program::Program) {
         kale_pod::install(program);
+        #[cfg(feature = "conductor")]
+        kale_conductor::install(program);
         #[cfg(feature = "kubernetes")]
         kale_cluster::install();
         #[cfg(feature = "train")]

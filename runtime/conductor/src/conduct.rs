@@ -1,0 +1,181 @@
+//! The conductor's process.
+
+use std::process::ExitCode;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use k8s_openapi::api::batch::v1::Job;
+use k8s_openapi::jiff::Timestamp;
+use kale_cluster::api::{explain, retry};
+use kale_cluster::pods::Patience;
+use kale_pod::schedule::{self, Launcher, Node};
+use kale_pod::{Reason, Stop};
+use kube::api::{DeleteParams, PostParams};
+use kube::{Api, Client, Resource, ResourceExt};
+use serde_json::json;
+use tokio::runtime::Runtime;
+
+use crate::{JobState, Outcome, Part, RUN_FAILED, Script, inspect};
+
+const TERMINATION_LOG: &str = "/dev/termination-log";
+/// Each running task has a thread here, and polls the API server.
+const MOST_RUNNING: usize = 64;
+/// How long an API server may be away before the run is given up.
+const OUTAGE_PATIENCE: Duration = Duration::from_secs(600);
+
+pub(crate) fn main(args: &[String]) -> ExitCode {
+    let (succeeded, outcome) = match Conductor::new(args) {
+        Ok(conductor) => (conductor.conduct(), conductor.outcome().clone()),
+        Err(error) => (false, Outcome { error: Some(error), ..Outcome::default() }),
+    };
+    outcome.error.iter().for_each(|error| eprintln!("error: {error}"));
+    let _ = std::fs::write(TERMINATION_LOG, outcome.to_message());
+    if succeeded { ExitCode::SUCCESS } else { RUN_FAILED.into() }
+}
+
+struct Conductor {
+    script: Script,
+    runtime: Runtime,
+    client: Client,
+    jobs: Api<Job>,
+    own: Job,
+    stop: Stop,
+    outcome: Mutex<Outcome>,
+}
+
+impl Conductor {
+    fn new(args: &[String]) -> Result<Self, String> {
+        let [path] = args else { return Err("`conduct` takes the path of a script".into()) };
+        let text = std::fs::read(path).map_err(|error| format!("{path}: {error}"))?;
+        let script = serde_json::from_slice::<Script>(&text).ok();
+        let script = script.filter(|script| script.version == Script::VERSION);
+        let script = script.ok_or(format!("{path} is not a script of this version of kale-rs"))?;
+
+        #[allow(deprecated, reason = "the other provider, aws-lc, is slow to build")]
+        let _ = rustls::crypto::ring::default_provider().install_default();
+        let mut builder = tokio::runtime::Builder::new_multi_thread();
+        let runtime = builder.worker_threads(1).enable_all().build().map_err(|e| e.to_string())?;
+        let config = kube::Config::incluster()
+            .map_err(|error| format!("the run's pod has no service account token: {error}"))?;
+        let client = runtime.block_on(async { Client::try_from(config) });
+        let client = client.map_err(|error| explain(&error, "reach the cluster"))?;
+        let jobs = Api::<Job>::default_namespaced(client.clone());
+        let own = runtime.block_on(retry(|| jobs.get(&script.name)));
+        let own = own.map_err(|error| explain(&error, "read Jobs"))?;
+        let (stop, outcome) = Default::default();
+        Ok(Self { script, runtime, client, jobs, own, stop, outcome })
+    }
+
+    fn conduct(&self) -> bool {
+        let nodes: Vec<Node> = self.script.tasks.iter().map(|(node, _)| node.clone()).collect();
+        let limit = self.script.timeout.map(Duration::from_secs);
+        let began = self.own.creation_timestamp().map_or_else(Timestamp::now, |time| time.0);
+        let spent = Duration::try_from(Timestamp::now().duration_since(began)).unwrap_or_default();
+        let (succeeded, _) = self.stop.guard(
+            limit.map(|limit| limit.saturating_sub(spent)),
+            || limit.into_iter().for_each(|limit| self.stop.request(Reason::TimedOut(limit))),
+            || schedule::run(&nodes, self, &self.stop),
+        );
+        if let (false, Some(reason @ Reason::TimedOut(_))) = (succeeded, self.stop.reason()) {
+            self.outcome().error = Some(reason.to_string());
+        }
+        // Workers stop by themselves when the run has ended, so this one's failure is not the run's.
+        if let Some(exit) = &self.script.exit
+            && self.stop.reason() != Some(Reason::Cancelled)
+        {
+            println!("{}: {:?}", exit.name, self.run(exit, "exit", &Stop::default()));
+        }
+        succeeded
+    }
+
+    /// Runs `part` as the Job whose name ends in `suffix`, or takes up the one that exists.
+    fn run(&self, part: &Part, suffix: &str, stop: &Stop) -> JobState {
+        let name = format!("{}-{suffix}", self.script.name);
+        let (began, mut answered, mut created) = (Instant::now(), Instant::now(), false);
+        let state = loop {
+            let looked = self.runtime.block_on(async {
+                if !created {
+                    self.create(&name, part).await?;
+                    created = true;
+                }
+                self.look(&name).await
+            });
+            match looked {
+                Ok(JobState::Active(_)) => answered = Instant::now(),
+                Ok(JobState::Stuck(words)) => break JobState::Stuck(words),
+                Ok(ended) => return ended,
+                Err(words) if answered.elapsed() > OUTAGE_PATIENCE || self.answers() => {
+                    break JobState::Stuck(words);
+                }
+                Err(words) => println!("{name}: {words}"),
+            }
+            if stop.reason().is_some() {
+                break JobState::Active(None);
+            }
+            let pause = began.elapsed() / 20;
+            stop.sleep(pause.clamp(Duration::from_millis(400), Duration::from_secs(3)));
+        };
+        let cascade = DeleteParams::background();
+        let _ = self.runtime.block_on(retry(|| self.jobs.delete(&name, &cascade)));
+        state
+    }
+
+    /// Whether the API server is there, so that a failed request was refused.
+    fn answers(&self) -> bool {
+        self.runtime.block_on(self.client.apiserver_version()).is_ok()
+    }
+
+    async fn create(&self, name: &str, part: &Part) -> Result<(), String> {
+        let mut owner = self.own.controller_owner_ref(&());
+        // Setting this takes a permission of its own on some clusters.
+        owner.iter_mut().for_each(|owner| owner.block_owner_deletion = None);
+        let job = json!({
+            "metadata": {"name": name, "labels": self.own.labels(), "ownerReferences": [owner]},
+            "spec": {"backoffLimit": 0, "template": part.template},
+        });
+        let job: Job = serde_json::from_value(job).map_err(|error| error.to_string())?;
+        let params = PostParams::default();
+        match retry(|| self.jobs.create(&params, &job)).await {
+            Err(kube::Error::Api(status)) if status.code == 409 => Ok(()),
+            created => created.map(drop).map_err(|error| explain(&error, "create Jobs")),
+        }
+    }
+
+    async fn look(&self, name: &str) -> Result<JobState, String> {
+        match retry(|| self.jobs.get_opt(name)).await.map_err(|e| explain(&e, "read Jobs"))? {
+            Some(job) => Ok(inspect(&self.client, &job, Patience::from_env()).await?.0),
+            None => Ok(JobState::Failed(format!("its Job {name} was deleted"))),
+        }
+    }
+
+    fn outcome(&self) -> MutexGuard<'_, Outcome> {
+        self.outcome.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Launcher for Conductor {
+    fn attempt(&self, task: usize, number: u32) -> bool {
+        let (_, part) = &self.script.tasks[task];
+        println!("{}: attempt {number}", part.name);
+        // The index keeps the name unique, and the whole within a label's 63 characters.
+        let short = part.name.get(..20).unwrap_or(&part.name).trim_end_matches('-');
+        let state = self.run(part, &format!("{short}-{task}-{number}"), &self.stop);
+        println!("{}: {state:?}", part.name);
+        self.outcome().faults.remove(&part.name);
+        if let JobState::Failed(words) | JobState::Stuck(words) = &state {
+            self.outcome().faults.insert(part.name.clone(), words.clone());
+        }
+        if matches!(state, JobState::Stuck(_)) {
+            self.stop.request(Reason::Cancelled);
+        }
+        state == JobState::Succeeded
+    }
+
+    fn has_room(&self, running: usize) -> bool {
+        running < MOST_RUNNING
+    }
+
+    fn retrying(&self, task: usize, pause: Duration) {
+        println!("{}: again in {} s", self.script.tasks[task].1.name, pause.as_secs());
+    }
+}
