@@ -30,6 +30,12 @@ pub enum ConnectError {
 
 /// A client whose default namespace is the run's.
 pub async fn kubernetes(settings: &Settings) -> Result<kube::Client, ConnectError> {
+    let config = kubernetes_config(settings).await?;
+    config.try_into().map_err(|error| ConnectError::Kubernetes(with_causes(&error)))
+}
+
+/// What [`kubernetes`] makes its client from.
+pub async fn kubernetes_config(settings: &Settings) -> Result<kube::Config, ConnectError> {
     choose_tls_provider();
     let config = match settings.context.clone() {
         None => kube::Config::infer().await.map_err(|error| with_causes(&error)),
@@ -42,7 +48,7 @@ pub async fn kubernetes(settings: &Settings) -> Result<kube::Client, ConnectErro
     if let Some(namespace) = &settings.namespace {
         config.default_namespace.clone_from(namespace);
     }
-    config.try_into().map_err(|error| ConnectError::Kubernetes(with_causes(&error)))
+    Ok(config)
 }
 
 /// The store's bucket, with the keys that pods get, or else those of this process's variables.

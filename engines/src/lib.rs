@@ -1,5 +1,6 @@
 //! Runs a plan and keeps its record.
 
+pub mod cluster;
 pub mod connect;
 mod error;
 pub mod image;

@@ -7,6 +7,7 @@ use kale_compiler::manifest::Target;
 use kale_compiler::plan::Plan;
 use kale_pod::Event;
 
+use crate::cluster::{Argo, Kubernetes, OnCluster};
 use crate::record::{EngineKind, History, Journal, Observer, Record, Remote, Status};
 use crate::settings::Settings;
 use crate::{Error, Result};
@@ -51,11 +52,11 @@ pub trait Engine {
 }
 
 /// The engine of this kind, where `settings` say.
-pub async fn connect(kind: EngineKind, _settings: &Settings) -> Result<Box<dyn Engine>> {
+pub async fn connect(kind: EngineKind, settings: &Settings) -> Result<Box<dyn Engine>> {
     match kind {
         EngineKind::Local => Err(Error::new("a local run is on no cluster")),
-        EngineKind::Kubernetes => Err(Error::new("this build has no kubernetes engine")),
-        EngineKind::Argo => Err(Error::new("this build has no argo engine")),
+        EngineKind::Kubernetes => Ok(Box::new(OnCluster::<Kubernetes>::connect(settings).await?)),
+        EngineKind::Argo => Ok(Box::new(OnCluster::<Argo>::connect(settings).await?)),
         EngineKind::Kfp => Err(Error::new("this build has no kfp engine")),
     }
 }

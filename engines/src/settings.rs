@@ -10,6 +10,7 @@ mod values;
 
 use std::path::{Path, PathBuf};
 
+use kale_cluster::pods::Patience;
 pub use kfp::{Kfp, KfpLogin};
 use sources::{Environment, Sources};
 pub use values::{Architecture, JobKind, S3, Store};
@@ -24,6 +25,7 @@ pub const KEYS: &[(&str, &str)] = &[
     ("service_account", "The service account of steps and workers"),
     ("architecture", "The nodes' processors: amd64 or arm64"),
     ("job_kind", "What distribute() creates on a cluster: tfjob or indexed"),
+    ("start_timeout", "The seconds for which a pod that cannot start is waited for"),
     ("registry", "Where images are pushed, such as registry.example/team"),
     ("registry_plain_http", "Whether the registry is reached without TLS: true or false"),
     ("registry_ca", "A PEM file with the CA that signed the registry's certificate"),
@@ -78,6 +80,8 @@ pub struct Settings {
     pub architecture: Option<Architecture>,
     /// What `distribute()` creates on a cluster.
     pub job_kind: Option<JobKind>,
+    /// The seconds for which a pod that cannot start is waited for.
+    pub start_timeout: Option<u64>,
     /// Where images are pushed.
     pub registry: Option<Registry>,
     /// The secrets with which pods pull images.
@@ -130,6 +134,7 @@ impl Settings {
             service_account: sources.parse("service_account", values::object_name)?,
             architecture: sources.parse("architecture", str::parse)?,
             job_kind: sources.parse("job_kind", str::parse)?,
+            start_timeout: sources.parse("start_timeout", values::seconds)?,
             registry: prefix.map(|prefix| Registry { prefix, plain_http, ca }),
             pull_secrets: sources.list("pull_secrets", values::object_name)?,
             store: Store::read(&sources)?,
@@ -137,6 +142,11 @@ impl Settings {
             kfp: Kfp::read(&sources, environment)?,
             file: sources.file,
         })
+    }
+
+    /// How long a pod that cannot start is waited for.
+    pub fn patience(&self) -> Patience {
+        self.start_timeout.map_or_else(Patience::default, Patience::of)
     }
 
     /// The registry, for a command that cannot do without one.

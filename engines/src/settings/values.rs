@@ -191,6 +191,10 @@ pub(super) fn text(text: &str) -> Result<String, &'static str> {
     plain.then(|| text.to_owned()).ok_or("a name")
 }
 
+pub(super) fn seconds(text: &str) -> Result<u64, &'static str> {
+    text.parse().ok().filter(|&seconds| seconds > 0).ok_or("a number of seconds above 0")
+}
+
 /// An RFC 1123 label, as namespaces are named.
 pub(super) fn label(text: &str) -> Result<String, &'static str> {
     let valid = (1..=63).contains(&text.len())

@@ -1,0 +1,251 @@
+//! A run that is one object of the cluster, which owns everything else that the run makes.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use k8s_openapi::api::core::v1::PersistentVolumeClaim;
+use kale_cluster::api::{explain, retry};
+use kale_cluster::pods::Patience;
+use kale_compiler::manifest::RUN_LABEL;
+use kale_compiler::plan::Plan;
+use kale_conductor::Outcome;
+use kale_pod::Event;
+use kube::api::PostParams;
+use kube::api::{ApiResource, DeleteParams, DynamicObject, ListParams, Patch, PatchParams};
+use kube::{Api, Client, ResourceExt};
+use serde_json::{Value, json};
+
+use super::Pods;
+use crate::record::{Record, Remote, Status};
+use crate::remote::{Engine, Submission};
+use crate::settings::{Settings, Store};
+use crate::{Error, Result, connect};
+
+/// The seconds for which an ended run's objects wait for somebody to read their logs.
+pub(super) const UNREAD_LIFETIME: u32 = 7 * 24 * 3600;
+/// The seconds that they stay once that is done, since another terminal may be reading too.
+const READ_LIFETIME: u32 = 10;
+/// Tells other followers why the object is going.
+const STOPPED: &str = "kale-rs/stopped";
+const CANCELLED: &str = "cancelled";
+const INTERVAL: Duration = Duration::from_millis(700);
+
+/// Where a run's object stands.
+pub(super) enum Standing {
+    /// It has not ended. If it cannot start yet, this says why.
+    Active(Option<String>),
+    Ended(Status, Outcome),
+    /// It is not going to end by itself.
+    Stuck(String),
+}
+
+/// The kind of object that a run is.
+#[async_trait(?Send)]
+pub(super) trait Kind {
+    /// What to do if the cluster has no such kind.
+    const IF_ABSENT: &str;
+    /// Whether a run has no place for its values unless a store is set.
+    const NEEDS_STORE: bool;
+
+    fn resource() -> ApiResource;
+
+    /// The run's object.
+    fn object(run: &Submission<'_>) -> Result<Value>;
+
+    /// The core objects that the run's object is to own, each with its kind's plural.
+    fn belongings(run: &Submission<'_>) -> Result<Vec<(&'static str, Value)>>;
+
+    async fn standing(
+        client: &Client,
+        object: &DynamicObject,
+        patience: Patience,
+    ) -> Result<Standing>;
+
+    /// The part of a spec by which the object is deleted so long after its end.
+    fn lifetime(seconds: u32) -> Value;
+}
+
+/// The engine whose runs are objects of the kind `K`.
+pub(crate) struct OnCluster<K> {
+    client: Client,
+    objects: Api<DynamicObject>,
+    settings: Settings,
+    kind: std::marker::PhantomData<K>,
+}
+
+#[expect(private_bounds, reason = "the kinds are this module's own")]
+impl<K: Kind> OnCluster<K> {
+    pub async fn connect(settings: &Settings) -> Result<Self> {
+        let client = connect::kubernetes(settings).await?;
+        let objects = Api::default_namespaced_with(client.clone(), &K::resource());
+        Ok(Self { client, objects, settings: settings.clone(), kind: Default::default() })
+    }
+
+    fn refused(verb: &str) -> impl Fn(kube::Error) -> Error {
+        move |error| Error::new(explain(&error, &format!("{verb} {}s", K::resource().kind)))
+    }
+
+    async fn standing(&self, name: &str) -> Result<Standing> {
+        let object = retry(|| self.objects.get_opt(name)).await.map_err(Self::refused("read"))?;
+        let failed = |error: String| {
+            Standing::Ended(Status::Failed, Outcome { error: Some(error), ..Outcome::default() })
+        };
+        Ok(match object.as_ref().map(|object| (object, object.annotations().get(STOPPED))) {
+            Some((_, Some(reason))) if reason == CANCELLED => {
+                Standing::Ended(Status::Cancelled, Outcome::default())
+            }
+            Some((_, Some(reason))) => failed(reason.clone()),
+            Some((object, _)) if object.metadata.deletion_timestamp.is_none() => {
+                K::standing(&self.client, object, self.settings.patience()).await?
+            }
+            _ => failed(format!(
+                "the run's {} {name} has been deleted from the namespace {}",
+                K::resource().kind,
+                self.client.default_namespace()
+            )),
+        })
+    }
+
+    async fn patch(&self, name: &str, patch: Value) -> Result<()> {
+        let (params, patch) = (PatchParams::default(), Patch::Merge(patch));
+        let patched = retry(|| self.objects.patch(name, &params, &patch)).await;
+        unless(404, patched).map_err(Self::refused("patch"))
+    }
+
+    /// Deletes the run's object, and with it its pods and its training jobs.
+    async fn stop(&self, name: &str, reason: &str) -> Result<()> {
+        // The reason is a courtesy, which must not keep the run going.
+        let _ = self.patch(name, json!({"metadata": {"annotations": {STOPPED: reason}}})).await;
+        let params = DeleteParams::foreground();
+        let deleted = retry(|| self.objects.delete(name, &params)).await;
+        unless(404, deleted).map_err(Self::refused("delete"))
+    }
+
+    async fn create(&self, resource: &ApiResource, object: Value) -> Result<DynamicObject> {
+        let api = Api::<DynamicObject>::default_namespaced_with(self.client.clone(), resource);
+        let object: DynamicObject = serde_json::from_value(object).map_err(Error::new)?;
+        let (name, params) = (object.name_any(), PostParams::default());
+        let created = match retry(|| api.create(&params, &object)).await {
+            // The name is this run's alone, so an earlier request's answer has been lost.
+            Err(kube::Error::Api(status)) if status.code == 409 => retry(|| api.get(&name)).await,
+            created => created,
+        };
+        created.map_err(|error| Error::new(explain(&error, &format!("create {}s", resource.kind))))
+    }
+
+    async fn check_claim(&self, claim: &str, source: &str) -> Result<()> {
+        let claims = Api::<PersistentVolumeClaim>::default_namespaced(self.client.clone());
+        // Somebody who may not read claims may still mount them.
+        let Ok(None) = claims.get_metadata_opt(claim).await else { return Ok(()) };
+        let namespace = self.client.default_namespace();
+        Err(Error::new(format!("the namespace {namespace} has no volume claim {claim}, {source}")))
+    }
+}
+
+#[async_trait(?Send)]
+impl<K: Kind> Engine for OnCluster<K> {
+    async fn check(&self, plan: &Plan) -> Result<()> {
+        self.settings.required_registry()?;
+        if K::NEEDS_STORE {
+            self.settings.required_store()?;
+        }
+        match self.objects.list_metadata(&ListParams::default().limit(1)).await {
+            Err(kube::Error::Api(status)) if status.code == 404 => Err(Error::new(K::IF_ABSENT)),
+            listed => listed.map(drop).map_err(Self::refused("list")),
+        }?;
+        if let Some(Store::Volume { claim }) = &self.settings.store {
+            self.check_claim(claim, "which `store` names; `kale-rs init` can create it").await?;
+        }
+        for volume in plan.metadata.volumes.iter().filter(|volume| volume.new_size.is_none()) {
+            self.check_claim(&volume.name, "which the notebook's `volumes` name").await?;
+        }
+        Ok(())
+    }
+
+    async fn submit(&self, run: &Submission<'_>, _note: &mut dyn FnMut(String)) -> Result<Remote> {
+        let (resource, belongings) = (K::resource(), K::belongings(run)?);
+        let object = self.create(&resource, K::object(run)?).await?;
+        let name = object.name_any();
+        let owner = json!({
+            "apiVersion": resource.api_version, "kind": resource.kind,
+            "name": name, "uid": object.uid(),
+        });
+        for (plural, mut belonging) in belongings {
+            let kind = belonging["kind"].as_str().unwrap_or_default();
+            let kind = kube::api::GroupVersionKind::gvk("", "v1", kind);
+            belonging["metadata"]["ownerReferences"] = json!([owner]);
+            let resource = ApiResource::from_gvk_with_plural(&kind, plural);
+            if let Err(error) = self.create(&resource, belonging).await {
+                let _ = self.stop(&name, &error.to_string()).await;
+                return Err(error);
+            }
+        }
+        let (namespace, context) = (object.namespace(), self.settings.context.clone());
+        Ok(Remote { id: name, namespace, context, ..Remote::default() })
+    }
+
+    async fn status(&self, run: &Record) -> Result<Status> {
+        Ok(match self.standing(&run.remote()?.id).await? {
+            Standing::Ended(status, _) => status,
+            Standing::Active(_) | Standing::Stuck(_) => Status::Running,
+        })
+    }
+
+    async fn follow(
+        &self,
+        run: &Record,
+        wait: bool,
+        observer: &mut dyn FnMut(Event),
+    ) -> Result<Status> {
+        let name = &run.remote()?.id;
+        // The store only fills gaps, so a run can be followed without it.
+        let store = super::open_store(&self.settings).await.ok().flatten();
+        let selector = format!("{RUN_LABEL}={}", run.id);
+        let mut pods = Pods::new(&self.client, &selector, run, wait)
+            .with_store(store, &run.id)
+            .with_patience(self.settings.patience());
+        let mut told = None;
+        let (status, outcome) = loop {
+            let standing = self.standing(name).await?;
+            pods.catch_up(observer).await?;
+            let hopeless = match standing {
+                Standing::Ended(status, outcome) => break (status, outcome),
+                Standing::Stuck(words) => words,
+                Standing::Active(_) if pods.is_stuck() => {
+                    "the run was stopped, because a step's pod cannot start".into()
+                }
+                Standing::Active(reason) => {
+                    if let Some(reason) = reason.filter(|reason| Some(reason) != told.as_ref()) {
+                        observer(Event::Note { text: format!("the run waits: {reason}") });
+                        told = Some(reason);
+                    }
+                    if !wait {
+                        return Ok(Status::Running);
+                    }
+                    pods.listen(INTERVAL, observer).await;
+                    continue;
+                }
+            };
+            self.stop(name, &hopeless).await?;
+            break (Status::Failed, Outcome { error: Some(hopeless), ..Outcome::default() });
+        };
+        pods.finish(outcome.faults, observer);
+        outcome.error.into_iter().for_each(|message| observer(Event::Error { message }));
+        if let Err(error) = self.patch(name, json!({"spec": K::lifetime(READ_LIFETIME)})).await {
+            observer(Event::Note { text: format!("warning: {name} stays for a week: {error}") });
+        }
+        Ok(status)
+    }
+
+    async fn cancel(&self, run: &Record) -> Result<()> {
+        self.stop(&run.remote()?.id, CANCELLED).await
+    }
+}
+
+/// Takes the answer with this status for a success.
+fn unless<T>(code: u16, answer: kube::Result<T>) -> kube::Result<()> {
+    match answer {
+        Err(kube::Error::Api(status)) if status.code == code => Ok(()),
+        answer => answer.map(drop),
+    }
+}

@@ -1,0 +1,32 @@
+//! What every run on a cluster needs, and the engines that talk to Kubernetes themselves.
+
+mod argo;
+mod engine;
+mod kubernetes;
+mod pods;
+mod telling;
+
+use std::sync::Arc;
+
+pub(crate) use argo::Argo;
+pub(crate) use engine::OnCluster;
+use kale_core::storage::{Directory, Storage};
+pub(crate) use kubernetes::Kubernetes;
+pub use pods::Pods;
+
+use crate::settings::{Settings, Store};
+use crate::{Error, Result, connect};
+
+/// The store of cluster runs, if this machine can reach it. It cannot reach a volume.
+pub async fn open_store(settings: &Settings) -> Result<Option<Arc<dyn Storage>>> {
+    Ok(match &settings.store {
+        Some(Store::Directory(path)) => {
+            Some(Arc::new(Directory::new(path).map_err(Error::at(path))?))
+        }
+        Some(Store::S3(s3)) => {
+            let cluster = connect::kubernetes(settings).await.ok();
+            Some(Arc::new(connect::bucket(s3, cluster.as_ref()).await?))
+        }
+        Some(Store::Volume { .. }) | None => None,
+    })
+}

@@ -1,0 +1,222 @@
+//! Follows the pods of a run's steps, whatever has created them.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::Pod;
+use kale_cluster::api::{OUTAGE, explain, retry};
+use kale_cluster::pods::{Patience, PodState, examine, follow_log, read_log};
+use kale_compiler::manifest::CONTAINER;
+use kale_core::storage::Storage;
+use kale_pod::{Event, launch};
+use kube::api::ListParams;
+use kube::{Api, Client, ResourceExt};
+use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::telling::Teller;
+use crate::record::Record;
+use crate::{Error, Result};
+
+/// How long the log of a pod that has ended may stay silent before the rest is given up.
+const LOG_PATIENCE: Duration = OUTAGE.saturating_mul(2);
+
+/// Tells the events in the logs of a run's pods: each once, and a step's after those it waited for.
+///
+/// Ask where the run stands, then [`Pods::catch_up`]. If the run had ended, [`Pods::finish`];
+/// otherwise [`Pods::listen`], and ask again.
+pub struct Pods<'a> {
+    client: Client,
+    api: Api<Pod>,
+    patience: Patience,
+    selector: ListParams,
+    record: &'a Record,
+    live: bool,
+    teller: Teller<'a>,
+    seen: BTreeMap<String, Seen>,
+    streams: JoinSet<()>,
+    stuck: bool,
+}
+
+/// A line of a log, or why there are no more.
+type Line = std::result::Result<String, String>;
+
+struct Seen {
+    task: String,
+    stage: Stage,
+}
+
+enum Stage {
+    /// With the reason that was last told.
+    Waiting(Option<String>),
+    Reading(UnboundedReceiver<Line>),
+    Closed,
+}
+
+impl<'a> Pods<'a> {
+    /// The pods with the labels `selector`. Unless `live`, a log is read only as far as it goes.
+    pub fn new(client: &Client, selector: &str, record: &'a Record, live: bool) -> Self {
+        Self {
+            client: client.clone(),
+            patience: Patience::default(),
+            api: Api::default_namespaced(client.clone()),
+            selector: ListParams::default().labels(selector),
+            record,
+            live,
+            teller: Teller::new(record),
+            seen: BTreeMap::new(),
+            streams: JoinSet::new(),
+            stuck: false,
+        }
+    }
+
+    /// Takes from `store`, where the run has the id `run`, the logs that the cluster has lost.
+    pub fn with_store(mut self, store: Option<Arc<dyn Storage>>, run: &str) -> Self {
+        self.teller.store = store.map(|store| (store, run.into()));
+        self
+    }
+
+    /// Waits this long for a pod that cannot start.
+    pub fn with_patience(self, patience: Patience) -> Self {
+        Self { patience, ..self }
+    }
+
+    /// Whether a pod is not going to start, which has been told. The run would wait for ever.
+    pub fn is_stuck(&self) -> bool {
+        self.stuck
+    }
+
+    /// Tells all of the pods that have ended, and begins to read those that run.
+    pub async fn catch_up(&mut self, observer: &mut dyn FnMut(Event)) -> Result<()> {
+        let found = retry(|| self.api.list(&self.selector)).await;
+        let found = found.map_err(|error| Error::new(explain(&error, "list pods")))?;
+        let mut pods: Vec<_> = found.iter().filter_map(|pod| Some((task_of(pod)?, pod))).collect();
+        // Times have whole seconds. Within one, notebook order is an order of dependence.
+        pods.sort_by_key(|(task, pod)| {
+            let position = self.record.steps.iter().position(|step| step.task == *task);
+            (pod.creation_timestamp(), position.unwrap_or(usize::MAX))
+        });
+
+        let present: BTreeSet<_> = pods.iter().map(|(_, pod)| pod.name_any()).collect();
+        let gone: Vec<_> = self.seen.keys().filter(|n| !present.contains(*n)).cloned().collect();
+        for name in gone {
+            // Why a pod went before it started is known only to whatever removed it.
+            let started = matches!(self.seen[&name].stage, Stage::Reading(_));
+            let fault = started.then(|| "its pod was deleted or evicted".into());
+            self.close(&name, fault, observer).await;
+        }
+        for (task, pod) in pods {
+            self.update(task, pod, observer).await;
+        }
+        self.tell_arrived(observer);
+        Ok(())
+    }
+
+    /// Tells what the running pods print for the next `time`.
+    pub async fn listen(&mut self, time: Duration, observer: &mut dyn FnMut(Event)) {
+        let end = Instant::now() + time;
+        while Instant::now() < end {
+            sleep(Duration::from_millis(50)).await;
+            self.tell_arrived(observer);
+        }
+    }
+
+    /// Tells the rest of a run that has ended. `faults` are the orchestrator's reasons, by task.
+    pub fn finish(mut self, faults: BTreeMap<String, String>, observer: &mut dyn FnMut(Event)) {
+        self.tell_arrived(observer);
+        self.teller.unseen(observer);
+        faults.into_iter().for_each(|(task, words)| self.teller.blame(&task, words, observer));
+    }
+
+    async fn update(&mut self, task: &str, pod: &Pod, observer: &mut dyn FnMut(Event)) {
+        let (name, title) = (pod.name_any(), self.teller.title(task));
+        if !self.seen.contains_key(&name) && self.seen.values().any(|seen| seen.task == task) {
+            observer(Event::Note { text: format!("trying {title} again") });
+        }
+        let unseen = || Seen { task: task.into(), stage: Stage::Waiting(None) };
+        let state = examine(&self.client, pod, CONTAINER, self.patience).await;
+        match (&mut self.seen.entry(name.clone()).or_insert_with(unseen).stage, &state) {
+            (Stage::Closed, _) => return,
+            (Stage::Waiting(told), PodState::Waiting(Some(why))) if told.as_ref() != Some(why) => {
+                observer(Event::Note { text: format!("{title} waits: {why}") });
+                *told = Some(why.clone());
+            }
+            (Stage::Waiting(_), _) if has_started(pod) => {
+                self.open(&name, state == PodState::Running).await;
+            }
+            _ => {}
+        }
+        match state {
+            PodState::Waiting(_) | PodState::Running => {}
+            PodState::Succeeded => self.close(&name, None, observer).await,
+            PodState::Failed(words) => {
+                let phase = pod.status.as_ref().and_then(|status| status.phase.as_deref());
+                let stays = pod.metadata.deletion_timestamp.is_none();
+                self.stuck |= phase == Some("Pending") && stays && !has_started(pod);
+                self.close(&name, Some(format!("its pod {words}")), observer).await;
+            }
+        }
+    }
+
+    async fn open(&mut self, name: &str, running: bool) {
+        let (sender, lines) = unbounded_channel();
+        let (api, pod, only_so_far) = (self.api.clone(), name.to_owned(), running && !self.live);
+        self.seen.entry(name.into()).and_modify(|seen| seen.stage = Stage::Reading(lines));
+        let stream = async move {
+            let each = |line| _ = sender.send(Ok(line));
+            let read = match only_so_far {
+                true => read_log(&api, &pod, CONTAINER, each).await,
+                false => follow_log(&api, &pod, CONTAINER, each).await,
+            };
+            if let Err(error) = read {
+                let _ = sender.send(Err(explain(&error, &format!("read the log of {pod}"))));
+            }
+        };
+        if only_so_far { stream.await } else { drop(self.streams.spawn(stream)) }
+    }
+
+    async fn close(&mut self, name: &str, fault: Option<String>, observer: &mut dyn FnMut(Event)) {
+        let Some(seen) = self.seen.get_mut(name) else { return };
+        match std::mem::replace(&mut seen.stage, Stage::Closed) {
+            Stage::Closed => return,
+            Stage::Waiting(_) => {}
+            Stage::Reading(mut lines) => {
+                while let Ok(Some(line)) = timeout(LOG_PATIENCE, lines.recv()).await {
+                    tell(&mut self.teller, name, line, observer);
+                }
+            }
+        }
+        self.teller.close((name, &seen.task), fault, observer);
+    }
+
+    fn tell_arrived(&mut self, observer: &mut dyn FnMut(Event)) {
+        for (name, seen) in &mut self.seen {
+            while let Stage::Reading(lines) = &mut seen.stage
+                && let Ok(line) = lines.try_recv()
+            {
+                tell(&mut self.teller, name, line, observer);
+            }
+        }
+    }
+}
+
+fn tell(teller: &mut Teller<'_>, pod: &str, line: Line, observer: &mut dyn FnMut(Event)) {
+    match line {
+        Ok(line) => teller.line(pod, &line, observer),
+        Err(words) => observer(Event::Note { text: format!("warning: {words}") }),
+    }
+}
+
+/// The task that a pod runs. Workers, and an orchestrator's own pods, run none.
+fn task_of(pod: &Pod) -> Option<&str> {
+    let main = pod.spec.as_ref()?.containers.iter().find(|each| each.name == CONTAINER)?;
+    launch::task_name(main.command.iter().chain(&main.args).flatten())
+}
+
+fn has_started(pod: &Pod) -> bool {
+    let statuses = pod.status.iter().flat_map(|status| status.container_statuses.iter().flatten());
+    let mut states = statuses.filter(|each| each.name == CONTAINER).flat_map(|each| &each.state);
+    states.any(|state| state.running.is_some() || state.terminated.is_some())
+}

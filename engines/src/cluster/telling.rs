@@ -1,0 +1,167 @@
+//! Turns what is known of a run's pods into its events, each told once.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use kale_core::context::run_key;
+use kale_core::storage::Storage;
+use kale_pod::Event;
+use kale_pod::transcript::{FOLDER, Reader};
+
+use crate::record::Record;
+
+/// How far one pod's transcript has been told.
+#[derive(Default)]
+struct Transcript {
+    reader: Reader,
+    told: usize,
+    has_failure: bool,
+    /// The step that was last heard of.
+    step: Option<String>,
+}
+
+pub(super) struct Teller<'a> {
+    record: &'a Record,
+    /// The store, and the run's id in it.
+    pub store: Option<(Arc<dyn Storage>, String)>,
+    pods: BTreeMap<String, Transcript>,
+    /// For each step that is not running, whether it has succeeded.
+    ended: BTreeMap<String, bool>,
+    /// The tasks without steps whose failure has been told.
+    blamed: BTreeSet<String>,
+}
+
+impl<'a> Teller<'a> {
+    pub fn new(record: &'a Record) -> Self {
+        let (pods, ended, blamed) = Default::default();
+        Self { record, store: None, pods, ended, blamed }
+    }
+
+    /// A task as the user knows it.
+    pub fn title(&self, task: &str) -> String {
+        format!("`{}`", self.record.first_step(task).unwrap_or(task))
+    }
+
+    /// Takes the next line of a pod's log.
+    pub fn line(&mut self, pod: &str, line: &str, observer: &mut dyn FnMut(Event)) {
+        let event = self.pods.entry(pod.into()).or_default().reader.event(line);
+        event.into_iter().for_each(|event| self.tell(pod, event, observer));
+    }
+
+    /// Ends a pod's story. `fault` is what Kubernetes says of one that has not succeeded.
+    pub fn close(
+        &mut self,
+        (pod, task): (&str, &str),
+        fault: Option<String>,
+        observer: &mut dyn FnMut(Event),
+    ) {
+        let mut whole = self.pods.entry(pod.into()).or_default().reader.is_whole();
+        if let Some(events) = (!whole).then(|| self.stored(pod)).flatten() {
+            let told = self.pods[pod].told;
+            events.into_iter().skip(told).for_each(|event| self.tell(pod, event, observer));
+            whole = true;
+        }
+        let Transcript { has_failure, step, .. } = &self.pods[pod];
+        match fault {
+            // The step itself knows only that it was killed.
+            Some(words) if *has_failure && words.contains("memory") => {
+                observer(Event::Note { text: format!("{}: {words}", self.title(task)) });
+            }
+            _ if *has_failure => _ = self.blamed.insert(task.into()),
+            // A pod may be deleted when its work is done. If the run fails by it, the run says so.
+            Some(words) if !whole => {
+                let step = step.as_deref().or(self.record.first_step(task)).map(str::to_owned);
+                self.fail(task, step, words, observer);
+            }
+            _ => {}
+        }
+    }
+
+    /// Tells why a task failed, unless its own log has.
+    pub fn blame(&mut self, task: &str, words: String, observer: &mut dyn FnMut(Event)) {
+        let steps = self.record.steps.iter().filter(|step| step.task == task);
+        let outcomes: Vec<_> = steps.map(|s| (&s.name, self.ended.get(&s.name).copied())).collect();
+        let explained = match &outcomes[..] {
+            [] => self.blamed.contains(task),
+            outcomes => outcomes.iter().any(|(_, outcome)| *outcome == Some(false)),
+        };
+        if !explained {
+            let unfinished = outcomes.iter().find(|(_, outcome)| outcome.is_none());
+            let step = unfinished.or(outcomes.last()).map(|(name, _)| name.to_string());
+            self.fail(task, step, words, observer);
+        }
+    }
+
+    /// Tells the stored transcripts of pods that had gone before they were seen.
+    pub fn unseen(&mut self, observer: &mut dyn FnMut(Event)) {
+        let Some((store, run)) = &self.store else { return };
+        let keys = store.list(&run_key(run, FOLDER)).unwrap_or_default();
+        let names = keys.iter().filter_map(|key| key.rsplit('/').next());
+        let unseen = names.filter(|pod| !self.pods.contains_key(*pod));
+        let mut found: Vec<_> = unseen.filter_map(|pod| Some((pod, self.stored(pod)?))).collect();
+        let position = |events: &[Event]| {
+            let first = events.iter().find_map(started);
+            self.record.steps.iter().position(|step| Some(step.name.as_str()) == first)
+        };
+        // Of a task's attempts, only the last can have succeeded.
+        found.sort_by_key(|(_, events)| (position(events), !events.iter().any(is_failure)));
+        for (pod, events) in found {
+            let outcome = events.iter().find_map(started).and_then(|step| self.ended.get(step));
+            if outcome != Some(&true) || events.iter().all(|event| !is_failure(event)) {
+                events.into_iter().for_each(|event| self.tell(pod, event, observer));
+            }
+        }
+    }
+
+    fn fail(
+        &mut self,
+        task: &str,
+        step: Option<String>,
+        words: String,
+        observer: &mut dyn FnMut(Event),
+    ) {
+        self.blamed.insert(task.into());
+        match step {
+            Some(step) => {
+                observer(Event::failed(&step, words));
+                self.ended.insert(step, false);
+            }
+            None => observer(Event::Error { message: format!("{}: {words}", self.title(task)) }),
+        }
+    }
+
+    fn tell(&mut self, pod: &str, event: Event, observer: &mut dyn FnMut(Event)) {
+        let transcript = self.pods.entry(pod.into()).or_default();
+        transcript.told += 1;
+        transcript.has_failure |= is_failure(&event);
+        match &event {
+            Event::Started { step } => {
+                transcript.step = Some(step.clone());
+                self.ended.remove(step);
+            }
+            Event::Succeeded { step, .. } => _ = self.ended.insert(step.clone(), true),
+            Event::Failed { failure, .. } => _ = self.ended.insert(failure.step.clone(), false),
+            _ => {}
+        }
+        observer(event);
+    }
+
+    /// The events that a pod left in the store as it ended.
+    fn stored(&self, pod: &str) -> Option<Vec<Event>> {
+        let (store, run) = self.store.as_ref()?;
+        let bytes = store.read_bytes(&run_key(run, &format!("{FOLDER}/{pod}"))).ok()??;
+        let (text, mut reader) = (String::from_utf8_lossy(&bytes), Reader::default());
+        Some(text.lines().filter_map(|line| reader.event(line)).collect())
+    }
+}
+
+fn is_failure(event: &Event) -> bool {
+    matches!(event, Event::Failed { .. } | Event::Error { .. })
+}
+
+fn started(event: &Event) -> Option<&str> {
+    match event {
+        Event::Started { step } => Some(step),
+        _ => None,
+    }
+}
