@@ -1,0 +1,44 @@
+//! Asks cargo what candle is built from in each kind of notebook.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+/// Each crate at or below candle-core, with its features, given these of `kale` and these `:dep`s.
+fn below_candle(features: &[&str], dependencies: &[&str]) -> BTreeSet<String> {
+    let runtime = Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap();
+    let folder = tempfile::tempdir().unwrap();
+    let (kale, dependencies) = (runtime.join("kale"), dependencies.join("\n"));
+    let manifest = format!(
+        "package = {{ name = 'notebook', edition = '2024' }}\nlib.path = 'Cargo.toml'\n[workspace]\n\
+         [dependencies]\nkale = {{ path = {kale:?}, features = {features:?} }}\n{dependencies}"
+    );
+    fs::write(folder.path().join("Cargo.toml"), manifest).unwrap();
+    fs::copy(runtime.join("../Cargo.lock"), folder.path().join("Cargo.lock")).unwrap();
+    let mut cargo = Command::new(env!("CARGO"));
+    cargo.args("tree --offline --package candle-core --prefix none --format {p}:{f}".split(' '));
+    let tree = cargo.current_dir(&folder).output().unwrap();
+    assert!(tree.status.success(), "{}", String::from_utf8_lossy(&tree.stderr));
+    let lines = String::from_utf8(tree.stdout).unwrap();
+    lines.lines().map(|line| line.trim_end_matches(" (*)").to_owned()).collect()
+}
+
+#[test]
+fn every_notebook_gets_the_same_build_of_candle() {
+    let (core, nn) = ("candle-core = '0.11'", "candle-nn = '0.11.1'");
+    let plain = below_candle(&["pins"], &[core]);
+    assert!(plain.iter().any(|line| line.starts_with("gemm ")), "{plain:?}");
+    assert_ne!(plain, below_candle(&[], &[core]), "the pins have no effect");
+    for (features, dependencies) in [
+        (&["pins"][..], &[core, nn][..]),
+        (&["pins", "s3"], &[core]),
+        (&["train"], &[]),
+        (&["train", "kubernetes"], &[core, nn]),
+        (&["train", "kubernetes", "conductor", "s3"], &[core, nn]),
+    ] {
+        let other = below_candle(features, dependencies);
+        let differences: Vec<_> = plain.symmetric_difference(&other).collect();
+        assert!(differences.is_empty(), "with {features:?}, pin these: {differences:#?}");
+    }
+}
