@@ -1,9 +1,29 @@
 //! Compiles a notebook to a plan, a program and pipeline manifests.
+//!
+//! The modules stand in the order in which a notebook passes through them. [`Pipeline`] calls them.
+
+mod notebook;
+
+mod outline;
+mod tags;
+
+mod flow;
+mod scan;
+mod syntax;
+
+mod build;
+mod codegen;
+
+pub mod plan;
+mod schedule;
 
 pub mod manifest;
-mod names;
 pub mod picture;
-pub mod plan;
-mod tags {
-    pub(crate) mod quantity;
-}
+
+mod diagnostic;
+mod names;
+mod pipeline;
+
+pub use build::{BuildOptions, BuildProgress, Linking, Program, cache_directory};
+pub use diagnostic::{Diagnostic, Severity};
+pub use pipeline::Pipeline;

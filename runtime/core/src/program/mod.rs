@@ -20,7 +20,7 @@ mod metric;
 pub mod settle;
 mod slot;
 
-pub use cell::{display, keep};
+pub use cell::{display, keep, shell};
 pub use failure::{CellError, SourceLines};
 pub use metric::Metric;
 pub use slot::{Codec, Probe, Slot};
@@ -77,6 +77,12 @@ impl Program {
     /// Adds the next piece of code, which comes from the cell with the number `cell`.
     pub fn code(&mut self, cell: usize, code: impl FnOnce() -> Result<(), CellError> + 'static) {
         self.add_code(cell, Box::new(code));
+    }
+
+    /// Takes the next number for a cell that has nothing to run.
+    #[inline(never)]
+    pub fn no_code(&mut self, cell: usize) {
+        self.code.push((cell, None));
     }
 
     // Inlined once for each cell, this would make the generated function slow to optimise.

@@ -1,0 +1,90 @@
+//! The folder that all of a user's notebooks share.
+//!
+//! | Path | What it holds |
+//! |---|---|
+//! | `target/` | cargo's builds |
+//! | `runtime/` | the sources of the runtime |
+//! | `crates/KEY/` | the crate and lock file for one set of dependencies |
+//! | `programs/KEY/` | one built notebook and its crate, never changed once it is there |
+//! | `findings/KEY.json` | what the last build of a notebook told about its types |
+
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use kale_core::storage::{at, write_whole};
+
+use crate::schedule::Findings;
+
+const UNUSED_FOR: Duration = Duration::from_secs(30 * 24 * 3600);
+
+/// Where builds are kept: `KALE_CACHE_DIR`, or else `kale-rs` in the user's cache.
+pub fn cache_directory() -> PathBuf {
+    let variable = |name| std::env::var_os(name).filter(|it| !it.is_empty()).map(PathBuf::from);
+    let home = || std::env::home_dir().unwrap_or_else(std::env::temp_dir);
+    let user_cache = || variable("XDG_CACHE_HOME").unwrap_or_else(|| home().join(".cache"));
+    let directory = variable("KALE_CACHE_DIR").unwrap_or_else(|| user_cache().join("kale-rs"));
+    std::path::absolute(&directory).unwrap_or(directory)
+}
+
+pub(crate) struct Cache(pub PathBuf);
+
+impl Cache {
+    pub fn of_user() -> Cache {
+        Cache(cache_directory())
+    }
+
+    fn findings_path(&self, key: &str) -> PathBuf {
+        self.0.join("findings").join(format!("{key}.json"))
+    }
+
+    pub fn findings(&self, key: &str) -> Option<Findings> {
+        serde_json::from_slice(&fs::read(self.findings_path(key)).ok()?).ok()
+    }
+
+    pub fn keep_findings(&self, key: &str, findings: &Findings) -> io::Result<()> {
+        write_whole(&self.findings_path(key), &mut |out| Ok(serde_json::to_writer(out, findings)?))
+    }
+
+    pub fn program(&self, key: &str) -> PathBuf {
+        self.0.join("programs").join(key)
+    }
+
+    /// Holds off other builds until the file is dropped. Calls `waiting` if one is under way.
+    pub fn lock(&self, waiting: &mut dyn FnMut()) -> io::Result<File> {
+        let path = self.0.join("lock");
+        let file = fs::create_dir_all(&self.0).and_then(|()| File::create(&path));
+        let file = file.map_err(|error| at(&path, error))?;
+        if file.try_lock().is_err() {
+            waiting();
+            file.lock()?;
+        }
+        Ok(file)
+    }
+
+    /// Removes the programs that no command has asked for in a month.
+    pub fn prune(&self) {
+        for entry in fs::read_dir(self.0.join("programs")).into_iter().flatten().flatten() {
+            let used = entry.metadata().and_then(|metadata| metadata.modified());
+            if used.is_ok_and(|used| used.elapsed().is_ok_and(|age| age > UNUSED_FOR)) {
+                _ = fs::remove_dir_all(entry.path());
+            }
+        }
+    }
+}
+
+/// Marks a program's folder as used now. Fails if there is none.
+pub(super) fn touch(folder: &Path) -> io::Result<()> {
+    File::open(folder)?.set_modified(SystemTime::now())
+}
+
+/// Writes a file unless it has this text already, since cargo rebuilds whatever is newer.
+pub(super) fn update(path: &Path, text: &str) -> io::Result<()> {
+    if fs::read(path).is_ok_and(|old| old == text.as_bytes()) {
+        return Ok(());
+    }
+    let written =
+        fs::create_dir_all(path.parent().unwrap_or(path)).and_then(|()| fs::write(path, text));
+    written.map_err(|error| at(path, error))
+}

@@ -1,0 +1,128 @@
+//! Calls cargo: the one place where the compiler starts a process.
+
+use std::io::{self, BufRead, BufReader, Read};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use kale_core::program::{DESCRIBE_MODE, Description};
+use serde::Deserialize;
+
+use super::package::PROFILE;
+use super::rustc::Message;
+use super::{BuildOptions, BuildProgress, Linking};
+use crate::codegen::{CRATE_NAME, KEY_VARIABLE};
+use crate::syntax::dependencies::Dependencies;
+
+/// What `cargo run` sets for kale-rs itself. Build scripts that watch these would run again.
+const INHERITED: &[&str] =
+    &["CARGO_PKG_", "CARGO_MANIFEST_", "CARGO_BIN_", "CARGO_CRATE_", "OUT_DIR"];
+
+#[derive(Default)]
+pub(super) struct Outcome {
+    pub executable: Option<PathBuf>,
+    /// rustc's errors in the notebook's own crate.
+    pub errors: Vec<Message>,
+    /// All that cargo said, and the errors in other crates.
+    pub log: String,
+}
+
+#[derive(Deserialize)]
+struct Line {
+    target: Target,
+    message: Option<Message>,
+    executable: Option<PathBuf>,
+}
+
+#[derive(Deserialize)]
+struct Target {
+    name: String,
+}
+
+pub(super) struct Cargo<'a> {
+    pub folder: &'a Path,
+    pub target_directory: &'a Path,
+    pub dependencies: &'a Dependencies,
+    pub options: &'a BuildOptions,
+}
+
+impl Cargo<'_> {
+    /// The program that builds. rustc cannot link for another machine without help.
+    pub fn program(&self) -> &'static str {
+        if self.options.target.is_some() { "cargo-zigbuild" } else { "cargo" }
+    }
+
+    fn command(&self, source_key: &str) -> Command {
+        let mut command = Command::new(self.program());
+        command.args(["rustc", "--profile", PROFILE, "--bin", CRATE_NAME, "--message-format=json"]);
+        command.args(["--color=never", "--target-dir"]).arg(self.target_directory);
+        command.args(self.dependencies.offline.then_some("--offline"));
+        command.args(self.options.target.iter().flat_map(|target| ["--target", target]));
+        // A flag after `--` reaches the notebook's crate alone, so all builds share their dependencies.
+        if self.options.linking == Linking::Static {
+            command.args(["--", "-C", "target-feature=+crt-static"]);
+        }
+        for (name, _) in std::env::vars_os() {
+            if INHERITED.iter().any(|start| name.as_encoded_bytes().starts_with(start.as_bytes())) {
+                command.env_remove(name);
+            }
+        }
+        command.envs(&self.dependencies.build_variables).env(KEY_VARIABLE, source_key);
+        command
+            .current_dir(self.folder)
+            .stdin(Stdio::null())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
+        command
+    }
+
+    pub fn build(
+        &self,
+        source_key: &str,
+        progress: &mut dyn FnMut(BuildProgress),
+    ) -> io::Result<Outcome> {
+        let mut child = self.command(source_key).spawn()?;
+        let mut stdout = child.stdout.take().expect("it is piped");
+        let reader = std::thread::spawn(move || {
+            let mut json = String::new();
+            stdout.read_to_string(&mut json).map(|_| json)
+        });
+        let mut outcome = Outcome::default();
+        for line in BufReader::new(child.stderr.take().expect("it is piped")).split(b'\n') {
+            let line = &*String::from_utf8_lossy(&line?).into_owned();
+            match line.trim_start().split_once(' ') {
+                Some(("Compiling", what)) => {
+                    let name = what.split(' ').next().unwrap_or(what);
+                    let name = if name.starts_with("notebook-") { "the notebook" } else { name };
+                    progress(BuildProgress::Compiling(name.into()));
+                }
+                Some(("Blocking", _)) => progress(BuildProgress::Waiting),
+                Some((
+                    "Downloading" | "Downloaded" | "Updating" | "Adding" | "Locking" | "Removing",
+                    _,
+                )) => {}
+                _ => outcome.log.extend([line, "\n"]),
+            }
+        }
+        let json = reader.join().expect("reading does not panic")?;
+        let succeeded = child.wait()?.success();
+        for line in json.lines().filter_map(|line| serde_json::from_str::<Line>(line).ok()) {
+            let error = line.message.filter(|message| message.level.starts_with("error"));
+            if line.target.name == CRATE_NAME {
+                outcome.errors.extend(error);
+                outcome.executable = line.executable.filter(|_| succeeded);
+            } else if let Some(rendered) = error.and_then(|error| error.rendered) {
+                outcome.log.insert_str(0, &rendered);
+            }
+        }
+        Ok(outcome)
+    }
+}
+
+/// Asks a built program for the types of its slots.
+pub(super) fn describe(executable: &Path) -> io::Result<Description> {
+    let output = Command::new(executable).arg(DESCRIBE_MODE).stdin(Stdio::null()).output()?;
+    serde_json::from_slice(&output.stdout).map_err(|_| {
+        let said = String::from_utf8_lossy(&output.stderr);
+        io::Error::other(format!("the program does not start ({}): {}", output.status, said.trim()))
+    })
+}

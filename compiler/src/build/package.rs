@@ -1,0 +1,136 @@
+//! The crate around a notebook's program, and the runtime that it depends on.
+
+use std::io;
+use std::path::Path;
+
+use toml::{Table, Value, toml};
+
+use super::cache::update;
+use crate::codegen::CRATE_NAME;
+use crate::flow::Flow;
+use crate::names;
+use crate::syntax::dependencies::{Dependencies, add_feature};
+
+/// Each file's path in the workspace, and its text.
+const RUNTIME: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/runtime_files.rs"));
+
+pub(super) const PROFILE: &str = "notebook";
+
+pub(super) fn embedded(name: &str) -> &'static str {
+    RUNTIME.iter().find(|(path, _)| *path == name).map_or("", |(_, text)| text)
+}
+
+fn workspace() -> Table {
+    let mut root: Table = embedded("Cargo.toml").parse().expect("cargo has read it");
+    root.remove("workspace").and_then(|it| it.try_into().ok()).expect("it has a workspace")
+}
+
+/// Writes the runtime's crates as a workspace of their own, in `folder`.
+pub(super) fn write_runtime(folder: &Path) -> io::Result<()> {
+    let mut workspace = workspace();
+    let sources = RUNTIME.iter().filter(|(path, _)| path.starts_with("runtime"));
+    let members = sources.clone().filter_map(|(path, _)| path.strip_suffix("/Cargo.toml"));
+    workspace.insert("members".into(), members.collect::<Vec<_>>().into());
+    update(
+        &folder.join("Cargo.toml"),
+        &Table::from_iter([("workspace".into(), workspace.into())]).to_string(),
+    )?;
+    // A module that another version of kale-rs left could clash with one of ours.
+    let (listing, paths) =
+        (folder.join("files.txt"), sources.clone().map(|(path, _)| *path).collect::<Vec<_>>());
+    for old in std::fs::read_to_string(&listing).unwrap_or_default().lines() {
+        if !paths.contains(&old) && old.starts_with("runtime/") && !old.contains("..") {
+            _ = std::fs::remove_file(folder.join(old));
+        }
+    }
+    update(&listing, &paths.join("\n"))?;
+    sources.into_iter().try_for_each(|(path, text)| update(&folder.join(path), text))
+}
+
+/// Adds the crates that generated code needs beside those that the notebook asks for.
+pub(crate) fn complete_dependencies(flow: &mut Flow) {
+    let (trains, is_async) = (flow.trains(), flow.units.iter().any(|unit| unit.is_async));
+    let dependencies: &mut Dependencies = &mut flow.dependencies;
+    let uses_candle = trains || dependencies.crates.keys().any(|name| name.starts_with("candle"));
+    if uses_candle && dependencies.name_of_package("candle-core").is_none() {
+        // The lock file then picks the version that the other crates use.
+        dependencies.require("candle-core");
+    }
+    if is_async {
+        dependencies.require("tokio");
+        let tokio = dependencies.crates.get_mut("tokio");
+        tokio.into_iter().for_each(|tokio| add_feature(&mut tokio.source, "rt-multi-thread"));
+    }
+}
+
+/// A manifest, and a name that no other manifest has.
+pub(super) struct Package {
+    pub name: String,
+    pub manifest: String,
+}
+
+impl Package {
+    /// The manifest finds the runtime in `runtime`, which is relative to it.
+    pub fn new(flow: &Flow, more_features: &[String], runtime: &str) -> Package {
+        let crates = &flow.dependencies.crates;
+        let mut dependencies: Table =
+            crates.iter().map(|(name, it)| (name.clone(), it.source.clone().into())).collect();
+        let mut kale =
+            Table::from_iter([("path".to_string(), format!("{runtime}/runtime/kale").into())]);
+        let wanted = [
+            ("train", flow.trains()),
+            ("pins", flow.dependencies.name_of_package("candle-core").is_some()),
+            ("serde", flow.says_any(&["store_with_serde"])),
+        ];
+        let wanted = wanted.into_iter().filter(|(_, is_wanted)| *is_wanted).map(|(name, _)| name);
+        wanted
+            .chain(more_features.iter().map(String::as_str))
+            .for_each(|it| add_feature(&mut kale, it));
+        let identity = [dependencies.to_string(), format!("{:?}", kale.get("features"))];
+        let name = format!("notebook-{}", names::digest(identity, 16));
+        dependencies.insert("kale".into(), kale.into());
+
+        // The notebook's own code is checked as in evcxr. Published crates are built for speed.
+        let own = toml! {
+            opt-level = 2
+            overflow-checks = true
+            debug-assertions = true
+            incremental = true
+            codegen-units = 256
+        };
+        let local = crates.iter().filter(|(_, it)| it.source.contains_key("path"));
+        let local = local
+            .map(|(name, it)| it.source.get("package").and_then(Value::as_str).unwrap_or(name));
+        let checked: Table =
+            local.chain([name.as_str()]).map(|it| (it.into(), own.clone().into())).collect();
+        let package = name.clone();
+        let excluded = vec![runtime];
+        let manifest = toml! {
+            [package]
+            name = package
+            version = "0.0.0"
+            edition = "2024"
+            publish = false
+
+            [[bin]]
+            name = CRATE_NAME
+            path = "src/main.rs"
+
+            [workspace]
+            exclude = excluded
+
+            [profile.notebook]
+            inherits = "release"
+            opt-level = 3
+            lto = false
+            panic = "unwind"
+            debug = false
+            strip = "symbols"
+            package = checked
+        };
+        let manifest = Table::from_iter(
+            manifest.into_iter().chain([("dependencies".into(), dependencies.into())]),
+        );
+        Package { name, manifest: manifest.to_string() }
+    }
+}

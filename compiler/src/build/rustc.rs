@@ -1,0 +1,284 @@
+//! rustc's errors: which of them call for a repair of the program, and how the others read at their cell.
+
+use std::collections::BTreeSet;
+
+use serde::Deserialize;
+use syn::visit::Visit;
+
+use crate::codegen::{Number, Origin, Repair, Source};
+use crate::diagnostic::{Code, Diagnostic, Severity, Span};
+use crate::flow::Flow;
+use crate::notebook::Notebook;
+use crate::scan::{Names, Scanner};
+
+/// The errors by which rustc asks for a type that it cannot infer yet.
+const NEEDS_TYPE: &[&str] = &["E0282", "E0283", "E0284", "E0790"];
+const MOVED: &str = "E0382";
+
+#[derive(Debug, Deserialize)]
+pub(super) struct Message {
+    pub level: String,
+    pub rendered: Option<String>,
+    message: String,
+    code: Option<ErrorCode>,
+    spans: Vec<RustcSpan>,
+    children: Vec<Message>,
+}
+
+#[derive(Debug, Deserialize)]
+struct ErrorCode {
+    code: String,
+}
+
+#[derive(Debug, Deserialize)]
+struct RustcSpan {
+    file_name: String,
+    byte_start: usize,
+    byte_end: usize,
+    is_primary: bool,
+    label: Option<String>,
+    suggested_replacement: Option<String>,
+    expansion: Option<Box<Expansion>>,
+}
+
+#[derive(Debug, Deserialize)]
+struct Expansion {
+    span: RustcSpan,
+}
+
+impl Message {
+    fn code(&self) -> &str {
+        self.code.as_ref().map_or("", |code| &code.code)
+    }
+}
+
+/// Reads rustc's errors against the source that they are about.
+pub(super) struct Interpreter<'a> {
+    pub notebook: &'a Notebook,
+    pub flow: &'a Flow,
+    pub source: &'a Source,
+}
+
+impl Interpreter<'_> {
+    /// For a span inside another crate's macro, this is the origin of the call.
+    fn origin(&self, span: &RustcSpan) -> Option<Origin> {
+        let own = (span.file_name == "src/main.rs")
+            .then(|| self.source.origin(span.byte_start..span.byte_end));
+        own.flatten().or_else(|| self.origin(&span.expansion.as_ref()?.span))
+    }
+
+    /// The origins of an error's spans, with their labels. The primary ones come first.
+    fn origins<'m>(&self, error: &'m Message) -> Vec<(Origin, &'m str)> {
+        let mut spans: Vec<&RustcSpan> = error.spans.iter().collect();
+        spans.sort_by_key(|span| !span.is_primary);
+        let labelled =
+            |span: &'m RustcSpan| Some((self.origin(span)?, span.label.as_deref().unwrap_or("")));
+        spans.into_iter().filter_map(labelled).collect()
+    }
+
+    /// The repairs beyond those that are `made` which could remove `error`.
+    pub fn repairs(&self, error: &Message, made: &BTreeSet<Repair>) -> Vec<Repair> {
+        let origins = self.origins(error);
+        let guess = origins.iter().find_map(|(origin, _)| match origin {
+            Origin::Guess(repair) => Some(repair.clone()),
+            _ => None,
+        });
+        if let Some(repair) = guess {
+            return vec![repair];
+        }
+        let Some((Origin::Copied(span) | Origin::StandsFor(span), _)) = origins.first() else {
+            return Vec::new();
+        };
+        let Ok(unit) = self.flow.units.binary_search_by_key(&span.cell, |unit| unit.cell) else {
+            return Vec::new();
+        };
+        let kinds = [("{float}", Number::Floats), ("{integer}", Number::Integers)].into_iter();
+        let may_need = |&(word, _): &(&str, Number)| {
+            NEEDS_TYPE.contains(&error.code())
+                || (["E0689", "E0599", "E0606"].contains(&error.code())
+                    && error.message.contains(word))
+        };
+        let kinds: Vec<Number> = kinds.filter(may_need).map(|(_, kind)| kind).collect();
+        // A macro or a closure of a cell above may hold the place of the error, so try those below too.
+        let units =
+            if self.is_in_item(span) { unit..self.flow.units.len() } else { unit..unit + 1 };
+        let units = units.filter(|&unit| !self.flow.units[unit].uses.is_empty());
+        let mut repairs: Vec<Repair> = units
+            .flat_map(|unit| kinds.iter().map(move |&kind| Repair::SettleInputs(unit, kind)))
+            .collect();
+        repairs.retain(|repair| !made.contains(repair));
+        if let ([], [kind], Some(receiver)) = (&repairs[..], &kinds[..], self.receiver(unit, span))
+        {
+            repairs.push(Repair::SettleReceiver(unit, receiver, *kind));
+        }
+        repairs
+    }
+
+    fn is_in_item(&self, span: &Span) -> bool {
+        let mut items = self.flow.scopes.items.iter().map(|item| &item.span);
+        items.any(|item| item.cell == span.cell && item.bytes.contains(&span.bytes.start))
+    }
+
+    /// Where the receiver of the method whose name is at `method` stands.
+    fn receiver(&self, unit: usize, method: &Span) -> Option<(usize, usize)> {
+        let parsed =
+            crate::syntax::parse(self.notebook.cell(method.cell), self.flow.units[unit].start)
+                .ok()?;
+        let names = Names::default();
+        let mut scanner = Scanner::new(&names);
+        scanner.method_calls = Some(Vec::new());
+        parsed.statements.iter().for_each(|statement| scanner.visit_stmt(statement));
+        let (_, receiver) =
+            scanner.method_calls?.into_iter().find(|(name, _)| *name == method.bytes)?;
+        Some((receiver.start, receiver.end))
+    }
+
+    /// `None` for a line that only sums up, such as "aborting due to 2 errors".
+    pub fn diagnostic(&self, error: &Message) -> Option<Diagnostic> {
+        if error.message.starts_with("aborting due to") {
+            return None;
+        }
+        let origins = self.origins(error);
+        if let Some(diagnostic) = self.crossing(error, &origins) {
+            return Some(diagnostic);
+        }
+        let code = if error.code().starts_with('E') {
+            error.code().into()
+        } else {
+            Code::Rustc.to_string()
+        };
+        let mut diagnostic = Diagnostic::new(Severity::Error, code, plain(&error.message));
+        for (origin, label) in &origins {
+            if let Origin::Copied(span) | Origin::StandsFor(span) = origin {
+                diagnostic = diagnostic
+                    .label(span, if is_generated(label) { String::new() } else { plain(label) });
+            }
+        }
+        if diagnostic.cell.is_none() && !error.spans.is_empty() {
+            let message =
+                format!("rustc refuses the code around the cells: {}", diagnostic.message);
+            let help = "if evcxr runs the notebook, this is a fault of kale-rs; please report it";
+            return Some(Diagnostic::error(Code::Internal, message).help(help));
+        }
+        for child in &error.children {
+            diagnostic = self.with_child(diagnostic, child);
+        }
+        if ["E0432", "E0433"].contains(&error.code()) && error.message.contains(['`']) {
+            diagnostic.help.retain(|help| !help.contains("cargo add"));
+            if diagnostic.help.is_empty() {
+                diagnostic =
+                    diagnostic.help("a crate needs a line such as `:dep name = \"1\"` above it");
+            }
+        }
+        Some(diagnostic)
+    }
+
+    fn with_child(&self, diagnostic: Diagnostic, child: &Message) -> Diagnostic {
+        let suggestions = child
+            .spans
+            .iter()
+            .filter_map(|span| Some((span, span.suggested_replacement.as_ref()?)));
+        let suggestions: Vec<String> =
+            suggestions.map(|(span, text)| self.suggestion(span, text)).take(3).collect();
+        let is_about_glue = child.spans.iter().any(|span| span.file_name.contains("runtime/core/"))
+            || (suggestions.is_empty()
+                && child
+                    .spans
+                    .iter()
+                    .any(|it| it.file_name == "src/main.rs" && self.origin(it).is_none()));
+        let mut text = plain(&child.message);
+        if suggestions.iter().any(|it| !it.is_empty()) {
+            text = format!("{text}: `{}`", suggestions.join("` … `"));
+        }
+        if is_about_glue || is_generated(&child.message) || is_generated(&text) {
+            diagnostic
+        } else if child.level == "help" {
+            diagnostic.help(text)
+        } else {
+            diagnostic.note(text)
+        }
+    }
+
+    /// An insertion is shown with the word that it touches, as in `mut x` or `x.clone()`.
+    fn suggestion(&self, at: &RustcSpan, text: &str) -> String {
+        match self.origin(at) {
+            Some(Origin::Copied(span)) if span.bytes.is_empty() && !text.contains('\n') => {
+                let (before, after) =
+                    self.notebook.cell(span.cell).source.split_at(span.bytes.start);
+                let in_word = |c: char| c == '_' || c.is_alphanumeric();
+                let head = &before[before.trim_end_matches(in_word).len()..];
+                format!(
+                    "{head}{text}{}",
+                    &after[..after.len() - after.trim_start_matches(in_word).len()]
+                )
+            }
+            _ => text.trim().into(),
+        }
+    }
+
+    /// The error for a variable that a later cell uses, but that cannot leave its own.
+    fn crossing(&self, error: &Message, origins: &[(Origin, &str)]) -> Option<Diagnostic> {
+        let (unit, id) = origins.iter().rev().find_map(|(origin, _)| match *origin {
+            Origin::HandsOn { unit, variable } => Some((unit, variable)),
+            _ => None,
+        })?;
+        let variable = &self.flow.variables[id];
+        let name = &variable.name;
+        let later = variable.users.iter().find(|&&user| user > unit);
+        let later = later.map_or(&variable.span, |&user| &self.flow.units[user].uses[&id].span);
+        let causes = origins.iter().filter_map(|(origin, label)| match origin {
+            Origin::Copied(span) if !is_generated(label) => Some((span, plain(label))),
+            _ => None,
+        });
+        let (diagnostic, help) = match error.code() {
+            MOVED => (
+                Diagnostic::error(
+                    Code::MovedVariable,
+                    format!("`{name}` is used after it was moved"),
+                ),
+                format!("lend it with `&{name}`, or move a copy with `{name}.clone()`"),
+            ),
+            "E0381" => (
+                Diagnostic::error(
+                    Code::UnknownVariable,
+                    format!("`{name}` has no value when its cell ends"),
+                ),
+                "give it one in its `let`".into(),
+            ),
+            _ => (
+                Diagnostic::error(
+                    Code::BorrowedVariable,
+                    format!("`{name}` cannot outlive its cell"),
+                )
+                .note(plain(&error.message))
+                .note(
+                    "as in evcxr, a variable that borrows from another cannot pass between cells",
+                ),
+                "make an owned value, with `.to_owned()` or `move`, or use it within one cell"
+                    .into(),
+            ),
+        };
+        let diagnostic = diagnostic.label(later, "used here");
+        Some(causes.fold(diagnostic, |it, (span, label)| it.label(span, label)).help(help))
+    }
+}
+
+fn is_generated(text: &str) -> bool {
+    ["__kale", "__Kale", "__generated", "CellError", "kale_core::", "Slot<"]
+        .iter()
+        .any(|it| text.contains(it))
+}
+
+/// rustc's words, less the names that the notebook does not have.
+fn plain(text: &str) -> String {
+    let mut text = text
+        .replace("__kale_notebook::", "")
+        .replace(" in a closure that returns `Result`", " in a cell");
+    text = text.replace("`CellError`", "a cell's error").replace("__kale_value", "the value");
+    // A closure's type names the generated file.
+    while let Some(start) = text.find("@src/main.rs") {
+        let end = text[start..].find('}').map_or(text.len(), |end| start + end);
+        text.replace_range(start..end, "");
+    }
+    text
+}

@@ -1,0 +1,82 @@
+//! Generated text that knows where each of its parts came from.
+
+use std::ops::Range;
+
+use super::Repair;
+use crate::diagnostic::Span;
+use crate::notebook::Notebook;
+
+/// Past this column, padding a piece to its place would cost more than an exact column is worth.
+const MOST_PADDING: usize = 1000;
+
+/// Why a part of the program exists.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Origin {
+    /// It is this text of the notebook, unchanged.
+    Copied(Span),
+    /// It stands for this text.
+    StandsFor(Span),
+    /// It is a guess, which this repair takes back.
+    Guess(Repair),
+    /// It hands the variable on at the end of the unit.
+    HandsOn { unit: usize, variable: usize },
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Source {
+    pub text: String,
+    /// In the order of the text.
+    parts: Vec<(Range<usize>, Origin)>,
+}
+
+impl Source {
+    pub fn line(&mut self, line: impl AsRef<str>) {
+        self.text += line.as_ref();
+        self.text.push('\n');
+    }
+
+    pub fn line_for(&mut self, origin: Origin, line: impl AsRef<str>) {
+        self.parts.push((self.text.len()..self.text.len() + line.as_ref().len(), origin));
+        self.line(line);
+    }
+
+    /// Copies text of the notebook onto lines of its own, in the columns that it has there.
+    pub fn copy(&mut self, notebook: &Notebook, span: Span) {
+        let before = &notebook.cell(span.cell).source[..span.bytes.start];
+        let column = before.chars().rev().take_while(|&c| c != '\n').take(MOST_PADDING).count();
+        self.text += &" ".repeat(column);
+        self.line_for(Origin::Copied(span.clone()), notebook.text(&span));
+    }
+
+    /// Makes this the part of `whole` that starts at `offset`.
+    pub fn within(self, whole: String, offset: usize) -> Source {
+        let shift =
+            |(bytes, origin): (Range<usize>, _)| (bytes.start + offset..bytes.end + offset, origin);
+        Source { text: whole, parts: self.parts.into_iter().map(shift).collect() }
+    }
+
+    /// The origin of a range of the text. A copied one is narrowed to that range.
+    pub fn origin(&self, bytes: Range<usize>) -> Option<Origin> {
+        let index =
+            self.parts.partition_point(|(part, _)| part.start <= bytes.start).checked_sub(1)?;
+        let (part, origin) = self.parts.get(index).filter(|(part, _)| bytes.start <= part.end)?;
+        let Origin::Copied(span) = origin else { return Some(origin.clone()) };
+        let place = |byte: usize| span.bytes.start + byte.min(part.end) - part.start;
+        Some(Origin::Copied(Span { cell: span.cell, bytes: place(bytes.start)..place(bytes.end) }))
+    }
+
+    /// The table for `kale_core::program::SourceLines`, if the text starts on the line `first`.
+    pub fn line_runs(&self, notebook: &Notebook, first: usize) -> Vec<[usize; 4]> {
+        let breaks = |text: &str| text.bytes().filter(|&byte| byte == b'\n').count();
+        let (mut line, mut counted) = (first, 0);
+        let mut runs = Vec::new();
+        for (part, origin) in &self.parts {
+            let Origin::Copied(span) = origin else { continue };
+            line += breaks(&self.text[counted..part.start]);
+            counted = part.start;
+            let (cell_line, _) = notebook.cell(span.cell).position(span.bytes.start);
+            runs.push([line, breaks(&self.text[part.clone()]) + 1, span.cell, cell_line]);
+        }
+        runs
+    }
+}

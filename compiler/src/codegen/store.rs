@@ -1,0 +1,150 @@
+//! Implements `Store` for the notebook's structs and enums, field by field.
+//!
+//! Each implementation holds only where its fields can be stored, so a type with a field that cannot
+//! still compiles. A bound that leads back to the type itself could never be proved, so for a
+//! recursive field the bounds name only the parts that do not.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use proc_macro2::{TokenStream, TokenTree};
+use quote::{ToTokens, format_ident, quote};
+use syn::visit::{self, Visit};
+use syn::{Fields, Generics, Ident, Item, Type};
+
+use crate::syntax::each_token;
+
+struct Definition {
+    name: Ident,
+    generics: Generics,
+    /// A struct has one, with no name. An alias has none.
+    variants: Option<Vec<(Option<Ident>, Fields)>>,
+    parts: Vec<Type>,
+}
+
+/// For the source of each type in one scope, its implementation if it needs one.
+pub(super) fn implementations(sources: &[&str]) -> Vec<Option<String>> {
+    let definitions: Vec<_> =
+        sources.iter().map(|source| define(syn::parse_str(source).ok()?)).collect();
+    let by_name: BTreeMap<String, &Definition> =
+        definitions.iter().flatten().map(|it| (it.name.to_string(), it)).collect();
+    let reach: BTreeMap<&String, BTreeSet<String>> =
+        by_name.keys().map(|name| (name, reachable(name, &by_name))).collect();
+    let implement = |definition: &Definition| {
+        let name = definition.name.to_string();
+        let cycle = reach[&name].iter().filter(|&other| reach[other].contains(&name));
+        let mut bounds =
+            Bounds { cycle: cycle.cloned().chain([name.clone()]).collect(), found: Vec::new() };
+        for member in bounds.cycle.clone() {
+            by_name[&member].parts.iter().for_each(|part| bounds.visit_type(part));
+        }
+        definition.implementation(&bounds.found).map(|tokens| tokens.to_string())
+    };
+    definitions.iter().map(|definition| implement(definition.as_ref()?)).collect()
+}
+
+fn define(item: Item) -> Option<Definition> {
+    let (name, generics, variants) = match item {
+        Item::Struct(it) => (it.ident, it.generics, vec![(None, it.fields)]),
+        Item::Enum(it) => (
+            it.ident,
+            it.generics,
+            it.variants.into_iter().map(|it| (Some(it.ident), it.fields)).collect(),
+        ),
+        Item::Type(it) => {
+            return Some(Definition {
+                name: it.ident,
+                generics: it.generics,
+                variants: None,
+                parts: vec![*it.ty],
+            });
+        }
+        _ => return None,
+    };
+    let parts =
+        variants.iter().flat_map(|(_, fields)| fields).map(|field| field.ty.clone()).collect();
+    Some(Definition { name, generics, variants: Some(variants), parts })
+}
+
+fn words(part: &Type) -> BTreeSet<String> {
+    let mut words = BTreeSet::new();
+    each_token(part.to_token_stream(), &mut |_, token| {
+        if let TokenTree::Ident(word) = token {
+            words.insert(word.to_string());
+        }
+    });
+    words
+}
+
+fn reachable(name: &str, by_name: &BTreeMap<String, &Definition>) -> BTreeSet<String> {
+    let (mut found, mut next) = (BTreeSet::new(), vec![name.to_string()]);
+    while let Some(name) = next.pop() {
+        let named =
+            by_name[&name].parts.iter().flat_map(words).filter(|word| by_name.contains_key(word));
+        next.extend(named.filter(|word| found.insert(word.clone())));
+    }
+    found
+}
+
+/// Collects the largest parts of a type that name no member of `cycle`.
+struct Bounds {
+    cycle: BTreeSet<String>,
+    found: Vec<TokenStream>,
+}
+
+impl<'ast> Visit<'ast> for Bounds {
+    fn visit_type(&mut self, part: &'ast Type) {
+        if words(part).iter().any(|word| word == "Self" || self.cycle.contains(word)) {
+            visit::visit_type(self, part);
+        } else {
+            self.found.push(part.to_token_stream());
+        }
+    }
+}
+
+impl Definition {
+    fn implementation(&self, bounds: &[TokenStream]) -> Option<TokenStream> {
+        let Definition { name, generics, parts, .. } = self;
+        let variants = self.variants.as_ref()?;
+        let value = quote!(::kale::__generated::value);
+        let (store, result) = (quote!(#value::Store<__KaleM>), quote!(::std::io::Result));
+        let mut extended = generics.clone();
+        extended.params.push(syn::parse_quote!(__KaleM));
+        let (parameters, ..) = extended.split_for_impl();
+        let (_, arguments, clause) = generics.split_for_impl();
+        let own_bounds = clause.into_iter().flat_map(|clause| &clause.predicates);
+        let (mut saves, mut loads) = (Vec::new(), Vec::new());
+        for (number, (variant, fields)) in variants.iter().enumerate() {
+            let path = variant.as_ref().map_or(quote!(Self), |variant| quote!(Self::#variant));
+            let members: Vec<_> = fields.members().collect();
+            let types: Vec<_> = fields.iter().map(|field| &field.ty).collect();
+            let names: Vec<_> =
+                (0..fields.len()).map(|index| format_ident!("__kale_field_{index}")).collect();
+            let tag = variant.as_ref().map(|_| quote!(__kale_out.count(#number)?;));
+            saves.push(quote!(#path { #(#members: ref #names),* } => {
+                #tag
+                #(<#types as #store>::save(#names, __kale_out)?;)*
+                #result::Ok(())
+            }));
+            loads.push(quote!(#number => #result::Ok(#path {
+                #(#members: <#types as #store>::load(__kale_input)?),*
+            }),));
+        }
+        let is_struct = matches!(variants[..], [(None, _)]);
+        let number = if is_struct { quote!(0usize) } else { quote!(__kale_input.count()?) };
+        Some(quote! {
+            impl #parameters #store for #name #arguments where #(#own_bounds,)* #(#bounds: #store,)* {
+                fn survey(__kale_survey: &mut #value::Survey) {
+                    #(__kale_survey.visit::<#parts, __KaleM>();)*
+                }
+
+                fn save(&self, __kale_out: &mut #value::Encoder<'_>) -> #result<()> {
+                    match *self { #(#saves)* }
+                }
+
+                fn load(__kale_input: &mut #value::Decoder<'_>) -> #result<Self> {
+                    match #number { #(#loads)* _ => #result::Err(#value::damaged()) }
+                }
+            }
+        })
+    }
+}

@@ -1,0 +1,142 @@
+//! What the compiler has to say about a notebook.
+
+use std::ops::Range;
+
+use serde::Serialize;
+
+mod codes;
+mod render;
+
+pub(crate) use codes::Code;
+
+/// An error, a warning or a note.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Diagnostic {
+    /// Whether it keeps the notebook from running.
+    pub severity: Severity,
+    /// A code that `docs/errors.md` explains, or rustc's own.
+    pub code: String,
+    /// The cause.
+    pub message: String,
+    /// The place, as in `nb.ipynb: cell 3:2:14`.
+    pub location: String,
+    /// The cell, counting every cell of the file from 1.
+    pub cell: Option<usize>,
+    /// The line within the cell, from 1.
+    pub line: Option<usize>,
+    /// The column in characters, from 1.
+    pub column: Option<usize>,
+    /// More about the cause.
+    pub notes: Vec<String>,
+    /// The ways out.
+    pub help: Vec<String>,
+    /// The code to underline. The first is the fault itself.
+    #[serde(skip)]
+    labels: Vec<(Span, String)>,
+}
+
+/// How much a [`Diagnostic`] matters.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Severity {
+    /// The notebook cannot run.
+    Error,
+    /// It runs, but perhaps not as its author meant.
+    Warning,
+    /// It runs as meant, in a way that is worth knowing.
+    Note,
+}
+
+/// A range of bytes in one cell.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Span {
+    pub cell: usize,
+    pub bytes: Range<usize>,
+}
+
+impl Diagnostic {
+    pub(crate) fn new(severity: Severity, code: impl ToString, message: impl Into<String>) -> Self {
+        Diagnostic {
+            severity,
+            code: code.to_string(),
+            message: message.into(),
+            location: String::new(),
+            cell: None,
+            line: None,
+            column: None,
+            notes: Vec::new(),
+            help: Vec::new(),
+            labels: Vec::new(),
+        }
+    }
+
+    pub(crate) fn error(code: Code, message: impl Into<String>) -> Self {
+        Self::new(Severity::Error, code, message)
+    }
+
+    pub(crate) fn warning(code: Code, message: impl Into<String>) -> Self {
+        Self::new(Severity::Warning, code, message)
+    }
+
+    pub(crate) fn in_cell(mut self, cell: usize) -> Self {
+        self.cell = Some(cell);
+        self
+    }
+
+    pub(crate) fn at(self, span: &Span) -> Self {
+        self.label(span, "")
+    }
+
+    pub(crate) fn label(mut self, span: &Span, text: impl Into<String>) -> Self {
+        if self.labels.is_empty() {
+            self.cell = Some(span.cell);
+        }
+        self.labels.push((span.clone(), text.into()));
+        self
+    }
+
+    pub(crate) fn note(mut self, note: impl Into<String>) -> Self {
+        self.notes.push(note.into());
+        self
+    }
+
+    pub(crate) fn help(mut self, help: impl Into<String>) -> Self {
+        self.help.push(help.into());
+        self
+    }
+
+    /// Whether this keeps the notebook from running.
+    pub fn is_error(&self) -> bool {
+        self.severity == Severity::Error
+    }
+}
+
+/// The candidate that `word` is most likely a slip for.
+pub(crate) fn closest<'a>(
+    word: &str,
+    candidates: impl IntoIterator<Item = &'a str>,
+) -> Option<&'a str> {
+    let allowed = (word.chars().count() / 3).max(1);
+    let word = word.to_lowercase();
+    candidates
+        .into_iter()
+        .filter(|candidate| candidate.len().abs_diff(word.len()) <= 4 * allowed)
+        .map(|candidate| (strsim::osa_distance(&word, &candidate.to_lowercase()), candidate))
+        .filter(|&(distance, _)| distance <= allowed)
+        .min()
+        .map(|(_, candidate)| candidate)
+}
+
+/// Names in backquotes, as a sentence lists them.
+pub(crate) fn listed<T: AsRef<str>>(names: impl IntoIterator<Item = T>) -> String {
+    const MOST: usize = 12;
+    let mut names: Vec<_> = names.into_iter().map(|name| format!("`{}`", name.as_ref())).collect();
+    if names.len() > MOST + 1 {
+        let more = names.split_off(MOST).len();
+        names.push(format!("{more} more"));
+    }
+    match names.split_last() {
+        Some((last, others)) if !others.is_empty() => format!("{} and {last}", others.join(", ")),
+        _ => names.concat(),
+    }
+}

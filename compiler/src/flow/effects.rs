@@ -1,0 +1,202 @@
+//! What a cell does beyond its variables, itself or through the items that it reaches.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::path::{Component, Path, PathBuf};
+
+use super::items::ItemKind;
+use super::scopes::Scopes;
+use crate::scan::text::{GAP, Text};
+use crate::scan::{Deed, Facts};
+
+/// How many constants may stand between a text and its value.
+const MOST_CONSTANTS: usize = 4;
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Effects {
+    pub files: Files,
+    /// The `static`s that can change, each with the item that holds it.
+    pub statics: BTreeSet<(usize, String)>,
+    pub deeds: BTreeSet<Deed>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Files {
+    /// For each path, whether it may be written.
+    pub named: BTreeMap<String, bool>,
+    /// Whether there is a path that cannot be worked out.
+    pub unknown: bool,
+}
+
+impl Files {
+    pub fn add(&mut self, other: &Files) {
+        self.unknown |= other.unknown;
+        for (path, &may_write) in &other.named {
+            *self.named.entry(path.clone()).or_default() |= may_write;
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        !self.unknown && self.named.is_empty()
+    }
+
+    /// Adds a text that is known to be a path.
+    pub(super) fn add_path(&mut self, text: &str, may_write: bool, folder: &Path) {
+        let path = match text.find([GAP, '*']) {
+            None => text,
+            Some(gap) => {
+                self.unknown = true;
+                // Naming the folder above the gap brings its files to a pod.
+                let Some((above, _)) = text[..gap].rsplit_once('/') else { return };
+                above
+            }
+        };
+        if !path.is_empty() && !path.contains("://") {
+            *self.named.entry(normalise(path, folder)).or_default() |= may_write;
+        }
+    }
+
+    /// Adds a text if it has the looks of a path.
+    pub(super) fn add_text(&mut self, text: &str, folder: &Path) {
+        let is_extension = |end: &str| {
+            end.starts_with(|c: char| c.is_ascii_alphabetic() || c == '7')
+                && end.len() <= 11
+                && end.chars().all(|c| c.is_ascii_alphanumeric())
+        };
+        let has_extension = text.rsplit_once('.').is_some_and(|(_, end)| is_extension(end));
+        let has_folders =
+            text.contains('/') && !text.contains([' ', GAP]) && text.contains(char::is_alphabetic);
+        if (has_extension || has_folders)
+            && !text.contains(['\n', '<', '%', '{'])
+            && !text.contains("://")
+        {
+            self.add_path(text, true, folder);
+        }
+    }
+}
+
+fn normalise(path: &str, folder: &Path) -> String {
+    let mut clean = PathBuf::new();
+    for part in Path::new(path).strip_prefix(folder).unwrap_or(Path::new(path)).components() {
+        match part {
+            Component::CurDir => {}
+            Component::ParentDir if clean.file_name().is_some() => _ = clean.pop(),
+            _ => clean.push(part),
+        }
+    }
+    if clean.as_os_str().is_empty() { ".".into() } else { clean.display().to_string() }
+}
+
+/// Follows code into the notebook's items.
+#[derive(Default)]
+pub(super) struct CallGraph {
+    /// For a method's name, each item that has one, and its index there.
+    members: HashMap<String, Vec<(usize, usize)>>,
+    /// The `impl`s of other crates' traits. Operators, formatting and dropping call them unnamed.
+    implicit: BTreeSet<usize>,
+    known: HashSet<usize>,
+}
+
+impl CallGraph {
+    pub fn learn(&mut self, scopes: &Scopes, items: &[usize]) {
+        for &id in items.iter().filter(|&&id| self.known.insert(id)) {
+            let item = &scopes.items[id];
+            for (index, (name, _)) in item.members.iter().enumerate() {
+                self.members.entry(name.clone()).or_default().push((id, index));
+            }
+            let is_own = |name| {
+                scopes.named(name).is_some_and(|id| scopes.items[id].kind == ItemKind::Trait)
+            };
+            match &item.kind {
+                ItemKind::Impl { trait_name: Some(name), .. } if !is_own(name) => {}
+                ItemKind::Opaque if item.names.is_empty() => {}
+                _ => continue,
+            }
+            self.implicit.insert(id);
+        }
+    }
+
+    /// The effects of a cell's `facts`. `variable` gives the text of a name that is a variable.
+    pub fn effects(
+        &self,
+        scopes: &Scopes,
+        facts: &Facts,
+        variable: &dyn Fn(&str) -> Option<String>,
+        folder: &Path,
+    ) -> Effects {
+        let mut walk = Walk {
+            graph: self,
+            scopes,
+            folder,
+            visited: HashSet::new(),
+            effects: Effects::default(),
+        };
+        let value_of = |name: &str| variable(name).or_else(|| constant(scopes, name, 0));
+        walk.take(None, facts, &value_of, true);
+        let mut next = walk.callees(facts, &|name| variable(name).is_some());
+        walk.follow(&mut next, true);
+        next.extend(self.implicit.iter().map(|&id| (id, None)));
+        // A text in such an `impl` is far more likely a message than a path.
+        walk.follow(&mut next, false);
+        walk.effects
+    }
+}
+
+pub(super) fn constant(scopes: &Scopes, name: &str, depth: usize) -> Option<String> {
+    let text: &Text = &scopes.items[scopes.named(name).filter(|_| depth < MOST_CONSTANTS)?].text;
+    Some(text.resolve(&|name| constant(scopes, name, depth + 1)))
+}
+
+/// An item, or one of its members.
+type Callee = (usize, Option<usize>);
+
+struct Walk<'a> {
+    graph: &'a CallGraph,
+    scopes: &'a Scopes,
+    folder: &'a Path,
+    visited: HashSet<Callee>,
+    effects: Effects,
+}
+
+impl Walk<'_> {
+    fn follow(&mut self, next: &mut Vec<Callee>, with_texts: bool) {
+        let scopes = self.scopes;
+        while let Some((id, member)) = next.pop() {
+            if scopes.is_live(id) && self.visited.insert((id, member)) {
+                let item = &scopes.items[id];
+                let facts = member.map_or(&item.facts, |index| &item.members[index].1);
+                self.take(Some(id), facts, &|name| constant(scopes, name, 0), with_texts);
+                next.extend(self.callees(facts, &|_| false));
+            }
+        }
+    }
+
+    fn callees(&self, facts: &Facts, is_variable: &dyn Fn(&str) -> bool) -> Vec<Callee> {
+        let mentions = facts.mentions.iter().filter(|name| !is_variable(name));
+        let items = mentions.clone().filter_map(|name| self.scopes.named(name));
+        let members =
+            mentions.chain(&facts.members).filter_map(|name| self.graph.members.get(name));
+        let members = members.flatten().map(|&(id, index)| (id, Some(index)));
+        items.map(|id| (id, None)).chain(members).collect()
+    }
+
+    fn take(
+        &mut self,
+        item: Option<usize>,
+        facts: &Facts,
+        value_of: &dyn Fn(&str) -> Option<String>,
+        with_texts: bool,
+    ) {
+        let Effects { files, statics, deeds } = &mut self.effects;
+        deeds.extend(&facts.deeds);
+        files.unknown |= facts.deeds.contains(&Deed::StartsProcess);
+        if let Some(id) = item {
+            statics.extend(facts.statics.iter().map(|name| (id, name.clone())));
+        }
+        for (text, may_write) in &facts.files {
+            files.add_path(&text.resolve(value_of), *may_write, self.folder);
+        }
+        for text in facts.texts.iter().filter(|_| with_texts) {
+            files.add_text(&text.resolve(value_of), self.folder);
+        }
+    }
+}

@@ -1,0 +1,219 @@
+//! The items of a cell: what they are called, and what they use.
+
+use std::collections::BTreeSet;
+
+use proc_macro2::{TokenStream, TokenTree};
+use quote::ToTokens;
+use syn::visit::Visit;
+use syn::{ImplItem, Stmt, TraitItem};
+
+use crate::diagnostic::Span;
+use crate::scan::text::Text;
+use crate::scan::{Facts, Names, Scanner, imports, name_of};
+use crate::syntax::{each_token, span_of};
+
+/// Macros of well-known crates that stand for items.
+const ITEM_MACROS: &[&str] =
+    &["thread_local", "lazy_static", "bitflags", "store_with_serde", "include"];
+const ITEM_KEYWORDS: &[&str] =
+    &["fn", "struct", "enum", "impl", "trait", "type", "const", "static", "mod"];
+
+/// Something that a cell defines for the cells below it.
+#[derive(Debug)]
+pub(crate) struct Item {
+    pub kind: ItemKind,
+    /// Usually one. A macro's name ends in `!`.
+    pub names: Vec<String>,
+    pub span: Span,
+    /// Its tokens, by which a repeated definition is known.
+    pub fingerprint: String,
+    pub facts: Facts,
+    /// The facts of each function inside it, by which it can be reached without its own name.
+    pub members: Vec<(String, Facts)>,
+    /// For a constant, its value.
+    pub text: Text,
+}
+
+#[derive(Debug, PartialEq)]
+pub(crate) enum ItemKind {
+    Function {
+        is_generic: bool,
+    },
+    /// A struct, an enum or an alias.
+    Type,
+    Trait,
+    Impl {
+        self_type: Option<String>,
+        trait_name: Option<String>,
+    },
+    /// One import, with the text that stands for it.
+    Import {
+        source: String,
+        is_glob: bool,
+    },
+    ExternCrate(String),
+    Module,
+    Macro {
+        makes_items: bool,
+    },
+    /// Something whose names the compiler cannot all see.
+    Opaque,
+    Other,
+}
+
+/// Whether `statement` is an item. `makes_items` tells that of the notebook's own macros.
+pub(super) fn is_item(statement: &Stmt, makes_items: &dyn Fn(&str) -> bool) -> bool {
+    let Stmt::Macro(call) = statement else { return matches!(statement, Stmt::Item(_)) };
+    let name = call.mac.path.segments.last().map(|last| name_of(&last.ident)).unwrap_or_default();
+    ITEM_MACROS.contains(&name.as_str()) || makes_items(&format!("{name}!"))
+}
+
+/// Adds the imports of `statement` to `names`, since even the items above it can use them.
+pub(super) fn note_imports(statement: &Stmt, names: &mut Names) {
+    if let Stmt::Item(syn::Item::Use(item)) = statement {
+        names.imports.extend(imports::flatten(item).into_iter().map(|it| (it.key(), it.path)));
+    }
+}
+
+pub(super) fn read(statement: &Stmt, cell: usize, names: &Names) -> Vec<Item> {
+    if let Stmt::Item(syn::Item::Use(item)) = statement {
+        return read_imports(item, cell, names);
+    }
+    let mut item = Item {
+        kind: ItemKind::Other,
+        names: Vec::new(),
+        span: span_of(cell, statement),
+        fingerprint: statement.to_token_stream().to_string(),
+        facts: Scanner::facts_of(names, |scanner| scanner.visit_stmt(statement)),
+        members: Vec::new(),
+        text: Text::unknown(),
+    };
+    match statement {
+        Stmt::Item(parsed) => item.describe(parsed, names),
+        _ => {
+            item.kind = ItemKind::Opaque;
+            item.names =
+                names_after_keywords(statement.to_token_stream(), &["static", "ref", "struct"]);
+            // A `thread_local!` differs from one process to the next, whatever its type.
+            item.facts
+                .statics
+                .extend(names_after_keywords(statement.to_token_stream(), &["static", "ref"]));
+        }
+    }
+    vec![item]
+}
+
+impl Item {
+    fn describe(&mut self, parsed: &syn::Item, names: &Names) {
+        let (kind, ident) = match parsed {
+            syn::Item::Fn(it) => {
+                let is_generic = it.sig.generics.type_params().next().is_some();
+                (ItemKind::Function { is_generic }, Some(&it.sig.ident))
+            }
+            syn::Item::Struct(it) => (ItemKind::Type, Some(&it.ident)),
+            syn::Item::Enum(it) => (ItemKind::Type, Some(&it.ident)),
+            syn::Item::Type(it) => (ItemKind::Type, Some(&it.ident)),
+            syn::Item::Union(it) => (ItemKind::Other, Some(&it.ident)),
+            syn::Item::Const(syn::ItemConst { ident, expr, .. })
+            | syn::Item::Static(syn::ItemStatic { ident, expr, .. }) => {
+                if self.facts.statics.is_empty() {
+                    self.text = Scanner::new(names).text_of(expr);
+                }
+                (ItemKind::Other, Some(ident).filter(|&ident| ident != "_"))
+            }
+            syn::Item::Trait(it) => {
+                for member in &it.items {
+                    if let TraitItem::Fn(function) = member {
+                        let facts = Scanner::facts_of(names, |s| s.visit_trait_item(member));
+                        self.members.push((name_of(&function.sig.ident), facts));
+                    }
+                }
+                (ItemKind::Trait, Some(&it.ident))
+            }
+            syn::Item::Impl(it) => (self.describe_impl(it, names), None),
+            syn::Item::ExternCrate(it) => (ItemKind::ExternCrate(name_of(&it.ident)), None),
+            syn::Item::Mod(it) => {
+                let inner =
+                    names_after_keywords(it.to_token_stream(), &["fn", "static", "mut", "const"]);
+                let whole = Facts { mentions: [name_of(&it.ident)].into(), ..Facts::default() };
+                self.members.extend(inner.into_iter().map(|name| (name, whole.clone())));
+                (ItemKind::Module, Some(&it.ident))
+            }
+            syn::Item::Macro(syn::ItemMacro { ident: Some(ident), mac, .. }) => {
+                self.names.push(format!("{}!", name_of(ident)));
+                (ItemKind::Macro { makes_items: expands_to_items(mac.tokens.clone()) }, None)
+            }
+            _ => (ItemKind::Opaque, None),
+        };
+        self.kind = kind;
+        self.names.extend(ident.map(name_of));
+    }
+
+    fn describe_impl(&mut self, item: &syn::ItemImpl, names: &Names) -> ItemKind {
+        for member in &item.items {
+            let ident = match member {
+                ImplItem::Fn(function) => &function.sig.ident,
+                ImplItem::Const(constant) => &constant.ident,
+                _ => continue,
+            };
+            let facts = Scanner::facts_of(names, |scanner| scanner.visit_impl_item(member));
+            self.members.push((name_of(ident), facts));
+        }
+        let last = |path: &syn::Path| path.segments.last().map(|last| name_of(&last.ident));
+        let self_type =
+            if let syn::Type::Path(it) = &*item.self_ty { last(&it.path) } else { None };
+        ItemKind::Impl { self_type, trait_name: item.trait_.as_ref().and_then(|it| last(&it.1)) }
+    }
+}
+
+fn read_imports(item: &syn::ItemUse, cell: usize, names: &Names) -> Vec<Item> {
+    let conditions = item.attrs.iter().filter(|attribute| attribute.path().is_ident("cfg"));
+    let conditions: String = conditions.map(|it| it.to_token_stream().to_string()).collect();
+    let read = |import: imports::Import| {
+        let source = format!("{conditions}use {};", import.tree);
+        Item {
+            kind: ItemKind::Import { source: source.clone(), is_glob: import.is_glob() },
+            names: import.name.into_iter().collect(),
+            span: Span { cell, bytes: import.bytes },
+            fingerprint: source,
+            facts: Scanner::facts_of(names, |scanner| scanner.mention(import.path)),
+            members: Vec::new(),
+            text: Text::unknown(),
+        }
+    };
+    imports::flatten(item).into_iter().map(read).collect()
+}
+
+fn names_after_keywords(tokens: TokenStream, keywords: &[&str]) -> Vec<String> {
+    let mut names = BTreeSet::new();
+    each_token(tokens, &mut |before, token| {
+        if let (TokenTree::Ident(name), [rest @ .., TokenTree::Ident(word)]) = (token, before)
+            && keywords.iter().any(|keyword| word == keyword)
+            && !crate::syntax::ends_with(rest, "'")
+            && name != "ref"
+        {
+            names.insert(name_of(name));
+        }
+    });
+    names.into_iter().collect()
+}
+
+/// Whether the first rule of a `macro_rules!` starts with an item and has no `let`.
+fn expands_to_items(rules: TokenStream) -> bool {
+    let Some(TokenTree::Group(body)) = rules.into_iter().nth(3) else { return false };
+    let mut tokens: Vec<TokenTree> = body.stream().into_iter().collect();
+    if let [TokenTree::Punct(dollar), TokenTree::Group(repeated), ..] = &tokens[..]
+        && dollar.as_char() == '$'
+    {
+        tokens = repeated.stream().into_iter().collect();
+    }
+    let mut words = tokens.iter().filter_map(|token| match token {
+        TokenTree::Ident(word) if word != "pub" => Some(word.to_string()),
+        _ => None,
+    });
+    let ends_in_call = matches!(&tokens[..], [.., TokenTree::Group(last)]
+        if last.delimiter() != proc_macro2::Delimiter::Brace);
+    words.next().is_some_and(|first| ITEM_KEYWORDS.contains(&first.as_str()))
+        && words.all(|word| !["let", "println", "print"].contains(&word.as_str()))
+        && !ends_in_call
+}

@@ -1,0 +1,178 @@
+//! Goes through the cells in order, keeping track of the variables and items that exist.
+
+use std::collections::{BTreeSet, HashMap};
+
+use proc_macro2::{TokenStream, TokenTree};
+use syn::Stmt;
+
+use super::effects::CallGraph;
+use super::items::{self, ItemKind};
+use super::scopes::Scopes;
+use super::unknown::UnknownNames;
+use super::{Flow, Unit};
+use crate::diagnostic::{Code, Diagnostic, Span};
+use crate::notebook::Notebook;
+use crate::outline::{Outline, SectionKind};
+use crate::scan::{Facts, Names, name_of};
+use crate::syntax::commands::Session;
+use crate::syntax::{self, Parsed, span_of};
+
+pub(super) struct Reader<'a> {
+    pub notebook: &'a Notebook,
+    pub flow: Flow,
+    pub diagnostics: &'a mut Vec<Diagnostic>,
+    /// The variable that each name now means.
+    pub live: HashMap<String, usize>,
+    pub names: Names,
+    pub calls: CallGraph,
+    pub unknown: UnknownNames,
+    /// Whether a type of the notebook has a destructor, so that it shows when a value is dropped.
+    pub sees_drops: bool,
+}
+
+pub(crate) fn analyse(
+    notebook: &Notebook,
+    outline: &Outline,
+    diagnostics: &mut Vec<Diagnostic>,
+) -> Flow {
+    let mut session = Session::new(notebook, diagnostics);
+    let flow = Flow {
+        units: Vec::new(),
+        variables: Vec::new(),
+        scopes: Scopes::new(),
+        dependencies: Default::default(),
+        attributes: Vec::new(),
+        words: BTreeSet::new(),
+        runtime_names: BTreeSet::new(),
+        function_values: BTreeSet::new(),
+        setups: Vec::new(),
+    };
+    let (live, names, calls, unknown) = Default::default();
+    let mut reader =
+        Reader { notebook, flow, diagnostics, live, names, calls, unknown, sees_drops: false };
+    for &(number, section) in &outline.cells {
+        let cell = notebook.cell(number);
+        let commands = session.read(cell, reader.diagnostics);
+        if commands.forgets_variables {
+            reader.live.clear();
+        }
+        if commands.forgets_items {
+            reader.flow.scopes.forget_all();
+        }
+        let (preamble, start) = (commands.preamble, commands.end);
+        let unit = Unit { cell: number, section, preamble, start, ..Unit::default() };
+        match syntax::parse(cell, start) {
+            Ok(parsed) => {
+                reader.cell(unit, &parsed, outline.sections[section].kind, &session.format)
+            }
+            Err(error) => {
+                reader.diagnostics.push(*error);
+                reader.unknown.excuse_words_of(&cell.source);
+                reader.flow.units.push(unit);
+            }
+        }
+    }
+    let Reader { mut flow, unknown, .. } = reader;
+    unknown.report(notebook, &flow, diagnostics);
+    flow.dependencies = session.finish(diagnostics);
+    for item in &flow.scopes.items {
+        if let ItemKind::ExternCrate(name) = &item.kind {
+            flow.dependencies.require(name);
+        }
+    }
+    flow
+}
+
+impl Reader<'_> {
+    fn cell(&mut self, unit: Unit, parsed: &Parsed, kind: SectionKind, format: &str) {
+        self.note_words(parsed.tokens.clone());
+        // The notebook's own lints must not fail on generated code.
+        let is_strict =
+            |it: &&syn::Attribute| ["deny", "forbid"].iter().any(|n| it.path().is_ident(n));
+        let attributes = parsed.attributes.iter().filter(|it| !is_strict(it));
+        self.flow.attributes.extend(attributes.map(|attribute| span_of(unit.cell, attribute)));
+        let statements = self.take_items(unit.cell, &parsed.statements, kind);
+        let ends_cell =
+            |last: &&Stmt| parsed.statements.last().is_some_and(|it| std::ptr::eq(*last, it));
+        let format = statements.last().is_some_and(ends_cell).then_some(format);
+        self.statements(unit, &statements, kind, format);
+    }
+
+    /// Defines the items among `statements`, and gives the others.
+    fn take_items<'s>(
+        &mut self,
+        cell: usize,
+        statements: &'s [Stmt],
+        kind: SectionKind,
+    ) -> Vec<&'s Stmt> {
+        statements.iter().for_each(|statement| items::note_imports(statement, &mut self.names));
+        let (mut found, mut others): (Vec<items::Item>, _) = (Vec::new(), Vec::new());
+        for statement in statements {
+            let scopes = &self.flow.scopes;
+            let makes_items = |name: &str| {
+                let here = found.iter().rfind(|item| item.names.iter().any(|it| it == name));
+                let item = here.or_else(|| scopes.named(name).map(|id| &scopes.items[id]));
+                item.is_some_and(|item| item.kind == ItemKind::Macro { makes_items: true })
+            };
+            if !items::is_item(statement, &makes_items) {
+                others.push(statement);
+                continue;
+            }
+            if kind == SectionKind::Parameters
+                && matches!(statement, Stmt::Item(syn::Item::Const(_)))
+            {
+                let warning = Diagnostic::warning(Code::NotAParameter, "a `const` is no parameter");
+                self.diagnostics.push(warning.at(&span_of(cell, statement)).help("use `let`"));
+            }
+            for item in items::read(statement, cell, &self.names) {
+                self.names.items.extend(item.names.iter().cloned());
+                self.flow.function_values.extend(item.facts.function_values.iter().cloned());
+                self.unknown.may_be_imported |=
+                    matches!(item.kind, ItemKind::Opaque | ItemKind::Import { is_glob: true, .. });
+                self.sees_drops |= matches!(&item.kind, ItemKind::Impl { trait_name: Some(name), .. } if name == "Drop");
+                found.push(item);
+            }
+        }
+        let placed = self.flow.scopes.add(self.flow.units.len(), found);
+        self.calls.learn(&self.flow.scopes, &placed);
+        for id in placed {
+            let item = &self.flow.scopes.items[id];
+            self.diagnostics.extend(self.flow.check_reach(&item.facts, &item.span));
+        }
+        others
+    }
+
+    fn note_words(&mut self, tokens: TokenStream) {
+        let tokens: Vec<TokenTree> = tokens.into_iter().collect();
+        for (index, token) in tokens.iter().enumerate() {
+            if let [.., TokenTree::Ident(owner), _, _] = &tokens[..index]
+                && owner == "kale"
+                && syntax::ends_with(&tokens[..index], "::")
+            {
+                let name =
+                    if let TokenTree::Group(_) = token { "{".into() } else { token.to_string() };
+                self.flow.runtime_names.insert(name);
+            }
+            let follows_word = matches!(tokens[..index].last(), Some(TokenTree::Ident(_)));
+            match token {
+                TokenTree::Ident(word) => _ = self.flow.words.insert(name_of(word)),
+                TokenTree::Punct(mark) if mark.as_char() == '!' && follows_word => {
+                    self.flow.words.insert(format!("{}!", tokens[index - 1]));
+                }
+                TokenTree::Group(group) => self.note_words(group.stream()),
+                _ => {}
+            }
+        }
+    }
+}
+
+impl Flow {
+    /// Refuses code that would reach an item's old definition through `crate` or `super`.
+    pub(super) fn check_reach(&self, facts: &Facts, span: &Span) -> Option<Diagnostic> {
+        let name = self.scopes.unreachable(facts)?;
+        let message = format!("`{name}` is defined anew, so `crate` or `super` cannot reach it");
+        let help =
+            format!("keep one definition of `{name}` and of what it uses, or rename the new one");
+        Some(Diagnostic::error(Code::RedefinedType, message).at(span).help(help))
+    }
+}

@@ -1,0 +1,257 @@
+//! Which items each cell sees, and where they stand in the program.
+//!
+//! Items stand at the root of the crate, as in evcxr. One that replaces another, or that would change
+//! what a cell above means, opens a block around the cells below. Whatever used the old item is
+//! repeated in that block, so that it uses the new one from there on.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+
+use super::items::{Item, ItemKind};
+use crate::scan::Facts;
+
+/// The crate's root, or a block that reaches to the end of the notebook.
+#[derive(Debug, Default)]
+pub(crate) struct Scope {
+    pub first_unit: usize,
+    pub items: Vec<usize>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Scopes {
+    pub items: Vec<Item>,
+    /// The root, then each block.
+    pub scopes: Vec<Scope>,
+    /// The types and traits that were defined anew, with the unit where that happened.
+    pub redefined: Vec<(usize, String)>,
+    by_name: HashMap<String, usize>,
+    live: BTreeSet<usize>,
+    /// The `impl`s that followed an item in its cell. evcxr replaces them with it.
+    followers: HashMap<usize, Vec<usize>>,
+    /// The items that mention each name.
+    users: HashMap<String, Vec<usize>>,
+    /// The names that have had a meaning so far.
+    seen: HashSet<String>,
+    /// The names whose current item is in a block.
+    nested: HashSet<String>,
+    /// Whether a block may hold a trait, which code can use without naming it.
+    hides_traits: bool,
+}
+
+impl Scopes {
+    pub fn new() -> Scopes {
+        Scopes {
+            items: Vec::new(),
+            scopes: vec![Scope::default()],
+            redefined: Vec::new(),
+            by_name: HashMap::new(),
+            live: BTreeSet::new(),
+            followers: HashMap::new(),
+            users: HashMap::new(),
+            seen: ["main".into()].into(),
+            nested: HashSet::new(),
+            hides_traits: false,
+        }
+    }
+
+    pub fn named(&self, name: &str) -> Option<usize> {
+        self.by_name.get(name).copied()
+    }
+
+    pub fn is_live(&self, item: usize) -> bool {
+        self.live.contains(&item)
+    }
+
+    pub fn forget_all(&mut self) {
+        self.by_name.clear();
+        self.live.clear();
+    }
+
+    /// Notes the names that a cell's code has used.
+    pub fn note(&mut self, facts: &Facts) {
+        self.seen.extend(facts.mentions.iter().chain(&facts.binds).cloned());
+    }
+
+    /// A name that `facts` seeks at the root, where an older item of that name may stand.
+    pub fn unreachable<'a>(&self, facts: &'a Facts) -> Option<&'a String> {
+        let sought = if facts.rooted.contains("*") { &facts.mentions } else { &facts.rooted };
+        sought.iter().find(|&name| name != "main" && self.nested.contains(name))
+    }
+
+    /// Takes in the items of one cell. Gives those that it has placed, old ones included.
+    pub fn add(&mut self, unit: usize, items: Vec<Item>) -> Vec<usize> {
+        let fresh = self.register(items);
+        let (mut stale, mut opens_block) = (Vec::new(), false);
+        for &id in &fresh {
+            opens_block |= self.displace(id, &mut stale);
+        }
+        let repeated = self.dependents(stale);
+        for &id in &repeated {
+            self.nested.extend(self.items[id].names.iter().cloned());
+        }
+        if opens_block || !repeated.is_empty() {
+            self.scopes.push(Scope { first_unit: unit, items: Vec::new() });
+        }
+        for &id in repeated.iter().chain(&fresh) {
+            let item = &self.items[id];
+            if matches!(item.kind, ItemKind::Type | ItemKind::Trait)
+                && self.seen.contains(&item.names[0])
+            {
+                self.redefined.push((unit, item.names[0].clone()));
+            }
+        }
+        let inner = self.needing_block(&fresh);
+        for &id in repeated.iter().chain(&fresh) {
+            let is_inner = repeated.contains(&id) || inner.contains(&id);
+            let scope = if is_inner { self.scopes.len() - 1 } else { 0 };
+            self.scopes[scope].items.push(id);
+        }
+        fresh.iter().for_each(|&id| self.bring_to_life(id));
+        repeated.into_iter().chain(fresh).collect()
+    }
+
+    /// Stores the items that are not mere repeats, and gives their numbers.
+    fn register(&mut self, items: Vec<Item>) -> Vec<usize> {
+        let mut groups: Vec<Vec<Item>> = Vec::new();
+        let mut leader: Option<usize> = None;
+        for item in items {
+            match (&item.kind, leader) {
+                (ItemKind::Impl { .. }, Some(leader)) => groups[leader].push(item),
+                (kind, _) => {
+                    if !item.names.is_empty() && !matches!(kind, ItemKind::Import { .. }) {
+                        leader = Some(groups.len());
+                    }
+                    groups.push(vec![item]);
+                }
+            }
+        }
+        let mut fresh: Vec<usize> = Vec::new();
+        for group in groups {
+            let is_import = matches!(group[0].kind, ItemKind::Import { .. });
+            let is_twin = |&id: &usize| self.items[id].fingerprint == group[0].fingerprint;
+            if self.is_repeat(&group) || (is_import && fresh.iter().any(is_twin)) {
+                continue;
+            }
+            let (first, count) = (self.items.len(), group.len());
+            self.items.extend(group);
+            self.followers.insert(first, (first + 1..first + count).collect());
+            fresh.extend(first..first + count);
+        }
+        fresh
+    }
+
+    fn is_repeat(&self, group: &[Item]) -> bool {
+        let key = group[0].names.first().unwrap_or(&group[0].fingerprint);
+        self.named(key).is_some_and(|old| {
+            let old = std::iter::once(&old).chain(self.followers.get(&old).into_iter().flatten());
+            // Defining a `static` again starts it afresh.
+            group[0].facts.statics.is_empty()
+                && old
+                    .map(|&id| &self.items[id].fingerprint)
+                    .eq(group.iter().map(|it| &it.fingerprint))
+        })
+    }
+
+    /// Removes what the item `id` replaces, and adds the names that change their meaning to `stale`.
+    /// Tells whether it needs a new block.
+    fn displace(&mut self, id: usize, stale: &mut Vec<String>) -> bool {
+        let item = &self.items[id];
+        if let ItemKind::Impl { self_type: Some(name), trait_name: Some(trait_name) } = &item.kind
+            && trait_name == "Drop"
+            && self.by_name.contains_key(name)
+        {
+            stale.push(name.clone());
+        }
+        let is_import = matches!(item.kind, ItemKind::Import { .. });
+        let contested: Vec<String> =
+            item.names.iter().filter(|&n| self.seen.contains(n)).cloned().collect();
+        for name in &contested {
+            let old = self.by_name.remove(name);
+            // A first import most likely names what a glob or a full path gave before.
+            if old.is_some() || !is_import {
+                stale.push(name.clone());
+            }
+            if let Some(old) = old {
+                self.live.remove(&old);
+                for follower in self.followers.remove(&old).unwrap_or_default() {
+                    self.live.remove(&follower);
+                    stale.extend(self.anchor(follower));
+                }
+            }
+            self.nested.insert(name.clone());
+        }
+        !contested.is_empty()
+    }
+
+    /// The notebook's type or trait that must be defined anew for the `impl` `id` to change.
+    fn anchor(&self, id: usize) -> Option<String> {
+        let ItemKind::Impl { self_type, trait_name } = &self.items[id].kind else { return None };
+        let is_own = |name: &&String| {
+            let item = self.named(name).map(|id| &self.items[id]);
+            item.is_some_and(|item| matches!(item.kind, ItemKind::Type | ItemKind::Trait))
+        };
+        self_type.iter().chain(trait_name).find(is_own).cloned()
+    }
+
+    /// The live items that have, or use, one of the `stale` names or the name of another such item.
+    fn dependents(&self, mut stale: Vec<String>) -> BTreeSet<usize> {
+        let mut done: HashSet<String> = stale.iter().cloned().collect();
+        let mut found = BTreeSet::new();
+        while let Some(name) = stale.pop() {
+            for id in self.users.get(&name).into_iter().flatten().copied().chain(self.named(&name))
+            {
+                if !self.is_live(id) || !found.insert(id) {
+                    continue;
+                }
+                let is_new_anyway = matches!(&self.items[id].kind, ItemKind::Impl { self_type, trait_name }
+                    if self_type.iter().chain(trait_name).any(|name| done.contains(name)));
+                let anchor = self.anchor(id).filter(|_| !is_new_anyway);
+                let names = self.items[id].names.iter().cloned().chain(anchor);
+                stale.extend(names.filter(|name| done.insert(name.clone())));
+            }
+        }
+        found
+    }
+
+    /// Those of the `fresh` items that cannot stand at the root.
+    fn needing_block(&mut self, fresh: &[usize]) -> BTreeSet<usize> {
+        let mut inner = BTreeSet::new();
+        loop {
+            let before = inner.len();
+            for &id in fresh {
+                let item = &self.items[id];
+                let prefers_root = matches!(
+                    item.kind,
+                    ItemKind::Module
+                        | ItemKind::ExternCrate(_)
+                        | ItemKind::Import { .. }
+                        | ItemKind::Macro { .. }
+                );
+                let mut names = item.names.iter().chain(&item.facts.mentions);
+                if (self.hides_traits && !prefers_root) || names.any(|n| self.nested.contains(n)) {
+                    inner.insert(id);
+                    self.nested.extend(item.names.iter().cloned());
+                    self.hides_traits |=
+                        matches!(item.kind, ItemKind::Trait | ItemKind::Import { .. });
+                }
+            }
+            if inner.len() == before {
+                return inner;
+            }
+        }
+    }
+
+    fn bring_to_life(&mut self, id: usize) {
+        let item = &self.items[id];
+        self.live.insert(id);
+        self.by_name.extend(item.names.iter().map(|name| (name.clone(), id)));
+        if item.names.is_empty() {
+            self.by_name.insert(item.fingerprint.clone(), id);
+        }
+        for name in &item.facts.mentions {
+            self.users.entry(name.clone()).or_default().push(id);
+        }
+        self.seen.extend(
+            item.names.iter().chain(&item.facts.mentions).chain(&item.facts.binds).cloned(),
+        );
+    }
+}

@@ -1,0 +1,109 @@
+//! Jupyter's format, in any minor version of nbformat 4.
+//!
+//! Only the fields that a compiler needs are read, so a fault in any other cannot fail the file,
+//! and outputs are passed over without being kept.
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::Cell;
+use crate::diagnostic::{Code, Diagnostic};
+
+#[derive(Deserialize)]
+#[serde(expecting = "a notebook")]
+struct RawNotebook {
+    nbformat: Option<f64>,
+    cells: Option<Vec<RawCell>>,
+    metadata: Option<RawMetadata>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, expecting = "the notebook's metadata")]
+struct RawMetadata {
+    kernelspec: Value,
+    language_info: Value,
+    kubeflow_notebook: Value,
+}
+
+#[derive(Deserialize)]
+#[serde(expecting = "a cell")]
+struct RawCell {
+    cell_type: String,
+    source: Option<Strings>,
+    metadata: Option<RawCellMetadata>,
+}
+
+#[derive(Deserialize)]
+#[serde(expecting = "a cell's metadata")]
+struct RawCellMetadata {
+    tags: Option<Strings>,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "expected a string or a list of strings")]
+enum Strings {
+    One(String),
+    Many(Vec<String>),
+}
+
+impl From<Strings> for Vec<String> {
+    fn from(strings: Strings) -> Self {
+        match strings {
+            Strings::One(string) => vec![string],
+            Strings::Many(strings) => strings,
+        }
+    }
+}
+
+pub(super) fn parse(text: &str) -> Result<(Vec<Cell>, Value), Box<Diagnostic>> {
+    let not_a_notebook = |cause: String| {
+        Diagnostic::error(Code::NotANotebook, format!("not a notebook: {cause}"))
+            .help("give an `.ipynb` file saved by Jupyter, or an `.rs` script with `// %%` cells")
+    };
+    let raw: RawNotebook = serde_json::from_str(text).map_err(|error| match error {
+        _ if text.trim().is_empty() => not_a_notebook("the file is empty".into()),
+        _ if error.to_string().starts_with("recursion limit") => {
+            Diagnostic::error(Code::TooLarge, "the file's JSON is nested too deeply")
+                .help("the limit is 128 levels: remove the metadata that goes deeper")
+        }
+        _ if error.is_eof() => not_a_notebook(format!("the file is cut short ({error})")),
+        _ if error.is_data() => not_a_notebook(format!("the JSON has another shape ({error})")),
+        _ => not_a_notebook(format!("the file is not valid JSON ({error})")),
+    })?;
+    if let Some(version) = raw.nbformat.filter(|version| version.trunc() != 4.0) {
+        let message = format!("the notebook has nbformat {version}, and kale-rs reads version 4");
+        let help = "convert it with `jupyter nbconvert --to notebook --nbformat 4`";
+        return Err(Diagnostic::error(Code::NotANotebook, message).help(help).into());
+    }
+    let cells = raw.cells.ok_or_else(|| not_a_notebook("the JSON has no `cells`".into()))?;
+    let metadata = raw.metadata.unwrap_or_default();
+    require_rust(&metadata)?;
+    let cells = cells.into_iter().zip(1..).map(|(cell, number)| {
+        let source = cell.source.map(Vec::from).unwrap_or_default().concat();
+        let tags = cell.metadata.and_then(|metadata| metadata.tags).map(Vec::from);
+        Cell::new(number, cell.cell_type == "code", &source, tags.unwrap_or_default())
+    });
+    Ok((cells.collect(), metadata.kubeflow_notebook))
+}
+
+/// Editors fill in different fields and leave others stale, so any word of Rust is enough.
+fn require_rust(metadata: &RawMetadata) -> Result<(), Box<Diagnostic>> {
+    let kernel = &metadata.kernelspec;
+    let fields = [&kernel["language"], &metadata.language_info["name"], &kernel["name"]];
+    let [language, info, name] = fields.map(|field| field.as_str().map(str::to_lowercase));
+    let is_rust = |word: &String| ["rust", "evcxr", "kale-rs"].iter().any(|r| word.contains(r));
+    if [&language, &info, &name].into_iter().flatten().any(is_rust) {
+        return Ok(());
+    }
+    let python = name.filter(|name| name.starts_with("python")).map(|_| "python".into());
+    let Some(language) = [language, info, python].into_iter().flatten().find(|l| !l.is_empty())
+    else {
+        return Ok(());
+    };
+    let error = match &*language {
+        "python" => Diagnostic::error(Code::NotRust, "this is a Python notebook, not a Rust one")
+            .help("for Python, use Kale itself: `pip install kubeflow-kale`"),
+        _ => Diagnostic::error(Code::NotRust, format!("the notebook is in {language}, not Rust")),
+    };
+    Err(error.help("if its cells are Rust, choose a Rust kernel in Jupyter and save it").into())
+}

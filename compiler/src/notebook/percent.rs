@@ -1,0 +1,77 @@
+//! Jupytext's percent format: a Rust file in which `// %% tags=["step:train"]` starts a cell.
+
+use serde_json::Value;
+
+use super::Cell;
+use crate::diagnostic::{Code, Diagnostic};
+use crate::syntax::commands;
+
+pub(super) fn parse(text: &str) -> Result<(Vec<Cell>, Value), Box<Diagnostic>> {
+    let lines: Vec<&str> = text.lines().collect();
+    let starts: Vec<usize> = (0..lines.len()).filter(|&at| marker(lines[at]).is_some()).collect();
+    let Some(&first) = starts.first() else {
+        let help = r#"start each cell with a line such as `// %% tags=["step:train"]`"#;
+        let message = "not a notebook: the file has no `// %%` line";
+        return Err(Diagnostic::error(Code::NotANotebook, message).help(help).into());
+    };
+    let (metadata, header_lines) = header(&lines[..first])?;
+    let mut cells = Vec::new();
+    let leading = source(&lines[header_lines..first]);
+    if leading.lines().any(|line| !line.trim().is_empty() && !line.trim().starts_with("//")) {
+        cells.push(Cell::new(1, true, &leading, Vec::new()));
+    }
+    for (index, &start) in starts.iter().enumerate() {
+        let end = starts.get(index + 1).copied().unwrap_or(lines.len());
+        let options = marker(lines[start]).unwrap_or_default();
+        let is_code = !["[markdown]", "[md]", "[raw]"].iter().any(|kind| options.contains(kind));
+        let tags = tags(options).ok_or_else(|| {
+            Diagnostic::error(Code::BadTag, format!("cannot read the tags on line {}", start + 1))
+                .help(r#"write them as `tags=["step:train", "retry:2"]`"#)
+        })?;
+        cells.push(Cell::new(cells.len() + 1, is_code, &source(&lines[start + 1..end]), tags));
+    }
+    Ok((cells, metadata))
+}
+
+/// What follows `// %%`, if the line starts a cell.
+fn marker(line: &str) -> Option<&str> {
+    let rest = line.trim_start().strip_prefix("//")?.trim_start().strip_prefix("%%")?;
+    (rest.is_empty() || rest.starts_with(char::is_whitespace)).then_some(rest)
+}
+
+fn tags(options: &str) -> Option<Vec<String>> {
+    let list = options.match_indices("tags").find_map(|(at, key)| {
+        options[at + key.len()..].trim_start_matches(['"', ' ']).strip_prefix(['=', ':'])
+    });
+    let Some(list) = list else { return Some(Vec::new()) };
+    // YAML reads the list with either kind of quotes.
+    serde_saphyr::from_str(&list[..=list.find(']')?]).ok()
+}
+
+/// Jupytext comments out evcxr's commands, to keep the file valid Rust.
+fn source(lines: &[&str]) -> String {
+    let uncommented =
+        lines.iter().map(|&line| match line.strip_prefix("//").map(str::trim_start) {
+            Some(command) if commands::is_known(command) => command,
+            _ => line,
+        });
+    uncommented.collect::<Vec<_>>().join("\n").trim_end().into()
+}
+
+/// Kale's metadata from the YAML between two `// ---` lines, and the count of lines up to there.
+fn header(lines: &[&str]) -> Result<(Value, usize), Box<Diagnostic>> {
+    let mut fences = (0..lines.len()).filter(|&at| lines[at].trim() == "// ---");
+    let (Some(start), Some(end)) = (fences.next(), fences.next()) else {
+        return Ok((Value::Null, 0));
+    };
+    if lines[..end].iter().any(|line| !line.trim().is_empty() && !line.starts_with("//")) {
+        return Ok((Value::Null, 0));
+    }
+    let yaml: Vec<_> = lines[start + 1..end].iter().map(|l| l.trim_start_matches('/')).collect();
+    let header: Value = serde_saphyr::from_str(&yaml.join("\n")).map_err(|error| {
+        Diagnostic::error(Code::BadMetadata, "the header between the `// ---` lines is not YAML")
+            .note(error.to_string())
+            .help("correct the header, or remove it")
+    })?;
+    Ok((header["jupyter"]["kubeflow_notebook"].clone(), end + 1))
+}

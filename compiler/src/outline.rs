@@ -1,0 +1,172 @@
+//! Which cells form which steps, from their tags alone.
+
+use std::collections::HashMap;
+
+use crate::diagnostic::{Code, Diagnostic, closest, listed};
+use crate::notebook::{Cell, Notebook};
+use crate::plan::Options;
+use crate::tags::{self, Role, Tag};
+
+/// The notebook's code cells, grouped.
+#[derive(Debug, Default)]
+pub(crate) struct Outline {
+    /// In the order of their first cells.
+    pub sections: Vec<Section>,
+    /// The number and the section of each cell that is not skipped, in notebook order.
+    pub cells: Vec<(usize, usize)>,
+}
+
+/// A tagged cell, with the untagged ones after it and any later cells of the same step.
+#[derive(Debug)]
+pub(crate) struct Section {
+    /// The name that it has if it becomes a step.
+    pub name: String,
+    pub kind: SectionKind,
+    pub first_cell: usize,
+    /// The sections that its `prev:` tags name, each with the cell that has the tag.
+    pub prev: Vec<(usize, usize)>,
+    pub options: Options,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum SectionKind {
+    Step,
+    /// Imports or functions: a step only if there is something to run.
+    Definitions,
+    Parameters,
+    Metrics,
+}
+
+/// The tags of one cell.
+struct Tagged<'a> {
+    cell: &'a Cell,
+    role: Option<Role>,
+    prev: Vec<String>,
+    options: Vec<(&'a str, Options)>,
+}
+
+impl Outline {
+    pub fn of(notebook: &Notebook, diagnostics: &mut Vec<Diagnostic>) -> Outline {
+        let cells: Vec<Tagged> =
+            notebook.cells.iter().filter_map(|cell| read_tags(cell, diagnostics)).collect();
+        // A tag's name is taken before any is made up, wherever the tag stands.
+        let mut by_name: HashMap<String, Option<usize>> = HashMap::new();
+        for tagged in &cells {
+            if let Some(Role::Step(name)) = &tagged.role {
+                by_name.insert(name.clone(), None);
+            }
+        }
+        let each_cell_is_a_step = by_name.is_empty();
+        let mut outline = Outline::default();
+        let mut prevs = Vec::new();
+        for tagged in &cells {
+            let number = tagged.cell.number;
+            let above = outline.cells.last().map(|&(_, section)| section);
+            let (name, kind) = match &tagged.role {
+                Some(Role::Skip) => continue,
+                None if tagged.is_blank() => continue,
+                Some(Role::Step(name)) => (name.clone(), SectionKind::Step),
+                Some(Role::Imports) => ("imports".into(), SectionKind::Definitions),
+                Some(Role::Functions) => ("functions".into(), SectionKind::Definitions),
+                Some(Role::Parameters) => ("parameters".into(), SectionKind::Parameters),
+                Some(Role::Metrics) => ("metrics".into(), SectionKind::Metrics),
+                None => (format!("cell_{number}"), SectionKind::Step),
+            };
+            let is_named = matches!(tagged.role, Some(Role::Step(_)));
+            let existing = match tagged.role {
+                Some(Role::Step(_)) => by_name[&name],
+                None if !each_cell_is_a_step => above,
+                _ => None,
+            };
+            let section = existing.unwrap_or_else(|| {
+                let mut name = name;
+                while !is_named && by_name.contains_key(&name) {
+                    name = format!("{name}_{number}");
+                }
+                by_name.insert(name.clone(), Some(outline.sections.len()));
+                let (prev, options) = Default::default();
+                outline.sections.push(Section { name, kind, first_cell: number, prev, options });
+                outline.sections.len() - 1
+            });
+            outline.cells.push((number, section));
+            outline.sections[section].add_options(tagged, diagnostics);
+            prevs.extend(tagged.prev.iter().map(|name| (section, name, number)));
+        }
+        for (section, name, cell) in prevs {
+            match by_name.get(name).copied().flatten() {
+                Some(earlier) => outline.sections[section].prev.push((earlier, cell)),
+                None => diagnostics.push(outline.unknown_step(name).in_cell(cell)),
+            }
+        }
+        outline
+    }
+
+    fn unknown_step(&self, name: &str) -> Diagnostic {
+        let steps = self.sections.iter().filter(|section| section.kind == SectionKind::Step);
+        let steps = steps.map(|section| section.name.as_str());
+        let help = match closest(name, steps.clone()) {
+            Some(step) => format!("did you mean `prev:{step}`?"),
+            None => format!("remove the tag, or name one of {}", listed(steps)),
+        };
+        Diagnostic::error(Code::UnknownStep, format!("`prev:{name}` names no step")).help(help)
+    }
+}
+
+impl Section {
+    fn add_options(&mut self, tagged: &Tagged<'_>, diagnostics: &mut Vec<Diagnostic>) {
+        for (tag, options) in &tagged.options {
+            let was_overdrawn = self.options.overdrawn().is_some();
+            let contradicts = options.contradicts(&self.options);
+            self.options = options.over(&self.options);
+            let message = match self.options.overdrawn() {
+                _ if contradicts => format!("`{tag}` contradicts another tag of `{}`", self.name),
+                Some(resource) if !was_overdrawn => {
+                    format!("`{}` requests more {resource} than its limit", self.name)
+                }
+                _ => continue,
+            };
+            let error = Diagnostic::error(Code::ConflictingTags, message);
+            diagnostics.push(error.in_cell(tagged.cell.number).help("change or remove one tag"));
+        }
+    }
+}
+
+impl Tagged<'_> {
+    fn is_blank(&self) -> bool {
+        self.cell.source.trim().is_empty() && self.prev.is_empty() && self.options.is_empty()
+    }
+}
+
+/// Gives `None` for a cell that is not code.
+fn read_tags<'a>(cell: &'a Cell, diagnostics: &mut Vec<Diagnostic>) -> Option<Tagged<'a>> {
+    let mut tagged = Tagged { cell, role: None, prev: Vec::new(), options: Vec::new() };
+    let mut roles = Vec::new();
+    let mut found = Vec::new();
+    for text in &cell.tags {
+        match tags::parse(text) {
+            Ok(None) => {}
+            Ok(Some(Tag::Role(role))) => roles.push((text.trim(), role)),
+            Ok(Some(Tag::Prev(name))) => tagged.prev.push(name),
+            Ok(Some(Tag::Options(options))) => tagged.options.push((text.trim(), *options)),
+            Err(diagnostic) => found.push(*diagnostic),
+        }
+    }
+    roles.dedup_by(|a, b| a.1 == b.1);
+    if roles.iter().any(|(_, role)| *role == Role::Skip) {
+        return None;
+    }
+    if !cell.is_code {
+        found.clear();
+        found.extend(roles.first().map(|(tag, _)| {
+            Diagnostic::warning(Code::BadTag, format!("`{tag}` is ignored: the cell is not code"))
+                .help("move the tag to a code cell")
+        }));
+    } else if roles.len() > 1 {
+        let message = format!("the cell is tagged {}", listed(roles.iter().map(|(tag, _)| tag)));
+        let help = "a cell has one role: keep one of these tags, or split the cell";
+        found.push(Diagnostic::error(Code::ConflictingTags, message).help(help));
+    }
+    diagnostics.extend(found.into_iter().map(|diagnostic| diagnostic.in_cell(cell.number)));
+    tagged.role = roles.into_iter().map(|(_, role)| role).next();
+    cell.is_code.then_some(tagged)
+}

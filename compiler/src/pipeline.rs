@@ -1,0 +1,188 @@
+//! The compiler's front door: a notebook, analysed and ready to be built.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use kale_core::task::Failure;
+use serde_json::{Map, Value};
+
+use crate::build::{self, Build, BuildOptions, BuildProgress, Cache, Program};
+use crate::diagnostic::{Code, Diagnostic, closest, listed};
+use crate::flow::{self, Flow};
+use crate::notebook::Notebook;
+use crate::notebook::metadata::{self, Settings};
+use crate::outline::Outline;
+use crate::plan::Plan;
+use crate::schedule::{self, Findings};
+use crate::syntax;
+
+/// A notebook and all that the compiler knows about it.
+#[derive(Debug)]
+pub struct Pipeline {
+    notebook: Notebook,
+    /// `None` if the file could not be read.
+    analysis: Option<Analysis>,
+    plan: Plan,
+    diagnostics: Vec<Diagnostic>,
+}
+
+/// What holds whatever a build finds.
+#[derive(Debug)]
+struct Analysis {
+    settings: Settings,
+    outline: Outline,
+    flow: Flow,
+    key: String,
+    diagnostics: Vec<Diagnostic>,
+}
+
+impl Pipeline {
+    /// Reads and analyses a notebook. Whatever is wrong with it is among its diagnostics.
+    pub fn open(path: &Path) -> Pipeline {
+        Self::open_with(path, Map::new())
+    }
+
+    /// Like [`Pipeline::open`], with keys that replace those of Kale's metadata.
+    pub fn open_with(path: &Path, overrides: Map<String, Value>) -> Pipeline {
+        let mut notebook = Notebook::at(path);
+        let outcome = notebook.read();
+        metadata::replace(&mut notebook, overrides);
+        match outcome {
+            Ok(()) => Self::analyse(notebook, |key| Cache::of_user().findings(key)),
+            Err(error) => {
+                let diagnostics = vec![error.located(&notebook)];
+                Pipeline { notebook, analysis: None, plan: Plan::default(), diagnostics }
+            }
+        }
+    }
+
+    pub(crate) fn analyse(
+        notebook: Notebook,
+        findings: impl FnOnce(&str) -> Option<Findings>,
+    ) -> Pipeline {
+        let mut diagnostics = Vec::new();
+        let settings = metadata::read(&notebook, &mut diagnostics);
+        let outline = Outline::of(&notebook, &mut diagnostics);
+        let mut flow =
+            syntax::with_deep_stack(|| flow::analyse(&notebook, &outline, &mut diagnostics));
+        build::complete_dependencies(&mut flow);
+        let key = build::key_of(&notebook, &flow);
+        let findings = findings(&key);
+        let analysis = Some(Analysis { settings, outline, flow, key, diagnostics });
+        let mut pipeline =
+            Pipeline { notebook, analysis, plan: Plan::default(), diagnostics: Vec::new() };
+        pipeline.schedule(findings.as_ref(), Vec::new());
+        pipeline
+    }
+
+    fn schedule(&mut self, findings: Option<&Findings>, errors: Vec<Diagnostic>) {
+        let Some(Analysis { settings, outline, flow, diagnostics, .. }) = &self.analysis else {
+            return;
+        };
+        let mut diagnostics = diagnostics.clone();
+        // A build has the last word on the names that only a glob could explain.
+        let is_doubt =
+            |it: &Diagnostic| !it.is_error() && it.code == Code::UnknownVariable.to_string();
+        diagnostics.retain(|it| !is_doubt(it) || (findings.is_none() && errors.is_empty()));
+        diagnostics.extend(errors);
+        self.plan = schedule::plan(flow, outline, settings, findings, &mut diagnostics);
+        self.diagnostics = diagnostics.into_iter().map(|it| it.located(&self.notebook)).collect();
+        self.diagnostics.sort_by_key(|it| (it.cell, it.line, it.column));
+    }
+
+    /// Builds the program and completes the plan. With `None`, the diagnostics say why not.
+    pub fn build(
+        &mut self,
+        options: &BuildOptions,
+        progress: &mut dyn FnMut(BuildProgress),
+    ) -> Option<Program> {
+        // A fault that a cached plan shows may have been mended in a crate beside the notebook.
+        self.schedule(None, Vec::new());
+        let Analysis { flow, key, .. } = self.analysis.as_ref().filter(|_| !self.has_errors())?;
+        let mut build =
+            Build { notebook: &self.notebook, flow, key, progress, cache: Cache::of_user() };
+        match build.run(options) {
+            Ok((program, findings)) => {
+                self.schedule(Some(&findings), Vec::new());
+                Some(program).filter(|_| !self.has_errors())
+            }
+            Err(errors) => {
+                self.schedule(None, errors);
+                None
+            }
+        }
+    }
+
+    /// The errors, warnings and notes, in the order of their cells.
+    pub fn diagnostics(&self) -> &[Diagnostic] {
+        &self.diagnostics
+    }
+
+    /// Whether anything keeps the notebook from running.
+    pub fn has_errors(&self) -> bool {
+        self.diagnostics.iter().any(Diagnostic::is_error)
+    }
+
+    /// The plan of the last build while that is current, and otherwise a provisional one.
+    pub fn plan(&self) -> &Plan {
+        &self.plan
+    }
+
+    /// The absolute path of the notebook's folder.
+    pub fn folder(&self) -> &Path {
+        self.notebook.folder()
+    }
+
+    /// Draws a diagnostic with its excerpt of the notebook.
+    pub fn render(&self, diagnostic: &Diagnostic, colour: bool) -> String {
+        diagnostic.render(&self.notebook, colour)
+    }
+
+    /// Puts the failure of a step at its place in the notebook.
+    pub fn explain(&self, failure: &Failure) -> Diagnostic {
+        let message = format!("the step `{}` failed: {}", failure.step, failure.message);
+        let mut error = Diagnostic::error(Code::StepFailed, message);
+        if let Some(place) =
+            failure.place.filter(|it| (1..=self.notebook.cells.len()).contains(&it.cell))
+        {
+            let span =
+                place.position.and_then(|at| self.notebook.cell(place.cell).rest_of_line(at));
+            error = span.iter().fold(error.in_cell(place.cell), Diagnostic::at);
+        }
+        error.located(&self.notebook)
+    }
+
+    /// The errors in the values that a run gives the parameters. Before a build, a number without an
+    /// annotation may still turn out to have any type of its kind.
+    pub fn check_parameters(&self, given: &BTreeMap<String, String>) -> Vec<Diagnostic> {
+        let errors = given.iter().filter_map(|(name, text)| self.check_parameter(name, text));
+        errors.map(|error| error.located(&self.notebook)).collect()
+    }
+
+    fn check_parameter(&self, name: &str, text: &str) -> Option<Diagnostic> {
+        let Some(parameter) = self.plan.parameters.iter().find(|it| it.name == name) else {
+            let names = self.plan.parameters.iter().map(|it| it.name.as_str());
+            let help = match closest(name, names.clone()) {
+                Some(near) => format!("did you mean `{near}`?"),
+                None if self.plan.parameters.is_empty() => {
+                    format!("put `let {name} = …;` in a cell tagged `pipeline-parameters`")
+                }
+                None => format!("its parameters are {}", listed(names)),
+            };
+            let message = format!("the notebook has no parameter `{name}`");
+            return Some(Diagnostic::error(Code::BadParameter, message).help(help));
+        };
+        let expected = kale_core::parameter::validate(&parameter.type_name, text).err()?;
+        let may_be_wider = self.plan.provisional && parameter.type_name == "i32";
+        if may_be_wider && kale_core::parameter::validate("i128", text).is_ok() {
+            return None;
+        }
+        let mut variables = self.analysis.iter().flat_map(|it| &it.flow.variables);
+        let span =
+            variables.find(|it| it.name == name && it.parameter.is_some()).map(|it| &it.span);
+        let message = format!("the parameter `{name}` cannot be `{text}`");
+        let error =
+            Diagnostic::error(Code::BadParameter, message).help(format!("give it {expected}"));
+        Some(span.into_iter().fold(error, |error, span| error.label(span, "declared here")))
+    }
+}

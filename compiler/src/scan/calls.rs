@@ -1,0 +1,209 @@
+//! Calls, and the functions that are known to touch files or the state of the process.
+
+use syn::Expr;
+use syn::visit::Visit;
+
+use super::text::Text;
+use super::{Deed, Scanner, name_of};
+
+/// The words of a type whose values cannot change through a shared reference.
+pub(super) const PLAIN_TYPES: &[&str] = &[
+    "static", "str", "bool", "char", "f32", "f64", "i8", "i16", "i32", "i64", "i128", "isize",
+    "u8", "u16", "u32", "u64", "u128", "usize", "Option", "Duration",
+];
+
+const LOGGERS: &[&str] = &[
+    "env_logger",
+    "pretty_env_logger",
+    "tracing_subscriber",
+    "simple_logger",
+    "simplelog",
+    "fern",
+    "log4rs",
+    "flexi_logger",
+    "stderrlog",
+    "femme",
+    "tracing_log",
+    "color_eyre",
+];
+
+const FS_READERS: &[&str] =
+    &["read", "read_to_string", "read_dir", "read_link", "metadata", "exists", "canonicalize"];
+const FS_WRITERS: &[&str] = &[
+    "write",
+    "copy",
+    "rename",
+    "hard_link",
+    "symlink",
+    "remove_file",
+    "remove_dir",
+    "remove_dir_all",
+    "create_dir",
+    "create_dir_all",
+    "set_permissions",
+];
+/// Methods whose receiver is a path.
+const PATH_METHODS: &[&str] =
+    &["exists", "try_exists", "is_file", "is_dir", "read_dir", "canonicalize"];
+
+/// Which arguments of a function are paths.
+#[derive(Clone, Copy)]
+pub(super) struct FileArguments {
+    first: usize,
+    count: usize,
+    may_write: bool,
+}
+
+const READS: FileArguments = FileArguments { first: 0, count: 1, may_write: false };
+const WRITES: FileArguments = FileArguments { may_write: true, ..READS };
+
+fn file_function(owner: &str, name: &str) -> Option<FileArguments> {
+    Some(match (owner, name) {
+        ("fs", "copy" | "rename" | "hard_link" | "symlink") => FileArguments { count: 2, ..WRITES },
+        ("fs", _) if FS_READERS.contains(&name) => READS,
+        ("fs", _) if FS_WRITERS.contains(&name) => WRITES,
+        ("File" | "image" | "ImageReader", "open") | ("safetensors", "load") => READS,
+        ("LazyCsvReader" | "LazyJsonLineReader" | "WalkDir", "new") | ("glob", "glob") => READS,
+        ("Reader" | "CsvReader", "from_path") => READS,
+        ("File", "create" | "create_new") => WRITES,
+        ("BitMapBackend" | "SVGBackend", "new" | "gif") => WRITES,
+        ("safetensors", "save") => FileArguments { first: 1, ..WRITES },
+        ("", _) => return None,
+        _ => return file_method(name),
+    })
+}
+
+pub(super) fn file_method(name: &str) -> Option<FileArguments> {
+    let formats = ["csv", "parquet", "ipc", "npy", "npz", "html", "image", "svg"];
+    Some(match name.split_once('_') {
+        Some(("read" | "scan", format)) if formats.contains(&format) => READS,
+        Some(("write" | "sink", format)) if formats.contains(&format) => WRITES,
+        _ => match name {
+            "load" | "from_file" | "try_into_reader_with_file_path" => READS,
+            "open" | "save" | "from_path" | "to_file" => WRITES,
+            "save_safetensors" => FileArguments { first: 1, ..WRITES },
+            _ => return None,
+        },
+    })
+}
+
+fn deed(path: &[String], owner: &str, name: &str) -> Option<Deed> {
+    Some(match (owner, name) {
+        ("Command", "new") => Deed::StartsProcess,
+        (_, "set_var" | "remove_var") => Deed::SetsEnvironment,
+        _ if path[0].starts_with("dotenv") => Deed::SetsEnvironment,
+        (_, "set_current_dir") => Deed::ChangesDirectory,
+        _ if LOGGERS.contains(&path[0].as_str()) => Deed::SetsLogger,
+        (_, "set_logger" | "set_boxed_logger" | "set_max_level" | "set_global_default") => {
+            Deed::SetsLogger
+        }
+        (_, "set_hook" | "build_global") | ("fastrand", "seed") | ("tch", "manual_seed") => {
+            Deed::SetsProcessState
+        }
+        (_, "distribute" | "distribute_fn") => Deed::StartsJob,
+        ("Job", "find") => Deed::FindsJob,
+        _ => return None,
+    })
+}
+
+fn segments(path: &syn::ExprPath) -> Vec<String> {
+    path.path.segments.iter().map(|segment| name_of(&segment.ident)).collect()
+}
+
+impl Scanner<'_> {
+    pub(super) fn call(&mut self, call: &syn::ExprCall) {
+        // Calling a closure may change what it holds.
+        self.write_to(&call.func);
+        let arguments: Vec<&Expr> = call.args.iter().collect();
+        let mut files = None;
+        if let Expr::Path(path) = &*call.func {
+            self.visit_expr_path(path);
+            files = self.use_of_function(&segments(path), Some(&arguments));
+        } else {
+            self.visit_expr(&call.func);
+        }
+        self.visit_arguments(&arguments, files);
+    }
+
+    pub(super) fn path_as_value(&mut self, path: &syn::ExprPath) {
+        self.visit_expr_path(path);
+        let segments = segments(path);
+        if segments.len() > 1 || self.local(&segments[0]).is_none() {
+            self.use_of_function(&segments, None);
+            if segments.last().is_some_and(|last| !last.starts_with(char::is_uppercase)) {
+                self.facts.function_values.insert(segments.join("::"));
+            }
+        }
+    }
+
+    pub(super) fn method_call(&mut self, call: &syn::ExprMethodCall) {
+        let name = name_of(&call.method);
+        let arguments: Vec<&Expr> = call.args.iter().collect();
+        let receiver_files = PATH_METHODS.contains(&name.as_str()).then_some(READS);
+        self.visit_arguments(&[&call.receiver], receiver_files);
+        call.turbofish.iter().for_each(|types| self.visit_angle_bracketed_generic_arguments(types));
+        let is_atomic = name == "load" && arguments.first().is_some_and(|first| is_ordering(first));
+        self.visit_arguments(&arguments, file_method(&name).filter(|_| !is_atomic));
+        match name.as_str() {
+            "unwrap" | "expect" => self.failure_points += 1,
+            "build_global" => _ = self.facts.deeds.insert(Deed::SetsProcessState),
+            _ => {}
+        }
+        self.facts.members.insert(name);
+    }
+
+    /// Notes what the function at `path` does. With no `arguments`, it may get any.
+    pub(super) fn use_of_function(
+        &mut self,
+        path: &[String],
+        arguments: Option<&[&Expr]>,
+    ) -> Option<FileArguments> {
+        let imported = |key: &str| self.local_imports.get(key).or(self.names.imports.get(key));
+        let is_from_fs = [FS_READERS, FS_WRITERS].iter().any(|names| names.contains(&&*path[0]));
+        let path = match imported(&path[0]) {
+            Some(full) => [full, &path[1..]].concat(),
+            None if is_from_fs && imported("fs::*").is_some() => [&["fs".into()], path].concat(),
+            None => path.to_vec(),
+        };
+        let (owner, name) = match &path[..] {
+            [.., owner, name] => (owner.as_str(), name.as_str()),
+            _ => ("", path.first()?.as_str()),
+        };
+        if let Some(deed) = deed(&path, owner, name) {
+            self.job_calls += usize::from(matches!(deed, Deed::StartsJob | Deed::FindsJob));
+            self.facts.deeds.insert(deed);
+        }
+        let files = file_function(owner, name)?;
+        if arguments.is_none() {
+            self.facts.files.push((Text::unknown(), files.may_write));
+        }
+        Some(files)
+    }
+
+    fn visit_arguments(&mut self, arguments: &[&Expr], files: Option<FileArguments>) {
+        for (index, argument) in arguments.iter().enumerate() {
+            let Some(files) = files.filter(|f| (f.first..f.first + f.count).contains(&index))
+            else {
+                self.visit_expr(argument);
+                continue;
+            };
+            let text = self.text_of(argument);
+            // The texts inside what cannot be worked out still tell which files a pod needs.
+            if text == Text::unknown() {
+                self.visit_expr(argument);
+            } else {
+                self.within(
+                    |place| place.in_file_argument = true,
+                    |this| this.visit_expr(argument),
+                );
+            }
+            self.facts.files.push((text, files.may_write));
+        }
+    }
+}
+
+fn is_ordering(expr: &Expr) -> bool {
+    let is_one =
+        |name: &syn::PathSegment| ["SeqCst", "Relaxed", "Acquire"].iter().any(|o| name.ident == o);
+    matches!(expr, Expr::Path(path) if path.path.segments.last().is_some_and(is_one))
+}

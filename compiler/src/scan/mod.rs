@@ -1,0 +1,320 @@
+//! Walks a piece of Rust with Rust's scopes, and notes what it uses and does.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::ops::Range;
+
+use proc_macro2::Ident;
+use syn::visit::{self, Visit};
+use syn::{Expr, Pat, Stmt};
+
+mod calls;
+pub(crate) mod format_string;
+pub(crate) mod imports;
+mod macros;
+pub(crate) mod text;
+mod walk;
+
+use text::Text;
+
+/// What a piece of code uses from outside itself, and does to the world.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Facts {
+    /// The names in the place of a value that the code does not bind itself.
+    pub references: Vec<Reference>,
+    /// The first segment of every such path. A macro's name ends in `!`.
+    pub mentions: BTreeSet<String>,
+    /// The names that it reaches through `crate`, `self` or `super`, with `*` for a glob.
+    pub rooted: BTreeSet<String>,
+    /// The names that its patterns bind.
+    pub binds: BTreeSet<String>,
+    /// The names of methods, and the later segments of paths.
+    pub members: BTreeSet<String>,
+    /// The paths that may be functions handed on as values.
+    pub function_values: BTreeSet<String>,
+    /// The paths given to known file functions, and whether those may write.
+    pub files: Vec<(Text, bool)>,
+    /// The other texts, some of which may be paths.
+    pub texts: Vec<Text>,
+    /// The `static`s that it declares and that can change.
+    pub statics: BTreeSet<String>,
+    pub deeds: BTreeSet<Deed>,
+    /// Whether it has an `.await` outside any `async`.
+    pub awaits: bool,
+}
+
+/// One place where code names a value.
+#[derive(Clone, Debug)]
+pub(crate) struct Reference {
+    pub name: String,
+    pub bytes: Range<usize>,
+    pub may_write: bool,
+    /// `false` among a macro's tokens, where a name may mean anything.
+    pub is_certain: bool,
+    /// Whether [`Facts::files`] already accounts for it.
+    pub is_file_argument: bool,
+}
+
+/// An effect that no variable shows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Deed {
+    StartsProcess,
+    SetsEnvironment,
+    ChangesDirectory,
+    SetsLogger,
+    /// Sets a panic hook, a global thread pool or the like.
+    SetsProcessState,
+    StartsJob,
+    FindsJob,
+}
+
+/// What the items above have defined.
+#[derive(Debug, Default)]
+pub(crate) struct Names {
+    pub items: HashSet<String>,
+    /// The full path of each imported name. A glob of the module `m` is under `m::*`.
+    pub imports: HashMap<String, Vec<String>>,
+}
+
+/// A name that the code binds.
+#[derive(Clone, Debug)]
+pub(crate) struct Local {
+    pub name: String,
+    pub bytes: Range<usize>,
+    pub is_mut: bool,
+    pub is_read: bool,
+    /// Its value, as far as that is text.
+    pub text: Text,
+    /// The texts that it may hold somewhere inside.
+    pub holds: Vec<Text>,
+    pub may_be_job: bool,
+    /// Whether its value comes from an item of the notebook.
+    pub calls_own_code: bool,
+}
+
+/// Where a method's name and its receiver stand.
+pub(crate) type MethodCall = (Range<usize>, Range<usize>);
+
+pub(crate) struct Scanner<'a> {
+    pub facts: Facts,
+    /// What is in scope, innermost last. After a cell's statements, these are its variables.
+    pub locals: Vec<Local>,
+    /// If set, collects every method call.
+    pub method_calls: Option<Vec<MethodCall>>,
+    names: &'a Names,
+    local_imports: HashMap<String, Vec<String>>,
+    place: Surroundings,
+    /// Counts the calls that may give a job.
+    job_calls: usize,
+    /// Counts `?` and its like.
+    failure_points: usize,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Surroundings {
+    in_async: bool,
+    in_unknown_macro: bool,
+    in_file_argument: bool,
+    /// A glob or a macro may have brought names into scope that the scanner cannot see.
+    may_know_more_names: bool,
+}
+
+/// An identifier without any `r#`.
+pub(crate) fn name_of(ident: &Ident) -> String {
+    let name = ident.to_string();
+    name.strip_prefix("r#").map(String::from).unwrap_or(name)
+}
+
+impl<'a> Scanner<'a> {
+    pub fn new(names: &'a Names) -> Self {
+        Scanner {
+            facts: Facts::default(),
+            locals: Vec::new(),
+            method_calls: None,
+            names,
+            local_imports: HashMap::new(),
+            place: Surroundings::default(),
+            job_calls: 0,
+            failure_points: 0,
+        }
+    }
+
+    /// The facts of whatever `walk` visits.
+    pub fn facts_of(names: &'a Names, walk: impl FnOnce(&mut Self)) -> Facts {
+        let mut scanner = Scanner::new(names);
+        walk(&mut scanner);
+        scanner.facts
+    }
+
+    fn local(&mut self, name: &str) -> Option<&mut Local> {
+        self.locals.iter_mut().rev().find(|local| local.name == name)
+    }
+
+    fn refer(&mut self, name: String, bytes: Range<usize>, may_write: bool) {
+        if let Some(local) = self.local(&name) {
+            local.is_read = true;
+            return;
+        }
+        self.facts.mentions.insert(name.clone());
+        let Surroundings { in_unknown_macro, in_file_argument, .. } = self.place;
+        let is_explained = self.place.may_know_more_names || self.local_imports.contains_key(&name);
+        self.facts.references.push(Reference {
+            name,
+            bytes,
+            may_write: may_write || in_unknown_macro,
+            is_certain: !in_unknown_macro && !is_explained,
+            is_file_argument: in_file_argument,
+        });
+    }
+
+    /// Counts the variables in which the place `expr` lies as written.
+    fn write_to(&mut self, expr: &Expr) {
+        match expr {
+            Expr::Path(path) => {
+                if let Some(ident) = path.path.get_ident() {
+                    self.refer(name_of(ident), ident.span().byte_range(), true);
+                }
+            }
+            Expr::Field(field) => self.write_to(&field.base),
+            Expr::Index(index) => self.write_to(&index.expr),
+            Expr::Paren(inner) => self.write_to(&inner.expr),
+            Expr::Unary(inner) => self.write_to(&inner.expr),
+            _ => {}
+        }
+    }
+
+    /// Like [`Self::write_to`], for the left of `=`, which may take a value apart.
+    fn assign_to(&mut self, expr: &Expr) {
+        match expr {
+            Expr::Tuple(tuple) => tuple.elems.iter().for_each(|part| self.assign_to(part)),
+            Expr::Array(array) => array.elems.iter().for_each(|part| self.assign_to(part)),
+            Expr::Call(call) => call.args.iter().for_each(|part| self.assign_to(part)),
+            Expr::Struct(parts) => parts.fields.iter().for_each(|part| self.assign_to(&part.expr)),
+            Expr::Paren(inner) => self.assign_to(&inner.expr),
+            _ => self.write_to(expr),
+        }
+    }
+
+    fn scoped(&mut self, walk: impl FnOnce(&mut Self)) {
+        let outer = self.locals.len();
+        walk(self);
+        self.locals.truncate(outer);
+    }
+
+    fn within(&mut self, change: fn(&mut Surroundings), walk: impl FnOnce(&mut Self)) {
+        let outer = self.place;
+        change(&mut self.place);
+        walk(self);
+        self.place = outer;
+    }
+
+    fn declare(&mut self, ident: &Ident, is_mut: bool) {
+        self.facts.binds.insert(name_of(ident));
+        self.locals.push(Local {
+            name: name_of(ident),
+            bytes: ident.span().byte_range(),
+            is_mut,
+            is_read: false,
+            text: Text::unknown(),
+            holds: Vec::new(),
+            may_be_job: false,
+            calls_own_code: false,
+        });
+    }
+
+    /// Brings a pattern's names into scope. `value` is what it is matched against.
+    fn bind(&mut self, pattern: &Pat, is_refutable: bool, value: Option<&Expr>) {
+        let mut idents = PatternIdents(Vec::new());
+        idents.visit_pat(pattern);
+        if let Some(value) = value
+            && idents.0.iter().any(|ident| ident.by_ref.is_some() && ident.mutability.is_some())
+        {
+            self.write_to(value);
+        }
+        self.visit_pat(pattern);
+        for pattern in idents.0 {
+            let name = name_of(&pattern.ident);
+            let is_bare = pattern.mutability.is_none() && pattern.by_ref.is_none();
+            // `let X = …` is common for a matrix, but in a `match` such a name is a constant.
+            let is_known = name == "None" || self.names.items.contains(&name);
+            if is_bare && name.starts_with(char::is_uppercase) && (is_refutable || is_known) {
+                self.facts.mentions.insert(name);
+            } else {
+                self.declare(&pattern.ident, pattern.mutability.is_some());
+            }
+        }
+    }
+
+    fn let_statement(&mut self, statement: &syn::Local) {
+        let value = statement.init.as_ref().map(|init| &*init.expr);
+        let (texts, references) = (self.facts.texts.len(), self.facts.references.len());
+        let (job_calls, failure_points) = (self.job_calls, self.failure_points);
+        if let Some(init) = &statement.init {
+            self.visit_local_init(init);
+        }
+        let text = value.map_or_else(Text::unknown, |value| self.text_of(value));
+        // What can fail has used its paths, as `read("a.csv")?` has, and no longer holds them.
+        let mut holds = Vec::new();
+        if failure_points == self.failure_points {
+            holds.extend_from_slice(&self.facts.texts[texts..]);
+            let outer = self.facts.references[references..].iter();
+            holds.extend(outer.map(|reference| Text::name(&reference.name)));
+        }
+        let is_own = |it: &Reference| self.names.items.contains(&it.name);
+        let calls_own_code = self.facts.references[references..].iter().any(is_own);
+        let first = self.locals.len();
+        self.bind(&statement.pat, false, value);
+        let is_whole = plain_binding(&statement.pat).is_some();
+        for local in &mut self.locals[first..] {
+            local.may_be_job = job_calls != self.job_calls;
+            local.calls_own_code = calls_own_code;
+            local.holds.clone_from(&holds);
+            if is_whole && !local.is_mut {
+                local.text = text.clone();
+            }
+        }
+    }
+
+    /// Walks the statements of one block, whose items are in scope throughout.
+    fn statements(&mut self, statements: &[Stmt]) {
+        for statement in statements {
+            match statement {
+                Stmt::Item(syn::Item::Fn(item)) => self.declare(&item.sig.ident, false),
+                Stmt::Item(syn::Item::Const(item)) => self.declare(&item.ident, false),
+                Stmt::Item(syn::Item::Static(item)) => self.declare(&item.ident, false),
+                Stmt::Item(syn::Item::Use(item)) => self.import_locally(item),
+                Stmt::Item(syn::Item::ForeignMod(_)) => self.place.may_know_more_names = true,
+                _ => {}
+            }
+        }
+        statements.iter().for_each(|statement| self.visit_stmt(statement));
+    }
+
+    fn import_locally(&mut self, item: &syn::ItemUse) {
+        for import in imports::flatten(item) {
+            self.place.may_know_more_names |= import.is_glob();
+            self.local_imports.insert(import.key(), import.path);
+        }
+    }
+}
+
+/// The name of a pattern such as `x` or `mut x: u8`, with its type.
+pub(crate) fn plain_binding(pattern: &Pat) -> Option<(&syn::PatIdent, Option<&syn::Type>)> {
+    match pattern {
+        Pat::Ident(ident) if ident.by_ref.is_none() && ident.subpat.is_none() => {
+            Some((ident, None))
+        }
+        Pat::Type(typed) => plain_binding(&typed.pat).map(|(ident, _)| (ident, Some(&*typed.ty))),
+        _ => None,
+    }
+}
+
+struct PatternIdents<'ast>(Vec<&'ast syn::PatIdent>);
+
+impl<'ast> Visit<'ast> for PatternIdents<'ast> {
+    fn visit_pat_ident(&mut self, pattern: &'ast syn::PatIdent) {
+        self.0.push(pattern);
+        visit::visit_pat_ident(self, pattern);
+    }
+
+    fn visit_type(&mut self, _: &'ast syn::Type) {}
+}

@@ -1,0 +1,206 @@
+//! Which steps must run in one process, because they share what cannot be stored.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
+
+use petgraph::algo::kosaraju_scc;
+use petgraph::unionfind::UnionFind;
+
+use super::{Context, Edges, steps};
+use crate::diagnostic::{Code, Diagnostic, Severity, listed};
+use crate::plan::Cause;
+
+/// The steps of each process. A group comes after all that it needs.
+pub(super) struct Groups {
+    pub members: Vec<Vec<usize>>,
+    pub needs: Vec<BTreeSet<usize>>,
+    pub of_step: Vec<usize>,
+}
+
+struct Joiner<'a> {
+    context: &'a Context<'a>,
+    edges: &'a Edges,
+    sets: UnionFind<usize>,
+    notes: Vec<Diagnostic>,
+    /// The steps that a note accounts for.
+    explained: BTreeSet<usize>,
+}
+
+impl Groups {
+    pub fn of(context: &Context<'_>, edges: &Edges, diagnostics: &mut Vec<Diagnostic>) -> Groups {
+        let sets = UnionFind::new(edges.len());
+        let mut joiner =
+            Joiner { context, edges, sets, notes: Vec::new(), explained: BTreeSet::new() };
+        // A cycle of steps is an error, and no reason to join them.
+        let has_cycle = diagnostics.iter().any(|it| it.code == Code::Cycle.to_string());
+        joiner.join_unstorable();
+        joiner.join_shared_state();
+        joiner.close();
+        while joiner.join_shared_memory() {
+            joiner.close();
+        }
+        let groups = joiner.sorted();
+        for members in groups.members.iter().filter(|members| members.len() > 1) {
+            joiner.explain_the_rest(members);
+        }
+        if !has_cycle {
+            diagnostics.extend(joiner.notes);
+        }
+        groups
+    }
+}
+
+impl Joiner<'_> {
+    /// Joins the steps of `units`. Gives the start of a note if they are not all one step.
+    fn join(&mut self, units: impl Iterator<Item = usize>) -> Option<String> {
+        let steps: BTreeSet<usize> =
+            units.filter_map(|unit| self.context.steps.of_unit[unit]).collect();
+        let &first = steps.first().filter(|_| steps.len() > 1)?;
+        steps.iter().for_each(|&step| _ = self.sets.union(first, step));
+        self.explained.extend(&steps);
+        Some(format!(
+            "{} run in one process",
+            listed(steps.iter().map(|&it| self.context.name(it)))
+        ))
+    }
+
+    fn join_unstorable(&mut self) {
+        let Context { flow, types, .. } = self.context;
+        for id in flow.slotted().filter(|&id| types.is_unstorable(id)) {
+            let variable = &flow.variables[id];
+            let Some(joined) = self.join(types.users(id).chain([variable.unit])) else { continue };
+            let (name, type_name) = (&variable.name, types.short_name(id));
+            let (reason, help) = if types.shares_memory(id) {
+                ("shares memory with tensors that the notebook changes in place", None)
+            } else {
+                ("cannot be stored", Some(way_out(&type_name)))
+            };
+            let message = format!("{joined}: `{name}`, of the type `{type_name}`, {reason}");
+            let note = Diagnostic::new(Severity::Note, Code::Joined, message).at(&variable.span);
+            self.notes.push(help.into_iter().fold(note, Diagnostic::help));
+        }
+    }
+
+    fn join_shared_state(&mut self) {
+        for (cause, units) in &self.context.order.sharers {
+            let Some(joined) = self.join(units.iter().copied()) else { continue };
+            let reason = match cause {
+                Cause::Static(name) => {
+                    format!("they share the `static` `{name}`, which can change")
+                }
+                _ => "the first sets a logger, a hook or another state of its process".into(),
+            };
+            let note = Diagnostic::new(Severity::Note, Code::Joined, format!("{joined}: {reason}"));
+            self.notes.push(note.in_cell(self.context.flow.units[units[0]].cell));
+        }
+    }
+
+    /// A tensor may be a view of weights that a later cell of its process trains, and a stored copy
+    /// would miss that. Tells whether it joined any steps.
+    fn join_shared_memory(&mut self) -> bool {
+        let Context { flow, types, steps, order, .. } = self.context;
+        // For each group, the last unit that holds something unstorable.
+        let mut last_holder: BTreeMap<usize, usize> = BTreeMap::new();
+        for (index, unit) in flow.units.iter().enumerate() {
+            let holds = unit.uses.keys().any(|&id| types.is_unstorable(id))
+                || !unit.effects.statics.is_empty();
+            if let Some(step) = steps.of_unit[index].filter(|_| holds) {
+                last_holder.insert(self.sets.find(step), index);
+            }
+        }
+        for read in &order.reads {
+            let Some(id) = read.variable.filter(|&id| types.shares_memory(id)) else { continue };
+            let group = |unit: usize| steps.of_unit[unit].map(|step| self.sets.find(step));
+            let holder = group(read.writer).and_then(|group| last_holder.get(&group));
+            if group(read.writer) == group(read.reader)
+                || holder.is_none_or(|&it| it <= read.writer)
+            {
+                continue;
+            }
+            let Some(joined) = self.join([read.writer, read.reader].into_iter()) else { continue };
+            let (variable, type_name) = (&flow.variables[id], types.short_name(id));
+            let message = format!(
+                "{joined}: `{}`, of the type `{type_name}`, may share memory with a value that cannot \
+                 be stored",
+                variable.name
+            );
+            let note = Diagnostic::new(Severity::Note, Code::Joined, message).at(&variable.span);
+            self.notes.push(note.help("if it does not, make it in a step of its own"));
+            return true;
+        }
+        false
+    }
+
+    /// Takes in the steps on any path between two joined steps.
+    fn close(&mut self) {
+        let needs = self.needs_by_representative();
+        for cycle in kosaraju_scc(&steps::graph(needs.iter().map(|needs| needs.iter().copied()))) {
+            cycle.iter().for_each(|member| _ = self.sets.union(cycle[0].index(), member.index()));
+        }
+    }
+
+    fn needs_by_representative(&self) -> Vec<BTreeSet<usize>> {
+        let mut needs = vec![BTreeSet::new(); self.edges.len()];
+        for (step, edges) in self.edges.iter().enumerate() {
+            let own = self.sets.find(step);
+            needs[own].extend(
+                edges.iter().map(|&(from, _)| self.sets.find(from)).filter(|&it| it != own),
+            );
+        }
+        needs
+    }
+
+    /// The groups in notebook order, as far as their needs allow.
+    fn sorted(&self) -> Groups {
+        let count = self.edges.len();
+        let needs = self.needs_by_representative();
+        let (mut members, mut followers) = (vec![Vec::new(); count], vec![Vec::new(); count]);
+        for step in 0..count {
+            members[self.sets.find(step)].push(step);
+            needs[step].iter().for_each(|&need| followers[need].push(step));
+        }
+        let mut waiting: Vec<usize> = needs.iter().map(BTreeSet::len).collect();
+        let free = (0..count).filter(|&set| waiting[set] == 0);
+        let mut ready: BinaryHeap<_> =
+            free.filter_map(|set| members[set].first().copied().map(Reverse)).collect();
+        let mut groups = Groups { members: Vec::new(), needs: Vec::new(), of_step: vec![0; count] };
+        while let Some(Reverse(first)) = ready.pop() {
+            let set = self.sets.find(first);
+            members[set].iter().for_each(|&step| groups.of_step[step] = groups.members.len());
+            groups.members.push(members[set].clone());
+            groups.needs.push(needs[set].iter().map(|&need| groups.of_step[need]).collect());
+            for &follower in &followers[set] {
+                waiting[follower] -= 1;
+                if waiting[follower] == 0 {
+                    ready.push(Reverse(members[follower][0]));
+                }
+            }
+        }
+        groups
+    }
+
+    fn explain_the_rest(&mut self, members: &[usize]) {
+        let rest: Vec<usize> =
+            members.iter().copied().filter(|it| !self.explained.contains(it)).collect();
+        let Some(&first) = rest.first() else { return };
+        let names = listed(rest.iter().map(|&step| self.context.name(step)));
+        let message = format!(
+            "the process of `{}` also runs {names}: its steps both feed and wait for that",
+            self.context.name(members[0])
+        );
+        let cell = self.context.outline.sections[self.context.steps.list[first].section].first_cell;
+        self.notes.push(Diagnostic::new(Severity::Note, Code::Joined, message).in_cell(cell));
+    }
+}
+
+fn way_out(type_name: &str) -> String {
+    let is_hopeless =
+        ["{closure}", "dyn ", "Rc<", "Arc<", "&", "fn(", "Var", "File", "Sender", "Receiver"];
+    let plain = "to run them apart, hand on plain data instead";
+    if is_hopeless.iter().any(|part| type_name.contains(part)) {
+        return plain.into();
+    }
+    format!(
+        "{plain}; or, if serde keeps all of a type `T` in it, add `kale::store_with_serde!(T);`"
+    )
+}

@@ -1,0 +1,190 @@
+//! What each process does: the values that it loads, the cells that it runs, and what it stores.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+
+use kale_core::task::Action;
+
+use super::Context;
+use super::joins::Groups;
+use super::order::Read;
+use crate::diagnostic::{Code, Diagnostic, listed};
+use crate::names;
+use crate::plan::{Options, Task, Value};
+
+/// A variable, or the environment, as one unit left it.
+type Version = (usize, Option<usize>);
+
+struct Builder<'a> {
+    context: &'a Context<'a>,
+    /// What each unit reads.
+    reads: Vec<Vec<Read>>,
+    /// The versions that pass between tasks.
+    values: BTreeMap<Version, Value>,
+}
+
+pub(super) fn build(
+    context: &Context<'_>,
+    groups: &Groups,
+    defaults: &Options,
+    diagnostics: &mut Vec<Diagnostic>,
+) -> Vec<Task> {
+    let builder = Builder::new(context, groups);
+    let mut taken = HashSet::new();
+    let mut tasks = Vec::new();
+    for (members, needs) in groups.members.iter().zip(&groups.needs) {
+        let first = context.name(members[0]);
+        let mut name = names::label(first, "step", 30);
+        if !taken.insert(name.clone()) {
+            name = names::with_hash(&name, first, 30);
+        }
+        let mut task = Task {
+            name,
+            steps: members.iter().map(|&step| context.name(step).into()).collect(),
+            needs: needs.iter().copied().collect(),
+            options: options(context, members, defaults, diagnostics),
+            ..Task::default()
+        };
+        builder.fill(&mut task, members);
+        tasks.push(task);
+    }
+    tasks
+}
+
+fn options(
+    context: &Context<'_>,
+    members: &[usize],
+    defaults: &Options,
+    diagnostics: &mut Vec<Diagnostic>,
+) -> Options {
+    let section = |step: usize| &context.outline.sections[context.steps.list[step].section];
+    let mut options = section(members[0]).options.over(defaults);
+    for &step in &members[1..] {
+        match options.joined(&section(step).options.over(defaults)) {
+            Ok(joined) => options = joined,
+            Err(conflict) => {
+                let steps = listed(members.iter().map(|&step| context.name(step)));
+                let message = format!("{steps} must run in one process, but ask for {conflict}");
+                let error = Diagnostic::error(Code::ConflictingTags, message)
+                    .in_cell(section(step).first_cell);
+                diagnostics.push(error.help("give them the same tag, or remove what joins them"));
+            }
+        }
+    }
+    options
+}
+
+impl<'a> Builder<'a> {
+    fn new(context: &'a Context<'a>, groups: &Groups) -> Self {
+        let Context { flow, types, steps, order, .. } = context;
+        let task_of = |unit: usize| steps.of_unit[unit].map(|step| groups.of_step[step]);
+        let mut reads = vec![Vec::new(); flow.units.len()];
+        let (mut values, mut taken) = (BTreeMap::new(), HashSet::new());
+        for &read in &order.reads {
+            reads[read.reader].push(read);
+            let Some(producer) =
+                task_of(read.writer).filter(|&it| Some(it) != task_of(read.reader))
+            else {
+                continue;
+            };
+            values.entry((read.writer, read.variable)).or_insert_with(|| {
+                let variable = read.variable.map_or("environment", |id| &flow.variables[id].name);
+                let stem = names::label(variable, "value", 40).replace('-', "_");
+                let mut name = format!("{stem}_{}", flow.units[read.writer].cell);
+                while !taken.insert(name.clone()) {
+                    name.push('x');
+                }
+                let type_name =
+                    read.variable.and_then(|id| types.slot(id)).map(|it| it.type_name.clone());
+                Value {
+                    name,
+                    variable: variable.into(),
+                    type_name: type_name.unwrap_or_default(),
+                    producer,
+                }
+            });
+        }
+        Builder { context, reads, values }
+    }
+
+    fn slot(&self, variable: Option<usize>) -> usize {
+        variable
+            .map_or(self.context.types.environment_slot, |id| self.context.types.slot_number(id))
+    }
+
+    fn fill(&self, task: &mut Task, members: &[usize]) {
+        let Context { flow, steps, .. } = self.context;
+        let of_step = |&step: &usize| steps.list[step].units.iter().map(move |&unit| (unit, step));
+        let units: BTreeMap<usize, usize> = members.iter().flat_map(of_step).collect();
+        // The versions that have been in this process, and the code that it has run.
+        let (mut present, mut has_run) = (BTreeSet::new(), BTreeSet::new());
+        let mut current = None;
+        for (&unit, &step) in &units {
+            if current.replace(step) != Some(step) {
+                task.actions.push(Action::Step(self.context.name(step).into()));
+            }
+            if !flow.units[unit].has_code() {
+                continue;
+            }
+            for read in &self.reads[unit] {
+                let version = (read.writer, read.variable);
+                if flow.units[read.writer].is_replayed {
+                    self.replay(read, task, &mut has_run);
+                } else if !units.contains_key(&read.writer) && present.insert(version) {
+                    let value = &self.values[&version];
+                    task.actions.push(Action::Load {
+                        slot: self.slot(read.variable),
+                        value: value.name.clone(),
+                    });
+                    task.inputs.push(value.clone());
+                }
+            }
+            for (index, (origin, _)) in flow.setups.iter().enumerate() {
+                let code = flow.units.len() + index;
+                if *origin < unit && !units.contains_key(origin) && has_run.insert(code) {
+                    task.actions.push(Action::Run(code));
+                }
+            }
+            task.actions.push(Action::Run(unit));
+            self.finish_unit(unit, task);
+        }
+        // Parameters go first, so that they never overwrite what the task has loaded.
+        let replayed = has_run.into_iter().filter(|&code| code < flow.units.len());
+        let at = task.actions.len().min(1);
+        task.actions.splice(at..at, replayed.map(Action::Run));
+    }
+
+    fn replay(&self, read: &Read, task: &mut Task, has_run: &mut BTreeSet<usize>) {
+        has_run.insert(read.writer);
+        let name = read.variable.map(|id| &self.context.flow.variables[id].name);
+        task.parameters.extend(name.filter(|name| !task.parameters.contains(name)).cloned());
+    }
+
+    fn finish_unit(&self, unit: usize, task: &mut Task) {
+        let Context { flow, types, .. } = self.context;
+        let declared = flow.variables[flow.units[unit].variables.clone()].iter();
+        task.parameters
+            .extend(declared.filter(|it| it.parameter.is_some()).map(|it| it.name.clone()));
+        for (&(_, variable), value) in self.values.range((unit, None)..(unit + 1, None)) {
+            task.actions
+                .push(Action::Save { slot: self.slot(variable), value: value.name.clone() });
+            task.outputs.push(value.clone());
+        }
+        for &id in &flow.units[unit].metrics {
+            let name = &flow.variables[id].name;
+            if self.last_report_of(name) == Some(unit)
+                && types.slot(id).is_none_or(|slot| slot.is_metric)
+            {
+                task.actions.push(Action::Metric(types.slot_number(id)));
+                task.metrics.push(name.clone());
+            }
+        }
+    }
+
+    /// A name that several cells report has the value of the last, whichever of them ends first.
+    fn last_report_of(&self, name: &str) -> Option<usize> {
+        let flow = self.context.flow;
+        flow.units
+            .iter()
+            .rposition(|unit| unit.metrics.iter().any(|&id| flow.variables[id].name == name))
+    }
+}

@@ -1,0 +1,132 @@
+//! What is known about the variables' types: nothing before a build, and all after one.
+
+use kale_core::program::SlotDescription;
+
+use super::Findings;
+use crate::diagnostic::{Code, Diagnostic};
+use crate::flow::Flow;
+
+/// The methods by which one tensor changes every other that shares its memory.
+const IN_PLACE: &[&str] = &[
+    "slice_set",
+    "scatter_set",
+    "scatter_add_set",
+    "const_set",
+    "zero_set",
+    "one_set",
+    "inplace_op1",
+    "inplace_op2",
+    "inplace_op3",
+    "KvCache",
+];
+
+pub(super) struct Types<'a> {
+    flow: &'a Flow,
+    findings: Option<&'a Findings>,
+    /// For each variable that has a slot, its number.
+    slots: Vec<usize>,
+    pub environment_slot: usize,
+    changes_tensors_in_place: bool,
+}
+
+impl<'a> Types<'a> {
+    pub fn new(flow: &'a Flow, findings: Option<&'a Findings>) -> Self {
+        let mut slots = vec![usize::MAX; flow.variables.len()];
+        let environment_slot =
+            flow.slotted().enumerate().map(|(slot, it)| slots[it] = slot).count();
+        Types {
+            flow,
+            findings,
+            slots,
+            environment_slot,
+            changes_tensors_in_place: flow.says_any(IN_PLACE),
+        }
+    }
+
+    pub fn slot_number(&self, variable: usize) -> usize {
+        self.slots[variable]
+    }
+
+    pub fn slot(&self, variable: usize) -> Option<&'a SlotDescription> {
+        self.findings?.description.slots.get(self.slots[variable])
+    }
+
+    pub fn is_unstorable(&self, variable: usize) -> bool {
+        self.slot(variable).is_some_and(|slot| slot.nature.is_none())
+            || (self.changes_tensors_in_place && self.shares_memory(variable))
+    }
+
+    pub fn shares_memory(&self, variable: usize) -> bool {
+        self.slot(variable).and_then(|slot| slot.nature).is_some_and(|it| it.shares_memory)
+    }
+
+    /// Whether even a use through `&` may change the variable.
+    pub fn changes_when_used(&self, variable: usize) -> bool {
+        match self.slot(variable) {
+            Some(slot) => {
+                self.is_unstorable(variable) || slot.nature.is_some_and(|it| it.changes_when_used)
+            }
+            None => self.flow.variables[variable].may_be_job,
+        }
+    }
+
+    pub fn is_job(&self, variable: usize) -> bool {
+        let guess = self.flow.variables[variable].may_be_job;
+        self.slot(variable).map_or(guess, |slot| slot.type_name.contains("kale_jobs::"))
+    }
+
+    /// The later units that use the variable.
+    pub fn users(&self, variable: usize) -> impl DoubleEndedIterator<Item = usize> {
+        let is_gone = self.findings.is_some_and(|findings| findings.moved.contains(&variable));
+        let users = self.flow.variables[variable].users.iter().copied();
+        users.filter(move |&unit| !(is_gone && self.flow.units[unit].uses[&variable].only_drops))
+    }
+
+    /// The type as a user would write it, without paths.
+    pub fn short_name(&self, variable: usize) -> String {
+        let mut pieces = self.slot(variable).map_or("_", |slot| &slot.type_name).split("::");
+        let first = pieces.next().unwrap_or_default().to_string();
+        let name = pieces.fold(first, |name, piece| {
+            name.trim_end_matches(|c: char| c.is_alphanumeric() || "_{}".contains(c)).to_string()
+                + piece
+        });
+        name.replace("{{closure}}", "{closure}")
+    }
+
+    pub fn check(&self, diagnostics: &mut Vec<Diagnostic>) {
+        for id in self.flow.slotted() {
+            let (variable, Some(slot)) = (&self.flow.variables[id], self.slot(id)) else { return };
+            let name = &variable.name;
+            if variable.is_metric && !slot.is_metric {
+                let message = format!(
+                    "`{name}` is no metric: its type `{}` is not a number",
+                    self.short_name(id)
+                );
+                diagnostics.push(Diagnostic::warning(Code::NotAMetric, message).at(&variable.span));
+            }
+            diagnostics.extend(self.outlives_its_type(id, &slot.type_name));
+        }
+    }
+
+    /// Old code would go on serving a value whose type has since been defined anew.
+    fn outlives_its_type(&self, id: usize, type_name: &str) -> Option<Diagnostic> {
+        let (flow, variable) = (self.flow, &self.flow.variables[id]);
+        let paths = type_name.split(|c: char| !c.is_alphanumeric() && !"_:{}".contains(c));
+        let own: Vec<&str> = paths
+            .filter(|path| path.starts_with(&format!("{}::", crate::codegen::CRATE_NAME)))
+            .filter_map(|path| path.rsplit("::").next())
+            .collect();
+        let (unit, redefined) = (flow.scopes.redefined.iter())
+            .find(|(unit, name)| *unit > variable.unit && own.contains(&name.as_str()))?;
+        let uses =
+            self.users(id).filter(|user| user >= unit).map(|user| &flow.units[user].uses[&id]);
+        let late = uses.into_iter().find(|found| !found.only_drops)?;
+        let (name, cell) = (&variable.name, flow.units[*unit].cell);
+        let message = format!("`{name}` has an old `{redefined}`, which cell {cell} defines anew");
+        let error = Diagnostic::error(Code::RedefinedType, message)
+            .label(&late.span, "used after that")
+            .label(&variable.span, "made here")
+            .note("a type is also defined anew when something that it or its methods use is");
+        Some(error.help(format!("make `{name}` again below cell {cell}, or keep one definition")))
+    }
+}
