@@ -57,7 +57,7 @@ pub async fn connect(kind: EngineKind, settings: &Settings) -> Result<Box<dyn En
         EngineKind::Local => Err(Error::new("a local run is on no cluster")),
         EngineKind::Kubernetes => Ok(Box::new(OnCluster::<Kubernetes>::connect(settings).await?)),
         EngineKind::Argo => Ok(Box::new(OnCluster::<Argo>::connect(settings).await?)),
-        EngineKind::Kfp => Err(Error::new("this build has no kfp engine")),
+        EngineKind::Kfp => Ok(Box::new(crate::kfp::Kfp::new(settings)?)),
     }
 }
 
@@ -121,9 +121,17 @@ pub async fn follow(
     if live {
         journal.witness_end();
     }
-    // A cancelled run may leave nothing on the cluster, so the canceller's record says more.
-    let stored = history.load(&run.id).ok().filter(|stored| stored.status == Status::Cancelled);
-    Ok(journal.close(stored.filter(|_| status == Status::Failed).map_or(status, |s| s.status)))
+    conclude(history, journal, &run.id, status)
+}
+
+/// The first end to be stored stands: whoever comes later may find nothing left on the cluster.
+fn conclude(history: &History, journal: Journal<'_>, id: &str, status: Status) -> Result<Record> {
+    match history.load(id) {
+        Ok(stored) if stored.status != Status::Running => {
+            history.retell(stored, false, &mut |_, _| {})
+        }
+        _ => Ok(journal.close(status)),
+    }
 }
 
 /// Cancels a run, and keeps its log, which may go with its pods.
@@ -133,12 +141,12 @@ pub async fn cancel(engine: &dyn Engine, history: &History, run: &Record) -> Res
     let mut journal = Journal::follow(history, run.clone(), silent)?;
     let add = &mut |event| journal.add(&event);
     match tokio::time::timeout(LOG_PATIENCE, engine.follow(run, false, add)).await {
-        Ok(Ok(status)) if status != Status::Running => Ok(journal.close(status)),
+        Ok(Ok(status)) if status != Status::Running => conclude(history, journal, &run.id, status),
         // A log that cannot be read is no reason to let the run go on.
         _ => {
             engine.cancel(run).await?;
             journal.witness_end();
-            Ok(journal.close(Status::Cancelled))
+            conclude(history, journal, &run.id, Status::Cancelled)
         }
     }
 }

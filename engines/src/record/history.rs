@@ -17,7 +17,7 @@ use kale_core::storage::write_whole;
 use kale_pod::Event;
 use serde::Deserialize;
 
-use super::{EngineKind, Record, Status, VERSION};
+use super::{EngineKind, Observer, Record, Status, VERSION};
 use crate::{Error, Result};
 
 const RECORD: &str = "run.json";
@@ -88,8 +88,31 @@ impl History {
         Ok(record)
     }
 
-    /// Tells `observer` the stored events of a run; with `wait`, until that has ended.
-    pub fn replay(&self, id: &str, wait: bool, observer: &mut dyn FnMut(Event)) -> Result<()> {
+    /// Tells `observer` the stored events of `run`, and gives it back with what its steps have
+    /// shown. With `wait`, this goes on until a local run has ended.
+    pub fn retell(&self, mut run: Record, wait: bool, observer: Observer<'_>) -> Result<Record> {
+        let id = run.id.clone();
+        // Read before the events, an end comes after all of them.
+        let before = run.clone();
+        run.rewind();
+        self.replay(&id, wait, &mut |event| {
+            run.apply(&event);
+            observer(&run, &event);
+        })?;
+        let mut stored = if wait { self.load(&id)? } else { before };
+        if stored.status == Status::Running {
+            return Ok(run);
+        }
+        stored.steps.iter_mut().zip(run.steps).for_each(|(step, told)| step.shown = told.shown);
+        Ok(stored)
+    }
+
+    pub(super) fn replay(
+        &self,
+        id: &str,
+        wait: bool,
+        observer: &mut dyn FnMut(Event),
+    ) -> Result<()> {
         let path = self.file(id, EVENTS);
         let mut events = match File::open(&path) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),

@@ -68,6 +68,18 @@ impl Event {
         Event::Failed { failure: Failure { step: step.into(), message, place: None }, seconds: 0.0 }
     }
 
+    /// The step that it belongs to.
+    pub fn step(&self) -> Option<&str> {
+        match self {
+            Event::Started { step }
+            | Event::Printed { step, .. }
+            | Event::Displayed { step, .. }
+            | Event::Succeeded { step, .. }
+            | Event::Failed { failure: Failure { step, .. }, .. } => Some(step),
+            Event::Metric { .. } | Event::Note { .. } | Event::Error { .. } => None,
+        }
+    }
+
     /// `None` for a failure, whose cause is known only when the process has ended.
     pub(crate) fn of_task(event: task::Event<'_>) -> Option<Event> {
         Some(match event {

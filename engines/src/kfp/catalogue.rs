@@ -1,0 +1,136 @@
+//! Pipelines, their versions, experiments and runs: each is found, or else made.
+
+use std::time::Duration;
+
+use kale_compiler::plan::Plan;
+use reqwest::Method;
+use reqwest::multipart::{Form, Part};
+use serde::Serialize;
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+
+use super::client::{Answer, Client, Kind};
+use crate::{Error, Result};
+
+/// One namespace of a server, or all of a single-user one.
+pub(super) struct Catalogue<'a> {
+    pub client: &'a Client,
+    pub namespace: Option<&'a str>,
+}
+
+/// An uploaded pipeline file.
+#[derive(Debug, Serialize)]
+pub(super) struct Version {
+    pub pipeline_id: String,
+    pub pipeline_version_id: String,
+}
+
+impl Catalogue<'_> {
+    /// Makes `yaml` a version of the plan's pipeline. Versions are named by their content, so an
+    /// unchanged notebook adds none.
+    pub async fn upload(&self, plan: &Plan, yaml: &str) -> Result<Version> {
+        let send = async |path, query: &[(&str, &str)], purpose| {
+            let file = Part::text(yaml.to_owned()).file_name("pipeline.yaml");
+            let request = self.client.request(Method::POST, path).query(query);
+            self.client.send(request.multipart(Form::new().part("uploadfile", file)), purpose).await
+        };
+        let description = plan.metadata.description.as_deref().unwrap_or_default();
+        let scope = self.scope();
+        let query = [&scope[..], &[("name", &plan.name), ("description", description)]].concat();
+        let find = async || self.client.find("pipelines", &scope, ("name", &plan.name)).await;
+        let make = send("pipelines/upload", &query, "take the pipeline");
+        let (pipeline, is_new) = find_or_make(find, make).await?;
+        let pipeline_id = id(&pipeline, "pipeline_id")?;
+
+        let versions = &format!("pipelines/{pipeline_id}/versions");
+        let find = async |name: &str| self.client.find(versions, &[], ("name", name)).await;
+        // The server names a pipeline's first version after the pipeline.
+        let first = if is_new { find(&plan.name).await? } else { None };
+        let version = match first {
+            Some(version) => version,
+            None => {
+                let hash = Sha256::digest(yaml);
+                let hash: String = hash[..6].iter().map(|byte| format!("{byte:02x}")).collect();
+                let name = &format!("{}-{hash}", plan.name);
+                let query = [("name", &**name), ("pipelineid", &pipeline_id)];
+                let make = send("pipelines/upload_version", &query, "take the pipeline's version");
+                find_or_make(async || find(name).await, make).await?.0
+            }
+        };
+        Ok(Version { pipeline_version_id: id(&version, "pipeline_version_id")?, pipeline_id })
+    }
+
+    /// The id of the plan's experiment, which unless it says otherwise is named after it.
+    pub async fn experiment(&self, plan: &Plan) -> Result<String> {
+        let metadata = &plan.metadata;
+        // An id may be from another installation, so a name counts for more.
+        if let (None, Some(known)) = (&metadata.experiment_name, &metadata.experiment_id)
+            && is_id(known)
+        {
+            let path = &format!("experiments/{known}");
+            match self.client.get::<Value>(path, &[], "show the experiment", Duration::ZERO).await {
+                Err(fault) if fault.kind == Kind::Missing => {}
+                experiment => return id(&experiment?, "experiment_id"),
+            }
+        }
+        let (name, scope) = (metadata.experiment_name.as_ref().unwrap_or(&plan.name), self.scope());
+        let find = async || self.client.find("experiments", &scope, ("display_name", name)).await;
+        let mut body = json!({"display_name": name});
+        self.namespace.inspect(|namespace| body["namespace"] = json!(namespace));
+        let request = self.client.request(Method::POST, "experiments").json(&body);
+        let make = self.client.send(request, "make the experiment");
+        let (experiment, _) = find_or_make(find, make).await?;
+        if experiment["storage_state"] == "ARCHIVED" {
+            return Err(Error::new(format!(
+                "the experiment `{name}` is archived; restore it, or give --experiment-name"
+            )));
+        }
+        id(&experiment, "experiment_id")
+    }
+
+    /// Starts `run`, whose display name no other has, and gives its id.
+    pub async fn start(&self, run: &Value) -> Result<String> {
+        let text = |key| run[key].as_str().unwrap_or_default();
+        let request = self.client.request(Method::POST, "runs").json(run);
+        let started = match self.client.send(request, "start the run").await {
+            // The run may have started though its answer was lost. Asking again could start two.
+            Err(fault) if fault.kind == Kind::Passing => {
+                let scope =
+                    [&self.scope()[..], &[("experiment_id", text("experiment_id"))]].concat();
+                let found =
+                    self.client.find("runs", &scope, ("display_name", text("display_name")));
+                found.await.ok().flatten().ok_or(fault)?
+            }
+            answer => answer?,
+        };
+        id(&started, "run_id")
+    }
+
+    pub fn scope(&self) -> Vec<(&str, &str)> {
+        self.namespace.map(|namespace| ("namespace", namespace)).into_iter().collect()
+    }
+}
+
+/// Also tells whether it was made. If that fails, another client may have been quicker.
+async fn find_or_make(
+    find: impl AsyncFn() -> Answer<Option<Value>>,
+    make: impl Future<Output = Answer<Value>>,
+) -> Result<(Value, bool)> {
+    if let Some(found) = find().await? {
+        return Ok((found, false));
+    }
+    match make.await {
+        Ok(made) => Ok((made, true)),
+        Err(fault) => Ok((find().await.ok().flatten().ok_or(fault)?, false)),
+    }
+}
+
+fn id(object: &Value, key: &str) -> Result<String> {
+    let id = object[key].as_str().filter(|id| is_id(id)).map(str::to_owned);
+    id.ok_or_else(|| Error::new(format!("Kubeflow Pipelines has answered without a `{key}`")))
+}
+
+/// Whether `text` is safe in a URL's path and in a label selector.
+pub(super) fn is_id(text: &str) -> bool {
+    !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c))
+}

@@ -1,0 +1,133 @@
+//! Follows a run: its state from Kubeflow Pipelines, and its events from its pods.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::Pod;
+use kale_pod::Event;
+use kube::api::{Api, ListParams};
+
+use super::{Kfp, OUTAGE, Standing, id_of};
+use crate::cluster::{Pods, open_store};
+use crate::record::{Record, Status};
+use crate::{Result, connect};
+
+const INTERVAL: Duration = Duration::from_secs(1);
+const PROBE_PATIENCE: Duration = Duration::from_secs(10);
+
+pub(super) async fn follow(
+    kfp: &Kfp,
+    run: &Record,
+    wait: bool,
+    observer: &mut dyn FnMut(Event),
+) -> Result<Status> {
+    let id = id_of(run)?;
+    let mut tally = Tally::default();
+    let tell = &mut |event: Event| {
+        tally.count(&event);
+        observer(event);
+    };
+    let (mut pods, mut warned) = (None, false);
+    let Standing { status, cause } = loop {
+        let standing = kfp.standing(id, if wait { OUTAGE } else { Duration::ZERO }).await?;
+        if pods.is_none() {
+            match find_pods(kfp, run, id, wait).await {
+                Ok(found) => pods = Some(found),
+                Err(cause) if !std::mem::replace(&mut warned, true) => {
+                    let text = format!("warning: the steps' logs cannot be read: {cause}");
+                    tell(Event::Note { text });
+                }
+                Err(_) => {}
+            }
+        }
+        if let Some(pods) = &mut pods {
+            pods.catch_up(tell).await?;
+        }
+        match &mut pods {
+            _ if standing.status != Status::Running => break standing,
+            Some(pods) if pods.is_stuck() => {
+                kfp.terminate(id).await?;
+                let cause = "the run was stopped, because a step's pod cannot start".into();
+                break Standing { status: Status::Failed, cause };
+            }
+            _ if !wait => return Ok(Status::Running),
+            Some(pods) => pods.listen(INTERVAL, tell).await,
+            None => tokio::time::sleep(INTERVAL).await,
+        }
+    };
+    if let Some(pods) = pods {
+        // What is known of a cancelled run's pods is only that they were killed.
+        if status != Status::Cancelled {
+            pods.finish(BTreeMap::new(), tell);
+        }
+        if status != Status::Succeeded {
+            kfp.delete_jobs(id).await;
+        }
+    }
+    match status {
+        Status::Succeeded => tally.vouch_for_the_unheard(run, observer),
+        Status::Failed if !tally.has_cause() => observer(Event::Error { message: cause }),
+        _ => {}
+    }
+    Ok(status)
+}
+
+/// The run's pods, or why this user cannot see them. Many reach only Kubeflow's gateway.
+async fn find_pods<'a>(
+    kfp: &Kfp,
+    run: &'a Record,
+    id: &str,
+    live: bool,
+) -> std::result::Result<Pods<'a>, String> {
+    let client = connect::kubernetes(&kfp.settings).await.map_err(|error| error.to_string())?;
+    let selector = format!("pipeline/runid={id}");
+    let (api, one) =
+        (Api::<Pod>::default_namespaced(client.clone()), ListParams::default().limit(1));
+    let probe = tokio::time::timeout(PROBE_PATIENCE, api.list_metadata(&one)).await;
+    (probe.map_err(|_| "the cluster does not answer")?)
+        .map_err(|error| kale_cluster::api::explain(&error, "list pods"))?;
+    let store = open_store(&kfp.settings).await.ok().flatten();
+    let pods = Pods::new(&client, &selector, run, live).with_store(store, id);
+    Ok(pods.with_patience(kfp.settings.patience()))
+}
+
+/// What the pods' logs have accounted for.
+#[derive(Default)]
+struct Tally {
+    succeeded: BTreeSet<String>,
+    failed: BTreeSet<String>,
+    has_error: bool,
+}
+
+impl Tally {
+    fn count(&mut self, event: &Event) {
+        match event {
+            Event::Succeeded { step, .. } => _ = self.succeeded.insert(step.clone()),
+            Event::Failed { failure, .. } => _ = self.failed.insert(failure.step.clone()),
+            Event::Error { .. } => self.has_error = true,
+            _ => {}
+        }
+    }
+
+    fn has_cause(&self) -> bool {
+        self.has_error || !self.failed.is_subset(&self.succeeded)
+    }
+
+    /// A step of a run that has succeeded has no log here if KFP took it from its cache, or if its
+    /// pod is out of sight.
+    fn vouch_for_the_unheard(&self, run: &Record, observer: &mut dyn FnMut(Event)) {
+        let steps = run.steps.iter().map(|step| step.name.as_str());
+        let unheard: Vec<&str> = steps.filter(|step| !self.succeeded.contains(*step)).collect();
+        for &step in &unheard {
+            observer(Event::Succeeded { step: step.into(), seconds: 0.0 });
+        }
+        if !unheard.is_empty() {
+            let text = format!(
+                "warning: no log was found for {}, so their output and metrics are only on the \
+                 run's page; unless they were cached, check `context` and `namespace`",
+                unheard.join(", ")
+            );
+            observer(Event::Note { text });
+        }
+    }
+}
