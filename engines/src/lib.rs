@@ -5,6 +5,7 @@ pub mod connect;
 mod error;
 pub mod image;
 pub mod inputs;
+pub mod jobs;
 pub mod kfp;
 pub mod local;
 pub mod record;

@@ -13,7 +13,7 @@ use super::object::{NAME_ANNOTATION, Object, RUN_LABEL};
 use super::watch::Look;
 use super::{Cluster, block_on, cannot, kinds};
 use crate::api::{code, retry};
-use crate::pods::{exit_code, follow_log};
+use crate::pods::{Patience, exit_code, follow_log};
 
 /// A job that has not been deleted.
 #[derive(Clone, Debug)]
@@ -88,42 +88,36 @@ impl Cluster {
         let (object, show) = (Object::at(self.client()?, &job.place)?, Mutex::new(show));
         let show = |line: String| show.lock().unwrap_or_else(PoisonError::into_inner)(&line);
         if !follow {
-            let mut hosts = 0..object.hosts;
-            return hosts
-                .try_for_each(|host| Ok(block_on(object.log(host))?.into_iter().for_each(show)));
-        }
-        block_on(async {
-            let pods = loop {
-                let Look { hosts, pods, .. } = Look::at(&object, self.patience).await?;
-                let has_failed = hosts.iter().any(|host| matches!(host, Host::Failed(_)));
-                let is_waiting = |host: &Host| matches!(host, Host::Waiting(_));
-                if has_failed || !hosts.iter().any(is_waiting) {
-                    // A pod that never starts would be waited for without end.
-                    let container = kinds::container(object.kind);
-                    let has_log = |host: usize, pod| {
-                        hosts[host] == Host::Running || exit_code(pod, container).is_some()
-                    };
-                    let name = |host| {
-                        object
-                            .pod_of(host, &pods)
-                            .filter(|pod| has_log(host, pod))
-                            .map(|pod| pod.name_any())
-                    };
-                    break (0..object.hosts).filter_map(name).collect::<Vec<_>>();
-                }
-                tokio::time::sleep(Duration::from_secs(1)).await;
-            };
-            let (api, container) = (object.pod_api(), kinds::container(object.kind));
-            let mut streams = Vec::new();
-            for pod in &pods {
-                streams.push(follow_log(&api, pod, container, show));
+            for host in 0..object.hosts {
+                block_on(object.log(host))?.into_iter().for_each(show);
             }
-            try_join_all(streams).await.map(drop).map_err(cannot("follow the workers' logs"))
-        })
+            return Ok(());
+        }
+        let pods = block_on(started_pods(&object, self.patience))?;
+        let (api, container) = (object.pod_api(), kinds::container(object.kind));
+        let streams = pods.iter().map(|pod| follow_log(&api, pod, container, show));
+        block_on(try_join_all(streams)).map(drop).map_err(cannot("follow the workers' logs"))
     }
 
     /// Deletes a job, and waits for its workers to go. A step that waits for it fails.
     pub fn delete(&self, job: &Listed) -> Result<()> {
         block_on(Object::at(self.client()?, &job.place)?.delete(true))
+    }
+}
+
+/// Waits until all workers have started or one has failed, and names the pods that have a log.
+async fn started_pods(object: &Object, patience: Patience) -> Result<Vec<String>> {
+    loop {
+        let Look { hosts, pods, .. } = Look::at(object, patience).await?;
+        let has_failed = hosts.iter().any(|host| matches!(host, Host::Failed(_)));
+        if has_failed || !hosts.iter().any(|host| matches!(host, Host::Waiting(_))) {
+            let started = hosts.iter().enumerate().filter_map(|(host, state)| {
+                let pod = object.pod_of(host, &pods)?;
+                let has_ended = exit_code(pod, kinds::container(object.kind)).is_some();
+                (has_ended || *state == Host::Running).then(|| pod.name_any())
+            });
+            return Ok(started.collect());
+        }
+        tokio::time::sleep(Duration::from_secs(1)).await;
     }
 }
