@@ -1,3 +1,57 @@
-//! The `kale-rs` command.
+//! The `kale-rs` command: arguments and terminal output.
 
-fn main() {}
+#[macro_use]
+mod output;
+
+mod commands;
+mod kale_flags;
+mod notebook;
+mod options;
+mod progress;
+mod signals;
+mod summary;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use crate::output::Exit;
+
+/// Turns a tagged Rust notebook into a pipeline that runs on a laptop or on Kubeflow
+#[derive(Parser)]
+#[command(version, after_help = kale_flags::HELP)]
+enum Command {
+    /// Show a notebook's steps, their data flow and its faults, without building
+    Check(commands::check::Args),
+    /// Draw a notebook's steps
+    Graph(commands::graph::Args),
+    /// Write a KFP pipeline, an Argo Workflow and the program that they run
+    Compile(commands::compile::Args),
+    /// Run a notebook, on this machine or on a cluster
+    Run(commands::run::Args),
+    /// List runs, the newest first
+    Runs(commands::runs::Args),
+    /// Show what a run has printed
+    Logs(commands::logs::Args),
+    /// Stop a run and its jobs
+    Cancel(commands::cancel::Args),
+}
+
+fn main() -> ExitCode {
+    let command = Command::parse_from(kale_flags::translate(std::env::args_os().collect()));
+    signals::listen();
+    let outcome = match command {
+        Command::Check(args) => commands::check::main(args),
+        Command::Graph(args) => commands::graph::main(args),
+        Command::Compile(args) => commands::compile::main(args),
+        Command::Run(args) => commands::run::main(args),
+        Command::Runs(args) => commands::runs::main(args),
+        Command::Logs(args) => commands::logs::main(args),
+        Command::Cancel(args) => commands::cancel::main(args),
+    };
+    let Err(exit) = outcome else { return ExitCode::SUCCESS };
+    if let Exit::Error(message) = exit {
+        output::error(message);
+    }
+    signals::exit_code().map_or(ExitCode::FAILURE, ExitCode::from)
+}

@@ -1,8 +1,13 @@
 //! Tests on a real Kubernetes, registry and S3 server. `scripts/test cluster` starts those.
 
+#[path = "../behaviour/mod.rs"]
+mod behaviour;
 #[path = "../support/cluster.rs"]
 mod cluster;
+#[path = "../support/mod.rs"]
+mod support;
 
 mod controllers;
 mod images;
+mod kfp;
 mod s3;

@@ -4,6 +4,7 @@ mod argo;
 mod engine;
 mod kubernetes;
 mod pods;
+mod prepare;
 mod telling;
 
 use std::sync::Arc;
@@ -13,6 +14,7 @@ pub(crate) use engine::OnCluster;
 use kale_core::storage::{Directory, Storage};
 pub(crate) use kubernetes::Kubernetes;
 pub use pods::Pods;
+pub use prepare::{build_options, prepare};
 
 use crate::settings::{Settings, Store};
 use crate::{Error, Result, connect};

@@ -1,0 +1,135 @@
+//! From a notebook to images and inputs that a cluster can use.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::Read;
+use std::path::Path;
+
+use k8s_openapi::api::core::v1::Node;
+use kale_cluster::pods::START_TIMEOUT_VARIABLE;
+use kale_compiler::manifest::{self, PROGRAM, Target};
+use kale_compiler::plan::{Plan, SecretKey};
+use kale_compiler::{BuildOptions, Linking, Pipeline, Program};
+use kale_core::files::IMAGE_STORE;
+use kube::ResourceExt;
+use kube::api::{Api, ListParams};
+
+use crate::image::Image;
+use crate::record::EngineKind;
+use crate::settings::{Architecture, Settings, Store};
+use crate::{Error, Result, connect, inputs};
+
+/// How to build the program that pods run. With no `engine`, as for `compile`, no cluster is asked.
+pub async fn build_options(
+    plan: &Plan,
+    settings: &Settings,
+    engine: Option<EngineKind>,
+) -> Result<BuildOptions> {
+    let architecture = match (settings.architecture, engine) {
+        (Some(architecture), _) => architecture,
+        (None, None) => Architecture::HOST,
+        (None, Some(_)) => architecture_of_nodes(settings).await.unwrap_or(Architecture::HOST),
+    };
+    let features = [
+        ("kubernetes", plan.uses_jobs),
+        ("conductor", engine == Some(EngineKind::Kubernetes)),
+        ("s3", matches!(settings.store, Some(Store::S3(_)))),
+    ];
+    let features = features.into_iter().filter(|(_, wanted)| *wanted);
+    let native = cfg!(target_os = "linux") && architecture == Architecture::HOST;
+    Ok(BuildOptions {
+        features: features.map(|(name, _)| name.into()).collect(),
+        linking: Linking::Static,
+        target: (!native).then(|| architecture.target().into()),
+    })
+}
+
+/// That of most nodes. A user of Kubeflow may list none, and learns the API server's instead.
+async fn architecture_of_nodes(settings: &Settings) -> Option<Architecture> {
+    let client = connect::kubernetes(settings).await.ok()?;
+    let nodes = Api::<Node>::all(client.clone());
+    let Ok(nodes) = nodes.list_metadata(&ListParams::default().limit(200)).await else {
+        return client.apiserver_version().await.ok()?.platform.split_once('/')?.1.parse().ok();
+    };
+    let mut counts = BTreeMap::<Architecture, usize>::new();
+    for label in nodes.iter().filter_map(|node| node.labels().get("kubernetes.io/arch")) {
+        label.parse().into_iter().for_each(|kind| *counts.entry(kind).or_default() += 1);
+    }
+    let most = counts.into_iter().max_by_key(|&(kind, count)| (count, kind == Architecture::HOST));
+    most.map(|(kind, _)| kind)
+}
+
+/// Makes the images of a built notebook, and gives all that its manifests need.
+///
+/// With `push`, the images go to the registry and the notebook's inputs to the store. Without,
+/// nothing leaves this machine. `parameters` are the run's, which may name files.
+pub async fn prepare(
+    pipeline: &Pipeline,
+    program: &Program,
+    settings: &Settings,
+    parameters: &BTreeMap<String, String>,
+    push: bool,
+    note: &mut dyn FnMut(String),
+) -> Result<Target> {
+    let plan = pipeline.plan();
+    let registry = push.then(|| settings.required_registry()).transpose()?;
+    let store = if push { super::open_store(settings).await? } else { None };
+    let staged = inputs::stage(plan, pipeline.folder(), settings, parameters, store.as_deref());
+    let staged = staged.map_err(Error::new)?;
+    staged.notes.iter().cloned().for_each(&mut *note);
+
+    let architecture = architecture_of_program(&program.executable)?;
+    let plain = Image::new(&plan.name, architecture)
+        .data(IMAGE_STORE, staged.folder.path())
+        .file(PROGRAM, &program.executable);
+    let mut publish = async |image: Image| {
+        let Some(registry) = registry else { return image.local_reference().map_err(Error::new) };
+        let pushed = image.push(registry).await.map_err(Error::new)?;
+        let [size, uploaded] = [pushed.size, pushed.uploaded].map(|bytes| bytes as f64 / 1e6);
+        note(format!("pushed {} ({size:.1} MB, {uploaded:.1} MB new)", pushed.reference));
+        Ok(pushed.reference)
+    };
+    let mut target = Target { image: publish(plain.clone()).await?, ..surroundings(settings) };
+    let bases: BTreeSet<_> = plan.tasks.iter().filter_map(|t| t.options.image.as_ref()).collect();
+    for base in bases {
+        target.images.insert(base.clone(), publish(plain.clone().base(base)).await?);
+    }
+    Ok(target)
+}
+
+/// The part of a target that the settings give.
+fn surroundings(settings: &Settings) -> Target {
+    let mut target = Target {
+        service_account: settings.service_account.clone(),
+        pull_secrets: settings.pull_secrets.clone(),
+        ..Target::default()
+    };
+    target.variables.extend(settings.job_kind.map(|k| ("KALE_JOB_KIND".into(), k.to_string())));
+    let start_timeout = settings.start_timeout.map(|seconds| seconds.to_string());
+    target.variables.extend(start_timeout.map(|seconds| (START_TIMEOUT_VARIABLE.into(), seconds)));
+    target.store = settings.store.as_ref().map(|store| match store {
+        Store::Directory(path) => manifest::Store::Directory(path.display().to_string()),
+        Store::Volume { claim } => manifest::Store::Volume(claim.clone()),
+        Store::S3(s3) => manifest::Store::Url(s3.url.clone()),
+    });
+    if let Some(Store::S3(s3)) = &settings.store {
+        let variables = s3.pod_variables().into_iter();
+        target.variables.extend(variables.map(|(name, value)| (name.into(), value)));
+        for (name, secret, key) in s3.pod_secret_variables() {
+            let key = SecretKey { secret: secret.into(), key: key.into() };
+            target.secrets.insert(name.into(), key);
+        }
+    }
+    target
+}
+
+/// Read from the file, so that an image never claims another architecture than its program has.
+fn architecture_of_program(path: &Path) -> Result<Architecture> {
+    let mut header = [0; 20];
+    let read = std::fs::File::open(path).and_then(|mut file| file.read_exact(&mut header));
+    read.map_err(Error::at(path))?;
+    match header {
+        [0x7f, b'E', b'L', b'F', .., 62, 0] => Ok(Architecture::Amd64),
+        [0x7f, b'E', b'L', b'F', .., 183, 0] => Ok(Architecture::Arm64),
+        _ => Err(Error::new(format!("{} is no program for amd64 or arm64 Linux", path.display()))),
+    }
+}

@@ -1,0 +1,80 @@
+//! `kale-rs check`
+
+use kale_compiler::picture;
+use kale_compiler::plan::Plan;
+use kale_engines::inputs;
+use serde_json::json;
+
+use crate::notebook::{Notebook, NotebookArgs};
+use crate::options::SettingFlags;
+use crate::output::{self, Result, counted};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Write the plan and the diagnostics as one JSON document
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    notebook: NotebookArgs,
+    #[command(flatten)]
+    settings: SettingFlags,
+}
+
+pub fn main(args: Args) -> Result {
+    let mut notebook = args.notebook.open();
+    let verdict = notebook.review(Vec::new());
+    let concerns = if verdict.is_ok() { concerns(&notebook, &args.settings) } else { Vec::new() };
+    concerns.iter().for_each(output::note);
+    let plan = notebook.pipeline.plan();
+    if args.json {
+        let mut document = json!(plan);
+        // How processes are instructed is no part of the interface.
+        document.as_object_mut().and_then(|keys| keys.remove("tasks"));
+        document["diagnostics"] = json!(notebook.shown);
+        document["cluster_notes"] = json!(concerns);
+        output::print_json(&document)?;
+    } else if verdict.is_ok() {
+        output::print(&describe(plan))?;
+    }
+    verdict
+}
+
+/// What would keep a cluster from seeing the notebook's files. A local run does not mind.
+fn concerns(notebook: &Notebook, flags: &SettingFlags) -> Vec<String> {
+    let pipeline = &notebook.pipeline;
+    let settings = flags.load(pipeline.folder()).unwrap_or_else(|exit| {
+        if let output::Exit::Error(message) = exit {
+            output::warning(message);
+        }
+        Default::default()
+    });
+    let concerns = inputs::review(pipeline.plan(), pipeline.folder(), &settings);
+    concerns.iter().map(ToString::to_string).collect()
+}
+
+fn describe(plan: &Plan) -> String {
+    let list = |names: &[String]| if names.is_empty() { "-".into() } else { names.join(", ") };
+    let mut rows = vec![["STEP", "CELLS", "NEEDS", "INPUTS", "OUTPUTS"].map(String::from)];
+    rows.extend(plan.steps.iter().map(|step| {
+        let cells = picture::cells(step).trim_start_matches(char::is_alphabetic).trim().into();
+        [step.name.clone(), cells, list(&step.needs), list(&step.inputs), list(&step.outputs)]
+    }));
+    let mut text = format!("{}: {}\n\n", plan.name, counted(plan.steps.len(), "step"));
+    text += &output::table(&rows);
+
+    let mut facts = String::new();
+    for parameter in &plan.parameters {
+        let default = parameter.default.escape_debug();
+        facts += &format!("parameter {}: {} = {default}\n", parameter.name, parameter.type_name);
+    }
+    for task in &plan.tasks {
+        facts.extend(task.metrics.iter().map(|name| format!("metric {name}\n")));
+    }
+    for task in plan.tasks.iter().filter(|task| task.steps.len() > 1) {
+        facts += &format!("one process runs {}\n", task.steps.join(", "));
+    }
+    if plan.provisional {
+        facts += &format!("({})\n", picture::PROVISIONAL);
+    }
+    if facts.is_empty() { text } else { format!("{text}\n{facts}") }
+}

@@ -1,0 +1,116 @@
+//! `kale-rs compile`
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use kale_compiler::Program;
+use kale_compiler::manifest::{Target, argo, kfp};
+use kale_compiler::plan::Plan;
+use kale_core::storage::write_whole;
+use kale_engines::record::{EngineKind, History};
+use kale_engines::remote::Engine;
+use kale_engines::settings::Settings;
+use kale_engines::{Error, cluster};
+
+use crate::notebook::{Notebook, NotebookArgs};
+use crate::options::SettingFlags;
+use crate::output::{self, Result};
+use crate::progress::Spinner;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The folder to write to [default: .kale/compiled/PIPELINE beside the notebook]
+    #[arg(short, long, alias = "output_path", value_name = "DIR")]
+    output: Option<PathBuf>,
+    /// Push the image to the registry
+    #[arg(long)]
+    push: bool,
+    /// Push the image, and upload the pipeline to Kubeflow Pipelines
+    #[arg(long, alias = "upload_pipeline")]
+    pub upload: bool,
+    #[command(flatten)]
+    notebook: NotebookArgs,
+    #[command(flatten)]
+    settings: SettingFlags,
+}
+
+pub fn main(args: Args) -> Result {
+    let mut notebook = args.notebook.open();
+    notebook.review(Vec::new())?;
+    let settings = notebook.settings(&args.settings)?;
+    super::block_on(async {
+        let server = args.upload.then(|| kale_engines::kfp::Kfp::new(&settings)).transpose()?;
+        if let Some(server) = &server {
+            server.check(notebook.pipeline.plan()).await?;
+        }
+        let (push, defaults) = (args.push || args.upload, BTreeMap::new());
+        let (program, target) = package(&mut notebook, &settings, &defaults, None, push).await?;
+        let plan = notebook.pipeline.plan();
+        let history = History::of(notebook.pipeline.folder());
+        let folder =
+            args.output.unwrap_or_else(|| history.root().join("compiled").join(&plan.name));
+        let pipeline = write(plan, &program, &target, &folder)?;
+        pipeline.notes().iter().for_each(output::warning);
+        if !push {
+            output::note(format_args!(
+                "the files name the image {}, which no cluster can pull; \
+                 with a `registry` set, `compile --push` pushes one and names that",
+                target.image
+            ));
+        }
+        if let Some(server) = server {
+            output::status("Uploaded", server.upload(plan, &pipeline).await?);
+        }
+        Ok(())
+    })
+}
+
+/// Builds the notebook for a cluster, and makes its images.
+pub async fn package(
+    notebook: &mut Notebook,
+    settings: &Settings,
+    parameters: &BTreeMap<String, String>,
+    engine: Option<EngineKind>,
+    push: bool,
+) -> Result<(Program, Target)> {
+    if push {
+        settings.required_registry()?;
+    }
+    let options = cluster::build_options(notebook.pipeline.plan(), settings, engine).await?;
+    let program = notebook.build(&options)?;
+    notebook.review(notebook.pipeline.check_parameters(parameters))?;
+    let spinner = Spinner::new(if push { "Pushing" } else { "Packing" });
+    let note = &mut |text| spinner.note(text);
+    let target =
+        cluster::prepare(&notebook.pipeline, &program, settings, parameters, push, note).await?;
+    Ok((program, target))
+}
+
+/// Writes the manifests, the program and its crate. Other files in `folder` stay.
+pub fn write(
+    plan: &Plan,
+    program: &Program,
+    target: &Target,
+    folder: &Path,
+) -> Result<kfp::Pipeline> {
+    let pipeline = kfp::Pipeline::new(plan, target, &BTreeMap::new())?;
+    let workflow = argo::Workflow::new(plan, target, None)?;
+    for (name, text) in
+        [("pipeline.yaml", pipeline.to_yaml()), ("workflow.yaml", workflow.to_yaml())]
+    {
+        write_whole(&folder.join(name), &mut |out| out.write_all(text.as_bytes()))?;
+    }
+    // A new file, since the old one cannot be written to while it runs.
+    let (executable, source) = (folder.join("program"), folder.join("crate"));
+    write_whole(&executable, &mut |out| {
+        io::copy(&mut File::open(&program.executable)?, out).map(drop)
+    })?;
+    let permissions = program.executable.metadata()?.permissions();
+    fs::set_permissions(&executable, permissions).map_err(Error::at(&executable))?;
+    program.export_source(&source).map_err(Error::at(&source))?;
+    let files = "pipeline.yaml, workflow.yaml, program and crate/";
+    output::status("Wrote", format_args!("{files} in {}", folder.display()));
+    Ok(pipeline)
+}

@@ -1,0 +1,55 @@
+//! `kale-rs logs`
+
+use kale_engines::record::{Record, Status};
+use kale_engines::remote;
+use kale_pod::Event;
+
+use crate::options::{RunChoice, SettingFlags};
+use crate::output::{Exit, Result};
+use crate::progress::Progress;
+use crate::{signals, summary};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    run: RunChoice,
+    /// Go on until the run has ended, and fail unless it succeeds
+    #[arg(short, long)]
+    follow: bool,
+    /// Show only this step's lines
+    #[arg(long, value_name = "NAME")]
+    step: Option<String>,
+    /// Write the run as one JSON document, as `run --json` does
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    settings: SettingFlags,
+}
+
+pub fn main(args: Args) -> Result {
+    let (scope, run) = args.run.find()?;
+    let names: Vec<&str> = run.steps.iter().map(|step| &*step.name).collect();
+    if let Some(step) = args.step.as_ref().filter(|step| !names.contains(&step.as_str())) {
+        let (id, names) = (&run.id, names.join(", "));
+        return Err(Exit::Error(format!("the run {id} has no step `{step}`; it has {names}")));
+    }
+    let progress = Progress::new(&run, args.json);
+    let observer = &mut |run: &Record, event: &Event| {
+        if args.step.as_deref().is_none_or(|step| event.step() == Some(step)) {
+            progress.show(run, event);
+        }
+    };
+    let run = if run.status == Status::Running && run.remote.is_some() {
+        let settings = args.settings.load(&scope.folder)?;
+        super::block_on(async {
+            let engine = remote::reconnect(&run, &settings).await?;
+            let leave = signals::interrupt();
+            Ok(remote::follow(&*engine, &scope.history, &run, args.follow, observer, leave).await?)
+        })?
+    } else {
+        scope.history.retell(run, args.follow, observer)?
+    };
+    drop(progress);
+    summary::show(&run, &scope.folder, None, args.json)?;
+    if args.follow && run.status != Status::Succeeded { Err(Exit::Shown) } else { Ok(()) }
+}

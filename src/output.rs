@@ -1,0 +1,99 @@
+//! Writing to the terminal. Messages go to standard error and results to standard output.
+
+use std::fmt::Display;
+use std::io::{self, ErrorKind, Write};
+
+use console::Style;
+
+/// Like `eprintln!`, which would panic if its reader had gone.
+macro_rules! say {
+    ($($format:tt)*) => {{
+        use std::io::Write;
+        let _ = std::io::stderr().write_all((format!($($format)*) + "\n").as_bytes());
+    }};
+}
+
+/// Why a command fails.
+pub enum Exit {
+    /// For a reason that has yet to be shown.
+    Error(String),
+    /// For reasons that have been shown.
+    Shown,
+}
+
+impl<E: std::error::Error> From<E> for Exit {
+    fn from(error: E) -> Exit {
+        Exit::Error(error.to_string())
+    }
+}
+
+pub type Result<T = ()> = std::result::Result<T, Exit>;
+
+/// Writes a command's result. A reader that stops early, as `head` does, is no fault.
+pub fn print(text: &str) -> Result {
+    let mut stdout = io::stdout().lock();
+    match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => {
+            Err(Exit::Error(format!("cannot write to standard output: {error}")))
+        }
+        _ => Ok(()),
+    }
+}
+
+pub fn print_json(document: &serde_json::Value) -> Result {
+    print(&format!("{document:#}\n"))
+}
+
+/// The style of text on standard error, which has an effect only on a terminal.
+pub fn style() -> Style {
+    Style::new().for_stderr()
+}
+
+/// A line as cargo writes them: a verb in the margin, then what it is about.
+pub fn headed(colour: Style, verb: &str, text: impl Display) -> String {
+    format!("{} {text}", colour.bold().apply_to(format!("{verb:>10}")))
+}
+
+pub fn status(verb: &str, text: impl Display) {
+    say!("{}", headed(style().green(), verb, text));
+}
+
+pub fn error(message: impl Display) {
+    say!("{}: {message}", style().red().bold().apply_to("error"));
+}
+
+pub fn warning(message: impl Display) {
+    say!("{}: {message}", style().yellow().bold().apply_to("warning"));
+}
+
+pub fn note(message: impl Display) {
+    say!("{}: {message}", style().cyan().bold().apply_to("note"));
+}
+
+/// Rows in aligned columns.
+pub fn table<const N: usize>(rows: &[[String; N]]) -> String {
+    let width =
+        |column: usize| rows.iter().map(|row| console::measure_text_width(&row[column])).max();
+    let widths: [usize; N] = std::array::from_fn(|column| width(column).unwrap_or(0));
+    let line = |row: &[String; N]| {
+        let pad = |(cell, width): (&String, usize)| {
+            console::pad_str(cell, width, console::Alignment::Left, None).into_owned()
+        };
+        row.iter().zip(widths).map(pad).collect::<Vec<_>>().join("  ").trim_end().to_owned() + "\n"
+    };
+    rows.iter().map(line).collect()
+}
+
+pub fn duration(seconds: f64) -> String {
+    match seconds.round() as u64 {
+        0..10 => format!("{seconds:.2} s"),
+        10..60 => format!("{seconds:.1} s"),
+        whole @ 60..3600 => format!("{} min {} s", whole / 60, whole % 60),
+        whole => format!("{} h {} min", whole / 3600, whole / 60 % 60),
+    }
+}
+
+/// A count with its noun, as in `1 step` and `2 steps`.
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}

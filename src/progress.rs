@@ -1,0 +1,108 @@
+//! Work as it happens: lines that stay, and on a terminal a last line that moves.
+
+use std::io::Write;
+use std::time::Duration;
+
+use indicatif::{ProgressBar, ProgressStyle};
+use kale_engines::record::{Record, StepStatus};
+use kale_pod::Event;
+
+use crate::output::{self, duration, headed, style};
+
+/// indicatif hides the line where standard error is no terminal.
+fn moving_line(template: &str, verb: &'static str) -> ProgressBar {
+    let look = ProgressStyle::with_template(template).expect("the templates are constants");
+    let line = ProgressBar::new(0).with_style(look.progress_chars("━╸─")).with_prefix(verb);
+    let line = line.with_finish(indicatif::ProgressFinish::AndClear);
+    if !line.is_hidden() {
+        line.enable_steady_tick(Duration::from_millis(100));
+    }
+    line
+}
+
+/// Work of unknown length.
+pub struct Spinner(ProgressBar);
+
+impl Spinner {
+    pub fn new(verb: &'static str) -> Spinner {
+        Spinner(moving_line("{prefix:>10.cyan.bold} {spinner} {elapsed} {wide_msg}", verb))
+    }
+
+    /// Says what is being done now. In a pipe, that is a line of its own.
+    pub fn report(&self, verb: &'static str, what: &str) {
+        if self.0.is_hidden() {
+            output::status(verb, what);
+        }
+        self.0.set_prefix(verb);
+        self.0.set_message(what.to_owned());
+    }
+
+    pub fn note(&self, text: String) {
+        self.0.suspend(|| output::note(text));
+    }
+}
+
+/// A run's events.
+pub struct Progress {
+    line: ProgressBar,
+    name_width: usize,
+    /// Whether standard output is kept for a JSON document.
+    json: bool,
+}
+
+impl Progress {
+    pub fn new(run: &Record, json: bool) -> Progress {
+        let template = "{prefix:>10.cyan.bold} {bar:20.cyan/dim} {pos}/{len} {elapsed} {wide_msg}";
+        let line = moving_line(template, "Running");
+        line.set_length(run.steps.len() as u64);
+        let widths = run.steps.iter().map(|step| console::measure_text_width(&step.name));
+        Progress { line, name_width: widths.max().unwrap_or(0), json }
+    }
+
+    pub fn show(&self, run: &Record, event: &Event) {
+        match event {
+            Event::Printed { step, text, stderr } => return self.printed(step, text, *stderr),
+            Event::Displayed { step, output } if output.mime == "text/plain" => {
+                return output.data.lines().for_each(|line| self.printed(step, line, false));
+            }
+            Event::Displayed { step, output } => {
+                self.printed(step, &format!("[{}, kept in the run's record]", output.mime), true);
+            }
+            Event::Started { step } if self.line.is_hidden() => output::status("Started", step),
+            Event::Succeeded { step, seconds } => {
+                let text = format!("{step} in {}", duration(*seconds));
+                self.say(headed(style().green(), "Finished", text));
+            }
+            Event::Failed { failure, .. } => {
+                let cause = failure.message.lines().next().unwrap_or_default();
+                self.say(headed(style().red(), "Failed", format!("{}: {cause}", failure.step)));
+            }
+            Event::Note { text } => self.say(headed(style(), "", text)),
+            // The summary has the metrics and the errors.
+            Event::Started { .. } | Event::Metric { .. } | Event::Error { .. } => {}
+        }
+        if !self.line.is_hidden() {
+            let with = |status| run.steps.iter().filter(move |step| step.status == status);
+            let running: Vec<&str> = with(StepStatus::Running).map(|step| &*step.name).collect();
+            self.line.set_position(with(StepStatus::Succeeded).count() as u64);
+            self.line.set_message(running.join(", "));
+        }
+    }
+
+    fn say(&self, line: String) {
+        self.line.suspend(|| say!("{line}"));
+    }
+
+    fn printed(&self, step: &str, text: &str, stderr: bool) {
+        let on_stderr = stderr || self.json;
+        let colour = if on_stderr { style() } else { console::Style::new() };
+        let name = console::pad_str(step, self.name_width, console::Alignment::Left, None);
+        let margin = colour.dim().apply_to(format!("{name} |"));
+        let line = format!("{margin} {}\n", text.strip_suffix('\n').unwrap_or(text));
+        // The run goes on if its reader has gone, since the record keeps every line.
+        let _ = self.line.suspend(|| match on_stderr {
+            true => std::io::stderr().write_all(line.as_bytes()),
+            false => std::io::stdout().write_all(line.as_bytes()),
+        });
+    }
+}

@@ -1,0 +1,85 @@
+//! How a run has ended, for people and as JSON.
+
+use std::path::Path;
+
+use kale_engines::record::{Record, Status, StepRecord, StepStatus};
+use serde_json::{Value, json};
+
+use crate::notebook::Notebook;
+use crate::options::RunChoice;
+use crate::output::{self, Result, counted, duration, headed, style};
+
+/// The record as `--json` gives it: with what each step has printed and shown.
+pub fn document(run: &Record) -> Value {
+    let mut document = json!(run);
+    for (index, step) in run.steps.iter().enumerate() {
+        let entry = &mut document["steps"][index];
+        entry["stdout"] = json!(step.shown.stdout);
+        entry["stderr"] = json!(step.shown.stderr);
+        entry["outputs"] = json!(step.shown.outputs);
+    }
+    document["url"] = json!(url(run));
+    document
+}
+
+/// Tells where `run` stands. With its notebook, a failure is shown in its cell.
+pub fn show(run: &Record, folder: &Path, notebook: Option<&Notebook>, json: bool) -> Result {
+    if run.status == Status::Failed {
+        show_causes(run, notebook);
+    }
+    let with = |status| run.steps.iter().filter(move |step: &&StepRecord| step.status == status);
+    let skipped: Vec<&str> = with(StepStatus::Skipped).map(|step| &*step.name).collect();
+    if !skipped.is_empty() {
+        say!("{}", headed(style().yellow(), "Skipped", skipped.join(", ")));
+    }
+    let (colour, verb) = match run.status {
+        Status::Running => (style().cyan(), "Running"),
+        Status::Succeeded => (style().green(), "Succeeded"),
+        Status::Failed => (style().red(), "Failed"),
+        Status::Cancelled => (style().yellow(), "Cancelled"),
+    };
+    let (done, all) = (with(StepStatus::Succeeded).count(), counted(run.steps.len(), "step"));
+    let steps = if done == run.steps.len() { all } else { format!("{done} of {all}") };
+    let time = seconds(run).map(|time| format!(" in {}", duration(time))).unwrap_or_default();
+    say!("{}", headed(colour, verb, format!("run {}: {steps}{time}", run.id)));
+    if let Some(url) = url(run) {
+        output::status("See", url);
+    }
+    if run.status == Status::Running {
+        let words = RunChoice::words(&run.id, folder);
+        output::status("Follow", format_args!("kale-rs logs --follow {words}"));
+        output::status("Stop", format_args!("kale-rs cancel {words}"));
+    }
+    match json {
+        true => output::print_json(&document(run)),
+        false => output::print(&metrics(run, " = ").map(|line| line + "\n").collect::<String>()),
+    }
+}
+
+pub fn metrics(run: &Record, equals: &str) -> impl Iterator<Item = String> {
+    run.metrics.iter().map(move |(name, value)| match value {
+        Some(value) => format!("{name}{equals}{value}"),
+        None => format!("{name}{equals}(not finite)"),
+    })
+}
+
+pub fn seconds(run: &Record) -> Option<f64> {
+    Some(run.ended?.duration_since(run.started).as_secs_f64())
+}
+
+fn url(run: &Record) -> Option<&str> {
+    run.remote.as_ref()?.url.as_deref()
+}
+
+fn show_causes(run: &Record, notebook: Option<&Notebook>) {
+    for failure in run.steps.iter().filter_map(|step| step.failure.as_ref()) {
+        if let Some(notebook) = notebook {
+            notebook.show(&notebook.pipeline.explain(failure));
+            continue;
+        }
+        let place = failure.place.map(|place| format!(" at {}: {place}", run.notebook));
+        let (step, place) = (&failure.step, place.unwrap_or_default());
+        output::error(format_args!("step `{step}` failed{place}: {}", failure.message));
+    }
+    run.errors.iter().for_each(output::error);
+}

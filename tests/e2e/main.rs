@@ -1,0 +1,12 @@
+//! The `kale-rs` command from end to end, on this machine.
+
+#[path = "../behaviour/mod.rs"]
+mod behaviour;
+#[path = "../support/mod.rs"]
+mod support;
+
+mod bad_input;
+mod commands;
+mod jobs_of_a_run;
+mod kfp;
+mod local;
