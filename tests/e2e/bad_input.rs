@@ -32,7 +32,7 @@ fn check_reports_every_fault() {
         ("step:train prev:laod", "let z = 2;"),
         ("step:test retry:often", "let w = 3;"),
     ]);
-    let words = ["nb.ipynb: cell 1:2:9", "laod", "`load`", "retry:often"];
+    let words = ["nb.ipynb: cell 1:2:9", "laod", "`prev:load`", "retry:often"];
     let plan = project.kale(&["check", "nb.ipynb", "--json"]).failure(&words).json();
     let errors =
         plan["diagnostics"].as_array().unwrap().iter().filter(|d| d["severity"] == "error");
