@@ -27,3 +27,5 @@ mod pipeline;
 pub use build::{BuildOptions, BuildProgress, Linking, Program, cache_directory};
 pub use diagnostic::{Diagnostic, Severity};
 pub use pipeline::Pipeline;
+#[cfg(test)]
+mod tests;

@@ -56,6 +56,8 @@ pub(crate) fn complete_dependencies(flow: &mut Flow) {
         // The lock file then picks the version that the other crates use.
         dependencies.require("candle-core");
     }
+    let polars = dependencies.crates.get_mut("polars");
+    polars.into_iter().for_each(|polars| add_feature(&mut polars.source, "ipc"));
     if is_async {
         dependencies.require("tokio");
         let tokio = dependencies.crates.get_mut("tokio");

@@ -2,6 +2,9 @@
 //!
 //! Each part sits behind a feature, which the compiler turns on when the notebook needs it.
 
+#[cfg(feature = "serde")]
+mod with_serde;
+
 pub use kale_core::value::Store;
 #[cfg(feature = "jobs")]
 pub use kale_jobs::{Error as JobError, Job, Kind as JobKind, Status as JobStatus};
@@ -21,6 +24,12 @@ pub mod train {
 #[doc(hidden)]
 pub mod __generated {
     pub use kale_core::*;
+
+    /// What `store_with_serde!` calls.
+    #[cfg(feature = "serde")]
+    pub mod with_serde {
+        pub use crate::with_serde::{load, save};
+    }
 
     /// Adds what the enabled features bring: modes of the program, and kinds of store.
     pub fn install(program: &mut program::Program) {

@@ -4,4 +4,8 @@
 //! it serves whichever version that crate uses, and this crate depends on none of them.
 
 mod candle;
+mod chrono;
+mod json;
+mod ndarray;
+mod polars;
 pub mod safetensors;
