@@ -85,6 +85,16 @@ impl Directory {
         Ok(self.root.join(key))
     }
 
+    /// A laptop and pods write as different users, so new folders are as open as the store's own.
+    /// What fails here fails again, with its message, when the blob is written.
+    fn make_shared_folders(&self, folder: &Path) {
+        let Ok(root) = fs::metadata(&self.root) else { return };
+        if let Some(parent) = folder.parent().filter(|_| !folder.exists()) {
+            self.make_shared_folders(parent);
+            let _ = fs::create_dir(folder).and_then(|()| fs::set_permissions(folder, root.permissions()));
+        }
+    }
+
     fn collect(&self, folder: &Path, keys: &mut Vec<String>) -> io::Result<()> {
         for entry in unless_missing(folder, fs::read_dir(folder))?.into_iter().flatten() {
             let entry = entry?;
@@ -101,7 +111,9 @@ impl Directory {
 
 impl Storage for Directory {
     fn write(&self, key: &str, fill: Fill<'_>) -> io::Result<()> {
-        write_whole(&self.path(key)?, fill)
+        let path = self.path(key)?;
+        self.make_shared_folders(path.parent().unwrap_or(&path));
+        write_whole(&path, fill)
     }
 
     fn read(&self, key: &str) -> io::Result<Option<Box<dyn Read + Send>>> {
