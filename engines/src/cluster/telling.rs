@@ -165,3 +165,66 @@ fn started(event: &Event) -> Option<&str> {
         _ => None,
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use kale_compiler::plan::{Plan, Step, Task};
+    use kale_core::storage::Directory;
+
+    use super::*;
+    use crate::record::{EngineKind, StepStatus};
+
+    const BEGIN: [&str; 2] = ["[kale] transcript 1", r#"[kale] {"event":"started","step":"a"}"#];
+    const SUCCEEDED: &str = r#"[kale] {"event":"succeeded","step":"a","seconds":1.0}"#;
+    const FAILED: &str = r#"[kale] {"event":"failed","failure":{"step":"a","message":"no","place":null},"seconds":1.0}"#;
+
+    /// The step `a` after `script`, with these pods' transcripts in the store.
+    fn step_after(
+        stored: &[(&str, &[&str])],
+        script: impl FnOnce(&mut Teller<'_>, &mut dyn FnMut(Event)),
+    ) -> crate::record::StepRecord {
+        let step = Step { name: "a".into(), ..Step::default() };
+        let task = Task { name: "a".into(), steps: vec!["a".into()], ..Task::default() };
+        let plan = Plan { steps: vec![step], tasks: vec![task], ..Plan::default() };
+        let fresh = Record::new(&plan, "nb.ipynb", EngineKind::Argo, &BTreeMap::new());
+        let folder = tempfile::tempdir().unwrap();
+        let store = Directory::new(folder.path()).unwrap();
+        for (pod, lines) in stored {
+            let text = [&BEGIN, *lines, &["[kale] end"]].concat().join("\n");
+            store.write_bytes(&run_key("r", &format!("{FOLDER}/{pod}")), text.as_bytes()).unwrap();
+        }
+        let (mut teller, mut record) = (Teller::new(&fresh), fresh.clone());
+        teller.store = Some((Arc::new(store), "r".into()));
+        script(&mut teller, &mut |event| record.apply(&event));
+        record.steps.remove(0)
+    }
+
+    #[test]
+    fn the_store_completes_a_log_that_broke_off() {
+        let step = step_after(&[("p", &["one", "two", SUCCEEDED])], |teller, observer| {
+            [BEGIN[0], BEGIN[1], "one"].iter().for_each(|line| teller.line("p", line, observer));
+            teller.close(("p", "a"), Some("its pod was deleted".into()), observer);
+            teller.unseen(observer);
+        });
+        assert_eq!((step.status, step.attempts), (StepStatus::Succeeded, 1));
+        assert_eq!(step.shown.stdout, "one\ntwo\n");
+    }
+
+    #[test]
+    fn of_attempts_that_were_never_seen_the_success_comes_last() {
+        let stored: [(_, &[_]); 2] = [("p", &[SUCCEEDED]), ("q", &[FAILED])];
+        let step = step_after(&stored, |teller, observer| teller.unseen(observer));
+        assert_eq!((step.status, step.attempts), (StepStatus::Succeeded, 2));
+    }
+
+    #[test]
+    fn a_steps_own_cause_is_not_replaced_by_its_pods() {
+        let step = step_after(&[("p", &[FAILED])], |teller, observer| {
+            teller.close(("p", "a"), Some("its pod exited with code 1".into()), observer);
+            teller.blame("a", "Argo reports: Error".into(), observer);
+        });
+        assert_eq!((step.failure.unwrap().message, step.attempts), ("no".into(), 1));
+        let step = step_after(&[], |teller, observer| teller.blame("a", "lost".into(), observer));
+        assert_eq!(step.failure.unwrap().message, "lost");
+    }
+}

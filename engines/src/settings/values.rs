@@ -20,11 +20,12 @@ impl Architecture {
     /// This machine's.
     pub const HOST: Self = if cfg!(target_arch = "aarch64") { Self::Arm64 } else { Self::Amd64 };
 
-    /// The Rust target of a program for such a node.
+    /// The Rust target with which another kind of machine builds for such a node. Zig, which does
+    /// the linking, can link musl statically, and not glibc.
     pub fn target(self) -> &'static str {
         match self {
-            Self::Amd64 => "x86_64-unknown-linux-gnu",
-            Self::Arm64 => "aarch64-unknown-linux-gnu",
+            Self::Amd64 => "x86_64-unknown-linux-musl",
+            Self::Arm64 => "aarch64-unknown-linux-musl",
         }
     }
 }
