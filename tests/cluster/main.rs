@@ -8,6 +8,9 @@ mod cluster;
 mod support;
 
 mod controllers;
+mod engines;
+mod fashion_mnist;
 mod images;
 mod kfp;
+mod run_faults;
 mod s3;

@@ -12,6 +12,8 @@ use serde_json::{Value, json};
 
 /// A registry over plain HTTP that anyone may use.
 pub const REGISTRY: &str = "10.244.0.1:5000";
+/// [`REGISTRY`] with its port written otherwise, so that the node wrongly expects TLS of it.
+pub const UNPULLABLE_REGISTRY: &str = "10.244.0.1:05000";
 /// A registry whose certificate is signed by [`ca_file`], and which wants [`REGISTRY_LOGIN`].
 pub const PRIVATE_REGISTRY: &str = "10.244.0.1:5443";
 pub const REGISTRY_LOGIN: (&str, &str) = ("kale", "test-password");
@@ -88,6 +90,7 @@ impl Namespace {
     /// The variables that send a run here, with the claim as its store.
     pub fn settings(&self) -> Vec<(&'static str, String)> {
         vec![
+            ("KUBECONFIG", state().join("kubeconfig").display().to_string()),
             ("KALE_NAMESPACE", self.name.clone()),
             ("KALE_SERVICE_ACCOUNT", "kale".into()),
             ("KALE_REGISTRY", format!("{REGISTRY}/test")),
@@ -169,6 +172,10 @@ impl Namespace {
             std::thread::sleep(pause);
             pause = Duration::from_secs(1).min(pause * 2);
         }
+    }
+
+    pub fn wait_until_nothing_is_left(&self) {
+        self.wait_until("nothing is left", || self.leftovers().is_empty());
     }
 
     /// What a run could leave behind, each as `KIND/NAME`.
