@@ -33,6 +33,8 @@ enum Command {
     Runs(commands::runs::Args),
     /// Show what a run has printed
     Logs(commands::logs::Args),
+    /// List training jobs, show their logs or delete them
+    Jobs(commands::jobs::Args),
     /// Stop a run and its jobs
     Cancel(commands::cancel::Args),
 }
@@ -47,6 +49,7 @@ fn main() -> ExitCode {
         Command::Run(args) => commands::run::main(args),
         Command::Runs(args) => commands::runs::main(args),
         Command::Logs(args) => commands::logs::main(args),
+        Command::Jobs(args) => commands::jobs::main(args),
         Command::Cancel(args) => commands::cancel::main(args),
     };
     let Err(exit) = outcome else { return ExitCode::SUCCESS };

@@ -4,6 +4,7 @@ pub mod cancel;
 pub mod check;
 pub mod compile;
 pub mod graph;
+pub mod jobs;
 pub mod logs;
 pub mod run;
 pub mod runs;

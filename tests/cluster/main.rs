@@ -11,6 +11,7 @@ mod controllers;
 mod engines;
 mod fashion_mnist;
 mod images;
+mod jobs;
 mod kfp;
 mod run_faults;
 mod s3;

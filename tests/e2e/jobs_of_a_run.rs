@@ -45,3 +45,25 @@ fn it_ends_with_a_run_that_fails_is_interrupted_or_is_killed() {
         project.assert_no_process_is_left();
     }
 }
+
+#[test]
+fn the_jobs_command_lists_it_and_deletes_it() {
+    let project = project();
+    project.kale(&["jobs"]).success().says(&["there is no job"]);
+    let mut run = project.start(&["run", "nb.ipynb", "-p", "seconds=3600"]);
+    run.wait_for("no step has waited for it");
+    let listed = &project.kale(&["jobs", "--json"]).success().json()["jobs"][0];
+    let facts = json!([listed["name"], listed["kind"], listed["workers"], listed["status"]]);
+    assert_eq!(facts, json!(["start", "local", 2, "running"]));
+    project.kale(&["jobs", "delete", listed["id"].as_str().unwrap()]).success();
+    run.wait();
+    project.assert_no_process_is_left();
+    assert_eq!(project.kale(&["jobs", "--json"]).success().json(), json!({"jobs": []}));
+
+    project.kale(&["run", "nb.ipynb", "-p", "fails=true"]).failure(&[]);
+    let all = project.kale(&["jobs", "--all"]).success().stdout;
+    assert!(all.contains("failed: rank 1") && all.contains("stopped: it was deleted"), "{all}");
+    let log = project.kale(&["jobs", "logs", "start"]).success().stdout;
+    assert!(log.starts_with("[rank 1] ") && log.contains("out of luck"), "{log}");
+    project.kale(&["jobs", "logs", "other"]).failure(&["there is no job `other`"]);
+}

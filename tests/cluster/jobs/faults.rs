@@ -1,0 +1,157 @@
+//! Each fault ends in success, or with its cause in words, and leaves nothing of the job behind.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use kale_core::storage::Directory;
+use kale_jobs::{Jobs, Progress, Status};
+use serde_json::json;
+
+use super::notebook::{Bench, assert_whole, stdout_of};
+use super::unreliable_api::UnreliableApi;
+use crate::support::{is_full, of_steps};
+
+/// Runs `test` with a TFJob and, in the full suite, with an Indexed Job too.
+fn with_each_kind(label: &str, start_timeout: &str, test: impl Fn(&Bench)) {
+    for kind in ["tfjob", "indexed"] {
+        if kind == "tfjob" || is_full(&format!("the fault `{label}` of an Indexed Job")) {
+            let settings = [("KALE_JOB_KIND", kind), ("KALE_START_TIMEOUT", start_timeout)];
+            let bench = Bench::new(label, &settings);
+            test(&bench);
+            bench.await_no_job();
+        }
+    }
+}
+
+#[test]
+fn a_worker_panics() {
+    with_each_kind("panic", "300", |bench| {
+        let words = ["job `train` failed: rank 1 panicked", "line 199", "the loss is NaN"];
+        assert_whole(&stdout_of(&bench.run("panic").failure(&words), 1));
+    });
+}
+
+#[test]
+fn a_worker_runs_out_of_memory() {
+    with_each_kind("memory", "300", |bench| {
+        let run =
+            bench.run("memory").failure(&["job `train` failed: rank 1", "memory", "line 199"]);
+        assert_whole(&stdout_of(&run, 1));
+    });
+}
+
+#[test]
+fn a_worker_is_evicted() {
+    with_each_kind("evict", "300", |bench| {
+        let run = bench.start_until_gate("kubernetes");
+        let pods = bench.objects("pods");
+        let pod = pods[1]["metadata"]["name"].as_str().unwrap();
+        let eviction =
+            json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod}});
+        let file = bench.project.path("eviction.json");
+        std::fs::write(&file, eviction.to_string()).unwrap();
+        let path = format!("/api/v1/namespaces/{}/pods/{pod}/eviction", bench.namespace.name);
+        bench.namespace.kubectl(["create", "--raw", &path, "-f", file.to_str().unwrap()]);
+        let run = run.wait().failure(&["job `train` failed: rank 1 was", "evicted"]);
+        assert_whole(&stdout_of(&run, 1));
+    });
+}
+
+#[test]
+fn the_workers_image_cannot_be_pulled() {
+    with_each_kind("image", "10", |bench| {
+        bench.run("image").failure(&[
+            "job `train` failed: rank",
+            "cannot pull the image",
+            "/none:1",
+        ]);
+    });
+}
+
+#[test]
+fn no_node_has_room_for_a_worker() {
+    with_each_kind("room", "10", |bench| {
+        let words = ["failed: rank 0 cannot be scheduled", "Insufficient cpu", "`start_timeout`"];
+        bench.run("room").failure(&words);
+    });
+}
+
+#[test]
+fn the_permission_to_create_a_tfjob_is_missing() {
+    let bench = Bench::new("permission", &[]);
+    let rules = bench.namespace.get("role/kale")["rules"].clone();
+    let mut rules = rules.as_array().unwrap().iter();
+    let index = rules.position(|rule| rule["resources"][0] == "tfjobs").unwrap();
+    let patch =
+        json!([{"op": "replace", "path": format!("/rules/{index}/verbs"), "value": ["get"]}]);
+    bench.namespace.kubectl(["patch", "role/kale", "--type=json", "-p", &patch.to_string()]);
+    let words = ["cannot start job `train`", r#"cannot create resource "tfjobs""#, "kale-rs init"];
+    let run = bench.run("none").failure(&words);
+    assert_eq!(of_steps(&run.json(), "status"), json!(["failed", "skipped", "skipped"]));
+    bench.await_no_job();
+}
+
+#[test]
+fn watches_expire_and_log_streams_break() {
+    let bench = Bench::new("stream", &[]);
+    let mut run = bench.start("kubernetes", "gate");
+    run.wait_for("[rank 0] line 0");
+    let id = &bench.objects("tfjobs")[0]["metadata"]["labels"]["kale-rs/job-of-run"];
+
+    // This is the code that a step runs, with a stand-in for a bad network before its API server.
+    let api = UnreliableApi::start();
+    let store = Arc::new(Directory::new(bench.namespace.folder_of("kale-store")).unwrap());
+    let cluster = kale_cluster::Cluster::new(kube::Config::new(api.url.parse().unwrap()));
+    let job = Jobs::new(store, id.as_str().unwrap()).with_cluster(Arc::new(cluster));
+    let (mut log, mut last_lines) = (String::new(), 0);
+    let outcome = job.find("train").unwrap().follow(true, &mut |progress| {
+        let Progress::Line(line) = progress else { return };
+        log += &format!("{line}\n");
+        // The job ends only now, so no line can have come from the store.
+        last_lines += usize::from(line.ends_with("line 199"));
+        if last_lines == 2 {
+            bench.open_gate();
+        }
+    });
+    assert_eq!(outcome.unwrap(), Status::Succeeded);
+    assert_whole(&log);
+    let faults = api.faults.each_ref().map(|count| count.load(Ordering::SeqCst));
+    assert!(faults.iter().all(|&count| count > 0), "{faults:?}");
+    run.wait().success();
+}
+
+#[test]
+fn a_step_fails_between_the_start_and_the_deletion() {
+    let bench = Bench::new("step", &[]);
+    for engine in ["kubernetes", "argo"] {
+        let run = bench.start(engine, "step").wait().failure(&["the monitor is broken"]);
+        assert_eq!(of_steps(&run.json(), "status"), json!(["succeeded", "failed", "skipped"]));
+        // The gate is shut, so the workers would wait for ever.
+        bench.await_no_job();
+    }
+}
+
+#[test]
+fn a_step_is_retried_after_it_has_created_its_job() {
+    let bench = Bench::new("retry", &[]);
+    let mut run = bench.start("kubernetes", "retry");
+    run.wait_for("was started by an earlier attempt of this step, and is reused");
+    assert_eq!(bench.objects("tfjobs").len(), 1);
+    bench.open_gate();
+    let run = run.wait().success();
+    assert_eq!(of_steps(&run.json(), "attempts"), json!([2, 1, 1]));
+    assert_whole(&stdout_of(&run, 1));
+    bench.await_no_job();
+}
+
+#[test]
+fn workers_stop_when_their_run_is_terminated_from_outside() {
+    let bench = Bench::new("terminate", &[]);
+    // With nobody following it, the Workflow stays, and `Terminate` skips its exit handler.
+    drop(bench.start_until_gate("argo"));
+    let workflow = bench.namespace.kubectl(["get", "workflows", "--output=name"]);
+    let patch = r#"{"spec": {"shutdown": "Terminate"}}"#;
+    bench.namespace.kubectl(["patch", workflow.trim(), "--type=merge", "-p", patch]);
+    bench.await_no_job();
+    bench.namespace.get(workflow.trim());
+}
