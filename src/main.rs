@@ -37,6 +37,10 @@ enum Command {
     Jobs(commands::jobs::Args),
     /// Stop a run and its jobs
     Cancel(commands::cancel::Args),
+    /// Look at a cluster, write kale.toml, and offer to create what runs need there
+    Init(commands::init::Args),
+    /// Check the toolchain, the cluster and the settings, and say how to mend each fault
+    Doctor(commands::doctor::Args),
 }
 
 fn main() -> ExitCode {
@@ -51,6 +55,8 @@ fn main() -> ExitCode {
         Command::Logs(args) => commands::logs::main(args),
         Command::Jobs(args) => commands::jobs::main(args),
         Command::Cancel(args) => commands::cancel::main(args),
+        Command::Init(args) => commands::init::main(args),
+        Command::Doctor(args) => commands::doctor::main(args),
     };
     let Err(exit) = outcome else { return ExitCode::SUCCESS };
     if let Exit::Error(message) = exit {

@@ -9,7 +9,7 @@ use kale_engines::settings::{self, Settings};
 use crate::output::{Exit, Result};
 
 /// A flag for each of the settings' keys.
-pub struct SettingFlags(Vec<(&'static str, String)>);
+pub struct SettingFlags(pub Vec<(&'static str, String)>);
 
 impl SettingFlags {
     /// The settings of the notebooks in `folder`.

@@ -11,5 +11,6 @@ pub mod local;
 pub mod record;
 pub mod remote;
 pub mod settings;
+pub mod setup;
 
 pub use error::{Error, Result};

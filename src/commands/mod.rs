@@ -3,7 +3,9 @@
 pub mod cancel;
 pub mod check;
 pub mod compile;
+pub mod doctor;
 pub mod graph;
+pub mod init;
 pub mod jobs;
 pub mod logs;
 pub mod run;

@@ -15,3 +15,4 @@ mod jobs;
 mod kfp;
 mod run_faults;
 mod s3;
+mod setup;

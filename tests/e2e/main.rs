@@ -10,3 +10,4 @@ mod commands;
 mod jobs_of_a_run;
 mod kfp;
 mod local;
+mod setup;

@@ -7,7 +7,7 @@ use std::path::Path;
 use kale_compiler::plan::{Plan, Step};
 
 use super::gather::inside;
-use crate::settings::{FILE_NAME, Settings, Store};
+use crate::settings::{FILE_NAME, Settings};
 
 /// What every pod has of its own, and is not expected to share.
 const SYSTEM_FOLDERS: [&str; 3] = ["/dev", "/proc", "/sys"];
@@ -30,7 +30,7 @@ impl fmt::Display for Concern {
 pub fn review(plan: &Plan, folder: &Path, settings: &Settings) -> Vec<Concern> {
     let mut outside: BTreeMap<&str, Vec<(&Step, bool)>> = BTreeMap::new();
     for step in &plan.steps {
-        for file in step.files.iter().filter(|file| is_private(&file.path, plan, settings)) {
+        for file in step.files.iter().filter(|file| is_private(&file.path, plan)) {
             outside.entry(&file.path).or_default().push((step, file.may_write));
         }
     }
@@ -60,13 +60,9 @@ fn is_beside(name: &str, folder: &Path) -> bool {
 }
 
 /// Whether each pod has a `path` of its own.
-fn is_private(path: &str, plan: &Plan, settings: &Settings) -> bool {
+fn is_private(path: &str, plan: &Plan) -> bool {
     let volumes = plan.metadata.volumes.iter().map(|volume| Path::new(&volume.mount_point));
-    let store = settings.store.iter().filter_map(|store| match store {
-        Store::Directory(path) => Some(path.as_path()),
-        _ => None,
-    });
-    let mut served = volumes.chain(store).chain(SYSTEM_FOLDERS.map(Path::new));
+    let mut served = volumes.chain(SYSTEM_FOLDERS.map(Path::new));
     inside(path).is_none() && !served.any(|folder| Path::new(path).starts_with(folder))
 }
 

@@ -56,6 +56,14 @@ impl Kfp {
         Ok(self.page(&format!("pipelines/details/{pipeline}/version/{version}")))
     }
 
+    /// Checks the address and the login.
+    pub(crate) async fn probe(&self) -> Result<()> {
+        let catalogue = self.catalogue().await?;
+        // The greeting needs no login, so only this shows whether the user has one.
+        self.client.find("pipelines", &catalogue.scope(), ("name", "kale-rs")).await?;
+        Ok(())
+    }
+
     async fn catalogue(&self) -> Result<Catalogue<'_>> {
         #[derive(Deserialize)]
         struct Health {
@@ -150,9 +158,7 @@ fn id_of(run: &Record) -> Result<&str> {
 #[async_trait(?Send)]
 impl Engine for Kfp {
     async fn check(&self, plan: &Plan) -> Result<()> {
-        let catalogue = self.catalogue().await?;
-        // The greeting needs no login, so only this shows whether the user has one.
-        self.client.find("pipelines", &catalogue.scope(), ("name", &plan.name)).await?;
+        self.probe().await?;
         self.settings.required_registry()?;
         if plan.uses_jobs {
             self.settings.required_store()?;

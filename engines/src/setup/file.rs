@@ -1,0 +1,73 @@
+//! Changes `kale.toml`, and keeps the rest of it, comments included.
+
+use std::io::ErrorKind;
+use std::path::Path;
+
+use toml::Value;
+use toml::de::DeTable;
+
+use crate::settings::KEYS;
+use crate::{Error, Result};
+
+/// Gives keys their values in `file`, which is made if there is none.
+pub fn write_settings(file: &Path, values: &[(&str, String)]) -> Result<()> {
+    let old = match std::fs::read_to_string(file) {
+        Err(error) if error.kind() == ErrorKind::NotFound => String::new(),
+        other => other.map_err(Error::at(file))?,
+    };
+    let new = values.iter().try_fold(old.clone(), |text, (key, value)| with(text, key, value));
+    let new =
+        new.map_err(|error| Error::new(format!("{}: {}", file.display(), error.message())))?;
+    if new != old {
+        std::fs::write(file, new).map_err(Error::at(file))?;
+    }
+    Ok(())
+}
+
+fn with(mut text: String, key: &str, value: &str) -> std::result::Result<String, toml::de::Error> {
+    let value = match (key, value) {
+        ("pull_secrets" | "s3_secret_keys" | "files", _) => {
+            Value::from(value.split(',').map(str::trim).collect::<Vec<_>>())
+        }
+        (_, "true" | "false") => Value::from(value == "true"),
+        _ => Value::from(value),
+    };
+    let table = DeTable::parse(&text)?.into_inner();
+    let place = table.iter().find(|(name, _)| name.get_ref() == key).map(|(_, old)| old.span());
+    drop(table);
+    if let Some(place) = place {
+        text.replace_range(place, &value.to_string());
+        return Ok(text);
+    }
+    if !text.is_empty() {
+        text += if text.ends_with('\n') { "\n" } else { "\n\n" };
+    }
+    for (_, help) in KEYS.iter().filter(|(known, _)| *known == key) {
+        text += &format!("# {help}\n");
+    }
+    Ok(text + &format!("{key} = {value}\n"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn other_lines_are_kept_and_values_stay_text() {
+        let folder = tempfile::tempdir().unwrap();
+        let file = folder.path().join("kale.toml");
+        std::fs::write(&file, "# ours\nnamespace = 'old' # why\nstore = 'values'").unwrap();
+        let values = [("namespace", "new"), ("context", "a\"\nb = 1"), ("pull_secrets", "a, b")];
+        write_settings(&file, &values.map(|(key, value)| (key, value.into()))).unwrap();
+
+        let text = std::fs::read_to_string(&file).unwrap();
+        assert!(
+            text.starts_with("# ours\nnamespace = \"new\" # why\nstore = 'values'\n"),
+            "{text}"
+        );
+        let table: toml::Table = text.parse().unwrap();
+        assert_eq!(table.len(), 4);
+        assert_eq!(table["context"].as_str(), Some("a\"\nb = 1"));
+        assert_eq!(table["pull_secrets"], Value::from(vec!["a", "b"]));
+    }
+}

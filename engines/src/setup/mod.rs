@@ -1,0 +1,112 @@
+//! Getting a machine and a cluster ready: the work behind `kale-rs doctor` and `kale-rs init`.
+
+mod cluster;
+mod file;
+mod permissions;
+mod proposal;
+mod services;
+mod store;
+mod toolchain;
+
+use std::fmt::Display;
+use std::time::Duration;
+
+use serde::Serialize;
+
+use crate::settings::Settings;
+use cluster::Cluster;
+pub use file::write_settings;
+pub use proposal::{Offer, Proposal, VolumeWish};
+
+/// How long one area may take, so that a server which never answers cannot hold up the rest.
+const PATIENCE: Duration = Duration::from_secs(90);
+
+/// How much a [`Finding`] matters.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Level {
+    /// It works.
+    Ok,
+    /// It was not checked, because it is not in use or something before it has failed.
+    Skipped,
+    /// Some runs will not work, or it could not be told whether they will.
+    Warning,
+    /// Runs will fail.
+    Fault,
+}
+
+/// The outcome of one check.
+#[derive(Clone, Debug, Serialize)]
+pub struct Finding {
+    /// How much it matters.
+    pub level: Level,
+    /// What was found and, for a fault, how to mend it.
+    pub message: String,
+}
+
+impl Finding {
+    fn ok(message: impl Display) -> Finding {
+        Finding { level: Level::Ok, message: message.to_string() }
+    }
+
+    fn skipped(message: impl Display) -> Finding {
+        Finding { level: Level::Skipped, message: message.to_string() }
+    }
+
+    fn warning(message: impl Display) -> Finding {
+        Finding { level: Level::Warning, message: message.to_string() }
+    }
+
+    fn fault(message: impl Display) -> Finding {
+        Finding { level: Level::Fault, message: message.to_string() }
+    }
+}
+
+/// Checks all that runs need, and reports each finding under the name of its area.
+///
+/// With no setting that speaks of a cluster, only the toolchain can be at fault.
+pub async fn examine(settings: &Settings, report: &mut dyn FnMut(&'static str, Finding)) {
+    let mut tell = |area, findings: Vec<Finding>| {
+        findings.into_iter().for_each(|finding| report(area, finding));
+    };
+    let wants_cluster = settings.context.is_some()
+        || settings.namespace.is_some()
+        || settings.registry.is_some()
+        || settings.store.is_some();
+    let cluster = Cluster::reach(settings).await;
+    let nodes = cluster.as_ref().ok().and_then(Cluster::architecture);
+    tell("toolchain", toolchain::check(settings.architecture.or(nodes)).await);
+
+    match &cluster {
+        Ok(cluster) => {
+            tell("cluster", bounded(cluster.check(settings)).await);
+            tell("operators", bounded(cluster.check_operators(settings)).await);
+            tell("permissions", bounded(permissions::check(cluster, settings)).await);
+        }
+        Err(error) => {
+            let level = match (wants_cluster, &settings.kfp.host) {
+                (false, _) => Level::Skipped,
+                // Kubeflow Pipelines can start a run without it, but not show the steps' logs.
+                (true, Some(_)) => Level::Warning,
+                (true, None) => Level::Fault,
+            };
+            tell("cluster", vec![Finding { level, message: error.to_string() }]);
+            for area in ["operators", "permissions"] {
+                tell(area, vec![Finding::skipped("there is no cluster to ask")]);
+            }
+        }
+    }
+    let cluster = cluster.as_ref().ok();
+    tell("registry", bounded(services::check_registry(settings, cluster, wants_cluster)).await);
+    tell("store", bounded(store::check(settings, cluster, wants_cluster)).await);
+    tell("kfp", bounded(services::check_kfp(settings)).await);
+}
+
+async fn bounded(check: impl Future<Output = Vec<Finding>>) -> Vec<Finding> {
+    tokio::time::timeout(PATIENCE, check).await.unwrap_or_else(|_| {
+        let seconds = PATIENCE.as_secs();
+        vec![Finding::fault(format!(
+            "no answer in {seconds} s; check the address and your network"
+        ))]
+    })
+}

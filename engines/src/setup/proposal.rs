@@ -1,0 +1,252 @@
+//! Looks at a cluster, and works out the settings and the objects that runs on it need.
+
+use k8s_openapi::api::core::v1::{ConfigMap, PersistentVolumeClaim, Service, ServiceAccount};
+use k8s_openapi::api::storage::v1::StorageClass;
+use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams};
+use kube::{Api, ResourceExt};
+use serde_json::{Value, json};
+
+use super::cluster::Cluster;
+use super::permissions::{pods_lack, shipped_role};
+use crate::connect::refusal;
+use crate::settings::{Settings, Store};
+use crate::{Error, Result};
+
+/// The names in `deploy/rbac.yaml`.
+const OWN_NAME: &str = "kale";
+const CLAIM: &str = "kale-store";
+/// What Kubeflow Pipelines runs steps as, with several users and with one.
+const KUBEFLOW_ACCOUNTS: [&str; 2] = ["default-editor", "pipeline-runner"];
+
+/// The volume that is offered if the store has none.
+pub struct VolumeWish {
+    /// A Kubernetes quantity.
+    pub size: String,
+    /// Its storage class, if not the cluster's default.
+    pub class: Option<String>,
+}
+
+/// What `kale-rs init` would do. Nothing has been changed yet.
+pub struct Proposal {
+    /// The settings that were not given, with the values found for them.
+    pub settings: Vec<(&'static str, String)>,
+    /// What the cluster lacks, in the order in which it can be created.
+    pub offers: Vec<Offer>,
+    /// What is left to the user.
+    pub notes: Vec<String>,
+    cluster: Cluster,
+}
+
+/// Objects that can be created.
+pub struct Offer {
+    /// What they are, to follow "Create".
+    pub description: String,
+    objects: Vec<Value>,
+}
+
+impl Proposal {
+    /// Looks at the cluster that `settings` lead to.
+    pub async fn new(settings: &Settings, volume: &VolumeWish) -> Result<Proposal> {
+        let cluster = Cluster::reach(settings).await?;
+        let namespace = cluster.namespace().to_owned();
+        let mut this =
+            Proposal { settings: Vec::new(), offers: Vec::new(), notes: Vec::new(), cluster };
+        if this.cluster.lacks_namespace().await {
+            let object =
+                json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}});
+            this.offer(format!("the namespace {namespace}"), vec![object]);
+        }
+        if settings.namespace.is_none() {
+            this.settings.push(("namespace", namespace));
+        }
+        if let (None, Some(found)) = (settings.architecture, this.cluster.architecture()) {
+            this.settings.push(("architecture", found.to_string()));
+        }
+        this.propose_account(settings).await;
+        this.propose_store(settings, volume).await;
+        if settings.registry.is_none() {
+            this.find_registry().await;
+        }
+        if settings.kfp.host.is_none() {
+            this.find_kfp().await;
+        }
+        Ok(this)
+    }
+
+    /// Creates the objects of one of [`Self::offers`].
+    pub async fn accept(&self, offer: &Offer) -> Result<()> {
+        for object in &offer.objects {
+            let text =
+                |pointer| object.pointer(pointer).and_then(Value::as_str).unwrap_or_default();
+            let (kind, version) = (text("/kind"), text("/apiVersion"));
+            let (group, version) = version.split_once('/').unwrap_or(("", version));
+            let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind));
+            let client = self.cluster.client.clone();
+            let api: Api<DynamicObject> = match kind {
+                "Namespace" => Api::all_with(client, &resource),
+                _ => Api::default_namespaced_with(client, &resource),
+            };
+            // Forced, so that the role of an earlier version is brought up to date.
+            let how = PatchParams::apply("kale-rs").force();
+            api.patch(text("/metadata/name"), &how, &Patch::Apply(object)).await.map_err(
+                |error| {
+                    let is_denied =
+                        matches!(&error, kube::Error::Api(status) if status.code == 403);
+                    let fix =
+                        if is_denied { "; ask the cluster's administrator for it" } else { "" };
+                    Error::new(format!(
+                        "cannot create {}: {}{fix}",
+                        offer.description,
+                        refusal(&error)
+                    ))
+                },
+            )?;
+        }
+        Ok(())
+    }
+
+    fn offer(&mut self, description: String, objects: Vec<Value>) {
+        self.offers.push(Offer { description, objects });
+    }
+
+    async fn propose_account(&mut self, settings: &Settings) {
+        let mut account = settings.service_account.as_deref();
+        for known in KUBEFLOW_ACCOUNTS {
+            if account.is_none() && self.cluster.has::<ServiceAccount>(known).await == Some(true) {
+                account = Some(known);
+            }
+        }
+        let account = account.unwrap_or(OWN_NAME);
+        if settings.service_account.is_none() {
+            self.settings.push(("service_account", account.into()));
+        }
+        let namespace = self.cluster.namespace().to_owned();
+        let is_missing = self.cluster.has::<ServiceAccount>(account).await == Some(false);
+        let lacked = pods_lack(&self.cluster, account).await;
+        if !is_missing && lacked.is_ok_and(|lacked| lacked.is_empty()) {
+            return;
+        }
+        let binding = match account {
+            OWN_NAME => OWN_NAME.to_owned(),
+            other => format!("{OWN_NAME}-{other}"),
+        };
+        let rbac = "rbac.authorization.k8s.io";
+        let mut objects = vec![
+            json!(shipped_role()),
+            json!({
+                "apiVersion": format!("{rbac}/v1"), "kind": "RoleBinding", "metadata": {"name": binding},
+                "roleRef": {"apiGroup": rbac, "kind": "Role", "name": OWN_NAME},
+                "subjects": [{"kind": "ServiceAccount", "name": account, "namespace": namespace}],
+            }),
+        ];
+        let what = if is_missing {
+            objects.push(json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": account}}));
+            format!("the service account {account} in {namespace}, with the role {OWN_NAME}")
+        } else {
+            format!("the role {OWN_NAME} for the service account {account} in {namespace}")
+        };
+        self.offer(format!("{what}, which lets runs start and follow jobs"), objects);
+    }
+
+    async fn propose_store(&mut self, settings: &Settings, wish: &VolumeWish) {
+        let claim = match &settings.store {
+            Some(Store::Volume { claim }) => claim.as_str(),
+            Some(_) => return,
+            None => CLAIM,
+        };
+        if self.cluster.has::<PersistentVolumeClaim>(claim).await != Some(true) {
+            if let Some(obstacle) = self.obstacle_to(wish).await {
+                return self.notes.push(obstacle);
+            }
+            // The provisioners of one-node clusters refuse ReadWriteMany, and there it is not needed.
+            let has_one_node = self.cluster.nodes.as_ref().is_some_and(|nodes| nodes.len() == 1);
+            let mode = if has_one_node { "ReadWriteOnce" } else { "ReadWriteMany" };
+            let mut spec =
+                json!({"accessModes": [mode], "resources": {"requests": {"storage": wish.size}}});
+            if let Some(class) = &wish.class {
+                spec["storageClassName"] = json!(class);
+            }
+            let object = json!({
+                "apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": claim}, "spec": spec,
+            });
+            self.offer(
+                format!("the claim {claim} ({}, {mode}) as the store", wish.size),
+                vec![object],
+            );
+        }
+        if settings.store.is_none() {
+            self.settings.push(("store", format!("pvc://{claim}")));
+        }
+    }
+
+    /// Why a claim would never get a volume, as far as that can be seen.
+    async fn obstacle_to(&self, wish: &VolumeWish) -> Option<String> {
+        let classes = Api::<StorageClass>::all(self.cluster.client.clone());
+        let classes = classes.list(&ListParams::default()).await.ok()?.items;
+        let serves = |class: &StorageClass| match &wish.class {
+            Some(name) => class.name_any() == *name,
+            None => (class.annotations().get("storageclass.kubernetes.io/is-default-class"))
+                .is_some_and(|value| value == "true"),
+        };
+        if classes.iter().any(serves) {
+            return None;
+        }
+        let lacked = match &wish.class {
+            Some(name) => format!("storage class {name}"),
+            None => "default storage class".into(),
+        };
+        let names: Vec<_> = classes.iter().map(ResourceExt::name_any).collect();
+        let choice = match names.is_empty() {
+            true => String::new(),
+            false => format!("give --storage-class one of {}, or ", names.join(", ")),
+        };
+        Some(format!(
+            "no volume can be offered, since the cluster has no {lacked}; \
+             {choice}use a bucket with --store s3://BUCKET/PREFIX"
+        ))
+    }
+
+    /// kind, k3d and MicroK8s announce their registry in a ConfigMap.
+    async fn find_registry(&mut self) {
+        let maps = Api::<ConfigMap>::namespaced(self.cluster.client.clone(), "kube-public");
+        let map = maps.get("local-registry-hosting").await.ok();
+        let Some(host) = map.and_then(|map| local_registry(&map)) else { return };
+        self.settings.extend([("registry", host), ("registry_plain_http", "true".into())]);
+    }
+
+    async fn find_kfp(&mut self) {
+        let services = Api::<Service>::namespaced(self.cluster.client.clone(), "kubeflow");
+        if services.get_metadata("ml-pipeline").await.is_ok() {
+            self.notes.push(
+                "Kubeflow Pipelines is installed. For `--on kfp`, set `kfp_host` to your gateway's \
+                 https://HOST/pipeline, or to http://localhost:8888 while \
+                 `kubectl -n kubeflow port-forward service/ml-pipeline 8888` runs"
+                    .into(),
+            );
+        }
+    }
+}
+
+/// Only a port of this machine is taken on the cluster's word, since the code is sent there.
+fn local_registry(map: &ConfigMap) -> Option<String> {
+    let hosting: Value =
+        serde_saphyr::from_str(map.data.as_ref()?.get("localRegistryHosting.v1")?).ok()?;
+    let host = hosting["host"].as_str()?;
+    host.strip_prefix("localhost:")?.parse::<u16>().ok().map(|_| host.to_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_an_announced_registry_on_this_machine_is_used() {
+        let announcing = |text: &str| {
+            let data = Some([("localRegistryHosting.v1".into(), text.into())].into());
+            local_registry(&ConfigMap { data, ..<_>::default() })
+        };
+        assert_eq!(announcing("host: \"localhost:5001\"\nhelp: x").unwrap(), "localhost:5001");
+        assert_eq!(announcing("host: registry.example:5001"), None);
+        assert_eq!(announcing("["), None);
+    }
+}

@@ -1,0 +1,46 @@
+//! Whether the registry and Kubeflow Pipelines can be used.
+
+use k8s_openapi::api::core::v1::Secret;
+
+use super::Finding;
+use super::cluster::Cluster;
+use crate::image;
+use crate::kfp::Kfp;
+use crate::settings::Settings;
+
+pub(super) async fn check_registry(
+    settings: &Settings,
+    cluster: Option<&Cluster>,
+    wants_cluster: bool,
+) -> Vec<Finding> {
+    let mut findings = vec![match settings.required_registry() {
+        Err(missing) if wants_cluster => Finding::fault(missing),
+        Err(_) => Finding::skipped("none is set, and local runs need none"),
+        Ok(registry) => match image::check_push(registry).await {
+            Ok(()) => Finding::ok(format!("{} takes your uploads", registry.prefix)),
+            Err(error) => Finding::fault(error),
+        },
+    }];
+    let Some(cluster) = cluster else { return findings };
+    for name in &settings.pull_secrets {
+        if cluster.has::<Secret>(name).await == Some(false) {
+            findings.push(Finding::fault(format!(
+                "there is no pull secret {name}; create it with `kubectl -n {} create secret \
+                 docker-registry {name} --docker-server=… --docker-username=… --docker-password=…`",
+                cluster.namespace()
+            )));
+        }
+    }
+    findings
+}
+
+pub(super) async fn check_kfp(settings: &Settings) -> Vec<Finding> {
+    let Some(host) = &settings.kfp.host else {
+        return vec![Finding::skipped("`kfp_host` is not set, which only `--on kfp` needs")];
+    };
+    let probe = async { Kfp::new(settings)?.probe().await };
+    vec![match probe.await {
+        Ok(()) => Finding::ok(format!("{host} answers, and lets you list pipelines")),
+        Err(error) => Finding::fault(error),
+    }]
+}

@@ -1,0 +1,115 @@
+//! Whether the store exists, and can be written to by all who need to.
+
+use std::io;
+
+use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Secret};
+use k8s_openapi::api::storage::v1::StorageClass;
+use kale_core::storage::{Directory, Storage};
+use kube::Api;
+
+use super::Finding;
+use super::cluster::Cluster;
+use crate::connect::{self, refusal};
+use crate::settings::{S3, Settings, Store};
+
+pub(super) async fn check(
+    settings: &Settings,
+    cluster: Option<&Cluster>,
+    wants_cluster: bool,
+) -> Vec<Finding> {
+    vec![match (settings.required_store(), cluster) {
+        (Err(missing), _) if wants_cluster => Finding::fault(missing),
+        (Err(_), _) => Finding::skipped("none is set, and local runs need none"),
+        (Ok(Store::Directory(path)), _) => {
+            let (tried, path) = (Directory::new(path), path.display());
+            match tried.and_then(|store| round_trip(&store)) {
+                Ok(()) => Finding::ok(format!("{path} can be written; every node must see it too")),
+                Err(error) => Finding::fault(format!("{error}; correct `store`, or its owner")),
+            }
+        }
+        (Ok(_), None) => Finding::skipped("there is no cluster to ask"),
+        (Ok(Store::Volume { claim }), Some(cluster)) => check_claim(claim, cluster).await,
+        (Ok(Store::S3(s3)), Some(cluster)) => check_bucket(s3, cluster).await,
+    }]
+}
+
+/// Writes a small blob, reads it and removes it.
+fn round_trip(store: &dyn Storage) -> io::Result<()> {
+    let key = format!("doctor-{}", std::process::id());
+    store.write_bytes(&key, b"kale-rs")?;
+    let read = store.read_bytes(&key);
+    store.remove(&key)?;
+    match read?.as_deref() {
+        Some(b"kale-rs") => Ok(()),
+        _ => Err(io::Error::other("the store does not give back what was written to it")),
+    }
+}
+
+async fn check_bucket(s3: &S3, cluster: &Cluster) -> Finding {
+    let (url, secret) = (&s3.url, s3.secret.as_deref());
+    if secret.is_none() && !s3.machine_credentials {
+        return Finding::fault(format!(
+            "pods have no keys for {url}; name a secret that holds them in `s3_secret`, \
+             or set `s3_machine_credentials = true`"
+        ));
+    }
+    // `connect::bucket` would fall back on this machine's own keys, which pods do not have.
+    if let Err(error) = connect::keys_in_secret(s3, &cluster.client).await {
+        return match cluster.has::<Secret>(secret.unwrap_or_default()).await {
+            None => Finding::warning(error),
+            Some(_) => Finding::fault(error),
+        };
+    }
+    let tried = match connect::bucket(s3, &cluster.client).await {
+        Ok(bucket) => tokio::task::spawn_blocking(move || round_trip(&bucket)).await,
+        Err(error) => return Finding::fault(error),
+    };
+    if let Err(error) = tried.unwrap_or_else(|error| Err(error.into())) {
+        return Finding::fault(error);
+    }
+    let host = s3.pod_endpoint.as_deref().and_then(|url| reqwest::Url::parse(url).ok());
+    match host.as_ref().and_then(reqwest::Url::host_str) {
+        Some(host @ ("localhost" | "127.0.0.1" | "[::1]")) => Finding::fault(format!(
+            "to a pod, {host} is the pod itself; give the server's address in `s3_pod_endpoint`"
+        )),
+        _ => Finding::ok(format!("{url} can be written and read")),
+    }
+}
+
+async fn check_claim(name: &str, cluster: &Cluster) -> Finding {
+    let namespace = cluster.namespace();
+    let claim = match cluster.api::<PersistentVolumeClaim>().get_opt(name).await {
+        Ok(Some(claim)) => claim,
+        Ok(None) => {
+            let message = format!("there is no claim {name} in {namespace}; run `kale-rs init`");
+            return Finding::fault(message);
+        }
+        Err(error) => return Finding::warning(format!("cannot tell: {}", refusal(&error))),
+    };
+    let spec = claim.spec.unwrap_or_default();
+    let phase = claim.status.and_then(|status| status.phase).unwrap_or_default();
+    if phase != "Bound" && !binds_at_first_use(spec.storage_class_name, cluster).await {
+        return Finding::fault(format!(
+            "the claim {name} has no volume yet; `kubectl -n {namespace} describe pvc {name}` says \
+             why. If its storage class cannot serve it, delete it and run \
+             `kale-rs init --storage-class CLASS`"
+        ));
+    }
+    let modes = spec.access_modes.unwrap_or_default();
+    let allows = |mode: &str| modes.iter().any(|each| each == mode);
+    let has_one_node = cluster.nodes.as_ref().is_some_and(|nodes| nodes.len() == 1);
+    if allows("ReadWriteMany") || (allows("ReadWriteOnce") && has_one_node) {
+        return Finding::ok(format!("the claim {name} can be shared by a run's pods"));
+    }
+    Finding::warning(format!(
+        "the claim {name} is {}, so some of a run's pods may be unable to mount it; \
+         use a ReadWriteMany claim, or S3",
+        modes.join(" and ")
+    ))
+}
+
+async fn binds_at_first_use(class: Option<String>, cluster: &Cluster) -> bool {
+    let Some(class) = class.filter(|class| !class.is_empty()) else { return false };
+    let class = Api::<StorageClass>::all(cluster.client.clone()).get(&class).await;
+    class.is_ok_and(|class| class.volume_binding_mode.as_deref() == Some("WaitForFirstConsumer"))
+}

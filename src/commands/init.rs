@@ -1,0 +1,108 @@
+//! `kale-rs init`
+
+use std::io::{self, IsTerminal, Write};
+use std::path::{Path, PathBuf};
+
+use kale_engines::settings::{FILE_NAME, Settings, Store};
+use kale_engines::setup::{Proposal, VolumeWish, write_settings};
+
+use crate::options::{Scope, SettingFlags};
+use crate::output::{self, Exit, Result};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The folder that gets kale.toml, unless one above it has that
+    #[arg(default_value = ".")]
+    folder: PathBuf,
+    /// Create all that the cluster lacks, without asking
+    #[arg(long, short)]
+    yes: bool,
+    /// The size of the store's volume
+    #[arg(long, value_name = "QUANTITY", default_value = "10Gi")]
+    volume_size: String,
+    /// The storage class of the store's volume [default: the cluster's]
+    #[arg(long, value_name = "CLASS")]
+    storage_class: Option<String>,
+    #[command(flatten)]
+    settings: SettingFlags,
+}
+
+pub fn main(args: Args) -> Result {
+    super::block_on(init(args))
+}
+
+async fn init(args: Args) -> Result {
+    let folder = Scope::of(&args.folder)?.folder;
+    let settings = args.settings.load(&folder)?;
+    let volume = VolumeWish { size: args.volume_size, class: args.storage_class };
+    let proposal = Proposal::new(&settings, &volume).await?;
+
+    let mut values = given(&args.settings, &settings);
+    values.extend(proposal.settings.iter().cloned());
+    let mut has_registry =
+        settings.registry.is_some() || values.iter().any(|(key, _)| *key == "registry");
+    if !has_registry && !args.yes {
+        let registry = ask_for_registry(&folder)?;
+        has_registry = registry.is_some();
+        values.extend(registry.map(|registry| ("registry", registry)));
+    }
+    let file = settings.file.clone().unwrap_or_else(|| folder.join(FILE_NAME));
+    write_settings(&file, &values)?;
+    if !values.is_empty() {
+        output::status("Wrote", file.display());
+        values.iter().for_each(|(key, value)| say!("{:11}{key} = {value}", ""));
+    }
+
+    let mut outcome = Ok(());
+    for offer in &proposal.offers {
+        let what = &offer.description;
+        let is_yes = |answer: String| matches!(&*answer.to_lowercase(), "y" | "yes");
+        if !args.yes && !ask(&format!("Create {what}? [y/N]"))?.is_some_and(is_yes) {
+            output::note(format_args!("runs need {what}; `kale-rs init --yes` creates that"));
+        } else if let Err(error) = proposal.accept(offer).await {
+            output::error(error);
+            outcome = Err(Exit::Shown);
+        } else {
+            output::status("Created", what);
+        }
+    }
+    proposal.notes.iter().for_each(output::note);
+    if !has_registry {
+        output::note("runs need a registry for their images: `kale-rs init --registry HOST/PATH`");
+    }
+    output::note("`kale-rs doctor` checks the result");
+    outcome
+}
+
+/// The settings that flags gave. Paths are made absolute, since the file may be in another folder.
+fn given(flags: &SettingFlags, settings: &Settings) -> Vec<(&'static str, String)> {
+    let is_path = |key: &str| {
+        key.ends_with("_ca")
+            || key == "store" && matches!(settings.store, Some(Store::Directory(_)))
+    };
+    let mut values = flags.0.clone();
+    for (_, value) in values.iter_mut().filter(|(key, _)| is_path(key)) {
+        *value = std::path::absolute(&*value).map_or(value.clone(), |at| at.display().to_string());
+    }
+    values
+}
+
+fn ask_for_registry(folder: &Path) -> Result<Option<String>> {
+    let question = "Where may images be pushed, such as registry.example/team? (Enter skips)";
+    while let Some(answer) = ask(question)?.filter(|answer| !answer.is_empty()) {
+        match Settings::load(folder, &[("registry", answer.clone())]) {
+            Ok(_) => return Ok(Some(answer)),
+            Err(error) => output::error(error),
+        }
+    }
+    Ok(None)
+}
+
+/// The user's answer, or `None` where there is nobody to ask.
+fn ask(question: &str) -> Result<Option<String>> {
+    if !(io::stdin().is_terminal() && io::stderr().is_terminal()) {
+        return Ok(None);
+    }
+    write!(io::stderr(), "{question} ")?;
+    Ok(io::stdin().lines().next().transpose()?.map(|answer| answer.trim().to_owned()))
+}
