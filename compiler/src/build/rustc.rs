@@ -163,7 +163,7 @@ impl Interpreter<'_> {
         for child in &error.children {
             diagnostic = self.with_child(diagnostic, child);
         }
-        if ["E0432", "E0433"].contains(&error.code()) && error.message.contains(['`']) {
+        if ["E0432", "E0433"].contains(&error.code()) {
             diagnostic.help.retain(|help| !help.contains("cargo add"));
             if diagnostic.help.is_empty() {
                 diagnostic =
@@ -190,7 +190,9 @@ impl Interpreter<'_> {
         if suggestions.iter().any(|it| !it.is_empty()) {
             text = format!("{text}: `{}`", suggestions.join("` … `"));
         }
-        if is_about_glue || is_generated(&child.message) || is_generated(&text) {
+        // JSON has the heading of this list, but not the list.
+        let is_empty_list = child.message.starts_with("the following other types");
+        if is_about_glue || is_empty_list || is_generated(&child.message) || is_generated(&text) {
             diagnostic
         } else if child.level == "help" {
             diagnostic.help(text)
@@ -211,6 +213,9 @@ impl Interpreter<'_> {
                     "{head}{text}{}",
                     &after[..after.len() - after.trim_start_matches(in_word).len()]
                 )
+            }
+            Some(Origin::StandsFor(span)) if text == "mut " => {
+                format!("let mut {}", self.notebook.text(&span))
             }
             _ => text.trim().into(),
         }

@@ -31,6 +31,8 @@ pub(crate) struct Scopes {
     users: HashMap<String, Vec<usize>>,
     /// The names that have had a meaning so far.
     seen: HashSet<String>,
+    /// The methods that have been called so far.
+    called: HashSet<String>,
     /// The names whose current item is in a block.
     nested: HashSet<String>,
     /// Whether a block may hold a trait, which code can use without naming it.
@@ -48,6 +50,7 @@ impl Scopes {
             followers: HashMap::new(),
             users: HashMap::new(),
             seen: ["main".into()].into(),
+            called: HashSet::new(),
             nested: HashSet::new(),
             hides_traits: false,
         }
@@ -69,6 +72,7 @@ impl Scopes {
     /// Notes the names that a cell's code has used.
     pub fn note(&mut self, facts: &Facts) {
         self.seen.extend(facts.mentions.iter().chain(&facts.binds).cloned());
+        self.called.extend(facts.members.iter().cloned());
     }
 
     /// A name that `facts` seeks at the root, where an older item of that name may stand.
@@ -155,15 +159,11 @@ impl Scopes {
     /// Tells whether it needs a new block.
     fn displace(&mut self, id: usize, stale: &mut Vec<String>) -> bool {
         let item = &self.items[id];
-        if let ItemKind::Impl { self_type: Some(name), trait_name: Some(trait_name) } = &item.kind
-            && trait_name == "Drop"
-            && self.by_name.contains_key(name)
-        {
-            stale.push(name.clone());
-        }
+        stale.extend(self.type_changed_by(item).cloned());
         let is_import = matches!(item.kind, ItemKind::Import { .. });
-        let contested: Vec<String> =
-            item.names.iter().filter(|&n| self.seen.contains(n)).cloned().collect();
+        let is_contested =
+            |name: &&String| self.seen.contains(*name) || self.may_capture_calls(item);
+        let contested: Vec<String> = item.names.iter().filter(is_contested).cloned().collect();
         for name in &contested {
             let old = self.by_name.remove(name);
             // A first import most likely names what a glob or a full path gave before.
@@ -180,6 +180,39 @@ impl Scopes {
             self.nested.insert(name.clone());
         }
         !contested.is_empty()
+    }
+
+    /// Whether `item` brings a trait whose methods could take over calls above it.
+    fn may_capture_calls(&self, item: &Item) -> bool {
+        match (&item.kind, item.names.first().map(String::as_str)) {
+            (ItemKind::Trait, _) => item.members.iter().any(|(name, _)| self.called.contains(name)),
+            (ItemKind::Import { .. }, Some("Borrow")) => self.called.contains("borrow"),
+            (ItemKind::Import { .. }, Some("BorrowMut")) => self.called.contains("borrow_mut"),
+            _ => false,
+        }
+    }
+
+    /// The type from above that `item` gives a destructor, or a method that hides one of a trait. An
+    /// `impl` holds for the whole program, so the cells above must keep a type of their own.
+    fn type_changed_by<'a>(&self, item: &'a Item) -> Option<&'a String> {
+        let ItemKind::Impl { self_type, trait_name } = &item.kind else { return None };
+        let name = self_type.as_ref().filter(|&name| self.by_name.contains_key(name))?;
+        let hides = |(method, _): &(String, Facts)| {
+            let older = self.users.get(name).into_iter().flatten().map(|&id| &self.items[id]);
+            let traits = older.filter_map(|older| match &older.kind {
+                ItemKind::Impl { trait_name: Some(name), .. } => Some((older, self.named(name))),
+                _ => None,
+            });
+            let mut owners =
+                traits.flat_map(|(it, own)| own.map(|id| &self.items[id]).into_iter().chain([it]));
+            let is_derived = ["clone", "to_string", "default", "eq"].contains(&method.as_str());
+            self.called.contains(method)
+                && (is_derived
+                    || owners.any(|owner| owner.members.iter().any(|it| it.0 == *method)))
+        };
+        let changes =
+            trait_name.as_ref().map_or_else(|| item.members.iter().any(hides), |it| it == "Drop");
+        changes.then_some(name)
     }
 
     /// The notebook's type or trait that must be defined anew for the `impl` `id` to change.
@@ -243,6 +276,7 @@ impl Scopes {
     fn bring_to_life(&mut self, id: usize) {
         let item = &self.items[id];
         self.live.insert(id);
+        self.called.extend(item.facts.members.iter().cloned());
         self.by_name.extend(item.names.iter().map(|name| (name.clone(), id)));
         if item.names.is_empty() {
             self.by_name.insert(item.fingerprint.clone(), id);

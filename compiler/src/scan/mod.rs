@@ -279,6 +279,7 @@ impl<'a> Scanner<'a> {
         for statement in statements {
             match statement {
                 Stmt::Item(syn::Item::Fn(item)) => self.declare(&item.sig.ident, false),
+                Stmt::Item(syn::Item::Struct(item)) => self.declare(&item.ident, false),
                 Stmt::Item(syn::Item::Const(item)) => self.declare(&item.ident, false),
                 Stmt::Item(syn::Item::Static(item)) => self.declare(&item.ident, false),
                 Stmt::Item(syn::Item::Use(item)) => self.import_locally(item),

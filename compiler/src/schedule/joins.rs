@@ -66,18 +66,31 @@ impl Joiner<'_> {
 
     fn join_unstorable(&mut self) {
         let Context { flow, types, .. } = self.context;
+        let mut by_steps: Vec<(String, Vec<usize>)> = Vec::new();
         for id in flow.slotted().filter(|&id| types.is_unstorable(id)) {
-            let variable = &flow.variables[id];
-            let Some(joined) = self.join(types.users(id).chain([variable.unit])) else { continue };
-            let (name, type_name) = (&variable.name, types.short_name(id));
-            let (reason, help) = if types.shares_memory(id) {
-                ("shares memory with tensors that the notebook changes in place", None)
-            } else {
-                ("cannot be stored", Some(way_out(&type_name)))
+            let joined = self.join(types.users(id).chain([flow.variables[id].unit]));
+            match by_steps.iter_mut().find(|(steps, _)| Some(steps) == joined.as_ref()) {
+                Some((_, variables)) => variables.push(id),
+                None => by_steps.extend(joined.map(|joined| (joined, vec![id]))),
+            }
+        }
+        for (joined, variables) in by_steps {
+            let reason = |id: usize| {
+                let (name, type_name) = (&flow.variables[id].name, types.short_name(id));
+                let reason = match types.shares_memory(id) {
+                    true => "may share memory with a tensor that the notebook changes in place",
+                    false => "cannot be stored",
+                };
+                format!("`{name}`, of the type `{type_name}`, {reason}")
             };
-            let message = format!("{joined}: `{name}`, of the type `{type_name}`, {reason}");
-            let note = Diagnostic::new(Severity::Note, Code::Joined, message).at(&variable.span);
-            self.notes.push(help.into_iter().fold(note, Diagnostic::help));
+            let first = variables[0];
+            let note = Diagnostic::new(
+                Severity::Note,
+                Code::Joined,
+                format!("{joined}: {}", reason(first)),
+            );
+            let note = note.at(&flow.variables[first].span).help(way_out(&types.short_name(first)));
+            self.notes.push(variables[1..].iter().fold(note, |note, &id| note.note(reason(id))));
         }
     }
 
@@ -185,7 +198,7 @@ impl Joiner<'_> {
         let Some(&first) = rest.first() else { return };
         let names = listed(rest.iter().map(|&step| self.context.name(step)));
         let message = format!(
-            "the process of `{}` also runs {names}: its steps both feed and wait for that",
+            "the process of `{}` also runs {names}: that lies on a path between its other steps",
             self.context.name(members[0])
         );
         let cell = self.context.outline.sections[self.context.steps.list[first].section].first_cell;
@@ -194,8 +207,20 @@ impl Joiner<'_> {
 }
 
 fn way_out(type_name: &str) -> String {
-    let is_hopeless =
-        ["{closure}", "dyn ", "Rc<", "Arc<", "&", "fn(", "Var", "File", "Sender", "Receiver"];
+    let is_hopeless = [
+        "{closure}",
+        "dyn ",
+        "Rc<",
+        "Arc<",
+        "&",
+        "fn(",
+        "Var",
+        "File",
+        "Sender",
+        "Receiver",
+        "Tensor",
+        "Instant",
+    ];
     let plain = "to run them apart, hand on plain data instead";
     if is_hopeless.iter().any(|part| type_name.contains(part)) {
         return plain.into();

@@ -27,7 +27,8 @@ fn whatever_may_mutate_is_a_write() {
 
 #[test]
 fn reads_run_side_by_side() {
-    for read in ["drop(&x);", "let y = x + 1;", "println!(\"{x} {0:x$}\", x[0]);", "assert!(x.0);"] {
+    for read in ["drop(&x);", "let y = x + 1;", "println!(\"{x} {0:x$}\", x[0]);", "assert!(x.0);"]
+    {
         assert_eq!(edges(&["let mut x = 1;", read, "drop(x);"]), "1>2:x 1>3:x", "{read}");
     }
     assert_eq!(edges(&["let x = 1;", "x.len(); unknown!(x);", "drop(x);"]), "1>2:x 1>3:x");
@@ -80,7 +81,8 @@ fn a_name_that_is_bound_again_is_another_variable() {
 fn every_use_of_a_job_is_a_write() {
     let start = "fn f() {} let job = kale::distribute(f, f).start()?;";
     assert_eq!(edges(&[start, "job.stream_logs()?;", "job.delete()?;"]), "1>2:job 2>3:job");
-    let through_function = "fn begin() -> kale::Job { kale::distribute_fn(begin) } let job = begin();";
+    let through_function =
+        "fn begin() -> kale::Job { kale::distribute_fn(begin) } let job = begin();";
     assert_eq!(edges(&[through_function, "job.wait();", "job.delete();"]), "1>2:job 2>3:job");
     assert_eq!(edges(&[start, "kale::Job::find(\"a\")?.delete()?;"]), "1>2:(job)");
 }
@@ -107,25 +109,33 @@ fn steps_that_name_one_path_keep_their_order() {
 
 #[test]
 fn what_was_read_from_a_file_is_not_the_file() {
-    let read = "let text = std::fs::read_to_string(\"a.csv\")?; let frame = other::load_it(\"b.csv\")?;";
+    let read =
+        "let text = std::fs::read_to_string(\"a.csv\")?; let frame = other::load_it(\"b.csv\")?;";
     let found = edges(&[read, "drop((&text, &frame));", "drop((&text, &frame));"]);
     assert_eq!(found, "1>2:frame 1>2:text 1>3:frame 1>3:text");
 }
 
 #[test]
 fn a_variable_carries_its_path() {
-    let found = edges(&["let all = vec![\"a.csv\"];", "other::put(all[0]);", "other::get(all[0]);"]);
+    let found =
+        edges(&["let all = vec![\"a.csv\"];", "other::put(all[0]);", "other::get(all[0]);"]);
     assert!(found.contains("2>3:a.csv"), "{found}");
 }
 
 #[test]
 fn the_environment_holds_below() {
     let set = "fn set() { unsafe { std::env::set_var(\"A\", \"1\") } } set();";
-    assert_eq!(edges(&["drop(1);", set, "drop(1);", "drop(1);"]), "2>3:(process state) 2>4:(process state)");
+    assert_eq!(
+        edges(&["drop(1);", set, "drop(1);", "drop(1);"]),
+        "2>3:(process state) 2>4:(process state)"
+    );
 }
 
 #[test]
 fn a_static_that_can_change_orders_its_users() {
     let define = "static mut N: u8 = 0; static FIXED: [&str; 1] = [\"\"]; mod m { pub fn f() { unsafe { super::N += 1 } } }";
-    assert_eq!(edges(&[define, "m::f();", "drop(FIXED);", "drop(FIXED);", "unsafe { N };"]), "2>5:static N");
+    assert_eq!(
+        edges(&[define, "m::f();", "drop(FIXED);", "drop(FIXED);", "unsafe { N };"]),
+        "2>5:static N"
+    );
 }

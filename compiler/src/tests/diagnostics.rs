@@ -5,7 +5,10 @@ fn assert_says(cells: &[(&str, &str)], expected: &[&[&str]]) {
     let found = messages(&open(cells));
     assert_eq!(found.len(), expected.len(), "{found:#?}");
     for (message, parts) in found.iter().zip(expected) {
-        assert!(parts.iter().all(|part| message.contains(part)), "{message} lacks one of {parts:?}");
+        assert!(
+            parts.iter().all(|part| message.contains(part)),
+            "{message} lacks one of {parts:?}"
+        );
     }
 }
 
@@ -44,26 +47,42 @@ fn names_that_may_exist_are_left_to_rustc() {
 
 #[test]
 fn a_cycle_names_its_steps_and_reasons() {
-    assert_says(&[("step:a prev:b", "let x = 1;"), ("step:b", "x;")], &[&["cycle: a → b → a", "`prev:`"]]);
+    assert_says(
+        &[("step:a prev:b", "let x = 1;"), ("step:b", "x;")],
+        &[&["cycle: a → b → a", "`prev:`"]],
+    );
     assert_says(&[("step:a prev:a", "1;")], &[&["cycle: a → a"]]);
-    assert_says(&[("step:a", "let x = 1;"), ("step:b", "let y = x;"), ("step:a", "y;")], &[&["cycle", "split"]]);
+    assert_says(
+        &[("step:a", "let x = 1;"), ("step:b", "let y = x;"), ("step:a", "y;")],
+        &[&["cycle", "split"]],
+    );
     assert_says(&[("step:a prev:b", "1;"), ("step:b", "1;")], &[&["names a step below"]]);
 }
 
 #[test]
 fn an_old_definition_is_never_reached_by_its_path() {
-    assert_says(&[("", "fn f() {}"), ("", "fn f() { 1; }"), ("", "crate::f();")], &[&["`f` is defined anew"]]);
+    assert_says(
+        &[("", "fn f() {}"), ("", "fn f() { 1; }"), ("", "crate::f();")],
+        &[&["`f` is defined anew"]],
+    );
 }
 
 #[test]
 fn commands_are_honoured_or_explained() {
-    assert_says(&[("", ":timing\n:dpe a\n:dep b = 1\n1;")], &[&["ignored"], &["`:dep`"], &["needs quotes"]]);
+    assert_says(
+        &[("", ":timing\n:dpe a\n:dep b = 1\n1;")],
+        &[&["ignored"], &["`:dep`"], &["needs quotes"]],
+    );
     assert_says(&[("", "1;\n:dep a = \"1\"")], &[&["move the command above"]]);
 }
 
 #[test]
 fn deep_nesting_is_refused_with_its_limit() {
-    for code in ["(".repeat(50_000) + &")".repeat(50_000), "1+".repeat(50_000) + "1", "&".repeat(50_000) + "1"] {
+    for code in [
+        "(".repeat(50_000) + &")".repeat(50_000),
+        "1+".repeat(50_000) + "1",
+        "&".repeat(50_000) + "1",
+    ] {
         assert_says(&[("", &code)], &[&["nested too deeply", "128 levels"]]);
     }
     assert_says(&[("", &("1+".repeat(4_000) + "1"))], &[]);
@@ -72,7 +91,8 @@ fn deep_nesting_is_refused_with_its_limit() {
 #[test]
 fn a_bad_parameter_says_what_would_do() {
     let pipeline = open(&[("pipeline-parameters", "let epochs: u8 = 1;"), ("step:a", "epochs;")]);
-    let check = |name: &str, text: &str| pipeline.check_parameters(&[(name.into(), text.into())].into());
+    let check =
+        |name: &str, text: &str| pipeline.check_parameters(&[(name.into(), text.into())].into());
     assert_eq!(check("epochs", "255"), []);
     assert_eq!(check("epochs", "256")[0].help, ["give it an integer from 0 to 255 (u8)"]);
     assert_eq!(check("epoch", "1")[0].help, ["did you mean `epochs`?"]);

@@ -49,7 +49,11 @@ fn what_is_no_rust_notebook_is_named() {
 fn kales_metadata_reaches_the_plan() {
     let with = |metadata| {
         let cells = json!([{"cell_type": "code", "source": "1;"}]);
-        open_text("nb.ipynb", &json!({"nbformat": 4, "cells": cells, "metadata": {"kubeflow_notebook": metadata}}).to_string())
+        open_text(
+            "nb.ipynb",
+            &json!({"nbformat": 4, "cells": cells, "metadata": {"kubeflow_notebook": metadata}})
+                .to_string(),
+        )
     };
     let pipeline = with(json!({
         "pipeline_name": "My Pipeline", "experiment": {"id": "new", "name": "trials"}, "docker_image": "debian:12",
@@ -57,7 +61,10 @@ fn kales_metadata_reaches_the_plan() {
         "volumes": [{"name": "data", "mount_point": "/data", "type": "new_pvc", "size": 2, "size_type": "Gi"}],
     }));
     let plan = pipeline.plan();
-    assert_eq!((&*plan.name, plan.metadata.experiment_name.as_deref()), ("my-pipeline", Some("trials")));
+    assert_eq!(
+        (&*plan.name, plan.metadata.experiment_name.as_deref()),
+        ("my-pipeline", Some("trials"))
+    );
     assert_eq!(plan.metadata.volumes[0].new_size.as_deref(), Some("2Gi"));
     assert_eq!(plan.tasks[0].options.image.as_deref(), Some("debian:12"));
     assert_eq!(plan.tasks[0].options.labels["team"], "ml");

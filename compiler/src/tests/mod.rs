@@ -39,8 +39,16 @@ fn edges(sources: &[&str]) -> String {
     let pipeline = open(&sources.iter().map(|&source| ("", source)).collect::<Vec<_>>());
     assert!(!pipeline.has_errors(), "{:?}", messages(&pipeline));
     let of_step = |step: &crate::plan::Step| {
-        let edges = step.edges.iter().map(|edge| format!("{}>{}:{}", edge.from, step.name, edge.cause));
+        let edges =
+            step.edges.iter().map(|edge| format!("{}>{}:{}", edge.from, step.name, edge.cause));
         edges.collect::<Vec<_>>()
     };
-    pipeline.plan().steps.iter().flat_map(of_step).collect::<Vec<_>>().join(" ").replace("cell_", "")
+    pipeline
+        .plan()
+        .steps
+        .iter()
+        .flat_map(of_step)
+        .collect::<Vec<_>>()
+        .join(" ")
+        .replace("cell_", "")
 }

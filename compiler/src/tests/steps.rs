@@ -4,13 +4,20 @@ use crate::plan::ParameterKind;
 fn steps(cells: &[(&str, &str)]) -> String {
     let pipeline = open(cells);
     assert_eq!(messages(&pipeline), [""; 0]);
-    let steps = pipeline.plan().steps.iter().map(|it| format!("{}{:?}{:?}", it.name, it.cells, it.needs));
+    let steps =
+        pipeline.plan().steps.iter().map(|it| format!("{}{:?}{:?}", it.name, it.cells, it.needs));
     steps.collect::<Vec<_>>().join(" ").replace('"', "")
 }
 
 #[test]
 fn untagged_cells_continue_the_step_above() {
-    let cells = [("", "let a = 1;"), ("block:one", "let b = a;"), ("skip", "!?"), ("", "b;"), ("step:two prev:one", "")];
+    let cells = [
+        ("", "let a = 1;"),
+        ("block:one", "let b = a;"),
+        ("skip", "!?"),
+        ("", "b;"),
+        ("step:two prev:one", ""),
+    ];
     assert_eq!(steps(&cells), "cell_1[1][] one[2, 4][cell_1] two[5][one]");
 }
 
@@ -22,7 +29,9 @@ fn definitions_are_a_step_only_if_they_run_something() {
 
 #[test]
 fn metrics_go_with_the_step_above_unless_that_would_wait_for_more() {
-    let with_metrics = |metrics| steps(&[("step:a", "let x = 1;"), ("step:b", "let y = 1;"), ("pipeline-metrics", metrics)]);
+    let with_metrics = |metrics| {
+        steps(&[("step:a", "let x = 1;"), ("step:b", "let y = 1;"), ("pipeline-metrics", metrics)])
+    };
     assert_eq!(with_metrics("y"), "a[1][] b[2, 3][]");
     assert_eq!(with_metrics("(x, y)"), "a[1][] b[2][] metrics[3][a, b]");
 }
@@ -33,8 +42,13 @@ fn parameters_keep_their_types() {
     let pipeline = open(&[("pipeline-parameters", declared), ("step:s", "drop((a, e));")]);
     let found = pipeline.plan().parameters.iter().map(|it| (&*it.type_name, it.kind, &*it.default));
     use ParameterKind::*;
-    let expected =
-        [("u8", Integer, "255"), ("i64", Integer, "-1000"), ("f64", Float, "1e-3"), ("bool", Bool, "true"), ("String", String, "é\n")];
+    let expected = [
+        ("u8", Integer, "255"),
+        ("i64", Integer, "-1000"),
+        ("f64", Float, "1e-3"),
+        ("bool", Bool, "true"),
+        ("String", String, "é\n"),
+    ];
     assert_eq!(found.collect::<Vec<_>>(), expected);
     assert_eq!(pipeline.plan().tasks[0].parameters, ["a", "e"]);
 }
@@ -54,8 +68,10 @@ fn joined_steps_get_the_largest_limit_and_one_image() {
 
 #[test]
 fn any_step_name_gives_a_distinct_task_name() {
-    let pipeline = open(&[("step:a_b", "1;"), ("step:a__b", "1;"), ("step:Größe", "1;"), ("step:学习", "1;")]);
-    let names: std::collections::BTreeSet<_> = pipeline.plan().tasks.iter().map(|it| &it.name).collect();
+    let pipeline =
+        open(&[("step:a_b", "1;"), ("step:a__b", "1;"), ("step:Größe", "1;"), ("step:学习", "1;")]);
+    let names: std::collections::BTreeSet<_> =
+        pipeline.plan().tasks.iter().map(|it| &it.name).collect();
     assert_eq!(names.len(), 4);
     assert!(names.iter().all(|name| crate::names::is_subdomain(name)), "{names:?}");
 }
