@@ -9,7 +9,7 @@ use crate::diagnostic::{Code, Diagnostic};
 use crate::flow::{Flow, parameters};
 use crate::notebook::metadata::Settings;
 use crate::outline::Outline;
-use crate::plan::{Cause, Edge, FileUse, Parameter, Plan, Step};
+use crate::plan::{Cause, Edge, FileUse, Options, Parameter, Plan, Step};
 
 mod joins;
 mod order;
@@ -54,6 +54,7 @@ pub(crate) fn plan(
     let steps = Steps::of(flow, outline, untyped.as_ref().unwrap_or(&order));
     let context = Context { flow, outline, types, order, steps };
     context.types.check(diagnostics);
+    warn_of_idle_options(outline, &settings.step_defaults, diagnostics);
     let edges = context.edges(diagnostics);
     let groups = Groups::of(&context, &edges, diagnostics);
     let datasets = ["fashion_mnist", "mnist"].into_iter();
@@ -69,6 +70,22 @@ pub(crate) fn plan(
             .map(String::from)
             .collect(),
         provisional: findings.is_none(),
+    }
+}
+
+/// Warns of the options that are read, but that no engine acts on.
+fn warn_of_idle_options(outline: &Outline, defaults: &Options, diagnostics: &mut Vec<Diagnostic>) {
+    let sections = outline.sections.iter().map(|it| (&it.options, Some(it.first_cell)));
+    for (options, cell) in sections.chain([(defaults, None)]) {
+        let idle = [
+            (options.cache == Some(true), "caching is not supported, so every step runs each time"),
+            (options.report == Some(true), "`report:enabled` is ignored: reports are not supported"),
+            (options.compute.is_some(), "`compute:` is ignored: use `limit:` and `request:` tags"),
+        ];
+        for (_, message) in idle.into_iter().filter(|(is_set, _)| *is_set) {
+            let warning = Diagnostic::warning(Code::Unsupported, message);
+            diagnostics.push(cell.into_iter().fold(warning, Diagnostic::in_cell));
+        }
     }
 }
 

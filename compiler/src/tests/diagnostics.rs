@@ -77,6 +77,12 @@ fn commands_are_honoured_or_explained() {
 }
 
 #[test]
+fn an_option_with_no_effect_is_not_passed_over() {
+    assert_says(&[("step:a cache:enabled compute:big", "1;")], &[&["caching"], &["`compute:`"]]);
+    assert_says(&[("step:a cache:disabled report:disabled", "1;")], &[]);
+}
+
+#[test]
 fn deep_nesting_is_refused_with_its_limit() {
     for code in [
         "(".repeat(50_000) + &")".repeat(50_000),
