@@ -25,10 +25,12 @@ fn main() -> io::Result<()> {
 
     // Cached programs and plans are valid only for the sources that made them.
     let mut hash = DefaultHasher::new();
-    for path in runtime.iter().chain(&compiler) {
-        fs::read(path)?.hash(&mut hash);
+    for (name, paths) in [("KALE_RUNTIME_HASH", runtime), ("KALE_COMPILER_HASH", compiler)] {
+        for path in paths {
+            fs::read(path)?.hash(&mut hash);
+        }
+        println!("cargo::rustc-env={name}={:016x}", hash.finish());
     }
-    println!("cargo::rustc-env=KALE_COMPILER_HASH={:016x}", hash.finish());
     for watched in ["Cargo.toml", "Cargo.lock", "runtime", "compiler/src"] {
         println!("cargo::rerun-if-changed={}", root.join(watched).display());
     }

@@ -25,7 +25,7 @@ pub(crate) use package::complete_dependencies;
 use rustc::Interpreter;
 
 /// Where a crate in the cache finds the runtime, and where an exported one does.
-const CACHED_RUNTIME: &str = "../../runtime";
+const CACHED_RUNTIME: &str = concat!("../../runtime-", env!("KALE_RUNTIME_HASH"));
 const EXPORTED_RUNTIME: &str = "kale";
 /// The macros by which a program depends on more than its source.
 const READS_AT_BUILD: &[&str] = &["include", "include_str", "include_bytes", "env", "option_env"];
@@ -155,13 +155,8 @@ impl Build<'_> {
         package::write_runtime(&workshop.join(CACHED_RUNTIME))?;
         cache::update(&workshop.join("Cargo.toml"), &package.manifest)?;
         // Starting from the versions that kale-rs was tested with, all notebooks share their builds.
-        let (seed, lock) = (workshop.join("seed"), package::embedded("Cargo.lock"));
-        let seed_key = names::digest([lock], 32);
-        if !fs::read_to_string(&seed).is_ok_and(|old| old == seed_key) {
-            cache::update(&workshop.join("Cargo.lock"), lock)?;
-            cache::update(&seed, &seed_key)?;
-        }
-        Ok(())
+        let lock = workshop.join("Cargo.lock");
+        if lock.exists() { Ok(()) } else { cache::update(&lock, package::embedded("Cargo.lock")) }
     }
 
     /// Builds the program, repairing it for as long as that can help.

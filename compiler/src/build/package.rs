@@ -28,23 +28,14 @@ fn workspace() -> Table {
 /// Writes the runtime's crates as a workspace of their own, in `folder`.
 pub(super) fn write_runtime(folder: &Path) -> io::Result<()> {
     let mut workspace = workspace();
-    let sources = RUNTIME.iter().filter(|(path, _)| path.starts_with("runtime"));
+    let mut sources = RUNTIME.iter().filter(|(path, _)| path.starts_with("runtime"));
     let members = sources.clone().filter_map(|(path, _)| path.strip_suffix("/Cargo.toml"));
     workspace.insert("members".into(), members.collect::<Vec<_>>().into());
     update(
         &folder.join("Cargo.toml"),
         &Table::from_iter([("workspace".into(), workspace.into())]).to_string(),
     )?;
-    // A module that another version of kale-rs left could clash with one of ours.
-    let (listing, paths) =
-        (folder.join("files.txt"), sources.clone().map(|(path, _)| *path).collect::<Vec<_>>());
-    for old in std::fs::read_to_string(&listing).unwrap_or_default().lines() {
-        if !paths.contains(&old) && old.starts_with("runtime/") && !old.contains("..") {
-            _ = std::fs::remove_file(folder.join(old));
-        }
-    }
-    update(&listing, &paths.join("\n"))?;
-    sources.into_iter().try_for_each(|(path, text)| update(&folder.join(path), text))
+    sources.try_for_each(|(path, text)| update(&folder.join(path), text))
 }
 
 /// Adds the crates that generated code needs beside those that the notebook asks for.
@@ -88,7 +79,11 @@ impl Package {
         wanted
             .chain(more_features.iter().map(String::as_str))
             .for_each(|it| add_feature(&mut kale, it));
-        let identity = [dependencies.to_string(), format!("{:?}", kale.get("features"))];
+        let identity = [
+            env!("KALE_RUNTIME_HASH").into(),
+            dependencies.to_string(),
+            format!("{:?}", kale.get("features")),
+        ];
         let name = format!("notebook-{}", names::digest(identity, 16));
         dependencies.insert("kale".into(), kale.into());
 

@@ -58,21 +58,11 @@ impl Generator<'_> {
         self.out.line(format!("; {SUCCESS} }});"));
     }
 
-    fn is_gone(&self, unit: usize, variable: usize) -> bool {
-        let users = &self.flow.variables[variable].users;
-        let holder = users
-            .iter()
-            .rev()
-            .find(|&&user| user < unit)
-            .unwrap_or(&self.flow.variables[variable].unit);
-        self.repairs.contains(&Repair::Moved { unit: *holder, variable })
-    }
-
     fn take(&mut self, unit: usize, id: usize) {
         let variable = &self.flow.variables[id];
         let name = self.notebook.text(&variable.span);
-        if self.flow.units[unit].uses[&id].only_drops && self.is_gone(unit, id) {
-            return;
+        if self.flow.units[unit].uses[&id].only_drops {
+            return self.out.line(format!("let __kale_old_{id} = __kale_{id}.take_if_there();"));
         }
         let line = format!(
             "let {}{name} = __kale_{id}.take();",
@@ -184,8 +174,6 @@ impl Generator<'_> {
                     self.out.line(format!("__kale_{variable}.put(());"));
                 }
                 Some(true) => self.guess(moved, put),
-                // A variable whose name is bound again is dropped, as in evcxr.
-                None if found.is_shadowed => {}
                 None => self.guess(moved, format!("__kale::keep({name});")),
             }
         }

@@ -22,6 +22,9 @@ use effects::{Effects, Files};
 pub(crate) use reader::analyse;
 use scopes::Scopes;
 
+/// What is in the names of the types that finish a file when they are dropped.
+pub(crate) const WRITE_WHEN_DROPPED: &[&str] = &["Writer", "Encoder", "Backend"];
+
 /// A notebook's code, cell by cell.
 #[derive(Debug)]
 pub(crate) struct Flow {
@@ -41,6 +44,8 @@ pub(crate) struct Flow {
     /// Statements that set up a logger from nothing but literals, with their units. Each process
     /// below repeats them.
     pub setups: Vec<(usize, Span)>,
+    /// Whether it implements `Drop` for any type.
+    pub has_destructors: bool,
 }
 
 /// The code that one cell runs.

@@ -9,7 +9,7 @@ use super::effects::CallGraph;
 use super::items::{self, ItemKind};
 use super::scopes::Scopes;
 use super::unknown::UnknownNames;
-use super::{Flow, Unit};
+use super::{Flow, Unit, WRITE_WHEN_DROPPED};
 use crate::diagnostic::{Code, Diagnostic, Span};
 use crate::notebook::Notebook;
 use crate::outline::{Outline, SectionKind};
@@ -26,7 +26,7 @@ pub(super) struct Reader<'a> {
     pub names: Names,
     pub calls: CallGraph,
     pub unknown: UnknownNames,
-    /// Whether a type of the notebook has a destructor, so that it shows when a value is dropped.
+    /// Whether it might show when a value is dropped. If not, none is.
     pub sees_drops: bool,
 }
 
@@ -46,6 +46,7 @@ pub(crate) fn analyse(
         runtime_names: BTreeSet::new(),
         function_values: BTreeSet::new(),
         setups: Vec::new(),
+        has_destructors: false,
     };
     let (live, names, calls, unknown) = Default::default();
     let mut reader =
@@ -126,10 +127,13 @@ impl Reader<'_> {
             }
             for item in items::read(statement, cell, &self.names) {
                 self.names.items.extend(item.names.iter().cloned());
+                if item.kind == ItemKind::Type {
+                    self.names.define_type(&item.names[0], &item.facts);
+                }
                 self.flow.function_values.extend(item.facts.function_values.iter().cloned());
                 self.unknown.may_be_imported |=
                     matches!(item.kind, ItemKind::Opaque | ItemKind::Import { is_glob: true, .. });
-                self.sees_drops |= matches!(&item.kind, ItemKind::Impl { trait_name: Some(name), .. } if name == "Drop");
+                self.flow.has_destructors |= matches!(&item.kind, ItemKind::Impl { trait_name: Some(name), .. } if name == "Drop");
                 found.push(item);
             }
         }
@@ -155,7 +159,14 @@ impl Reader<'_> {
             }
             let follows_word = matches!(tokens[..index].last(), Some(TokenTree::Ident(_)));
             match token {
-                TokenTree::Ident(word) => _ = self.flow.words.insert(name_of(word)),
+                TokenTree::Ident(word) => {
+                    let word = name_of(word);
+                    let is_shared =
+                        ["Drop", "Rc", "Arc"].contains(&&*word) || word.ends_with("channel");
+                    self.sees_drops |=
+                        is_shared || WRITE_WHEN_DROPPED.iter().any(|it| word.contains(it));
+                    self.flow.words.insert(word);
+                }
                 TokenTree::Punct(mark) if mark.as_char() == '!' && follows_word => {
                     self.flow.words.insert(format!("{}!", tokens[index - 1]));
                 }

@@ -6,12 +6,6 @@ use syn::visit::Visit;
 use super::text::Text;
 use super::{Deed, Scanner, name_of};
 
-/// The words of a type whose values cannot change through a shared reference.
-pub(super) const PLAIN_TYPES: &[&str] = &[
-    "static", "str", "bool", "char", "f32", "f64", "i8", "i16", "i32", "i64", "i128", "isize",
-    "u8", "u16", "u32", "u64", "u128", "usize", "Option", "Duration",
-];
-
 const LOGGERS: &[&str] = &[
     "env_logger",
     "pretty_env_logger",

@@ -16,6 +16,12 @@ mod walk;
 
 use text::Text;
 
+/// The words of a type whose values cannot change through a shared reference.
+const PLAIN_TYPES: &[&str] = &[
+    "static", "str", "bool", "char", "f32", "f64", "i8", "i16", "i32", "i64", "i128", "isize",
+    "u8", "u16", "u32", "u64", "u128", "usize", "Option", "Duration", "String", "Vec", "fn",
+];
+
 /// What a piece of code uses from outside itself, and does to the world.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Facts {
@@ -73,6 +79,22 @@ pub(crate) struct Names {
     pub items: HashSet<String>,
     /// The full path of each imported name. A glob of the module `m` is under `m::*`.
     pub imports: HashMap<String, Vec<String>>,
+    /// The notebook's types whose values cannot change through a shared reference.
+    plain_types: HashSet<String>,
+}
+
+impl Names {
+    pub fn define_type(&mut self, name: &str, facts: &Facts) {
+        self.plain_types.remove(name);
+        if facts.mentions.iter().all(|part| self.is_plain(part)) {
+            self.plain_types.insert(name.into());
+        }
+    }
+
+    /// Whether a word in a type leaves it unable to change through a shared reference.
+    fn is_plain(&self, word: &str) -> bool {
+        PLAIN_TYPES.contains(&word) || self.plain_types.contains(word)
+    }
 }
 
 /// A name that the code binds.

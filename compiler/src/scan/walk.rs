@@ -5,7 +5,7 @@ use syn::spanned::Spanned;
 use syn::visit::{self, Visit};
 use syn::{BinOp, Expr};
 
-use super::{Scanner, calls, imports, name_of};
+use super::{Scanner, imports, name_of};
 use crate::syntax::each_token;
 
 impl<'ast> Visit<'ast> for Scanner<'_> {
@@ -117,7 +117,7 @@ impl<'ast> Visit<'ast> for Scanner<'_> {
         let mut can_change = matches!(item.mutability, syn::StaticMutability::Mut(_));
         each_token(item.ty.to_token_stream(), &mut |_, token| {
             can_change |= matches!(token, proc_macro2::TokenTree::Ident(word)
-                if !calls::PLAIN_TYPES.iter().any(|plain| word == plain));
+                if !self.names.is_plain(&word.to_string()));
         });
         if can_change {
             self.facts.statics.insert(name_of(&item.ident));

@@ -115,7 +115,7 @@ impl Joiner<'_> {
         // For each group, the last unit that holds something unstorable.
         let mut last_holder: BTreeMap<usize, usize> = BTreeMap::new();
         for (index, unit) in flow.units.iter().enumerate() {
-            let holds = unit.uses.keys().any(|&id| types.is_unstorable(id))
+            let holds = unit.uses.iter().any(|(&id, it)| !it.only_drops && types.is_unstorable(id))
                 || !unit.effects.statics.is_empty();
             if let Some(step) = steps.of_unit[index].filter(|_| holds) {
                 last_holder.insert(self.sets.find(step), index);

@@ -79,7 +79,10 @@ fn warn_of_idle_options(outline: &Outline, defaults: &Options, diagnostics: &mut
     for (options, cell) in sections.chain([(defaults, None)]) {
         let idle = [
             (options.cache == Some(true), "caching is not supported, so every step runs each time"),
-            (options.report == Some(true), "`report:enabled` is ignored: reports are not supported"),
+            (
+                options.report == Some(true),
+                "`report:enabled` is ignored: reports are not supported",
+            ),
             (options.compute.is_some(), "`compute:` is ignored: use `limit:` and `request:` tags"),
         ];
         for (_, message) in idle.into_iter().filter(|(is_set, _)| *is_set) {

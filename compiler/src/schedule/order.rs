@@ -101,7 +101,8 @@ impl Order {
         for &index in units {
             let unit = &flow.units[index];
             let mut files = unit.effects.files.clone();
-            unit.uses.keys().filter_map(|id| held.get(id)).for_each(|more| files.add(more));
+            let used = unit.uses.keys().filter(|&&id| types.is_user(id, index));
+            used.filter_map(|id| held.get(id)).for_each(|more| files.add(more));
             for id in unit.uses.keys().chain(&unit.defines).copied().filter(is_active) {
                 held.insert(id, files.clone());
             }

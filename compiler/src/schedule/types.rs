@@ -3,8 +3,9 @@
 use kale_core::program::SlotDescription;
 
 use super::Findings;
+use crate::codegen::CRATE_NAME;
 use crate::diagnostic::{Code, Diagnostic};
-use crate::flow::Flow;
+use crate::flow::{Flow, WRITE_WHEN_DROPPED};
 
 /// The methods by which one tensor changes every other that shares its memory.
 const IN_PLACE: &[&str] = &[
@@ -77,9 +78,33 @@ impl<'a> Types<'a> {
 
     /// The later units that use the variable.
     pub fn users(&self, variable: usize) -> impl DoubleEndedIterator<Item = usize> {
-        let is_gone = self.findings.is_some_and(|findings| findings.moved.contains(&variable));
         let users = self.flow.variables[variable].users.iter().copied();
-        users.filter(move |&unit| !(is_gone && self.flow.units[unit].uses[&variable].only_drops))
+        users.filter(move |&unit| self.is_user(variable, unit))
+    }
+
+    pub fn is_user(&self, variable: usize, unit: usize) -> bool {
+        !self.flow.units[unit].uses[&variable].only_drops || self.drop_shows(variable, unit)
+    }
+
+    /// Whether any cell could tell that `unit`, which binds the name anew, drops the variable.
+    fn drop_shows(&self, variable: usize, unit: usize) -> bool {
+        let flow = self.flow;
+        let (Some(findings), Some(slot)) = (self.findings, self.slot(variable)) else {
+            return false;
+        };
+        let is_any = |parts: &[&str]| parts.iter().any(|part| slot.type_name.contains(part));
+        // Such a one may count the references to a value, or wait at the other end of a channel.
+        let outlasts = |other: usize| {
+            let is_later_use =
+                |&user: &usize| user > unit && !flow.units[user].uses[&other].only_drops;
+            flow.variables[other].unit <= unit
+                && self.is_unstorable(other)
+                && flow.variables[other].users.iter().any(is_later_use)
+        };
+        !findings.moved.contains(&variable)
+            && (is_any(WRITE_WHEN_DROPPED)
+                || (flow.has_destructors && is_any(&[&format!("{CRATE_NAME}::"), "dyn "]))
+                || (self.is_unstorable(variable) && flow.slotted().any(outlasts)))
     }
 
     /// The type as a user would write it, without paths.
@@ -113,7 +138,7 @@ impl<'a> Types<'a> {
         let (flow, variable) = (self.flow, &self.flow.variables[id]);
         let paths = type_name.split(|c: char| !c.is_alphanumeric() && !"_:{}".contains(c));
         let own: Vec<&str> = paths
-            .filter(|path| path.starts_with(&format!("{}::", crate::codegen::CRATE_NAME)))
+            .filter(|path| path.starts_with(&format!("{CRATE_NAME}::")))
             .filter_map(|path| path.rsplit("::").next())
             .collect();
         let (unit, redefined) = (flow.scopes.redefined.iter())

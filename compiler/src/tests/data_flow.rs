@@ -133,7 +133,7 @@ fn the_environment_holds_below() {
 
 #[test]
 fn a_static_that_can_change_orders_its_users() {
-    let define = "static mut N: u8 = 0; static FIXED: [&str; 1] = [\"\"]; mod m { pub fn f() { unsafe { super::N += 1 } } }";
+    let define = "static mut N: u8 = 0; struct P(u8); static FIXED: [(P, &str); 0] = []; mod m { pub fn f() { unsafe { super::N += 1 } } }";
     assert_eq!(
         edges(&[define, "m::f();", "drop(FIXED);", "drop(FIXED);", "unsafe { N };"]),
         "2>5:static N"

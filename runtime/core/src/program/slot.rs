@@ -34,6 +34,12 @@ impl<T> Slot<T> {
         self.0.take().expect("the plan fills a slot before a cell reads it")
     }
 
+    /// Hands the variable, if this process has it, to the cell that drops it.
+    #[inline(never)]
+    pub fn take_if_there(self) -> Option<T> {
+        self.0.take()
+    }
+
     /// Takes the variable back. An older copy of it is not dropped: it is the same variable.
     #[inline(never)]
     pub fn put(self, value: T) {
