@@ -171,7 +171,7 @@ fn read_file(file: &Path) -> Result<BTreeMap<String, Given>, SettingsError> {
         let invalid = |cause| SettingsError::Invalid { place: place.clone(), cause };
         check_key(key).map_err(invalid)?;
         let text = as_text(value.get_ref()).ok_or_else(|| {
-            invalid(format!("`{key}` must be a string in quotes, a list of them, true or false"))
+            invalid(format!("`{key}` must be a string, a list of them, an integer or a boolean"))
         })?;
         let folder = file.parent().unwrap_or(file).to_owned();
         given.insert(key.to_string(), Given { text, place, folder });
@@ -183,6 +183,7 @@ fn as_text(value: &DeValue) -> Option<String> {
     match value {
         DeValue::String(text) => Some(text.to_string()),
         DeValue::Boolean(value) => Some(value.to_string()),
+        DeValue::Integer(number) => Some(number.to_string()),
         DeValue::Array(items) => {
             let items = items.iter().map(|item| item.get_ref().as_str());
             Some(items.collect::<Option<Vec<_>>>()?.join(","))

@@ -40,6 +40,13 @@ fn fault(toml: &str) -> String {
 }
 
 #[test]
+fn a_number_needs_no_quotes() {
+    for toml in ["start_timeout = 1_200", "start_timeout = '1200'"] {
+        assert_eq!(Project::with(toml).load(&[], &[]).unwrap().start_timeout, Some(1200));
+    }
+}
+
+#[test]
 fn flags_beat_variables_which_beat_the_file() {
     let project = Project::with("context = 'file'\nnamespace = 'file'\nservice_account = 'file'");
     let variables = [
