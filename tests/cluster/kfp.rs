@@ -1,6 +1,7 @@
 //! The `kfp` engine with real pods, through a stand-in for the REST API.
 
 use std::ops::Deref;
+use std::rc::Rc;
 
 use serde_json::{Value, json};
 
@@ -13,6 +14,7 @@ use crate::support::{Project, is_full, of_steps};
 struct OnKfp {
     place: Place,
     server: KfpStandIn,
+    namespace: Rc<Namespace>,
 }
 
 impl Deref for OnKfp {
@@ -24,7 +26,7 @@ impl Deref for OnKfp {
 }
 
 fn place() -> OnKfp {
-    let namespace = Namespace::new("kfp");
+    let namespace = Rc::new(Namespace::new("kfp"));
     let options = json!({"cluster": namespace.name, "multi_user": true, "token": "test-token"});
     let server = KfpStandIn::start(options);
     let project = Place::project().with_variables(namespace.settings()).with_variables([
@@ -33,14 +35,15 @@ fn place() -> OnKfp {
         ("KF_PIPELINES_TOKEN", "test-token".into()),
     ]);
     // Ended pods stay: they are Kubeflow's, which shows their logs on its pages.
+    let watched = namespace.clone();
     let assert_all_is_still = Box::new(move |_: &Project| {
         let has_ended =
             |pod: &Value| ["Succeeded", "Failed"].iter().any(|&end| pod["status"]["phase"] == end);
-        namespace.wait_until("no pod runs", || {
-            namespace.get("pods")["items"].as_array().unwrap().iter().all(has_ended)
+        watched.wait_until("no pod runs", || {
+            watched.get("pods")["items"].as_array().unwrap().iter().all(has_ended)
         });
     });
-    OnKfp { place: Place { project, engine: "kfp", assert_all_is_still }, server }
+    OnKfp { place: Place { project, engine: "kfp", assert_all_is_still }, server, namespace }
 }
 
 suite!(place(), slow: true);
@@ -84,4 +87,40 @@ fn compile_pushes_its_image_and_uploads_with_kale_s_flags() {
     assert!(workflow.contains(&format!("{}/test/mine@sha256:", cluster::REGISTRY)), "{workflow}");
     let (pipelines, runs) = (place.server.all("pipelines"), place.server.all("runs"));
     assert_eq!((&pipelines[0]["name"], runs.len()), (&json!("mine"), 0));
+}
+
+fn with_training_notebook() -> OnKfp {
+    let (place, name) = (place(), "fashion_mnist.ipynb");
+    std::fs::copy(cluster::repository().join("notebooks").join(name), place.project.path(name))
+        .unwrap();
+    place
+}
+
+#[test]
+fn the_training_notebook_runs_with_its_model_and_metrics_as_artifacts() {
+    if !is_full("the training notebook on KFP") {
+        return;
+    }
+    let place = with_training_notebook();
+    let args = ["--nb", "fashion_mnist.ipynb", "--run_pipeline", "--output_path", "out", "--json"];
+    let run = place.project.kale(&args).success().json();
+    assert!(run["metrics"]["test_accuracy"].as_f64().unwrap() >= 0.78, "{}", run["metrics"]);
+    assert_eq!(place.namespace.get("tfjobs")["items"], json!([]));
+    let pipeline = std::fs::read_to_string(place.project.path("out/pipeline.yaml")).unwrap();
+    assert!(pipeline.contains("system.Model") && pipeline.contains("system.Metrics"));
+}
+
+#[test]
+fn cancel_removes_the_job_that_a_terminated_run_would_leave() {
+    if !is_full("cancelling a KFP run that has a job") {
+        return;
+    }
+    let place = with_training_notebook();
+    let args = ["run", "fashion_mnist.ipynb", "--on", "kfp", "--detach", "-p", "epochs=10000"];
+    place.project.kale(&args).success();
+    let has_job = || place.namespace.get("tfjobs")["items"] != json!([]);
+    place.namespace.wait_until("the job has started", has_job);
+    place.project.kale(&["cancel"]).success().says(&["Cancelled"]);
+    place.namespace.wait_until("the job has gone", || !has_job());
+    (place.assert_all_is_still)(&place.project);
 }

@@ -226,7 +226,7 @@ impl Record {
                 self.change(step, |step| step.shown.outputs.push(output.clone()));
             }
             Event::Succeeded { step, seconds } => self.change(step, |step| {
-                (step.status, step.seconds) = (StepStatus::Succeeded, *seconds);
+                (step.status, step.seconds, step.failure) = (StepStatus::Succeeded, *seconds, None);
             }),
             Event::Failed { failure, seconds } => self.fail(failure, *seconds),
             Event::Metric { name, value } => _ = self.metrics.insert(name.clone(), *value),
