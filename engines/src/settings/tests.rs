@@ -116,7 +116,7 @@ fn faults_name_their_line() {
 fn bad_values_are_refused_without_being_repeated() {
     for line in [
         "namespace = 'Team_A'",
-        "namespace = 7",
+        "namespace = 7.5",
         "architecture = 'sparc'",
         "registry = 'https://registry.example'",
         "registry = 'team'",
