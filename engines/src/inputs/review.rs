@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::path::Path;
 
+use kale_compiler::manifest::STORE_MOUNT;
 use kale_compiler::plan::{Plan, Step};
 
 use super::gather::inside;
-use crate::settings::{FILE_NAME, Settings};
+use crate::settings::{FILE_NAME, Settings, Store};
 
 /// What every pod has of its own, and is not expected to share.
 const SYSTEM_FOLDERS: [&str; 3] = ["/dev", "/proc", "/sys"];
@@ -30,7 +31,7 @@ impl fmt::Display for Concern {
 pub fn review(plan: &Plan, folder: &Path, settings: &Settings) -> Vec<Concern> {
     let mut outside: BTreeMap<&str, Vec<(&Step, bool)>> = BTreeMap::new();
     for step in &plan.steps {
-        for file in step.files.iter().filter(|file| is_private(&file.path, plan)) {
+        for file in step.files.iter().filter(|file| is_private(&file.path, plan, settings)) {
             outside.entry(&file.path).or_default().push((step, file.may_write));
         }
     }
@@ -60,9 +61,11 @@ fn is_beside(name: &str, folder: &Path) -> bool {
 }
 
 /// Whether each pod has a `path` of its own.
-fn is_private(path: &str, plan: &Plan) -> bool {
+fn is_private(path: &str, plan: &Plan, settings: &Settings) -> bool {
+    let is_mounted = matches!(settings.store, Some(Store::Directory(_) | Store::Volume { .. }));
+    let store = is_mounted.then_some(Path::new(STORE_MOUNT));
     let volumes = plan.metadata.volumes.iter().map(|volume| Path::new(&volume.mount_point));
-    let mut served = volumes.chain(SYSTEM_FOLDERS.map(Path::new));
+    let mut served = volumes.chain(store).chain(SYSTEM_FOLDERS.map(Path::new));
     inside(path).is_none() && !served.any(|folder| Path::new(path).starts_with(folder))
 }
 

@@ -4,7 +4,7 @@ use std::fs;
 
 use serde_json::{Value, json};
 
-use crate::cluster::{self, Namespace, REGISTRY};
+use crate::cluster::{Namespace, REGISTRY};
 use crate::support::{Done, Project, Running};
 
 /// How many lines each worker prints.
@@ -74,9 +74,7 @@ impl Bench {
             ("step:monitor", MONITOR),
             ("step:delete", DELETE),
         ]);
-        let kubeconfig = cluster::state().join("kubeconfig").display().to_string();
         let project = (project.with_variables(namespace.settings()))
-            .with_variables([("KUBECONFIG", kubeconfig)])
             .with_variables(variables.iter().map(|&(name, value)| (name, value.into())));
         Bench { project, namespace }
     }
