@@ -4,7 +4,7 @@ use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::jiff::Timestamp;
 use kale_cluster::api::{explain, retry};
-use kale_cluster::pods::{Patience, PodState, current_warning, examine};
+use kale_cluster::pods::{Patience, PodState, current_warning, examine, exit_code};
 use kube::api::ListParams;
 use kube::{Api, Client, ResourceExt};
 
@@ -38,8 +38,10 @@ pub async fn inspect(
 
     let conditions = job.status.iter().flat_map(|status| status.conditions.iter().flatten());
     let holds = |kind| conditions.clone().any(|each| each.type_ == kind && each.status == "True");
+    // A pod whose container ends at once stays `Pending` for a moment after that end.
     let is_pending = |pod: &Pod| {
         pod.metadata.deletion_timestamp.is_none()
+            && exit_code(pod, "main").is_none()
             && pod.status.as_ref().and_then(|status| status.phase.as_deref()) == Some("Pending")
     };
     let examined = match &pod {

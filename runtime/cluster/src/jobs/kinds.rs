@@ -73,7 +73,8 @@ pub(super) fn spec(kind: Kind, name: &str, workers: usize, mut template: PodTemp
             },
         });
     }
-    template.spec.get_or_insert_default().subdomain = Some(name.into());
+    let pod = template.spec.get_or_insert_default();
+    (pod.subdomain, pod.restart_policy) = (Some(name.into()), Some("Never".into()));
     json!({
         "completionMode": "Indexed",
         "completions": workers,

@@ -62,7 +62,6 @@ pub(super) fn workers(
     };
     let spec = PodSpec {
         containers: vec![container],
-        restart_policy: Some("Never".into()),
         volumes: Some(volumes),
         image_pull_secrets: pod.image_pull_secrets,
         node_selector: pod.node_selector,

@@ -70,7 +70,7 @@ pub fn diagnose(pod: &Pod, container: &str, patience: Patience) -> PodState {
 }
 
 /// The code with which `container` has exited.
-pub(crate) fn exit_code(pod: &Pod, container: &str) -> Option<i32> {
+pub fn exit_code(pod: &Pod, container: &str) -> Option<i32> {
     Some(status_of(pod, container)?.state.as_ref()?.terminated.as_ref()?.exit_code)
 }
 
