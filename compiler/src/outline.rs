@@ -95,16 +95,29 @@ impl Outline {
         for (section, name, cell) in prevs {
             match by_name.get(name).copied().flatten() {
                 Some(earlier) => outline.sections[section].prev.push((earlier, cell)),
-                None => diagnostics.push(outline.unknown_step(name).in_cell(cell)),
+                None => {
+                    diagnostics.push(outline.unknown_step(name, section, notebook).in_cell(cell))
+                }
             }
         }
         outline
     }
 
-    fn unknown_step(&self, name: &str) -> Diagnostic {
-        let steps = self.sections.iter().filter(|section| section.kind == SectionKind::Step);
-        let steps = steps.map(|section| section.name.as_str());
+    fn unknown_step(&self, name: &str, asker: usize, notebook: &Notebook) -> Diagnostic {
+        let others = self.sections.iter().enumerate().filter(|&(index, _)| index != asker);
+        let steps = others.filter(|(_, section)| section.kind == SectionKind::Step);
+        let steps = steps.map(|(_, section)| section.name.as_str());
+        let names_it =
+            |tag: &String| tags::parse(tag) == Ok(Some(Tag::Role(Role::Step(name.into()))));
+        let skipped = notebook.cells.iter().find(|cell| cell.tags.iter().any(names_it));
         let help = match closest(name, steps.clone()) {
+            _ if let Some(cell) = skipped => {
+                format!(
+                    "remove the tag: cell {} has that step, but is skipped or is not code",
+                    cell.number
+                )
+            }
+            None if steps.clone().next().is_none() => "remove the tag".into(),
             Some(step) => format!("did you mean `prev:{step}`?"),
             None => format!("remove the tag, or name one of {}", listed(steps)),
         };

@@ -169,7 +169,7 @@ impl Build<'_> {
         let target_directory = &self.cache.0.join("target");
         let cargo =
             Cargo { folder: workshop, target_directory, dependencies: &flow.dependencies, options };
-        let mut repairs = BTreeSet::new();
+        let (mut repairs, mut errors) = (BTreeSet::new(), Failure::new());
         loop {
             let source = with_deep_stack(|| codegen::program(notebook, flow, &repairs));
             cache::update(&workshop.join("src/main.rs"), &source.text).map_err(cannot_build)?;
@@ -187,12 +187,13 @@ impl Build<'_> {
             let interpreter = Interpreter { notebook, flow, source: &source };
             let found = outcome.errors.iter().flat_map(|it| interpreter.repairs(it, &repairs));
             let found: Vec<Repair> = with_deep_stack(|| found.collect());
-            if found.iter().all(|repair| repairs.contains(repair)) {
-                let mut errors: Failure = Vec::new();
-                for error in outcome.errors.iter().filter_map(|error| interpreter.diagnostic(error))
-                {
+            if !rustc::blame_a_repair(&outcome.errors) {
+                errors.clear();
+                for error in outcome.errors.iter().filter_map(|it| interpreter.diagnostic(it)) {
                     errors.extend(Some(error).filter(|error| !errors.contains(error)));
                 }
+            }
+            if found.iter().all(|repair| repairs.contains(repair)) {
                 return Err(if errors.is_empty() {
                     vec![self.cargo_failed(&outcome.log)]
                 } else {

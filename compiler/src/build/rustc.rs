@@ -52,6 +52,11 @@ impl Message {
     }
 }
 
+/// Whether `errors` only say that a repair does not fit, so that those before it tell more.
+pub(super) fn blame_a_repair(errors: &[Message]) -> bool {
+    errors.iter().any(|error| error.message.contains("Settled<"))
+}
+
 /// Reads rustc's errors against the source that they are about.
 pub(super) struct Interpreter<'a> {
     pub notebook: &'a Notebook,
@@ -79,10 +84,13 @@ impl Interpreter<'_> {
     /// The repairs beyond those that are `made` which could remove `error`.
     pub fn repairs(&self, error: &Message, made: &BTreeSet<Repair>) -> Vec<Repair> {
         let origins = self.origins(error);
-        let guess = origins.iter().find_map(|(origin, _)| match origin {
-            Origin::Guess(repair) => Some(repair.clone()),
-            _ => None,
-        });
+        // Where a borrow and its owner are both handed on, the later span is the borrow's.
+        let of_notes = error.children.iter().filter(|child| child.level == "note");
+        let of_notes = of_notes.flat_map(|child| &child.spans).filter_map(|span| self.origin(span));
+        let all = origins.iter().rev().map(|(origin, _)| origin.clone()).chain(of_notes);
+        let guess = all
+            .into_iter()
+            .find_map(|it| if let Origin::Guess(repair) = it { Some(repair) } else { None });
         if let Some(repair) = guess {
             return vec![repair];
         }
@@ -162,6 +170,11 @@ impl Interpreter<'_> {
         }
         for child in &error.children {
             diagnostic = self.with_child(diagnostic, child);
+        }
+        if error.code() == "E0034" && !self.flow.scopes.redefined.is_empty() {
+            let note =
+                "a trait that is defined anew still gives its old methods to other crates' types";
+            diagnostic = diagnostic.note(note).help("keep one definition, or rename the methods");
         }
         if ["E0432", "E0433"].contains(&error.code()) {
             diagnostic.help.retain(|help| !help.contains("cargo add"));
@@ -243,7 +256,7 @@ impl Interpreter<'_> {
                 ),
                 format!("lend it with `&{name}`, or move a copy with `{name}.clone()`"),
             ),
-            "E0381" => (
+            "E0381" | "E0425" => (
                 Diagnostic::error(
                     Code::UnknownVariable,
                     format!("`{name}` has no value when its cell ends"),

@@ -186,7 +186,7 @@ impl Generator<'_> {
         };
         let name = &variable.name;
         let line = format!(
-            "__kale_program.slot({name:?}, __kale_{id}.type_name(), {probe}.codec(), {metric});"
+            "__kale_program.slot({name:?}, __kale_{id}.kind(), {probe}.codec(), {metric});"
         );
         self.out.line_for(Origin::StandsFor(variable.span.clone()), line);
     }

@@ -4,7 +4,7 @@ use syn::spanned::Spanned;
 use syn::visit::Visit;
 use syn::{Expr, Stmt};
 
-use super::effects::{self, Files};
+use super::effects::{self, Files, Start};
 use super::parameters::{self, Declaration};
 use super::reader::Reader;
 use super::{Unit, Use, Variable};
@@ -43,7 +43,8 @@ impl Reader<'_> {
         if let Some(format) = format.filter(|_| statements.last().is_some_and(|it| has_value(it))) {
             unit.result = unit.statements.pop().map(|bytes| (bytes, format.into()));
         }
-        unit.is_async = facts.awaits;
+        // As in evcxr, the cells below an `.await` stay inside the runtime, and so can spawn tasks.
+        unit.is_async = facts.awaits || self.flow.units.last().is_some_and(|above| above.is_async);
         self.find_effects(&mut unit, &facts);
         self.resolve_references(&mut unit, &facts);
         if kind == SectionKind::Metrics {
@@ -87,8 +88,10 @@ impl Reader<'_> {
     fn find_effects(&mut self, unit: &mut Unit, facts: &Facts) {
         if unit.has_code() {
             let text = |name: &str| self.variable_text(name);
-            unit.effects =
-                self.calls.effects(&self.flow.scopes, facts, &text, self.notebook.folder());
+            let used = facts.references.iter().filter_map(|it| self.live.get(&it.name));
+            let held = used.flat_map(|&id| self.flow.variables[id].own_types.iter().copied());
+            let start = Start { facts, variable: &text, own_types: held.collect() };
+            unit.effects = self.calls.effects(&self.flow.scopes, start, self.notebook.folder());
         }
         for preamble in &unit.preamble {
             match preamble {
@@ -119,7 +122,8 @@ impl Reader<'_> {
                 variable.users.push(index);
                 Use { span, may_write: false, only_drops: false }
             });
-            found.may_write |= reference.may_write && variable.is_mut;
+            found.may_write |= reference.may_rebind || (reference.may_write && variable.is_mut);
+            variable.own_types.extend(&unit.effects.own_types);
             if !reference.is_file_argument || variable.text.contains(GAP) {
                 unit.effects.files.add(&variable.paths);
             }
@@ -185,8 +189,7 @@ impl Reader<'_> {
             let Some(old) = self.live.insert(local.name.clone(), id) else { continue };
             let variable = &mut self.flow.variables[old];
             variable.is_shadowed = true;
-            if old < first && self.sees_drops && !unit.is_replayed && !unit.uses.contains_key(&old)
-            {
+            if old < first && !unit.is_replayed && !unit.uses.contains_key(&old) {
                 variable.users.push(index);
                 let span = Span { cell: unit.cell, bytes: local.bytes.clone() };
                 unit.uses.insert(old, Use { span, may_write: false, only_drops: true });
@@ -229,6 +232,7 @@ impl Reader<'_> {
             may_be_job: local.may_be_job || (is_job_cell && local.calls_own_code),
             text,
             paths,
+            own_types: unit.effects.own_types.clone(),
         }
     }
 }

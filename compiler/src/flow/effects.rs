@@ -17,6 +17,8 @@ pub(crate) struct Effects {
     /// The `static`s that can change, each with the item that holds it.
     pub statics: BTreeSet<(usize, String)>,
     pub deeds: BTreeSet<Deed>,
+    /// The notebook's types of which the cell may have a value.
+    pub own_types: BTreeSet<usize>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -74,16 +76,31 @@ impl Files {
     }
 }
 
+/// The path from `folder` if it lies in there, and otherwise as it is written.
 fn normalise(path: &str, folder: &Path) -> String {
-    let mut clean = PathBuf::new();
-    for part in Path::new(path).strip_prefix(folder).unwrap_or(Path::new(path)).components() {
-        match part {
-            Component::CurDir => {}
-            Component::ParentDir if clean.file_name().is_some() => _ = clean.pop(),
-            _ => clean.push(part),
+    let clean = |path: &Path| {
+        let mut clean = PathBuf::new();
+        for part in path.components() {
+            match part {
+                Component::CurDir => {}
+                Component::ParentDir if clean.file_name().is_some() => _ = clean.pop(),
+                _ => clean.push(part),
+            }
         }
-    }
-    if clean.as_os_str().is_empty() { ".".into() } else { clean.display().to_string() }
+        clean
+    };
+    let whole = clean(&folder.join(path));
+    let short = whole.strip_prefix(clean(folder)).map_or_else(|_| clean(path.as_ref()), Into::into);
+    if short.as_os_str().is_empty() { ".".into() } else { short.display().to_string() }
+}
+
+/// Where a walk through the notebook's items starts.
+pub(super) struct Start<'a> {
+    pub facts: &'a Facts,
+    /// Gives the text of a name that is a variable.
+    pub variable: &'a dyn Fn(&str) -> Option<String>,
+    /// The notebook's types that its variables may hold.
+    pub own_types: BTreeSet<usize>,
 }
 
 /// Follows code into the notebook's items.
@@ -103,40 +120,32 @@ impl CallGraph {
             for (index, (name, _)) in item.members.iter().enumerate() {
                 self.members.entry(name.clone()).or_default().push((id, index));
             }
-            let is_own = |name| {
-                scopes.named(name).is_some_and(|id| scopes.items[id].kind == ItemKind::Trait)
+            let is = |name: &String, kind| {
+                scopes.named(name).is_some_and(|id| scopes.items[id].kind == kind)
             };
+            let (is_own, is_type) =
+                (|name| is(name, ItemKind::Trait), |name| is(name, ItemKind::Type));
             match &item.kind {
                 ItemKind::Impl { trait_name: Some(name), .. } if !is_own(name) => {}
                 ItemKind::Opaque if item.names.is_empty() => {}
+                // After `use Enum::*`, a cell can have a value of that type without naming it.
+                ItemKind::Import { is_glob: true, .. }
+                    if item.facts.mentions.iter().any(is_type) => {}
                 _ => continue,
             }
             self.implicit.insert(id);
         }
     }
 
-    /// The effects of a cell's `facts`. `variable` gives the text of a name that is a variable.
-    pub fn effects(
-        &self,
-        scopes: &Scopes,
-        facts: &Facts,
-        variable: &dyn Fn(&str) -> Option<String>,
-        folder: &Path,
-    ) -> Effects {
-        let mut walk = Walk {
-            graph: self,
-            scopes,
-            folder,
-            visited: HashSet::new(),
-            effects: Effects::default(),
-        };
+    pub fn effects(&self, scopes: &Scopes, start: Start<'_>, folder: &Path) -> Effects {
+        let Start { facts, variable, own_types } = start;
+        let effects = Effects { own_types, ..Effects::default() };
+        let mut walk = Walk { graph: self, scopes, folder, visited: HashSet::new(), effects };
         let value_of = |name: &str| variable(name).or_else(|| constant(scopes, name, 0));
-        walk.take(None, facts, &value_of, true);
+        walk.take(None, facts, &value_of);
         let mut next = walk.callees(facts, &|name| variable(name).is_some());
-        walk.follow(&mut next, true);
         next.extend(self.implicit.iter().map(|&id| (id, None)));
-        // A text in such an `impl` is far more likely a message than a path.
-        walk.follow(&mut next, false);
+        walk.follow(next);
         walk.effects
     }
 }
@@ -158,16 +167,37 @@ struct Walk<'a> {
 }
 
 impl Walk<'_> {
-    fn follow(&mut self, next: &mut Vec<Callee>, with_texts: bool) {
+    fn follow(&mut self, mut next: Vec<Callee>) {
         let scopes = self.scopes;
+        // The methods of a type count only once the walk has met that type.
+        let mut waiting: HashMap<usize, Vec<Callee>> = HashMap::new();
         while let Some((id, member)) = next.pop() {
-            if scopes.is_live(id) && self.visited.insert((id, member)) {
-                let item = &scopes.items[id];
+            let item = &scopes.items[id];
+            if let Some(owner) = self.owner(id).filter(|it| !self.effects.own_types.contains(it)) {
+                waiting.entry(owner).or_default().push((id, member));
+            } else if scopes.is_live(id) && self.visited.insert((id, member)) {
+                if item.kind == ItemKind::Type {
+                    self.effects.own_types.insert(id);
+                    next.extend(waiting.remove(&id).unwrap_or_default());
+                }
                 let facts = member.map_or(&item.facts, |index| &item.members[index].1);
-                self.take(Some(id), facts, &|name| constant(scopes, name, 0), with_texts);
+                self.take(Some(id), facts, &|name| constant(scopes, name, 0));
                 next.extend(self.callees(facts, &|_| false));
             }
         }
+    }
+
+    /// The notebook's struct or enum that the item `id` is an `impl` for.
+    fn owner(&self, id: usize) -> Option<usize> {
+        let ItemKind::Impl { self_type: Some(name), .. } = &self.scopes.items[id].kind else {
+            return None;
+        };
+        self.scopes.named(name).filter(|&owner| {
+            let owner = &self.scopes.items[owner];
+            // A value can have the type that an alias stands for without naming it.
+            owner.kind == ItemKind::Type
+                && !owner.fingerprint.split(' ').take(3).any(|it| it == "type")
+        })
     }
 
     fn callees(&self, facts: &Facts, is_variable: &dyn Fn(&str) -> bool) -> Vec<Callee> {
@@ -184,9 +214,8 @@ impl Walk<'_> {
         item: Option<usize>,
         facts: &Facts,
         value_of: &dyn Fn(&str) -> Option<String>,
-        with_texts: bool,
     ) {
-        let Effects { files, statics, deeds } = &mut self.effects;
+        let Effects { files, statics, deeds, .. } = &mut self.effects;
         deeds.extend(&facts.deeds);
         files.unknown |= facts.deeds.contains(&Deed::StartsProcess);
         if let Some(id) = item {
@@ -195,7 +224,7 @@ impl Walk<'_> {
         for (text, may_write) in &facts.files {
             files.add_path(&text.resolve(value_of), *may_write, self.folder);
         }
-        for text in facts.texts.iter().filter(|_| with_texts) {
+        for text in &facts.texts {
             files.add_text(&text.resolve(value_of), self.folder);
         }
     }

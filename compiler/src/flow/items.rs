@@ -7,16 +7,11 @@ use quote::ToTokens;
 use syn::visit::Visit;
 use syn::{ImplItem, Stmt, TraitItem};
 
+use super::item_macros;
 use crate::diagnostic::Span;
 use crate::scan::text::Text;
 use crate::scan::{Facts, Names, Scanner, imports, name_of};
 use crate::syntax::{each_token, span_of};
-
-/// Macros of well-known crates that stand for items.
-const ITEM_MACROS: &[&str] =
-    &["thread_local", "lazy_static", "bitflags", "store_with_serde", "include"];
-const ITEM_KEYWORDS: &[&str] =
-    &["fn", "struct", "enum", "impl", "trait", "type", "const", "static", "mod"];
 
 /// Something that a cell defines for the cells below it.
 #[derive(Debug)]
@@ -61,11 +56,11 @@ pub(crate) enum ItemKind {
     Other,
 }
 
-/// Whether `statement` is an item. `makes_items` tells that of the notebook's own macros.
-pub(super) fn is_item(statement: &Stmt, makes_items: &dyn Fn(&str) -> bool) -> bool {
-    let Stmt::Macro(call) = statement else { return matches!(statement, Stmt::Item(_)) };
-    let name = call.mac.path.segments.last().map(|last| name_of(&last.ident)).unwrap_or_default();
-    ITEM_MACROS.contains(&name.as_str()) || makes_items(&format!("{name}!"))
+pub(super) fn is_item(statement: &Stmt, names: &Names) -> bool {
+    match statement {
+        Stmt::Macro(call) => item_macros::is_item_macro(&call.mac, names),
+        _ => matches!(statement, Stmt::Item(_)),
+    }
 }
 
 /// Adds the imports of `statement` to `names`, since even the items above it can use them.
@@ -133,15 +128,26 @@ impl Item {
             syn::Item::Impl(it) => (self.describe_impl(it, names), None),
             syn::Item::ExternCrate(it) => (ItemKind::ExternCrate(name_of(&it.ident)), None),
             syn::Item::Mod(it) => {
-                let inner =
+                let mut inner =
                     names_after_keywords(it.to_token_stream(), &["fn", "static", "mut", "const"]);
+
+                each_token(it.to_token_stream(), &mut |before, name| {
+                    if matches!(before, [.., TokenTree::Ident(word), _] if word == "macro_rules") {
+                        inner.push(format!("{name}!"));
+                    }
+                });
                 let whole = Facts { mentions: [name_of(&it.ident)].into(), ..Facts::default() };
                 self.members.extend(inner.into_iter().map(|name| (name, whole.clone())));
                 (ItemKind::Module, Some(&it.ident))
             }
             syn::Item::Macro(syn::ItemMacro { ident: Some(ident), mac, .. }) => {
                 self.names.push(format!("{}!", name_of(ident)));
-                (ItemKind::Macro { makes_items: expands_to_items(mac.tokens.clone()) }, None)
+                (
+                    ItemKind::Macro {
+                        makes_items: item_macros::expands_to_items(mac.tokens.clone(), names),
+                    },
+                    None,
+                )
             }
             _ => (ItemKind::Opaque, None),
         };
@@ -196,24 +202,4 @@ fn names_after_keywords(tokens: TokenStream, keywords: &[&str]) -> Vec<String> {
         }
     });
     names.into_iter().collect()
-}
-
-/// Whether the first rule of a `macro_rules!` starts with an item and has no `let`.
-fn expands_to_items(rules: TokenStream) -> bool {
-    let Some(TokenTree::Group(body)) = rules.into_iter().nth(3) else { return false };
-    let mut tokens: Vec<TokenTree> = body.stream().into_iter().collect();
-    if let [TokenTree::Punct(dollar), TokenTree::Group(repeated), ..] = &tokens[..]
-        && dollar.as_char() == '$'
-    {
-        tokens = repeated.stream().into_iter().collect();
-    }
-    let mut words = tokens.iter().filter_map(|token| match token {
-        TokenTree::Ident(word) if word != "pub" => Some(word.to_string()),
-        _ => None,
-    });
-    let ends_in_call = matches!(&tokens[..], [.., TokenTree::Group(last)]
-        if last.delimiter() != proc_macro2::Delimiter::Brace);
-    words.next().is_some_and(|first| ITEM_KEYWORDS.contains(&first.as_str()))
-        && words.all(|word| !["let", "println", "print"].contains(&word.as_str()))
-        && !ends_in_call
 }

@@ -12,6 +12,7 @@ use crate::syntax::dependencies::Dependencies;
 
 mod cell;
 pub(crate) mod effects;
+mod item_macros;
 pub(crate) mod items;
 pub(crate) mod parameters;
 mod reader;
@@ -21,9 +22,6 @@ mod unknown;
 use effects::{Effects, Files};
 pub(crate) use reader::analyse;
 use scopes::Scopes;
-
-/// What is in the names of the types that finish a file when they are dropped.
-pub(crate) const WRITE_WHEN_DROPPED: &[&str] = &["Writer", "Encoder", "Backend"];
 
 /// A notebook's code, cell by cell.
 #[derive(Debug)]
@@ -102,6 +100,8 @@ pub(crate) struct Variable {
     text: String,
     /// The paths that it may hold.
     paths: Files,
+    /// The notebook's types of which it may hold a value.
+    own_types: BTreeSet<usize>,
 }
 
 impl Variable {
@@ -129,6 +129,7 @@ impl Flow {
 
     /// Whether the notebook uses the part of the runtime that needs candle.
     pub fn trains(&self) -> bool {
-        self.runtime_names.iter().any(|name| name != "Store" && name != "store_with_serde")
+        self.scopes.named("kale").is_none()
+            && self.runtime_names.iter().any(|name| name != "Store" && name != "store_with_serde")
     }
 }

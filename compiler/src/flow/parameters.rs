@@ -22,6 +22,9 @@ pub(super) fn read(statement: &Stmt) -> Option<Declaration> {
     let value = &local.init.as_ref()?.expr;
     let (default, type_name) = literal(value)?;
     let annotation = annotation.map(|it| it.to_token_stream().to_string());
+    if type_name == "String" && annotation.as_ref().is_some_and(|name| !name.ends_with("String")) {
+        return None;
+    }
     let type_name = annotation.filter(|name| is_number(name)).unwrap_or(type_name);
     Some(Declaration {
         parameter: Parameter {

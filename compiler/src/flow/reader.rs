@@ -9,11 +9,11 @@ use super::effects::CallGraph;
 use super::items::{self, ItemKind};
 use super::scopes::Scopes;
 use super::unknown::UnknownNames;
-use super::{Flow, Unit, WRITE_WHEN_DROPPED};
+use super::{Flow, Unit};
 use crate::diagnostic::{Code, Diagnostic, Span};
 use crate::notebook::Notebook;
 use crate::outline::{Outline, SectionKind};
-use crate::scan::{Facts, Names, name_of};
+use crate::scan::{Deed, Facts, Names, name_of};
 use crate::syntax::commands::Session;
 use crate::syntax::{self, Parsed, span_of};
 
@@ -26,8 +26,6 @@ pub(super) struct Reader<'a> {
     pub names: Names,
     pub calls: CallGraph,
     pub unknown: UnknownNames,
-    /// Whether it might show when a value is dropped. If not, none is.
-    pub sees_drops: bool,
 }
 
 pub(crate) fn analyse(
@@ -49,13 +47,15 @@ pub(crate) fn analyse(
         has_destructors: false,
     };
     let (live, names, calls, unknown) = Default::default();
-    let mut reader =
-        Reader { notebook, flow, diagnostics, live, names, calls, unknown, sees_drops: false };
+    let mut reader = Reader { notebook, flow, diagnostics, live, names, calls, unknown };
     for &(number, section) in &outline.cells {
         let cell = notebook.cell(number);
         let commands = session.read(cell, reader.diagnostics);
         if commands.forgets_variables {
             reader.live.clear();
+            if !commands.forgets_items {
+                reader.warn_of_restart(number);
+            }
         }
         if commands.forgets_items {
             reader.flow.scopes.forget_all();
@@ -109,13 +109,7 @@ impl Reader<'_> {
         statements.iter().for_each(|statement| items::note_imports(statement, &mut self.names));
         let (mut found, mut others): (Vec<items::Item>, _) = (Vec::new(), Vec::new());
         for statement in statements {
-            let scopes = &self.flow.scopes;
-            let makes_items = |name: &str| {
-                let here = found.iter().rfind(|item| item.names.iter().any(|it| it == name));
-                let item = here.or_else(|| scopes.named(name).map(|id| &scopes.items[id]));
-                item.is_some_and(|item| item.kind == ItemKind::Macro { makes_items: true })
-            };
-            if !items::is_item(statement, &makes_items) {
+            if !items::is_item(statement, &self.names) {
                 others.push(statement);
                 continue;
             }
@@ -126,14 +120,7 @@ impl Reader<'_> {
                 self.diagnostics.push(warning.at(&span_of(cell, statement)).help("use `let`"));
             }
             for item in items::read(statement, cell, &self.names) {
-                self.names.items.extend(item.names.iter().cloned());
-                if item.kind == ItemKind::Type {
-                    self.names.define_type(&item.names[0], &item.facts);
-                }
-                self.flow.function_values.extend(item.facts.function_values.iter().cloned());
-                self.unknown.may_be_imported |=
-                    matches!(item.kind, ItemKind::Opaque | ItemKind::Import { is_glob: true, .. });
-                self.flow.has_destructors |= matches!(&item.kind, ItemKind::Impl { trait_name: Some(name), .. } if name == "Drop");
+                self.learn(&item);
                 found.push(item);
             }
         }
@@ -144,6 +131,46 @@ impl Reader<'_> {
             self.diagnostics.extend(self.flow.check_reach(&item.facts, &item.span));
         }
         others
+    }
+
+    fn learn(&mut self, item: &items::Item) {
+        let names = &mut self.names;
+        names.items.extend(item.names.iter().cloned());
+        self.flow.function_values.extend(item.facts.function_values.iter().cloned());
+        match &item.kind {
+            ItemKind::Type => names.define_type(&item.names[0], &item.facts),
+            ItemKind::Macro { makes_items } => {
+                let name = &item.names[0];
+                let binds = |word: &String| word == "let" || names.binding_macros.contains(word);
+                if item.facts.mentions.iter().any(binds) {
+                    names.binding_macros.insert(name.clone());
+                }
+                names.item_macros.retain(|other| other != name);
+                names.item_macros.extend(makes_items.then(|| name.clone()));
+            }
+            ItemKind::Import { is_glob: true, .. } => {
+                (names.has_globs, self.unknown.may_be_imported) = (true, true)
+            }
+            ItemKind::Opaque => self.unknown.may_be_imported |= item.names.is_empty(),
+            ItemKind::Impl { trait_name: Some(name), .. } => {
+                self.flow.has_destructors |= name == "Drop"
+            }
+            _ => {}
+        }
+    }
+
+    /// evcxr starts a new process there, and a pipeline cannot.
+    fn warn_of_restart(&mut self, cell: usize) {
+        let leaves_state = |unit: &Unit| {
+            let deeds = [Deed::SetsEnvironment, Deed::ChangesDirectory];
+            !unit.effects.statics.is_empty()
+                || deeds.iter().any(|it| unit.effects.deeds.contains(it))
+        };
+        if self.flow.units.iter().any(leaves_state) {
+            let message = "`:restart` forgets the variables, but not `static`s or the environment";
+            let warning = Diagnostic::warning(Code::IgnoredCommand, message).in_cell(cell);
+            self.diagnostics.push(warning.help("reset those in this cell"));
+        }
     }
 
     fn note_words(&mut self, tokens: TokenStream) {
@@ -159,14 +186,7 @@ impl Reader<'_> {
             }
             let follows_word = matches!(tokens[..index].last(), Some(TokenTree::Ident(_)));
             match token {
-                TokenTree::Ident(word) => {
-                    let word = name_of(word);
-                    let is_shared =
-                        ["Drop", "Rc", "Arc"].contains(&&*word) || word.ends_with("channel");
-                    self.sees_drops |=
-                        is_shared || WRITE_WHEN_DROPPED.iter().any(|it| word.contains(it));
-                    self.flow.words.insert(word);
-                }
+                TokenTree::Ident(word) => _ = self.flow.words.insert(name_of(word)),
                 TokenTree::Punct(mark) if mark.as_char() == '!' && follows_word => {
                     self.flow.words.insert(format!("{}!", tokens[index - 1]));
                 }

@@ -27,7 +27,7 @@ pub(crate) struct Scopes {
     live: BTreeSet<usize>,
     /// The `impl`s that followed an item in its cell. evcxr replaces them with it.
     followers: HashMap<usize, Vec<usize>>,
-    /// The items that mention each name.
+    /// The items that mention each name, or call each `.method`.
     users: HashMap<String, Vec<usize>>,
     /// The names that have had a meaning so far.
     seen: HashSet<String>,
@@ -166,10 +166,10 @@ impl Scopes {
         let contested: Vec<String> = item.names.iter().filter(is_contested).cloned().collect();
         for name in &contested {
             let old = self.by_name.remove(name);
-            // A first import most likely names what a glob or a full path gave before.
-            if old.is_some() || !is_import {
+            if old.is_some() || self.may_have_meant_more(name, is_import) {
                 stale.push(name.clone());
             }
+            stale.extend(old.into_iter().flat_map(|old| self.served_by(old)));
             if let Some(old) = old {
                 self.live.remove(&old);
                 for follower in self.followers.remove(&old).unwrap_or_default() {
@@ -180,6 +180,34 @@ impl Scopes {
             self.nested.insert(name.clone());
         }
         !contested.is_empty()
+    }
+
+    /// Whether to repeat the items that mention a `name` which none has had so far. Repeating a type
+    /// ends its values, so that is done only if a glob or the prelude may have given another meaning.
+    fn may_have_meant_more(&self, name: &str, is_import: bool) -> bool {
+        let is_glob =
+            |&id: &usize| matches!(self.items[id].kind, ItemKind::Import { is_glob: true, .. });
+        let is_type = |&id: &usize| matches!(self.items[id].kind, ItemKind::Type | ItemKind::Trait);
+        // A first import most likely names what a glob or a full path gave before.
+        (!is_import && (name.starts_with(char::is_uppercase) || self.live.iter().any(is_glob)))
+            || !self.dependents(vec![name.into()]).iter().any(is_type)
+    }
+
+    /// What changes with the trait `id`: calls of its methods, as `.name`, and the notebook's types
+    /// that implement it. A trait in an outer block would go on serving those.
+    fn served_by(&self, id: usize) -> Vec<String> {
+        let item = &self.items[id];
+        if item.kind != ItemKind::Trait {
+            return Vec::new();
+        }
+        let users = self.users.get(&item.names[0]).into_iter().flatten();
+        let types = users.filter_map(|&user| match &self.items[user].kind {
+            ItemKind::Impl { trait_name, .. } if trait_name.as_ref() == item.names.first() => {
+                self.anchor(user)
+            }
+            _ => None,
+        });
+        types.chain(item.members.iter().map(|(name, _)| format!(".{name}"))).collect()
     }
 
     /// Whether `item` brings a trait whose methods could take over calls above it.
@@ -208,7 +236,9 @@ impl Scopes {
             let is_derived = ["clone", "to_string", "default", "eq"].contains(&method.as_str());
             self.called.contains(method)
                 && (is_derived
-                    || owners.any(|owner| owner.members.iter().any(|it| it.0 == *method)))
+                    || owners.any(|owner| {
+                        owner.members.iter().any(|it| it.0 == *method || it.0 == "deref")
+                    }))
         };
         let changes =
             trait_name.as_ref().map_or_else(|| item.members.iter().any(hides), |it| it == "Drop");
@@ -238,7 +268,8 @@ impl Scopes {
                 let is_new_anyway = matches!(&self.items[id].kind, ItemKind::Impl { self_type, trait_name }
                     if self_type.iter().chain(trait_name).any(|name| done.contains(name)));
                 let anchor = self.anchor(id).filter(|_| !is_new_anyway);
-                let names = self.items[id].names.iter().cloned().chain(anchor);
+                let names =
+                    self.items[id].names.iter().cloned().chain(anchor).chain(self.served_by(id));
                 stale.extend(names.filter(|name| done.insert(name.clone())));
             }
         }
@@ -281,8 +312,9 @@ impl Scopes {
         if item.names.is_empty() {
             self.by_name.insert(item.fingerprint.clone(), id);
         }
-        for name in &item.facts.mentions {
-            self.users.entry(name.clone()).or_default().push(id);
+        let calls = item.facts.members.iter().map(|name| format!(".{name}"));
+        for name in item.facts.mentions.iter().cloned().chain(calls) {
+            self.users.entry(name).or_default().push(id);
         }
         self.seen.extend(
             item.names.iter().chain(&item.facts.mentions).chain(&item.facts.binds).cloned(),

@@ -50,7 +50,8 @@ impl UnknownNames {
             let diagnostic = if is_certain {
                 Diagnostic::error(Code::UnknownVariable, format!("cannot find `{name}`"))
             } else if !is_call && near.is_some() {
-                let message = format!("cannot find `{name}`, unless a `*` import brings it");
+                let message =
+                    format!("cannot find `{name}`, unless a `*` import or a macro defines it");
                 Diagnostic::warning(Code::UnknownVariable, message)
             } else {
                 continue;

@@ -36,25 +36,35 @@ pub(super) fn parse(text: &str) -> Result<(Vec<Cell>, Value), Box<Diagnostic>> {
 /// What follows `// %%`, if the line starts a cell.
 fn marker(line: &str) -> Option<&str> {
     let rest = line.trim_start().strip_prefix("//")?.trim_start().strip_prefix("%%")?;
-    (rest.is_empty() || rest.starts_with(char::is_whitespace)).then_some(rest)
+    (rest.is_empty() || rest.starts_with(char::is_whitespace) || rest.starts_with("tags"))
+        .then_some(rest)
 }
 
 fn tags(options: &str) -> Option<Vec<String>> {
     let list = options.match_indices("tags").find_map(|(at, key)| {
-        options[at + key.len()..].trim_start_matches(['"', ' ']).strip_prefix(['=', ':'])
+        let rest = options[at + key.len()..].trim_start();
+        rest.strip_prefix('=').or(rest.strip_prefix("\":"))
     });
-    let Some(list) = list else { return Some(Vec::new()) };
+    let is_attempt = ["tag=", "tags:[", "tags: [", "step:"].iter().any(|it| options.contains(it));
+    let Some(list) = list else { return (!is_attempt).then(Vec::new) };
     // YAML reads the list with either kind of quotes.
     serde_saphyr::from_str(&list[..=list.find(']')?]).ok()
 }
 
 /// Jupytext comments out evcxr's commands, to keep the file valid Rust.
 fn source(lines: &[&str]) -> String {
-    let uncommented =
-        lines.iter().map(|&line| match line.strip_prefix("//").map(str::trim_start) {
-            Some(command) if commands::is_known(command) => command,
+    let is_rust = |line: &&str| {
+        !(line.trim().is_empty()
+            || line.trim_start().starts_with([':', '!'])
+            || line.trim_start().starts_with("//"))
+    };
+    let first_rust = lines.iter().position(is_rust).unwrap_or(lines.len());
+    let uncommented = lines.iter().enumerate().map(|(index, &line)| {
+        match line.strip_prefix("//").map(str::trim_start) {
+            Some(command) if index < first_rust && commands::is_known(command) => command,
             _ => line,
-        });
+        }
+    });
     uncommented.collect::<Vec<_>>().join("\n").trim_end().into()
 }
 

@@ -21,8 +21,16 @@ const LOGGERS: &[&str] = &[
     "color_eyre",
 ];
 
-const FS_READERS: &[&str] =
-    &["read", "read_to_string", "read_dir", "read_link", "metadata", "exists", "canonicalize"];
+const FS_READERS: &[&str] = &[
+    "read",
+    "read_to_string",
+    "read_dir",
+    "read_link",
+    "metadata",
+    "symlink_metadata",
+    "exists",
+    "canonicalize",
+];
 const FS_WRITERS: &[&str] = &[
     "write",
     "copy",
@@ -37,8 +45,18 @@ const FS_WRITERS: &[&str] = &[
     "set_permissions",
 ];
 /// Methods whose receiver is a path.
-const PATH_METHODS: &[&str] =
-    &["exists", "try_exists", "is_file", "is_dir", "read_dir", "canonicalize"];
+const PATH_METHODS: &[&str] = &[
+    "exists",
+    "try_exists",
+    "is_file",
+    "is_dir",
+    "is_symlink",
+    "read_dir",
+    "read_link",
+    "metadata",
+    "symlink_metadata",
+    "canonicalize",
+];
 
 /// Which arguments of a function are paths.
 #[derive(Clone, Copy)]
@@ -74,7 +92,7 @@ pub(super) fn file_method(name: &str) -> Option<FileArguments> {
         Some(("write" | "sink", format)) if formats.contains(&format) => WRITES,
         _ => match name {
             "load" | "from_file" | "try_into_reader_with_file_path" => READS,
-            "open" | "save" | "from_path" | "to_file" => WRITES,
+            "open" | "create" | "save" | "from_path" | "to_file" => WRITES,
             "save_safetensors" => FileArguments { first: 1, ..WRITES },
             _ => return None,
         },
@@ -136,8 +154,9 @@ impl Scanner<'_> {
         let receiver_files = PATH_METHODS.contains(&name.as_str()).then_some(READS);
         self.visit_arguments(&[&call.receiver], receiver_files);
         call.turbofish.iter().for_each(|types| self.visit_angle_bracketed_generic_arguments(types));
-        let is_atomic = name == "load" && arguments.first().is_some_and(|first| is_ordering(first));
-        self.visit_arguments(&arguments, file_method(&name).filter(|_| !is_atomic));
+        // An atomic has a `load` too, and `OpenOptions` a `create`.
+        let takes_path = !arguments.first().is_some_and(|first| is_no_path(first));
+        self.visit_arguments(&arguments, file_method(&name).filter(|_| takes_path));
         match name.as_str() {
             "unwrap" | "expect" => self.failure_points += 1,
             "build_global" => _ = self.facts.deeds.insert(Deed::SetsProcessState),
@@ -196,7 +215,10 @@ impl Scanner<'_> {
     }
 }
 
-fn is_ordering(expr: &Expr) -> bool {
+fn is_no_path(expr: &Expr) -> bool {
+    if let Expr::Lit(literal) = expr {
+        return !matches!(literal.lit, syn::Lit::Str(_));
+    }
     let is_one =
         |name: &syn::PathSegment| ["SeqCst", "Relaxed", "Acquire"].iter().any(|o| name.ident == o);
     matches!(expr, Expr::Path(path) if path.path.segments.last().is_some_and(is_one))

@@ -35,6 +35,17 @@ pub(super) fn string(expr: &Expr) -> Option<&LitStr> {
 }
 
 impl Scanner<'_> {
+    pub(super) fn macro_statement(&mut self, call: &syn::Macro) {
+        let first = self.facts.references.len();
+        self.macro_call(call);
+        let name = call.path.segments.last().map(|last| name_of(&last.ident)).unwrap_or_default();
+        let may_bind = match self.names.items.contains(&format!("{name}!")) {
+            true => self.names.binding_macros.contains(&format!("{name}!")),
+            false => !is_expression(&name) && format_position(&name).is_none(),
+        };
+        self.facts.references[first..].iter_mut().for_each(|it| it.may_rebind |= may_bind);
+    }
+
     pub(super) fn macro_call(&mut self, call: &syn::Macro) {
         let segments: Vec<String> = call.path.segments.iter().map(|s| name_of(&s.ident)).collect();
         let name = segments.last().cloned().unwrap_or_default();
@@ -44,6 +55,9 @@ impl Scanner<'_> {
         };
         self.facts.mentions.insert(format!("{name}!"));
         self.mention(segments);
+        self.facts.awaits |= ["join", "try_join", "select"].contains(&name.as_str())
+            && !self.place.in_async
+            && !self.names.items.contains(&format!("{name}!"));
         if ["cmd", "run_cmd", "run_fun"].contains(&name.as_str()) {
             self.facts.deeds.insert(Deed::StartsProcess);
         }
@@ -140,6 +154,8 @@ impl Scanner<'_> {
     /// Notes what a word may do, among tokens that do not parse, such as a macro's definition.
     fn loose_word(&mut self, before: &[TokenTree], name: &str, is_member: bool) {
         self.facts.awaits |= is_member && name == "await" && !self.place.in_async;
+        // In a macro's definition, the name may be a `$name`.
+        let before = if ends_with(before, "$") { &before[..before.len() - 1] } else { before };
         match before {
             [.., TokenTree::Ident(word)] | [.., TokenTree::Ident(word), TokenTree::Ident(_)]
                 if word == "static" && !["ref", "mut", "str"].contains(&name) =>

@@ -58,6 +58,8 @@ pub(crate) struct Reference {
     pub is_certain: bool,
     /// Whether [`Facts::files`] already accounts for it.
     pub is_file_argument: bool,
+    /// Whether a macro may bind the name anew, which needs no `mut`.
+    pub may_rebind: bool,
 }
 
 /// An effect that no variable shows.
@@ -81,6 +83,11 @@ pub(crate) struct Names {
     pub imports: HashMap<String, Vec<String>>,
     /// The notebook's types whose values cannot change through a shared reference.
     plain_types: HashSet<String>,
+    /// The notebook's macros that expand to items.
+    pub item_macros: HashSet<String>,
+    /// Those of its macros that may expand to a `let`.
+    pub binding_macros: HashSet<String>,
+    pub has_globs: bool,
 }
 
 impl Names {
@@ -185,6 +192,7 @@ impl<'a> Scanner<'a> {
             may_write: may_write || in_unknown_macro,
             is_certain: !in_unknown_macro && !is_explained,
             is_file_argument: in_file_argument,
+            may_rebind: false,
         });
     }
 
@@ -284,7 +292,8 @@ impl<'a> Scanner<'a> {
         let is_own = |it: &Reference| self.names.items.contains(&it.name);
         let calls_own_code = self.facts.references[references..].iter().any(is_own);
         let first = self.locals.len();
-        self.bind(&statement.pat, false, value);
+        let has_else = statement.init.as_ref().is_some_and(|init| init.diverge.is_some());
+        self.bind(&statement.pat, has_else && self.names.has_globs, value);
         let is_whole = plain_binding(&statement.pat).is_some();
         for local in &mut self.locals[first..] {
             local.may_be_job = job_calls != self.job_calls;
@@ -299,17 +308,23 @@ impl<'a> Scanner<'a> {
     /// Walks the statements of one block, whose items are in scope throughout.
     fn statements(&mut self, statements: &[Stmt]) {
         for statement in statements {
-            match statement {
-                Stmt::Item(syn::Item::Fn(item)) => self.declare(&item.sig.ident, false),
-                Stmt::Item(syn::Item::Struct(item)) => self.declare(&item.ident, false),
-                Stmt::Item(syn::Item::Const(item)) => self.declare(&item.ident, false),
-                Stmt::Item(syn::Item::Static(item)) => self.declare(&item.ident, false),
-                Stmt::Item(syn::Item::Use(item)) => self.import_locally(item),
-                Stmt::Item(syn::Item::ForeignMod(_)) => self.place.may_know_more_names = true,
-                _ => {}
+            if let Stmt::Item(item) = statement {
+                self.declare_item(item);
             }
         }
         statements.iter().for_each(|statement| self.visit_stmt(statement));
+    }
+
+    fn declare_item(&mut self, item: &syn::Item) {
+        match item {
+            syn::Item::Fn(item) => self.declare(&item.sig.ident, false),
+            syn::Item::Struct(item) => self.declare(&item.ident, false),
+            syn::Item::Const(item) => self.declare(&item.ident, false),
+            syn::Item::Static(item) => self.declare(&item.ident, false),
+            syn::Item::Use(item) => self.import_locally(item),
+            syn::Item::ForeignMod(_) => self.place.may_know_more_names = true,
+            _ => {}
+        }
     }
 
     fn import_locally(&mut self, item: &syn::ItemUse) {

@@ -1,12 +1,10 @@
 //! Which of Rust's constructs open a scope, and which may write.
 
-use quote::ToTokens;
 use syn::spanned::Spanned;
 use syn::visit::{self, Visit};
 use syn::{BinOp, Expr};
 
 use super::{Scanner, imports, name_of};
-use crate::syntax::each_token;
 
 impl<'ast> Visit<'ast> for Scanner<'_> {
     fn visit_block(&mut self, block: &'ast syn::Block) {
@@ -94,6 +92,17 @@ impl<'ast> Visit<'ast> for Scanner<'_> {
         imports::flatten(item).into_iter().for_each(|import| self.mention(import.path));
     }
 
+    fn visit_item_mod(&mut self, item: &'ast syn::ItemMod) {
+        self.scoped(|this| {
+            item.content.iter().flat_map(|(_, items)| items).for_each(|it| this.declare_item(it));
+            visit::visit_item_mod(this, item);
+        });
+    }
+
+    fn visit_stmt_macro(&mut self, statement: &'ast syn::StmtMacro) {
+        self.macro_statement(&statement.mac);
+    }
+
     fn visit_item_fn(&mut self, item: &'ast syn::ItemFn) {
         self.function(|this| visit::visit_item_fn(this, item));
     }
@@ -114,12 +123,10 @@ impl<'ast> Visit<'ast> for Scanner<'_> {
     }
 
     fn visit_item_static(&mut self, item: &'ast syn::ItemStatic) {
-        let mut can_change = matches!(item.mutability, syn::StaticMutability::Mut(_));
-        each_token(item.ty.to_token_stream(), &mut |_, token| {
-            can_change |= matches!(token, proc_macro2::TokenTree::Ident(word)
-                if !self.names.is_plain(&word.to_string()));
-        });
-        if can_change {
+        let mut parts = TypeNames(Vec::new());
+        parts.visit_type(&item.ty);
+        let is_mut = matches!(item.mutability, syn::StaticMutability::Mut(_));
+        if is_mut || !parts.0.iter().all(|name| self.names.is_plain(name)) {
             self.facts.statics.insert(name_of(&item.ident));
         }
         visit::visit_item_static(self, item);
@@ -151,6 +158,18 @@ impl Scanner<'_> {
         }
         self.facts.members.extend(segments);
     }
+}
+
+/// The last segment of each path in a type.
+struct TypeNames(Vec<String>);
+
+impl<'ast> Visit<'ast> for TypeNames {
+    fn visit_path(&mut self, path: &'ast syn::Path) {
+        self.0.extend(path.segments.last().map(|last| name_of(&last.ident)));
+        visit::visit_path(self, path);
+    }
+
+    fn visit_expr(&mut self, _length: &'ast Expr) {}
 }
 
 fn assigns(operator: BinOp) -> bool {

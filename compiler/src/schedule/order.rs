@@ -25,6 +25,8 @@ pub(super) struct Order {
     pub waits: Vec<Vec<(usize, Cause)>>,
     /// For each unit, its files, with those that its variables hold open.
     pub files: Vec<Files>,
+    /// For each unit, whether it may change the environment or the working directory.
+    sets_environment: Vec<bool>,
     /// Units that share what lives in their process: a `static`, a logger.
     pub sharers: Vec<(Cause, Vec<usize>)>,
 }
@@ -35,9 +37,9 @@ impl Order {
         let units: Vec<usize> = (0..flow.units.len()).filter(running).collect();
         let mut order = Order { waits: vec![Vec::new(); flow.units.len()], ..Order::default() };
         order.by_variables(flow, types);
-        order.by_environment(flow, &units);
+        order.gather_effects(flow, types, &units);
+        order.by_environment(&units);
         order.by_shared_state(flow, &units);
-        order.gather_files(flow, types, &units);
         order.by_files(&units);
         order.by_job_names(flow, types, &units);
         order
@@ -57,15 +59,14 @@ impl Order {
         }
     }
 
-    fn by_environment(&mut self, flow: &Flow, units: &[usize]) {
+    fn by_environment(&mut self, units: &[usize]) {
         let mut last = None;
         for &reader in units {
             if let Some(writer) = last {
                 self.reads.push(Read { variable: None, writer, reader });
                 self.waits[reader].push((writer, Cause::ProcessState));
             }
-            let deeds = &flow.units[reader].effects.deeds;
-            if deeds.contains(&Deed::SetsEnvironment) || deeds.contains(&Deed::ChangesDirectory) {
+            if self.sets_environment[reader] {
                 last = Some(reader);
             }
         }
@@ -92,24 +93,34 @@ impl Order {
         }
     }
 
-    fn gather_files(&mut self, flow: &Flow, types: &Types<'_>, units: &[usize]) {
+    /// An open file, a closure or a job goes on doing what the cells that had it did.
+    fn gather_effects(&mut self, flow: &Flow, types: &Types<'_>, units: &[usize]) {
         self.files = vec![Files::default(); flow.units.len()];
-        // An open file, a closure or a job goes on touching the files of the cells that had it.
-        let is_active = |&id: &usize| types.is_unstorable(id) || types.is_job(id);
-        let mut held: BTreeMap<usize, Files> = BTreeMap::new();
+        self.sets_environment = vec![false; flow.units.len()];
+        // For each such variable or `static`, the last unit that had it.
+        let mut last: BTreeMap<(usize, Option<&str>), usize> = BTreeMap::new();
         let mut has_moved = false;
         for &index in units {
             let unit = &flow.units[index];
+            let has = |deed| unit.effects.deeds.contains(&deed);
             let mut files = unit.effects.files.clone();
+            let mut sets_environment = has(Deed::SetsEnvironment) || has(Deed::ChangesDirectory);
             let used = unit.uses.keys().filter(|&&id| types.is_user(id, index));
-            used.filter_map(|id| held.get(id)).for_each(|more| files.add(more));
-            for id in unit.uses.keys().chain(&unit.defines).copied().filter(is_active) {
-                held.insert(id, files.clone());
+            let variables = used
+                .chain(&unit.defines)
+                .filter(|&&id| types.is_unstorable(id) || types.is_job(id));
+            let statics =
+                unit.effects.statics.iter().map(|(item, name)| (*item, Some(name.as_str())));
+            for holder in variables.map(|&id| (id, None)).chain(statics) {
+                if let Some(earlier) = last.insert(holder, index) {
+                    files.add(&self.files[earlier]);
+                    sets_environment |= self.sets_environment[earlier];
+                }
             }
             // From another directory, the same words name other files.
-            has_moved |= unit.effects.deeds.contains(&Deed::ChangesDirectory);
+            has_moved |= has(Deed::ChangesDirectory);
             files.unknown |= has_moved && !files.is_empty();
-            self.files[index] = files;
+            (self.files[index], self.sets_environment[index]) = (files, sets_environment);
         }
     }
 

@@ -1,11 +1,13 @@
 //! What is known about the variables' types: nothing before a build, and all after one.
 
+use std::collections::BTreeSet;
+
 use kale_core::program::SlotDescription;
 
 use super::Findings;
 use crate::codegen::CRATE_NAME;
 use crate::diagnostic::{Code, Diagnostic};
-use crate::flow::{Flow, WRITE_WHEN_DROPPED};
+use crate::flow::Flow;
 
 /// The methods by which one tensor changes every other that shares its memory.
 const IN_PLACE: &[&str] = &[
@@ -21,6 +23,25 @@ const IN_PLACE: &[&str] = &[
     "KvCache",
 ];
 
+/// What is in the names of the types that finish a file, or let go of something, when dropped.
+const ACT_WHEN_DROPPED: &[&str] = &[
+    "Writer",
+    "Encoder",
+    "Backend",
+    "Guard",
+    "Temp",
+    "Span",
+    "Child",
+    "Stream",
+    "Listener",
+    "Socket",
+    "Connection",
+    "Transaction",
+    "Runtime",
+    "Ref<",
+    "RefMut<",
+];
+
 pub(super) struct Types<'a> {
     flow: &'a Flow,
     findings: Option<&'a Findings>,
@@ -28,6 +49,8 @@ pub(super) struct Types<'a> {
     slots: Vec<usize>,
     pub environment_slot: usize,
     changes_tensors_in_place: bool,
+    /// The variables into which a raw pointer that outlives its cell may point.
+    pointed_at: BTreeSet<usize>,
 }
 
 impl<'a> Types<'a> {
@@ -35,13 +58,19 @@ impl<'a> Types<'a> {
         let mut slots = vec![usize::MAX; flow.variables.len()];
         let environment_slot =
             flow.slotted().enumerate().map(|(slot, it)| slots[it] = slot).count();
-        Types {
-            flow,
-            findings,
-            slots,
-            environment_slot,
-            changes_tensors_in_place: flow.says_any(IN_PLACE),
+        let (changes_tensors_in_place, pointed_at) = (flow.says_any(IN_PLACE), BTreeSet::new());
+        let mut types =
+            Types { flow, findings, slots, environment_slot, changes_tensors_in_place, pointed_at };
+        for id in flow.slotted() {
+            let is_pointer = |slot: &SlotDescription| {
+                ["*mut ", "*const ", "NonNull<"].iter().any(|it| slot.type_name.contains(it))
+            };
+            if types.slot(id).is_some_and(is_pointer) {
+                let unit = &flow.units[flow.variables[id].unit];
+                types.pointed_at.extend(unit.uses.keys().chain(&unit.defines));
+            }
         }
+        types
     }
 
     pub fn slot_number(&self, variable: usize) -> usize {
@@ -55,6 +84,7 @@ impl<'a> Types<'a> {
     pub fn is_unstorable(&self, variable: usize) -> bool {
         self.slot(variable).is_some_and(|slot| slot.nature.is_none())
             || (self.changes_tensors_in_place && self.shares_memory(variable))
+            || self.pointed_at.contains(&variable)
     }
 
     pub fn shares_memory(&self, variable: usize) -> bool {
@@ -92,6 +122,7 @@ impl<'a> Types<'a> {
         let (Some(findings), Some(slot)) = (self.findings, self.slot(variable)) else {
             return false;
         };
+        let own = format!("{CRATE_NAME}::");
         let is_any = |parts: &[&str]| parts.iter().any(|part| slot.type_name.contains(part));
         // Such a one may count the references to a value, or wait at the other end of a channel.
         let outlasts = |other: usize| {
@@ -101,10 +132,16 @@ impl<'a> Types<'a> {
                 && self.is_unstorable(other)
                 && flow.variables[other].users.iter().any(is_later_use)
         };
-        !findings.moved.contains(&variable)
-            && (is_any(WRITE_WHEN_DROPPED)
-                || (flow.has_destructors && is_any(&[&format!("{CRATE_NAME}::"), "dyn "]))
-                || (self.is_unstorable(variable) && flow.slotted().any(outlasts)))
+        let mut crates =
+            flow.dependencies.crates.iter().filter(|(_, it)| it.source.contains_key("path"));
+        let is_users_own =
+            crates.any(|(name, _)| is_any(&[&format!("{}::", name.replace('-', "_"))]));
+        let acts = is_any(ACT_WHEN_DROPPED) || is_users_own;
+        let is_shared = is_any(&["Rc<", "Arc<", "Sender<", "Receiver<", "dyn ", "{{closure}}"])
+            || is_any(&[&own]);
+        (slot.needs_drop && !findings.moved.contains(&variable))
+            && ((flow.has_destructors && is_any(&[&own, "dyn "]))
+                || (slot.nature.is_none() && (acts || (is_shared && flow.slotted().any(outlasts)))))
     }
 
     /// The type as a user would write it, without paths.

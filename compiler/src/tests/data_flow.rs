@@ -98,6 +98,10 @@ fn steps_that_name_one_path_keep_their_order() {
         ("const P: &str = \"out/a.txt\"; fn f() { other::parse(P); } f();", "out/a.txt"),
         ("struct S; impl S { fn go(&self) { other::parse(\"out/a.txt\"); } } S.go();", "out/a.txt"),
         ("macro_rules! m { () => { other::parse(\"out/a.txt\") } } m!();", "out/a.txt"),
+        ("mod m { use std::fs::read; pub fn f() { read(\"out/a.txt\"); } } m::f();", "out/a.txt"),
+        ("#[macro_use] mod m { macro_rules! m { () => { f(\"out/a.txt\") } } } m!();", "out/a.txt"),
+        ("std::fs::DirBuilder::new().create(\"out\")?;", "out"),
+        ("std::path::Path::new(\"../nowhere/out\").metadata()?;", "out"),
         ("for n in 0..2 { std::fs::read(n.to_string())?; }", "(files)"),
         ("std::process::Command::new(\"ls\").status()?;", "(files)"),
         ("!ls", "(files)"),
@@ -138,4 +142,13 @@ fn a_static_that_can_change_orders_its_users() {
         edges(&[define, "m::f();", "drop(FIXED);", "drop(FIXED);", "unsafe { N };"]),
         "2>5:static N"
     );
+}
+
+#[test]
+fn a_method_counts_only_where_its_type_may_be() {
+    let define = "static mut N: u8 = 0; struct Node; \
+                  impl Node { fn new() -> Node { unsafe { N += 1 }; Node } } \
+                  impl Clone for Node { fn clone(&self) -> Node { Node::new() } }";
+    let found = edges(&[define, "let all = [Node::new()];", "String::new();", "all.to_vec();"]);
+    assert_eq!(found, "2>4:all 2>4:static N");
 }

@@ -71,3 +71,13 @@ fn kales_metadata_reaches_the_plan() {
     assert!(matches!(&messages(&pipeline)[..], [only] if only.contains("`katib_run`")));
     assert!(with(json!({"timeout": "soon"})).has_errors());
 }
+
+#[test]
+fn a_script_never_loses_a_tag_or_gains_a_command() {
+    for marker in ["// %% tag=[\"step:a\"]", "// %% step:a"] {
+        let error = Notebook::at("nb.rs".as_ref()).parse(marker).unwrap_err();
+        assert_eq!(error.message, "cannot read the tags on line 1");
+    }
+    let script = "//%%tags=[\"step:a\"]\n1;\n// :t is the time\n// %% Count tags: first\n2;";
+    assert_eq!(plan("nb.rs", script)["steps"][0]["cells"], json!([1, 2]));
+}

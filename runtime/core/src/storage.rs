@@ -91,7 +91,8 @@ impl Directory {
         let Ok(root) = fs::metadata(&self.root) else { return };
         if let Some(parent) = folder.parent().filter(|_| !folder.exists()) {
             self.make_shared_folders(parent);
-            let _ = fs::create_dir(folder).and_then(|()| fs::set_permissions(folder, root.permissions()));
+            let _ = fs::create_dir(folder)
+                .and_then(|()| fs::set_permissions(folder, root.permissions()));
         }
     }
 

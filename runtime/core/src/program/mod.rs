@@ -46,6 +46,7 @@ pub struct Program {
 struct SlotEntry {
     name: &'static str,
     type_name: &'static str,
+    needs_drop: bool,
     codec: Option<Codec>,
     metric: Option<metric::Reader>,
 }
@@ -66,6 +67,8 @@ pub struct SlotDescription {
     pub nature: Option<Nature>,
     /// Whether the slot was offered as a metric, and holds a number.
     pub is_metric: bool,
+    /// Whether dropping the value runs any code.
+    pub needs_drop: bool,
 }
 
 impl Program {
@@ -96,16 +99,16 @@ impl Program {
     pub fn slot(
         &mut self,
         name: &'static str,
-        type_name: &'static str,
+        (type_name, needs_drop): (&'static str, bool),
         codec: Option<Codec>,
         metric: Option<metric::Reader>,
     ) {
-        self.slots.push(SlotEntry { name, type_name, codec, metric });
+        self.slots.push(SlotEntry { name, type_name, needs_drop, codec, metric });
     }
 
     /// Adds, as the next slot, the changes that cells make to the environment and working directory.
     pub fn environment_slot(&mut self) {
-        self.slot("the environment", "", Some(environment::codec()), None);
+        self.slot("the environment", ("", false), Some(environment::codec()), None);
     }
 
     /// Runs the program in the mode that its first argument names.
@@ -149,6 +152,7 @@ impl Program {
             type_name: slot.type_name.into(),
             nature: slot.codec.as_ref().and_then(|codec| (codec.nature)()),
             is_metric: slot.metric.is_some(),
+            needs_drop: slot.needs_drop,
         };
         Description { slots: self.slots.iter().map(describe).collect() }
     }

@@ -5,9 +5,12 @@
 //! the compiler adds calls to this module. They work because rustc settles an undecided number as
 //! soon as a trait has just one implementation that could apply to it.
 
+use std::cell::{Cell, Ref, RefCell, RefMut};
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque};
 use std::marker::PhantomData;
 use std::ops::{Deref, Range, RangeInclusive};
+use std::rc::Rc;
+use std::sync::{Arc, Mutex, MutexGuard, RwLock};
 
 /// Marks the search for undecided floats.
 pub struct Floats;
@@ -31,7 +34,8 @@ macro_rules! containers {
 }
 containers!([T] Vec<T>, [T] VecDeque<T>, [T] Option<T>, [T] Box<T>, [T] [T]);
 containers!([T] BTreeSet<T>, [T] HashSet<T>, [A, B] BTreeMap<A, B>, [A, B] HashMap<A, B>);
-containers!([T] Range<T>, [T] RangeInclusive<T>);
+containers!([T] Range<T>, [T] RangeInclusive<T>, [T] Rc<T>, [T] Arc<T>, [T] Mutex<T>, [T] RwLock<T>);
+containers!([T] Cell<T>, [T] RefCell<T>, [T] Ref<'_, T>, [T] RefMut<'_, T>, [T] MutexGuard<'_, T>);
 containers!([A, B](A, B), [A, B, C](A, B, C), [A, B, C, D](A, B, C, D));
 impl<K, T: Settled<K>, const N: usize> Settled<K> for [T; N] {}
 impl<K, T: Settled<K> + ?Sized> Settled<K> for &T {}

@@ -31,7 +31,7 @@ impl<T> Slot<T> {
     /// Hands the variable to a cell.
     #[inline(never)]
     pub fn take(self) -> T {
-        self.0.take().expect("the plan fills a slot before a cell reads it")
+        self.0.take().unwrap_or_else(|| unfilled())
     }
 
     /// Hands the variable, if this process has it, to the cell that drops it.
@@ -58,9 +58,9 @@ impl<T> Slot<T> {
         })
     }
 
-    /// The name of the slot's type.
-    pub fn type_name(self) -> &'static str {
-        std::any::type_name::<T>()
+    /// The name of the slot's type, and whether dropping it runs any code.
+    pub fn kind(self) -> (&'static str, bool) {
+        (std::any::type_name::<T>(), std::mem::needs_drop::<T>())
     }
 
     /// Asks what the slot's type can do, with `M` as the marker for [`Store`].
@@ -69,8 +69,13 @@ impl<T> Slot<T> {
     }
 
     fn inspect<R>(self, inspect: impl FnOnce(&T) -> R) -> R {
-        inspect(self.0.borrow().as_ref().expect("the plan fills a slot before it is read"))
+        inspect(self.0.borrow().as_ref().unwrap_or_else(|| unfilled()))
     }
+}
+
+fn unfilled() -> ! {
+    let way_out = "a cell whose variables are used below it must run to its end";
+    execute::abandon(format!("a `return` has left a variable with no value: {way_out}"))
 }
 
 type Save = Box<dyn Fn(&mut dyn Write) -> io::Result<()>>;

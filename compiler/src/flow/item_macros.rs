@@ -1,0 +1,71 @@
+//! Whether a macro call stands for items, which the cells below can use, or for statements.
+
+use std::collections::HashMap;
+
+use proc_macro2::{Group, TokenStream, TokenTree};
+use quote::quote;
+
+use crate::scan::{Names, name_of};
+use crate::syntax::{each_token, ends_with};
+
+/// Macros of well-known crates that stand for items.
+const KNOWN: &[&str] = &["thread_local", "lazy_static", "bitflags", "store_with_serde", "include"];
+
+pub(super) fn is_item_macro(call: &syn::Macro, names: &Names) -> bool {
+    let name = call.path.segments.last().map(|last| name_of(&last.ident)).unwrap_or_default();
+    KNOWN.contains(&name.as_str()) || names.item_macros.contains(&format!("{name}!"))
+}
+
+/// Whether a sample of what the first rule of a `macro_rules!` gives is items alone.
+pub(super) fn expands_to_items(rules: TokenStream, names: &Names) -> bool {
+    let rule: Vec<TokenTree> = rules.into_iter().take(4).collect();
+    let [TokenTree::Group(matcher), _, _, TokenTree::Group(body)] = &rule[..] else { return false };
+    let mut fragments = HashMap::new();
+    each_token(matcher.stream(), &mut |before, kind| {
+        if let [.., TokenTree::Ident(name), _] = before
+            && ends_with(before, ":")
+        {
+            fragments.insert(name.to_string(), kind.to_string());
+        }
+    });
+    let is_item = |item: &syn::Item| match item {
+        syn::Item::Macro(call) => call.ident.is_some() || is_item_macro(&call.mac, names),
+        _ => true,
+    };
+    let file = syn::parse2::<syn::File>(sample(body.stream(), &fragments));
+    file.is_ok_and(|file| !file.items.is_empty() && file.items.iter().all(is_item))
+}
+
+/// `body` with each repetition once, and a stand-in of its kind for each `$name`.
+fn sample(body: TokenStream, fragments: &HashMap<String, String>) -> TokenStream {
+    let is_any = |token: &TokenTree, marks: &str| matches!(token, TokenTree::Punct(it) if marks.contains(it.as_char()));
+    let (mut tokens, mut filled) = (body.into_iter(), TokenStream::new());
+    while let Some(token) = tokens.next() {
+        filled.extend(match token {
+            TokenTree::Group(group) => {
+                TokenTree::from(Group::new(group.delimiter(), sample(group.stream(), fragments)))
+                    .into()
+            }
+            _ if !is_any(&token, "$") => token.into(),
+            _ => match tokens.next() {
+                Some(TokenTree::Group(repeated)) => {
+                    tokens.find(|token| is_any(token, "*+?"));
+                    sample(repeated.stream(), fragments)
+                }
+                name => {
+                    match name.and_then(|name| fragments.get(&name.to_string())).map(String::as_str)
+                    {
+                        Some("vis") => quote!(),
+                        Some("block") => quote!({}),
+                        Some("item") => quote!(
+                            struct Item;
+                        ),
+                        Some("lifetime") => quote!('a),
+                        _ => quote!(name),
+                    }
+                }
+            },
+        });
+    }
+    filled
+}
