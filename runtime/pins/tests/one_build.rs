@@ -1,12 +1,12 @@
-//! Asks cargo what candle is built from in each kind of notebook.
+//! Asks cargo what the slowest crates are built from in each kind of notebook.
 
 use std::collections::BTreeSet;
 use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-/// Each crate at or below candle-core, with its features, given these of `kale` and these `:dep`s.
-fn below_candle(features: &[&str], dependencies: &[&str]) -> BTreeSet<String> {
+/// Each crate at or below `package`, with its features, given these of `kale` and these `:dep`s.
+fn below(package: &str, features: &[&str], dependencies: &[&str]) -> BTreeSet<String> {
     let runtime = Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap();
     let folder = tempfile::tempdir().unwrap();
     let (kale, dependencies) = (runtime.join("kale"), dependencies.join("\n"));
@@ -17,7 +17,7 @@ fn below_candle(features: &[&str], dependencies: &[&str]) -> BTreeSet<String> {
     fs::write(folder.path().join("Cargo.toml"), manifest).unwrap();
     fs::copy(runtime.join("../Cargo.lock"), folder.path().join("Cargo.lock")).unwrap();
     let mut cargo = Command::new(env!("CARGO"));
-    cargo.args("tree --offline --package candle-core --prefix none --format {p}:{f}".split(' '));
+    cargo.args("tree --offline --prefix none --format {p}:{f} --package".split(' ')).arg(package);
     let tree = cargo.current_dir(&folder).output().unwrap();
     assert!(tree.status.success(), "{}", String::from_utf8_lossy(&tree.stderr));
     let lines = String::from_utf8(tree.stdout).unwrap();
@@ -27,9 +27,9 @@ fn below_candle(features: &[&str], dependencies: &[&str]) -> BTreeSet<String> {
 #[test]
 fn every_notebook_gets_the_same_build_of_candle() {
     let (core, nn) = ("candle-core = '0.11'", "candle-nn = '0.11.1'");
-    let plain = below_candle(&["pins"], &[core]);
+    let plain = below("candle-core", &["pins"], &[core]);
     assert!(plain.iter().any(|line| line.starts_with("gemm ")), "{plain:?}");
-    assert_ne!(plain, below_candle(&[], &[core]), "the pins have no effect");
+    assert_ne!(plain, below("candle-core", &[], &[core]), "the pins have no effect");
     for (features, dependencies) in [
         (&["pins"][..], &[core, nn][..]),
         (&["pins", "s3"], &[core]),
@@ -37,8 +37,18 @@ fn every_notebook_gets_the_same_build_of_candle() {
         (&["train", "kubernetes"], &[core, nn]),
         (&["train", "kubernetes", "conductor", "s3"], &[core, nn]),
     ] {
-        let other = below_candle(features, dependencies);
+        let other = below("candle-core", features, dependencies);
         let differences: Vec<_> = plain.symmetric_difference(&other).collect();
         assert!(differences.is_empty(), "with {features:?}, pin these: {differences:#?}");
+    }
+}
+
+#[test]
+fn notebooks_with_and_without_candle_get_the_same_cluster_clients() {
+    for package in ["kube", "object_store"] {
+        let (with, without) =
+            (below(package, &["train", "kubernetes"], &[]), below(package, &["conductor"], &[]));
+        let differences: Vec<_> = with.symmetric_difference(&without).collect();
+        assert!(differences.is_empty(), "below {package}, pin these: {differences:#?}");
     }
 }
