@@ -20,6 +20,8 @@ use crate::{Handle, Result, log, worker};
 const LONGEST_LINE: u64 = 1 << 20;
 /// Without this variable, each worker would start a thread for every core of the host.
 const THREADS_VARIABLE: &str = "RAYON_NUM_THREADS";
+/// Under `RUST_BACKTRACE`, candle's errors end in frames that push the cause out of the last lines.
+const BACKTRACE_VARIABLE: &str = "RUST_LIB_BACKTRACE";
 /// The exit code of a Rust program that has panicked.
 const PANICKED: i32 = 101;
 
@@ -37,6 +39,9 @@ impl Crew {
             command.args(worker::args(&job.record.id, rank, &seat.meeting)?);
             if env::var_os(THREADS_VARIABLE).is_none() {
                 command.env(THREADS_VARIABLE, threads.max(1).to_string());
+            }
+            if env::var_os(BACKTRACE_VARIABLE).is_none() {
+                command.env(BACKTRACE_VARIABLE, "0");
             }
             changes.apply_to(&mut command);
             // One pipe for both streams keeps a worker's lines in the order of their printing.
