@@ -73,7 +73,9 @@ pub async fn prepare(
     let plan = pipeline.plan();
     let registry = push.then(|| settings.required_registry()).transpose()?;
     let store = if push { super::open_store(settings).await? } else { None };
-    let staged = inputs::stage(plan, pipeline.folder(), settings, parameters, store.as_deref());
+    // An image that is only named is not worth a download.
+    let sent = Plan { datasets: if push { plan.datasets.clone() } else { vec![] }, ..plan.clone() };
+    let staged = inputs::stage(&sent, pipeline.folder(), settings, parameters, store.as_deref());
     let staged = staged.map_err(Error::new)?;
     staged.notes.iter().cloned().for_each(&mut *note);
 
