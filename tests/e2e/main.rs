@@ -11,3 +11,4 @@ mod jobs_of_a_run;
 mod kfp;
 mod local;
 mod setup;
+mod training;
