@@ -209,10 +209,14 @@ fn tell(teller: &mut Teller<'_>, pod: &str, line: Line, observer: &mut dyn FnMut
     }
 }
 
-/// The task that a pod runs. Workers, and an orchestrator's own pods, run none.
+/// The task that a pod runs. KFP's own pods run none, but one that cannot start holds up the run
+/// all the same, so until it has started it counts as a task of its own name.
 fn task_of(pod: &Pod) -> Option<&str> {
     let main = pod.spec.as_ref()?.containers.iter().find(|each| each.name == CONTAINER)?;
-    launch::task_name(main.command.iter().chain(&main.args).flatten())
+    let is_awaited =
+        pod.labels().contains_key("workflows.argoproj.io/workflow") && !has_started(pod);
+    let own_name = pod.metadata.name.as_deref().filter(|_| is_awaited);
+    launch::task_name(main.command.iter().chain(&main.args).flatten()).or(own_name)
 }
 
 fn has_started(pod: &Pod) -> bool {
