@@ -130,6 +130,7 @@ class Compiler:
         }
         template = {"name": key, "container": container, "volumes": volumes}
         template["metadata"] = pod.get("podMetadata", {})
-        if "retryPolicy" in task:
+        # Without this field the real backend allows the retries 0 s, and so makes none.
+        if "backoffMaxDuration" in task.get("retryPolicy", {}):
             template["retryStrategy"] = {"limit": str(task["retryPolicy"]["maxRetryCount"])}
         self.spec["templates"].append(template)

@@ -169,6 +169,7 @@ fn options_reach_kfp_or_are_named_in_a_note() {
 
     let task = &spec["components"]["comp-all--steps"]["dag"]["tasks"]["step-1"];
     assert_eq!(task["retryPolicy"]["maxRetryCount"], 2);
+    assert_eq!(task["retryPolicy"]["backoffMaxDuration"], "31536000s");
     assert_eq!(task["cachingOptions"], json!({}));
     assert_eq!(task["dependentTasks"], json!(["step-0", "create--volume-1"]));
     let platform = &platform["platforms"]["kubernetes"];

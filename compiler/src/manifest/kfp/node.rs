@@ -66,7 +66,13 @@ impl Nodes<'_> {
         };
         node.task.dependent_tasks = work.needs(plan).into_iter().map(|w| self.key(w)).collect();
         node.task.retry_policy = setup.options.retries.filter(|&count| count > 0).map(|count| {
-            RetryPolicy { max_retry_count: count, backoff_duration: "1s", backoff_factor: 2 }
+            let a_year = "31536000s";
+            RetryPolicy {
+                max_retry_count: count,
+                backoff_duration: "1s",
+                backoff_factor: 2,
+                backoff_max_duration: a_year,
+            }
         });
 
         let mut launch = launch(plan, work, |name| Some(placeholder(&parameters.get(name)?.key)));

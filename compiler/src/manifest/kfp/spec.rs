@@ -212,6 +212,8 @@ pub(super) struct RetryPolicy {
     pub max_retry_count: u32,
     pub backoff_duration: &'static str,
     pub backoff_factor: u32,
+    /// The backend makes this the limit on all attempts together, and takes its absence for 0 s.
+    pub backoff_max_duration: &'static str,
 }
 
 #[derive(Clone, Debug, Serialize)]
