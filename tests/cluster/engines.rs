@@ -122,6 +122,9 @@ fn argo_runs_unattended_on_s3_which_keeps_the_logs_of_deleted_pods() {
 
 #[test]
 fn a_directory_is_a_store_for_this_machine_and_for_pods() {
+    if !support::is_full("a run whose store is a directory") {
+        return;
+    }
     let namespace = Namespace::new("directory");
     let store = ("KALE_STORE", namespace.folder_of("kale-store").display().to_string());
     let project = project_with_options(&namespace).with_variables(namespace.settings());

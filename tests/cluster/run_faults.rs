@@ -184,6 +184,9 @@ fn what_is_missing_is_said_before_a_build() {
 #[test]
 #[ignore = "it restarts the API server"]
 fn the_api_server_restarts() {
+    if !is_full("restarting the API server under two runs") {
+        return;
+    }
     let scenes = ["kubernetes", "argo"].map(Scene::new);
     let runs = scenes.each_ref().map(Scene::start_waiting);
     let stores = scenes.each_ref().map(|scene| scene.namespace.folder_of("kale-store"));
