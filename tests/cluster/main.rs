@@ -10,6 +10,7 @@ mod support;
 mod controllers;
 mod engines;
 mod fashion_mnist;
+mod files;
 mod images;
 mod jobs;
 mod kfp;
