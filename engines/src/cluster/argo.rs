@@ -15,6 +15,9 @@ use crate::record::Status;
 use crate::remote::Submission;
 use crate::{Error, Result};
 
+/// The seconds after which a Workflow that has no status is taken to have no controller.
+const CONTROLLER_PATIENCE: u64 = 120;
+
 pub(crate) struct Argo;
 
 #[async_trait(?Send)]
@@ -62,7 +65,7 @@ fn standing(workflow: &Value, age: u64, patience: Patience) -> Standing {
     match text(&status["phase"]) {
         "Succeeded" => Standing::Ended(Status::Succeeded, Outcome::default()),
         "Failed" | "Error" => Standing::Ended(Status::Failed, outcome(workflow, &pods, age)),
-        "" if age > patience.for_repair => Standing::Stuck(format!(
+        "" if age > CONTROLLER_PATIENCE => Standing::Stuck(format!(
             "no Argo controller has taken up the Workflow in {age} s; check that \
              one runs and watches this namespace, or use `--on kubernetes`"
         )),
