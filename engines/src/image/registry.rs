@@ -274,5 +274,16 @@ fn status(error: &Error) -> Option<u16> {
 }
 
 fn may_pass(error: &Error) -> bool {
+    // While another run pushes the same layer, a registry can briefly deny that it has it.
+    let lacks_layer = match error {
+        Error::ServerError { message, .. } => message.contains("BLOB_UNKNOWN"),
+        Error::RegistryError { envelope, .. } => {
+            envelope.errors.iter().any(|each| each.code == OciErrorCode::ManifestBlobUnknown)
+        }
+        _ => false,
+    };
+    if lacks_layer {
+        return true;
+    }
     status(error).map_or(matches!(error, Error::RequestError(_)), |code| code == 429 || code >= 500)
 }
