@@ -101,6 +101,11 @@ fn a_step_runs_out_of_memory() {
 fn a_step_is_evicted() {
     on_engines("argo", |scene| {
         let run = scene.start_waiting();
+        // Argo would replace a pod that it has not yet seen run.
+        scene.namespace.wait_until("no workflow has a pending node", || {
+            let phases = "--output=jsonpath={.items[*].status.nodes.*.phase}";
+            !scene.namespace.kubectl(["get", "workflows", phases]).contains("Pending")
+        });
         scene.evict(|pod| pod.contains("-work-"));
         let run = scene.fails(run, &["evicted"]);
         assert!(run["steps"][0]["stdout"].as_str().unwrap().starts_with("tick 0\ntick 1\n"));

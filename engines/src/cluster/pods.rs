@@ -1,6 +1,6 @@
 //! Follows the pods of a run's steps, whatever has created them.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -44,6 +44,7 @@ pub struct Pods<'a> {
 type Line = std::result::Result<String, String>;
 
 struct Seen {
+    uid: Option<String>,
     task: String,
     stage: Stage,
 }
@@ -99,13 +100,19 @@ impl<'a> Pods<'a> {
             (pod.creation_timestamp(), position.unwrap_or(usize::MAX))
         });
 
-        let present: BTreeSet<_> = pods.iter().map(|(_, pod)| pod.name_any()).collect();
-        let gone: Vec<_> = self.seen.keys().filter(|n| !present.contains(*n)).cloned().collect();
+        let present: BTreeMap<_, _> = pods.iter().map(|(_, p)| (p.name_any(), p.uid())).collect();
+        let gone = self.seen.iter().filter(|(name, seen)| present.get(*name) != Some(&seen.uid));
+        let gone: Vec<_> = gone.map(|(name, _)| name.clone()).collect();
         for name in gone {
             // Why a pod went before it started is known only to whatever removed it.
             let started = matches!(self.seen[&name].stage, Stage::Reading(_));
             let fault = started.then(|| "its pod was deleted or evicted".into());
             self.close(&name, fault, observer).await;
+            // Argo makes a pod again, under its old name, if it had not seen it run.
+            if present.contains_key(&name) {
+                self.seen.remove(&name);
+                self.teller.forget(&name);
+            }
         }
         for (task, pod) in pods {
             self.update(task, pod, observer).await;
@@ -135,7 +142,7 @@ impl<'a> Pods<'a> {
         if !self.seen.contains_key(&name) && self.seen.values().any(|seen| seen.task == task) {
             observer(Event::Note { text: format!("trying {title} again") });
         }
-        let unseen = || Seen { task: task.into(), stage: Stage::Waiting(None) };
+        let unseen = || Seen { uid: pod.uid(), task: task.into(), stage: Stage::Waiting(None) };
         let state = examine(&self.client, pod, CONTAINER, self.patience).await;
         match (&mut self.seen.entry(name.clone()).or_insert_with(unseen).stage, &state) {
             (Stage::Closed, _) => return,

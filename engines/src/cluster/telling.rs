@@ -77,6 +77,11 @@ impl<'a> Teller<'a> {
         }
     }
 
+    /// Makes room for another pod of the same name.
+    pub fn forget(&mut self, pod: &str) {
+        self.pods.remove(pod);
+    }
+
     /// Tells why a task failed, unless its own log has.
     pub fn blame(&mut self, task: &str, words: String, observer: &mut dyn FnMut(Event)) {
         let steps = self.record.steps.iter().filter(|step| step.task == task);
