@@ -94,12 +94,19 @@ impl Package {
             debug-assertions = true
             incremental = true
             codegen-units = 256
+            strip = "symbols"
         };
         let local = crates.iter().filter(|(_, it)| it.source.contains_key("path"));
         let local = local
             .map(|(name, it)| it.source.get("package").and_then(Value::as_str).unwrap_or(name));
-        let checked: Table =
+        let mut by_package: Table =
             local.chain([name.as_str()]).map(|it| (it.into(), own.clone().into())).collect();
+        // These only wait for the network, and their speed is not worth a minute of compiling.
+        for (feature, client) in [("kubernetes", "kale-cluster"), ("conductor", "kale-conductor")] {
+            if more_features.iter().any(|it| it == feature || it == "conductor") {
+                by_package.insert(client.into(), toml! { opt-level = 0 }.into());
+            }
+        }
         let package = name.clone();
         let excluded = vec![runtime];
         let manifest = toml! {
@@ -123,7 +130,7 @@ impl Package {
             panic = "unwind"
             debug = false
             strip = "symbols"
-            package = checked
+            package = by_package
         };
         let manifest = Table::from_iter(
             manifest.into_iter().chain([("dependencies".into(), dependencies.into())]),
