@@ -79,7 +79,9 @@ class Bench:
             return ""
         if steps not in self.kale_seconds:
             notebook = chain(self.folder, "python", steps)
-            self.kale_seconds[steps] = median(3, lambda: execute(self.folder, kale, "--nb", notebook)[0])
+            self.kale_seconds[steps] = median(
+                3, lambda: execute(self.folder, kale, "--nb", notebook)[0]
+            )
         theirs = self.kale_seconds[steps]
         return f"Kale's compile: {theirs:.2f} s, {theirs / seconds:.1f} times as long"
 
@@ -97,7 +99,11 @@ class Bench:
             return self.ours("compile", chain(self.folder, "rust", steps, next(EDITS)), "-o", "out")
 
         seconds = median(5, edit_and_compile)
-        return f"`compile` after an edit, {steps} steps", f"{seconds:.2f} s", self.beside_kale(steps, seconds)
+        return (
+            f"`compile` after an edit, {steps} steps",
+            f"{seconds:.2f} s",
+            self.beside_kale(steps, seconds),
+        )
 
     def compile(self) -> Iterator[Row]:
         yield from map(self.compile_one, (5, 200))
@@ -115,7 +121,7 @@ class Bench:
         """Each notebook makes the value in one step, so the difference is the hand-over alone."""
         make = f"{crates}let value = {make};"
         # The plain way has a step of its own too, and reads into fresh memory as a hand-over must.
-        write = f"{crates}let value = vec![1u8; 1 << 30]; std::fs::write(\"plain.bin\", &value)?;"
+        write = f'{crates}let value = vec![1u8; 1 << 30]; std::fs::write("plain.bin", &value)?;'
         cases = {
             "handed": (make, f"assert!({look});"),
             "made": (f"{make} assert!(std::hint::black_box({look}));", ""),
@@ -129,16 +135,25 @@ class Bench:
             runs = []
             for _ in range(6):
                 runs.append(execute(self.folder, self.kale_rs, "run", notebook))
-                for large in [*self.folder.glob(".kale/runs/*/values/*"), *self.folder.glob("*.bin")]:
+                for large in [
+                    *self.folder.glob(".kale/runs/*/values/*"),
+                    *self.folder.glob("*.bin"),
+                ]:
                     large.unlink()
             seconds[case] = statistics.median(taken for taken, _ in runs[1:])
             peak = max(peak, *(most for _, most in runs[1:])) if case == "handed" else peak
         handed, plain = seconds["handed"] - seconds["made"], seconds["plain"] - seconds["filled"]
         figures = f"{handed:.2f} s, peak memory {peak / GIB:.2f} GiB"
-        return f"Handing on 1 GiB as {name}", figures, f"{handed / plain:.2f} times a plain write and read"
+        return (
+            f"Handing on 1 GiB as {name}",
+            figures,
+            f"{handed / plain:.2f} times a plain write and read",
+        )
 
     def handover(self) -> Iterator[Row]:
-        yield self.handover_one("a `Vec<f32>`", "vec![1f32; 1 << 28]", "std::hint::black_box(&value)[9] == 1.0")
+        yield self.handover_one(
+            "a `Vec<f32>`", "vec![1f32; 1 << 28]", "std::hint::black_box(&value)[9] == 1.0"
+        )
         tensor = "candle_core::Tensor::from_vec(vec![1f32; 1 << 28], 1 << 28, &candle_core::Device::Cpu)?"
         look = "value.get(9)?.to_scalar::<f32>()? == 1.0"
         yield self.handover_one("a tensor", tensor, look, ':dep candle-core = "0.11"\n')
