@@ -75,6 +75,7 @@ pub(crate) fn analyse(
     }
     let Reader { mut flow, unknown, .. } = reader;
     unknown.report(notebook, &flow, diagnostics);
+    diagnostics.extend(flow.units.iter().filter_map(|unit| flow.loose_thread(unit)));
     flow.dependencies = session.finish(diagnostics);
     for item in &flow.scopes.items {
         if let ItemKind::ExternCrate(name) = &item.kind {
@@ -198,6 +199,24 @@ impl Reader<'_> {
 }
 
 impl Flow {
+    /// Warns of a thread that nothing below can wait for. In a kernel it would go on.
+    fn loose_thread(&self, unit: &Unit) -> Option<Diagnostic> {
+        let has = |deed| unit.effects.deeds.contains(&deed);
+        let is_used_below = |&id: &usize| {
+            let mut uses = self.variables[id].users.iter().map(|&user| &self.units[user]);
+            uses.any(|user| user.cell > unit.cell && !user.uses[&id].only_drops)
+        };
+        let is_held = unit.defines.iter().chain(unit.uses.keys()).any(is_used_below);
+        (has(Deed::SpawnsThread) && !has(Deed::WaitsForThread) && !is_held).then(|| {
+            Diagnostic::warning(
+                Code::Unsupported,
+                "a thread that is never joined ends with its step",
+            )
+            .in_cell(unit.cell)
+            .help("keep its handle, and call `join` in the last cell that needs it")
+        })
+    }
+
     /// Refuses code that would reach an item's old definition through `crate` or `super`.
     pub(super) fn check_reach(&self, facts: &Facts, span: &Span) -> Option<Diagnostic> {
         let name = self.scopes.unreachable(facts)?;

@@ -113,6 +113,8 @@ fn deed(path: &[String], owner: &str, name: &str) -> Option<Deed> {
             Deed::SetsProcessState
         }
         (_, "distribute" | "distribute_fn") => Deed::StartsJob,
+        ("thread", "spawn") => Deed::SpawnsThread,
+        (_, "channel" | "sync_channel") => Deed::WaitsForThread,
         ("Job", "find") => Deed::FindsJob,
         _ => return None,
     })
@@ -159,6 +161,7 @@ impl Scanner<'_> {
         self.visit_arguments(&arguments, file_method(&name).filter(|_| takes_path));
         match name.as_str() {
             "unwrap" | "expect" => self.failure_points += 1,
+            "join" if arguments.is_empty() => _ = self.facts.deeds.insert(Deed::WaitsForThread),
             "build_global" => _ = self.facts.deeds.insert(Deed::SetsProcessState),
             _ => {}
         }

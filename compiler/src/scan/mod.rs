@@ -73,6 +73,9 @@ pub(crate) enum Deed {
     SetsProcessState,
     StartsJob,
     FindsJob,
+    SpawnsThread,
+    /// Joins a thread, or makes a channel at which it may wait for one.
+    WaitsForThread,
 }
 
 /// What the items above have defined.

@@ -83,6 +83,13 @@ fn an_option_with_no_effect_is_not_passed_over() {
 }
 
 #[test]
+fn a_thread_that_would_be_cut_short_gets_a_warning() {
+    let spawn = "let handle = std::thread::spawn(|| ());";
+    assert_says(&[("", spawn), ("", "1;")], &[&["cell 1", "never joined"]]);
+    assert_says(&[("", spawn), ("", "handle.join();")], &[]);
+}
+
+#[test]
 fn deep_nesting_is_refused_with_its_limit() {
     for code in [
         "(".repeat(50_000) + &")".repeat(50_000),
