@@ -9,7 +9,12 @@ fn train(namespace: &Namespace, settings: Vec<(&str, String)>, engine: &str) -> 
     let notebook = std::fs::read_to_string(repository().join("notebooks/fashion_mnist.ipynb"));
     let project = Project::empty().with_file("fashion_mnist.ipynb", &notebook.unwrap());
     let project = project.with_variables(settings);
-    let mut run = project.start(&["run", "fashion_mnist.ipynb", "--json", "--on", engine]);
+    let (shorter, least): (&[&str], _) = match is_full("the whole training on a cluster") {
+        true => (&[], 0.78),
+        false => (&["-p", "epochs=1", "-p", "steps_per_epoch=30"], 0.4),
+    };
+    let mut run = project
+        .start(&[&["run", "fashion_mnist.ipynb", "--json", "--on", engine], shorter].concat());
     run.wait_for("Submitted");
     let mut workers = BTreeSet::new();
     namespace.wait_until("a TFJob has two pods", || {
@@ -22,7 +27,7 @@ fn train(namespace: &Namespace, settings: Vec<(&str, String)>, engine: &str) -> 
     let done = run.wait().success();
     assert_eq!(namespace.kubectl(["get", "tfjobs", "--output=name"]), "");
     let accuracy = done.json()["metrics"]["test_accuracy"].as_f64().unwrap();
-    assert!(accuracy >= 0.78, "{accuracy}");
+    assert!(accuracy >= least, "{accuracy}");
     println!("{}", done.stderr);
     namespace.wait_until_nothing_is_left();
     done

@@ -123,6 +123,9 @@ fn the_image_cannot_be_pulled() {
 
 #[test]
 fn a_step_cannot_be_scheduled() {
+    if !is_full("a step that finds no node") {
+        return;
+    }
     on_engines("argo", |scene| {
         let limits = json!([{"type": "Container", "defaultRequest": {"cpu": "1000"}}]);
         scene.namespace.apply(&json!({
@@ -136,6 +139,9 @@ fn a_step_cannot_be_scheduled() {
 
 #[test]
 fn the_service_account_does_not_exist() {
+    if !is_full("a missing service account") {
+        return;
+    }
     on_engines("argo", |scene| {
         scene
             .fails(scene.start(&["--service-account", "absent"]), &["absent", "`service_account`"]);
@@ -160,6 +166,9 @@ fn the_run_is_deleted_behind_our_back() {
 
 #[test]
 fn an_evicted_conductor_is_replaced_and_starts_no_step_twice() {
+    if !is_full("an evicted conductor") {
+        return;
+    }
     let scene = Scene::new("kubernetes");
     let run = scene.start_waiting();
     scene.evict(|pod| !pod.contains("-work-"));

@@ -31,7 +31,7 @@ fn reads_run_side_by_side() {
     {
         assert_eq!(edges(&["let mut x = 1;", read, "drop(x);"]), "1>2:x 1>3:x", "{read}");
     }
-    assert_eq!(edges(&["let x = 1;", "x.len(); unknown!(x);", "drop(x);"]), "1>2:x 1>3:x");
+    assert_eq!(edges(&["let x = 1;", "x.len(); drop(unknown!(x));", "drop(x);"]), "1>2:x 1>3:x");
 }
 
 #[test]

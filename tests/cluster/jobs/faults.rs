@@ -33,6 +33,9 @@ fn a_worker_panics() {
 
 #[test]
 fn a_worker_runs_out_of_memory() {
+    if !is_full("a worker that runs out of memory") {
+        return;
+    }
     with_each_kind("memory", "300", |bench| {
         let run =
             bench.run("memory").failure(&["job `train` failed: rank 1", "memory", "line 199"]);
@@ -59,6 +62,9 @@ fn a_worker_is_evicted() {
 
 #[test]
 fn the_workers_image_cannot_be_pulled() {
+    if !is_full("a worker whose image cannot be pulled") {
+        return;
+    }
     with_each_kind("image", "10", |bench| {
         bench.run("image").failure(&[
             "job `train` failed: rank",
@@ -70,6 +76,9 @@ fn the_workers_image_cannot_be_pulled() {
 
 #[test]
 fn no_node_has_room_for_a_worker() {
+    if !is_full("a worker that finds no node") {
+        return;
+    }
     with_each_kind("room", "10", |bench| {
         let words = ["failed: rank 0 cannot be scheduled", "Insufficient cpu", "`start_timeout`"];
         bench.run("room").failure(&words);
@@ -78,6 +87,9 @@ fn no_node_has_room_for_a_worker() {
 
 #[test]
 fn the_permission_to_create_a_tfjob_is_missing() {
+    if !is_full("a missing permission to create a TFJob") {
+        return;
+    }
     let bench = Bench::new("permission", &[]);
     let rules = bench.namespace.get("role/kale")["rules"].clone();
     let mut rules = rules.as_array().unwrap().iter();
@@ -146,6 +158,9 @@ fn a_step_is_retried_after_it_has_created_its_job() {
 
 #[test]
 fn workers_stop_when_their_run_is_terminated_from_outside() {
+    if !is_full("workers whose run is terminated") {
+        return;
+    }
     let bench = Bench::new("terminate", &[]);
     // With nobody following it, the Workflow stays, and `Terminate` skips its exit handler.
     drop(bench.start_until_gate("argo"));
