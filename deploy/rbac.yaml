@@ -20,7 +20,7 @@ rules:
   # The workers of an Indexed Job find each other through a Service.
   - apiGroups: [""]
     resources: [services]
-    verbs: [create, delete]
+    verbs: [create]
   # Following pods, and saying why one does not start.
   - apiGroups: [""]
     resources: [pods]

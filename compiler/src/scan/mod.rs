@@ -1,6 +1,6 @@
 //! Walks a piece of Rust with Rust's scopes, and notes what it uses and does.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::HashMap;
 use std::ops::Range;
 
 use proc_macro2::Ident;
@@ -8,104 +8,17 @@ use syn::visit::{self, Visit};
 use syn::{Expr, Pat, Stmt};
 
 mod calls;
+mod facts;
 pub(crate) mod format_string;
 pub(crate) mod imports;
 mod macros;
+mod names;
 pub(crate) mod text;
 mod walk;
 
+pub(crate) use facts::{Deed, Facts, Reference};
+pub(crate) use names::Names;
 use text::Text;
-
-/// The words of a type whose values cannot change through a shared reference.
-const PLAIN_TYPES: &[&str] = &[
-    "static", "str", "bool", "char", "f32", "f64", "i8", "i16", "i32", "i64", "i128", "isize",
-    "u8", "u16", "u32", "u64", "u128", "usize", "Option", "Duration", "String", "Vec", "fn",
-];
-
-/// What a piece of code uses from outside itself, and does to the world.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Facts {
-    /// The names in the place of a value that the code does not bind itself.
-    pub references: Vec<Reference>,
-    /// The first segment of every such path. A macro's name ends in `!`.
-    pub mentions: BTreeSet<String>,
-    /// The names that it reaches through `crate`, `self` or `super`, with `*` for a glob.
-    pub rooted: BTreeSet<String>,
-    /// The names that its patterns bind.
-    pub binds: BTreeSet<String>,
-    /// The names of methods, and the later segments of paths.
-    pub members: BTreeSet<String>,
-    /// The paths that may be functions handed on as values.
-    pub function_values: BTreeSet<String>,
-    /// The paths given to known file functions, and whether those may write.
-    pub files: Vec<(Text, bool)>,
-    /// The other texts, some of which may be paths.
-    pub texts: Vec<Text>,
-    /// The `static`s that it declares and that can change.
-    pub statics: BTreeSet<String>,
-    pub deeds: BTreeSet<Deed>,
-    /// Whether it has an `.await` outside any `async`.
-    pub awaits: bool,
-}
-
-/// One place where code names a value.
-#[derive(Clone, Debug)]
-pub(crate) struct Reference {
-    pub name: String,
-    pub bytes: Range<usize>,
-    pub may_write: bool,
-    /// `false` among a macro's tokens, where a name may mean anything.
-    pub is_certain: bool,
-    /// Whether [`Facts::files`] already accounts for it.
-    pub is_file_argument: bool,
-    /// Whether a macro may bind the name anew, which needs no `mut`.
-    pub may_rebind: bool,
-}
-
-/// An effect that no variable shows.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Deed {
-    StartsProcess,
-    SetsEnvironment,
-    ChangesDirectory,
-    SetsLogger,
-    /// Sets a panic hook, a global thread pool or the like.
-    SetsProcessState,
-    StartsJob,
-    FindsJob,
-    SpawnsThread,
-    /// Joins a thread, or makes a channel at which it may wait for one.
-    WaitsForThread,
-}
-
-/// What the items above have defined.
-#[derive(Debug, Default)]
-pub(crate) struct Names {
-    pub items: HashSet<String>,
-    /// The full path of each imported name. A glob of the module `m` is under `m::*`.
-    pub imports: HashMap<String, Vec<String>>,
-    /// The notebook's types whose values cannot change through a shared reference.
-    plain_types: HashSet<String>,
-    /// The notebook's macros that expand to items.
-    pub item_macros: HashSet<String>,
-    /// Those of its macros that may expand to a `let`.
-    pub binding_macros: HashSet<String>,
-    pub has_globs: bool,
-}
-
-impl Names {
-    pub fn define_type(&mut self, name: &str, facts: &Facts) {
-        self.plain_types.remove(name);
-        if facts.mentions.iter().all(|part| self.is_plain(part)) {
-            self.plain_types.insert(name.into());
-        }
-    }
-
-    /// Whether a word in a type leaves it unable to change through a shared reference.
-    fn is_plain(&self, word: &str) -> bool {
-        PLAIN_TYPES.contains(&word) || self.plain_types.contains(word)
-    }
-}
 
 /// A name that the code binds.
 #[derive(Clone, Debug)]

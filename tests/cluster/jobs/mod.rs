@@ -7,6 +7,8 @@ mod unreliable_api;
 use serde_json::json;
 
 use self::notebook::{Bench, SECRET, assert_whole, stdout_of};
+use crate::cluster::Namespace;
+use crate::support::is_full;
 
 /// `objects` is what the job is made of, beside its pods.
 fn a_job_is_started_followed_and_deleted(bench: &Bench, engine: &str, objects: &str, kind: &str) {
@@ -58,4 +60,40 @@ fn a_job_that_is_deleted_by_command_fails_its_run() {
     bench.project.kale(&["jobs", "delete", "train"]).success().says(&["the TFJob train-"]);
     assert_eq!(bench.objects("tfjobs,pods"), [] as [serde_json::Value; 0]);
     run.wait().failure(&["job `train` failed: rank", "deleted"]);
+}
+
+/// While it lives, the cluster has no TFJobs.
+struct WithoutTfjobs<'a>(&'a Namespace);
+
+impl WithoutTfjobs<'_> {
+    fn serve(&self, is_served: bool) {
+        let patch =
+            json!([{"op": "replace", "path": "/spec/versions/0/served", "value": is_served}]);
+        let patch = patch.to_string();
+        self.0.kubectl(["patch", "crd", "tfjobs.kubeflow.org", "--type=json", "-p", &patch]);
+    }
+}
+
+impl Drop for WithoutTfjobs<'_> {
+    fn drop(&mut self) {
+        self.serve(true);
+    }
+}
+
+#[test]
+#[ignore = "it takes TFJobs away from every other test"]
+fn without_tfjobs_a_job_is_indexed_unless_one_was_asked_for() {
+    if !is_full("a cluster without TFJobs") {
+        return;
+    }
+    let (open, explicit) =
+        (Bench::new("open", &[]), Bench::new("asked", &[("KALE_JOB_KIND", "tfjob")]));
+    let absence = WithoutTfjobs(&open.namespace);
+    absence.serve(false);
+    let run = open.start_until_gate("kubernetes");
+    assert_eq!(open.objects("jobs").len(), 1);
+    open.open_gate();
+    run.wait().success().says(&["has no TFJobs, so job `train` is an Indexed Job"]);
+    explicit.run("none").failure(&["TFJob"]);
+    assert_eq!(explicit.objects("jobs"), [] as [serde_json::Value; 0]);
 }

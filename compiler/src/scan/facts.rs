@@ -1,0 +1,62 @@
+//! What a scan finds.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+
+use super::text::Text;
+
+/// What a piece of code uses from outside itself, and does to the world.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Facts {
+    /// The names in the place of a value that the code does not bind itself.
+    pub references: Vec<Reference>,
+    /// The first segment of every such path. A macro's name ends in `!`.
+    pub mentions: BTreeSet<String>,
+    /// The names that it reaches through `crate`, `self` or `super`, with `*` for a glob.
+    pub rooted: BTreeSet<String>,
+    /// The names that its patterns bind.
+    pub binds: BTreeSet<String>,
+    /// The names of methods, and the later segments of paths.
+    pub members: BTreeSet<String>,
+    /// The paths that may be functions handed on as values.
+    pub function_values: BTreeSet<String>,
+    /// The paths given to known file functions, and whether those may write.
+    pub files: Vec<(Text, bool)>,
+    /// The other texts, some of which may be paths.
+    pub texts: Vec<Text>,
+    /// The `static`s that it declares and that can change.
+    pub statics: BTreeSet<String>,
+    pub deeds: BTreeSet<Deed>,
+    /// Whether it has an `.await` outside any `async`.
+    pub awaits: bool,
+}
+
+/// One place where code names a value.
+#[derive(Clone, Debug)]
+pub(crate) struct Reference {
+    pub name: String,
+    pub bytes: Range<usize>,
+    pub may_write: bool,
+    /// `false` among a macro's tokens, where a name may mean anything.
+    pub is_certain: bool,
+    /// Whether [`Facts::files`] already accounts for it.
+    pub is_file_argument: bool,
+    /// Whether a macro may bind the name anew, which needs no `mut`.
+    pub may_rebind: bool,
+}
+
+/// An effect that no variable shows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Deed {
+    StartsProcess,
+    SetsEnvironment,
+    ChangesDirectory,
+    SetsLogger,
+    /// Sets a panic hook, a global thread pool or the like.
+    SetsProcessState,
+    StartsJob,
+    FindsJob,
+    SpawnsThread,
+    /// Joins a thread, or makes a channel at which it may wait for one.
+    WaitsForThread,
+}
