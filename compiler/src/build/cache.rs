@@ -3,7 +3,7 @@
 //! | Path | What it holds |
 //! |---|---|
 //! | `target/` | cargo's builds |
-//! | `runtime-KEY/` | the sources of one version of the runtime |
+//! | `runtime/` | the sources of the runtime, as the last build needed them |
 //! | `crates/KEY/` | the crate and lock file for one set of dependencies |
 //! | `programs/KEY/` | one built notebook and its crate, never changed once it is there |
 //! | `findings/KEY.json` | what the last build of a notebook told about its types |

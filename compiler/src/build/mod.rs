@@ -25,7 +25,7 @@ pub(crate) use package::complete_dependencies;
 use rustc::Interpreter;
 
 /// Where a crate in the cache finds the runtime, and where an exported one does.
-const CACHED_RUNTIME: &str = concat!("../../runtime-", env!("KALE_RUNTIME_HASH"));
+const CACHED_RUNTIME: &str = "../../runtime";
 const EXPORTED_RUNTIME: &str = "kale";
 /// The macros by which a program depends on more than its source.
 const READS_AT_BUILD: &[&str] = &["include", "include_str", "include_bytes", "env", "option_env"];
