@@ -66,7 +66,12 @@ impl Progress {
                 return output.data.lines().for_each(|line| self.printed(step, line, false));
             }
             Event::Displayed { step, output } => {
-                self.printed(step, &format!("[{}, kept in the run's record]", output.mime), true);
+                let what = match &*output.mime {
+                    kale_core::curves::MIME => "curves",
+                    kale_core::model::MIME => "the model's card",
+                    other => other,
+                };
+                self.printed(step, &format!("[{what}, kept in the run's record]"), true);
             }
             Event::Started { step } if self.line.is_hidden() => output::status("Started", step),
             Event::Succeeded { step, seconds } => {

@@ -18,6 +18,8 @@ pub fn document(run: &Record) -> Value {
         entry["stderr"] = json!(step.shown.stderr);
         entry["outputs"] = json!(step.shown.outputs);
     }
+    document["curves"] = json!(run.curves());
+    document["models"] = json!(run.models());
     document["url"] = json!(url(run));
     document
 }

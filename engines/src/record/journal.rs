@@ -85,7 +85,8 @@ impl<'a> Journal<'a> {
         if let Claim::Follower(file) = self.claim {
             logged = logged.and_then(|()| Ok(file.persist(&path)?));
         }
-        let faults = [logged.map_err(Error::at(&path)), self.history.save(&self.record)];
+        let curves = self.history.save_curves(&self.record);
+        let faults = [logged.map_err(Error::at(&path)), curves, self.history.save(&self.record)];
         for error in faults.into_iter().filter_map(Result::err) {
             let text = format!("warning: the run's record is not whole: {error}");
             (self.observer)(&self.record, &Event::Note { text });

@@ -4,6 +4,7 @@ mod history;
 mod journal;
 #[cfg(test)]
 mod tests;
+mod training;
 
 use std::collections::BTreeMap;
 use std::fmt;

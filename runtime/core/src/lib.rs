@@ -5,12 +5,15 @@
 //! - [`files`]: how files reach a pod, and pass from one pod to the next.
 //! - [`program`]: the skeleton that a generated program fills with cells and slots.
 //! - [`task`]: what an engine asks one process to do, and what it hears back.
+//! - [`curves`], [`model`]: what training leaves in a run's record.
 //!
 //! This crate is compiled for every notebook, so its dependencies are few and small.
 
 pub mod context;
+pub mod curves;
 pub mod files;
 pub mod functions;
+pub mod model;
 pub mod parameter;
 pub mod program;
 pub mod storage;

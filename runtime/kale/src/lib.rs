@@ -5,6 +5,7 @@
 #[cfg(feature = "serde")]
 mod with_serde;
 
+pub use kale_core::curves::{Curve, log_curve, save_tensorboard};
 pub use kale_core::value::Store;
 #[cfg(feature = "jobs")]
 pub use kale_jobs::{Error as JobError, Job, Kind as JobKind, Status as JobStatus};

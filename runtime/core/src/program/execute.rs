@@ -10,7 +10,7 @@ use super::{CellError, Codec, Program, SlotEntry};
 use crate::context::Run;
 use crate::task::control::{self, Message};
 use crate::task::{Action, Task, value_path};
-use crate::{files, storage};
+use crate::{curves, files, storage};
 
 static TASK: OnceLock<Task> = OnceLock::new();
 
@@ -19,6 +19,7 @@ pub(super) fn main(mut program: Program, args: &[String]) -> ExitCode {
     for action in &task.actions {
         let outcome = catch_unwind(AssertUnwindSafe(|| perform(&mut program, task, action)));
         if let Err(error) = outcome.unwrap_or_else(|_| Err(CellError::from_last_panic())) {
+            curves::show(&curves::take());
             fail(error);
         }
     }
@@ -96,6 +97,7 @@ fn perform(program: &mut Program, task: &Task, action: &Action) -> Result<(), Ce
             let code = code.take().ok_or_else(foreign)?;
             control::send(&Message::Cell(Some(*cell)));
             code()?;
+            curves::show(&curves::take());
             control::send(&Message::Cell(None));
         }
     }

@@ -1,0 +1,34 @@
+//! What training leaves in a record. Both kinds are among the steps' outputs.
+
+use kale_core::curves::{self, Curve};
+use kale_core::model::{self, Card};
+use kale_core::task::Output;
+
+use super::{History, Record};
+use crate::{Error, Result};
+
+/// The folder, within a run's, that TensorBoard opens.
+const TENSORBOARD: &str = "tensorboard";
+
+impl Record {
+    /// The curves that its cells and jobs have logged.
+    pub fn curves(&self) -> Vec<Curve> {
+        curves::shown_in(self.outputs())
+    }
+
+    /// The cards of the models that it has trained.
+    pub fn models(&self) -> Vec<Card> {
+        model::shown_in(self.outputs())
+    }
+
+    fn outputs(&self) -> impl Iterator<Item = &Output> {
+        self.steps.iter().flat_map(|step| &step.shown.outputs)
+    }
+}
+
+impl History {
+    pub(super) fn save_curves(&self, run: &Record) -> Result<()> {
+        let folder = self.file(&run.id, TENSORBOARD);
+        curves::save_tensorboard(&folder, &run.curves()).map_err(Error::at(&folder))
+    }
+}
