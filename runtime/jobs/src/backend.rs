@@ -14,6 +14,8 @@ use crate::{Kind, Meeting, Resources, Result};
 pub(crate) const SUPERVISOR_MODE: &str = "job-host";
 /// The exit code of a supervisor that was ended by a peer's failure, or from outside.
 pub const INTERRUPTED: u8 = crate::worker::PEER_FAILED;
+/// The exit code of a supervisor that was ended from outside, and wants to be replaced.
+pub const REPLACE_ME: u8 = 143;
 /// Why a job that outlasts its run is stopped.
 pub const RUN_ENDED: &str = "its run has ended";
 
@@ -107,6 +109,9 @@ pub struct Record {
     pub name: String,
     /// The number of workers on all hosts together.
     pub workers: usize,
+    /// How often all workers may be started again after a failure.
+    #[serde(default)]
+    pub restarts: usize,
     /// What each worker asks of a cluster.
     pub resources: Resources,
     /// Where it runs.

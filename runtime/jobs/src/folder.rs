@@ -1,6 +1,6 @@
 //! One job's part of the store: `runs/RUN/jobs/ID/`.
 //!
-//! Each blob is written once and whole, since a store can neither append nor lock.
+//! Each blob is written whole, since a store can neither append nor lock.
 
 use std::io::Read;
 use std::sync::Arc;
@@ -16,7 +16,7 @@ use crate::{Error, Result};
 /// The format of everything in a job's folder.
 pub(crate) const VERSION: u64 = 1;
 
-/// The blobs of a job. All but the payload, the result and the logs are JSON.
+/// The blobs of a job. Those whose names end in `.json` hold their version.
 #[derive(Clone, Copy)]
 pub(crate) enum Blob {
     Record,
@@ -25,8 +25,27 @@ pub(crate) enum Blob {
     Environment,
     /// The backend has been asked to start the job, so a host that is missing is lost.
     Launched,
-    /// A supervisor has run on this host, so a second one knows that it is a replacement.
-    Seated(usize),
+    /// A supervisor has begun this attempt on this host, so a second one knows that it is a
+    /// replacement.
+    Seated {
+        host: usize,
+        attempt: usize,
+    },
+    /// This host's workers have succeeded in this attempt.
+    Finished {
+        host: usize,
+        attempt: usize,
+    },
+    /// Why this attempt has made way for the next.
+    GivenUp(usize),
+    /// The log of a host that was ended from outside, for its replacement to go on with.
+    EarlierLog(usize),
+    /// What the worker with this rank has logged so far.
+    Curves(usize),
+    Progress,
+    Checkpoint,
+    Weights,
+    Card,
     Log(usize),
     /// What the backend had of a host's log, in case that the host leaves none.
     SalvagedLog(usize),
@@ -62,7 +81,16 @@ impl Folder {
             Blob::Payload => "payload".into(),
             Blob::Environment => "environment.json".into(),
             Blob::Launched => "launched.json".into(),
-            Blob::Seated(host) => format!("host-{host}.seated.json"),
+            Blob::Seated { host, attempt: 0 } => format!("host-{host}.seated.json"),
+            Blob::Seated { host, attempt } => format!("attempt-{attempt}/{host}.seated.json"),
+            Blob::Finished { host, attempt } => format!("attempt-{attempt}/{host}.finished.json"),
+            Blob::GivenUp(attempt) => format!("attempt-{attempt}/given-up.json"),
+            Blob::EarlierLog(host) => format!("host-{host}.earlier.log"),
+            Blob::Curves(rank) => format!("curves/{rank}.json"),
+            Blob::Progress => "progress.json".into(),
+            Blob::Checkpoint => "checkpoint.safetensors".into(),
+            Blob::Weights => "model.safetensors".into(),
+            Blob::Card => "card.json".into(),
             Blob::Log(host) => format!("host-{host}.log"),
             Blob::SalvagedLog(host) => format!("host-{host}.salvaged.log"),
             Blob::Report(host) => format!("host-{host}.report.json"),
@@ -80,6 +108,17 @@ impl Folder {
 
     pub fn has(&self, blob: Blob) -> Result<bool> {
         Ok(self.open(blob)?.is_some())
+    }
+
+    /// Those of `0..count` whose blob is there, with one request. The blobs share a folder.
+    pub fn which(&self, count: usize, blob: impl Fn(usize) -> Blob) -> Result<Vec<usize>> {
+        let first = self.key(blob(0));
+        let keys = self.store.list(first.rsplit_once('/').map_or("", |(folder, _)| folder))?;
+        Ok((0..count).filter(|&each| keys.binary_search(&self.key(blob(each))).is_ok()).collect())
+    }
+
+    pub fn remove(&self, blob: Blob) -> Result<()> {
+        Ok(self.store.remove(&self.key(blob))?)
     }
 
     pub fn fill(&self, blob: Blob, fill: Fill<'_>) -> Result<()> {

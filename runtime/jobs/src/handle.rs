@@ -94,6 +94,7 @@ impl Handle {
         let status = self.status()?;
         self.settle(if status.has_ended() { status } else { Status::Stopped(reason.into()) })?;
         self.release()?;
+        self.folder.remove(Blob::Checkpoint)?;
         self.folder.mark(Blob::Deleted)
     }
 

@@ -4,6 +4,7 @@ use std::any::type_name;
 use std::io::{self, Read, Write};
 use std::marker::PhantomData;
 
+use kale_core::curves;
 use kale_core::value::{self, Decoder, Encoder, Store, Survey};
 
 use crate::backend::Record;
@@ -49,6 +50,16 @@ impl<T, M> Job<T, M> {
         self.handle()?.status()
     }
 
+    /// How far the workers have come, once they have said so. This answers at once.
+    pub fn progress(&self) -> Result<Option<curves::Progress>> {
+        self.handle()?.progress()
+    }
+
+    /// The curves that the workers have logged so far. This answers at once.
+    pub fn curves(&self) -> Result<Vec<curves::Curve>> {
+        self.handle()?.curves()
+    }
+
     /// Prints all workers' lines, from the first, until the job ends. It is [`Job::wait`] that
     /// reports a failure.
     pub fn stream_logs(&self) -> Result<()> {
@@ -85,7 +96,10 @@ fn follow(job: &Handle, logs: bool) -> Result<Status> {
 fn await_result(job: &Handle, wanted: &str) -> Result<Box<dyn Read + Send>> {
     let outcome = follow(job, false)?;
     job.folder.mark(Blob::Answered)?;
+    // The curves of a job that has failed may be what explains the failure.
+    curves::show(&job.curves()?);
     job.require_success(outcome)?;
+    job.card()?.inspect(|card| card.show());
     kale_core::files::pull()?;
     if wanted == type_name::<()>() {
         let mut nothing = Vec::new();

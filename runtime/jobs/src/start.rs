@@ -27,6 +27,8 @@ pub struct Spec {
     pub name: Option<String>,
     /// The number of workers.
     pub workers: usize,
+    /// How often all workers may be started again after a failure.
+    pub restarts: usize,
     /// What to create when the step runs on a cluster. Elsewhere every job is local.
     pub kind: Option<Kind>,
     /// What each worker asks of a cluster.
@@ -126,6 +128,7 @@ fn start_untyped(spec: &Spec, output: &str) -> Result<Record> {
         id: id_of(attempt),
         name: name.clone(),
         workers: spec.workers,
+        restarts: spec.restarts,
         resources: spec.resources.clone(),
         place: (backend.place(&name, &random_hex(4)?, spec.kind, spec.workers))
             .map_err(cannot_start)?,

@@ -10,7 +10,7 @@ use rustix::process::{Signal, kill_current_process_group};
 use serde::{Deserialize, Serialize};
 
 use crate::folder::Blob;
-use crate::{Error, Jobs};
+use crate::{Error, Jobs, Shelf};
 
 pub(crate) const MODE: &str = "job-worker";
 /// The exit code of a worker that has failed only because a peer has.
@@ -21,7 +21,6 @@ pub(crate) const PEER_FAILED: u8 = 86;
 pub type Work = fn(Worker) -> Result<Vec<u8>, WorkerError>;
 
 /// What a worker knows of its job.
-#[derive(Debug)]
 #[non_exhaustive]
 pub struct Worker {
     /// Names the job among those of its run.
@@ -34,7 +33,13 @@ pub struct Worker {
     pub local_rank: usize,
     /// The number of workers on this host.
     pub local_size: usize,
-    /// A secret that the workers of this job share, and no others.
+    /// How often the workers have been started again.
+    pub attempt: usize,
+    /// How often that may happen.
+    pub restarts: usize,
+    /// Where it can keep things for later attempts, and for whoever follows the job.
+    pub shelf: Shelf,
+    /// A secret that the workers of this attempt share, and no others.
     pub token: String,
     /// Where to find rank 0.
     pub meeting: Meeting,
@@ -67,8 +72,13 @@ pub(crate) fn set_work(work: Work) {
 }
 
 /// The arguments with which a supervisor starts a worker.
-pub(crate) fn args(job: &str, rank: usize, meeting: &Meeting) -> io::Result<[String; 2]> {
-    Ok([MODE.into(), serde_json::to_string(&(job, rank, meeting))?])
+pub(crate) fn args(
+    job: &str,
+    rank: usize,
+    attempt: usize,
+    meeting: &Meeting,
+) -> io::Result<[String; 2]> {
+    Ok([MODE.into(), serde_json::to_string(&(job, rank, attempt, meeting))?])
 }
 
 pub(crate) fn main(args: &[String]) -> ExitCode {
@@ -84,23 +94,29 @@ pub(crate) fn main(args: &[String]) -> ExitCode {
 fn work(args: &[String]) -> Result<(), WorkerError> {
     let own = |error: Error| WorkerError::Own(error.to_string());
     let seat = args.first().and_then(|text| serde_json::from_str(text).ok());
-    let (Some((id, rank, meeting)), Some(work)) = (seat, WORK.get()) else {
+    let (Some((id, rank, attempt, meeting)), Some(work)) = (seat, WORK.get()) else {
         return Err(WorkerError::Own("only a job can start a worker".into()));
     };
     let (id, rank): (String, usize) = (id, rank);
     end_with_supervisor().map_err(|error| own(error.into()))?;
     let job = Jobs::current().and_then(|jobs| jobs.open(&id)).map_err(own)?;
     let local_size = job.record.ranks(0).len();
+    let shelf = Shelf::of_worker(&job, rank);
+    let sharing = shelf.share_curves(attempt).map_err(own)?;
     let result = work(Worker {
         job: id,
         rank,
         size: job.record.workers,
         local_rank: rank % local_size,
         local_size,
-        token: job.record.token.clone(),
+        attempt,
+        restarts: job.record.restarts,
+        shelf,
+        token: format!("{}-{attempt}", job.record.token),
         meeting,
         payload: job.folder.read_bytes(Blob::Payload).map_err(own)?,
     })?;
+    sharing.finish().map_err(own)?;
     if rank == 0 {
         job.folder.write_bytes(Blob::Result, &result).map_err(own)?;
     }

@@ -163,7 +163,8 @@ impl<Form> JobBuilder<Form> {
         let payload =
             to_bytes(&Order { seed: self.seed, timeout: self.timeout, task: task(self.form) })?;
         let JobBuilder { name, workers, kind, resources, .. } = self;
-        kale_jobs::start(Spec { name, workers, kind, resources, payload }).map_err(failure)
+        kale_jobs::start(Spec { name, workers, restarts: 0, kind, resources, payload })
+            .map_err(failure)
     }
 }
 

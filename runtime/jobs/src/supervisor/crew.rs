@@ -29,14 +29,19 @@ const PANICKED: i32 = 101;
 pub(super) struct Crew(BTreeMap<usize, (Pid, Option<ChildStdin>)>);
 
 impl Crew {
-    pub fn start(job: &Handle, seat: &Seat, events: &SyncSender<Event>) -> Result<Crew> {
+    pub fn start(
+        job: &Handle,
+        seat: &Seat,
+        attempt: usize,
+        events: &SyncSender<Event>,
+    ) -> Result<Crew> {
         let changes: EnvironmentChanges = job.folder.read(Blob::Environment)?.unwrap_or_default();
         let cores = thread::available_parallelism().map_or(1, usize::from);
         let threads = cores / job.record.ranks(seat.host).len();
         let mut crew = Crew(BTreeMap::new());
         for rank in job.record.ranks(seat.host) {
             let mut command = Command::new(env::current_exe()?);
-            command.args(worker::args(&job.record.id, rank, &seat.meeting)?);
+            command.args(worker::args(&job.record.id, rank, attempt, &seat.meeting)?);
             if env::var_os(THREADS_VARIABLE).is_none() {
                 command.env(THREADS_VARIABLE, threads.max(1).to_string());
             }

@@ -1,23 +1,24 @@
 //! The program's mode in which it is one host of a job: it runs that host's workers, keeps their
 //! log, and reports how they ended.
 
-use std::fs::{self, File};
-use std::io::{self, BufWriter, Seek, Write};
 use std::process::ExitCode;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
 use std::time::{Duration, Instant};
-use std::{env, thread};
+use std::{io, thread};
 
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
 use self::crew::Crew;
-use crate::backend::{INTERRUPTED, Seat};
-use crate::ending::{Ending, Report, now};
+use self::spool::Spool;
+use crate::backend::{INTERRUPTED, REPLACE_ME, Seat};
+use crate::ending::{Ending, Report};
 use crate::folder::Blob;
-use crate::{Error, Handle, Jobs, Result, log};
+use crate::{Error, Handle, Jobs, Result};
 
 mod crew;
+mod restarts;
+mod spool;
 
 /// How long the workers may go on after one has lost a peer, so that the culprit can show itself.
 const GRACE: Duration = Duration::from_secs(5);
@@ -37,53 +38,39 @@ enum Event {
 
 pub(crate) fn main(args: &[String]) -> ExitCode {
     match supervise(args) {
-        Ok(Ending::Succeeded) => ExitCode::SUCCESS,
-        Ok(Ending::Failed { .. }) => ExitCode::FAILURE,
-        Ok(_) => ExitCode::from(INTERRUPTED),
+        Ok(Some(Ending::Succeeded)) => ExitCode::SUCCESS,
+        Ok(Some(Ending::Failed { .. })) => ExitCode::FAILURE,
+        Ok(Some(_)) => ExitCode::from(INTERRUPTED),
+        Ok(None) => ExitCode::from(REPLACE_ME),
         Err(error) => crate::run::exit_code(Err(error)),
     }
 }
 
-fn supervise(args: &[String]) -> Result<Ending> {
+/// Gives `None` if the host has left its work to a replacement.
+fn supervise(args: &[String]) -> Result<Option<Ending>> {
     let [id] = args else { return Err(Error::new("only a job can start its host")) };
     let signals = Signals::new([SIGTERM, SIGINT])?;
     let job = Jobs::current()?.open(id)?;
     let backend = job.backend()?;
     let seat = backend.seat(&job.record)?;
 
-    // An operator replaces a pod that has vanished, but its peers cannot take the new one in.
+    // An operator replaces a pod that has vanished, even if it had ended.
     if let Some(Report { ending, .. }) = job.folder.read(Blob::Report(seat.host))? {
-        return Ok(ending);
+        return Ok(Some(ending));
     }
-    let report = if job.folder.has(Blob::Seated(seat.host))? {
-        let rank = job.record.ranks(seat.host).start;
-        Report::now(Ending::Failed { rank, cause: TERMINATED.into() })
-    } else {
-        job.folder.mark(Blob::Seated(seat.host))?;
-        run_workers(&job, &seat, signals)?
-    };
-    job.folder.write(Blob::Report(seat.host), &report)?;
-    backend.leave(&job.record, matches!(report.ending, Ending::Stopped(_)));
-    Ok(report.ending)
-}
-
-fn run_workers(job: &Handle, seat: &Seat, signals: Signals) -> Result<Report> {
     // The bound holds back a worker that prints faster than its lines can be written.
     let (sender, events) = mpsc::sync_channel(256);
-    listen_outside(job, seat, signals, &sender)?;
-    let mut spool = Spool::new(&job.record.token, seat.host)?;
-    kale_core::files::pull()?;
-    let mut crew = Crew::start(job, seat, &sender)?;
-    let mut report = attend(&mut crew, &events, &mut spool)?;
-    if report.ending == Ending::Succeeded && seat.host == 0 && !job.folder.has(Blob::Result)? {
-        let cause = "exited before its function had returned".into();
-        report.ending = Ending::Failed { rank: 0, cause };
-    }
-    if report.ending == Ending::Succeeded {
-        kale_core::files::push()?;
-    }
-    job.folder.fill(Blob::Log(seat.host), &mut |out| spool.copy_to(out))?;
-    Ok(report)
+    listen_outside(&job, &seat, signals, &sender)?;
+    let spool = Spool::new(&job, seat.host)?;
+    let mut host = Supervisor { job: &job, seat: &seat, sender, events, spool, outside: None };
+    let Some(report) = host.run_attempts()? else {
+        host.spool.store(&job.folder, Blob::EarlierLog(seat.host))?;
+        return Ok(None);
+    };
+    host.spool.store(&job.folder, Blob::Log(seat.host))?;
+    job.folder.write(Blob::Report(seat.host), &report)?;
+    backend.leave(&job.record, matches!(report.ending, Ending::Stopped(_)));
+    Ok(Some(report.ending))
 }
 
 fn listen_outside(
@@ -106,64 +93,73 @@ fn listen_outside(
     Ok(())
 }
 
-/// Takes the workers' lines until all have ended, and ends them all once one has failed.
-fn attend(crew: &mut Crew, events: &Receiver<Event>, spool: &mut Spool) -> io::Result<Report> {
-    let mut open_pipes = crew.running();
-    let (mut report, mut killed) = (None::<Report>, false);
-    let (mut kill_at, mut last_exit) = (None, Instant::now());
-    while crew.running() > 0 || (open_pipes > 0 && last_exit.elapsed() < 10 * DRAIN) {
-        match events.recv_timeout(DRAIN) {
-            Ok(Event::Line(line)) => spool.add(&line)?,
-            Ok(Event::Closed) => open_pipes -= 1,
-            Ok(Event::Exited(rank, ending)) => {
-                crew.note_exit(rank);
-                last_exit = Instant::now();
-                let grace = match ending {
-                    Ending::Failed { .. } if !killed => Duration::ZERO,
-                    Ending::Interrupted { .. } if report.is_none() => GRACE,
-                    _ => continue,
-                };
-                (report, kill_at) = (Some(Report::now(ending)), Some(last_exit + grace));
-            }
-            Ok(Event::Outside(outside)) if crew.running() > 0 => {
-                report.get_or_insert(outside);
-                kill_at = Some(Instant::now());
-            }
-            Err(RecvTimeoutError::Timeout) if crew.running() == 0 => break,
-            Ok(Event::Outside(_)) | Err(_) => {}
-        }
-        if !killed && kill_at.is_some_and(|time| time <= Instant::now()) {
-            crew.kill();
-            killed = true;
-        }
-    }
-    Ok(report.unwrap_or_else(|| Report::now(Ending::Succeeded)))
+struct Supervisor<'a> {
+    job: &'a Handle,
+    seat: &'a Seat,
+    sender: SyncSender<Event>,
+    events: Receiver<Event>,
+    spool: Spool,
+    /// What has told the host to end, if anything has.
+    outside: Option<Report>,
 }
 
-/// The host's log until it goes to the store, in a file that has no name.
-struct Spool(BufWriter<File>);
-
-impl Spool {
-    fn new(token: &str, host: usize) -> io::Result<Spool> {
-        let name = format!("kale-log-{:08x}-{host}", crc32fast::hash(token.as_bytes()));
-        let path = env::temp_dir().join(name);
-        let file = File::create_new(&path).map_err(|error| {
-            io::Error::other(format!("cannot keep the log in {}: {error}", path.display()))
-        })?;
-        fs::remove_file(path)?;
-        let mut file = BufWriter::new(file);
-        log::write_header(&mut file)?;
-        Ok(Spool(file))
+impl Supervisor<'_> {
+    fn run_workers(&mut self, attempt: usize) -> Result<Report> {
+        let (job, seat) = (self.job, self.seat);
+        self.spool.keep();
+        kale_core::files::pull()?;
+        let mut crew = Crew::start(job, seat, attempt, &self.sender)?;
+        let mut report = self.attend(&mut crew, attempt)?;
+        if report.ending == Ending::Succeeded && seat.host == 0 && !job.folder.has(Blob::Result)? {
+            let cause = "exited before its function had returned".into();
+            report.ending = Ending::Failed { rank: 0, cause };
+        }
+        if report.ending == Ending::Succeeded {
+            kale_core::files::push()?;
+        }
+        Ok(report)
     }
 
-    /// Keeps a line, and prints it for the backend to pass on.
-    fn add(&mut self, line: &str) -> io::Result<()> {
-        log::write_line(&mut self.0, now(), line)?;
-        io::stdout().write_all(format!("{line}\n").as_bytes())
-    }
-
-    fn copy_to(&mut self, out: &mut dyn Write) -> io::Result<()> {
-        self.0.rewind()?;
-        io::copy(self.0.get_mut(), out).map(drop)
+    /// Takes the workers' lines until all have ended, and ends them all once one has failed.
+    fn attend(&mut self, crew: &mut Crew, attempt: usize) -> io::Result<Report> {
+        let mut open_pipes = crew.running();
+        let (mut report, mut killed) = (None::<Report>, false);
+        let (mut kill_at, mut last_exit, mut asked) = (None, Instant::now(), Instant::now());
+        while crew.running() > 0 || (open_pipes > 0 && last_exit.elapsed() < 10 * DRAIN) {
+            match self.events.recv_timeout(DRAIN) {
+                Ok(Event::Line(line)) => self.spool.add(&line)?,
+                // It may be a pipe of an earlier attempt.
+                Ok(Event::Closed) => open_pipes = open_pipes.saturating_sub(1),
+                Ok(Event::Exited(rank, ending)) => {
+                    crew.note_exit(rank);
+                    last_exit = Instant::now();
+                    let grace = match ending {
+                        Ending::Failed { .. } if !killed => Duration::ZERO,
+                        Ending::Interrupted { .. } if report.is_none() => GRACE,
+                        _ => continue,
+                    };
+                    (report, kill_at) = (Some(Report::now(ending)), Some(last_exit + grace));
+                }
+                Ok(Event::Outside(outside)) => {
+                    if crew.running() > 0 {
+                        report.get_or_insert(outside.clone());
+                        kill_at = Some(Instant::now());
+                    }
+                    self.outside = Some(outside);
+                }
+                Err(RecvTimeoutError::Timeout) if crew.running() == 0 => break,
+                Err(_) => {}
+            }
+            if report.is_none() && asked.elapsed() > DRAIN {
+                asked = Instant::now();
+                report = self.given_up_elsewhere(attempt);
+                kill_at = report.as_ref().map(|_| asked);
+            }
+            if !killed && kill_at.is_some_and(|time| time <= Instant::now()) {
+                crew.kill();
+                killed = true;
+            }
+        }
+        Ok(report.unwrap_or_else(|| Report::now(Ending::Succeeded)))
     }
 }

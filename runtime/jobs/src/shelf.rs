@@ -1,0 +1,132 @@
+//! What workers keep in their job's folder: curves, progress, a checkpoint and the trained model.
+
+use std::sync::{Arc, Mutex, PoisonError};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use kale_core::curves::{self, Curve, Progress};
+use kale_core::model::Card;
+
+use crate::folder::{Blob, Folder};
+use crate::{Handle, Result};
+
+/// The shortest pause between two copies of a worker's curves.
+const PAUSE: Duration = Duration::from_millis(500);
+/// The pause is at least this many times what a copy takes, so a slow store costs little.
+const PAUSE_PER_COPY: u32 = 20;
+
+/// One worker's access to its job's folder.
+#[derive(Clone)]
+pub struct Shelf {
+    folder: Folder,
+    job: String,
+    rank: usize,
+    /// The count of changes that the stored curves reflect. Its lock keeps copies in order.
+    stored: Arc<Mutex<u64>>,
+}
+
+/// Stores the curves once more when the worker ends, even by a panic.
+pub(crate) struct Sharing(Shelf);
+
+impl Shelf {
+    pub(crate) fn of_worker(job: &Handle, rank: usize) -> Shelf {
+        let (folder, job) = (job.folder.clone(), job.record.name.clone());
+        Shelf { folder, job, rank, stored: Arc::default() }
+    }
+
+    /// The job's name.
+    pub fn job_name(&self) -> &str {
+        &self.job
+    }
+
+    /// Replaces the job's checkpoint. A reader gets the old one or the new one, whole.
+    pub fn save_checkpoint(&self, bytes: &[u8]) -> Result<()> {
+        self.folder.write_bytes(Blob::Checkpoint, bytes)
+    }
+
+    /// The checkpoint that an earlier attempt has left.
+    pub fn checkpoint(&self) -> Result<Option<Vec<u8>>> {
+        let has_one = self.folder.has(Blob::Checkpoint)?;
+        has_one.then(|| self.folder.read_bytes(Blob::Checkpoint)).transpose()
+    }
+
+    /// Keeps a safetensors file and its card. The step that waits for the job shows the card.
+    pub fn save_model(&self, weights: &[u8], card: &Card) -> Result<()> {
+        self.folder.write_bytes(Blob::Weights, weights)?;
+        let (job, weights) = (Some(self.job.clone()), Some(self.folder.key(Blob::Weights)));
+        self.folder.write(Blob::Card, &Card { job, weights, ..card.clone() })
+    }
+
+    /// Stores what this process has logged, unless that is stored already.
+    pub fn save_curves(&self) -> Result<()> {
+        let mut stored = self.stored.lock().unwrap_or_else(PoisonError::into_inner);
+        let changes = curves::changes();
+        if changes != *stored {
+            let (curves, progress) = curves::snapshot();
+            self.folder.write(Blob::Curves(self.rank), &curves)?;
+            if let Some(progress) = progress.filter(|_| self.rank == 0) {
+                self.folder.write(Blob::Progress, &progress)?;
+            }
+            *stored = changes;
+        }
+        Ok(())
+    }
+
+    /// Keeps the stored curves up to date from now on.
+    pub(crate) fn share_curves(&self, attempt: usize) -> Result<Sharing> {
+        if attempt > 0 {
+            curves::inherit(self.folder.read(Blob::Curves(self.rank))?.unwrap_or_default());
+        }
+        let shelf = self.clone();
+        thread::Builder::new().name("kale-curves".into()).spawn(move || {
+            loop {
+                let began = Instant::now();
+                // A store that fails for a while is no reason to stop training.
+                let _ = shelf.save_curves();
+                thread::sleep(PAUSE.max(began.elapsed() * PAUSE_PER_COPY));
+            }
+        })?;
+        Ok(Sharing(self.clone()))
+    }
+}
+
+impl Sharing {
+    pub fn finish(self) -> Result<()> {
+        self.0.save_curves()
+    }
+}
+
+impl Drop for Sharing {
+    fn drop(&mut self) {
+        // The worker's own error says more.
+        let _ = self.0.save_curves();
+    }
+}
+
+impl Handle {
+    /// How far rank 0 has come, once it has said so.
+    pub fn progress(&self) -> Result<Option<Progress>> {
+        self.folder.read(Blob::Progress)
+    }
+
+    /// The curves that the workers have logged so far. Those of other ranks than 0 say their rank.
+    pub fn curves(&self) -> Result<Vec<Curve>> {
+        let mut all = Vec::new();
+        for rank in self.folder.which(self.record.workers, Blob::Curves)? {
+            for mut curve in self.folder.read::<Vec<Curve>>(Blob::Curves(rank))?.unwrap_or_default()
+            {
+                curve.job = Some(self.record.name.clone());
+                if rank > 0 {
+                    curve.name += &format!("/rank {rank}");
+                }
+                all.push(curve);
+            }
+        }
+        Ok(all)
+    }
+
+    /// The card of the model that the job has trained, if it has.
+    pub fn card(&self) -> Result<Option<Card>> {
+        self.folder.read(Blob::Card)
+    }
+}

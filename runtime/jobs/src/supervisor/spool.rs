@@ -1,0 +1,55 @@
+//! A host's log until it goes to the store, in a file that has no name.
+
+use std::env;
+use std::fs::{self, File};
+use std::io::{self, BufWriter, Seek, Write};
+
+use crate::ending::now;
+use crate::folder::{Blob, Folder};
+use crate::{Handle, Result, log};
+
+pub(super) struct Spool {
+    file: BufWriter<File>,
+    /// A host that only finds that it replaces another must not hide what is left of that one's log.
+    is_kept: bool,
+}
+
+impl Spool {
+    /// It goes on from the log of the host that this one replaces.
+    pub fn new(job: &Handle, host: usize) -> Result<Spool> {
+        let name = format!("kale-log-{:08x}-{host}", crc32fast::hash(job.record.token.as_bytes()));
+        let path = env::temp_dir().join(name);
+        let file = File::create_new(&path).map_err(|error| {
+            io::Error::other(format!("cannot keep the log in {}: {error}", path.display()))
+        })?;
+        fs::remove_file(path)?;
+        let (mut file, mut earlier) =
+            (BufWriter::new(file), job.folder.open(Blob::EarlierLog(host))?);
+        match &mut earlier {
+            Some(earlier) => _ = io::copy(earlier, &mut file)?,
+            None => log::write_header(&mut file)?,
+        }
+        Ok(Spool { file, is_kept: earlier.is_some() })
+    }
+
+    /// Has the log stored even if it stays empty.
+    pub fn keep(&mut self) {
+        self.is_kept = true;
+    }
+
+    /// Keeps a line, and prints it for the backend to pass on.
+    pub fn add(&mut self, line: &str) -> io::Result<()> {
+        log::write_line(&mut self.file, now(), line)?;
+        io::stdout().write_all(format!("{line}\n").as_bytes())
+    }
+
+    pub fn store(&mut self, folder: &Folder, blob: Blob) -> Result<()> {
+        if !self.is_kept {
+            return Ok(());
+        }
+        folder.fill(blob, &mut |out| {
+            self.file.rewind()?;
+            io::copy(self.file.get_mut(), out).map(drop)
+        })
+    }
+}
