@@ -1,7 +1,5 @@
 //! Runs each task as a process on this machine.
 
-pub mod descendants;
-
 use std::collections::BTreeMap;
 use std::num::NonZero;
 use std::path::Path;
@@ -14,6 +12,7 @@ use std::time::{Duration, Instant};
 use kale_compiler::plan::Plan;
 use kale_core::context::{OWNER_VARIABLE, RUN_ID_VARIABLE, STORE_VARIABLE};
 use kale_core::storage::Directory;
+pub use kale_core::task::descendants;
 use kale_core::task::{ProcessTree, Task};
 use kale_jobs::Jobs;
 use kale_pod::attempt::Attempt;

@@ -11,6 +11,7 @@
 
 pub mod context;
 pub mod curves;
+pub mod digest;
 pub mod files;
 pub mod functions;
 pub mod model;

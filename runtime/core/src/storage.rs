@@ -24,6 +24,11 @@ pub trait Storage: Send + Sync {
     /// Removes a blob. It is no error if there is none.
     fn remove(&self, key: &str) -> io::Result<()>;
 
+    /// Stores the blob `from` under `to` as well. Tells whether there was one.
+    fn copy(&self, from: &str, to: &str) -> io::Result<bool> {
+        copy_bytes(self, from, to)
+    }
+
     /// Stores a small blob.
     fn write_bytes(&self, key: &str, bytes: &[u8]) -> io::Result<()> {
         self.write(key, &mut |out| out.write_all(bytes))
@@ -36,6 +41,11 @@ pub trait Storage: Send + Sync {
         blob.read_to_end(&mut bytes)?;
         Ok(Some(bytes))
     }
+}
+
+fn copy_bytes(store: &(impl Storage + ?Sized), from: &str, to: &str) -> io::Result<bool> {
+    let Some(mut blob) = store.read(from)? else { return Ok(false) };
+    store.write(to, &mut |out| io::copy(&mut blob, out).map(drop)).map(|()| true)
 }
 
 /// Opens the store at an address of one scheme.
@@ -132,6 +142,13 @@ impl Storage for Directory {
     fn remove(&self, key: &str) -> io::Result<()> {
         let path = self.path(key)?;
         unless_missing(&path, fs::remove_file(&path)).map(drop)
+    }
+
+    /// Blobs are replaced and never changed, so two keys can share one file.
+    fn copy(&self, from: &str, to: &str) -> io::Result<bool> {
+        let path = self.path(to)?;
+        self.make_shared_folders(path.parent().unwrap_or(&path));
+        Ok(fs::hard_link(self.path(from)?, &path).is_ok() || copy_bytes(self, from, to)?)
     }
 }
 

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::{Kind, Meeting, Resources, Result};
 
 /// The program's mode in which it supervises one host's workers.
-pub(crate) const SUPERVISOR_MODE: &str = "job-host";
+pub(crate) const SUPERVISOR_MODE: &str = kale_core::task::descendants::JOB_HOST_MODE;
 /// The exit code of a supervisor that was ended by a peer's failure, or from outside.
 pub const INTERRUPTED: u8 = crate::worker::PEER_FAILED;
 /// The exit code of a supervisor that was ended from outside, and wants to be replaced.

@@ -6,7 +6,7 @@
 mod with_serde;
 
 pub use kale_core::curves::{Curve, log_curve, save_tensorboard};
-pub use kale_core::value::Store;
+pub use kale_core::value::{Directory, Store};
 #[cfg(feature = "jobs")]
 pub use kale_jobs::{Error as JobError, Job, Kind as JobKind, Status as JobStatus};
 #[cfg(feature = "train")]

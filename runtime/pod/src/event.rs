@@ -94,7 +94,7 @@ impl Event {
             task::Event::Finished(step) if step.status == StepStatus::Succeeded => {
                 Event::Succeeded { step: step.name.clone(), seconds: step.seconds }
             }
-            task::Event::Finished(_) => return None,
+            task::Event::Finished(_) | task::Event::Cell { .. } => return None,
         })
     }
 }

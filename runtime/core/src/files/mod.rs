@@ -30,6 +30,9 @@ pub const IMAGE_STORE: &str = "/kale/inputs";
 /// The key, in [`IMAGE_STORE`], of the [`Listing`] of the files from beside the notebook.
 pub const INPUTS_KEY: &str = "files.json";
 
+/// The variable that lists what a process's parent has fetched for it.
+const PULLED_VARIABLE: &str = "KALE_FILES_PULLED";
+
 /// The key of a blob that is stored once for all runs, under the SHA-256 of its content.
 pub fn content_key(sha256: &str) -> String {
     format!("content/{sha256}")
@@ -50,18 +53,41 @@ pub fn push() -> io::Result<()> {
     in_pod("store the files that were written", SharedFolder::push)
 }
 
-fn in_pod(purpose: &str, action: fn(&mut SharedFolder) -> io::Result<()>) -> io::Result<()> {
+/// Like [`pull`], on behalf of the process that `command` starts, which then fetches nothing again.
+pub fn pull_for(command: &mut std::process::Command) -> io::Result<()> {
+    in_pod("fetch the run's files", |folder| {
+        folder.pull()?;
+        command.env(PULLED_VARIABLE, Vec::from_iter(folder.applied.iter().cloned()).join(" "));
+        Ok(())
+    })
+}
+
+/// Whether this process works on a copy of the notebook's folder.
+pub fn is_pod() -> bool {
     static IS_POD: LazyLock<bool> =
         LazyLock::new(|| env::current_dir().is_ok_and(|at| at == Path::new(WORKING_DIRECTORY)));
+    *IS_POD
+}
+
+fn in_pod(
+    purpose: &str,
+    action: impl FnOnce(&mut SharedFolder) -> io::Result<()>,
+) -> io::Result<()> {
     static FOLDER: Mutex<Option<SharedFolder>> = Mutex::new(None);
-    if !*IS_POD {
+    if !is_pod() {
         return Ok(());
     }
     let (run, image) = (Run::current()?, Directory::new(IMAGE_STORE)?);
     let mut folder = FOLDER.lock().unwrap_or_else(PoisonError::into_inner);
-    action(folder.get_or_insert_with(|| {
+    let is_new = folder.is_none();
+    let folder = folder.get_or_insert_with(|| {
         SharedFolder::new(WORKING_DIRECTORY.into(), image, run.store.clone(), &run.id)
-    }))
+    });
+    if let Some(keys) = env::var(PULLED_VARIABLE).ok().filter(|_| is_new) {
+        folder.applied.extend(keys.split_whitespace().map(String::from));
+        folder.shared = snapshot::take(&folder.root)?;
+    }
+    action(folder)
     .map_err(|error| io::Error::new(error.kind(), format!("cannot {purpose}: {error}")))
 }
 

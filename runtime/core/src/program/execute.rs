@@ -8,6 +8,7 @@ use std::sync::OnceLock;
 
 use super::{CellError, Codec, Program, SlotEntry};
 use crate::context::Run;
+use crate::digest::{Content, Hashing};
 use crate::task::control::{self, Message};
 use crate::task::{Action, Task, value_path};
 use crate::{curves, files, storage};
@@ -116,9 +117,18 @@ fn load(codec: &Codec, task: &Task, value: &str) -> io::Result<()> {
 }
 
 fn save(codec: &Codec, task: &Task, value: &str) -> io::Result<()> {
-    if let Some(path) = task.value_files.get(value) {
-        return storage::write_whole(path, &mut |out| (codec.save)(out));
-    }
+    let mut content = Content::default();
+    let fill = &mut |out: &mut dyn io::Write| {
+        let mut out = Hashing::new(out);
+        (codec.save)(&mut out)?;
+        content = out.finish();
+        Ok(())
+    };
     let run = Run::current()?;
-    run.store.write(&run.key(&value_path(value)), &mut |out| (codec.save)(out))
+    match task.value_files.get(value) {
+        Some(path) => storage::write_whole(path, fill)?,
+        None => run.store.write(&run.key(&value_path(value)), fill)?,
+    }
+    control::send(&Message::Stored { value: value.into(), content });
+    Ok(())
 }

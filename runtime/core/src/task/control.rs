@@ -13,7 +13,8 @@ use std::sync::{Mutex, OnceLock, PoisonError};
 use rustix::process::{Signal, kill_current_process_group};
 use serde::{Deserialize, Serialize};
 
-use super::Place;
+use super::{Place, descendants};
+use crate::digest::Content;
 
 /// The program's mode in which it runs a task with the control socket as its standard input.
 pub(crate) const MODE: &str = "supervised";
@@ -24,6 +25,7 @@ pub(crate) enum Message {
     Cell(Option<usize>),
     Display { mime: String, data: String },
     Metric { name: String, value: Option<f64> },
+    Stored { value: String, content: Content },
     Failed { message: String, place: Option<Place> },
     Done,
 }
@@ -34,6 +36,7 @@ static SUPERVISOR: OnceLock<Mutex<(UnixStream, Receiver<()>)>> = OnceLock::new()
 pub(crate) fn connect() -> io::Result<()> {
     let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     rustix::stdio::dup2_stdin(std::fs::File::open("/dev/null")?)?;
+    descendants::adopt_orphans();
     let (replied, replies) = mpsc::channel();
     let mut incoming = socket.try_clone()?;
     std::thread::Builder::new().name("kale-supervisor".into()).spawn(move || {
@@ -41,6 +44,7 @@ pub(crate) fn connect() -> io::Result<()> {
             let _ = replied.send(());
         }
         // The supervisor was killed, so nothing else would end this process or its children.
+        descendants::kill_of_step(rustix::process::getpid());
         let _ = kill_current_process_group(Signal::KILL);
     })?;
     SUPERVISOR.get_or_init(|| Mutex::new((socket, replies)));

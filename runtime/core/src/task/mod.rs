@@ -10,6 +10,7 @@ use std::path::PathBuf;
 use std::str::FromStr;
 
 pub(crate) mod control;
+pub mod descendants;
 mod process;
 mod recorder;
 mod report;

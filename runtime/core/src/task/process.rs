@@ -14,7 +14,7 @@ use rustix::io::Errno;
 use rustix::process::{Pid, Signal, kill_process_group, test_kill_process_group};
 
 use super::recorder::Recorder;
-use super::{Event, Report, Stream, Task, control};
+use super::{Event, Report, Stream, Task, control, descendants};
 
 /// A running task.
 pub struct Process {
@@ -25,17 +25,23 @@ pub struct Process {
     recorder: Recorder,
 }
 
-/// A task's process with its descendants, less those that have left its process group.
+/// A task's process with its descendants. Once it has ended, only those in its process group count.
 #[derive(Clone)]
 pub struct ProcessTree {
     group: Pid,
     /// Once the group is empty, its id may be given to a stranger.
     empty: Arc<AtomicBool>,
+    /// Once the process has been waited for, its id no longer leads to its descendants.
+    ended: Arc<AtomicBool>,
 }
 
 impl ProcessTree {
     /// Kills them all. After the task has ended, this kills what its cells left running.
     pub fn kill(&self) {
+        if !self.ended.load(Ordering::SeqCst) {
+            let _ = kill_process_group(self.group, Signal::STOP);
+            descendants::kill_of_step(self.group);
+        }
         if !self.empty.load(Ordering::SeqCst) {
             let _ = kill_process_group(self.group, Signal::KILL);
         }
@@ -57,7 +63,8 @@ impl Process {
             rustix::io::ioctl_fionbio(&pipe, true)?;
             pipes.push((stream, File::from(pipe)));
         }
-        let tree = ProcessTree { group: Pid::from_child(&child), empty: Arc::default() };
+        let (empty, ended) = Default::default();
+        let tree = ProcessTree { group: Pid::from_child(&child), empty, ended };
         let (control, recorder) = (BufReader::new(control), Recorder::new(task));
         Ok(Process { child, tree, control, pipes, recorder })
     }
@@ -74,6 +81,8 @@ impl Process {
             self.tree.kill();
         }
         let status = self.child.wait()?;
+        self.tree.ended.store(true, Ordering::SeqCst);
+        crate::value::directory::remove_those_of(self.child.id());
         self.tree.empty.store(test_kill_process_group(self.tree.group).is_err(), Ordering::SeqCst);
         relayed?;
         self.drain(observer)?;

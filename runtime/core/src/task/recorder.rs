@@ -67,7 +67,13 @@ impl Recorder {
                     observer(Event::Started { step: &name });
                 }
             }
-            Message::Cell(cell) => self.cell = cell,
+            Message::Cell(cell) => {
+                self.cell = cell;
+                if let (Some(cell), Some(step)) = (cell, self.step()) {
+                    observer(Event::Cell { step: &step.name, cell });
+                }
+            }
+            Message::Stored { value, content } => _ = self.report.values.insert(value, content),
             Message::Display { mime, data } => {
                 self.display(Output { cell: self.cell.unwrap_or(0), mime, data }, observer);
             }

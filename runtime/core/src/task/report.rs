@@ -12,6 +12,13 @@ pub enum Event<'a> {
         /// The step's name.
         step: &'a str,
     },
+    /// A step has come to a cell.
+    Cell {
+        /// The step's name.
+        step: &'a str,
+        /// The cell's number.
+        cell: usize,
+    },
     /// A step has printed a line. Only its last line can lack the line break.
     Printed {
         /// The step's name.
@@ -48,6 +55,8 @@ pub struct Report {
     pub steps: Vec<StepReport>,
     /// The metrics that it reported. `None` stands for NaN or an infinity, which JSON lacks.
     pub metrics: BTreeMap<String, Option<f64>>,
+    /// The values that it stored, by name.
+    pub values: BTreeMap<String, crate::digest::Content>,
     /// Why it failed, if it did.
     pub failure: Option<Failure>,
 }

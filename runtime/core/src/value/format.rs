@@ -23,8 +23,17 @@ pub fn write<T: Store<M>, M>(value: &T, out: &mut dyn Write) -> io::Result<()> {
 /// Reads a file that [`write`] wrote.
 pub fn read<T: Store<M>, M>(input: &mut dyn Read) -> io::Result<T> {
     let mut value = None;
-    read_with(input, &mut |input| T::load(input).map(|loaded| value = Some(loaded)))?;
+    inspect(input, &mut |_, input| T::load(input).map(|loaded| value = Some(loaded)))?;
     value.ok_or_else(damaged)
+}
+
+/// Checks that a file of any type is whole.
+pub fn verify(input: &mut dyn Read) -> io::Result<()> {
+    /// The CRC-32 of any bytes that end in their own.
+    const RESIDUE: u32 = 0x2144_df1c;
+    let mut out = Checksummed { out: &mut io::sink(), sum: crc32fast::Hasher::new() };
+    let length = io::copy(input, &mut out)?;
+    if length > MAGIC.len() as u64 && out.sum.finalize() == RESIDUE { Ok(()) } else { Err(damaged()) }
 }
 
 /// The error for bytes that no value could have been stored as.
@@ -49,9 +58,10 @@ fn write_with(
     checked.out.write_all(&checked.sum.finalize().to_le_bytes())
 }
 
-fn read_with(
+/// Reads a file that [`write`] wrote with `load`, which is told the name of its type.
+pub fn inspect(
     input: &mut dyn Read,
-    load: &mut dyn FnMut(&mut Decoder<'_>) -> io::Result<()>,
+    load: &mut dyn FnMut(&str, &mut Decoder<'_>) -> io::Result<()>,
 ) -> io::Result<()> {
     let mut decoder = Decoder { input: BufReader::new(input), sum: crc32fast::Hasher::new() };
     let mut read = || {
@@ -66,8 +76,8 @@ fn read_with(
             );
             return Err(io::Error::new(ErrorKind::Unsupported, message));
         }
-        decoder.text()?;
-        load(&mut decoder)?;
+        let type_name = decoder.text()?;
+        load(&type_name, &mut decoder)?;
         let sum = decoder.sum.clone().finalize();
         if decoder.array()? == sum.to_le_bytes() { Ok(()) } else { Err(damaged()) }
     };

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 pub mod codecs;
 mod collections;
+pub(crate) mod directory;
 mod format;
 mod hashed;
 mod scalars;
@@ -18,7 +19,8 @@ mod scalars;
 mod tests;
 mod wrappers;
 
-pub use format::{Decoder, Encoder, damaged, read, write};
+pub use directory::Directory;
+pub use format::{Decoder, Encoder, damaged, inspect, read, verify, write};
 
 /// A type whose values come back from bytes exactly as they were.
 ///

@@ -1,4 +1,4 @@
-//! The processes that this one has started, at any remove and in any process group.
+//! The processes that one has started, at any remove and in any process group.
 //!
 //! Only Linux tells which they are. Elsewhere these functions do nothing.
 
@@ -13,15 +13,35 @@ pub fn adopt_orphans() {
     let _ = rustix::process::set_child_subreaper(Some(getpid()));
 }
 
-/// Kills them all.
+/// The first argument of the process that runs a local job's workers.
+pub const JOB_HOST_MODE: &str = "job-host";
+
+/// Lets this process outlive its terminal, and whatever has started it.
+pub fn leave_session() {
+    let _ = rustix::process::setsid();
+}
+
+/// Kills all of this process's.
 pub fn kill() {
+    kill_below(getpid(), |_| false);
+}
+
+/// Kills those of a step's process, but for its jobs: a retry takes them up, and the run ends them.
+pub(super) fn kill_of_step(step: Pid) {
+    kill_below(step, |pid| {
+        let line = fs::read(format!("/proc/{}/cmdline", pid.as_raw_pid())).unwrap_or_default();
+        line.split(|&byte| byte == 0).nth(1) == Some(JOB_HOST_MODE.as_bytes())
+    });
+}
+
+fn kill_below(root: Pid, is_spared: impl Fn(Pid) -> bool) {
     // A stopped process starts no other, so the search comes to an end.
-    let mut found = BTreeSet::from([getpid().as_raw_pid()]);
+    let mut found = BTreeSet::from([root.as_raw_pid()]);
     let mut stopped = Vec::new();
     loop {
         let before = stopped.len();
         for (pid, parent) in parents() {
-            if found.contains(&parent) && found.insert(pid.as_raw_pid()) {
+            if found.contains(&parent) && !is_spared(pid) && found.insert(pid.as_raw_pid()) {
                 let _ = kill_process(pid, Signal::STOP);
                 stopped.push(pid);
             }

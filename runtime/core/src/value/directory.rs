@@ -1,0 +1,192 @@
+//! A folder whose files travel with it.
+//!
+//! It is stored as its entries in order of name: a kind, the name, and a file's length and bytes or
+//! a folder's entries. `END` closes a folder.
+
+use std::ffi::OsStr;
+use std::fs::{self, DirBuilder, File, Permissions};
+use std::hash::{BuildHasher, RandomState};
+use std::io::{self, Read};
+use std::ops::Deref;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use super::{Decoder, Encoder, Store, Survey, damaged};
+use crate::storage::at;
+
+const END: usize = 0;
+const FOLDER: usize = 1;
+const FILE: usize = 2;
+const EXECUTABLE: usize = 3;
+/// A link that leads to a folder which holds it gets this far.
+const DEEPEST: usize = 100;
+
+/// A temporary folder that can be handed to later steps and to workers, with all that is in it.
+///
+/// Each step gets a copy at a path of its own, so hand on the `Directory` and not a path in it.
+/// Symbolic links are followed.
+pub struct Directory(PathBuf);
+
+impl Directory {
+    /// An empty folder.
+    pub fn new() -> io::Result<Directory> {
+        let name = format!("{}{:016x}", prefix(std::process::id()), RandomState::new().hash_one(()));
+        let path = std::path::absolute(std::env::temp_dir())?.join(name);
+        DirBuilder::new().mode(0o700).create(&path).map_err(|error| at(&path, error))?;
+        Ok(Directory(path))
+    }
+
+    /// A copy of the folder at `path`, as it is now.
+    pub fn copy_of(path: impl AsRef<Path>) -> io::Result<Directory> {
+        let copy = Directory::new()?;
+        copy_folder(path.as_ref(), &copy, 0)?;
+        Ok(copy)
+    }
+
+    /// Where it is in this step.
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
+    /// Makes a stored directory's files in `folder`, which is empty.
+    pub fn unpack(input: &mut Decoder<'_>, folder: &Path) -> io::Result<()> {
+        let (mut path, mut depth) = (folder.to_owned(), 0);
+        loop {
+            match input.count()? {
+                END if depth == 0 => return Ok(()),
+                END => depth -= 1,
+                kind @ (FOLDER | FILE | EXECUTABLE) => {
+                    let name = input.bytes()?;
+                    let name = OsStr::from_bytes(&name);
+                    if Path::new(name).file_name() != Some(name) {
+                        return Err(damaged());
+                    }
+                    path.push(name);
+                    if kind == FOLDER {
+                        fs::create_dir(&path).map_err(|error| at(&path, error))?;
+                        depth += 1;
+                        continue;
+                    }
+                    unpack_file(input, &path, if kind == FILE { 0o644 } else { 0o755 })?;
+                }
+                _ => return Err(damaged()),
+            }
+            path.pop();
+        }
+    }
+}
+
+fn prefix(process: u32) -> String {
+    format!("kale-directory-{process}-")
+}
+
+/// Removes the directories of a step's process that has ended, which drops none of its variables.
+pub(crate) fn remove_those_of(process: u32) {
+    let prefix = prefix(process);
+    for entry in fs::read_dir(std::env::temp_dir()).into_iter().flatten().flatten() {
+        if entry.file_name().as_bytes().starts_with(prefix.as_bytes()) {
+            let _ = fs::remove_dir_all(entry.path());
+        }
+    }
+}
+
+fn entries(folder: &Path, depth: usize) -> io::Result<Vec<(PathBuf, fs::Metadata)>> {
+    if depth > DEEPEST {
+        return Err(at(folder, io::Error::other("the folders are nested too deeply")));
+    }
+    let mut found = Vec::new();
+    for entry in fs::read_dir(folder).map_err(|error| at(folder, error))? {
+        let path = entry?.path();
+        let metadata = fs::metadata(&path).map_err(|error| at(&path, error))?;
+        if !metadata.is_dir() && !metadata.is_file() {
+            return Err(at(&path, io::Error::other("this is neither a file nor a folder")));
+        }
+        found.push((path, metadata));
+    }
+    found.sort_by(|a, b| a.0.cmp(&b.0));
+    Ok(found)
+}
+
+fn copy_folder(from: &Path, to: &Path, depth: usize) -> io::Result<()> {
+    for (path, metadata) in entries(from, depth)? {
+        let copy = to.join(path.file_name().unwrap_or_default());
+        if metadata.is_dir() {
+            fs::create_dir(&copy).map_err(|error| at(&copy, error))?;
+            copy_folder(&path, &copy, depth + 1)?;
+        } else {
+            fs::copy(&path, &copy).map_err(|error| at(&path, error))?;
+        }
+    }
+    Ok(())
+}
+
+fn pack(folder: &Path, depth: usize, out: &mut Encoder<'_>) -> io::Result<()> {
+    for (path, metadata) in entries(folder, depth)? {
+        let file = if metadata.permissions().mode() & 0o100 == 0 { FILE } else { EXECUTABLE };
+        out.count(if metadata.is_dir() { FOLDER } else { file })?;
+        out.bytes(path.file_name().unwrap_or_default().as_bytes())?;
+        if metadata.is_dir() {
+            pack(&path, depth + 1, out)?;
+            continue;
+        }
+        let file = File::open(&path).map_err(|error| at(&path, error))?;
+        out.count(metadata.len() as usize)?;
+        if io::copy(&mut file.take(metadata.len()), out)? != metadata.len() {
+            return Err(at(&path, io::Error::other("it changed while it was being stored")));
+        }
+    }
+    out.count(END)
+}
+
+fn unpack_file(input: &mut Decoder<'_>, path: &Path, mode: u32) -> io::Result<()> {
+    let length = input.count()? as u64;
+    let mut file = File::create_new(path).map_err(|error| at(path, error))?;
+    if io::copy(&mut input.take(length), &mut file).map_err(|error| at(path, error))? != length {
+        return Err(damaged());
+    }
+    file.set_permissions(Permissions::from_mode(mode))
+}
+
+impl<M> Store<M> for Directory {
+    fn survey(survey: &mut Survey) {
+        // Any step that knows its path can write to it.
+        survey.nature.changes_when_used = true;
+    }
+
+    fn save(&self, out: &mut Encoder<'_>) -> io::Result<()> {
+        pack(self, 0, out)
+    }
+
+    fn load(input: &mut Decoder<'_>) -> io::Result<Self> {
+        let directory = Directory::new()?;
+        Directory::unpack(input, &directory)?;
+        Ok(directory)
+    }
+}
+
+impl Drop for Directory {
+    fn drop(&mut self) {
+        let _ = fs::remove_dir_all(&self.0);
+    }
+}
+
+impl Deref for Directory {
+    type Target = Path;
+
+    fn deref(&self) -> &Path {
+        &self.0
+    }
+}
+
+impl AsRef<Path> for Directory {
+    fn as_ref(&self) -> &Path {
+        &self.0
+    }
+}
+
+impl std::fmt::Debug for Directory {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Directory").field(&self.0).finish()
+    }
+}
