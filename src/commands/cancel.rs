@@ -10,6 +10,9 @@ use crate::output::{self, Result};
 pub struct Args {
     #[command(flatten)]
     run: RunChoice,
+    /// Write the run as one JSON document, as `run --json` does
+    #[arg(long)]
+    json: bool,
     #[command(flatten)]
     settings: SettingFlags,
 }
@@ -31,6 +34,10 @@ pub fn main(args: Args) -> Result {
         output::status("Cancelled", format_args!("run {}", run.id));
     } else {
         output::note(format_args!("the run {} had already ended: {}", run.id, run.status));
+    }
+    if args.json {
+        let run = scope.history.retell(run, false, &mut |_, _| {})?;
+        output::print_json(&crate::summary::document(&run))?;
     }
     Ok(())
 }

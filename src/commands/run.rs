@@ -1,5 +1,7 @@
 //! `kale-rs run`
 
+mod detach;
+
 use std::collections::BTreeMap;
 use std::num::NonZero;
 use std::path::PathBuf;
@@ -32,9 +34,12 @@ pub struct Args {
     /// Write the outcome as one JSON document
     #[arg(long)]
     json: bool,
-    /// Return as soon as a cluster has the run
+    /// Return as soon as the run has started
     #[arg(short, long)]
     detach: bool,
+    /// This process is the detached run with this id.
+    #[arg(long, hide = true)]
+    detached_as: Option<String>,
     /// The most steps that run at once on this machine [default: its cores, and at least 8]
     #[arg(long, value_name = "N")]
     parallel: Option<NonZero<usize>>,
@@ -105,10 +110,6 @@ pub fn main(args: Args) -> Result {
 /// `begun` gets a run that a cluster has, since that goes on even if this command fails.
 fn execute(args: &Args, notebook: &mut Notebook, begun: &mut Option<Record>) -> Result<Record> {
     let is_local = args.engine() == EngineKind::Local;
-    if args.detach && is_local {
-        let advice = "add --on kubernetes, argo or kfp, or put this command in the background";
-        return Err(Exit::Error(format!("--detach needs a cluster: {advice}")));
-    }
     if args.parallel.is_some() && !is_local {
         return Err(Exit::Error("--parallel limits only a local run; leave it out".into()));
     }
@@ -126,11 +127,17 @@ fn on_this_machine(args: &Args, notebook: &mut Notebook, given: &Parameters) -> 
     // Only the build tells the type of a number that has no annotation.
     notebook.review(notebook.pipeline.check_parameters(given))?;
 
+    let mut record = args.new_record(notebook, given);
+    if let Some(id) = &args.detached_as {
+        descendants::leave_session();
+        record.id.clone_from(id);
+    } else if args.detach {
+        return detach::start(&History::of(notebook.pipeline.folder()), &record.id);
+    }
     let stop = Arc::new(Stop::default());
     let to_stop = stop.clone();
     signals::on_interrupt(move || to_stop.request(Reason::Cancelled));
     descendants::adopt_orphans();
-    let record = args.new_record(notebook, given);
     let progress = Progress::new(&record, args.json);
     let local = Local {
         plan: notebook.pipeline.plan(),

@@ -88,7 +88,6 @@ fn a_cluster_that_is_not_set_up_is_noticed_before_the_build() {
     };
     refused(&["run", "nb.ipynb", "--on", "kfp"], "no kfp_host is set");
     refused(&["run", "nb.ipynb", "--on", "mars"], "kubernetes, argo, kfp");
-    refused(&["run", "nb.ipynb", "--detach"], "--detach needs a cluster");
     refused(&["compile", "nb.ipynb", "--push"], "no registry is set");
 }
 

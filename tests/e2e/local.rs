@@ -143,3 +143,34 @@ fn sigterm_during_a_build_ends_the_build() {
     assert_eq!(run.wait().status.code(), Some(143));
     project.assert_no_process_is_left();
 }
+
+#[test]
+fn a_detached_run_outlives_its_command_and_can_be_cancelled() {
+    let project = with_children();
+    let run = project.kale(&["run", "nb.ipynb", "--detach", "--json"]).success().json();
+    assert_eq!(run["status"], "running");
+    let id = run["id"].as_str().unwrap();
+    project.start(&["logs", "--follow", id]).wait_for("all are up");
+    let run = project.kale(&["cancel", id, "--json"]).success().json();
+    assert_eq!(run["status"], "cancelled");
+    assert_eq!(of_steps(&run, "stdout"), json!(["all are up\n"]));
+    project.assert_no_process_is_left();
+}
+
+#[test]
+fn a_directory_is_handed_on_with_what_each_step_has_put_in_it() {
+    let make = r#"
+        let dir = kale::Directory::new()?;
+        std::fs::create_dir_all(dir.join("empty"))?;
+        std::fs::write(dir.join("a b.txt"), "one")?;
+        eprint!("{}", dir.display());"#;
+    let read = r#"
+        let text = |name| std::fs::read_to_string(dir.join(name)).unwrap();
+        print!("{} {} {}", text("a b.txt"), text("c"), dir.join("empty").is_dir());"#;
+    let add = r#"std::fs::write(dir.join("c"), "two")?;"#;
+    let project = Project::new(&[("step:make", make), ("step:add", add), ("step:read", read)]);
+    let run = project.kale(&["run", "nb.ipynb", "--json"]).success().json();
+    assert_eq!(of_steps(&run, "joined_with"), json!([[], [], []]));
+    assert_eq!(run["steps"][2]["stdout"], "one two true");
+    assert!(!std::path::Path::new(run["steps"][0]["stderr"].as_str().unwrap()).exists());
+}

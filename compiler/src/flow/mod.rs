@@ -129,7 +129,8 @@ impl Flow {
 
     /// Whether the notebook uses the part of the runtime that needs candle.
     pub fn trains(&self) -> bool {
+        let plain = ["Store", "store_with_serde", "Directory", "earlier_output"];
         self.scopes.named("kale").is_none()
-            && self.runtime_names.iter().any(|name| name != "Store" && name != "store_with_serde")
+            && self.runtime_names.iter().any(|name| !plain.contains(&name.as_str()))
     }
 }
