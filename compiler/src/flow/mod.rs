@@ -14,6 +14,7 @@ mod cell;
 pub(crate) mod effects;
 mod item_macros;
 pub(crate) mod items;
+mod late_impls;
 pub(crate) mod parameters;
 mod reader;
 pub(crate) mod scopes;

@@ -121,6 +121,7 @@ impl Reader<'_> {
                 self.diagnostics.push(warning.at(&span_of(cell, statement)).help("use `let`"));
             }
             for item in items::read(statement, cell, &self.names) {
+                self.diagnostics.extend(self.flow.check_late_impl(&item));
                 self.learn(&item);
                 found.push(item);
             }

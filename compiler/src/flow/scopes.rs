@@ -64,6 +64,14 @@ impl Scopes {
         self.live.contains(&item)
     }
 
+    pub fn live_items(&self) -> impl Iterator<Item = &Item> {
+        self.live.iter().map(|&id| &self.items[id])
+    }
+
+    pub fn has_called(&self, method: &str) -> bool {
+        self.called.contains(method)
+    }
+
     pub fn forget_all(&mut self) {
         self.by_name.clear();
         self.live.clear();

@@ -125,3 +125,23 @@ error[K304]: cannot find `totl`
   = help: did you mean `total`?";
     assert_eq!(drawn, expected);
 }
+
+#[test]
+fn an_impl_that_may_take_over_a_call_above_gets_a_warning() {
+    let name = |target| format!("impl Name for {target} {{ fn name(&self) {{}} }}");
+    let says = |first, call, late, expected: &[&[&str]]| {
+        let types = "trait Name { fn name(&self); } struct A; struct B(A); struct C;
+            impl std::ops::Deref for B { type Target = A; fn deref(&self) -> &A { &self.0 } }";
+        assert_says(&[("", types), ("", &name(first)), ("", call), ("", &name(late))], expected);
+    };
+    let warning: &[&[&str]] = &[&["cell 4:1:1", "cells above it", "move it to cell 2"]];
+    says("u8", "5.name();", "i32", warning);
+    says("f32", "0.5.name();", "f64", warning);
+    says("str", "String::new().name();", "String", warning);
+    says("[u8]", "[1u8].name();", "[u8; 1]", warning);
+    says("A", "B(A).name();", "B", warning);
+    says("&C", "C.name();", "C", warning);
+    says("A", "A.name();", "C", &[]);
+    says("i32", "5.name();", "u8", &[]);
+    says("u8", "fn no_code_has_run() {}", "i32", &[]);
+}

@@ -1,0 +1,73 @@
+//! An `impl` holds for the whole program, so it can take over a call in a cell above it.
+//!
+//! Only types could tell whether it does. These are the two ways in which it can do so and still compile.
+
+use super::Flow;
+use super::items::{Item, ItemKind};
+use crate::diagnostic::{Code, Diagnostic};
+
+/// The type that an untyped number falls back to, and the others that it takes if no more `impl`s fit.
+const NUMBERS: &[(&str, &[&str])] = &[
+    ("i32", &["i8", "i16", "i64", "i128", "isize", "u8", "u16", "u32", "u64", "u128", "usize"]),
+    ("f64", &["f32"]),
+];
+/// How the types start on which a method call goes on to another type.
+const POINTERS: &[&str] = &["&", "[", "Arc", "Box", "Cow", "PathBuf", "Rc", "String", "Vec"];
+
+/// The tokens of an `impl` of a trait, up to its body.
+struct Header<'a> {
+    trait_name: &'a str,
+    self_type: Option<&'a str>,
+    words: Vec<&'a str>,
+}
+
+impl<'a> Header<'a> {
+    fn of(item: &'a Item) -> Option<Header<'a>> {
+        let ItemKind::Impl { self_type, trait_name } = &item.kind else { return None };
+        let words = item.fingerprint.split(' ').skip_while(|&word| word != "impl");
+        Some(Header {
+            trait_name: trait_name.as_deref()?,
+            self_type: self_type.as_deref(),
+            words: words.take_while(|word| !word.starts_with('{')).collect(),
+        })
+    }
+
+    fn target_starts_with(&self, starts: &[&str]) -> bool {
+        let first = self.words.iter().skip_while(|&&word| word != "for").nth(1);
+        let start = self.self_type.or_else(|| first?.get(..1));
+        start.is_some_and(|start| starts.contains(&start))
+    }
+
+    fn gives_numbers_their_default(&self, earlier: &Header) -> bool {
+        NUMBERS.iter().any(|(default, others)| {
+            self.words.contains(default) && earlier.words.iter().any(|word| others.contains(word))
+        })
+    }
+}
+
+impl Flow {
+    /// Warns if `item`, which is about to be defined, may change what a cell above it does.
+    pub(super) fn check_late_impl(&self, item: &Item) -> Option<Diagnostic> {
+        let late = Header::of(item)?;
+        let above = || self.scopes.live_items().filter_map(|it| Some((it, Header::of(it)?)));
+        let derefs = late.target_starts_with(POINTERS)
+            || above().any(|(_, it)| it.trait_name == "Deref" && it.self_type == late.self_type);
+        let is_called = item.members.iter().any(|(method, _)| self.scopes.has_called(method));
+        let last_code = self.units.iter().rfind(|unit| unit.has_code())?.cell;
+        let (earlier, _) = above().find(|(earlier, header)| {
+            let is_nearer = derefs || header.target_starts_with(&["&"]);
+            header.trait_name == late.trait_name
+                && header.words != late.words
+                && earlier.span.cell <= last_code
+                && (late.gives_numbers_their_default(header) || (is_called && is_nearer))
+        })?;
+        let (name, cell) = (late.trait_name, earlier.span.cell);
+        let message = format!("this `impl` of `{name}` also holds for the cells above it");
+        Some(
+            Diagnostic::warning(Code::Unsupported, message)
+                .at(&item.span)
+                .note(format!("a call that evcxr gives to the `impl` in cell {cell} may get this one"))
+                .help(format!("move it to cell {cell}, so that both give the same result")),
+        )
+    }
+}
