@@ -165,9 +165,11 @@ run_argo() {
     image localhost/argoexec:test argoexec
     inside kubectl create namespace argo >/dev/null
     inside kubectl -n argo create configmap workflow-controller-configmap >/dev/null
+    # Debian's etcd is too old for streamed lists, with which the controller's watches would fail.
     run_controller argo workflow-controller \
         'args: ["--executor-image=localhost/argoexec:test"],
-         env: [{name: LEADER_ELECTION_DISABLE, value: "true"}, {name: DEFAULT_REQUEUE_TIME, value: 1s}]' \
+         env: [{name: LEADER_ELECTION_DISABLE, value: "true"}, {name: DEFAULT_REQUEUE_TIME, value: 1s},
+               {name: KUBE_FEATURE_WatchListClient, value: "false"}]' \
         'emptyDir: {}' /tmp
     wait_for inside kubectl -n argo wait pod/workflow-controller --for condition=Ready --timeout 5s
 }

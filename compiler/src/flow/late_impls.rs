@@ -66,7 +66,9 @@ impl Flow {
         Some(
             Diagnostic::warning(Code::Unsupported, message)
                 .at(&item.span)
-                .note(format!("a call that evcxr gives to the `impl` in cell {cell} may get this one"))
+                .note(format!(
+                    "a call that evcxr gives to the `impl` in cell {cell} may get this one"
+                ))
                 .help(format!("move it to cell {cell}, so that both give the same result")),
         )
     }

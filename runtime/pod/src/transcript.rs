@@ -37,6 +37,7 @@ impl Writer {
             && let Some(line) = text.strip_suffix('\n').filter(|line| !line.contains('\r'))
             && !line.starts_with(EVENT)
             && !line.starts_with(STDERR)
+            && !is_orchestrator_s(line)
         {
             return format!("{}{line}", if *stderr { STDERR } else { "" });
         }
@@ -73,6 +74,9 @@ impl Reader {
             note_step(&mut self.step, &event);
             return Some(event);
         }
+        if is_orchestrator_s(line) {
+            return None;
+        }
         let (text, stderr) = line.strip_prefix(STDERR).map_or((line, false), |text| (text, true));
         Some(Event::Printed { step: self.step.clone(), text: format!("{text}\n"), stderr })
     }
@@ -81,6 +85,17 @@ impl Reader {
     pub fn is_whole(&self) -> bool {
         self.whole
     }
+}
+
+/// Whether `line` has the form in which KFP's launcher or Argo's executor logs. They use standard
+/// error, so what they say before or after the program can land in the middle of its output.
+fn is_orchestrator_s(line: &str) -> bool {
+    let is_glog = line.starts_with(['I', 'W', 'E', 'F'])
+        && line.get(1..5).is_some_and(|date| date.bytes().all(|byte| byte.is_ascii_digit()))
+        && line.contains(".go:");
+    let is_argo_s = (line.starts_with("time=") && line.contains(" argo=true"))
+        || (line.starts_with('{') && line.contains(r#""argo":true"#));
+    is_glog || is_argo_s
 }
 
 /// Plain lines belong to the step that was named last.
@@ -123,6 +138,22 @@ mod tests {
         let read: Vec<_> = log.iter().filter_map(|line| reader.event(line)).collect();
         assert_eq!(read, events);
         assert!(reader.is_whole());
+    }
+
+    #[test]
+    fn an_orchestrator_s_lines_are_no_output_unless_the_step_prints_them() {
+        for line in [
+            "I1225 17:15:45.702967      15 launcher_v2.go:867] Executing uploadOutputArtifacts",
+            r#"time=2026-12-25T17:15:46.409Z level=INFO msg="sub-process exited" argo=true"#,
+            r#"{"argo":true,"level":"info","msg":"capturing logs"}"#,
+        ] {
+            let mut reader = Reader::default();
+            reader.event(&Writer::first_line());
+            assert_eq!(reader.event(line), None);
+            let printed =
+                Event::Printed { step: "".into(), text: format!("{line}\n"), stderr: false };
+            assert_eq!(reader.event(&Writer::default().line(&printed)), Some(printed));
+        }
     }
 
     #[test]

@@ -88,7 +88,7 @@ fn in_pod(
         folder.shared = snapshot::take(&folder.root)?;
     }
     action(folder)
-    .map_err(|error| io::Error::new(error.kind(), format!("cannot {purpose}: {error}")))
+        .map_err(|error| io::Error::new(error.kind(), format!("cannot {purpose}: {error}")))
 }
 
 fn open_either(

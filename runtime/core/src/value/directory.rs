@@ -31,7 +31,8 @@ pub struct Directory(PathBuf);
 impl Directory {
     /// An empty folder.
     pub fn new() -> io::Result<Directory> {
-        let name = format!("{}{:016x}", prefix(std::process::id()), RandomState::new().hash_one(()));
+        let name =
+            format!("{}{:016x}", prefix(std::process::id()), RandomState::new().hash_one(()));
         let path = std::path::absolute(std::env::temp_dir())?.join(name);
         DirBuilder::new().mode(0o700).create(&path).map_err(|error| at(&path, error))?;
         Ok(Directory(path))

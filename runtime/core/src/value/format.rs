@@ -33,7 +33,11 @@ pub fn verify(input: &mut dyn Read) -> io::Result<()> {
     const RESIDUE: u32 = 0x2144_df1c;
     let mut out = Checksummed { out: &mut io::sink(), sum: crc32fast::Hasher::new() };
     let length = io::copy(input, &mut out)?;
-    if length > MAGIC.len() as u64 && out.sum.finalize() == RESIDUE { Ok(()) } else { Err(damaged()) }
+    if length > MAGIC.len() as u64 && out.sum.finalize() == RESIDUE {
+        Ok(())
+    } else {
+        Err(damaged())
+    }
 }
 
 /// The error for bytes that no value could have been stored as.
