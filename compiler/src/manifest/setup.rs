@@ -48,7 +48,7 @@ impl Setup {
         }
         // Kubernetes refuses a request for a device that has no limit.
         for (resource, amount) in &options.requests {
-            if resource.contains('/') || resource.starts_with("hugepages-") {
+            if kale_pod::quantity::is_exclusive(resource) {
                 options.limits.entry(resource.clone()).or_insert_with(|| amount.clone());
             }
         }

@@ -112,7 +112,7 @@ fn deed(path: &[String], owner: &str, name: &str) -> Option<Deed> {
         (_, "set_hook" | "build_global") | ("fastrand", "seed") | ("tch", "manual_seed") => {
             Deed::SetsProcessState
         }
-        (_, "distribute" | "distribute_fn") => Deed::StartsJob,
+        (_, "distribute" | "distribute_fn" | "image_job") => Deed::StartsJob,
         ("thread", "spawn") => Deed::SpawnsThread,
         (_, "channel" | "sync_channel") => Deed::WaitsForThread,
         ("Job", "find") => Deed::FindsJob,

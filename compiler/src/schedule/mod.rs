@@ -64,7 +64,8 @@ pub(crate) fn plan(
         parameters: context.parameters(),
         steps: context.describe_steps(&edges, &groups),
         tasks: tasks::build(&context, &groups, &settings.step_defaults, diagnostics),
-        uses_jobs: flow.trains() && flow.says_any(&["distribute", "distribute_fn", "Job"]),
+        uses_jobs: flow.trains()
+            && flow.says_any(&["distribute", "distribute_fn", "image_job", "Job"]),
         datasets: datasets
             .filter(|&it| flow.trains() && flow.says_any(&[it]))
             .map(String::from)

@@ -5,7 +5,7 @@ use crate::names;
 use crate::plan::{Options, SecretKey};
 
 mod options;
-pub(crate) mod quantity;
+pub(crate) use kale_pod::quantity;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Tag {
@@ -150,11 +150,9 @@ fn pair(text: &str) -> Option<(String, String)> {
 
 fn resource(text: &str) -> Option<(String, String)> {
     let (name, amount) = pair(&text.to_lowercase()).zip(pair(text)).map(|(a, b)| (a.0, b.1))?;
-    let standard = ["cpu", "memory", "ephemeral-storage"].contains(&name.as_str());
-    let number = quantity::parse(&amount)?;
-    // Devices, which have a domain in their name, come only whole.
-    let is_device = name.contains('/') && number.fract() == 0.0;
-    (standard || name.starts_with("hugepages-") || is_device).then_some((name, amount))
+    let is_whole = quantity::parse(&amount)?.fract() == 0.0;
+    let is_fit = quantity::is_resource(&name) && (is_whole || !quantity::is_exclusive(&name));
+    is_fit.then_some((name, amount))
 }
 
 fn secret(text: &str) -> Option<(String, SecretKey)> {

@@ -8,7 +8,7 @@ use std::sync::{Arc, OnceLock};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Kind, Meeting, Resources, Result};
+use crate::{Compute, Kind, Meeting, Result};
 
 /// The program's mode in which it supervises one host's workers.
 pub(crate) const SUPERVISOR_MODE: &str = kale_core::task::descendants::JOB_HOST_MODE;
@@ -23,7 +23,7 @@ pub const RUN_ENDED: &str = "its run has ended";
 pub trait Backend: Send + Sync {
     /// Chooses the kind and place of a new job, and creates nothing. `unique` is a few letters and
     /// digits that no other job has.
-    fn place(&self, name: &str, unique: &str, kind: Option<Kind>, workers: usize) -> Result<Place>;
+    fn place(&self, name: &str, unique: &str, compute: &Compute) -> Result<Place>;
 
     /// Starts the hosts, and returns without waiting for them.
     fn start(&self, job: &Record) -> Result<()>;
@@ -96,6 +96,24 @@ pub struct Place {
     pub address: String,
     /// The number of hosts.
     pub hosts: usize,
+    /// A command such as `mpirun -np 4`, with which the only host starts the workers elsewhere.
+    #[serde(default)]
+    pub launcher: Vec<String>,
+    /// The number of pods in which the launcher starts them.
+    #[serde(default)]
+    pub carriers: usize,
+}
+
+impl Place {
+    /// A place whose hosts run their workers themselves.
+    pub fn new(kind: Kind, address: String, hosts: usize) -> Place {
+        Place { kind, address, hosts, launcher: Vec::new(), carriers: 0 }
+    }
+
+    /// Whether a launcher starts the workers.
+    pub fn is_launched(&self) -> bool {
+        !self.launcher.is_empty()
+    }
 }
 
 /// What is fixed about a job when it starts.
@@ -112,8 +130,12 @@ pub struct Record {
     /// How often all workers may be started again after a failure.
     #[serde(default)]
     pub restarts: usize,
-    /// What each worker asks of a cluster.
-    pub resources: Resources,
+    /// What it asks of a cluster.
+    #[serde(default)]
+    pub compute: Compute,
+    /// For a job from a ready-made image, what its pods run. Such a job has no supervisors.
+    #[serde(default)]
+    pub command: Option<Vec<String>>,
     /// Where it runs.
     pub place: Place,
     /// When it was started, in milliseconds since 1970.

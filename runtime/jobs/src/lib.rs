@@ -7,15 +7,20 @@
 //! and outlasts the job. The backend is asked only about hosts that have not reported.
 
 pub mod backend;
+mod compute;
 mod ending;
 mod error;
 mod folder;
 mod handle;
+mod image;
 mod job;
+mod kind;
 mod local;
 mod log;
+mod profiles;
 mod run;
 mod shelf;
+mod spec;
 mod start;
 mod status;
 mod supervisor;
@@ -24,12 +29,17 @@ mod worker;
 
 use kale_core::program::Program;
 
+pub use compute::{Compute, MAX_WORKERS, Resources};
 pub use error::{Error, Result};
 pub use handle::{Handle, Progress};
+pub use image::{ImageJob, image_job};
 pub use job::Job;
+pub use kind::Kind;
+pub use profiles::Profiles;
 pub use run::Jobs;
 pub use shelf::Shelf;
-pub use start::{Kind, MAX_WORKERS, Resources, Spec, start};
+pub use spec::Spec;
+pub use start::start;
 pub use status::{Failure, Status};
 pub use worker::{Meeting, Work, Worker, WorkerError};
 

@@ -2,73 +2,18 @@
 
 use std::any::type_name;
 use std::collections::BTreeMap;
+use std::env;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
 use std::sync::{Arc, Mutex, PoisonError};
-use std::{env, fmt};
 
 use kale_core::context;
 use kale_pod::launch::POD_NAME_VARIABLE;
-use serde::{Deserialize, Serialize};
 
 use crate::backend::{Backend, Record};
 use crate::folder::Blob;
 use crate::local::Local;
-use crate::{Error, Handle, Job, Jobs, Result, Status};
-
-/// The most workers that a job can have.
-pub const MAX_WORKERS: usize = 1024;
-const MAX_NAME: usize = 128;
-
-/// A job to be started.
-#[derive(Clone, Debug, Default)]
-pub struct Spec {
-    /// The name under which it can be found again. By default it is made from the step's.
-    pub name: Option<String>,
-    /// The number of workers.
-    pub workers: usize,
-    /// How often all workers may be started again after a failure.
-    pub restarts: usize,
-    /// What to create when the step runs on a cluster. Elsewhere every job is local.
-    pub kind: Option<Kind>,
-    /// What each worker asks of a cluster.
-    pub resources: Resources,
-    /// What every worker gets. A retried step takes up its job only if these bytes are the same.
-    pub payload: Vec<u8>,
-}
-
-/// Kubernetes quantities by resource, such as `2Gi` of `memory`. Of a resource that is in neither
-/// map, a worker gets as much as its step.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Resources {
-    /// The most that a worker may use.
-    pub limits: BTreeMap<String, String>,
-    /// What a node must have free for it.
-    pub requests: BTreeMap<String, String>,
-}
-
-/// What runs a job's workers.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-#[non_exhaustive]
-pub enum Kind {
-    /// Processes on the machine of the step.
-    Local,
-    /// A TFJob of Kubeflow's Training Operator.
-    TfJob,
-    /// An Indexed Job, which every Kubernetes has.
-    Indexed,
-}
-
-impl fmt::Display for Kind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Kind::Local => "local job",
-            Kind::TfJob => "TFJob",
-            Kind::Indexed => "Indexed Job",
-        })
-    }
-}
+use crate::{Error, Handle, Job, Jobs, Kind, Result, Spec, Status};
 
 /// Starts a job and returns at once.
 ///
@@ -80,7 +25,7 @@ pub fn start<T, M>(spec: Spec) -> Result<Job<T, M>> {
 }
 
 fn start_untyped(spec: &Spec, output: &str) -> Result<Record> {
-    check(spec)?;
+    let compute = spec.resolve()?;
     let jobs = Jobs::current()?;
     let origin = next_origin();
     let name = spec.name.clone().unwrap_or_else(|| origin.clone());
@@ -95,7 +40,7 @@ fn start_untyped(spec: &Spec, output: &str) -> Result<Record> {
         let earlier = jobs.open(&id_of(attempt - 1))?;
         let record = &earlier.record;
         let same = (&record.name, record.workers, &record.program)
-            == (&name, spec.workers, &program)
+            == (&name, compute.workers(), &program)
             && earlier.folder.read_bytes(Blob::Payload)? == spec.payload;
         if same && !matches!(earlier.status()?, Status::Failed(_) | Status::Stopped(_)) {
             earlier.folder.mark(Blob::Launched)?;
@@ -107,7 +52,7 @@ fn start_untyped(spec: &Spec, output: &str) -> Result<Record> {
     }
 
     let backend: Arc<dyn Backend> = match &jobs.cluster {
-        Some(_) if spec.kind == Some(Kind::Local) => {
+        Some(_) if compute.kind == Some(Kind::Local) => {
             return Err(Error::new(format!(
                 "job `{name}` cannot be local: its step runs in a pod, which its workers would \
                  not outlive; leave the kind open"
@@ -120,6 +65,12 @@ fn start_untyped(spec: &Spec, output: &str) -> Result<Record> {
                  without the means to start pods; compile the notebook again"
             )));
         }
+        None if spec.command.is_some() => {
+            return Err(Error::new(format!(
+                "job `{name}` runs a ready-made image, which needs a cluster: run the notebook \
+                 with `--on kubernetes`, or start the job with `kale-rs jobs create`"
+            )));
+        }
         None => Arc::new(Local),
     };
     let cannot_start = |error| Error::new(format!("cannot start job `{name}`: {error}"));
@@ -127,11 +78,11 @@ fn start_untyped(spec: &Spec, output: &str) -> Result<Record> {
         run: jobs.run.clone(),
         id: id_of(attempt),
         name: name.clone(),
-        workers: spec.workers,
+        workers: compute.workers(),
         restarts: spec.restarts,
-        resources: spec.resources.clone(),
-        place: (backend.place(&name, &random_hex(4)?, spec.kind, spec.workers))
-            .map_err(cannot_start)?,
+        place: backend.place(&name, &random_hex(4)?, &compute).map_err(cannot_start)?,
+        compute,
+        command: spec.command.clone(),
         started: next_time(),
         token: random_hex(16)?,
         program,
@@ -143,7 +94,7 @@ fn start_untyped(spec: &Spec, output: &str) -> Result<Record> {
 
 fn launch(job: &Handle, backend: &dyn Backend, payload: &[u8]) -> Result<()> {
     job.folder.write_bytes(Blob::Payload, payload)?;
-    if job.record.place.kind != Kind::Local {
+    if job.record.place.kind != Kind::Local || job.record.place.is_launched() {
         kale_core::files::push()?;
         job.folder.write(Blob::Environment, &context::EnvironmentChanges::current())?;
     }
@@ -157,19 +108,6 @@ fn launch(job: &Handle, backend: &dyn Backend, payload: &[u8]) -> Result<()> {
         return Err(error);
     }
     job.folder.mark(Blob::Launched)
-}
-
-fn check(Spec { name, workers, .. }: &Spec) -> Result<()> {
-    if !(1..=MAX_WORKERS).contains(workers) {
-        return Err(Error::new(format!("a job has 1 to {MAX_WORKERS} workers, not {workers}")));
-    }
-    let is_fit = |name: &String| {
-        (1..=MAX_NAME).contains(&name.chars().count()) && !name.contains(char::is_control)
-    };
-    if !name.as_ref().is_none_or(is_fit) {
-        return Err(Error::new(format!("a job's name is one line of 1 to {MAX_NAME} characters")));
-    }
-    Ok(())
 }
 
 /// `STEP` for a step's first start, then `STEP-2` and so on. No step has a `-` in its name.

@@ -8,7 +8,9 @@ mod with_serde;
 pub use kale_core::curves::{Curve, log_curve, save_tensorboard};
 pub use kale_core::value::{Directory, Store};
 #[cfg(feature = "jobs")]
-pub use kale_jobs::{Error as JobError, Job, Kind as JobKind, Status as JobStatus};
+pub use kale_jobs::{
+    Error as JobError, ImageJob, Job, Kind as JobKind, Status as JobStatus, image_job,
+};
 #[cfg(feature = "train")]
 pub use kale_train::{__function, datasets, distribute, distribute_fn, nn, optim};
 

@@ -12,6 +12,8 @@ pub const MODE: &str = "step";
 pub const POD_NAME_VARIABLE: &str = "KALE_POD_NAME";
 /// The variable that lists, with commas, the labels and annotations that tags have given a pod.
 pub const METADATA_KEYS_VARIABLE: &str = "KALE_POD_METADATA";
+/// The variable that holds the name in a step's `compute:` tag.
+pub const PROFILE_VARIABLE: &str = "KALE_COMPUTE_PROFILE";
 /// The label that holds the id of an object's run.
 pub const RUN_LABEL: &str = "kale-rs/run";
 /// The label, and annotation, that tells Istio whether to add its sidecar to a pod.
@@ -83,9 +85,8 @@ impl Launch {
     pub(crate) fn decoded_task(&self) -> Result<Task, String> {
         let mut task = self.task.clone();
         for (name, text) in &mut task.parameters {
-            if let Some(encoded) = text.strip_prefix(ENCODED) {
-                let bytes = BASE64_STANDARD.decode(encoded).ok();
-                *text = bytes.and_then(|bytes| String::from_utf8(bytes).ok()).ok_or_else(|| {
+            if text.starts_with(ENCODED) {
+                *text = unprotect(text).ok_or_else(|| {
                     format!("the parameter `{name}` starts with `{ENCODED}`, but is no such text")
                 })?;
             } else if self.doubles.contains(name)
@@ -116,6 +117,14 @@ pub fn protect(text: &str) -> Cow<'_, str> {
         format!("{ENCODED}{}", BASE64_STANDARD.encode(text)).into()
     } else {
         text.into()
+    }
+}
+
+/// The text that [`protect`] was given.
+pub fn unprotect(text: &str) -> Option<String> {
+    match text.strip_prefix(ENCODED) {
+        Some(encoded) => String::from_utf8(BASE64_STANDARD.decode(encoded).ok()?).ok(),
+        None => Some(text.into()),
     }
 }
 

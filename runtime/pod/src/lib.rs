@@ -10,6 +10,7 @@ pub mod attempt;
 mod event;
 mod kfp;
 pub mod launch;
+pub mod quantity;
 pub mod schedule;
 mod step;
 mod stop;

@@ -8,7 +8,7 @@ use std::time::Duration;
 use candle_core::Result;
 use kale_core::functions::Functions;
 use kale_core::value::Store;
-use kale_jobs::{Job, Kind, Resources, Spec};
+use kale_jobs::{Job, Spec};
 
 use crate::fit::Recipe;
 use crate::order::{Call, Order, Task};
@@ -43,10 +43,7 @@ pub fn distribute_fn<F: WorkerFn<Args>, Args: Arguments>(
 #[must_use = "nothing runs until `start` is called"]
 pub struct JobBuilder<Form> {
     form: Form,
-    workers: usize,
-    name: Option<String>,
-    kind: Option<Kind>,
-    resources: Resources,
+    spec: Spec,
     seed: u64,
     timeout: Duration,
     cuda: bool,
@@ -70,24 +67,10 @@ pub struct Function<Args, Output> {
 impl<Form> JobBuilder<Form> {
     fn new(form: Form, faults: Vec<String>) -> Self {
         let timeout = Duration::from_secs(600);
-        JobBuilder {
-            form,
-            workers: 1,
-            name: None,
-            kind: None,
-            resources: Resources::default(),
-            seed: 0,
-            timeout,
-            cuda: false,
-            faults,
-        }
+        JobBuilder { form, spec: Spec::default(), seed: 0, timeout, cuda: false, faults }
     }
 
-    /// How many workers there are. The default is 1.
-    pub fn workers(mut self, workers: impl TryInto<usize> + Display) -> Self {
-        self.workers = self.count("workers", workers);
-        self
-    }
+    kale_jobs::spec_methods!();
 
     /// Whether to train on GPUs. This version has no CUDA build, so `true` is an error.
     pub fn cuda(self, cuda: bool) -> Self {
@@ -112,40 +95,6 @@ impl<Form> JobBuilder<Form> {
         JobBuilder { timeout: timeout.min(LONGEST_TIMEOUT), ..self }
     }
 
-    /// The name by which `Job::find` finds the job again.
-    pub fn name(self, name: impl Into<String>) -> Self {
-        JobBuilder { name: Some(name.into()), ..self }
-    }
-
-    /// What the job is on a cluster. A local run has local workers whatever this says.
-    pub fn kind(self, kind: Kind) -> Self {
-        JobBuilder { kind: Some(kind), ..self }
-    }
-
-    /// On a cluster, the most of a resource that each worker may use, as in the tag `limit:`.
-    pub fn limit(mut self, resource: &str, amount: impl Display) -> Self {
-        self.resources.limits.insert(resource.into(), amount.to_string());
-        self
-    }
-
-    /// On a cluster, how much of a resource each worker needs, as in the tag `request:`.
-    pub fn request(mut self, resource: &str, amount: impl Display) -> Self {
-        self.resources.requests.insert(resource.into(), amount.to_string());
-        self
-    }
-
-    fn count(&mut self, setting: &str, value: impl TryInto<usize> + Display) -> usize {
-        let fault = format!("`.{setting}({value})` must be from 1 to {}", u32::MAX);
-        value
-            .try_into()
-            .ok()
-            .filter(|count| (1..=u32::MAX as usize).contains(count))
-            .unwrap_or_else(|| {
-                self.faults.push(fault);
-                1
-            })
-    }
-
     fn store(&mut self, argument: &impl Store<Travels>) -> Option<Vec<u8>> {
         let stored = to_bytes(argument).inspect_err(|error| {
             self.faults.push(format!("an argument cannot be stored: {error}"))
@@ -162,9 +111,7 @@ impl<Form> JobBuilder<Form> {
         }
         let payload =
             to_bytes(&Order { seed: self.seed, timeout: self.timeout, task: task(self.form) })?;
-        let JobBuilder { name, workers, kind, resources, .. } = self;
-        kale_jobs::start(Spec { name, workers, restarts: 0, kind, resources, payload })
-            .map_err(failure)
+        kale_jobs::start(Spec { payload, ..self.spec }).map_err(failure)
     }
 }
 

@@ -139,7 +139,7 @@ mod tests {
     #[test]
     fn a_worker_never_guesses_its_rank() {
         let find = |kind, hosts, text: Option<&str>| {
-            let place = Place { kind, address: "ns/j".into(), hosts };
+            let place = Place::new(kind, "ns/j".into(), hosts);
             let seat = seat(&place, |_| text.map(String::from)).ok()?;
             Some((seat.host, seat.meeting))
         };

@@ -48,6 +48,8 @@ impl Cluster {
                     kind,
                     address: format!("{}/{}", client.default_namespace(), object.name_any()),
                     hosts: kinds::workers(kind, &object.data["spec"]),
+                    launcher: vec![],
+                    carriers: 0,
                 },
                 started: object.creation_timestamp().map_or(0, |at| at.0.as_millisecond() as u64),
             }));

@@ -100,7 +100,8 @@ impl Cluster {
 }
 
 impl Backend for Cluster {
-    fn place(&self, name: &str, unique: &str, kind: Option<Kind>, workers: usize) -> Result<Place> {
+    fn place(&self, name: &str, unique: &str, compute: &kale_jobs::Compute) -> Result<Place> {
+        let (kind, workers) = (compute.kind, compute.pods());
         if env::var_os(STORE_VARIABLE).is_none_or(|store| store.is_empty()) {
             return Err(Error::new(
                 "workers on a cluster need a store, and the pipeline was compiled without one; \
@@ -118,7 +119,7 @@ impl Backend for Cluster {
             eprintln!("note: this cluster has no TFJobs, so job `{name}` is an Indexed Job");
         }
         let address = format!("{}/{}", client.default_namespace(), object::name(name, unique));
-        Ok(Place { kind, address, hosts: workers })
+        Ok(Place::new(kind, address, workers))
     }
 
     fn start(&self, job: &Record) -> Result<()> {

@@ -50,7 +50,7 @@ pub(super) struct Object {
 
 impl Object {
     pub fn at(client: &Client, place: &Place) -> Result<Object> {
-        let Place { kind, address, hosts } = place.clone();
+        let Place { kind, address, hosts, .. } = place.clone();
         let (namespace, name) = (address.split_once('/'))
             .ok_or_else(|| Error::new(format!("`{address}` is not the address of a {kind}")))?;
         let (namespace, name) = (namespace.into(), name.into());

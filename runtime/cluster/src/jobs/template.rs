@@ -52,7 +52,7 @@ pub(super) fn workers(
             container_port: kinds::PORT.into(),
             ..ContainerPort::default()
         }]),
-        resources: Some(resources(own.resources.unwrap_or_default(), &job.resources)),
+        resources: Some(resources(own.resources.unwrap_or_default(), &job.compute.resources)),
         volume_mounts: Some(mounts),
         env_from: own.env_from,
         image_pull_policy: own.image_pull_policy,

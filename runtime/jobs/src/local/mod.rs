@@ -21,7 +21,7 @@ use kale_core::context::{RUN_ID_VARIABLE, Run, STORE_VARIABLE};
 
 use self::owner::Owner;
 use crate::backend::{Backend, Host, Place, RUN_ENDED, Record, Seat, Update, Watch};
-use crate::{Error, Kind, Meeting, Result};
+use crate::{Compute, Error, Kind, Meeting, Result};
 
 mod owner;
 
@@ -43,9 +43,9 @@ fn is_locked(lock: &Path) -> bool {
 }
 
 impl Backend for Local {
-    fn place(&self, _: &str, unique: &str, _: Option<Kind>, _: usize) -> Result<Place> {
+    fn place(&self, _: &str, unique: &str, _: &Compute) -> Result<Place> {
         let folder = std::path::absolute(env::temp_dir())?.join(format!("kale-job-{unique}"));
-        Ok(Place { kind: Kind::Local, address: folder.display().to_string(), hosts: 1 })
+        Ok(Place::new(Kind::Local, folder.display().to_string(), 1))
     }
 
     fn start(&self, job: &Record) -> Result<()> {

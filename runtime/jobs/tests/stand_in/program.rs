@@ -6,7 +6,7 @@ use std::{fs, thread};
 
 use kale_core::context::Run;
 use kale_core::program::{Program, SourceLines};
-use kale_jobs::{Job, Result, Spec, Worker, WorkerError};
+use kale_jobs::{Compute, Job, Result, Spec, Worker, WorkerError};
 
 fn main() -> ExitCode {
     let modes = |program: &mut Program| {
@@ -24,7 +24,8 @@ fn step(args: &[&str]) -> Result<()> {
     match args {
         ["start", workers, behaviour] => {
             let (workers, payload) = (workers.parse().unwrap(), behaviour.as_bytes().into());
-            kale_jobs::start::<u64, ()>(Spec { workers, payload, ..Spec::default() })?;
+            let compute = Compute { workers: Some(workers), ..Compute::default() };
+            kale_jobs::start::<u64, ()>(Spec { compute, payload, ..Spec::default() })?;
         }
         ["status"] => println!("{}", job()?.status()?),
         ["logs"] => job()?.stream_logs()?,

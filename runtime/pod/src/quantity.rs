@@ -1,7 +1,7 @@
 //! Kubernetes quantities, such as `500m` and `2Gi`.
 
 /// The amount that `text` stands for, or `None` if it is no quantity.
-pub(crate) fn parse(text: &str) -> Option<f64> {
+pub fn parse(text: &str) -> Option<f64> {
     let digits = text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len());
     let (number, unit) = text.split_at(digits);
     let power = |units: &[&str]| units.iter().zip(1..).find(|(u, _)| **u == unit).map(|(_, p)| p);
@@ -13,4 +13,23 @@ pub(crate) fn parse(text: &str) -> Option<f64> {
             .or_else(|| Some(10f64.powi(unit.strip_prefix(['e', 'E'])?.parse().ok()?)))?,
     };
     Some(number.parse::<f64>().ok()? * factor).filter(|amount| amount.is_finite())
+}
+
+/// Whether a pod can ask for `resource`. A device has its maker's domain, as in `nvidia.com/gpu`.
+pub fn is_resource(resource: &str) -> bool {
+    let is_fit = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
+    match resource.split_once('/') {
+        Some((maker, name)) => {
+            [maker, name].iter().all(|it| !it.is_empty() && it.chars().all(is_fit))
+        }
+        None => {
+            matches!(resource, "cpu" | "memory" | "ephemeral-storage")
+                || resource.starts_with("hugepages-")
+        }
+    }
+}
+
+/// Whether `resource` comes only whole and cannot be shared, so that a request needs its limit.
+pub fn is_exclusive(resource: &str) -> bool {
+    resource.contains('/') || resource.starts_with("hugepages-")
 }

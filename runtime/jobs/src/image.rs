@@ -1,0 +1,38 @@
+//! Jobs from a ready-made image, which hold none of the notebook's code.
+
+use crate::{Compute, Error, Job, Result, Spec};
+
+/// Describes a job whose pods run `image` as it is. It needs a cluster.
+pub fn image_job(image: impl Into<String>) -> ImageJob {
+    let compute = Compute { image: Some(image.into()), ..Compute::default() };
+    ImageJob { spec: Spec { compute, command: Some(vec![]), ..Spec::default() }, faults: vec![] }
+}
+
+/// A job from a ready-made image that has not been started. Bad values are reported by `start`.
+#[must_use = "nothing runs until `start` is called"]
+pub struct ImageJob {
+    spec: Spec,
+    faults: Vec<String>,
+}
+
+impl ImageJob {
+    crate::spec_methods!();
+
+    /// The program that each pod runs and its arguments, in place of the image's own. An MPIJob
+    /// runs it under `mpirun`.
+    pub fn command(mut self, words: impl IntoIterator<Item = impl ToString>) -> Self {
+        self.spec.command = Some(words.into_iter().map(|word| word.to_string()).collect());
+        self
+    }
+
+    /// Creates the job, and returns at once.
+    pub fn start(mut self) -> Result<Job> {
+        if !self.faults.is_empty() {
+            return Err(Error::new(format!("cannot start the job: {}", self.faults.join("; "))));
+        }
+        // This is what tells a retried step whether its earlier job is the same.
+        let identity = (&self.spec.compute.image, &self.spec.command);
+        self.spec.payload = serde_json::to_vec(&identity).expect("it is plain data");
+        crate::start(self.spec)
+    }
+}

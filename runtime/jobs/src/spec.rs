@@ -1,0 +1,128 @@
+//! A job that has yet to be started, and the methods that all builders of one share.
+
+use std::env;
+
+use kale_pod::launch::PROFILE_VARIABLE;
+use serde::{Deserialize, Serialize};
+
+use crate::{Compute, Error, Profiles, Result, backend};
+
+const MAX_NAME: usize = 128;
+
+/// A job to be started.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Spec {
+    /// The name under which it can be found again. By default it is made from the step's.
+    pub name: Option<String>,
+    /// The profile that fills in `compute`. By default it is that of the step's `compute:` tag.
+    pub profile: Option<String>,
+    /// What the call itself asks for.
+    pub compute: Compute,
+    /// How often all workers may be started again after a failure.
+    pub restarts: usize,
+    /// For a job from a ready-made image, what its pods run. An empty one is the image's own.
+    pub command: Option<Vec<String>>,
+    /// What every worker gets. A retried step takes up its job only if these bytes are the same.
+    #[serde(skip)]
+    pub payload: Vec<u8>,
+}
+
+impl Spec {
+    /// All that the job asks for, with its profile's part, checked.
+    pub fn resolve(&self) -> Result<Compute> {
+        let is_fit = |name: &String| {
+            (1..=MAX_NAME).contains(&name.chars().count()) && !name.contains(char::is_control)
+        };
+        if !self.name.as_ref().is_none_or(is_fit) {
+            let message = format!("a job's name is one line of 1 to {MAX_NAME} characters");
+            return Err(Error::new(message));
+        }
+        let tagged = || env::var(PROFILE_VARIABLE).ok().filter(|name| !name.is_empty());
+        let mut compute = self.compute.clone();
+        if let Some(name) = self.profile.clone().or_else(tagged) {
+            match Profiles::of_this_process()?.get(&name) {
+                Ok(profile) => compute = compute.over(profile.clone()),
+                // A notebook that was written for somebody's cluster runs on any laptop.
+                Err(_) if backend::cluster().is_none() => eprintln!(
+                    "note: kale.toml has no [compute.{name}], so this local job does without"
+                ),
+                Err(error) => return Err(error),
+            }
+        }
+        compute.check().map(|()| compute)
+    }
+}
+
+/// Gives a builder the methods that every job has. It needs the fields `spec`, a [`Spec`], and
+/// `faults`, the `Vec<String>` that its `start` reports.
+#[macro_export]
+macro_rules! spec_methods {
+    () => {
+        /// How many workers there are, in all pods together. The default is the profile's, or 1.
+        pub fn workers(mut self, workers: impl TryInto<usize> + std::fmt::Display) -> Self {
+            self.spec.compute.workers = Some(self.count("workers", workers));
+            self
+        }
+
+        /// On a cluster, how many workers share each pod. The default is 1.
+        pub fn workers_per_pod(mut self, workers: impl TryInto<usize> + std::fmt::Display) -> Self {
+            self.spec.compute.workers_per_pod = Some(self.count("workers_per_pod", workers));
+            self
+        }
+
+        /// The name by which `Job::find` finds the job again.
+        pub fn name(mut self, name: impl Into<String>) -> Self {
+            self.spec.name = Some(name.into());
+            self
+        }
+
+        /// What the job is on a cluster. A local run has local workers whatever this says.
+        pub fn kind(mut self, kind: $crate::Kind) -> Self {
+            self.spec.compute.kind = Some(kind);
+            self
+        }
+
+        /// The compute profile in `kale.toml` that says what the other methods leave open.
+        pub fn profile(mut self, name: impl Into<String>) -> Self {
+            self.spec.profile = Some(name.into());
+            self
+        }
+
+        /// On a cluster, the most of a resource that each pod may use, as in the tag `limit:`.
+        pub fn limit(mut self, resource: &str, amount: impl std::fmt::Display) -> Self {
+            self.spec.compute.resources.limits.insert(resource.into(), amount.to_string());
+            self
+        }
+
+        /// On a cluster, how much of a resource each pod needs, as in the tag `request:`.
+        pub fn request(mut self, resource: &str, amount: impl std::fmt::Display) -> Self {
+            self.spec.compute.resources.requests.insert(resource.into(), amount.to_string());
+            self
+        }
+
+        /// As `limit`, for the pod in which an MPIJob runs `mpirun`.
+        pub fn launcher_limit(mut self, resource: &str, amount: impl std::fmt::Display) -> Self {
+            self.spec.compute.launcher.limits.insert(resource.into(), amount.to_string());
+            self
+        }
+
+        /// As `request`, for the pod in which an MPIJob runs `mpirun`.
+        pub fn launcher_request(mut self, resource: &str, amount: impl std::fmt::Display) -> Self {
+            self.spec.compute.launcher.requests.insert(resource.into(), amount.to_string());
+            self
+        }
+
+        fn count(
+            &mut self,
+            setting: &str,
+            value: impl TryInto<usize> + std::fmt::Display,
+        ) -> usize {
+            let fault = format!("`.{setting}({value})` must be from 1 to {}", u32::MAX);
+            let count = value.try_into().ok();
+            count.filter(|count| (1..=u32::MAX as usize).contains(count)).unwrap_or_else(|| {
+                self.faults.push(fault);
+                1
+            })
+        }
+    };
+}
