@@ -4,6 +4,7 @@
 mod output;
 
 mod commands;
+mod events;
 mod kale_flags;
 mod notebook;
 mod options;

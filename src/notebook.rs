@@ -44,6 +44,11 @@ impl NotebookArgs {
     }
 
     pub fn open(&self) -> Notebook {
+        self.read(None)
+    }
+
+    /// `unsaved` is an editor's text, which stands for the file's.
+    pub fn read(&self, unsaved: Option<&str>) -> Notebook {
         let overrides = [
             ("pipeline_name", &self.pipeline_name),
             ("pipeline_description", &self.pipeline_description),
@@ -51,7 +56,8 @@ impl NotebookArgs {
             ("base_image", &self.base_image),
         ];
         let given = overrides.iter().filter_map(|&(key, v)| Some((key.into(), v.clone()?.into())));
-        Notebook { pipeline: Pipeline::open_with(self.path(), given.collect()), shown: Vec::new() }
+        let pipeline = Pipeline::read(self.path(), unsaved, given.collect());
+        Notebook { pipeline, shown: Vec::new() }
     }
 }
 

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use clap::{Arg, ArgMatches, Command};
-use kale_engines::record::{History, Record};
+use kale_engines::record::{EngineKind, History, Record};
 use kale_engines::settings::{self, Settings};
 
 use crate::output::{Exit, Result};
@@ -45,6 +45,26 @@ impl clap::FromArgMatches for SettingFlags {
         matches: &ArgMatches,
     ) -> std::result::Result<(), clap::Error> {
         Self::from_arg_matches(matches).map(|flags| *self = flags)
+    }
+}
+
+/// An engine, as `--on` names it.
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum On {
+    Local,
+    Kubernetes,
+    Argo,
+    Kfp,
+}
+
+impl From<On> for EngineKind {
+    fn from(on: On) -> EngineKind {
+        match on {
+            On::Local => EngineKind::Local,
+            On::Kubernetes => EngineKind::Kubernetes,
+            On::Argo => EngineKind::Argo,
+            On::Kfp => EngineKind::Kfp,
+        }
     }
 }
 

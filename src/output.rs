@@ -5,6 +5,8 @@ use std::io::{self, ErrorKind, Write};
 
 use console::Style;
 
+use crate::events;
+
 /// Like `eprintln!`, which would panic if its reader had gone.
 macro_rules! say {
     ($($format:tt)*) => {{
@@ -41,7 +43,7 @@ pub fn print(text: &str) -> Result {
 }
 
 pub fn print_json(document: &serde_json::Value) -> Result {
-    print(&format!("{document:#}\n"))
+    if events::end(document) { Ok(()) } else { print(&format!("{document:#}\n")) }
 }
 
 /// The style of text on standard error, which has an effect only on a terminal.
@@ -55,18 +57,22 @@ pub fn headed(colour: Style, verb: &str, text: impl Display) -> String {
 }
 
 pub fn status(verb: &str, text: impl Display) {
+    events::message(verb, &text);
     say!("{}", headed(style().green(), verb, text));
 }
 
 pub fn error(message: impl Display) {
+    events::message("error", &message);
     say!("{}: {message}", style().red().bold().apply_to("error"));
 }
 
 pub fn warning(message: impl Display) {
+    events::message("warning", &message);
     say!("{}: {message}", style().yellow().bold().apply_to("warning"));
 }
 
 pub fn note(message: impl Display) {
+    events::message("note", &message);
     say!("{}: {message}", style().cyan().bold().apply_to("note"));
 }
 

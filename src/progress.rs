@@ -7,6 +7,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use kale_engines::record::{Record, StepStatus};
 use kale_pod::Event;
 
+use crate::events;
 use crate::output::{self, duration, headed, style};
 
 /// indicatif hides the line where standard error is no terminal.
@@ -25,6 +26,7 @@ pub struct Spinner(ProgressBar);
 
 impl Spinner {
     pub fn new(verb: &'static str) -> Spinner {
+        events::message(verb, &"");
         Spinner(moving_line("{prefix:>10.cyan.bold} {spinner} {elapsed} {wide_msg}", verb))
     }
 
@@ -52,6 +54,7 @@ pub struct Progress {
 
 impl Progress {
     pub fn new(run: &Record, json: bool) -> Progress {
+        events::begin(run);
         let template = "{prefix:>10.cyan.bold} {bar:20.cyan/dim} {pos}/{len} {elapsed} {wide_msg}";
         let line = moving_line(template, "Running");
         line.set_length(run.steps.len() as u64);
@@ -60,6 +63,9 @@ impl Progress {
     }
 
     pub fn show(&self, run: &Record, event: &Event) {
+        if events::happened(run, event) {
+            return;
+        }
         match event {
             Event::Printed { step, text, stderr } => return self.printed(step, text, *stderr),
             Event::Displayed { step, output } if output.mime == "text/plain" => {

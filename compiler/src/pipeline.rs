@@ -44,8 +44,16 @@ impl Pipeline {
 
     /// Like [`Pipeline::open`], with keys that replace those of Kale's metadata.
     pub fn open_with(path: &Path, overrides: Map<String, Value>) -> Pipeline {
+        Self::read(path, None, overrides)
+    }
+
+    /// Like [`Pipeline::open_with`]. `unsaved` is an editor's text, which stands for the file's.
+    pub fn read(path: &Path, unsaved: Option<&str>, overrides: Map<String, Value>) -> Pipeline {
         let mut notebook = Notebook::at(path);
-        let outcome = notebook.read();
+        let outcome = match unsaved {
+            Some(text) => notebook.parse(text),
+            None => notebook.read(),
+        };
         metadata::replace(&mut notebook, overrides);
         match outcome {
             Ok(()) => Self::analyse(notebook, |key| Cache::of_user().findings(key)),

@@ -1,19 +1,28 @@
 //! `kale-rs check`
 
+use std::io;
+
 use kale_compiler::picture;
 use kale_compiler::plan::Plan;
 use kale_engines::inputs;
 use serde_json::json;
 
+use super::run::assignment;
 use crate::notebook::{Notebook, NotebookArgs};
 use crate::options::SettingFlags;
-use crate::output::{self, Result, counted};
+use crate::output::{self, Exit, Result, counted};
 
 #[derive(clap::Args)]
 pub struct Args {
     /// Write the plan and the diagnostics as one JSON document
     #[arg(long)]
     json: bool,
+    /// Read the notebook's text from standard input, as an editor has it before saving
+    #[arg(long)]
+    stdin: bool,
+    /// Also check a value for a parameter; may be repeated
+    #[arg(short, long = "parameter", value_name = "NAME=VALUE", value_parser = assignment)]
+    parameters: Vec<(String, String)>,
     #[command(flatten)]
     notebook: NotebookArgs,
     #[command(flatten)]
@@ -21,8 +30,11 @@ pub struct Args {
 }
 
 pub fn main(args: Args) -> Result {
-    let mut notebook = args.notebook.open();
-    let verdict = notebook.review(Vec::new());
+    let unsaved = args.stdin.then(|| io::read_to_string(io::stdin())).transpose();
+    let unsaved = unsaved.map_err(|e| Exit::Error(format!("cannot read standard input: {e}")))?;
+    let mut notebook = args.notebook.read(unsaved.as_deref());
+    let parameters = args.parameters.into_iter().collect();
+    let verdict = notebook.review(notebook.pipeline.check_parameters(&parameters));
     let concerns = if verdict.is_ok() { concerns(&notebook, &args.settings) } else { Vec::new() };
     concerns.iter().for_each(output::note);
     let plan = notebook.pipeline.plan();
@@ -43,7 +55,7 @@ pub fn main(args: Args) -> Result {
 fn concerns(notebook: &Notebook, flags: &SettingFlags) -> Vec<String> {
     let pipeline = &notebook.pipeline;
     let settings = flags.load(pipeline.folder()).unwrap_or_else(|exit| {
-        if let output::Exit::Error(message) = exit {
+        if let Exit::Error(message) = exit {
             output::warning(message);
         }
         Default::default()

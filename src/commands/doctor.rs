@@ -2,10 +2,12 @@
 
 use std::path::PathBuf;
 
+use kale_compiler::Pipeline;
 use kale_engines::setup::{self, Level};
 use serde_json::json;
 
-use crate::options::{Scope, SettingFlags};
+use crate::notebook::Notebook;
+use crate::options::{On, Scope, SettingFlags};
 use crate::output::{self, Exit, Result, counted, headed, style};
 
 #[derive(clap::Args)]
@@ -13,6 +15,9 @@ pub struct Args {
     /// The notebook, or the folder, whose settings are checked
     #[arg(default_value = ".")]
     path: PathBuf,
+    /// Check only whether this engine can be reached and would take the notebook
+    #[arg(long, value_name = "ENGINE")]
+    on: Option<On>,
     /// Write the findings as one JSON document
     #[arg(long)]
     json: bool,
@@ -21,13 +26,19 @@ pub struct Args {
 }
 
 pub fn main(args: Args) -> Result {
-    let settings = args.settings.load(&Scope::of(&args.path)?.folder)?;
+    let notebook = (args.on.is_some() && args.path.is_file())
+        .then(|| Notebook { pipeline: Pipeline::open(&args.path), shown: Vec::new() });
+    let settings = match &notebook {
+        Some(notebook) => notebook.settings(&args.settings)?,
+        None => args.settings.load(&Scope::of(&args.path)?.folder)?,
+    };
+    let plan = notebook.map(|notebook| notebook.pipeline.plan().clone()).unwrap_or_default();
     if let Some(file) = &settings.file {
         output::status("Reading", file.display());
     }
     let (mut findings, mut faults) = (Vec::new(), 0);
     super::block_on(async {
-        setup::examine(&settings, &mut |area, setup::Finding { level, message }| {
+        let mut report = |area: &'static str, setup::Finding { level, message }| {
             let (colour, word) = match level {
                 Level::Ok => (style().green(), "ok"),
                 Level::Skipped => (style().dim(), "skipped"),
@@ -37,8 +48,11 @@ pub fn main(args: Args) -> Result {
             say!("{}", headed(colour, word, format_args!("{area}: {message}")));
             faults += usize::from(level == Level::Fault);
             findings.push(json!({"area": area, "level": level, "message": message}));
-        })
-        .await;
+        };
+        match args.on {
+            Some(on) => report("engine", setup::examine_engine(on.into(), &settings, &plan).await),
+            None => setup::examine(&settings, &mut report).await,
+        }
         Ok(())
     })?;
     if args.json {

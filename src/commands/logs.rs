@@ -23,10 +23,13 @@ pub struct Args {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
+    events: crate::events::Flag,
+    #[command(flatten)]
     settings: SettingFlags,
 }
 
 pub fn main(args: Args) -> Result {
+    args.events.apply();
     let (scope, run) = args.run.find()?;
     let names: Vec<&str> = run.steps.iter().map(|step| &*step.name).collect();
     if let Some(step) = args.step.as_ref().filter(|step| !names.contains(&step.as_str())) {

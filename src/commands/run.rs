@@ -16,7 +16,7 @@ use serde_json::json;
 
 use super::compile;
 use crate::notebook::{Notebook, NotebookArgs};
-use crate::options::{RunChoice, SettingFlags, file_name};
+use crate::options::{On, RunChoice, SettingFlags, file_name};
 use crate::output::{self, Exit, Result};
 use crate::progress::{Progress, Spinner};
 use crate::{signals, summary};
@@ -34,6 +34,8 @@ pub struct Args {
     /// Write the outcome as one JSON document
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    events: crate::events::Flag,
     /// Return as soon as the run has started
     #[arg(short, long)]
     detach: bool,
@@ -56,23 +58,9 @@ pub struct Args {
     settings: SettingFlags,
 }
 
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum On {
-    Local,
-    Kubernetes,
-    Argo,
-    Kfp,
-}
-
 impl Args {
     pub fn engine(&self) -> EngineKind {
-        match self.on {
-            _ if self.run_pipeline => EngineKind::Kfp,
-            On::Local => EngineKind::Local,
-            On::Kubernetes => EngineKind::Kubernetes,
-            On::Argo => EngineKind::Argo,
-            On::Kfp => EngineKind::Kfp,
-        }
+        if self.run_pipeline { EngineKind::Kfp } else { self.on.into() }
     }
 
     fn new_record(&self, notebook: &Notebook, parameters: &Parameters) -> Record {
@@ -81,12 +69,13 @@ impl Args {
     }
 }
 
-fn assignment(text: &str) -> std::result::Result<(String, String), &'static str> {
+pub fn assignment(text: &str) -> std::result::Result<(String, String), &'static str> {
     let (name, value) = text.split_once('=').ok_or("write it as NAME=VALUE, such as epochs=3")?;
     Ok((name.into(), value.into()))
 }
 
 pub fn main(args: Args) -> Result {
+    args.events.apply();
     let mut notebook = args.notebook.open();
     let mut begun = None;
     match execute(&args, &mut notebook, &mut begun) {

@@ -6,6 +6,7 @@ mod permissions;
 mod proposal;
 mod services;
 mod store;
+mod target;
 mod toolchain;
 
 use std::fmt::Display;
@@ -17,6 +18,7 @@ use crate::settings::Settings;
 use cluster::Cluster;
 pub use file::write_settings;
 pub use proposal::{Offer, Proposal, VolumeWish};
+pub use target::examine_engine;
 
 /// How long one area may take, so that a server which never answers cannot hold up the rest.
 const PATIENCE: Duration = Duration::from_secs(90);

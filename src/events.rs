@@ -1,0 +1,72 @@
+//! `--events`: a run as it happens, one JSON object a line, for programs such as the panel.
+
+use std::fmt::Display;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use kale_engines::record::Record;
+use kale_pod::Event;
+use serde_json::{Value, json};
+
+use crate::output;
+
+static WANTED: AtomicBool = AtomicBool::new(false);
+
+#[derive(clap::Args)]
+pub struct Flag {
+    /// With --json, write each event as a line of JSON when it happens, and the outcome last
+    #[arg(long, requires = "json")]
+    events: bool,
+}
+
+impl Flag {
+    pub fn apply(&self) {
+        WANTED.store(self.events, Ordering::Relaxed);
+    }
+}
+
+/// Gives `false`, and does no work, unless events are wanted.
+fn write(line: impl FnOnce() -> Value) -> bool {
+    let wanted = WANTED.load(Ordering::Relaxed);
+    if wanted {
+        // The run goes on if its reader has gone.
+        let _ = output::print(&format!("{}\n", line()));
+    }
+    wanted
+}
+
+/// What the command itself says: `verb` is a word such as `Compiling` or `warning`.
+pub fn message(verb: &str, text: &dyn Display) {
+    write(|| json!({"event": "message", "verb": verb, "text": text.to_string()}));
+}
+
+/// The run whose events follow.
+pub fn begin(run: &Record) {
+    write(|| json!({"event": "run", "run": run}));
+}
+
+/// An event of the run. Steps that it may have changed come with it, so that no reader has to
+/// know what events mean for them.
+pub fn happened(run: &Record, event: &Event) -> bool {
+    write(|| {
+        let mut line = json!(event);
+        let is_output = matches!(event, Event::Printed { .. } | Event::Displayed { .. });
+        if let Some(name) = event.step().filter(|_| !is_output) {
+            let steps = run.steps.iter();
+            let touched = steps.filter(|it| it.name == name || it.joined_with.contains(&name.into()));
+            line["steps"] = json!(touched.collect::<Vec<_>>());
+        }
+        line
+    })
+}
+
+/// The command's JSON document, less the steps' output, which has been told.
+pub fn end(document: &Value) -> bool {
+    write(|| {
+        let mut run = document.clone();
+        let steps = run.get_mut("steps").and_then(Value::as_array_mut).into_iter().flatten();
+        for step in steps.filter_map(Value::as_object_mut) {
+            step.retain(|key, _| !["stdout", "stderr", "outputs"].contains(&key.as_str()));
+        }
+        json!({"event": "end", "run": run})
+    })
+}
