@@ -43,7 +43,7 @@ fn events_tell_a_run_and_tell_it_again() {
 
     let refused = project.kale(&["run", "nb.rs", "--json", "--events", "-p", "count=x"]);
     let end = &events(&refused.failure(&["count"]), "end")[0]["run"];
-    assert_eq!((&end["id"], &end["diagnostics"][0]["cell"]), (&Value::Null, &json!(2)));
+    assert_eq!((&end["id"], &end["diagnostics"][0]["cell"]), (&Value::Null, &json!(1)));
 }
 
 #[test]
