@@ -9,17 +9,15 @@ mod builder;
 pub mod datasets;
 mod examples;
 mod fit;
-pub mod nn;
-pub mod optim;
 mod order;
-mod random;
 mod roles;
 mod trained;
-mod variables;
 mod worker;
 
 pub use builder::{Fit, Function, JobBuilder, distribute, distribute_fn};
 pub use kale_collective::Reduction;
+use kale_nn::{failure, random, variables};
+pub use kale_nn::{nn, optim};
 #[doc(hidden)]
 pub use order::work;
 #[doc(hidden)]
@@ -27,8 +25,3 @@ pub use roles::probe;
 pub use roles::{Arguments, DataFn, ModelFn, Travels, WorkerFn};
 pub use trained::{Epoch, Trained};
 pub use worker::Worker;
-
-/// An error that says just `cause`. candle's own constructors may add a backtrace.
-fn failure(cause: impl std::fmt::Display) -> candle_core::Error {
-    candle_core::Error::Msg(cause.to_string())
-}

@@ -9,7 +9,7 @@ use candle_nn::VarMap;
 use crate::failure;
 
 /// All variables, by name. A `VarMap`'s own order differs between processes.
-pub(crate) fn sorted(variables: &VarMap) -> Vec<(String, Var)> {
+pub fn sorted(variables: &VarMap) -> Vec<(String, Var)> {
     let map = variables.data().lock().unwrap_or_else(PoisonError::into_inner);
     let mut sorted: Vec<_> =
         map.iter().map(|(name, variable)| (name.clone(), variable.clone())).collect();
@@ -18,7 +18,7 @@ pub(crate) fn sorted(variables: &VarMap) -> Vec<(String, Var)> {
 }
 
 /// The variables that gradients train, by name.
-pub(crate) fn parameters(variables: &VarMap) -> Result<Vec<(String, Var)>> {
+pub fn parameters(variables: &VarMap) -> Result<Vec<(String, Var)>> {
     let parameters: Vec<_> =
         sorted(variables).into_iter().filter(|(name, _)| !is_statistic(name)).collect();
     if parameters.is_empty() {
@@ -30,11 +30,12 @@ pub(crate) fn parameters(variables: &VarMap) -> Result<Vec<(String, Var)>> {
 }
 
 /// Batch normalisation keeps its running statistics among the variables, and updates them by itself.
-pub(crate) fn is_statistic(name: &str) -> bool {
+pub fn is_statistic(name: &str) -> bool {
     matches!(name.rsplit('.').next(), Some("running_mean" | "running_var"))
 }
 
-pub(crate) fn insert(variables: &VarMap, name: &str, variable: Var) {
+/// Adds `variable`, or replaces the one of that name.
+pub fn insert(variables: &VarMap, name: &str, variable: Var) {
     variables
         .data()
         .lock()
@@ -43,10 +44,7 @@ pub(crate) fn insert(variables: &VarMap, name: &str, variable: Var) {
 }
 
 /// The gradient of each parameter. A missing one is an error, because that parameter would silently never learn.
-pub(crate) fn gradients_of(
-    parameters: &[(String, Var)],
-    gradients: &GradStore,
-) -> Result<Vec<Tensor>> {
+pub fn gradients_of(parameters: &[(String, Var)], gradients: &GradStore) -> Result<Vec<Tensor>> {
     let found = parameters
         .iter()
         .map(|(_, parameter)| Some(gradients.get(parameter)?.detach()))

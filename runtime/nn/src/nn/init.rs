@@ -1,7 +1,7 @@
 //! Starting weights that follow from a seed. candle's generator for the CPU cannot be seeded.
 
 use candle_core::{DType, Device, Result, Shape, Tensor, Var};
-use candle_nn::init::NormalOrUniform;
+use candle_nn::init::{FanInOut, NormalOrUniform};
 use candle_nn::var_builder::SimpleBackend;
 use candle_nn::{Init, VarBuilder, VarMap};
 use rand::Rng;
@@ -50,6 +50,46 @@ impl SimpleBackend for Seeded {
 
     fn contains_tensor(&self, name: &str) -> bool {
         self.variables.contains_tensor(name)
+    }
+}
+
+/// Makes layers start as they do in Keras: weights from Glorot's uniform distribution, and biases at zero.
+///
+/// It replaces the Kaiming weights and uniform biases that candle-nn's layers and these ask for.
+pub fn glorot(builder: VarBuilder<'_>) -> VarBuilder<'_> {
+    let (dtype, device) = (builder.dtype(), builder.device().clone());
+    VarBuilder::from_backend(Box::new(Glorot(builder)), dtype, device)
+}
+
+struct Glorot<'a>(VarBuilder<'a>);
+
+impl SimpleBackend for Glorot<'_> {
+    fn get(
+        &self,
+        shape: Shape,
+        name: &str,
+        init: Init,
+        dtype: DType,
+        device: &Device,
+    ) -> Result<Tensor> {
+        let init = match init {
+            Init::Kaiming { .. } => {
+                let fans = FanInOut::FanIn.for_shape(&shape) + FanInOut::FanOut.for_shape(&shape);
+                let up = (6.0 / fans as f64).sqrt();
+                Init::Uniform { lo: -up, up }
+            }
+            Init::Uniform { .. } if name.rsplit('.').next() == Some("bias") => Init::Const(0.0),
+            other => other,
+        };
+        self.0.get_with_hints_dtype(shape, name, init, dtype)?.to_device(device)
+    }
+
+    fn get_unchecked(&self, name: &str, dtype: DType, device: &Device) -> Result<Tensor> {
+        self.0.get_unchecked_dtype(name, dtype)?.to_device(device)
+    }
+
+    fn contains_tensor(&self, name: &str) -> bool {
+        self.0.contains_tensor(name)
     }
 }
 
@@ -105,6 +145,18 @@ mod tests {
                 weights(0, "a", init)?.iter().map(|weight| weight * weight).sum::<f32>() / 10_000.0;
             assert!((variance - 2.0 / 50.0).abs() < 0.002, "{variance}");
         }
+        Ok(())
+    }
+
+    #[test]
+    fn glorot_weights_fill_their_bounds_and_biases_are_zero() -> Result<()> {
+        let variables = VarMap::new();
+        let builder = glorot(seeded_builder(&variables, 0, &Device::Cpu).pp("model"));
+        let layer = crate::nn::conv2d(32, 64, 3, Default::default(), builder.pp("conv"))?;
+        let highest = layer.weight().abs()?.max_all()?.to_scalar::<f32>()?;
+        assert!((0.999..=1.0).contains(&(highest / (6.0f32 / (9.0 * 96.0)).sqrt())), "{highest}");
+        assert_eq!(to_vec::<f32>(layer.bias().unwrap())?, [0.0; 64]);
+        assert!(variables.contains_tensor("model.conv.weight"));
         Ok(())
     }
 }

@@ -1,0 +1,83 @@
+//! Memory for results and for work in progress.
+
+use std::ops::{Deref, DerefMut};
+
+use crate::simd::MOST_LANES;
+
+/// Room for a result, all of which must be written before any is read. Clearing it first would add a pass over
+/// memory, on one thread, to every layer.
+#[allow(unsafe_code, clippy::uninit_vec)]
+pub(crate) fn unwritten(length: usize) -> Vec<f32> {
+    if cfg!(debug_assertions) {
+        // So that tests notice an element that is left out.
+        return vec![f32::NAN; length];
+    }
+    let mut values = Vec::with_capacity(length);
+    // SAFETY: the capacity is there, and callers write each element before anything reads it.
+    unsafe { values.set_len(length) };
+    values
+}
+
+/// Values that start on a cache line, so that no vector straddles two.
+pub(crate) struct Aligned {
+    values: Vec<f32>,
+    start: usize,
+}
+
+impl Aligned {
+    pub(crate) fn zeros(length: usize) -> Aligned {
+        let mut values = vec![0.0; length + MOST_LANES];
+        let start = values.as_ptr().addr().wrapping_neg() / size_of::<f32>() % MOST_LANES;
+        values.truncate(start + length);
+        Aligned { values, start }
+    }
+}
+
+impl Deref for Aligned {
+    type Target = [f32];
+
+    #[inline]
+    fn deref(&self) -> &[f32] {
+        &self.values[self.start..]
+    }
+}
+
+impl DerefMut for Aligned {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut [f32] {
+        &mut self.values[self.start..]
+    }
+}
+
+/// `0, step, 2 × step, …`
+pub(crate) fn offsets(count: usize, step: usize) -> Vec<usize> {
+    (0..count).map(|index| index * step).collect()
+}
+
+/// The distance between rows of `length` values that are read in narrow columns. At an even number of cache lines,
+/// a column would crowd into a few of the cache's sets.
+pub(crate) fn row_stride(length: usize, lanes: usize) -> usize {
+    match length.div_ceil(MOST_LANES) {
+        ..=4 => length.next_multiple_of(lanes),
+        lines => (lines | 1) * MOST_LANES,
+    }
+}
+
+/// Cuts a matrix with rows of `length` values into bands that are `width` wide. Each band is a piece of every row.
+pub(crate) fn bands(matrix: &mut [f32], length: usize, width: usize) -> Vec<Vec<&mut [f32]>> {
+    let rows = matrix.len() / length;
+    let mut bands: Vec<_> = (0..length.div_ceil(width)).map(|_| Vec::with_capacity(rows)).collect();
+    for row in matrix.chunks_mut(length) {
+        bands.iter_mut().zip(row.chunks_mut(width)).for_each(|(band, piece)| band.push(piece));
+    }
+    bands
+}
+
+/// Pieces of `values` that are `length` long, or for ever `None` if there are no values.
+pub(crate) fn optional_chunks(
+    values: &mut Option<Vec<f32>>,
+    length: usize,
+) -> impl Iterator<Item = Option<&mut [f32]>> + Send {
+    let mut chunks = values.as_mut().map(|values| values.chunks_mut(length));
+    std::iter::repeat_with(move || chunks.as_mut()?.next())
+}

@@ -1,0 +1,41 @@
+//! Dropout whose mask is a function of a key and of each element's index. So the mask is never stored, and is the same
+//! on any processor.
+
+use crate::Cpu;
+use crate::simd::with_simd;
+
+/// Which elements are dropped.
+#[derive(Clone, Copy, Debug)]
+pub struct Mask {
+    /// Random bits. Each gives another mask.
+    pub key: u64,
+    /// The chance that an element is dropped, from 0 to below 1.
+    pub probability: f32,
+}
+
+impl Mask {
+    /// Clears the dropped elements, and scales the others so that the mean stays. The backward pass is the same.
+    pub fn apply(self, cpu: Cpu, values: &[f32]) -> Vec<f32> {
+        let threshold = (f64::from(self.probability) * 2f64.powi(32)) as u32;
+        let scale = 1.0 / (1.0 - self.probability);
+        cpu.fill(values.len(), |start, result| {
+            let first = (start as u32).wrapping_add(self.key as u32);
+            let salt = ((self.key ^ start as u64) >> 32) as u32;
+            with_simd!(cpu.isa, |_simd| {
+                for (index, (result, &value)) in result.iter_mut().zip(&values[start..]).enumerate()
+                {
+                    let random = scramble(scramble(first.wrapping_add(index as u32)) ^ salt);
+                    *result = value * if random < threshold { 0.0 } else { scale };
+                }
+            });
+        })
+    }
+}
+
+/// MurmurHash3's final mix: each bit of the result depends on every bit of `bits`.
+#[inline(always)]
+fn scramble(mut bits: u32) -> u32 {
+    bits = (bits ^ (bits >> 16)).wrapping_mul(0x85eb_ca6b);
+    bits = (bits ^ (bits >> 13)).wrapping_mul(0xc2b2_ae35);
+    bits ^ (bits >> 16)
+}

@@ -1,0 +1,130 @@
+//! Between planes, in which a channel's pixels lie together, and pixels, in which a pixel's channels do.
+//!
+//! Tensors are in planes, as candle expects. Kernels work on pixels, since a vector of channels suits any kernel size,
+//! stride and padding. An image is converted while it is in the cache anyway.
+
+use crate::Isa;
+use crate::simd::{MOST_LANES, Simd, with_simd};
+
+/// Where the pixels of one image are, when it is in that form.
+#[derive(Clone, Copy)]
+pub(crate) struct Pixels<'a> {
+    pub places: &'a [usize],
+    pub channels: usize,
+}
+
+/// The end of a layer, which is done while its output is written.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Finish<'a> {
+    pub bias: Option<&'a [f32]>,
+    pub relu: bool,
+}
+
+impl Finish<'_> {
+    #[inline(always)]
+    pub(crate) fn apply<S: Simd>(
+        self,
+        simd: S,
+        sum: S::Vector,
+        bias: Option<S::Vector>,
+    ) -> S::Vector {
+        let value = match bias {
+            Some(bias) => simd.add(sum, bias),
+            None => sum,
+        };
+        if self.relu { simd.gate(value, value) } else { value }
+    }
+
+    /// The biases of a vector of channels.
+    #[inline(always)]
+    #[allow(clippy::manual_map)]
+    pub(crate) fn bias_from<S: Simd>(self, simd: S, channel: usize) -> Option<S::Vector> {
+        // A closure would not be compiled for the same instructions.
+        match self.bias {
+            Some(bias) => Some(simd.load(&bias[channel..])),
+            None => None,
+        }
+    }
+}
+
+impl Pixels<'_> {
+    /// Fills `pixels` from planes that start every `stride` values.
+    pub(crate) fn read_planes(self, isa: Isa, planes: &[f32], stride: usize, pixels: &mut [f32]) {
+        if self.channels < 4 {
+            for (channel, plane) in planes.chunks(stride).take(self.channels).enumerate() {
+                for (&place, &value) in self.places.iter().zip(plane) {
+                    pixels[place + channel] = value;
+                }
+            }
+            return;
+        }
+        with_simd!(isa, |simd| {
+            let lanes = simd.lanes();
+            let mut square = [simd.zero(); MOST_LANES];
+            for channel in (0..self.channels).step_by(lanes) {
+                let channels = lanes.min(self.channels - channel);
+                for (block, places) in self.places.chunks(lanes).enumerate() {
+                    for (row, vector) in square[..channels].iter_mut().enumerate() {
+                        *vector = simd.load(&planes[(channel + row) * stride + block * lanes..]);
+                    }
+                    transpose(simd, &mut square);
+                    for (&place, &vector) in places.iter().zip(&square) {
+                        simd.store(&mut pixels[place + channel..][..channels], vector);
+                    }
+                }
+            }
+        });
+    }
+
+    /// Fills `planes`, which lie end to end, from `pixels`.
+    pub(crate) fn write_planes(self, isa: Isa, pixels: &[f32], finish: Finish, planes: &mut [f32]) {
+        let size = self.places.len();
+        with_simd!(isa, |simd| {
+            let lanes = simd.lanes();
+            let mut square = [simd.zero(); MOST_LANES];
+            for channel in (0..self.channels).step_by(lanes) {
+                let channels = lanes.min(self.channels - channel);
+                let bias = finish.bias_from(simd, channel);
+                for (block, places) in self.places.chunks(lanes).enumerate() {
+                    for (&place, vector) in places.iter().zip(&mut square) {
+                        *vector = finish.apply(simd, simd.load(&pixels[place + channel..]), bias);
+                    }
+                    transpose(simd, &mut square);
+                    for (row, &vector) in square[..channels].iter().enumerate() {
+                        let start = (channel + row) * size + block * lanes;
+                        simd.store(&mut planes[start..][..places.len()], vector);
+                    }
+                }
+            }
+        });
+    }
+}
+
+#[inline(always)]
+fn transpose<S: Simd>(simd: S, square: &mut [S::Vector; MOST_LANES]) {
+    let half = S::LANES / 2;
+    for _ in 0..S::LANES.ilog2() {
+        let before = *square;
+        for row in 0..half {
+            [square[2 * row], square[2 * row + 1]] = simd.zip(before[row], before[row + half]);
+        }
+    }
+}
+
+/// Adds the rows of `matrix` to `sums`, which is as long as one, and counts the elements that are not zero.
+pub(crate) fn add_rows(isa: Isa, matrix: &[f32], sums: &mut [f32]) -> usize {
+    let width = sums.len();
+    with_simd!(isa, |simd| {
+        let mut count = 0;
+        for (index, sums) in sums.chunks_mut(simd.lanes()).enumerate() {
+            let (start, mut sum) = (index * simd.lanes(), simd.zero());
+            for row in matrix.chunks_exact(width) {
+                let vector = simd.load(&row[start..]);
+                sum = simd.add(sum, vector);
+                count += simd.nonzero(vector).count_ones() as usize;
+            }
+            simd.store(sums, simd.add(simd.load(sums), sum));
+        }
+        count
+    })
+}

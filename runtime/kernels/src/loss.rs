@@ -1,0 +1,25 @@
+//! The cross-entropy of scores and class numbers.
+
+use crate::Cpu;
+use crate::buffer::unwritten;
+
+/// The mean loss over the rows of `scores`, and its gradient. There is a label for each row, below the row's length.
+pub fn cross_entropy(cpu: Cpu, scores: &[f32], labels: &[usize]) -> (f32, Vec<f32>) {
+    let (classes, share) = (scores.len() / labels.len(), 1.0 / labels.len() as f32);
+    let (mut gradient, mut losses) = (unwritten(scores.len()), vec![0.0; labels.len()]);
+    let rows = scores.chunks(classes).zip(gradient.chunks_mut(classes));
+    // Short rows are not worth handing to another thread one by one.
+    let cpu = cpu.for_cycles(if classes < 256 { 0 } else { 16 * scores.len() });
+    cpu.each(rows.zip(labels.iter().zip(&mut losses)), |((scores, gradient), (&label, loss))| {
+        let highest = scores.iter().copied().fold(f32::NEG_INFINITY, f32::max);
+        let mut sum = 0.0;
+        for (power, score) in gradient.iter_mut().zip(scores) {
+            *power = (score - highest).exp();
+            sum += f64::from(*power);
+        }
+        *loss = sum.ln() - f64::from(scores[label] - highest);
+        gradient.iter_mut().for_each(|power| *power *= share / sum as f32);
+        gradient[label] -= share;
+    });
+    ((losses.iter().sum::<f64>() / labels.len() as f64) as f32, gradient)
+}

@@ -1,0 +1,202 @@
+//! Batch normalisation, with the sum of a residual connection and a ReLU.
+//!
+//! A thread takes one channel of all images through every pass, so that only the first comes from memory.
+
+use crate::buffer::{bands, unwritten};
+use crate::simd::{Simd, with_simd};
+use crate::{Backward, Cpu, Gradients};
+
+/// Of one channel.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Statistic {
+    /// The mean.
+    pub mean: f32,
+    /// The mean squared distance from the mean.
+    pub variance: f32,
+}
+
+/// The sizes of one call, of which none is zero.
+#[derive(Clone, Copy, Debug)]
+pub struct Normalisation {
+    /// The number of examples.
+    pub batch: usize,
+    /// For each example.
+    pub channels: usize,
+    /// The values in each channel of an example.
+    pub area: usize,
+    /// What is added to the variance.
+    pub epsilon: f32,
+    /// Whether the statistics are those of the batch, and not given.
+    pub measures: bool,
+    /// Whether a ReLU comes last.
+    pub relu: bool,
+}
+
+impl Normalisation {
+    /// The output, with `shortcut` added before the ReLU. Sets the `statistics` if it measures them.
+    pub fn forward(
+        self,
+        cpu: Cpu,
+        input: &[f32],
+        (weight, bias): (&[f32], &[f32]),
+        shortcut: Option<&[f32]>,
+        statistics: &mut [Statistic],
+    ) -> Vec<f32> {
+        assert_eq!(
+            (input.len(), statistics.len()),
+            (self.batch * self.channels * self.area, self.channels)
+        );
+        let mut output = unwritten(input.len());
+        let channels = self.by_channel(&mut output).into_iter().zip(statistics).enumerate();
+        cpu.for_cycles(input.len()).each(channels, |(channel, (planes, statistic))| {
+            with_simd!(cpu.isa, |simd| {
+                if self.measures {
+                    *statistic = self.measure(simd, input, channel);
+                }
+                let (mean, bias) = (simd.splat(statistic.mean), simd.splat(bias[channel]));
+                let scale = simd.splat(weight[channel] * self.inverse_spread(*statistic));
+                for (image, output) in planes.into_iter().enumerate() {
+                    let input = self.plane(input, image, channel);
+                    let shortcut = shortcut.map(|shortcut| self.plane(shortcut, image, channel));
+                    for at in (0..self.area).step_by(simd.lanes()) {
+                        let mut value =
+                            simd.mul_add(simd.sub(simd.load(&input[at..]), mean), scale, bias);
+                        if let Some(shortcut) = shortcut {
+                            value = simd.add(value, simd.load(&shortcut[at..]));
+                        }
+                        simd.store(
+                            &mut output[at..],
+                            if self.relu { simd.gate(value, value) } else { value },
+                        );
+                    }
+                }
+            });
+        });
+        output
+    }
+
+    /// The gradients, of which the input's is always there, and if asked for, that of the shortcut.
+    pub fn backward(
+        self,
+        cpu: Cpu,
+        given: Backward,
+        statistics: &[Statistic],
+        wants_shortcut: bool,
+    ) -> (Gradients, Option<Vec<f32>>) {
+        let length = given.input.len();
+        let (mut input, mut shortcut) =
+            (unwritten(length), wants_shortcut.then(|| unwritten(length)));
+        let (mut weight, mut bias) = (vec![0.0; self.channels], vec![0.0; self.channels]);
+        let mut shortcuts = shortcut.as_mut().map(|all| self.by_channel(all)).unwrap_or_default();
+        shortcuts.resize_with(self.channels, Vec::new);
+        let channels = self
+            .by_channel(&mut input)
+            .into_iter()
+            .zip(shortcuts)
+            .zip(weight.iter_mut().zip(&mut bias));
+        cpu.for_cycles(length).each(
+            channels.enumerate(),
+            |(channel, ((mut planes, shortcuts), (weight, bias)))| {
+                let (mean, inverse_spread) =
+                    (statistics[channel].mean, self.inverse_spread(statistics[channel]));
+                with_simd!(cpu.isa, |simd| {
+                    // The first pass leaves the gradient from before the ReLU in `planes`.
+                    let (mean, mut totals) = (simd.splat(mean), [simd.zero(); 2]);
+                    for (image, gated) in planes.iter_mut().enumerate() {
+                        let (input, gradient) = (
+                            self.plane(given.input, image, channel),
+                            self.plane(given.gradient, image, channel),
+                        );
+                        let output = if self.relu {
+                            self.plane(given.output, image, channel)
+                        } else {
+                            gradient
+                        };
+                        let mut sums = [simd.zero(); 2];
+                        for at in (0..self.area).step_by(simd.lanes()) {
+                            let mut value = simd.load(&gradient[at..]);
+                            if self.relu {
+                                value = simd.gate(simd.load(&output[at..]), value);
+                            }
+                            let centred = simd.sub(simd.load(&input[at..]), mean);
+                            sums =
+                                [simd.add(sums[0], value), simd.mul_add(value, centred, sums[1])];
+                            simd.store(&mut gated[at..], value);
+                        }
+                        totals = [simd.add(totals[0], sums[0]), simd.add(totals[1], sums[1])];
+                    }
+                    (*bias, *weight) = (
+                        simd.total(totals[0]) as f32,
+                        simd.total(totals[1]) as f32 * inverse_spread,
+                    );
+                    shortcuts
+                        .into_iter()
+                        .zip(&planes)
+                        .for_each(|(to, gated)| to.copy_from_slice(gated));
+
+                    // Measured statistics depend on the input too.
+                    let scale = given.weight[channel] * inverse_spread;
+                    let share =
+                        if self.measures { -scale / (self.batch * self.area) as f32 } else { 0.0 };
+                    let (offset, slope) =
+                        (simd.splat(share * *bias), simd.splat(share * *weight * inverse_spread));
+                    for (image, result) in planes.into_iter().enumerate() {
+                        let input = self.plane(given.input, image, channel);
+                        for at in (0..self.area).step_by(simd.lanes()) {
+                            let correction = simd.mul_add(
+                                simd.sub(simd.load(&input[at..]), mean),
+                                slope,
+                                offset,
+                            );
+                            let value = simd.mul_add(
+                                simd.load(&result[at..]),
+                                simd.splat(scale),
+                                correction,
+                            );
+                            simd.store(&mut result[at..], value);
+                        }
+                    }
+                });
+            },
+        );
+        (Gradients { input: Some(input), weight, bias }, shortcut)
+    }
+
+    /// In two passes, so that a large mean does not swamp a small variance.
+    #[inline(always)]
+    fn measure<S: Simd>(self, simd: S, input: &[f32], channel: usize) -> Statistic {
+        let count = (self.batch * self.area) as f64;
+        let mut total = simd.zero();
+        for image in 0..self.batch {
+            let mut sum = simd.zero();
+            for values in self.plane(input, image, channel).chunks(S::LANES) {
+                sum = simd.add(sum, simd.load(values));
+            }
+            total = simd.add(total, sum);
+        }
+        let mean = (simd.total(total) / count) as f32;
+        let mut total = simd.zero();
+        for image in 0..self.batch {
+            let mut sum = simd.zero();
+            for values in self.plane(input, image, channel).chunks(S::LANES) {
+                let centred = simd.sub(simd.load_or(values, mean), simd.splat(mean));
+                sum = simd.mul_add(centred, centred, sum);
+            }
+            total = simd.add(total, sum);
+        }
+        Statistic { mean, variance: (simd.total(total) / count) as f32 }
+    }
+
+    fn inverse_spread(self, statistic: Statistic) -> f32 {
+        1.0 / (statistic.variance + self.epsilon).sqrt()
+    }
+
+    #[inline(always)]
+    fn plane(self, values: &[f32], image: usize, channel: usize) -> &[f32] {
+        &values[(image * self.channels + channel) * self.area..][..self.area]
+    }
+
+    fn by_channel(self, values: &mut [f32]) -> Vec<Vec<&mut [f32]>> {
+        bands(values, self.channels * self.area, self.area)
+    }
+}

@@ -1,0 +1,225 @@
+//! Vectors of `f32` behind one trait, so that each kernel is written once.
+//!
+//! pulp does the same, but its AVX-512 is behind a feature, and turning that on would give notebooks that train a
+//! second build of candle.
+#![allow(unsafe_code)]
+
+/// Implements methods of [`Simd`] by intrinsics.
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+macro_rules! intrinsics {
+    ($(fn $name:ident($($argument:ident: $type:ty),*) -> $result:ty $body:block)*) => {$(
+        #[inline(always)]
+        fn $name(self, $($argument: $type),*) -> $result {
+            // SAFETY: `self` exists only if the processor has these instructions. Those that touch memory are
+            // masked to the length of their slice.
+            unsafe { $body }
+        }
+    )*};
+}
+
+/// Implements [`Simd::read`] and [`Simd::write`].
+macro_rules! unaligned_access {
+    () => {
+        #[inline(always)]
+        unsafe fn read(self, from: *const f32) -> Self::Vector {
+            // SAFETY: the caller vouches for the memory, and any bits are a vector.
+            unsafe { from.cast::<Self::Vector>().read_unaligned() }
+        }
+
+        #[inline(always)]
+        unsafe fn write(self, to: *mut f32, vector: Self::Vector) {
+            // SAFETY: the caller vouches for the memory.
+            unsafe { to.cast::<Self::Vector>().write_unaligned(vector) }
+        }
+    };
+}
+
+#[cfg(target_arch = "aarch64")]
+pub(crate) mod neon;
+pub(crate) mod portable;
+#[cfg(target_arch = "x86_64")]
+pub(crate) mod x86;
+
+/// The most lanes that any vector has.
+pub(crate) const MOST_LANES: usize = 16;
+
+/// A set of vector instructions. Asking for one that the processor lacks gives [`Isa::Portable`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Isa {
+    /// AVX-512F on x86-64.
+    Avx512,
+    /// AVX2 and FMA on x86-64.
+    Avx2,
+    /// NEON on 64-bit Arm.
+    Neon,
+    /// Plain Rust.
+    Portable,
+}
+
+/// Evaluates `$body` with `$simd` bound to the [`Simd`] of `$isa`, compiled for those instructions.
+/// What it calls must be `#[inline(always)]` to be compiled for them too.
+macro_rules! with_simd {
+    ($isa:expr, |$simd:ident| $body:expr) => {
+        match $isa {
+            #[cfg(target_arch = "x86_64")]
+            $crate::Isa::Avx512 if let Some($simd) = $crate::simd::x86::Avx512::detect() => {
+                $crate::simd::Simd::run(
+                    $simd,
+                    #[inline(always)]
+                    || $body,
+                )
+            }
+            #[cfg(target_arch = "x86_64")]
+            $crate::Isa::Avx2 if let Some($simd) = $crate::simd::x86::Avx2::detect() => {
+                $crate::simd::Simd::run(
+                    $simd,
+                    #[inline(always)]
+                    || $body,
+                )
+            }
+            #[cfg(target_arch = "aarch64")]
+            $crate::Isa::Neon if let Some($simd) = $crate::simd::neon::Neon::detect() => {
+                $crate::simd::Simd::run(
+                    $simd,
+                    #[inline(always)]
+                    || $body,
+                )
+            }
+            _ => {
+                let $simd = $crate::simd::portable::Portable;
+                $crate::simd::Simd::run(
+                    $simd,
+                    #[inline(always)]
+                    || $body,
+                )
+            }
+        }
+    };
+}
+pub(crate) use with_simd;
+
+impl Isa {
+    /// Those that this processor can run, fastest first.
+    pub fn available() -> Vec<Isa> {
+        let all = [Isa::Avx512, Isa::Avx2, Isa::Neon, Isa::Portable];
+        all.into_iter().filter(|&isa| with_simd!(isa, |simd| simd.isa()) == isa).collect()
+    }
+
+    pub(crate) fn lanes(self) -> usize {
+        with_simd!(self, |simd| simd.lanes())
+    }
+}
+
+/// A value of such a type proves that the processor has its instructions.
+pub(crate) trait Simd: Copy {
+    /// [`Self::LANES`] numbers.
+    type Vector: Copy;
+    const ISA: Isa;
+    const LANES: usize;
+    const REGISTERS: usize;
+
+    /// Calls `work`, in a function of its own that may use the instructions.
+    fn run<R>(self, work: impl FnOnce() -> R) -> R;
+
+    /// # Safety
+    /// A whole vector must be readable at `from`.
+    unsafe fn read(self, from: *const f32) -> Self::Vector;
+    /// # Safety
+    /// A whole vector must be writable at `to`.
+    unsafe fn write(self, to: *mut f32, vector: Self::Vector);
+
+    fn splat(self, value: f32) -> Self::Vector;
+    fn add(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
+    fn sub(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
+    fn mul(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
+    /// `a * b + c`
+    fn mul_add(self, a: Self::Vector, b: Self::Vector, c: Self::Vector) -> Self::Vector;
+    /// `yes` in the lanes where `a` is above `b` or is NaN, and `no` in the others.
+    fn if_above(
+        self,
+        a: Self::Vector,
+        b: Self::Vector,
+        yes: Self::Vector,
+        no: Self::Vector,
+    ) -> Self::Vector;
+    /// `yes` in the lanes where `a` equals `b`, and zero in the others.
+    fn if_equal(self, a: Self::Vector, b: Self::Vector, yes: Self::Vector) -> Self::Vector;
+    /// A bit for each lane that is not zero.
+    fn nonzero(self, a: Self::Vector) -> u64;
+    /// `a[0], b[0], a[1], b[1], …`
+    fn zip(self, a: Self::Vector, b: Self::Vector) -> [Self::Vector; 2];
+
+    /// Like [`Self::load_or`], for fewer values than a vector holds.
+    #[inline(always)]
+    fn load_short(self, from: &[f32], fill: f32) -> Self::Vector {
+        let mut lanes = [fill; MOST_LANES];
+        lanes[..from.len()].copy_from_slice(from);
+        // SAFETY: no vector is longer than `lanes`.
+        unsafe { self.read(lanes.as_ptr()) }
+    }
+
+    /// Like [`Self::store`], for fewer values than a vector holds.
+    #[inline(always)]
+    fn store_short(self, to: &mut [f32], vector: Self::Vector) {
+        to.copy_from_slice(&self.to_array(vector)[..to.len()]);
+    }
+
+    /// The start of `from`, with `fill` in the lanes that it is too short for.
+    #[inline(always)]
+    fn load_or(self, from: &[f32], fill: f32) -> Self::Vector {
+        if from.len() < Self::LANES {
+            return self.load_short(from, fill);
+        }
+        // SAFETY: the length has just been checked.
+        unsafe { self.read(from.as_ptr()) }
+    }
+
+    #[inline(always)]
+    fn load(self, from: &[f32]) -> Self::Vector {
+        self.load_or(from, 0.0)
+    }
+
+    /// Writes as many lanes as fit.
+    #[inline(always)]
+    fn store(self, to: &mut [f32], vector: Self::Vector) {
+        if to.len() < Self::LANES {
+            return self.store_short(to, vector);
+        }
+        // SAFETY: the length has just been checked.
+        unsafe { self.write(to.as_mut_ptr(), vector) }
+    }
+
+    /// The lanes, and then zeros.
+    #[inline(always)]
+    fn to_array(self, vector: Self::Vector) -> [f32; MOST_LANES] {
+        let mut lanes = [0.0; MOST_LANES];
+        // SAFETY: no vector is longer than `lanes`.
+        unsafe { self.write(lanes.as_mut_ptr(), vector) };
+        lanes
+    }
+
+    #[inline(always)]
+    fn total(self, vector: Self::Vector) -> f64 {
+        self.to_array(vector).into_iter().map(f64::from).sum()
+    }
+
+    #[inline(always)]
+    fn zero(self) -> Self::Vector {
+        self.splat(0.0)
+    }
+
+    /// `value` where `output` is what a ReLU lets through, and zero elsewhere.
+    #[inline(always)]
+    fn gate(self, output: Self::Vector, value: Self::Vector) -> Self::Vector {
+        self.if_above(output, self.zero(), value, self.zero())
+    }
+
+    #[inline(always)]
+    fn lanes(self) -> usize {
+        Self::LANES
+    }
+
+    fn isa(self) -> Isa {
+        Self::ISA
+    }
+}

@@ -1,0 +1,234 @@
+//! The kernels other than convolution and pooling.
+
+use super::{Case, Random, on_threads, rectify, rounds, wide};
+use crate::{
+    Activation, Backward, Dense, Isa, Mask, Normalisation, Statistic, Update, cross_entropy,
+};
+
+#[test]
+fn dense_layers_of_random_shapes() {
+    let mut random = Random(4);
+    for round in 0..rounds(30) {
+        let most =
+            [[700, 20, 20], [20, 300, 150], [3, 3, 3], [8, 70, 700], [150, 70, 70]][round % 5];
+        let [batch, inputs, outputs] = most.map(|most| random.within(1..=most));
+        let shape = Dense { batch, inputs, outputs, relu: random.flag() };
+        let case =
+            Case::new(shape, &mut random, &[batch * inputs, outputs * inputs, outputs], |parts| {
+                let unit = |example: &[f64], (weights, bias): (&[f64], &f64)| {
+                    rectify(
+                        example.iter().zip(weights).map(|(x, w)| x * w).sum::<f64>() + bias,
+                        shape.relu,
+                    )
+                };
+                let units = || parts[1].chunks(inputs).zip(&parts[2]);
+                parts[0]
+                    .chunks(inputs)
+                    .flat_map(|example| units().map(move |it| unit(example, it)))
+                    .collect()
+            });
+        let (input, weight, gradient) = (&case.inputs[0], &case.inputs[1], &case.gradient);
+        case.check(|cpu| {
+            let output = shape.forward(cpu, input, weight, Some(&case.inputs[2]));
+            let found = shape.backward(
+                cpu,
+                Backward { input, weight, output: &output, gradient, wants_input: true },
+            );
+            vec![output, found.input.unwrap(), found.weight, found.bias]
+        });
+    }
+}
+
+#[test]
+fn batch_normalisation_of_random_shapes() {
+    let (mut random, fixed) = (Random(5), Statistic { mean: 0.25, variance: 2.0 });
+    for round in 0..rounds(30) {
+        let (batch, channels) = (random.within(4..=20), random.within(1..=30));
+        let area = random.within(1..=[1, 40, 300][round % 3]);
+        let shape = Normalisation {
+            batch,
+            channels,
+            area,
+            epsilon: 0.01,
+            measures: round % 4 > 0,
+            relu: random.flag(),
+        };
+        let length = batch * channels * area;
+        let case = Case::new(shape, &mut random, &[length, channels, channels, length], |parts| {
+            let mean_of = |channel: usize, term: &dyn Fn(f64) -> f64| {
+                let planes = parts[0].chunks(area).skip(channel).step_by(channels);
+                planes.flatten().map(|&x| term(x)).sum::<f64>() / (batch * area) as f64
+            };
+            let statistic = |channel| {
+                let mean = mean_of(channel, &|x| x);
+                if shape.measures {
+                    (mean, mean_of(channel, &|x| (x - mean).powi(2)))
+                } else {
+                    (0.25, 2.0)
+                }
+            };
+            let statistics: Vec<_> = (0..channels).map(statistic).collect();
+            let element = |index: usize| {
+                let channel = index / area % channels;
+                let normal = (parts[0][index] - statistics[channel].0)
+                    / (statistics[channel].1 + 0.01).sqrt();
+                rectify(
+                    normal * parts[1][channel] + parts[2][channel] + parts[3][index],
+                    shape.relu,
+                )
+            };
+            (0..length).map(element).collect()
+        });
+        let (input, weight, gradient) = (&case.inputs[0], &case.inputs[1], &case.gradient);
+        case.check(|cpu| {
+            let mut statistics = vec![fixed; channels];
+            let output = shape.forward(
+                cpu,
+                input,
+                (weight, &case.inputs[2]),
+                Some(&case.inputs[3]),
+                &mut statistics,
+            );
+            let given = Backward { input, weight, output: &output, gradient, wants_input: true };
+            let (found, shortcut) = shape.backward(cpu, given, &statistics, true);
+            vec![output, found.input.unwrap(), found.weight, found.bias, shortcut.unwrap()]
+        });
+    }
+}
+
+type Definition = fn(f64) -> f64;
+const ACTIVATIONS: [(Activation, Definition); 6] = [
+    (Activation::Relu, |x| x.max(0.0)),
+    (Activation::LeakyRelu(0.25), |x| x.max(x / 4.0)),
+    (Activation::Sigmoid, |x| 1.0 / (1.0 + (-x).exp())),
+    (Activation::Tanh, f64::tanh),
+    (Activation::Silu, |x| x / (1.0 + (-x).exp())),
+    (Activation::Gelu, |x| {
+        x / 2.0 * (1.0 + ((2.0 / std::f64::consts::PI).sqrt() * (x + 0.044715 * x * x * x)).tanh())
+    }),
+];
+
+#[test]
+fn activations_of_random_lengths() {
+    let mut random = Random(6);
+    for (activation, definition) in ACTIVATIONS {
+        for length in [random.within(1..=50), random.within(70_000..=90_000)] {
+            let case = Case::new(activation, &mut random, &[length], |parts| {
+                parts[0].iter().map(|x| definition(8.0 * x)).collect()
+            });
+            let input: Vec<f32> = case.inputs[0].iter().map(|x| 8.0 * x).collect();
+            case.check(|cpu| {
+                let output = activation.forward(cpu, &input);
+                let gradient = activation.backward(
+                    cpu,
+                    if activation.keeps_output() { &output } else { &input },
+                    &case.gradient,
+                );
+                vec![output, gradient.iter().map(|g| 8.0 * g).collect()]
+            });
+        }
+    }
+}
+
+#[test]
+fn activations_are_precise_at_extremes_and_pass_nan_on() {
+    let input = [
+        -1e30,
+        -200.,
+        -88.5,
+        -20.,
+        -0.31,
+        -1e-6,
+        0.,
+        1e-20,
+        0.29,
+        0.31,
+        20.,
+        88.5,
+        200.,
+        1e30,
+        f32::NAN,
+    ];
+    for cpu in Isa::available().into_iter().map(|isa| on_threads(isa, 1)) {
+        for (activation, definition) in ACTIVATIONS {
+            let mut output = activation.forward(cpu, &input);
+            assert!(output.pop().unwrap().is_nan(), "{activation:?}");
+            for (found, x) in wide(&output).into_iter().zip(wide(&input)) {
+                let expected = definition(x);
+                assert!(
+                    (found - expected).abs() <= 1e-6 * expected.abs() + 1e-30,
+                    "{activation:?}({x}) is not {found}"
+                );
+            }
+        }
+    }
+}
+
+#[test]
+fn cross_entropy_of_random_shapes() {
+    let mut random = Random(7);
+    for round in 0..rounds(10) {
+        let classes = random.within(1..=[12, 600][round % 2]);
+        let labels: Vec<usize> =
+            (0..random.within(1..=20)).map(|_| random.within(0..=classes - 1)).collect();
+        let case = Case::new((classes, &labels), &mut random, &[labels.len() * classes], |parts| {
+            let loss = |(row, &label): (&[f64], &usize)| {
+                row.iter().map(|x| x.exp()).sum::<f64>().ln() - row[label]
+            };
+            vec![parts[0].chunks(classes).zip(&labels).map(loss).sum::<f64>() / labels.len() as f64]
+        });
+        case.check(|cpu| {
+            let (loss, gradient) = cross_entropy(cpu, &case.inputs[0], &labels);
+            vec![vec![loss], gradient.iter().map(|g| g * case.gradient[0]).collect()]
+        });
+    }
+}
+
+#[test]
+fn dropout_is_fair_and_the_same_everywhere() {
+    let (mask, ones) = (Mask { key: 7, probability: 0.25 }, vec![1.0; 100_000]);
+    let first = mask.apply(on_threads(Isa::Portable, 1), &ones);
+    let other = Mask { key: 7 << 32, ..mask }.apply(on_threads(Isa::Portable, 1), &ones);
+    let both_dropped = |a: &[f32], b: &[f32]| {
+        a.iter().zip(b).filter(|(a, b)| **a + **b == 0.0).count() as f64 / 1e5
+    };
+    assert!((both_dropped(&first, &first) - 0.25).abs() < 0.005);
+    assert!(first.iter().all(|&value| value == 0.0 || value == 1.0 / 0.75));
+    for unrelated in [&other[..], &first[1..], &first[128..]] {
+        assert!((both_dropped(&first, unrelated) - 0.0625).abs() < 0.003);
+    }
+    let scaled = |parts: &[Vec<f64>]| {
+        parts[0].iter().zip(wide(&first)).map(|(x, factor)| x * factor).collect()
+    };
+    let case = Case::new(mask, &mut Random(8), &[ones.len()], scaled);
+    case.check(|cpu| vec![mask.apply(cpu, &case.inputs[0]), mask.apply(cpu, &case.gradient)]);
+}
+
+/// `kale-nn` holds the formulas against candle's operations and against PyTorch.
+#[test]
+fn updates_are_the_same_everywhere() {
+    let (rate, decay, epsilon) = (0.1, 0.01, 1e-6);
+    for update in [
+        Update::Plain { rate, decay },
+        Update::Momentum { rate, decay, momentum: 0.9, nesterov: true },
+        Update::Adam { rate, decay, shrink: 0.99, blend: (0.1, 0.01), spread_scale: 2.0, epsilon },
+        Update::Adadelta { rate, decay, blend: 0.05, epsilon },
+    ] {
+        let (start, gradient) = (Random(9).values(40_003), Random(10).values(40_003));
+        let after_two_steps = |cpu| {
+            let (mut weight, mut first, mut second) =
+                (start.clone(), vec![0.0; 40_003], vec![0.0; 40_003]);
+            (0..2)
+                .for_each(|_| update.apply(cpu, &mut weight, &gradient, [&mut first, &mut second]));
+            (weight, first, second)
+        };
+        let expected = after_two_steps(on_threads(Isa::Portable, 1));
+        assert!(
+            expected.0.iter().zip(&start).filter(|(after, before)| after == before).count() < 10
+        );
+        assert!(
+            Isa::available().into_iter().all(|isa| after_two_steps(on_threads(isa, 3)) == expected),
+            "{update:?}"
+        );
+    }
+}

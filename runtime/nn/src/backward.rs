@@ -1,0 +1,68 @@
+//! Backward passes in which the layers hand over their weights' gradients as soon as they have them.
+
+use std::cell::Cell;
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+
+use candle_core::backprop::GradStore;
+use candle_core::{Result, Tensor, TensorId};
+
+type Listener<'a> = &'a mut dyn FnMut(&Tensor, Tensor) -> Result<()>;
+
+thread_local! {
+    /// Set while [`backward_with`] runs.
+    static LISTENER: Cell<Option<Listener<'static>>> = const { Cell::new(None) };
+}
+
+/// Gives a variable's `gradient` to the listener, if there is one. Any other is returned, for candle to add up.
+pub(crate) fn offer(input: &Tensor, gradient: Tensor) -> Result<Option<Tensor>> {
+    let Some(listener) = input.is_variable().then(|| LISTENER.take()).flatten() else {
+        return Ok(Some(gradient));
+    };
+    let outcome = listener(input, gradient);
+    LISTENER.set(Some(listener));
+    outcome.map(|()| None)
+}
+
+/// Like `loss.backward()`, without its copy of each weight's gradient.
+pub fn backward(loss: &Tensor) -> Result<GradStore> {
+    let mut parts = HashMap::<TensorId, Tensor>::new();
+    let mut gradients = backward_with(loss, |variable, part| {
+        match parts.entry(variable.id()) {
+            Entry::Occupied(mut sum) => *sum.get_mut() = (sum.get() + part)?,
+            Entry::Vacant(place) => drop(place.insert(part)),
+        }
+        Ok(())
+    })?;
+    for (id, part) in parts {
+        let sum = match gradients.get_id(id) {
+            Some(rest) => (rest + part)?,
+            None => part,
+        };
+        gradients.insert_id(id, sum);
+    }
+    Ok(gradients)
+}
+
+/// Like `loss.backward()`, but each time one of these layers has finished its part of a variable's gradient, `take` gets
+/// the variable and that part, while the pass goes on below. So an all-reduce can overlap it.
+///
+/// A gradient is the sum of its parts and of what the result holds, which came through candle's own operations.
+#[allow(unsafe_code)]
+pub fn backward_with(
+    loss: &Tensor,
+    mut take: impl FnMut(&Tensor, Tensor) -> Result<()>,
+) -> Result<GradStore> {
+    struct Restore(Option<Listener<'static>>);
+
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            LISTENER.set(self.0.take());
+        }
+    }
+
+    // SAFETY: only this thread sees the reference, and `Restore` removes it before `take` is dropped, even in a panic.
+    let listener = unsafe { std::mem::transmute::<Listener<'_>, Listener<'static>>(&mut take) };
+    let _restore = Restore(LISTENER.replace(Some(listener)));
+    loss.backward()
+}

@@ -1,0 +1,246 @@
+//! How the kernels take part in candle's backward pass.
+//!
+//! candle adds each gradient to a new tensor of zeros, which for a large activation costs more than most layers do.
+//! So in candle's graph a layer is a tensor of one number, its *token*, that depends on the tokens of its inputs. That
+//! gives the order of the pass, while the gradients themselves go from mailbox to mailbox.
+//!
+//! ```text
+//! a tensor of candle's ─► Entry ─► Layer ─► Layer ─► Exit ─► an operation of candle's
+//!                                    └─► Exit
+//! ```
+//!
+//! Each layer's output is an `Exit` from its token. The next layer finds the token in [`LINKS`] and goes around that.
+//! A token's gradient is the number of letters in its mailbox, so those left by a pass that failed are never read.
+
+use std::collections::HashMap;
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::thread::{self, ThreadId};
+
+use candle_core::{CpuStorage, CustomOp1, DType, Device, Layout, Result, Shape, Tensor, TensorId};
+use kale_kernels::Backward;
+
+use crate::backward::offer;
+use crate::failure;
+use crate::values::values;
+
+/// The link of each living output of a layer.
+static LINKS: LazyLock<Mutex<HashMap<TensorId, Link>>> = LazyLock::new(Mutex::default);
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+#[derive(Default)]
+struct Mailbox {
+    /// Flat gradients. Several threads may go through one graph at once.
+    letters: Mutex<Vec<(ThreadId, Tensor)>>,
+    /// The tensors that [`LINKS`] leads here from.
+    names: Mutex<Vec<TensorId>>,
+}
+
+impl Mailbox {
+    fn post(&self, gradient: Tensor) {
+        lock(&self.letters).push((thread::current().id(), gradient));
+    }
+
+    fn collect(&self, token_gradient: &Tensor) -> Result<Tensor> {
+        let (count, me) = (values(token_gradient)?[0] as usize, thread::current().id());
+        let letters: Vec<_> = lock(&self.letters).extract_if(.., |letter| letter.0 == me).collect();
+        let mut letters = letters.into_iter().rev().take(count).map(|letter| letter.1);
+        let first = letters.next().ok_or_else(|| failure("a layer has lost its gradient"))?;
+        letters.try_fold(first, |sum, letter| sum + letter)
+    }
+}
+
+#[derive(Clone)]
+struct Link {
+    token: Tensor,
+    mailbox: Arc<Mailbox>,
+}
+
+impl Link {
+    fn find(tensor: &Tensor) -> Option<Link> {
+        lock(&LINKS).get(&tensor.id()).cloned()
+    }
+
+    fn to(tensor: &Tensor) -> Result<Link> {
+        if let Some(link) = Link::find(tensor) {
+            return Ok(link);
+        }
+        let mailbox = Arc::new(Mailbox::default());
+        Ok(Link { token: tensor.apply_op1(Entry(mailbox.clone()))?, mailbox })
+    }
+
+    fn stands_for(self, tensor: &Tensor) {
+        lock(&self.mailbox.names).push(tensor.id());
+        lock(&LINKS).insert(tensor.id(), self);
+    }
+}
+
+/// What a layer's backward pass is given.
+pub(crate) struct Pass<'a> {
+    /// Empty unless it was kept.
+    pub output: &'a [f32],
+    pub gradient: &'a [f32],
+    /// Which inputs need a gradient.
+    pub wanted: &'a [bool],
+}
+
+/// The input and the weight of a layer, for its backward pass.
+pub(crate) struct Saved(Tensor, Tensor);
+
+impl Saved {
+    pub(crate) fn new(input: &Tensor, weight: &Tensor) -> Saved {
+        Saved(input.detach(), weight.detach())
+    }
+
+    pub(crate) fn lend<R>(&self, pass: &Pass, kernel: impl FnOnce(Backward) -> R) -> Result<R> {
+        let (input, weight) = (&*values(&self.0)?, &*values(&self.1)?);
+        let Pass { output, gradient, wanted } = *pass;
+        Ok(kernel(Backward { input, weight, output, gradient, wants_input: wanted[0] }))
+    }
+}
+
+/// The result of a kernel's forward pass.
+pub(crate) struct Output {
+    pub values: Vec<f32>,
+    pub shape: Shape,
+    /// Whether the backward pass reads it.
+    pub is_kept: bool,
+}
+
+impl Output {
+    /// Makes it a tensor that depends on `inputs`. `backward` gives their gradients in the same order, and should hold
+    /// only detached tensors, so that outputs which no backward pass reads are freed early.
+    pub(crate) fn record<const N: usize>(
+        self,
+        inputs: [Option<&Tensor>; N],
+        backward: impl Fn(Pass) -> Result<[Option<Vec<f32>>; N]> + Send + Sync + 'static,
+    ) -> Result<Tensor> {
+        let links =
+            inputs.iter().map(|input| input.filter(|it| it.track_op()).map(Link::to).transpose());
+        let links = links.collect::<Result<Vec<_>>>()?;
+        let tokens: Vec<&Tensor> = links.iter().flatten().map(|link| &link.token).collect();
+        if tokens.is_empty() {
+            return Tensor::from_vec(self.values, self.shape, &Device::Cpu);
+        }
+        let (mailbox, kept) = (Arc::new(Mailbox::default()), Arc::new(OnceLock::new()));
+        let token = Tensor::cat(&tokens, 0)?.apply_op1(Layer {
+            mailbox: mailbox.clone(),
+            inputs: links.iter().map(|link| Some(link.as_ref()?.mailbox.clone())).collect(),
+            output: kept.clone(),
+            backward: Box::new(move |pass| backward(pass).map(Vec::from)),
+        })?;
+        let exit =
+            Exit { mailbox: mailbox.clone(), values: Mutex::new(self.values), shape: self.shape };
+        let output = token.apply_op1(exit)?;
+        if self.is_kept {
+            kept.get_or_init(|| output.detach());
+        }
+        Link { token, mailbox }.stands_for(&output);
+        Ok(output)
+    }
+}
+
+/// Like `tensor.reshape`, but the layers above and below stay linked.
+pub(crate) fn reshape(tensor: &Tensor, shape: &[usize]) -> Result<Tensor> {
+    let view = tensor.reshape(shape)?;
+    if let Some(link) = Link::find(tensor) {
+        link.stands_for(&view);
+    }
+    Ok(view)
+}
+
+fn token() -> Result<(CpuStorage, Shape)> {
+    Ok((CpuStorage::F32(vec![0.0]), Shape::from(1)))
+}
+
+/// One letter for each token in `tokens`.
+fn receipt(tokens: &Tensor) -> Result<Option<Tensor>> {
+    Tensor::ones(tokens.shape(), DType::F32, &Device::Cpu).map(Some)
+}
+
+struct Entry(Arc<Mailbox>);
+
+impl CustomOp1 for Entry {
+    fn name(&self) -> &'static str {
+        "kale::nn::entry"
+    }
+
+    fn cpu_fwd(&self, _: &CpuStorage, _: &Layout) -> Result<(CpuStorage, Shape)> {
+        token()
+    }
+
+    fn bwd(&self, input: &Tensor, _: &Tensor, count: &Tensor) -> Result<Option<Tensor>> {
+        offer(input, self.0.collect(count)?.reshape(input.shape())?)
+    }
+}
+
+type Kernel = dyn Fn(Pass) -> Result<Vec<Option<Vec<f32>>>> + Send + Sync;
+
+struct Layer {
+    mailbox: Arc<Mailbox>,
+    inputs: Vec<Option<Arc<Mailbox>>>,
+    output: Arc<OnceLock<Tensor>>,
+    backward: Box<Kernel>,
+}
+
+impl CustomOp1 for Layer {
+    fn name(&self) -> &'static str {
+        "kale::nn::layer"
+    }
+
+    fn cpu_fwd(&self, _: &CpuStorage, _: &Layout) -> Result<(CpuStorage, Shape)> {
+        token()
+    }
+
+    fn bwd(&self, tokens: &Tensor, _: &Tensor, count: &Tensor) -> Result<Option<Tensor>> {
+        let gradient = self.mailbox.collect(count)?;
+        let (gradient, output) = (values(&gradient)?, self.output.get().map(values).transpose()?);
+        let wanted: Vec<bool> = self.inputs.iter().map(Option::is_some).collect();
+        let pass = Pass {
+            output: output.as_deref().unwrap_or_default(),
+            gradient: &gradient,
+            wanted: &wanted,
+        };
+        for (input, gradient) in self.inputs.iter().zip((self.backward)(pass)?) {
+            if let Some((input, gradient)) = input.as_ref().zip(gradient) {
+                let length = gradient.len();
+                input.post(Tensor::from_vec(gradient, length, &Device::Cpu)?);
+            }
+        }
+        receipt(tokens)
+    }
+}
+
+struct Exit {
+    mailbox: Arc<Mailbox>,
+    values: Mutex<Vec<f32>>,
+    shape: Shape,
+}
+
+impl CustomOp1 for Exit {
+    fn name(&self) -> &'static str {
+        "kale::nn::exit"
+    }
+
+    fn cpu_fwd(&self, _: &CpuStorage, _: &Layout) -> Result<(CpuStorage, Shape)> {
+        Ok((CpuStorage::F32(std::mem::take(&mut lock(&self.values))), self.shape.clone()))
+    }
+
+    fn bwd(&self, token: &Tensor, _: &Tensor, gradient: &Tensor) -> Result<Option<Tensor>> {
+        self.mailbox.post(gradient.reshape(gradient.elem_count())?);
+        receipt(token)
+    }
+}
+
+/// The output holds its `Exit`, and its views hold the output, so by now all of them are gone.
+impl Drop for Exit {
+    fn drop(&mut self) {
+        for name in std::mem::take(&mut *lock(&self.mailbox.names)) {
+            // Dropping a link may drop other outputs, so the lock must be free by then.
+            let link = lock(&LINKS).remove(&name);
+            drop(link);
+        }
+    }
+}

@@ -1,0 +1,66 @@
+//! The instructions, threads and memory that the kernels get.
+
+use std::sync::LazyLock;
+use std::{env, thread};
+
+use candle_core::utils::barrier_pool;
+use kale_kernels::{Cpu, Isa};
+
+static CPU: LazyLock<Cpu> = LazyLock::new(|| {
+    keep_freed_memory();
+    let asked = env::var("KALE_NN_INSTRUCTIONS").unwrap_or_default();
+    let available = Isa::available();
+    let named = available.iter().find(|isa| format!("{isa:?}").eq_ignore_ascii_case(&asked));
+    if named.is_none() && !asked.is_empty() {
+        eprintln!(
+            "warning: KALE_NN_INSTRUCTIONS={asked} is ignored, since this processor has only {available:?}"
+        );
+    }
+    let given = env::var("RAYON_NUM_THREADS")
+        .ok()
+        .and_then(|text| text.parse().ok())
+        .filter(|&count| count > 0);
+    // candle counts the host's cores, and the standard library knows the cgroup's quota.
+    let allowed = || {
+        thread::available_parallelism()
+            .map_or(1, usize::from)
+            .min(candle_core::utils::get_num_threads())
+    };
+    Cpu { isa: *named.unwrap_or(&available[0]), threads: given.unwrap_or_else(allowed), spread }
+});
+
+pub(crate) fn cpu() -> Cpu {
+    *CPU
+}
+
+/// How many threads the layers use: `RAYON_NUM_THREADS`, or else the cores within the cgroup's quota.
+/// A job sets that variable to each worker's share of them.
+pub fn threads() -> usize {
+    CPU.threads
+}
+
+/// candle's threads spin after each of its operations, so threads of our own would fight them for the cores.
+/// But it wakes all of them, which is worse if they are more than we may use.
+fn spread(count: usize, work: &(dyn Fn() + Sync)) {
+    if candle_core::utils::get_num_threads() == threads() {
+        barrier_pool().execute(|_| work());
+    } else {
+        rayon::in_place_scope(|scope| {
+            (1..count).for_each(|_| scope.spawn(|_| work()));
+            work();
+        });
+    }
+}
+
+/// Each step frees the buffers that the next one needs. By default glibc hands them back to the system, and then every
+/// page of them faults again. A pool of our own could not do this, since candle owns and frees a tensor's memory.
+#[allow(unsafe_code)]
+fn keep_freed_memory() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: `mallopt` only sets numbers, under the allocator's own lock.
+    unsafe {
+        // The highest that it takes.
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 32 << 20);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 1 << 30);
+    }
+}

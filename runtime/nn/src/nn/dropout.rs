@@ -1,0 +1,83 @@
+//! Dropout that follows from a seed. candle's draws on a generator that cannot be seeded or saved.
+
+use std::cell::Cell;
+
+use candle_core::{Device, ModuleT, Result, Tensor};
+use kale_kernels::Mask;
+use rand::RngCore;
+
+use crate::failure;
+use crate::graph::Output;
+use crate::machine::cpu;
+use crate::random::generator;
+use crate::values::{is_served, values};
+
+thread_local! {
+    /// The arguments of [`seed_dropout`], and how many masks have been drawn since.
+    static STATE: Cell<[u64; 4]> = const { Cell::new([0; 4]) };
+}
+
+/// Fixes the masks that this thread draws from now on. Any change in an argument gives unrelated ones.
+/// A loop that calls this before each step can resume at any step, with no state to save.
+pub fn seed_dropout(seed: u64, rank: u64, step: u64) {
+    STATE.set([seed, rank, step, 0]);
+}
+
+/// Where this thread is in its sequence of masks, to save with a checkpoint.
+pub fn dropout_state() -> [u64; 4] {
+    STATE.get()
+}
+
+/// Goes on from a [`dropout_state`].
+pub fn set_dropout_state(state: [u64; 4]) {
+    STATE.set(state);
+}
+
+/// Clears each element with the chance `probability`, and scales the others so that the mean stays.
+pub fn dropout(input: &Tensor, probability: f32) -> Result<Tensor> {
+    if !(0.0..1.0).contains(&probability) {
+        return Err(failure(format!(
+            "dropout takes a probability from 0 to below 1, not {probability}"
+        )));
+    }
+    let [seed, rank, step, drawn] = STATE.get();
+    STATE.set([seed, rank, step, drawn.wrapping_add(1)]);
+    let mask = Mask {
+        key: generator(seed, &format!("dropout {rank} {step} {drawn}")).next_u64(),
+        probability,
+    };
+    if !is_served(input) {
+        let factors = Tensor::from_vec(
+            mask.apply(cpu(), &vec![1.0; input.elem_count()]),
+            input.shape(),
+            &Device::Cpu,
+        )?;
+        return input * factors.to_dtype(input.dtype())?.to_device(input.device())?;
+    }
+    let input = input.contiguous()?;
+    let result = mask.apply(cpu(), &values(&input)?);
+    Output { values: result, shape: input.shape().clone(), is_kept: false }
+        .record([Some(&input)], move |pass| Ok([Some(mask.apply(cpu(), pass.gradient))]))
+}
+
+/// [`dropout`] in training, and nothing otherwise.
+#[derive(Clone, Copy, Debug)]
+pub struct Dropout(f32);
+
+impl Dropout {
+    /// `probability` is the chance that an element is cleared.
+    pub fn new(probability: f32) -> Dropout {
+        Dropout(probability)
+    }
+
+    /// The same as `forward_t`.
+    pub fn forward(&self, input: &Tensor, train: bool) -> Result<Tensor> {
+        if train { dropout(input, self.0) } else { Ok(input.clone()) }
+    }
+}
+
+impl ModuleT for Dropout {
+    fn forward_t(&self, input: &Tensor, train: bool) -> Result<Tensor> {
+        self.forward(input, train)
+    }
+}

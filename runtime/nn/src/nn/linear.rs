@@ -1,0 +1,97 @@
+//! The fully connected layer.
+
+use candle_core::{Module, Result, Tensor};
+use candle_nn::VarBuilder;
+use kale_kernels::Dense;
+
+use super::activation::relu_if;
+use super::check_alike;
+use crate::failure;
+use crate::graph::{Output, Saved};
+use crate::machine::cpu;
+use crate::values::{is_served, values};
+
+/// A fully connected layer with the same weights and results as [`candle_nn::Linear`], which trains faster.
+#[derive(Clone, Debug)]
+pub struct Linear {
+    layer: candle_nn::Linear,
+    relu: bool,
+}
+
+/// Makes a [`Linear`]. The arguments are those of [`candle_nn::linear()`].
+pub fn linear(in_dim: usize, out_dim: usize, builder: VarBuilder) -> Result<Linear> {
+    linear_b(in_dim, out_dim, true, builder)
+}
+
+/// Like [`linear`], without a bias.
+pub fn linear_no_bias(in_dim: usize, out_dim: usize, builder: VarBuilder) -> Result<Linear> {
+    linear_b(in_dim, out_dim, false, builder)
+}
+
+/// Like [`linear`], with a bias or without.
+pub fn linear_b(in_dim: usize, out_dim: usize, bias: bool, builder: VarBuilder) -> Result<Linear> {
+    candle_nn::linear_b(in_dim, out_dim, bias, builder).map(Linear::from)
+}
+
+impl From<candle_nn::Linear> for Linear {
+    fn from(layer: candle_nn::Linear) -> Self {
+        Linear { layer, relu: false }
+    }
+}
+
+impl Linear {
+    /// A layer with a `weight` of the shape `(outputs, inputs)`.
+    pub fn new(weight: Tensor, bias: Option<Tensor>) -> Self {
+        candle_nn::Linear::new(weight, bias).into()
+    }
+
+    /// Makes the layer end in a [`relu`](super::relu), at next to no cost.
+    pub fn relu(self) -> Self {
+        Linear { relu: true, ..self }
+    }
+
+    /// A row for each output.
+    pub fn weight(&self) -> &Tensor {
+        self.layer.weight()
+    }
+
+    /// One number for each output.
+    pub fn bias(&self) -> Option<&Tensor> {
+        self.layer.bias()
+    }
+}
+
+impl Module for Linear {
+    fn forward(&self, input: &Tensor) -> Result<Tensor> {
+        let (outputs, inputs) = self.weight().dims2()?;
+        let Some(leading) = input.dims().strip_suffix(&[inputs]) else {
+            return Err(failure(format!(
+                "linear takes the shape (…, {inputs}), not {:?}",
+                input.dims()
+            )));
+        };
+        check_alike("linear", input, &[Some(self.weight()), self.bias()])?;
+        let shape = Dense { batch: leading.iter().product(), inputs, outputs, relu: self.relu };
+        let dims = [leading, &[outputs]].concat();
+        let is_plain = self.bias().is_none_or(|bias| bias.dims() == [outputs]);
+        if !is_served(input) || !is_plain || shape.batch * inputs * outputs == 0 {
+            let rows = self.layer.forward(&input.reshape((shape.batch, inputs))?)?;
+            return relu_if(self.relu, rows.reshape(dims)?);
+        }
+        let (input, weight) = (input.contiguous()?, self.weight().contiguous()?);
+        let bias = self.bias().map(Tensor::contiguous).transpose()?;
+        let result = shape.forward(
+            cpu(),
+            &values(&input)?,
+            &values(&weight)?,
+            bias.as_ref().map(values).transpose()?.as_deref(),
+        );
+
+        let saved = Saved::new(&input, &weight);
+        let output = Output { values: result, shape: dims.into(), is_kept: self.relu };
+        output.record([Some(&input), Some(&weight), bias.as_ref()], move |pass| {
+            let found = saved.lend(&pass, |given| shape.backward(cpu(), given))?;
+            Ok([found.input, Some(found.weight), Some(found.bias)])
+        })
+    }
+}

@@ -1,0 +1,63 @@
+//! Losses, each the mean over a batch.
+
+use candle_core::{DType, Result, Tensor};
+pub use candle_nn::loss::{huber, mse, nll};
+
+use crate::failure;
+use crate::graph::Output;
+use crate::machine::cpu;
+use crate::values::{is_served, to_vec, values};
+
+/// The cross-entropy of `scores` from before any softmax, of the shape `(n, classes)`, and `n` class numbers.
+pub fn cross_entropy(scores: &Tensor, labels: &Tensor) -> Result<Tensor> {
+    let &[count, classes] = scores.dims() else {
+        return Err(failure(format!(
+            "cross_entropy takes scores of the shape (n, classes), not {:?}",
+            scores.dims()
+        )));
+    };
+    let numbers = class_numbers(labels, count, classes)?;
+    let scores = scores.contiguous()?;
+    if !is_served(&scores) {
+        return candle_nn::loss::cross_entropy(
+            &scores,
+            &labels.to_dtype(DType::U32)?.contiguous()?,
+        );
+    }
+    let (loss, gradient) = kale_kernels::cross_entropy(cpu(), &values(&scores)?, &numbers);
+    Output { values: vec![loss], shape: ().into(), is_kept: false }
+        .record([Some(&scores)], move |pass| {
+            Ok([Some(gradient.iter().map(|slope| slope * pass.gradient[0]).collect())])
+        })
+}
+
+/// The cross-entropy of `scores` from before any sigmoid, and `targets` from 0 to 1 in the same shape.
+/// Unlike candle-nn's, it stays finite for large scores.
+pub fn binary_cross_entropy_with_logit(scores: &Tensor, targets: &Tensor) -> Result<Tensor> {
+    let rest = (scores.abs()?.neg()?.exp()? + 1.0)?.log()?;
+    // candle's `relu` and `abs` both take the slope from the right at 0, which makes the sum's slope right there.
+    ((scores.relu()? - (scores * targets.to_dtype(scores.dtype())?)?)? + rest)?.mean_all()
+}
+
+/// The `count` labels, each of which must be below `classes`.
+pub(super) fn class_numbers(labels: &Tensor, count: usize, classes: usize) -> Result<Vec<usize>> {
+    if labels.dims() != [count] || count == 0 {
+        return Err(failure(format!(
+            "inputs of shape (n, …) need labels of shape (n,), with n at least 1, but n is {count} and the labels are {:?}",
+            labels.dims()
+        )));
+    }
+    if !labels.dtype().is_int() {
+        let dtype = labels.dtype();
+        return Err(failure(format!(
+            "labels must be class numbers of an integer type, not {dtype:?}. Convert them with `to_dtype`"
+        )));
+    }
+    let number = |label: i64| {
+        let number = usize::try_from(label).ok().filter(|&number| number < classes);
+        number.ok_or_else(|| {
+            failure(format!("labels number {classes} classes from 0, but one of them is {label}"))
+        })
+    };
+    to_vec(&labels.to_dtype(DType::I64)?)?.into_iter().map(number).collect()
+}

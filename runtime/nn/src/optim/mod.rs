@@ -1,0 +1,217 @@
+//! Optimisers whose state can be saved, loaded and broadcast, which that of candle-nn's cannot.
+
+mod method;
+
+use std::collections::HashSet;
+use std::ops::{Deref, DerefMut};
+
+use candle_core::backprop::GradStore;
+use candle_core::{DType, Device, Result, Tensor, Var};
+use candle_nn::VarMap;
+
+use crate::machine::cpu;
+use crate::values::{is_served, values, with_values_mut};
+use crate::{failure, variables};
+pub use method::Method;
+use method::{Step, check_not_negative};
+
+/// An optimiser of any [`Method`].
+pub struct Optimizer {
+    /// The size of a step. It may be changed between steps.
+    pub learning_rate: f64,
+    method: Method,
+    weights: VarMap,
+    parameters: Vec<(String, Var)>,
+    /// What the method keeps for each parameter.
+    kept: Vec<Vec<Var>>,
+    steps: Var,
+    state: VarMap,
+}
+
+impl Optimizer {
+    /// An optimiser for the variables that `weights` holds now, so make the model first.
+    pub fn new(weights: &VarMap, method: Method, learning_rate: f64) -> Result<Optimizer> {
+        method.check()?;
+        check_not_negative("learning rate", learning_rate)?;
+        let (parameters, state) = (distinct_parameters(weights)?, VarMap::new());
+        let keep = |name: &str, variable: Var| {
+            variables::insert(&state, name, variable.clone());
+            variable
+        };
+        let kept = parameters.iter().map(|(name, parameter)| {
+            // In half precision, ε and most squares would be zero.
+            let dtype = if parameter.dtype() == DType::F64 { DType::F64 } else { DType::F32 };
+            let part = |part| {
+                Ok(keep(
+                    &format!("{name}.{part}"),
+                    Var::zeros(parameter.shape(), dtype, parameter.device())?,
+                ))
+            };
+            method.state_names().iter().map(part).collect()
+        });
+        let kept = kept.collect::<Result<_>>()?;
+        let steps = keep("step", Var::zeros((), DType::F64, &Device::Cpu)?);
+        Ok(Optimizer {
+            learning_rate,
+            method,
+            weights: weights.clone(),
+            parameters,
+            kept,
+            steps,
+            state,
+        })
+    }
+
+    /// The live state: `step`, and for each parameter what PyTorch keeps, such as `NAME.exp_avg`. Loading a file into
+    /// it, or broadcasting it, changes the optimiser.
+    pub fn state(&self) -> VarMap {
+        self.state.clone()
+    }
+
+    /// The variables that it was made for.
+    pub fn weights(&self) -> VarMap {
+        self.weights.clone()
+    }
+
+    /// The method that it was made with.
+    pub fn method(&self) -> Method {
+        self.method
+    }
+
+    /// Sets [`Self::learning_rate`], as in candle-nn.
+    pub fn set_learning_rate(&mut self, learning_rate: f64) {
+        self.learning_rate = learning_rate;
+    }
+
+    /// Takes a step along the gradient of `loss`.
+    pub fn backward_step(&mut self, loss: &Tensor) -> Result<()> {
+        self.step(&crate::nn::backward(loss)?)
+    }
+
+    /// Updates every parameter. One that has no gradient is an error that names it, and then nothing is changed.
+    pub fn step(&mut self, gradients: &GradStore) -> Result<()> {
+        check_not_negative("learning rate", self.learning_rate)?;
+        let gradients = variables::gradients_of(&self.parameters, gradients)?;
+        for ((name, parameter), gradient) in self.parameters.iter().zip(&gradients) {
+            if gradient.dims() != parameter.dims() {
+                let (own, other) = (parameter.dims(), gradient.dims());
+                return Err(failure(format!(
+                    "`{name}` has the shape {own:?}, but its gradient has {other:?}"
+                )));
+            }
+        }
+        self.steps.set(&(self.steps.detach() + 1.0)?)?;
+        let step = Step::new(self.method, self.learning_rate, self.steps.to_scalar()?);
+        for (((_, parameter), state), gradient) in
+            self.parameters.iter().zip(&self.kept).zip(gradients)
+        {
+            if !is_served(parameter) || !is_served(&gradient) {
+                step.by_candle(parameter, &gradient, state)?;
+                continue;
+            }
+            let gradient = gradient.contiguous()?;
+            let gradient = values(&gradient)?;
+            with_values_mut(parameter, |weight| {
+                lend(state.first(), |first| {
+                    lend(state.get(1), |second| {
+                        step.kernel().apply(cpu(), weight, &gradient, [first, second])
+                    })
+                })?
+            })??;
+        }
+        Ok(())
+    }
+}
+
+fn lend<R>(part: Option<&Var>, change: impl FnOnce(&mut [f32]) -> R) -> Result<R> {
+    match part {
+        Some(part) => with_values_mut(part, change),
+        None => Ok(change(&mut [])),
+    }
+}
+
+/// A variable that is tied to another name is still one parameter.
+fn distinct_parameters(weights: &VarMap) -> Result<Vec<(String, Var)>> {
+    let (mut parameters, mut seen) = (variables::parameters(weights)?, HashSet::new());
+    parameters.retain(|(_, parameter)| seen.insert(parameter.id()));
+    Ok(parameters)
+}
+
+/// Scales the gradients of `weights` so that their norm, as one vector, is at most `limit`. Returns what it was.
+pub fn clip_gradient_norm(weights: &VarMap, gradients: &mut GradStore, limit: f64) -> Result<f64> {
+    if limit.is_nan() || limit <= 0.0 {
+        return Err(failure(format!("gradients can be clipped to a norm above 0, not to {limit}")));
+    }
+    let parameters = distinct_parameters(weights)?;
+    let found = variables::gradients_of(&parameters, gradients)?;
+    let squares = |gradient: &Tensor| -> Result<f64> {
+        if !is_served(gradient) {
+            return gradient.to_dtype(DType::F64)?.sqr()?.sum_all()?.to_scalar();
+        }
+        // Several sums at once, since each addition waits for the one before.
+        let mut sums = [0.0; 8];
+        for piece in values(&gradient.contiguous()?)?.chunks(sums.len()) {
+            sums.iter_mut().zip(piece).for_each(|(sum, &it)| *sum += f64::from(it) * f64::from(it));
+        }
+        Ok(sums.iter().sum())
+    };
+    let norm = found.iter().map(squares).sum::<Result<f64>>()?.sqrt();
+    if norm > limit {
+        for ((_, parameter), gradient) in parameters.iter().zip(found) {
+            gradients.insert(parameter, (gradient * (limit / norm))?);
+        }
+    }
+    Ok(norm)
+}
+
+/// Defines an [`Optimizer`] of one method.
+macro_rules! named {
+    ($(#[$doc:meta])* $name:ident($($setting:ident),*) = $method:ident) => {
+        $(#[$doc])*
+        pub struct $name(Optimizer);
+
+        impl $name {
+            /// An optimiser for the variables that `weights` holds now, so make the model first.
+            pub fn new(weights: &VarMap, learning_rate: f64, $($setting: f64),*) -> Result<$name> {
+                Optimizer::new(weights, Method::$method($($setting),*), learning_rate).map($name)
+            }
+        }
+
+        impl Deref for $name {
+            type Target = Optimizer;
+
+            fn deref(&self) -> &Optimizer {
+                &self.0
+            }
+        }
+
+        impl DerefMut for $name {
+            fn deref_mut(&mut self) -> &mut Optimizer {
+                &mut self.0
+            }
+        }
+
+        impl From<$name> for Optimizer {
+            fn from(named: $name) -> Optimizer {
+                named.0
+            }
+        }
+    };
+}
+
+named! {
+    /// An [`Optimizer`] of [`Method::sgd`].
+    Sgd(momentum) = sgd
+}
+named! {
+    /// An [`Optimizer`] of [`Method::adam`].
+    Adam() = adam
+}
+named! {
+    /// An [`Optimizer`] of [`Method::adamw`].
+    AdamW(weight_decay) = adamw
+}
+named! {
+    /// An [`Optimizer`] of [`Method::adadelta`].
+    Adadelta(rho, eps) = adadelta
+}

@@ -1,0 +1,75 @@
+//! The numbers in a tensor, without a copy.
+
+use std::cell::Cell;
+use std::ops::{Deref, Range};
+
+use candle_core::{
+    CpuStorage, DType, InplaceOp1, Layout, Result, Storage, StorageRef, Tensor, WithDType,
+};
+
+use crate::failure;
+
+/// Whether the kernels can work on `tensor`.
+pub(crate) fn is_served(tensor: &Tensor) -> bool {
+    tensor.device().is_cpu() && tensor.dtype() == DType::F32
+}
+
+/// A tensor that is locked for reading.
+pub(crate) struct Values<'a>(StorageRef<'a>, Range<usize>);
+
+impl Deref for Values<'_> {
+    type Target = [f32];
+
+    fn deref(&self) -> &[f32] {
+        match &*self.0 {
+            Storage::Cpu(CpuStorage::F32(values)) => &values[self.1.clone()],
+            _ => unreachable!("`values` has checked the tensor"),
+        }
+    }
+}
+
+fn extent(tensor: &Tensor) -> Result<Range<usize>> {
+    match tensor.layout().contiguous_offsets() {
+        Some((start, end)) if is_served(tensor) => Ok(start..end),
+        _ => Err(failure(format!("a contiguous f32 tensor on the CPU is needed, not {tensor:?}"))),
+    }
+}
+
+pub(crate) fn values(tensor: &Tensor) -> Result<Values<'_>> {
+    Ok(Values(tensor.storage_and_layout().0, extent(tensor)?))
+}
+
+/// Lends the elements of a contiguous `f32` tensor on the CPU to `read`.
+pub fn with_values<R>(tensor: &Tensor, read: impl FnOnce(&[f32]) -> R) -> Result<R> {
+    Ok(read(&values(tensor)?))
+}
+
+/// Like [`with_values`], to change them. All tensors that share the memory change, and `change` must use none of them.
+pub fn with_values_mut<R>(tensor: &Tensor, change: impl FnOnce(&mut [f32]) -> R) -> Result<R> {
+    struct Lend<F>(Cell<Option<F>>);
+
+    impl<F: FnOnce(&mut [f32])> InplaceOp1 for Lend<F> {
+        fn name(&self) -> &'static str {
+            "kale::nn::with_values_mut"
+        }
+
+        fn cpu_fwd(&self, storage: &mut CpuStorage, _: &Layout) -> Result<()> {
+            if let (CpuStorage::F32(values), Some(change)) = (storage, self.0.take()) {
+                change(values);
+            }
+            Ok(())
+        }
+    }
+
+    let (extent, mut result) = (extent(tensor)?, None);
+    tensor.inplace_op1(&Lend(Cell::new(Some(|all: &mut [f32]| {
+        result = Some(change(&mut all[extent]))
+    }))))?;
+    Ok(result.expect("`extent` has checked the tensor"))
+}
+
+/// A copy of all elements.
+#[doc(hidden)]
+pub fn to_vec<T: WithDType>(tensor: &Tensor) -> Result<Vec<T>> {
+    tensor.detach().flatten_all()?.to_vec1()
+}

@@ -1,0 +1,100 @@
+//! From equal weights, each network of the benchmark with each optimiser has PyTorch's losses.
+
+use std::collections::HashMap;
+use std::process::Command;
+use std::{env, path::Path};
+
+use candle_core::{DType, Device};
+use candle_nn::VarMap;
+use kale_nn as kale;
+use kale_nn::optim::Optimizer;
+
+use crate::distinct;
+
+include!("../../../../bench/training/networks.rs");
+
+const STEPS: usize = 20;
+const BATCH: usize = 16;
+
+/// The loss at each step, and then outside training. Leaves all that PyTorch needs to do the same in `file`.
+fn losses(name: &str, method: &str, file: &Path) -> Result<Vec<f64>> {
+    let weights = VarMap::new();
+    let model = network(name, nn::seeded_builder(&weights, 1, &Device::Cpu))?;
+    let (method, rate) = optimiser(method)?;
+    let mut optimiser = Optimizer::new(&weights, method, rate)?;
+    let mut given = HashMap::new();
+    for (name, variable) in kale::variables::sorted(&weights) {
+        given.insert(format!("weights.{name}"), variable.copy()?);
+    }
+    // Four batches in turn, so that the loss falls.
+    let all = shaped_for(name, distinct((4 * BATCH, 1, 28, 28))?.abs()?.to_dtype(DType::F32)?)?;
+    let mut losses = Vec::new();
+    for step in 0..=STEPS {
+        let images = all.narrow(0, step % 4 * BATCH, BATCH)?;
+        let labels = Tensor::from_iter(
+            (0..BATCH).map(|index| (index * (step % 4 + 1) % 10) as i64),
+            &Device::Cpu,
+        )?;
+        nn::seed_dropout(1, 0, step as u64);
+        let loss = nn::loss::cross_entropy(&model.forward_t(&images, step < STEPS)?, &labels)?;
+        optimiser.backward_step(&loss)?;
+        losses.push(loss.to_scalar::<f32>()?.into());
+        given.extend([(format!("images.{step}"), images), (format!("labels.{step}"), labels)]);
+        nn::seed_dropout(1, 0, step as u64);
+        for (layer, width, probability) in
+            [("drop1", 9216, 0.25), ("drop2", 128, 0.5)].into_iter().filter(|_| name == "B")
+        {
+            let ones = Tensor::ones((BATCH, width), DType::F32, &Device::Cpu)?;
+            given.insert(format!("{layer}.{step}"), nn::dropout(&ones, probability)?);
+        }
+    }
+    candle_core::safetensors::save(&given, file)?;
+    Ok(losses)
+}
+
+#[test]
+fn twenty_steps_have_pytorchs_losses() -> Result<()> {
+    let (Some(_), Some(python)) = (env::var_os("KALE_TEST_FULL"), env::var_os("KALE_TEST_TORCH"))
+    else {
+        eprintln!(
+            "skipped: this needs KALE_TEST_FULL, and a Python with PyTorch in KALE_TEST_TORCH"
+        );
+        return Ok(());
+    };
+    let (folder, here) = (tempfile::tempdir()?, Path::new(env!("CARGO_MANIFEST_DIR")));
+    let (mut pytorch, mut ours) = (Command::new(python), Vec::new());
+    pytorch
+        .arg(here.join("tests/layers/pytorch.py"))
+        .env("PYTHONPATH", here.join("../../bench/training"));
+    for name in ["A", "B", "C", "MLP", "ResNet"] {
+        for method in ["SGD", "Adam", "AdamW", "Adadelta"] {
+            let file = folder.path().join(format!("{name}-{method}"));
+            ours.push((name, method, losses(name, method, &file)?));
+            pytorch.arg(file);
+        }
+    }
+    let output = pytorch.env("PYTHONDONTWRITEBYTECODE", "1").output()?;
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    let numbers = String::from_utf8_lossy(&output.stdout);
+    let numbers: Vec<f64> =
+        numbers.split_whitespace().map(|number| number.parse().unwrap()).collect();
+    assert_eq!(numbers.len(), ours.len() * 2 * (STEPS + 1));
+    let mut failed = Vec::new();
+    for ((name, method, ours), theirs) in ours.iter().zip(numbers.chunks(2 * (STEPS + 1))) {
+        let (single, double) = theirs.split_at(STEPS + 1);
+        let furthest = |a: &[f64], b: &[f64]| {
+            a.iter().zip(b).map(|(a, b)| (a - b).abs() / b.max(1.0)).max_by(f64::total_cmp).unwrap()
+        };
+        let (apart, rounding) = (furthest(ours, single), furthest(single, double));
+        println!(
+            "{name} {method}: {apart:.1e} from PyTorch's f32 and {:.1e} from its f64, which are {rounding:.1e} apart",
+            furthest(ours, double)
+        );
+        // Training magnifies rounding, by as much as PyTorch's own two precisions show.
+        if apart.is_nan() || apart > 1e-4 + 10.0 * rounding {
+            failed.push(format!("{name} {method}: {ours:?} against {single:?}"));
+        }
+    }
+    assert!(failed.is_empty(), "{failed:#?}");
+    Ok(())
+}
