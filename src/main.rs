@@ -30,7 +30,7 @@ enum Command {
     Compile(commands::compile::Args),
     /// Run a notebook, on this machine or on a cluster
     Run(commands::run::Args),
-    /// List runs, the newest first
+    /// List runs, compare two, or fetch an output
     Runs(commands::runs::Args),
     /// Show what a run has printed
     Logs(commands::logs::Args),
@@ -38,6 +38,8 @@ enum Command {
     Jobs(commands::jobs::Args),
     /// Stop a run and its jobs
     Cancel(commands::cancel::Args),
+    /// Remove old runs, to free space
+    Clean(commands::clean::Args),
     /// Look at a cluster, write kale.toml, and offer to create what runs need there
     Init(commands::init::Args),
     /// Check the toolchain, the cluster and the settings, and say how to mend each fault
@@ -56,6 +58,7 @@ fn main() -> ExitCode {
         Command::Logs(args) => commands::logs::main(args),
         Command::Jobs(args) => commands::jobs::main(args),
         Command::Cancel(args) => commands::cancel::main(args),
+        Command::Clean(args) => commands::clean::main(args),
         Command::Init(args) => commands::init::main(args),
         Command::Doctor(args) => commands::doctor::main(args),
     };

@@ -93,6 +93,19 @@ impl Scope {
         Ok(runs)
     }
 
+    /// The first `count` of [`Scope::runs`], and the number of all.
+    pub fn newest(&self, count: usize) -> Result<(Vec<Record>, usize)> {
+        if self.notebook.is_none() {
+            let (runs, errors, total) = self.history.newest(count)?;
+            errors.into_iter().for_each(crate::output::warning);
+            return Ok((runs, total));
+        }
+        let mut runs = self.runs()?;
+        let total = runs.len();
+        runs.truncate(count);
+        Ok((runs, total))
+    }
+
     pub fn has_no_runs(&self) -> String {
         match &self.notebook {
             Some(name) => format!("{name} has not been run yet"),
@@ -115,6 +128,10 @@ pub struct RunChoice {
 }
 
 impl RunChoice {
+    pub fn new(run: &str, folder: &Path) -> RunChoice {
+        RunChoice { run: Some(run.into()), folder: folder.into() }
+    }
+
     pub fn find(&self) -> Result<(Scope, Record)> {
         let path = self.folder.join(self.run.as_deref().unwrap_or_default());
         if let Some(id) = self.run.as_ref().filter(|_| !path.exists()) {
@@ -123,7 +140,7 @@ impl RunChoice {
             return Ok((scope, run));
         }
         let scope = Scope::of(&path)?;
-        let newest = scope.runs()?.into_iter().next();
+        let newest = scope.newest(1)?.0.pop();
         let newest = newest.ok_or_else(|| Exit::Error(scope.has_no_runs()))?;
         Ok((scope, newest))
     }

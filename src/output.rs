@@ -77,15 +77,24 @@ pub fn note(message: impl Display) {
 }
 
 /// Rows in aligned columns.
-pub fn table<const N: usize>(rows: &[[String; N]]) -> String {
+pub fn table<Row: AsRef<[String]>>(rows: &[Row]) -> String {
+    let rows: Vec<&[String]> = rows.iter().map(AsRef::as_ref).collect();
     let width =
         |column: usize| rows.iter().map(|row| console::measure_text_width(&row[column])).max();
-    let widths: [usize; N] = std::array::from_fn(|column| width(column).unwrap_or(0));
-    let line = |row: &[String; N]| {
+    let widths: Vec<usize> =
+        (0..rows.first().map_or(0, |row| row.len())).filter_map(width).collect();
+    let line = |row: &&[String]| {
         let pad = |(cell, width): (&String, usize)| {
             console::pad_str(cell, width, console::Alignment::Left, None).into_owned()
         };
-        row.iter().zip(widths).map(pad).collect::<Vec<_>>().join("  ").trim_end().to_owned() + "\n"
+        row.iter()
+            .zip(widths.iter().copied())
+            .map(pad)
+            .collect::<Vec<_>>()
+            .join("  ")
+            .trim_end()
+            .to_owned()
+            + "\n"
     };
     rows.iter().map(line).collect()
 }
@@ -96,6 +105,15 @@ pub fn duration(seconds: f64) -> String {
         10..60 => format!("{seconds:.1} s"),
         whole @ 60..3600 => format!("{} min {} s", whole / 60, whole % 60),
         whole => format!("{} h {} min", whole / 3600, whole / 60 % 60),
+    }
+}
+
+pub fn size(bytes: u64) -> String {
+    match bytes {
+        0..1000 => format!("{bytes} B"),
+        1000..1_000_000 => format!("{:.1} kB", bytes as f64 / 1e3),
+        1_000_000..1_000_000_000 => format!("{:.1} MB", bytes as f64 / 1e6),
+        _ => format!("{:.1} GB", bytes as f64 / 1e9),
     }
 }
 

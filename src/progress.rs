@@ -50,6 +50,8 @@ pub struct Progress {
     name_width: usize,
     /// Whether standard output is kept for a JSON document.
     json: bool,
+    /// Whether to show what cached steps printed when they ran.
+    replays: bool,
 }
 
 impl Progress {
@@ -59,14 +61,32 @@ impl Progress {
         let line = moving_line(template, "Running");
         line.set_length(run.steps.len() as u64);
         let widths = run.steps.iter().map(|step| console::measure_text_width(&step.name));
-        Progress { line, name_width: widths.max().unwrap_or(0), json }
+        Progress { line, name_width: widths.max().unwrap_or(0), json, replays: true }
+    }
+
+    pub fn without_replays(self) -> Progress {
+        Progress { replays: false, ..self }
     }
 
     pub fn show(&self, run: &Record, event: &Event) {
         if events::happened(run, event) {
             return;
         }
+        let is_cached = |name: &String| {
+            run.steps.iter().any(|step| step.status == StepStatus::Cached && step.name == *name)
+        };
         match event {
+            Event::Printed { step, .. } | Event::Displayed { step, .. }
+                if !self.replays && is_cached(step) =>
+            {
+                return;
+            }
+            Event::Cached { step, run, .. } => {
+                self.say(headed(style().green(), "Cached", format!("{step}, from run {run}")));
+            }
+            Event::Rerun { step, reason } => {
+                self.say(headed(style().yellow(), "Running", format!("{step}: {reason}")));
+            }
             Event::Printed { step, text, stderr } => return self.printed(step, text, *stderr),
             Event::Displayed { step, output } if output.mime == "text/plain" => {
                 return output.data.lines().for_each(|line| self.printed(step, line, false));
@@ -79,7 +99,7 @@ impl Progress {
                 };
                 self.printed(step, &format!("[{what}, kept in the run's record]"), true);
             }
-            Event::Started { step } if self.line.is_hidden() => output::status("Started", step),
+            Event::Started { step, .. } if self.line.is_hidden() => output::status("Started", step),
             Event::Succeeded { step, seconds } => {
                 let text = format!("{step} in {}", duration(*seconds));
                 self.say(headed(style().green(), "Finished", text));
@@ -90,12 +110,17 @@ impl Progress {
             }
             Event::Note { text } => self.say(headed(style(), "", text)),
             // The summary has the metrics and the errors.
-            Event::Started { .. } | Event::Metric { .. } | Event::Error { .. } => {}
+            Event::Started { .. }
+            | Event::Cell { .. }
+            | Event::Stored { .. }
+            | Event::Metric { .. }
+            | Event::Error { .. } => {}
         }
         if !self.line.is_hidden() {
             let with = |status| run.steps.iter().filter(move |step| step.status == status);
             let running: Vec<&str> = with(StepStatus::Running).map(|step| &*step.name).collect();
-            self.line.set_position(with(StepStatus::Succeeded).count() as u64);
+            self.line
+                .set_position(run.steps.iter().filter(|it| it.status.is_done()).count() as u64);
             self.line.set_message(running.join(", "));
         }
     }

@@ -40,8 +40,11 @@ pub fn show(run: &Record, folder: &Path, notebook: Option<&Notebook>, json: bool
         Status::Failed => (style().red(), "Failed"),
         Status::Cancelled => (style().yellow(), "Cancelled"),
     };
-    let (done, all) = (with(StepStatus::Succeeded).count(), counted(run.steps.len(), "step"));
+    let cached = with(StepStatus::Cached).count();
+    let (done, all) =
+        (with(StepStatus::Succeeded).count() + cached, counted(run.steps.len(), "step"));
     let steps = if done == run.steps.len() { all } else { format!("{done} of {all}") };
+    let steps = if cached > 0 { format!("{steps}, {cached} cached,") } else { steps };
     let time = seconds(run).map(|time| format!(" in {}", duration(time))).unwrap_or_default();
     say!("{}", headed(colour, verb, format!("run {}: {steps}{time}", run.id)));
     if let Some(url) = url(run) {

@@ -17,6 +17,8 @@ mod codegen;
 pub mod plan;
 mod schedule;
 
+mod keys;
+
 pub mod manifest;
 pub mod picture;
 

@@ -3,12 +3,15 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use kale_core::program::Description;
 use kale_core::task::Failure;
+use kale_pod::reuse::Book;
 use serde_json::{Map, Value};
 
 use crate::build::{self, Build, BuildOptions, BuildProgress, Cache, Program};
 use crate::diagnostic::{Code, Diagnostic, closest, listed};
 use crate::flow::{self, Flow};
+use crate::keys::{self, Built};
 use crate::notebook::Notebook;
 use crate::notebook::metadata::{self, Settings};
 use crate::outline::Outline;
@@ -23,6 +26,7 @@ pub struct Pipeline {
     /// `None` if the file could not be read.
     analysis: Option<Analysis>,
     plan: Plan,
+    book: Book,
     diagnostics: Vec<Diagnostic>,
 }
 
@@ -59,7 +63,8 @@ impl Pipeline {
             Ok(()) => Self::analyse(notebook, |key| Cache::of_user().findings(key)),
             Err(error) => {
                 let diagnostics = vec![error.located(&notebook)];
-                Pipeline { notebook, analysis: None, plan: Plan::default(), diagnostics }
+                let (plan, book) = Default::default();
+                Pipeline { notebook, analysis: None, plan, book, diagnostics }
             }
         }
     }
@@ -77,8 +82,8 @@ impl Pipeline {
         let key = build::key_of(&notebook, &flow);
         let findings = findings(&key);
         let analysis = Some(Analysis { settings, outline, flow, key, diagnostics });
-        let mut pipeline =
-            Pipeline { notebook, analysis, plan: Plan::default(), diagnostics: Vec::new() };
+        let (plan, book, diagnostics) = Default::default();
+        let mut pipeline = Pipeline { notebook, analysis, plan, book, diagnostics };
         pipeline.schedule(findings.as_ref(), Vec::new());
         pipeline
     }
@@ -112,13 +117,22 @@ impl Pipeline {
         match build.run(options) {
             Ok((program, findings)) => {
                 self.schedule(Some(&findings), Vec::new());
-                Some(program).filter(|_| !self.has_errors())
+                self.book = self.write_book(&findings.description, &program)?;
+                Some(program)
             }
             Err(errors) => {
                 self.schedule(None, errors);
                 None
             }
         }
+    }
+
+    pub(crate) fn write_book(&self, description: &Description, program: &Program) -> Option<Book> {
+        let Analysis { outline, flow, .. } =
+            self.analysis.as_ref().filter(|_| !self.has_errors())?;
+        let (notebook, plan) = (&self.notebook, &self.plan);
+        let built = Built { notebook, outline, flow, plan, description, program };
+        Some(syntax::with_deep_stack(|| keys::book(built)))
     }
 
     /// The errors, warnings and notes, in the order of their cells.
@@ -134,6 +148,16 @@ impl Pipeline {
     /// The plan of the last build while that is current, and otherwise a provisional one.
     pub fn plan(&self) -> &Plan {
         &self.plan
+    }
+
+    /// What the results of the last build's tasks depend on.
+    pub fn book(&self) -> &Book {
+        &self.book
+    }
+
+    /// The notebook's file as it was read.
+    pub fn file(&self) -> &str {
+        &self.notebook.file
     }
 
     /// The absolute path of the notebook's folder.

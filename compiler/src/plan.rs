@@ -27,6 +27,28 @@ pub struct Plan {
     pub provisional: bool,
 }
 
+impl Plan {
+    /// This plan with only the task named `last`, and all that it needs.
+    pub fn up_to(&self, last: &str) -> Plan {
+        let mut is_kept: Vec<bool> = self.tasks.iter().map(|task| task.name == last).collect();
+        for (index, task) in self.tasks.iter().enumerate().rev() {
+            let is_needed = is_kept[index];
+            task.needs.iter().for_each(|&need| is_kept[need] |= is_needed);
+        }
+        let mut plan = self.clone();
+        let mut kept = is_kept.iter();
+        plan.tasks.retain(|_| kept.next() == Some(&true));
+        for task in &mut plan.tasks {
+            let values = task.inputs.iter_mut().chain(&mut task.outputs);
+            for index in task.needs.iter_mut().chain(values.map(|value| &mut value.producer)) {
+                *index = is_kept[..*index].iter().filter(|&&is_kept| is_kept).count();
+            }
+        }
+        plan.steps.retain(|step| plan.tasks.iter().any(|task| task.steps.contains(&step.name)));
+        plan
+    }
+}
+
 /// What `metadata.kubeflow_notebook` says about the whole pipeline.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Metadata {

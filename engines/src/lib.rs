@@ -8,9 +8,11 @@ pub mod inputs;
 pub mod jobs;
 pub mod kfp;
 pub mod local;
+pub mod outputs;
 pub mod record;
 pub mod remote;
 pub mod settings;
 pub mod setup;
+pub mod sweep;
 
 pub use error::{Error, Result};

@@ -2,6 +2,7 @@
 
 pub mod cancel;
 pub mod check;
+pub mod clean;
 pub mod compile;
 pub mod doctor;
 pub mod graph;

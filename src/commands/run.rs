@@ -1,22 +1,28 @@
 //! `kale-rs run`
 
 mod detach;
+mod launcher;
+mod sweep;
+mod trial;
 
 use std::collections::BTreeMap;
 use std::num::NonZero;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use kale_compiler::BuildOptions;
-use kale_engines::local::{Local, descendants};
+use kale_compiler::manifest::Target;
+use kale_engines::local::descendants;
 use kale_engines::record::{EngineKind, History, Record, Status};
-use kale_engines::remote::{self, Submission};
+use kale_engines::remote;
+use kale_engines::settings::Settings;
+use kale_engines::sweep::Sweep;
 use kale_pod::{Reason, Stop};
 use serde_json::json;
 
-use super::compile;
+use self::launcher::Launcher;
+use self::trial::Trial;
 use crate::notebook::{Notebook, NotebookArgs};
-use crate::options::{On, RunChoice, SettingFlags, file_name};
+use crate::options::{On, RunChoice, SettingFlags};
 use crate::output::{self, Exit, Result};
 use crate::progress::{Progress, Spinner};
 use crate::{signals, summary};
@@ -25,12 +31,24 @@ type Parameters = BTreeMap<String, String>;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Where to run
-    #[arg(long, value_name = "ENGINE", default_value = "local")]
-    on: On,
+    /// Where to run [default: local, or where the run that is resumed was]
+    #[arg(long, value_name = "ENGINE")]
+    on: Option<On>,
     /// Set a parameter; may be repeated
     #[arg(short, long = "parameter", value_name = "NAME=VALUE", value_parser = assignment)]
     parameters: Vec<(String, String)>,
+    /// Continue the last run, or this one, with its parameters; repeat only what has changed
+    #[arg(long, value_name = "RUN", num_args = 0..=1, require_equals = true)]
+    resume: Option<Option<String>>,
+    /// Run only this step, on the inputs that the last run has stored
+    #[arg(long, value_name = "NAME")]
+    step: Option<String>,
+    /// Use the results of any earlier run, for all steps but those tagged cache:disabled
+    #[arg(long)]
+    cache: bool,
+    /// Ignore the notebook's cache:enabled tags and enable_caching
+    #[arg(long, conflicts_with = "cache")]
+    no_cache: bool,
     /// Write the outcome as one JSON document
     #[arg(long)]
     json: bool,
@@ -56,16 +74,14 @@ pub struct Args {
     notebook: NotebookArgs,
     #[command(flatten)]
     settings: SettingFlags,
+    #[command(flatten)]
+    sweep: sweep::Args,
 }
 
 impl Args {
-    pub fn engine(&self) -> EngineKind {
-        if self.run_pipeline { EngineKind::Kfp } else { self.on.into() }
-    }
-
-    fn new_record(&self, notebook: &Notebook, parameters: &Parameters) -> Record {
-        let name = file_name(self.notebook.path());
-        Record::new(notebook.pipeline.plan(), &name, self.engine(), parameters)
+    /// The engine, if one is named.
+    pub fn engine(&self) -> Option<EngineKind> {
+        self.run_pipeline.then_some(EngineKind::Kfp).or(self.on.map(Into::into))
     }
 }
 
@@ -79,10 +95,11 @@ pub fn main(args: Args) -> Result {
     let mut notebook = args.notebook.open();
     let mut begun = None;
     match execute(&args, &mut notebook, &mut begun) {
-        Ok(run) => {
+        Ok(Done::Run(run)) => {
             summary::show(&run, notebook.pipeline.folder(), Some(&notebook), args.json)?;
             if args.detach || run.status == Status::Succeeded { Ok(()) } else { Err(Exit::Shown) }
         }
+        Ok(Done::Sweep(outcome)) => outcome,
         Err(exit) if args.json => {
             let no_run = json!({"id": null, "status": Status::Failed, "metrics": {}, "steps": []});
             let mut document = begun.as_ref().map_or(no_run, summary::document);
@@ -96,89 +113,99 @@ pub fn main(args: Args) -> Result {
     }
 }
 
-/// `begun` gets a run that a cluster has, since that goes on even if this command fails.
-fn execute(args: &Args, notebook: &mut Notebook, begun: &mut Option<Record>) -> Result<Record> {
-    let is_local = args.engine() == EngineKind::Local;
-    if args.parallel.is_some() && !is_local {
-        return Err(Exit::Error("--parallel limits only a local run; leave it out".into()));
-    }
-    let parameters: Parameters = args.parameters.iter().cloned().collect();
-    notebook.review(Vec::new())?;
-    notebook.review(notebook.pipeline.check_parameters(&parameters))?;
-    match is_local {
-        true => on_this_machine(args, notebook, &parameters),
-        false => super::block_on(on_a_cluster(args, notebook, &parameters, begun)),
-    }
+enum Done {
+    Run(Box<Record>),
+    /// It has shown its table.
+    Sweep(Result),
 }
 
-fn on_this_machine(args: &Args, notebook: &mut Notebook, given: &Parameters) -> Result<Record> {
-    let program = notebook.build(&BuildOptions::default())?;
-    // Only the build tells the type of a number that has no annotation.
-    notebook.review(notebook.pipeline.check_parameters(given))?;
-
-    let mut record = args.new_record(notebook, given);
-    if let Some(id) = &args.detached_as {
-        descendants::leave_session();
-        record.id.clone_from(id);
-    } else if args.detach {
-        return detach::start(&History::of(notebook.pipeline.folder()), &record.id);
+/// `begun` gets a run that a cluster has, since that goes on even if this command fails.
+fn execute(args: &Args, notebook: &mut Notebook, begun: &mut Option<Record>) -> Result<Done> {
+    notebook.review(Vec::new())?;
+    let (plan, history) = (notebook.pipeline.plan(), History::of(notebook.pipeline.folder()));
+    if let Some(step) = args.step.as_ref().filter(|&it| plan.steps.iter().all(|s| s.name != *it)) {
+        let names = Vec::from_iter(plan.steps.iter().map(|step| &*step.name)).join(", ");
+        return Err(Exit::Error(format!("the notebook has no step `{step}`; it has {names}")));
     }
+    let (grid, order) = (Sweep::grid(&args.sweep.axes)?, args.sweep.order(plan)?);
+    if let Some((name, _)) = args.parameters.iter().find(|(name, _)| grid[0].contains_key(name)) {
+        return Err(Exit::Error(format!("`{name}` is both set and swept; leave one out")));
+    }
+    let earlier = trial::earlier_runs(args, &grid)?;
+    let engine = args.engine().or(earlier.iter().flatten().map(|run| run.engine).next());
+    let engine = engine.unwrap_or_default();
+    if args.parallel.is_some() && engine != EngineKind::Local {
+        return Err(Exit::Error("--parallel limits only a local run; leave it out".into()));
+    }
+    let trial =
+        |(values, run): (_, &Option<_>)| Trial::new(args, plan, values, run.as_ref(), &history);
+    let mut trials: Vec<Trial> = grid.iter().zip(&earlier).map(trial).collect();
+
+    let launcher = Launcher::new(args, notebook, engine, &trials)?;
+    if !args.sweep.axes.is_empty() {
+        return Ok(Done::Sweep(sweep::run(&launcher, &grid, &trials, &order)));
+    }
+    let trial = &mut trials[0];
+    let mut tasks = launcher.pipeline.plan().tasks.iter();
+    let only = args.step.as_ref().and_then(|step| tasks.find(|task| task.steps.contains(step)));
+    trial.policy.only = only.map(|task| task.name.clone());
+    let run = match &launcher.cluster {
+        None => on_this_machine(&launcher, trial),
+        Some(cluster) => super::block_on(on_a_cluster(&launcher, cluster, trial, begun)),
+    };
+    Ok(Done::Run(run?.into()))
+}
+
+fn stop_on_interrupt() -> Arc<Stop> {
     let stop = Arc::new(Stop::default());
     let to_stop = stop.clone();
     signals::on_interrupt(move || to_stop.request(Reason::Cancelled));
     descendants::adopt_orphans();
-    let progress = Progress::new(&record, args.json);
-    let local = Local {
-        plan: notebook.pipeline.plan(),
-        program: &program.executable,
-        folder: notebook.pipeline.folder(),
-        parameters: given,
-        parallel: args.parallel,
-        stop: &stop,
-    };
-    let run = local.run(record, &mut |run, event| progress.show(run, event));
-    if stop.reason().is_some() {
+    stop
+}
+
+fn progress(run: &Record, args: &Args) -> Progress {
+    Progress::new(run, args.json).without_replays()
+}
+
+fn on_this_machine(launcher: &Launcher<'_>, trial: &Trial) -> Result<Record> {
+    let (args, mut record) = (launcher.args, launcher.record(trial));
+    if let Some(id) = &args.detached_as {
+        descendants::leave_session();
+        record.id.clone_from(id);
+    } else if args.detach {
+        return detach::start(&launcher.history, &record.id);
+    }
+    let (stop, progress) = (stop_on_interrupt(), progress(&record, args));
+    let run = launcher.run_here(trial, record, &stop, &mut |run, event| progress.show(run, event));
+    if !run.as_ref().is_ok_and(|run| run.status == Status::Succeeded) {
         descendants::kill();
     }
-    Ok(run?)
+    run
 }
 
 async fn on_a_cluster(
-    args: &Args,
-    notebook: &mut Notebook,
-    parameters: &Parameters,
+    launcher: &Launcher<'_>,
+    cluster: &(Settings, Target),
+    trial: &Trial,
     begun: &mut Option<Record>,
 ) -> Result<Record> {
-    let settings = notebook.settings(&args.settings)?;
-    let engine = remote::connect(args.engine(), &settings).await?;
-    engine.check(notebook.pipeline.plan()).await?;
-    let (program, target) =
-        compile::package(notebook, &settings, parameters, Some(args.engine()), true).await?;
-    if let Some(folder) = &args.output_path {
-        compile::write(notebook.pipeline.plan(), &program, &target, folder)?;
-    }
-
-    let (plan, folder) = (notebook.pipeline.plan(), notebook.pipeline.folder());
-    let (history, record) = (History::of(folder), args.new_record(notebook, parameters));
-    let id = &record.id.clone();
     // From here on Ctrl-C waits for the submission, so that no run starts without a record.
     let leave = signals::interrupt();
     let spinner = Spinner::new("Submitting");
-    let submission = Submission { id, plan, target: &target, parameters };
-    let note = &mut |text| spinner.note(text);
-    let run = remote::start(&*engine, &history, record, &submission, note).await?;
+    let (engine, run) = launcher.submit(trial, cluster, &mut |text| spinner.note(text)).await?;
     drop(spinner);
     let page = run.remote()?.url.as_ref().map(|url| format!(": {url}")).unwrap_or_default();
-    output::status("Submitted", format_args!("run {id} to {}{page}", run.engine));
-    if args.detach {
+    output::status("Submitted", format_args!("run {} to {}{page}", run.id, run.engine));
+    if launcher.args.detach {
         return Ok(run);
     }
 
     let run = begun.insert(run);
-    let progress = Progress::new(run, args.json);
+    let progress = progress(run, launcher.args);
     let observer = &mut |run: &_, event: &_| progress.show(run, event);
-    remote::follow(&*engine, &history, run, true, observer, leave).await.map_err(|error| {
-        let words = RunChoice::words(id, folder);
+    remote::follow(&*engine, &launcher.history, run, true, observer, leave).await.map_err(|error| {
+        let words = RunChoice::words(&run.id, launcher.pipeline.folder());
         Exit::Error(format!(
             "{error}\nThe run may go on: `kale-rs logs --follow {words}` finds it."
         ))

@@ -1,5 +1,8 @@
 //! `kale-rs runs`
 
+mod compare;
+mod get;
+
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -15,8 +18,20 @@ use crate::summary;
 /// How long a cluster may take to say where a run stands.
 const PATIENCE: Duration = Duration::from_secs(15);
 
+#[derive(clap::Subcommand)]
+enum Verb {
+    /// List a run's outputs, or write one to a file
+    Get(Box<get::Args>),
+    /// Show how two runs differ
+    #[command(alias = "diff")]
+    Compare(compare::Args),
+}
+
 #[derive(clap::Args)]
+#[command(args_conflicts_with_subcommands = true)]
 pub struct Args {
+    #[command(subcommand)]
+    verb: Option<Verb>,
     /// A notebook, or a folder of notebooks
     #[arg(default_value = ".")]
     path: PathBuf,
@@ -31,21 +46,14 @@ pub struct Args {
 }
 
 pub fn main(args: Args) -> Result {
-    let scope = Scope::of(&args.path)?;
-    let mut runs = scope.runs()?;
-    let total = runs.len();
-    runs.truncate(args.limit);
-    let mut open: Vec<&mut Record> = runs
-        .iter_mut()
-        .filter(|run| run.status == Status::Running && run.remote.is_some())
-        .collect();
-    if !open.is_empty() {
-        let settings = args.settings.load(&scope.folder)?;
-        super::block_on(async {
-            let refreshes = open.iter_mut().map(|run| refresh(run, &scope, &settings));
-            Ok(futures::future::join_all(refreshes).await)
-        })?;
+    match args.verb {
+        Some(Verb::Get(args)) => return get::main(*args),
+        Some(Verb::Compare(args)) => return compare::main(args),
+        None => {}
     }
+    let scope = Scope::of(&args.path)?;
+    let (mut runs, total) = scope.newest(args.limit)?;
+    refresh_all(&mut runs, &scope, &args.settings)?;
     if args.json {
         output::print_json(&json!({"runs": runs, "total": total}))?;
     } else if total == 0 {
@@ -59,6 +67,20 @@ pub fn main(args: Args) -> Result {
         output::note(format_args!("these are {} of {total} runs; -n shows more", runs.len()));
     }
     Ok(())
+}
+
+/// Brings the records of those `runs` up to date whose end on a cluster has not been seen.
+pub fn refresh_all(runs: &mut [Record], scope: &Scope, settings: &SettingFlags) -> Result {
+    let is_open = |run: &&mut Record| run.status == Status::Running && run.remote.is_some();
+    let open: Vec<&mut Record> = runs.iter_mut().filter(is_open).collect();
+    if open.is_empty() {
+        return Ok(());
+    }
+    let settings = settings.load(&scope.folder)?;
+    super::block_on(async {
+        futures::future::join_all(open.into_iter().map(|run| refresh(run, scope, &settings))).await;
+        Ok(())
+    })
 }
 
 /// Asks the cluster about a run whose end has not been seen, and records that end if it has come.

@@ -1,5 +1,8 @@
 //! What every engine must do. [`suite!`] makes these functions the tests of one engine.
 
+pub mod reuse;
+
+pub use reuse::*;
 use serde_json::{Value, json};
 
 use crate::support::{Done, Project, Running, of_steps};
@@ -12,7 +15,13 @@ macro_rules! suite {
             values_text_outputs_and_metrics_arrive_and_a_retry_is_counted,
             a_failure_is_placed_and_skips_only_its_dependants,
             another_terminal_lists_follows_and_cancels_a_run);
-        $crate::behaviour::suite!(@each $place, $is_slow; a_step_that_overruns_is_ended);
+        $crate::behaviour::suite!(@each $place, $is_slow;
+            a_step_that_overruns_is_ended,
+            a_failed_run_is_resumed_with_its_parameters_values_and_files,
+            an_edit_repeats_what_it_touches_and_one_step_can_be_run,
+            the_cache_is_off_until_asked_for_and_says_why_a_step_runs,
+            outputs_are_fetched_compared_loaded_and_cleaned,
+            a_sweep_computes_shared_steps_once_and_outlasts_a_failure);
     };
     (@each $place:expr, $is_slow:expr; $($name:ident),*) => {$(
         #[test]

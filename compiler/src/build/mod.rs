@@ -16,6 +16,7 @@ mod cache;
 mod cargo;
 mod package;
 mod rustc;
+mod sources;
 
 pub(crate) use cache::Cache;
 pub use cache::cache_directory;
@@ -75,6 +76,16 @@ impl Program {
         Program { executable: folder.join("program"), source: folder.join("crate") }
     }
 
+    /// The versions of its crates.
+    pub fn lock_file(&self) -> PathBuf {
+        self.source.join("Cargo.lock")
+    }
+
+    /// A digest of the user's other files that it was compiled from, if that is known.
+    pub(crate) fn sources(&self) -> Option<String> {
+        fs::read_to_string(self.source.with_file_name(sources::FILE)).ok()
+    }
+
     /// Writes a crate that cargo can build without kale-rs.
     pub fn export_source(&self, folder: &Path) -> io::Result<()> {
         for file in ["Cargo.toml", "Cargo.lock", "src/main.rs"] {
@@ -128,8 +139,16 @@ impl Build<'_> {
         let package = Package::new(self.flow, &options.features, CACHED_RUNTIME);
         let workshop = self.cache.0.join("crates").join(&package.name);
         self.prepare(&workshop, &package).map_err(cannot_build)?;
+        let began = std::time::SystemTime::now();
         let (executable, repairs) = self.compile(&workshop, options)?;
         let program = self.shelve(&executable, &workshop, folder, options).map_err(cannot_build)?;
+        if self.is_volatile()
+            && let Some(digest) = sources::digest(&executable, &self.cache.0, began)
+        {
+            let path = program.source.with_file_name(sources::FILE);
+            kale_core::storage::write_whole(&path, &mut |out| out.write_all(digest.as_bytes()))
+                .map_err(cannot_build)?;
+        }
         let findings = match described {
             Some((_, findings)) => findings,
             None => self.describe(&program, &repairs).map_err(cannot_build)?,

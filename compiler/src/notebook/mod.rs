@@ -20,6 +20,8 @@ pub(crate) struct Notebook {
     pub label: String,
     /// The absolute path.
     pub path: PathBuf,
+    /// The file as it was read.
+    pub file: String,
     pub cells: Vec<Cell>,
     pub kale_metadata: serde_json::Value,
 }
@@ -47,6 +49,7 @@ impl Notebook {
     }
 
     pub fn parse(&mut self, text: &str) -> Result<(), Box<Diagnostic>> {
+        self.file = text.into();
         let text = text.trim_start_matches('\u{feff}');
         let is_script = self.path.extension().is_some_and(|end| end.eq_ignore_ascii_case("rs"));
         let parsed = if is_script { percent::parse(text) } else { ipynb::parse(text) };

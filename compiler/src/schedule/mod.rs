@@ -74,12 +74,16 @@ pub(crate) fn plan(
     }
 }
 
+/// The files of each unit, with those that its variables hold open.
+pub(crate) fn files_of_units(flow: &Flow) -> Vec<crate::flow::effects::Files> {
+    Order::of(flow, &Types::new(flow, None)).files
+}
+
 /// Warns of the options that are read, but that no engine acts on.
 fn warn_of_idle_options(outline: &Outline, defaults: &Options, diagnostics: &mut Vec<Diagnostic>) {
     let sections = outline.sections.iter().map(|it| (&it.options, Some(it.first_cell)));
     for (options, cell) in sections.chain([(defaults, None)]) {
         let idle = [
-            (options.cache == Some(true), "caching is not supported, so every step runs each time"),
             (
                 options.report == Some(true),
                 "`report:enabled` is ignored: reports are not supported",

@@ -61,7 +61,12 @@ impl Options {
         Ok(Options {
             limits,
             requests,
-            cache: self.cache.into_iter().chain(other.cache).min(),
+            // It is cached only if both ask for that, and never if one forbids it.
+            cache: if self.cache == other.cache {
+                self.cache
+            } else {
+                self.cache.into_iter().chain(other.cache).find(|on| !on)
+            },
             report: self.report.max(other.report),
             retries: self.retries.max(other.retries),
             // A step with no time-out may take any time, and so may a process that runs it.

@@ -8,6 +8,7 @@ use crate::notebook::Notebook;
 mod data_flow;
 mod diagnostics;
 mod files;
+mod keys;
 mod steps;
 
 fn open_text(name: &str, text: &str) -> Pipeline {

@@ -48,17 +48,8 @@ impl Kind for Kubernetes {
             "command": [PROGRAM, MODE, format!("{SCRIPT_FOLDER}/{SCRIPT_FILE}")],
             "env": env,
             "volumeMounts": [{"name": "script", "mountPath": SCRIPT_FOLDER}],
-            // A namespace with a quota refuses a pod that states none.
-            "resources": {
-                "requests": {"cpu": "10m", "memory": "32Mi"},
-                "limits": {"cpu": "500m", "memory": "256Mi"},
-            },
-            "securityContext": {
-                "runAsNonRoot": true,
-                "allowPrivilegeEscalation": false,
-                "capabilities": {"drop": ["ALL"]},
-                "seccompProfile": {"type": "RuntimeDefault"},
-            },
+            "resources": small_resources(),
+            "securityContext": least_rights(),
         });
         Ok(json!({
             "apiVersion": "batch/v1",
@@ -130,6 +121,23 @@ impl Kind for Kubernetes {
     fn lifetime(seconds: u32) -> Value {
         json!({"ttlSecondsAfterFinished": seconds})
     }
+}
+
+/// For a container that runs no cell. A namespace with a quota refuses a pod that states none.
+pub(super) fn small_resources() -> Value {
+    json!({
+        "requests": {"cpu": "10m", "memory": "32Mi"},
+        "limits": {"cpu": "500m", "memory": "256Mi"},
+    })
+}
+
+pub(super) fn least_rights() -> Value {
+    json!({
+        "runAsNonRoot": true,
+        "allowPrivilegeEscalation": false,
+        "capabilities": {"drop": ["ALL"]},
+        "seccompProfile": {"type": "RuntimeDefault"},
+    })
 }
 
 fn name(run: &Submission<'_>) -> String {

@@ -6,6 +6,7 @@ mod kubernetes;
 mod pods;
 mod prepare;
 mod telling;
+mod volume;
 
 use std::sync::Arc;
 
@@ -15,6 +16,7 @@ use kale_core::storage::{Directory, Storage};
 pub(crate) use kubernetes::Kubernetes;
 pub use pods::Pods;
 pub use prepare::{build_options, prepare};
+pub(crate) use volume::Volume;
 
 use crate::settings::{Settings, Store};
 use crate::{Error, Result, connect};

@@ -80,9 +80,13 @@ pub async fn prepare(
     staged.notes.iter().cloned().for_each(&mut *note);
 
     let architecture = architecture_of_program(&program.executable)?;
+    let book = tempfile::NamedTempFile::new().map_err(Error::new)?;
+    let recipes = serde_json::to_vec(pipeline.book()).map_err(Error::new)?;
+    std::fs::write(&book, recipes).map_err(Error::at(book.path()))?;
     let plain = Image::new(&plan.name, architecture)
         .data(IMAGE_STORE, staged.folder.path())
-        .file(PROGRAM, &program.executable);
+        .file(PROGRAM, &program.executable)
+        .file(kale_pod::reuse::BOOK_FILE, book.path());
     let mut publish = async |image: Image| {
         let Some(registry) = registry else { return image.local_reference().map_err(Error::new) };
         let pushed = image.push(registry).await.map_err(Error::new)?;

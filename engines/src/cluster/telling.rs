@@ -140,11 +140,13 @@ impl<'a> Teller<'a> {
         transcript.told += 1;
         transcript.has_failure |= is_failure(&event);
         match &event {
-            Event::Started { step } => {
+            Event::Started { step, .. } => {
                 transcript.step = Some(step.clone());
                 self.ended.remove(step);
             }
-            Event::Succeeded { step, .. } => _ = self.ended.insert(step.clone(), true),
+            Event::Succeeded { step, .. } | Event::Cached { step, .. } => {
+                _ = self.ended.insert(step.clone(), true)
+            }
             Event::Failed { failure, .. } => _ = self.ended.insert(failure.step.clone(), false),
             _ => {}
         }
@@ -166,7 +168,7 @@ fn is_failure(event: &Event) -> bool {
 
 fn started(event: &Event) -> Option<&str> {
     match event {
-        Event::Started { step } => Some(step),
+        Event::Started { step, .. } | Event::Cached { step, .. } => Some(step),
         _ => None,
     }
 }

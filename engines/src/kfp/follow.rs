@@ -102,7 +102,9 @@ struct Tally {
 impl Tally {
     fn count(&mut self, event: &Event) {
         match event {
-            Event::Succeeded { step, .. } => _ = self.succeeded.insert(step.clone()),
+            Event::Succeeded { step, .. } | Event::Cached { step, .. } => {
+                _ = self.succeeded.insert(step.clone())
+            }
             Event::Failed { failure, .. } => _ = self.failed.insert(failure.step.clone()),
             Event::Error { .. } => self.has_error = true,
             _ => {}
@@ -113,10 +115,9 @@ impl Tally {
         self.has_error || !self.failed.is_subset(&self.succeeded)
     }
 
-    /// A step of a run that has succeeded has no log here if KFP took it from its cache, or if its
-    /// pod is out of sight.
+    /// A step of a run that has succeeded has no log here if its pod is out of sight.
     fn vouch_for_the_unheard(&self, run: &Record, observer: &mut dyn FnMut(Event)) {
-        let steps = run.steps.iter().map(|step| step.name.as_str());
+        let steps = run.steps.iter().filter(|step| !step.left_out).map(|step| step.name.as_str());
         let unheard: Vec<&str> = steps.filter(|step| !self.succeeded.contains(*step)).collect();
         for &step in &unheard {
             observer(Event::Succeeded { step: step.into(), seconds: 0.0 });
@@ -124,7 +125,7 @@ impl Tally {
         if !unheard.is_empty() {
             let text = format!(
                 "warning: no log was found for {}, so their output and metrics are only on the \
-                 run's page; unless they were cached, check `context` and `namespace`",
+                 run's page; check `context` and `namespace`",
                 unheard.join(", ")
             );
             observer(Event::Note { text });

@@ -16,6 +16,7 @@ pub use kale_core::task::descendants;
 use kale_core::task::{ProcessTree, Task};
 use kale_jobs::Jobs;
 use kale_pod::attempt::Attempt;
+use kale_pod::reuse::{Book, Policy, Results};
 use kale_pod::schedule::{self, Launcher, Node};
 use kale_pod::{Event, Reason, Stop};
 
@@ -39,8 +40,12 @@ pub struct Local<'a> {
     pub parameters: &'a BTreeMap<String, String>,
     /// The most tasks that run at once.
     pub parallel: Option<NonZero<usize>>,
-    /// Ends the run early.
-    pub stop: &'a Stop,
+    /// What the results of its tasks depend on.
+    pub book: &'a Book,
+    /// Which earlier results it may use.
+    pub policy: &'a Policy,
+    /// Cancels the run, and any others that share it.
+    pub cancel: &'a Stop,
 }
 
 impl Local<'_> {
@@ -48,11 +53,14 @@ impl Local<'_> {
     pub fn run(&self, record: Record, observer: Observer<'_>) -> Result<Record> {
         let history = History::of(self.folder);
         let store = Directory::new(history.root()).map_err(Error::at(history.root()))?;
+        let store = Arc::new(store);
         let run = Run {
             local: self,
             history: &history,
             id: record.id.clone(),
-            jobs: Jobs::new(Arc::new(store), &record.id),
+            jobs: Jobs::new(store.clone(), &record.id),
+            store,
+            stop: Stop::default(),
             journal: Mutex::new(Journal::own(&history, record, observer)?),
             trees: Mutex::default(),
         };
@@ -68,6 +76,8 @@ struct Run<'a> {
     history: &'a History,
     id: String,
     jobs: Jobs,
+    store: Arc<Directory>,
+    stop: Stop,
     journal: Mutex<Journal<'a>>,
     /// What a cell leaves running, such as a server, lives until the run ends.
     trees: Mutex<Vec<ProcessTree>>,
@@ -75,7 +85,7 @@ struct Run<'a> {
 
 impl Run<'_> {
     fn execute(&self) -> Status {
-        let Local { plan, stop, .. } = self.local;
+        let (plan, stop) = (self.local.plan, &self.stop);
         self.note_missing_variables();
         let node = |task: &kale_compiler::plan::Task| Node {
             needs: task.needs.clone(),
@@ -94,6 +104,7 @@ impl Run<'_> {
         if let Err(error) = self.jobs.end_all() {
             self.tell(Event::Note { text: format!("warning: {error}") });
         }
+        self.results().settle_jobs();
         match stop.reason() {
             _ if succeeded => Status::Succeeded,
             Some(Reason::Cancelled) => Status::Cancelled,
@@ -110,10 +121,10 @@ impl Run<'_> {
         let began = Instant::now();
         let limit = self.local.plan.metadata.timeout.map(Duration::from_secs);
         while !ended.load(Ordering::SeqCst) {
-            if self.history.is_asked_to_cancel(&self.id) {
-                self.local.stop.request(Reason::Cancelled);
+            if self.local.cancel.reason().is_some() || self.history.is_asked_to_cancel(&self.id) {
+                self.stop.request(Reason::Cancelled);
             } else if let Some(limit) = limit.filter(|&limit| began.elapsed() >= limit) {
-                self.local.stop.request(Reason::TimedOut(limit));
+                self.stop.request(Reason::TimedOut(limit));
             }
             thread::park_timeout(CANCEL_INTERVAL);
         }
@@ -125,7 +136,7 @@ impl Run<'_> {
             self.tell(Event::Note { text: format!("job `{job}`: {news}") });
         };
         let end = || drop(self.jobs.end_all());
-        match self.local.stop.guard(None, end, || self.jobs.wait_all(note)) {
+        match self.stop.guard(None, end, || self.jobs.wait_all(note)) {
             (_, true) => false,
             (Ok(()), false) => true,
             (Err(error), false) => {
@@ -153,6 +164,11 @@ impl Run<'_> {
         }
     }
 
+    fn results(&self) -> Results<'_> {
+        let Local { book, policy, folder, .. } = *self.local;
+        Results { store: &*self.store, run: &self.id, book, policy, folder }
+    }
+
     fn tell(&self, event: Event) {
         locked(&self.journal).add(&event);
     }
@@ -160,7 +176,7 @@ impl Run<'_> {
 
 impl Launcher for Run<'_> {
     fn attempt(&self, task: usize, _number: u32) -> bool {
-        let Local { plan, program, folder, parameters, stop, .. } = *self.local;
+        let Local { plan, program, folder, parameters, book, .. } = *self.local;
         let planned = &plan.tasks[task];
         let mut parameters = parameters.clone();
         parameters.retain(|name, _| planned.parameters.contains(name));
@@ -170,8 +186,12 @@ impl Launcher for Run<'_> {
         command.env(STORE_VARIABLE, self.history.root());
         command.env(OWNER_VARIABLE, std::process::id().to_string());
         let observer = &|event| self.tell(event);
-        let attempt = Attempt { task, timeout: planned.options.timeout, stop, observer };
-        attempt.run(command, |tree| locked(&self.trees).push(tree)).is_some()
+        let attempt =
+            Attempt { task, timeout: planned.options.timeout, stop: &self.stop, observer };
+        let recipe = book.recipe(&planned.name).expect("the book is of the plan's build");
+        self.results().attempt(recipe, &attempt, |attempt| {
+            attempt.run(command, |tree| locked(&self.trees).push(tree))
+        })
     }
 
     fn has_room(&self, running: usize) -> bool {

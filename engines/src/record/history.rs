@@ -5,6 +5,7 @@
 //!
 //! - `run.json` is the [`Record`], replaced whole when the run starts and when it ends;
 //! - `events.jsonl` has one event a line;
+//! - `notebook.ipynb` or `notebook.rs`, and `Cargo.lock`, are what was run;
 //! - `lock` is locked for as long as a local run's process lives, however that ends;
 //! - `cancel` asks that process to stop.
 
@@ -46,15 +47,48 @@ impl History {
 
     /// Every run, the newest first. A record that cannot be read hides no other.
     pub fn list(&self) -> Result<(Vec<Record>, Vec<Error>)> {
-        let (mut records, mut errors) = (Vec::new(), Vec::new());
-        for id in self.ids()? {
-            match self.load(&id) {
-                Ok(record) => records.push(record),
-                Err(error) => errors.push(error),
+        Ok(self.load_all(&self.ids()?))
+    }
+
+    /// Like [`History::list`] for the newest `count`, with the number of all. Ids begin with their
+    /// second, so older records need not be read.
+    pub fn newest(&self, count: usize) -> Result<(Vec<Record>, Vec<Error>, usize)> {
+        const SECOND: usize = "20260101-120000".len();
+        let is_dated = |id: &String| id.get(..8).is_some_and(|day| day.parse::<u32>().is_ok());
+        let (mut dated, mut wanted): (Vec<_>, Vec<_>) = self.ids()?.into_iter().partition(is_dated);
+        let all = dated.len() + wanted.len();
+        dated.sort();
+        // There is room for records that turn out to be damaged.
+        let oldest = dated.len().saturating_sub(count.saturating_add(100));
+        let second = dated.get(oldest).and_then(|id| id.get(..SECOND)).unwrap_or_default();
+        wanted.extend(dated.iter().filter(|id| id.as_str() >= second).cloned());
+        let (mut records, errors) = self.load_all(&wanted);
+        records.truncate(count);
+        let total = all - errors.len();
+        Ok((records, errors, total))
+    }
+
+    fn load_all(&self, ids: &[String]) -> (Vec<Record>, Vec<Error>) {
+        let threads = std::thread::available_parallelism().map_or(1, |cores| cores.get().min(8));
+        let (mut records, mut errors) = (Vec::with_capacity(ids.len()), Vec::new());
+        std::thread::scope(|scope| {
+            let load = |ids: &[String]| ids.iter().map(|id| self.load(id)).collect::<Vec<_>>();
+            let parts = ids.chunks(ids.len().div_ceil(threads).max(256));
+            let loaders: Vec<_> = parts.map(|ids| scope.spawn(move || load(ids))).collect();
+            for loaded in loaders.into_iter().flat_map(|it| it.join().expect("it does not panic")) {
+                match loaded {
+                    Ok(record) => records.push(record),
+                    Err(error) => errors.push(error),
+                }
             }
-        }
-        records.sort_by_key(|record| std::cmp::Reverse(record.started));
-        Ok((records, errors))
+        });
+        records.sort_by_cached_key(|record| std::cmp::Reverse(record.started));
+        (records, errors)
+    }
+
+    /// The notebook of `run` as it was run, unless the record is too old to have it.
+    pub fn notebook_of(&self, run: &Record) -> Option<PathBuf> {
+        Some(self.file(&run.id, run.notebook_copy())).filter(|path| path.exists())
     }
 
     /// The run whose id is, starts with or ends with `words`.
@@ -177,12 +211,19 @@ impl History {
 
     /// Takes back the folder of a run that did not start.
     pub(crate) fn release(&self, id: &str) {
-        let _ = fs::remove_dir(self.file(id, ""));
+        let _ = fs::remove_dir_all(self.file(id, ""));
     }
 
     pub(crate) fn save(&self, record: &Record) -> Result<()> {
+        let attach = |(name, text): &(&str, String)| match self.file(&record.id, name) {
+            path if path.exists() => Ok(()),
+            path => write_whole(&path, &mut |out| out.write_all(text.as_bytes())),
+        };
         let path = self.file(&record.id, RECORD);
-        write_whole(&path, &mut |out| Ok(serde_json::to_writer_pretty(out, record)?))
+        (record.attachments.iter().try_for_each(attach))
+            .and_then(|()| {
+                write_whole(&path, &mut |out| Ok(serde_json::to_writer_pretty(out, record)?))
+            })
             .map_err(|error| Error::new(format!("the run cannot be recorded: {error}")))
     }
 
@@ -212,8 +253,11 @@ impl History {
         }
         let path = self.file(id, RECORD);
         let bytes = fs::read(&path).map_err(Error::at(&path))?;
-        let Versioned { version } =
-            serde_json::from_slice(&bytes).map_err(|error| damaged(&path, &error))?;
+        let record = serde_json::from_slice::<Record>(&bytes);
+        let version = match &record {
+            Ok(record) => record.version,
+            Err(_) => serde_json::from_slice(&bytes).map_or(0, |it: Versioned| it.version),
+        };
         if version > VERSION {
             return Err(Error::new(format!(
                 "{}: a newer kale-rs wrote this record (format {version}, and this one reads \
@@ -221,7 +265,7 @@ impl History {
                 path.display()
             )));
         }
-        let record = serde_json::from_slice(&bytes).map_err(|error| damaged(&path, &error))?;
+        let record = record.map_err(|error| damaged(&path, &error))?;
         // The folder's name counts, so that a copied record never leads to another's files.
         Ok(Record { id: id.into(), ..record })
     }

@@ -40,7 +40,7 @@ impl<'a> Journal<'a> {
         // Some network file systems have no locks. The run then looks dead until it has ended.
         let _ = held.lock();
         let events = Ok(File::create(&events).map_err(Error::at(&events))?);
-        history.save(&record)?;
+        history.save(&record).inspect_err(|_| history.release(&record.id))?;
         Ok(Journal { history, record, observer, events, claim: Claim::Owner { _lock: held } })
     }
 

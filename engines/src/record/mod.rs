@@ -1,25 +1,32 @@
 //! What is known of a run. A [`Record`] is the sum of the run's [`Event`]s, on every engine.
 
+mod clean;
+mod events;
 mod history;
 mod journal;
 #[cfg(test)]
 mod tests;
 mod training;
+mod words;
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::hash::{BuildHasher, RandomState};
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicU16, Ordering};
 
+pub use clean::{Limits, Verdict};
 pub use history::History;
 use jiff::Timestamp;
 pub use journal::{Journal, Observer};
 use kale_compiler::plan::Plan;
+use kale_compiler::{Pipeline, Program};
 use kale_core::task::{Failure, Output};
-use kale_pod::Event;
+use kale_pod::reuse::Value;
 use serde::{Deserialize, Serialize};
+pub use words::{EngineKind, Status, StepStatus};
 
 /// The format of a run's folder.
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 
 /// One run.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -50,6 +57,27 @@ pub struct Record {
     pub errors: Vec<String>,
     /// Where a cluster has it.
     pub remote: Option<Remote>,
+    /// The names of the parameters that the user has set.
+    #[serde(default)]
+    pub given: Vec<String>,
+    /// The image of its pods, by digest.
+    pub image: Option<String>,
+    /// The address of a cluster's store.
+    pub store: Option<String>,
+    /// The run that it continues, then the one which that continued, and so on.
+    #[serde(default)]
+    pub resumed: Vec<String>,
+    /// The id of the sweep of which it is a trial.
+    pub sweep: Option<String>,
+    /// Whether it can start jobs, or use those of earlier runs.
+    #[serde(default)]
+    pub uses_jobs: bool,
+    /// Whether its notebook loads outputs of earlier runs.
+    #[serde(default)]
+    pub reads_runs: bool,
+    /// The files that go beside a new record, by name.
+    #[serde(skip)]
+    attachments: Vec<(&'static str, String)>,
 }
 
 /// One step of a run. All but `attempts` tell of its last attempt.
@@ -69,6 +97,26 @@ pub struct StepRecord {
     pub seconds: f64,
     /// Why it failed.
     pub failure: Option<Failure>,
+    /// Its cells.
+    #[serde(default)]
+    pub cells: Vec<usize>,
+    /// The steps that it waits for.
+    #[serde(default)]
+    pub needs: Vec<String>,
+    /// A digest of its task's code, with the items and crates that it uses.
+    pub code: Option<String>,
+    /// When it began.
+    pub started: Option<Timestamp>,
+    /// If it is cached, the run in which it ran, as the store knows that.
+    pub cached_from: Option<String>,
+    /// Why it ran, though earlier results were asked for.
+    pub reason: Option<String>,
+    /// The values that it has stored.
+    #[serde(default)]
+    pub values: Vec<Value>,
+    /// Whether the run was for another step alone.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub left_out: bool,
     /// What it printed and showed. That is stored as events, so that listing runs stays quick.
     #[serde(skip)]
     pub shown: Shown,
@@ -103,68 +151,16 @@ pub struct Remote {
     pub details: BTreeMap<String, String>,
 }
 
-/// Defines an enum that is stored and shown as one lower-case word.
-macro_rules! words {
-    ($(#[$about:meta])* $name:ident { $($(#[$doc:meta])* $variant:ident = $word:literal,)* }) => {
-        $(#[$about])*
-        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-        pub enum $name {
-            $($(#[$doc])* #[serde(rename = $word)] $variant,)*
-        }
-
-        impl fmt::Display for $name {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.pad(match self { $(Self::$variant => $word,)* })
-            }
-        }
-    };
+/// An id for a sweep that begins now.
+pub fn sweep_id() -> String {
+    format!("sweep-{}", new_id(Timestamp::now()))
 }
 
-words! {
-    /// What runs a plan.
-    EngineKind {
-        /// Processes on this machine.
-        #[default]
-        Local = "local",
-        /// Kubernetes Jobs.
-        Kubernetes = "kubernetes",
-        /// An Argo Workflow.
-        Argo = "argo",
-        /// Kubeflow Pipelines.
-        Kfp = "kfp",
-    }
-}
-
-words! {
-    /// Where a run stands.
-    Status {
-        /// It has not ended.
-        #[default]
-        Running = "running",
-        /// Every step and job has succeeded.
-        Succeeded = "succeeded",
-        /// A step or a job has failed, or the run was lost.
-        Failed = "failed",
-        /// Somebody has stopped it.
-        Cancelled = "cancelled",
-    }
-}
-
-words! {
-    /// Where a step stands. In a run that has ended, none is pending or running.
-    StepStatus {
-        /// It has yet to start.
-        #[default]
-        Pending = "pending",
-        /// It has started.
-        Running = "running",
-        /// All its cells ran.
-        Succeeded = "succeeded",
-        /// Its last attempt failed.
-        Failed = "failed",
-        /// A failure, or the run's end, kept it from running.
-        Skipped = "skipped",
-    }
+/// An id for what begins at `time`. No two of one process are the same.
+fn new_id(time: Timestamp) -> String {
+    static NEXT: LazyLock<AtomicU16> =
+        LazyLock::new(|| (RandomState::new().hash_one(std::process::id()) as u16).into());
+    format!("{}-{:04x}", time.strftime("%Y%m%d-%H%M%S"), NEXT.fetch_add(1, Ordering::Relaxed))
 }
 
 impl Record {
@@ -176,7 +172,6 @@ impl Record {
         given: &BTreeMap<String, String>,
     ) -> Record {
         let started = Timestamp::now();
-        let random = RandomState::new().hash_one(std::process::id()) as u16;
         let defaults = plan.parameters.iter().map(|p| (p.name.clone(), p.default.clone()));
         let steps = plan.steps.iter().map(|step| {
             let task = plan.tasks.iter().find(|task| task.steps.contains(&step.name));
@@ -184,12 +179,14 @@ impl Record {
                 name: step.name.clone(),
                 task: task.map(|task| task.name.clone()).unwrap_or_default(),
                 joined_with: step.joined_with.clone(),
+                cells: step.cells.clone(),
+                needs: step.needs.clone(),
                 ..StepRecord::default()
             }
         });
         Record {
             version: VERSION,
-            id: format!("{}-{random:04x}", started.strftime("%Y%m%d-%H%M%S")),
+            id: new_id(started),
             pipeline: plan.name.clone(),
             notebook: notebook.into(),
             engine,
@@ -201,7 +198,46 @@ impl Record {
             steps: steps.collect(),
             errors: Vec::new(),
             remote: None,
+            given: given.keys().cloned().collect(),
+            image: None,
+            store: None,
+            resumed: Vec::new(),
+            sweep: None,
+            uses_jobs: plan.uses_jobs,
+            reads_runs: false,
+            attachments: Vec::new(),
         }
+    }
+
+    /// Adds what a built notebook tells. Of its steps, only those of `plan` are to run.
+    pub fn describe(&mut self, pipeline: &Pipeline, program: &Program, plan: &Plan) {
+        let book = pipeline.book();
+        self.reads_runs = book.reads_runs;
+        self.attachments.push((self.notebook_copy(), pipeline.file().into()));
+        let lock = std::fs::read_to_string(program.lock_file());
+        self.attachments.extend(lock.map(|text| ("Cargo.lock", text)));
+        for step in &mut self.steps {
+            let ingredients = book.recipe(&step.task).map(|it| it.ingredients.values());
+            step.code = ingredients.map(kale_core::digest::of_parts);
+            if !plan.tasks.iter().any(|task| task.name == step.task) {
+                (step.left_out, step.status) = (true, StepStatus::Skipped);
+            }
+        }
+    }
+
+    fn notebook_copy(&self) -> &'static str {
+        if self.notebook.to_lowercase().ends_with(".rs") { "notebook.rs" } else { "notebook.ipynb" }
+    }
+
+    /// What its store knows the run by. Kubeflow Pipelines gives pods only an id of its own.
+    pub fn store_id(&self) -> &str {
+        let kfp = self.remote.as_ref().filter(|_| self.engine == EngineKind::Kfp);
+        kfp.map_or(&self.id, |remote| &remote.id)
+    }
+
+    /// The values that its steps have stored, in notebook order.
+    pub fn values(&self) -> Vec<Value> {
+        self.steps.iter().flat_map(|step| step.values.clone()).collect()
     }
 
     /// Where a cluster has the run.
@@ -213,96 +249,5 @@ impl Record {
     /// The step that takes the blame when the task named `task` fails outside any cell.
     pub fn first_step(&self, task: &str) -> Option<&str> {
         self.steps.iter().find(|step| step.task == task).map(|step| step.name.as_str())
-    }
-
-    /// Takes in what has happened.
-    pub fn apply(&mut self, event: &Event) {
-        match event {
-            Event::Started { step } => self.change(step, StepRecord::begin),
-            Event::Printed { step, text, stderr } => self.change(step, |step| {
-                let Shown { stdout: out, stderr: err, .. } = &mut step.shown;
-                if *stderr { err } else { out }.push_str(text);
-            }),
-            Event::Displayed { step, output } => {
-                self.change(step, |step| step.shown.outputs.push(output.clone()));
-            }
-            Event::Succeeded { step, seconds } => self.change(step, |step| {
-                (step.status, step.seconds, step.failure) = (StepStatus::Succeeded, *seconds, None);
-            }),
-            Event::Failed { failure, seconds } => self.fail(failure, *seconds),
-            Event::Metric { name, value } => _ = self.metrics.insert(name.clone(), *value),
-            Event::Note { .. } => {}
-            Event::Error { message } => self.errors.push(message.clone()),
-        }
-    }
-
-    /// Ends the run, and with it the steps that have not ended.
-    pub fn finish(&mut self, status: Status) {
-        let unfinished = |step: &&StepRecord| step.status != StepStatus::Succeeded;
-        self.status = status;
-        // Its output and metrics would be missing from a run that looks whole.
-        if let (Status::Succeeded, Some(step)) = (status, self.steps.iter().find(unfinished)) {
-            self.status = Status::Failed;
-            self.errors.push(format!(
-                "the {} engine reports success, but the log of the step `{}` cannot be read to \
-                 its end, so the run's results are not known",
-                self.engine, step.name
-            ));
-        }
-        let message = match status {
-            Status::Cancelled => kale_pod::Reason::Cancelled.to_string(),
-            _ => "the run ended before the step did".into(),
-        };
-        for step in &mut self.steps {
-            match step.status {
-                StepStatus::Pending => step.status = StepStatus::Skipped,
-                StepStatus::Running => {
-                    let (name, message) = (step.name.clone(), message.clone());
-                    step.status = StepStatus::Failed;
-                    step.failure = Some(Failure { step: name, message, place: None });
-                }
-                _ => {}
-            }
-        }
-    }
-
-    /// Forgets all events, so that they can be applied from the first again.
-    pub(crate) fn rewind(&mut self) {
-        self.metrics.clear();
-        self.errors.clear();
-        for step in &mut self.steps {
-            let StepRecord { name, task, joined_with, .. } = std::mem::take(step);
-            *step = StepRecord { name, task, joined_with, ..StepRecord::default() };
-        }
-    }
-
-    fn fail(&mut self, failure: &Failure, seconds: f64) {
-        let mut joined = Vec::new();
-        self.change(&failure.step, |step| {
-            if matches!(step.status, StepStatus::Pending | StepStatus::Failed) {
-                step.begin();
-            }
-            (step.status, step.seconds) = (StepStatus::Failed, seconds);
-            step.failure = Some(failure.clone());
-            joined.clone_from(&step.joined_with);
-        });
-        // Joined steps can alternate, so another may have been between two of its cells.
-        for step in &mut self.steps {
-            if step.status == StepStatus::Running && joined.contains(&step.name) {
-                step.status = StepStatus::Skipped;
-            }
-        }
-    }
-
-    fn change(&mut self, name: &str, change: impl FnOnce(&mut StepRecord)) {
-        self.steps.iter_mut().find(|step| step.name == name).map(change);
-    }
-}
-
-impl StepRecord {
-    fn begin(&mut self) {
-        self.attempts += 1;
-        (self.status, self.seconds) = (StepStatus::Running, 0.0);
-        (self.failure, self.shown) = (None, Shown::default());
     }
 }

@@ -2,6 +2,8 @@ use std::fs;
 
 use kale_compiler::plan::{Step, Task};
 
+use kale_pod::Event;
+
 use super::*;
 
 fn record(engine: EngineKind) -> Record {
@@ -12,7 +14,7 @@ fn record(engine: EngineKind) -> Record {
 }
 
 fn started(step: &str) -> Event {
-    Event::Started { step: step.into() }
+    Event::started(step)
 }
 
 fn printed(step: &str, text: &str) -> Event {
@@ -87,7 +89,7 @@ fn a_newer_or_damaged_record_is_named_and_hides_no_other() {
     let folder = tempfile::tempdir().unwrap();
     let history = History::of(folder.path());
     let version_1 = include_str!("sample_v1.json");
-    for (id, text) in [("newer", r#"{"version": 2}"#), ("damaged", "{"), ("old", version_1)] {
+    for (id, text) in [("newer", r#"{"version": 3}"#), ("damaged", "{"), ("old", version_1)] {
         history.reserve(id).unwrap();
         fs::write(history.file(id, "run.json"), text).unwrap();
     }

@@ -42,13 +42,19 @@ impl Run {
     /// under an orchestrator that knows nothing of kale-rs. The first answer is kept, because a
     /// cell may change the environment or the working directory.
     pub fn current() -> io::Result<&'static Run> {
+        Run::current_or_named(None)
+    }
+
+    /// Like [`Run::current`], for a process whose command line may give the `id`.
+    pub fn current_or_named(id: Option<String>) -> io::Result<&'static Run> {
         static CURRENT: OnceLock<Run> = OnceLock::new();
         if let Some(run) = CURRENT.get() {
             return Ok(run);
         }
         let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
-        let id =
-            variable(RUN_ID_VARIABLE).unwrap_or_else(|| format!("process-{}", std::process::id()));
+        let id = id
+            .or_else(|| variable(RUN_ID_VARIABLE))
+            .unwrap_or_else(|| format!("process-{}", std::process::id()));
         let store_address = variable(STORE_VARIABLE).unwrap_or_else(|| {
             let user = rustix::process::getuid().as_raw();
             std::env::temp_dir().join(format!("kale-rs-{user}")).display().to_string()

@@ -2,9 +2,11 @@
 //!
 //! Each part sits behind a feature, which the compiler turns on when the notebook needs it.
 
+mod earlier;
 #[cfg(feature = "serde")]
 mod with_serde;
 
+pub use earlier::earlier_output;
 pub use kale_core::curves::{Curve, log_curve, save_tensorboard};
 pub use kale_core::value::{Directory, Store};
 #[cfg(feature = "jobs")]
@@ -27,6 +29,7 @@ pub mod train {
 #[doc(hidden)]
 pub mod __generated {
     pub use kale_core::*;
+    pub use kale_pod::reuse::earlier_output;
 
     /// What `store_with_serde!` calls.
     #[cfg(feature = "serde")]

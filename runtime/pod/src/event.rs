@@ -11,6 +11,39 @@ pub enum Event {
     Started {
         /// The step's name.
         step: String,
+        /// The milliseconds since 1970, or 0 if that is not known.
+        #[serde(default)]
+        at: u64,
+    },
+    /// A step's result is taken from an earlier run. What it printed and showed then follows.
+    Cached {
+        /// The step's name.
+        step: String,
+        /// The run in which it ran, as the store knows it.
+        run: String,
+        /// The milliseconds since 1970.
+        at: u64,
+    },
+    /// A step is about to run, though earlier results were asked for.
+    Rerun {
+        /// The step's name.
+        step: String,
+        /// Why, as a clause.
+        reason: String,
+    },
+    /// What a step prints from now on comes from this cell.
+    Cell {
+        /// The step's name.
+        step: String,
+        /// The cell's number.
+        cell: usize,
+    },
+    /// A task's result is in the store, where other runs can find it.
+    Stored {
+        /// The task's name.
+        task: String,
+        /// Its outputs.
+        values: Vec<crate::reuse::Value>,
     },
     /// A step has printed a line. Only its last line can lack the line break.
     Printed {
@@ -62,7 +95,17 @@ pub enum Event {
     },
 }
 
+/// The milliseconds since 1970.
+pub(crate) fn now() -> u64 {
+    std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64
+}
+
 impl Event {
+    /// A step begins now.
+    pub fn started(step: &str) -> Event {
+        Event::Started { step: step.into(), at: now() }
+    }
+
     /// A step's failure that has no place in the notebook.
     pub fn failed(step: &str, message: String) -> Event {
         Event::Failed { failure: Failure { step: step.into(), message, place: None }, seconds: 0.0 }
@@ -71,19 +114,26 @@ impl Event {
     /// The step that it belongs to.
     pub fn step(&self) -> Option<&str> {
         match self {
-            Event::Started { step }
+            Event::Started { step, .. }
+            | Event::Cached { step, .. }
+            | Event::Rerun { step, .. }
+            | Event::Cell { step, .. }
             | Event::Printed { step, .. }
             | Event::Displayed { step, .. }
             | Event::Succeeded { step, .. }
             | Event::Failed { failure: Failure { step, .. }, .. } => Some(step),
-            Event::Metric { .. } | Event::Note { .. } | Event::Error { .. } => None,
+            Event::Stored { .. }
+            | Event::Metric { .. }
+            | Event::Note { .. }
+            | Event::Error { .. } => None,
         }
     }
 
     /// `None` for a failure, whose cause is known only when the process has ended.
     pub(crate) fn of_task(event: task::Event<'_>) -> Option<Event> {
         Some(match event {
-            task::Event::Started { step } => Event::Started { step: step.into() },
+            task::Event::Started { step } => Event::started(step),
+            task::Event::Cell { step, cell } => Event::Cell { step: step.into(), cell },
             task::Event::Printed { step, stream, text } => {
                 let stderr = stream == Stream::Stderr;
                 Event::Printed { step: step.into(), text: text.into(), stderr }
@@ -94,7 +144,7 @@ impl Event {
             task::Event::Finished(step) if step.status == StepStatus::Succeeded => {
                 Event::Succeeded { step: step.name.clone(), seconds: step.seconds }
             }
-            task::Event::Finished(_) | task::Event::Cell { .. } => return None,
+            task::Event::Finished(_) => return None,
         })
     }
 }

@@ -5,9 +5,9 @@ use std::io;
 use std::path::PathBuf;
 
 use kale_core::storage::write_whole;
-use kale_core::task::Report;
 use serde::{Deserialize, Serialize};
 
+use crate::Event;
 use crate::launch::METRICS_ARTIFACT;
 
 #[derive(Deserialize)]
@@ -40,12 +40,15 @@ struct Artifact {
 }
 
 /// Writes the file that `executor_input` names.
-pub(crate) fn write_output(executor_input: &str, report: &Report) -> io::Result<()> {
+pub(crate) fn write_output(executor_input: &str, events: &[Event]) -> io::Result<()> {
     let ExecutorInput { mut outputs } = serde_json::from_str(executor_input)?;
     let lists = outputs.artifacts.get_mut(METRICS_ARTIFACT).into_iter();
     for artifact in lists.flat_map(|list| &mut list.artifacts) {
-        let finite = |(name, value): (&String, &Option<f64>)| Some((name.clone(), (*value)?));
-        artifact.metadata = report.metrics.iter().filter_map(finite).collect();
+        let finite = |event: &Event| match event {
+            Event::Metric { name, value } => Some((name.clone(), (*value)?)),
+            _ => None,
+        };
+        artifact.metadata = events.iter().filter_map(finite).collect();
     }
     write_whole(&outputs.output_file, &mut |out| Ok(serde_json::to_writer(out, &outputs)?))
 }
@@ -63,8 +66,9 @@ mod tests {
         let list = |uri| json!({"artifacts": [{"name": "7", "uri": uri, "type": {}}]});
         let artifacts = json!({"metrics": list("s3://m"), "model_1": list("s3://v")});
         let input = json!({"inputs": {}, "outputs": {"outputFile": file, "artifacts": artifacts}});
-        let metrics = [("accuracy".into(), Some(0.5)), ("loss".into(), None)].into();
-        write_output(&input.to_string(), &Report { metrics, ..Report::default() }).unwrap();
+        let metrics = [("accuracy", Some(0.5)), ("loss", None)];
+        let events = metrics.map(|(name, value)| Event::Metric { name: name.into(), value });
+        write_output(&input.to_string(), &events).unwrap();
 
         let output: Value = serde_json::from_slice(&std::fs::read(file).unwrap()).unwrap();
         let list =

@@ -9,11 +9,13 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use kale_core::context::{OWNER_VARIABLE, RUN_ID_VARIABLE, Run, STORE_VARIABLE, run_key};
+use kale_core::files;
 use kale_core::task::Task;
 use signal_hook::consts::SIGTERM;
 
 use crate::attempt::Attempt;
 use crate::launch::{Launch, POD_NAME_VARIABLE};
+use crate::reuse::{BOOK_FILE, Book, POLICY_VARIABLE, Policy, Results};
 use crate::transcript::{self, Writer};
 use crate::{Event, Stop, kfp};
 
@@ -51,16 +53,18 @@ pub(crate) fn main(args: &[String]) -> ExitCode {
 }
 
 fn run_cells(launch: &Launch, observer: &dyn Fn(Event)) -> bool {
-    let stop = &Stop::default();
+    let (stop, events) = (&Stop::default(), RefCell::new(Vec::new()));
+    let observer = &|event: Event| {
+        events.borrow_mut().extend(launch.kfp.as_ref().map(|_| event.clone()));
+        observer(event);
+    };
     let attempt = Attempt { task: &launch.task, timeout: launch.timeout, stop, observer };
     let run = |task: Task| -> io::Result<bool> {
-        let mut tree = None;
-        let attempt = Attempt { task: &task, ..attempt };
-        let report = attempt.run(this_program(launch)?, |started| tree = Some(started));
-        tree.inspect(|tree| tree.kill());
-        let Some(report) = report else { return Ok(false) };
+        if !run_or_reuse(launch, &Attempt { task: &task, ..attempt })? {
+            return Ok(false);
+        }
         if let Some(input) = &launch.kfp {
-            kfp::write_output(input, &report).map_err(|error| {
+            kfp::write_output(input, &events.borrow()).map_err(|error| {
                 io::Error::other(format!("its results cannot be handed to Kubeflow: {error}"))
             })?;
         }
@@ -71,6 +75,38 @@ fn run_cells(launch: &Launch, observer: &dyn Fn(Event)) -> bool {
         attempt.fail(message);
         false
     })
+}
+
+fn run_or_reuse(launch: &Launch, attempt: &Attempt<'_>) -> io::Result<bool> {
+    let execute = |attempt: &Attempt<'_>, program| {
+        let mut tree = None;
+        let report = attempt.run(program, |started| tree = Some(started));
+        tree.inspect(|tree| tree.kill());
+        report
+    };
+    let done = with_results(launch, |results| {
+        let foreign = || io::Error::other("the image is of another notebook; compile again");
+        let recipe = results.book.recipe(&launch.name).ok_or_else(foreign)?;
+        let mut program = this_program(launch)?;
+        files::pull_for(&mut program)?;
+        Ok(results.attempt(recipe, attempt, |attempt| execute(attempt, program)))
+    })?;
+    done.map_or_else(|| Ok(execute(attempt, this_program(launch)?).is_some()), Ok)
+}
+
+/// Calls `work` if this is a pod of a run that has a store.
+fn with_results<T>(
+    launch: &Launch,
+    work: impl FnOnce(Results<'_>) -> io::Result<T>,
+) -> io::Result<Option<T>> {
+    let (Some(_), Ok(book)) = (env::var_os(STORE_VARIABLE), std::fs::read(BOOK_FILE)) else {
+        return Ok(None);
+    };
+    let run = Run::current_or_named(launch.run.clone())?;
+    let book: &Book = &serde_json::from_slice(&book)?;
+    let policy = &Policy::from_text(&env::var(POLICY_VARIABLE).unwrap_or_default());
+    let folder = &env::current_dir()?;
+    work(Results { store: &*run.store, run: &run.id, book, policy, folder }).map(Some)
 }
 
 /// Runs the program's mode `jobs`, whose standard error is its reason for failing.
@@ -84,6 +120,10 @@ fn tend_jobs(launch: &Launch, verb: &str, observer: &dyn Fn(Event)) -> io::Resul
         observer(Event::Note { text: String::from_utf8_lossy(&line?).into() });
     }
     let status = child.wait()?;
+    let _ = with_results(launch, |results| {
+        results.settle_jobs();
+        Ok(())
+    });
     let complaint = complaint.join().ok().flatten().filter(|text| !text.trim().is_empty());
     let complaint = complaint.unwrap_or_else(|| format!("`jobs {verb}` ended with {status}"));
     let complaint = complaint.trim().trim_start_matches("error: ");

@@ -7,7 +7,7 @@
 
 use crate::Event;
 
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 const BEGIN: &str = "[kale] transcript ";
 const END: &str = "[kale] end";
 const EVENT: &str = "[kale] ";
@@ -100,7 +100,7 @@ fn is_orchestrator_s(line: &str) -> bool {
 
 /// Plain lines belong to the step that was named last.
 fn note_step(current: &mut String, event: &Event) {
-    if let Event::Started { step } | Event::Printed { step, .. } = event {
+    if let Event::Started { step, .. } | Event::Printed { step, .. } = event {
         current.clone_from(step);
     }
 }
@@ -117,7 +117,7 @@ mod tests {
             stderr,
         };
         let events = [
-            Event::Started { step: "a".into() },
+            Event::started("a"),
             printed("a", "plain\n", false),
             printed("a", "\n", false),
             printed("a", "warning\n", true),
@@ -158,7 +158,7 @@ mod tests {
 
     #[test]
     fn a_newer_version_is_refused() {
-        let event = Reader::default().event("[kale] transcript 2");
+        let event = Reader::default().event("[kale] transcript 3");
         assert!(matches!(event, Some(Event::Error { message }) if message.contains("newer")));
     }
 }

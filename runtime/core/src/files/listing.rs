@@ -74,7 +74,7 @@ impl Listing {
 
 impl Entry {
     /// Makes `path` what this entry says, whatever it was.
-    pub(super) fn create(
+    pub fn create(
         &self,
         path: &Path,
         open: impl Fn(&str) -> io::Result<Box<dyn Read + Send>>,

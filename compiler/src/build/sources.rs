@@ -1,0 +1,32 @@
+//! The user's files that a program was compiled from: those of path dependencies, and included ones.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use crate::names;
+
+/// The file beside a program that holds their digest.
+pub(super) const FILE: &str = "sources";
+
+/// Reads the list that cargo leaves beside `executable`. `None` if a file cannot be read, or has
+/// changed since the build `began`, so that it is not known which version the program holds.
+pub(super) fn digest(executable: &Path, cache: &Path, began: SystemTime) -> Option<String> {
+    let list = fs::read_to_string(executable.with_extension("d")).ok()?.replace("\\ ", "\0");
+    let listed = list.lines().next()?.split_once(": ")?.1.split(' ');
+    let listed = listed.map(|path| PathBuf::from(path.replace('\0', " ")));
+    let real_cache = cache.canonicalize().ok()?;
+    let is_ours =
+        |path: &PathBuf| path.canonicalize().is_ok_and(|real| real.starts_with(&real_cache));
+    let mut files: BTreeSet<PathBuf> = listed.filter(|path| !is_ours(path)).collect();
+    let manifests = files.iter().flat_map(|path| path.ancestors()).map(|it| it.join("Cargo.toml"));
+    files.extend(manifests.filter(|path| path.is_file()).collect::<Vec<_>>());
+    let mut parts = Vec::new();
+    for path in files {
+        parts
+            .push(names::digest([path.as_os_str().as_encoded_bytes(), &fs::read(&path).ok()?], 32));
+        fs::metadata(&path).ok()?.modified().ok().filter(|&changed| changed < began)?;
+    }
+    Some(names::digest(parts, 32))
+}

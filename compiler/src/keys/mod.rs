@@ -1,0 +1,238 @@
+//! Works out what each task's result depends on, so that a later run can tell whether it holds.
+//!
+//! A stale result is far worse than a repeated step, so whatever may count does.
+
+use std::collections::BTreeMap;
+
+use kale_core::program::Description;
+use kale_core::task::Action;
+use kale_pod::reuse::{Book, Parameter, Port, Recipe, Tie};
+
+use crate::Program;
+use crate::flow::effects::Files;
+use crate::flow::{Flow, Unit};
+use crate::names::digest;
+use crate::notebook::Notebook;
+use crate::outline::{Outline, Section};
+use crate::plan::{Cause, ParameterKind, Plan, Task};
+use crate::scan::Deed;
+
+mod crates;
+mod paths;
+mod reach;
+mod tokens;
+
+use crates::Crates;
+use paths::Conduct;
+use reach::Items;
+use tokens::{Code, words};
+
+/// A notebook that has been built.
+#[derive(Clone, Copy)]
+pub(crate) struct Built<'a> {
+    pub notebook: &'a Notebook,
+    pub outline: &'a Outline,
+    pub flow: &'a Flow,
+    pub plan: &'a Plan,
+    pub description: &'a Description,
+    pub program: &'a Program,
+}
+
+struct Writer<'a> {
+    built: Built<'a>,
+    /// The code of each unit.
+    statements: Vec<Code>,
+    items: Items<'a>,
+    crates: Crates<'a>,
+    files: BTreeMap<usize, Files>,
+    /// The type of each variable that has a slot.
+    types: BTreeMap<usize, &'a str>,
+    book: Book,
+    conducts: Vec<Conduct>,
+}
+
+pub(crate) fn book(built: Built<'_>) -> Book {
+    let Built { notebook, flow, plan, description, program, .. } = built;
+    let statements: Vec<Code> = flow.units.iter().map(|unit| code_of(notebook, unit)).collect();
+    let has = |deed| flow.units.iter().any(|unit| unit.effects.deeds.contains(&deed));
+    let mut writer = Writer {
+        built,
+        items: Items::new(notebook, flow, &statements),
+        statements,
+        crates: Crates::new(flow, program),
+        files: paths::by_cell(notebook, flow),
+        types: flow.slotted().zip(description.slots.iter().map(|it| &*it.type_name)).collect(),
+        book: Book {
+            pipeline: plan.name.clone(),
+            notebook: notebook.path.file_name().unwrap_or_default().to_string_lossy().into(),
+            uses_jobs: plan.uses_jobs,
+            finds_jobs: has(Deed::FindsJob),
+            reads_runs: flow.says_any(&["earlier_output"]),
+            recipes: Vec::new(),
+        },
+        conducts: Vec::new(),
+    };
+    plan.tasks.iter().for_each(|task| writer.add(task));
+    writer.book
+}
+
+fn code_of(notebook: &Notebook, unit: &Unit) -> Code {
+    let mut code =
+        Code { text: format!("{:?} {}", unit.preamble, unit.is_async), ..Code::default() };
+    let source = &notebook.cell(unit.cell).source;
+    for bytes in unit.statements.iter().chain(unit.result.iter().map(|(bytes, _)| bytes)) {
+        let statement = Code::of(&source[bytes.clone()]);
+        code.members.extend(statement.members.iter().filter(|_| statement.has_impl).cloned());
+        code.add(&statement);
+    }
+    code.text.extend(unit.result.iter().map(|(_, format)| format.as_str()));
+    code
+}
+
+impl Writer<'_> {
+    fn add(&mut self, task: &Task) {
+        let Built { notebook, flow, plan, .. } = self.built;
+        let mut recipe = Recipe {
+            task: task.name.clone(),
+            steps: task.steps.clone(),
+            caches: task.options.cache == Some(true),
+            ..Recipe::default()
+        };
+        let mut conduct = Conduct::default();
+        self.read_actions(task, &mut recipe, &mut conduct);
+        let code = &mut conduct.code;
+        flow.attributes.iter().for_each(|span| code.add(&Code::of(notebook.text(span))));
+        let mut ingredients = BTreeMap::from([("its code".into(), digest([&code.text], 32))]);
+
+        // A value brings its type's methods and crates, which the code need not name.
+        let types = recipe.inputs.iter().map(|(_, port)| words(&port.type_name));
+        code.words.extend(types.flatten().map(String::from));
+        ingredients.extend(self.items.follow(code, &recipe.cells));
+        ingredients.extend(self.crates.used_by(code, recipe.cells.last().copied().unwrap_or(0)));
+        let options = &task.options;
+        let devices =
+            options.limits.iter().chain(&options.requests).filter(|it| it.0.contains('/'));
+        let surroundings =
+            (&options.image, &options.compute, &options.secrets, Vec::from_iter(devices));
+        let surroundings = format!("{surroundings:?} {:?}", plan.metadata.volumes);
+        ingredients
+            .insert("its image, devices, secrets or volumes".into(), digest([surroundings], 32));
+        ingredients.insert("the list of its metrics".into(), digest(&task.metrics, 32));
+        if recipe.starts_jobs && self.book.finds_jobs {
+            ingredients.insert("its name".into(), digest(&task.steps, 32));
+        }
+        // Two steps that are written alike may each draw their own random numbers.
+        let own_code = &ingredients["its code"];
+        let twins = self.book.recipes.iter().filter(|it| it.ingredients["its code"] == *own_code);
+        ingredients.insert("the number of steps like it".into(), twins.count().to_string());
+        recipe.ingredients = ingredients;
+
+        recipe.variables = code.variables.iter().cloned().collect();
+        let settings = ["KALE_COMPUTE_PROFILES", "KALE_JOB_KIND"].map(String::from);
+        recipe.variables.extend(settings.into_iter().filter(|_| recipe.starts_jobs));
+        recipe.any_variable = code.any_variable;
+        for parameter in plan.parameters.iter().filter(|it| task.parameters.contains(&it.name)) {
+            let (type_name, default) = (parameter.type_name.clone(), parameter.default.clone());
+            let is_text = parameter.kind == ParameterKind::String;
+            recipe
+                .parameters
+                .insert(parameter.name.clone(), Parameter { type_name, default, is_text });
+        }
+        let tags: Vec<_> = self.sections(task).map(|section| section.options.cache).collect();
+        let is_vouched = tags.iter().all(|tag| *tag == Some(true));
+        recipe.tagged =
+            if tags.contains(&Some(false)) { Some(false) } else { is_vouched.then_some(true) };
+        recipe.after = self.ties(task);
+        conduct.complete(&mut recipe, &self.conducts, is_vouched);
+        self.book.recipes.push(recipe);
+        self.conducts.push(conduct);
+    }
+
+    fn sections(&self, task: &Task) -> impl Iterator<Item = &Section> {
+        self.built.outline.sections.iter().filter(|section| task.steps.contains(&section.name))
+    }
+
+    fn read_actions(&self, task: &Task, recipe: &mut Recipe, conduct: &mut Conduct) {
+        let Built { notebook, flow, .. } = self.built;
+        let mut step = "";
+        for action in &task.actions {
+            let position = recipe.cells.len();
+            match action {
+                Action::Step(name) => {
+                    step = name;
+                    let index = task.steps.iter().position(|it| it == name);
+                    conduct.code.text += &format!("step {index:?}\n");
+                }
+                Action::Load { value, .. } => {
+                    let input = task.inputs.iter().find(|it| it.name == *value);
+                    let producer = input.expect("a task lists what it loads").producer;
+                    let Recipe { task, outputs, .. } = &self.book.recipes[producer];
+                    let port = outputs.iter().find(|it| it.name == *value).expect("it is stored");
+                    let port = Port { step: step.into(), position, ..port.clone() };
+                    recipe.inputs.push((task.clone(), port));
+                    conduct
+                        .sources
+                        .extend(self.conducts[producer].sources.iter().chain([&producer]));
+                }
+                Action::Save { value, .. } => {
+                    let output = task.outputs.iter().find(|it| it.name == *value);
+                    let output = output.expect("a task lists what it stores");
+                    recipe.outputs.push(Port {
+                        name: output.name.clone(),
+                        variable: output.variable.clone(),
+                        step: step.into(),
+                        position: position - 1,
+                        type_name: output.type_name.clone(),
+                        shape: self.items.shape(&output.type_name, recipe.cells[position - 1]),
+                    });
+                }
+                Action::Run(index) => match flow.units.get(*index) {
+                    // Only the values of the parameters that it uses count.
+                    Some(unit) if unit.is_replayed => {}
+                    Some(unit) => {
+                        recipe.cells.push(unit.cell);
+                        recipe.starts_jobs |= unit.effects.deeds.contains(&Deed::StartsJob);
+                        conduct.code.add(&self.statements[*index]);
+                        conduct.add_unit(unit, &self.files);
+                        for id in &unit.defines {
+                            let name = format!(
+                                "{} in its cell {}",
+                                flow.variables[*id].name,
+                                position + 1
+                            );
+                            recipe.types.extend(self.types.get(id).map(|&it| (name, it.into())));
+                        }
+                    }
+                    None => {
+                        let (_, span) = &flow.setups[index - flow.units.len()];
+                        conduct.code.add(&Code::of(notebook.text(span)));
+                    }
+                },
+                Action::Metric(_) => {}
+            }
+        }
+    }
+
+    /// A `prev:` tag stands for an effect that nothing else shows, as on a database.
+    fn ties(&self, task: &Task) -> Vec<(String, Tie)> {
+        let Built { plan, outline, .. } = self.built;
+        let steps = plan.steps.iter().filter(|step| task.steps.contains(&step.name));
+        let edges: Vec<_> = steps.flat_map(|step| &step.edges).collect();
+        let named = self.sections(task).flat_map(|section| &section.prev);
+        let named: Vec<&String> = named.map(|&(index, _)| &outline.sections[index].name).collect();
+        let tie = |earlier: &Recipe| {
+            let has = |cause| {
+                edges.iter().any(|it| it.cause == cause && earlier.steps.contains(&it.from))
+            };
+            if has(Cause::Variable("(job)".into())) || (has(Cause::Prev) && earlier.doubt.is_some())
+            {
+                return Some((earlier.task.clone(), Tie::Execution));
+            }
+            named
+                .iter()
+                .any(|it| earlier.steps.contains(it))
+                .then(|| (earlier.task.clone(), Tie::Work))
+        };
+        self.book.recipes.iter().filter_map(tie).collect()
+    }
+}

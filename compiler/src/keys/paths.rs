@@ -1,0 +1,122 @@
+//! The files that a task's result may depend on, and the doubts about those that cannot be told.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use kale_pod::reuse::{HOLE, Recipe, Usage, Watched};
+
+use super::tokens::Code;
+use crate::flow::effects::Files;
+use crate::flow::{self, Flow};
+use crate::notebook::{Cell, Notebook};
+use crate::outline::Outline;
+use crate::plan::ParameterKind;
+use crate::scan::Deed;
+use crate::schedule;
+use crate::syntax::commands::Preamble;
+
+/// What can lead to a path outside the notebook's folder, with no text that names it.
+const ELSEWHERE: &str = "temp_dir tempdir tempfile TempDir NamedTempFile home_dir dirs directories \
+                         set_current_dir current_exe hf_hub";
+/// One of these is part of the name of any function that changes a file, as far as is known.
+const WRITING: &str = "writ create save append copy rename remove backend to_file sink command \
+                       export dump store persist unpack extract download permissions";
+const MOST_LITERALS: usize = 500;
+
+/// The files of each cell, with a [`HOLE`] for each string parameter in a path.
+pub(super) fn by_cell(notebook: &Notebook, flow: &Flow) -> BTreeMap<usize, Files> {
+    let retag = |tag: &String| if tag == "pipeline-parameters" { "functions" } else { tag }.into();
+    let copy = |it: &Cell| {
+        Cell::new(it.number, it.is_code, &it.source, it.tags.iter().map(retag).collect())
+    };
+    let mut open = Notebook::at(&notebook.path);
+    open.cells = notebook.cells.iter().map(copy).collect();
+    let mut has_holes = false;
+    for variable in flow.variables.iter().rev() {
+        if let Some((parameter, bytes)) = &variable.parameter
+            && parameter.kind == ParameterKind::String
+        {
+            let hole = format!("{:?}", format!("{HOLE}{}{HOLE}", parameter.name));
+            open.cells[variable.span.cell - 1].source.replace_range(bytes.clone(), &hole);
+            has_holes = true;
+        }
+    }
+    let unheard = &mut Vec::new();
+    let opened = has_holes.then(|| flow::analyse(&open, &Outline::of(&open, unheard), unheard));
+    let flow = opened.as_ref().unwrap_or(flow);
+    flow.units.iter().map(|unit| unit.cell).zip(schedule::files_of_units(flow)).collect()
+}
+
+/// What one task does that bears on files.
+#[derive(Default)]
+pub(super) struct Conduct {
+    pub files: Files,
+    /// Its code, with all that it reaches.
+    pub code: Code,
+    pub starts_process: bool,
+    /// The tasks that it takes values from, at any remove.
+    pub sources: BTreeSet<usize>,
+}
+
+impl Conduct {
+    pub fn add_unit(&mut self, unit: &flow::Unit, files: &BTreeMap<usize, Files>) {
+        self.files.add(files.get(&unit.cell).unwrap_or(&unit.effects.files));
+        self.starts_process |= unit.effects.deeds.contains(&Deed::StartsProcess)
+            || unit.preamble.iter().any(|it| matches!(it, Preamble::Shell(_)));
+    }
+
+    fn may_lead_elsewhere(&self) -> bool {
+        let code = &self.code;
+        code.says_any(ELSEWHERE)
+            || (code.any_variable || !code.variables.is_empty())
+            || code.literals.iter().any(|text| ["..", "../", "/"].contains(&text.as_str()))
+    }
+
+    fn texts(&self) -> impl Iterator<Item = &String> {
+        let may_be_path = |text: &&String| {
+            text.len() <= 200
+                && text.contains(char::is_alphanumeric)
+                && !text.contains(|c: char| c.is_control() || "{*".contains(c))
+        };
+        self.code.literals.iter().filter(may_be_path).take(MOST_LITERALS)
+    }
+
+    /// `above` are the tasks before this one, and `is_vouched` tells of a `cache:enabled` tag.
+    pub fn complete(&self, recipe: &mut Recipe, above: &[Conduct], is_vouched: bool) {
+        let is_path = |type_name: &str| type_name.contains("std::path::");
+        let is_unknown =
+            self.files.unknown || recipe.inputs.iter().any(|it| is_path(&it.1.type_name));
+        // A path that cannot be worked out may have come in any of its values.
+        let sources = self.sources.iter().map(|&task| &above[task]).filter(|_| is_unknown);
+        let mut paths = BTreeMap::new();
+        for conduct in sources.clone().chain([self]) {
+            let texts = conduct.files.named.keys().chain(conduct.texts());
+            paths.extend(texts.map(|path| (path, Usage::Perhaps)));
+        }
+        let usage = |may_write| if may_write { Usage::MayWrite } else { Usage::Reads };
+        paths.extend(self.files.named.iter().map(|(path, &may_write)| (path, usage(may_write))));
+        let watch = |(path, usage): (&String, Usage)| {
+            let is_handed = above.iter().any(|it| it.files.named.get(path) == Some(&true));
+            Watched { path: path.clone(), usage, is_handed }
+        };
+        recipe.paths = paths.into_iter().map(watch).collect();
+        recipe.watches_folder = is_unknown;
+
+        let writes = |word: &String| {
+            let word = word.to_lowercase();
+            WRITING.split_whitespace().any(|part| word.contains(part))
+        };
+        recipe.can_write = self.starts_process || self.code.words.iter().any(writes);
+        recipe.leaves_process = self.starts_process && self.code.says_any("spawn");
+        let is_lost = |it: &Conduct| it.may_lead_elsewhere() || it.starts_process;
+        recipe.doubt = if is_unknown && (self.may_lead_elsewhere() || sources.clone().any(is_lost)) {
+            Some("it uses a path that cannot be worked out, and may lie outside the notebook's folder")
+        } else if recipe.leaves_process {
+            Some("it starts a process that may go on running")
+        } else if self.starts_process && !is_vouched {
+            Some("it starts a process, which may use anything; `cache:enabled` vouches for it")
+        } else {
+            None
+        }
+        .map(String::from);
+    }
+}

@@ -1,0 +1,218 @@
+//! The notebook's items that some code may use.
+//!
+//! This goes by words alone, with no regard to scopes, and so errs towards too many.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::tokens::{Code, words};
+use crate::flow::Flow;
+use crate::flow::items::ItemKind;
+use crate::names::digest;
+use crate::notebook::Notebook;
+
+/// What makes an item count though nothing names it.
+const LINKED: &str = "no_mangle export_name global_allocator ctor distributed_slice";
+/// The traits of the standard library whose import can change which method a call means.
+const RIVAL_TRAITS: &str = "Borrow BorrowMut Read Write";
+
+struct Piece<'a> {
+    /// `None` for a cell's statements that hold an `impl`.
+    kind: Option<&'a ItemKind>,
+    names: Vec<&'a str>,
+    cell: usize,
+    code: Code,
+    /// For an `impl`, the words before its body.
+    header: BTreeSet<String>,
+    is_linked: bool,
+    /// If it holds an `impl`, itself or through a macro, the words of both.
+    impl_words: Option<BTreeSet<String>>,
+}
+
+pub(super) struct Items<'a> {
+    pieces: Vec<Piece<'a>>,
+    /// The notebook's structs and enums.
+    types: BTreeSet<&'a str>,
+    traits: BTreeSet<&'a str>,
+}
+
+impl<'a> Items<'a> {
+    /// `statements` has the code of each unit.
+    pub fn new(notebook: &Notebook, flow: &'a Flow, statements: &[Code]) -> Self {
+        let mut items = Items { pieces: Vec::new(), types: [].into(), traits: [].into() };
+        for item in &flow.scopes.items {
+            let code = match &item.kind {
+                ItemKind::Import { source, .. } => Code::of(source),
+                _ => Code::of(notebook.text(&item.span)),
+            };
+            let names: Vec<&str> = item.names.iter().map(|it| it.trim_end_matches('!')).collect();
+            let header = words(code.text.split("Brace(").next().unwrap_or_default());
+            let header: BTreeSet<String> = header.map(String::from).collect();
+            match item.kind {
+                ItemKind::Type if !header.contains("type") => items.types.extend(&names),
+                ItemKind::Trait => items.traits.extend(&names),
+                _ => {}
+            }
+            let (kind, cell) = (Some(&item.kind), item.span.cell);
+            let (is_linked, impl_words) = (code.says_any(LINKED), None);
+            items.pieces.push(Piece { kind, names, cell, code, header, is_linked, impl_words });
+        }
+        let units = flow.units.iter().zip(statements).filter(|(_, code)| code.has_impl);
+        items.pieces.extend(units.map(|(unit, code)| {
+            let (names, header, is_linked, impl_words) = Default::default();
+            let (cell, code) = (unit.cell, code.clone());
+            Piece { kind: None, names, cell, code, header, is_linked, impl_words }
+        }));
+        let is_macro = |it: &&Piece<'_>| matches!(it.kind, Some(ItemKind::Macro { .. }));
+        let macros: Vec<&Piece<'_>> = items.pieces.iter().filter(is_macro).collect();
+        let expand = |piece: &Piece<'_>| {
+            let mut code = piece.code.clone();
+            macros
+                .iter()
+                .filter(|it| it.is_named_in(&piece.code))
+                .for_each(|it| code.add(&it.code));
+            code.has_impl.then_some(code.words)
+        };
+        let expanded: Vec<_> = items.pieces.iter().map(expand).collect();
+        items.pieces.iter_mut().zip(expanded).for_each(|(piece, words)| piece.impl_words = words);
+        items
+    }
+
+    /// Adds to `code`, which stands in `cells`, all that it reaches, and gives the digests of that.
+    pub fn follow(&self, code: &mut Code, cells: &[usize]) -> BTreeMap<String, String> {
+        let mut reached = BTreeSet::new();
+        loop {
+            let before = reached.len();
+            for (index, piece) in self.pieces.iter().enumerate() {
+                if !reached.contains(&index) && self.is_reached(piece, code, cells) {
+                    reached.insert(index);
+                    code.add(&piece.code);
+                }
+            }
+            if reached.len() == before {
+                break;
+            }
+        }
+        let mut digests = BTreeMap::<String, String>::new();
+        let reached: Vec<&Piece<'_>> = reached.iter().map(|&index| &self.pieces[index]).collect();
+        for piece in &reached {
+            // Which of the cells see it counts, since it may replace another.
+            let rank = cells.partition_point(|&cell| cell < piece.cell).to_string();
+            let sum = digests.entry(piece.title()).or_default();
+            *sum = digest([&*sum, &rank, &piece.code.text], 32);
+        }
+        let names: Vec<&&str> = reached.iter().flat_map(|piece| &piece.names).collect();
+        if BTreeSet::from_iter(&names).len() < names.len() {
+            let order = digest(reached.iter().map(|piece| piece.title()), 32);
+            digests.insert("the order of the items that are defined anew".into(), order);
+        }
+        digests
+    }
+
+    /// What identifies the way in which a value of this type, made in `cell`, is stored.
+    pub fn shape(&self, type_name: &str, cell: usize) -> String {
+        let mut code = Code { text: type_name.into(), ..Code::default() };
+        code.words.extend(words(type_name).map(String::from));
+        let is_part = |piece: &&Piece<'_>| {
+            let kinds = [ItemKind::Type, ItemKind::Module, ItemKind::Opaque, ItemKind::Other];
+            piece.cell <= cell && piece.kind.is_some_and(|kind| kinds.contains(kind))
+        };
+        let mut left: Vec<&Piece<'_>> = self.pieces.iter().filter(is_part).collect();
+        while let Some(index) = left.iter().position(|piece| piece.is_named_in(&code)) {
+            code.add(&left.remove(index).code);
+        }
+        digest([code.text], 32)
+    }
+
+    fn is_reached(&self, piece: &Piece<'_>, code: &Code, cells: &[usize]) -> bool {
+        let is_above = cells.last().is_some_and(|&last| piece.cell <= last);
+        let says = |word: &String| code.words.contains(word);
+        let calls_member = piece.code.members.iter().any(says);
+        // An `impl` holds for the whole program, wherever it stands.
+        let serves = |words: &BTreeSet<String>| {
+            words.iter().any(|word| self.types.contains(word.as_str()) && says(word))
+        };
+        let Some(kind) = piece.kind else {
+            return !cells.contains(&piece.cell) && (calls_member || serves(&piece.code.words));
+        };
+        let is_sought = piece.is_named_in(code) || code.words.contains("paste");
+        match kind {
+            _ if piece.is_linked || (is_above && is_sought) => true,
+            ItemKind::Impl { trait_name, .. } => {
+                let has = |own: &BTreeSet<&str>| piece.header.iter().any(|it| own.contains(&**it));
+                let own_trait = trait_name.as_ref().filter(|it| self.traits.contains(it.as_str()));
+                let is_called = calls_member || own_trait.is_some_and(says);
+                // Operators, formatting and dropping call other crates' traits unnamed.
+                let is_implicit = trait_name.is_some() && own_trait.is_none();
+                match has(&self.types) {
+                    true => serves(&piece.header) && (is_above || is_called || is_implicit),
+                    false => is_called || (own_trait.is_none() && (is_above || is_implicit)),
+                }
+            }
+            ItemKind::Import { is_glob, source } => {
+                let is_own = piece.code.words.iter().any(|it| self.module(it).is_some());
+                match is_above {
+                    true => *is_glob || may_import_trait(source, &piece.names),
+                    // No kernel would take it, but here it holds for the cells above too.
+                    false => is_own && (piece.is_named_in(code) || self.brings_member(piece, code)),
+                }
+            }
+            ItemKind::Trait | ItemKind::Module if is_above && calls_member => true,
+            // Only an import or an `impl` can have led to one below.
+            ItemKind::Trait | ItemKind::Module if piece.is_named_in(code) && calls_member => true,
+            ItemKind::Module if is_above && piece.code.words.contains("macro_rules") => true,
+            ItemKind::ExternCrate(_) => is_above,
+            ItemKind::Opaque if is_above => !piece.code.says_any("thread_local lazy_static"),
+            ItemKind::Other if is_above && piece.names.is_empty() => true,
+            ItemKind::Macro { .. } => piece.is_named_in(code) && piece.code.has_impl,
+            _ => {
+                piece.impl_words.as_ref().is_some_and(|it| serves(it) || (is_above && calls_member))
+            }
+        }
+    }
+
+    fn module(&self, name: &str) -> Option<&Piece<'a>> {
+        self.pieces.iter().find(|it| it.kind == Some(&ItemKind::Module) && it.names == [name])
+    }
+
+    fn brings_member(&self, import: &Piece<'_>, code: &Code) -> bool {
+        let modules = import.code.words.iter().filter_map(|word| self.module(word));
+        modules.flat_map(|module| &module.code.members).any(|it| code.words.contains(it))
+    }
+}
+
+/// A trait is used without its name.
+fn may_import_trait(source: &str, names: &[&str]) -> bool {
+    let is_standard = ["std", "core", "alloc"].contains(&words(source).nth(1).unwrap_or_default());
+    match names {
+        _ if is_standard => words(source).any(|word| RIVAL_TRAITS.split(' ').any(|it| it == word)),
+        [name] => !name.starts_with(char::is_lowercase),
+        _ => true,
+    }
+}
+
+impl Piece<'_> {
+    fn is_named_in(&self, code: &Code) -> bool {
+        self.names.iter().any(|&name| {
+            // A derive may make `FooBuilder` of `Foo`.
+            let is_made = || self.code.is_expanded && code.words.iter().any(|it| it.contains(name));
+            code.words.contains(name) || is_made()
+        })
+    }
+
+    fn title(&self) -> String {
+        let what = match self.kind {
+            Some(ItemKind::Impl { self_type: Some(name), .. }) => {
+                return format!("an `impl` for `{name}`");
+            }
+            None | Some(ItemKind::Impl { .. }) => return "an `impl`".into(),
+            Some(ItemKind::Import { .. } | ItemKind::ExternCrate(_)) => return "an import".into(),
+            Some(ItemKind::Function { .. }) => "function",
+            Some(ItemKind::Type) => "type",
+            Some(ItemKind::Trait) => "trait",
+            Some(ItemKind::Module) => "module",
+            Some(ItemKind::Macro { .. }) => "macro",
+            Some(_) => "definition of",
+        };
+        self.names.first().map_or("an item with no name".into(), |it| format!("the {what} `{it}`"))
+    }
+}

@@ -1,0 +1,120 @@
+//! Which runs to remove, and removing them.
+
+use std::collections::HashSet;
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::time::{Duration, SystemTime};
+
+use jiff::Timestamp;
+use kale_pod::reuse::{KEYS, WRITTEN};
+
+use super::{History, Record, Status};
+use crate::{Error, Result};
+
+/// Where a run's folder is while it is being removed, so that no half of one is ever seen.
+const TRASH: &str = "trash";
+
+/// What may stay.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Limits {
+    /// The age beyond which a run goes.
+    pub age: Option<Duration>,
+    /// The bytes that all runs may take together. The oldest go first.
+    pub bytes: Option<u64>,
+}
+
+/// What is to become of one run.
+pub struct Verdict {
+    /// The run.
+    pub run: Record,
+    /// What it takes beyond the newer runs, with which it may share files.
+    pub bytes: u64,
+    /// Whether it is beyond the limits.
+    pub is_due: bool,
+    /// The running run that it is, or that needs it.
+    pub needed_by: Option<String>,
+}
+
+impl Record {
+    /// Whether this run may yet read anything of `other`.
+    fn needs(&self, other: &Record) -> bool {
+        let may_use_jobs = self.uses_jobs && other.uses_jobs && self.pipeline == other.pipeline;
+        self.id == other.id
+            || self.resumed.contains(&other.id)
+            || (self.sweep.is_some() && self.sweep == other.sweep)
+            || (self.store == other.store && (self.reads_runs || may_use_jobs))
+    }
+}
+
+impl History {
+    /// Judges `runs`, of which the newest comes first.
+    pub fn judge(&self, runs: Vec<Record>, limits: Limits) -> Result<Vec<Verdict>> {
+        let (mut live, _) = self.list()?;
+        live.retain(|run| run.status == Status::Running);
+        let (mut counted, mut total) = (HashSet::new(), 0);
+        let judge = |run: Record| {
+            let in_store = run.values().into_iter().filter(|_| run.store.is_some());
+            let bytes = size(&self.file(&run.id, ""), &mut counted)
+                + in_store.map(|value| value.content.bytes).sum::<u64>();
+            total += bytes;
+            let age = Timestamp::now().duration_since(run.ended.unwrap_or(run.started));
+            let is_due = limits.age.is_some_and(|most| age.as_secs_f64() >= most.as_secs_f64())
+                || limits.bytes.is_some_and(|most| total > most);
+            let needed_by = live.iter().find(|it| it.needs(&run)).map(|it| it.id.clone());
+            Verdict { run, bytes, is_due, needed_by }
+        };
+        Ok(runs.into_iter().map(judge).collect())
+    }
+
+    /// Removes the folders of these runs, and what the cache holds for no run.
+    pub fn remove(&self, ids: &[&str]) -> Result<()> {
+        let (root, trash) = (self.root(), self.root().join(TRASH));
+        for id in ids {
+            let folder = self.file(id, "");
+            // On a full disk there may be no room for one more folder.
+            (fs::create_dir_all(&trash).and_then(|()| fs::rename(&folder, trash.join(id))))
+                .or_else(|_| fs::remove_dir_all(&folder))
+                .map_err(Error::at(&folder))?;
+        }
+        if trash.exists() {
+            fs::remove_dir_all(&trash).map_err(Error::at(&trash))?;
+        }
+        let (left, _) = self.list()?;
+        for key in entries(&root.join(KEYS)) {
+            for pointer in entries(&key.path()) {
+                let name = pointer.file_name();
+                let run = name.to_str().and_then(|name| name.rsplit('.').next());
+                if run.is_some_and(|run| !self.file(run, "").exists()) {
+                    let _ = fs::remove_file(pointer.path());
+                }
+            }
+            // A running step may be about to write into it.
+            if left.iter().all(|run| run.status != Status::Running) {
+                let _ = fs::remove_dir(key.path());
+            }
+        }
+        let oldest = left.last().map_or_else(SystemTime::now, |run| run.started.into());
+        for mark in entries(&root.join(WRITTEN)) {
+            let made = mark.metadata().and_then(|metadata| metadata.modified());
+            if made.is_ok_and(|made| made + Duration::from_secs(1) < oldest) {
+                let _ = fs::remove_file(mark.path());
+            }
+        }
+        Ok(())
+    }
+}
+
+fn entries(folder: &Path) -> impl Iterator<Item = fs::DirEntry> + use<> {
+    fs::read_dir(folder).into_iter().flatten().flatten()
+}
+
+/// The bytes of the files in `folder` that are not yet `counted`.
+fn size(folder: &Path, counted: &mut HashSet<u64>) -> u64 {
+    let of_entry = |entry: fs::DirEntry| match entry.metadata() {
+        Ok(metadata) if metadata.is_dir() => size(&entry.path(), counted),
+        Ok(metadata) if counted.insert(metadata.ino()) => metadata.len(),
+        _ => 0,
+    };
+    entries(folder).map(of_entry).sum()
+}

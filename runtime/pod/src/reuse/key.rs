@@ -1,0 +1,79 @@
+//! The part of a task's key that only the run knows: its parameters, inputs and environment.
+
+use std::collections::BTreeMap;
+
+use kale_core::digest::of_parts;
+
+use super::receipt::VERSION;
+use super::{Receipt, Recipe, Results, Tie};
+
+impl Results<'_> {
+    /// The receipt of a task that is about to run, with no results in it yet.
+    pub(super) fn blank_receipt(
+        &self,
+        recipe: &Recipe,
+        given: &BTreeMap<String, String>,
+    ) -> Receipt {
+        let mut receipt = Receipt {
+            version: VERSION,
+            place: (self.run.into(), recipe.task.clone()),
+            origin: self.run.into(),
+            ingredients: recipe.ingredients.clone(),
+            types: recipe.types.clone(),
+            steps: recipe.steps.clone(),
+            cells: recipe.cells.clone(),
+            ..Receipt::default()
+        };
+        receipt.flaw = self.add_what_is_above(recipe, &mut receipt).err();
+        for (name, parameter) in &recipe.parameters {
+            let text = given.get(name).unwrap_or(&parameter.default);
+            let digest = of_parts([&parameter.type_name, text]);
+            receipt.ingredients.insert(format!("the parameter `{name}`"), digest);
+            receipt.texts.extend(parameter.is_text.then(|| (name.clone(), text.clone())));
+        }
+        for name in &recipe.variables {
+            let value = match name.as_str() {
+                kale_core::context::RUN_ID_VARIABLE => Some(self.run.into()),
+                name => std::env::var_os(name),
+            };
+            let digest = of_parts([name, &format!("{value:?}")]);
+            receipt.ingredients.insert(format!("the environment variable `{name}`"), digest);
+        }
+        if recipe.any_variable {
+            let all = format!("{:?}", BTreeMap::from_iter(std::env::vars_os()));
+            receipt.ingredients.insert("the environment".into(), of_parts([all]));
+        }
+        let parts = receipt.ingredients.iter().flat_map(|(name, digest)| [name, digest]);
+        receipt.key = of_parts([&self.book.pipeline].into_iter().chain(parts));
+        receipt
+    }
+
+    fn add_what_is_above(&self, recipe: &Recipe, receipt: &mut Receipt) -> Result<(), String> {
+        let mut above = BTreeMap::new();
+        let tasks = recipe.inputs.iter().map(|it| &it.0).chain(recipe.after.iter().map(|it| &it.0));
+        for task in tasks {
+            if !above.contains_key(task) {
+                let read = Receipt::read(self.store, self.run, task).ok().flatten();
+                above.insert(task, read.ok_or(format!("the result of `{task}` was not recorded"))?);
+            }
+        }
+        let mut add = |name: String, parts: [&str; 3]| {
+            let digest = receipt.ingredients.entry(name).or_default();
+            *digest = of_parts([digest.as_str()].into_iter().chain(parts));
+        };
+        for (task, port) in &recipe.inputs {
+            let value = above[task].values.iter().find(|it| it.port.name == port.name);
+            let value = value.ok_or(format!("the input `{}` was not recorded", port.variable))?;
+            let parts = [&*port.position.to_string(), &port.shape, &value.content.sha256];
+            add(format!("the input `{}`", port.variable), parts);
+        }
+        for (task, tie) in &recipe.after {
+            let earlier = &above[task];
+            let is_unique = *tie == Tie::Execution || earlier.flaw.is_some();
+            let execution = if is_unique { earlier.origin.as_str() } else { "" };
+            add("the work of a step that it waits for".into(), [&earlier.work(), execution, ""]);
+        }
+        receipt.texts.extend(above.into_values().flat_map(|earlier| earlier.texts));
+        Ok(())
+    }
+}

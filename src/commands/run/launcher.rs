@@ -1,0 +1,148 @@
+//! A notebook that is ready to be run, once or many times, on one engine.
+
+use std::borrow::Cow;
+
+use kale_compiler::manifest::Target;
+use kale_compiler::plan::{ParameterKind, Plan};
+use kale_compiler::{BuildOptions, Pipeline, Program};
+use kale_engines::local::Local;
+use kale_engines::record::{EngineKind, History, Observer, Record};
+use kale_engines::remote::{self, Engine, Submission};
+use kale_engines::settings::Settings;
+use kale_pod::Stop;
+use kale_pod::reuse::POLICY_VARIABLE;
+
+use super::Args;
+use super::trial::Trial;
+use crate::commands::{block_on, compile};
+use crate::notebook::Notebook;
+use crate::options::file_name;
+use crate::output::{self, Exit, Result};
+
+pub struct Launcher<'a> {
+    pub args: &'a Args,
+    pub pipeline: &'a Pipeline,
+    pub history: History,
+    /// With the images that have been pushed, unless the run is local.
+    pub cluster: Option<(Settings, Target)>,
+    pub engine: EngineKind,
+    program: Program,
+}
+
+impl<'a> Launcher<'a> {
+    /// Builds the notebook for `trials`, and for a cluster pushes it.
+    pub fn new(
+        args: &'a Args,
+        notebook: &'a mut Notebook,
+        engine: EngineKind,
+        trials: &[Trial],
+    ) -> Result<Self> {
+        let check = |notebook: &mut Notebook| {
+            trials
+                .iter()
+                .try_for_each(|it| notebook.review(notebook.pipeline.check_parameters(&it.given)))
+        };
+        check(notebook)?;
+        let (program, cluster) = match engine {
+            EngineKind::Local => (notebook.build(&BuildOptions::default())?, None),
+            _ => block_on(package(args, notebook, engine, trials))?,
+        };
+        // Only the build tells the type of a number that has no annotation.
+        check(notebook)?;
+        let (pipeline, history) = (&notebook.pipeline, History::of(notebook.pipeline.folder()));
+        Ok(Launcher { args, pipeline, history, cluster, engine, program })
+    }
+
+    fn plan(&self, trial: &Trial) -> Cow<'_, Plan> {
+        let whole = self.pipeline.plan();
+        trial
+            .policy
+            .only
+            .as_ref()
+            .map_or(Cow::Borrowed(whole), |task| Cow::Owned(whole.up_to(task)))
+    }
+
+    pub fn record(&self, trial: &Trial) -> Record {
+        let name = file_name(self.args.notebook.path());
+        let mut record = Record::new(self.pipeline.plan(), &name, self.engine, &trial.given);
+        record.describe(self.pipeline, &self.program, &self.plan(trial));
+        (record.resumed, record.sweep) = (trial.resumed.clone(), trial.sweep.clone());
+        if let Some((settings, target)) = &self.cluster {
+            record.image = Some(target.image.clone());
+            record.store = settings.store.as_ref().map(ToString::to_string);
+        }
+        record
+    }
+
+    pub fn run_here(
+        &self,
+        trial: &Trial,
+        record: Record,
+        cancel: &Stop,
+        observer: Observer<'_>,
+    ) -> Result<Record> {
+        let local = Local {
+            plan: &self.plan(trial),
+            program: &self.program.executable,
+            folder: self.pipeline.folder(),
+            parameters: &trial.given,
+            parallel: self.args.parallel,
+            book: self.pipeline.book(),
+            policy: &trial.policy,
+            cancel,
+        };
+        Ok(local.run(record, observer)?)
+    }
+
+    pub async fn submit(
+        &self,
+        trial: &Trial,
+        (settings, target): &(Settings, Target),
+        note: &mut dyn FnMut(String),
+    ) -> Result<(Box<dyn Engine>, Record)> {
+        let engine = remote::connect(self.engine, settings).await?;
+        let (record, mut target) = (self.record(trial), target.clone());
+        let policy = Some(trial.policy.to_text()).filter(|text| !text.is_empty());
+        target.variables.extend(policy.map(|text| (POLICY_VARIABLE.into(), text)));
+        let (id, plan) = (&record.id.clone(), &self.plan(trial));
+        let submission = Submission { id, plan, target: &target, parameters: &trial.given };
+        let run = remote::start(&*engine, &self.history, record, &submission, note).await?;
+        Ok((engine, run))
+    }
+}
+
+async fn package(
+    args: &Args,
+    notebook: &mut Notebook,
+    engine: EngineKind,
+    trials: &[Trial],
+) -> Result<(Program, Option<(Settings, Target)>)> {
+    let mut settings = notebook.settings(&args.settings)?;
+    let (plan, folder) = (notebook.pipeline.plan(), notebook.pipeline.folder());
+    remote::connect(engine, &settings).await?.check(plan).await?;
+    if settings.store.is_none() {
+        let missing = "results outlast a run only in a `store`, and none is set";
+        if trials.iter().any(|trial| !trial.resumed.is_empty()) {
+            return Err(Exit::Error(format!("nothing can be resumed: {missing}")));
+        }
+        let is_tagged = plan.tasks.iter().any(|task| task.options.cache == Some(true));
+        if args.cache || trials.len() > 1 || (is_tagged && !args.no_cache) {
+            output::warning(format_args!("every step will run: {missing}"));
+        }
+    }
+    // One image serves all trials, so it gets the files that any of them names.
+    if plan.steps.iter().any(|step| step.unknown_files || !step.files.is_empty()) {
+        let texts = plan.parameters.iter().filter(|it| it.kind == ParameterKind::String);
+        let values =
+            texts.flat_map(|it| trials[1..].iter().filter_map(|trial| trial.given.get(&it.name)));
+        settings
+            .files
+            .extend(values.filter(|it| !it.is_empty() && folder.join(it).exists()).cloned());
+    }
+    let (program, target) =
+        compile::package(notebook, &settings, &trials[0].given, Some(engine), true).await?;
+    if let Some(folder) = &args.output_path {
+        compile::write(notebook.pipeline.plan(), &program, &target, folder)?;
+    }
+    Ok((program, Some((settings, target))))
+}

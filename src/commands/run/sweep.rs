@@ -1,0 +1,243 @@
+//! `run --sweep`: the trials side by side, and their table.
+
+use std::num::NonZero;
+use std::sync::{Mutex, PoisonError, mpsc};
+use std::time::Duration;
+
+use kale_compiler::plan::Plan;
+use kale_engines::record::{self, Observer, Record, Status};
+use kale_engines::remote;
+use kale_engines::sweep::{Start, Sweep};
+use kale_pod::{Event, Stop};
+use serde_json::json;
+
+use super::Parameters;
+use super::launcher::Launcher;
+use super::trial::Trial;
+use crate::commands::block_on;
+use crate::output::{self, Exit, Result, counted, headed, style};
+use crate::summary;
+
+const USUAL_PARALLEL: usize = 4;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Sweeps")]
+#[group(id = "sweeps")]
+pub struct Args {
+    /// Run once for each of these values; if repeated, for each combination
+    #[arg(long = "sweep", value_name = "NAME=VALUE,…", value_parser = axis)]
+    #[arg(conflicts_with_all = ["detach", "step"])]
+    pub axes: Vec<(String, Vec<String>)>,
+    /// The most trials that run at once [default: 4]
+    #[arg(long, value_name = "N", requires = "axes")]
+    parallel_trials: Option<NonZero<usize>>,
+    /// Sort the trials by this metric, the largest first [default: the first metric]
+    #[arg(long, alias = "sort-by", value_name = "METRIC", requires = "axes")]
+    maximize: Option<String>,
+    /// Sort the trials by this metric, the smallest first
+    #[arg(long, value_name = "METRIC", requires = "axes", conflicts_with = "maximize")]
+    minimize: Option<String>,
+}
+
+fn axis(text: &str) -> std::result::Result<(String, Vec<String>), &'static str> {
+    let (name, values) = text.split_once('=').ok_or("write it as in lr=0.001,0.01")?;
+    let values = values.replace("\\,", "\0");
+    Ok((name.into(), values.split(',').map(|value| value.replace('\0', ",")).collect()))
+}
+
+/// How the table is sorted.
+pub struct Order {
+    metric: Option<String>,
+    is_ascending: bool,
+}
+
+impl Args {
+    pub fn order(&self, plan: &Plan) -> Result<Order> {
+        let metrics: Vec<&str> =
+            plan.tasks.iter().flat_map(|it| &it.metrics).map(|it| &**it).collect();
+        let chosen = self.minimize.as_deref().or(self.maximize.as_deref());
+        if let Some(name) = chosen.filter(|name| !metrics.contains(name)) {
+            let known = if metrics.is_empty() { "none".into() } else { metrics.join(", ") };
+            return Err(Exit::Error(format!(
+                "the notebook has no metric `{name}`; it has {known}"
+            )));
+        }
+        let metric = chosen.or(metrics.first().copied());
+        let is_cost = metric.is_some_and(|name| name.contains("loss") || name.contains("error"));
+        let is_ascending = self.minimize.is_some() || (chosen.is_none() && is_cost);
+        Ok(Order { metric: metric.map(String::from), is_ascending })
+    }
+}
+
+enum News {
+    Stored { run: String, task: String },
+    Ended(Box<Result<Record>>),
+}
+
+pub fn run(
+    launcher: &Launcher<'_>,
+    grid: &[Parameters],
+    trials: &[Trial],
+    order: &Order,
+) -> Result {
+    let (plan, book) = (launcher.pipeline.plan(), launcher.pipeline.book());
+    let has_store = launcher.cluster.as_ref().is_none_or(|(settings, _)| settings.store.is_some());
+    let mut sweep = Sweep::new(plan, book, grid, has_store);
+    let most = cap(launcher, &sweep);
+    let (id, stop) = (record::sweep_id(), &super::stop_on_interrupt());
+    let (sender, inbox) = mpsc::channel();
+    let (mut runs, mut errors, submitting) = (Vec::new(), Vec::new(), &Mutex::new(()));
+    let title = |index: usize| {
+        let values = grid[index].iter().map(|(name, it)| format!("{name}={}", it.escape_debug()));
+        format!("trial {} of {}, {}", index + 1, grid.len(), Vec::from_iter(values).join(" "))
+    };
+    std::thread::scope(|scope| {
+        loop {
+            while sweep.running() < most
+                && stop.reason().is_none()
+                && let Some(Start { index, shared }) = sweep.start_next()
+            {
+                let (mut trial, sender) = (trials[index].clone(), sender.clone());
+                (trial.policy.shared, trial.sweep) = (shared, Some(id.clone()));
+                output::status("Started", title(index));
+                scope.spawn(move || {
+                    let observer = &mut |run: &Record, event: &Event| {
+                        if let Event::Stored { task, .. } = event {
+                            let (run, task) = (run.store_id().into(), task.clone());
+                            let _ = sender.send((index, News::Stored { run, task }));
+                        }
+                    };
+                    let ended = run_trial(launcher, &trial, stop, submitting, observer);
+                    let _ = sender.send((index, News::Ended(ended.into())));
+                });
+            }
+            if sweep.running() == 0 {
+                break;
+            }
+            let (index, ended) = match inbox.recv().expect("this thread has a sender") {
+                (index, News::Ended(ended)) => (index, *ended),
+                (index, News::Stored { run, task }) => {
+                    sweep.stored(index, &run, &task);
+                    continue;
+                }
+            };
+            sweep.ended(index);
+            match ended {
+                Ok(run) => {
+                    // Without a view of its pods, that is all that is heard of a run.
+                    let done = run.steps.iter().filter(|step| step.status.is_done());
+                    done.for_each(|step| sweep.stored(index, run.store_id(), &step.task));
+                    tell_end(&title(index), &run);
+                    runs.push((index, run));
+                }
+                Err(Exit::Error(cause)) => errors.push(format!("{}: {cause}", title(index))),
+                Err(Exit::Shown) => {}
+            }
+        }
+    });
+    let failed = runs.iter().any(|(_, run)| run.status != Status::Succeeded);
+    let status = match stop.reason() {
+        Some(_) => Status::Cancelled,
+        None if failed || runs.len() < grid.len() => Status::Failed,
+        None => Status::Succeeded,
+    };
+    let runs = sorted(runs, order);
+    errors.iter().for_each(output::error);
+    let succeeded = runs.iter().filter(|run| run.status == Status::Succeeded).count();
+    output::status(
+        "Swept",
+        format_args!("{succeeded} of {} succeeded", counted(grid.len(), "trial")),
+    );
+    match launcher.args.json {
+        true => output::print_json(&json!({
+            "id": id, "status": status, "sorted_by": order.metric, "errors": errors,
+            "trials": Vec::from_iter(runs.iter().map(summary::document)),
+        }))?,
+        false => output::print(&table(&runs, &grid[0], plan))?,
+    }
+    if status == Status::Succeeded { Ok(()) } else { Err(Exit::Shown) }
+}
+
+/// Local trials share one folder, in which they must not read each other's files.
+fn cap(launcher: &Launcher<'_>, sweep: &Sweep) -> usize {
+    let asked = launcher.args.sweep.parallel_trials.map(NonZero::get);
+    let clash = sweep.clash(launcher.pipeline.book()).filter(|_| launcher.cluster.is_none());
+    let Some(step) = clash else { return asked.unwrap_or(USUAL_PARALLEL) };
+    let risk = format!("`{step}` may write the same file in each trial");
+    match asked {
+        None => {
+            output::note(format_args!("{risk}, so they run one at a time; see --parallel-trials"))
+        }
+        Some(2..) => output::warning(format_args!("{risk}, and then they read each other's")),
+        Some(_) => {}
+    }
+    asked.unwrap_or(1)
+}
+
+fn run_trial(
+    launcher: &Launcher<'_>,
+    trial: &Trial,
+    stop: &Stop,
+    submitting: &Mutex<()>,
+    observer: Observer<'_>,
+) -> Result<Record> {
+    let Some(cluster) = &launcher.cluster else {
+        return launcher.run_here(trial, launcher.record(trial), stop, observer);
+    };
+    // Two uploads of one new pipeline would race.
+    let turn = submitting.lock().unwrap_or_else(PoisonError::into_inner);
+    block_on(async {
+        let (engine, run) = launcher.submit(trial, cluster, &mut output::note).await?;
+        drop(turn);
+        let leave = async {
+            while stop.reason().is_none() {
+                tokio::time::sleep(Duration::from_millis(100)).await;
+            }
+        };
+        let followed =
+            remote::follow(&*engine, &launcher.history, &run, true, observer, leave).await;
+        followed.map_err(|error| Exit::Error(format!("{error}; the run {} may go on", run.id)))
+    })
+}
+
+fn tell_end(title: &str, run: &Record) {
+    let failures = run.steps.iter().filter_map(|step| step.failure.as_ref());
+    let mut causes =
+        failures.map(|it| format!("{}: {}", it.step, it.message)).chain(run.errors.clone());
+    let (colour, verb, end) = match run.status {
+        Status::Succeeded => {
+            (style().green(), "Finished", Vec::from_iter(summary::metrics(run, "=")).join(" "))
+        }
+        Status::Running => (style().cyan(), "Left", "it goes on".into()),
+        _ => (style().red(), "Failed", causes.next().unwrap_or_default()),
+    };
+    let end = end.lines().next().unwrap_or_default();
+    say!("{}", headed(colour, verb, format!("{title}, run {}: {end}", run.id)));
+}
+
+/// Trials that have failed, or lack the metric, come last, in the order of the grid.
+fn sorted(mut runs: Vec<(usize, Record)>, order: &Order) -> Vec<Record> {
+    let rank = |run: &Record| {
+        let value = order.metric.as_ref().and_then(|name| *run.metrics.get(name)?);
+        let value = value.map_or(f64::INFINITY, |it| if order.is_ascending { it } else { -it });
+        (run.status != Status::Succeeded, value)
+    };
+    runs.sort_by(|(i, a), (j, b)| {
+        let (a, b) = (rank(a), rank(b));
+        a.0.cmp(&b.0).then(a.1.total_cmp(&b.1)).then(i.cmp(j))
+    });
+    runs.into_iter().map(|(_, run)| run).collect()
+}
+
+fn table(runs: &[Record], swept: &Parameters, plan: &Plan) -> String {
+    let metrics = plan.tasks.iter().flat_map(|task| &task.metrics);
+    let head = ["RUN", "STATUS"].map(String::from).into_iter();
+    let head: Vec<String> = head.chain(swept.keys().chain(metrics.clone()).cloned()).collect();
+    let row = |run: &Record| {
+        let values = swept.keys().map(|name| run.parameters[name].escape_debug().to_string());
+        let numbers = metrics.clone().map(|name| run.metrics.get(name).copied().flatten());
+        let numbers = numbers.map(|value| value.map_or("-".into(), |it| it.to_string()));
+        [run.id.clone(), run.status.to_string()].into_iter().chain(values).chain(numbers).collect()
+    };
+    output::table(&Vec::from_iter([head].into_iter().chain(runs.iter().map(row))))
+}

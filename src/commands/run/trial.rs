@@ -1,0 +1,89 @@
+//! What one run is to do, and which earlier run it continues.
+
+use kale_compiler::plan::Plan;
+use kale_engines::record::{History, Record, Status};
+use kale_pod::reuse::Policy;
+
+use super::{Args, Parameters};
+use crate::commands::runs::refresh_all;
+use crate::options::Scope;
+use crate::output::{self, Exit, Result};
+
+/// A step that none of so many resumed runs has reached runs again.
+const LONGEST_LINEAGE: usize = 30;
+
+/// One run, alone or as part of a sweep.
+#[derive(Clone, Default)]
+pub struct Trial {
+    /// The parameters that the user has set.
+    pub given: Parameters,
+    pub policy: Policy,
+    /// The ids of the records behind `policy.resumed`.
+    pub resumed: Vec<String>,
+    pub sweep: Option<String>,
+}
+
+impl Trial {
+    /// `values` are the trial's place in a sweep's grid.
+    pub fn new(
+        args: &Args,
+        plan: &Plan,
+        values: &Parameters,
+        earlier: Option<&Record>,
+        history: &History,
+    ) -> Trial {
+        let mut trial = Trial::default();
+        trial.policy.cache = (args.cache || args.no_cache).then_some(args.cache);
+        if let Some(run) = earlier {
+            let kept = run.parameters.iter().filter(|(name, _)| {
+                run.given.contains(name) && plan.parameters.iter().any(|it| it.name == **name)
+            });
+            trial.given = kept.map(|(name, text)| (name.clone(), text.clone())).collect();
+            let older = run.resumed.iter().filter_map(|id| history.load(id).ok());
+            for run in [run.clone()].into_iter().chain(older).take(LONGEST_LINEAGE) {
+                trial.policy.resumed.push(run.store_id().into());
+                trial.resumed.push(run.id);
+            }
+        }
+        trial.given.extend(args.parameters.iter().cloned().chain(values.clone()));
+        trial
+    }
+}
+
+/// For each point of `grid`, the run that `--resume` or `--step` goes on from.
+pub fn earlier_runs(args: &Args, grid: &[Parameters]) -> Result<Vec<Option<Record>>> {
+    if args.resume.is_none() && args.step.is_none() {
+        return Ok(vec![None; grid.len()]);
+    }
+    let scope = Scope::of(args.notebook.path())?;
+    let mut runs = match args.resume.clone().flatten() {
+        Some(id) => vec![scope.history.find(&id)?],
+        None => scope.runs()?,
+    };
+    let engine = args.engine().or(runs.first().map(|run| run.engine));
+    runs.retain(|run| Some(run.engine) == engine);
+    let mut found = Vec::new();
+    for point in grid {
+        let fits =
+            |run: &&Record| point.iter().all(|(name, it)| run.parameters.get(name) == Some(it));
+        let mut run = runs.iter().find(fits).cloned();
+        refresh_all(run.as_mut_slice(), &scope, &args.settings)?;
+        if let Some(Record { id, status: Status::Running, .. }) = &run {
+            return Err(Exit::Error(format!(
+                "the run {id} has not ended, so it cannot be continued; wait for it, or cancel it"
+            )));
+        }
+        found.push(run);
+    }
+    if found.iter().all(Option::is_none) {
+        let none = match args.engine() {
+            Some(engine) => format!("there is no earlier {engine} run to go on from"),
+            None => scope.has_no_runs(),
+        };
+        if args.step.is_some() || matches!(args.resume, Some(Some(_))) {
+            return Err(Exit::Error(format!("{none}; run the whole notebook first")));
+        }
+        output::note(format_args!("{none}, so there is nothing to resume"));
+    }
+    Ok(found)
+}

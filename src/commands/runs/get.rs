@@ -1,0 +1,65 @@
+//! `kale-rs runs get`
+
+use std::path::PathBuf;
+
+use kale_engines::outputs::{self, RunStore};
+use kale_engines::record::Status;
+use kale_pod::reuse::{self, Value};
+use serde_json::json;
+
+use crate::options::{RunChoice, SettingFlags};
+use crate::output::{self, Result};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A run's id, or its start or end; or a notebook, for its newest run
+    run: String,
+    /// A variable, or STEP.VARIABLE [default: list the outputs]
+    #[arg(requires = "output")]
+    value: Option<String>,
+    /// The file or folder to write
+    #[arg(short, long, value_name = "PATH", requires = "value")]
+    output: Option<PathBuf>,
+    /// Write the value as it is stored, whatever its type
+    #[arg(long, requires = "value")]
+    raw: bool,
+    /// The notebook's folder
+    #[arg(long = "in", value_name = "FOLDER", default_value = ".")]
+    folder: PathBuf,
+    /// Write the list as one JSON document
+    #[arg(long, conflicts_with = "value")]
+    json: bool,
+    #[command(flatten)]
+    settings: SettingFlags,
+}
+
+pub fn main(args: Args) -> Result {
+    let (scope, mut run) = RunChoice::new(&args.run, &args.folder).find()?;
+    super::refresh_all(std::slice::from_mut(&mut run), &scope, &args.settings)?;
+    if run.status == Status::Running {
+        run = scope.history.retell(run, false, &mut |_, _| {})?;
+    }
+    let values = outputs::values_of(&scope.history, &run);
+    let (Some(wanted), Some(path)) = (&args.value, &args.output) else {
+        let row = |Value { port, content }: &Value| {
+            [&port.variable, &port.step, &output::size(content.bytes), &port.type_name]
+                .map(String::from)
+        };
+        let head = ["OUTPUT", "STEP", "SIZE", "TYPE"].map(String::from);
+        let rows: Vec<_> = [head].into_iter().chain(values.iter().map(row)).collect();
+        return match args.json {
+            true => output::print_json(&json!({"id": run.id, "values": values})),
+            false => output::print(&output::table(&rows)),
+        };
+    };
+    let stored = crate::commands::block_on(async {
+        let store = match run.remote {
+            None => RunStore::local(&scope.history)?,
+            Some(_) => RunStore::of(&run, &args.settings.load(&scope.folder)?).await?,
+        };
+        Ok(store.fetch(&run, reuse::choose(&values, &run.id, wanted)?).await?)
+    })?;
+    let form = outputs::export(stored, path, args.raw)?;
+    output::status("Wrote", format_args!("`{wanted}` to {}, as {form}", path.display()));
+    Ok(())
+}
