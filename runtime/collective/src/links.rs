@@ -5,6 +5,7 @@ use std::net::{Shutdown, TcpStream};
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags};
+use serde::{Deserialize, Serialize};
 
 use crate::control::{transferred, wait};
 
@@ -14,9 +15,27 @@ pub(crate) struct Links {
     pub(crate) from_previous: TcpStream,
     /// The longest time for which no byte may move.
     pub(crate) timeout: Duration,
+    pub(crate) traffic: Traffic,
+}
+
+/// The bytes that have passed through a rank. Those that one rank has sent and the next lacks show a cut link.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub(crate) struct Traffic {
+    pub(crate) sent: u64,
+    pub(crate) received: u64,
 }
 
 impl Links {
+    /// Ends the links after a failure, once all that is still under way has arrived.
+    pub(crate) fn close(mut self) -> Traffic {
+        const SILENCE: Duration = Duration::from_millis(500);
+        let _ = self.to_next.shutdown(Shutdown::Both);
+        self.timeout = self.timeout.min(SILENCE);
+        let mut scrap = vec![0; 64 << 10];
+        while self.exchange(&[], &mut scrap).is_ok() {}
+        self.traffic
+    }
+
     /// Sends and receives at once: if every rank sent first, all would block on full socket buffers.
     pub(crate) fn exchange(
         &mut self,
@@ -32,6 +51,8 @@ impl Links {
             } else {
                 transferred(self.from_previous.read(incoming))?
             };
+            self.traffic.sent += sent as u64;
+            self.traffic.received += received as u64;
             outgoing = &outgoing[sent..];
             incoming = &mut incoming[received..];
             if sent + received > 0 {

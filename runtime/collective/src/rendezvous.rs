@@ -15,11 +15,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::control::{Control, wait};
 use crate::error::name_ranks;
-use crate::links::Links;
+use crate::links::{Links, Traffic};
 use crate::roll_call::Role;
 use crate::{Error, Result};
 
-const PROTOCOL: u32 = 1;
+const PROTOCOL: u32 = 2;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 /// How many connections may be open without having said hello. Past that, the oldest is dropped.
@@ -86,7 +86,10 @@ pub(crate) fn meet(member: &Membership) -> Result<(Role, Links)> {
             break link.into_stream();
         }
     };
-    Ok((role, Links { to_next, from_previous, timeout: member.timeout }))
+    Ok((
+        role,
+        Links { to_next, from_previous, timeout: member.timeout, traffic: Traffic::default() },
+    ))
 }
 
 fn lead(member: &Membership) -> Result<(Role, Door, SocketAddr)> {

@@ -42,7 +42,8 @@ impl Ring {
         Ok(ring)
     }
 
-    fn roll_call(&mut self, answer: Answer) -> Result<Vec<usize>> {
+    fn roll_call(&mut self, mut answer: Answer) -> Result<Vec<usize>> {
+        answer.traffic = self.links.as_ref().map_or(answer.traffic, |links| links.traffic);
         if let Some(failure) = &self.failure {
             return Err(failure.clone());
         }
@@ -60,9 +61,9 @@ impl Ring {
     ) -> Result<()> {
         let Some(Err(cause)) = self.links.as_mut().map(work) else { return Ok(()) };
         // Closing the links passes the failure round the ring, which brings every live rank to the roll call.
-        self.links = None;
+        let traffic = self.links.take().map(Links::close).unwrap_or_default();
         let fault = format!("rank {} in {call}: {cause}", self.rank);
-        self.roll_call(Answer { link_fault: Some(fault.clone()), ..Answer::new(call) })?;
+        self.roll_call(Answer { link_fault: Some(fault.clone()), traffic, ..Answer::new(call) })?;
         Err(Error::Link(fault))
     }
 

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::control::Control;
 use crate::error::name_ranks;
+use crate::links::Traffic;
 use crate::{Error, Result};
 
 /// What one rank says at a roll call.
@@ -22,11 +23,12 @@ pub(crate) struct Answer {
     pub(crate) bytes: usize,
     /// Set when the rank is reporting a failed transfer.
     pub(crate) link_fault: Option<String>,
+    pub(crate) traffic: Traffic,
 }
 
 impl Answer {
     pub(crate) fn new(call: &str) -> Self {
-        Answer { call: call.to_owned(), bytes: 0, link_fault: None }
+        Answer { call: call.to_owned(), bytes: 0, link_fault: None, traffic: Traffic::default() }
     }
 }
 
@@ -77,7 +79,8 @@ fn announce(followers: &mut [Control], notice: &Notice, timeout: Duration) {
 }
 
 fn collect(followers: &mut [Control], own: Answer, timeout: Duration) -> Result<Vec<Answer>> {
-    let deadline = Instant::now() + timeout;
+    // A rank that is stuck in the last transfer, through no fault of its own, says so only after a time-out of its own.
+    let deadline = Instant::now() + timeout + (timeout / 2).min(Duration::from_secs(5));
     let call = own.call.clone();
     let mut answers = vec![own];
     let mut silent = Vec::new();
@@ -99,7 +102,8 @@ fn judge(answers: &[Answer]) -> Result<Vec<usize>> {
     let faults: Vec<&str> =
         answers.iter().filter_map(|answer| answer.link_fault.as_deref()).collect();
     if !faults.is_empty() {
-        return Err(Error::Link(faults.join("; ")));
+        let cuts = cuts(answers);
+        return Err(Error::Link(if cuts.is_empty() { faults.join("; ") } else { cuts.join("; ") }));
     }
     if answers.iter().all(|answer| answer.call == answers[0].call) {
         return Ok(answers.iter().map(|answer| answer.bytes).collect());
@@ -113,6 +117,19 @@ fn judge(answers: &[Answer]) -> Result<Vec<usize>> {
         .map(|(call, ranks)| format!("{} called {call}", name_ranks(ranks)))
         .collect();
     Err(Error::Mismatch(calls.join(", and ")))
+}
+
+/// The links on which data was lost. Only a rank that has failed has taken in all that came.
+fn cuts(answers: &[Answer]) -> Vec<String> {
+    let links = (0..answers.len()).map(|from| (from, (from + 1) % answers.len()));
+    let is_cut = |&(from, to): &(usize, usize)| {
+        answers[to].link_fault.is_some()
+            && answers[from].traffic.sent > answers[to].traffic.received
+    };
+    let words = |(from, to): (usize, usize)| {
+        format!("what rank {from} sent did not reach rank {to} in {}", answers[to].call)
+    };
+    links.filter(is_cut).map(words).collect()
 }
 
 fn follow(
