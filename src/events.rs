@@ -52,7 +52,8 @@ pub fn happened(run: &Record, event: &Event) -> bool {
         let is_output = matches!(event, Event::Printed { .. } | Event::Displayed { .. });
         if let Some(name) = event.step().filter(|_| !is_output) {
             let steps = run.steps.iter();
-            let touched = steps.filter(|it| it.name == name || it.joined_with.contains(&name.into()));
+            let touched =
+                steps.filter(|it| it.name == name || it.joined_with.contains(&name.into()));
             line["steps"] = json!(touched.collect::<Vec<_>>());
         }
         line

@@ -16,6 +16,7 @@ mod codegen;
 
 pub mod plan;
 mod schedule;
+mod training;
 
 mod keys;
 

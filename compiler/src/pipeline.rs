@@ -17,7 +17,7 @@ use crate::notebook::metadata::{self, Settings};
 use crate::outline::Outline;
 use crate::plan::Plan;
 use crate::schedule::{self, Findings};
-use crate::syntax;
+use crate::{syntax, training};
 
 /// A notebook and all that the compiler knows about it.
 #[derive(Debug)]
@@ -79,6 +79,7 @@ impl Pipeline {
         let mut flow =
             syntax::with_deep_stack(|| flow::analyse(&notebook, &outline, &mut diagnostics));
         build::complete_dependencies(&mut flow);
+        syntax::with_deep_stack(|| training::warn_of_pooling(&notebook, &flow, &mut diagnostics));
         let key = build::key_of(&notebook, &flow);
         let findings = findings(&key);
         let analysis = Some(Analysis { settings, outline, flow, key, diagnostics });
@@ -99,6 +100,7 @@ impl Pipeline {
         diagnostics.retain(|it| !is_doubt(it) || (findings.is_none() && errors.is_empty()));
         diagnostics.extend(errors);
         self.plan = schedule::plan(flow, outline, settings, findings, &mut diagnostics);
+        syntax::with_deep_stack(|| training::mark_models(&self.notebook, flow, &mut self.plan));
         self.diagnostics = diagnostics.into_iter().map(|it| it.located(&self.notebook)).collect();
         self.diagnostics.sort_by_key(|it| (it.cell, it.line, it.column));
     }

@@ -211,6 +211,8 @@ pub struct Task {
     pub outputs: Vec<Value>,
     /// The names of the metrics that it reports.
     pub metrics: Vec<String>,
+    /// Whether it waits for a job that may give a trained model.
+    pub gives_model: bool,
     /// Its steps' options, merged, with the notebook's defaults filled in.
     pub options: Options,
 }

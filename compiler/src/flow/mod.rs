@@ -130,7 +130,15 @@ impl Flow {
 
     /// Whether the notebook uses the part of the runtime that needs candle.
     pub fn trains(&self) -> bool {
-        let plain = ["Store", "store_with_serde", "Directory", "earlier_output"];
+        let plain = [
+            "Store",
+            "store_with_serde",
+            "Directory",
+            "earlier_output",
+            "log_curve",
+            "Curve",
+            "save_tensorboard",
+        ];
         self.scopes.named("kale").is_none()
             && self.runtime_names.iter().any(|name| !plain.contains(&name.as_str()))
     }

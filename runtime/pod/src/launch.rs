@@ -20,6 +20,8 @@ pub const RUN_LABEL: &str = "kale-rs/run";
 pub const ISTIO_INJECTION: &str = "sidecar.istio.io/inject";
 /// The output artifact that holds a task's metrics under KFP.
 pub const METRICS_ARTIFACT: &str = "metrics";
+/// The output artifact that is a trained model's safetensors file. No value has this name.
+pub const MODEL_ARTIFACT: &str = "model";
 /// A double holds every integer below this, and no other integer is rounded to one of those.
 pub const EXACT_INTEGERS: f64 = (1u64 << 53) as f64;
 

@@ -64,7 +64,7 @@ fn run_cells(launch: &Launch, observer: &dyn Fn(Event)) -> bool {
             return Ok(false);
         }
         if let Some(input) = &launch.kfp {
-            kfp::write_output(input, &events.borrow()).map_err(|error| {
+            kfp::write_output(input, &task, &events.borrow()).map_err(|error| {
                 io::Error::other(format!("its results cannot be handed to Kubeflow: {error}"))
             })?;
         }

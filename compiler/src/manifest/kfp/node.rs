@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use kale_pod::launch::{Launch, METRICS_ARTIFACT};
+use kale_pod::launch::{Launch, METRICS_ARTIFACT, MODEL_ARTIFACT};
 
 use super::parameters::Typed;
 use super::platform::Pod;
@@ -118,6 +118,13 @@ impl Nodes<'_> {
             }
             let input = ArtifactInput { task_output_artifact: source };
             node.task.inputs.artifacts.insert(artifact_key(value), input);
+        }
+        if task.gives_model {
+            let outputs = &mut node.component.output_definitions.artifacts;
+            outputs.insert(MODEL_ARTIFACT.into(), Artifact::new("system.Model"));
+            let path = format!("{{{{$.outputs.artifacts['{MODEL_ARTIFACT}'].path}}}}");
+            launch.task.value_files.insert(MODEL_ARTIFACT.into(), path.into());
+            launch.kfp = Some("{{$}}".into());
         }
         if !task.metrics.is_empty() {
             let outputs = &mut node.component.output_definitions.artifacts;
