@@ -14,6 +14,7 @@ mod files;
 mod images;
 mod jobs;
 mod kfp;
+mod restarts;
 mod run_faults;
 mod s3;
 mod setup;

@@ -11,5 +11,6 @@ mod editors;
 mod jobs_of_a_run;
 mod kfp;
 mod local;
+mod restarts;
 mod setup;
 mod training;

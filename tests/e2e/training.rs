@@ -13,7 +13,8 @@ use candle_nn::{VarBuilder, VarMap, func, linear};"#;
 
 fn example(name: &str) -> Project {
     let text = std::fs::read_to_string(repository().join("notebooks").join(name)).unwrap();
-    Project::empty().with_file("nb.ipynb", &text)
+    let settings = std::fs::read_to_string(repository().join("notebooks/kale.toml")).unwrap();
+    Project::empty().with_file("nb.ipynb", &text).with_file("kale.toml", &settings)
 }
 
 fn stdout_of<'a>(run: &'a Value, step: &str) -> &'a str {
@@ -87,10 +88,66 @@ fn fashion_mnist_learns_on_two_workers_and_runs_under_kubeflows_code() {
     if let Some(said) = run_with_kubeflows_code(&project, few_steps) {
         assert!(said.contains("[rank 1] all 2 workers hold identical weights"), "{said}");
         assert!(said.contains("test accuracy 0."), "{said}");
+        // This is how Kubeflow prints an artifact's metadata.
+        assert!(said.contains("'parameter_count': 93322"), "{said}");
     }
     if is_full("all of the training on Fashion-MNIST") {
         let accuracy = train_on_fashion_mnist(&project, &[]);
         assert!(accuracy >= 0.78, "{accuracy}");
+    }
+}
+
+/// `scripts/test` fetches MNIST for the long tests. No test downloads it.
+fn has_mnist(what: &str) -> bool {
+    let folder = std::env::var_os("KALE_DATA_DIR").unwrap_or_default();
+    let is_there = Path::new(&folder).join("mnist").exists();
+    if !is_there {
+        skipped(&format!("{what}: KALE_DATA_DIR has no mnist/"));
+    }
+    is_there
+}
+
+fn run_example(project: &Project) -> Value {
+    let plan = project.kale(&["check", "nb.ipynb", "--json"]).success().json();
+    assert_eq!(plan["diagnostics"], json!([]));
+    let run = project.kale(&["run", "nb.ipynb", "--json"]).success().json();
+    assert!(metric(&run, "images_per_second") > 0.0);
+    project.assert_no_process_is_left();
+    run
+}
+
+#[test]
+fn the_same_functions_train_on_one_process_and_on_two() {
+    if is_full("single_to_distributed.ipynb") && has_mnist("single_to_distributed.ipynb") {
+        let project = example("single_to_distributed.ipynb");
+        let run = run_example(&project);
+        assert!(metric(&run, "test_accuracy") >= 0.972, "{}", run["metrics"]);
+        assert!(metric(&run, "distributed_test_accuracy") >= 0.96, "{}", run["metrics"]);
+        assert_eq!(std::fs::read_dir(project.path("checkpoints")).unwrap().count(), 5);
+        println!("{}", run["metrics"]);
+    }
+}
+
+#[test]
+fn a_custom_loops_loss_falls_and_its_ranks_agree() {
+    if is_full("custom_loop_mpi.ipynb") && has_mnist("custom_loop_mpi.ipynb") {
+        let run = run_example(&example("custom_loop_mpi.ipynb"));
+        let losses = run["curves"][0]["points"].as_array().unwrap();
+        let [first, last] = [0, 49].map(|index| losses[index][1].as_f64().unwrap());
+        assert!(losses.len() == 50 && last < first / 5.0, "{losses:?}");
+        assert!(stdout_of(&run, "training").contains("[rank 1] all 2 workers hold identical"));
+        assert!(metric(&run, "test_accuracy") > 0.95, "{}", run["metrics"]);
+        println!("{}", run["metrics"]);
+    }
+}
+
+#[test]
+fn one_function_trains_on_three_workers() {
+    if is_full("train_function.ipynb") {
+        let run = run_example(&example("train_function.ipynb"));
+        assert!(metric(&run, "test_accuracy") >= 0.66, "{}", run["metrics"]);
+        assert_eq!(run["models"][0]["history"][2]["examples"], 60_000.0);
+        println!("{}", run["metrics"]);
     }
 }
 

@@ -20,8 +20,9 @@ pub use kale_train::{__function, datasets, distribute, distribute_fn, nn, optim}
 #[cfg(feature = "train")]
 pub mod train {
     pub use kale_train::{
-        Arguments, DataFn, Epoch, Fit, Function, JobBuilder, ModelFn, Reduction, Trained, Travels,
-        Worker, WorkerFn,
+        Arguments, Card, Data, DataFn, DistributedOptimizer, Epoch, Figures, Fit, Function,
+        IntoData, JobBuilder, Layer, ModelFn, Pass, Point, Progress, Reduction, Sampler, Schedule,
+        ScheduleFn, ScoreFn, Signature, Tally, TensorType, Trained, Travels, Worker, WorkerFn,
     };
 }
 

@@ -1,8 +1,11 @@
 //! Describing a training job, and starting it.
 
+mod fit;
+
 use std::any::type_name;
 use std::fmt::Display;
 use std::marker::PhantomData;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use candle_core::Result;
@@ -10,26 +13,13 @@ use kale_core::functions::Functions;
 use kale_core::value::Store;
 use kale_jobs::{Job, Spec};
 
-use crate::fit::Recipe;
-use crate::order::{Call, Order, Task};
-use crate::roles::to_bytes;
-use crate::{Arguments, DataFn, ModelFn, Trained, Travels, WorkerFn, failure};
+pub use self::fit::{Fit, distribute};
+use crate::order::{Call, Order, Settings, Task};
+use crate::stored::to_bytes;
+use crate::{Arguments, Travels, WorkerFn, failure};
 
 /// Keeps a deadline within what a clock can count.
 const LONGEST_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 3600);
-
-/// Trains a classifier on several workers, with Adam on the cross-entropy.
-///
-/// Every worker calls both functions, which must be `fn` items of the notebook. `load_data` returns all the inputs,
-/// and the number of each one's class. The model turns a batch of inputs into a score for each class.
-pub fn distribute<ModelArgs: Arguments, DataArgs: Arguments>(
-    create_model: impl ModelFn<ModelArgs>,
-    load_data: impl DataFn<DataArgs>,
-) -> JobBuilder<Fit<ModelArgs, DataArgs>> {
-    let mut faults = Vec::new();
-    let (model, data) = (call(&create_model, &mut faults), call(&load_data, &mut faults));
-    JobBuilder::new(Fit { model, data, recipe: Recipe::default(), types: PhantomData }, faults)
-}
 
 /// Runs `function`, a `fn` item of the notebook, on several workers. What it returns on rank 0 is the job's result.
 pub fn distribute_fn<F: WorkerFn<Args>, Args: Arguments>(
@@ -44,18 +34,9 @@ pub fn distribute_fn<F: WorkerFn<Args>, Args: Arguments>(
 pub struct JobBuilder<Form> {
     form: Form,
     spec: Spec,
-    seed: u64,
-    timeout: Duration,
+    settings: Settings,
     cuda: bool,
     faults: Vec<String>,
-}
-
-/// The form of [`JobBuilder`] that [`distribute`] makes.
-pub struct Fit<ModelArgs, DataArgs> {
-    model: Call,
-    data: Call,
-    recipe: Recipe,
-    types: PhantomData<(ModelArgs, DataArgs)>,
 }
 
 /// The form of [`JobBuilder`] that [`distribute_fn`] makes.
@@ -66,8 +47,13 @@ pub struct Function<Args, Output> {
 
 impl<Form> JobBuilder<Form> {
     fn new(form: Form, faults: Vec<String>) -> Self {
-        let timeout = Duration::from_secs(600);
-        JobBuilder { form, spec: Spec::default(), seed: 0, timeout, cuda: false, faults }
+        JobBuilder {
+            form,
+            spec: Spec::default(),
+            settings: Settings::default(),
+            cuda: false,
+            faults,
+        }
     }
 
     kale_jobs::spec_methods!();
@@ -77,11 +63,11 @@ impl<Form> JobBuilder<Form> {
         JobBuilder { cuda, ..self }
     }
 
-    /// Fixes the starting weights and the order of the examples. The default is 0.
+    /// Fixes the starting weights, the order of the examples and dropout. The default is 0.
     pub fn seed(mut self, seed: impl TryInto<u64> + Display) -> Self {
         let fault = format!("`.seed({seed})` must be from 0 to {}", u64::MAX);
         match seed.try_into() {
-            Ok(seed) => self.seed = seed,
+            Ok(seed) => self.settings.seed = seed,
             Err(_) => self.faults.push(fault),
         }
         self
@@ -92,7 +78,58 @@ impl<Form> JobBuilder<Form> {
         if timeout.is_zero() {
             self.faults.push("`.timeout(…)` must be longer than zero".into());
         }
-        JobBuilder { timeout: timeout.min(LONGEST_TIMEOUT), ..self }
+        self.settings.timeout = timeout.min(LONGEST_TIMEOUT);
+        self
+    }
+
+    /// How often all workers are started again after one has failed. They go on from the last checkpoint. The default
+    /// is 0.
+    pub fn restarts(mut self, restarts: impl TryInto<usize> + Display) -> Self {
+        self.spec.restarts = self.count_from_zero("restarts", restarts);
+        self
+    }
+
+    /// Has rank 0 write each checkpoint to this directory too, as `checkpoint-POSITION.safetensors`.
+    pub fn checkpoints(mut self, directory: impl Into<PathBuf>) -> Self {
+        self.settings.checkpoints = Some(directory.into());
+        self
+    }
+
+    /// How many of those files stay. The default is 5.
+    pub fn keep_checkpoints(mut self, files: impl TryInto<usize> + Display) -> Self {
+        self.settings.checkpoints_kept = self.count("keep_checkpoints", files);
+        self
+    }
+
+    /// Goes on from a checkpoint's file that an earlier job has written.
+    pub fn resume_from(mut self, file: impl Into<PathBuf>) -> Self {
+        self.settings.resume_from = Some(file.into());
+        self
+    }
+
+    /// The name on the model's card. The default is the job's.
+    pub fn model_name(mut self, name: impl Display) -> Self {
+        self.settings.model_name = Some(name.to_string());
+        self
+    }
+
+    /// The version on the model's card. The default is `1`.
+    pub fn model_version(mut self, version: impl Display) -> Self {
+        self.settings.model_version = Some(version.to_string());
+        self
+    }
+
+    /// Adds a tag to the model's card.
+    pub fn model_tag(mut self, key: impl Display, value: impl Display) -> Self {
+        self.settings.model_tags.insert(key.to_string(), value.to_string());
+        self
+    }
+
+    fn count_from_zero(&mut self, setting: &str, value: impl TryInto<usize> + Display) -> usize {
+        let fault = format!("`.{setting}({value})` must be from 0 to {}", u32::MAX);
+        let count = value.try_into().ok().filter(|&count| count <= u32::MAX as usize);
+        self.faults.extend(count.is_none().then_some(fault));
+        count.unwrap_or(0)
     }
 
     fn store(&mut self, argument: &impl Store<Travels>) -> Option<Vec<u8>> {
@@ -109,62 +146,8 @@ impl<Form> JobBuilder<Form> {
         if !self.faults.is_empty() {
             return Err(failure(format!("cannot start the job: {}", self.faults.join("; "))));
         }
-        let payload =
-            to_bytes(&Order { seed: self.seed, timeout: self.timeout, task: task(self.form) })?;
+        let payload = to_bytes(&Order { settings: self.settings, task: task(self.form) })?;
         kale_jobs::start(Spec { payload, ..self.spec }).map_err(failure)
-    }
-}
-
-impl<ModelArgs: Arguments, DataArgs: Arguments> JobBuilder<Fit<ModelArgs, DataArgs>> {
-    /// How many epochs to train for. The default is 1.
-    pub fn epochs(mut self, epochs: impl TryInto<usize> + Display) -> Self {
-        self.form.recipe.epochs = self.count("epochs", epochs);
-        self
-    }
-
-    /// How many steps make an epoch. Each epoch goes on in the data where the last stopped. The default is one pass.
-    pub fn steps_per_epoch(mut self, steps: impl TryInto<usize> + Display) -> Self {
-        self.form.recipe.steps_per_epoch = Some(self.count("steps_per_epoch", steps));
-        self
-    }
-
-    /// How many examples each worker takes in a step. The default is 128.
-    pub fn batch_size(mut self, batch_size: impl TryInto<usize> + Display) -> Self {
-        self.form.recipe.batch_size = self.count("batch_size", batch_size);
-        self
-    }
-
-    /// Adam's learning rate, which is not scaled by the number of workers. The default is 0.001.
-    pub fn learning_rate(mut self, rate: impl Into<f64>) -> Self {
-        let rate = rate.into();
-        if !(rate.is_finite() && rate > 0.0) {
-            self.faults.push(format!("`.learning_rate({rate})` must be a finite number above 0"));
-        }
-        self.form.recipe.learning_rate = rate;
-        self
-    }
-
-    /// Starts the workers, and returns at once.
-    pub fn start(mut self) -> Result<Job<Trained>> {
-        self.faults.extend(lacks_argument::<ModelArgs>(&self.form.model, "model_arg"));
-        self.faults.extend(lacks_argument::<DataArgs>(&self.form.data, "data_arg"));
-        self.launch(|form| Task::Fit { model: form.model, data: form.data, recipe: form.recipe })
-    }
-}
-
-impl<A: Store<Travels>, DataArgs> JobBuilder<Fit<(A,), DataArgs>> {
-    /// The second argument of the function that makes the model. Several values go in a tuple or a struct.
-    pub fn model_arg(mut self, argument: A) -> Self {
-        self.form.model.argument = self.store(&argument);
-        self
-    }
-}
-
-impl<ModelArgs, A: Store<Travels>> JobBuilder<Fit<ModelArgs, (A,)>> {
-    /// The argument of the function that loads the data. Several values go in a tuple or a struct.
-    pub fn data_arg(mut self, argument: A) -> Self {
-        self.form.data.argument = self.store(&argument);
-        self
     }
 }
 
@@ -219,7 +202,13 @@ mod tests {
             .epochs(-4)
             .steps_per_epoch(0u8)
             .batch_size(u64::MAX)
-            .workers(2i64);
+            .workers(2i64)
+            .restarts(-1)
+            .clip_gradient_norm(0)
+            .schedule(crate::Schedule::Steps { every: 0, factor: 0.5 })
+            .loss(candle_nn::loss::mse)
+            .metric("loss", crate::nn::loss::mse)
+            .maximize("accuracy");
         let error =
             builder.learning_rate(f32::NAN).seed(-1).cuda(true).start().err().unwrap().to_string();
         for fault in [
@@ -229,11 +218,16 @@ mod tests {
             "`.batch_size(18446744073709551615)`",
             "`.learning_rate(NaN)`",
             "`.seed(-1)`",
+            "`.restarts(-1)` must be from 0",
+            "`.clip_gradient_norm(0)`",
+            "`.schedule(Steps { every: 0",
+            "no metric can be named `loss`",
+            "needs `.stop_early(…)`",
             "model` takes an argument: give it with `.model_arg(…)`",
             "`.cuda(true)` needs a CUDA build",
         ] {
             assert!(error.contains(fault), "{fault} is not in: {error}");
         }
-        assert!(!error.contains(".workers"), "{error}");
+        assert!(!error.contains(".workers") && !error.contains("mse"), "{error}");
     }
 }

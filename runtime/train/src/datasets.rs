@@ -3,11 +3,11 @@
 //! The files are looked for in `KALE_DATA_DIR`, in Debian's packages, in the user's cache and in the run's store.
 //! Failing that, they are downloaded once. All are checked against their published content.
 
-use candle_core::{Device, Result, Tensor};
+use candle_core::{DType, Device, Result, Tensor};
 use kale_core::context::Run;
 use kale_datasets::{Dataset, Places};
 
-use crate::failure;
+use crate::{Data, IntoData, failure, nn};
 
 const SIDE: usize = 28;
 /// The lengths of the IDX headers. The checksums vouch for what they say.
@@ -39,28 +39,48 @@ pub enum Split {
 
 /// Handwritten digits: `f32` images of shape `(n, 1, 28, 28)` in 0..=1, and `u32` labels of shape `(n,)`.
 pub fn mnist(split: Split) -> Result<(Tensor, Tensor)> {
-    load(&kale_datasets::MNIST, split)
+    read(&kale_datasets::MNIST, split).and_then(|(images, labels)| scale(images, labels))
 }
 
 /// Pictures of clothing, in the same form as [`mnist`].
 pub fn fashion_mnist(split: Split) -> Result<(Tensor, Tensor)> {
-    load(&kale_datasets::FASHION_MNIST, split)
+    read(&kale_datasets::FASHION_MNIST, split).and_then(|(images, labels)| scale(images, labels))
 }
 
-fn load(dataset: &Dataset, split: Split) -> Result<(Tensor, Tensor)> {
+/// The same data sets in a quarter of the memory: a pixel is kept as a byte until its batch is taken.
+pub mod compact {
+    use super::{Data, IntoData, Result, Split, read, scale};
+
+    /// Its batches are like those of [`super::mnist`].
+    pub fn mnist(split: Split) -> Result<Data> {
+        Ok(read(&kale_datasets::MNIST, split)?.into_data()?.map(scale))
+    }
+
+    /// Its batches are like those of [`super::fashion_mnist`].
+    pub fn fashion_mnist(split: Split) -> Result<Data> {
+        Ok(read(&kale_datasets::FASHION_MNIST, split)?.into_data()?.map(scale))
+    }
+}
+
+fn read(dataset: &Dataset, split: Split) -> Result<(Tensor, Tensor)> {
     let part = match split {
         Split::Train => &dataset.train,
         Split::Test => &dataset.test,
     };
     let places = Places::from_environment(Some(Run::current()?.store.clone()));
-    let images = places.read(dataset, &part.images).map_err(failure)?;
+    let mut pixels = places.read(dataset, &part.images).map_err(failure)?;
+    pixels.drain(..IMAGES_HEADER);
     let labels = places.read(dataset, &part.labels).map_err(failure)?;
-    let pixels: Vec<f32> =
-        images[IMAGES_HEADER..].iter().map(|&pixel| f32::from(pixel) / 255.0).collect();
     let labels: Vec<u32> = labels[LABELS_HEADER..].iter().map(|&label| label.into()).collect();
     let count = labels.len();
     Ok((
         Tensor::from_vec(pixels, (count, 1, SIDE, SIDE), &Device::Cpu)?,
         Tensor::from_vec(labels, count, &Device::Cpu)?,
     ))
+}
+
+fn scale(images: Tensor, labels: Tensor) -> Result<(Tensor, Tensor)> {
+    let scaled = images.to_dtype(DType::F32)?;
+    nn::with_values_mut(&scaled, |pixels| pixels.iter_mut().for_each(|pixel| *pixel /= 255.0))?;
+    Ok((scaled, labels))
 }

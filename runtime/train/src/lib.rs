@@ -6,22 +6,41 @@
 //! Everything here fails with candle's error type, so that a notebook's functions need only that one.
 
 mod builder;
+mod card;
+mod data;
 pub mod datasets;
-mod examples;
 mod fit;
 mod order;
 mod roles;
+mod stored;
 mod trained;
 mod worker;
 
 pub use builder::{Fit, Function, JobBuilder, distribute, distribute_fn};
+use candle_core::{DType, Result, Tensor};
+pub use data::{Data, IntoData, Pass, Sampler};
+pub use fit::Schedule;
 pub use kale_collective::Reduction;
+pub use kale_core::curves::{Point, Progress};
+pub use kale_core::model::{Card, Layer, Signature, TensorType};
 use kale_nn::{failure, random, variables};
 pub use kale_nn::{nn, optim};
 #[doc(hidden)]
 pub use order::work;
 #[doc(hidden)]
 pub use roles::probe;
-pub use roles::{Arguments, DataFn, ModelFn, Travels, WorkerFn};
+pub use roles::{Arguments, DataFn, ModelFn, ScheduleFn, ScoreFn, WorkerFn};
+pub use stored::Travels;
 pub use trained::{Epoch, Trained};
-pub use worker::Worker;
+pub use worker::{DistributedOptimizer, Figures, Tally, Worker};
+
+/// The one number in `tensor`.
+fn number(what: &str, tensor: &Tensor) -> Result<f64> {
+    if tensor.elem_count() != 1 {
+        return Err(failure(format!(
+            "{what} must be one number, the mean over the batch, but it has the shape {:?}",
+            tensor.dims()
+        )));
+    }
+    tensor.detach().reshape(())?.to_dtype(DType::F64)?.to_scalar()
+}

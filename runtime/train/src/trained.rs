@@ -1,22 +1,25 @@
 //! What training gives back.
 
 use std::collections::HashMap;
-use std::fmt;
 use std::path::Path;
+use std::{fmt, fs};
 
 use candle_core::{DType, Device, Result, Tensor};
 use candle_nn::{VarBuilder, VarMap};
+use kale_core::model::Card;
+use kale_core::storage::{at, write_whole};
+use safetensors::SafeTensors;
 
-use crate::variables;
+use crate::{Figures, card, failure, variables};
 
-/// The outcome of [`distribute`](crate::distribute). It can be stored, so a later step can use it.
+/// A trained model: its weights, its card and its history. It can be stored, so a later step can use it.
 #[derive(Clone)]
 pub struct Trained {
     /// One entry for each epoch.
     pub history: Vec<Epoch>,
     /// The checksum of each worker's final weights, by rank. Training fails unless they are all the same.
     pub checksums: Vec<String>,
-    /// The content of a safetensors file.
+    /// The content of a safetensors file, whose metadata is the card.
     weights: Vec<u8>,
 }
 
@@ -26,7 +29,7 @@ pub struct Trained {
 pub struct Epoch {
     /// The mean loss on the examples that it trained on.
     pub loss: f64,
-    /// The share of those that the model got right at the time.
+    /// The share of those that the model got right at the time. It is NaN if the targets are no classes.
     pub accuracy: f64,
     /// How many they were.
     pub examples: usize,
@@ -42,16 +45,65 @@ kale_core::__store_as!([M] M; Trained as (Vec<Epoch>, Vec<String>, Vec<u8>),
     |trained| (trained.history.clone(), trained.checksums.clone(), trained.weights.clone()),
     |(history, checksums, weights)| Some(Trained { history, checksums, weights }));
 
+impl Epoch {
+    fn of(figure: impl Fn(&str) -> Option<f64>) -> Epoch {
+        let [loss, accuracy, examples, seconds] = ["loss", "accuracy", "examples", "seconds"]
+            .map(|name| figure(name).unwrap_or(f64::NAN));
+        Epoch { loss, accuracy, examples: examples as usize, seconds }
+    }
+}
+
 impl Trained {
     pub(crate) fn new(
         weights: &VarMap,
-        history: Vec<Epoch>,
+        card: &Card,
+        history: &[Figures],
         checksums: Vec<String>,
     ) -> Result<Self> {
         let tensors = variables::sorted(weights)
             .into_iter()
             .map(|(name, variable)| (name, variable.into_inner()));
-        Ok(Trained { history, checksums, weights: safetensors::serialize(tensors, None)? })
+        let weights = safetensors::serialize(tensors, Some(card::to_metadata(card)))?;
+        let history = history.iter().map(|figures| Epoch::of(|name| figures.get(name).copied()));
+        Ok(Trained { history: history.collect(), checksums, weights })
+    }
+
+    /// Reads a safetensors file, such as one that [`Trained::save`] wrote. It has no `checksums`.
+    pub fn load(path: impl AsRef<Path>) -> Result<Trained> {
+        let path = path.as_ref();
+        let weights = fs::read(path).map_err(|error| failure(at(path, error)))?;
+        let mut trained = Trained { history: Vec::new(), checksums: Vec::new(), weights };
+        let card =
+            trained.card().map_err(|error| failure(format!("{}: {error}", path.display())))?;
+        trained
+            .history
+            .extend(card.history.iter().map(|figures| Epoch::of(|name| *figures.get(name)?)));
+        Ok(trained)
+    }
+
+    /// The model's name, version, tags, signature, layers, parameter count and history.
+    pub fn card(&self) -> Result<Card> {
+        let (_, header) = SafeTensors::read_metadata(&self.weights)
+            .map_err(|error| failure(format!("this is not a whole safetensors file: {error}")))?;
+        card::from_metadata(header.metadata().clone().unwrap_or_default())
+    }
+
+    /// One figure of each epoch, such as `validation_accuracy` or a metric of your own.
+    pub fn figure(&self, name: &str) -> Result<Vec<f64>> {
+        let history = self.card()?.history;
+        if history.iter().all(|figures| !figures.contains_key(name)) {
+            let known = history.iter().take(1).flat_map(|figures| figures.keys().cloned());
+            let known = known.collect::<Vec<_>>().join(", ");
+            return Err(failure(format!("the history has no `{name}`; it has {known}")));
+        }
+        Ok(history
+            .iter()
+            .map(|figures| figures.get(name).copied().flatten().unwrap_or(f64::NAN))
+            .collect())
+    }
+
+    pub(crate) fn file(&self) -> &[u8] {
+        &self.weights
     }
 
     /// The examples that all workers together went through in a second of the training loop.
@@ -70,9 +122,9 @@ impl Trained {
         candle_core::safetensors::load_buffer(&self.weights, &Device::Cpu)
     }
 
-    /// Writes the weights as a safetensors file.
+    /// Writes the weights as a safetensors file, with the card as its metadata.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
-        Ok(kale_core::storage::write_whole(path.as_ref(), &mut |out| out.write_all(&self.weights))?)
+        Ok(write_whole(path.as_ref(), &mut |out| out.write_all(&self.weights))?)
     }
 }
 

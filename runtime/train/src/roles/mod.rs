@@ -4,34 +4,23 @@
 //! value to [`__function!`](crate::__function), which files it, with its types erased, under each role that it fits.
 
 use std::fmt::Display;
+use std::sync::LazyLock;
 
-use candle_core::{ModuleT, Result, Tensor};
+use candle_core::{Device, ModuleT, Result, Tensor};
 use candle_nn::VarBuilder;
 use kale_core::functions::Functions;
-use kale_core::value::{self, Store};
+use kale_core::value::Store;
 
-use crate::{Worker, failure};
+use crate::stored::{from_bytes, to_bytes};
+use crate::{Data, IntoData, Travels, Worker, failure, nn};
 
-/// The marker under which arguments and results are stored.
-pub struct Travels;
-
-kale_core::store_candle!(Travels, candle_core);
-
-pub(crate) fn to_bytes<T: Store<Travels>>(value: &T) -> Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    value::write(value, &mut bytes)?;
-    Ok(bytes)
-}
-
-pub(crate) fn from_bytes<T: Store<Travels>>(mut bytes: &[u8]) -> Result<T> {
-    Ok(value::read(&mut bytes)?)
-}
-
-// In each role, the last parameter is the stored argument.
+// In the first three roles, the last parameter is the stored argument.
 pub(crate) type CreateModel =
     Box<dyn Fn(VarBuilder<'static>, &[u8]) -> Result<Box<dyn ModuleT>> + Send + Sync>;
-pub(crate) type LoadData = Box<dyn Fn(&[u8]) -> Result<(Tensor, Tensor)> + Send + Sync>;
+pub(crate) type LoadData = Box<dyn Fn(&[u8]) -> Result<Data> + Send + Sync>;
 pub(crate) type Work = Box<dyn Fn(&mut Worker, &[u8]) -> Result<Vec<u8>> + Send + Sync>;
+pub(crate) type Score = Box<dyn Fn(&Tensor, &Tensor) -> Result<Tensor> + Send + Sync>;
+pub(crate) type Rate = Box<dyn Fn(f64) -> f64 + Send + Sync>;
 
 /// What a function takes beyond what its role gives it: `()` for nothing, or `(A,)` for one value.
 pub trait Arguments {
@@ -57,10 +46,10 @@ pub trait ModelFn<Args>: 'static {
     fn erase(self) -> CreateModel;
 }
 
-/// A function that loads inputs and their labels.
+/// A function that loads inputs and their targets.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot load the data",
-    note = "it must be `fn() -> Result<(Tensor, Tensor)>`, with at most one argument, of a type that can be stored"
+    note = "it must be `fn() -> Result<(Tensor, Tensor)>` or `fn() -> Result<kale::train::Data>`, with at most one argument, of a type that can be stored"
 )]
 pub trait DataFn<Args>: 'static {
     #[doc(hidden)]
@@ -94,12 +83,12 @@ macro_rules! roles {
             }
         }
 
-        impl<F, $($A: Store<Travels>,)? E: Display> DataFn<($($A,)?)> for F
+        impl<F, $($A: Store<Travels>,)? D: IntoData, E: Display> DataFn<($($A,)?)> for F
         where
-            F: Fn($($A)?) -> std::result::Result<(Tensor, Tensor), E> + Send + Sync + 'static,
+            F: Fn($($A)?) -> std::result::Result<D, E> + Send + Sync + 'static,
         {
             fn erase(self) -> LoadData {
-                Box::new(move |_stored| self($(from_bytes::<$A>(_stored)?)?).map_err(failure))
+                Box::new(move |_stored| self($(from_bytes::<$A>(_stored)?)?).map_err(failure)?.into_data())
             }
         }
 
@@ -119,9 +108,67 @@ macro_rules! roles {
 roles!();
 roles!(A);
 
+/// A loss or a metric: the mean over a batch, from the model's outputs and the targets.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is neither a loss nor a metric",
+    note = "it must be `fn(outputs: &Tensor, targets: &Tensor) -> Result<Tensor>`; a metric may give an `f64` or `f32` instead"
+)]
+pub trait ScoreFn<Output>: 'static {
+    #[doc(hidden)]
+    fn erase(self) -> Score;
+}
+
+macro_rules! scores {
+    ($($Output:ty: $to_tensor:expr),*) => {$(
+        impl<F, E: Display> ScoreFn<$Output> for F
+        where
+            F: Fn(&Tensor, &Tensor) -> std::result::Result<$Output, E> + Send + Sync + 'static,
+        {
+            fn erase(self) -> Score {
+                Box::new(move |outputs, targets| self(outputs, targets).map_err(failure).and_then($to_tensor))
+            }
+        }
+    )*};
+}
+
+scores!(Tensor: Ok, f64: |mean| Tensor::new(mean, &Device::Cpu), f32: |mean| Tensor::new(mean, &Device::Cpu));
+
+/// A learning-rate schedule: the factor on the rate after so many epochs, a number with a fraction.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is no schedule",
+    note = "it must be `fn(epochs: f64) -> f64`"
+)]
+pub trait ScheduleFn<Args>: 'static {
+    #[doc(hidden)]
+    fn erase(self) -> Rate;
+}
+
+impl<F: Fn(f64) -> f64 + Send + Sync + 'static> ScheduleFn<()> for F {
+    fn erase(self) -> Rate {
+        Box::new(self)
+    }
+}
+
+/// The libraries' losses, which a notebook can name without defining them.
+pub(crate) static LOSSES: LazyLock<Functions> = LazyLock::new(|| {
+    let mut table = Functions::default();
+    macro_rules! add {
+        ($($loss:ident),*) => {$(
+            add!(nn::loss::$loss);
+            add!(candle_nn::loss::$loss);
+        )*};
+        ($loss:path) => {
+            table.add(stringify!($loss), &$loss);
+            table.add_role(stringify!($loss), ScoreFn::<Tensor>::erase($loss));
+        };
+    }
+    add!(cross_entropy, nll, mse, binary_cross_entropy_with_logit);
+    table
+});
+
 /// The function `name` in the role `R`.
 pub(crate) fn find<R: 'static>(name: &str) -> Result<&'static R> {
-    Functions::installed().role(name).ok_or_else(|| {
+    Functions::installed().role(name).or_else(|| LOSSES.role(name)).ok_or_else(|| {
         failure(format!("this worker's program has no function `{name}`: it was built from another version of the notebook"))
     })
 }
@@ -129,7 +176,7 @@ pub(crate) fn find<R: 'static>(name: &str) -> Result<&'static R> {
 /// What [`__function!`](crate::__function) expands to. A method is looked for on the probe before it is looked for on
 /// a reference to it, so the method of [`Unfit`](probe::Unfit) is called only where the function does not fit.
 pub mod probe {
-    use super::{DataFn, Functions, ModelFn, WorkerFn};
+    use super::{DataFn, Functions, ModelFn, ScheduleFn, ScoreFn, WorkerFn};
 
     /// Wraps the function that is being tried.
     pub struct Probe<F>(pub F);
@@ -160,7 +207,13 @@ pub mod probe {
         };
     }
 
-    probes!(FitsModel::add_model for ModelFn, FitsData::add_data for DataFn, FitsWorker::add_worker for WorkerFn);
+    probes!(
+        FitsModel::add_model for ModelFn,
+        FitsData::add_data for DataFn,
+        FitsWorker::add_worker for WorkerFn,
+        FitsScore::add_score for ScoreFn,
+        FitsSchedule::add_schedule for ScheduleFn
+    );
 
     impl<F> Unfit for Probe<F> {}
 }
@@ -171,93 +224,17 @@ pub mod probe {
 macro_rules! __function {
     ($functions:expr, $name:expr, $function:expr) => {{
         #[allow(unused_imports)]
-        use $crate::probe::{FitsData as _, FitsModel as _, FitsWorker as _, Unfit as _};
+        use $crate::probe::{
+            FitsData as _, FitsModel as _, FitsSchedule as _, FitsScore as _, FitsWorker as _,
+            Unfit as _,
+        };
         $crate::probe::Probe($function).add_model($functions, $name);
         $crate::probe::Probe($function).add_data($functions, $name);
         $crate::probe::Probe($function).add_worker($functions, $name);
+        $crate::probe::Probe($function).add_score($functions, $name);
+        $crate::probe::Probe($function).add_schedule($functions, $name);
     }};
 }
 
 #[cfg(test)]
-mod tests {
-    use candle_core::{Device, Module};
-
-    use super::*;
-
-    struct Unstorable;
-
-    fn model(builder: VarBuilder) -> Result<impl Module> {
-        candle_nn::linear(1, 1, builder)
-    }
-    fn wide_model(
-        builder: VarBuilder,
-        width: usize,
-    ) -> std::result::Result<candle_nn::Linear, String> {
-        candle_nn::linear(1, width, builder).map_err(|error| error.to_string())
-    }
-    fn data() -> Result<(Tensor, Tensor)> {
-        scaled_data((Tensor::new(1f32, &Device::Cpu)?, 1.0))
-    }
-    fn scaled_data((inputs, scale): (Tensor, f64)) -> Result<(Tensor, Tensor)> {
-        Ok(((&inputs * scale)?, inputs))
-    }
-    fn work(worker: &mut Worker) -> Result<usize> {
-        Ok(worker.rank())
-    }
-    fn named_work(_: &mut Worker, name: String) -> Result<String> {
-        Ok(name)
-    }
-
-    // Each of these is nearly a fit, and must still compile.
-    fn not_a_module(_: VarBuilder) -> Result<u32> {
-        Ok(0)
-    }
-    fn unstorable_argument(_: Unstorable) -> Result<(Tensor, Tensor)> {
-        data()
-    }
-    fn borrowed_argument(_: &mut u8) -> Result<(Tensor, Tensor)> {
-        data()
-    }
-    fn unstorable_result(_: &mut Worker) -> Result<Unstorable> {
-        Ok(Unstorable)
-    }
-    fn unprintable_error() -> std::result::Result<(Tensor, Tensor), Unstorable> {
-        Err(Unstorable)
-    }
-    fn unrelated(text: &str) -> &str {
-        text
-    }
-
-    macro_rules! roles_of {
-        ($($function:ident),*) => {[$({
-            let mut table = Functions::default();
-            crate::__function!(&mut table, "f", $function);
-            [table.role::<CreateModel>("f").is_some(), table.role::<LoadData>("f").is_some(), table.role::<Work>("f").is_some()]
-        }),*]};
-    }
-
-    #[test]
-    fn a_function_is_filed_under_the_roles_that_it_fits() {
-        assert_eq!(roles_of!(model, wide_model), [[true, false, false]; 2]);
-        assert_eq!(roles_of!(data, scaled_data), [[false, true, false]; 2]);
-        assert_eq!(roles_of!(work, named_work), [[false, false, true]; 2]);
-        assert_eq!(
-            roles_of!(
-                not_a_module,
-                unstorable_argument,
-                borrowed_argument,
-                unstorable_result,
-                unprintable_error,
-                unrelated
-            ),
-            [[false; 3]; 6]
-        );
-    }
-
-    #[test]
-    fn an_argument_arrives_with_its_tensors() -> Result<()> {
-        let stored = to_bytes(&(Tensor::new(3f32, &Device::Cpu)?, 2.0))?;
-        assert_eq!(DataFn::erase(scaled_data)(&stored)?.0.to_scalar::<f32>()?, 6.0);
-        Ok(())
-    }
-}
+mod tests;

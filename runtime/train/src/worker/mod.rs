@@ -1,13 +1,31 @@
 //! What a function that runs on every worker is given.
 
-use candle_core::backprop::GradStore;
+mod checkpoint;
+mod gradients;
+mod history;
+mod optimizer;
+#[cfg(test)]
+pub(crate) mod tests;
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+
 use candle_core::{DType, Device, Result, Tensor, Var};
 use candle_nn::{VarBuilder, VarMap};
 use kale_collective::{Communicator, Reduction, Values};
+use kale_core::value::Store;
+use kale_jobs::Shelf;
 use safetensors::View;
 use sha2::{Digest, Sha256};
 
-use crate::{failure, nn, variables};
+pub(crate) use self::checkpoint::Extras;
+pub(crate) use self::gradients::Part;
+pub(crate) use self::history::COUNTS;
+pub use self::history::{Figures, Tally};
+pub use self::optimizer::DistributedOptimizer;
+use crate::order::Settings;
+use crate::stored::{from_bytes, to_bytes};
+use crate::{Travels, failure, nn, variables};
 
 /// One worker's view of its job, with Horovod's vocabulary.
 ///
@@ -15,16 +33,40 @@ use crate::{failure, nn, variables};
 /// tensors of the same shape and type. Workers that do not are named in an error. Results carry no gradient.
 pub struct Worker {
     communicator: Box<dyn Communicator>,
-    local_rank: usize,
-    seed: u64,
     device: Device,
+    pub(crate) settings: Settings,
+    pub(crate) local_rank: usize,
+    pub(crate) local_size: usize,
+    pub(crate) attempt: usize,
+    pub(crate) may_restart: bool,
+    /// Absent only in tests.
+    pub(crate) shelf: Option<Shelf>,
+    pub(crate) history: Vec<Figures>,
     /// A collective call failed only because another worker had.
     pub(crate) lost_peer: bool,
+    /// For each set of parameters, the order in which the large gradients were last ready.
+    orders: HashMap<String, Vec<usize>>,
+    /// Those that this process has written, the oldest first.
+    checkpoint_files: Vec<PathBuf>,
 }
 
 impl Worker {
-    pub(crate) fn new(communicator: Box<dyn Communicator>, local_rank: usize, seed: u64) -> Self {
-        Worker { communicator, local_rank, seed, device: Device::Cpu, lost_peer: false }
+    pub(crate) fn new(communicator: Box<dyn Communicator>, settings: Settings) -> Self {
+        nn::seed_dropout(settings.seed, communicator.rank() as u64, 0);
+        Worker {
+            local_rank: communicator.rank(),
+            local_size: communicator.size(),
+            communicator,
+            device: Device::Cpu,
+            settings,
+            attempt: 0,
+            may_restart: false,
+            shelf: None,
+            history: Vec::new(),
+            lost_peer: false,
+            orders: HashMap::new(),
+            checkpoint_files: Vec::new(),
+        }
     }
 
     /// This worker's number, from 0.
@@ -42,6 +84,16 @@ impl Worker {
         self.local_rank
     }
 
+    /// The number of workers on this machine or in this pod.
+    pub fn local_size(&self) -> usize {
+        self.local_size
+    }
+
+    /// How often the job's workers have been started again.
+    pub fn restarts(&self) -> usize {
+        self.attempt
+    }
+
     /// The device that this worker computes on.
     pub fn device(&self) -> &Device {
         &self.device
@@ -49,12 +101,12 @@ impl Worker {
 
     /// The job's seed, which is the same on all workers.
     pub fn seed(&self) -> u64 {
-        self.seed
+        self.settings.seed
     }
 
     /// A builder that adds variables to `weights`, with the same starting values on every worker.
     pub fn var_builder(&self, weights: &VarMap) -> VarBuilder<'static> {
-        nn::seeded_builder(weights, self.seed, &self.device)
+        nn::seeded_builder(weights, self.seed(), &self.device)
     }
 
     /// Returns once every worker has called it.
@@ -67,6 +119,14 @@ impl Worker {
         self.reduce(&describe(tensor), tensor, reduction)
     }
 
+    /// As [`Worker::all_reduce`] with no copy, for a contiguous `f32` tensor. All that shares its memory changes too.
+    pub fn all_reduce_in_place(&mut self, tensor: &Tensor, reduction: Reduction) -> Result<()> {
+        let what = describe(tensor);
+        nn::with_values_mut(tensor, |values| {
+            self.collective(|group| group.all_reduce(&what, Values::F32(values), reduction))
+        })?
+    }
+
     /// The tensor that the worker `root` gave.
     pub fn broadcast(&mut self, tensor: &Tensor, root: usize) -> Result<Tensor> {
         self.copy_from(&describe(tensor), tensor, root)
@@ -76,7 +136,7 @@ impl Worker {
     pub fn all_gather(&mut self, tensor: &Tensor) -> Result<Tensor> {
         let mut shape = if tensor.rank() == 0 { vec![1] } else { tensor.dims().to_vec() };
         let what = format!("{:?} rows of shape {:?}", tensor.dtype(), &shape[1..]);
-        let rows = self.gather_counts(&what, shape[0])?;
+        let rows = self.gather_values(&what, &shape[0])?;
         shape[0] = rows.iter().sum();
         let bytes = self.collective(|group| group.all_gather(&what, &tensor.data()))?.concat();
         Tensor::from_raw_buffer(&bytes, tensor.dtype(), &shape, tensor.device())
@@ -93,37 +153,24 @@ impl Worker {
         })
     }
 
-    /// Replaces the gradient of each of `weights` with its mean over all workers.
-    ///
-    /// A parameter that has no gradient is an error that names it.
-    pub fn average_gradients(&mut self, weights: &VarMap, gradients: &mut GradStore) -> Result<()> {
-        let parameters = variables::parameters(weights)?;
-        let needs_f64 = parameters.iter().any(|(_, parameter)| parameter.dtype() == DType::F64);
-        let dtype = if needs_f64 { DType::F64 } else { DType::F32 };
-        let flat = variables::gradients_of(&parameters, gradients)?
-            .iter()
-            .map(|gradient| gradient.flatten_all()?.to_dtype(dtype))
-            .collect::<Result<Vec<_>>>()?;
-        let what = format!("the gradients of the parameters {}", digest(&parameters, |_, _| {}));
-        let mean = self.reduce(&what, &Tensor::cat(&flat, 0)?, Reduction::Mean)?;
-        let mut start = 0;
-        for (_, parameter) in &parameters {
-            let own = mean.narrow(0, start, parameter.elem_count())?;
-            gradients
-                .insert(parameter, own.reshape(parameter.shape())?.to_dtype(parameter.dtype())?);
-            start += parameter.elem_count();
-        }
-        Ok(())
+    /// Every worker's `value`, of any type that can be stored, in rank order.
+    pub fn all_gather_values<T: Store<Travels>>(&mut self, value: &T) -> Result<Vec<T>> {
+        self.gather_values(std::any::type_name::<T>(), value)
+    }
+
+    /// Sets batch normalisation's running statistics to their means, since each worker has seen only its own examples.
+    pub fn average_statistics(&mut self, weights: &VarMap) -> Result<()> {
+        let all = variables::sorted(weights);
+        all.iter().filter(|(name, _)| variables::is_statistic(name)).try_for_each(
+            |(name, statistic)| statistic.set(&self.reduce(name, statistic, Reduction::Mean)?),
+        )
     }
 
     /// Checks that `weights` are the same on all workers, bit for bit. Returns each worker's checksum of them.
     pub fn check_identical(&mut self, weights: &VarMap) -> Result<Vec<String>> {
         let own =
             digest(&variables::sorted(weights), |hasher, variable| hasher.update(variable.data()));
-        let gathered =
-            self.collective(|group| group.all_gather("the weights' checksums", own.as_bytes()))?;
-        let checksums: Vec<String> =
-            gathered.iter().map(|bytes| String::from_utf8_lossy(bytes).into()).collect();
+        let checksums = self.gather_values("the weights' checksums", &own)?;
         match checksums.iter().position(|checksum| checksum != &checksums[0]) {
             None => Ok(checksums),
             Some(rank) => Err(failure(format!(
@@ -133,12 +180,14 @@ impl Worker {
         }
     }
 
-    /// Every worker's `count`, in rank order.
-    pub(crate) fn gather_counts(&mut self, what: &str, count: usize) -> Result<Vec<usize>> {
-        let mut counts = vec![0.0; self.size()];
-        counts[self.rank()] = count as f64;
-        self.collective(|group| group.all_reduce(what, Values::F64(&mut counts), Reduction::Sum))?;
-        Ok(counts.into_iter().map(|count| count as usize).collect())
+    pub(crate) fn gather_values<T: Store<Travels>>(
+        &mut self,
+        what: &str,
+        value: &T,
+    ) -> Result<Vec<T>> {
+        let own = to_bytes(value)?;
+        let all = self.collective(|group| group.all_gather(what, &own))?;
+        all.iter().map(|bytes| from_bytes(bytes)).collect()
     }
 
     pub(crate) fn reduce(
@@ -179,9 +228,12 @@ impl Worker {
         &mut self,
         call: impl FnOnce(&mut dyn Communicator) -> kale_collective::Result<T>,
     ) -> Result<T> {
-        call(&mut *self.communicator)
-            .inspect_err(|error| self.lost_peer = error.is_caused_by_peer())
-            .map_err(failure)
+        let outcome = call(&mut *self.communicator);
+        self.heed(outcome)
+    }
+
+    fn heed<T>(&mut self, outcome: kale_collective::Result<T>) -> Result<T> {
+        outcome.inspect_err(|error| self.lost_peer = error.is_caused_by_peer()).map_err(failure)
     }
 }
 
@@ -197,100 +249,4 @@ fn digest(variables: &[(String, Var)], more: impl Fn(&mut Sha256, &Tensor)) -> S
         more(&mut hasher, variable);
     }
     hasher.finalize()[..8].iter().map(|byte| format!("{byte:02x}")).collect()
-}
-
-#[cfg(test)]
-pub(crate) mod tests {
-    use std::time::Duration;
-
-    use kale_collective::{Meeting, Membership, Ring};
-
-    use super::*;
-
-    /// Runs `body` on a thread for each rank, over a real ring.
-    pub(crate) fn on_workers<T: Send>(
-        size: usize,
-        body: impl Fn(&mut Worker) -> Result<T> + Sync,
-    ) -> Vec<Result<T>> {
-        let folder = tempfile::tempdir().unwrap();
-        let run = |rank| {
-            let (meeting, timeout) =
-                (Meeting::File(folder.path().join("address")), Duration::from_secs(120));
-            let member = Membership {
-                rank,
-                size,
-                meeting,
-                token: "job".into(),
-                join_timeout: timeout,
-                timeout,
-            };
-            body(&mut Worker::new(Box::new(Ring::join(&member).unwrap()), rank, 0))
-        };
-        std::thread::scope(|scope| {
-            let threads: Vec<_> = (0..size).map(|rank| scope.spawn(move || run(rank))).collect();
-            threads.into_iter().map(|thread| thread.join().unwrap()).collect()
-        })
-    }
-
-    #[test]
-    fn tensors_are_reduced_broadcast_and_gathered() -> Result<()> {
-        let results = on_workers(3, |worker| {
-            let rank = worker.rank();
-            let own =
-                (Tensor::new(&[[0f32, 1.], [2., 3.]], worker.device())? + rank as f64)?.t()?;
-            assert_eq!(
-                worker.all_reduce(&own, Reduction::Sum)?.to_vec2::<f32>()?,
-                [[3., 9.], [6., 12.]]
-            );
-            assert_eq!(worker.broadcast(&own, 2)?.to_vec2::<f32>()?, [[2., 4.], [3., 5.]]);
-            assert_eq!(
-                worker.all_gather(&own.narrow(0, 0, rank)?)?.to_vec2::<f32>()?,
-                [[1., 3.], [2., 4.], [3., 5.]]
-            );
-            assert_eq!(
-                worker.all_gather(&Tensor::new(rank as u32, worker.device())?)?.to_vec1::<u32>()?,
-                [0, 1, 2]
-            );
-            Ok(())
-        });
-        results.into_iter().collect()
-    }
-
-    #[test]
-    fn shapes_must_agree_even_when_sizes_do() {
-        for result in on_workers(2, |worker| {
-            let shape = [(2, 3), (3, 2)][worker.rank()];
-            worker.all_reduce(&Tensor::zeros(shape, DType::F32, worker.device())?, Reduction::Sum)
-        }) {
-            let error = result.unwrap_err().to_string();
-            assert!(
-                error.contains("rank 1 called all_reduce(Sum) of F32 values of shape [3, 2]"),
-                "{error}"
-            );
-        }
-    }
-
-    #[test]
-    fn different_weights_are_noticed_and_a_broadcast_mends_them() -> Result<()> {
-        let results = on_workers(2, |worker| {
-            let weights = VarMap::new();
-            let weight = worker.var_builder(&weights).get_with_hints(
-                3,
-                "w",
-                candle_nn::Init::Const(worker.rank() as f64),
-            )?;
-            assert!(
-                worker
-                    .check_identical(&weights)
-                    .unwrap_err()
-                    .to_string()
-                    .contains("weights of rank 1 differ")
-            );
-            worker.broadcast_variables(&weights, 1)?;
-            assert_eq!(weight.to_vec1::<f32>()?, [1.; 3]);
-            assert_eq!(worker.check_identical(&weights)?.len(), 2);
-            Ok(())
-        });
-        results.into_iter().collect()
-    }
 }

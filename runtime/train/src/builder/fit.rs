@@ -1,0 +1,210 @@
+//! The settings of the form in which kale-rs runs the training loop.
+
+use std::fmt::Display;
+use std::marker::PhantomData;
+
+use candle_core::{Result, Tensor};
+use kale_core::value::Store;
+use kale_jobs::Job;
+
+use super::{JobBuilder, call, lacks_argument};
+use crate::fit::{Calls, Recipe, StoredMethod};
+use crate::optim::Method;
+use crate::order::{Call, Task};
+use crate::roles::LOSSES;
+use crate::worker::COUNTS;
+use crate::{Arguments, DataFn, ModelFn, Schedule, ScheduleFn, ScoreFn, Trained, Travels};
+
+/// Trains a model on one worker or many. Unless told otherwise, it trains a classifier with Adam on the cross-entropy.
+///
+/// Every worker calls both functions, which must be `fn` items of the notebook. `load_data` returns all the inputs and
+/// their targets, or [`Data`](crate::Data).
+pub fn distribute<ModelArgs: Arguments, DataArgs: Arguments>(
+    create_model: impl ModelFn<ModelArgs>,
+    load_data: impl DataFn<DataArgs>,
+) -> JobBuilder<Fit<ModelArgs, DataArgs>> {
+    let mut faults = Vec::new();
+    let (model, data) = (call(&create_model, &mut faults), call(&load_data, &mut faults));
+    let calls =
+        Calls { model, data, validation: None, loss: None, metrics: Vec::new(), schedule: None };
+    JobBuilder::new(Fit { calls, recipe: Recipe::default(), types: PhantomData }, faults)
+}
+
+/// The form of [`JobBuilder`] that [`distribute`] makes.
+pub struct Fit<ModelArgs, DataArgs> {
+    calls: Calls,
+    recipe: Recipe,
+    types: PhantomData<(ModelArgs, DataArgs)>,
+}
+
+impl<ModelArgs: Arguments, DataArgs: Arguments> JobBuilder<Fit<ModelArgs, DataArgs>> {
+    /// How many epochs to train for. The default is 1.
+    pub fn epochs(mut self, epochs: impl TryInto<usize> + Display) -> Self {
+        self.form.recipe.epochs = self.count("epochs", epochs);
+        self
+    }
+
+    /// How many steps make an epoch. Each epoch goes on in the data where the last stopped. The default is one pass.
+    pub fn steps_per_epoch(mut self, steps: impl TryInto<usize> + Display) -> Self {
+        self.form.recipe.steps_per_epoch = Some(self.count("steps_per_epoch", steps));
+        self
+    }
+
+    /// How many examples each worker takes in a step. The default is 128.
+    pub fn batch_size(mut self, batch_size: impl TryInto<usize> + Display) -> Self {
+        self.form.recipe.batch_size = self.count("batch_size", batch_size);
+        self
+    }
+
+    /// How the weights are updated. The default is `Method::adam()`.
+    pub fn optimizer(mut self, method: Method) -> Self {
+        self.faults.extend(method.check().err().map(|error| error.to_string()));
+        self.form.recipe.optimizer = StoredMethod(method);
+        self
+    }
+
+    /// The optimiser's learning rate, which is not scaled by the number of workers. The default is 0.001.
+    pub fn learning_rate(mut self, rate: impl Into<f64>) -> Self {
+        self.form.recipe.learning_rate = self.positive("learning_rate", rate.into());
+        self
+    }
+
+    /// How the learning rate changes over the epochs.
+    pub fn schedule(mut self, schedule: Schedule) -> Self {
+        if !schedule.is_sound() {
+            self.faults.push(format!(
+                "`.schedule({schedule:?})` needs finite numbers from 0, and `every` from 1"
+            ));
+        }
+        (self.form.recipe.schedule, self.form.calls.schedule) = (schedule, None);
+        self
+    }
+
+    /// A schedule of your own: a `fn` that takes the epochs done so far, and gives the factor on the learning rate.
+    pub fn schedule_fn(mut self, factor: impl ScheduleFn<()>) -> Self {
+        self.form.calls.schedule = Some(call(&factor, &mut self.faults));
+        self
+    }
+
+    /// Has the learning rate rise evenly over the first `steps` steps, on top of any schedule.
+    pub fn warm_up(mut self, steps: impl TryInto<usize> + Display) -> Self {
+        self.form.recipe.warm_up = self.count_from_zero("warm_up", steps);
+        self
+    }
+
+    /// Scales the averaged gradients down whenever their norm, taken over all parameters, is above `most`.
+    pub fn clip_gradient_norm(mut self, most: impl Into<f64>) -> Self {
+        self.form.recipe.longest_gradient = Some(self.positive("clip_gradient_norm", most.into()));
+        self
+    }
+
+    /// What training makes small: the mean over a batch, from a `fn` of the notebook or of `kale::nn::loss`.
+    pub fn loss(mut self, loss: impl ScoreFn<Tensor>) -> Self {
+        self.form.calls.loss = Some(self.score(&loss));
+        self
+    }
+
+    /// A further mean to report for each epoch. A classifier has `accuracy` anyway.
+    pub fn metric<Output>(mut self, name: &str, metric: impl ScoreFn<Output>) -> Self {
+        let is_taken = self.form.calls.metrics.iter().any(|(taken, _)| taken == name);
+        if is_taken
+            || COUNTS.contains(&name)
+            || ["loss", ""].contains(&name)
+            || name.starts_with("validation_")
+        {
+            self.faults.push(format!("no metric can be named `{name}`, since that name is taken"));
+        }
+        let metric = self.score(&metric);
+        self.form.calls.metrics.push((name.into(), metric));
+        self
+    }
+
+    /// Data on which the model is tested after each epoch. That gives `validation_loss`, and so on for each metric.
+    pub fn validation(mut self, load: impl DataFn<()>) -> Self {
+        self.form.calls.validation = Some(call(&load, &mut self.faults));
+        self
+    }
+
+    /// As `validation`, for a function that takes an argument.
+    pub fn validation_with<A: Store<Travels>>(
+        mut self,
+        load: impl DataFn<(A,)>,
+        argument: A,
+    ) -> Self {
+        let argument = self.store(&argument);
+        self.form.calls.validation = Some(Call { argument, ..call(&load, &mut self.faults) });
+        self
+    }
+
+    /// Stops after `patience` epochs in a row that were not the best, and gives the weights of the best. That is the
+    /// one with the lowest `validation_loss`, or the lowest `loss` if there is no validation.
+    pub fn stop_early(mut self, patience: impl TryInto<usize> + Display) -> Self {
+        self.form.recipe.patience = Some(self.count("stop_early", patience));
+        self
+    }
+
+    /// Makes the best epoch that with the highest `figure`, such as `validation_accuracy`.
+    pub fn maximize(mut self, figure: &str) -> Self {
+        self.form.recipe.watched = Some((figure.into(), true));
+        self
+    }
+
+    /// Makes the best epoch that with the lowest `figure`.
+    pub fn minimize(mut self, figure: &str) -> Self {
+        self.form.recipe.watched = Some((figure.into(), false));
+        self
+    }
+
+    /// Takes a checkpoint after so many steps, as well as after each epoch.
+    pub fn checkpoint_every(mut self, steps: impl TryInto<usize> + Display) -> Self {
+        self.form.recipe.checkpoint_every = Some(self.count("checkpoint_every", steps));
+        self
+    }
+
+    /// Starts the workers, and returns at once.
+    pub fn start(mut self) -> Result<Job<Trained>> {
+        let Fit { calls, recipe, .. } = &self.form;
+        self.faults.extend(lacks_argument::<ModelArgs>(&calls.model, "model_arg"));
+        self.faults.extend(lacks_argument::<DataArgs>(&calls.data, "data_arg"));
+        if recipe.watched.is_some() && recipe.patience.is_none() {
+            self.faults.push("choosing the best epoch needs `.stop_early(…)`".into());
+        }
+        if recipe.checkpoint_every.is_some()
+            && self.spec.restarts == 0
+            && self.settings.checkpoints.is_none()
+        {
+            eprintln!("note: no checkpoint is kept without `.restarts(…)` or `.checkpoints(…)`");
+        }
+        self.launch(|form| Task::Fit(Box::new((form.calls, form.recipe))))
+    }
+
+    fn positive(&mut self, setting: &str, value: f64) -> f64 {
+        if !(value.is_finite() && value > 0.0) {
+            self.faults.push(format!("`.{setting}({value})` must be a finite number above 0"));
+        }
+        value
+    }
+
+    fn score<F: 'static>(&mut self, function: &F) -> Call {
+        match LOSSES.name_of::<F>() {
+            Some(name) => Call { function: name.into(), argument: None },
+            None => call(function, &mut self.faults),
+        }
+    }
+}
+
+impl<A: Store<Travels>, DataArgs> JobBuilder<Fit<(A,), DataArgs>> {
+    /// The second argument of the function that makes the model. Several values go in a tuple or a struct.
+    pub fn model_arg(mut self, argument: A) -> Self {
+        self.form.calls.model.argument = self.store(&argument);
+        self
+    }
+}
+
+impl<ModelArgs, A: Store<Travels>> JobBuilder<Fit<ModelArgs, (A,)>> {
+    /// The argument of the function that loads the data. Several values go in a tuple or a struct.
+    pub fn data_arg(mut self, argument: A) -> Self {
+        self.form.calls.data.argument = self.store(&argument);
+        self
+    }
+}

@@ -1,0 +1,134 @@
+//! One worker's batch for each step, from either kind of data.
+
+use std::panic::resume_unwind;
+use std::sync::mpsc::{self, Receiver, SyncSender};
+use std::thread::{self, JoinHandle};
+
+use candle_core::Result;
+use rand::Rng;
+
+use super::sampler::{share, shuffled};
+use super::{Batch, Data, Open, Pass, Source, count};
+use crate::random::generator;
+use crate::{Worker, failure};
+
+/// How many batches of a stream wait in memory.
+const READ_AHEAD: usize = 4;
+
+pub(crate) struct Feed {
+    data: Data,
+    /// The number and the seed are those of the job, not of a pass.
+    place: Pass,
+    /// The examples in memory, in the order of a pass.
+    order: Option<(usize, Vec<u32>)>,
+    reader: Option<Reader>,
+}
+
+/// A thread that reads one pass of a stream.
+struct Reader {
+    pass: usize,
+    next_step: usize,
+    batches: Receiver<Batch>,
+    thread: Option<JoinHandle<Result<()>>>,
+}
+
+impl Feed {
+    /// This is collective.
+    pub fn new(worker: &mut Worker, data: Data, batch_size: usize) -> Result<Feed> {
+        let own = data.count().unwrap_or(0);
+        let counts = worker.gather_values("the number of examples", &own)?;
+        if counts.iter().any(|&count| count != own) {
+            return Err(failure(format!(
+                "the workers loaded different numbers of examples: {counts:?}. Each must load them all, and is given \
+                 its share; or use `Data::sharded_stream`"
+            )));
+        }
+        let (rank, size, seed) = (worker.rank(), worker.size(), worker.seed());
+        let place = Pass { number: 0, rank, size, batch_size, seed };
+        Ok(Feed { data, place, order: None, reader: None })
+    }
+
+    /// `None` for a stream.
+    pub fn examples(&self) -> Option<usize> {
+        self.data.count().ok()
+    }
+
+    /// The last step of a pass takes the examples that are left.
+    pub fn steps_per_pass(&self) -> Option<usize> {
+        Some(self.examples()?.div_ceil(self.of_all_workers()))
+    }
+
+    /// This worker's part of a step. It is `None` if there is nothing left for this worker in the pass.
+    pub fn at(&mut self, pass: usize, step: usize) -> Result<Option<Batch>> {
+        let Pass { rank, size, seed, .. } = self.place;
+        let Some(examples) = self.examples() else { return self.read(pass, step) };
+        let each_step = self.of_all_workers();
+        let order = self.order.take().filter(|(number, _)| *number == pass);
+        let (_, order) =
+            self.order.insert(order.unwrap_or_else(|| (pass, shuffled(examples, seed, pass))));
+        let all = order.chunks(each_step).nth(step).unwrap_or_default();
+        let own = &all[share(all.len(), rank, size)];
+        (!own.is_empty()).then(|| self.data.batch(own)).transpose()
+    }
+
+    fn of_all_workers(&self) -> usize {
+        self.place.batch_size.saturating_mul(self.place.size)
+    }
+
+    fn read(&mut self, pass: usize, step: usize) -> Result<Option<Batch>> {
+        let reader = self.reader.take().filter(|open| (open.pass, open.next_step) == (pass, step));
+        let reader = reader.map_or_else(|| self.open(pass, step), Ok)?;
+        let reader = self.reader.insert(reader);
+        reader.next_step += 1;
+        if let Ok(batch) = reader.batches.recv() {
+            return Ok(Some(batch));
+        }
+        // A reader that has failed must not be taken for the end of the data.
+        let end = reader
+            .thread
+            .take()
+            .map(|thread| thread.join().unwrap_or_else(|panic| resume_unwind(panic)));
+        end.transpose()
+            .map_err(|error| failure(format!("the stream of batches failed: {error}")))?;
+        Ok(None)
+    }
+
+    fn open(&self, pass: usize, step: usize) -> Result<Reader> {
+        let seed = generator(self.place.seed, &format!("pass {pass}")).random();
+        let (data, place) = (self.data.clone(), Pass { number: pass, seed, ..self.place });
+        let (sender, batches) = mpsc::sync_channel(READ_AHEAD);
+        let thread = thread::Builder::new().name("kale-stream".into()).spawn(move || {
+            let Source::Stream { open, is_sharded } = &data.source else { return Ok(()) };
+            read_pass(&data, open, *is_sharded, place, step, &sender)
+        })?;
+        Ok(Reader { pass, next_step: step, batches, thread: Some(thread) })
+    }
+}
+
+fn read_pass(
+    data: &Data,
+    open: &Open,
+    is_sharded: bool,
+    pass: Pass,
+    first_step: usize,
+    sender: &SyncSender<Batch>,
+) -> Result<()> {
+    let (told, turn, turns) = match is_sharded {
+        true => (pass, 0, 1),
+        false => (Pass { rank: 0, size: 1, ..pass }, pass.rank, pass.size),
+    };
+    let mut index = 0;
+    // A batch that is skipped may still be an error, so each is looked at.
+    for batch in open(told)? {
+        let batch = batch?;
+        if count(&batch)? == 0 {
+            continue;
+        }
+        let is_own = index % turns == turn && index / turns >= first_step;
+        if is_own && sender.send(data.change(batch)?).is_err() {
+            break;
+        }
+        index += 1;
+    }
+    Ok(())
+}

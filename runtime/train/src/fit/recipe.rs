@@ -1,0 +1,158 @@
+//! How to train, as plain data that travels to the workers.
+
+use std::f64::consts::PI;
+
+use crate::Travels;
+use crate::optim::Method;
+use crate::order::Call;
+use crate::stored::stored;
+
+pub(crate) struct Recipe {
+    pub epochs: usize,
+    /// One pass over the data, if absent.
+    pub steps_per_epoch: Option<usize>,
+    /// For each worker.
+    pub batch_size: usize,
+    pub optimizer: StoredMethod,
+    pub learning_rate: f64,
+    pub schedule: Schedule,
+    pub warm_up: usize,
+    pub longest_gradient: Option<f64>,
+    pub patience: Option<usize>,
+    /// The figure that early stopping watches, and whether more of it is better.
+    pub watched: Option<(String, bool)>,
+    /// In steps. There is one after each epoch anyway.
+    pub checkpoint_every: Option<usize>,
+}
+
+/// The notebook's functions that training calls.
+pub(crate) struct Calls {
+    pub model: Call,
+    pub data: Call,
+    pub validation: Option<Call>,
+    pub loss: Option<Call>,
+    pub metrics: Vec<(String, Call)>,
+    pub schedule: Option<Call>,
+}
+
+stored!(Recipe {
+    epochs,
+    steps_per_epoch,
+    batch_size,
+    optimizer,
+    learning_rate,
+    schedule,
+    warm_up,
+    longest_gradient,
+    patience,
+    watched,
+    checkpoint_every,
+});
+stored!(Calls { model, data, validation, loss, metrics, schedule });
+
+impl Default for Recipe {
+    fn default() -> Self {
+        Recipe {
+            epochs: 1,
+            steps_per_epoch: None,
+            batch_size: 128,
+            optimizer: StoredMethod(Method::adam()),
+            learning_rate: 1e-3,
+            schedule: Schedule::Constant,
+            warm_up: 0,
+            longest_gradient: None,
+            patience: None,
+            watched: None,
+            checkpoint_every: None,
+        }
+    }
+}
+
+pub(crate) struct StoredMethod(pub Method);
+
+kale_core::__store_as!([] Travels; StoredMethod as (u8, [f64; 4]),
+|method| match method.0 {
+    Method::Sgd { momentum, weight_decay, nesterov } => (0, [momentum, weight_decay, nesterov.into(), 0.0]),
+    Method::Adam { beta1, beta2, eps, weight_decay } => (1, [beta1, beta2, eps, weight_decay]),
+    Method::AdamW { beta1, beta2, eps, weight_decay } => (2, [beta1, beta2, eps, weight_decay]),
+    Method::Adadelta { rho, eps, weight_decay } => (3, [rho, eps, weight_decay, 0.0]),
+},
+|stored| Some(StoredMethod(match stored {
+    (0, [momentum, weight_decay, nesterov, _]) => Method::Sgd { momentum, weight_decay, nesterov: nesterov > 0.0 },
+    (1, [beta1, beta2, eps, weight_decay]) => Method::Adam { beta1, beta2, eps, weight_decay },
+    (2, [beta1, beta2, eps, weight_decay]) => Method::AdamW { beta1, beta2, eps, weight_decay },
+    (3, [rho, eps, weight_decay, _]) => Method::Adadelta { rho, eps, weight_decay },
+    _ => return None,
+})));
+
+/// How the learning rate changes, as a factor on the rate that was set.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Schedule {
+    /// It stays as it is.
+    Constant,
+    /// It is multiplied by `factor` after each `every` epochs.
+    Steps {
+        /// The epochs between two changes.
+        every: usize,
+        /// What each change multiplies it by.
+        factor: f64,
+    },
+    /// It changes smoothly, by `factor` over each epoch.
+    Exponential {
+        /// What an epoch multiplies it by.
+        factor: f64,
+    },
+    /// It goes in a straight line from 1 to `to`.
+    Linear {
+        /// The factor at the end of the last epoch.
+        to: f64,
+    },
+    /// It goes along half a cosine from 1 to `to`.
+    Cosine {
+        /// The factor at the end of the last epoch.
+        to: f64,
+    },
+}
+
+kale_core::__store_as!([M] M; Schedule as (u8, usize, f64),
+|schedule| match *schedule {
+    Schedule::Constant => (0, 0, 0.0),
+    Schedule::Steps { every, factor } => (1, every, factor),
+    Schedule::Exponential { factor } => (2, 0, factor),
+    Schedule::Linear { to } => (3, 0, to),
+    Schedule::Cosine { to } => (4, 0, to),
+},
+|stored| Some(match stored {
+    (0, ..) => Schedule::Constant,
+    (1, every, factor) => Schedule::Steps { every, factor },
+    (2, _, factor) => Schedule::Exponential { factor },
+    (3, _, to) => Schedule::Linear { to },
+    (4, _, to) => Schedule::Cosine { to },
+    _ => return None,
+}));
+
+impl Schedule {
+    /// The factor when `done` of `epochs` epochs have passed. `done` may have a fraction.
+    pub fn factor(&self, done: f64, epochs: usize) -> f64 {
+        let part = done / epochs as f64;
+        match *self {
+            Schedule::Constant => 1.0,
+            Schedule::Steps { every, factor } => factor.powf((done / every as f64).floor()),
+            Schedule::Exponential { factor } => factor.powf(done),
+            Schedule::Linear { to } => 1.0 + (to - 1.0) * part,
+            Schedule::Cosine { to } => to + (1.0 - to) * (1.0 + (PI * part).cos()) / 2.0,
+        }
+    }
+
+    pub(crate) fn is_sound(&self) -> bool {
+        match *self {
+            Schedule::Constant => true,
+            Schedule::Steps { every: 0, .. } => false,
+            Schedule::Steps { factor: number, .. }
+            | Schedule::Exponential { factor: number }
+            | Schedule::Linear { to: number }
+            | Schedule::Cosine { to: number } => number.is_finite() && number >= 0.0,
+        }
+    }
+}

@@ -1,0 +1,69 @@
+//! The loss and the metrics of one batch.
+
+use candle_core::{DType, Result, Tensor};
+
+use crate::roles::Score;
+use crate::{failure, nn, number};
+
+/// The means that a batch adds to its epoch.
+pub(super) type Means<'a> = Vec<(&'a str, f64)>;
+
+#[derive(Default)]
+pub(super) struct Scoring {
+    /// The cross-entropy, if absent.
+    pub loss: Option<Score>,
+    pub metrics: Vec<(String, Score)>,
+}
+
+impl Scoring {
+    pub fn score(&self, outputs: &Tensor, targets: &Tensor) -> Result<(Tensor, Means<'_>)> {
+        let labels = labels(outputs, targets);
+        let loss = match &self.loss {
+            Some(loss) => loss(outputs, targets)?,
+            None => nn::loss::cross_entropy(outputs, labels.as_ref().map_err(failure)?)?,
+        };
+        let mut means = vec![("loss", number("the loss", &loss)?)];
+        let outputs = &outputs.detach();
+        if let Ok(labels) = labels
+            && self.metrics.iter().all(|(name, _)| name != "accuracy")
+        {
+            means.push((
+                "accuracy",
+                nn::count_correct(outputs, &labels)? / labels.elem_count() as f64,
+            ));
+        }
+        for (name, metric) in &self.metrics {
+            means
+                .push((name, number(&format!("the metric `{name}`"), &metric(outputs, targets)?)?));
+        }
+        Ok((loss, means))
+    }
+}
+
+/// The targets as `u32` class numbers, if they are such and `scores` has a column for each.
+fn labels(scores: &Tensor, targets: &Tensor) -> Result<Tensor> {
+    if !targets.dtype().is_int() || targets.rank() != 1 {
+        return Err(failure(format!(
+            "the cross-entropy needs one class number of an integer type for each input, not {:?} of shape {:?}. \
+             Convert them with `to_dtype`, or choose another loss with `.loss(…)`",
+            targets.dtype(),
+            targets.dims()
+        )));
+    }
+    let numbers = targets.to_dtype(DType::I64)?.to_vec1::<i64>()?;
+    let (lowest, highest) =
+        numbers.iter().fold((0, 0), |(low, high), &each| (each.min(low), each.max(high)));
+    if lowest < 0 {
+        return Err(failure(format!("labels number the classes from 0, but one is {lowest}")));
+    }
+    if !matches!(*scores.dims(), [rows, classes] if rows == numbers.len() && classes as i64 > highest)
+    {
+        return Err(failure(format!(
+            "the model must give a score for each class, in the shape [{}, {}], but it gave {:?}",
+            numbers.len(),
+            highest.saturating_add(1),
+            scores.dims()
+        )));
+    }
+    Tensor::from_iter(numbers.into_iter().map(|label| label as u32), targets.device())
+}

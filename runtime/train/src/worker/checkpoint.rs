@@ -1,0 +1,238 @@
+//! Checkpoints: one safetensors file with all that the workers need to go on as if nothing had happened.
+//!
+//! The weights have their own names, and the optimiser's state has [`OPTIMIZER`] in front. The tensor [`STATE`] holds
+//! the bytes of a stored [`State`]. The metadata has the format's version, and a CRC-32 of all tensors.
+
+use std::collections::HashMap;
+use std::fs;
+use std::path::Path;
+
+use candle_core::{Device, Result, Tensor};
+use candle_nn::VarMap;
+use kale_core::storage::{at, write_whole};
+use safetensors::{SafeTensors, View};
+
+use super::{Figures, Worker};
+use crate::stored::{from_bytes, stored, to_bytes};
+use crate::{failure, nn, variables};
+
+const VERSION: u32 = 1;
+const VERSION_KEY: &str = "kale_checkpoint";
+const CHECKSUM_KEY: &str = "crc32";
+const OPTIMIZER: &str = "optimizer/";
+const STATE: &str = "kale/state";
+
+struct State {
+    position: usize,
+    history: Vec<Figures>,
+    /// What the loop keeps, and all workers agree on.
+    shared: Vec<u8>,
+    ranks: Vec<OfRank>,
+}
+
+/// What differs between workers.
+struct OfRank {
+    dropout: [u64; 4],
+    /// Those of batch normalisation.
+    statistics: Vec<(String, Tensor)>,
+    of_loop: Vec<u8>,
+}
+
+stored!(State { position, history, shared, ranks });
+stored!(OfRank { dropout, statistics, of_loop });
+
+/// What a loop keeps beside its variables.
+#[derive(Default)]
+pub(crate) struct Extras {
+    pub shared: Vec<u8>,
+    pub own: Vec<u8>,
+}
+
+impl Worker {
+    /// Keeps rank 0's `weights` and optimiser `state`, and each worker's dropout and running statistics. `position` is
+    /// where the loop will go on, in steps or in epochs.
+    ///
+    /// It goes to the store if the job may restart, and to the directory of `.checkpoints(…)` if there is one.
+    pub fn save_checkpoint(
+        &mut self,
+        position: usize,
+        weights: &VarMap,
+        state: &VarMap,
+    ) -> Result<()> {
+        self.save_with(position, weights, state, || Ok(Extras::default()))
+    }
+
+    /// Loads the last checkpoint of this job or else that of `.resume_from(…)`, and gives its position. If there is
+    /// neither, it changes nothing and gives 0.
+    pub fn restore_checkpoint(&mut self, weights: &VarMap, state: &VarMap) -> Result<usize> {
+        Ok(self.restore_with(weights, state)?.map_or(0, |(position, _)| position))
+    }
+
+    pub(crate) fn save_with(
+        &mut self,
+        position: usize,
+        weights: &VarMap,
+        state: &VarMap,
+        extras: impl FnOnce() -> Result<Extras>,
+    ) -> Result<()> {
+        let shelf = self.shelf.clone().filter(|_| self.may_restart);
+        if shelf.is_none() && self.settings.checkpoints.is_none() {
+            return Ok(());
+        }
+        // The steps before a checkpoint are never logged again.
+        shelf.iter().try_for_each(|shelf| shelf.save_curves()).map_err(failure)?;
+        let Extras { shared, own } = extras()?;
+        let statistics =
+            named(weights, "").filter(|(name, _)| variables::is_statistic(name)).collect();
+        let own = OfRank { dropout: nn::dropout_state(), statistics, of_loop: own };
+        let ranks = self.gather_values(&format!("the checkpoint at {position}"), &own)?;
+        if self.rank() > 0 {
+            return Ok(());
+        }
+        let rest = to_bytes(&State { position, history: self.history.clone(), shared, ranks })?;
+        let rest = (STATE.to_owned(), Tensor::new(rest, &Device::Cpu)?);
+        let file = pack(named(weights, "").chain(named(state, OPTIMIZER)).chain([rest]).collect())?;
+        self.write_to_directory(position, &file)?;
+        shelf.iter().try_for_each(|shelf| shelf.save_checkpoint(&file)).map_err(failure)
+    }
+
+    /// Only files that this process has written are ever removed.
+    fn write_to_directory(&mut self, position: usize, file: &[u8]) -> Result<()> {
+        let Some(directory) = &self.settings.checkpoints else { return Ok(()) };
+        let path = directory.join(format!("checkpoint-{position:08}.safetensors"));
+        write_whole(&path, &mut |out| out.write_all(file))?;
+        self.checkpoint_files.retain(|earlier| *earlier != path);
+        self.checkpoint_files.push(path);
+        let surplus = self.checkpoint_files.len().saturating_sub(self.settings.checkpoints_kept);
+        self.checkpoint_files.drain(..surplus).for_each(|old| _ = fs::remove_file(old));
+        Ok(())
+    }
+
+    pub(crate) fn restore_with(
+        &mut self,
+        weights: &VarMap,
+        state: &VarMap,
+    ) -> Result<Option<(usize, Extras)>> {
+        let found = if self.rank() == 0 { self.find_checkpoint()? } else { None };
+        let (source, mut file) = found.unwrap_or_default();
+        let (source, length) =
+            self.gather_values("the checkpoint's place", &(source, file.len()))?.swap_remove(0);
+        if source.is_empty() {
+            return Ok(None);
+        }
+        file.resize(length, 0);
+        self.collective(|group| group.broadcast("the checkpoint", &mut file, 0))?;
+        let restored = self.restore(&file, weights, state);
+        let (position, extras) =
+            restored.map_err(|error| failure(format!("cannot go on from {source}: {error}")))?;
+        if self.rank() == 0 {
+            println!("going on from {source}, at {position}");
+        }
+        Ok(Some((position, extras)))
+    }
+
+    /// Gives words for where it is, and its content.
+    fn find_checkpoint(&self) -> Result<Option<(String, Vec<u8>)>> {
+        let shelf = self.shelf.as_ref().filter(|_| self.attempt > 0);
+        if let Some(file) =
+            shelf.map(|shelf| shelf.checkpoint()).transpose().map_err(failure)?.flatten()
+        {
+            return Ok(Some(("the job's last checkpoint".into(), file)));
+        }
+        let read = |path: &Path| -> Result<_> {
+            let file = fs::read(path).map_err(|error| {
+                failure(format!("`.resume_from` needs a checkpoint's file: {}", at(path, error)))
+            })?;
+            Ok((path.display().to_string(), file))
+        };
+        self.settings.resume_from.as_deref().map(read).transpose()
+    }
+
+    fn restore(
+        &mut self,
+        file: &[u8],
+        weights: &VarMap,
+        state: &VarMap,
+    ) -> Result<(usize, Extras)> {
+        let mut tensors = unpack(file)?;
+        let rest = tensors.remove(STATE).ok_or_else(damaged)?;
+        let State { position, history, shared, mut ranks } = from_bytes(&rest.to_vec1()?)?;
+        if ranks.len() != self.size() {
+            return Err(failure(format!(
+                "it is of {} workers, and this job has {}",
+                ranks.len(),
+                self.size()
+            )));
+        }
+        let own = ranks.swap_remove(self.rank());
+        tensors.extend(own.statistics);
+        for (prefix, variables) in [("", weights), (OPTIMIZER, state)] {
+            for (name, variable) in variables::sorted(variables) {
+                let name = format!("{prefix}{name}");
+                let saved = tensors.remove(&name).filter(|saved| saved.dims() == variable.dims());
+                variable.set(&saved.ok_or_else(|| {
+                    failure(format!(
+                        "it has no `{name}` of shape {:?}, so it is of another model or optimiser",
+                        variable.dims()
+                    ))
+                })?)?;
+            }
+        }
+        if let Some(name) = tensors.keys().min() {
+            return Err(failure(format!(
+                "it has a `{name}`, so it is of another model or optimiser"
+            )));
+        }
+        nn::set_dropout_state(own.dropout);
+        self.history = history;
+        Ok((position, Extras { shared, own: own.of_loop }))
+    }
+}
+
+fn named<'a>(
+    variables: &VarMap,
+    prefix: &'a str,
+) -> impl Iterator<Item = (String, Tensor)> + use<'a> {
+    let sorted = variables::sorted(variables).into_iter();
+    sorted.map(move |(name, variable)| (format!("{prefix}{name}"), variable.as_detached_tensor()))
+}
+
+fn pack(tensors: HashMap<String, Tensor>) -> Result<Vec<u8>> {
+    let metadata = [(VERSION_KEY, VERSION.to_string()), (CHECKSUM_KEY, checksum(&tensors))];
+    Ok(safetensors::serialize(
+        tensors,
+        Some(metadata.map(|(key, value)| (key.into(), value)).into()),
+    )?)
+}
+
+fn unpack(file: &[u8]) -> Result<HashMap<String, Tensor>> {
+    let (_, header) = SafeTensors::read_metadata(file).map_err(|_| damaged())?;
+    let field = |key: &str| header.metadata().as_ref()?.get(key);
+    match field(VERSION_KEY).and_then(|version| version.parse::<u32>().ok()) {
+        Some(VERSION) => {}
+        Some(version) => {
+            return Err(failure(format!(
+                "it has format {version}, and this kale-rs reads format {VERSION}: upgrade kale-rs"
+            )));
+        }
+        None => return Err(failure("it holds tensors, but is no checkpoint")),
+    }
+    let tensors =
+        candle_core::safetensors::load_buffer(file, &Device::Cpu).map_err(|_| damaged())?;
+    if field(CHECKSUM_KEY) == Some(&checksum(&tensors)) { Ok(tensors) } else { Err(damaged()) }
+}
+
+fn checksum(tensors: &HashMap<String, Tensor>) -> String {
+    let mut names = Vec::from_iter(tensors.keys());
+    names.sort();
+    let mut sum = crc32fast::Hasher::new();
+    for name in names {
+        sum.update(name.as_bytes());
+        sum.update(&tensors[name].data());
+    }
+    format!("{:08x}", sum.finalize())
+}
+
+fn damaged() -> candle_core::Error {
+    failure("it is damaged or cut short; use an earlier one")
+}

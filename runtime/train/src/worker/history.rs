@@ -1,0 +1,154 @@
+//! Each epoch's figures, and the trained model that carries them.
+
+use std::collections::BTreeMap;
+use std::time::Instant;
+
+use candle_core::{ModuleT, Result, Tensor};
+use candle_nn::VarMap;
+use kale_core::curves::{Progress, log_curve, set_progress};
+use kale_core::model::{Card, Signature};
+
+use super::Worker;
+use crate::stored::stored;
+use crate::{Trained, card, failure};
+
+/// An epoch's figures by name, such as `loss`, `validation_accuracy`, `examples` and `seconds`.
+pub type Figures = BTreeMap<String, f64>;
+
+/// The figures that every epoch has. They are no means over examples.
+pub(crate) const COUNTS: [&str; 3] = ["epoch", "examples", "seconds"];
+
+/// What one worker has seen in an epoch. Its clock runs from its start to the last batch of training.
+#[derive(Clone, Debug)]
+pub struct Tally {
+    pub(crate) sums: Sums,
+    since: Instant,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Sums {
+    examples: usize,
+    seconds: f64,
+    /// Each figure's sum over examples, and how many those were.
+    figures: BTreeMap<String, (f64, usize)>,
+}
+
+stored!(Sums { examples, seconds, figures });
+
+impl Tally {
+    /// Begins an epoch.
+    pub fn start() -> Tally {
+        Tally::resume(Sums::default())
+    }
+
+    pub(crate) fn resume(sums: Sums) -> Tally {
+        Tally { sums, since: Instant::now() }
+    }
+
+    /// Adds a batch of `examples` that was trained on, with means over it such as `("loss", 0.4)`.
+    pub fn add(&mut self, examples: usize, means: &[(&str, f64)]) {
+        self.sums.examples += examples;
+        self.sums.seconds +=
+            std::mem::replace(&mut self.since, Instant::now()).elapsed().as_secs_f64();
+        means.iter().for_each(|(name, mean)| self.sums.add(name, mean * examples as f64, examples));
+    }
+
+    /// Adds a batch that was only tested. The names get `validation_` in front.
+    pub fn add_validation(&mut self, examples: usize, means: &[(&str, f64)]) {
+        for (name, mean) in means {
+            self.sums.add(&format!("validation_{name}"), mean * examples as f64, examples);
+        }
+    }
+}
+
+impl Sums {
+    fn add(&mut self, name: &str, sum: f64, examples: usize) {
+        // The mean of an empty batch is NaN.
+        if examples > 0 {
+            let figure = self.figures.entry(name.into()).or_default();
+            *figure = (figure.0 + sum, figure.1 + examples);
+        }
+    }
+}
+
+impl Worker {
+    /// Tells whoever follows the job how far it has come. Only rank 0's word counts.
+    pub fn report_progress(&self, steps_done: usize, steps: usize) {
+        let note = format!("epoch {}", self.history.len() + 1);
+        set_progress(Progress { done: steps_done as u64, total: Some(steps as u64), note });
+    }
+
+    /// Gives the means over all workers' examples. They go into the history, the curves `epoch/NAME` and the log.
+    pub fn end_epoch(&mut self, tally: Tally) -> Result<Figures> {
+        self.end_epoch_of(tally, None)
+    }
+
+    pub(crate) fn end_epoch_of(&mut self, tally: Tally, epochs: Option<usize>) -> Result<Figures> {
+        let mut all = Sums::default();
+        for each in self.gather_values("the epoch's totals", &tally.sums)? {
+            all.examples += each.examples;
+            all.seconds = all.seconds.max(each.seconds);
+            each.figures.iter().for_each(|(name, (sum, count))| all.add(name, *sum, *count));
+        }
+        let mean = |(name, (sum, count)): (String, (f64, usize))| (name, sum / count as f64);
+        let mut figures: Figures = all.figures.into_iter().map(mean).collect();
+        let epoch = self.history.len() + 1;
+        if self.rank() == 0 {
+            let mut means = Vec::from_iter(&figures);
+            means.sort_by_key(|(name, _)| {
+                (name.starts_with("validation_"), !name.ends_with("loss"))
+            });
+            let mut line = format!(
+                "epoch {epoch}{}:",
+                epochs.map(|all| format!("/{all}")).unwrap_or_default()
+            );
+            for (name, &mean) in means {
+                log_curve(&format!("epoch/{name}"), epoch, mean);
+                line += &format!(" {name} {mean:.4},");
+            }
+            println!("{line} {:.0} examples/s", all.examples as f64 / all.seconds);
+        }
+        figures.extend(COUNTS.map(String::from).into_iter().zip([
+            epoch as f64,
+            all.examples as f64,
+            all.seconds,
+        ]));
+        self.history.push(figures.clone());
+        Ok(figures)
+    }
+
+    /// Makes the model's artifact, which goes into the run's record. `inputs` is any batch, and shows what the model
+    /// takes and gives. It is an error unless all workers hold the same weights.
+    pub fn trained(
+        &mut self,
+        weights: &VarMap,
+        model: &dyn ModuleT,
+        inputs: &Tensor,
+    ) -> Result<Trained> {
+        let signature = card::signature(inputs, &model.forward_t(inputs, false)?);
+        self.average_statistics(weights)?;
+        self.publish(weights, signature)
+    }
+
+    pub(crate) fn publish(&mut self, weights: &VarMap, signature: Signature) -> Result<Trained> {
+        let checksums = self.check_identical(weights)?;
+        println!(
+            "all {} workers hold identical weights (checksum {})",
+            checksums.len(),
+            checksums[0]
+        );
+        let job = self.shelf.as_ref().map_or("model", |shelf| shelf.job_name());
+        let card = Card {
+            name: self.settings.model_name.as_deref().unwrap_or(job).into(),
+            version: self.settings.model_version.as_deref().unwrap_or("1").into(),
+            tags: self.settings.model_tags.clone(),
+            signature,
+            ..card::describe(weights, &self.history)
+        };
+        let trained = Trained::new(weights, &card, &self.history, checksums)?;
+        if let Some(shelf) = self.shelf.as_ref().filter(|_| self.rank() == 0) {
+            shelf.save_model(trained.file(), &card).map_err(failure)?;
+        }
+        Ok(trained)
+    }
+}

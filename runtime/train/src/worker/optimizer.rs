@@ -1,0 +1,71 @@
+//! An optimiser that keeps all workers' weights equal.
+
+use std::ops::{Deref, DerefMut};
+
+use candle_core::backprop::GradStore;
+use candle_core::{Result, Tensor};
+
+use super::Worker;
+use super::gradients::Part;
+use crate::optim::{Optimizer, clip_gradient_norm};
+
+/// An optimiser that averages the gradients over all workers before each step. `learning_rate` and `state()` are those
+/// of the optimiser inside. Its steps are collective.
+pub struct DistributedOptimizer {
+    inner: Optimizer,
+    longest_gradient: Option<f64>,
+}
+
+impl DistributedOptimizer {
+    /// Wraps any optimiser of `kale::optim`. For one of candle-nn's, use [`Worker::backward`].
+    pub fn new(optimizer: impl Into<Optimizer>) -> Self {
+        DistributedOptimizer { inner: optimizer.into(), longest_gradient: None }
+    }
+
+    /// Scales the averaged gradients down whenever their norm, taken over all parameters, is above `most`.
+    pub fn clip_gradient_norm(self, most: f64) -> Self {
+        DistributedOptimizer { longest_gradient: Some(most), ..self }
+    }
+
+    /// Takes a step on the mean of the workers' losses, and gives that mean.
+    pub fn backward_step(&mut self, worker: &mut Worker, loss: &Tensor) -> Result<f64> {
+        Ok(self.take_step(worker, Part::Loss(loss, 1.0))?.unwrap_or(f64::NAN))
+    }
+
+    /// Takes a step on the mean of the workers' gradients.
+    pub fn step(&mut self, worker: &mut Worker, gradients: GradStore) -> Result<()> {
+        self.take_step(worker, Part::Gradients(gradients)).map(drop)
+    }
+
+    /// For workers whose data differs in length. Each calls this when it has run out, and then takes the steps of those
+    /// that have not, until all have.
+    pub fn join(&mut self, worker: &mut Worker) -> Result<()> {
+        while self.take_step(worker, Part::Nothing)?.is_some() {}
+        Ok(())
+    }
+
+    /// Gives the mean loss, or `None` if no worker had data.
+    pub(crate) fn take_step(&mut self, worker: &mut Worker, part: Part<'_>) -> Result<Option<f64>> {
+        let weights = self.inner.weights();
+        let Some(mut means) = worker.average(&weights, part)? else { return Ok(None) };
+        if let Some(most) = self.longest_gradient {
+            clip_gradient_norm(&weights, &mut means.gradients, most)?;
+        }
+        self.inner.step(&means.gradients)?;
+        Ok(Some(means.loss))
+    }
+}
+
+impl Deref for DistributedOptimizer {
+    type Target = Optimizer;
+
+    fn deref(&self) -> &Optimizer {
+        &self.inner
+    }
+}
+
+impl DerefMut for DistributedOptimizer {
+    fn deref_mut(&mut self) -> &mut Optimizer {
+        &mut self.inner
+    }
+}

@@ -1,0 +1,212 @@
+use std::time::Duration;
+
+use candle_core::{CpuStorage, Layout, Shape};
+use kale_collective::{Meeting, Membership, Ring};
+
+use super::*;
+
+/// Runs `body` on a thread for each rank, over a real ring.
+pub(crate) fn on_workers<T: Send>(
+    size: usize,
+    body: impl Fn(&mut Worker) -> Result<T> + Sync,
+) -> Vec<Result<T>> {
+    let folder = tempfile::tempdir().unwrap();
+    let run = |rank| {
+        let (meeting, timeout) =
+            (Meeting::File(folder.path().join("address")), Duration::from_secs(120));
+        let member =
+            Membership { rank, size, meeting, token: "job".into(), join_timeout: timeout, timeout };
+        body(&mut Worker::new(Box::new(Ring::join(&member).unwrap()), Settings::default()))
+    };
+    std::thread::scope(|scope| {
+        let threads: Vec<_> = (0..size).map(|rank| scope.spawn(move || run(rank))).collect();
+        threads.into_iter().map(|thread| thread.join().unwrap()).collect()
+    })
+}
+
+#[test]
+fn tensors_are_reduced_broadcast_and_gathered() -> Result<()> {
+    let results = on_workers(3, |worker| {
+        let rank = worker.rank();
+        let own = (Tensor::new(&[[0f32, 1.], [2., 3.]], worker.device())? + rank as f64)?.t()?;
+        assert_eq!(
+            worker.all_reduce(&own, Reduction::Sum)?.to_vec2::<f32>()?,
+            [[3., 9.], [6., 12.]]
+        );
+        assert_eq!(worker.broadcast(&own, 2)?.to_vec2::<f32>()?, [[2., 4.], [3., 5.]]);
+        assert_eq!(
+            worker.all_gather(&own.narrow(0, 0, rank)?)?.to_vec2::<f32>()?,
+            [[1., 3.], [2., 4.], [3., 5.]]
+        );
+        assert_eq!(
+            worker.all_gather(&Tensor::new(rank as u32, worker.device())?)?.to_vec1::<u32>()?,
+            [0, 1, 2]
+        );
+        Ok(())
+    });
+    results.into_iter().collect()
+}
+
+#[test]
+fn shapes_must_agree_even_when_sizes_do() {
+    for result in on_workers(2, |worker| {
+        let shape = [(2, 3), (3, 2)][worker.rank()];
+        worker.all_reduce(&Tensor::zeros(shape, DType::F32, worker.device())?, Reduction::Sum)
+    }) {
+        let error = result.unwrap_err().to_string();
+        assert!(
+            error.contains("rank 1 called all_reduce(Sum) of F32 values of shape [3, 2]"),
+            "{error}"
+        );
+    }
+}
+
+#[test]
+fn different_weights_are_noticed_and_a_broadcast_mends_them() -> Result<()> {
+    let results = on_workers(2, |worker| {
+        let weights = VarMap::new();
+        let weight = worker.var_builder(&weights).get_with_hints(
+            3,
+            "w",
+            candle_nn::Init::Const(worker.rank() as f64),
+        )?;
+        assert!(
+            worker
+                .check_identical(&weights)
+                .unwrap_err()
+                .to_string()
+                .contains("weights of rank 1 differ")
+        );
+        worker.broadcast_variables(&weights, 1)?;
+        assert_eq!(weight.to_vec1::<f32>()?, [1.; 3]);
+        assert_eq!(worker.check_identical(&weights)?.len(), 2);
+        Ok(())
+    });
+    results.into_iter().collect()
+}
+
+pub(crate) fn assert_close(left: &Tensor, right: &Tensor) -> Result<()> {
+    let difference = (left - right)?.abs()?.max_all()?.to_scalar::<f32>()?;
+    assert!(difference < 1e-4, "{left} and {right} differ by {difference}");
+    Ok(())
+}
+
+/// A loss on three large weights: of a layer that is used once, of one that is used twice and also decays, and of one
+/// of candle-nn's. `watch` sits at the inputs, so the backward pass reaches it last.
+fn loss_of(
+    builder: &VarBuilder,
+    rank: usize,
+    watch: impl Fn(Tensor) -> Result<Tensor>,
+) -> Result<Tensor> {
+    const WIDTH: usize = 128;
+    let (once, twice) = (
+        nn::linear(WIDTH, WIDTH, builder.pp("once"))?,
+        nn::linear(WIDTH, WIDTH, builder.pp("twice"))?,
+    );
+    let plain = candle_nn::linear(WIDTH, WIDTH, builder.pp("plain"))?;
+    let inputs = (Tensor::arange(0f32, WIDTH as f32, &Device::Cpu)? * (rank + 1) as f64)?.sin()?;
+    let inputs = watch((inputs + builder.get(WIDTH, "offset")?)?.unsqueeze(0)?)?;
+    let outputs = inputs.apply(&twice)?.tanh()?.apply(&twice)?.apply(&plain)?.apply(&once)?;
+    let decay = builder.get((WIDTH, WIDTH), "twice.weight")?.sqr()?.sum_all()?;
+    outputs.sqr()?.mean_all()? + (decay * rank as f64)?
+}
+
+#[test]
+fn gradients_that_travel_early_are_the_mean_of_the_plain_ones() -> Result<()> {
+    let results = on_workers(3, |worker| {
+        let weights = VarMap::new();
+        let builder = worker.var_builder(&weights);
+        let all = (0..3).map(|rank| loss_of(&builder, rank, Ok)).collect::<Result<Vec<_>>>()?;
+        let expected = Tensor::stack(&all, 0)?.mean_all()?.backward()?;
+        let own = &all[worker.rank()];
+        // The second step has learnt an order from the first.
+        let (first, second) = (worker.backward(&weights, own)?, worker.backward(&weights, own)?);
+        let mut late = own.backward()?;
+        worker.average_gradients(&weights, &mut late)?;
+        for (_, weight) in variables::sorted(&weights) {
+            let [expected, first, second, late] =
+                [&expected, &first, &second, &late].map(|all| all.get(&weight).unwrap());
+            assert_eq!(first.data(), second.data());
+            assert_close(first, expected)?;
+            assert_close(late, expected)?;
+        }
+        Ok(())
+    });
+    results.into_iter().collect()
+}
+
+/// A stand-in for the other worker. It says which all-reduces have begun.
+struct Peer(std::sync::mpsc::Sender<String>);
+
+impl Communicator for Peer {
+    fn rank(&self) -> usize {
+        0
+    }
+    fn size(&self) -> usize {
+        2
+    }
+    fn all_reduce(
+        &mut self,
+        what: &str,
+        _: Values<'_>,
+        _: Reduction,
+    ) -> kale_collective::Result<()> {
+        self.0.send(what.into()).unwrap();
+        Ok(())
+    }
+    fn broadcast(&mut self, _: &str, _: &mut [u8], _: usize) -> kale_collective::Result<()> {
+        unreachable!()
+    }
+    fn all_gather(&mut self, _: &str, _: &[u8]) -> kale_collective::Result<Vec<Vec<u8>>> {
+        unreachable!()
+    }
+    fn barrier(&mut self) -> kale_collective::Result<()> {
+        unreachable!()
+    }
+}
+
+/// The identity, whose backward pass waits until an all-reduce has begun.
+#[derive(Clone)]
+struct Gate(std::sync::Arc<std::sync::Mutex<std::sync::mpsc::Receiver<String>>>);
+
+impl candle_core::CustomOp1 for Gate {
+    fn name(&self) -> &'static str {
+        "gate"
+    }
+    fn cpu_fwd(&self, storage: &CpuStorage, layout: &Layout) -> Result<(CpuStorage, Shape)> {
+        Ok((storage.clone(), layout.shape().clone()))
+    }
+    fn bwd(&self, _: &Tensor, _: &Tensor, gradient: &Tensor) -> Result<Option<Tensor>> {
+        let begun = self.0.lock().unwrap().recv_timeout(Duration::from_secs(120)).unwrap();
+        assert!(begun.starts_with("`once.weight`"), "{begun}");
+        Ok(Some(gradient.clone()))
+    }
+}
+
+#[test]
+fn the_last_layers_all_reduce_begins_before_the_backward_pass_ends() -> Result<()> {
+    let (sender, begun) = std::sync::mpsc::channel();
+    let (mut worker, weights) =
+        (Worker::new(Box::new(Peer(sender)), Settings::default()), VarMap::new());
+    let gate = Gate(std::sync::Arc::new(begun.into()));
+    let loss = loss_of(&worker.var_builder(&weights), 0, |inputs| inputs.apply_op1(gate.clone()))?;
+    worker.backward(&weights, &loss).map(drop)
+}
+
+#[test]
+fn a_worker_that_has_run_out_of_data_joins_the_steps_of_the_others() -> Result<()> {
+    let results = on_workers(3, |worker| {
+        let weights = VarMap::new();
+        let weight = worker.var_builder(&weights).get(1, "w")?;
+        let mut optimizer = DistributedOptimizer::new(crate::optim::Sgd::new(&weights, 1.0, 0.0)?);
+        for _ in 0..2 * worker.rank() {
+            let loss = weight.affine(-(worker.rank() as f64), 0.0)?;
+            optimizer.backward_step(worker, &loss)?;
+        }
+        optimizer.join(worker)?;
+        // Two steps of ranks 1 and 2, and two more of rank 2 alone.
+        assert_eq!(weight.to_vec1::<f32>()?, [1.5 + 1.5 + 2.0 + 2.0]);
+        Ok(())
+    });
+    results.into_iter().collect()
+}
