@@ -26,6 +26,7 @@ pub mod picture;
 mod diagnostic;
 mod names;
 mod pipeline;
+pub mod session;
 
 pub use build::{BuildOptions, BuildProgress, Linking, Program, cache_directory};
 pub use diagnostic::{Diagnostic, Severity};

@@ -24,6 +24,8 @@ pub(super) struct Outcome {
     pub errors: Vec<Message>,
     /// All that cargo said, and the errors in other crates.
     pub log: String,
+    /// The `.rlib` of every dependency.
+    pub libraries: Vec<PathBuf>,
 }
 
 #[derive(Deserialize)]
@@ -31,6 +33,8 @@ struct Line {
     target: Target,
     message: Option<Message>,
     executable: Option<PathBuf>,
+    #[serde(default)]
+    filenames: Vec<PathBuf>,
 }
 
 #[derive(Deserialize)]
@@ -106,6 +110,8 @@ impl Cargo<'_> {
         let json = reader.join().expect("reading does not panic")?;
         let succeeded = child.wait()?.success();
         for line in json.lines().filter_map(|line| serde_json::from_str::<Line>(line).ok()) {
+            let is_library = |file: &PathBuf| file.extension().is_some_and(|end| end == "rlib");
+            outcome.libraries.extend(line.filenames.into_iter().filter(is_library));
             let error = line.message.filter(|message| message.level.starts_with("error"));
             if line.target.name == CRATE_NAME {
                 outcome.errors.extend(error);

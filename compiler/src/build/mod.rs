@@ -14,6 +14,7 @@ use crate::syntax::with_deep_stack;
 
 mod cache;
 mod cargo;
+mod libraries;
 mod package;
 mod rustc;
 mod sources;
@@ -21,8 +22,10 @@ mod sources;
 pub(crate) use cache::Cache;
 pub use cache::cache_directory;
 use cargo::Cargo;
+pub use libraries::{LOCK_FILE, Libraries, RUNTIME_VERSION};
 use package::Package;
 pub(crate) use package::complete_dependencies;
+pub use package::write_runtime;
 use rustc::Interpreter;
 
 /// Where a crate in the cache finds the runtime, and where an exported one does.

@@ -28,7 +28,7 @@ fn workspace() -> Table {
 /// Writes the runtime's crates as a workspace of their own, in `folder`.
 ///
 /// Over another version, only what differs is written, so cargo builds only that again.
-pub(super) fn write_runtime(folder: &Path) -> io::Result<()> {
+pub fn write_runtime(folder: &Path) -> io::Result<()> {
     let mut workspace = workspace();
     let mut sources = RUNTIME.iter().filter(|(path, _)| path.starts_with("runtime"));
     let members = sources.clone().filter_map(|(path, _)| path.strip_suffix("/Cargo.toml"));

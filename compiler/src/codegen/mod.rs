@@ -16,6 +16,7 @@ mod source;
 mod store;
 
 pub(crate) use source::{Origin, Source};
+pub(crate) use store::implementations as store_implementations;
 
 /// evcxr's name for the crate, which `type_name` shows.
 pub(crate) const CRATE_NAME: &str = "ctx";

@@ -22,7 +22,7 @@ struct Definition {
 }
 
 /// For the source of each type in one scope, its implementation if it needs one.
-pub(super) fn implementations(sources: &[&str]) -> Vec<Option<String>> {
+pub(crate) fn implementations(sources: &[&str]) -> Vec<Option<String>> {
     let definitions: Vec<_> =
         sources.iter().map(|source| define(syn::parse_str(source).ok()?)).collect();
     let by_name: BTreeMap<String, &Definition> =

@@ -32,7 +32,7 @@ pub struct Diagnostic {
     pub help: Vec<String>,
     /// The code to underline. The first is the fault itself.
     #[serde(skip)]
-    labels: Vec<(Span, String)>,
+    pub(crate) labels: Vec<(Span, String)>,
 }
 
 /// How much a [`Diagnostic`] matters.

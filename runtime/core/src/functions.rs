@@ -38,7 +38,8 @@ impl Functions {
 
     /// The name of the `fn` item whose type is `F`. Closures and function pointers have none.
     pub fn name_of<F: 'static>(&self) -> Option<&'static str> {
-        self.names.get(&TypeId::of::<F>()).copied()
+        let known = self.names.get(&TypeId::of::<F>()).copied();
+        known.or_else(|| crate::interactive::name_function(std::any::type_name::<F>()))
     }
 
     /// The function `name` in the role `R`.

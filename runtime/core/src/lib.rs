@@ -14,6 +14,7 @@ pub mod curves;
 pub mod digest;
 pub mod files;
 pub mod functions;
+pub mod interactive;
 pub mod model;
 pub mod parameter;
 pub mod program;

@@ -84,12 +84,17 @@ impl<T, M> Job<T, M> {
         self.handle()?.delete()
     }
 
+    pub(crate) fn id(&self) -> &str {
+        &self.id
+    }
+
     fn handle(&self) -> Result<Handle> {
         Jobs::current()?.of_run(&self.run).open(&self.id)
     }
 }
 
 fn follow(job: &Handle, logs: bool) -> Result<Status> {
+    crate::kernel::show(&job.record.id);
     job.follow(logs, &mut |progress| print(&job.record.name, progress))
 }
 

@@ -14,6 +14,8 @@ mod folder;
 mod handle;
 mod image;
 mod job;
+#[doc(hidden)]
+pub mod kernel;
 mod kind;
 mod local;
 mod log;

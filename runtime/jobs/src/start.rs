@@ -29,6 +29,7 @@ fn start_untyped(spec: &Spec, output: &str) -> Result<Record> {
     let jobs = Jobs::current()?;
     let origin = next_origin();
     let name = spec.name.clone().unwrap_or_else(|| origin.clone());
+    crate::kernel::prepare(spec)?;
     let program = program_identity()?;
 
     let id_of = |attempt: usize| format!("{origin}.{attempt}");
@@ -65,7 +66,7 @@ fn start_untyped(spec: &Spec, output: &str) -> Result<Record> {
                  without the means to start pods; compile the notebook again"
             )));
         }
-        None if spec.command.is_some() => {
+        None if spec.command.is_some() && kale_core::interactive::builder().is_none() => {
             return Err(Error::new(format!(
                 "job `{name}` runs a ready-made image, which needs a cluster: run the notebook \
                  with `--on kubernetes`, or start the job with `kale-rs jobs create`"
@@ -89,6 +90,7 @@ fn start_untyped(spec: &Spec, output: &str) -> Result<Record> {
         output: output.into(),
     });
     launch(&job, &*backend, &spec.payload).map_err(cannot_start)?;
+    crate::kernel::show(&job.record.id);
     Ok(job.record)
 }
 
@@ -131,7 +133,7 @@ fn next_time() -> u64 {
 
 /// After an edit, the same payload names other code.
 fn program_identity() -> io::Result<String> {
-    let mut program = BufReader::with_capacity(1 << 18, File::open(env::current_exe()?)?);
+    let mut program = BufReader::with_capacity(1 << 18, File::open(crate::kernel::program()?)?);
     let (mut sum, mut length) = (crc32fast::Hasher::new(), 0);
     while let piece @ [_, ..] = program.fill_buf()? {
         sum.update(piece);

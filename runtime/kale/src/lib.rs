@@ -30,6 +30,8 @@ pub mod train {
 #[doc(hidden)]
 pub mod __generated {
     pub use kale_core::*;
+    #[cfg(feature = "jobs")]
+    pub use kale_jobs::kernel;
     pub use kale_pod::reuse::earlier_output;
 
     /// What `store_with_serde!` calls.

@@ -1,0 +1,77 @@
+//! Builds a notebook's dependencies alone, for a kernel that compiles each cell against them.
+
+use std::path::{Path, PathBuf};
+use std::{env, fs, io};
+
+use serde::{Deserialize, Serialize};
+
+use super::cargo::Cargo;
+use super::package::Package;
+use super::{Build, BuildOptions, BuildProgress, CACHED_RUNTIME, Failure, cache};
+use super::{cannot_build, missing};
+use crate::codegen::CRATE_NAME;
+
+/// Tells one version of the runtime from another.
+pub const RUNTIME_VERSION: &str = env!("KALE_RUNTIME_HASH");
+/// The versions of other crates that kale-rs was tested with.
+pub const LOCK_FILE: &str = include_str!("../../../Cargo.lock");
+const RECORD_VARIABLE: &str = "KALE_RUSTC_RECORD";
+
+/// What rustc must be told in order to use some built crates.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Libraries {
+    /// The direct dependencies, under the names that code knows them by.
+    pub externs: Vec<(String, PathBuf)>,
+    /// The values for `-L`.
+    pub search_paths: Vec<String>,
+    /// Every library, at any depth.
+    pub files: Vec<PathBuf>,
+}
+
+impl Libraries {
+    /// For a wrapper of rustc: notes `args` if they are for the notebook's own crate, and tells
+    /// whether they were. The wrapper must then fail, so that cargo calls it again next time.
+    pub fn record(args: &[String]) -> io::Result<bool> {
+        let values =
+            |flag| args.windows(2).filter(move |pair| pair[0] == flag).map(|pair| &pair[1]);
+        let is_own = values("--crate-name").any(|name| name == CRATE_NAME);
+        let Some(path) = env::var_os(RECORD_VARIABLE).filter(|_| is_own) else { return Ok(false) };
+        let externs = values("--extern").filter_map(|value| value.split_once('='));
+        let libraries = Libraries {
+            externs: externs.map(|(name, file)| (name.into(), file.into())).collect(),
+            search_paths: values("-L").cloned().collect(),
+            files: Vec::new(),
+        };
+        fs::write(path, serde_json::to_vec(&libraries)?).map(|()| true)
+    }
+}
+
+impl Build<'_> {
+    pub fn libraries(
+        &mut self,
+        features: &[String],
+        recorder: &Path,
+    ) -> Result<Libraries, Failure> {
+        let waiting = &mut || (self.progress)(BuildProgress::Waiting);
+        let _lock = self.cache.lock(waiting).map_err(cannot_build)?;
+        let package = Package::new(self.flow, features, CACHED_RUNTIME);
+        let folder = &self.cache.0.join("crates").join(&package.name);
+        self.prepare(folder, &package).map_err(cannot_build)?;
+        cache::update(&folder.join("src/main.rs"), "fn main() {}").map_err(cannot_build)?;
+        let record = folder.join("libraries.json");
+        _ = fs::remove_file(&record);
+
+        // Cargo gives this wrapper only the notebook's own crate, so no other is built anew.
+        let mut dependencies = self.flow.dependencies.clone();
+        let variables = [("RUSTC_WORKSPACE_WRAPPER", recorder), (RECORD_VARIABLE, &record)];
+        let variables = variables.map(|(name, path)| (name.into(), path.display().to_string()));
+        dependencies.build_variables.extend(variables);
+        let (target_directory, options) = (&self.cache.0.join("target"), &BuildOptions::default());
+        let cargo = Cargo { folder, target_directory, dependencies: &dependencies, options };
+        let outcome = cargo.build("", self.progress).map_err(|error| missing("cargo", error))?;
+        match fs::read(&record).ok().and_then(|json| serde_json::from_slice(&json).ok()) {
+            Some(recorded) => Ok(Libraries { files: outcome.libraries, ..recorded }),
+            None => Err(vec![self.cargo_failed(&outcome.log)]),
+        }
+    }
+}

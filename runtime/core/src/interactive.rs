@@ -1,0 +1,51 @@
+//! What differs when the cells run in the Jupyter kernel, and not in a program of their own.
+
+use std::collections::BTreeSet;
+use std::io::{self, Write};
+use std::sync::{Mutex, OnceLock, PoisonError};
+
+static BUILDER: OnceLock<&'static str> = OnceLock::new();
+static FUNCTIONS: Mutex<BTreeSet<&'static str>> = Mutex::new(BTreeSet::new());
+
+/// The kernel calls this before each cell. `builder` is the program that makes one for workers.
+pub fn enter(cell: usize, builder: &'static str) {
+    BUILDER.get_or_init(|| builder);
+    crate::context::enter_step(&format!("cell_{cell}"));
+}
+
+/// The kernel calls this after each cell.
+pub fn leave() {
+    let curves = crate::curves::take();
+    if !curves.is_empty() {
+        tell("curves", &serde_json::to_string(&curves).expect("curves are plain data"));
+    }
+}
+
+/// What [`enter`] was given. It is `None` outside a kernel.
+pub fn builder() -> Option<&'static str> {
+    BUILDER.get().copied()
+}
+
+/// Tells the kernel something. Outside one, this does nothing.
+pub fn tell(kind: &str, data: &str) {
+    if builder().is_some() {
+        let block = format!("EVCXR_BEGIN_CONTENT kale/{kind}\n{data}\nEVCXR_END_CONTENT\n");
+        let _ = io::stdout().write_all(block.as_bytes());
+    }
+}
+
+/// The paths of the functions that have been handed to a job.
+pub fn functions() -> Vec<&'static str> {
+    FUNCTIONS.lock().unwrap_or_else(PoisonError::into_inner).iter().copied().collect()
+}
+
+/// A kernel has no table of functions, but the name of a `fn` item's type is its path.
+pub(crate) fn name_function(type_name: &'static str) -> Option<&'static str> {
+    builder()?;
+    let path = type_name.strip_prefix("ctx::")?.trim_end_matches("<'_>");
+    let is_plain = path.chars().all(|sign| sign.is_alphanumeric() || "_:".contains(sign));
+    is_plain.then(|| {
+        FUNCTIONS.lock().unwrap_or_else(PoisonError::into_inner).insert(path);
+        path
+    })
+}

@@ -1,0 +1,66 @@
+//! Jobs that a cell starts in the Jupyter kernel.
+//!
+//! There the cells are no program, so the kernel makes one from the items defined so far, and that
+//! supervises a local job. For workers on a cluster it submits a run whose one step calls
+//! [`carry_out`], and gives a program that passes the run's news on through a [`Proxy`].
+
+mod dispatch;
+mod proxy;
+
+use std::cell::RefCell;
+use std::env;
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+
+use kale_core::interactive;
+pub use kale_core::interactive::{enter, leave};
+
+pub use self::dispatch::carry_out;
+pub use self::proxy::Proxy;
+use crate::{Error, Job, Result, Spec};
+
+thread_local! {
+    /// The program of the job that this thread is starting.
+    static PROGRAM: RefCell<Option<PathBuf>> = const { RefCell::new(None) };
+}
+
+/// Makes a job that ends a cell appear with its progress and curves.
+pub trait Show {
+    /// evcxr calls this for a final expression.
+    fn evcxr_display(&self);
+}
+
+impl<T, M> Show for Job<T, M> {
+    fn evcxr_display(&self) {
+        show(self.id());
+    }
+}
+
+pub(crate) fn show(id: &str) {
+    interactive::tell("job", id);
+}
+
+/// The program that supervises the local job which is being started.
+pub(crate) fn program() -> io::Result<PathBuf> {
+    PROGRAM.with_borrow(Clone::clone).map_or_else(env::current_exe, Ok)
+}
+
+/// In a kernel, has [`program`] made. Its builder gets the functions as arguments, and the job as
+/// its input.
+pub(crate) fn prepare(spec: &Spec) -> Result<()> {
+    let Some(builder) = interactive::builder() else { return Ok(()) };
+    let mut command = Command::new(builder);
+    command.args(interactive::functions()).stdin(Stdio::piped());
+    let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
+    // A builder that has stopped reading will say why.
+    let _ = child.stdin.take().expect("it is piped").write_all(&dispatch::order(spec)?);
+    let output = child.wait_with_output()?;
+    let [path, said] = [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes));
+    if !output.status.success() {
+        let cause = if said.is_empty() { "its build was stopped" } else { said.trim_end() };
+        return Err(Error::new(format!("cannot start the job: {cause}")));
+    }
+    PROGRAM.set(Some(path.trim_end().into()));
+    Ok(())
+}

@@ -1,0 +1,90 @@
+//! Stands on the kernel's machine for a job that runs on a cluster.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+
+use super::dispatch::{Dispatch, MARK};
+use crate::ending::{Ending, Report, now};
+use crate::folder::Blob;
+use crate::{Handle, Jobs, Result, Status, log};
+
+/// Takes a supervisor's place in a local job, and leaves in the store what a supervisor would.
+pub struct Proxy {
+    job: Handle,
+    log: Vec<(u64, String)>,
+    result: Vec<u8>,
+    ending: Option<Ending>,
+}
+
+impl Proxy {
+    /// In the process that was started to supervise the job `id`.
+    pub fn new(id: &str) -> Result<Proxy> {
+        Ok(Proxy {
+            job: Jobs::current()?.open(id)?,
+            log: Vec::new(),
+            result: Vec::new(),
+            ending: None,
+        })
+    }
+
+    /// A function that returns, with the reason, once the job should stop.
+    pub fn stop_signal(&self) -> Result<impl FnOnce() -> String + Send + use<>> {
+        let (backend, record) = (self.job.backend()?.clone(), self.job.record.clone());
+        Ok(move || backend.await_stop(&record))
+    }
+
+    /// Takes in a line that the run has printed.
+    pub fn hear(&mut self, line: &str) -> Result<()> {
+        let folder = &self.job.folder;
+        match line.strip_prefix(MARK).and_then(|json| serde_json::from_str(json).ok()) {
+            None => {
+                println!("{line}");
+                self.log.push((now(), line.into()));
+            }
+            Some(Dispatch::Progress(progress)) => folder.write(Blob::Progress, &progress)?,
+            Some(Dispatch::Curves(curves)) => folder.write(Blob::Curves(0), &curves)?,
+            Some(Dispatch::Piece(text)) => {
+                self.result.extend(BASE64_STANDARD.decode(text).unwrap_or_default())
+            }
+            Some(Dispatch::End { status, checksum }) => {
+                self.ending = Some(match status {
+                    Status::Succeeded if crc32fast::hash(&self.result) == checksum => {
+                        folder.write_bytes(Blob::Result, &self.result)?;
+                        Ending::Succeeded
+                    }
+                    Status::Succeeded => failed(
+                        "gave a result that the cluster's log has not kept whole; run the notebook as a pipeline",
+                    ),
+                    Status::Failed(failure) => {
+                        Ending::Failed { rank: failure.rank, cause: failure.cause }
+                    }
+                    other => Ending::Stopped(other.reason().unwrap_or_default()),
+                });
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether the run has said how the job went.
+    pub fn has_ended(&self) -> bool {
+        self.ending.is_some()
+    }
+
+    /// Reports how the job went. `stopped` is what [`Proxy::stop_signal`] has given, if anything.
+    pub fn finish(self, stopped: Option<String>) -> Result<()> {
+        let Proxy { job, log: lines, ending, .. } = self;
+        job.folder.fill(Blob::Log(0), &mut |out| {
+            log::write_header(out)?;
+            lines.iter().try_for_each(|(at, line)| log::write_line(out, *at, line))
+        })?;
+        let ending = ending.or(stopped.map(Ending::Stopped));
+        let ending =
+            ending.unwrap_or_else(|| failed("was lost: the run that held the job has ended"));
+        job.folder.write(Blob::Report(0), &Report::now(ending))?;
+        job.backend()?.leave(&job.record, true);
+        Ok(())
+    }
+}
+
+fn failed(cause: &str) -> Ending {
+    Ending::Failed { rank: 0, cause: cause.into() }
+}
