@@ -44,6 +44,8 @@ enum Command {
     Init(commands::init::Args),
     /// Check the toolchain, the cluster and the settings, and say how to mend each fault
     Doctor(commands::doctor::Args),
+    /// Register the Jupyter kernel and the JupyterLab panel, or remove them
+    Install(commands::install::Args),
 }
 
 fn main() -> ExitCode {
@@ -61,6 +63,7 @@ fn main() -> ExitCode {
         Command::Clean(args) => commands::clean::main(args),
         Command::Init(args) => commands::init::main(args),
         Command::Doctor(args) => commands::doctor::main(args),
+        Command::Install(args) => commands::install::main(args),
     };
     let Err(exit) = outcome else { return ExitCode::SUCCESS };
     if let Exit::Error(message) = exit {

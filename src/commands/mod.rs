@@ -7,6 +7,7 @@ pub mod compile;
 pub mod doctor;
 pub mod graph;
 pub mod init;
+pub mod install;
 pub mod jobs;
 pub mod logs;
 pub mod run;

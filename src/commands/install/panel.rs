@@ -1,0 +1,83 @@
+//! The panel: an extension of JupyterLab's page, and one of its server.
+
+use std::path::{Path, PathBuf};
+use std::{env, fs, io};
+
+use kale_core::storage::at;
+use serde_json::json;
+
+use super::{Installation, write_json};
+use crate::output;
+
+/// The Python package, which holds both.
+pub const PACKAGE: &str = "kale_rs_lab";
+pub const EXTENSION: &str = "kale-rs-lab";
+const PREBUILT: &str = "labextension";
+
+pub(super) fn install(installation: &mut Installation) -> io::Result<()> {
+    // This copy serves a later install, when the checkout may have gone.
+    let package = installation.home.join(PACKAGE);
+    if let Some(source) = in_a_checkout() {
+        replace(&source, &package, &[])?;
+    }
+    if !package.exists() {
+        output::note(
+            "the panel is not installed: its files are in kernel/lab of kale-rs's sources, so run `kale-rs install` in a checkout",
+        );
+        return Ok(());
+    }
+    match installation.places.packages() {
+        Some(packages) => {
+            let settings = installation.places.config.join("jupyter_server_config.d/kale-rs.json");
+            let folder = packages.join(PACKAGE);
+            installation.claim(&folder).and_then(|()| installation.claim(&settings))?;
+            replace(&package, &folder, &[PREBUILT])?;
+            write_json(&settings, &json!({"ServerApp": {"jpserver_extensions": {PACKAGE: true}}}))?;
+            output::status(
+                "Installed",
+                format_args!("the panel's server extension in {}", folder.display()),
+            );
+        }
+        None => output::note(
+            "no Python on PATH has JupyterLab; for the panel, run `pip install jupyterlab`, then `kale-rs install` again",
+        ),
+    }
+    if package.join(PREBUILT).join("package.json").exists() {
+        let folder = installation.places.data.join("labextensions").join(EXTENSION);
+        installation.claim(&folder)?;
+        replace(&package.join(PREBUILT), &folder, &[])?;
+        output::status("Installed", format_args!("the panel in {}", folder.display()));
+    } else {
+        output::note(
+            "the panel has not been built; with Node.js 20 or later, run `npm ci && npm run build` in kernel/lab, then `kale-rs install` again",
+        );
+    }
+    Ok(())
+}
+
+/// In the checkout that this program was built from, even if the two have since been moved.
+fn in_a_checkout() -> Option<PathBuf> {
+    let program = env::current_exe().ok()?;
+    let built_from = Path::new(env!("CARGO_MANIFEST_DIR"));
+    let own = program.ancestors().nth(3).filter(|root| program.starts_with(root.join("target")));
+    let mut packages =
+        [built_from].into_iter().chain(own).map(|root| root.join("kernel/lab").join(PACKAGE));
+    packages.find(|package| package.join("__init__.py").exists())
+}
+
+/// Makes `to` a copy of the folder `from`, less the entries in `without`.
+fn replace(from: &Path, to: &Path, without: &[&str]) -> io::Result<()> {
+    if to.exists() {
+        fs::remove_dir_all(to).map_err(|error| at(to, error))?;
+    }
+    fs::create_dir_all(to).map_err(|error| at(to, error))?;
+    for entry in fs::read_dir(from)? {
+        let name = entry?.file_name();
+        match (from.join(&name), to.join(&name)) {
+            _ if name == "__pycache__" || without.iter().any(|left| name == *left) => {}
+            (from, to) if from.is_dir() => replace(&from, &to, &[])?,
+            (from, to) => _ = fs::copy(from, &to).map_err(|error| at(&to, error))?,
+        }
+    }
+    Ok(())
+}
