@@ -13,6 +13,7 @@ mod fashion_mnist;
 mod files;
 mod images;
 mod jobs;
+mod kernel;
 mod kfp;
 mod restarts;
 mod run_faults;

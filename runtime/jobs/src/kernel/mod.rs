@@ -14,7 +14,6 @@ use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 use kale_core::interactive;
-pub use kale_core::interactive::{enter, leave};
 
 pub use self::dispatch::carry_out;
 pub use self::proxy::Proxy;

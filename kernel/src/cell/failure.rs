@@ -1,0 +1,165 @@
+//! Why a cell has failed, drawn as rustc would, at its place in the cells.
+
+use std::ops::Range;
+
+use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
+use evcxr::{CompilationError, Error};
+
+use super::prepared::Prepared;
+use crate::link::Fault;
+
+const LOST: &str = "The variables are lost; functions, types and imports are kept.";
+const ENDED: &str = "ProcessEnded";
+
+pub struct Failure {
+    /// What Jupyter calls the error's name.
+    pub kind: &'static str,
+    pub message: String,
+    /// What a front end shows.
+    pub report: String,
+}
+
+impl Failure {
+    pub fn plain(kind: &'static str, message: impl Into<String>) -> Failure {
+        let message = message.into();
+        Failure {
+            kind,
+            report: draw(Group::with_title(Level::ERROR.primary_title(&message))),
+            message,
+        }
+    }
+
+    /// `effect` is the failure that the interrupt has caused, if any.
+    pub fn interrupted(effect: Option<Failure>) -> Failure {
+        let lost = effect.filter(|effect| effect.kind == ENDED).map(|_| format!(". {LOST}"));
+        Failure::plain("KeyboardInterrupt", format!("interrupted{}", lost.unwrap_or_default()))
+    }
+
+    pub fn cannot_start(error: Error) -> Failure {
+        let help = "`kale-rs doctor` checks the toolchain; run the cell again once that is mended";
+        Failure::plain("KernelError", format!("cannot start evcxr: {error}\n{help}"))
+    }
+
+    /// `ended` says how the cells' process has ended, if it has.
+    pub fn of_evcxr(
+        error: Error,
+        ended: Option<String>,
+        cell: &Prepared,
+        number: usize,
+    ) -> Failure {
+        match error {
+            Error::CompilationErrors(errors) => {
+                let mut reports: Vec<_> =
+                    errors.iter().map(|it| compilation(it, cell, number)).collect();
+                reports.dedup();
+                let message = errors.first().map(CompilationError::message).unwrap_or_default();
+                Failure { kind: "CompileError", message, report: reports.join("\n\n") }
+            }
+            Error::SubprocessTerminated(said) => Failure::plain(
+                ENDED,
+                format!("the cell's process has ended ({}). {LOST}", ended.unwrap_or(said)),
+            ),
+            Error::Message(text) if text.starts_with("Couldn't automatically determine") => {
+                let help =
+                    "If this happens even for a `Vec`, rust-src is missing: run `kale-rs install`.";
+                Failure::plain("CompileError", format!("{text}\n{help}"))
+            }
+            other => Failure::plain("CompileError", other.to_string()),
+        }
+    }
+
+    /// `compiled` is the source in which the fault has its position.
+    pub fn of_fault(
+        Fault { is_panic, message, position }: Fault,
+        compiled: &str,
+        cells: &[String],
+    ) -> Failure {
+        let title = if is_panic { format!("panicked: {message}") } else { message.clone() };
+        let place = position.and_then(|position| find(compiled, position, cells));
+        let snippet = place.map(|(index, bytes)| {
+            let annotation = AnnotationKind::Primary.span(bytes);
+            Snippet::source(&cells[index])
+                .path(format!("cell {}", index + 1))
+                .annotation(annotation)
+        });
+        let report = draw(Group::with_title(Level::ERROR.primary_title(&title)).elements(snippet));
+        Failure { kind: if is_panic { "Panic" } else { "Error" }, message, report }
+    }
+}
+
+fn draw(group: Group<'_>) -> String {
+    Renderer::styled().render(&[group])
+}
+
+fn compilation(error: &CompilationError, cell: &Prepared, number: usize) -> String {
+    let annotations = error.spanned_messages().iter().filter_map(|label| {
+        let span = label.span?;
+        let start = cell.byte_at(span.start_line, span.start_column)?;
+        let end = cell.byte_at(span.end_line, span.end_column).unwrap_or(start).max(start);
+        let kind = if label.is_primary { AnnotationKind::Primary } else { AnnotationKind::Context };
+        // Where rustc gives no label, evcxr repeats the message.
+        let text =
+            Some(label.label.as_str()).filter(|it| !it.is_empty() && !it.starts_with("error: "));
+        Some(kind.span(start..end).label(text))
+    });
+    let annotations: Vec<_> = annotations.collect();
+    let message = error.message();
+    if annotations.is_empty() {
+        // It is in an item of an earlier cell, or it is no error of rustc's.
+        let rendered = error.rendered();
+        let lines: Vec<_> =
+            rendered.lines().filter(|line| !line.trim_start().starts_with("--> ")).collect();
+        return if lines.is_empty() { message } else { lines.join("\n") };
+    }
+    let mut title = Level::ERROR.primary_title(&message);
+    if let Some(code) = error.code() {
+        title = title.id(code);
+    }
+    let snippet =
+        Snippet::source(&cell.source).path(format!("cell {number}")).annotations(annotations);
+    let children = error.json["children"].as_array().into_iter().flatten();
+    let notes = children
+        .filter(|child| child["level"] == "note")
+        .filter_map(|child| child["message"].as_str());
+    let help = error
+        .help()
+        .into_iter()
+        .map(|help| help.replace("\n\n", ": "))
+        .chain(error.evcxr_extra_hint().map(String::from));
+    let group = Group::with_title(title)
+        .element(snippet)
+        .elements(notes.map(|note| Level::NOTE.message(note)));
+    draw(group.elements(help.map(|help| Level::HELP.message(help))))
+}
+
+/// The cell in which a position of the compiled source was written, and the rest of its line.
+///
+/// evcxr keeps no map. But it changes only white space, so the place is that whose surroundings
+/// agree with the position's for longest.
+fn find(
+    compiled: &str,
+    (line, column): (usize, usize),
+    cells: &[String],
+) -> Option<(usize, Range<usize>)> {
+    let signs = |text: &str| -> Vec<(usize, char)> {
+        text.char_indices().filter(|(_, it)| !it.is_whitespace()).collect()
+    };
+    let mut lines = compiled.split_inclusive('\n');
+    let start: usize = lines.by_ref().take(line.checked_sub(1)?).map(str::len).sum();
+    let text = lines.next()?;
+    let (offset, _) = text.char_indices().nth(column.checked_sub(1)?)?;
+    let (before, after) = (signs(&compiled[..start + offset]), signs(&compiled[start + offset..]));
+    let same = |(a, b): &(&(usize, char), &(usize, char))| a.1 == b.1;
+    let candidates = cells.iter().enumerate().flat_map(|(index, cell)| {
+        let (own, before, after) = (signs(cell), &before, &after);
+        (0..own.len()).map(move |at| {
+            let forwards = own[at..].iter().zip(after).take_while(same).count();
+            let backwards =
+                own[..at].iter().rev().zip(before.iter().rev()).take_while(same).count();
+            (if forwards == 0 { 0 } else { forwards + backwards }, index, own[at].0)
+        })
+    });
+    let (_, index, at) =
+        candidates.max().filter(|(agreement, ..)| *agreement >= signs(text).len())?;
+    Some((index, at..at + cells[index][at..].lines().next()?.trim_end().len()))
+}

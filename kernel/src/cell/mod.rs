@@ -1,0 +1,241 @@
+//! Has evcxr evaluate cells, complete them and explain them.
+
+mod failure;
+mod prepared;
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::process::Command;
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+
+use evcxr::{CommandContext, Error, EvalCallbacks, EvalContext, EvalOutputs};
+use kale_compiler::session::{Session, write_runtime};
+use kale_core::context::{OWNER_VARIABLE, RUN_ID_VARIABLE, STORE_VARIABLE};
+
+pub use self::failure::Failure;
+use self::prepared::Prepared;
+pub use self::prepared::rust_of;
+use crate::hub::{Hub, lock};
+use crate::jupyter::STACK_BYTES;
+use crate::link::Bundle;
+use crate::{commands, jobs};
+
+/// Gives what the user types after a prompt, which is hidden if the flag is set.
+pub type Ask<'a> = &'a dyn Fn(&str, bool) -> Option<String>;
+/// The bytes that a completion replaces, and each choice with its kind.
+type Completions = (Range<usize>, Vec<(String, &'static str)>);
+
+pub struct Evaluator {
+    hub: Arc<Hub>,
+    starting: Option<JoinHandle<Result<CommandContext, Error>>>,
+    context: Option<CommandContext>,
+    /// The cells so far, by their number. Those that did not compile are empty.
+    cells: Vec<String>,
+    /// Whether any of them may use the runtime.
+    mentions_kale: bool,
+    has_runtime_sources: bool,
+    /// The implementations of `Store` that rustc does not accept.
+    refused: BTreeSet<String>,
+}
+
+fn new_context(hub: &Hub) -> Result<CommandContext, Error> {
+    let mut relay = Command::new(hub.folder.helper("relay"));
+    relay
+        .env(RUN_ID_VARIABLE, hub.folder.run_id())
+        .env(STORE_VARIABLE, jobs::store_of(&hub.folder));
+    relay.env(OWNER_VARIABLE, std::process::id().to_string());
+    // All output takes another way, so nobody listens to these channels.
+    let (context, _) = EvalContext::with_subprocess_command(relay)?;
+    let mut context = CommandContext::with_eval_context(context);
+    context.execute(":load_config --quiet")?;
+    Ok(context)
+}
+
+/// rust-analyzer panics on some code. evcxr's state is then still that of the cell before.
+fn guarded<T>(work: impl FnOnce() -> Result<T, Error>) -> Result<T, Error> {
+    let crashed = || Err("evcxr cannot analyse this cell; try giving its variables a type".into());
+    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| crashed())
+}
+
+impl Evaluator {
+    /// Returns at once, while evcxr starts.
+    pub fn start(hub: Arc<Hub>) -> Evaluator {
+        let shared = hub.clone();
+        let starting =
+            thread::Builder::new().stack_size(STACK_BYTES).spawn(move || new_context(&shared));
+        let (context, cells, mentions_kale, has_runtime_sources, refused) = Default::default();
+        Evaluator {
+            hub,
+            starting: starting.ok(),
+            context,
+            cells,
+            mentions_kale,
+            has_runtime_sources,
+            refused,
+        }
+    }
+
+    /// A start that has failed is tried again, since its cause may have been mended.
+    fn context(&mut self) -> Result<&mut CommandContext, Failure> {
+        let started = self.starting.take().and_then(|thread| thread.join().ok()?.ok());
+        let context = match self.context.take().or(started) {
+            Some(context) => context,
+            None => guarded(|| new_context(&self.hub)).map_err(Failure::cannot_start)?,
+        };
+        Ok(self.context.insert(context))
+    }
+
+    /// Evaluates the cell that the front end shows with the number `count`.
+    pub fn evaluate(
+        &mut self,
+        code: &str,
+        count: usize,
+        ask: Ask<'_>,
+    ) -> Result<Option<Bundle>, Failure> {
+        if code.trim().is_empty() {
+            return Ok(None);
+        }
+        self.context()?;
+        self.cells.resize(self.cells.len().max(count.saturating_sub(1)), String::new());
+        self.cells.push(code.replace("\r\n", "\n"));
+        self.mentions_kale |= code.contains("kale");
+        lock(&self.hub.briefing).cells.clone_from(&self.cells);
+        let (prepared, outputs) = loop {
+            let prepared = self.prepare()?;
+            let outputs = self.execute(&prepared.text, ask)?;
+            let refused = prepared.refused_in(&outputs);
+            if refused.is_empty() {
+                break (prepared, outputs);
+            }
+            self.refused.extend(refused);
+        };
+        let is_kept = outputs.is_ok();
+        let outcome = self.conclude(outputs, &prepared);
+        if !is_kept {
+            self.cells.last_mut().expect("it was just added").clear();
+        }
+        outcome
+    }
+
+    /// Evaluates an expression that is no cell.
+    pub fn peek(&mut self, code: &str) -> Result<Option<Bundle>, Failure> {
+        let outputs = self.execute(code, &|_, _| None)?;
+        self.conclude(outputs, &Prepared::plain(code))
+    }
+
+    fn prepare(&mut self) -> Result<Prepared, Failure> {
+        let code = self.cells.last().expect("it was just added").clone();
+        let directory = lock(&self.hub.briefing).directory.clone();
+        let session = self.mentions_kale.then(|| Session::of(&directory, &self.cells));
+        let Some((features, session)) = session.and_then(|it| Some((it.runtime_features()?, it)))
+        else {
+            return Ok(Prepared::plain(&code));
+        };
+        let commands = self.runtime_commands(&features, session.implies_candle())?;
+        let mut implementations = session.store_implementations();
+        implementations.retain(|line| !self.refused.contains(line));
+        Ok(Prepared::with_runtime(&code, &commands, implementations, session.final_expression()))
+    }
+
+    /// The `:dep` lines that a user need not write.
+    fn runtime_commands(
+        &mut self,
+        features: &[&str],
+        with_candle: bool,
+    ) -> Result<String, Failure> {
+        let sources = self.hub.folder.join("runtime");
+        if !self.has_runtime_sources {
+            write_runtime(&sources).map_err(|error| Failure::plain("Error", error.to_string()))?;
+            self.has_runtime_sources = true;
+        }
+        let path = toml::Value::from(sources.join("runtime/kale").display().to_string());
+        let candle = if with_candle { ":dep candle-core = \"*\"\n" } else { "" };
+        Ok(format!("{candle}:dep kale = {{ path = {path}, features = {features:?} }}\n"))
+    }
+
+    fn execute(&mut self, code: &str, ask: Ask<'_>) -> Result<Result<EvalOutputs, Error>, Failure> {
+        let hub = self.hub.clone();
+        let context = self.context()?;
+        let relay = context.process_handle();
+        hub.take_outcome();
+        let mut callbacks = EvalCallbacks {
+            input_reader: &|request| {
+                let answer = ask(&request.prompt, request.is_password).unwrap_or_else(|| {
+                    // The cell must not go on as if the user had typed nothing.
+                    hub.end_runner("it asked for input, which this front end cannot give");
+                    _ = lock(&relay).wait();
+                    String::new()
+                });
+                answer.replace('\n', " ")
+            },
+        };
+        Ok(guarded(|| context.execute_with_callbacks(code, &mut callbacks)))
+    }
+
+    fn conclude(
+        &self,
+        outputs: Result<EvalOutputs, Error>,
+        prepared: &Prepared,
+    ) -> Result<Option<Bundle>, Failure> {
+        let outcome = self.hub.take_outcome();
+        let outputs = outputs
+            .map_err(|error| Failure::of_evcxr(error, outcome.ended, prepared, self.cells.len()))?;
+        if let Some(time) = outputs.timing {
+            self.hub.front.print(true, &format!("Took {} ms\n", time.as_millis()));
+        }
+        // What evcxr itself gives is the answer to a command.
+        let answer: Bundle = outputs
+            .content_by_mime_type
+            .into_iter()
+            .map(|(mime, text)| (mime, text.into()))
+            .collect();
+        let answer = Some(answer).filter(|answer| !answer.is_empty());
+        if outcome.fault.is_none() && outcome.result.is_none() {
+            return Ok(answer);
+        }
+        answer.into_iter().for_each(|answer| self.hub.front.display(None, answer.into()));
+        let Some(fault) = outcome.fault else { return Ok(outcome.result) };
+        let compiled = std::fs::read_to_string(self.hub.folder.join("cell/lib.rs"));
+        Err(Failure::of_fault(fault, &compiled.unwrap_or_default(), &self.cells))
+    }
+
+    /// Code that is being typed may be the first to use the runtime.
+    fn for_analysis(&mut self, code: &str) -> Option<(String, usize)> {
+        let is_first =
+            code.contains("kale::") && !self.cells.iter().any(|cell| cell.contains("kale::"));
+        let commands =
+            if is_first { self.runtime_commands(&["train"], false).ok()? } else { String::new() };
+        Some((format!("{commands}{code}"), commands.len()))
+    }
+
+    pub fn complete(&mut self, code: &str, cursor: usize) -> Option<Completions> {
+        let line = code[..cursor].rfind('\n').map_or(0, |at| at + 1);
+        let own = commands::completions(&code[line..cursor]).map(|text| (text, "magic"));
+        let own: Vec<_> = own.collect();
+        if code[line..cursor].starts_with(":k") {
+            return Some((line..cursor, own));
+        }
+        let (code, shift) = self.for_analysis(code)?;
+        let context = self.context().ok()?;
+        let found = guarded(|| Ok(context.completions(&code, cursor + shift)?)).ok()?;
+        let choices = found.completions.into_iter().map(|it| (it.code, it.kind));
+        let choices =
+            choices.filter(|(text, _)| !text.starts_with("__") && !text.starts_with("Evcxr"));
+        let bytes = found.start_offset.checked_sub(shift)?..found.end_offset.checked_sub(shift)?;
+        Some((bytes, choices.chain(own).collect()))
+    }
+
+    /// What is known of the name at `cursor`, as text and as HTML.
+    pub fn inspect(&mut self, code: &str, cursor: usize) -> Option<(String, String)> {
+        let is_in_name = |sign: char| sign.is_alphanumeric() || sign == '_';
+        let end = code.len() - code[cursor..].trim_start_matches(is_in_name).len();
+        // evcxr knows a method only with its bracket.
+        let end = end + usize::from(code[end..].starts_with('('));
+        let (code, shift) = self.for_analysis(code)?;
+        let context = self.context().ok()?;
+        let found = guarded(|| context.hover_at(&code, end + shift).map_err(Error::from)).ok();
+        found.filter(|(text, _)| text != "No documentation found")
+    }
+}

@@ -1,0 +1,88 @@
+//! A cell as evcxr gets it: with the lines that make `kale::…` work.
+
+use evcxr::{Error, EvalOutputs};
+
+/// The byte at which a cell's commands end. The rule is evcxr's.
+pub fn rust_of(code: &str) -> usize {
+    let is_above_rust = |line: &&str| {
+        line.starts_with('!')
+            || line.starts_with("//")
+            || line.trim().is_empty()
+            || line.trim_start_matches(' ').starts_with(':')
+    };
+    code.split_inclusive('\n').take_while(is_above_rust).map(str::len).sum()
+}
+
+pub struct Prepared {
+    /// What the user wrote.
+    pub source: String,
+    pub text: String,
+    /// For each line of `text`, the line of `source` that it is, both counted from 0.
+    origins: Vec<Option<usize>>,
+    implementations: Vec<String>,
+}
+
+impl Prepared {
+    pub fn plain(code: &str) -> Prepared {
+        let origins = (0..code.split('\n').count()).map(Some).collect();
+        Prepared { source: code.into(), text: code.into(), origins, implementations: Vec::new() }
+    }
+
+    /// Puts `commands` below the cell's own, and a module with the `implementations` below its items.
+    pub fn with_runtime(
+        code: &str,
+        commands: &str,
+        implementations: Vec<String>,
+        final_expression: Option<usize>,
+    ) -> Prepared {
+        let (mut this, start) = (Prepared::plain(code), rust_of(code));
+        if start < code.len() {
+            // Each cell replaces the module, since it may replace a type.
+            let module =
+                format!("mod __kale_stored {{ use super::*;\n{}\n}}\n", implementations.join("\n"));
+            this.insert(final_expression.unwrap_or(code.len()).max(start), &module);
+        }
+        this.insert(start, commands);
+        Prepared { implementations, ..this }
+    }
+
+    /// Inserts whole lines. The rest of the line that they break keeps its columns.
+    fn insert(&mut self, at: usize, lines: &str) {
+        let before = &self.text[..at];
+        let (line, column) = (
+            before.matches('\n').count(),
+            before.chars().rev().take_while(|&it| it != '\n').count(),
+        );
+        let added = std::iter::repeat_n(None, lines.lines().count());
+        let origins: Vec<_> = added.chain([self.origins[line]]).collect();
+        self.origins.splice(line + 1..line + 1, origins);
+        self.text.insert_str(at, &format!("\n{lines}{}", " ".repeat(column)));
+    }
+
+    /// The byte of `source` at a line and a column of `text`, both counted from 1.
+    pub fn byte_at(&self, line: usize, column: usize) -> Option<usize> {
+        let mut lines = self.source.split_inclusive('\n');
+        let origin = (*self.origins.get(line.checked_sub(1)?)?)?;
+        let start: usize = lines.by_ref().take(origin).map(str::len).sum();
+        let text = lines.next().unwrap_or_default().trim_end_matches('\n');
+        Some(
+            start
+                + text
+                    .char_indices()
+                    .nth(column.saturating_sub(1))
+                    .map_or(text.len(), |(at, _)| at),
+        )
+    }
+
+    /// The implementations in which rustc has found an error.
+    pub fn refused_in(&self, outputs: &Result<EvalOutputs, Error>) -> Vec<String> {
+        let Err(Error::CompilationErrors(errors)) = outputs else { return Vec::new() };
+        let spans = errors.iter().filter_map(|error| error.json["spans"].as_array()).flatten();
+        let primary = spans.filter(|span| span["is_primary"] == true);
+        let lines = primary.filter_map(|span| span["text"][0]["text"].as_str());
+        lines
+            .filter(|line| self.implementations.iter().any(|it| it == line))
+            .map(String::from)
+            .collect()
+    }
+}

@@ -1,0 +1,240 @@
+//! The lines that start with `:kale` or `!`. Both run a program, and show its output as it comes.
+
+use std::io::{self, Read};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::Duration;
+use std::{env, fs, thread};
+
+use rustix::process::Pid;
+use serde_json::{Value, json};
+
+use crate::cell::{Failure, rust_of};
+use crate::helpers::take_text;
+use crate::hub::{Hub, lock};
+
+const VERBS: [&str; 7] = ["check", "graph", "compile", "run", "jobs", "workers", "help"];
+const ENGINES: [&str; 4] = ["local", "kubernetes", "argo", "kfp"];
+const HELP: &str = "\
+:kale check   [NOTEBOOK]           the steps, their data flow and the faults
+:kale graph   [NOTEBOOK]           the steps as a picture
+:kale compile [NOTEBOOK] [-o DIR]  write the KFP pipeline, the Argo Workflow and the program
+:kale run     [NOTEBOOK] [--on local|kubernetes|argo|kfp] [-p NAME=VALUE]...
+:kale jobs    [logs|delete JOB]    the jobs of this kernel and of the runs
+:kale workers [local|kubernetes|argo|kfp]  where distribute() in a cell starts its workers
+:kale help
+
+NOTEBOOK is this one, as it was last saved. Other arguments are those of `kale-rs`: try
+`:kale run --help`. `:help` lists evcxr's commands.
+";
+
+/// The `kale-rs` that came with this kernel.
+pub fn kale_rs() -> PathBuf {
+    let beside = env::current_exe().map(|kernel| kernel.with_file_name("kale-rs"));
+    beside.ok().filter(|path| path.exists()).unwrap_or("kale-rs".into())
+}
+
+/// The commands that begin with `typed`.
+pub fn completions(typed: &str) -> impl Iterator<Item = String> {
+    let commands = VERBS.iter().map(|verb| format!(":kale {verb}"));
+    commands.filter(move |command| !typed.is_empty() && command.starts_with(typed))
+}
+
+fn failure(message: impl ToString) -> Failure {
+    Failure::plain("CommandError", message.to_string())
+}
+
+pub struct Commands<'a> {
+    pub hub: &'a Hub,
+    pub cell: &'a str,
+    /// What the front end knows the cell by.
+    pub cell_id: Option<&'a str>,
+}
+
+impl Commands<'_> {
+    /// Carries out the lines, and gives the cell with blank ones in their place.
+    pub fn run(&self) -> Result<String, Failure> {
+        let (above, rust) = self.cell.split_at(rust_of(self.cell));
+        let mut rest = String::new();
+        for line in above.split_inclusive('\n') {
+            let words: Vec<&str> = line
+                .split(|it: char| it.is_whitespace() || it == '=')
+                .filter(|it| !it.is_empty())
+                .collect();
+            match words[..] {
+                _ if self.hub.is_interrupted() => return Err(failure("interrupted")),
+                _ if line.starts_with('!') => {
+                    self.stream(
+                        Command::new("sh").arg("-c").arg(line.trim_start_matches('!')),
+                        line.trim(),
+                    )?;
+                }
+                [":kale", ..] => self.kale(line.trim())?,
+                [":dep", "kale", ..] => self
+                    .hub
+                    .front
+                    .print(true, "`:dep kale` is ignored: the kernel provides that crate itself\n"),
+                _ => {
+                    rest += line;
+                    continue;
+                }
+            }
+            rest.push('\n');
+        }
+        Ok(rest + rust)
+    }
+
+    fn kale(&self, line: &str) -> Result<(), Failure> {
+        let words = shlex::split(line)
+            .ok_or_else(|| failure(format!("`{line}` has a quote that is never closed")))?;
+        let (verb, args) = words[1..]
+            .split_first()
+            .map_or(("help", &[][..]), |(verb, args)| (verb.as_str(), args));
+        let front = &self.hub.front;
+        let mut command = Command::new(kale_rs());
+        command.arg(verb);
+        match verb {
+            "help" => return Ok(front.print(false, HELP)),
+            "workers" => return self.choose_workers(args),
+            "jobs" => {
+                if self.hub.jobs.obey(args).map_err(failure)? {
+                    return Ok(());
+                }
+            }
+            _ if VERBS.contains(&verb) => {
+                let is_notebook = |arg: &String| {
+                    !arg.contains('=') && (arg.ends_with(".ipynb") || arg.ends_with(".rs"))
+                };
+                if !args.iter().any(|arg| is_notebook(arg) || arg == "--help" || arg == "-h") {
+                    command.arg(self.notebook(verb)?);
+                }
+            }
+            _ => {
+                return Err(failure(format!(
+                    "there is no `:kale {verb}`; there are {}",
+                    VERBS.join(", ")
+                )));
+            }
+        }
+        command.args(args);
+        if verb == "graph"
+            && !args.iter().any(|arg| arg.starts_with('-'))
+            && self.draw(&command).is_some()
+        {
+            return Ok(());
+        }
+        self.stream(&mut command, line)
+    }
+
+    fn choose_workers(&self, args: &[String]) -> Result<(), Failure> {
+        let engine = &mut lock(&self.hub.briefing).engine;
+        match args {
+            [] => {}
+            [name] if ENGINES.contains(&name.as_str()) => {
+                *engine = Some(name.clone()).filter(|it| it != "local")
+            }
+            _ => {
+                return Err(failure(format!("`:kale workers` takes one of {}", ENGINES.join(", "))));
+            }
+        }
+        let place = crate::jobs::place(engine.as_deref());
+        self.hub.front.print(false, &format!("distribute() starts its workers {place}\n"));
+        Ok(())
+    }
+
+    /// With `None`, the command has something to say instead.
+    fn draw(&self, graph: &Command) -> Option<()> {
+        let [svg, text] = ["svg", "terminal"].map(|format| {
+            let output = Command::new(graph.get_program())
+                .args(graph.get_args())
+                .args(["--format", format])
+                .output();
+            String::from_utf8(output.ok().filter(|output| output.status.success())?.stdout).ok()
+        });
+        self.hub.front.display(None, json!({"image/svg+xml": svg?, "text/plain": text?}));
+        Some(())
+    }
+
+    /// The file of the notebook that this kernel serves. The protocol has no way to ask for it.
+    fn notebook(&self, verb: &str) -> Result<PathBuf, Failure> {
+        let of_vs_code =
+            self.cell_id.and_then(|id| id.strip_prefix("vscode-notebook-cell:")?.split('#').next());
+        let named = of_vs_code.map(unescape).or_else(|| env::var("JPY_SESSION_NAME").ok());
+        // A kernel starts in its notebook's folder, whatever the path is relative to.
+        let named = named.and_then(|path| Some(Path::new(".").join(Path::new(&path).file_name()?)));
+        let files = fs::read_dir(".").into_iter().flatten().flatten().map(|entry| entry.path());
+        let mut notebooks: Vec<_> =
+            files.filter(|path| path.extension().is_some_and(|end| end == "ipynb")).collect();
+        match named.filter(|path| notebooks.contains(path)) {
+            Some(path) => notebooks = vec![path],
+            None if notebooks.len() > 1 => {
+                notebooks.retain(|path| has_cell(path, self.cell).unwrap_or(false))
+            }
+            None => {}
+        }
+        match &notebooks[..] {
+            [only] => Ok(only
+                .strip_prefix(".")
+                .ok()
+                .filter(|name| !name.to_string_lossy().starts_with('-'))
+                .unwrap_or(only)
+                .into()),
+            _ => Err(failure(format!(
+                "cannot tell which notebook this is; save it, or name it: `:kale {verb} NAME.ipynb`"
+            ))),
+        }
+    }
+
+    fn stream(&self, command: &mut Command, line: &str) -> Result<(), Failure> {
+        let cannot = |error: io::Error| failure(format!("cannot run `{line}`: {error}"));
+        let (mut output, writer) = io::pipe().map_err(cannot)?;
+        command.env("PATH", self.hub.folder.users_path()).process_group(0).stdin(Stdio::null());
+        let mut child = command
+            .stdout(writer.try_clone().map_err(cannot)?)
+            .stderr(writer)
+            .spawn()
+            .map_err(cannot)?;
+        // The pipe ends only once the command has let go of it too.
+        command.stdout(Stdio::null()).stderr(Stdio::null());
+        self.hub.set_command(Some(Pid::from_child(&child)));
+        let front = self.hub.front.clone();
+        let (alive, ended) = crossbeam_channel::bounded::<()>(0);
+        thread::spawn(move || {
+            let (_alive, mut buffer, mut undecoded) = (alive, vec![0; 1 << 16], Vec::new());
+            while let Ok(count @ 1..) = output.read(&mut buffer) {
+                undecoded.extend(&buffer[..count]);
+                front.print(false, &take_text(&mut undecoded));
+                // Front ends drop messages that come too fast.
+                thread::sleep(Duration::from_millis(10));
+            }
+        });
+        let status = child.wait().map_err(cannot);
+        self.hub.set_command(None);
+        // What it has left in the background may print for ever.
+        _ = ended.recv_timeout(Duration::from_secs(2));
+        match status? {
+            status if status.success() => Ok(()),
+            status => Err(failure(format!("`{line}` failed ({status})"))),
+        }
+    }
+}
+
+fn has_cell(notebook: &Path, source: &str) -> Option<bool> {
+    let notebook: Value = serde_json::from_slice(&fs::read(notebook).ok()?).ok()?;
+    let text = |cell: &Value| match &cell["source"] {
+        Value::Array(lines) => lines.iter().filter_map(Value::as_str).collect(),
+        whole => whole.as_str().unwrap_or_default().to_owned(),
+    };
+    Some(notebook["cells"].as_array()?.iter().any(|cell| text(cell).trim() == source.trim()))
+}
+
+/// Decodes the `%20`s of an address.
+fn unescape(address: &str) -> String {
+    let mut pieces = address.split('%');
+    let mut bytes = pieces.next().unwrap_or_default().as_bytes().to_vec();
+    for (code, rest) in pieces.filter_map(|piece| piece.split_at_checked(2)) {
+        bytes.extend(u8::from_str_radix(code, 16).into_iter().chain(rest.bytes()));
+    }
+    String::from_utf8_lossy(&bytes).into_owned()
+}

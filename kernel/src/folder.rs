@@ -1,0 +1,110 @@
+//! The private folder of one kernel, which its helpers find through the environment.
+//!
+//! | Path | What it holds |
+//! |---|---|
+//! | `lock` | locked for as long as the kernel lives |
+//! | `socket` | where helpers reach the kernel |
+//! | `bin/`, `path/` | links to this program, under the helpers' names; `path/` is on `PATH` |
+//! | `evcxr/` | the crate that evcxr writes |
+//! | `cell/` | that crate's source as it was compiled, and what came of it |
+//! | `runtime/` | the runtime's sources, for rust-analyzer |
+//! | `store/` | the state of jobs |
+
+use std::ffi::OsString;
+use std::fs::{self, File, Permissions};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
+use std::path::PathBuf;
+use std::{env, io};
+
+use crate::helpers;
+
+const VARIABLE: &str = "KALE_KERNEL_FOLDER";
+const PREFIX: &str = "kale-rs-kernel-";
+
+#[derive(Clone)]
+pub struct Folder(PathBuf);
+
+impl Folder {
+    /// Makes the folder, and points the environment at it. No other thread may be running.
+    pub fn create() -> io::Result<Folder> {
+        remove_abandoned();
+        let mut builder = tempfile::Builder::new();
+        let made = builder.prefix(PREFIX).permissions(Permissions::from_mode(0o700)).tempdir()?;
+        let folder = Folder(made.keep().canonicalize()?);
+        let lock = File::create(folder.join("lock"))?;
+        lock.lock()?;
+        std::mem::forget(lock);
+        for name in ["bin", "path", "evcxr", "cell"] {
+            fs::create_dir(folder.join(name))?;
+        }
+        let program = env::current_exe()?;
+        helpers::names().try_for_each(|name| symlink(&program, folder.helper(name)))?;
+        symlink(&program, folder.join("path/rustup"))?;
+
+        // Jupyter may have been started from a desktop, which reads no shell profile.
+        let cargo_home = env::var_os("CARGO_HOME").map(PathBuf::from);
+        let rust = cargo_home.or_else(|| Some(env::home_dir()?.join(".cargo")));
+        let path = env::var_os("PATH").unwrap_or_default();
+        let path = [folder.join("path")].into_iter().chain(env::split_paths(&path));
+        let path = env::join_paths(path.chain(rust.map(|home| home.join("bin"))));
+        let variables: [(_, OsString); 3] = [
+            (VARIABLE, folder.0.clone().into()),
+            ("EVCXR_TMPDIR", folder.join("evcxr").into()),
+            ("PATH", path.map_err(io::Error::other)?),
+        ];
+        for (name, value) in variables {
+            #[expect(unsafe_code, reason = "evcxr takes these from the environment alone")]
+            // SAFETY: the process has only one thread so far.
+            unsafe {
+                env::set_var(name, value)
+            };
+        }
+        Ok(folder)
+    }
+
+    /// In a helper: the folder of its kernel.
+    pub fn of_kernel() -> io::Result<Folder> {
+        let path = env::var_os(VARIABLE).map(PathBuf::from);
+        path.map(Folder).ok_or_else(|| io::Error::other("only a kernel can start its helpers"))
+    }
+
+    pub fn join(&self, path: &str) -> PathBuf {
+        self.0.join(path)
+    }
+
+    pub fn helper(&self, name: &str) -> PathBuf {
+        self.0.join("bin").join(name)
+    }
+
+    /// The id of the run to which the kernel's jobs belong.
+    pub fn run_id(&self) -> String {
+        self.0.file_name().unwrap_or_default().to_string_lossy().to_lowercase()
+    }
+
+    /// `PATH` for the user's own programs.
+    pub fn users_path(&self) -> OsString {
+        let path = env::var_os("PATH").unwrap_or_default();
+        let others = env::split_paths(&path).filter(|entry| !entry.starts_with(&self.0));
+        env::join_paths(others).unwrap_or(path)
+    }
+
+    pub fn remove(&self) {
+        _ = fs::remove_dir_all(&self.0);
+    }
+}
+
+/// Removes what this user's kernels left behind when they were killed.
+fn remove_abandoned() {
+    let user = rustix::process::getuid().as_raw();
+    for entry in fs::read_dir(env::temp_dir()).into_iter().flatten().flatten() {
+        let path = entry.path();
+        // The socket is made once the lock is held.
+        if entry.file_name().to_string_lossy().starts_with(PREFIX)
+            && entry.metadata().is_ok_and(|it| it.is_dir() && it.uid() == user)
+            && path.join("socket").exists()
+            && File::open(path.join("lock")).is_ok_and(|lock| lock.try_lock().is_ok())
+        {
+            _ = fs::remove_dir_all(path);
+        }
+    }
+}

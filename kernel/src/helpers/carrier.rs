@@ -1,0 +1,79 @@
+//! Follows the run that holds a cell's job on a cluster, and cancels it when the job should stop.
+
+use std::io::{BufRead, BufReader};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::sync::mpsc;
+use std::{fs, thread};
+
+use kale_core::context::{OWNER_VARIABLE, RUN_ID_VARIABLE, STORE_VARIABLE};
+use kale_jobs::kernel::Proxy;
+use serde_json::Value;
+
+use crate::folder::Folder;
+use crate::{Result, commands};
+
+/// Beside the link through which this was started: the notebook's folder, and the run's id.
+pub const RUN_FILE: &str = "run.json";
+
+enum News {
+    Line(String),
+    Silence,
+    Stop(String),
+}
+
+/// The command, as if it had been started in `directory` from outside the kernel.
+pub fn kale_rs(directory: &Path) -> Command {
+    let mut command = Command::new(commands::kale_rs());
+    for name in [OWNER_VARIABLE, RUN_ID_VARIABLE, STORE_VARIABLE] {
+        command.env_remove(name);
+    }
+    command.current_dir(directory).stdin(Stdio::null()).stdout(Stdio::piped());
+    command
+}
+
+/// It is started as a supervisor would be, with the job's id last.
+pub fn main(_: &Folder, args: &[String]) -> Result {
+    let [program, .., id] = args else { return Err("only a job can start this".into()) };
+    let (directory, run): (PathBuf, String) =
+        serde_json::from_slice(&fs::read(Path::new(program).with_file_name(RUN_FILE))?)?;
+    let mut proxy = Proxy::new(id)?;
+    let outcome = follow(&mut proxy, &directory, &run);
+    if !proxy.has_ended() {
+        kale_rs(&directory).args(["cancel", &run]).stderr(Stdio::null()).status()?;
+    }
+    let stopped = outcome.or_else(|error| proxy.hear(&error.to_string()).map(|()| None))?;
+    Ok(proxy.finish(stopped)?)
+}
+
+/// Gives the reason if the job should stop.
+fn follow(proxy: &mut Proxy, directory: &Path, run: &str) -> Result<Option<String>> {
+    proxy.hear(&format!("the job is part of the run {run}"))?;
+    let mut command = kale_rs(directory);
+    let mut child = command
+        .args(["logs", run, "--follow", "--json", "--events"])
+        .stderr(Stdio::null())
+        .spawn()?;
+    let events = BufReader::new(child.stdout.take().expect("it is piped"));
+    let (sender, news) = mpsc::channel();
+    let (stop, to_stop) = (proxy.stop_signal()?, sender.clone());
+    thread::spawn(move || to_stop.send(News::Stop(stop())));
+    thread::spawn(move || {
+        for line in events.lines().map_while(std::io::Result::ok) {
+            let event: Value = serde_json::from_str(&line).unwrap_or_default();
+            let texts = [&event["text"], &event["message"], &event["failure"]["message"]];
+            let lines = texts.into_iter().filter_map(Value::as_str).flat_map(str::lines);
+            lines.for_each(|line| _ = sender.send(News::Line(line.into())));
+        }
+        _ = sender.send(News::Silence);
+    });
+    // Once the job's end is known, the follower is left to record the run's.
+    while !proxy.has_ended() {
+        match news.recv()? {
+            News::Line(line) => proxy.hear(&line)?,
+            News::Silence => break,
+            News::Stop(reason) => return Ok(child.kill().map(|()| Some(reason))?),
+        }
+    }
+    Ok(None)
+}

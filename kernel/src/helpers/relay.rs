@@ -1,0 +1,87 @@
+//! Stands between evcxr and the process in which cells run.
+//!
+//! evcxr reads whole lines, shows rich output only when a cell ends, and keeps a panic to itself.
+//! So it gets only the lines that it acts on, and the kernel gets the rest as it comes.
+
+use std::io::{self, Read, Write};
+use std::process::{ChildStderr, ChildStdout, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+
+use super::sorter::Sorter;
+use crate::Result;
+use crate::folder::Folder;
+use crate::link::{Link, Note, Role};
+
+/// How long output is gathered. Front ends drop messages that come too fast.
+const BATCH: Duration = Duration::from_millis(100);
+/// A program that a cell has started may keep the pipes open after that cell's process has ended.
+const IDLE: Duration = Duration::from_secs(1);
+/// The most that a pipe holds.
+const PIPE_BYTES: usize = 1 << 16;
+
+struct Pipes {
+    stdout: ChildStdout,
+    stderr: ChildStderr,
+    buffer: Vec<u8>,
+}
+
+impl Pipes {
+    /// Waits for output, and tells whether standard output is still open.
+    fn read(&mut self, patience: Duration, sorter: &mut Sorter) -> io::Result<bool> {
+        let mut pipes =
+            [PollFd::new(&self.stdout, PollFlags::IN), PollFd::new(&self.stderr, PollFlags::IN)];
+        let patience = Timespec::try_from(patience).map_err(io::Error::other)?;
+        rustix::io::retry_on_intr(|| poll(&mut pipes, Some(&patience)))?;
+        let [has_stdout, has_stderr] = pipes.map(|pipe| !pipe.revents().is_empty());
+        if has_stderr {
+            let count = self.stderr.read(&mut self.buffer)?;
+            sorter.stderr(&self.buffer[..count]);
+        }
+        if has_stdout {
+            let count = self.stdout.read(&mut self.buffer)?;
+            sorter.stdout(&self.buffer[..count]);
+            return Ok(count > 0);
+        }
+        Ok(true)
+    }
+}
+
+pub fn main(folder: &Folder, _: &[String]) -> Result {
+    let link = Link::open(folder, Role::Runner)?;
+    let mut runner = Command::new(std::env::current_exe()?)
+        .env("PATH", folder.users_path())
+        // evcxr sets it, and candle then puts a backtrace in each error's message.
+        .env_remove("RUST_BACKTRACE")
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()?;
+    let (stdout, stderr) = runner.stdout.take().zip(runner.stderr.take()).expect("they are piped");
+    let mut pipes = Pipes { stdout, stderr, buffer: vec![0; PIPE_BYTES] };
+    let (mut sorter, mut due) = (Sorter::default(), None::<Instant>);
+    loop {
+        let patience = due.map_or(IDLE, |due| due.saturating_duration_since(Instant::now()));
+        if !pipes.read(patience, &mut sorter)? || runner.try_wait()?.is_some() {
+            break;
+        }
+        if !sorter.for_evcxr.is_empty() {
+            pipes.read(Duration::ZERO, &mut sorter)?;
+        }
+        let for_evcxr = std::mem::take(&mut sorter.for_evcxr);
+        if !for_evcxr.is_empty() || due.is_some_and(|due| due <= Instant::now()) {
+            sorter.notes.drain(..).for_each(|note| link.send(&note));
+            link.sync();
+            io::stdout().write_all(for_evcxr.as_bytes())?;
+            due = None;
+        } else if !sorter.notes.is_empty() {
+            due.get_or_insert(Instant::now() + BATCH);
+        }
+    }
+    let status = runner.wait()?;
+    pipes.read(Duration::ZERO, &mut sorter)?;
+    sorter.end_cell();
+    sorter.notes.iter().chain([&Note::Ended(status.to_string())]).for_each(|note| link.send(note));
+    link.sync();
+    Ok(())
+}

@@ -1,0 +1,201 @@
+//! Sorts what cells print into text, rich output, and the lines that are meant for evcxr.
+
+use serde_json::Value;
+
+use crate::link::{Bundle, Fault, Note};
+
+const BEGIN: &str = "EVCXR_BEGIN_CONTENT ";
+const END: &str = "EVCXR_END_CONTENT";
+const COMPLETE: &str = "EVCXR_EXECUTION_COMPLETE";
+const PANICKED: &str = "EVCXR_PANIC_NOTIFICATION";
+/// Each of these begins a line that is no output, even after text that lacks its line break.
+const MARKS: [&str; 7] = [
+    BEGIN,
+    END,
+    COMPLETE,
+    PANICKED,
+    "EVCXR_ERROR_OCCURRED",
+    "EVCXR_VARIABLE_CHANGED_TYPE:",
+    "EVCXR_INPUT_REQUEST",
+];
+const PLAIN: &str = "text/plain";
+
+#[derive(Default)]
+pub struct Sorter {
+    /// For the kernel.
+    pub notes: Vec<Note>,
+    /// Whole lines.
+    pub for_evcxr: String,
+    /// The start of a character on each stream.
+    undecoded: [Vec<u8>; 2],
+    /// What may turn out to be a mark.
+    held: String,
+    /// The header and the text of a block that has yet to end.
+    block: Option<(String, String)>,
+    /// The last panic, which the cell may still catch, and whether it has been shown.
+    panic: Option<(Fault, bool)>,
+}
+
+/// Takes the text out of `bytes`, and leaves a character that has only begun.
+pub fn take_text(bytes: &mut Vec<u8>) -> String {
+    let last = bytes.utf8_chunks().last().map_or(&[][..], |chunk| chunk.invalid());
+    let is_begun = std::str::from_utf8(last).is_err_and(|error| error.error_len().is_none());
+    let rest = bytes.split_off(bytes.len() - if is_begun { last.len() } else { 0 });
+    String::from_utf8_lossy(&std::mem::replace(bytes, rest)).into_owned()
+}
+
+impl Sorter {
+    pub fn stderr(&mut self, bytes: &[u8]) {
+        self.undecoded[1].extend(bytes);
+        let text = take_text(&mut self.undecoded[1]);
+        self.text(true, &text);
+    }
+
+    pub fn stdout(&mut self, bytes: &[u8]) {
+        self.undecoded[0].extend(bytes);
+        let all = std::mem::take(&mut self.held) + &take_text(&mut self.undecoded[0]);
+        let mut rest = all.as_str();
+        loop {
+            let may_be_mark = |at: &usize| {
+                let tail = &rest[*at..];
+                MARKS.iter().any(|mark| tail.starts_with(mark) || mark.starts_with(tail))
+            };
+            let at = rest.match_indices('E').map(|(at, _)| at).find(may_be_mark);
+            let (text, marked) = rest.split_at(at.unwrap_or(rest.len()));
+            match &mut self.block {
+                Some((_, content)) => content.push_str(text),
+                None => self.text(false, text),
+            }
+            let Some((line, after)) = marked.split_once('\n') else {
+                return self.held = marked.into();
+            };
+            self.mark(line);
+            rest = after;
+        }
+    }
+
+    fn text(&mut self, stderr: bool, new: &str) {
+        match self.notes.last_mut() {
+            _ if new.is_empty() => {}
+            Some(Note::Text { stderr: was, text }) if *was == stderr => text.push_str(new),
+            _ => self.notes.push(Note::Text { stderr, text: new.into() }),
+        }
+    }
+
+    fn mark(&mut self, line: &str) {
+        match self.block.take() {
+            Some((header, content)) if line.starts_with(END) => {
+                return self.content(&header, content.strip_suffix('\n').unwrap_or(&content));
+            }
+            Some((_, unended)) => self.text(false, &unended),
+            None => {}
+        }
+        if let Some(header) = line.strip_prefix(BEGIN) {
+            return self.block = Some((header.trim().into(), String::new()));
+        }
+        match line {
+            _ if line.starts_with(END) => return self.text(false, &format!("{line}\n")),
+            PANICKED => {
+                let unknown = || Fault {
+                    is_panic: true,
+                    message: "the cell panicked".into(),
+                    position: None,
+                };
+                let fault = self.panic.take().map_or_else(unknown, |(fault, _)| fault);
+                self.notes.push(Note::Failed(fault));
+            }
+            COMPLETE => {
+                if let Some(Note::Display { name: None, data }) = self.notes.last() {
+                    *self.notes.last_mut().expect("it is there") = Note::Result(data.clone());
+                }
+                self.end_cell();
+                self.notes.push(Note::Finished);
+            }
+            _ => {}
+        }
+        self.for_evcxr.extend([line, "\n"]);
+    }
+
+    /// Shows a panic that has not turned out to be the cell's failure.
+    pub fn end_cell(&mut self) {
+        if let Some((fault, false)) = self.panic.take() {
+            self.text(true, &format!("panicked: {}\n", fault.message));
+        }
+    }
+
+    fn content(&mut self, header: &str, content: &str) {
+        let (mime, name) = match header.split_once(' ') {
+            Some((mime, name)) => (mime, Some(name.trim().to_owned())),
+            None => (header, None),
+        };
+        let fault = |is_panic| {
+            let (position, message) = content.split_once('\n').unwrap_or_default();
+            let numbers = |(line, column): (&str, &str)| line.parse().ok().zip(column.parse().ok());
+            Fault {
+                is_panic,
+                message: message.into(),
+                position: position.split_once(':').and_then(numbers),
+            }
+        };
+        let note = match mime {
+            "kale/started" => Note::Started,
+            "kale/job" => Note::Job(content.into()),
+            "kale/curves" => Note::Curves(content.into()),
+            "kale/error" => Note::Failed(fault(false)),
+            "kale/panic" | "kale/thread" => {
+                self.end_cell();
+                return self.panic = Some((fault(true), mime == "kale/thread"));
+            }
+            // As in a pipeline, a final `()` is no output.
+            "kale/result" if content == "()" => return,
+            "kale/result" => Note::Result(Bundle::from_iter([(PLAIN.into(), content.into())])),
+            _ => return self.display(mime, name, content),
+        };
+        self.notes.push(note);
+    }
+
+    /// Plain text next to another type stands for the same thing, where that cannot be shown.
+    fn display(&mut self, mime: &str, name: Option<String>, content: &str) {
+        let is_json = mime == "application/json" || mime.ends_with("+json");
+        let parsed = is_json.then(|| serde_json::from_str(content).ok()).flatten();
+        let value: Value = parsed.unwrap_or_else(|| content.into());
+        if let Some(Note::Display { name: last, data }) = self.notes.last_mut()
+            && *last == name
+            && (name.is_some() || (data.len() == 1 && data.contains_key(PLAIN) != (mime == PLAIN)))
+        {
+            data.insert(mime.into(), value);
+        } else {
+            self.notes
+                .push(Note::Display { name, data: Bundle::from_iter([(mime.into(), value)]) });
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn output_is_sorted_alike_wherever_a_read_ends() {
+        let printed = "é EVCXR_OTHER E\nno breakEVCXR_BEGIN_CONTENT text/html\n<b>\nE</b>\nEVCXR_END_CONTENT\n\
+                       EVCXR_BEGIN_CONTENT text/plain\nb\nEVCXR_END_CONTENT\n\
+                       EVCXR_BEGIN_CONTENT application/json\n[1]\nEVCXR_END_CONTENT\n\
+                       EVCXR_EXECUTION_COMPLETE\n";
+        let bundle = |value: Value| value.as_object().unwrap().clone();
+        for size in 1..=printed.len() {
+            let mut sorter = Sorter::default();
+            printed.as_bytes().chunks(size).for_each(|piece| sorter.stdout(piece));
+            let data = bundle(json!({"text/html": "<b>\nE</b>", "text/plain": "b"}));
+            let expected = [
+                Note::Text { stderr: false, text: "é EVCXR_OTHER E\nno break".into() },
+                Note::Display { name: None, data },
+                Note::Result(bundle(json!({"application/json": [1]}))),
+                Note::Finished,
+            ];
+            assert_eq!(sorter.notes, expected, "in pieces of {size}");
+            assert_eq!(sorter.for_evcxr, "EVCXR_EXECUTION_COMPLETE\n");
+        }
+    }
+}

@@ -1,0 +1,47 @@
+//! The library that every cell links. The kernel compiles it once, with the user's rustc.
+
+use std::io::Write;
+use std::panic::Location;
+use std::sync::atomic::{AtomicPtr, Ordering};
+
+/// The name of the running cell's source file. Each earlier cell has it at another address.
+static SOURCE: AtomicPtr<u8> = AtomicPtr::new(std::ptr::null_mut());
+
+/// Sends the kernel a block of content.
+pub fn send(kind: &str, data: &str) {
+    let block = format!("EVCXR_BEGIN_CONTENT kale/{kind}\n{data}\nEVCXR_END_CONTENT\n");
+    _ = std::io::stdout().write_all(block.as_bytes());
+}
+
+/// Comes before a cell's code.
+#[track_caller]
+pub fn enter() {
+    SOURCE.store(Location::caller().file().as_ptr().cast_mut(), Ordering::Relaxed);
+    let cells = std::thread::current().id();
+    std::panic::set_hook(Box::new(move |panic| {
+        let (thread, message) =
+            (std::thread::current(), panic.payload_as_str().unwrap_or("no text"));
+        if thread.id() != cells {
+            eprintln!("thread '{}' panicked: {message}", thread.name().unwrap_or("<unnamed>"));
+        }
+        report(if thread.id() == cells { "panic" } else { "thread" }, panic.location(), message);
+    }));
+    send("started", "");
+}
+
+/// Comes after a cell's code.
+pub fn leave() {
+    _ = std::io::stdout().flush();
+}
+
+/// Reports an error that `?` has passed up.
+#[track_caller]
+pub fn fail(message: std::fmt::Arguments<'_>) {
+    report("error", Some(Location::caller()), &message.to_string());
+}
+
+fn report(kind: &str, place: Option<&Location<'_>>, message: &str) {
+    let place = place.filter(|it| it.file().as_ptr() == SOURCE.load(Ordering::Relaxed));
+    let position = place.map(|it| format!("{}:{}", it.line(), it.column())).unwrap_or_default();
+    send(kind, &format!("{position}\n{message}"));
+}

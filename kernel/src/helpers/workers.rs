@@ -1,0 +1,97 @@
+//! Makes the program for a job that a cell is starting, and prints its path.
+
+use std::io::{self, Read, Write};
+use std::os::unix::fs::symlink;
+use std::path::PathBuf;
+use std::{env, fs};
+
+use kale_compiler::session::Session;
+use kale_jobs::Spec;
+use serde_json::Value;
+
+use super::carrier::{self, RUN_FILE};
+use crate::Result;
+use crate::folder::Folder;
+use crate::link::{Link, Note, Role, read_line};
+
+/// The arguments are the paths of the functions that workers may call.
+pub fn main(folder: &Folder, args: &[String]) -> Result {
+    let mut order = Vec::new();
+    io::stdin().read_to_end(&mut order)?;
+    let link = Link::open(folder, Role::Builder)?;
+    let session = Session::of(&link.briefing.directory, &link.briefing.cells);
+    let program = match &link.briefing.engine {
+        None if read_line::<Spec>(&mut &order[..]).is_some_and(|job| job.command.is_some()) => {
+            return Err(
+                "a ready-made image needs a cluster: run `:kale workers kubernetes` first".into()
+            );
+        }
+        None => {
+            let progress = &mut |progress| link.report("the workers' program", progress);
+            session.build_workers(args[1..].iter().cloned().collect(), progress)?
+        }
+        Some(engine) => submit(folder, &link, &session, engine, &args[1..], &order)?,
+    };
+    link.sync();
+    println!("{}", program.display());
+    Ok(())
+}
+
+/// Starts a run whose one step carries out the job, and gives the program that follows it.
+fn submit(
+    folder: &Folder,
+    link: &Link,
+    session: &Session,
+    engine: &str,
+    functions: &[String],
+    order: &[u8],
+) -> Result<PathBuf> {
+    // Beside the notebook, the run has the notebook's settings and files.
+    let directory = &link.briefing.directory;
+    let file = |suffix: &str, content: &[u8]| -> Result<_> {
+        let mut file = tempfile::Builder::new()
+            .prefix(".kernel-job-")
+            .suffix(suffix)
+            .tempfile_in(directory)?;
+        file.write_all(content)?;
+        Ok(file)
+    };
+    let order = file(".order", order)?;
+    let name = order.path().file_name().unwrap_or_default();
+    let mentions: String = functions.iter().map(|path| format!("drop({path});\n")).collect();
+    let code =
+        format!("{mentions}::kale::__generated::kernel::carry_out(&::std::fs::read({name:?})?)?;");
+    let step = format!("cell_{}", link.briefing.cells.len());
+    let notebook = file(".ipynb", session.notebook_with_step(&step, &code).as_bytes())?;
+
+    let mut command = carrier::kale_rs(directory);
+    command
+        .arg("run")
+        .arg(notebook.path())
+        .args(["--on", engine, "--detach", "--json", "--events"]);
+    let mut said = tempfile::tempfile()?;
+    let mut child = command
+        .stderr(said.try_clone()?)
+        .spawn()
+        .map_err(|error| format!("cannot run kale-rs: {error}"))?;
+    let mut events = io::BufReader::new(child.stdout.take().expect("it is piped"));
+    let mut run = None;
+    while let Some(event) = read_line::<Value>(&mut events) {
+        if let (Some(verb), Some(text)) = (event["verb"].as_str(), event["text"].as_str()) {
+            let doing = format!("{} {text}", verb.to_lowercase());
+            link.send(&Note::Building { goal: "the workers' image".into(), doing });
+        }
+        run = event["run"]["id"].as_str().map(String::from).or(run);
+    }
+    let has_succeeded = child.wait()?.success();
+    let Some(run) = run.filter(|_| has_succeeded) else {
+        io::Seek::rewind(&mut said)?;
+        let said = io::read_to_string(said)?;
+        let lines = said.lines().filter(|line| !line.trim_start().starts_with("Compiling "));
+        return Err(lines.collect::<Vec<_>>().join("\n").into());
+    };
+    let place = tempfile::tempdir_in(folder.join("bin"))?.keep();
+    fs::write(place.join(RUN_FILE), serde_json::to_vec(&(directory, run))?)?;
+    symlink(env::current_exe()?, place.join("carrier"))?;
+    Ok(place.join("carrier"))
+}

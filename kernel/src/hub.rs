@@ -1,0 +1,256 @@
+//! Hears the helpers, passes what they say on to the front ends, and interrupts them.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::{self, BufReader};
+use std::net::Shutdown;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+use std::{env, thread};
+
+use rustix::process::{Pid, Signal, kill_process_group};
+use serde_json::json;
+
+use crate::cell::Failure;
+use crate::folder::Folder;
+use crate::jobs::{self, Board};
+use crate::jupyter::Front;
+use crate::link::{Briefing, Bundle, Fault, Note, Role, read_line, write_line};
+
+/// How long a cell that was waiting for a job gets to return by itself, and so keep its variables.
+const GRACE: Duration = Duration::from_secs(5);
+
+/// A thread that has panicked is no reason to lose a session.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+pub struct Hub {
+    pub folder: Folder,
+    pub front: Arc<Front>,
+    pub jobs: Arc<Board>,
+    /// What the next helper is told.
+    pub briefing: Mutex<Briefing>,
+    state: Mutex<State>,
+    stopped_running: Condvar,
+}
+
+/// What a cell's code has come to.
+#[derive(Default)]
+pub struct Outcome {
+    pub result: Option<Bundle>,
+    pub fault: Option<Fault>,
+    /// How its process has ended, if it has.
+    pub ended: Option<String>,
+}
+
+#[derive(Default)]
+struct State {
+    helpers: BTreeMap<usize, (Role, UnixStream)>,
+    /// The number of the request that is being served, or was served last.
+    request: usize,
+    is_busy: bool,
+    interrupts: usize,
+    /// Whether a cell's code is running, and not only being compiled.
+    is_running: bool,
+    /// The process group of a `!` or `:kale` line.
+    command: Option<Pid>,
+    /// The jobs that this request has shown.
+    jobs: BTreeSet<String>,
+    /// The names of the displays that this request has shown.
+    displays: BTreeSet<String>,
+    outcome: Outcome,
+}
+
+impl State {
+    /// Tells whether there was any to end.
+    fn end_helpers(&self, role: Role) -> bool {
+        let chosen = self.helpers.values().filter(|(it, _)| *it == role);
+        chosen.map(|(_, socket)| socket.shutdown(Shutdown::Both)).count() > 0
+    }
+}
+
+impl Hub {
+    pub fn start(folder: Folder, front: Arc<Front>) -> io::Result<Arc<Hub>> {
+        let listener = UnixListener::bind(folder.join("socket"))?;
+        let briefing = Briefing { directory: env::current_dir()?, ..Briefing::default() }.into();
+        let jobs = Board::start(&folder, front.clone())?;
+        let (state, stopped_running) = Default::default();
+        let hub = Arc::new(Hub { folder, front, jobs, briefing, state, stopped_running });
+        let shared = hub.clone();
+        thread::spawn(move || {
+            for (id, socket) in listener.incoming().flatten().enumerate() {
+                let hub = shared.clone();
+                thread::spawn(move || {
+                    hub.hear(id, &socket);
+                    lock(&hub.state).helpers.remove(&id);
+                });
+            }
+        });
+        Ok(hub)
+    }
+
+    /// Does the work of one request, which an interrupt turns into a failure.
+    pub fn attend<T>(&self, work: impl FnOnce() -> Result<T, Failure>) -> Result<T, Failure> {
+        let mut state = lock(&self.state);
+        let (helpers, request) = (std::mem::take(&mut state.helpers), state.request + 1);
+        *state = State { helpers, request, is_busy: true, ..State::default() };
+        drop(state);
+        let outcome = work();
+        self.jobs.refresh();
+        let mut state = lock(&self.state);
+        (state.is_busy, state.is_running) = (false, false);
+        match std::mem::take(&mut state.interrupts) {
+            0 => outcome,
+            _ => Err(Failure::interrupted(outcome.err())),
+        }
+    }
+
+    pub fn take_outcome(&self) -> Outcome {
+        std::mem::take(&mut lock(&self.state).outcome)
+    }
+
+    pub fn is_interrupted(&self) -> bool {
+        lock(&self.state).interrupts > 0
+    }
+
+    /// Names the process group that an interrupt should reach.
+    pub fn set_command(&self, group: Option<Pid>) {
+        lock(&self.state).command = group;
+    }
+
+    /// Ends the process in which cells run. evcxr starts another.
+    pub fn end_runner(&self, why: &str) {
+        let mut state = lock(&self.state);
+        state.outcome.ended = Some(why.into());
+        state.end_helpers(Role::Runner);
+    }
+
+    /// Ends builds, commands and local workers, and the cell if it does not then return.
+    pub fn interrupt(self: &Arc<Self>) {
+        let mut state = lock(&self.state);
+        state.interrupts += usize::from(state.is_busy);
+        let was_building = state.is_busy && state.end_helpers(Role::Builder);
+        if let Some(group) = state.command {
+            _ = kill_process_group(
+                group,
+                if state.interrupts > 1 { Signal::KILL } else { Signal::INT },
+            );
+        }
+        let (hub, request) = (self.clone(), state.request);
+        let may_return = state.interrupts == 1 && (was_building || !state.jobs.is_empty());
+        thread::spawn(move || {
+            hub.jobs.stop_local();
+            let goes_on = |state: &mut State| state.request == request && state.is_running;
+            let patience = if may_return { GRACE } else { Duration::ZERO };
+            let waited =
+                hub.stopped_running.wait_timeout_while(lock(&hub.state), patience, goes_on);
+            let (mut state, _) = waited.unwrap_or_else(PoisonError::into_inner);
+            if state.interrupts > 0 && goes_on(&mut state) {
+                state.end_helpers(Role::Runner);
+            }
+        });
+    }
+
+    /// Ends all that the kernel has started.
+    pub fn close(&self) {
+        let mut state = lock(&self.state);
+        state.interrupts += 1;
+        state.end_helpers(Role::Builder);
+        state.end_helpers(Role::Runner);
+        state.command.inspect(|&group| _ = kill_process_group(group, Signal::TERM));
+        drop(state);
+        self.jobs.stop_all();
+    }
+
+    fn hear(&self, id: usize, socket: &UnixStream) -> Option<()> {
+        let mut incoming = BufReader::new(socket);
+        let role = read_line(&mut incoming)?;
+        let mut state = lock(&self.state);
+        if role == Role::Builder && state.interrupts > 0 {
+            return None;
+        }
+        state.helpers.insert(id, (role, socket.try_clone().ok()?));
+        drop(state);
+        let mut briefing = lock(&self.briefing).clone();
+        let text = |text: std::ffi::OsString| text.to_string_lossy().into_owned();
+        briefing.variables =
+            env::vars_os().map(|(name, value)| (text(name), text(value))).collect();
+        write_line(socket, &briefing).ok()?;
+
+        let mut build = Build { id: format!("{}-build-{id}", self.folder.run_id()), begun: None };
+        while let Some(note) = read_line(&mut incoming) {
+            match note {
+                Note::Sync => {
+                    build.end(&self.front, "Finished building");
+                    _ = write_line(socket, &());
+                }
+                Note::Building { goal, doing } => build.show(&self.front, goal, &doing),
+                other => self.note(other),
+            }
+        }
+        build.end(&self.front, "Stopped building");
+        None
+    }
+
+    fn note(&self, note: Note) {
+        let mut state = lock(&self.state);
+        match note {
+            Note::Started if state.interrupts > 0 => _ = state.end_helpers(Role::Runner),
+            Note::Started => state.is_running = true,
+            Note::Finished => {
+                state.is_running = false;
+                self.stopped_running.notify_all();
+            }
+            Note::Text { stderr, text } => self.front.print(stderr, &text),
+            Note::Display { name: None, data } => self.front.display(None, data.into()),
+            Note::Display { name: Some(name), data } => {
+                let id = format!("{}-{}-{name}", self.folder.run_id(), state.request);
+                match state.displays.insert(name) {
+                    true => self.front.display(Some(&id), data.into()),
+                    false => self.front.update(&id, data.into()),
+                }
+            }
+            Note::Result(data) => state.outcome.result = Some(data),
+            Note::Failed(fault) => state.outcome.fault = Some(fault),
+            Note::Ended(how) => state.outcome.ended = Some(how),
+            Note::Job(id) if state.jobs.insert(id.clone()) => {
+                drop(state);
+                let engine = lock(&self.briefing).engine.clone();
+                self.jobs.show(&id, engine);
+            }
+            Note::Curves(json) => {
+                self.front.display(
+                    None,
+                    jobs::draw_curves(&serde_json::from_str::<Vec<_>>(&json).unwrap_or_default()),
+                );
+            }
+            Note::Job(_) | Note::Building { .. } | Note::Sync => {}
+        }
+    }
+}
+
+/// The line that follows one helper's build.
+struct Build {
+    id: String,
+    /// What it is for, since when, and how many steps it has taken.
+    begun: Option<(String, Instant, usize)>,
+}
+
+impl Build {
+    fn show(&mut self, front: &Front, goal: String, doing: &str) {
+        let (goal, since, steps) = self.begun.get_or_insert((goal, Instant::now(), 0));
+        *steps += 1;
+        let text =
+            format!("Building {goal}: {doing} (step {steps}, {} s)", since.elapsed().as_secs());
+        let data = json!({"text/plain": text, "text/html": format!("<progress></progress> {}", jobs::escape(&text))});
+        if *steps == 1 { front.display(Some(&self.id), data) } else { front.update(&self.id, data) }
+    }
+
+    fn end(&mut self, front: &Front, how: &str) {
+        if let Some((goal, since, _)) = self.begun.take() {
+            let text = format!("{how} {goal} ({} s)", since.elapsed().as_secs());
+            front.update(&self.id, json!({"text/plain": text}));
+        }
+    }
+}

@@ -1,0 +1,46 @@
+//! The Jupyter kernel.
+//!
+//! [`jupyter`] speaks the protocol, and [`cell`] has evcxr evaluate what it is sent. All that can
+//! take long happens in [`helpers`]: processes of this same program, which report to the [`hub`]
+//! over a [`link`], and end when that is closed.
+
+mod cell;
+mod commands;
+mod folder;
+mod helpers;
+mod hub;
+mod jobs;
+mod jupyter;
+mod link;
+
+use std::path::Path;
+use std::process::ExitCode;
+
+/// Every error here is for a person to read.
+type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
+
+const USAGE: &str = "This is the Jupyter kernel of kale-rs. Jupyter starts it, as \
+                     `kale-rs-kernel CONNECTION_FILE`, once `kale-rs install` has registered it.";
+
+fn main() -> ExitCode {
+    let args: Vec<String> = std::env::args_os().map(|it| it.to_string_lossy().into()).collect();
+    let outcome = helpers::run(&args).unwrap_or_else(|| {
+        evcxr::runtime_hook();
+        match &args[1..] {
+            [flag] if flag == "--version" => {
+                println!("kale-rs-kernel {}", env!("CARGO_PKG_VERSION"))
+            }
+            [flag] if flag == "--help" => println!("{USAGE}"),
+            [file, ..] if !file.starts_with('-') => jupyter::serve(Path::new(file))?,
+            _ => return Err(USAGE.into()),
+        }
+        Ok(())
+    });
+    outcome.map_or_else(
+        |error| {
+            eprintln!("{error}");
+            ExitCode::FAILURE
+        },
+        |()| ExitCode::SUCCESS,
+    )
+}

@@ -1,0 +1,146 @@
+"""candle and `kale::…` in cells. The tests follow each other in one kernel, as cells would."""
+
+import os
+import re
+
+import pytest
+from driver import Kernel, full_only, is_alive, wait_until
+
+MODEL = """
+:dep candle-nn = "0.11"
+use candle_core::{DType, Device, Module, Result, Tensor};
+use candle_nn::{Init, Linear, Optimizer, SGD, VarBuilder, VarMap};
+let xs = Tensor::new(&[[1f32], [2.], [3.]], &Device::Cpu)?;
+let weights = VarMap::new();
+let builder = VarBuilder::from_varmap(&weights, DType::F32, &Device::Cpu);
+let model = Linear::new(builder.get_with_hints((1, 1), "w", Init::Const(0.0))?, None);
+let failed: Option<kale::JobError> = None;
+"""
+TRAIN = """
+let ys = (&xs * 2.0)?;
+let mut sgd = SGD::new(weights.all_vars(), 0.1)?;
+for step in 0..20 {
+    let loss = candle_nn::loss::mse(&model.forward(&xs)?, &ys)?;
+    kale::log_curve("loss", step, loss.to_scalar::<f32>()?);
+    sgd.backward_step(&loss)?;
+}
+println!("{:.3}", model.forward(&Tensor::new(&[[10f32]], &Device::Cpu)?)?.to_vec2::<f32>()?[0][0]);
+"""
+FUNCTIONS = """
+#[derive(Debug)]
+struct Sum { ranks: Vec<u32>, label: String }
+
+fn work(worker: &mut kale::train::Worker, order: Sum) -> candle_core::Result<Sum> {
+    println!("pid {}", std::process::id());
+    while order.label == "for ever" { std::thread::sleep(std::time::Duration::from_millis(50)); }
+    assert!(order.label != "wrong");
+    let own = candle_core::Tensor::new(worker.rank() as u32, worker.device())?;
+    Ok(Sum { ranks: worker.all_gather(&own)?.to_vec1()?, label: format!("{}{}", order.label, mark()) })
+}
+fn mark() -> char { '?' }
+fn order(label: &str) -> Sum { Sum { ranks: vec![], label: label.into() } }
+
+fn create_model(weights: candle_nn::VarBuilder) -> candle_core::Result<candle_nn::Linear> {
+    candle_nn::linear(1, 2, weights)
+}
+fn load_data() -> candle_core::Result<(candle_core::Tensor, candle_core::Tensor)> {
+    let inputs = candle_core::Tensor::arange(-64f32, 64., &candle_core::Device::Cpu)?;
+    Ok((inputs.unsqueeze(1)?, inputs.ge(0f32)?.to_dtype(candle_core::DType::U32)?))
+}
+"""
+FIT = """
+let job = kale::distribute(create_model, load_data)
+    .epochs(2).steps_per_epoch(20).batch_size(8).learning_rate(0.1).workers(2).start()?;
+"""
+
+
+def start(label):
+    return f'let job = kale::distribute_fn(work).arg(order("{label}")).workers(2).start()?;'
+
+
+def pids(execution):
+    return re.findall(r"pid (\d+)", execution.printed())
+
+
+def test_a_model_from_one_cell_learns_in_another(kernel):
+    kernel.run(MODEL)
+    trained = kernel.run(TRAIN)
+    assert trained.printed() == "20.000\n"
+    assert "<polyline" in trained.shown("text/html")[-1]
+    assert kernel.run("xs.t()?").result == "[[1., 2., 3.]]\nTensor[[1, 3], f32]"
+
+
+def test_workers_get_the_items_as_they_are_now_and_own_types_travel(kernel):
+    kernel.run(FUNCTIONS)
+    kernel.run("fn mark() -> char { '!' }")
+    kernel.run(FIT + "let fitting = job;" + start("done"))
+    assert kernel.run("job.wait()?").result == 'Sum { ranks: [0, 1], label: "done!" }'
+
+
+def test_a_job_shows_its_progress_and_its_loss(kernel):
+    waited = kernel.run("let trained = fitting.wait()?; trained.history.len()")
+    assert waited.result == "2"
+    assert "2 workers on this machine: succeeded" in waited.shown()[-1]
+    html = waited.shown("text/html")[-1]
+    assert '<progress value="40" max="40">' in html
+    assert re.search(r'aria-label="loss .*<polyline', html, re.DOTALL)
+    assert kernel.run("fitting").shown("text/html") == [html]
+    assert "2 workers on this machine: succeeded" in kernel.run(":kale jobs").printed()
+
+
+def test_an_interrupt_ends_the_workers_and_keeps_the_variables(kernel):
+    cell = kernel.begin(start("for ever") + "job.stream_logs()?; job.wait()?;")
+    kernel.interrupt(kernel.follow(cell, until=lambda it: len(pids(it)) == 2))
+    wait_until(lambda: not any(map(is_alive, pids(cell))))
+    assert "stopped" in cell.shown()[-1]
+    assert kernel.run("xs.dims().to_vec()").result == "[3, 1]"
+
+
+def test_failures_name_their_cause_and_place(kernel):
+    report = kernel.fail(start("wrong") + "job.wait()?;").report
+    assert "assertion failed" in report
+    assert re.search(r"cell \d+:8:5", report)
+    closure = kernel.fail(
+        "kale::distribute_fn(|_: &mut kale::train::Worker| Result::Ok(())).start()?;"
+    )
+    assert "not a closure" in closure.report
+    mistyped = kernel.fail("struct Extra; let n = 1; n.nope()")
+    assert f"cell {mistyped.reply['execution_count']}:1:28" in mistyped.report
+    assert kernel.run("#[repr(packed)] struct Packed(u8, u32); Packed(1, 2).0").result == "1"
+
+
+def test_jobs_end_with_the_kernel_and_a_restart_builds_nothing(kernel):
+    cell = kernel.begin(start("for ever") + "job.stream_logs()?;")
+    kernel.follow(cell, until=lambda it: len(pids(it)) == 2)
+    kernel.manager.restart_kernel(now=True)
+    wait_until(lambda: not any(map(is_alive, pids(cell))))
+    kernel.client.wait_for_ready(timeout=300)
+    assert kernel.run(MODEL).shown() == []
+
+
+@full_only
+def test_a_model_still_learns_after_more_dependencies(tmp_path):
+    with Kernel(tmp_path) as kernel:
+        kernel.run(':dep candle-core = "0.11"' + MODEL.replace("kale::JobError", "u8"))
+        kernel.run(':dep strsim = "0.11"')
+        assert kernel.run(TRAIN).printed() == "20.000\n"
+
+
+@pytest.mark.skipif(
+    "KALE_TEST_NAMESPACE" not in os.environ, reason="it runs in `scripts/test cluster`"
+)
+def test_workers_on_the_cluster(tmp_path):
+    with Kernel(tmp_path) as kernel:
+        kernel.run(':kale workers kubernetes\n:dep candle-nn = "0.11"' + FUNCTIONS)
+        kernel.run(FIT)
+        waited = kernel.run(
+            "job.stream_logs()?; let trained = job.wait()?; trained.tensors()?.len()"
+        )
+        assert waited.result == "2"
+        assert "the workers are the TFJob" in waited.printed()
+        assert "on the cluster (kubernetes): succeeded" in waited.shown()[-1]
+        assert "<polyline" in waited.shown("text/html")[-1]
+        assert "assertion failed" in kernel.fail(start("wrong") + "job.wait()?;").report
+        cell = kernel.begin(start("for ever") + "job.stream_logs()?;")
+        kernel.follow(cell, until=lambda it: len(pids(it)) == 2)
+    assert [path.name for path in tmp_path.iterdir()] == [".kale"]
