@@ -71,7 +71,7 @@ impl Activation {
 }
 
 /// Keeps `values` where `output` is what a ReLU lets through.
-pub(crate) fn gate(isa: Isa, output: &[f32], values: &[f32], result: &mut [f32]) {
+fn gate(isa: Isa, output: &[f32], values: &[f32], result: &mut [f32]) {
     map(isa, output, values, result, |output, value| if output <= 0.0 { 0.0 } else { value });
 }
 

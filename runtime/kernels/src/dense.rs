@@ -2,6 +2,7 @@
 
 use crate::buffer::{Aligned, bands, offsets, unwritten};
 use crate::layout::{Finish, Pixels, add_rows};
+use crate::prefetch::Ahead;
 use crate::product::{Product, Table};
 use crate::simd::{Simd, with_simd};
 use crate::{Activation, Backward, Cpu, Gradients};
@@ -83,6 +84,17 @@ impl<'a> Matrix<'a> {
         }
     }
 
+    /// Has the block that starts at `row` and `column` fetched, if there is one.
+    fn look_ahead(self, row: usize, column: usize, ahead: &Ahead) {
+        if column < self.columns {
+            let (rows, columns) = (DEPTH.min(self.rows - row), WIDTH.min(self.columns - column));
+            let (length, count) =
+                if self.strides.1 == 1 { (columns, rows) } else { (rows, columns) };
+            let stride = self.strides.0.max(self.strides.1);
+            ahead.add_block(&self.starting_at(row, column)[..length], stride, count);
+        }
+    }
+
     fn starting_at(self, row: usize, column: usize) -> &'a [f32] {
         &self.values[row * self.strides.0 + column * self.strides.1..]
     }
@@ -107,7 +119,7 @@ fn multiply(cpu: Cpu, left: Matrix, right: Matrix, finish: Finish) -> Vec<f32> {
         blocks,
         || (Aligned::zeros(DEPTH * WIDTH), Aligned::zeros(height * WIDTH)),
         |(packed, sums), (row, column, band)| {
-            let (height, width) = (band.len(), band[0].len());
+            let (height, width, ahead) = (band.len(), band[0].len(), Ahead::default());
             for step in (0..left.columns).step_by(DEPTH) {
                 let (depth, block) =
                     (DEPTH.min(left.columns - step), right.starting_at(step, column));
@@ -130,6 +142,14 @@ fn multiply(cpu: Cpu, left: Matrix, right: Matrix, finish: Finish) -> Vec<f32> {
                         packed,
                     );
                 }
+                ahead.clear();
+                if step + DEPTH < left.columns {
+                    right.look_ahead(step + DEPTH, column, &ahead);
+                } else {
+                    ahead.add_block(band[0], right.columns, height);
+                    // Where this thread will probably go next.
+                    right.look_ahead(0, column + cpu.threads * WIDTH, &ahead);
+                }
                 let left = Table {
                     values: left.starting_at(row, step),
                     rows: &rows[..height],
@@ -140,7 +160,11 @@ fn multiply(cpu: Cpu, left: Matrix, right: Matrix, finish: Finish) -> Vec<f32> {
                     rows: &places[..height],
                     columns: &columns[..width.div_ceil(lanes)],
                 };
-                Product { left, right: packed, stride: WIDTH }.evaluate(isa, target, step > 0);
+                Product { left, right: packed, stride: WIDTH, ahead: &ahead }.evaluate(
+                    isa,
+                    target,
+                    step > 0,
+                );
             }
             with_simd!(isa, |simd| {
                 for (to, from) in band.into_iter().zip(sums.chunks(WIDTH)) {

@@ -4,6 +4,7 @@
 //! stride and padding. An image is converted while it is in the cache anyway.
 
 use crate::Isa;
+use crate::prefetch::Walk;
 use crate::simd::{MOST_LANES, Simd, with_simd};
 
 /// Where the pixels of one image are, when it is in that form.
@@ -50,7 +51,19 @@ impl Finish<'_> {
 impl Pixels<'_> {
     /// Fills `pixels` from planes that start every `stride` values.
     pub(crate) fn read_planes(self, isa: Isa, planes: &[f32], stride: usize, pixels: &mut [f32]) {
-        if self.channels < 4 {
+        self.read_gated(isa, planes, None, stride, pixels);
+    }
+
+    /// Like [`Self::read_planes`], but with zeros where a ReLU's `output`, which is laid out alike, let nothing through.
+    pub(crate) fn read_gated(
+        self,
+        isa: Isa,
+        planes: &[f32],
+        output: Option<&[f32]>,
+        stride: usize,
+        pixels: &mut [f32],
+    ) {
+        if self.channels < 4 && output.is_none() {
             for (channel, plane) in planes.chunks(stride).take(self.channels).enumerate() {
                 for (&place, &value) in self.places.iter().zip(plane) {
                     pixels[place + channel] = value;
@@ -63,9 +76,19 @@ impl Pixels<'_> {
             let mut square = [simd.zero(); MOST_LANES];
             for channel in (0..self.channels).step_by(lanes) {
                 let channels = lanes.min(self.channels - channel);
+                let next = |planes: &[f32]| {
+                    self.next_planes(planes, (channel + channels) * stride, stride, lanes)
+                };
+                let mut walks = [next(planes), next(output.unwrap_or(planes))];
                 for (block, places) in self.places.chunks(lanes).enumerate() {
                     for (row, vector) in square[..channels].iter_mut().enumerate() {
-                        *vector = simd.load(&planes[(channel + row) * stride + block * lanes..]);
+                        let start = (channel + row) * stride + block * lanes;
+                        walks[0].step();
+                        *vector = simd.load(&planes[start..]);
+                        if let Some(output) = output {
+                            walks[1].step();
+                            *vector = simd.gate(simd.load(&output[start..]), *vector);
+                        }
                     }
                     transpose(simd, &mut square);
                     for (&place, &vector) in places.iter().zip(&square) {
@@ -74,6 +97,17 @@ impl Pixels<'_> {
                 }
             }
         });
+    }
+
+    /// The processor does not foresee reads from many planes at once. If they lie end to end, as those of the next
+    /// image will too, each vector of these planes fetches one of the next.
+    #[inline(always)]
+    fn next_planes(self, planes: &[f32], start: usize, stride: usize, lanes: usize) -> Walk {
+        if stride == self.places.len() {
+            Walk::new(planes, start, lanes)
+        } else {
+            Walk::new(planes, 0, 0)
+        }
     }
 
     /// Fills `planes`, which lie end to end, from `pixels`.
@@ -85,6 +119,7 @@ impl Pixels<'_> {
             for channel in (0..self.channels).step_by(lanes) {
                 let channels = lanes.min(self.channels - channel);
                 let bias = finish.bias_from(simd, channel);
+                let mut walk = self.next_planes(planes, (channel + channels) * size, size, lanes);
                 for (block, places) in self.places.chunks(lanes).enumerate() {
                     for (&place, vector) in places.iter().zip(&mut square) {
                         *vector = finish.apply(simd, simd.load(&pixels[place + channel..]), bias);
@@ -92,6 +127,7 @@ impl Pixels<'_> {
                     transpose(simd, &mut square);
                     for (row, &vector) in square[..channels].iter().enumerate() {
                         let start = (channel + row) * size + block * lanes;
+                        walk.step();
                         simd.store(&mut planes[start..][..places.len()], vector);
                     }
                 }

@@ -15,6 +15,7 @@ mod layout;
 mod loss;
 mod norm;
 mod pool;
+mod prefetch;
 mod product;
 mod simd;
 mod sparse;

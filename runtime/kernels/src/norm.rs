@@ -3,6 +3,7 @@
 //! A thread takes one channel of all images through every pass, so that only the first comes from memory.
 
 use crate::buffer::{bands, unwritten};
+use crate::prefetch::prefetch;
 use crate::simd::{Simd, with_simd};
 use crate::{Backward, Cpu, Gradients};
 
@@ -59,9 +60,11 @@ impl Normalisation {
                     let input = self.plane(input, image, channel);
                     let shortcut = shortcut.map(|shortcut| self.plane(shortcut, image, channel));
                     for at in (0..self.area).step_by(simd.lanes()) {
+                        self.look_ahead(output, at);
                         let mut value =
                             simd.mul_add(simd.sub(simd.load(&input[at..]), mean), scale, bias);
                         if let Some(shortcut) = shortcut {
+                            self.look_ahead(shortcut, at);
                             value = simd.add(value, simd.load(&shortcut[at..]));
                         }
                         simd.store(
@@ -114,6 +117,9 @@ impl Normalisation {
                         };
                         let mut sums = [simd.zero(); 2];
                         for at in (0..self.area).step_by(simd.lanes()) {
+                            for plane in [input, gradient, output, gated] {
+                                self.look_ahead(plane, at);
+                            }
                             let mut value = simd.load(&gradient[at..]);
                             if self.relu {
                                 value = simd.gate(simd.load(&output[at..]), value);
@@ -170,6 +176,7 @@ impl Normalisation {
         for image in 0..self.batch {
             let mut sum = simd.zero();
             for values in self.plane(input, image, channel).chunks(S::LANES) {
+                self.look_ahead(values, 0);
                 sum = simd.add(sum, simd.load(values));
             }
             total = simd.add(total, sum);
@@ -185,6 +192,13 @@ impl Normalisation {
             total = simd.add(total, sum);
         }
         Statistic { mean, variance: (simd.total(total) / count) as f32 }
+    }
+
+    /// The processor does not foresee the jump from a plane to that of the next image.
+    #[inline(always)]
+    fn look_ahead(self, plane: &[f32], at: usize) {
+        let images = if self.area < 256 { 4 } else { 1 };
+        prefetch(plane.as_ptr().wrapping_add(at + images * self.channels * self.area).addr());
     }
 
     fn inverse_spread(self, statistic: Statistic) -> f32 {

@@ -5,6 +5,7 @@
 #![allow(unsafe_code)]
 
 use crate::Isa;
+use crate::prefetch::Ahead;
 use crate::simd::{Simd, with_simd};
 
 /// A matrix that has `values[rows[i] + columns[j]]` at `(i, j)`. Where it is read or written in vectors, each column is
@@ -32,6 +33,7 @@ pub(crate) struct Product<'a> {
     pub left: Table<'a, &'a [f32]>,
     pub right: &'a [f32],
     pub stride: usize,
+    pub ahead: &'a Ahead,
 }
 
 type Target<'a> = Table<'a, &'a mut [f32]>;
@@ -93,7 +95,7 @@ unsafe fn panel<S: Simd, const HEIGHT: usize, const WIDTH: usize>(
     first: usize,
     adds: bool,
 ) {
-    let Product { left, right, stride } = *product;
+    let Product { left, right, stride, ahead } = *product;
     let columns: [usize; WIDTH] = std::array::from_fn(|column| target.columns[first + column]);
     let (right, places, output) =
         (&right[first * S::LANES..], target.rows, target.values.as_mut_ptr());
@@ -108,7 +110,7 @@ unsafe fn panel<S: Simd, const HEIGHT: usize, const WIDTH: usize>(
                     starts[row] = starts[row].add(*rows.get_unchecked(row.min(rows.len() - 1)));
                 }
                 let mut sums = [[simd.zero(); WIDTH]; HEIGHT];
-                let mut right = right.as_ptr();
+                let (mut right, mut walk) = (right.as_ptr(), ahead.take(left.columns.len()));
                 for &step in left.columns {
                     let mut vectors = [simd.zero(); WIDTH];
                     for column in 0..WIDTH {
@@ -122,6 +124,7 @@ unsafe fn panel<S: Simd, const HEIGHT: usize, const WIDTH: usize>(
                         }
                     }
                     right = right.wrapping_add(stride);
+                    walk.step();
                 }
                 for row in 0..HEIGHT {
                     if let Some(&place) = places.get(row) {

@@ -4,6 +4,7 @@
 #![allow(unsafe_code)]
 
 use crate::Isa;
+use crate::prefetch::Ahead;
 use crate::product::Table;
 use crate::simd::{Simd, with_simd};
 
@@ -87,6 +88,7 @@ pub(crate) struct SparseProduct<'a> {
     pub strides: (usize, usize),
     pub pattern: &'a Pattern,
     pub right: Table<'a, &'a [f32]>,
+    pub ahead: &'a Ahead,
 }
 
 type Target<'a> = Table<'a, &'a mut [f32]>;
@@ -129,7 +131,7 @@ unsafe fn panel<S: Simd, const WIDTH: usize>(
     target: &mut Target,
     first: usize,
 ) -> usize {
-    let SparseProduct { left, strides, pattern, right } = *product;
+    let SparseProduct { left, strides, pattern, right, ahead } = *product;
     let (from, to) = (&right.columns[first..first + WIDTH], &target.columns[first..first + WIDTH]);
     let (places, output) = (target.rows, target.values.as_mut_ptr());
     simd.run(
@@ -139,15 +141,17 @@ unsafe fn panel<S: Simd, const WIDTH: usize>(
             for (row, (&place, words)) in
                 places.iter().zip(pattern.bits.chunks(pattern.words)).enumerate()
             {
-                if words.iter().all(|&word| word == 0) {
+                let count: u32 = words.iter().map(|word| word.count_ones()).sum();
+                if count == 0 {
                     continue;
                 }
-                let factors = &left[row * strides.0..];
+                let (factors, mut walk) = (&left[row * strides.0..], ahead.take(count as usize));
                 let mut sums = [simd.zero(); WIDTH];
                 for (number, mut word) in words.iter().copied().enumerate() {
                     while word != 0 {
                         let index = number * WORD + word.trailing_zeros() as usize;
                         word &= word - 1;
+                        walk.step();
                         let factor = simd.splat(factors[index * strides.1]);
                         let start = right.values.as_ptr().add(right.rows[index]);
                         for column in 0..WIDTH {

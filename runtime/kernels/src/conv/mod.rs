@@ -3,12 +3,16 @@
 //! A few images at a time go through all of these while they are in the cache.
 
 mod backward;
+mod dense;
+mod patches;
 mod plan;
+mod winograd;
 
-use crate::buffer::{Aligned, offsets, optional_chunks, row_stride, unwritten};
-use crate::layout::{Finish, Pixels};
-use crate::product::{Product, Table};
+use crate::buffer::{optional_chunks, unwritten};
+use crate::layout::Finish;
+use crate::prefetch::Ahead;
 use crate::{Cpu, Window};
+use dense::AtPoints;
 use plan::Plan;
 
 /// The sizes of one call. Pairs are (height, width), and the weight is `(filters, channels, height, width)`.
@@ -57,47 +61,49 @@ impl Convolution {
         bias: Option<&[f32]>,
     ) -> (Vec<f32>, Option<Vec<f32>>) {
         let (isa, plan) = (cpu.isa, Plan::new(self, cpu.isa));
-        let (patch, filters) = (plan.taps.len(), self.filters);
-        assert_eq!((input.len(), weight.len()), (self.batch * plan.input_size, filters * patch));
-        let stride = row_stride(filters, isa.lanes());
-        let mut packed = Aligned::zeros(patch * stride);
-        let places: Vec<usize> = plan.tap_of_weight.iter().map(|tap| tap * stride).collect();
-        Pixels { places: &places, channels: filters }.read_planes(isa, weight, patch, &mut packed);
-
-        let (pooled_size, output_size) = (plan.outputs * plan.width, plan.outputs * filters);
+        assert_eq!(input.len(), self.batch * plan.input_size);
+        assert_eq!(weight.len(), self.filters * self.channels * self.kernel.0 * self.kernel.1);
+        let (weight, finish) = (plan.pack_by_tap(weight), Finish { bias, relu: self.relu });
+        let (pooled_size, output_size) = (plan.outputs * plan.width, plan.outputs * self.filters);
         let mut output = unwritten(self.batch * output_size);
         let mut winners = self.pool.map(|_| unwritten(self.batch * pooled_size));
-        let chunks = input
-            .chunks(plan.images * plan.input_size)
-            .zip(output.chunks_mut(plan.images * output_size));
-        let (finish, columns) =
-            (Finish { bias, relu: self.relu }, offsets(plan.width / isa.lanes(), isa.lanes()));
+        // A thread takes several turns in a row, so that it knows what to fetch ahead.
+        let (images, turn) = (plan.part(8 * cpu.threads), plan.images * plan.input_size);
+        let parts =
+            input.chunks(images * plan.input_size).zip(output.chunks_mut(images * output_size));
         cpu.for_cycles(plan.cycles).each_with(
-            chunks.zip(optional_chunks(&mut winners, plan.images * pooled_size)),
+            parts.zip(optional_chunks(&mut winners, images * pooled_size)),
             || {
                 (
                     plan.padded_images(),
-                    Aligned::zeros(plan.rows.len() * plan.width),
-                    Aligned::zeros(pooled_size),
+                    plan.convolved_images(),
+                    plan.pooled_image(),
+                    AtPoints::default(),
                 )
             },
-            |(padded, sums, pooled), ((input, output), mut winners)| {
-                let count = plan.pad(input, padded) * plan.pixels;
-                let left = Table {
-                    values: &padded[..],
-                    rows: &plan.patches[..count],
-                    columns: &plan.taps,
-                };
-                let target =
-                    Table { values: &mut sums[..], rows: &plan.rows[..count], columns: &columns };
-                Product { left, right: &packed, stride }.write_to(isa, target);
-                for (image, output) in output.chunks_mut(output_size).enumerate() {
-                    let mut result = &sums[image * plan.pixels * plan.width..];
-                    if let Some((windows, winners)) = plan.windows.as_ref().zip(winners.as_mut()) {
-                        windows.maxima(isa, result, pooled, &mut winners[image * pooled_size..]);
-                        result = pooled;
+            |(padded, sums, pooled, at_points), ((input, output), winners)| {
+                let (ahead, winners) = (Ahead::default(), winners.unwrap_or_default());
+                for (number, output) in output.chunks_mut(plan.images * output_size).enumerate() {
+                    let (first, count) = (number * plan.images, output.len() / output_size);
+                    plan.pad(&input[number * turn..][..count * plan.input_size], padded);
+                    ahead.clear();
+                    ahead.add(output, 0, output.len());
+                    ahead.add(input, (number + 1) * turn, turn);
+                    ahead.add(winners, first * pooled_size, count * pooled_size);
+                    plan.convolve((padded, count), &weight, sums, at_points, &ahead);
+                    for (image, output) in output.chunks_mut(output_size).enumerate() {
+                        let mut result = &sums[image * plan.pixels * plan.width..];
+                        if let Some(windows) = &plan.windows {
+                            windows.maxima(
+                                isa,
+                                result,
+                                pooled,
+                                &mut winners[(first + image) * pooled_size..],
+                            );
+                            result = pooled;
+                        }
+                        plan.output_pixels().write_planes(isa, result, finish, output);
                     }
-                    plan.output_pixels().write_planes(isa, result, finish, output);
                 }
             },
         );

@@ -1,14 +1,18 @@
 //! Where everything is, in the few images that a thread works on.
 
 use super::Convolution;
+use super::patches::Patches;
+use super::winograd::{TILE, Tiles, Winograd};
 use crate::Isa;
-use crate::buffer::{Aligned, offsets};
+use crate::buffer::{Aligned, offsets, row_stride};
 use crate::layout::Pixels;
 use crate::pool::Windows;
 use crate::simd::MOST_LANES;
 
-/// Small images are taken together until they have this many output pixels, so that few tiles are short.
-const PIXELS_AT_ONCE: usize = 128;
+/// Small images are taken together until they have this many output pixels, so that few tiles of a product are short.
+const PIXELS_AT_ONCE: usize = 192;
+/// How many of Winograd's tiles go through the products at a time.
+pub(super) const TILES_AT_ONCE: usize = 72;
 
 pub(super) struct Plan {
     pub shape: Convolution,
@@ -23,37 +27,72 @@ pub(super) struct Plan {
     pub outputs: usize,
     /// The filters, rounded up to whole vectors.
     pub width: usize,
-    /// Where each pixel of an image goes in the padded one.
-    inputs: Vec<usize>,
-    /// For each convolved pixel of all the images: where its patch starts, and where its sums go.
-    pub patches: Vec<usize>,
-    pub rows: Vec<usize>,
-    /// Where each value of a patch is, from its start, in rising order.
-    pub taps: Vec<usize>,
-    /// The index in `taps` for each weight of a filter.
-    pub tap_of_weight: Vec<usize>,
+    /// Where each pixel goes in the padded image, and where each is in the output's.
+    input_places: Vec<usize>,
+    output_places: Vec<usize>,
+    pub patches: Patches,
+    /// With the convolution at each point, where that is faster.
+    pub winograd: Option<(Winograd, Patches)>,
     pub windows: Option<Windows>,
     /// A rough cost of the forward pass.
     pub cycles: usize,
 }
 
+/// The offsets of a grid of `size` points, with `steps` between its rows and between its columns.
+fn grid(start: usize, size: (usize, usize), steps: (usize, usize)) -> impl Iterator<Item = usize> {
+    (0..size.0).flat_map(move |y| (0..size.1).map(move |x| start + y * steps.0 + x * steps.1))
+}
+
 impl Plan {
     pub(super) fn new(shape: Convolution, isa: Isa) -> Plan {
-        let Convolution { channels, input, kernel, stride, padding, dilation, .. } = shape;
+        let Convolution { channels, filters, input, kernel, stride, padding, dilation, .. } = shape;
         let convolved = shape.convolved().expect("the kernel fits");
         let size = shape.pool.map_or(convolved, |window| window.reach(convolved));
-        let (pixels, width) = (size.0 * size.1, shape.filters.next_multiple_of(isa.lanes()));
+        let (pixels, width) = (size.0 * size.1, filters.next_multiple_of(isa.lanes()));
         let windows = shape.pool.map(|window| Windows::new(window, size, width));
+        let outputs = windows.as_ref().map_or(pixels, Windows::count);
         let images = PIXELS_AT_ONCE.div_ceil(pixels).next_power_of_two().min(shape.batch).max(1);
 
-        let line = (input.1 + 2 * padding) * channels;
+        // Winograd's method must save enough multiplications to pay for its transforms.
+        let (across, points) = (size.1.div_ceil(TILE), kernel.1 + TILE - 1);
+        let has_tiles = (stride, dilation) == (1, 1)
+            && matches!(kernel.1, 3 | 5)
+            && channels * kernel.0 >= 24
+            && 8 * across * points <= 5 * size.1 * kernel.1;
+        let columns =
+            (input.1 + 2 * padding).max(if has_tiles { across * TILE + kernel.1 - 1 } else { 0 });
+        let line = columns * channels;
         let padded_size = (input.0 + 2 * padding) * line;
-        let grid = |start: usize, (rows, columns): (usize, usize), step: usize| {
-            (0..rows).flat_map(move |y| {
-                (0..columns).map(move |x| start + (y * line + x * channels) * step)
-            })
+        let each_image = |distance: usize, size, steps| {
+            (0..images).flat_map(move |image| grid(image * distance, size, steps))
         };
-        let area = kernel.0 * kernel.1;
+
+        let winograd = has_tiles.then(|| {
+            let (rows, tile_line) = (size.0 + kernel.0 - 1, across * channels);
+            let inputs = each_image(padded_size, (rows, across), (line, TILE * channels));
+            let outputs =
+                each_image(pixels * width, (size.0, across), (size.1 * width, TILE * width));
+            let outputs =
+                outputs.enumerate().map(|(tile, place)| (place, size.1 - tile % across * TILE));
+            let tiles = |places, count: usize, width| Tiles {
+                places,
+                width,
+                stride: row_stride(count * width + MOST_LANES, MOST_LANES),
+            };
+            let inputs = tiles(
+                inputs.map(|place| (place, points)).collect(),
+                images * rows * across,
+                channels,
+            );
+            let outputs = tiles(outputs.collect(), TILES_AT_ONCE, width);
+            let starts =
+                each_image(rows * tile_line, (size.0, across), (tile_line, channels)).collect();
+            let patches =
+                Patches::new(isa, (channels, filters), &offsets(kernel.0, tile_line), starts);
+            (Winograd { isa, points, inputs, outputs }, patches)
+        });
+        let patch: Vec<usize> = grid(0, kernel, (line * dilation, channels * dilation)).collect();
+        let starts = each_image(padded_size, size, (line * stride, channels * stride)).collect();
         Plan {
             shape,
             isa,
@@ -61,19 +100,14 @@ impl Plan {
             input_size: channels * input.0 * input.1,
             padded_size,
             pixels,
-            outputs: windows.as_ref().map_or(pixels, Windows::count),
+            outputs,
             width,
-            inputs: grid(padding * (line + channels), input, 1).collect(),
-            patches: (0..images)
-                .flat_map(|image| grid(image * padded_size, size, stride))
-                .collect(),
-            rows: offsets(images * pixels, width),
-            taps: grid(0, kernel, dilation).flat_map(|pixel| pixel..pixel + channels).collect(),
-            tap_of_weight: (0..channels)
-                .flat_map(|channel| (0..area).map(move |pixel| pixel * channels + channel))
-                .collect(),
+            input_places: grid(padding * (line + channels), input, (line, channels)).collect(),
+            output_places: offsets(outputs, width),
+            patches: Patches::new(isa, (channels, filters), &patch, starts),
+            winograd,
             windows,
-            cycles: shape.batch * pixels * (area * channels + 8) * width / isa.lanes(),
+            cycles: shape.batch * pixels * (patch.len() * channels + 8) * width / isa.lanes(),
         }
     }
 
@@ -82,34 +116,33 @@ impl Plan {
         Aligned::zeros(self.images * self.padded_size + MOST_LANES)
     }
 
-    /// Puts `images` inside their padding, and counts them.
-    pub(super) fn pad(&self, images: &[f32], padded: &mut [f32]) -> usize {
+    pub(super) fn convolved_images(&self) -> Aligned {
+        Aligned::zeros(self.images * self.pixels * self.width)
+    }
+
+    pub(super) fn pooled_image(&self) -> Aligned {
+        Aligned::zeros(self.windows.as_ref().map_or(0, |_| self.outputs * self.width))
+    }
+
+    /// Puts `images` inside their padding.
+    pub(super) fn pad(&self, images: &[f32], padded: &mut [f32]) {
         for (image, padded) in
             images.chunks(self.input_size).zip(padded.chunks_mut(self.padded_size))
         {
-            self.input_pixels().read_planes(self.isa, image, self.inputs.len(), padded);
+            self.input_pixels().read_planes(self.isa, image, self.input_places.len(), padded);
         }
-        images.len() / self.input_size
     }
 
     pub(super) fn input_pixels(&self) -> Pixels<'_> {
-        Pixels { places: &self.inputs, channels: self.shape.channels }
+        Pixels { places: &self.input_places, channels: self.shape.channels }
     }
 
     pub(super) fn output_pixels(&self) -> Pixels<'_> {
-        Pixels { places: &self.rows[..self.outputs], channels: self.shape.filters }
+        Pixels { places: &self.output_places, channels: self.shape.filters }
     }
 
-    /// Covers a patch with vectors. Gives where each starts, and each weight's place among all their lanes.
-    pub(super) fn patch_vectors(&self) -> (Vec<usize>, Vec<usize>) {
-        let (lanes, mut starts) = (self.isa.lanes(), vec![0]);
-        let mut lane_of_tap = Vec::with_capacity(self.taps.len());
-        for &tap in &self.taps {
-            if tap >= starts[starts.len() - 1] + lanes {
-                starts.push(tap);
-            }
-            lane_of_tap.push((starts.len() - 1) * lanes + tap - starts[starts.len() - 1]);
-        }
-        (starts, self.tap_of_weight.iter().map(|&tap| lane_of_tap[tap]).collect())
+    /// Cuts the batch into about `parts`, and gives the images in each.
+    pub(super) fn part(&self, parts: usize) -> usize {
+        self.shape.batch.div_ceil(parts).max(1).next_multiple_of(self.images)
     }
 }

@@ -83,7 +83,7 @@ fn convolutions_of_random_shapes() {
     let mut checked = 0;
     while checked < rounds(60) {
         let (most_channels, most_filters) = [(3, 70), (40, 20), (20, 140), (6, 6)][checked % 4];
-        let shape = Convolution {
+        let mut shape = Convolution {
             batch: random.within(1..=5),
             channels: random.within(1..=most_channels),
             filters: random.within(1..=most_filters),
@@ -95,6 +95,11 @@ fn convolutions_of_random_shapes() {
             relu: random.flag(),
             pool: random.flag().then(|| random_window(&mut random)),
         };
+        // What Winograd's method serves.
+        if checked % 5 < 2 {
+            (shape.stride, shape.dilation, shape.kernel.1) = (1, 1, 3 + checked % 5 * 2);
+            shape.channels += 7;
+        }
         if shape
             .convolved()
             .is_some_and(|size| shape.pool.is_none_or(|window| window.output(size).is_some()))

@@ -15,7 +15,9 @@ class GivenDropout(torch.nn.Module):
 
 def train(file, dtype):
     name, method = file.name.split("-")
-    given = {key: it.to(dtype) if it.is_floating_point() else it for key, it in load_file(file).items()}
+    given = {
+        key: it.to(dtype) if it.is_floating_point() else it for key, it in load_file(file).items()
+    }
     model = networks.network(name).to(dtype)
     weights = {key.removeprefix("weights."): it for key, it in given.items() if "weights." in key}
     model.load_state_dict(weights)

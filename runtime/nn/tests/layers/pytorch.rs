@@ -1,8 +1,10 @@
 //! From equal weights, each network of the benchmark with each optimiser has PyTorch's losses.
 
 use std::collections::HashMap;
+use std::env;
+use std::ffi::OsStr;
+use std::path::Path;
 use std::process::Command;
-use std::{env, path::Path};
 
 use candle_core::{DType, Device};
 use candle_nn::VarMap;
@@ -17,9 +19,9 @@ const STEPS: usize = 20;
 const BATCH: usize = 16;
 
 /// The loss at each step, and then outside training. Leaves all that PyTorch needs to do the same in `file`.
-fn losses(name: &str, method: &str, file: &Path) -> Result<Vec<f64>> {
+fn losses(name: &str, method: &str, seed: u64, file: &Path) -> Result<Vec<f64>> {
     let weights = VarMap::new();
-    let model = network(name, nn::seeded_builder(&weights, 1, &Device::Cpu))?;
+    let model = network(name, nn::seeded_builder(&weights, seed, &Device::Cpu))?;
     let (method, rate) = optimiser(method)?;
     let mut optimiser = Optimizer::new(&weights, method, rate)?;
     let mut given = HashMap::new();
@@ -52,49 +54,58 @@ fn losses(name: &str, method: &str, file: &Path) -> Result<Vec<f64>> {
     Ok(losses)
 }
 
-#[test]
-fn twenty_steps_have_pytorchs_losses() -> Result<()> {
-    let (Some(_), Some(python)) = (env::var_os("KALE_TEST_FULL"), env::var_os("KALE_TEST_TORCH"))
-    else {
-        eprintln!(
-            "skipped: this needs KALE_TEST_FULL, and a Python with PyTorch in KALE_TEST_TORCH"
-        );
-        return Ok(());
-    };
+/// Trains each network with its optimiser here and in PyTorch, and gives the pairs whose losses differ.
+fn differing<'a>(python: &OsStr, pairs: Vec<[&'a str; 2]>, seed: u64) -> Result<Vec<[&'a str; 2]>> {
     let (folder, here) = (tempfile::tempdir()?, Path::new(env!("CARGO_MANIFEST_DIR")));
     let (mut pytorch, mut ours) = (Command::new(python), Vec::new());
+    pytorch.arg(here.join("tests/layers/pytorch.py"));
     pytorch
-        .arg(here.join("tests/layers/pytorch.py"))
-        .env("PYTHONPATH", here.join("../../bench/training"));
-    for name in ["A", "B", "C", "MLP", "ResNet"] {
-        for method in ["SGD", "Adam", "AdamW", "Adadelta"] {
-            let file = folder.path().join(format!("{name}-{method}"));
-            ours.push((name, method, losses(name, method, &file)?));
-            pytorch.arg(file);
-        }
+        .env("PYTHONPATH", here.join("../../bench/training"))
+        .env("PYTHONDONTWRITEBYTECODE", "1");
+    for [name, method] in &pairs {
+        let file = folder.path().join(format!("{name}-{method}"));
+        ours.push(losses(name, method, seed, &file)?);
+        pytorch.arg(file);
     }
-    let output = pytorch.env("PYTHONDONTWRITEBYTECODE", "1").output()?;
+    let output = pytorch.output()?;
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     let numbers = String::from_utf8_lossy(&output.stdout);
     let numbers: Vec<f64> =
         numbers.split_whitespace().map(|number| number.parse().unwrap()).collect();
     assert_eq!(numbers.len(), ours.len() * 2 * (STEPS + 1));
-    let mut failed = Vec::new();
-    for ((name, method, ours), theirs) in ours.iter().zip(numbers.chunks(2 * (STEPS + 1))) {
+    let furthest = |a: &[f64], b: &[f64]| {
+        a.iter().zip(b).map(|(a, b)| ((a - b) / b.max(1.0)).abs()).max_by(f64::total_cmp).unwrap()
+    };
+    let mut differing = Vec::new();
+    for ((pair, ours), theirs) in pairs.into_iter().zip(ours).zip(numbers.chunks(2 * (STEPS + 1))) {
         let (single, double) = theirs.split_at(STEPS + 1);
-        let furthest = |a: &[f64], b: &[f64]| {
-            a.iter().zip(b).map(|(a, b)| (a - b).abs() / b.max(1.0)).max_by(f64::total_cmp).unwrap()
-        };
-        let (apart, rounding) = (furthest(ours, single), furthest(single, double));
+        let (apart, rounding) = (furthest(&ours, single), furthest(single, double));
         println!(
-            "{name} {method}: {apart:.1e} from PyTorch's f32 and {:.1e} from its f64, which are {rounding:.1e} apart",
-            furthest(ours, double)
+            "{pair:?}, seed {seed}: {apart:.1e} from PyTorch, whose f64 is {rounding:.1e} from it"
         );
         // Training magnifies rounding, by as much as PyTorch's own two precisions show.
-        if apart.is_nan() || apart > 1e-4 + 10.0 * rounding {
-            failed.push(format!("{name} {method}: {ours:?} against {single:?}"));
+        differing.extend((apart.is_nan() || apart > 1e-5 + 10.0 * rounding).then_some(pair));
+    }
+    Ok(differing)
+}
+
+#[test]
+fn twenty_steps_have_pytorchs_losses() -> Result<()> {
+    let Some(python) = env::var_os("KALE_TEST_FULL").and(env::var_os("KALE_TEST_TORCH")) else {
+        eprintln!(
+            "skipped: this needs KALE_TEST_FULL, and a Python with PyTorch in KALE_TEST_TORCH"
+        );
+        return Ok(());
+    };
+    let with_each = |name| ["SGD", "Adam", "AdamW", "Adadelta"].map(|method| [name, method]);
+    let mut pairs = ["A", "B", "C", "MLP", "ResNet"].map(with_each).concat();
+    // Now and then rounding tips a ReLU or a maximum, and two runs part. A fault would part them from any start, so
+    // another start is a sharper test than a wider tolerance.
+    for seed in 1..=4 {
+        pairs = differing(&python, pairs, seed)?;
+        if pairs.is_empty() {
+            return Ok(());
         }
     }
-    assert!(failed.is_empty(), "{failed:#?}");
-    Ok(())
+    panic!("these differ from PyTorch: {pairs:?}")
 }
