@@ -1,0 +1,130 @@
+// kale-rs's side of `bench/training.py`, which puts `networks.rs` before it to make one notebook.
+// Each figure is printed as `figure NAME VALUE`.
+
+use candle_core::{DType, Device};
+use kale::datasets::Split;
+use kale::train::{Data, Reduction, Worker};
+use std::time::{Instant, SystemTime, UNIX_EPOCH};
+
+const BATCH: usize = 128;
+
+fn figure(name: &str, value: f64) {
+    println!("figure {name} {value}");
+}
+
+fn now() -> f64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs_f64()
+}
+
+/// The median seconds of `count` calls, after three that warm up.
+fn median(count: usize, mut call: impl FnMut(usize) -> Result<()>) -> Result<f64> {
+    let mut seconds = Vec::new();
+    for number in 0..count + 3 {
+        let start = Instant::now();
+        call(number)?;
+        seconds.extend((number >= 3).then(|| start.elapsed().as_secs_f64()));
+    }
+    seconds.sort_by(f64::total_cmp);
+    Ok(seconds[count / 2])
+}
+
+fn measure_steps(name: &str, method: &str, count: usize) -> Result<()> {
+    let (images, labels) = kale::datasets::fashion_mnist(Split::Test)?;
+    let batch = |number: usize| {
+        let start = number * BATCH % (78 * BATCH);
+        Ok((shaped_for(name, images.narrow(0, start, BATCH)?)?, labels.narrow(0, start, BATCH)?))
+    };
+    let batches = (0..count + 3).map(batch).collect::<Result<Vec<_>>>()?;
+    let weights = candle_nn::VarMap::new();
+    let model = network(name, nn::glorot(nn::seeded_builder(&weights, 0, &Device::Cpu)))?;
+    let (method, rate) = optimiser(method)?;
+    let mut optimiser = kale::optim::Optimizer::new(&weights, method, rate)?;
+    let step = |number: usize| {
+        let (images, labels) = &batches[number];
+        optimiser.backward_step(&nn::loss::cross_entropy(&model.forward_t(images, true)?, labels)?)
+    };
+    figure("seconds", median(count, step)?);
+    Ok(())
+}
+
+fn measure_all_reduce(worker: &mut Worker, sizes: Vec<(usize, usize)>) -> Result<()> {
+    for (bytes, count) in sizes {
+        let tensor = Tensor::ones(bytes / 4, DType::F32, &Device::Cpu)?;
+        let seconds = median(count, |_| worker.all_reduce_in_place(&tensor, Reduction::Sum))?;
+        figure(&bytes.to_string(), seconds);
+    }
+    Ok(())
+}
+
+/// A model that notes when its first step has ended, and at last the worker's peak memory.
+struct Watched(Box<dyn ModuleT>, std::cell::Cell<usize>);
+
+impl ModuleT for Watched {
+    fn forward_t(&self, images: &Tensor, train: bool) -> Result<Tensor> {
+        if train && self.1.replace(self.1.get() + 1) == 1 {
+            figure("stepped", now());
+        }
+        self.0.forward_t(images, train)
+    }
+}
+
+impl Drop for Watched {
+    fn drop(&mut self) {
+        let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+        let peak = status.split_whitespace().skip_while(|word| *word != "VmHWM:").nth(1);
+        figure("kibibytes", peak.and_then(|text| text.parse().ok()).unwrap_or(f64::NAN));
+    }
+}
+
+fn create_model(weights: VarBuilder, name: String) -> Result<Watched> {
+    Ok(Watched(network(&name, nn::glorot(weights))?, Default::default()))
+}
+
+fn load_data() -> Result<Data> {
+    kale::datasets::compact::fashion_mnist(Split::Train)
+}
+
+fn blank_data() -> Result<(Tensor, Tensor)> {
+    let images = Tensor::zeros((2 * BATCH, 1, 28, 28), DType::F32, &Device::Cpu)?;
+    Ok((images, Tensor::zeros(2 * BATCH, DType::U32, &Device::Cpu)?))
+}
+
+// %% tags=["pipeline-parameters"]
+let task = "nothing";
+let name = "A";
+let method = "Adam";
+let count: usize = 1;
+// Bytes and repeats, as in "4096 300 8192 100".
+let sizes = "";
+// New for each run, so that no step is taken from the cache.
+let nonce: u64 = 0;
+
+// %% tags=["step:measure"]
+println!("run {nonce}");
+let (method_of, rate) = optimiser(method)?;
+figure("started", now());
+match task {
+    "steps" => measure_steps(name, method, count)?,
+    "all-reduce" => {
+        let numbers: Vec<usize> = sizes.split(' ').flat_map(str::parse).collect();
+        let sizes: Vec<_> = numbers.chunks(2).map(|pair| (pair[0], pair[1])).collect();
+        let job = kale::distribute_fn(measure_all_reduce).arg(sizes).workers(2).start()?;
+        job.stream_logs()?;
+        job.wait()?;
+    }
+    "start" => {
+        let builder = kale::distribute(create_model, blank_data).model_arg(name.to_string());
+        let job = builder.steps_per_epoch(2).workers(2).start()?;
+        job.stream_logs()?;
+        job.wait()?;
+    }
+    "workers" => {
+        let builder = kale::distribute(create_model, load_data).model_arg(name.to_string());
+        let builder = builder.optimizer(method_of).learning_rate(rate);
+        let job = builder.epochs(2).steps_per_epoch(count).workers(2).start()?;
+        job.stream_logs()?;
+        let trained = job.wait()?;
+        figure("rate", trained.history[1].examples as f64 / trained.history[1].seconds);
+    }
+    _ => {}
+}
