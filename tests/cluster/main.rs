@@ -15,6 +15,7 @@ mod images;
 mod jobs;
 mod kernel;
 mod kfp;
+mod panel;
 mod restarts;
 mod run_faults;
 mod s3;

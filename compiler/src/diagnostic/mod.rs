@@ -30,9 +30,13 @@ pub struct Diagnostic {
     pub notes: Vec<String>,
     /// The ways out.
     pub help: Vec<String>,
-    /// The code to underline. The first is the fault itself.
-    #[serde(skip)]
+    /// The code to underline. The first is the fault itself, and JSON has only what is said of that.
+    #[serde(rename = "label", serialize_with = "first_label")]
     pub(crate) labels: Vec<(Span, String)>,
+}
+
+fn first_label<S: serde::Serializer>(labels: &[(Span, String)], to: S) -> Result<S::Ok, S::Error> {
+    to.serialize_str(labels.first().map_or("", |(_, text)| text))
 }
 
 /// How much a [`Diagnostic`] matters.

@@ -1,0 +1,72 @@
+"""Starting `kale-rs`: always from a list of arguments, and never through a shell."""
+
+import asyncio
+import contextlib
+import os
+from asyncio.subprocess import DEVNULL, PIPE, Process
+from pathlib import Path
+
+from jupyter_client.kernelspec import KernelSpecManager, NoSuchKernel
+
+# Longer than `cancel` waits for a run to stop.
+PATIENCE = 120
+
+
+class Refusal(Exception):
+    """A request that has no answer, with the HTTP status and the words that say why."""
+
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class Command:
+    def __init__(self, configured: str, kernels: KernelSpecManager) -> None:
+        self.configured = configured
+        self.kernels = kernels
+
+    def path(self) -> str:
+        """Looked up each time, so that `kale-rs install` needs no restart of the server."""
+        if self.configured:
+            return self.configured
+        with contextlib.suppress(NoSuchKernel, KeyError):
+            return str(self.kernels.get_kernel_spec("kale-rs").metadata["kale_rs"]["command"])
+        return "kale-rs"
+
+    async def start(self, folder: Path, *arguments: str, stdin: int = DEVNULL) -> Process:
+        path = self.path()
+        try:
+            return await asyncio.create_subprocess_exec(
+                path,
+                *arguments,
+                cwd=folder,
+                env={**os.environ, "CLICOLOR_FORCE": "0"},
+                stdin=stdin,
+                stdout=PIPE,
+                stderr=PIPE,
+                # Ctrl-C at the server's terminal only asks whether to stop.
+                start_new_session=True,
+            )
+        except ValueError as error:
+            raise Refusal(400, f"a value cannot be passed to kale-rs: {error}") from error
+        except OSError as error:
+            advice = "run `kale-rs install` again, or set KaleRs.command"
+            raise Refusal(503, f"{path} cannot be started: {error.strerror}; {advice}") from error
+
+    async def ask(self, folder: Path, *arguments: str, text: str = "") -> bytes:
+        """The command's standard output. A failure that comes with a document is an answer."""
+        process = await self.start(folder, *arguments, stdin=PIPE)
+        try:
+            talk = process.communicate(text.encode(errors="replace"))
+            answer, complaint = await asyncio.wait_for(talk, PATIENCE)
+        except asyncio.TimeoutError as error:  # noqa: UP041 (another class before Python 3.11)
+            process.kill()
+            raise Refusal(504, f"kale-rs has not answered in {PATIENCE} s") from error
+        if process.returncode != 0 and not answer:
+            raise Refusal(422, cause(process, complaint))
+        return answer
+
+
+def cause(process: Process, complaint: bytes) -> str:
+    text = complaint.decode(errors="replace").strip()
+    return text or f"kale-rs ended with status {process.returncode}"

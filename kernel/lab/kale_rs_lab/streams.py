@@ -1,0 +1,129 @@
+"""The events of `kale-rs run` and `kale-rs logs`, kept so that any page can read them again."""
+
+import asyncio
+import contextlib
+import heapq
+import json
+import uuid
+from asyncio.subprocess import Process
+from collections import deque
+from collections.abc import AsyncIterator, Awaitable, Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from .command import cause
+
+# Of what steps print, only the end is kept here. The run's record has all of it.
+KEPT_OUTPUT_BYTES = 2 << 20
+KEPT_COMPLAINT_BYTES = 4096
+OUTPUT_EVENTS = ("printed", "displayed", "note")
+
+Event = dict[str, Any]
+
+
+class Entry(NamedTuple):
+    number: int
+    event: Event
+    size: int
+
+
+class Stream:
+    """One process, and what it has told."""
+
+    def __init__(self, notebook: Path, process: Process) -> None:
+        self.id = uuid.uuid4().hex
+        self.notebook = notebook
+        self.process = process
+        self.run_id: str | None = None
+        self.count = 0
+        self._states: list[Entry] = []
+        self._output: deque[Entry] = deque()
+        self._output_bytes = 0
+        self._news = asyncio.Event()
+        self.reading = asyncio.create_task(self._read())
+        self.reading.add_done_callback(lambda _: self._news.set())
+
+    async def after(self, seen: int, patience: float) -> list[Event]:
+        """The events that come after the first `seen`. This waits a while if there are none."""
+        if seen >= self.count and not self.reading.done():
+            self._news.clear()
+            with contextlib.suppress(asyncio.TimeoutError):
+                await asyncio.wait_for(self._news.wait(), patience)
+        kept = heapq.merge(self._states, self._output)
+        return [entry.event for entry in kept if entry.number >= seen]
+
+    async def interrupt(self) -> None:
+        """This cancels a build or a local run. A cluster's run is only no longer followed."""
+        with contextlib.suppress(ProcessLookupError):
+            self.process.terminate()
+        await asyncio.shield(self.reading)
+
+    async def _read(self) -> None:
+        assert self.process.stdout and self.process.stderr
+        complaint = asyncio.create_task(_end_of(self.process.stderr))
+        async for line in _lines(self.process.stdout):
+            # A process that is killed may leave half a line.
+            with contextlib.suppress(ValueError):
+                self._add(json.loads(line), len(line))
+        status = await self.process.wait()
+        self._add(
+            {"event": "exit", "status": status, "cause": cause(self.process, await complaint)}
+        )
+
+    def _add(self, event: Event, size: int = 0) -> None:
+        if "run" in event:
+            self.run_id = event["run"]["id"]
+        if event["event"] in OUTPUT_EVENTS:
+            self._output.append(Entry(self.count, event, size))
+            self._output_bytes += size
+            while self._output_bytes > KEPT_OUTPUT_BYTES and len(self._output) > 1:
+                self._output_bytes -= self._output.popleft().size
+        else:
+            self._states.append(Entry(self.count, event, size))
+        self.count += 1
+        self._news.set()
+
+
+class Streams:
+    """The newest stream of each notebook."""
+
+    def __init__(self) -> None:
+        self._newest: dict[Path, Stream] = {}
+        self._starting = asyncio.Lock()
+
+    def find(self, stream_id: str) -> Stream | None:
+        return next((stream for stream in self._newest.values() if stream.id == stream_id), None)
+
+    async def open(
+        self, notebook: Path, start: Callable[[], Awaitable[Process]]
+    ) -> tuple[Stream, bool]:
+        """The notebook's live stream, or else a new one; and whether it is new."""
+        async with self._starting:
+            stream = self._newest.get(notebook)
+            if stream and not stream.reading.done():
+                return stream, False
+            stream = self._newest[notebook] = Stream(notebook, await start())
+            return stream, True
+
+    async def stop(self) -> None:
+        await asyncio.gather(*(stream.interrupt() for stream in self._newest.values()))
+
+
+async def _lines(reader: asyncio.StreamReader) -> AsyncIterator[bytes]:
+    """Unlike `readline`, this takes lines of any length: one may hold a picture."""
+    pending = bytearray()
+    while chunk := await reader.read(1 << 16):
+        first, *others = chunk.split(b"\n")
+        pending += first
+        for other in others:
+            yield bytes(pending)
+            pending = bytearray(other)
+        # Reading a full buffer never yields, and the server has others to serve.
+        await asyncio.sleep(0)
+
+
+async def _end_of(reader: asyncio.StreamReader) -> bytes:
+    end = b""
+    while chunk := await reader.read(1 << 16):
+        end = (end + chunk)[-KEPT_COMPLAINT_BYTES:]
+    return end

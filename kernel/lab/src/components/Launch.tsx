@@ -1,0 +1,59 @@
+/** Where to run, whether that can be reached, and the one button. */
+
+import { refreshIcon } from "@jupyterlab/ui-components";
+import React from "react";
+
+import { ENGINES } from "../documents";
+import type { Session } from "../session";
+import { Choice, Mark, Prose } from "./parts";
+
+export function Launch({ session }: { session: Session }) {
+  const { reach, runner } = session;
+  const isActive = runner.run?.isActive ?? false;
+  const isCancelling = isActive && runner.run?.isCancelling;
+  const isReady = reach?.level === "ok";
+  return (
+    <div className="kale-Launch">
+      <h2 title={session.path}>{session.plan?.name || "Pipeline"}</h2>
+      <div className="kale-Launch-line">
+        <Choice
+          label="Where to run"
+          value={session.engine}
+          options={ENGINES}
+          onChoose={(engine) => session.setEngine(engine)}
+        />
+        <button
+          className={`kale-Button kale-RunButton ${isActive ? "" : "kale-is-primary"}`}
+          title={isActive ? "Stop the run and its jobs" : "Save, compile and run"}
+          aria-disabled={isCancelling}
+          onClick={(event) => {
+            // The second half of a double click must not cancel what the first has started.
+            if (event.detail < 2) {
+              void (isActive ? runner.cancel() : session.start());
+            }
+          }}
+        >
+          <svg viewBox="0 0 16 16" aria-hidden>
+            <path d={isActive ? "M4 4h8v8H4z" : "M4.5 3l8.5 5-8.5 5z"} />
+          </svg>
+          {isCancelling ? "Stopping" : isActive ? "Cancel" : "Run"}
+        </button>
+      </div>
+      <div className="kale-Reach" role="status">
+        <Mark kind={!reach ? "running" : isReady ? "succeeded" : "warning"} />
+        <span className={isReady ? "kale-Reach-short" : undefined} title={reach?.message}>
+          <b>{!reach ? "Checking…" : isReady ? "Ready" : "Not ready"}</b>{" "}
+          <Prose text={reach?.message ?? ""} />
+        </span>
+        <button
+          className="kale-IconButton"
+          title="Check again"
+          aria-label="Check again"
+          onClick={() => void session.probe()}
+        >
+          <refreshIcon.react tag="span" />
+        </button>
+      </div>
+    </div>
+  );
+}

@@ -1,0 +1,49 @@
+import React from "react";
+
+import { goTo } from "../navigate";
+import type { Problem } from "../problems";
+import type { Session } from "../session";
+import { Mark, Prose } from "./parts";
+
+interface Props {
+  session: Session;
+  problems: Problem[];
+  /** At its cell, a problem comes with its notes and its ways out. */
+  atCell?: boolean;
+}
+
+export function ProblemList({ session, problems, atCell }: Props) {
+  return (
+    <ul className="kale-Problems">
+      {problems.map((problem, index) => {
+        const { cell, line, severity, message, label, notes, help } = problem;
+        const number = cell ? session.cells.findIndex(({ id }) => id === cell.id) + 1 : 0;
+        const place = [!atCell && `cell ${number}`, line && `line ${line}`].filter(Boolean);
+        const details = atCell || !number ? [label, ...notes, ...help].filter(Boolean) : [];
+        return (
+          <li key={index} className={`kale-Problem kale-is-${severity}`}>
+            <Mark kind={severity} />
+            <div>
+              <span className="kale-Problem-message">
+                <Prose text={message} />
+              </span>{" "}
+              {cell && number > 0 && place.length > 0 && (
+                <button
+                  className="kale-Link"
+                  onClick={() => void goTo(session.panel, cell.id, problem)}
+                >
+                  {place.join(", ")}
+                </button>
+              )}
+              {details.map((text, at) => (
+                <div key={at} className="kale-Problem-detail">
+                  <Prose text={text} />
+                </div>
+              ))}
+            </div>
+          </li>
+        );
+      })}
+    </ul>
+  );
+}

@@ -1,0 +1,91 @@
+/** The run's parameters, and what the notebook's metadata says about the pipeline. */
+
+import { undoIcon } from "@jupyterlab/ui-components";
+import React from "react";
+
+import type { Parameter } from "../documents";
+import type { Session } from "../session";
+import { useSignal } from "./hooks";
+import { Prose, Section, TextInput } from "./parts";
+
+export function Parameters({ session, parameters }: { session: Session; parameters: Parameter[] }) {
+  const given = new Map(Object.entries(session.parameters));
+  const row = ({ name, type, kind, default: usual }: Parameter) => {
+    const value = given.get(name) ?? usual;
+    const set = (text: string) => session.setParameter(name, text === usual ? undefined : text);
+    const complaint = `the parameter \`${name}\` cannot be`;
+    const isBad = session.diagnostics.some(({ message }) => message.startsWith(complaint));
+    return (
+      <div key={name} className="kale-Row">
+        <label title={`${name}: ${type} = ${usual}`}>
+          <code>{name}</code>
+          {kind === "bool" ? (
+            <input
+              type="checkbox"
+              checked={value === "true"}
+              onChange={({ target }) => set(String(target.checked))}
+            />
+          ) : (
+            <TextInput value={value} onText={set} aria-invalid={isBad} />
+          )}
+        </label>
+        {given.has(name) && (
+          <button
+            className="kale-IconButton"
+            title={`Back to ${usual}`}
+            aria-label={`Reset ${name}`}
+            onClick={() => set(usual)}
+          >
+            <undoIcon.react tag="span" />
+          </button>
+        )}
+      </div>
+    );
+  };
+  return (
+    <Section title="Parameters" aside={given.size > 0 && `${given.size} changed`}>
+      {parameters.map(row)}
+      {parameters.length === 0 && (
+        <p className="kale-aside">
+          <Prose text="Put `let epochs = 4;` in a cell of the type Parameters to set it here." />
+        </p>
+      )}
+    </Section>
+  );
+}
+
+export function Metadata({ session: { model }, name }: { session: Session; name: string }) {
+  useSignal(model.metadataChanged);
+  const metadata = (model.getMetadata("kubeflow_notebook") ?? {}) as Record<string, unknown>;
+  const experiment = (metadata.experiment as { name?: unknown } | null | undefined)?.name;
+  const row = (label: string, key: string, placeholder: string, otherwise?: unknown) => {
+    const value = metadata[key] || otherwise;
+    const set = (text: string) => {
+      const changed = { ...metadata, [key]: text.trim() };
+      if (key === "experiment_name") {
+        // Kale's other spelling holds the id of the former experiment.
+        delete changed.experiment;
+      }
+      model.setMetadata("kubeflow_notebook", changed);
+    };
+    return (
+      <div className="kale-Row">
+        <label>
+          <span>{label}</span>
+          <TextInput
+            value={typeof value === "string" ? value : ""}
+            placeholder={placeholder}
+            onText={set}
+          />
+        </label>
+      </div>
+    );
+  };
+  return (
+    <Section title="Pipeline">
+      {row("Name", "pipeline_name", name)}
+      {row("Experiment", "experiment_name", name, experiment)}
+      {row("Description", "pipeline_description", "")}
+    </Section>
+  );
+}

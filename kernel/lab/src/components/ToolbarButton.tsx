@@ -1,0 +1,26 @@
+import React from "react";
+
+import { ENGINES } from "../documents";
+import { pipelineIcon } from "../icon";
+import type { Session } from "../session";
+import { useSignal } from "./hooks";
+import { Mark } from "./parts";
+
+/** The one button, for when the panel is closed. During a run, it leads to that run. */
+export function ToolbarButton({ session, showPanel }: { session: Session; showPanel: () => void }) {
+  useSignal(session.changed);
+  const isActive = session.runner.run?.isActive;
+  return (
+    <button
+      className="kale-ToolbarButton"
+      title={isActive ? "Show the run" : `Save, compile and run on: ${ENGINES[session.engine]}`}
+      onClick={() => {
+        showPanel();
+        void session.start();
+      }}
+    >
+      {isActive ? <Mark kind="running" /> : <pipelineIcon.react tag="span" />}
+      {isActive ? "Running…" : "Run pipeline"}
+    </button>
+  );
+}

@@ -1,0 +1,95 @@
+/** The JSON that `kale-rs` writes, as far as the panel reads it. Cells count from 1. */
+
+export const ENGINES = {
+  local: "This machine",
+  kubernetes: "Kubernetes",
+  argo: "Argo Workflows",
+  kfp: "Kubeflow Pipelines",
+};
+export type Engine = keyof typeof ENGINES;
+
+export interface Step {
+  name: string;
+  cells: number[];
+  needs: string[];
+  edges: { from: string; cause: { kind: string; name?: string } }[];
+  inputs: string[];
+  outputs: string[];
+  joined_with: string[];
+}
+
+export interface Parameter {
+  name: string;
+  type: string;
+  kind: "integer" | "float" | "bool" | "string";
+  default: string;
+}
+
+export interface Diagnostic {
+  severity: "error" | "warning" | "note";
+  code: string;
+  message: string;
+  cell: number | null;
+  line: number | null;
+  column: number | null;
+  label: string;
+  notes: string[];
+  help: string[];
+}
+
+export interface Plan {
+  name: string;
+  steps: Step[];
+  parameters: Parameter[];
+  diagnostics: Diagnostic[];
+  cluster_notes: string[];
+}
+
+export interface Finding {
+  level: "ok" | "skipped" | "warning" | "fault";
+  message: string;
+}
+
+export interface Failure {
+  step: string;
+  message: string;
+  place: { cell: number; position: [number, number] | null } | null;
+}
+
+export type StepStatus = "pending" | "running" | "succeeded" | "cached" | "failed" | "skipped";
+
+export interface StepRecord {
+  name: string;
+  status: StepStatus;
+  attempts: number;
+  seconds: number;
+  failure: Failure | null;
+}
+
+/** A run that was refused has no id, and only a few of the keys. */
+export interface RunRecord {
+  id: string | null;
+  status: "running" | "succeeded" | "failed" | "cancelled";
+  steps: StepRecord[];
+  metrics: Record<string, number | null>;
+  engine?: Engine;
+  started?: string;
+  ended?: string | null;
+  errors?: string[];
+  diagnostics?: Diagnostic[];
+  remote?: { url: string | null } | null;
+}
+
+/** A line of `--events`. The server adds `exit` when the command has ended. */
+export type RunEvent = { steps?: StepRecord[] } & (
+  | { event: "message"; verb: string; text: string }
+  | { event: "run" | "end"; run: RunRecord }
+  | { event: "started" | "succeeded"; step: string }
+  | { event: "failed"; failure: Failure }
+  | { event: "printed"; step: string; text: string; stderr?: boolean }
+  | { event: "displayed"; step: string; output: { mime: string; data: string } }
+  | { event: "metric"; name: string; value: number | null }
+  | { event: "note"; text: string }
+  | { event: "error"; message: string }
+  | { event: "exit"; status: number; cause: string }
+);

@@ -1,0 +1,117 @@
+import type { RunEvent, RunRecord, StepRecord } from "./documents";
+import type { Snapshot } from "./problems";
+
+const KEPT_LINES = 2000;
+const LONGEST_LINE = 4000;
+const TERMINAL_CODES = /\p{Cc}\[[0-9;?]*[A-Za-z]/gu;
+
+export interface Line {
+  number: number;
+  step?: string;
+  text: string;
+  kind: "output" | "stderr" | "message" | "failure";
+}
+
+/** `refused`: no run began. `lost`: it may go on, but nothing follows it. */
+export type RunState = "preparing" | "refused" | "lost" | RunRecord["status"];
+
+/** One press of the button, or a run that was found again: the sum of its events. */
+export class Run {
+  record?: RunRecord;
+  /** What is being done before the steps begin, as in `Compiling candle-core`. */
+  activity = "";
+  /** Why the command could not be started, or has ended without an outcome. */
+  fault?: string;
+  isCancelling = false;
+  lines: Line[] = [];
+  readonly began = Date.now();
+  private hasEnded = false;
+  private lineCount = 0;
+  private lastError?: string;
+
+  constructor(
+    public cells: Snapshot,
+    /** Whether this page did not start it, so that `cells` may not be those that were run. */
+    readonly wasFound: boolean,
+  ) {}
+
+  get isActive(): boolean {
+    return !this.hasEnded;
+  }
+
+  get state(): RunState {
+    if (!this.record?.id) {
+      return this.isActive ? "preparing" : this.isCancelling ? "cancelled" : "refused";
+    }
+    return this.record.status === "running" && this.hasEnded ? "lost" : this.record.status;
+  }
+
+  get hasDroppedLines(): boolean {
+    return this.lineCount > this.lines.length;
+  }
+
+  step(name: string): StepRecord | undefined {
+    return this.record?.steps.find((step) => step.name === name);
+  }
+
+  end(fault?: string): void {
+    this.hasEnded = true;
+    this.fault = fault;
+  }
+
+  apply(events: RunEvent[]): void {
+    events.forEach((event) => this.applyOne(event));
+    this.lines = this.lines.slice(-KEPT_LINES);
+  }
+
+  private applyOne(event: RunEvent): void {
+    for (const step of event.steps ?? []) {
+      Object.assign(this.step(step.name) ?? {}, step);
+    }
+    switch (event.event) {
+      case "run":
+      case "end":
+        this.record = event.run;
+        this.hasEnded = event.event === "end";
+        return;
+      case "message":
+        return this.hear(event.verb, event.text);
+      case "metric":
+        Object.assign(this.record?.metrics ?? {}, { [event.name]: event.value });
+        return;
+      case "printed":
+        return this.log(event.stderr ? "stderr" : "output", event.text, event.step);
+      case "displayed":
+        return event.output.mime === "text/plain"
+          ? this.log("output", event.output.data, event.step)
+          : this.log("message", `[${event.output.mime}, in the report]`, event.step);
+      case "failed":
+        return this.log("failure", event.failure.message, event.failure.step);
+      case "error":
+        return this.log("failure", event.message);
+      case "note":
+        return this.log("message", event.text);
+      case "exit":
+        return this.hasEnded ? undefined : this.end(this.lastError ?? event.cause);
+    }
+  }
+
+  private hear(verb: string, text: string): void {
+    if (verb === "error") {
+      this.lastError = text;
+    } else if (verb === "warning" || verb === "note") {
+      this.log("message", `${verb}: ${text}`);
+    } else if (!this.record) {
+      this.activity = `${verb} ${text}`.trim();
+      this.log("message", this.activity);
+    }
+  }
+
+  private log(kind: Line["kind"], raw: string, step?: string): void {
+    const whole = raw.replace(TERMINAL_CODES, "").replace(/\r?\n$/, "");
+    // A progress bar draws itself again after a carriage return.
+    const last = whole.slice(whole.lastIndexOf("\r") + 1);
+    const text = last.length > LONGEST_LINE ? `${last.slice(0, LONGEST_LINE)}…` : last;
+    this.lines.push({ number: this.lineCount++, step, text, kind });
+  }
+}

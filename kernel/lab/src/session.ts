@@ -1,0 +1,262 @@
+import type { ICellModel } from "@jupyterlab/cells";
+import type { INotebookModel, NotebookPanel } from "@jupyterlab/notebook";
+import { Signal } from "@lumino/signaling";
+
+import { type Engine, ENGINES, type Finding, type Plan, type Step } from "./documents";
+import type { Memory } from "./memory";
+import { fromDiagnostic, fromFailure, fromMessage, isSame } from "./problems";
+import type { Problem, Snapshot } from "./problems";
+import { Runner } from "./runner";
+import { messageOf, type Server, type Values } from "./server";
+import { tagsOf } from "./tags";
+
+/** Long enough that half a line of code is seldom called an error. */
+const TYPING_PAUSE_MS = 600;
+const TAGGING_PAUSE_MS = 100;
+const COLOURS = 8;
+
+/** All that the panel knows about one open notebook. */
+export class Session {
+  readonly changed = new Signal<this, void>(this);
+  readonly runner: Runner;
+  plan?: Plan;
+  /** Why the notebook could not be checked. */
+  fault?: string;
+  engine: Engine = "local";
+  /** Whether `engine` can be reached. It is missing while that is being asked. */
+  reach?: Finding;
+  /** The id of the cell whose editor is open. */
+  editing?: string;
+  private overrides: Values = {};
+  private checked: Snapshot = [];
+  private lastQuestion = "";
+  private timer?: number;
+  private checks = 0;
+  private probes = 0;
+  private wasBuilt = false;
+
+  constructor(
+    readonly panel: NotebookPanel,
+    readonly model: INotebookModel,
+    readonly server: Server,
+    private readonly memory: Memory,
+  ) {
+    this.runner = new Runner(server, { path: () => this.path, snapshot: () => this.snapshot() });
+    this.runner.changed.connect(this.onRunChanged, this);
+    model.contentChanged.connect(this.onEdited, this);
+    model.cells.changed.connect(this.touch, this);
+    panel.context.pathChanged.connect(this.remember, this);
+    const { engine, parameters } = memory.recall(this.path);
+    this.engine = engine && engine in ENGINES ? engine : "local";
+    this.overrides = parameters ?? {};
+    void this.check();
+    void this.probe();
+    void this.runner.find();
+  }
+
+  get path(): string {
+    return this.panel.context.localPath;
+  }
+
+  get cells(): ICellModel[] {
+    return [...this.model.cells];
+  }
+
+  /** The values that the user has given to parameters that the notebook has. */
+  get parameters(): Values {
+    const exists = (name: string) => this.plan?.parameters.some((it) => it.name === name);
+    return Object.fromEntries(Object.entries(this.overrides).filter(([name]) => exists(name)));
+  }
+
+  /** What `check` has found in the notebook as it is. */
+  get diagnostics(): Problem[] {
+    // A new notebook cannot run, but there is nothing wrong with it.
+    if (this.checked.every(({ source }) => !source.trim())) {
+      return [];
+    }
+    const { diagnostics = [], cluster_notes: notes = [] } = this.plan ?? {};
+    return [
+      ...diagnostics.map((diagnostic) => fromDiagnostic(diagnostic, this.checked)),
+      ...(this.engine === "local" ? [] : notes.map((note) => fromMessage(note, "note"))),
+    ];
+  }
+
+  /** Why the run has failed, or was refused. */
+  get failures(): Problem[] {
+    const { run } = this.runner;
+    if (!run || (run.state === "cancelled" && !run.record?.errors?.length)) {
+      return [];
+    }
+    const { steps = [], diagnostics = [], errors = [] } = run.record ?? {};
+    const ofSteps = steps.flatMap(({ name, failure }) => {
+      const step = this.step(name);
+      const hasMoved = run.wasFound && !step?.cells.includes(failure?.place?.cell ?? 0);
+      const cells = hasMoved ? [] : run.cells;
+      return failure ? [fromFailure(failure, cells, step ? this.cellsOf(step) : [])] : [];
+    });
+    const ofBuild = diagnostics.filter(({ severity }) => severity === "error");
+    return [
+      ...ofBuild.map((diagnostic) => fromDiagnostic(diagnostic, run.cells)),
+      ...ofSteps,
+      ...[...errors, ...(run.fault ? [run.fault] : [])].map((message) => fromMessage(message)),
+    ];
+  }
+
+  /** A run's failure leaves its cell once that is edited. */
+  problemsOf(cell: ICellModel): Problem[] {
+    const own = this.diagnostics.filter((problem) => problem.cell?.id === cell.id);
+    const stands = (problem: Problem) =>
+      problem.cell?.id === cell.id &&
+      problem.cell.source === cell.sharedModel.getSource() &&
+      !own.some((other) => isSame(other, problem));
+    return [...this.failures.filter(stands), ...own];
+  }
+
+  step(name: string): Step | undefined {
+    return this.plan?.steps.find((step) => step.name === name);
+  }
+
+  stepOf(cell: ICellModel): Step | undefined {
+    const number = this.checked.findIndex(({ id }) => id === cell.id) + 1;
+    return this.plan?.steps.find((step) => step.cells.includes(number));
+  }
+
+  cellsOf(step: Step): Snapshot {
+    return step.cells.flatMap((number) => this.checked[number - 1] ?? []);
+  }
+
+  /** The class that gives a step its colour. */
+  colourOf(name: string): string {
+    const index = this.plan?.steps.findIndex((step) => step.name === name) ?? -1;
+    return index < 0 ? "" : `kale-colour-${index % COLOURS}`;
+  }
+
+  setEngine(engine: Engine): void {
+    this.engine = engine;
+    this.remember();
+    void this.probe();
+  }
+
+  /** With no value, the parameter has its default again. */
+  setParameter(name: string, value?: string): void {
+    delete this.overrides[name];
+    Object.assign(this.overrides, value === undefined ? {} : { [name]: value });
+    this.remember();
+    this.checkAfter(TYPING_PAUSE_MS);
+    this.touch();
+  }
+
+  edit(cell?: ICellModel): void {
+    this.editing = cell?.id;
+    this.touch();
+  }
+
+  onTagged(): void {
+    this.checkAfter(TAGGING_PAUSE_MS);
+    this.touch();
+  }
+
+  /** The one button: saves, compiles and runs. */
+  async start(resume = false): Promise<void> {
+    if (this.runner.run?.isActive) {
+      return;
+    }
+    await this.runner.start(async () => {
+      // The check tells which of the given parameters still exist.
+      await Promise.all([this.panel.context.save(), this.check()]);
+      if (this.model.dirty) {
+        throw new Error("the notebook has not been saved, so it was not run");
+      }
+      return this.server.run(this.path, this.engine, this.parameters, resume);
+    });
+  }
+
+  async probe(): Promise<void> {
+    const turn = ++this.probes;
+    this.reach = undefined;
+    this.touch();
+    const reach = await this.server.doctor(this.path, this.engine).then(
+      ({ findings }) => findings[0],
+      (error): Finding => ({ level: "fault", message: messageOf(error) }),
+    );
+    if (turn === this.probes) {
+      this.reach = reach;
+      this.touch();
+    }
+  }
+
+  /** Checks the notebook as it is in the editor, unless the last check was of just that. */
+  async check(): Promise<void> {
+    const { cells, parameters, model } = this;
+    const text = JSON.stringify({
+      nbformat: 4,
+      metadata: { kubeflow_notebook: model.getMetadata("kubeflow_notebook") as unknown },
+      cells: cells.map((cell) => ({
+        cell_type: cell.type,
+        source: cell.sharedModel.getSource(),
+        metadata: { tags: tagsOf(cell) },
+      })),
+    });
+    const question = JSON.stringify([this.path, cells.map(({ id }) => id), parameters, text]);
+    // An answer that is still to come is out of date, also if an edit has just been undone.
+    const turn = ++this.checks;
+    if (question === this.lastQuestion) {
+      return;
+    }
+    const snapshot = this.snapshot();
+    const answer = await this.server.check(this.path, text, parameters).catch(messageOf);
+    if (turn !== this.checks) {
+      return;
+    }
+    if (typeof answer === "string") {
+      [this.fault, this.lastQuestion] = [answer, ""];
+      return this.touch();
+    }
+    [this.plan, this.checked, this.fault] = [answer, snapshot, undefined];
+    this.lastQuestion = question;
+    if (JSON.stringify(parameters) !== JSON.stringify(this.parameters)) {
+      return this.check();
+    }
+    this.touch();
+  }
+
+  dispose(): void {
+    window.clearTimeout(this.timer);
+    this.runner.dispose();
+    Signal.clearData(this);
+  }
+
+  private touch(): void {
+    this.changed.emit();
+  }
+
+  private snapshot(): Snapshot {
+    return this.cells.map((cell) => ({ id: cell.id, source: cell.sharedModel.getSource() }));
+  }
+
+  private remember(): void {
+    this.memory.keep(this.path, { engine: this.engine, parameters: this.overrides });
+  }
+
+  private onEdited(): void {
+    this.checkAfter(TYPING_PAUSE_MS);
+  }
+
+  private checkAfter(pause: number): void {
+    window.clearTimeout(this.timer);
+    this.timer = window.setTimeout(() => void this.check(), pause);
+  }
+
+  private onRunChanged(_: Runner, hasNews: boolean): void {
+    // Only a build tells which steps share a process, and the parameters' exact types.
+    const isBuilt = Boolean(this.runner.run?.record);
+    if (isBuilt && !this.wasBuilt) {
+      this.lastQuestion = "";
+      this.checkAfter(0);
+    }
+    this.wasBuilt = isBuilt;
+    if (hasNews) {
+      this.touch();
+    }
+  }
+}

@@ -1,0 +1,109 @@
+/** Reading and writing Kale's tags. Tags that the panel does not know are always kept. */
+
+import type { ICellModel } from "@jupyterlab/cells";
+
+export const ROLES = {
+  untagged: "Untagged",
+  step: "Step",
+  imports: "Imports",
+  functions: "Functions",
+  "pipeline-parameters": "Parameters",
+  "pipeline-metrics": "Metrics",
+  skip: "Skip",
+};
+export type Role = keyof typeof ROLES;
+
+const STEP_KEYS = ["step", "block"];
+const OPTION =
+  /^(prev|limit|request|label|annotation|secret|image|cache|report|retry|timeout|compute):/;
+
+export function tagsOf(cell: ICellModel): string[] {
+  const tags: unknown = cell.getMetadata("tags");
+  return (Array.isArray(tags) ? tags : [tags]).filter((tag) => typeof tag === "string");
+}
+
+export function setTags(cell: ICellModel, tags: string[]): void {
+  const unique = [...new Set(tags)];
+  if (unique.length === 0) {
+    cell.deleteMetadata("tags");
+  } else {
+    cell.setMetadata("tags", unique);
+  }
+}
+
+/** What follows `key:` in a tag. As in kale-rs, capitals and stray spaces in a key do not matter. */
+function valueIn(tag: string, key: string): string | undefined {
+  const [parts, length] = [tag.split(":"), key.split(":").length];
+  const start = parts.slice(0, length).map((part) => part.trim().toLowerCase());
+  const matches = parts.length > length && start.join(":") === key;
+  return matches ? parts.slice(length).join(":").trim() : undefined;
+}
+
+function nameIn(tag: string, keys: string[]): string | undefined {
+  return keys.map((key) => valueIn(tag, key)?.toLowerCase()).find(Boolean);
+}
+
+function roleIn(tag: string): Role | undefined {
+  const word = tag.trim().toLowerCase();
+  const isRole = Object.hasOwn(ROLES, word) && word !== "step" && word !== "untagged";
+  return isRole ? (word as Role) : nameIn(tag, STEP_KEYS) ? "step" : undefined;
+}
+
+export function roleOf(tags: string[]): Role {
+  const roles = tags.map(roleIn);
+  return roles.includes("skip") ? "skip" : (roles.find(Boolean) ?? "untagged");
+}
+
+export function stepOf(tags: string[]): string | undefined {
+  return tags.map((tag) => nameIn(tag, STEP_KEYS)).find(Boolean);
+}
+
+export function prevOf(tags: string[]): string[] {
+  return tags.flatMap((tag) => nameIn(tag, ["prev"]) ?? []);
+}
+
+export function withPrev(tags: string[], step: string, waits: boolean): string[] {
+  const others = tags.filter((tag) => nameIn(tag, ["prev"]) !== step);
+  return waits ? [...others, `prev:${step}`] : others;
+}
+
+export function optionOf(tags: string[], key: string): string {
+  return tags.map((tag) => valueIn(tag, key)).find(Boolean) ?? "";
+}
+
+/** An empty value removes the option. */
+export function withOption(tags: string[], key: string, value: string): string[] {
+  const others = tags.filter((tag) => valueIn(tag, key) === undefined);
+  return value.trim() ? [...others, `${key}:${value.trim()}`] : others;
+}
+
+/** Divides the tags into those that make up a cell's role, with its options, and the rest. */
+export function divide(tags: string[]): { own: string[]; foreign: string[] } {
+  const isOwn = (tag: string) => roleIn(tag) || OPTION.test(tag.replace(/\s/g, "").toLowerCase());
+  return { own: tags.filter(isOwn), foreign: tags.filter((tag) => !isOwn(tag)) };
+}
+
+/** What a user has typed, as a step's name; or nothing if it cannot be one. */
+export function asStepName(text: string): string | undefined {
+  const name = text
+    .trim()
+    .toLowerCase()
+    .replace(/[\s-]+/g, "_");
+  return /^[\p{L}_][\p{L}\p{M}\p{N}_]*$/u.test(name) ? name : undefined;
+}
+
+/** Renames a step in every cell that has it or waits for it. */
+export function renameStep(cells: Iterable<ICellModel>, from: string, to: string): void {
+  for (const cell of cells) {
+    const tags = tagsOf(cell);
+    const renamed = tags.map((tag) => {
+      const key =
+        nameIn(tag, STEP_KEYS) === from ? "step" : nameIn(tag, ["prev"]) === from && "prev";
+      return key ? `${key}:${to}` : tag;
+    });
+    if (renamed.some((tag, index) => tag !== tags[index])) {
+      // Where two steps have become one, it must not wait for itself.
+      setTags(cell, stepOf(renamed) === to ? withPrev(renamed, to, false) : renamed);
+    }
+  }
+}

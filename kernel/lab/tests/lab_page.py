@@ -1,0 +1,97 @@
+"""JupyterLab in Chromium, and the panel's parts as a user finds them."""
+
+import json
+import os
+import re
+from pathlib import Path
+
+from lab_server import PATIENCE, write
+from playwright.sync_api import expect
+
+expect.set_options(timeout=30_000)
+BUILD = {"timeout": PATIENCE * 1000}
+
+
+class Lab:
+    def __init__(self, browser, server):
+        self.server = server
+        self.page = browser.new_page(viewport={"width": 1280, "height": 860})
+        self.page.set_default_timeout(40_000)
+        self.faults = []
+        self.page.on("pageerror", lambda error: self.faults.append(error.stack or error.message))
+        self.page.goto(f"{server.url}lab?token={server.token}")
+        self.wait_until_restored()
+        self.command("application:toggle-left-area")
+        self.panel = self.page.get_by_role("region", name="Pipeline", exact=True)
+        self.outcome = self.panel.get_by_role("region", name="Run")
+        self.notebook = self.page.locator(".jp-NotebookPanel:visible")
+
+    def wait_until_restored(self):
+        self.page.wait_for_function("window.jupyterapp?.restored.then(() => true)")
+        expect(self.page.locator("#jupyterlab-splash")).to_have_count(0)
+
+    def command(self, name, **arguments):
+        script = (
+            "([name, arguments_]) => jupyterapp.commands.execute(name, arguments_).then(() => 0)"
+        )
+        self.page.evaluate(script, [name, arguments])
+
+    def open(self, name, text):
+        self.path = write(self.server.root / name, text)
+        self.command("docmanager:open", path=name)
+        expect(self.cell(1)).to_be_visible()
+        self.page.evaluate("jupyterapp.shell.activateById('kale-rs-panel')")
+
+    def close_all(self):
+        self.page.evaluate("[...jupyterapp.shell.widgets('main')].forEach(it => it.dispose())")
+
+    def cell(self, number):
+        return self.notebook.locator(f".jp-Cell[data-windowed-list-index='{number - 1}']")
+
+    def chip(self, number):
+        return self.cell(number).locator(".kale-Chip")
+
+    def node(self, step):
+        return self.panel.locator(f".kale-Node[data-step='{step}']")
+
+    def button(self, name):
+        return self.panel.get_by_role("button", name=name, exact=True)
+
+    def write_cell(self, number, source):
+        self.cell(number).locator(".cm-content").click()
+        self.page.keyboard.press("Control+a")
+        self.page.keyboard.insert_text(source)
+
+    def expect_graph(self, steps, arrows):
+        expect(self.panel.locator(".kale-Node")).to_have_text(steps)
+        for arrow in arrows:
+            expect(self.panel.locator(f"[data-arrow='{arrow}']")).to_have_count(1)
+        expect(self.panel.locator("[data-arrow]")).to_have_count(len(arrows))
+
+    def expect_step(self, step, status):
+        expect(self.node(step)).to_have_class(re.compile(f"kale-is-{status}"), **BUILD)
+
+    def expect_outcome(self, words):
+        """A run that ends otherwise fails the test at once."""
+        status = self.outcome.get_by_role("status")
+        expect(status).to_have_text(re.compile("^(?!Preparing|Running)"), **BUILD)
+        assert status.inner_text() == words, self.outcome.inner_text()
+
+    def saved(self):
+        return json.loads(self.path.read_text())
+
+    def saved_tags(self):
+        self.command("docmanager:save")
+        return [cell["metadata"].get("tags", []) for cell in self.saved()["cells"]]
+
+    def shoot(self, state):
+        """With KALE_TEST_SCREENSHOTS, saves a picture of this state in both themes."""
+        if folder := os.environ.get("KALE_TEST_SCREENSHOTS"):
+            focused = self.page.evaluate_handle("document.activeElement")
+            for theme in ("Dark", "Light"):
+                self.command("apputils:change-theme", theme=f"JupyterLab {theme}")
+                body = self.page.locator("body")
+                expect(body).to_have_attribute("data-jp-theme-name", f"JupyterLab {theme}")
+                self.wait_until_restored()
+                focused.evaluate("element => element.focus({preventScroll: true})")
+                self.page.screenshot(path=Path(folder, f"{state}-{theme.lower()}.png"))

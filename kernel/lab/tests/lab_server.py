@@ -1,0 +1,120 @@
+"""A real Jupyter server with the panel, under a base URL, that sees none of the user's settings."""
+
+import json
+import os
+import secrets
+import socket
+import subprocess
+import sys
+import time
+import urllib.error
+import urllib.request
+from pathlib import Path
+
+LAB = Path(__file__).resolve().parents[1]
+REPOSITORY = LAB.parents[1]
+KALE = Path(os.environ.get("CARGO_TARGET_DIR", REPOSITORY / "target")) / "debug/kale-rs"
+BASE_URL = "/notebook/team/rust/"
+# Long enough for a first build on a machine that is doing several other things.
+PATIENCE = 900
+
+
+def ipynb(*cells, kernel="kale-rs", language="rust"):
+    """A notebook's text. Each cell comes with its tags, separated by spaces."""
+    code = {"cell_type": "code", "outputs": [], "execution_count": None}
+    made = [
+        {**code, "id": f"c{at}", "source": source, "metadata": {"tags": tags.split()}}
+        for at, (tags, source) in enumerate(cells)
+    ]
+    metadata = {"kernelspec": {"name": kernel, "display_name": kernel, "language": language}}
+    return json.dumps({"nbformat": 4, "nbformat_minor": 5, "metadata": metadata, "cells": made})
+
+
+def write(path, text):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text)
+    return path
+
+
+class Server:
+    def __init__(self, home):
+        self.home, self.root, self.token = home, home / "my notebooks", secrets.token_hex()
+        self.root.mkdir()
+        kept = ("KALE_CACHE_DIR", "KALE_DATA_DIR")
+        foreign = ("KALE_", "KF_PIPELINES_", "KUBERNETES_", "AWS_", "JUPYTER")
+        self.environment = {
+            **{k: v for k, v in os.environ.items() if k in kept or not k.startswith(foreign)},
+            "KUBECONFIG": str(write(home / "kubeconfig", "")),
+            "DOCKER_CONFIG": str(home),
+            "KALE_S3_ACCESS_KEY_ID": "test-id",
+            "KALE_S3_SECRET_ACCESS_KEY": "test-key",
+            "JUPYTER_CONFIG_DIR": str(home / "config"),
+            "JUPYTER_DATA_DIR": str(home / "data"),
+            "JUPYTER_RUNTIME_DIR": str(home / "runtime"),
+            "JUPYTER_TOKEN": self.token,
+            "JUPYTER_PREFER_ENV_PATH": "0",
+            **json.loads(os.environ.get("KALE_TEST_SETTINGS", "{}")),
+        }
+
+    def link_panel(self):
+        """Stand-in kernels never answer, which shows that the panel needs none."""
+        for name, language in [("kale-rs", "rust"), ("rust", "rust"), ("other", "python")]:
+            spec = {"argv": ["sleep", "3600"], "display_name": name, "language": language}
+            spec["metadata"] = {"kale_rs": {"command": str(KALE)}}
+            write(self.home / "data/kernels" / name / "kernel.json", json.dumps(spec))
+        extensions = self.home / "data/labextensions"
+        extensions.mkdir()
+        (extensions / "kale-rs-lab").symlink_to(LAB / "kale_rs_lab/labextension")
+        enabled = {"ServerApp": {"jpserver_extensions": {"kale_rs_lab": True}}}
+        write(self.home / "config/jupyter_server_config.d/kale-rs.json", json.dumps(enabled))
+        self.environment["PYTHONPATH"] = str(LAB)
+
+    def start(self):
+        with socket.socket() as probe:
+            probe.bind(("127.0.0.1", 0))
+            port = probe.getsockname()[1]
+        self.url = f"http://127.0.0.1:{port}{BASE_URL}"
+        settings = self.home / "config/lab/user-settings/@jupyterlab/apputils-extension"
+        write(settings / "notification.jupyterlab-settings", '{"fetchNews": "false"}')
+        options = [
+            *("--no-browser", "--allow-root", "--expose-app-in-browser", "--ip=127.0.0.1"),
+            *(f"--port={port}", f"--ServerApp.base_url={BASE_URL}", f"--notebook-dir={self.root}"),
+            "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
+            "--LabApp.extension_manager=readonly",
+            "--ServerApp.jpserver_extensions=jupyter_lsp=False",
+            "--KernelManager.shutdown_wait_time=0.1",
+        ]
+        self.log = self.home / "server.log"
+        with self.log.open("w") as log:
+            self.process = subprocess.Popen(
+                [sys.executable, "-m", "jupyterlab", *options],
+                env=self.environment,
+                stdout=log,
+                stderr=log,
+            )
+        deadline = time.monotonic() + PATIENCE
+        while "is running at" not in self.log.read_text():
+            assert self.process.poll() is None and time.monotonic() < deadline, self.log.read_text()
+            time.sleep(0.2)
+
+    def stop(self):
+        self.process.terminate()
+        self.process.wait(PATIENCE)
+
+    def post(self, route, token=None, **body):
+        """The status and the JSON of an answer of the server extension."""
+        headers = {"Authorization": f"token {token or self.token}"}
+        url = f"{self.url}kale-rs/{route}"
+        request = urllib.request.Request(url, json.dumps(body).encode(), headers)
+        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        try:
+            with direct.open(request, timeout=PATIENCE) as answer:
+                return answer.status, json.load(answer)
+        except urllib.error.HTTPError as refusal:
+            return refusal.code, json.load(refusal)
+
+    def kale(self, *arguments):
+        """The command as a user starts it in a terminal."""
+        return subprocess.run(
+            [KALE, *arguments], cwd=self.root, env=self.environment, capture_output=True, text=True
+        )

@@ -1,0 +1,167 @@
+"""The one button."""
+
+import json
+import os
+import re
+
+import pytest
+from lab_page import BUILD
+from lab_server import REPOSITORY, ipynb, write
+from playwright.sync_api import expect
+
+MARKUP = "<img src=x><b>bold</b>"
+PARAMETERS = f'let count: u8 = 4;\nlet hold = false;\nlet note = "{MARKUP}";'
+LOAD = 'let numbers: Vec<i32> = (1..=count as i32).collect();\nprintln!("{note}");'
+SUM = """println!("adding");
+while hold && !std::path::Path::new("go").exists() {
+    std::thread::sleep(std::time::Duration::from_millis(50));
+}
+let sum: i32 = numbers.iter().sum();"""
+PICK = "let wanted = 3;\nlet fourth = numbers[wanted];"
+REPORT = "let ratio = fourth as f64 / sum as f64;"
+# The tests share these cells, so that they are built once.
+SOURCES = [PARAMETERS, LOAD, SUM, PICK, REPORT, "(ratio, sum)"]
+TAGS = ["pipeline-parameters", "step:load", "step:add", "step:pick", "step:report"]
+TAGGED = ipynb(*zip([*TAGS, "pipeline-metrics"], SOURCES, strict=True))
+DIAMOND = ["load add", "load pick", "add report", "pick report"]
+
+
+def tag(lab, number, kind, name=None):
+    lab.chip(number).click()
+    lab.cell(number).get_by_label("Cell type").select_option(kind)
+    if name:
+        lab.cell(number).get_by_label("Step name").fill(name)
+    lab.cell(number).get_by_role("button", name="Done").click()
+
+
+def test_tag_click_succeed_then_break_a_cell_and_follow_the_error(lab):
+    lab.open("first/sums.ipynb", ipynb(*(("", source) for source in SOURCES)))
+    expect(lab.node("cell_2")).to_be_visible()
+    tag(lab, 1, "Parameters")
+    for number, name in enumerate(["load", "add", "pick", "report"], 2):
+        tag(lab, number, "Step", name)
+    tag(lab, 6, "Metrics")
+    lab.expect_graph(["load", "add", "pick", "report"], DIAMOND)
+    lab.panel.get_by_label("Name", exact=True).fill("my-sums")
+    lab.panel.get_by_label("Experiment").fill("trials")
+    count = lab.panel.get_by_role("textbox", name="count")
+    count.fill("300")
+    expect(count).to_have_attribute("aria-invalid", "true")
+    count.fill("5")
+    expect(count).to_have_attribute("aria-invalid", "false")
+    lab.shoot("ready")
+
+    lab.button("Run").click()
+    lab.expect_outcome("Succeeded")
+    lab.expect_step("report", "succeeded")
+    expect(lab.outcome.locator("dl > div")).to_have_text(["ratio0.26667", "sum15"])
+    names = {"pipeline_name": "my-sums", "experiment_name": "trials"}
+    assert lab.saved()["metadata"]["kubeflow_notebook"] == names
+    lab.panel.locator(".kale-Log summary").click()
+    log = lab.panel.get_by_role("log")
+    expect(log).to_contain_text(MARKUP)
+    lab.shoot("succeeded")
+    lab.node("add").click()
+    expect(log).to_have_text("adding")
+    lab.panel.locator(".kale-Log summary").click(position={"x": 20, "y": 10})
+
+    count.fill("2")
+    lab.notebook.get_by_role("button", name="Run pipeline").click()
+    lab.expect_outcome("Failed")
+    lab.expect_step("pick", "failed")
+    lab.expect_step("report", "skipped")
+    lab.cell(1).click(position={"x": 30, "y": 40})
+    lab.command("notebook:insert-cell-above")
+    lab.outcome.get_by_role("button", name="cell 5, line 2").click()
+    expect(lab.cell(5).locator(".cm-content")).to_be_focused()
+    expect(lab.cell(5).locator(".kale-Problem")).to_contain_text("index out of bounds")
+    lab.shoot("failed")
+
+    lab.write_cell(5, 'let fourth: i32 = "four";')
+    lab.page.keyboard.press("Control+Shift+Enter")
+    expect(lab.outcome).to_contain_text("mismatched types", **BUILD)
+    lab.expect_outcome("Not started")
+    lab.node("load").click()
+    lab.outcome.get_by_role("button", name="cell 5, line 1").click()
+    expect(lab.page.locator(".jp-StatusBar-Widget, #jp-main-statusbar")).to_contain_text("Col 19")
+    expect(lab.cell(5).locator(".kale-Problem")).to_contain_text("expected i32, found &str")
+    lab.shoot("build-error")
+
+
+def test_a_reload_finds_the_run_which_can_be_cancelled_and_resumed(lab):
+    lab.open("second/held.ipynb", TAGGED)
+    lab.panel.get_by_label("hold").check()
+    lab.button("Run").dblclick()
+    lab.expect_step("add", "running")
+    lab.page.reload()
+    lab.wait_until_restored()
+    lab.expect_step("add", "running")
+    lab.expect_step("load", "succeeded")
+    expect(lab.panel.get_by_role("checkbox", name="hold")).to_be_checked()
+    lab.shoot("running")
+
+    lab.button("Cancel").click()
+    lab.expect_outcome("Cancelled")
+    runs = json.loads(lab.server.kale("runs", "second", "--json").stdout)["runs"]
+    assert [run["status"] for run in runs] == ["cancelled"]
+    lab.shoot("cancelled")
+
+    write(lab.path.with_name("go"), "")
+    lab.button("Resume").click()
+    lab.expect_outcome("Succeeded")
+    lab.expect_step("load", "cached")
+    lab.shoot("resumed")
+
+
+def test_a_build_can_be_cancelled(lab):
+    # This dependency's build never ends.
+    crate = lab.server.root / "third/slow"
+    write(crate / "Cargo.toml", '[package]\nname = "slow"\nedition = "2024"\n')
+    write(crate / "src/lib.rs", "")
+    write(crate / "build.rs", "fn main() { loop { std::thread::park() } }")
+    lab.open("third/slow.ipynb", ipynb(("step:a", ':dep slow = { path = "slow" }\n1')))
+    lab.button("Run").click()
+    expect(lab.outcome).to_contain_text(re.compile("Building|Compiling|Waiting"))
+    lab.shoot("building")
+    lab.button("Cancel").click()
+    lab.expect_outcome("Cancelled")
+    expect(lab.button("Run")).to_be_visible()
+
+
+@pytest.mark.parametrize("url", ["https://kubeflow.example/#/runs/details/1", "javascript:void 0"])
+def test_a_recorded_run_is_found_with_its_link(lab, url):
+    folder = f"fourth-{url[0]}"
+    record = json.loads((REPOSITORY / "engines/src/record/sample_v1.json").read_text())
+    record.update(notebook="old.ipynb", engine="kfp", remote={"id": "1", "url": url})
+    write(lab.server.root / folder / ".kale/runs" / record["id"] / "run.json", json.dumps(record))
+    lab.open(f"{folder}/old.ipynb", TAGGED)
+    lab.expect_outcome(record["status"].capitalize())
+    link = lab.outcome.get_by_role("link", name="Open in Kubeflow Pipelines")
+    if url.startswith("https"):
+        expect(link).to_have_attribute("href", url)
+        lab.shoot("found")
+    else:
+        expect(link).to_have_count(0)
+
+
+@pytest.mark.skipif(
+    "KALE_TEST_SETTINGS" not in os.environ,
+    reason="the one click on a cluster runs in the cluster tier of `scripts/test full`",
+)
+def test_one_click_trains_on_a_cluster(lab):
+    notebook = json.loads((REPOSITORY / "notebooks/fashion_mnist.ipynb").read_text())
+    lab.open("fashion_mnist.ipynb", json.dumps(notebook))
+    engine = os.environ.get("KALE_TEST_ENGINE", "argo")
+    lab.panel.get_by_label("Where to run").select_option(engine)
+    expect(lab.panel.locator(".kale-Reach b")).to_have_text("Ready")
+    lab.button("Run").click()
+    lab.expect_step("monitor", "running")
+    lab.page.reload()
+    lab.wait_until_restored()
+    lab.panel.locator(".kale-Log summary").click()
+    expect(lab.panel.get_by_role("log")).to_contain_text("epoch", ignore_case=True, **BUILD)
+    lab.shoot("cluster-running")
+    lab.expect_outcome("Succeeded")
+    accuracy = lab.outcome.locator("dl > div", has_text="test_accuracy").locator("dd")
+    assert float(accuracy.inner_text()) >= 0.78
+    lab.shoot("cluster-succeeded")
