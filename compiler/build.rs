@@ -48,7 +48,7 @@ fn files_in(folder: &Path, files: &mut Vec<PathBuf>) -> io::Result<()> {
     for path in sorted(folder)? {
         if path.is_dir() {
             files_in(&path, files)?;
-        } else if path.extension().is_some_and(|end| end == "rs" || end == "hbs") {
+        } else if path.extension().is_some_and(|end| end == "rs" || end == "hbs" || end == "css") {
             files.push(path);
         }
     }

@@ -34,6 +34,8 @@ enum Command {
     Runs(commands::runs::Args),
     /// Show what a run has printed
     Logs(commands::logs::Args),
+    /// Write a run's report: one HTML page, or the notebook with its outputs
+    Report(commands::report::Args),
     /// List training jobs, show their logs or delete them
     Jobs(commands::jobs::Args),
     /// Stop a run and its jobs
@@ -58,6 +60,7 @@ fn main() -> ExitCode {
         Command::Run(args) => commands::run::main(args),
         Command::Runs(args) => commands::runs::main(args),
         Command::Logs(args) => commands::logs::main(args),
+        Command::Report(args) => commands::report::main(args),
         Command::Jobs(args) => commands::jobs::main(args),
         Command::Cancel(args) => commands::cancel::main(args),
         Command::Clean(args) => commands::clean::main(args),

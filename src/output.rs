@@ -4,6 +4,7 @@ use std::fmt::Display;
 use std::io::{self, ErrorKind, Write};
 
 use console::Style;
+pub use kale_engines::report::duration;
 
 use crate::events;
 
@@ -97,15 +98,6 @@ pub fn table<Row: AsRef<[String]>>(rows: &[Row]) -> String {
             + "\n"
     };
     rows.iter().map(line).collect()
-}
-
-pub fn duration(seconds: f64) -> String {
-    match seconds.round() as u64 {
-        0..10 => format!("{seconds:.2} s"),
-        10..60 => format!("{seconds:.1} s"),
-        whole @ 60..3600 => format!("{} min {} s", whole / 60, whole % 60),
-        whole => format!("{} h {} min", whole / 3600, whole / 60 % 60),
-    }
 }
 
 pub fn size(bytes: u64) -> String {

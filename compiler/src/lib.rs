@@ -30,6 +30,7 @@ pub mod session;
 
 pub use build::{BuildOptions, BuildProgress, Linking, Program, cache_directory};
 pub use diagnostic::{Diagnostic, Severity};
+pub use notebook::Cell;
 pub use pipeline::Pipeline;
 #[cfg(test)]
 mod tests;

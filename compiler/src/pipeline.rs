@@ -157,6 +157,11 @@ impl Pipeline {
         &self.book
     }
 
+    /// The notebook's cells. There are none if it could not be read.
+    pub fn cells(&self) -> &[crate::Cell] {
+        &self.notebook.cells
+    }
+
     /// The notebook's file as it was read.
     pub fn file(&self) -> &str {
         &self.notebook.file

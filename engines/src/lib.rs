@@ -11,6 +11,7 @@ pub mod local;
 pub mod outputs;
 pub mod record;
 pub mod remote;
+pub mod report;
 pub mod settings;
 pub mod setup;
 pub mod sweep;

@@ -10,6 +10,7 @@ pub mod init;
 pub mod install;
 pub mod jobs;
 pub mod logs;
+pub mod report;
 pub mod run;
 pub mod runs;
 

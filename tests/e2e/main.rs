@@ -11,6 +11,7 @@ mod editors;
 mod jobs_of_a_run;
 mod kfp;
 mod local;
+mod report;
 mod restarts;
 mod setup;
 mod training;

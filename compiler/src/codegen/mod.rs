@@ -71,7 +71,10 @@ pub(crate) fn program(notebook: &Notebook, flow: &Flow, repairs: &BTreeSet<Repai
     generator.notebook();
     let body = generator.out;
     let head = TEMPLATE.split("{{notebook}}").next().unwrap_or_default();
+    let numbers: BTreeSet<usize> = flow.units.iter().map(|unit| unit.cell).collect();
+    let cells: Vec<_> = numbers.into_iter().map(|it| (it, &notebook.cell(it).source)).collect();
     let values = json!({
+        "cells": format!("{cells:?}"),
         "notebook": body.text,
         "key_variable": KEY_VARIABLE,
         "is_async": flow.units.iter().any(|unit| unit.is_async),

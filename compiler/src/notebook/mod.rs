@@ -26,13 +26,16 @@ pub(crate) struct Notebook {
     pub kale_metadata: serde_json::Value,
 }
 
+/// One cell of a notebook.
 #[derive(Debug)]
-pub(crate) struct Cell {
+pub struct Cell {
     /// Counts every cell from 1.
     pub number: usize,
+    /// Whether it is neither Markdown nor raw.
     pub is_code: bool,
     /// The text, with `\n` for every line break.
     pub source: String,
+    /// Its tags, with those of other tools.
     pub tags: Vec<String>,
 }
 
@@ -81,20 +84,20 @@ impl Notebook {
 }
 
 impl Cell {
-    pub fn new(number: usize, is_code: bool, source: &str, tags: Vec<String>) -> Cell {
+    pub(crate) fn new(number: usize, is_code: bool, source: &str, tags: Vec<String>) -> Cell {
         let source = source.trim_start_matches('\u{feff}').replace("\r\n", "\n");
         Cell { number, is_code, source, tags }
     }
 
     /// The line and the column in characters of a byte, both from 1.
-    pub fn position(&self, byte: usize) -> (usize, usize) {
+    pub(crate) fn position(&self, byte: usize) -> (usize, usize) {
         let before = &self.source[..self.source.floor_char_boundary(byte)];
         let line_start = before.rfind('\n').map_or(0, |at| at + 1);
         (before.matches('\n').count() + 1, before[line_start..].chars().count() + 1)
     }
 
     /// The text from a [`Cell::position`] to the end of its line.
-    pub fn rest_of_line(&self, (line, column): (usize, usize)) -> Option<Span> {
+    pub(crate) fn rest_of_line(&self, (line, column): (usize, usize)) -> Option<Span> {
         let mut lines = self.source.split_inclusive('\n');
         let start: usize = lines.by_ref().take(line.checked_sub(1)?).map(str::len).sum();
         let text = lines.next()?.trim_end();

@@ -10,7 +10,7 @@ mod tests;
 use std::collections::{BTreeSet, HashMap};
 
 pub use markup::{dot, mermaid};
-pub use svg::svg;
+pub use svg::{svg, unstyled_svg};
 pub use terminal::terminal;
 
 use crate::plan::{Plan, Step};

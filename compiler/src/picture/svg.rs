@@ -4,7 +4,7 @@ use unicode_width::UnicodeWidthStr;
 
 use super::layout::{Layout, Place};
 use super::{Graph, PROVISIONAL, cells};
-use crate::plan::Plan;
+use crate::plan::{Plan, Step};
 
 const MARGIN: f64 = 16.0;
 const ROW: f64 = 52.0;
@@ -14,18 +14,30 @@ const LABEL_HEIGHT: f64 = 16.0;
 const LARGE: f64 = 8.5;
 const SMALL: f64 = 6.7;
 
-const DEFINITIONS: &str = r##"<style>
+const STYLE: &str = r##"<style>
 text { font: 11px ui-monospace, Menlo, Consolas, monospace; text-anchor: middle; fill: #57606a }
 .name { font-size: 14px; font-weight: 600; fill: #1f2328 }
 .step { fill: #e9f5ec; stroke: #2f7d46 }
 .joined { fill: #fff4d6; stroke: #9a6700 }
 .arrow { fill: none; stroke: #8c959f; stroke-width: 1.3 }
 </style>
-<marker id="head" viewBox="0 0 8 8" refX="8" refY="4" markerWidth="6" markerHeight="6" orient="auto"><path d="M0 0L8 4L0 8z" fill="#8c959f"/></marker>
 <rect width="100%" height="100%" fill="white"/>"##;
+const ARROW_HEAD: &str = r##"<marker id="head" viewBox="0 0 8 8" refX="8" refY="4" markerWidth="6" markerHeight="6" orient="auto"><path d="M0 0L8 4L0 8z" fill="#8c959f"/></marker>"##;
+
+/// Puts markup around a step's shape.
+type Wrap<'a> = &'a dyn Fn(&Step, String) -> String;
 
 /// The plan as an SVG document.
 pub fn svg(plan: &Plan) -> String {
+    draw(plan, STYLE, &|_, shape| shape)
+}
+
+/// The plan as an SVG element for a page that styles it.
+pub fn unstyled_svg(plan: &Plan, wrap: Wrap<'_>) -> String {
+    draw(plan, "", wrap)
+}
+
+fn draw(plan: &Plan, style: &str, wrap: Wrap<'_>) -> String {
     let graph = Graph::of(plan);
     let captions: Vec<String> = (graph.steps.iter())
         .map(|step| match step.joined_with.as_slice() {
@@ -69,14 +81,12 @@ pub fn svg(plan: &Plan) -> String {
     for ((step, caption), place) in graph.steps.iter().zip(&captions).zip(&places) {
         let (x, y) = point(place);
         let class = if step.joined_with.is_empty() { "step" } else { "step joined" };
-        parts.push(rectangle(
-            (x, y),
-            place.width,
-            BOX_HEIGHT,
-            &format!(r#"class="{class}" rx="8""#),
-        ));
-        parts.push(text((x, y - 2.0), "name", &step.name));
-        parts.push(text((x, y + 14.0), "caption", caption));
+        let shape = [
+            rectangle((x, y), place.width, BOX_HEIGHT, &format!(r#"class="{class}" rx="8""#)),
+            text((x, y - 2.0), "name", &step.name),
+            text((x, y + 14.0), "caption", caption),
+        ];
+        parts.push(wrap(step, shape.join("\n")));
     }
     let mut height = places.iter().map(|p| point(p).1).fold(0.0, f64::max) + BOX_HEIGHT / 2.0;
     if let Some(footer) = footer {
@@ -86,7 +96,7 @@ pub fn svg(plan: &Plan) -> String {
     let (width, height) = (full_width.ceil(), (height + MARGIN).ceil());
     format!(
         "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"{width}\" height=\"{height}\" \
-         viewBox=\"0 0 {width} {height}\" role=\"img\">\n<title>{}</title>\n{DEFINITIONS}\n{}\n</svg>\n",
+         viewBox=\"0 0 {width} {height}\" role=\"img\">\n<title>{}</title>\n{style}\n{ARROW_HEAD}\n{}\n</svg>\n",
         escaped(&plan.name),
         parts.join("\n")
     )

@@ -83,13 +83,10 @@ pub(crate) fn files_of_units(flow: &Flow) -> Vec<crate::flow::effects::Files> {
 fn warn_of_idle_options(outline: &Outline, defaults: &Options, diagnostics: &mut Vec<Diagnostic>) {
     let sections = outline.sections.iter().map(|it| (&it.options, Some(it.first_cell)));
     for (options, cell) in sections.chain([(defaults, None)]) {
-        let idle = [
-            (
-                options.report == Some(true),
-                "`report:enabled` is ignored: reports are not supported",
-            ),
-            (options.compute.is_some(), "`compute:` is ignored: use `limit:` and `request:` tags"),
-        ];
+        let idle = [(
+            options.compute.is_some(),
+            "`compute:` is ignored: use `limit:` and `request:` tags",
+        )];
         for (_, message) in idle.into_iter().filter(|(is_set, _)| *is_set) {
             let warning = Diagnostic::warning(Code::Unsupported, message);
             diagnostics.push(cell.into_iter().fold(warning, Diagnostic::in_cell));

@@ -2,6 +2,7 @@
 
 import inspect
 import os
+import re
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -114,6 +115,16 @@ class Follow(Handler):
         return {"stream": stream.id}
 
 
+class Report(Handler):
+    async def answer(self, *parts: str) -> dict[str, Any]:
+        run = self.field("run", str)
+        # In place of an id, the command would also take a path.
+        if not re.fullmatch(r"[\w-]+", run):
+            raise Refusal(400, f"{run} is no id of a run")
+        page = await self.command.ask(self.notebook().parent, "report", "--output=-", "--", run)
+        return {"page": page.decode()}
+
+
 class Events(Handler):
     async def answer(self, *parts: str) -> dict[str, Any]:
         stream = self.stream(*parts)
@@ -137,6 +148,7 @@ ROUTES = [
     ("doctor", Doctor),
     ("run", Run),
     ("follow", Follow),
+    ("report", Report),
     (r"streams/(\w+)/events", Events),
     (r"streams/(\w+)/cancel", Cancel),
 ]

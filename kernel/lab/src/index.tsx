@@ -9,6 +9,7 @@ import { Panel } from "./components/Panel";
 import { equip } from "./equip";
 import { pipelineIcon } from "./icon";
 import { Memory } from "./memory";
+import { openReport } from "./report";
 import { Server } from "./server";
 import type { Session } from "./session";
 import { Sessions } from "./sessions";
@@ -31,7 +32,8 @@ function activate(
     return equip(session, showPanel);
   });
 
-  const side = ReactWidget.create(<Panel sessions={sessions} />);
+  const showReport = (session: Session) => void openReport(app.shell, session);
+  const side = ReactWidget.create(<Panel sessions={sessions} showReport={showReport} />);
   side.id = PANEL_ID;
   side.addClass("kale-Panel");
   side.title.icon = pipelineIcon;

@@ -1,5 +1,6 @@
 import type { Cell } from "@jupyterlab/cells";
 import { NotebookActions, type NotebookPanel } from "@jupyterlab/notebook";
+import { DockPanel } from "@lumino/widgets";
 
 const [STILL_FRAMES, MOST_FRAMES] = [10, 90];
 
@@ -24,6 +25,12 @@ export async function goTo(panel: NotebookPanel, id: string, position?: Position
   const cell: Cell | undefined = notebook.widgets[index];
   if (!cell) {
     return;
+  }
+  if (!panel.isVisible) {
+    const dock = panel.parent;
+    if (dock instanceof DockPanel) {
+      dock.selectWidget(panel);
+    }
   }
   if (cell.isHidden) {
     NotebookActions.expandParent(cell, notebook);

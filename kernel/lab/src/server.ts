@@ -42,6 +42,10 @@ export class Server {
     return this.ask("follow", { path });
   }
 
+  report(path: string, run: string): Promise<{ page: string }> {
+    return this.ask("report", { path, run });
+  }
+
   events(stream: string, seen: number, signal: AbortSignal) {
     type Answer = { events: RunEvent[]; seen: number };
     return this.ask<Answer>(`streams/${stream}/events`, { seen }, signal);

@@ -61,7 +61,11 @@ def test_tag_click_succeed_then_break_a_cell_and_follow_the_error(lab):
     log = lab.panel.get_by_role("log")
     expect(log).to_contain_text(MARKUP)
     lab.shoot("succeeded")
+    lab.button("Report").click()
+    expect(lab.page.frame_locator(".kale-Report iframe").locator("h1")).to_contain_text("my-sums")
+    lab.shoot("report")
     lab.node("add").click()
+    expect(lab.cell(3)).to_be_focused()
     expect(log).to_have_text("adding")
     lab.panel.locator(".kale-Log summary").click(position={"x": 20, "y": 10})
 

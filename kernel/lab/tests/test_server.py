@@ -6,8 +6,8 @@ import pytest
 from lab_server import ipynb, write
 
 NOTEBOOK = ipynb(("pipeline-parameters", 'let text = "";'), ("step:a", 'println!("{text}");'))
-REQUEST = {"text": NOTEBOOK, "parameters": {}, "engine": "local", "resume": False, "seen": 0}
-ROUTES = ["check", "doctor", "run", "follow"]
+REQUEST = {"text": NOTEBOOK, "parameters": {}, "engine": "local", "resume": False, "run": "1"}
+ROUTES = ["check", "doctor", "run", "follow", "report"]
 
 
 def events_of(server, stream):

@@ -45,6 +45,8 @@ pub struct Launch {
     pub run: Option<String>,
     /// The integer parameters that have travelled as doubles.
     pub doubles: Vec<String>,
+    /// The file to which the task's HTML page goes.
+    pub page: Option<String>,
     /// KFP's executor input, as JSON.
     pub kfp: Option<String>,
 }
@@ -57,6 +59,7 @@ impl Launch {
         args.extend(self.timeout.map(|seconds| format!("--timeout={seconds}")));
         args.extend(self.run.iter().map(|id| format!("--run={id}")));
         args.extend(self.doubles.iter().map(|name| format!("--double={name}")));
+        args.extend(self.page.iter().map(|path| format!("--page={path}")));
         args.extend(self.kfp.iter().flat_map(|input| [KFP.into(), input.clone()]));
         args.extend(self.task.to_args());
         args
@@ -76,6 +79,7 @@ impl Launch {
                 }
                 Some(("--run", id)) => launch.run = Some(id.into()),
                 Some(("--double", name)) => launch.doubles.push(name.into()),
+                Some(("--page", path)) => launch.page = Some(path.into()),
                 _ if arg == KFP => launch.kfp = args.next().cloned(),
                 _ => rest.push(arg.clone()),
             }

@@ -11,6 +11,7 @@ pub mod attempt;
 mod event;
 mod kfp;
 pub mod launch;
+pub mod page;
 pub mod quantity;
 pub mod reuse;
 pub mod schedule;

@@ -36,7 +36,11 @@ pub(crate) fn main(args: &[String]) -> ExitCode {
         let _ = io::stdout().write_all(line.as_bytes());
         log.borrow_mut().push_str(&line);
     };
-    let observer = |event: Event| print(writer.borrow_mut().line(&event));
+    let for_page = RefCell::new(Vec::new());
+    let observer = |event: Event| {
+        print(writer.borrow_mut().line(&event));
+        for_page.borrow_mut().extend(launch.page.is_some().then_some(event));
+    };
 
     print(Writer::first_line());
     let succeeded = match &launch.jobs {
@@ -45,6 +49,9 @@ pub(crate) fn main(args: &[String]) -> ExitCode {
             .is_ok(),
         None => run_cells(&launch, &observer),
     };
+    if let Err(error) = crate::page::write(&launch, &for_page.take()) {
+        observer(Event::Note { text: format!("warning: the step has no page: {error}") });
+    }
     print(Writer::last_line());
     if let Err(error) = keep(&launch, &log.borrow()) {
         eprintln!("warning: this log cannot be kept in the store: {error}");

@@ -17,6 +17,8 @@ use crate::plan::{self, Plan, Value};
 
 /// The input that holds the run's id. No parameter has this key.
 const RUN_INPUT: &str = "kale-run";
+/// The output that holds a step's page. No value has this key.
+const PAGE_ARTIFACT: &str = "step-report";
 
 pub(super) struct Node {
     pub key: String,
@@ -107,6 +109,12 @@ impl Nodes<'_> {
                 launch.task.value_files.insert(value.name.clone(), path.into());
                 definitions.artifacts.insert(key, Artifact::new(schema(value)));
             }
+        }
+        if task.options.report != Some(false) {
+            // KFP shows an artifact of this type in the step's Visualizations tab.
+            let outputs = &mut node.component.output_definitions.artifacts;
+            outputs.insert(PAGE_ARTIFACT.into(), Artifact::new("system.HTML"));
+            launch.page = Some(format!("{{{{$.outputs.artifacts['{PAGE_ARTIFACT}'].path}}}}"));
         }
         for value in &task.inputs {
             let source = OutputArtifact {

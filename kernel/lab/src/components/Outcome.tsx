@@ -21,7 +21,13 @@ const LOOKS: Record<RunState, [string, MarkKind]> = {
   lost: ["Out of touch", "warning"],
 };
 
-export function Outcome({ session, run }: { session: Session; run: Run }) {
+interface Props {
+  session: Session;
+  run: Run;
+  showReport: () => void;
+}
+
+export function Outcome({ session, run, showReport }: Props) {
   useClock(run.isActive ? 1000 : 30_000);
   const { record, state } = run;
   const { failures } = session;
@@ -74,6 +80,11 @@ export function Outcome({ session, run }: { session: Session; run: Run }) {
         {state === "lost" && (
           <button className="kale-Link" onClick={() => void session.runner.find()}>
             Follow again
+          </button>
+        )}
+        {record?.id && (
+          <button className="kale-Link" onClick={showReport}>
+            Report
           </button>
         )}
         {canResume && (

@@ -15,11 +15,15 @@ import { counted, Section } from "./parts";
 import { ProblemList } from "./ProblemList";
 import { Metadata, Parameters } from "./Settings";
 
-export function Panel({ sessions }: { sessions: Sessions }) {
+interface Actions {
+  showReport: (session: Session) => void;
+}
+
+export function Panel({ sessions, showReport }: Actions & { sessions: Sessions }) {
   useSignal(sessions.changed);
   const session = sessions.current;
   if (session) {
-    return <Pipeline key={session.panel.id} session={session} />;
+    return <Pipeline key={session.panel.id} session={session} showReport={showReport} />;
   }
   const panel = sessions.tracker.currentWidget;
   return (
@@ -39,7 +43,7 @@ export function Panel({ sessions }: { sessions: Sessions }) {
   );
 }
 
-function Pipeline({ session }: { session: Session }) {
+function Pipeline({ session, showReport }: Actions & { session: Session }) {
   useSignal(session.changed);
   const [chosenStep, chooseStep] = useState("");
   const { plan, fault, failures } = session;
@@ -50,7 +54,7 @@ function Pipeline({ session }: { session: Session }) {
     <>
       <Launch session={session} />
       <div className="kale-Panel-body">
-        {run && <Outcome session={session} run={run} />}
+        {run && <Outcome session={session} run={run} showReport={() => showReport(session)} />}
         {problems.length > 0 && (
           <Section title="Problems" aside={problems.length}>
             <ProblemList session={session} problems={problems} />

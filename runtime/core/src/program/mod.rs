@@ -5,6 +5,7 @@
 //! of them a process goes on to run.
 
 use std::process::ExitCode;
+use std::sync::OnceLock;
 
 use serde::{Deserialize, Serialize};
 
@@ -27,6 +28,9 @@ pub use slot::{Codec, Probe, Slot};
 
 /// The mode in which a program prints its [`Description`] as JSON.
 pub const DESCRIBE_MODE: &str = "describe";
+
+/// The number and the source of each cell, for the page that a step writes about itself.
+pub static CELLS: OnceLock<&[(usize, &str)]> = OnceLock::new();
 
 /// Something else that the program can be, such as a worker. It gets the arguments after its name.
 pub type Mode = fn(&[String]) -> ExitCode;

@@ -1,0 +1,167 @@
+//! The report as a notebook with its outputs, in the form that papermill gives one.
+
+use std::path::Path;
+
+use kale_compiler::plan::{Parameter, ParameterKind};
+use kale_compiler::{Cell, Pipeline};
+use kale_core::task::{Failure, Output};
+use kale_pod::page::Piece;
+use serde_json::{Value, json};
+
+use super::{Report, is_script, prose};
+use crate::record::Status;
+use crate::{Error, Result};
+
+impl Report<'_> {
+    /// The text of an `.ipynb` file. Outputs that the notebook was saved with are replaced.
+    pub fn notebook(&self) -> Result<String> {
+        let run = self.run;
+        let (path, pipeline) = self.notebook.as_ref().ok_or_else(|| {
+            Error::new(format!(
+                "the record of the run {} has no readable copy of its notebook; \
+                 run it again, or write the report as HTML",
+                run.id
+            ))
+        })?;
+        let mut notebook = if is_script(path) { from_script(pipeline) } else { read(path)? };
+        let has_ids = notebook["nbformat_minor"].as_u64() >= Some(5);
+        let mut count = 0;
+        let mut cells = Vec::new();
+        let is_parameters = |tag: &String| tag.trim().eq_ignore_ascii_case("pipeline-parameters");
+        let declaring =
+            pipeline.cells().iter().rfind(|it| it.is_code && it.tags.iter().any(is_parameters));
+        let saved = notebook["cells"].as_array().cloned().unwrap_or_default();
+        for (cell, mut saved) in pipeline.cells().iter().zip(saved) {
+            if cell.is_code {
+                self.fill(cell, &mut saved, &mut count);
+            }
+            cells.push(saved);
+            if declaring.is_some_and(|it| it.number == cell.number) && !run.given.is_empty() {
+                count += 1;
+                cells.push(self.injected_parameters(pipeline, count, has_ids));
+            }
+        }
+        notebook["cells"] = cells.into();
+        notebook["metadata"]["papermill"] = json!({
+            "parameters": run.parameters,
+            "input_path": run.notebook,
+            "start_time": run.started,
+            "end_time": run.ended,
+            "duration": run.ended.map(|end| end.duration_since(run.started).as_secs_f64()),
+            "exception": run.status == Status::Failed,
+        });
+        notebook["metadata"]["kale_run"] = json!({"id": run.id, "engine": run.engine, "status": run.status, "metrics": run.metrics});
+        Ok(format!("{notebook:#}\n"))
+    }
+
+    fn fill(&self, cell: &Cell, saved: &mut Value, count: &mut usize) {
+        let played = self.played(cell);
+        *count += usize::from(played.has_run);
+        let last = played.pieces.len().saturating_sub(1);
+        let outputs = played.pieces.iter().enumerate().map(|(at, piece)| match piece {
+            Piece::Text { text, stderr } => {
+                let name = if *stderr { "stderr" } else { "stdout" };
+                json!({"output_type": "stream", "name": name, "text": text})
+            }
+            Piece::Rich(output) => rich(output, (at == last).then_some(*count)),
+        });
+        saved["outputs"] = outputs.chain(played.failure.map(error)).collect();
+        saved["execution_count"] = json!(played.has_run.then_some(*count));
+        let status = match played.failure {
+            Some(_) => "failed",
+            None if played.has_run => "completed",
+            None => "pending",
+        };
+        let exception = played.failure.is_some();
+        saved["metadata"]["papermill"] = json!({"status": status, "exception": exception});
+    }
+
+    /// A kernel runs this cell. `skip` keeps it from overriding `-p` in a later pipeline.
+    fn injected_parameters(&self, pipeline: &Pipeline, count: usize, has_id: bool) -> Value {
+        let plan = pipeline.plan();
+        let given = plan.parameters.iter().filter(|it| self.run.given.contains(&it.name));
+        let lines = given.filter_map(|parameter| {
+            Some(binding(parameter, self.run.parameters.get(&parameter.name)?, plan.provisional))
+        });
+        let mut cell = json!({
+            "cell_type": "code",
+            "execution_count": count,
+            "metadata": {"tags": ["injected-parameters", "skip"]},
+            "outputs": [],
+            "source": format!("// The parameters of this run\n{}", lines.collect::<Vec<_>>().join("\n")),
+        });
+        if has_id {
+            cell["id"] = format!("parameters-{}", self.run.id).into();
+        }
+        cell
+    }
+}
+
+/// A `let` that gives `parameter` the value which `-p` takes as `text`.
+fn binding(
+    Parameter { name, type_name, kind, .. }: &Parameter,
+    text: &str,
+    is_guess: bool,
+) -> String {
+    let value = match (kind, type_name.as_str()) {
+        (ParameterKind::String, "char") => format!("{:?}", text.chars().next().unwrap_or(' ')),
+        (ParameterKind::String, "String") => format!("String::from({text:?})"),
+        (ParameterKind::String, _) => format!("{text:?}"),
+        (ParameterKind::Float, _) => match text.trim().parse::<f64>() {
+            Ok(number) if number.is_finite() => format!("{number:?}"),
+            _ => format!("{:?}.parse::<{type_name}>().unwrap()", text.trim()),
+        },
+        _ => text.trim().trim_start_matches('+').to_lowercase(),
+    };
+    let is_number = matches!(kind, ParameterKind::Integer | ParameterKind::Float);
+    if is_number && !(is_guess && ["i32", "f64"].contains(&type_name.as_str())) {
+        format!("let {name}: {type_name} = {value};")
+    } else {
+        format!("let {name} = {value};")
+    }
+}
+
+/// A cell's last output, if that is text, is its result.
+fn rich(Output { mime, data, .. }: &Output, count: Option<usize>) -> Value {
+    let is_json = mime == "application/json" || mime.ends_with("+json");
+    let parsed = is_json.then(|| serde_json::from_str::<Value>(data).ok()).flatten();
+    let bundle = json!({mime: parsed.unwrap_or_else(|| json!(data))});
+    match count.filter(|_| mime == "text/plain") {
+        Some(count) => json!({
+            "output_type": "execute_result", "data": bundle, "metadata": {}, "execution_count": count,
+        }),
+        None => json!({"output_type": "display_data", "data": bundle, "metadata": {}}),
+    }
+}
+
+fn error(Failure { step, message, place }: &Failure) -> Value {
+    let line = place.and_then(|place| place.position).map(|(line, _)| format!(" at line {line}"));
+    let traceback = [format!("the step `{step}` failed{}: {message}", line.unwrap_or_default())];
+    json!({"output_type": "error", "ename": "StepFailed", "evalue": message, "traceback": traceback})
+}
+
+/// The notebook as JSON, with objects wherever keys are going to be set.
+fn read(path: &Path) -> Result<Value> {
+    let text = std::fs::read_to_string(path).map_err(Error::at(path))?;
+    let notebook = serde_json::from_str::<Value>(text.trim_start_matches('\u{feff}')).ok();
+    let is_object = |part: &Value| part.is_object() && !part["metadata"].is_array();
+    let cells = |it: &Value| it["cells"].as_array().is_some_and(|all| all.iter().all(is_object));
+    let sound = notebook.filter(|notebook| is_object(notebook) && cells(notebook));
+    sound.ok_or_else(|| Error::new(format!("{} is no notebook of nbformat 4", path.display())))
+}
+
+fn from_script(pipeline: &Pipeline) -> Value {
+    let cell = |cell: &Cell| match cell.is_code {
+        true => {
+            json!({"cell_type": "code", "metadata": {"tags": cell.tags}, "source": cell.source})
+        }
+        false => json!({"cell_type": "markdown", "metadata": {}, "source": prose(cell, true)}),
+    };
+    let kernel = json!({"name": "kale-rs", "display_name": "Rust (kale-rs)", "language": "rust"});
+    json!({
+        "nbformat": 4,
+        "nbformat_minor": 4,
+        "metadata": {"kernelspec": kernel, "language_info": {"name": "rust"}},
+        "cells": pipeline.cells().iter().map(cell).collect::<Vec<_>>(),
+    })
+}

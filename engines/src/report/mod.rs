@@ -1,0 +1,108 @@
+//! A run's report: one HTML page, or the notebook with its outputs.
+
+mod executed;
+mod markdown;
+mod page;
+mod timeline;
+
+use std::path::PathBuf;
+
+use kale_compiler::{Cell, Pipeline};
+use kale_core::task::Failure;
+use kale_pod::Event;
+use kale_pod::page::{Outputs, Piece};
+
+use crate::record::{History, Record, StepRecord, StepStatus};
+use timeline::Attempts;
+
+/// What a report needs of a run's events, beyond its record.
+#[derive(Default)]
+pub struct Story {
+    outputs: Outputs,
+    attempts: Attempts,
+    /// The lines of engines and jobs that belong to no step.
+    notes: String,
+}
+
+impl Story {
+    /// Takes in the next event.
+    pub fn add(&mut self, event: &Event) {
+        self.outputs.add(event);
+        self.attempts.add(event);
+        if let Event::Note { text } = event {
+            self.notes.extend([text, "\n"]);
+        }
+    }
+}
+
+/// A run, with the notebook as it was run.
+pub struct Report<'a> {
+    run: &'a Record,
+    story: &'a Story,
+    /// A record of the first format has no copy of its notebook.
+    notebook: Option<(PathBuf, Pipeline)>,
+}
+
+/// A code cell's part in the run.
+struct Played<'a> {
+    step: Option<&'a StepRecord>,
+    has_run: bool,
+    pieces: Vec<&'a Piece>,
+    failure: Option<&'a Failure>,
+}
+
+impl<'a> Report<'a> {
+    /// `story` has heard all events of `run`.
+    pub fn new(history: &History, run: &'a Record, story: &'a Story) -> Report<'a> {
+        let notebook = history.notebook_of(run).map(|path| (Pipeline::open(&path), path));
+        let notebook = notebook.filter(|(pipeline, _)| !pipeline.cells().is_empty());
+        Report { run, story, notebook: notebook.map(|(pipeline, path)| (path, pipeline)) }
+    }
+
+    fn pipeline(&self) -> Option<&Pipeline> {
+        self.notebook.as_ref().map(|(_, pipeline)| pipeline)
+    }
+
+    /// What a step does outside its cells, such as loading its inputs, goes to its first cell.
+    fn played(&self, cell: &Cell) -> Played<'a> {
+        let number = cell.number;
+        let Some(step) = self.run.steps.iter().find(|step| step.cells.contains(&number)) else {
+            let is_skipped = cell.tags.iter().any(|tag| tag.trim().eq_ignore_ascii_case("skip"));
+            let pieces = self.story.outputs.of_cell(number).collect();
+            return Played { step: None, has_run: !is_skipped, pieces, failure: None };
+        };
+        let or_first = |cell: usize| if step.cells.contains(&cell) { cell } else { step.cells[0] };
+        let outputs = &self.story.outputs;
+        let own = outputs.of_step(&step.name).filter(|(cell, _)| or_first(*cell) == number);
+        let reached = outputs.last_cell(&step.name);
+        // A panic in a function has its place in that function's cell.
+        let failure = step.failure.as_ref().filter(|_| or_first(reached) == number);
+        let has_run = step.status.is_done()
+            || (step.status != StepStatus::Pending && number <= reached)
+            || failure.is_some();
+        Played { step: Some(step), has_run, pieces: own.map(|(_, it)| it).collect(), failure }
+    }
+}
+
+/// A Markdown cell's text. In a script, each of its lines is a comment.
+fn prose(cell: &Cell, is_script: bool) -> String {
+    let bare = |line: &'_ str| {
+        let rest = line.strip_prefix("//").filter(|_| is_script);
+        rest.map_or(line, |rest| rest.strip_prefix(' ').unwrap_or(rest)).to_owned()
+    };
+    cell.source.lines().map(bare).collect::<Vec<_>>().join("\n")
+}
+
+fn is_script(path: &std::path::Path) -> bool {
+    path.extension().is_some_and(|end| end == "rs")
+}
+
+/// A length of time, to a precision that suits it.
+pub fn duration(seconds: f64) -> String {
+    match seconds.round() as u64 {
+        0..10 => format!("{seconds:.2} s"),
+        10..60 => format!("{seconds:.1} s"),
+        whole @ 60..3600 => format!("{} min {} s", whole / 60, whole % 60),
+        whole => format!("{} h {} min", whole / 3600, whole / 60 % 60),
+    }
+}

@@ -1,0 +1,138 @@
+//! The report as one HTML page.
+
+use std::fmt::Display;
+
+use kale_compiler::plan::{Plan, Step};
+use kale_compiler::{Cell, picture};
+use kale_pod::html;
+use kale_pod::page::{self, Html, Piece, facts, section};
+
+use super::{Report, duration, is_script, markdown, prose};
+use crate::record::StepRecord;
+
+pub(super) fn badge(status: impl Display) -> Html {
+    html!("<span class='badge {}'>{}</span>", status, status)
+}
+
+impl Report<'_> {
+    /// A page that needs no other file, and runs no script.
+    pub fn page(&self) -> String {
+        let (run, story) = (self.run, self.story);
+        let parameter = |(name, value): (&String, &String)| {
+            let mark = if run.given.contains(name) { " (set for this run)" } else { "" };
+            (name.clone(), html!("<code>{}</code><span class='aside'>{}</span>", value, mark))
+        };
+        let notes = Piece::Text { text: story.notes.clone(), stderr: false };
+        let body = [
+            self.header(),
+            run.steps.iter().flat_map(|step| &step.failure).map(page::failure).collect(),
+            run.errors.iter().map(|text| html!("<pre class='failure'>{}</pre>", text)).collect(),
+            page::metrics(&run.metrics),
+            section("Parameters", facts(run.parameters.iter().map(parameter))),
+            html!(
+                "<div class='flow'>{}{}</div>",
+                section("Graph", self.graph()),
+                section("Timeline", story.attempts.draw(run))
+            ),
+            page::training(&story.outputs.rich()),
+            self.cells(),
+            section("Other messages", page::pieces((!story.notes.is_empty()).then_some(&notes))),
+            section("Run", self.particulars()),
+        ];
+        page::document(&format!("{}, run {}", run.pipeline, run.id), body.into_iter().collect())
+    }
+
+    fn header(&self) -> Html {
+        let run = self.run;
+        let seconds = run.ended.map(|end| end.duration_since(run.started).as_secs_f64());
+        let took = seconds.map(|seconds| format!(" · {}", duration(seconds))).unwrap_or_default();
+        let about = self.pipeline().and_then(|it| it.plan().metadata.description.as_ref());
+        html!(
+            "<header><h1>{} {}</h1>{}<p>{} · {} · {}{}</p></header>\n",
+            run.pipeline,
+            badge(run.status),
+            about.map(|text| html!("<p>{}</p>", text)).unwrap_or_default(),
+            run.notebook,
+            run.engine,
+            run.started.strftime("%Y-%m-%d %H:%M:%S UTC"),
+            took
+        )
+    }
+
+    fn particulars(&self) -> Html {
+        let run = self.run;
+        let url = run.remote.as_ref().and_then(|remote| remote.url.as_ref());
+        let link = url.filter(|url| markdown::is_web_address(url));
+        let text = |value: Option<&String>| value.map(|value| html!("{}", value));
+        let all = [
+            ("Id", text(Some(&run.id))),
+            ("Resumes", text(run.resumed.first())),
+            ("Sweep", text(run.sweep.as_ref())),
+            ("Image", text(run.image.as_ref())),
+            ("Page", link.map(|url| html!("<a href='{}' rel='noreferrer'>{}</a>", url, url))),
+        ];
+        facts(all.into_iter().filter_map(|(name, value)| Some((name, value?))))
+    }
+
+    /// The record says which steps there were. The notebook adds why each waited.
+    fn graph(&self) -> Html {
+        let Some(pipeline) = self.pipeline() else { return Html::default() };
+        let step = |step: &StepRecord| {
+            let planned = pipeline.plan().steps.iter().find(|it| it.name == step.name);
+            Step {
+                name: step.name.clone(),
+                cells: step.cells.clone(),
+                needs: step.needs.clone(),
+                edges: planned.map(|it| it.edges.clone()).unwrap_or_default(),
+                joined_with: step.joined_with.clone(),
+                ..Step::default()
+            }
+        };
+        let steps = self.run.steps.iter().filter(|step| !step.cells.is_empty()).map(step).collect();
+        let plan = Plan { name: self.run.pipeline.clone(), steps, ..Plan::default() };
+        let svg = picture::unstyled_svg(&plan, &|step, shape| {
+            let record = self.run.steps.iter().find(|it| it.name == step.name);
+            let status = record.map(|it| it.status).unwrap_or_default();
+            html!(
+                "<a class='{}' href='#cell-{}'><title>{}</title>{}</a>",
+                status,
+                step.cells[0],
+                status,
+                Html::trusted(shape)
+            )
+            .into_string()
+        });
+        html!("<div class='graph scrolls'>{}</div>", Html::trusted(svg))
+    }
+
+    fn cells(&self) -> Html {
+        let Some((path, pipeline)) = &self.notebook else {
+            let step = |step: &StepRecord| {
+                let pieces = self.story.outputs.of_step(&step.name).map(|(_, piece)| piece);
+                html!("<h3>{}</h3>{}", step.name, page::pieces(pieces))
+            };
+            return section("Output", self.run.steps.iter().map(step).collect());
+        };
+        let draw = |cell: &Cell| match cell.is_code {
+            true => self.code(cell),
+            false => markdown::render(&prose(cell, is_script(path))),
+        };
+        section("Notebook", pipeline.cells().iter().map(draw).collect())
+    }
+
+    fn code(&self, cell: &Cell) -> Html {
+        let played = self.played(cell);
+        if cell.source.trim().is_empty() && played.step.is_none() {
+            return Html::default();
+        }
+        let step = played.step.map(|step| html!("· <b>{}</b> ", step.name)).unwrap_or_default();
+        let state = match played.step {
+            _ if !played.has_run => html!("<span class='badge skipped'>not run</span>"),
+            Some(step) if step.status.is_done() || played.failure.is_some() => badge(step.status),
+            _ => Html::default(),
+        };
+        let failure = played.failure.map(page::failure).unwrap_or_default();
+        let outputs = html!("{}{}", page::pieces(played.pieces), failure);
+        page::cell(cell.number, html!("{}{}", step, state), &cell.source, outputs)
+    }
+}

@@ -1,0 +1,76 @@
+//! When each attempt at each step ran.
+
+use kale_pod::page::Html;
+use kale_pod::{Event, html};
+
+use super::duration;
+use crate::record::{Record, StepRecord, StepStatus};
+
+struct Attempt {
+    step: String,
+    /// In seconds since 1970. A record of the first format has no such times, and gives 0.
+    start: f64,
+    /// `None` if its end was not seen.
+    seconds: Option<f64>,
+    status: StepStatus,
+}
+
+#[derive(Default)]
+pub(super) struct Attempts(Vec<Attempt>);
+
+impl Attempts {
+    pub fn add(&mut self, event: &Event) {
+        let Some(step) = event.step() else { return };
+        let mut begin = |at: u64, seconds, status| {
+            self.0.push(Attempt { step: step.into(), start: at as f64 / 1e3, seconds, status });
+        };
+        let (seconds, status) = match *event {
+            Event::Started { at, .. } => return begin(at, None, StepStatus::Running),
+            Event::Cached { at, .. } => return begin(at, Some(0.0), StepStatus::Cached),
+            Event::Succeeded { seconds, .. } => (seconds, StepStatus::Succeeded),
+            Event::Failed { seconds, .. } => (seconds, StepStatus::Failed),
+            _ => return,
+        };
+        if let Some(last) = self.0.iter_mut().rfind(|it| it.step == step && it.seconds.is_none()) {
+            (last.seconds, last.status) = (Some(seconds), status);
+        }
+    }
+
+    /// It spans only the steps' own times, since the clock that began the run may be another.
+    pub fn draw(&self, run: &Record) -> Html {
+        let first = self.0.iter().map(|it| it.start).reduce(f64::min).unwrap_or(0.0);
+        let ends = self.0.iter().map(|it| it.start + it.seconds.unwrap_or(0.0));
+        let span = (ends.reduce(f64::max).unwrap_or(first) - first).max(1e-3);
+        let percent = |seconds: f64| format!("{:.2}", 100.0 * seconds / span);
+        let row = |step: &StepRecord| {
+            let bar = |attempt: &Attempt| {
+                let start = attempt.start - first;
+                let status = if attempt.seconds.is_some() { attempt.status } else { step.status };
+                html!(
+                    "<span class='{}' style='left: {}%; width: {}%' title='began after {}'></span>",
+                    status,
+                    percent(start),
+                    percent(attempt.seconds.unwrap_or(span - start)),
+                    duration(start)
+                )
+            };
+            let has_ended = matches!(step.status, StepStatus::Succeeded | StepStatus::Failed);
+            let remarks = [
+                (step.attempts > 1).then(|| format!("{} attempts", step.attempts)),
+                step.cached_from.as_ref().map(|run| format!("from the run {run}")),
+                step.reason.as_ref().map(|reason| format!("ran again: {reason}")),
+            ];
+            let remark = |text: String| html!("<div class='about'>{}</div>", text);
+            html!(
+                "<span>{}</span><span>{}</span><div class='track'>{}</div>\
+                 <span class='aside'>{}</span>{}\n",
+                step.name,
+                super::page::badge(step.status),
+                self.0.iter().filter(|it| it.step == step.name).map(bar).collect::<Html>(),
+                if has_ended { duration(step.seconds) } else { String::new() },
+                remarks.into_iter().flatten().map(remark).collect::<Html>()
+            )
+        };
+        html!("<div class='timeline'>{}</div>", run.steps.iter().map(row).collect::<Html>())
+    }
+}

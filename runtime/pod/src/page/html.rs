@@ -1,0 +1,68 @@
+//! Markup into which text can get only by being escaped.
+
+use std::fmt::{self, Display};
+
+/// A piece of HTML, made by [`html!`](crate::html).
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Html(String);
+
+impl Html {
+    /// Takes `markup` as it is. All text in it must have been escaped.
+    pub fn trusted(markup: impl Into<String>) -> Html {
+        Html(markup.into())
+    }
+
+    /// Whether there is nothing in it.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// The markup.
+    pub fn into_string(self) -> String {
+        self.0
+    }
+}
+
+impl FromIterator<Html> for Html {
+    fn from_iter<I: IntoIterator<Item = Html>>(parts: I) -> Html {
+        Html(parts.into_iter().map(|part| part.0).collect())
+    }
+}
+
+/// What can stand in markup. `Html` is not `Display`, so it is the only type that is not escaped.
+pub trait Content {
+    /// It as markup, fit for an element or a quoted attribute.
+    fn markup(&self) -> impl Display;
+}
+
+impl Content for Html {
+    fn markup(&self) -> impl Display {
+        &self.0
+    }
+}
+
+impl<T: Display> Content for T {
+    fn markup(&self) -> impl Display {
+        Escaped(self.to_string())
+    }
+}
+
+struct Escaped(String);
+
+impl Display for Escaped {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let text = self.0.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
+        f.write_str(&text.replace('"', "&quot;").replace('\'', "&#39;"))
+    }
+}
+
+/// Like `format!` with only `{}`: it escapes each argument that is no [`Html`](crate::page::Html).
+#[macro_export]
+macro_rules! html {
+    ($template:literal $(, $argument:expr)* $(,)?) => {
+        // Through `concat!`, a template cannot capture a variable, which would not be escaped.
+        $crate::page::Html::trusted(format!(
+            concat!($template) $(, $crate::page::Content::markup(&$argument))*
+        ))
+    };
+}

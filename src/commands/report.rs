@@ -1,0 +1,52 @@
+//! `kale-rs report`
+
+use std::path::{Path, PathBuf};
+
+use kale_engines::record::Status;
+use kale_engines::report::{Report, Story};
+
+use crate::options::{RunChoice, SettingFlags};
+use crate::output::{self, Exit, Result};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    run: RunChoice,
+    /// Write the notebook with its outputs, and not an HTML page
+    #[arg(long)]
+    ipynb: bool,
+    /// The file to write, or - for standard output [default: PIPELINE-RUN.html or .ipynb]
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    #[command(flatten)]
+    settings: SettingFlags,
+}
+
+pub fn main(args: Args) -> Result {
+    let (scope, run) = args.run.find()?;
+    let mut story = Story::default();
+    let observer = &mut |_: &_, event: &_| story.add(event);
+    let run = super::logs::retell(&scope, run, &args.settings, false, observer)?;
+    if run.status == Status::Running {
+        output::note(format_args!("the run {} has not ended; this is its report so far", run.id));
+    }
+
+    let is_notebook = |path: &PathBuf| path.extension().is_some_and(|end| end == "ipynb");
+    let ipynb = args.ipynb || args.output.as_ref().is_some_and(is_notebook);
+    let report = Report::new(&scope.history, &run, &story);
+    let (text, extension) =
+        if ipynb { (report.notebook()?, "ipynb") } else { (report.page(), "html") };
+    // A record is a file that anybody may have written, so its name must lead to no other folder.
+    let name = run.pipeline.replace(|c: char| !c.is_alphanumeric(), "-");
+    let file = args.output.unwrap_or_else(|| format!("{name}-{}.{extension}", run.id).into());
+    if file == Path::new("-") {
+        return output::print(&text);
+    }
+    let notebook = scope.folder.join(&run.notebook).canonicalize().ok();
+    if notebook.is_some() && file.canonicalize().ok() == notebook {
+        let file = file.display();
+        return Err(Exit::Error(format!("{file} is the notebook itself; give -o another name")));
+    }
+    std::fs::write(&file, text).map_err(kale_engines::Error::at(&file))?;
+    output::print(&format!("{}\n", file.display()))
+}
