@@ -17,6 +17,7 @@ fn one_click_trains_fashion_mnist() {
     let settings = BTreeMap::from_iter(namespace.s3_settings());
     let mut pytest = python();
     pytest.args(["-m", "pytest", "-p", "no:cacheprovider", "-q", "-k", "on_a_cluster"]);
+    pytest.env("CARGO_NET_OFFLINE", "true");
     pytest.arg(repository().join("kernel/lab/tests"));
     pytest.env("KALE_TEST_SETTINGS", serde_json::to_string(&settings).unwrap());
     let output = pytest.output().unwrap();

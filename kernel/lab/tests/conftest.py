@@ -1,5 +1,6 @@
 """One server and one page serve all tests, since each takes seconds to start."""
 
+import os
 import shutil
 
 import pytest
@@ -11,10 +12,14 @@ from playwright.sync_api import sync_playwright
 @pytest.fixture(scope="session")
 def server(tmp_path_factory):
     server = Server(tmp_path_factory.mktemp("jupyter"))
-    server.link_panel()
+    server.install()
+    if "KALE_TEST_SETTINGS" not in os.environ:
+        server.use_stand_in_kernels()
     server.start()
     yield server
     server.stop()
+    # It holds copies of two large programs.
+    shutil.rmtree(server.home / "prefix")
 
 
 @pytest.fixture(scope="session")

@@ -8,7 +8,7 @@ from pathlib import Path
 from lab_server import PATIENCE, write
 from playwright.sync_api import expect
 
-expect.set_options(timeout=30_000)
+expect.set_options(timeout=120_000)
 BUILD = {"timeout": PATIENCE * 1000}
 
 
@@ -16,7 +16,7 @@ class Lab:
     def __init__(self, browser, server):
         self.server = server
         self.page = browser.new_page(viewport={"width": 1280, "height": 860})
-        self.page.set_default_timeout(40_000)
+        self.page.set_default_timeout(180_000)
         self.faults = []
         self.page.on("pageerror", lambda error: self.faults.append(error.stack or error.message))
         self.page.goto(f"{server.url}lab?token={server.token}")

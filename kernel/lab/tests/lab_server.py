@@ -11,8 +11,7 @@ import urllib.error
 import urllib.request
 from pathlib import Path
 
-LAB = Path(__file__).resolve().parents[1]
-REPOSITORY = LAB.parents[1]
+REPOSITORY = Path(__file__).resolve().parents[3]
 KALE = Path(os.environ.get("CARGO_TARGET_DIR", REPOSITORY / "target")) / "debug/kale-rs"
 BASE_URL = "/notebook/team/rust/"
 # Long enough for a first build on a machine that is doing several other things.
@@ -56,18 +55,24 @@ class Server:
             **json.loads(os.environ.get("KALE_TEST_SETTINGS", "{}")),
         }
 
-    def link_panel(self):
-        """Stand-in kernels never answer, which shows that the panel needs none."""
+    def install(self):
+        """`kale-rs install`, under a prefix that this server then treats as its environment."""
+        prefix = self.home / "prefix"
+        self.environment["PATH"] = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+        done = self.kale("install", "--prefix", str(prefix))
+        assert "the panel in" in done.stderr, done.stderr
+        [package] = prefix.glob("lib/*/*/kale_rs_lab")
+        self.kernels = prefix / "share/jupyter/kernels"
+        self.environment["JUPYTER_PATH"] = str(self.kernels.parent)
+        self.environment["JUPYTER_CONFIG_PATH"] = str(prefix / "etc/jupyter")
+        self.environment["PYTHONPATH"] = str(package.parent)
+
+    def use_stand_in_kernels(self):
+        """They never answer, which costs nothing and shows that the panel needs no kernel."""
+        real = json.loads((self.kernels / "kale-rs/kernel.json").read_text())
         for name, language in [("kale-rs", "rust"), ("rust", "rust"), ("other", "python")]:
-            spec = {"argv": ["sleep", "3600"], "display_name": name, "language": language}
-            spec["metadata"] = {"kale_rs": {"command": str(KALE)}}
-            write(self.home / "data/kernels" / name / "kernel.json", json.dumps(spec))
-        extensions = self.home / "data/labextensions"
-        extensions.mkdir()
-        (extensions / "kale-rs-lab").symlink_to(LAB / "kale_rs_lab/labextension")
-        enabled = {"ServerApp": {"jpserver_extensions": {"kale_rs_lab": True}}}
-        write(self.home / "config/jupyter_server_config.d/kale-rs.json", json.dumps(enabled))
-        self.environment["PYTHONPATH"] = str(LAB)
+            spec = {**real, "argv": ["sleep", "3600"], "display_name": name, "language": language}
+            write(self.kernels / name / "kernel.json", json.dumps(spec))
 
     def start(self):
         with socket.socket() as probe:
