@@ -1,6 +1,7 @@
 //! Collective operations between the workers of one job.
 //!
-//! [`Communicator`] is the interface, and [`Ring`] implements it over TCP. Every rank must make the same calls in
+//! [`Communicator`] is the interface, and [`Ring`] implements it over TCP and, within a machine, shared memory.
+//! Every rank must make the same calls in
 //! the same order. Ranks that do not, that die or that stall are named in an [`Error`]; no call waits for ever.
 
 mod control;
@@ -9,6 +10,7 @@ mod links;
 mod rendezvous;
 mod ring;
 mod roll_call;
+mod slots;
 
 pub use error::{Error, Result};
 pub use rendezvous::{Meeting, Membership};

@@ -4,18 +4,35 @@ use std::io::{self, Read, Write};
 use std::net::{Shutdown, TcpStream};
 use std::time::{Duration, Instant};
 
+use bytemuck::cast_slice_mut;
 use rustix::event::{PollFd, PollFlags};
 use serde::{Deserialize, Serialize};
 
 use crate::control::{transferred, wait};
+use crate::slots::{SLOTS, Slots};
 
-/// Non-blocking connections to the next rank and from the previous one.
+/// Data moves in pieces of this many bytes, so that a rank works on one while the next is under way.
+pub(crate) const PIECE: usize = 512 << 10;
+/// Less than this is quicker on the socket than through shared memory.
+const SMALL: usize = 16 << 10;
+
+/// Works a piece that has arrived, the second, into the first.
+pub(crate) type Merge<'a> = &'a dyn Fn(&mut [u8], &[u8]);
+
+/// A non-blocking connection to a neighbour, and the memory that is shared with it, if any.
+pub(crate) struct Link {
+    pub(crate) stream: TcpStream,
+    pub(crate) slots: Option<Slots>,
+}
+
 pub(crate) struct Links {
-    pub(crate) to_next: TcpStream,
-    pub(crate) from_previous: TcpStream,
+    pub(crate) to_next: Link,
+    pub(crate) from_previous: Link,
     /// The longest time for which no byte may move.
-    pub(crate) timeout: Duration,
+    timeout: Duration,
     pub(crate) traffic: Traffic,
+    /// Room for a piece, aligned for any number.
+    scratch: Vec<u64>,
 }
 
 /// The bytes that have passed through a rank. Those that one rank has sent and the next lacks show a cut link.
@@ -26,55 +43,116 @@ pub(crate) struct Traffic {
 }
 
 impl Links {
+    pub(crate) fn new(to_next: Link, from_previous: Link, timeout: Duration) -> Links {
+        let scratch = vec![0; PIECE / size_of::<u64>()];
+        Links { to_next, from_previous, timeout, traffic: Traffic::default(), scratch }
+    }
+
     /// Ends the links after a failure, once all that is still under way has arrived.
     pub(crate) fn close(mut self) -> Traffic {
         const SILENCE: Duration = Duration::from_millis(500);
-        let _ = self.to_next.shutdown(Shutdown::Both);
-        self.timeout = self.timeout.min(SILENCE);
-        let mut scrap = vec![0; 64 << 10];
-        while self.exchange(&[], &mut scrap).is_ok() {}
+        let _ = self.to_next.stream.shutdown(Shutdown::Both);
+        (self.timeout, self.from_previous.slots) = (self.timeout.min(SILENCE), None);
+        let mut scrap = vec![0; PIECE];
+        while self.exchange(&[], &mut scrap, None).is_ok() {}
         self.traffic
     }
 
-    /// Sends and receives at once: if every rank sent first, all would block on full socket buffers.
+    /// Sends and receives at once: if every rank sent first, all would block on full buffers. Each neighbour must give
+    /// its side the same length. What arrives overwrites `incoming`, unless there is a `merge`.
     pub(crate) fn exchange(
         &mut self,
-        mut outgoing: &[u8],
-        mut incoming: &mut [u8],
+        outgoing: &[u8],
+        incoming: &mut [u8],
+        merge: Option<Merge<'_>>,
     ) -> io::Result<()> {
+        // Both count the bytes that the receiver has dealt with, or that the socket has taken.
+        let (mut sent, mut received, mut offered) = (0, 0, 0);
         let mut deadline = Instant::now() + self.timeout;
-        while !outgoing.is_empty() || !incoming.is_empty() {
-            let sent =
-                if outgoing.is_empty() { 0 } else { transferred(self.to_next.write(outgoing))? };
-            let received = if incoming.is_empty() {
-                0
-            } else {
-                transferred(self.from_previous.read(incoming))?
-            };
-            self.traffic.sent += sent as u64;
-            self.traffic.received += received as u64;
-            outgoing = &outgoing[sent..];
-            incoming = &mut incoming[received..];
-            if sent + received > 0 {
+        while sent < outgoing.len() || received < incoming.len() {
+            let before = (sent, received, offered);
+            let mut sockets = [None, None];
+            if sent < outgoing.len() {
+                sockets[0] = Some(self.send(outgoing, &mut offered, &mut sent)?);
+            }
+            if received < incoming.len() {
+                received += self.receive(incoming, received, merge)?;
+                sockets[1] = Some(PollFlags::IN);
+            }
+            if before != (sent, received, offered) {
                 deadline = Instant::now() + self.timeout;
                 continue;
             }
-            let mut sockets = [
-                PollFd::new(&self.to_next, PollFlags::OUT),
-                PollFd::new(&self.from_previous, PollFlags::IN),
-            ];
-            let unfinished = usize::from(outgoing.is_empty())..2 - usize::from(incoming.is_empty());
-            wait(&mut sockets[unfinished], deadline)?;
+            let links = [&self.to_next, &self.from_previous].into_iter().zip(sockets);
+            let awaited = links.filter_map(|(link, flags)| Some(PollFd::new(&link.stream, flags?)));
+            wait(&mut awaited.collect::<Vec<_>>(), deadline)?;
         }
         Ok(())
     }
+
+    /// Sends what it can without waiting, and says what it waits for. `offered` counts the pieces put into slots.
+    fn send(&mut self, all: &[u8], offered: &mut usize, sent: &mut usize) -> io::Result<PollFlags> {
+        let Link { stream, slots } = &mut self.to_next;
+        let Some(slots) = slots.as_mut().filter(|_| all.len() >= SMALL) else {
+            let count = transferred(stream.write(&all[*sent..]))?;
+            *sent += count;
+            self.traffic.sent += count as u64;
+            return Ok(PollFlags::OUT);
+        };
+        let has_room = *offered - *sent / PIECE < SLOTS;
+        let Some(piece) = all.chunks(PIECE).nth(*offered).filter(|_| has_room) else {
+            let emptied = transferred(stream.read(&mut [0; SLOTS]))?;
+            *sent = all.len().min(*sent + emptied * PIECE);
+            return Ok(PollFlags::IN);
+        };
+        slots.with(*offered, |slot| slot[..piece.len()].copy_from_slice(piece));
+        let told = transferred(stream.write(&[0]))?;
+        *offered += told;
+        self.traffic.sent += told as u64;
+        Ok(PollFlags::OUT)
+    }
+
+    /// Takes in what has arrived of `all` after the byte `done`, and says how much that was.
+    fn receive(
+        &mut self,
+        all: &mut [u8],
+        done: usize,
+        merge: Option<Merge<'_>>,
+    ) -> io::Result<usize> {
+        let Link { stream, slots } = &mut self.from_previous;
+        let mut read = |room: &mut [u8]| {
+            transferred(stream.read(room)).inspect(|&count| self.traffic.received += count as u64)
+        };
+        let (is_large, start) = (all.len() >= SMALL, done - done % PIECE);
+        let length = PIECE.min(all.len() - start);
+        let piece = &mut all[start..][..length];
+        match (slots.as_mut().filter(|_| is_large), merge) {
+            (Some(slots), _) => {
+                if read(&mut [0])? == 0 {
+                    return Ok(0);
+                }
+                slots.with(start / PIECE, |slot| {
+                    merge.unwrap_or(&<[u8]>::copy_from_slice)(piece, &slot[..length])
+                });
+                // No more than a byte for each slot ever goes this way, so there is room for it.
+                stream.write_all(&[0]).map(|()| length)
+            }
+            (None, Some(merge)) => {
+                let arrived = &mut cast_slice_mut(&mut self.scratch)[..length];
+                let count = read(&mut arrived[done - start..])?;
+                if done + count == start + length {
+                    merge(piece, arrived);
+                }
+                Ok(count)
+            }
+            (None, None) => read(&mut all[done..]),
+        }
+    }
 }
 
-impl Drop for Links {
-    /// Wakes both neighbours, even if a forked child holds copies of the sockets.
+impl Drop for Link {
+    /// Wakes the neighbour, even if a forked child holds a copy of the socket.
     fn drop(&mut self) {
-        for stream in [&self.to_next, &self.from_previous] {
-            let _ = stream.shutdown(Shutdown::Both);
-        }
+        let _ = self.stream.shutdown(Shutdown::Both);
     }
 }

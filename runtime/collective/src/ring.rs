@@ -6,13 +6,10 @@ use std::time::Duration;
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 
-use crate::links::Links;
+use crate::links::{Links, PIECE};
 use crate::rendezvous::meet;
 use crate::roll_call::{Answer, Role};
 use crate::{Communicator, Error, Membership, Reduction, Result, Values};
-
-/// Data moves in pieces of this many bytes, so that a rank works on one while the next is under way.
-const PIECE: usize = 256 << 10;
 
 /// A [`Communicator`] over TCP.
 pub struct Ring {
@@ -123,10 +120,10 @@ impl Communicator for Ring {
         self.transfer(&call, |links| {
             for piece in bytes.chunks_mut(PIECE) {
                 if receives {
-                    links.exchange(&[], piece)?;
+                    links.exchange(&[], piece, None)?;
                 }
                 if forwards {
-                    links.exchange(piece, &mut [])?;
+                    links.exchange(piece, &mut [], None)?;
                 }
             }
             Ok(())
@@ -157,30 +154,20 @@ fn reduce_scatter<T: Number>(
     rank: usize,
     reduction: Reduction,
 ) -> io::Result<()> {
-    let piece = PIECE / size_of::<T>();
-    let mut scratch =
-        vec![T::zeroed(); parts.iter().map(|part| part.len()).max().unwrap_or(0).min(piece)];
-    for step in 1..parts.len() {
+    let merge = |own: &mut [u8], other: &[u8]| {
+        combine::<T>(cast_slice_mut(own), cast_slice(other), reduction)
+    };
+    (1..parts.len()).try_for_each(|step| {
         let (outgoing, target) = pair(parts, rank, step);
-        for start in (0..outgoing.len().max(target.len())).step_by(piece) {
-            let within = |length: usize| start.min(length)..(start + piece).min(length);
-            let range = within(target.len());
-            let incoming = &mut scratch[..range.len()];
-            links.exchange(
-                cast_slice(&outgoing[within(outgoing.len())]),
-                cast_slice_mut(incoming),
-            )?;
-            combine(&mut target[range], incoming, reduction);
-        }
-    }
-    Ok(())
+        links.exchange(cast_slice(outgoing), cast_slice_mut(target), Some(&merge))
+    })
 }
 
 /// Passes each rank's own part round the ring, until all have all.
 fn circulate(links: &mut Links, parts: &mut [&mut [u8]], rank: usize) -> io::Result<()> {
     (0..parts.len() - 1).try_for_each(|step| {
         let (outgoing, incoming) = pair(parts, rank, step);
-        links.exchange(outgoing, incoming)
+        links.exchange(outgoing, incoming, None)
     })
 }
 
@@ -231,6 +218,42 @@ impl Number for f64 {
 mod tests {
     use super::*;
     use crate::Meeting;
+
+    #[test]
+    fn sockets_and_shared_memory_give_the_same_bits() {
+        let folder = tempfile::tempdir().unwrap();
+        let run = |rank| {
+            let (meeting, timeout) =
+                (Meeting::File(folder.path().join("address")), Duration::from_secs(120));
+            let member = Membership {
+                rank,
+                size: 3,
+                meeting,
+                token: "job".into(),
+                join_timeout: timeout,
+                timeout,
+            };
+            let mut ring = Ring::join(&member).unwrap();
+            let sums = [true, false].map(|shares| {
+                let links = ring.links.as_mut().unwrap();
+                assert_eq!(links.to_next.slots.is_some(), cfg!(target_os = "linux"));
+                if !shares {
+                    (links.to_next.slots, links.from_previous.slots) = (None, None);
+                }
+                // Each part is more than the slots hold, and ends in a piece of one number.
+                let mut values = Vec::from_iter(
+                    (0..3 * (5 * PIECE / 8 + 1)).map(|index| (index * (rank + 1)) as f64),
+                );
+                ring.all_reduce("x", Values::F64(&mut values), Reduction::Sum).unwrap();
+                values
+            });
+            assert!(
+                sums[0] == sums[1]
+                    && sums[0].iter().enumerate().all(|(index, &sum)| sum == 6.0 * index as f64)
+            );
+        };
+        std::thread::scope(|scope| (0..3).for_each(|rank| _ = scope.spawn(move || run(rank))));
+    }
 
     /// Rank 2 of 4 answers the roll call of an all-reduce and then does `fault`. Returns the other ranks' errors.
     fn fail_in_mid_transfer(timeout: Duration, fault: fn(Ring) -> Option<Ring>) -> Vec<Error> {

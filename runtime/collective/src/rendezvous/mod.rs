@@ -3,27 +3,27 @@
 //! Each rank connects to rank 0 and says where it listens. Once all have come, rank 0 tells each the address of the
 //! next. A connection that does not open with the job's token is dropped, and holds nobody up.
 
-use std::collections::VecDeque;
+mod door;
+
 use std::io::{self, ErrorKind};
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, TcpStream, ToSocketAddrs};
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
-use rustix::event::{PollFd, PollFlags};
 use serde::{Deserialize, Serialize};
 
-use crate::control::{Control, wait};
+use self::door::Door;
+use crate::control::Control;
 use crate::error::name_ranks;
-use crate::links::{Links, Traffic};
+use crate::links::{Link, Links};
 use crate::roll_call::Role;
+use crate::slots::{Offer, Slots};
 use crate::{Error, Result};
 
 const PROTOCOL: u32 = 2;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
-/// How many connections may be open without having said hello. Past that, the oldest is dropped.
-const MOST_STRANGERS: usize = 128;
 
 /// Where rank 0 is.
 #[derive(Clone, Debug)]
@@ -60,6 +60,8 @@ struct Hello {
     size: usize,
     /// Where the sender listens. Absent on a link of the ring.
     address: Option<SocketAddr>,
+    /// On a link within one machine. The receiver answers whether it has taken them.
+    slots: Option<Offer>,
 }
 
 /// Rank 0's reply: where the next rank listens, which is absent when that is rank 0 itself.
@@ -71,25 +73,39 @@ pub(crate) fn meet(member: &Membership) -> Result<(Role, Links)> {
     let deadline = Instant::now() + member.timeout;
     let (next_rank, previous_rank) =
         ((member.rank + 1) % member.size, (member.rank + member.size - 1) % member.size);
-    let to_next = retry(deadline, || {
-        let mut link = Control::new(TcpStream::connect_timeout(&next, CONNECT_TIMEOUT)?)?;
-        link.send(&member.hello(None), deadline)?;
-        Ok(link.into_stream())
+    let unreachable =
+        || because(format!("rank {} cannot reach rank {next_rank} at {next}", member.rank));
+    let (mut to_next, offered) = retry(deadline, || {
+        let stream = TcpStream::connect_timeout(&next, CONNECT_TIMEOUT)?;
+        let is_near = stream.local_addr()?.ip() == next.ip();
+        let (slots, offer) = is_near.then(Slots::offer).and_then(io::Result::ok).unzip();
+        let mut link = Control::new(stream)?;
+        link.send(&Hello { slots: offer, ..member.hello(None) }, deadline)?;
+        Ok((link, slots))
     })
-    .map_err(because(format!("rank {} cannot reach rank {next_rank} at {next}", member.rank)))?;
-    let from_previous = loop {
-        let (hello, link) = door.admit(&member.token, deadline).map_err(because(format!(
-            "rank {previous_rank} did not connect to rank {}",
-            member.rank
-        )))?;
-        if hello.rank == previous_rank && hello.address.is_none() {
-            break link.into_stream();
+    .map_err(unreachable())?;
+    let from_previous = admit_link(member, &mut door, previous_rank, deadline).map_err(because(
+        format!("rank {previous_rank} did not connect to rank {}", member.rank),
+    ))?;
+    let is_taken: bool = to_next.receive(deadline).map_err(unreachable())?;
+    let to_next = Link { stream: to_next.into_stream(), slots: offered.filter(|_| is_taken) };
+    Ok((role, Links::new(to_next, from_previous, member.timeout)))
+}
+
+fn admit_link(
+    member: &Membership,
+    door: &mut Door,
+    rank: usize,
+    deadline: Instant,
+) -> io::Result<Link> {
+    loop {
+        let (hello, mut link) = door.admit(&member.token, deadline)?;
+        if hello.rank == rank && hello.address.is_none() {
+            let slots = hello.slots.and_then(Slots::accept);
+            link.send(&slots.is_some(), deadline)?;
+            return Ok(Link { stream: link.into_stream(), slots });
         }
-    };
-    Ok((
-        role,
-        Links { to_next, from_previous, timeout: member.timeout, traffic: Traffic::default() },
-    ))
+    }
 }
 
 fn lead(member: &Membership) -> Result<(Role, Door, SocketAddr)> {
@@ -185,6 +201,7 @@ impl Membership {
             rank: self.rank,
             size: self.size,
             address,
+            slots: None,
         }
     }
 }
@@ -234,45 +251,6 @@ impl Meeting {
         match self {
             Meeting::File(path) => format!("at the address in {}", path.display()),
             Meeting::Address(address) => format!("at {address}"),
-        }
-    }
-}
-
-/// A listener, with the connections that have not yet said who they are.
-struct Door {
-    listener: TcpListener,
-    strangers: VecDeque<Control>,
-}
-
-impl Door {
-    fn new(listener: TcpListener) -> io::Result<Self> {
-        listener.set_nonblocking(true)?;
-        Ok(Door { listener, strangers: VecDeque::new() })
-    }
-
-    /// The next connection that shows the token.
-    fn admit(&mut self, token: &str, deadline: Instant) -> io::Result<(Hello, Control)> {
-        loop {
-            // A failure here is a connection that was reset before it was accepted, or none at all.
-            if let Ok(stranger) =
-                self.listener.accept().and_then(|(stream, _)| Control::new(stream))
-            {
-                self.strangers.push_back(stranger);
-            }
-            for _ in 0..self.strangers.len() {
-                let Some(mut stranger) = self.strangers.pop_front() else { break };
-                match stranger.try_receive::<Hello>() {
-                    Ok(Some(hello)) if hello.token == token => return Ok((hello, stranger)),
-                    Ok(None) => self.strangers.push_back(stranger),
-                    Ok(Some(_)) | Err(_) => {}
-                }
-            }
-            self.strangers.drain(..self.strangers.len().saturating_sub(MOST_STRANGERS));
-            let mut sockets = vec![PollFd::new(&self.listener, PollFlags::IN)];
-            sockets.extend(
-                self.strangers.iter().map(|stranger| PollFd::new(stranger.stream(), PollFlags::IN)),
-            );
-            wait(&mut sockets, deadline)?;
         }
     }
 }

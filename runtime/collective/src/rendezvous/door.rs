@@ -1,0 +1,53 @@
+//! A port at which only the job's own connections get in.
+
+use std::collections::VecDeque;
+use std::io;
+use std::net::TcpListener;
+use std::time::Instant;
+
+use rustix::event::{PollFd, PollFlags};
+
+use super::Hello;
+use crate::control::{Control, wait};
+
+/// How many connections may be open without having said hello. Past that, the oldest is dropped.
+const MOST_STRANGERS: usize = 128;
+
+/// A listener, with the connections that have not yet said who they are.
+pub(super) struct Door {
+    listener: TcpListener,
+    strangers: VecDeque<Control>,
+}
+
+impl Door {
+    pub(super) fn new(listener: TcpListener) -> io::Result<Self> {
+        listener.set_nonblocking(true)?;
+        Ok(Door { listener, strangers: VecDeque::new() })
+    }
+
+    /// The next connection that shows the token.
+    pub(super) fn admit(&mut self, token: &str, deadline: Instant) -> io::Result<(Hello, Control)> {
+        loop {
+            // A failure here is a connection that was reset before it was accepted, or none at all.
+            if let Ok(stranger) =
+                self.listener.accept().and_then(|(stream, _)| Control::new(stream))
+            {
+                self.strangers.push_back(stranger);
+            }
+            for _ in 0..self.strangers.len() {
+                let Some(mut stranger) = self.strangers.pop_front() else { break };
+                match stranger.try_receive::<Hello>() {
+                    Ok(Some(hello)) if hello.token == token => return Ok((hello, stranger)),
+                    Ok(None) => self.strangers.push_back(stranger),
+                    Ok(Some(_)) | Err(_) => {}
+                }
+            }
+            self.strangers.drain(..self.strangers.len().saturating_sub(MOST_STRANGERS));
+            let mut sockets = vec![PollFd::new(&self.listener, PollFlags::IN)];
+            sockets.extend(
+                self.strangers.iter().map(|stranger| PollFd::new(stranger.stream(), PollFlags::IN)),
+            );
+            wait(&mut sockets, deadline)?;
+        }
+    }
+}
