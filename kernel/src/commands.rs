@@ -135,7 +135,10 @@ impl Commands<'_> {
                 *engine = Some(name.clone()).filter(|it| it != "local")
             }
             _ => {
-                return Err(failure(format!("`:kale workers` takes one of {}", ENGINES.join(", "))));
+                return Err(failure(format!(
+                    "`:kale workers` takes one of {}",
+                    ENGINES.join(", ")
+                )));
             }
         }
         let place = crate::jobs::place(engine.as_deref());

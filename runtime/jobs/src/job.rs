@@ -63,7 +63,8 @@ impl<T, M> Job<T, M> {
     /// Prints all workers' lines, from the first, until the job ends. It is [`Job::wait`] that
     /// reports a failure.
     pub fn stream_logs(&self) -> Result<()> {
-        follow(&self.handle()?, true).map(drop)
+        let job = self.handle()?;
+        follow(&job, true).and_then(|_| job.show_training())
     }
 
     /// Waits for the job to end, and gives its result.
@@ -81,7 +82,9 @@ impl<T, M> Job<T, M> {
 
     /// Stops the job if it still runs, and frees all that it holds. Its logs and result stay.
     pub fn delete(&self) -> Result<()> {
-        self.handle()?.delete()
+        let job = self.handle()?;
+        job.delete()?;
+        if job.folder.has(Blob::Answered)? { Ok(()) } else { job.show_training() }
     }
 
     pub(crate) fn id(&self) -> &str {
@@ -102,9 +105,8 @@ fn await_result(job: &Handle, wanted: &str) -> Result<Box<dyn Read + Send>> {
     let outcome = follow(job, false)?;
     job.folder.mark(Blob::Answered)?;
     // The curves of a job that has failed may be what explains the failure.
-    curves::show(&job.curves()?);
+    job.show_training()?;
     job.require_success(outcome)?;
-    job.card()?.inspect(|card| card.show());
     kale_core::files::pull()?;
     if wanted == type_name::<()>() {
         let mut nothing = Vec::new();

@@ -1,5 +1,6 @@
 //! What workers keep in their job's folder: curves, progress, a checkpoint and the trained model.
 
+use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -123,6 +124,18 @@ impl Handle {
             }
         }
         Ok(all)
+    }
+
+    /// Puts the curves and the card of a job that has ended among the running step's outputs, once
+    /// in a process.
+    pub(crate) fn show_training(&self) -> Result<()> {
+        static SHOWN: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+        let key = self.folder.key(Blob::Record);
+        if SHOWN.lock().unwrap_or_else(PoisonError::into_inner).insert(key) {
+            curves::show(&self.curves()?);
+            self.card()?.inspect(|card| card.show());
+        }
+        Ok(())
     }
 
     /// The card of the model that the job has trained, if it has.

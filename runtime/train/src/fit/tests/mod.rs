@@ -1,6 +1,5 @@
-use std::path::Path;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+mod checkpoints;
+mod streams;
 
 use candle_core::{DType, Device, Module, Tensor};
 use candle_nn::{VarBuilder, batch_norm, func, func_t, layer_norm, linear};
@@ -8,7 +7,7 @@ use candle_nn::{VarBuilder, batch_norm, func, func_t, layer_norm, linear};
 use super::*;
 use crate::optim::Method;
 use crate::worker::tests::{assert_close, on_workers};
-use crate::{IntoData, Pass, ScoreFn};
+use crate::{IntoData, ScoreFn};
 
 type Factory = fn(VarBuilder<'static>) -> Result<Box<dyn ModuleT>>;
 
@@ -226,123 +225,6 @@ fn early_stopping_gives_the_weights_of_the_best_epoch() -> Result<()> {
         |name: &str| train_with(2, &patient(Some((name.into(), true))), perceptron, misleading);
     assert_eq!(watching("validation_loss")?.history.len(), 6);
     assert_fails(watching("f1"), "watches `f1`, but the figures of an epoch are accuracy");
-    Ok(())
-}
-
-#[test]
-fn a_stream_is_shared_out_and_unequal_shards_count_each_example_once() -> Result<()> {
-    let recipe = sgd(0.5, recipe(6));
-    let alone = train_on(1, &recipe, Data::stream(|_| pieces(12)))?;
-    assert_same_weights(&alone, &train_on(3, &recipe, Data::stream(|_| pieces(4)))?)?;
-    // Rank 0 has nothing, and rank 1 far less than rank 2.
-    let uneven = |pass: Pass| {
-        Ok(pieces(4)?.drain([0..0, 0..2, 2..13][pass.rank].clone()).collect::<Vec<_>>())
-    };
-    let trained = train_on(3, &recipe, Data::sharded_stream(uneven))?;
-    assert_eq!(trained.figure("examples")?, [49.0; 4]);
-    assert_eq!(trained.card()?.signature, alone.card()?.signature);
-    Ok(())
-}
-
-#[test]
-fn an_endless_stream_is_read_only_a_little_ahead() -> Result<()> {
-    let read = Arc::new(AtomicUsize::new(0));
-    let counter = read.clone();
-    let endless = Data::stream(move |_| {
-        let counter = counter.clone();
-        Ok(std::iter::repeat_with(move || circle(6 + counter.fetch_add(1, Ordering::SeqCst))))
-    });
-    train_on(1, &Recipe { steps_per_epoch: Some(5), ..recipe(6) }, endless)?;
-    assert!((20..=25).contains(&read.load(Ordering::SeqCst)));
-    Ok(())
-}
-
-#[test]
-fn a_stream_that_fails_is_not_taken_for_a_short_one() {
-    let broken = |_| Ok(pieces(4)?.into_iter().take(3).chain([Err(failure("the disk has gone"))]));
-    assert_fails(
-        train_on(1, &recipe(4), Data::stream(broken)),
-        "stream of batches failed: the disk has gone",
-    );
-    assert_fails(
-        train_on(2, &recipe(4), Data::stream(|_| Ok(pieces(4)?.into_iter().take(0)))),
-        "gave no batch",
-    );
-    let panics = |_| {
-        Ok(pieces(4)?
-            .into_iter()
-            .enumerate()
-            .map(|(index, batch)| [batch].into_iter().nth(index / 3).unwrap()))
-    };
-    assert!(std::panic::catch_unwind(|| train_on(1, &recipe(4), Data::stream(panics))).is_err());
-}
-
-fn checkpointed(
-    workers: usize,
-    data: &Data,
-    model: Factory,
-    folder: &Path,
-    from: Option<&Path>,
-) -> Result<Trained> {
-    let schedule = Schedule::Cosine { to: 0.1 };
-    let recipe = Recipe {
-        epochs: 3,
-        steps_per_epoch: Some(3),
-        checkpoint_every: Some(1),
-        patience: Some(9),
-        schedule,
-        ..recipe(4)
-    };
-    train_with(workers, &recipe, model, |worker, parts| {
-        (worker.settings.checkpoints, worker.settings.checkpoints_kept) = (Some(folder.into()), 8);
-        (worker.settings.resume_from, parts.data) = (from.map(Into::into), data.clone());
-        validate(worker, parts)
-    })
-}
-
-#[test]
-fn going_on_from_any_checkpoint_gives_the_same_bits_and_history() -> Result<()> {
-    for data in [circle(48)?.into_data()?, Data::stream(|_| pieces(5))] {
-        let (first, second) = (tempfile::tempdir()?, tempfile::tempdir()?);
-        let whole = checkpointed(3, &data, noisy, first.path(), None)?;
-        let files: Vec<_> = std::fs::read_dir(&first)?.collect::<std::io::Result<_>>()?;
-        assert_eq!(files.len(), 8);
-        for file in files {
-            let resumed = checkpointed(3, &data, noisy, second.path(), Some(&file.path()))?;
-            assert_eq!(resumed.checksums, whole.checksums);
-            assert_eq!(resumed.figure("loss")?, whole.figure("loss")?);
-            assert_eq!(resumed.card()?.signature, whole.card()?.signature);
-        }
-    }
-    Ok(())
-}
-
-#[test]
-fn a_checkpoint_that_does_not_fit_is_refused() -> Result<()> {
-    let (folder, data) = (tempfile::tempdir()?, circle(48)?.into_data()?);
-    checkpointed(2, &data, perceptron, folder.path(), None)?;
-    let (good, bad) =
-        (folder.path().join("checkpoint-00000005.safetensors"), folder.path().join("bad"));
-    let resume =
-        |workers, data, model, file| checkpointed(workers, data, model, folder.path(), Some(file));
-    assert_fails(resume(3, &data, perceptron, &good), "it is of 2 workers, and this job has 3");
-    assert_fails(resume(2, &data, noisy, &good), "it has no `first.bias` of shape [8]");
-    let other = circle(40)?.into_data()?;
-    assert_fails(resume(2, &other, perceptron, &good), "another batch size, number of examples");
-    assert_fails(resume(1, &data, perceptron, &bad), "`.resume_from` needs a checkpoint's file");
-
-    let bytes = std::fs::read(&good)?;
-    let version =
-        bytes.windows(19).position(|text| text == br#"kale_checkpoint":"1"#).unwrap() + 18;
-    let flipped = |at: usize| [&bytes[..at], &[bytes[at] ^ 3], &bytes[at + 1..]].concat();
-    for (bytes, cause) in [
-        (bytes[..bytes.len() - 1].into(), "damaged or cut short"),
-        (flipped(bytes.len() / 2 + 600), "damaged or cut short"),
-        (flipped(version), "it has format 2, and this kale-rs reads format 1"),
-    ] {
-        std::fs::write(&bad, bytes)?;
-        assert_fails(resume(2, &data, perceptron, &bad), cause);
-    }
     Ok(())
 }
 

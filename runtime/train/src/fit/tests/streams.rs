@@ -1,0 +1,53 @@
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use super::*;
+use crate::Pass;
+
+#[test]
+fn a_stream_is_shared_out_and_unequal_shards_count_each_example_once() -> Result<()> {
+    let recipe = sgd(0.5, recipe(6));
+    let alone = train_on(1, &recipe, Data::stream(|_| pieces(12)))?;
+    assert_same_weights(&alone, &train_on(3, &recipe, Data::stream(|_| pieces(4)))?)?;
+    // Rank 0 has nothing, and rank 1 far less than rank 2.
+    let uneven = |pass: Pass| {
+        Ok(pieces(4)?.drain([0..0, 0..2, 2..13][pass.rank].clone()).collect::<Vec<_>>())
+    };
+    let trained = train_on(3, &recipe, Data::sharded_stream(uneven))?;
+    assert_eq!(trained.figure("examples")?, [49.0; 4]);
+    assert_eq!(trained.card()?.signature, alone.card()?.signature);
+    Ok(())
+}
+
+#[test]
+fn an_endless_stream_is_read_only_a_little_ahead() -> Result<()> {
+    let read = Arc::new(AtomicUsize::new(0));
+    let counter = read.clone();
+    let endless = Data::stream(move |_| {
+        let counter = counter.clone();
+        Ok(std::iter::repeat_with(move || circle(6 + counter.fetch_add(1, Ordering::SeqCst))))
+    });
+    train_on(1, &Recipe { steps_per_epoch: Some(5), ..recipe(6) }, endless)?;
+    assert!((20..=25).contains(&read.load(Ordering::SeqCst)));
+    Ok(())
+}
+
+#[test]
+fn a_stream_that_fails_is_not_taken_for_a_short_one() {
+    let broken = |_| Ok(pieces(4)?.into_iter().take(3).chain([Err(failure("the disk has gone"))]));
+    assert_fails(
+        train_on(1, &recipe(4), Data::stream(broken)),
+        "stream of batches failed: the disk has gone",
+    );
+    assert_fails(
+        train_on(2, &recipe(4), Data::stream(|_| Ok(pieces(4)?.into_iter().take(0)))),
+        "gave no batch",
+    );
+    let panics = |_| {
+        Ok(pieces(4)?
+            .into_iter()
+            .enumerate()
+            .map(|(index, batch)| [batch].into_iter().nth(index / 3).unwrap()))
+    };
+    assert!(std::panic::catch_unwind(|| train_on(1, &recipe(4), Data::stream(panics))).is_err());
+}
