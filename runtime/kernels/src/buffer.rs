@@ -13,9 +13,30 @@ pub(crate) fn unwritten(length: usize) -> Vec<f32> {
         return vec![f32::NAN; length];
     }
     let mut values = Vec::with_capacity(length);
+    ask_for_huge_pages(values.as_ptr(), length);
     // SAFETY: the capacity is there, and callers write each element before anything reads it.
     unsafe { values.set_len(length) };
     values
+}
+
+/// With small pages, a pass over a large activation spends much of its time on finding them.
+#[allow(unsafe_code, unused_variables)]
+fn ask_for_huge_pages(values: *const f32, length: usize) {
+    #[cfg(target_os = "linux")]
+    {
+        unsafe extern "C" {
+            fn madvise(address: *const f32, length: usize, advice: i32) -> i32;
+        }
+        const MADV_HUGEPAGE: i32 = 14;
+        /// A multiple of any page size.
+        const ALIGNMENT: usize = 1 << 16;
+        let (start, bytes) =
+            (values.map_addr(|it| it.next_multiple_of(ALIGNMENT)), length * size_of::<f32>());
+        if bytes >= 4 << 20 {
+            // SAFETY: this advice changes no contents, and the range lies within the allocation.
+            unsafe { madvise(start, (bytes / ALIGNMENT - 1) * ALIGNMENT, MADV_HUGEPAGE) };
+        }
+    }
 }
 
 /// Values that start on a cache line, so that no vector straddles two.

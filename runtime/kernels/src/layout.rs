@@ -48,7 +48,7 @@ impl Finish<'_> {
     }
 }
 
-impl Pixels<'_> {
+impl<'a> Pixels<'a> {
     /// Fills `pixels` from planes that start every `stride` values.
     pub(crate) fn read_planes(self, isa: Isa, planes: &[f32], stride: usize, pixels: &mut [f32]) {
         self.read_gated(isa, planes, None, stride, pixels);
@@ -80,9 +80,9 @@ impl Pixels<'_> {
                     self.next_planes(planes, (channel + channels) * stride, stride, lanes)
                 };
                 let mut walks = [next(planes), next(output.unwrap_or(planes))];
-                for (block, places) in self.places.chunks(lanes).enumerate() {
+                for (first, places) in self.blocks(planes, stride, lanes) {
                     for (row, vector) in square[..channels].iter_mut().enumerate() {
-                        let start = (channel + row) * stride + block * lanes;
+                        let start = (channel + row) * stride + first;
                         walks[0].step();
                         *vector = simd.load(&planes[start..]);
                         if let Some(output) = output {
@@ -97,6 +97,23 @@ impl Pixels<'_> {
                 }
             }
         });
+    }
+
+    /// Cuts the pixels into vectors, and gives the number of the first in each. Large planes may all fall into one set
+    /// of the cache, where a line that two vectors share would be fetched twice. So there they start on a line.
+    #[inline(always)]
+    fn blocks(
+        self,
+        planes: &[f32],
+        stride: usize,
+        lanes: usize,
+    ) -> impl Iterator<Item = (usize, &'a [usize])> + use<'a> {
+        let is_crowded = stride.is_multiple_of(256) && stride == self.places.len();
+        let early = if is_crowded { planes.as_ptr().addr() / size_of::<f32>() % lanes } else { 0 };
+        (0..(self.places.len() + early).div_ceil(lanes)).map(move |block| {
+            let first = (block * lanes).saturating_sub(early);
+            (first, &self.places[first..self.places.len().min((block + 1) * lanes - early)])
+        })
     }
 
     /// The processor does not foresee reads from many planes at once. If they lie end to end, as those of the next
@@ -120,13 +137,13 @@ impl Pixels<'_> {
                 let channels = lanes.min(self.channels - channel);
                 let bias = finish.bias_from(simd, channel);
                 let mut walk = self.next_planes(planes, (channel + channels) * size, size, lanes);
-                for (block, places) in self.places.chunks(lanes).enumerate() {
+                for (first, places) in self.blocks(planes, size, lanes) {
                     for (&place, vector) in places.iter().zip(&mut square) {
                         *vector = finish.apply(simd, simd.load(&pixels[place + channel..]), bias);
                     }
                     transpose(simd, &mut square);
                     for (row, &vector) in square[..channels].iter().enumerate() {
-                        let start = (channel + row) * size + block * lanes;
+                        let start = (channel + row) * size + first;
                         walk.step();
                         simd.store(&mut planes[start..][..places.len()], vector);
                     }

@@ -79,93 +79,89 @@ impl Normalisation {
     }
 
     /// The gradients, of which the input's is always there, and if asked for, that of the shortcut.
+    /// If there was no shortcut, the output may be empty: working it out again is faster than reading it.
     pub fn backward(
         self,
         cpu: Cpu,
         given: Backward,
-        statistics: &[Statistic],
+        (bias, statistics): (&[f32], &[Statistic]),
         wants_shortcut: bool,
     ) -> (Gradients, Option<Vec<f32>>) {
         let length = given.input.len();
         let (mut input, mut shortcut) =
             (unwritten(length), wants_shortcut.then(|| unwritten(length)));
-        let (mut weight, mut bias) = (vec![0.0; self.channels], vec![0.0; self.channels]);
         let mut shortcuts = shortcut.as_mut().map(|all| self.by_channel(all)).unwrap_or_default();
         shortcuts.resize_with(self.channels, Vec::new);
-        let channels = self
-            .by_channel(&mut input)
-            .into_iter()
-            .zip(shortcuts)
-            .zip(weight.iter_mut().zip(&mut bias));
-        cpu.for_cycles(length).each(
-            channels.enumerate(),
-            |(channel, ((mut planes, shortcuts), (weight, bias)))| {
-                let (mean, inverse_spread) =
-                    (statistics[channel].mean, self.inverse_spread(statistics[channel]));
-                with_simd!(cpu.isa, |simd| {
-                    // The first pass leaves the gradient from before the ReLU in `planes`.
-                    let (mean, mut totals) = (simd.splat(mean), [simd.zero(); 2]);
-                    for (image, gated) in planes.iter_mut().enumerate() {
-                        let (input, gradient) = (
-                            self.plane(given.input, image, channel),
-                            self.plane(given.gradient, image, channel),
-                        );
-                        let output = if self.relu {
-                            self.plane(given.output, image, channel)
-                        } else {
-                            gradient
-                        };
-                        let mut sums = [simd.zero(); 2];
-                        for at in (0..self.area).step_by(simd.lanes()) {
-                            for plane in [input, gradient, output, gated] {
-                                self.look_ahead(plane, at);
-                            }
-                            let mut value = simd.load(&gradient[at..]);
-                            if self.relu {
-                                value = simd.gate(simd.load(&output[at..]), value);
-                            }
-                            let centred = simd.sub(simd.load(&input[at..]), mean);
-                            sums =
-                                [simd.add(sums[0], value), simd.mul_add(value, centred, sums[1])];
-                            simd.store(&mut gated[at..], value);
-                        }
-                        totals = [simd.add(totals[0], sums[0]), simd.add(totals[1], sums[1])];
-                    }
-                    (*bias, *weight) = (
-                        simd.total(totals[0]) as f32,
-                        simd.total(totals[1]) as f32 * inverse_spread,
-                    );
-                    shortcuts
-                        .into_iter()
-                        .zip(&planes)
-                        .for_each(|(to, gated)| to.copy_from_slice(gated));
-
-                    // Measured statistics depend on the input too.
-                    let scale = given.weight[channel] * inverse_spread;
-                    let share =
-                        if self.measures { -scale / (self.batch * self.area) as f32 } else { 0.0 };
-                    let (offset, slope) =
-                        (simd.splat(share * *bias), simd.splat(share * *weight * inverse_spread));
-                    for (image, result) in planes.into_iter().enumerate() {
-                        let input = self.plane(given.input, image, channel);
-                        for at in (0..self.area).step_by(simd.lanes()) {
-                            let correction = simd.mul_add(
-                                simd.sub(simd.load(&input[at..]), mean),
-                                slope,
-                                offset,
-                            );
-                            let value = simd.mul_add(
-                                simd.load(&result[at..]),
-                                simd.splat(scale),
-                                correction,
-                            );
-                            simd.store(&mut result[at..], value);
-                        }
-                    }
-                });
-            },
-        );
+        let mut sums = vec![(0.0, 0.0); self.channels];
+        let channels = self.by_channel(&mut input).into_iter().zip(shortcuts).zip(&mut sums);
+        cpu.for_cycles(length).each(channels.enumerate(), |(channel, (results, sums))| {
+            let known = (bias[channel], statistics[channel]);
+            *sums = with_simd!(cpu.isa, |simd| self
+                .backward_channel(simd, given, channel, known, results));
+        });
+        let (weight, bias) = sums.into_iter().unzip();
         (Gradients { input: Some(input), weight, bias }, shortcut)
+    }
+
+    /// Writes the gradients of the input and of any shortcut, and returns those of the weight and the bias.
+    #[inline(always)]
+    fn backward_channel<S: Simd>(
+        self,
+        simd: S,
+        given: Backward,
+        channel: usize,
+        (bias, statistic): (f32, Statistic),
+        (results, mut shortcuts): (Vec<&mut [f32]>, Vec<&mut [f32]>),
+    ) -> (f32, f32) {
+        let inverse_spread = self.inverse_spread(statistic);
+        let scale = given.weight[channel] * inverse_spread;
+        let line = Line {
+            mean: simd.splat(statistic.mean),
+            scale: simd.splat(scale),
+            bias: simd.splat(bias),
+        };
+        let planes = |image: usize| Planes {
+            input: self.plane(given.input, image, channel),
+            gradient: self.plane(given.gradient, image, channel),
+            output: (!given.output.is_empty()).then(|| self.plane(given.output, image, channel)),
+            relu: self.relu,
+        };
+        let mut totals = [simd.zero(); 2];
+        for planes in (0..self.batch).map(planes) {
+            let mut sums = [simd.zero(); 2];
+            for at in (0..self.area).step_by(S::LANES) {
+                for plane in [planes.input, planes.gradient, planes.output.unwrap_or(planes.input)]
+                {
+                    self.look_ahead(plane, at);
+                }
+                let (centred, gradient) = planes.read(simd, at, &line);
+                sums = [simd.mul_add(gradient, centred, sums[0]), simd.add(sums[1], gradient)];
+            }
+            totals = [simd.add(totals[0], sums[0]), simd.add(totals[1], sums[1])];
+        }
+        let (weight, bias) =
+            (simd.total(totals[0]) as f32 * inverse_spread, simd.total(totals[1]) as f32);
+
+        // Measured statistics depend on the input too.
+        let share = if self.measures { -scale / (self.batch * self.area) as f32 } else { 0.0 };
+        let (offset, slope) =
+            (simd.splat(share * bias), simd.splat(share * weight * inverse_spread));
+        for (image, result) in results.into_iter().enumerate() {
+            let (planes, mut shortcut) = (planes(image), shortcuts.get_mut(image));
+            for at in (0..self.area).step_by(S::LANES) {
+                let (centred, gradient) = planes.read(simd, at, &line);
+                self.look_ahead(result, at);
+                simd.store(
+                    &mut result[at..],
+                    simd.mul_add(gradient, line.scale, simd.mul_add(centred, slope, offset)),
+                );
+                if let Some(shortcut) = &mut shortcut {
+                    self.look_ahead(shortcut, at);
+                    simd.store(&mut shortcut[at..], gradient);
+                }
+            }
+        }
+        (weight, bias)
     }
 
     /// In two passes, so that a large mean does not swamp a small variance.
@@ -212,5 +208,34 @@ impl Normalisation {
 
     fn by_channel(self, values: &mut [f32]) -> Vec<Vec<&mut [f32]>> {
         bands(values, self.channels * self.area, self.area)
+    }
+}
+
+/// What normalises one channel: `(x - mean) × scale + bias`.
+struct Line<Vector> {
+    mean: Vector,
+    scale: Vector,
+    bias: Vector,
+}
+
+/// One channel of one image, in the backward pass.
+struct Planes<'a> {
+    input: &'a [f32],
+    gradient: &'a [f32],
+    output: Option<&'a [f32]>,
+    relu: bool,
+}
+
+impl Planes<'_> {
+    /// The input less its mean, and the gradient from before the ReLU.
+    #[inline(always)]
+    fn read<S: Simd>(&self, simd: S, at: usize, line: &Line<S::Vector>) -> (S::Vector, S::Vector) {
+        let (centred, gradient) =
+            (simd.sub(simd.load(&self.input[at..]), line.mean), simd.load(&self.gradient[at..]));
+        let output = match self.output {
+            Some(output) => simd.load(&output[at..]),
+            None => simd.mul_add(centred, line.scale, line.bias),
+        };
+        (centred, if self.relu { simd.gate(output, gradient) } else { gradient })
     }
 }

@@ -117,7 +117,7 @@ fn convolutions_of_large_batches_and_whole_vectors() {
         (37, 2, 5, 17, 1, None),
         (3, 32, 64, 13, 0, halve),
         (70, 16, 16, 3, 0, None),
-        (3, 16, 32, 14, 1, None),
+        (3, 16, 32, 16, 1, None),
     ] {
         let (input, kernel, stride, dilation) = ((side, side), (3, 3), 1, 1);
         let shape = Convolution {

@@ -53,8 +53,9 @@ fn batch_normalisation_of_random_shapes() {
             measures: round % 4 > 0,
             relu: random.flag(),
         };
-        let length = batch * channels * area;
-        let case = Case::new(shape, &mut random, &[length, channels, channels, length], |parts| {
+        let (length, has_shortcut) = (batch * channels * area, random.flag());
+        let lengths = &[length, channels, channels, length][..3 + usize::from(has_shortcut)];
+        let case = Case::new(shape, &mut random, lengths, |parts| {
             let mean_of = |channel: usize, term: &dyn Fn(f64) -> f64| {
                 let planes = parts[0].chunks(area).skip(channel).step_by(channels);
                 planes.flatten().map(|&x| term(x)).sum::<f64>() / (batch * area) as f64
@@ -73,7 +74,9 @@ fn batch_normalisation_of_random_shapes() {
                 let normal = (parts[0][index] - statistics[channel].0)
                     / (statistics[channel].1 + 0.01).sqrt();
                 rectify(
-                    normal * parts[1][channel] + parts[2][channel] + parts[3][index],
+                    normal * parts[1][channel]
+                        + parts[2][channel]
+                        + parts.get(3).map_or(0.0, |shortcut| shortcut[index]),
                     shape.relu,
                 )
             };
@@ -86,12 +89,17 @@ fn batch_normalisation_of_random_shapes() {
                 cpu,
                 input,
                 (weight, &case.inputs[2]),
-                Some(&case.inputs[3]),
+                case.inputs.get(3).map(Vec::as_slice),
                 &mut statistics,
             );
-            let given = Backward { input, weight, output: &output, gradient, wants_input: true };
-            let (found, shortcut) = shape.backward(cpu, given, &statistics, true);
-            vec![output, found.input.unwrap(), found.weight, found.bias, shortcut.unwrap()]
+            let kept = if has_shortcut { &output[..] } else { &[] };
+            let given = Backward { input, weight, output: kept, gradient, wants_input: true };
+            let (found, shortcut) =
+                shape.backward(cpu, given, (&case.inputs[2], &statistics), has_shortcut);
+            [output, found.input.unwrap(), found.weight, found.bias]
+                .into_iter()
+                .chain(shortcut)
+                .collect()
         });
     }
 }

@@ -131,11 +131,13 @@ impl BatchNorm {
             self.remember(shape, &all(|it| it.mean)?, &all(|it| it.variance)?)?;
         }
 
-        let saved = Saved::new(&input, &weight);
-        let output = Output { values: result, shape: input.shape().clone(), is_kept: self.relu };
+        let (saved, offsets) = (Saved::new(&input, &weight), bias.to_vec1::<f32>()?);
+        let is_kept = self.relu && shortcut.is_some();
+        let output = Output { values: result, shape: input.shape().clone(), is_kept };
         output.record([Some(&input), Some(&weight), Some(&bias), shortcut.as_ref()], move |pass| {
-            let (found, shortcut) = saved
-                .lend(&pass, |given| shape.backward(cpu(), given, &statistics, pass.wanted[3]))?;
+            let (found, shortcut) = saved.lend(&pass, |given| {
+                shape.backward(cpu(), given, (&offsets, &statistics), pass.wanted[3])
+            })?;
             Ok([found.input, Some(found.weight), Some(found.bias), shortcut])
         })
     }

@@ -191,10 +191,12 @@ fn dropout_repeats_and_resumes() -> Result<()> {
 
 #[test]
 fn batch_normalisation_has_the_right_gradients() -> Result<()> {
-    for (shape, train) in [(&[6, 3][..], true), (&[2, 3, 5, 4], true), (&[2, 3, 5], false)] {
+    for (shape, train, count) in
+        [(&[6, 3][..], true, 4), (&[2, 3, 5, 4], true, 3), (&[2, 3, 5], false, 4)]
+    {
         let parts =
             [distinct(shape)?, distinct(3)?, distinct(3)?.cos()?, (distinct(shape)? * 9.0)?.sin()?];
-        check(&parts, |parts| {
+        check(&parts[..count], |parts| {
             let (mean, variance) = (parts[1].ones_like()?, parts[1].ones_like()?);
             let all = [
                 ("weight", parts[1].clone()),
@@ -204,7 +206,11 @@ fn batch_normalisation_has_the_right_gradients() -> Result<()> {
             ];
             let all = all.into_iter().map(|(name, tensor)| (name.to_owned(), tensor)).collect();
             let builder = VarBuilder::from_tensors(all, parts[0].dtype(), &Device::Cpu);
-            nn::batch_norm(3, 1e-3, builder)?.relu().forward_add(&parts[0], &parts[3], train)
+            let layer = nn::batch_norm(3, 1e-3, builder)?.relu();
+            match parts.get(3) {
+                Some(shortcut) => layer.forward_add(&parts[0], shortcut, train),
+                None => layer.forward_t(&parts[0], train),
+            }
         })?;
     }
     Ok(())
