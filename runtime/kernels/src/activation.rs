@@ -70,6 +70,11 @@ impl Activation {
     }
 }
 
+/// The sum of each pair of elements.
+pub fn add(cpu: Cpu, a: &[f32], b: &[f32]) -> Vec<f32> {
+    cpu.fill(a.len(), |start, sums| map(cpu.isa, &a[start..], &b[start..], sums, |a, b| a + b))
+}
+
 /// Keeps `values` where `output` is what a ReLU lets through.
 fn gate(isa: Isa, output: &[f32], values: &[f32], result: &mut [f32]) {
     map(isa, output, values, result, |output, value| if output <= 0.0 { 0.0 } else { value });

@@ -14,7 +14,7 @@ pub struct Cpu {
     pub isa: Isa,
     /// How many threads [`Self::spread`] has.
     pub threads: usize,
-    /// Calls a function on up to that many threads at once, and waits for them.
+    /// Calls a function at least once, on about the given number of threads at a time, and waits for all calls.
     pub spread: fn(usize, &(dyn Fn() + Sync)),
 }
 

@@ -23,7 +23,7 @@ mod sparse;
 mod tests;
 mod update;
 
-pub use activation::Activation;
+pub use activation::{Activation, add};
 pub use conv::Convolution;
 pub use cpu::Cpu;
 pub use dense::Dense;

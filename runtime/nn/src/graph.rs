@@ -21,6 +21,7 @@ use kale_kernels::Backward;
 
 use crate::backward::offer;
 use crate::failure;
+use crate::machine::cpu;
 use crate::values::values;
 
 /// The link of each living output of a layer.
@@ -48,7 +49,10 @@ impl Mailbox {
         let letters: Vec<_> = lock(&self.letters).extract_if(.., |letter| letter.0 == me).collect();
         let mut letters = letters.into_iter().rev().take(count).map(|letter| letter.1);
         let first = letters.next().ok_or_else(|| failure("a layer has lost its gradient"))?;
-        letters.try_fold(first, |sum, letter| sum + letter)
+        letters.try_fold(first, |sum, letter| {
+            let both = kale_kernels::add(cpu(), &values(&sum)?, &values(&letter)?);
+            Tensor::from_vec(both, sum.shape(), &Device::Cpu)
+        })
     }
 }
 

@@ -4,6 +4,7 @@
 //! `f32` tensors on the CPU go to `kale-kernels`. All others get the same results from candle's own operations.
 
 mod backward;
+mod crew;
 mod graph;
 mod machine;
 pub mod nn;

@@ -3,8 +3,9 @@
 use std::sync::LazyLock;
 use std::{env, thread};
 
-use candle_core::utils::barrier_pool;
 use kale_kernels::{Cpu, Isa};
+
+use crate::crew::spread;
 
 static CPU: LazyLock<Cpu> = LazyLock::new(|| {
     keep_freed_memory();
@@ -20,7 +21,7 @@ static CPU: LazyLock<Cpu> = LazyLock::new(|| {
         .ok()
         .and_then(|text| text.parse().ok())
         .filter(|&count| count > 0);
-    // candle counts the host's cores, and the standard library knows the cgroup's quota.
+    // candle counts the host's physical cores, and the standard library knows the cgroup's quota.
     let allowed = || {
         thread::available_parallelism()
             .map_or(1, usize::from)
@@ -37,19 +38,6 @@ pub(crate) fn cpu() -> Cpu {
 /// A job sets that variable to each worker's share of them.
 pub fn threads() -> usize {
     CPU.threads
-}
-
-/// candle's threads spin after each of its operations, so threads of our own would fight them for the cores.
-/// But it wakes all of them, which is worse if they are more than we may use.
-fn spread(count: usize, work: &(dyn Fn() + Sync)) {
-    if candle_core::utils::get_num_threads() == threads() {
-        barrier_pool().execute(|_| work());
-    } else {
-        rayon::in_place_scope(|scope| {
-            (1..count).for_each(|_| scope.spawn(|_| work()));
-            work();
-        });
-    }
 }
 
 /// Each step frees the buffers that the next one needs. By default glibc hands them back to the system, and then every

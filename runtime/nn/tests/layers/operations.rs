@@ -137,7 +137,8 @@ fn activations_dropout_and_losses() -> Result<()> {
     let input = [(distinct((6, 5))? * 4.0)?];
     let labels = Tensor::new(&[0u8, 4, 2, 2, 1, 3], &Device::Cpu)?;
     let targets = distinct((5, 6))?.abs()?.t()?;
-    let operations: [&dyn Fn(&Tensor) -> Result<Tensor>; 9] = [
+    type Operation<'a> = &'a dyn Fn(&Tensor) -> Result<Tensor>;
+    let operations: [Operation; 9] = [
         &nn::relu,
         &nn::sigmoid,
         &nn::tanh,
