@@ -12,11 +12,22 @@ metadata:
 rules:
   # Training jobs, and the steps of `--on kubernetes`.
   - apiGroups: [kubeflow.org]
-    resources: [tfjobs]
+    resources: [tfjobs, pytorchjobs, mpijobs]
+    verbs: [create, get, list, watch, delete]
+  - apiGroups: [trainer.kubeflow.org]
+    resources: [trainjobs]
     verbs: [create, get, list, watch, delete]
   - apiGroups: [batch]
     resources: [jobs]
     verbs: [create, get, list, watch, delete]
+  # A TrainJob brings a runtime of its own, and then becomes its owner.
+  - apiGroups: [trainer.kubeflow.org]
+    resources: [trainingruntimes]
+    verbs: [create, get, patch, delete]
+  # Kueue says in a Workload why a job waits.
+  - apiGroups: [kueue.x-k8s.io]
+    resources: [workloads]
+    verbs: [list]
   # The workers of an Indexed Job find each other through a Service.
   - apiGroups: [""]
     resources: [services]

@@ -167,6 +167,11 @@ impl Pipeline {
         &self.notebook.file
     }
 
+    /// Whether a code cell has this text.
+    pub fn code_contains(&self, text: &str) -> bool {
+        self.notebook.cells.iter().any(|cell| cell.is_code && cell.source.contains(text))
+    }
+
     /// The absolute path of the notebook's folder.
     pub fn folder(&self) -> &Path {
         self.notebook.folder()

@@ -213,6 +213,8 @@ pub struct Task {
     pub metrics: Vec<String>,
     /// Whether it waits for a job that may give a trained model.
     pub gives_model: bool,
+    /// Whether one of its steps starts a job.
+    pub starts_jobs: bool,
     /// Its steps' options, merged, with the notebook's defaults filled in.
     pub options: Options,
 }

@@ -1,11 +1,15 @@
 //! The training jobs of a folder's local runs and of a namespace, for `kale-rs jobs`.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use jiff::Timestamp;
+pub use kale_cluster::ReadyMade;
 use kale_cluster::{Cluster, Listed};
 use kale_core::storage::Directory;
-use kale_jobs::{Handle, Jobs, Kind, Progress, Status};
+pub use kale_jobs::Status;
+use kale_jobs::{Handle, Jobs, Kind, Progress};
+use serde_json::Value;
 
 use crate::record::{History, Record};
 use crate::settings::Settings;
@@ -17,8 +21,8 @@ pub struct Job {
     pub id: String,
     /// The name that the notebook knows it by.
     pub name: String,
-    /// The id of its run.
-    pub run: String,
+    /// The id of its run, if a run has started it.
+    pub run: Option<String>,
     /// What runs its workers.
     pub kind: Kind,
     /// The number of its workers.
@@ -45,7 +49,7 @@ pub fn local(history: &History, runs: &[Record]) -> Result<Vec<Job>> {
             jobs.push(Job {
                 id: format!("{}/{}", record.run, record.id),
                 name: record.name.clone(),
-                run: record.run.clone(),
+                run: Some(record.run.clone()),
                 kind: record.place.kind,
                 workers: record.workers,
                 started: time(record.started),
@@ -57,26 +61,40 @@ pub fn local(history: &History, runs: &[Record]) -> Result<Vec<Job>> {
     Ok(jobs)
 }
 
-/// The jobs in the settings' namespace. A kubeconfig alone is no reason to ask a cluster.
+/// Whether the settings lead to a cluster. A kubeconfig alone is no reason to ask one.
+pub fn names_a_cluster(settings: &Settings) -> bool {
+    settings.namespace.is_some() || settings.context.is_some() || settings.store.is_some()
+}
+
+/// The jobs in the settings' namespace, whoever has created them.
 pub async fn on_cluster(settings: &Settings) -> Result<Vec<Job>> {
-    if settings.namespace.is_none() && settings.context.is_none() && settings.store.is_none() {
-        return Ok(Vec::new());
-    }
+    let cluster = reach(settings, "list jobs").await?;
+    let listed = cluster.list(None).map_err(Error::new)?;
+    Ok(listed.into_iter().map(|listed| Job::listed(&cluster, listed)).collect())
+}
+
+/// Creates a job from a ready-made image.
+pub async fn create(job: &ReadyMade, settings: &Settings) -> Result<Job> {
+    let cluster = reach(settings, "create the job").await?;
+    Ok(Job::listed(&cluster, cluster.create(job).map_err(Error::new)?))
+}
+
+/// The objects that [`create`] would make.
+pub fn manifest(job: &ReadyMade, settings: &Settings) -> Result<Vec<Value>> {
+    job.manifest(settings.namespace.as_deref()).map_err(Error::new)
+}
+
+/// Objects as `kubectl apply` takes them.
+pub fn to_yaml(objects: &[Value]) -> String {
+    Vec::from_iter(objects.iter().map(kale_compiler::manifest::yaml)).join("---\n")
+}
+
+async fn reach(settings: &Settings, purpose: &str) -> Result<Arc<Cluster>> {
     // One call with no second try, so that a cluster which is not there is reported at once.
     let version = connect::kubernetes(settings).await?.apiserver_version().await;
-    version.map_err(|error| Error::new(kale_cluster::api::explain(&error, "list jobs")))?;
-    let cluster = Arc::new(Cluster::new(connect::kubernetes_config(settings).await?));
-    let job = |listed: Listed| Job {
-        id: listed.place.address.rsplit('/').next().unwrap_or_default().into(),
-        name: listed.name.clone(),
-        run: listed.run.clone(),
-        kind: listed.place.kind,
-        workers: listed.place.hosts,
-        started: time(listed.started),
-        deleted: false,
-        access: Access::Cluster(cluster.clone(), listed),
-    };
-    Ok(cluster.list(None).map_err(Error::new)?.into_iter().map(job).collect())
+    version.map_err(|error| Error::new(kale_cluster::api::explain(&error, purpose)))?;
+    let cluster = Cluster::new(connect::kubernetes_config(settings).await?);
+    Ok(Arc::new(cluster.with_patience(settings.patience())))
 }
 
 fn time(milliseconds: u64) -> Timestamp {
@@ -84,6 +102,32 @@ fn time(milliseconds: u64) -> Timestamp {
 }
 
 impl Job {
+    fn listed(cluster: &Arc<Cluster>, listed: Listed) -> Job {
+        Job {
+            id: listed.place.address.rsplit('/').next().unwrap_or_default().into(),
+            name: listed.name.clone(),
+            run: listed.run.clone(),
+            kind: listed.place.kind,
+            workers: listed.workers,
+            started: time(listed.started),
+            deleted: false,
+            access: Access::Cluster(cluster.clone(), listed),
+        }
+    }
+
+    /// Gives its status whenever that may have changed, until it is final or `go_on` is false.
+    pub fn wait(&self, go_on: &mut dyn FnMut(&Status) -> bool) -> Result<Status> {
+        if let Access::Cluster(cluster, listed) = &self.access {
+            return cluster.wait(listed, go_on).map_err(Error::new);
+        }
+        loop {
+            match self.status()? {
+                status if status.has_ended() || !go_on(&status) => return Ok(status),
+                _ => std::thread::sleep(Duration::from_millis(200)),
+            }
+        }
+    }
+
     /// Where it stands.
     pub fn status(&self) -> Result<Status> {
         match &self.access {
@@ -94,9 +138,17 @@ impl Job {
     }
 
     /// Gives the workers' lines: those so far, or with `follow`, all until the job has ended.
-    pub fn logs(&self, follow: bool, mut show: impl FnMut(&str) + Send) -> Result<()> {
+    /// `waiting` hears why it has not started.
+    pub fn logs(
+        &self,
+        follow: bool,
+        mut show: impl FnMut(&str),
+        mut waiting: impl FnMut(&str),
+    ) -> Result<()> {
         match &self.access {
-            Access::Cluster(cluster, listed) => cluster.logs(listed, follow, show),
+            Access::Cluster(cluster, listed) => {
+                cluster.logs(listed, follow, &mut show, &mut waiting)
+            }
             Access::Local(handle) if !follow => handle.logs(&mut show),
             Access::Local(handle) => {
                 let mut observer = |progress: Progress<'_>| {
@@ -121,16 +173,21 @@ impl Job {
 }
 
 /// The job with the id `words`, or else the only job of that name. If all of that name have been
-/// deleted, it is the newest.
+/// deleted, it is the newest. `KIND/ID` tells jobs of different kinds apart.
 pub fn find<'a>(jobs: &'a [Job], words: &str) -> Result<&'a Job> {
-    let named: Vec<_> = jobs.iter().filter(|job| job.id == words || job.name == words).collect();
+    let qualified = |job: &Job| format!("{}/{}", job.kind.key(), job.id);
+    let mut named =
+        Vec::from_iter(jobs.iter().filter(|job| job.id == words || qualified(job) == words));
+    if named.is_empty() {
+        named.extend(jobs.iter().filter(|job| job.name == words));
+    }
     match named.iter().filter(|job| !job.deleted).collect::<Vec<_>>()[..] {
         [job] => Ok(job),
         [] => named.into_iter().max_by_key(|job| job.started).ok_or_else(|| {
             Error::new(format!("there is no job `{words}`; `kale-rs jobs --all` lists them"))
         }),
         ref several => {
-            let ids = several.iter().map(|job| &*job.id).collect::<Vec<_>>().join(", ");
+            let ids = several.iter().map(|job| qualified(job)).collect::<Vec<_>>().join(", ");
             Err(Error::new(format!("several jobs are named `{words}`; choose one of {ids}")))
         }
     }

@@ -3,6 +3,7 @@
 //! The key `registry_ca` is the flag `--registry-ca` and the variable `KALE_REGISTRY_CA`.
 
 mod kfp;
+mod profiles;
 mod sources;
 #[cfg(test)]
 mod tests;
@@ -11,9 +12,11 @@ mod values;
 use std::path::{Path, PathBuf};
 
 use kale_cluster::pods::Patience;
+pub use kale_jobs::{Compute, Kind as JobKind, Profiles};
 pub use kfp::{Kfp, KfpLogin};
+pub use profiles::Amounts;
 use sources::{Environment, Sources};
-pub use values::{Architecture, JobKind, S3, Store};
+pub use values::{Architecture, S3, Store, image, object_name};
 
 /// The name of the settings file, looked for beside the notebook and in the folders above it.
 pub const FILE_NAME: &str = "kale.toml";
@@ -24,7 +27,9 @@ pub const KEYS: &[(&str, &str)] = &[
     ("namespace", "The namespace of runs and jobs"),
     ("service_account", "The service account of steps and workers"),
     ("architecture", "The nodes' processors: amd64 or arm64"),
-    ("job_kind", "What distribute() creates on a cluster: tfjob or indexed"),
+    ("job_kind", "What a job is on a cluster: tfjob, pytorchjob, mpijob, trainjob or indexed"),
+    ("mpi_image", "The base image, with Open MPI, of an MPIJob's pods"),
+    ("launcher", "What starts the workers of a local run, such as mpirun, srun or torchrun"),
     ("start_timeout", "The seconds for which a pod that cannot start is waited for"),
     ("registry", "Where images are pushed, such as registry.example/team"),
     ("registry_plain_http", "Whether the registry is reached without TLS: true or false"),
@@ -80,6 +85,12 @@ pub struct Settings {
     pub architecture: Option<Architecture>,
     /// What `distribute()` creates on a cluster.
     pub job_kind: Option<JobKind>,
+    /// The base image of an MPIJob's pods.
+    pub mpi_image: Option<String>,
+    /// The command that starts the workers of a local run.
+    pub launcher: Option<String>,
+    /// The compute profiles.
+    pub profiles: Profiles,
     /// The seconds for which a pod that cannot start is waited for.
     pub start_timeout: Option<u64>,
     /// Where images are pushed.
@@ -134,14 +145,23 @@ impl Settings {
             service_account: sources.parse("service_account", values::object_name)?,
             architecture: sources.parse("architecture", str::parse)?,
             job_kind: sources.parse("job_kind", str::parse)?,
+            mpi_image: sources.parse("mpi_image", values::image)?,
+            launcher: sources.parse("launcher", values::text)?,
             start_timeout: sources.parse("start_timeout", values::seconds)?,
             registry: prefix.map(|prefix| Registry { prefix, plain_http, ca }),
             pull_secrets: sources.list("pull_secrets", values::object_name)?,
             store: Store::read(&sources)?,
             files: sources.list("files", values::text)?,
             kfp: Kfp::read(&sources, environment)?,
+            profiles: sources.profiles,
             file: sources.file,
         })
+    }
+
+    /// The variables that tell a step on this machine about its jobs. `tag` is its `compute:` tag's name.
+    pub fn job_variables(&self, tag: Option<&str>) -> Vec<(&'static str, String)> {
+        let launcher = self.launcher.clone().map(|words| (kale_jobs::LAUNCHER_VARIABLE, words));
+        self.profiles.variables(tag).into_iter().chain(launcher).collect()
     }
 
     /// How long a pod that cannot start is waited for.

@@ -75,8 +75,12 @@ pub async fn package(
     engine: Option<EngineKind>,
     push: bool,
 ) -> Result<(Program, Target)> {
+    let profiles = cluster::check_profiles(notebook.pipeline.plan(), settings);
     if push {
         settings.required_registry()?;
+        profiles?;
+    } else if let Err(error) = profiles {
+        output::warning(error);
     }
     let options = cluster::build_options(notebook.pipeline.plan(), settings, engine).await?;
     let program = notebook.build(&options)?;

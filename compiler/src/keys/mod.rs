@@ -95,6 +95,7 @@ impl Writer<'_> {
         let mut recipe = Recipe {
             task: task.name.clone(),
             steps: task.steps.clone(),
+            has_profile: task.options.compute.is_some(),
             caches: task.options.cache == Some(true),
             ..Recipe::default()
         };

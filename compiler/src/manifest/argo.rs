@@ -8,7 +8,9 @@ use serde::Serialize;
 
 use super::pod::{Claim, Container, Metadata, Named, SecurityContext, Volume};
 use super::setup::{Mount, STORE_VOLUME, Setup, Source, launch};
-use super::{Error, Run, STORE_MOUNT, Target, Work, is_default, parameter_key, parameter_text};
+use super::{
+    Error, Placement, Run, STORE_MOUNT, Target, Work, is_default, parameter_key, parameter_text,
+};
 use crate::plan::Plan;
 
 const ENTRYPOINT: &str = "all--steps";
@@ -39,14 +41,19 @@ impl Workflow {
         let mut templates = vec![Template::Dag { name: ENTRYPOINT, dag }];
         let on_exit = plan.uses_jobs.then_some(Work::EndJobs);
         for &work in graph.iter().chain(&on_exit) {
-            let setup = setup(plan, target, work)?;
+            let mut setup = setup(plan, target, work)?;
             let value = |name: &str| format!("{{{{workflow.parameters.{}}}}}", parameter_key(name));
             let launch = launch(plan, work, |name| Some(value(name)));
+            let container = Box::new(Container::new(&setup, &launch, id));
+            // The other volumes are the Workflow's.
+            setup.mounts.retain(|mount| matches!(mount.source, Source::Memory(_)));
             templates.push(Template::Pod {
                 name: work.name(plan).into(),
                 metadata: Metadata::of_task(&setup),
                 retry_strategy: setup.options.retries.filter(|&n| n > 0).map(Retries::new),
-                container: Box::new(Container::new(&setup, &launch, id)),
+                container,
+                volumes: Volume::all(&setup, |_| None),
+                placement: setup.placement,
             });
         }
 
@@ -179,6 +186,10 @@ enum Template {
         #[serde(skip_serializing_if = "Option::is_none")]
         retry_strategy: Option<Retries>,
         container: Box<Container>,
+        #[serde(skip_serializing_if = "Vec::is_empty")]
+        volumes: Vec<Volume>,
+        #[serde(flatten)]
+        placement: Placement,
     },
 }
 

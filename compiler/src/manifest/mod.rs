@@ -6,6 +6,7 @@
 pub mod argo;
 pub mod kfp;
 pub mod pod;
+mod profile;
 mod setup;
 #[cfg(test)]
 mod tests;
@@ -15,6 +16,7 @@ use std::fmt;
 
 use serde::Serialize;
 
+pub use self::profile::{Placement, Profile};
 use crate::names;
 use crate::plan::{Parameter, Plan, SecretKey, Task};
 
@@ -33,6 +35,8 @@ pub struct Target {
     pub image: String,
     /// For each base image that a task asks for, the image that has the program on that base.
     pub images: BTreeMap<String, String>,
+    /// The compute profiles, by name.
+    pub profiles: BTreeMap<String, Profile>,
     /// The run's store.
     pub store: Option<Store>,
     /// Variables for every container.
@@ -143,7 +147,8 @@ fn parameter_text<'a>(parameter: &'a Parameter, given: &'a BTreeMap<String, Stri
     given.get(&parameter.name).unwrap_or(&parameter.default)
 }
 
-fn yaml(document: &impl Serialize) -> String {
+/// A manifest as YAML.
+pub fn yaml(document: &impl Serialize) -> String {
     // Folded text is harder to search, and to change by hand.
     let options = serde_saphyr::ser_options! { prefer_block_scalars: false };
     serde_saphyr::to_string_with_options(document, options).expect("a manifest is plain data")

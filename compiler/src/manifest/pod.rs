@@ -7,7 +7,7 @@ use kale_pod::launch::{ISTIO_INJECTION, Launch, POD_NAME_VARIABLE, protect};
 use serde::Serialize;
 
 use super::setup::{Setup, Source, launch};
-use super::{CONTAINER, Error, PROGRAM, RUN_LABEL, Run, Target, Work, is_default};
+use super::{CONTAINER, Error, PROGRAM, Placement, RUN_LABEL, Run, Target, Work, is_default};
 use crate::plan::Plan;
 
 /// The group of the images' user. Volumes are handed to it, since many start as root's alone.
@@ -30,12 +30,15 @@ impl Template {
         let mut metadata = Metadata::of_run(&run.id);
         metadata.labels.extend(setup.options.labels.clone());
         metadata.annotations.extend(setup.options.annotations.clone());
+        let mut placement = setup.placement.clone();
+        placement.service_account_name =
+            placement.service_account_name.or(target.service_account.clone());
         let spec = Spec {
             restart_policy: "Never",
             containers: [Container::new(&setup, &launch, &run.id)],
             volumes: Volume::all(&setup, |name| Some(claim_name(run, name))),
             security_context: SecurityContext::new(plan, &setup),
-            service_account_name: target.service_account.clone(),
+            placement,
             image_pull_secrets: Named::all(&target.pull_secrets),
         };
         Ok(Template { metadata, spec })
@@ -89,8 +92,8 @@ pub struct Spec {
     volumes: Vec<Volume>,
     #[serde(skip_serializing_if = "is_default")]
     security_context: SecurityContext,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    service_account_name: Option<String>,
+    #[serde(flatten)]
+    placement: Placement,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     image_pull_secrets: Vec<Named>,
 }
@@ -191,6 +194,7 @@ pub(super) struct Volume {
 enum VolumeSource {
     PersistentVolumeClaim { claim_name: String },
     HostPath { path: String, r#type: &'static str },
+    EmptyDir { medium: &'static str, size_limit: String },
 }
 
 impl Volume {
@@ -201,6 +205,9 @@ impl Volume {
             let source = match &mount.source {
                 Source::Claim(name) => claim(name.clone()),
                 Source::NewClaim(name) => claim(new_claim(name)?),
+                Source::Memory(size) => {
+                    VolumeSource::EmptyDir { medium: "Memory", size_limit: size.clone() }
+                }
                 // A node that lacks the directory must refuse the pod, not make an empty one.
                 Source::Node(path) => {
                     VolumeSource::HostPath { path: path.clone(), r#type: "Directory" }
@@ -274,7 +281,11 @@ impl SecurityContext {
 
     pub(super) fn new(plan: &Plan, setup: &Setup) -> SecurityContext {
         let mut context = SecurityContext::of_notebook(plan);
-        if setup.mounts.iter().any(|mount| !matches!(mount.source, Source::Node(_))) {
+        if setup
+            .mounts
+            .iter()
+            .any(|mount| matches!(mount.source, Source::Claim(_) | Source::NewClaim(_)))
+        {
             context.fs_group = Some(context.run_as_group.unwrap_or(GROUP));
             context.fs_group_change_policy = Some("OnRootMismatch");
         }

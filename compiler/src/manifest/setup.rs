@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use kale_core::context::STORE_VARIABLE;
-use kale_pod::launch::{Launch, METADATA_KEYS_VARIABLE};
+use kale_pod::launch::{Launch, METADATA_KEYS_VARIABLE, PROFILE_VARIABLE, SHARED_MEMORY_VOLUME};
 
-use super::{Error, STORE_MOUNT, Store, Target, Work};
+use super::{Error, Placement, STORE_MOUNT, Store, Target, Work};
 use crate::plan::{Options, Plan};
 
 /// The name of the store's volume. The notebook's volumes are named by their number.
@@ -18,6 +18,7 @@ pub(super) struct Setup {
     /// The task's, with what the target adds.
     pub options: Options,
     pub mounts: Vec<Mount>,
+    pub placement: Placement,
 }
 
 pub(super) struct Mount {
@@ -32,11 +33,18 @@ pub(super) enum Source {
     /// A claim that the run makes for itself, from this name.
     NewClaim(String),
     Node(String),
+    /// Memory, of this size.
+    Memory(String),
 }
 
 impl Setup {
     pub fn new(plan: &Plan, target: &Target, work: Work) -> Result<Setup, Error> {
         let mut options = work.task(plan).map(|task| task.options.clone()).unwrap_or_default();
+        // A step that starts jobs leaves its profile to them. It does not need their GPUs itself.
+        let starts_jobs = work.task(plan).is_some_and(|task| task.starts_jobs);
+        let profile = options.compute.as_ref().and_then(|name| target.profiles.get(name));
+        let profile = profile.filter(|_| !starts_jobs).cloned().unwrap_or_default();
+        options = profile.under(&options);
         let image = match &options.image {
             Some(base) => target.images.get(base).ok_or_else(|| {
                 Error(format!("no image was made on `{base}`, which `{}` needs", work.name(plan)))
@@ -72,6 +80,13 @@ impl Setup {
             };
             mounts.push(Mount { name: format!("volume-{index}"), path, source });
         }
+        mounts.extend(profile.shared_memory.map(|size| Mount {
+            name: SHARED_MEMORY_VOLUME.into(),
+            path: "/dev/shm".into(),
+            source: Source::Memory(size),
+        }));
+        let tagged = options.compute.clone().filter(|_| plan.uses_jobs);
+        variables.extend(tagged.map(|name| (PROFILE_VARIABLE.into(), name)));
         // Workers take these over from their step's pod, where they lie among its controllers'.
         let keys: Vec<_> =
             options.labels.keys().chain(options.annotations.keys()).cloned().collect();
@@ -80,7 +95,7 @@ impl Setup {
         }
         variables.retain(|variable, _| !options.secrets.contains_key(variable));
         variables.values_mut().for_each(|value| *value = value.replace('$', "$$"));
-        Ok(Setup { image: image.clone(), variables, options, mounts })
+        Ok(Setup { image: image.clone(), variables, options, mounts, placement: profile.placement })
     }
 
     /// Argo, which also runs KFP's pipelines, takes `{{` for the start of a tag and has no escape.

@@ -9,7 +9,7 @@ use crate::diagnostic::{Code, Diagnostic};
 use crate::flow::{Flow, parameters};
 use crate::notebook::metadata::Settings;
 use crate::outline::Outline;
-use crate::plan::{Cause, Edge, FileUse, Options, Parameter, Plan, Step};
+use crate::plan::{Cause, Edge, FileUse, Parameter, Plan, Step};
 
 mod joins;
 mod order;
@@ -54,7 +54,6 @@ pub(crate) fn plan(
     let steps = Steps::of(flow, outline, untyped.as_ref().unwrap_or(&order));
     let context = Context { flow, outline, types, order, steps };
     context.types.check(diagnostics);
-    warn_of_idle_options(outline, &settings.step_defaults, diagnostics);
     let edges = context.edges(diagnostics);
     let groups = Groups::of(&context, &edges, diagnostics);
     let datasets = ["fashion_mnist", "mnist"].into_iter();
@@ -77,21 +76,6 @@ pub(crate) fn plan(
 /// The files of each unit, with those that its variables hold open.
 pub(crate) fn files_of_units(flow: &Flow) -> Vec<crate::flow::effects::Files> {
     Order::of(flow, &Types::new(flow, None)).files
-}
-
-/// Warns of the options that are read, but that no engine acts on.
-fn warn_of_idle_options(outline: &Outline, defaults: &Options, diagnostics: &mut Vec<Diagnostic>) {
-    let sections = outline.sections.iter().map(|it| (&it.options, Some(it.first_cell)));
-    for (options, cell) in sections.chain([(defaults, None)]) {
-        let idle = [(
-            options.compute.is_some(),
-            "`compute:` is ignored: use `limit:` and `request:` tags",
-        )];
-        for (_, message) in idle.into_iter().filter(|(is_set, _)| *is_set) {
-            let warning = Diagnostic::warning(Code::Unsupported, message);
-            diagnostics.push(cell.into_iter().fold(warning, Diagnostic::in_cell));
-        }
-    }
 }
 
 /// For each step, the steps that it waits for and why.

@@ -10,6 +10,7 @@ use super::order::Read;
 use crate::diagnostic::{Code, Diagnostic, listed};
 use crate::names;
 use crate::plan::{Options, Task, Value};
+use crate::scan::Deed;
 
 /// A variable, or the environment, as one unit left it.
 type Version = (usize, Option<usize>);
@@ -125,6 +126,7 @@ impl<'a> Builder<'a> {
             if !flow.units[unit].has_code() {
                 continue;
             }
+            task.starts_jobs |= flow.units[unit].effects.deeds.contains(&Deed::StartsJob);
             for read in &self.reads[unit] {
                 let version = (read.writer, read.variable);
                 if flow.units[read.writer].is_replayed {

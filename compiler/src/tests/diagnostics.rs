@@ -77,8 +77,8 @@ fn commands_are_honoured_or_explained() {
 }
 
 #[test]
-fn an_option_with_no_effect_is_not_passed_over() {
-    assert_says(&[("step:a cache:enabled compute:big", "1;")], &[&["caching"], &["`compute:`"]]);
+fn options_that_take_effect_get_no_warning() {
+    assert_says(&[("step:a cache:enabled compute:big", "1;")], &[]);
     assert_says(&[("step:a cache:disabled report:disabled", "1;")], &[]);
 }
 

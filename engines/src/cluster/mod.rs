@@ -5,6 +5,7 @@ mod engine;
 mod kubernetes;
 mod pods;
 mod prepare;
+mod profiles;
 mod telling;
 mod volume;
 
@@ -16,6 +17,7 @@ use kale_core::storage::{Directory, Storage};
 pub(crate) use kubernetes::Kubernetes;
 pub use pods::Pods;
 pub use prepare::{build_options, prepare};
+pub use profiles::check_profiles;
 pub(crate) use volume::Volume;
 
 use crate::settings::{Settings, Store};

@@ -1,6 +1,6 @@
 //! From a notebook to images and inputs that a cluster can use.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::io::Read;
 use std::path::Path;
 
@@ -95,10 +95,12 @@ pub async fn prepare(
         Ok(pushed.reference)
     };
     let mut target = Target { image: publish(plain.clone()).await?, ..surroundings(settings) };
-    let bases: BTreeSet<_> = plan.tasks.iter().filter_map(|t| t.options.image.as_ref()).collect();
+    let mut bases = super::profiles::bases(pipeline, settings, parameters);
+    bases.extend(plan.tasks.iter().filter_map(|task| task.options.image.as_ref()));
     for base in bases {
         target.images.insert(base.clone(), publish(plain.clone().base(base)).await?);
     }
+    super::profiles::add_to(&mut target, plan, settings, note);
     Ok(target)
 }
 
@@ -109,7 +111,7 @@ fn surroundings(settings: &Settings) -> Target {
         pull_secrets: settings.pull_secrets.clone(),
         ..Target::default()
     };
-    target.variables.extend(settings.job_kind.map(|k| ("KALE_JOB_KIND".into(), k.to_string())));
+    target.variables.extend(settings.job_kind.map(|k| ("KALE_JOB_KIND".into(), k.key().into())));
     let start_timeout = settings.start_timeout.map(|seconds| seconds.to_string());
     target.variables.extend(start_timeout.map(|seconds| (START_TIMEOUT_VARIABLE.into(), seconds)));
     target.store = settings.store.as_ref().map(|store| match store {

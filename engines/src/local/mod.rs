@@ -21,6 +21,7 @@ use kale_pod::schedule::{self, Launcher, Node};
 use kale_pod::{Event, Reason, Stop};
 
 use crate::record::{History, Journal, Observer, Record, Status};
+use crate::settings::Settings;
 use crate::{Error, Result};
 
 /// Steps often wait for a network or a job, so a small machine runs more of them than it has cores.
@@ -44,6 +45,8 @@ pub struct Local<'a> {
     pub book: &'a Book,
     /// Which earlier results it may use.
     pub policy: &'a Policy,
+    /// What it says of jobs: the compute profiles, and the launcher.
+    pub settings: &'a Settings,
     /// Cancels the run, and any others that share it.
     pub cancel: &'a Stop,
 }
@@ -185,6 +188,7 @@ impl Launcher for Run<'_> {
         command.current_dir(folder).env(RUN_ID_VARIABLE, &self.id);
         command.env(STORE_VARIABLE, self.history.root());
         command.env(OWNER_VARIABLE, std::process::id().to_string());
+        command.envs(self.local.settings.job_variables(planned.options.compute.as_deref()));
         let observer = &|event| self.tell(event);
         let attempt =
             Attempt { task, timeout: planned.options.timeout, stop: &self.stop, observer };

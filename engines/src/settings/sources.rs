@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use toml::de::{DeTable, DeValue};
 
-use super::{FILE_NAME, KEYS, SettingsError};
+use super::{FILE_NAME, KEYS, Profiles, SettingsError, profiles};
 
 const LARGEST_FILE: u64 = 1 << 20;
 
@@ -58,6 +58,7 @@ struct Given {
 
 pub(super) struct Sources {
     pub file: Option<PathBuf>,
+    pub profiles: Profiles,
     given: BTreeMap<String, Given>,
 }
 
@@ -71,7 +72,7 @@ impl Sources {
         let folder = here.join(folder);
         let folder = folder.canonicalize().unwrap_or(folder);
         let file = folder.ancestors().map(|above| above.join(FILE_NAME)).find(|file| file.exists());
-        let mut given = file.as_deref().map(read_file).transpose()?.unwrap_or_default();
+        let (mut given, profiles) = file.as_deref().map(read_file).transpose()?.unwrap_or_default();
 
         let mut set = |key: &str, text: &str, place| {
             let value = Given { text: text.to_owned(), place, folder: here.clone() };
@@ -86,7 +87,7 @@ impl Sources {
             check_key(key).map_err(|cause| SettingsError::Invalid { place: flag(key), cause })?;
             set(key, text, flag(key));
         }
-        Ok(Self { file, given })
+        Ok(Self { file, profiles, given })
     }
 
     /// `parse` answers a wrong value with what it expects, as in "a URL".
@@ -149,7 +150,7 @@ fn check_key(key: &str) -> Result<(), String> {
     })
 }
 
-fn read_file(file: &Path) -> Result<BTreeMap<String, Given>, SettingsError> {
+fn read_file(file: &Path) -> Result<(BTreeMap<String, Given>, Profiles), SettingsError> {
     let whole = |cause| SettingsError::Invalid { place: file.display().to_string(), cause };
     if file.metadata().is_ok_and(|metadata| metadata.len() > LARGEST_FILE) {
         return Err(whole("it is larger than the limit of 1 MiB".into()));
@@ -166,7 +167,7 @@ fn read_file(file: &Path) -> Result<BTreeMap<String, Given>, SettingsError> {
     })?;
 
     let mut given = BTreeMap::new();
-    for (key, value) in table.get_ref() {
+    for (key, value) in table.get_ref().iter().filter(|(key, _)| key.get_ref() != profiles::KEY) {
         let (place, key) = (place(key.span().start), key.get_ref());
         let invalid = |cause| SettingsError::Invalid { place: place.clone(), cause };
         check_key(key).map_err(invalid)?;
@@ -176,7 +177,9 @@ fn read_file(file: &Path) -> Result<BTreeMap<String, Given>, SettingsError> {
         let folder = file.parent().unwrap_or(file).to_owned();
         given.insert(key.to_string(), Given { text, place, folder });
     }
-    Ok(given)
+    let profiles = profiles::read(&source);
+    let invalid = |(offset, cause)| SettingsError::Invalid { place: place(offset), cause };
+    Ok((given, profiles.map_err(invalid)?))
 }
 
 fn as_text(value: &DeValue) -> Option<String> {

@@ -107,7 +107,9 @@ fn faults_name_their_line() {
     );
     assert!(fault("[cluster]\nname = 'a'").contains("the settings are context, namespace"));
     assert!(fault("store = 'a'\nregistry = ").starts_with("kale.toml:2: this is not TOML"));
-    assert_eq!(fault("job_kind = 'mpi'"), "kale.toml:1: `job_kind` must be tfjob or indexed");
+    assert!(
+        fault("job_kind = 'mpi'").starts_with("kale.toml:1: `job_kind` must be one of tfjob, ")
+    );
     assert!(fault(&"#".repeat(2 << 20)).contains("limit of 1 MiB"));
     assert!(fault(&format!("store = {}", "[".repeat(100_000))).contains("not TOML"));
 }

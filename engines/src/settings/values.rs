@@ -52,36 +52,6 @@ impl fmt::Display for Architecture {
     }
 }
 
-/// What holds the workers of a training job on a cluster.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum JobKind {
-    /// The Training Operator's TFJob.
-    TfJob,
-    /// Kubernetes' own Indexed Job.
-    Indexed,
-}
-
-impl FromStr for JobKind {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        match text.to_lowercase().as_str() {
-            "tfjob" => Ok(Self::TfJob),
-            "indexed" => Ok(Self::Indexed),
-            _ => Err("tfjob or indexed"),
-        }
-    }
-}
-
-impl fmt::Display for JobKind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::TfJob => "tfjob",
-            Self::Indexed => "indexed",
-        })
-    }
-}
-
 /// Where a cluster run keeps its values, and its jobs' arguments, logs and results.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Store {
@@ -205,7 +175,7 @@ pub(super) fn label(text: &str) -> Result<String, &'static str> {
 }
 
 /// An RFC 1123 subdomain, as most Kubernetes objects are named.
-pub(super) fn object_name(text: &str) -> Result<String, &'static str> {
+pub fn object_name(text: &str) -> Result<String, &'static str> {
     let valid = text.len() <= 253 && text.split('.').all(|part| label(part).is_ok());
     valid.then(|| text.to_owned()).ok_or("a name of lower-case letters, digits, dashes and dots")
 }
@@ -218,6 +188,12 @@ pub(super) fn url(text: &str) -> Result<String, &'static str> {
     });
     let expected = "an http:// or https:// URL, with no password, `?` or `#`";
     valid.then(|| text.trim_end_matches('/').to_owned()).ok_or(expected)
+}
+
+/// An image's name, as in `debian:12`.
+pub fn image(text: &str) -> Result<String, &'static str> {
+    let is_valid = text.parse::<oci_client::Reference>().is_ok();
+    is_valid.then(|| text.to_owned()).ok_or("the name of an image, such as debian:12")
 }
 
 pub(super) fn registry(text: &str) -> Result<String, &'static str> {

@@ -12,10 +12,9 @@ use serde::de::DeserializeOwned;
 
 use super::{Finding, PATIENCE};
 use crate::connect::{self, refusal};
-use crate::settings::{Architecture, JobKind, Settings};
+use crate::settings::{Architecture, Settings};
 use crate::{Error, Result};
 
-pub(super) const TFJOBS: (&str, &str) = ("kubeflow.org/v1", "tfjobs");
 pub(super) const WORKFLOWS: (&str, &str) = ("argoproj.io/v1alpha1", "workflows");
 
 /// A cluster that has answered.
@@ -125,20 +124,13 @@ impl Cluster {
 
     pub async fn check_operators(&self, settings: &Settings) -> Vec<Finding> {
         let unknown = |error| Finding::warning(format!("cannot tell: {}", refusal(&error)));
-        let jobs = self.serves(TFJOBS).await.map(|served| match (served, settings.job_kind) {
-            (_, Some(JobKind::Indexed)) => Finding::ok("training jobs are Indexed Jobs, as set"),
-            (true, _) => Finding::ok("TFJobs are served"),
-            (false, None) => Finding::ok("TFJobs are not served, so training uses Indexed Jobs"),
-            (false, Some(JobKind::TfJob)) => Finding::fault(
-                "`job_kind` is tfjob, but TFJobs are not served; \
-                 install Kubeflow's Training Operator, or set `job_kind = \"indexed\"`",
-            ),
-        });
+        let mut findings = super::jobs::check(self, settings).await;
         let argo = self.serves(WORKFLOWS).await.map(|served| match served {
             true => Finding::ok("Argo Workflows are served"),
             false => Finding::skipped("Argo is not installed; `--on kubernetes` needs no operator"),
         });
-        vec![jobs.unwrap_or_else(unknown), argo.unwrap_or_else(unknown)]
+        findings.push(argo.unwrap_or_else(unknown));
+        findings
     }
 }
 

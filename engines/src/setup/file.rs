@@ -34,23 +34,37 @@ fn with(mut text: String, key: &str, value: &str) -> std::result::Result<String,
     };
     let table = DeTable::parse(&text)?.into_inner();
     let place = table.iter().find(|(name, _)| name.get_ref() == key).map(|(_, old)| old.span());
+    let starts =
+        table.keys().map(|key| text[..key.span().start].rfind('\n').map_or(0, |end| end + 1));
+    let first_heading = starts.filter(|&start| text[start..].trim_start().starts_with('[')).min();
     drop(table);
     if let Some(place) = place {
         text.replace_range(place, &value.to_string());
         return Ok(text);
     }
+    // A key below a table's heading would be that table's.
+    let tables =
+        first_heading.map_or(String::new(), |start| format!("\n{}", text.split_off(start)));
     if !text.is_empty() {
         text += if text.ends_with('\n') { "\n" } else { "\n\n" };
     }
     for (_, help) in KEYS.iter().filter(|(known, _)| *known == key) {
         text += &format!("# {help}\n");
     }
-    Ok(text + &format!("{key} = {value}\n"))
+    Ok(text + &format!("{key} = {value}\n{tables}"))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_new_key_goes_above_the_profiles() {
+        let text = with("[compute.a]\ncpu = 1\n[compute.b]\n".into(), "namespace", "n").unwrap();
+        let table: toml::Table = text.parse().unwrap();
+        assert_eq!(table["namespace"].as_str(), Some("n"), "{text}");
+        assert_eq!(table["compute"]["a"]["cpu"].as_integer(), Some(1));
+    }
 
     #[test]
     fn other_lines_are_kept_and_values_stay_text() {

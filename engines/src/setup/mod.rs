@@ -2,6 +2,7 @@
 
 mod cluster;
 mod file;
+mod jobs;
 mod permissions;
 mod proposal;
 mod services;

@@ -1,5 +1,7 @@
 //! What the user and the run's pods may do, asked of the API server itself.
 
+use std::collections::BTreeSet;
+
 use futures::future::try_join_all;
 use k8s_openapi::api::authorization::v1::{
     LocalSubjectAccessReview, ResourceAttributes, SelfSubjectAccessReview,
@@ -12,7 +14,7 @@ use kube::api::PostParams;
 use serde_json::Value;
 
 use super::Finding;
-use super::cluster::{Cluster, TFJOBS, WORKFLOWS};
+use super::cluster::{Cluster, WORKFLOWS};
 use crate::connect::refusal;
 use crate::settings::Settings;
 
@@ -54,6 +56,15 @@ fn pod_needs() -> Vec<Permission> {
 impl Permission {
     fn new(group: &str, resource: &str, verb: &str) -> Self {
         Permission { group: group.into(), resource: resource.into(), verb: verb.into() }
+    }
+
+    fn is_of_an_operator(&self) -> bool {
+        self.group.contains('.')
+    }
+
+    /// Whether only jobs of some kinds, or in a queue, need it. Runs work without.
+    fn is_optional(&self) -> bool {
+        self.is_of_an_operator() && self.group != "argoproj.io" && self.resource != "tfjobs"
     }
 
     /// Whether the service account `account`, or without one the user, has this permission.
@@ -100,13 +111,29 @@ async fn lacking(
     account: Option<&str>,
     mut needs: Vec<Permission>,
 ) -> kube::Result<Vec<Permission>> {
-    for optional @ (version, _) in [TFJOBS, WORKFLOWS] {
-        if !cluster.serves(optional).await? {
-            needs.retain(|need| version.split('/').next() != Some(&need.group));
-        }
-    }
+    let served = operators_resources(cluster, &needs).await?;
+    needs.retain(|need| {
+        !need.is_of_an_operator() || served.contains(&(need.group.clone(), need.resource.clone()))
+    });
     let held = try_join_all(needs.iter().map(|need| need.is_held(cluster, account))).await?;
     Ok(needs.into_iter().zip(held).filter(|(_, held)| !held).map(|(need, _)| need).collect())
+}
+
+/// The group and name of each resource that is served in the operators' groups among `needs`.
+async fn operators_resources(
+    cluster: &Cluster,
+    needs: &[Permission],
+) -> kube::Result<BTreeSet<(String, String)>> {
+    let mut served = BTreeSet::new();
+    for group in cluster.client.list_api_groups().await?.groups {
+        let is_needed =
+            needs.iter().any(|need| need.is_of_an_operator() && need.group == group.name);
+        for version in group.versions.iter().filter(|_| is_needed) {
+            let list = cluster.client.list_api_group_resources(&version.group_version).await?;
+            served.extend(list.resources.into_iter().map(|it| (group.name.clone(), it.name)));
+        }
+    }
+    Ok(served)
 }
 
 /// What pods that run as `account` need and do not have.
@@ -153,6 +180,10 @@ async fn check_pods(cluster: &Cluster, settings: &Settings) -> Finding {
         Ok(lacked) if lacked.is_empty() => {
             Finding::ok(format!("the service account {account} may do all that a run needs"))
         }
+        Ok(lacked) if lacked.iter().all(Permission::is_optional) => Finding::warning(format!(
+            "the service account {account} may not {}, which only some jobs need; {fix}",
+            in_words(&lacked)
+        )),
         Ok(lacked) => Finding::fault(format!(
             "the service account {account} may not {}; {fix}",
             in_words(&lacked)

@@ -70,6 +70,7 @@ impl Proposal {
         if settings.kfp.host.is_none() {
             this.find_kfp().await;
         }
+        this.notes.extend(super::jobs::note(&this.cluster, settings).await);
         Ok(this)
     }
 

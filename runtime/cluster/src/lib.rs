@@ -10,7 +10,10 @@ pub mod pods;
 use std::env;
 use std::sync::Arc;
 
-pub use jobs::{Cluster, JOB_KIND_VARIABLE, Listed, WORKER_IMAGE_VARIABLE};
+pub use jobs::{
+    Cluster, JOB_KIND_VARIABLE, KUEUE_VERSIONS, Listed, MPI_IMAGE, MPI_WORKER_IMAGE_VARIABLE,
+    ReadyMade, WORKER_IMAGE_VARIABLE, candidates, served,
+};
 use kale_pod::launch::POD_NAME_VARIABLE;
 
 /// Makes a program that a manifest has started in a pod run its jobs on that pod's cluster.

@@ -8,6 +8,7 @@ use std::sync::{Arc, OnceLock};
 
 use serde::{Deserialize, Serialize};
 
+pub use crate::log::mark;
 use crate::{Compute, Kind, Meeting, Result};
 
 /// The program's mode in which it supervises one host's workers.
@@ -61,6 +62,8 @@ pub trait Watch {
 pub struct Update {
     /// The state of each host.
     pub hosts: Vec<Host>,
+    /// The state of each pod in which a launcher starts workers.
+    pub carriers: Vec<Host>,
     /// New lines, each with the number of its host.
     pub lines: Vec<(usize, String)>,
 }

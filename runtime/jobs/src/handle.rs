@@ -3,11 +3,13 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use crate::backend::{Backend, Host, Record};
+use kale_core::value;
+
+use crate::backend::{Backend, Record, Update};
 use crate::ending::now;
 use crate::folder::{Blob, Folder};
 use crate::log::{self, Shown};
-use crate::verdict::{Evidence, judge};
+use crate::verdict::{Evidence, judge, with_carriers};
 use crate::{Error, Result, Status};
 
 /// How often the store is asked while the backend has no news of the hosts.
@@ -45,7 +47,7 @@ impl Handle {
     pub fn status(&self) -> Result<Status> {
         match self.outcome()? {
             Some(outcome) => Ok(outcome),
-            None => self.judge(&self.backend()?.watch(&self.record, false)?.next()?.hosts),
+            None => self.judge(&self.backend()?.watch(&self.record, false)?.next()?),
         }
     }
 
@@ -132,18 +134,19 @@ impl Handle {
         observer: &mut dyn FnMut(Progress<'_>),
     ) -> Result<Status> {
         let mut watch = self.backend()?.watch(&self.record, logs)?;
-        let (mut hosts, mut judged, mut told) = (Vec::new(), Instant::now(), None);
+        let (mut seen, mut judged, mut told) = (Update::default(), Instant::now(), None);
         loop {
-            let update = watch.next()?;
-            for (host, line) in update.lines {
+            let mut update = watch.next()?;
+            for (host, line) in update.lines.drain(..) {
                 observer(Progress::Line(&line));
                 shown[host].add(line);
             }
-            if update.hosts == hosts && judged.elapsed() < RECHECK {
+            let is_same = (&update.hosts, &update.carriers) == (&seen.hosts, &seen.carriers);
+            if is_same && judged.elapsed() < RECHECK {
                 continue;
             }
-            (hosts, judged) = (update.hosts, Instant::now());
-            match self.judge(&hosts)? {
+            (seen, judged) = (update, Instant::now());
+            match self.judge(&seen)? {
                 status if status.has_ended() => return self.settle(status),
                 Status::Waiting(Some(reason)) if told.as_ref() != Some(&reason) => {
                     observer(Progress::Waiting(told.insert(reason)));
@@ -154,11 +157,15 @@ impl Handle {
     }
 
     /// The store is read after the hosts were seen, so it holds whatever explains their state.
-    fn judge(&self, hosts: &[Host]) -> Result<Status> {
+    fn judge(&self, Update { hosts, carriers, .. }: &Update) -> Result<Status> {
         let mut evidence = Vec::new();
         for (number, host) in hosts.iter().cloned().enumerate() {
             let report = self.folder.read(Blob::Report(number))?;
             evidence.push(Evidence { first_rank: self.record.ranks(number).start, host, report });
+        }
+        if !carriers.is_empty() {
+            evidence =
+                with_carriers(evidence.remove(0), carriers, self.record.compute.workers_per_pod());
         }
         let mut status = judge(&evidence, now());
         if let Status::Failed(failure) = &mut status {
@@ -179,12 +186,24 @@ impl Handle {
     fn settle(&self, status: Status) -> Result<Status> {
         match self.outcome()? {
             Some(outcome) => Ok(outcome),
-            None => self.folder.write(Blob::Outcome, &status).map(|()| status),
+            None => {
+                // No supervisor stores the log of a ready-made image, or a result.
+                if self.record.command.is_some() && status == Status::Succeeded {
+                    self.keep_logs()?;
+                    self.folder.fill(Blob::Result, &mut |out| value::write::<_, ()>(&(), out))?;
+                }
+                self.folder.write(Blob::Outcome, &status).map(|()| status)
+            }
         }
     }
 
     /// Removes the hosts, after keeping the logs of those that may never store their own.
     fn release(&self) -> Result<()> {
+        self.keep_logs()?;
+        self.backend()?.remove(&self.record)
+    }
+
+    fn keep_logs(&self) -> Result<()> {
         for host in 0..self.record.place.hosts {
             let lines = match log::open(&self.folder, host)? {
                 Some(_) => continue,
@@ -197,7 +216,7 @@ impl Handle {
                 })?;
             }
         }
-        self.backend()?.remove(&self.record)
+        Ok(())
     }
 
     /// A log that cannot be had, as on a dead node, must not hide a failure or prevent a deletion.

@@ -40,6 +40,11 @@ impl Kind {
     pub fn key(self) -> &'static str {
         NAMES[self as usize].1
     }
+
+    /// Whether it is one of the two versions of the MPIJob.
+    pub fn is_mpi(self) -> bool {
+        matches!(self, Kind::MpiJob | Kind::MpiJobV1)
+    }
 }
 
 impl fmt::Display for Kind {

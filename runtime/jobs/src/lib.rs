@@ -37,10 +37,11 @@ pub use handle::{Handle, Progress};
 pub use image::{ImageJob, image_job};
 pub use job::Job;
 pub use kind::Kind;
+pub use local::LAUNCHER_VARIABLE;
 pub use profiles::Profiles;
 pub use run::Jobs;
 pub use shelf::Shelf;
-pub use spec::Spec;
+pub use spec::{Spec, check_name};
 pub use start::start;
 pub use status::{Failure, Status};
 pub use worker::{Meeting, Work, Worker, WorkerError};
@@ -50,5 +51,6 @@ pub fn install(program: &mut Program, work: Work) {
     worker::set_work(work);
     program.add_mode(worker::MODE, worker::main);
     program.add_mode(backend::SUPERVISOR_MODE, supervisor::main);
+    program.add_mode(supervisor::launch::rank::MODE, supervisor::launch::rank::main);
     program.add_mode("jobs", run::main);
 }

@@ -14,7 +14,7 @@ const HEADER: &str = "kale-log ";
 const LAST_LINES: usize = 12;
 
 /// What each line of a worker starts with.
-pub(crate) fn mark(rank: usize) -> String {
+pub fn mark(rank: usize) -> String {
     format!("[rank {rank}] ")
 }
 

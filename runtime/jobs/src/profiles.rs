@@ -5,6 +5,7 @@ use std::env;
 
 use kale_pod::launch::{PROFILE_VARIABLE, protect, unprotect};
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 
 use crate::{Compute, Error, Result};
 
@@ -33,6 +34,16 @@ impl Profiles {
         let text = serde_json::to_string(&(VERSION, self)).expect("it is plain data");
         let all = (!self.0.is_empty()).then(|| (VARIABLE, protect(&text).into()));
         all.into_iter().chain(tag.map(|name| (PROFILE_VARIABLE, name.into()))).collect()
+    }
+
+    /// Stands for all that can change a result: the numbers of workers, the images and the devices.
+    pub fn digest(&self) -> Option<String> {
+        let part = |(name, it): (&String, &Compute)| {
+            let amounts = it.resources.limits.iter().chain(&it.resources.requests);
+            let devices = Vec::from_iter(amounts.filter(|(resource, _)| resource.contains('/')));
+            json!([name, it.workers, it.workers_per_pod, it.image, devices, it.patch]).to_string()
+        };
+        (!self.0.is_empty()).then(|| kale_core::digest::of_parts(self.0.iter().map(part)))
     }
 
     /// The profile `name`.

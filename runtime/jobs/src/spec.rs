@@ -30,13 +30,7 @@ pub struct Spec {
 impl Spec {
     /// All that the job asks for, with its profile's part, checked.
     pub fn resolve(&self) -> Result<Compute> {
-        let is_fit = |name: &String| {
-            (1..=MAX_NAME).contains(&name.chars().count()) && !name.contains(char::is_control)
-        };
-        if !self.name.as_ref().is_none_or(is_fit) {
-            let message = format!("a job's name is one line of 1 to {MAX_NAME} characters");
-            return Err(Error::new(message));
-        }
+        self.name.as_deref().map_or(Ok(()), check_name)?;
         let tagged = || env::var(PROFILE_VARIABLE).ok().filter(|name| !name.is_empty());
         let mut compute = self.compute.clone();
         if let Some(name) = self.profile.clone().or_else(tagged) {
@@ -50,6 +44,14 @@ impl Spec {
             }
         }
         compute.check().map(|()| compute)
+    }
+}
+
+/// Refuses what cannot be a job's name. Any other is made fit for its kind.
+pub fn check_name(name: &str) -> Result<()> {
+    match (1..=MAX_NAME).contains(&name.chars().count()) && !name.contains(char::is_control) {
+        true => Ok(()),
+        false => Err(Error::new(format!("a job's name is one line of 1 to {MAX_NAME} characters"))),
     }
 }
 

@@ -14,6 +14,27 @@ pub(crate) struct Evidence {
     pub report: Option<Report>,
 }
 
+/// The evidence of a job whose only host is a launcher. The pods that carry its workers, `each` in
+/// one, only idle: they matter while the launcher is at work, and only if they do not run.
+pub(crate) fn with_carriers(
+    mut launcher: Evidence,
+    carriers: &[Host],
+    each: usize,
+) -> Vec<Evidence> {
+    if launcher.report.is_some() || launcher.host == Host::Succeeded {
+        return vec![launcher];
+    }
+    if let Host::Waiting(Some(words)) | Host::Failed(words) = &mut launcher.host {
+        words.insert_str(0, "has a launcher that ");
+    }
+    let carrier = |(index, host): (usize, &Host)| Evidence {
+        first_rank: index * each,
+        host: host.clone(),
+        report: None,
+    };
+    carriers.iter().enumerate().map(carrier).chain([launcher]).collect()
+}
+
 /// The status at the time `now`. A failure's last lines are left to the caller.
 pub(crate) fn judge(hosts: &[Evidence], now: u64) -> Status {
     let failed = |rank: usize, cause: &String| {
@@ -90,6 +111,19 @@ mod tests {
         let done = || (Host::Failed("is gone".into()), Some((1, Ending::Succeeded)));
         check(&[done(), (Host::Running, None)], 2, "running");
         check(&[done(), done()], 2, "succeeded");
+    }
+
+    #[test]
+    fn a_launcher_outlasts_the_pods_of_its_workers() {
+        let status = |host, carriers: &[Host]| {
+            let launcher = Evidence { first_rank: 0, host, report: None };
+            judge(&with_carriers(launcher, carriers, 4), 0).to_string()
+        };
+        let gone = || Host::Failed("is gone".into());
+        assert_eq!(status(Host::Succeeded, &[gone(), gone()]), "succeeded");
+        assert_eq!(status(Host::Running, &[Host::Running, gone()]), "failed: rank 4 is gone");
+        assert_eq!(status(Host::Running, &[Host::Succeeded]), "running");
+        assert_eq!(status(gone(), &[Host::Running]), "failed: rank 0 has a launcher that is gone");
     }
 
     #[test]

@@ -71,14 +71,21 @@ pub(crate) fn set_work(work: Work) {
     WORK.get_or_init(|| work);
 }
 
-/// The arguments with which a supervisor starts a worker.
-pub(crate) fn args(
-    job: &str,
-    rank: usize,
-    attempt: usize,
-    meeting: &Meeting,
-) -> io::Result<[String; 2]> {
-    Ok([MODE.into(), serde_json::to_string(&(job, rank, attempt, meeting))?])
+/// What a worker is told on its command line.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Ticket {
+    pub job: String,
+    pub rank: usize,
+    pub local_rank: usize,
+    pub local_size: usize,
+    pub attempt: usize,
+    pub meeting: Meeting,
+}
+
+impl Ticket {
+    pub fn args(&self) -> io::Result<[String; 2]> {
+        Ok([MODE.into(), serde_json::to_string(self)?])
+    }
 }
 
 pub(crate) fn main(args: &[String]) -> ExitCode {
@@ -93,21 +100,20 @@ pub(crate) fn main(args: &[String]) -> ExitCode {
 
 fn work(args: &[String]) -> Result<(), WorkerError> {
     let own = |error: Error| WorkerError::Own(error.to_string());
-    let seat = args.first().and_then(|text| serde_json::from_str(text).ok());
-    let (Some((id, rank, attempt, meeting)), Some(work)) = (seat, WORK.get()) else {
+    let ticket = args.first().and_then(|text| serde_json::from_str(text).ok());
+    let (Some(ticket), Some(work)) = (ticket, WORK.get()) else {
         return Err(WorkerError::Own("only a job can start a worker".into()));
     };
-    let (id, rank): (String, usize) = (id, rank);
+    let Ticket { job: id, rank, local_rank, local_size, attempt, meeting } = ticket;
     end_with_supervisor().map_err(|error| own(error.into()))?;
     let job = Jobs::current().and_then(|jobs| jobs.open(&id)).map_err(own)?;
-    let local_size = job.record.ranks(0).len();
     let shelf = Shelf::of_worker(&job, rank);
     let sharing = shelf.share_curves(attempt).map_err(own)?;
     let result = work(Worker {
         job: id,
         rank,
         size: job.record.workers,
-        local_rank: rank % local_size,
+        local_rank,
         local_size,
         attempt,
         restarts: job.record.restarts,

@@ -12,6 +12,8 @@ pub const MODE: &str = "step";
 pub const POD_NAME_VARIABLE: &str = "KALE_POD_NAME";
 /// The variable that lists, with commas, the labels and annotations that tags have given a pod.
 pub const METADATA_KEYS_VARIABLE: &str = "KALE_POD_METADATA";
+/// The name of the volume behind a `/dev/shm` that a compute profile asks for.
+pub const SHARED_MEMORY_VOLUME: &str = "kale-shared-memory";
 /// The variable that holds the name in a step's `compute:` tag.
 pub const PROFILE_VARIABLE: &str = "KALE_COMPUTE_PROFILE";
 /// The label that holds the id of an object's run.

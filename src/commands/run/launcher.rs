@@ -10,7 +10,7 @@ use kale_engines::record::{EngineKind, History, Observer, Record};
 use kale_engines::remote::{self, Engine, Submission};
 use kale_engines::settings::Settings;
 use kale_pod::Stop;
-use kale_pod::reuse::POLICY_VARIABLE;
+use kale_pod::reuse::{POLICY_VARIABLE, Policy};
 
 use super::Args;
 use super::trial::Trial;
@@ -27,6 +27,7 @@ pub struct Launcher<'a> {
     pub cluster: Option<(Settings, Target)>,
     pub engine: EngineKind,
     program: Program,
+    settings: Settings,
 }
 
 impl<'a> Launcher<'a> {
@@ -43,6 +44,11 @@ impl<'a> Launcher<'a> {
                 .try_for_each(|it| notebook.review(notebook.pipeline.check_parameters(&it.given)))
         };
         check(notebook)?;
+        // A local run needs no settings but for its jobs, so others do not depend on kale.toml.
+        let settings = match engine != EngineKind::Local || notebook.pipeline.plan().uses_jobs {
+            true => args.settings.load(notebook.pipeline.folder())?,
+            false => Settings::default(),
+        };
         let (program, cluster) = match engine {
             EngineKind::Local => (notebook.build(&BuildOptions::default())?, None),
             _ => block_on(package(args, notebook, engine, trials))?,
@@ -50,7 +56,11 @@ impl<'a> Launcher<'a> {
         // Only the build tells the type of a number that has no annotation.
         check(notebook)?;
         let (pipeline, history) = (&notebook.pipeline, History::of(notebook.pipeline.folder()));
-        Ok(Launcher { args, pipeline, history, cluster, engine, program })
+        Ok(Launcher { args, pipeline, history, cluster, engine, program, settings })
+    }
+
+    fn policy(&self, trial: &Trial) -> Policy {
+        Policy { profiles: self.settings.profiles.digest(), ..trial.policy.clone() }
     }
 
     fn plan(&self, trial: &Trial) -> Cow<'_, Plan> {
@@ -88,7 +98,8 @@ impl<'a> Launcher<'a> {
             parameters: &trial.given,
             parallel: self.args.parallel,
             book: self.pipeline.book(),
-            policy: &trial.policy,
+            policy: &self.policy(trial),
+            settings: &self.settings,
             cancel,
         };
         Ok(local.run(record, observer)?)
@@ -102,7 +113,7 @@ impl<'a> Launcher<'a> {
     ) -> Result<(Box<dyn Engine>, Record)> {
         let engine = remote::connect(self.engine, settings).await?;
         let (record, mut target) = (self.record(trial), target.clone());
-        let policy = Some(trial.policy.to_text()).filter(|text| !text.is_empty());
+        let policy = Some(self.policy(trial).to_text()).filter(|text| !text.is_empty());
         target.variables.extend(policy.map(|text| (POLICY_VARIABLE.into(), text)));
         let (id, plan) = (&record.id.clone(), &self.plan(trial));
         let submission = Submission { id, plan, target: &target, parameters: &trial.given };

@@ -52,6 +52,9 @@ impl Nodes<'_> {
         notes.extend(left_out.iter().map(|tag| {
             format!("Kubeflow Pipelines has no place for `{tag}`, so `{shown_as}` runs without it")
         }));
+        notes.extend(setup.placement.service_account_name.iter().map(|account| {
+            format!("Kubeflow Pipelines has one service account for a run, so `{shown_as}` does not run as {account}")
+        }));
         let variables = setup.variables.clone().into_iter();
         let mut node = Node {
             task: Task::new(&key, shown_as),

@@ -1,6 +1,7 @@
 //! The pipeline file's second document, which holds what only Kubernetes understands.
 
 use serde::Serialize;
+use serde_json::{Value, json};
 
 use super::spec::{Deployment, OutputParameter};
 use crate::manifest::pod::{Metadata, SecurityContext};
@@ -46,6 +47,12 @@ pub(super) struct Pod {
     image_pull_secret: Vec<Secret>,
     #[serde(skip_serializing_if = "is_default")]
     security_context: SecurityContext,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    node_selector: Option<Value>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    tolerations: Vec<Value>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    empty_dir_mounts: Vec<Value>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -81,13 +88,19 @@ impl Pod {
                     .push(Secret { secret_name: key.secret.clone(), key_to_env: vec![entry] }),
             }
         }
-        let mut mounts = Vec::new();
+        let (mut mounts, mut empty_dir_mounts) = (Vec::new(), Vec::new());
         for mount in &setup.mounts {
             let mount_path = mount.path.clone();
             mounts.push(match &mount.source {
                 Source::Claim(claim) => Mount::Existing { constant: claim.clone(), mount_path },
                 Source::NewClaim(_) => {
                     Mount::New { task_output_parameter: super::claims::name_of(mount), mount_path }
+                }
+                Source::Memory(size) => {
+                    empty_dir_mounts.push(json!({
+                        "volumeName": mount.name, "mountPath": mount_path, "medium": "Memory", "sizeLimit": size,
+                    }));
+                    continue;
                 }
                 Source::Node(path) => {
                     return Err(Error(format!(
@@ -98,12 +111,16 @@ impl Pod {
             });
         }
         let pull_secret = |name: &String| Secret { secret_name: name.clone(), key_to_env: vec![] };
+        let labels = &setup.placement.node_selector;
         Ok(Pod {
             pod_metadata: Metadata::of_task(setup),
             secret_as_env: secrets,
             pvc_mount: mounts,
             image_pull_secret: target.pull_secrets.iter().map(pull_secret).collect(),
             security_context: SecurityContext::of_notebook(plan),
+            node_selector: (!labels.is_empty()).then(|| json!({"labels": labels})),
+            tolerations: setup.placement.tolerations.clone(),
+            empty_dir_mounts,
         })
     }
 }

@@ -1,11 +1,19 @@
-//! The backend that runs a job's workers as pods, one in each.
+//! The backend that runs a job's workers in pods.
 
+mod blueprint;
+mod choice;
+mod create;
 mod kinds;
 mod listing;
+mod look;
 mod object;
 mod owner;
+mod patch;
+mod queue;
+mod ready_made;
 mod template;
 mod watch;
+mod workers;
 
 use std::env;
 use std::sync::{LazyLock, OnceLock};
@@ -13,21 +21,25 @@ use std::sync::{LazyLock, OnceLock};
 use k8s_openapi::api::core::v1::Pod;
 use kale_core::context::STORE_VARIABLE;
 use kale_jobs::backend::{Backend, Place, RUN_ENDED, Record, Seat, Watch};
-use kale_jobs::{Error, Kind, Result};
+use kale_jobs::{Compute, Error, Result};
 use kube::{Api, Client, Config};
 use tokio::runtime::{Builder, Runtime};
 
+pub use self::choice::{candidates, served};
+use self::kinds::Driver;
+pub use self::kinds::MPI_IMAGE;
 pub use self::listing::Listed;
-use self::object::Object;
+use self::object::{Label, Object};
 use self::owner::Owner;
+pub use self::queue::KUEUE_VERSIONS;
+pub use self::ready_made::ReadyMade;
 use self::watch::Follower;
+pub use self::workers::{MPI_WORKER_IMAGE_VARIABLE, WORKER_IMAGE_VARIABLE};
 use crate::api::{explain, retry};
 use crate::pods::Patience;
 
 /// The variable that holds the `job_kind` setting.
 pub const JOB_KIND_VARIABLE: &str = "KALE_JOB_KIND";
-/// The variable that names the workers' image, where it is not their step's.
-pub const WORKER_IMAGE_VARIABLE: &str = "KALE_WORKER_IMAGE";
 
 static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
     let mut builder = Builder::new_multi_thread();
@@ -46,6 +58,20 @@ fn cannot(action: impl AsRef<str>) -> impl FnOnce(kube::Error) -> Error {
     move |error| Error::new(explain(&error, action.as_ref()))
 }
 
+/// Where a job of `workers` in `pods` is, at `address`.
+fn place(driver: &dyn Driver, address: String, pods: usize, workers: usize) -> Place {
+    let (kind, launcher) = (driver.facts().kind, driver.launcher(workers));
+    match launcher.is_empty() {
+        true => Place::new(kind, address, pods),
+        false => Place { launcher, carriers: pods, ..Place::new(kind, address, 1) },
+    }
+}
+
+/// A variable that is set and not empty.
+fn variable(name: &str) -> Option<String> {
+    env::var(name).ok().filter(|value| !value.is_empty())
+}
+
 /// A cluster on which jobs run. Its methods block, inside an async runtime or outside.
 pub struct Cluster {
     /// `None` stands for the identity of this process's pod.
@@ -61,6 +87,11 @@ impl Cluster {
     pub fn new(config: Config) -> Cluster {
         let patience = Patience::from_env();
         Cluster { config: Some(config), client: OnceLock::new(), pod: None, patience }
+    }
+
+    /// Sets how long a pod that cannot start is waited for.
+    pub fn with_patience(self, patience: Patience) -> Cluster {
+        Cluster { patience, ..self }
     }
 
     pub(crate) fn of_pod(pod: String) -> Cluster {
@@ -89,7 +120,7 @@ impl Cluster {
     }
 
     fn object(&self, job: &Record) -> Result<Object> {
-        Object::at(self.client()?, &job.place)
+        Object::at(self.client()?, &job.place, Some(Label::of_record(job).shape))
     }
 
     async fn own_pod(&self, client: &Client) -> Result<Pod> {
@@ -100,26 +131,24 @@ impl Cluster {
 }
 
 impl Backend for Cluster {
-    fn place(&self, name: &str, unique: &str, compute: &kale_jobs::Compute) -> Result<Place> {
-        let (kind, workers) = (compute.kind, compute.pods());
-        if env::var_os(STORE_VARIABLE).is_none_or(|store| store.is_empty()) {
+    fn place(&self, name: &str, unique: &str, compute: &Compute) -> Result<Place> {
+        if variable(STORE_VARIABLE).is_none() {
             return Err(Error::new(
                 "workers on a cluster need a store, and the pipeline was compiled without one; \
                  set `store` to pvc://CLAIM or s3://BUCKET, or run `kale-rs init`",
             ));
         }
         let client = self.client()?;
-        let setting = env::var(JOB_KIND_VARIABLE).ok();
-        let asked = kind.map_or_else(|| kinds::parse(setting.as_deref()), |kind| Ok(Some(kind)))?;
-        let kind = match asked {
-            Some(Kind::Indexed) => Kind::Indexed,
-            _ => kinds::choose(asked, block_on(kinds::has_tfjobs(client))?)?,
-        };
-        if (asked, kind) == (None, Kind::Indexed) {
-            eprintln!("note: this cluster has no TFJobs, so job `{name}` is an Indexed Job");
-        }
+        let setting = variable(JOB_KIND_VARIABLE).map(|text| {
+            let fault =
+                |expected| Error::new(format!("{JOB_KIND_VARIABLE} is `{text}`, not {expected}"));
+            text.parse().map_err(fault)
+        });
+        let asked = compute.kind.map(Ok).or(setting).transpose()?;
+        let has_mpi = compute.image.is_none() && variable(MPI_WORKER_IMAGE_VARIABLE).is_some();
+        let driver = kinds::driver(block_on(choice::choose(client, name, asked, has_mpi))?)?;
         let address = format!("{}/{}", client.default_namespace(), object::name(name, unique));
-        Ok(Place::new(kind, address, workers))
+        Ok(place(driver, address, compute.pods(), compute.workers()))
     }
 
     fn start(&self, job: &Record) -> Result<()> {
@@ -127,8 +156,8 @@ impl Backend for Cluster {
         block_on(async {
             let step = self.own_pod(client).await?;
             let owner = Owner::of(client, &step).await?;
-            let template = template::workers(&step, job, &object, owner.as_ref())?;
-            object.create(job, template, owner.as_ref()).await
+            let blueprint = workers::blueprint(&step, job, &object, owner.as_ref())?;
+            object.create(blueprint, &Label::of_record(job), owner.as_ref()).await
         })
     }
 
@@ -137,7 +166,10 @@ impl Backend for Cluster {
     }
 
     fn log(&self, job: &Record, host: usize) -> Result<Vec<String>> {
-        block_on(self.object(job)?.log(host))
+        let object = self.object(job)?;
+        let pods = block_on(object.pods())?;
+        let pod = object.pod_of(&object.members[host], &pods.items);
+        pod.map_or(Ok(Vec::new()), |pod| block_on(object.log(pod)))
     }
 
     fn remove(&self, job: &Record) -> Result<()> {
@@ -145,7 +177,7 @@ impl Backend for Cluster {
     }
 
     fn seat(&self, job: &Record) -> Result<Seat> {
-        kinds::seat(&job.place, |name| env::var(name).ok())
+        kinds::seat(&job.place, &variable)
     }
 
     fn await_stop(&self, _: &Record) -> String {

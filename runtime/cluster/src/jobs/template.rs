@@ -1,82 +1,123 @@
-//! The workers' pod, made from the pod of the step that starts them.
+//! The workers' pod, made from the pod of the step that starts them and from the job's wishes.
 
 use std::collections::BTreeMap;
-use std::env;
 
-use k8s_openapi::api::core::v1::{
-    Container, ContainerPort, EnvVar, EnvVarSource, ObjectFieldSelector, Pod, PodSpec,
-    PodTemplateSpec, ResourceRequirements,
-};
+use k8s_openapi::api::core::v1::{Container, EnvVar, Pod};
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
-use kale_core::context::RUN_ID_VARIABLE;
-use kale_jobs::backend::Record;
-use kale_jobs::{Error, Resources, Result};
-use kale_pod::launch::{ISTIO_INJECTION, METADATA_KEYS_VARIABLE, POD_NAME_VARIABLE};
+use kale_jobs::{Compute, Error, Resources, Result};
+use kale_pod::launch::{ISTIO_INJECTION, METADATA_KEYS_VARIABLE};
 use kube::ResourceExt;
-use kube::api::ObjectMeta;
+use serde_json::{Value, json};
 
-use super::object::{JOB_LABEL, Object};
-use super::owner::{self, Owner};
-use super::{WORKER_IMAGE_VARIABLE, kinds};
+use super::blueprint::{container, literal, requirements};
+use super::object::JOB_LABEL;
+use super::patch::{merge, prune};
 
 /// How the names of volumes begin that Argo, KFP and Kubernetes add to a pod for their own use.
 const FOREIGN_VOLUMES: [&str; 5] =
     ["var-run-argo", "tmp-dir-argo", "argo-", "kfp-launcher", "kube-api-access-"];
 
+/// What the workers' pods run.
+pub(super) enum Work<'a> {
+    /// The notebook's program, with these variables beside the step's.
+    Program { image: Option<String>, path: String, args: [String; 2], variables: Vec<Value> },
+    /// The image of the job's wishes. An empty command is the image's own.
+    ReadyMade { command: &'a [String] },
+}
+
+/// The template of the pods of the job `name`, whose container is called `container_name`.
 pub(super) fn workers(
     step: &Pod,
-    job: &Record,
-    object: &Object,
-    owner: Option<&Owner>,
-) -> Result<PodTemplateSpec> {
+    name: &str,
+    container_name: &str,
+    compute: &Compute,
+    work: Work<'_>,
+) -> Result<Value> {
     let pod = step.spec.clone().unwrap_or_default();
     let own = pod.containers.iter().find(|each| each.name == "main").or(pod.containers.first());
-    let own = own.cloned().ok_or_else(|| Error::new("the pod of this step has no container"))?;
-
-    let mut mounts = own.volume_mounts.unwrap_or_default();
+    let own = own.cloned().unwrap_or_default();
+    let mut mounts = own.volume_mounts.clone().unwrap_or_default();
     mounts.retain(|mount| !FOREIGN_VOLUMES.iter().any(|start| mount.name.starts_with(start)));
     let mut volumes = pod.volumes.unwrap_or_default();
     volumes.retain(|volume| mounts.iter().any(|mount| mount.name == volume.name));
-    let step_variables = own.env.unwrap_or_default();
-    let metadata = metadata(step, &step_variables, object);
-    // Kubernetes would expand `$(NAME)` in a command.
-    let literal = |text: &str| text.replace('$', "$$");
-    let container = Container {
-        name: kinds::container(object.kind).into(),
-        image: env::var(WORKER_IMAGE_VARIABLE).ok().filter(|name| !name.is_empty()).or(own.image),
-        command: Some(vec![literal(&env::current_exe()?.to_string_lossy())]),
-        args: Some(job.supervisor_args().iter().map(|arg| literal(arg)).collect()),
-        env: Some(variables(step_variables, job, owner)),
-        ports: Some(vec![ContainerPort {
-            name: Some("tfjob-port".into()),
-            container_port: kinds::PORT.into(),
-            ..ContainerPort::default()
-        }]),
-        resources: Some(resources(own.resources.unwrap_or_default(), &job.compute.resources)),
-        volume_mounts: Some(mounts),
-        env_from: own.env_from,
-        image_pull_policy: own.image_pull_policy,
-        security_context: own.security_context,
-        working_dir: own.working_dir,
-        ..Container::default()
+
+    let metadata = metadata(step, own.env.as_deref().unwrap_or_default(), name);
+    let mut workers = workers_container(own, compute, work);
+    merge(&mut workers, json!({"name": container_name, "volumeMounts": mounts}));
+    let mut spec = json!({
+        "containers": [workers],
+        "volumes": volumes,
+        "imagePullSecrets": pod.image_pull_secrets,
+        "nodeSelector": pod.node_selector,
+        "priorityClassName": pod.priority_class_name.filter(|name| !name.is_empty()),
+        "runtimeClassName": pod.runtime_class_name,
+        "securityContext": pod.security_context,
+        "serviceAccountName": compute.service_account.clone().or(pod.service_account_name),
+        "tolerations": pod.tolerations,
+    });
+    merge(
+        &mut spec,
+        json!({"nodeSelector": compute.node_selector, "tolerations": compute.tolerations}),
+    );
+    if let Some(size) = &compute.shared_memory {
+        let name = kale_pod::launch::SHARED_MEMORY_VOLUME;
+        merge(
+            &mut spec,
+            json!({
+                "containers": [{"name": container_name, "volumeMounts": [{"name": name, "mountPath": "/dev/shm"}]}],
+                "volumes": [{"name": name, "emptyDir": {"medium": "Memory", "sizeLimit": size}}],
+            }),
+        );
+    }
+    prune(&mut spec);
+    let mut template = json!({"metadata": metadata, "spec": spec});
+    prune(container(&mut template));
+    if let Some(patch) = compute.patch.clone() {
+        apply(patch, &mut template, container_name)?;
+    }
+    Ok(template)
+}
+
+fn workers_container(step: Container, compute: &Compute, work: Work<'_>) -> Value {
+    let amounts = |amounts: Option<BTreeMap<String, Quantity>>| {
+        amounts.into_iter().flatten().map(|(resource, amount)| (resource, amount.0)).collect()
     };
-    let spec = PodSpec {
-        containers: vec![container],
-        volumes: Some(volumes),
-        image_pull_secrets: pod.image_pull_secrets,
-        node_selector: pod.node_selector,
-        priority_class_name: pod.priority_class_name,
-        runtime_class_name: pod.runtime_class_name,
-        security_context: pod.security_context,
-        service_account_name: pod.service_account_name,
-        tolerations: pod.tolerations,
-        ..PodSpec::default()
+    let own = step.resources.unwrap_or_default();
+    let own = Resources { limits: amounts(own.limits), requests: amounts(own.requests) };
+    // Secrets stay references, so no secret's value is written into the job.
+    let mut variables = step.env.unwrap_or_default();
+    variables.retain(|EnvVar { name, value_from, .. }| {
+        let is_secret = value_from.as_ref().is_some_and(|from| from.secret_key_ref.is_some());
+        let is_needless = matches!(work, Work::ReadyMade { .. }) && name.starts_with("KALE_");
+        (is_secret || !(name.starts_with("ARGO_") || name.starts_with("KFP_"))) && !is_needless
+    });
+    let mut container = json!({
+        "envFrom": step.env_from,
+        "resources": requirements(compute.resources.clone().over(own)),
+        "securityContext": step.security_context,
+    });
+    let own = match work {
+        Work::ReadyMade { command } => {
+            json!({"image": compute.image, "command": literal(command), "env": variables})
+        }
+        Work::Program { image, path, args, variables: own } => {
+            variables.retain(|variable| own.iter().all(|own| own["name"] != *variable.name));
+            json!({
+                "image": image.or(step.image),
+                "imagePullPolicy": step.image_pull_policy,
+                "command": literal([path]),
+                "args": literal(args),
+                "env": Vec::from_iter(variables.iter().map(|each| json!(each)).chain(own)),
+                "workingDir": step.working_dir,
+            })
+        }
     };
-    Ok(PodTemplateSpec { metadata: Some(metadata), spec: Some(spec) })
+    merge(&mut container, own);
+    container
 }
 
 /// Only what the notebook's tags gave the step is copied. The rest is its controllers'.
-fn metadata(step: &Pod, variables: &[EnvVar], object: &Object) -> ObjectMeta {
+fn metadata(step: &Pod, variables: &[EnvVar], job: &str) -> Value {
     let keys = variables.iter().find(|variable| variable.name == METADATA_KEYS_VARIABLE);
     let keys = keys.and_then(|variable| variable.value.as_deref()).unwrap_or_default();
     let tagged = |all: &BTreeMap<String, String>| {
@@ -85,40 +126,23 @@ fn metadata(step: &Pod, variables: &[EnvVar], object: &Object) -> ObjectMeta {
         own.chain([(ISTIO_INJECTION.into(), "false".into())]).collect::<BTreeMap<_, _>>()
     };
     let mut labels = tagged(step.labels());
-    labels.insert(JOB_LABEL.into(), object.name.clone());
-    let annotations = Some(tagged(step.annotations()));
-    ObjectMeta { labels: Some(labels), annotations, ..ObjectMeta::default() }
+    labels.insert(JOB_LABEL.into(), job.into());
+    json!({"labels": labels, "annotations": tagged(step.annotations())})
 }
 
-/// Secrets stay references, so no secret's value is written into the job.
-fn variables(mut variables: Vec<EnvVar>, job: &Record, owner: Option<&Owner>) -> Vec<EnvVar> {
-    let plain = |name: &str, value| EnvVar { name: name.into(), value, value_from: None };
-    let field = ObjectFieldSelector { field_path: "metadata.name".into(), api_version: None };
-    let pod_name = EnvVarSource { field_ref: Some(field), ..EnvVarSource::default() };
-    let own = [
-        plain(RUN_ID_VARIABLE, Some(job.run.clone())),
-        plain(owner::VARIABLE, owner.and_then(|owner| serde_json::to_string(owner).ok())),
-        EnvVar { value_from: Some(pod_name), ..plain(POD_NAME_VARIABLE, None) },
-    ];
-    variables.retain(|EnvVar { name, value_from, .. }| {
-        let is_secret = value_from.as_ref().is_some_and(|from| from.secret_key_ref.is_some());
-        let is_foreign = name.starts_with("ARGO_") || name.starts_with("KFP_");
-        (is_secret || !is_foreign) && own.iter().all(|own| own.name != *name)
-    });
-    variables.extend(own);
-    variables
-}
-
-/// A worker has its step's amount of each resource that the job does not name.
-fn resources(step: ResourceRequirements, asked: &Resources) -> ResourceRequirements {
-    let is_named =
-        |name: &String| asked.limits.contains_key(name) || asked.requests.contains_key(name);
-    let merge = |step: Option<BTreeMap<String, Quantity>>, asked: &BTreeMap<String, String>| {
-        let kept = step.into_iter().flatten().filter(|(name, _)| !is_named(name));
-        let asked = asked.iter().map(|(name, amount)| (name.clone(), Quantity(amount.clone())));
-        Some(kept.chain(asked).collect())
-    };
-    let (limits, requests) =
-        (merge(step.limits, &asked.limits), merge(step.requests, &asked.requests));
-    ResourceRequirements { limits, requests, ..ResourceRequirements::default() }
+/// In a patch, a container with no name is the workers', whose name depends on the kind.
+fn apply(mut patch: Value, template: &mut Value, container_name: &str) -> Result<()> {
+    let containers = patch.pointer_mut("/spec/containers").and_then(Value::as_array_mut);
+    for container in containers.into_iter().flatten().filter_map(Value::as_object_mut) {
+        container.entry("name").or_insert(container_name.into());
+    }
+    merge(template, patch);
+    let typed =
+        serde_json::from_value::<k8s_openapi::api::core::v1::PodTemplateSpec>(template.clone());
+    let fault =
+        |why: String| Error::new(format!("the profile's `patch` does not fit a pod: {why}"));
+    match typed.map_err(|error| fault(error.to_string()))?.spec {
+        Some(pod) if pod.containers.first().is_some_and(|it| it.name == container_name) => Ok(()),
+        _ => Err(fault("it removes the workers' container".into())),
+    }
 }

@@ -33,8 +33,17 @@ pub async fn examine(client: &Client, pod: &Pod, container: &str, patience: Pati
 /// The latest event about the object with the id `uid`, if that is a warning. This is also how a
 /// controller tells that it may not create a pod.
 pub async fn current_warning(client: &Client, namespace: &str, uid: &str) -> Option<String> {
+    latest_warning(client, namespace, &format!("involvedObject.uid={uid}")).await
+}
+
+/// As [`current_warning`], for an object that is known only by its name.
+pub(crate) async fn warning_about(client: &Client, namespace: &str, name: &str) -> Option<String> {
+    latest_warning(client, namespace, &format!("involvedObject.name={name}")).await
+}
+
+async fn latest_warning(client: &Client, namespace: &str, fields: &str) -> Option<String> {
     let events = Api::<Event>::namespaced(client.clone(), namespace);
-    let about = ListParams::default().fields(&format!("involvedObject.uid={uid}"));
+    let about = ListParams::default().fields(fields);
     let limit = std::time::Duration::from_secs(10);
     let events = tokio::time::timeout(limit, events.list(&about)).await.ok()?.ok()?;
     let is_warning = |event: &Event| event.type_.as_deref() == Some("Warning");

@@ -131,9 +131,21 @@ fn cause_of_end(pod: &Pod, container: &str, ended: Option<&ContainerStateTermina
         (Some(ended), _) if ended.exit_code == 137 => {
             "was killed, perhaps for using too much memory".into()
         }
-        (Some(ended), _) => format!("exited with code {}", ended.exit_code),
-        (None, None) => "failed before its container had started".into(),
+        (Some(ended), _) => format!("exited with code {}{}", ended.exit_code, last_words(ended)),
+        (None, None) => {
+            let first = status.and_then(|status| status.init_container_statuses.as_ref());
+            let mut ends =
+                first.into_iter().flatten().filter_map(|it| it.state.as_ref()?.terminated.as_ref());
+            let words = ends.find(|ended| ended.exit_code != 0).map(last_words);
+            format!("failed before its container had started{}", words.unwrap_or_default())
+        }
     }
+}
+
+/// The last line of a container's termination message, after a colon.
+fn last_words(ended: &ContainerStateTerminated) -> String {
+    let line = ended.message.as_deref().and_then(|message| message.trim().lines().next_back());
+    line.map(|line| format!(": {line}")).unwrap_or_default()
 }
 
 fn disruption(pod: &Pod) -> Option<String> {

@@ -19,10 +19,12 @@ use std::{env, thread};
 
 use kale_core::context::{RUN_ID_VARIABLE, Run, STORE_VARIABLE};
 
+pub use self::launcher::LAUNCHER_VARIABLE;
 use self::owner::Owner;
 use crate::backend::{Backend, Host, Place, RUN_ENDED, Record, Seat, Update, Watch};
 use crate::{Compute, Error, Kind, Meeting, Result};
 
+mod launcher;
 mod owner;
 
 const POLL: Duration = Duration::from_millis(25);
@@ -43,9 +45,10 @@ fn is_locked(lock: &Path) -> bool {
 }
 
 impl Backend for Local {
-    fn place(&self, _: &str, unique: &str, _: &Compute) -> Result<Place> {
+    fn place(&self, _: &str, unique: &str, compute: &Compute) -> Result<Place> {
         let folder = std::path::absolute(env::temp_dir())?.join(format!("kale-job-{unique}"));
-        Ok(Place::new(Kind::Local, folder.display().to_string(), 1))
+        let launcher = launcher::command(&env::var(LAUNCHER_VARIABLE).unwrap_or_default(), compute);
+        Ok(Place { launcher, ..Place::new(Kind::Local, folder.display().to_string(), 1) })
     }
 
     fn start(&self, job: &Record) -> Result<()> {
@@ -146,6 +149,6 @@ impl Watch for Tail {
             self.partial.clear();
         }
         self.idle = lines.len() < BATCH;
-        Ok(Update { hosts: vec![host], lines })
+        Ok(Update { hosts: vec![host], carriers: Vec::new(), lines })
     }
 }

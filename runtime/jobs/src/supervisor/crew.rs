@@ -10,11 +10,11 @@ use std::{env, thread};
 use kale_core::context::EnvironmentChanges;
 use rustix::process::{Pid, Signal, kill_process_group};
 
-use super::Event;
-use crate::backend::Seat;
+use super::{Event, Workers};
 use crate::ending::Ending;
 use crate::folder::Blob;
-use crate::{Handle, Result, log, worker};
+use crate::worker::{self, Ticket};
+use crate::{Handle, Kind, Result, log};
 
 /// A longer line is broken, so that output with no line ends cannot fill the memory.
 const LONGEST_LINE: u64 = 1 << 20;
@@ -31,17 +31,16 @@ pub(super) struct Crew(BTreeMap<usize, (Pid, Option<ChildStdin>)>);
 impl Crew {
     pub fn start(
         job: &Handle,
-        seat: &Seat,
-        attempt: usize,
+        tickets: impl IntoIterator<Item = Ticket>,
         events: &SyncSender<Event>,
     ) -> Result<Crew> {
         let changes: EnvironmentChanges = job.folder.read(Blob::Environment)?.unwrap_or_default();
         let cores = thread::available_parallelism().map_or(1, usize::from);
-        let threads = cores / job.record.ranks(seat.host).len();
         let mut crew = Crew(BTreeMap::new());
-        for rank in job.record.ranks(seat.host) {
+        for ticket in tickets {
+            let (rank, threads) = (ticket.rank, cores / ticket.local_size);
             let mut command = Command::new(env::current_exe()?);
-            command.args(worker::args(&job.record.id, rank, attempt, &seat.meeting)?);
+            command.args(ticket.args()?);
             if env::var_os(THREADS_VARIABLE).is_none() {
                 command.env(THREADS_VARIABLE, threads.max(1).to_string());
             }
@@ -49,6 +48,10 @@ impl Crew {
                 command.env(BACKTRACE_VARIABLE, "0");
             }
             changes.apply_to(&mut command);
+            // On the step's own file system, this process is in the step's directory already.
+            if job.record.place.kind == Kind::Local {
+                command.current_dir(".");
+            }
             // One pipe for both streams keeps a worker's lines in the order of their printing.
             let (output, input) = io::pipe()?;
             command.stdin(Stdio::piped()).stdout(input.try_clone()?).stderr(input);
@@ -67,19 +70,25 @@ impl Crew {
         }
         Ok(crew)
     }
+}
 
-    pub fn running(&self) -> usize {
+impl Workers for Crew {
+    fn running(&self) -> usize {
         self.0.len()
     }
 
-    pub fn note_exit(&mut self, rank: usize) {
+    fn note_exit(&mut self, rank: usize) {
         self.0.remove(&rank);
     }
 
-    pub fn kill(&self) {
+    fn kill(&self) {
         for (group, _) in self.0.values() {
             let _ = kill_process_group(*group, Signal::KILL);
         }
+    }
+
+    fn finish(self: Box<Self>, _: bool) -> Result<(), String> {
+        Ok(())
     }
 }
 

@@ -10,13 +10,16 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
 use self::crew::Crew;
+use self::launch::Launched;
 use self::spool::Spool;
 use crate::backend::{INTERRUPTED, REPLACE_ME, Seat};
 use crate::ending::{Ending, Report};
 use crate::folder::Blob;
+use crate::worker::Ticket;
 use crate::{Error, Handle, Jobs, Result};
 
 mod crew;
+pub(crate) mod launch;
 mod restarts;
 mod spool;
 
@@ -34,6 +37,15 @@ enum Event {
     Exited(usize, Ending),
     /// Something other than a worker ends the host.
     Outside(Report),
+}
+
+/// The workers of one attempt. Each of them sends its [`Event`]s.
+trait Workers {
+    fn running(&self) -> usize;
+    fn note_exit(&mut self, rank: usize);
+    fn kill(&self);
+    /// Tidies up once all have ended. The error says what has spoilt their success.
+    fn finish(self: Box<Self>, has_succeeded: bool) -> Result<(), String>;
 }
 
 pub(crate) fn main(args: &[String]) -> ExitCode {
@@ -108,8 +120,18 @@ impl Supervisor<'_> {
         let (job, seat) = (self.job, self.seat);
         self.spool.keep();
         kale_core::files::pull()?;
-        let mut crew = Crew::start(job, seat, attempt, &self.sender)?;
-        let mut report = self.attend(&mut crew, attempt)?;
+        let mut workers = match self.start_workers(attempt) {
+            Ok(workers) => workers,
+            Err(error) => {
+                let rank = job.record.ranks(seat.host).start;
+                let cause = format!("was not started: {error}");
+                return Ok(Report::now(Ending::Failed { rank, cause }));
+            }
+        };
+        let mut report = self.attend(&mut *workers, attempt)?;
+        if let Err(why) = workers.finish(report.ending == Ending::Succeeded) {
+            report.ending = Ending::Failed { rank: 0, cause: format!("had finished, but {why}") };
+        }
         if report.ending == Ending::Succeeded && seat.host == 0 && !job.folder.has(Blob::Result)? {
             let cause = "exited before its function had returned".into();
             report.ending = Ending::Failed { rank: 0, cause };
@@ -120,8 +142,24 @@ impl Supervisor<'_> {
         Ok(report)
     }
 
+    fn start_workers(&self, attempt: usize) -> Result<Box<dyn Workers>> {
+        let (job, ranks) = (self.job, self.job.record.ranks(self.seat.host));
+        if job.record.place.is_launched() {
+            return Ok(Box::new(Launched::start(job, attempt, &self.sender)?));
+        }
+        let ticket = |rank| Ticket {
+            job: job.record.id.clone(),
+            rank,
+            local_rank: rank - ranks.start,
+            local_size: ranks.len(),
+            attempt,
+            meeting: self.seat.meeting.clone(),
+        };
+        Ok(Box::new(Crew::start(job, ranks.clone().map(ticket), &self.sender)?))
+    }
+
     /// Takes the workers' lines until all have ended, and ends them all once one has failed.
-    fn attend(&mut self, crew: &mut Crew, attempt: usize) -> io::Result<Report> {
+    fn attend(&mut self, crew: &mut dyn Workers, attempt: usize) -> io::Result<Report> {
         let mut open_pipes = crew.running();
         let (mut report, mut killed) = (None::<Report>, false);
         let (mut kill_at, mut last_exit, mut asked) = (None, Instant::now(), Instant::now());

@@ -39,6 +39,10 @@ impl Results<'_> {
             let digest = of_parts([name, &format!("{value:?}")]);
             receipt.ingredients.insert(format!("the environment variable `{name}`"), digest);
         }
+        if recipe.starts_jobs || recipe.has_profile {
+            let digest = self.policy.profiles.clone();
+            receipt.ingredients.extend(digest.map(|digest| ("a compute profile".into(), digest)));
+        }
         if recipe.any_variable {
             let all = format!("{:?}", BTreeMap::from_iter(std::env::vars_os()));
             receipt.ingredients.insert("the environment".into(), of_parts([all]));

@@ -16,6 +16,8 @@ pub struct Policy {
     pub shared: BTreeMap<String, String>,
     /// The one task to run. The others give what they have stored, whatever has changed since.
     pub only: Option<String>,
+    /// The digest of what compute profiles say that can change a result.
+    pub profiles: Option<String>,
 }
 
 impl Policy {
@@ -25,7 +27,8 @@ impl Policy {
         let resumed = self.resumed.iter().map(|run| format!("resume={run}"));
         let shared = self.shared.iter().map(|(task, run)| format!("share={task}/{run}"));
         let only = self.only.iter().map(|task| format!("only={task}"));
-        cache.chain(resumed).chain(shared).chain(only).collect::<Vec<_>>().join(",")
+        let profiles = self.profiles.iter().map(|digest| format!("profiles={digest}"));
+        cache.chain(resumed).chain(shared).chain(only).chain(profiles).collect::<Vec<_>>().join(",")
     }
 
     /// Reads what [`Policy::to_text`] wrote.
@@ -37,6 +40,7 @@ impl Policy {
                 ("resume", _) => policy.resumed.push(value.into()),
                 ("share", Some((task, run))) => _ = policy.shared.insert(task.into(), run.into()),
                 ("only", _) => policy.only = Some(value.into()),
+                ("profiles", _) => policy.profiles = Some(value.into()),
                 _ => {}
             }
         }

@@ -63,6 +63,8 @@ pub struct Recipe {
     pub can_write: bool,
     /// Whether it starts a job, whose workers may write files after it has ended.
     pub starts_jobs: bool,
+    /// Whether it has a `compute:` tag.
+    pub has_profile: bool,
     /// Why no earlier result of it can be trusted.
     pub doubt: Option<String>,
     /// Whether it may leave a process running, which ends with its run.

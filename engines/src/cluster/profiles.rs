@@ -1,0 +1,104 @@
+//! What the compute profiles and `mpi_image` add to a run on a cluster.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use kale_cluster::MPI_WORKER_IMAGE_VARIABLE;
+use kale_compiler::Pipeline;
+use kale_compiler::manifest::{Placement, Profile, Target};
+use kale_compiler::plan::{Options, Plan};
+
+use crate::settings::{Compute, Settings};
+use crate::{Error, Result};
+
+/// It is an error if a step's `compute:` tag names no profile.
+pub fn check_profiles(plan: &Plan, settings: &Settings) -> Result<()> {
+    for task in &plan.tasks {
+        if let Some(Err(error)) =
+            task.options.compute.as_ref().map(|name| settings.profiles.get(name))
+        {
+            return Err(Error::new(format!(
+                "the step `{}` cannot run on a cluster: {error}",
+                task.steps[0]
+            )));
+        }
+    }
+    Ok(())
+}
+
+/// The bases that the program has to be put on. A base may be huge, so a profile's counts only if
+/// a tag, the code or a parameter names that profile.
+pub(super) fn bases<'a>(
+    pipeline: &Pipeline,
+    settings: &'a Settings,
+    parameters: &BTreeMap<String, String>,
+) -> BTreeSet<&'a String> {
+    let plan = pipeline.plan();
+    let is_used = |name: &String| {
+        let is_tagged = plan.tasks.iter().any(|task| task.options.compute.as_ref() == Some(name));
+        let is_named = || {
+            pipeline.code_contains(&format!("\"{name}\""))
+                || parameters.values().any(|it| it == name)
+        };
+        is_tagged || (plan.uses_jobs && is_named())
+    };
+    let used = settings.profiles.0.iter().filter(|(name, _)| is_used(name));
+    let mpi = settings.mpi_image.iter().filter(|_| plan.uses_jobs);
+    used.filter_map(|(_, profile)| profile.image.as_ref()).chain(mpi).collect()
+}
+
+/// Completes a target that has its images. `note` hears what a step cannot have.
+pub(super) fn add_to(
+    target: &mut Target,
+    plan: &Plan,
+    settings: &Settings,
+    note: &mut dyn FnMut(String),
+) {
+    let (mut profiles, images) = (settings.profiles.clone(), &target.images);
+    for (name, profile) in &mut profiles.0 {
+        profile.program_image = profile.image.as_ref().and_then(|base| images.get(base).cloned());
+        target.profiles.insert(name.clone(), for_a_step(profile.clone()));
+    }
+    if plan.uses_jobs {
+        let mpi = settings.mpi_image.as_ref().and_then(|base| images.get(base).cloned());
+        let variables = profiles
+            .variables(None)
+            .into_iter()
+            .chain(mpi.map(|it| (MPI_WORKER_IMAGE_VARIABLE, it)));
+        target.variables.extend(variables.map(|(name, value)| (name.into(), value)));
+    }
+    for task in plan.tasks.iter().filter(|task| !task.starts_jobs) {
+        let Some((name, profile)) =
+            task.options.compute.as_ref().and_then(|it| profiles.0.get_key_value(it))
+        else {
+            continue;
+        };
+        if profile.queue.is_some() || profile.patch.is_some() {
+            let step = &task.steps[0];
+            note(format!(
+                "only jobs get the `queue` and `patch` of the profile `{name}`, and `{step}` starts none"
+            ));
+        }
+    }
+}
+
+fn for_a_step(profile: Compute) -> Profile {
+    let Compute {
+        resources,
+        image,
+        node_selector,
+        tolerations,
+        service_account,
+        shared_memory,
+        ..
+    } = profile;
+    Profile {
+        options: Options {
+            limits: resources.limits,
+            requests: resources.requests,
+            image,
+            ..Options::default()
+        },
+        placement: Placement { node_selector, tolerations, service_account_name: service_account },
+        shared_memory,
+    }
+}

@@ -1,0 +1,93 @@
+//! Whether the cluster has what the settings and the compute profiles ask of it for jobs.
+
+use k8s_openapi::api::core::v1::{Node, ServiceAccount};
+use kale_cluster::{KUEUE_VERSIONS, MPI_IMAGE, candidates, served};
+use kube::ResourceExt;
+use kube::api::{Api, ApiResource, DynamicObject, GroupVersionKind};
+
+use super::Finding;
+use super::cluster::Cluster;
+use crate::settings::{Compute, JobKind, Settings};
+
+pub(super) async fn check(cluster: &Cluster, settings: &Settings) -> Vec<Finding> {
+    let served = match served(&cluster.client).await {
+        Ok(served) => served,
+        Err(error) => return vec![Finding::warning(error.to_string())],
+    };
+    let has_mpi = settings.mpi_image.is_some();
+    let mut findings = vec![match candidates(settings.job_kind, &served, has_mpi) {
+        Ok(kinds) => {
+            let keys = Vec::from_iter(served.iter().map(|kind| kind.key())).join(", ");
+            Finding::ok(format!(
+                "{}s are served, and are what jobs get; the kinds here are {keys}",
+                kinds[0]
+            ))
+        }
+        Err(error) => Finding::fault(format!("`job_kind` does not fit: {error}")),
+    }];
+    if settings.job_kind.is_some_and(JobKind::is_mpi) && !has_mpi {
+        findings.push(Finding::warning(format!(
+            "an MPIJob needs an image with Open MPI: {}",
+            mpi_advice()
+        )));
+    }
+    for (name, profile) in &settings.profiles.0 {
+        let mut faults = faults_of(profile, cluster).await;
+        let kinds = profile.kind.map(|kind| candidates(Some(kind), &served, true));
+        faults.extend(kinds.and_then(Result::err).map(|error| error.to_string()));
+        findings.push(match faults.is_empty() {
+            true => Finding::ok(format!("the cluster has what the profile `{name}` names")),
+            // A profile may be meant for another cluster, or for nodes that come when needed.
+            false => Finding::warning(format!("in the profile `{name}`, {}", faults.join("; "))),
+        });
+    }
+    findings
+}
+
+/// What `init` has to say of a cluster that has MPIJobs.
+pub(super) async fn note(cluster: &Cluster, settings: &Settings) -> Option<String> {
+    let has_mpijobs = served(&cluster.client).await.ok()?.into_iter().any(JobKind::is_mpi);
+    (has_mpijobs && settings.mpi_image.is_none())
+        .then(|| format!("MPIJobs are served. To use them, {}", mpi_advice()))
+}
+
+fn mpi_advice() -> String {
+    format!(
+        "set `mpi_image` to an image such as {MPI_IMAGE}, or give a compute profile that `image`"
+    )
+}
+
+async fn faults_of(profile: &Compute, cluster: &Cluster) -> Vec<String> {
+    let mut faults = Vec::new();
+    if let Some(account) = &profile.service_account
+        && cluster.has::<ServiceAccount>(account).await == Some(false)
+    {
+        faults.push(format!("there is no service account {account}"));
+    }
+    if let Some(queue) = &profile.queue
+        && lacks_queue(cluster, queue).await
+    {
+        faults.push(format!("Kueue has no LocalQueue {queue}, so jobs would wait for ever"));
+    }
+    let is_selected = |node: &Node| {
+        profile.node_selector.iter().all(|(label, value)| node.labels().get(label) == Some(value))
+    };
+    if cluster.nodes.as_ref().is_some_and(|nodes| !nodes.iter().any(is_selected)) {
+        faults.push("no node has the labels of `node_selector`".into());
+    }
+    faults
+}
+
+async fn lacks_queue(cluster: &Cluster, queue: &str) -> bool {
+    for version in KUEUE_VERSIONS {
+        let kind =
+            ApiResource::from_gvk(&GroupVersionKind::gvk("kueue.x-k8s.io", version, "LocalQueue"));
+        let found = Api::<DynamicObject>::default_namespaced_with(cluster.client.clone(), &kind)
+            .get(queue)
+            .await;
+        if !matches!(found, Err(kube::Error::Api(status)) if status.code == 404) {
+            return false;
+        }
+    }
+    true
+}

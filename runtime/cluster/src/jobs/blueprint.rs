@@ -1,0 +1,168 @@
+//! From a job's wishes and its workers' pod to the objects that make it.
+
+use kale_jobs::{Compute, Resources, Result};
+use kale_pod::quantity;
+use serde_json::{Value, json};
+
+use super::kinds::{Driver, Facts};
+use super::object::{JOB_LABEL, Label, RUN_LABEL};
+use super::owner::Owner;
+use super::patch::{merge, prune};
+use super::queue::QUEUE_LABEL;
+
+/// How long a run's job that nobody has deleted stays after its end, in seconds.
+const TIME_TO_LIVE: u32 = 3600;
+
+/// All that a [`Driver`] makes a job from.
+pub struct Blueprint {
+    pub(super) facts: Facts,
+    /// The name of the job's objects.
+    pub(super) name: String,
+    pub(super) compute: Compute,
+    /// The template of the workers' pods. Their container is the first.
+    pub(super) template: Value,
+    /// Whether the pods run the user's command, and not the notebook's program.
+    pub(super) is_ready_made: bool,
+    pub(super) restarts: usize,
+    /// The run, unless the job is started from the shell.
+    pub(super) run: Option<String>,
+}
+
+/// The objects of a job. The job owns the others once they all exist.
+pub(super) struct Objects {
+    pub before: Option<Value>,
+    pub job: Value,
+    pub after: Option<Value>,
+}
+
+impl Blueprint {
+    pub(super) fn objects(
+        &self,
+        driver: &dyn Driver,
+        label: &Label,
+        owner: Option<&Owner>,
+    ) -> Result<Objects> {
+        let mut parts = driver.parts(self)?;
+        if self.compute.queue.is_some() {
+            // Kueue would do this itself. Without Kueue, the job must not run as if it had its turn.
+            let field = self.facts.suspend.split('/').skip(1);
+            *field.fold(&mut parts.spec, |within, field| &mut within[field]) = true.into();
+        }
+        let resource = self.facts.resource();
+        let job = json!({
+            "apiVersion": resource.api_version,
+            "kind": resource.kind,
+            "metadata": {"labels": {RUN_LABEL: self.run, QUEUE_LABEL: self.compute.queue}},
+            "spec": parts.spec,
+        });
+        let named = |mut object: Value| {
+            let metadata = json!({
+                "name": self.name,
+                "labels": {JOB_LABEL: self.name},
+                "annotations": label.annotations(),
+                "ownerReferences": Vec::from_iter(owner),
+            });
+            merge(&mut object["metadata"], metadata);
+            prune(&mut object["metadata"]);
+            object
+        };
+        Ok(Objects {
+            before: parts.before.map(named),
+            job: named(job),
+            after: parts.after.map(named),
+        })
+    }
+
+    /// A job from the shell stays, with its logs, until it is deleted.
+    pub(super) fn with_time_to_live(&self, mut policy: Value) -> Value {
+        if self.run.is_some() {
+            policy["ttlSecondsAfterFinished"] = TIME_TO_LIVE.into();
+        }
+        policy
+    }
+
+    pub(super) fn template_with_port(&self, name: &str) -> Value {
+        let mut template = self.template.clone();
+        let port = json!({"name": name, "containerPort": self.facts.port});
+        push(&mut container(&mut template)["ports"], port);
+        template
+    }
+
+    /// Gives a ready-made image the variables that `torchrun` and a PyTorch script get from a
+    /// PyTorchJob. `index` is the pod's field that holds its number.
+    pub(super) fn tell_torch(&self, template: &mut Value, leader: &str, index: &str) {
+        self.tell_script(template, leader, index);
+        self.tell(
+            template,
+            ("PET_NODE_RANK", index),
+            [
+                ("PET_MASTER_ADDR", leader.into()),
+                ("PET_MASTER_PORT", self.facts.port.to_string()),
+                ("PET_NNODES", self.compute.pods().to_string()),
+                ("PET_NPROC_PER_NODE", self.compute.workers_per_pod().to_string()),
+            ],
+        );
+    }
+
+    /// The part of [`Self::tell_torch`] that a script reads when it runs without `torchrun`.
+    pub(super) fn tell_script(&self, template: &mut Value, leader: &str, index: &str) {
+        self.tell(
+            template,
+            ("RANK", index),
+            [
+                ("MASTER_ADDR", leader.into()),
+                ("MASTER_PORT", self.facts.port.to_string()),
+                ("WORLD_SIZE", self.compute.workers().to_string()),
+            ],
+        );
+    }
+
+    fn tell<const N: usize>(
+        &self,
+        template: &mut Value,
+        (rank, index): (&str, &str),
+        values: [(&str, String); N],
+    ) {
+        if self.is_ready_made {
+            let rank = json!({"name": rank, "valueFrom": {"fieldRef": {"fieldPath": index}}});
+            let values = values.map(|(name, value)| json!({"name": name, "value": value}));
+            let variables = &mut container(template)["env"];
+            for variable in values.into_iter().chain([rank]) {
+                if !variables
+                    .as_array()
+                    .is_some_and(|own| own.iter().any(|own| own["name"] == variable["name"]))
+                {
+                    push(variables, variable);
+                }
+            }
+        }
+    }
+}
+
+/// The workers' container.
+pub(super) fn container(template: &mut Value) -> &mut Value {
+    &mut template["spec"]["containers"][0]
+}
+
+/// Adds to a list that need not exist yet.
+pub(super) fn push(list: &mut Value, item: Value) {
+    match list.as_array_mut() {
+        Some(list) => list.push(item),
+        None => *list = json!([item]),
+    }
+}
+
+/// The words of a command, kept from Kubernetes, which would expand `$(NAME)`.
+pub(super) fn literal(words: impl IntoIterator<Item = impl AsRef<str>>) -> Value {
+    words.into_iter().map(|word| word.as_ref().replace('$', "$$")).collect()
+}
+
+/// A container's `resources`.
+pub(super) fn requirements(Resources { mut limits, requests }: Resources) -> Value {
+    for (resource, amount) in requests.iter().filter(|(name, _)| quantity::is_exclusive(name)) {
+        limits.entry(resource.clone()).or_insert_with(|| amount.clone());
+    }
+    let mut requirements = json!({"limits": limits, "requests": requests});
+    prune(&mut requirements);
+    requirements
+}

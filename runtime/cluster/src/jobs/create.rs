@@ -1,0 +1,132 @@
+//! Creating a job's objects, each once, and none that the cluster's schema does not know.
+
+use kale_jobs::{Error, Result};
+use kube::api::{
+    ApiResource, DeleteParams, DynamicObject, GroupVersionKind, Patch, PatchParams, PostParams,
+};
+use kube::core::Request;
+use kube::{Api, ResourceExt};
+use serde_json::{Value, json};
+
+use super::blueprint::{Blueprint, Objects};
+use super::cannot;
+use super::kinds::STOCK_RUNTIME;
+use super::object::{Label, Object};
+use super::owner::Owner;
+use crate::api::{code, retry};
+
+impl Object {
+    /// Creates the job, or leaves nothing of it.
+    pub async fn create(
+        &self,
+        mut blueprint: Blueprint,
+        label: &Label,
+        owner: Option<&Owner>,
+    ) -> Result<()> {
+        let mut objects = blueprint.objects(self.driver, label, owner)?;
+        if let Some(before) = &objects.before {
+            match self.create_once(before).await {
+                // Kubeflow's own roles let a user read runtimes, but not make one.
+                Err(error) if code(&error) == Some(403) => {
+                    eprintln!(
+                        "note: job `{}` may not bring its own TrainingRuntime, so it uses {STOCK_RUNTIME}",
+                        label.name
+                    );
+                    blueprint.compute.runtime = Some(STOCK_RUNTIME.into());
+                    objects = blueprint.objects(self.driver, label, owner)?;
+                }
+                made => drop(made.map_err(|error| self.refusal(before, error))?),
+            }
+        }
+        let Objects { before, job, after } = objects;
+        let made = self.create_once(&job).await.map_err(|error| self.refusal(&job, error));
+        let done = match made {
+            Ok(made) => {
+                let adopted = self.adopt(&made, before.as_ref(), after).await;
+                if adopted.is_err() {
+                    let _ = self.delete(false).await;
+                }
+                adopted
+            }
+            Err(error) => Err(error),
+        };
+        if let (Err(_), Some(before)) = (&done, &before) {
+            let _ = self.api_of(before).delete(&self.name, &DeleteParams::background()).await;
+        }
+        done
+    }
+
+    /// Makes the job the owner of its other objects, so that they go with it.
+    async fn adopt(
+        &self,
+        job: &DynamicObject,
+        before: Option<&Value>,
+        after: Option<Value>,
+    ) -> Result<()> {
+        let ApiResource { api_version, kind, .. } = self.facts.resource();
+        let (name, uid) = (self.name.clone(), job.uid().unwrap_or_default());
+        let owners = json!([Owner { api_version, kind, name, uid }]);
+        if let Some(before) = before {
+            let patch = Patch::Merge(json!({"metadata": {"ownerReferences": owners}}));
+            let (api, params) = (self.api_of(before), PatchParams::default());
+            let patched = retry(|| api.patch(&self.name, &params, &patch)).await;
+            patched.map_err(cannot(self.action("hand its runtime to")))?;
+        }
+        if let Some(mut after) = after {
+            after["metadata"]["ownerReferences"] = owners;
+            self.create_once(&after).await.map_err(|error| self.refusal(&after, error))?;
+        }
+        Ok(())
+    }
+
+    fn api_of(&self, object: &Value) -> Api<DynamicObject> {
+        let text = |field: &str| object[field].as_str().unwrap_or_default();
+        let (group, version) =
+            text("apiVersion").rsplit_once('/').unwrap_or(("", text("apiVersion")));
+        let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, text("kind")));
+        Api::namespaced_with(self.client.clone(), &self.namespace, &resource)
+    }
+
+    /// An object that exists with the same annotations is from a call whose answer was lost.
+    async fn create_once(&self, object: &Value) -> kube::Result<DynamicObject> {
+        let api = self.api_of(object);
+        let create = || async {
+            let request = Request::new(api.resource_url())
+                .create(&PostParams::default(), object.to_string().into());
+            let mut request = request.map_err(kube::Error::BuildRequest)?;
+            // Otherwise a field that the cluster does not know is dropped in silence.
+            let strict = format!("{}?fieldValidation=Strict", api.resource_url()).parse();
+            strict.into_iter().for_each(|uri| *request.uri_mut() = uri);
+            self.client.request::<DynamicObject>(request).await
+        };
+        match retry(create).await {
+            Err(kube::Error::Api(status)) if status.is_already_exists() => {
+                let existing = match retry(|| api.get(&self.name)).await {
+                    // A step may not read a Service. Its job's name is unique, so this is its own.
+                    Err(error) if code(&error) == Some(403) => {
+                        serde_json::from_value(object.clone()).ok()
+                    }
+                    existing => existing.ok(),
+                };
+                let wanted = object["metadata"]["annotations"].as_object().into_iter().flatten();
+                let is_own = |existing: &DynamicObject| {
+                    wanted.clone().all(|(key, value)| {
+                        existing.annotations().get(key).is_some_and(|own| value == own)
+                    })
+                };
+                existing.filter(is_own).ok_or(kube::Error::Api(status))
+            }
+            made => made,
+        }
+    }
+
+    fn refusal(&self, object: &Value, error: kube::Error) -> Error {
+        let (kind, name) = (object["kind"].as_str().unwrap_or_default(), &self.name);
+        match error {
+            kube::Error::Api(status) if status.is_already_exists() => Error::new(format!(
+                "the {kind} {name} exists already; choose another name, or delete that job first"
+            )),
+            other => cannot(format!("create the {kind} {name}"))(other),
+        }
+    }
+}

@@ -1,0 +1,85 @@
+//! Kubernetes' own Indexed Job, with a headless Service that gives its pods their names.
+
+use k8s_openapi::api::core::v1::Pod;
+use kale_jobs::backend::INTERRUPTED;
+use kale_jobs::{Kind, Result};
+use kube::ResourceExt;
+use serde_json::{Value, json};
+
+use super::{Blueprint, Driver, Facts, Member, Parts, Variables};
+use crate::jobs::object::JOB_LABEL;
+
+const INDEX_ANNOTATION: &str = "batch.kubernetes.io/job-completion-index";
+
+pub(super) struct Indexed;
+
+impl Driver for Indexed {
+    fn facts(&self) -> Facts {
+        Facts {
+            kind: Kind::Indexed,
+            api: ["batch", "v1", "Job"],
+            operator: "Kubernetes",
+            container: "worker",
+            port: 2222,
+            selector: "job-name=",
+            suspend: "/suspend",
+            inner_job: None,
+        }
+    }
+
+    fn parts(&self, job: &Blueprint) -> Result<Parts> {
+        let mut template = job.template_with_port("tcp-workers");
+        template["spec"]["subdomain"] = job.name.clone().into();
+        job.tell_torch(&mut template, &leader(&job.name), &index_field());
+        let mut spec = job.with_time_to_live(job_spec(job, template));
+        spec["completionMode"] = "Indexed".into();
+        spec["completions"] = job.compute.pods().into();
+        spec["parallelism"] = job.compute.pods().into();
+        let service = json!({
+            "apiVersion": "v1",
+            "kind": "Service",
+            "spec": {
+                "clusterIP": "None",
+                "publishNotReadyAddresses": true,
+                "selector": {JOB_LABEL: job.name},
+                "ports": [{"name": "tcp-workers", "port": self.facts().port}],
+            },
+        });
+        Ok(Parts { before: None, spec, after: Some(service) })
+    }
+
+    fn member_of(&self, pod: &Pod) -> Option<Member> {
+        Some(Member { role: "worker".into(), index: index_of(pod)? })
+    }
+
+    fn pods_in(&self, spec: &Value) -> usize {
+        spec["completions"].as_u64().unwrap_or(1) as usize
+    }
+
+    fn seat(&self, job: &str, variable: Variables<'_>) -> Option<(usize, String)> {
+        Some((variable("JOB_COMPLETION_INDEX")?.parse().ok()?, leader(job)))
+    }
+}
+
+fn leader(job: &str) -> String {
+    format!("{job}-0.{job}")
+}
+
+pub(super) fn index_field() -> String {
+    format!("metadata.annotations['{INDEX_ANNOTATION}']")
+}
+
+pub(super) fn index_of(pod: &Pod) -> Option<usize> {
+    pod.annotations().get(INDEX_ANNOTATION)?.parse().ok()
+}
+
+/// The `spec` of a batch Job. It replaces a pod only if the job may restart, and the pod was lost.
+pub(super) fn job_spec(job: &Blueprint, mut template: Value) -> Value {
+    template["spec"]["restartPolicy"] = "Never".into();
+    let mut spec = json!({"backoffLimit": job.restarts * job.compute.pods(), "template": template});
+    if job.restarts > 0 {
+        let codes = json!({"containerName": job.facts.container, "operator": "In", "values": [1, INTERRUPTED]});
+        spec["podFailurePolicy"] = json!({"rules": [{"action": "FailJob", "onExitCodes": codes}]});
+    }
+    spec
+}

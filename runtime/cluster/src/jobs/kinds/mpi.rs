@@ -1,0 +1,201 @@
+//! The MPIJob, in both its versions. A launcher runs `mpirun`, which starts the workers in pods
+//! that otherwise idle. It reaches them by ssh in `v2beta1`, and by `kubectl exec` in `v1`.
+//!
+//! The image has to bring only the programs. The scripts here set up the rest for whichever user
+//! the pods run as.
+
+use k8s_openapi::api::core::v1::Pod;
+use kale_jobs::{Error, Kind, Resources, Result};
+use serde_json::{Value, json};
+
+use super::{Blueprint, Driver, Facts, Member, Parts, Variables, replicas};
+use crate::jobs::blueprint::{container, literal, push, requirements};
+
+/// A public image that has all that an MPIJob needs.
+pub const MPI_IMAGE: &str = "mpioperator/openmpi:v0.6.0";
+/// Commands that start the workers themselves.
+const LAUNCHERS: [&str; 3] = ["mpirun", "mpiexec", "horovodrun"];
+
+/// Runs first in every pod, with the names of the programs that the pod needs. ssh and sshd refuse
+/// a user who is not in `/etc/passwd`.
+const PREPARE: &str = r##"for program in "$@"; do
+  PATH=$PATH:/usr/sbin command -v "$program" >/dev/null ||
+    { echo "its image has no $program, which an MPIJob needs"; exit 1; }
+done
+cd /kale/mpi
+{ grep -v ^kale: /etc/passwd; echo "kale:x:$(id -u):$(id -g)::/kale/mpi:/bin/sh"; } >passwd
+mkdir -p bin
+echo "#!/bin/sh
+exec $(command -v ssh) -F /dev/null -l kale -p 2222 -i /kale/mpi/key -o BatchMode=yes -o LogLevel=ERROR \
+  -o ConnectTimeout=10 -o UserKnownHostsFile=/kale/mpi/known_hosts \"\$@\"" >bin/ssh
+chmod +x bin/ssh"##;
+
+/// The job's one key is the user's and every host's. ssh wants a copy that only its user can read.
+const COPY_KEY: &str = r#"(umask 077; cat /kale/ssh/id_rsa >/kale/mpi/key)
+echo "* $(cat /kale/ssh/id_rsa.pub)" >/kale/mpi/known_hosts
+"#;
+
+/// A login gets the container's variables and directory, as a command of `kubectl exec` does.
+const SERVE_SSH: &str = r#"(umask 077; export -p >/kale/mpi/environment)
+mkdir -p /run/sshd 2>/dev/null
+exec "$(PATH=$PATH:/usr/sbin command -v sshd)" -De -f /dev/null -p 2222 -h /kale/mpi/key \
+  -o PidFile=none -o StrictModes=no -o PasswordAuthentication=no -o KbdInteractiveAuthentication=no \
+  -o AuthorizedKeysFile=/kale/ssh/authorized_keys -o AllowUsers=kale \
+  -o 'ForceCommand=. /kale/mpi/environment; cd "$PWD"; eval "$SSH_ORIGINAL_COMMAND"'"#;
+
+const IDLE: &str = "trap exit TERM; sleep 2147483647 & wait";
+
+/// Waits until every worker's pod can be reached, and then runs its arguments. Each setting is there
+/// for Open MPI 4 and for 5.
+const LAUNCH: &str = r#"export PATH=/kale/mpi/bin:$PATH
+agent=${OMPI_MCA_plm_rsh_agent:-ssh}
+end=$(($(date +%s) + ${KALE_START_TIMEOUT:-900} + 60))
+while read -r host _; do
+  until why=$("$agent" "$host" true 2>&1 </dev/null); do
+    [ "$(date +%s)" -lt "$end" ] || { echo "$host cannot be reached: $why"; exit 1; }
+    sleep 1
+  done
+done </etc/mpi/hostfile
+export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_regx=naive \
+  OMPI_MCA_plm_rsh_no_tree_spawn=1 PRTE_MCA_plm_ssh_no_tree_spawn=1 PRTE_MCA_plm_ssh_agent="$agent" \
+  PRTE_MCA_prte_keep_fqdn_hostnames=1 PRTE_MCA_prte_default_hostfile=/etc/mpi/hostfile
+exec "$@""#;
+
+pub(super) struct Mpi {
+    uses_ssh: bool,
+}
+
+pub(super) const V2BETA1: Mpi = Mpi { uses_ssh: true };
+pub(super) const V1: Mpi = Mpi { uses_ssh: false };
+
+impl Driver for Mpi {
+    fn facts(&self) -> Facts {
+        let v1 = Facts {
+            kind: Kind::MpiJobV1,
+            api: ["kubeflow.org", "v1", "MPIJob"],
+            operator: replicas::TRAINING_OPERATOR,
+            container: "mpi",
+            port: 2222,
+            selector: "training.kubeflow.org/operator-name=mpijob-controller,training.kubeflow.org/job-name=",
+            suspend: "/runPolicy/suspend",
+            inner_job: None,
+        };
+        match self.uses_ssh {
+            false => v1,
+            true => Facts {
+                kind: Kind::MpiJob,
+                api: ["kubeflow.org", "v2beta1", "MPIJob"],
+                operator: "Kubeflow's mpi-operator",
+                selector: "training.kubeflow.org/operator-name=mpi-operator,training.kubeflow.org/job-name=",
+                inner_job: Some("-launcher"),
+                ..v1
+            },
+        }
+    }
+
+    fn parts(&self, job: &Blueprint) -> Result<Parts> {
+        let role = |count: usize, template: Value| json!({"replicas": count, "restartPolicy": "Never", "template": template});
+        let mut spec = json!({
+            "slotsPerWorker": job.compute.workers_per_pod(),
+            // Workers' pods never end by themselves.
+            "runPolicy": replicas::run_policy(job, "Running"),
+            "mpiReplicaSpecs": {
+                "Launcher": role(1, self.launcher_pod(job)?),
+                "Worker": role(job.compute.pods(), self.worker_pod(job)),
+            },
+        });
+        if self.uses_ssh {
+            spec["sshAuthMountPath"] = "/kale/ssh".into();
+            spec["runPolicy"]["backoffLimit"] = job.restarts.into();
+        } else {
+            spec["mainContainer"] = job.facts.container.into();
+        }
+        Ok(Parts { spec, ..Parts::default() })
+    }
+
+    fn members(&self, pods: usize) -> Vec<Member> {
+        Member::numbered("launcher", 1).chain(Member::numbered("worker", pods)).collect()
+    }
+
+    fn member_of(&self, pod: &Pod) -> Option<Member> {
+        replicas::member_of(pod)
+    }
+
+    fn pods_in(&self, spec: &Value) -> usize {
+        replicas::pods_in(&spec["mpiReplicaSpecs"])
+    }
+
+    /// The launcher is the only host.
+    fn seat(&self, _: &str, _: Variables<'_>) -> Option<(usize, String)> {
+        None
+    }
+
+    fn launcher(&self, workers: usize) -> Vec<String> {
+        // A pod sees all the cores of its node, so every pod would bind to the same ones.
+        let mpirun = format!(
+            "mpirun -np {workers} --hostfile /etc/mpi/hostfile --map-by slot --bind-to none"
+        );
+        self.script(LAUNCH).into_iter().chain(mpirun.split(' ').map(String::from)).collect()
+    }
+}
+
+impl Mpi {
+    /// The start of a command whose further words are the script's arguments.
+    fn script(&self, text: &str) -> Vec<String> {
+        let key = if self.uses_ssh { COPY_KEY } else { "" };
+        vec!["/bin/sh".into(), "-c".into(), format!("{key}{text}"), "sh".into()]
+    }
+
+    fn worker_pod(&self, job: &Blueprint) -> Value {
+        let mut template = job.template.clone();
+        let own = container(&mut template);
+        own["command"] = literal(self.script(if self.uses_ssh { SERVE_SSH } else { IDLE }));
+        own["terminationMessagePolicy"] = "FallbackToLogsOnError".into();
+        own.as_object_mut().map(|own| own.remove("args"));
+        self.prepared(template)
+    }
+
+    fn launcher_pod(&self, job: &Blueprint) -> Result<Value> {
+        let mut template = job.template.clone();
+        // A sidecar would keep the launcher's pod, and so the job, from ending.
+        template["spec"]["containers"].as_array_mut().into_iter().for_each(|all| all.truncate(1));
+        let own = container(&mut template);
+        let requests = [("cpu".into(), "100m".into()), ("memory".into(), "256Mi".into())].into();
+        let least = Resources { requests, ..Resources::default() };
+        own["resources"] = requirements(job.compute.launcher.clone().over(least));
+        if job.is_ready_made {
+            let command = own["command"].take();
+            let program = command[0]
+                .as_str()
+                .ok_or_else(|| Error::new("an MPIJob needs the command that `mpirun` is to run"))?;
+            own["command"] =
+                literal(match LAUNCHERS.contains(&program.rsplit('/').next().unwrap_or(program)) {
+                    true => self.script(LAUNCH),
+                    false => self.launcher(job.compute.workers()),
+                });
+            own["args"] = command;
+        }
+        Ok(self.prepared(template))
+    }
+
+    fn prepared(&self, mut template: Value) -> Value {
+        let needs = ["mpirun", "ssh", "sshd"].into_iter().take(if self.uses_ssh { 3 } else { 1 });
+        let (own, folder) =
+            (container(&mut template), json!({"name": "kale-mpi", "mountPath": "/kale/mpi"}));
+        let mut first = json!({
+            "name": "kale-mpi",
+            "command": literal(["/bin/sh", "-c", PREPARE, "sh"].into_iter().chain(needs)),
+            "volumeMounts": [folder],
+            "terminationMessagePolicy": "FallbackToLogsOnError",
+        });
+        for field in ["image", "imagePullPolicy", "resources", "securityContext"] {
+            own.get(field).into_iter().for_each(|value| first[field] = value.clone());
+        }
+        push(&mut own["volumeMounts"], folder);
+        let passwd = json!({"name": "kale-mpi", "mountPath": "/etc/passwd", "subPath": "passwd"});
+        push(&mut own["volumeMounts"], passwd);
+        push(&mut template["spec"]["initContainers"], first);
+        push(&mut template["spec"]["volumes"], json!({"name": "kale-mpi", "emptyDir": {}}));
+        template
+    }
+}

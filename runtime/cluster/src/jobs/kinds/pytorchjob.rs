@@ -1,0 +1,55 @@
+//! The Training Operator's PyTorchJob. Its master is host 0, and its worker N is host N + 1.
+
+use k8s_openapi::api::core::v1::Pod;
+use kale_jobs::{Kind, Result};
+use serde_json::{Value, json};
+
+use super::{Blueprint, Driver, Facts, Member, Parts, Variables, replicas};
+
+pub(super) struct PyTorchJob;
+
+impl Driver for PyTorchJob {
+    fn facts(&self) -> Facts {
+        Facts {
+            kind: Kind::PyTorchJob,
+            api: ["kubeflow.org", "v1", "PyTorchJob"],
+            operator: replicas::TRAINING_OPERATOR,
+            container: "pytorch",
+            port: 23456,
+            selector: "training.kubeflow.org/operator-name=pytorchjob-controller,training.kubeflow.org/job-name=",
+            suspend: "/runPolicy/suspend",
+            inner_job: None,
+        }
+    }
+
+    fn parts(&self, job: &Blueprint) -> Result<Parts> {
+        let template = job.template_with_port("pytorchjob-port");
+        let mut roles = json!({"Master": replicas::replicas(job, 1, &template)});
+        if job.compute.pods() > 1 {
+            roles["Worker"] = replicas::replicas(job, job.compute.pods() - 1, &template);
+        }
+        // The job succeeds with its master. Cleaning up then would end workers that are not done.
+        let mut spec =
+            json!({"runPolicy": replicas::run_policy(job, "None"), "pytorchReplicaSpecs": roles});
+        if job.is_ready_made {
+            spec["nprocPerNode"] = job.compute.workers_per_pod().to_string().into();
+        }
+        Ok(Parts { spec, ..Parts::default() })
+    }
+
+    fn members(&self, pods: usize) -> Vec<Member> {
+        Member::numbered("master", 1).chain(Member::numbered("worker", pods)).take(pods).collect()
+    }
+
+    fn member_of(&self, pod: &Pod) -> Option<Member> {
+        replicas::member_of(pod)
+    }
+
+    fn pods_in(&self, spec: &Value) -> usize {
+        replicas::pods_in(&spec["pytorchReplicaSpecs"])
+    }
+
+    fn seat(&self, _: &str, variable: Variables<'_>) -> Option<(usize, String)> {
+        Some((variable("RANK")?.parse().ok()?, variable("MASTER_ADDR")?))
+    }
+}

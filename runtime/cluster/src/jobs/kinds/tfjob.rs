@@ -1,0 +1,50 @@
+//! The Training Operator's TFJob, with workers and no other role.
+
+use k8s_openapi::api::core::v1::Pod;
+use kale_jobs::{Kind, Result};
+use serde_json::{Value, json};
+
+use super::{Blueprint, Driver, Facts, Member, Parts, Variables, replicas};
+
+pub(super) struct TfJob;
+
+impl Driver for TfJob {
+    fn facts(&self) -> Facts {
+        Facts {
+            kind: Kind::TfJob,
+            api: ["kubeflow.org", "v1", "TFJob"],
+            operator: replicas::TRAINING_OPERATOR,
+            container: "tensorflow",
+            port: 2222,
+            selector: "training.kubeflow.org/operator-name=tfjob-controller,training.kubeflow.org/job-name=",
+            suspend: "/runPolicy/suspend",
+            inner_job: None,
+        }
+    }
+
+    fn parts(&self, job: &Blueprint) -> Result<Parts> {
+        let mut template = job.template_with_port("tfjob-port");
+        let index = format!("metadata.labels['{}']", replicas::INDEX_LABEL);
+        job.tell_torch(&mut template, &format!("{}-worker-0", job.name), &index);
+        let spec = json!({
+            "successPolicy": "AllWorkers",
+            "runPolicy": replicas::run_policy(job, "Running"),
+            "tfReplicaSpecs": {"Worker": replicas::replicas(job, job.compute.pods(), &template)},
+        });
+        Ok(Parts { spec, ..Parts::default() })
+    }
+
+    fn member_of(&self, pod: &Pod) -> Option<Member> {
+        replicas::member_of(pod)
+    }
+
+    fn pods_in(&self, spec: &Value) -> usize {
+        replicas::pods_in(&spec["tfReplicaSpecs"])
+    }
+
+    fn seat(&self, _: &str, variable: Variables<'_>) -> Option<(usize, String)> {
+        let config: Value = serde_json::from_str(&variable("TF_CONFIG")?).ok()?;
+        let (leader, _port) = config["cluster"]["worker"][0].as_str()?.rsplit_once(':')?;
+        Some((config["task"]["index"].as_u64()? as usize, leader.into()))
+    }
+}

@@ -1,0 +1,116 @@
+//! Kubeflow Trainer's TrainJob.
+//!
+//! A TrainJob takes its pods from a runtime, and can change only some of their fields, in a way
+//! that differs from one version to the next. So each job brings a TrainingRuntime of its own,
+//! unless it is told to use one that is installed.
+
+use k8s_openapi::api::core::v1::Pod;
+use kale_jobs::{Error, Kind, Result};
+use kube::ResourceExt;
+use serde_json::{Map, Value, json};
+
+use super::{Blueprint, Driver, Facts, Member, Parts, Variables, indexed};
+use crate::jobs::blueprint::container;
+
+/// The runtime that Trainer ships for PyTorch.
+pub(in crate::jobs) const STOCK_RUNTIME: &str = "torch-distributed";
+/// The name of the runtime's job, and of its container.
+const NODE: &str = "node";
+
+pub(super) struct TrainJob;
+
+impl Driver for TrainJob {
+    fn facts(&self) -> Facts {
+        Facts {
+            kind: Kind::TrainJob,
+            api: ["trainer.kubeflow.org", "v1alpha1", "TrainJob"],
+            operator: "Kubeflow Trainer",
+            container: NODE,
+            port: 29500,
+            selector: "jobset.sigs.k8s.io/jobset-name=",
+            suspend: "/suspend",
+            inner_job: Some("-node-0"),
+        }
+    }
+
+    fn parts(&self, job: &Blueprint) -> Result<Parts> {
+        let (mut template, name) = (job.template.clone(), &job.name);
+        job.tell_script(
+            &mut template,
+            &format!("{name}-{NODE}-0-0.{name}"),
+            &indexed::index_field(),
+        );
+        let mut trainer = json!({
+            "image": container(&mut template)["image"],
+            "numNodes": job.compute.pods(),
+            "numProcPerNode": job.compute.workers_per_pod(),
+        });
+        if let Some(runtime) = &job.compute.runtime {
+            let patch = patch_of(template, &mut trainer, runtime)?;
+            let spec = json!({"runtimeRef": {"name": runtime}, "trainer": trainer, "runtimePatches": [patch]});
+            return Ok(Parts { spec, ..Parts::default() });
+        }
+        let labels = json!({"trainer.kubeflow.org/trainjob-ancestor-step": "trainer"});
+        let nodes =
+            json!({"metadata": {"labels": labels}, "spec": indexed::job_spec(job, template)});
+        let runtime = json!({
+            "apiVersion": self.facts().resource().api_version,
+            "kind": "TrainingRuntime",
+            "spec": {"mlPolicy": {"numNodes": 1, "torch": {}}, "template": job_set(nodes)},
+        });
+        let spec =
+            json!({"runtimeRef": {"kind": "TrainingRuntime", "name": name}, "trainer": trainer});
+        Ok(Parts { before: Some(runtime), spec, after: None })
+    }
+
+    fn members(&self, pods: usize) -> Vec<Member> {
+        Member::numbered(NODE, pods).collect()
+    }
+
+    fn member_of(&self, pod: &Pod) -> Option<Member> {
+        let role = pod.labels().get("jobset.sigs.k8s.io/replicatedjob-name")?.clone();
+        Some(Member { role, index: indexed::index_of(pod).unwrap_or(0) })
+    }
+
+    fn pods_in(&self, spec: &Value) -> usize {
+        spec["trainer"]["numNodes"].as_u64().unwrap_or(1) as usize
+    }
+
+    fn seat(&self, _: &str, variable: Variables<'_>) -> Option<(usize, String)> {
+        Some((variable("PET_NODE_RANK")?.parse().ok()?, variable("PET_MASTER_ADDR")?))
+    }
+}
+
+fn job_set(nodes: Value) -> Value {
+    json!({"spec": {"replicatedJobs": [{"name": NODE, "template": nodes}]}})
+}
+
+/// Shares out `template` between `trainer` and a patch of an installed runtime.
+fn patch_of(mut template: Value, trainer: &mut Value, runtime: &str) -> Result<Value> {
+    let mut own =
+        std::mem::take(container(&mut template).as_object_mut().unwrap_or(&mut Map::new()));
+    // The images of steps name their working directory themselves.
+    own.retain(|field, _| !matches!(&**field, "image" | "imagePullPolicy" | "workingDir"));
+    for (field, there) in [
+        ("command", "command"),
+        ("args", "args"),
+        ("env", "env"),
+        ("resources", "resourcesPerNode"),
+    ] {
+        own.remove(field).into_iter().for_each(|value| trainer[there] = value);
+    }
+    let pod = template["spec"].as_object().into_iter().flatten().map(|(field, _)| field);
+    let kept = "affinity containers imagePullSecrets name nodeSelector schedulingGates \
+                securityContext serviceAccountName tolerations volumeMounts volumes";
+    if let Some(field) = own.keys().chain(pod).find(|field| !kept.split(' ').any(|it| it == *field))
+    {
+        return Err(Error::new(format!(
+            "a TrainJob cannot set `{field}` in the installed runtime {runtime}; leave it out, or \
+             let the job bring its own runtime, which takes no `runtime` in its profile and the \
+             permissions of deploy/rbac.yaml"
+        )));
+    }
+    *container(&mut template) = own.into();
+    let template = job_set(json!({"spec": {"template": template}}));
+    Ok(json!({"manager": "kale-rs.local/job", "trainingRuntimeSpec": {"template": template}}))
+}

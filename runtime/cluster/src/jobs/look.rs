@@ -1,0 +1,127 @@
+//! Telling from a job's object and pods how its members stand.
+
+use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use kale_jobs::Result;
+use kale_jobs::backend::{Host, INTERRUPTED};
+use kube::ResourceExt;
+use kube::api::DynamicObject;
+
+use super::kinds::Member;
+use super::object::{Object, outcome};
+use super::queue;
+use crate::pods::{self, Patience, REMOVED, age, current_warning, exit_code, stuck};
+
+/// The seconds that a controller may take to create a pod before that is worth a word.
+const QUIET_START: u64 = 10;
+/// The least exit code of a container that a signal has ended.
+const SIGNALLED: i32 = 128;
+
+/// A job at one moment.
+pub(super) struct Look {
+    /// It is `None` if the job has been deleted.
+    pub job: Option<DynamicObject>,
+    pub members: Vec<(Member, Host)>,
+    pub pods: Vec<Pod>,
+    pub version: String,
+}
+
+impl Look {
+    pub async fn at(object: &Object, patience: Patience) -> Result<Look> {
+        // The job is read first, so that pods which it has created are not missed.
+        let (job, list) = (object.get().await?, object.pods().await?);
+        let job = job.filter(|job| job.metadata.deletion_timestamp.is_none());
+        let goes_on = job.as_ref().is_some_and(|job| outcome(job).is_none());
+        let holding = match &job {
+            Some(job) if goes_on => queue::holding(object, job).await,
+            _ => None,
+        };
+        let (mut seen, mut has_culprit) = (Vec::new(), false);
+        for member in members(object, &list.items) {
+            let Some(pod) = object.pod_of(&member, &list.items).filter(|_| holding.is_none())
+            else {
+                seen.push((member, None, true));
+                continue;
+            };
+            let container = object.container(pod);
+            let mut state = pods::examine(&object.client, pod, container, patience).await;
+            let (code, is_removed) =
+                (exit_code(pod, container), pod.metadata.deletion_timestamp.is_some());
+            let has_failed =
+                pod.status.as_ref().is_some_and(|it| it.phase.as_deref() == Some("Failed"));
+            let is_lost = is_removed || code.map_or(has_failed, |code| code >= SIGNALLED);
+            if is_lost && goes_on && object.replaces_pods() && state != Host::Succeeded {
+                state = Host::Waiting(Some("has lost its pod, and waits for a new one".into()));
+            }
+            has_culprit |=
+                matches!(state, Host::Failed(_)) && !is_removed && code != Some(INTERRUPTED.into());
+            seen.push((member, Some(state), is_removed));
+        }
+        let mut absent = Host::Waiting(holding.clone());
+        if holding.is_none() && !has_culprit && seen.iter().any(|(_, state, _)| state.is_none()) {
+            absent = without_pod(object, job.as_ref(), patience).await;
+        }
+        let members = seen.into_iter().map(|(member, state, is_gone)| match state {
+            // Controllers remove the other pods of a job in which one has failed.
+            _ if is_gone && has_culprit => (member, Host::Waiting(None)),
+            state => (member, state.unwrap_or_else(|| absent.clone())),
+        });
+        let version = list.metadata.resource_version.clone().unwrap_or_default();
+        Ok(Look { job, members: members.collect(), pods: list.items, version })
+    }
+}
+
+/// Another's job may have any roles, which only its pods show.
+fn members(object: &Object, pods: &[Pod]) -> Vec<Member> {
+    let mut seen = Vec::from_iter(pods.iter().filter_map(|pod| object.driver.member_of(pod)));
+    if object.shape.is_some() || seen.is_empty() {
+        return object.members.clone();
+    }
+    seen.sort_by_key(|member| (!member.leads(), member.role != "worker", member.clone()));
+    seen.dedup();
+    seen
+}
+
+/// The state of a member that has no pod.
+async fn without_pod(object: &Object, job: Option<&DynamicObject>, patience: Patience) -> Host {
+    let (Object { client, namespace, facts, .. }, kind) = (object, object.facts.kind);
+    let Some(job) = job else {
+        return Host::Failed(format!("was lost: its {kind} was deleted from outside"));
+    };
+    match outcome(job) {
+        Some(Err(message)) => {
+            return Host::Failed(format!("{REMOVED} (the {kind} says: {message})"));
+        }
+        Some(Ok(())) => return Host::Succeeded,
+        None => {}
+    }
+    let waited = age(resumed(job).as_ref().or(job.metadata.creation_timestamp.as_ref()));
+    if waited < QUIET_START.min(patience.for_room) {
+        return Host::Waiting(None);
+    }
+    let mut warning = current_warning(client, namespace, &job.uid().unwrap_or_default()).await;
+    if let (None, Some(suffix)) = (&warning, facts.inner_job) {
+        warning = pods::warning_about(client, namespace, &format!("{}{suffix}", object.name)).await;
+    }
+    let why = match warning {
+        Some(warning) => warning,
+        None if job.data["status"].is_null() => format!(
+            "nothing has taken up its {kind}; check that {} runs, or choose another kind",
+            facts.operator
+        ),
+        // The controller is about to replace a pod that has gone, or to fail the job.
+        None => return Host::Waiting(None),
+    };
+    stuck(format!("has no pod: {why}"), waited, patience.for_room)
+}
+
+/// When the job was last let out of its queue. Its time there does not count against it.
+fn resumed(job: &DynamicObject) -> Option<Time> {
+    let mut conditions = job.data["status"]["conditions"].as_array()?.iter();
+    let suspension = conditions.find(|each| each["type"] == "Suspended")?;
+    match suspension["status"] == "True" {
+        // The controller has yet to notice.
+        true => Some(Time(k8s_openapi::jiff::Timestamp::now())),
+        false => serde_json::from_value(suspension["lastTransitionTime"].clone()).ok(),
+    }
+}

@@ -1,0 +1,96 @@
+//! Jobs from a ready-made image that belong to no run, as the shell starts them.
+
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use k8s_openapi::api::core::v1::Pod;
+use kale_jobs::{Compute, Error, Kind, Result};
+use serde_json::{Value, json};
+
+use super::blueprint::{Blueprint, Objects};
+use super::kinds::{self, Driver};
+use super::object::{self, Label, Object, Shape};
+use super::template::{self, Work};
+use super::{Cluster, Listed, block_on, choice};
+
+/// A job to be created.
+#[derive(Clone, Debug, Default)]
+pub struct ReadyMade {
+    /// Its name. Its objects have that too, unless it is too long or has other characters.
+    pub name: String,
+    /// What it asks for, with the image.
+    pub compute: Compute,
+    /// What its pods run. An empty one is the image's own.
+    pub command: Vec<String>,
+    /// Its pods' variables.
+    pub variables: Vec<(String, String)>,
+    /// The secrets with which its image is pulled.
+    pub pull_secrets: Vec<String>,
+}
+
+impl ReadyMade {
+    /// Its objects in the order of their creation. No cluster is asked, so an open kind is a TFJob.
+    pub fn manifest(&self, namespace: Option<&str>) -> Result<Vec<Value>> {
+        let driver = kinds::driver(self.compute.kind.unwrap_or(Kind::TfJob))?;
+        let Objects { before, job, after } =
+            self.blueprint(driver)?.objects(driver, &self.label(0), None)?;
+        let placed = |mut object: Value| {
+            namespace.into_iter().for_each(|name| object["metadata"]["namespace"] = name.into());
+            object
+        };
+        Ok([before, Some(job), after].into_iter().flatten().map(placed).collect())
+    }
+
+    fn label(&self, started: u64) -> Label {
+        let workers_per_pod = self.compute.workers_per_pod();
+        let shape = Shape { workers_per_pod, restarts: 0, is_ready_made: true, started };
+        Label { name: self.name.clone(), shape }
+    }
+
+    fn blueprint(&self, driver: &dyn Driver) -> Result<Blueprint> {
+        kale_jobs::check_name(&self.name)?;
+        self.compute.check()?;
+        let (facts, name, compute) =
+            (driver.facts(), object::fixed_name(&self.name), self.compute.clone());
+        let variables = self
+            .variables
+            .iter()
+            .map(|(name, text)| json!({"name": name, "value": text.replace('$', "$$")}));
+        let secrets = self.pull_secrets.iter().map(|name| json!({"name": name}));
+        let model =
+            json!({"spec": {"containers": [], "imagePullSecrets": Vec::from_iter(secrets)}});
+        let model: Pod = serde_json::from_value(model).expect("it is a pod");
+        let work = Work::ReadyMade { command: &self.command };
+        let mut template = template::workers(&model, &name, facts.container, &compute, work)?;
+        if !self.variables.is_empty() {
+            let own = json!({"env": Vec::from_iter(variables)});
+            super::patch::merge(super::blueprint::container(&mut template), own);
+        }
+        Ok(Blueprint {
+            facts,
+            name,
+            compute,
+            template,
+            is_ready_made: true,
+            restarts: 0,
+            run: None,
+        })
+    }
+}
+
+impl Cluster {
+    /// Creates a job, and returns without waiting for its pods.
+    pub fn create(&self, job: &ReadyMade) -> Result<Listed> {
+        let client = self.client()?;
+        let driver =
+            kinds::driver(block_on(choice::choose(client, &job.name, job.compute.kind, false))?)?;
+        let blueprint = job.blueprint(driver)?;
+        let address = format!("{}/{}", client.default_namespace(), blueprint.name);
+        let place = super::place(driver, address, job.compute.pods(), job.compute.workers());
+        let object = Object::at(client, &place, None)?;
+        let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+        block_on(object.create(blueprint, &job.label(now.as_millis() as u64), None))?;
+        let made =
+            block_on(object.get())?.ok_or_else(|| Error::new("the job was deleted at once"))?;
+        Ok(Listed::of(driver, &made))
+    }
+}

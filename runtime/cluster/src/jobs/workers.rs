@@ -1,0 +1,80 @@
+//! What the pods of a run's job run, and from which image.
+
+use std::env;
+
+use k8s_openapi::api::core::v1::Pod;
+use kale_core::context::RUN_ID_VARIABLE;
+use kale_jobs::backend::Record;
+use kale_jobs::{Error, Result};
+use kale_pod::launch::POD_NAME_VARIABLE;
+use serde_json::json;
+
+use super::blueprint::Blueprint;
+use super::object::Object;
+use super::owner::{self, Owner};
+use super::template::{self, Work};
+use super::{MPI_IMAGE, variable};
+
+/// The variable that names the workers' image, whatever else does.
+pub const WORKER_IMAGE_VARIABLE: &str = "KALE_WORKER_IMAGE";
+/// The variable that names the image with the program on top of the `mpi_image` setting.
+pub const MPI_WORKER_IMAGE_VARIABLE: &str = "KALE_MPI_WORKER_IMAGE";
+
+pub(super) fn blueprint(
+    step: &Pod,
+    job: &Record,
+    object: &Object,
+    owner: Option<&Owner>,
+) -> Result<Blueprint> {
+    let work = match &job.command {
+        Some(command) => Work::ReadyMade { command },
+        None => Work::Program {
+            image: image(job)?,
+            path: env::current_exe()?.to_string_lossy().into(),
+            args: job.supervisor_args(),
+            variables: vec![
+                json!({"name": RUN_ID_VARIABLE, "value": job.run}),
+                json!({"name": owner::VARIABLE, "value": json!(owner).to_string()}),
+                json!({"name": POD_NAME_VARIABLE, "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}}),
+            ],
+        },
+    };
+    Ok(Blueprint {
+        facts: object.facts,
+        name: object.name.clone(),
+        compute: job.compute.clone(),
+        template: template::workers(
+            step,
+            &object.name,
+            object.facts.container,
+            &job.compute,
+            work,
+        )?,
+        is_ready_made: job.command.is_some(),
+        restarts: job.restarts,
+        run: Some(job.run.clone()),
+    })
+}
+
+/// The image of the workers, unless that is their step's.
+fn image(job: &Record) -> Result<Option<String>> {
+    if let Some(image) = variable(WORKER_IMAGE_VARIABLE).or(job.compute.program_image.clone()) {
+        return Ok(Some(image));
+    }
+    if let Some(base) = &job.compute.image {
+        return Err(Error::new(format!(
+            "the program was not put on {base}, since neither the notebook nor a parameter spells \
+             out the name of the profile with that image"
+        )));
+    }
+    let path = env::var_os("PATH").unwrap_or_default();
+    if !job.place.is_launched() || env::split_paths(&path).any(|it| it.join("mpirun").exists()) {
+        return Ok(None);
+    }
+    variable(MPI_WORKER_IMAGE_VARIABLE).map(Some).ok_or_else(|| {
+        Error::new(format!(
+            "an MPIJob needs an image with Open MPI; name one, such as {MPI_IMAGE}, in the \
+             setting `mpi_image` or as the `image` of a compute profile"
+        ))
+    })
+}

@@ -1,0 +1,140 @@
+//! The program's mode in which a launcher has started it. It runs the worker of its rank, and
+//! tells the job's supervisor how that fares.
+
+use std::io::BufReader;
+use std::net::{TcpListener, TcpStream, ToSocketAddrs};
+use std::os::unix::process::CommandExt;
+use std::process::{Command, ExitCode};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+use std::time::Duration;
+use std::{env, thread};
+
+use kale_core::context::{RUN_ID_VARIABLE, STORE_VARIABLE};
+use kale_core::files;
+use kale_pod::launch::unprotect;
+use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::iterator::Signals;
+
+use super::link::{self, Down, Hello, Invitation, Up};
+use crate::ending::{Ending, Report};
+use crate::supervisor::crew::Crew;
+use crate::supervisor::{DRAIN, Event, TERMINATED, Workers};
+use crate::{Error, Jobs, Result};
+
+pub(crate) const MODE: &str = "job-rank";
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// Where torchrun, Open MPI, MPICH and Slurm put a rank and the number of ranks. One launcher may
+/// run under another, and then the inner comes first here.
+pub(super) const VARIABLES: [[&str; 2]; 4] = [
+    ["RANK", "WORLD_SIZE"],
+    ["OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"],
+    ["PMI_RANK", "PMI_SIZE"],
+    ["SLURM_PROCID", "SLURM_STEP_NUM_TASKS"],
+];
+
+/// It succeeds even if its worker fails, or the launcher would kill the others before they have
+/// had their say.
+pub(crate) fn main(args: &[String]) -> ExitCode {
+    crate::run::exit_code(serve(args))
+}
+
+fn serve(args: &[String]) -> Result<()> {
+    let invitation = args.first().and_then(|text| serde_json::from_str(&unprotect(text)?).ok());
+    let invitation: Invitation =
+        invitation.ok_or_else(|| Error::new("only a job can start a rank"))?;
+    // A launcher passes few variables to another machine.
+    let run = [(RUN_ID_VARIABLE, &invitation.run), (STORE_VARIABLE, &invitation.store)];
+    if run.iter().any(|(name, value)| env::var(name).as_ref() != Ok(value)) {
+        return Err(Command::new(env::current_exe()?).arg(MODE).args(args).envs(run).exec().into());
+    }
+    env::set_current_dir(&invitation.directory).map_err(|error| {
+        let directory = invitation.directory.display();
+        Error::new(format!(
+            "{} cannot use {directory}, which all machines must share: {error}",
+            link::machine()
+        ))
+    })?;
+    let number = |name| env::var(name).ok()?.parse().ok();
+    let mut places = VARIABLES.iter().filter_map(|[rank, size]| number(rank).zip(number(size)));
+    let (rank, size) = places.next().ok_or_else(|| {
+        Error::new("the launcher has given this process no rank; use mpirun, srun or torchrun")
+    })?;
+    let mut signals = Signals::new([SIGTERM, SIGINT])?;
+    let job = Jobs::current()?.open(&invitation.job)?;
+
+    let up = connect(&invitation)?;
+    let port = TcpListener::bind("0.0.0.0:0")?.local_addr()?.port();
+    let (token, attempt) = (job.record.token.clone(), invitation.attempt);
+    link::send(&up, &Hello { token, attempt, rank, size, machine: link::machine(), port })?;
+    let mut down = BufReader::new(up.try_clone()?);
+    let Some(Down::Start(ticket)) = link::receive(&mut down) else { return Ok(()) };
+    // One process has to do this for its machine, since it remembers what it has fetched.
+    let keeps_files = ticket.local_rank == 0;
+    if keeps_files {
+        files::pull()?;
+        link::send(&up, &Up::Ready)?;
+    }
+
+    let (sender, events) = mpsc::sync_channel(256);
+    let crew = Crew::start(&job, [ticket], &sender)?;
+    let terminated =
+        move || Event::Outside(Report::now(Ending::Interrupted { rank, cause: TERMINATED.into() }));
+    let to_signal = sender.clone();
+    thread::Builder::new()
+        .spawn(move || signals.forever().next().map(|_| to_signal.send(terminated()).ok()))?;
+    let last_word = thread::Builder::new().spawn(move || {
+        let is_finished = matches!(link::receive(&mut down), Some(Down::Finish));
+        let _ = sender.send(terminated());
+        is_finished
+    })?;
+    let ending = relay(&crew, events, &up);
+    let has_succeeded = ending == Ending::Succeeded;
+    let _ = link::send(&up, &Up::Ended(ending));
+    if has_succeeded && last_word.join().unwrap_or(false) && keeps_files {
+        files::push()?;
+    }
+    Ok(())
+}
+
+fn connect(invitation: &Invitation) -> Result<TcpStream> {
+    let Invitation { machine, addresses, port, .. } = invitation;
+    let names = match *machine == link::machine() {
+        true => vec!["127.0.0.1"],
+        false => addresses.iter().map(String::as_str).chain([&**machine]).collect(),
+    };
+    let mut failure = "its name does not resolve".to_owned();
+    for address in names.into_iter().flat_map(|name| (name, *port).to_socket_addrs()).flatten() {
+        match TcpStream::connect_timeout(&address, CONNECT_TIMEOUT) {
+            Ok(link) => return Ok(link),
+            Err(error) => failure = error.to_string(),
+        }
+    }
+    let own = link::machine();
+    Err(Error::new(format!(
+        "{own} cannot reach port {port} of {machine}, which launched it: {failure}"
+    )))
+}
+
+/// Passes on the worker's lines until it has ended, and gives how it did.
+fn relay(crew: &Crew, events: Receiver<Event>, up: &TcpStream) -> Ending {
+    let (mut ending, mut has_exited, mut is_closed) = (None, false, false);
+    while !(has_exited && is_closed) {
+        match events.recv_timeout(DRAIN) {
+            Ok(Event::Line(line)) => drop(link::send(up, &Up::Line(line))),
+            Ok(Event::Closed) => is_closed = true,
+            Ok(Event::Exited(_, own)) => {
+                has_exited = true;
+                ending.get_or_insert(own);
+            }
+            Ok(Event::Outside(_)) if has_exited => break,
+            Ok(Event::Outside(report)) => {
+                ending.get_or_insert(report.ending);
+                crew.kill();
+            }
+            Err(RecvTimeoutError::Timeout) if !has_exited => {}
+            Err(_) => break,
+        }
+    }
+    ending.expect("the worker has exited")
+}

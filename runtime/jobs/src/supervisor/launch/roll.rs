@@ -1,0 +1,108 @@
+//! Waiting for every rank, and telling each where it stands.
+
+use std::io::BufReader;
+use std::net::{IpAddr, SocketAddr, TcpListener, TcpStream};
+use std::thread;
+use std::time::Duration;
+
+use super::POLL;
+use super::link::{self, Down, Hello, Up};
+use super::process::Launcher;
+use crate::Meeting;
+use crate::backend::Record;
+use crate::worker::Ticket;
+
+/// How long a connection may take to say who it is.
+const HELLO_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// A rank that will not start, and why.
+pub(super) type Absence = (usize, String);
+type Arrival = (Hello, BufReader<TcpStream>);
+
+/// Gives the ranks' connections once all workers have been started. A launcher may wait in a
+/// queue, so this waits for as long as the launcher lives.
+pub(super) fn call(
+    door: &TcpListener,
+    job: &Record,
+    attempt: usize,
+    launcher: &mut Launcher,
+    is_killed: &dyn Fn() -> bool,
+) -> Result<Vec<BufReader<TcpStream>>, Absence> {
+    let mut arrivals = Vec::from_iter((0..job.workers).map(|_| None::<Arrival>));
+    while let Some(missing) = arrivals.iter().position(Option::is_none) {
+        let Ok((link, _)) = door.accept() else {
+            match launcher.ended() {
+                _ if is_killed() => return Err((missing, "the job was ended".into())),
+                Some(ended) => {
+                    return Err((missing, ended.err().unwrap_or("its launcher has ended".into())));
+                }
+                None => thread::sleep(POLL),
+            }
+            continue;
+        };
+        let is_own = |(hello, _): &Arrival| hello.token == job.token && hello.attempt == attempt;
+        let Some(arrival @ (Hello { rank, size, .. }, _)) = greet(link).filter(is_own) else {
+            continue;
+        };
+        match arrivals.get_mut(rank) {
+            Some(place @ None) if size == job.workers => *place = Some(arrival),
+            _ if size == job.workers => {
+                return Err((missing, format!("two processes claim rank {rank}")));
+            }
+            _ => {
+                let why = format!("its launcher starts {size} ranks for {} workers", job.workers);
+                return Err((missing, format!("{why}; put {{workers}} in the `launcher` setting")));
+            }
+        }
+    }
+    let mut arrivals = Vec::from_iter(arrivals.into_iter().flatten());
+    let tickets = tickets(job, attempt, &arrivals);
+    // The first rank of each machine fetches the run's files, which the others need too.
+    for are_first in [true, false] {
+        let turn = || tickets.iter().filter(|ticket| (ticket.local_rank == 0) == are_first);
+        for ticket in turn() {
+            let _ = link::send(arrivals[ticket.rank].1.get_ref(), &Down::Start(ticket.clone()));
+        }
+        for &Ticket { rank, .. } in turn().filter(|_| are_first) {
+            let Some(Up::Ready) = link::receive(&mut arrivals[rank].1) else {
+                return Err((rank, "its process has gone".into()));
+            };
+        }
+    }
+    Ok(arrivals.into_iter().map(|(_, link)| link).collect())
+}
+
+fn greet(link: TcpStream) -> Option<Arrival> {
+    link.set_nonblocking(false).and(link.set_read_timeout(Some(HELLO_TIMEOUT))).ok()?;
+    let mut link = BufReader::new(link);
+    let hello = link::receive(&mut link)?;
+    link.get_ref().set_read_timeout(None).ok()?;
+    Some((hello, link))
+}
+
+fn tickets(job: &Record, attempt: usize, arrivals: &[Arrival]) -> Vec<Ticket> {
+    let meeting = Meeting::Address(
+        SocketAddr::new(address_of_rank_0(arrivals), arrivals[0].0.port).to_string(),
+    );
+    let ticket = |(hello, _): &Arrival| {
+        let neighbours = arrivals.iter().filter(|(other, _)| other.machine == hello.machine);
+        Ticket {
+            job: job.id.clone(),
+            rank: hello.rank,
+            local_rank: neighbours.clone().filter(|(other, _)| other.rank < hello.rank).count(),
+            local_size: neighbours.count(),
+            attempt,
+            meeting: meeting.clone(),
+        }
+    };
+    arrivals.iter().map(ticket).collect()
+}
+
+/// Some pods have no name in DNS. If rank 0 is on this machine, it is where the others reach that.
+fn address_of_rank_0(arrivals: &[Arrival]) -> IpAddr {
+    let links = || arrivals.iter().map(|(_, link)| link.get_ref());
+    let addresses =
+        links().take(1).map(TcpStream::peer_addr).chain(links().map(TcpStream::local_addr));
+    let mut addresses = addresses.flatten().map(|address| address.ip().to_canonical());
+    addresses.find(|address| !address.is_loopback()).unwrap_or([127, 0, 0, 1].into())
+}

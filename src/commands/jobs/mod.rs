@@ -1,0 +1,209 @@
+//! `kale-rs jobs`
+
+mod create;
+
+use std::cmp::Reverse;
+use std::path::PathBuf;
+use std::time::Instant;
+
+use kale_engines::jobs::{self, Job, Status};
+use kale_engines::settings::Settings;
+use serde_json::{Value, json};
+
+use crate::options::{Scope, SettingFlags};
+use crate::output::{self, Exit, Result};
+
+#[derive(clap::Args)]
+#[command(args_conflicts_with_subcommands = true)]
+pub struct Args {
+    #[command(subcommand)]
+    verb: Option<Verb>,
+    #[command(flatten)]
+    list: List,
+}
+
+#[derive(clap::Subcommand)]
+enum Verb {
+    /// List the jobs, the newest first (the default)
+    List(List),
+    /// Start a job from a ready-made image
+    Create(Box<create::Args>),
+    /// Show the lines of a job's workers
+    Logs {
+        /// The job's id or name
+        job: String,
+        /// Go on until the job has ended
+        #[arg(short, long)]
+        follow: bool,
+        #[command(flatten)]
+        place: Place,
+    },
+    /// Wait for a job to end, and fail if it does
+    Wait {
+        /// The job's id or name
+        job: String,
+        /// Give up after this long; the job goes on
+        #[arg(long, value_name = "SECONDS")]
+        timeout: Option<u64>,
+        #[command(flatten)]
+        place: Place,
+    },
+    /// Stop a job's workers and remove it
+    Delete {
+        /// The job's id or name
+        job: String,
+        #[command(flatten)]
+        place: Place,
+    },
+    /// Print, for the kernel, the variables that tell a process the compute profiles and the launcher
+    #[command(hide = true)]
+    Variables(Place),
+}
+
+#[derive(clap::Args)]
+struct List {
+    /// List the deleted jobs of local runs too
+    #[arg(long)]
+    all: bool,
+    /// Write the jobs as one JSON document
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    place: Place,
+}
+
+#[derive(clap::Args)]
+struct Place {
+    /// The notebook's folder
+    #[arg(long = "in", value_name = "FOLDER", default_value = ".")]
+    folder: PathBuf,
+    #[command(flatten)]
+    settings: SettingFlags,
+}
+
+impl Place {
+    fn settings(&self) -> Result<Settings> {
+        self.settings.load(&Scope::of(&self.folder)?.folder)
+    }
+
+    /// A cluster that cannot be reached does not hide the local jobs. Where only a kubeconfig leads
+    /// to one, as it may for `create`, that is asked if no local job is `wanted`.
+    fn jobs(&self, wanted: Option<&str>) -> Result<Vec<Job>> {
+        let (scope, settings) = (Scope::of(&self.folder)?, self.settings()?);
+        let mut jobs = jobs::local(&scope.history, &scope.runs()?)?;
+        let is_named = jobs::names_a_cluster(&settings);
+        let is_missing = wanted.map_or(jobs.is_empty(), |job| jobs::find(&jobs, job).is_err());
+        let on_cluster = match is_named || is_missing {
+            true => super::block_on(async { Ok(jobs::on_cluster(&settings).await) })?,
+            false => Ok(Vec::new()),
+        };
+        match on_cluster {
+            Ok(on_cluster) => jobs.extend(on_cluster),
+            Err(_) if !is_named => {}
+            Err(error) if jobs.is_empty() => return Err(error.into()),
+            Err(error) => output::warning(format_args!("only local jobs are known: {error}")),
+        }
+        jobs.sort_by_key(|job| Reverse(job.started));
+        Ok(jobs)
+    }
+}
+
+pub fn main(args: Args) -> Result {
+    match args.verb.unwrap_or(Verb::List(args.list)) {
+        Verb::List(args) => list(&args),
+        Verb::Variables(place) => {
+            output::print_json(&Value::from_iter(place.settings()?.job_variables(None)))
+        }
+        Verb::Create(args) => create::main(&args),
+        Verb::Logs { job, follow, place } => {
+            let mut printed = Ok(());
+            let show = |line: &str| {
+                if printed.is_ok() {
+                    printed = output::print(&format!("{line}\n"));
+                }
+            };
+            jobs::find(&place.jobs(Some(&job))?, &job)?.logs(follow, show, teller(&job))?;
+            printed
+        }
+        Verb::Wait { job, timeout, place } => {
+            wait(jobs::find(&place.jobs(Some(&job))?, &job)?, timeout)
+        }
+        Verb::Delete { job, place } => {
+            let jobs = place.jobs(Some(&job))?;
+            let job = jobs::find(&jobs, &job)?;
+            job.delete()?;
+            output::status("Deleted", format_args!("the {} {}", job.kind, job.id));
+            Ok(())
+        }
+    }
+}
+
+/// Says why a job waits, whenever that changes.
+fn teller(job: &str) -> impl FnMut(&str) {
+    let mut told = String::new();
+    move |reason| {
+        if told != reason {
+            told = reason.into();
+            output::note(format_args!("job `{job}` is waiting: {reason}"));
+        }
+    }
+}
+
+fn wait(job: &Job, timeout: Option<u64>) -> Result {
+    let (began, mut tell, name) = (Instant::now(), teller(&job.name), &job.name);
+    let status = job.wait(&mut |status| {
+        status.reason().inspect(|reason| tell(reason));
+        timeout.is_none_or(|seconds| began.elapsed().as_secs() < seconds)
+    })?;
+    Err(Exit::Error(match status {
+        Status::Succeeded => {
+            output::status("Succeeded", format_args!("the {} {}", job.kind, job.id));
+            return Ok(());
+        }
+        Status::Failed(failure) => format!("job `{name}` failed: {failure}"),
+        Status::Stopped(reason) => format!("job `{name}` was stopped before it finished: {reason}"),
+        other => {
+            format!("job `{name}` is still {} after {} s", other.word(), began.elapsed().as_secs())
+        }
+    }))
+}
+
+fn document(job: &Job, status: &Status) -> Value {
+    let Job { id, name, run, kind, workers, started, deleted, .. } = job;
+    json!({
+        "id": id, "name": name, "run": run, "kind": kind, "workers": workers, "started": started,
+        "status": status.word(), "reason": status.reason(), "deleted": deleted,
+    })
+}
+
+fn list(args: &List) -> Result {
+    let mut jobs = args.place.jobs(None)?;
+    jobs.retain(|job| args.all || !job.deleted);
+    let (mut documents, mut rows) = (Vec::new(), Vec::new());
+    for job in &jobs {
+        let (Job { id, name, run, kind, workers, deleted, .. }, status) = (job, job.status()?);
+        documents.push(document(job, &status));
+        let status = format!("{status}{}", if *deleted { " (deleted)" } else { "" });
+        rows.push([
+            id.clone(),
+            name.clone(),
+            run.clone().unwrap_or_else(|| "-".into()),
+            kind.to_string(),
+            workers.to_string(),
+            status,
+        ]);
+    }
+    if args.json {
+        return output::print_json(&json!({"jobs": documents}));
+    }
+    if rows.is_empty() {
+        output::note(if args.all {
+            "there is no job"
+        } else {
+            "there is no job; --all lists deleted ones"
+        });
+        return Ok(());
+    }
+    rows.insert(0, ["JOB", "NAME", "RUN", "KIND", "WORKERS", "STATUS"].map(String::from));
+    output::print(&output::table(&rows))
+}
