@@ -5,10 +5,11 @@
 #   NODE_IP:8333   an S3 server with the bucket "kale" and the keys test-id / test-key
 #
 # KALE_TEST_SHARED names a folder with the operators' own CRDs; without it, CRDs have no schema.
-# KALE_TEST_CONTROLLERS names a folder with any of the programs training-operator, and
+# KALE_TEST_CONTROLLERS names a folder with any of the programs that operators.sh lists, and
 # workflow-controller with argoexec. Each one that is there replaces its stand-in.
 
 STAND_INS=$(realpath "${SELF%/*}/../stand_ins")
+source "${SELF%/*}/operators.sh"
 
 is_real() { [[ -x ${KALE_TEST_CONTROLLERS:-/nowhere}/$1 ]]; }
 
@@ -33,7 +34,7 @@ END
   "credentials": [{"accessKey": "test-id", "secretKey": "test-key"}]}]}
 END
     echo volumes >stand-ins
-    is_real training-operator || echo tfjobs >>stand-ins
+    job_stand_ins >>stand-ins
     is_real workflow-controller || echo workflows >>stand-ins
 }
 
@@ -55,7 +56,7 @@ kind: StorageClass
 metadata: {name: shared, annotations: {storageclass.kubernetes.io/is-default-class: "true"}}
 provisioner: kale.test/stand-in
 END
-    if is_real training-operator; then run_training_operator; fi
+    run_operators
     if is_real workflow-controller; then run_argo; fi
     wait_for inside curl -f "http://$NODE_IP:5000/v2/"
     wait_for make_bucket
@@ -90,14 +91,12 @@ install_crds() {
     local crds=${KALE_TEST_SHARED:-/nowhere}/cluster/crds kind
     {
         if [[ -d $crds ]]; then
-            cat "$crds/training-operator/kubeflow.org_tfjobs.yaml"
-            echo ---
             cat "$crds/argo/full-argoproj.io_workflows.yaml"
         else
             echo "skipped: validation by the operators' own CRDs (KALE_TEST_SHARED is not set)" >&2
-            schemaless_crd kubeflow.org v1 TFJob 'status: {}'
             schemaless_crd argoproj.io v1alpha1 Workflow
         fi
+        job_crds
         # Argo's controller watches these too.
         for kind in WorkflowTaskResult WorkflowTemplate CronWorkflow; do
             schemaless_crd argoproj.io v1alpha1 $kind
@@ -112,6 +111,7 @@ install_crds() {
 
 # Runs a real controller as a pod of its own namespace. CONTAINER and VOLUME are YAML in flow style.
 run_controller() { # NAMESPACE PROGRAM CONTAINER VOLUME MOUNT_PATH
+    local pod=${POD:-$2}
     inside kubectl apply -f - >/dev/null <<END
 {apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRoleBinding, metadata: {name: $2},
  roleRef: {kind: ClusterRole, name: cluster-admin},
@@ -121,7 +121,7 @@ run_controller() { # NAMESPACE PROGRAM CONTAINER VOLUME MOUNT_PATH
 ---
 apiVersion: v1
 kind: Pod
-metadata: {name: $2, namespace: $1, labels: {app: $2}}
+metadata: {name: $pod, namespace: $1, labels: {app: $pod}}
 spec:
   serviceAccountName: $2
   volumes: [{name: programs, hostPath: {path: "$(realpath "$KALE_TEST_CONTROLLERS")"}}, {name: own, $4}]
@@ -129,34 +129,6 @@ spec:
   - {name: main, image: "localhost/base:test", command: [/programs/$2], $3,
      volumeMounts: [{name: programs, mountPath: /programs, readOnly: true}, {name: own, mountPath: $5}]}
 END
-}
-
-run_training_operator() {
-    inside kubectl apply -f - >/dev/null <<END
-{apiVersion: v1, kind: Namespace, metadata: {name: kubeflow}}
----
-{apiVersion: v1, kind: Secret, metadata: {name: training-operator-webhook-cert, namespace: kubeflow}}
----
-{apiVersion: v1, kind: Service, metadata: {name: training-operator, namespace: kubeflow},
- spec: {selector: {app: training-operator}, ports: [{port: 443, targetPort: 9443}]}}
----
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingWebhookConfiguration
-metadata: {name: validator.training-operator.kubeflow.org}
-webhooks:
-- name: validator.tfjob.training-operator.kubeflow.org
-  admissionReviewVersions: [v1]
-  sideEffects: None
-  timeoutSeconds: 30
-  rules: [{apiGroups: [kubeflow.org], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [tfjobs]}]
-  clientConfig: {service: {name: training-operator, namespace: kubeflow, path: /validate-kubeflow-org-v1-tfjob}}
-END
-    run_controller kubeflow training-operator \
-        'args: [--enable-scheme=tfjob], readinessProbe: {httpGet: {path: /readyz, port: 8081}}' \
-        'secret: {secretName: training-operator-webhook-cert}' /tmp/k8s-webhook-server/serving-certs
-    # A change to the pod makes the kubelet mount the certificate that the operator has just made.
-    wait_for inside sh -c 'kubectl -n kubeflow annotate --overwrite pod/training-operator seen=$$ &&
-        kubectl -n kubeflow wait pod/training-operator --for condition=Ready --timeout 5s'
 }
 
 run_argo() {

@@ -8,6 +8,7 @@ mod support;
 mod bad_input;
 mod commands;
 mod editors;
+mod jobs;
 mod jobs_of_a_run;
 mod kfp;
 mod local;

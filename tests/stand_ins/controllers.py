@@ -1,4 +1,4 @@
-"""Runs stand-ins for the cluster's controllers: controllers.py [volumes] [tfjobs] [workflows]."""
+"""Runs stand-ins for the cluster's controllers: controllers.py NAME..., of those below."""
 
 import sys
 import time
@@ -6,7 +6,9 @@ import traceback
 from collections.abc import Callable
 
 import kube
-import tfjobs
+import mpijobs
+import training
+import trainjobs
 import volumes
 import workflows
 
@@ -15,7 +17,11 @@ CONTROLLERS: dict[str, list[tuple[str, str, Callable[[kube.Json], None]]]] = {
         ("v1", "PersistentVolumeClaim", volumes.provide),
         ("v1", "PersistentVolume", volumes.reclaim),
     ],
-    "tfjobs": [("kubeflow.org/v1", "TFJob", tfjobs.reconcile)],
+    "tfjobs": [("kubeflow.org/v1", "TFJob", training.reconcile)],
+    "pytorchjobs": [("kubeflow.org/v1", "PyTorchJob", training.reconcile)],
+    "mpijobs": [("kubeflow.org/v2beta1", "MPIJob", mpijobs.reconcile)],
+    "mpijobs-v1": [("kubeflow.org/v1", "MPIJob", mpijobs.reconcile)],
+    "trainjobs": [("trainer.kubeflow.org/v1alpha1", "TrainJob", trainjobs.reconcile)],
     "workflows": [("argoproj.io/v1alpha1", "Workflow", workflows.reconcile)],
 }
 
@@ -27,7 +33,9 @@ def main(names: list[str]) -> None:
             try:
                 found = kube.items(api_version, kind)
             except (kube.ApiError, ConnectionError) as error:
-                print(f"cannot list each {kind}: {error}")
+                # Only one version of the MPIJob is served at a time.
+                if getattr(error, "status", None) != 404:
+                    print(f"cannot list each {kind}: {error}")
                 continue
             for item in found:
                 try:

@@ -35,7 +35,9 @@ def request(method: str, path: str, body: Json | None = None) -> Json:
     try:
         _thread.connection.request(method, path, body and json.dumps(body), {"Content-Type": kind})
         response = _thread.connection.getresponse()
-        answer: Json = json.load(response)
+        text = response.read()
+        # A group that is not served answers in plain text.
+        answer: Json = json.loads(text) if response.status != 404 else {"message": text.decode()}
     except (OSError, ValueError, http.client.HTTPException) as error:
         _thread.connection = None
         raise ConnectionError(error) from error
@@ -63,11 +65,11 @@ def items(
     return [{"apiVersion": api_version, "kind": kind, **item} for item in found["items"]]
 
 
-def owned(owner: Json, kind: str) -> dict[str, Json]:
-    """The core objects of one kind that `owner` owns, by name."""
+def owned(owner: Json, kind: str, api_version: str = "v1") -> dict[str, Json]:
+    """The objects of one kind that `owner` owns, by name."""
     return {
         item["metadata"]["name"]: item
-        for item in items("v1", kind, owner["metadata"]["namespace"])
+        for item in items(api_version, kind, owner["metadata"]["namespace"])
         if any(
             reference["uid"] == owner["metadata"]["uid"]
             for reference in item["metadata"].get("ownerReferences", [])
@@ -77,6 +79,21 @@ def owned(owner: Json, kind: str) -> dict[str, Json]:
 
 def create(kind: str, metadata: Json, spec: Json, owner: Json | None = None) -> Json:
     """Creates a core object, in the namespace of its owner if it has one."""
+    return _post("v1", kind, metadata, {"spec": spec}, owner)
+
+
+def ensure(
+    api_version: str, kind: str, name: str, body: Json, owner: Json, labels: Json | None = None
+) -> None:
+    """Creates an object for `owner`, unless there is one."""
+    try:
+        _post(api_version, kind, {"name": name, "labels": labels}, body, owner)
+    except ApiError as error:
+        if error.status != 409:
+            raise
+
+
+def _post(api_version: str, kind: str, metadata: Json, body: Json, owner: Json | None) -> Json:
     if owner:
         reference = {key: owner[key] for key in ("apiVersion", "kind")}
         reference |= {key: owner["metadata"][key] for key in ("name", "uid")}
@@ -84,8 +101,8 @@ def create(kind: str, metadata: Json, spec: Json, owner: Json | None = None) -> 
             "namespace": owner["metadata"]["namespace"],
             "ownerReferences": [reference | {"controller": True, "blockOwnerDeletion": True}],
         }
-    item = {"apiVersion": "v1", "kind": kind, "metadata": metadata, "spec": spec}
-    path = collection("v1", kind, metadata.get("namespace"))
+    item = {"apiVersion": api_version, "kind": kind, "metadata": metadata} | body
+    path = collection(api_version, kind, metadata.get("namespace"))
     return request("POST", f"{path}?fieldValidation=Strict", item)
 
 

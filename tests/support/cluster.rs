@@ -22,6 +22,8 @@ pub const S3_ENDPOINT: &str = "http://10.244.0.1:8333";
 pub const S3_KEYS: (&str, &str) = ("test-id", "test-key");
 /// Busybox and the C runtime. The node has it; no registry does.
 pub const BASE_IMAGE: &str = "localhost/base:test";
+/// Busybox with Debian's Open MPI and OpenSSH.
+pub const MPI_IMAGE: &str = "10.244.0.1:5000/bases/openmpi:test";
 
 /// Long enough for a machine that is doing several other things.
 const PATIENCE: Duration = Duration::from_secs(300);
@@ -180,7 +182,7 @@ impl Namespace {
 
     /// What a run could leave behind, each as `KIND/NAME`.
     pub fn leftovers(&self) -> Vec<String> {
-        let kinds = "pods,services,jobs,tfjobs,workflows,configmaps,persistentvolumeclaims";
+        let kinds = "pods,services,jobs,tfjobs,pytorchjobs,trainjobs,trainingruntimes,workflows,configmaps,persistentvolumeclaims";
         let own = ["configmap/kube-root-ca.crt", "persistentvolumeclaim/kale-store"];
         let found = self.kubectl(["get", kinds, "--output=name"]);
         found.lines().filter(|name| !own.contains(name)).map(str::to_owned).collect()

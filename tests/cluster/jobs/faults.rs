@@ -7,48 +7,38 @@ use kale_core::storage::Directory;
 use kale_jobs::{Jobs, Progress, Status};
 use serde_json::json;
 
+use super::kinds::{INDEXED, Kind, TFJOB};
 use super::notebook::{Bench, assert_whole, stdout_of};
 use super::unreliable_api::UnreliableApi;
-use crate::support::{is_full, of_steps};
+use crate::support::of_steps;
 
-/// Runs `test` with a TFJob and, in the full suite, with an Indexed Job too.
-fn with_each_kind(label: &str, start_timeout: &str, test: impl Fn(&Bench)) {
-    for kind in ["tfjob", "indexed"] {
-        if kind == "tfjob" || is_full(&format!("the fault `{label}` of an Indexed Job")) {
-            let settings = [("KALE_JOB_KIND", kind), ("KALE_START_TIMEOUT", start_timeout)];
-            let bench = Bench::new(label, &settings);
-            test(&bench);
-            bench.await_no_job();
-        }
-    }
+/// Runs `test` with a job of `kind`, of which nothing may be left.
+fn with(kind: Kind, label: &str, start_timeout: &str, test: impl Fn(&Bench)) {
+    let bench = Bench::new(kind, label, &[("KALE_START_TIMEOUT", start_timeout)]);
+    test(&bench);
+    bench.await_no_job();
 }
 
-#[test]
-fn a_worker_panics() {
-    with_each_kind("panic", "300", |bench| {
+pub fn a_worker_panics(kind: Kind) {
+    with(kind, "panic", "300", |bench| {
         let words = ["job `train` failed: rank 1 panicked", "line 199", "the loss is NaN"];
         assert_whole(&stdout_of(&bench.run("panic").failure(&words), 1));
     });
 }
 
-#[test]
-fn a_worker_runs_out_of_memory() {
-    if !is_full("a worker that runs out of memory") {
-        return;
-    }
-    with_each_kind("memory", "300", |bench| {
+pub fn a_worker_runs_out_of_memory(kind: Kind) {
+    with(kind, "memory", "300", |bench| {
         let run =
             bench.run("memory").failure(&["job `train` failed: rank 1", "memory", "line 199"]);
         assert_whole(&stdout_of(&run, 1));
     });
 }
 
-#[test]
-fn a_worker_is_evicted() {
-    with_each_kind("evict", "300", |bench| {
+pub fn a_worker_is_evicted(kind: Kind) {
+    with(kind, "evict", "300", |bench| {
         let run = bench.start_until_gate("kubernetes");
         let pods = bench.objects("pods");
-        let pod = pods[1]["metadata"]["name"].as_str().unwrap();
+        let pod = pods.last().unwrap()["metadata"]["name"].as_str().unwrap();
         let eviction =
             json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod}});
         let file = bench.project.path("eviction.json");
@@ -60,12 +50,8 @@ fn a_worker_is_evicted() {
     });
 }
 
-#[test]
-fn the_workers_image_cannot_be_pulled() {
-    if !is_full("a worker whose image cannot be pulled") {
-        return;
-    }
-    with_each_kind("image", "10", |bench| {
+pub fn the_workers_image_cannot_be_pulled(kind: Kind) {
+    with(kind, "image", "10", |bench| {
         bench.run("image").failure(&[
             "job `train` failed: rank",
             "cannot pull the image",
@@ -74,41 +60,30 @@ fn the_workers_image_cannot_be_pulled() {
     });
 }
 
-#[test]
-fn no_node_has_room_for_a_worker() {
-    if !is_full("a worker that finds no node") {
-        return;
-    }
-    with_each_kind("room", "10", |bench| {
+pub fn no_node_has_room_for_a_worker(kind: Kind) {
+    with(kind, "room", "10", |bench| {
         let words = ["failed: rank 0 cannot be scheduled", "Insufficient cpu", "`start_timeout`"];
         bench.run("room").failure(&words);
     });
 }
 
-#[test]
-fn the_permission_to_create_a_tfjob_is_missing() {
-    if !is_full("a missing permission to create a TFJob") {
-        return;
-    }
-    let bench = Bench::new("permission", &[]);
-    let rules = bench.namespace.get("role/kale")["rules"].clone();
-    let mut rules = rules.as_array().unwrap().iter();
-    let index = rules.position(|rule| rule["resources"][0] == "tfjobs").unwrap();
-    let patch =
-        json!([{"op": "replace", "path": format!("/rules/{index}/verbs"), "value": ["get"]}]);
-    bench.namespace.kubectl(["patch", "role/kale", "--type=json", "-p", &patch.to_string()]);
-    let words = ["cannot start job `train`", r#"cannot create resource "tfjobs""#, "kale-rs init"];
-    let run = bench.run("none").failure(&words);
+pub fn the_permission_to_create_the_job_is_missing(kind: Kind) {
+    let bench = Bench::new(kind, "permission", &[]);
+    // The steps of `--on kubernetes` are batch Jobs too.
+    let engine = if kind == INDEXED { "argo" } else { "kubernetes" };
+    bench.allow_only_to_get(kind.resource);
+    let refusal = format!("cannot create resource \"{}\"", kind.resource);
+    let words = ["cannot start job `train`", &refusal, "kale-rs init"];
+    let run = bench.start(engine, "none").wait().failure(&words);
     assert_eq!(of_steps(&run.json(), "status"), json!(["failed", "skipped", "skipped"]));
     bench.await_no_job();
 }
 
-#[test]
-fn watches_expire_and_log_streams_break() {
-    let bench = Bench::new("stream", &[]);
+pub fn watches_expire_and_log_streams_break(kind: Kind) {
+    let bench = Bench::new(kind, "stream", &[]);
     let mut run = bench.start("kubernetes", "gate");
     run.wait_for("[rank 0] line 0");
-    let id = &bench.objects("tfjobs")[0]["metadata"]["labels"]["kale-rs/job-of-run"];
+    let id = &bench.objects(kind.resource)[0]["metadata"]["labels"]["kale-rs/job-of-run"];
 
     // This is the code that a step runs, with a stand-in for a bad network before its API server.
     let api = UnreliableApi::start();
@@ -132,10 +107,10 @@ fn watches_expire_and_log_streams_break() {
     run.wait().success();
 }
 
-#[test]
-fn a_step_fails_between_the_start_and_the_deletion() {
-    let bench = Bench::new("step", &[]);
-    for engine in ["kubernetes", "argo"] {
+pub fn a_step_fails_between_the_start_and_the_deletion(kind: Kind) {
+    let bench = Bench::new(kind, "step", &[]);
+    // The engines differ in how they end a run, whatever the kind.
+    for engine in ["kubernetes", "argo"].into_iter().take(if kind == TFJOB { 2 } else { 1 }) {
         let run = bench.start(engine, "step").wait().failure(&["the monitor is broken"]);
         assert_eq!(of_steps(&run.json(), "status"), json!(["succeeded", "failed", "skipped"]));
         // The gate is shut, so the workers would wait for ever.
@@ -143,12 +118,11 @@ fn a_step_fails_between_the_start_and_the_deletion() {
     }
 }
 
-#[test]
-fn a_step_is_retried_after_it_has_created_its_job() {
-    let bench = Bench::new("retry", &[]);
+pub fn a_step_is_retried_after_it_has_created_its_job(kind: Kind) {
+    let bench = Bench::new(kind, "retry", &[]);
     let mut run = bench.start("kubernetes", "retry");
     run.wait_for("was started by an earlier attempt of this step, and is reused");
-    assert_eq!(bench.objects("tfjobs").len(), 1);
+    assert_eq!(bench.objects(kind.resource).len(), 1);
     bench.open_gate();
     let run = run.wait().success();
     assert_eq!(of_steps(&run.json(), "attempts"), json!([2, 1, 1]));
@@ -156,12 +130,8 @@ fn a_step_is_retried_after_it_has_created_its_job() {
     bench.await_no_job();
 }
 
-#[test]
-fn workers_stop_when_their_run_is_terminated_from_outside() {
-    if !is_full("workers whose run is terminated") {
-        return;
-    }
-    let bench = Bench::new("terminate", &[]);
+pub fn workers_stop_when_their_run_is_terminated_from_outside(kind: Kind) {
+    let bench = Bench::new(kind, "terminate", &[]);
     // With nobody following it, the Workflow stays, and `Terminate` skips its exit handler.
     drop(bench.start_until_gate("argo"));
     let workflow = bench.namespace.kubectl(["get", "workflows", "--output=name"]);

@@ -4,7 +4,8 @@ use std::fs;
 
 use serde_json::{Value, json};
 
-use crate::cluster::{Namespace, REGISTRY};
+use super::kinds::Kind;
+use crate::cluster::{MPI_IMAGE, Namespace, REGISTRY};
 use crate::support::{Done, Project, Running};
 
 /// How many lines each worker prints.
@@ -12,11 +13,13 @@ const LINES: usize = 200;
 pub const SECRET: &str = "s3cret $(HOME) {{x}}";
 
 const PARAMETERS: &str = r#"let fault = "none";
-let missing_image = "";"#;
+let missing_image = "";
+let ready_made_image = "";"#;
 
 const WORK: &str = r#"use std::time::Duration;
 
 fn work(worker: &mut kale::train::Worker, fault: String) -> Result<String, Box<dyn std::error::Error>> {
+    println!("local rank {} on {}", worker.local_rank(), std::env::var("HOSTNAME")?);
     worker.barrier()?;
     for line in 0..200 {
         println!("line {line}");
@@ -38,8 +41,17 @@ fn work(worker: &mut kale::train::Worker, fault: String) -> Result<String, Box<d
 const TRAIN: &str = r#"if fault == "image" {
     unsafe { std::env::set_var("KALE_WORKER_IMAGE", missing_image) };
 }
-let job = kale::distribute_fn(work).arg(fault.to_string()).workers(2)
+if fault == "ready-made" {
+    let script = "echo ${OMPI_COMM_WORLD_RANK:-$RANK} knows \"$TOKEN\"";
+    let job = kale::image_job(ready_made_image).command(["sh", "-c", script]).launcher_request("cpu", "1m").start()?;
+    job.stream_logs()?;
+    job.wait()?;
+    job.delete()?;
+    job.stream_logs()?;
+}
+let job = kale::distribute_fn(work).arg(fault.to_string()).name("train")
     .limit("memory", "128Mi")
+    .launcher_request("cpu", "1m")
     .request("cpu", if fault == "room" { "4096" } else { "1m" })
     .start()?;
 if fault == "retry" && std::fs::create_dir("/kale/store/first-attempt").is_ok() {
@@ -58,11 +70,12 @@ assert_eq!(job.wait()?, result);"#;
 pub struct Bench {
     pub project: Project,
     pub namespace: Namespace,
+    pub kind: Kind,
 }
 
 impl Bench {
-    pub fn new(label: &str, variables: &[(&'static str, &str)]) -> Bench {
-        let namespace = Namespace::new(&format!("job-{label}"));
+    pub fn new(kind: Kind, label: &str, variables: &[(&'static str, &str)]) -> Bench {
+        let namespace = Namespace::new(&format!("{}-{label}", kind.key));
         namespace.apply(&json!({
             "apiVersion": "v1", "kind": "Secret", "metadata": {"name": "hub"},
             "stringData": {"token": SECRET},
@@ -70,19 +83,42 @@ impl Bench {
         let project = Project::new(&[
             ("pipeline-parameters", PARAMETERS),
             ("functions", WORK),
-            ("step:train retry:1 secret:hub:token:TOKEN label:team:vision", TRAIN),
+            ("step:train retry:1 secret:hub:token:TOKEN label:team:vision compute:bench", TRAIN),
             ("step:monitor", MONITOR),
             ("step:delete", DELETE),
         ]);
+        let mpi_image = if kind.is_mpi() { MPI_IMAGE } else { "" };
+        let own = [("KALE_JOB_KIND", kind.key), ("KALE_MPI_IMAGE", mpi_image)];
         let project = (project.with_variables(namespace.settings()))
-            .with_variables(variables.iter().map(|&(name, value)| (name, value.into())));
-        Bench { project, namespace }
+            .with_variables(own.iter().chain(variables).map(|&(name, value)| (name, value.into())));
+        Bench { project, namespace, kind }.with_profile("workers = 2")
+    }
+
+    /// Gives the job's compute profile these lines.
+    pub fn with_profile(self, lines: &str) -> Bench {
+        Bench {
+            project: self.project.with_file("kale.toml", &format!("[compute.bench]\n{lines}")),
+            ..self
+        }
+    }
+
+    /// Takes all but `get` from the rule of the pods' role that has `resource`.
+    pub fn allow_only_to_get(&self, resource: &str) {
+        let rules = self.namespace.get("role/kale")["rules"].clone();
+        let mut rules = rules.as_array().unwrap().iter();
+        let index =
+            rules.position(|rule| rule["resources"].as_array().unwrap().contains(&resource.into()));
+        let path = format!("/rules/{}/verbs", index.unwrap());
+        let patch = json!([{"op": "replace", "path": path, "value": ["get"]}]).to_string();
+        self.namespace.kubectl(["patch", "role/kale", "--type=json", "-p", &patch]);
     }
 
     pub fn start(&self, engine: &str, fault: &str) -> Running {
         let (fault, image) = (format!("fault={fault}"), format!("missing_image={REGISTRY}/none:1"));
+        let parameters =
+            ["-p", &fault, "-p", &image, "-p", &format!("ready_made_image={MPI_IMAGE}")];
         self.project
-            .start(&["run", "nb.ipynb", "--json", "--on", engine, "-p", &fault, "-p", &image])
+            .start(&[&["run", "nb.ipynb", "--json", "--on", engine], &parameters[..]].concat())
     }
 
     pub fn run(&self, fault: &str) -> Done {
@@ -107,7 +143,8 @@ impl Bench {
     }
 
     pub fn await_no_job(&self) {
-        let is_gone = || self.objects("tfjobs,jobs,pods,services").is_empty();
+        let kinds = format!("{},pods,services,trainingruntimes", self.kind.resource);
+        let is_gone = || self.objects(&kinds).is_empty();
         self.namespace.wait_until("nothing of the job is left", is_gone);
     }
 }
