@@ -71,7 +71,7 @@ class Stream:
         )
 
     def _add(self, event: Event, size: int = 0) -> None:
-        if "run" in event:
+        if event["event"] in ("run", "end"):
             self.run_id = event["run"]["id"]
         if event["event"] in OUTPUT_EVENTS:
             self._output.append(Entry(self.count, event, size))

@@ -56,7 +56,9 @@ export interface Failure {
   place: { cell: number; position: [number, number] | null } | null;
 }
 
-export type StepStatus = "pending" | "running" | "succeeded" | "cached" | "failed" | "skipped";
+/** `cancelled` is the panel's own. */
+export type StepStatus =
+  "pending" | "running" | "succeeded" | "cached" | "failed" | "skipped" | "cancelled";
 
 export interface StepRecord {
   name: string;

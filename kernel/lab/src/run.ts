@@ -3,6 +3,7 @@ import type { Snapshot } from "./problems";
 
 const KEPT_LINES = 2000;
 const LONGEST_LINE = 4000;
+const CANCELLED = "the run was cancelled";
 const TERMINAL_CODES = /\p{Cc}\[[0-9;?]*[A-Za-z]/gu;
 
 export interface Line {
@@ -73,6 +74,7 @@ export class Run {
       case "end":
         this.record = event.run;
         this.hasEnded = event.event === "end";
+        this.excuseCancelledSteps();
         return;
       case "message":
         return this.hear(event.verb, event.text);
@@ -93,6 +95,15 @@ export class Run {
         return this.log("message", event.text);
       case "exit":
         return this.hasEnded ? undefined : this.end(this.lastError ?? event.cause);
+    }
+  }
+
+  /** The record counts a step that was stopped as failed, but there is no fault to look for. */
+  private excuseCancelledSteps(): void {
+    for (const step of this.record?.status === "cancelled" ? this.record.steps : []) {
+      if (step.failure?.message === CANCELLED) {
+        [step.status, step.failure] = ["cancelled", null];
+      }
     }
   }
 

@@ -84,7 +84,7 @@ export class Session {
   /** Why the run has failed, or was refused. */
   get failures(): Problem[] {
     const { run } = this.runner;
-    if (!run || (run.state === "cancelled" && !run.record?.errors?.length)) {
+    if (!run || (run.state === "cancelled" && !run.record?.id)) {
       return [];
     }
     const { steps = [], diagnostics = [], errors = [] } = run.record ?? {};
@@ -164,9 +164,6 @@ export class Session {
     await this.runner.start(async () => {
       // The check tells which of the given parameters still exist.
       await Promise.all([this.panel.context.save(), this.check()]);
-      if (this.model.dirty) {
-        throw new Error("the notebook has not been saved, so it was not run");
-      }
       return this.server.run(this.path, this.engine, this.parameters, resume);
     });
   }

@@ -1,6 +1,5 @@
 """One server and one page serve all tests, since each takes seconds to start."""
 
-import os
 import shutil
 
 import pytest
@@ -13,8 +12,7 @@ from playwright.sync_api import sync_playwright
 def server(tmp_path_factory):
     server = Server(tmp_path_factory.mktemp("jupyter"))
     server.install()
-    if "KALE_TEST_SETTINGS" not in os.environ:
-        server.use_stand_in_kernels()
+    server.use_stand_in_kernels()
     server.start()
     yield server
     server.stop()

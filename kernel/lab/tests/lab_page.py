@@ -15,7 +15,7 @@ BUILD = {"timeout": PATIENCE * 1000}
 class Lab:
     def __init__(self, browser, server):
         self.server = server
-        self.page = browser.new_page(viewport={"width": 1280, "height": 860})
+        self.page = browser.new_page(viewport={"width": 1280, "height": 860}, color_scheme="null")
         self.page.set_default_timeout(180_000)
         self.faults = []
         self.page.on("pageerror", lambda error: self.faults.append(error.stack or error.message))
@@ -69,7 +69,13 @@ class Lab:
         expect(self.panel.locator("[data-arrow]")).to_have_count(len(arrows))
 
     def expect_step(self, step, status):
-        expect(self.node(step)).to_have_class(re.compile(f"kale-is-{status}"), **BUILD)
+        expect(self.node(step)).to_have_class(re.compile(f"kale-is-{status}"))
+
+    def wait_until_running(self, step):
+        """A run that ends before that fails the test at once."""
+        running = self.node(step).and_(self.panel.locator(".kale-is-running"))
+        expect(running.or_(self.button("Dismiss"))).to_be_visible(**BUILD)
+        assert running.is_visible(), self.outcome.inner_text()
 
     def expect_outcome(self, words):
         """A run that ends otherwise fails the test at once."""

@@ -15,7 +15,7 @@ REPOSITORY = Path(__file__).resolve().parents[3]
 KALE = Path(os.environ.get("CARGO_TARGET_DIR", REPOSITORY / "target")) / "debug/kale-rs"
 BASE_URL = "/notebook/team/rust/"
 # Long enough for a first build on a machine that is doing several other things.
-PATIENCE = 900
+PATIENCE = 1800
 
 
 def ipynb(*cells, kernel="kale-rs", language="rust"):

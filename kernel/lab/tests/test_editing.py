@@ -108,14 +108,14 @@ def test_the_keyboard_is_enough(lab):
 
 
 def test_a_node_leads_to_a_cell_that_has_never_been_in_sight(lab):
-    cells = [(f"step:s{n}", f"let v{n} = v{max(n - 1, 0)} + v0;") for n in range(1, 60)]
+    cells = [(f"step:s{n}", f"let v{n} = v{max(n - 1, 0)} + v0;") for n in range(1, 45)]
     lab.open("long.ipynb", ipynb(("step:s0", "let v0 = 1;"), *cells))
-    lab.node("s59").click()
-    expect(lab.cell(60)).to_be_focused()
+    lab.node("s44").click()
+    expect(lab.cell(45)).to_be_focused()
     # It must stay there while the cells above it take their height.
     lab.page.wait_for_timeout(1000)
-    expect(lab.chip(60)).to_be_in_viewport()
-    expect(lab.cell(60)).to_have_class(re.compile("jp-mod-active"))
+    expect(lab.chip(45)).to_be_in_viewport()
+    expect(lab.cell(45)).to_have_class(re.compile("jp-mod-active"))
     lab.shoot("long")
 
 

@@ -23,6 +23,11 @@ REPORT = "let ratio = fourth as f64 / sum as f64;"
 SOURCES = [PARAMETERS, LOAD, SUM, PICK, REPORT, "(ratio, sum)"]
 TAGS = ["pipeline-parameters", "step:load", "step:add", "step:pick", "step:report"]
 TAGGED = ipynb(*zip([*TAGS, "pipeline-metrics"], SOURCES, strict=True))
+CHANGE_DURING_SAVE = """() => {
+    const { context, model } = jupyterapp.shell.currentWidget;
+    const change = () => model.setMetadata("changed", true);
+    context.saveState.connect((_, state) => state === "started" && queueMicrotask(change));
+}"""
 DIAMOND = ["load add", "load pick", "add report", "pick report"]
 
 
@@ -70,6 +75,8 @@ def test_tag_click_succeed_then_break_a_cell_and_follow_the_error(lab):
     lab.panel.locator(".kale-Log summary").click(position={"x": 20, "y": 10})
 
     count.fill("2")
+    # The notebook changes while it is being saved, as it does when a cell is printing.
+    lab.page.evaluate(CHANGE_DURING_SAVE)
     lab.notebook.get_by_role("button", name="Run pipeline").click()
     lab.expect_outcome("Failed")
     lab.expect_step("pick", "failed")
@@ -96,7 +103,7 @@ def test_a_reload_finds_the_run_which_can_be_cancelled_and_resumed(lab):
     lab.open("second/held.ipynb", TAGGED)
     lab.panel.get_by_label("hold").check()
     lab.button("Run").dblclick()
-    lab.expect_step("add", "running")
+    lab.wait_until_running("add")
     lab.page.reload()
     lab.wait_until_restored()
     lab.expect_step("add", "running")
@@ -106,6 +113,7 @@ def test_a_reload_finds_the_run_which_can_be_cancelled_and_resumed(lab):
 
     lab.button("Cancel").click()
     lab.expect_outcome("Cancelled")
+    lab.expect_step("add", "cancelled")
     runs = json.loads(lab.server.kale("runs", "second", "--json").stdout)["runs"]
     assert [run["status"] for run in runs] == ["cancelled"]
     lab.shoot("cancelled")
@@ -159,7 +167,7 @@ def test_one_click_trains_on_a_cluster(lab):
     lab.panel.get_by_label("Where to run").select_option(engine)
     expect(lab.panel.locator(".kale-Reach b")).to_have_text("Ready")
     lab.button("Run").click()
-    lab.expect_step("monitor", "running")
+    lab.wait_until_running("monitor")
     lab.page.reload()
     lab.wait_until_restored()
     lab.panel.locator(".kale-Log summary").click()
@@ -169,3 +177,7 @@ def test_one_click_trains_on_a_cluster(lab):
     accuracy = lab.outcome.locator("dl > div", has_text="test_accuracy").locator("dd")
     assert float(accuracy.inner_text()) >= 0.78
     lab.shoot("cluster-succeeded")
+    lab.button("Report").click()
+    report = lab.page.frame_locator(".kale-Report iframe")
+    expect(report.locator("figcaption").first).to_contain_text("loss")
+    expect(report.locator(".model")).to_contain_text("Parameters")
