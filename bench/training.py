@@ -19,6 +19,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 PARTS = Path(__file__).resolve().parent / "training"
+HEADER = ['// %% tags=["functions"]', ':dep candle-core = "0.11"', ':dep candle-nn = "0.11"']
 # Each network's optimiser, and how many steps are timed in a round.
 NETWORKS = {
     "A": ("Adam", 21),
@@ -56,7 +57,7 @@ class Bench:
         self.kale_rs, self.folder, self.rounds, self.peer = kale_rs, folder, rounds, peer
         self.layouts: dict[str, str] = {}
         sources = [(PARTS / name).read_text() for name in ("networks.rs", "measure.rs")]
-        (folder / "bench.rs").write_text("\n".join(['// %% tags=["functions"]', *sources]))
+        (folder / "bench.rs").write_text("\n".join([*HEADER, *sources]))
         print("building the notebook", file=sys.stderr)
         self.ours("nothing")
 
