@@ -35,6 +35,11 @@ def write(path, text):
     return path
 
 
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
 class Server:
     def __init__(self, home):
         self.home, self.root, self.token = home, home / "my notebooks", secrets.token_hex()
@@ -98,7 +103,7 @@ class Server:
                 stderr=log,
             )
         deadline = time.monotonic() + PATIENCE
-        while "is running at" not in self.log.read_text():
+        while not is_listening(port):
             assert self.process.poll() is None and time.monotonic() < deadline, self.log.read_text()
             time.sleep(0.2)
 
