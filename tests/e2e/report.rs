@@ -94,7 +94,7 @@ fn under_kfp_each_step_writes_its_page() {
     assert_eq!(page["artifactType"]["schemaTitle"], "system.HTML");
     assert_eq!(outputs("quiet")["artifacts"], Value::Null);
 
-    let args = &spec[0]["deploymentSpec"]["executors"]["exec-shown"]["container"]["args"];
+    let args = &spec[0]["deploymentSpec"]["executors"]["shown"]["container"]["args"];
     let filled = |arg: &Value| {
         arg.as_str().unwrap().replace("{{$.outputs.artifacts['step-report'].path}}", "new/page")
     };
