@@ -66,7 +66,7 @@ impl Commands<'_> {
                 _ if self.hub.is_interrupted() => return Err(failure("interrupted")),
                 _ if line.starts_with('!') => {
                     self.stream(
-                        Command::new("sh").arg("-c").arg(line.trim_start_matches('!')),
+                        self.hub.folder.command("sh").arg("-c").arg(line.trim_start_matches('!')),
                         line.trim(),
                     )?;
                 }
@@ -92,7 +92,7 @@ impl Commands<'_> {
             .split_first()
             .map_or(("help", &[][..]), |(verb, args)| (verb.as_str(), args));
         let front = &self.hub.front;
-        let mut command = Command::new(kale_rs());
+        let mut command = self.hub.folder.command(kale_rs());
         command.arg(verb);
         match verb {
             "help" => return Ok(front.print(false, HELP)),
@@ -192,7 +192,7 @@ impl Commands<'_> {
     fn stream(&self, command: &mut Command, line: &str) -> Result<(), Failure> {
         let cannot = |error: io::Error| failure(format!("cannot run `{line}`: {error}"));
         let (mut output, writer) = io::pipe().map_err(cannot)?;
-        command.env("PATH", self.hub.folder.users_path()).process_group(0).stdin(Stdio::null());
+        command.process_group(0).stdin(Stdio::null());
         let mut child = command
             .stdout(writer.try_clone().map_err(cannot)?)
             .stderr(writer)

@@ -5,20 +5,23 @@
 //! | `lock` | locked for as long as the kernel lives |
 //! | `socket` | where helpers reach the kernel |
 //! | `bin/`, `path/` | links to this program, under the helpers' names; `path/` is on `PATH` |
+//! | `home/` | what rust-analyzer takes for `CARGO_HOME`, with one more such link |
 //! | `evcxr/` | the crate that evcxr writes |
 //! | `cell/` | that crate's source as it was compiled, and what came of it |
 //! | `runtime/` | the runtime's sources, for rust-analyzer |
 //! | `store/` | the state of jobs |
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::fs::{self, File, Permissions};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 use std::path::PathBuf;
+use std::process::Command;
 use std::{env, io};
 
 use crate::helpers;
 
 const VARIABLE: &str = "KALE_KERNEL_FOLDER";
+const USERS_CARGO_HOME: &str = "KALE_KERNEL_CARGO_HOME";
 const PREFIX: &str = "kale-rs-kernel-";
 
 #[derive(Clone)]
@@ -34,23 +37,26 @@ impl Folder {
         let lock = File::create(folder.join("lock"))?;
         lock.lock()?;
         std::mem::forget(lock);
-        for name in ["bin", "path", "evcxr", "cell"] {
-            fs::create_dir(folder.join(name))?;
+        for name in ["bin", "path", "home/bin", "evcxr", "cell"] {
+            fs::create_dir_all(folder.join(name))?;
         }
         let program = env::current_exe()?;
         helpers::names().try_for_each(|name| symlink(&program, folder.helper(name)))?;
         symlink(&program, folder.join("path/rustup"))?;
+        symlink(&program, folder.join("home/bin/cargo"))?;
 
         // Jupyter may have been started from a desktop, which reads no shell profile.
         let cargo_home = env::var_os("CARGO_HOME").map(PathBuf::from);
-        let rust = cargo_home.or_else(|| Some(env::home_dir()?.join(".cargo")));
+        let cargo_home = cargo_home.unwrap_or(env::home_dir().unwrap_or_default().join(".cargo"));
         let path = env::var_os("PATH").unwrap_or_default();
         let path = [folder.join("path")].into_iter().chain(env::split_paths(&path));
-        let path = env::join_paths(path.chain(rust.map(|home| home.join("bin"))));
-        let variables: [(_, OsString); 3] = [
+        let path = env::join_paths(path.chain([cargo_home.join("bin")]));
+        let variables: [(_, OsString); 5] = [
             (VARIABLE, folder.0.clone().into()),
             ("EVCXR_TMPDIR", folder.join("evcxr").into()),
             ("PATH", path.map_err(io::Error::other)?),
+            ("CARGO_HOME", folder.join("home").into()),
+            (USERS_CARGO_HOME, cargo_home.into()),
         ];
         for (name, value) in variables {
             #[expect(unsafe_code, reason = "evcxr takes these from the environment alone")]
@@ -81,11 +87,14 @@ impl Folder {
         self.0.file_name().unwrap_or_default().to_string_lossy().to_lowercase()
     }
 
-    /// `PATH` for the user's own programs.
-    pub fn users_path(&self) -> OsString {
+    /// A command that gets the user's own `PATH` and `CARGO_HOME`.
+    pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
+        let mut command = Command::new(program);
         let path = env::var_os("PATH").unwrap_or_default();
         let others = env::split_paths(&path).filter(|entry| !entry.starts_with(&self.0));
-        env::join_paths(others).unwrap_or(path)
+        command.env("PATH", env::join_paths(others).unwrap_or(path));
+        command.envs(env::var_os(USERS_CARGO_HOME).map(|home| ("CARGO_HOME", home)));
+        command
     }
 
     pub fn remove(&self) {

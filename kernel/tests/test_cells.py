@@ -64,6 +64,12 @@ def test_a_compile_error_is_underlined(kernel):
     assert "^^^ expected `u8`, found `&str`" in failed.report
 
 
+def test_rustc_tells_the_types_that_rust_analyzer_cannot(kernel):
+    kernel.run("fn boxed() -> Box<dyn std::fmt::Debug> { Box::new(1) }")
+    kernel.run('let (mut b, c) = (boxed(), vec![(boxed(), 2)]); "1".parse::<u8>()?')
+    assert kernel.run("b = boxed(); (&b, &c)").result == "(1, [(1, 2)])"
+
+
 def test_a_cell_that_ends_its_process_says_so(kernel):
     failed = kernel.fail('eprintln!("last words"); std::process::exit(3);')
     assert "exit status: 3" in failed.report

@@ -9,6 +9,8 @@ use super::prepared::Prepared;
 use crate::link::Fault;
 
 const LOST: &str = "The variables are lost; functions, types and imports are kept.";
+/// What evcxr puts before an error that is not rustc's.
+const BUILD_FAILED: &str = "Compilation failed, but no parsable errors were found. STDERR:";
 const ENDED: &str = "ProcessEnded";
 
 pub struct Failure {
@@ -59,10 +61,9 @@ impl Failure {
                 ENDED,
                 format!("the cell's process has ended ({}). {LOST}", ended.unwrap_or(said)),
             ),
-            Error::Message(text) if text.starts_with("Couldn't automatically determine") => {
-                let help =
-                    "If this happens even for a `Vec`, rust-src is missing: run `kale-rs install`.";
-                Failure::plain("CompileError", format!("{text}\n{help}"))
+            Error::Message(ref text) if let Some(said) = text.strip_prefix(BUILD_FAILED) => {
+                let said = said.rsplit_once("STDOUT:").map_or(said, |(stderr, _)| stderr);
+                Failure::plain("BuildError", said.trim())
             }
             other => Failure::plain("CompileError", other.to_string()),
         }

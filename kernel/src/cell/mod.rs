@@ -2,8 +2,9 @@
 
 mod failure;
 mod prepared;
+pub mod types;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::Command;
@@ -15,8 +16,8 @@ use kale_compiler::session::{Session, write_runtime};
 use kale_core::context::{OWNER_VARIABLE, RUN_ID_VARIABLE, STORE_VARIABLE};
 
 pub use self::failure::Failure;
-use self::prepared::Prepared;
 pub use self::prepared::rust_of;
+use self::prepared::{Additions, Prepared};
 use crate::hub::{Hub, lock};
 use crate::jupyter::STACK_BYTES;
 use crate::link::Bundle;
@@ -102,14 +103,20 @@ impl Evaluator {
         self.cells.push(code.replace("\r\n", "\n"));
         self.mentions_kale |= code.contains("kale");
         lock(&self.hub.briefing).cells.clone_from(&self.cells);
+        let mut types = BTreeMap::new();
         let (prepared, outputs) = loop {
-            let prepared = self.prepare()?;
+            let prepared = self.prepare(types.values().cloned().collect())?;
             let outputs = self.execute(&prepared.text, ask)?;
             let refused = prepared.refused_in(&outputs);
-            if refused.is_empty() {
-                break (prepared, outputs);
+            if !refused.is_empty() {
+                self.refused.extend(refused);
+                continue;
             }
-            self.refused.extend(refused);
+            let untyped = types::unknown_in(&outputs).filter(|name| !types.contains_key(name));
+            match untyped.and_then(|name| Some((self.ask_rustc(&name)?, name))) {
+                Some((statement, name)) => _ = types.insert(name, statement),
+                None => break (prepared, outputs),
+            }
         };
         let is_kept = outputs.is_ok();
         let outcome = self.conclude(outputs, &prepared);
@@ -125,18 +132,30 @@ impl Evaluator {
         self.conclude(outputs, &Prepared::plain(code))
     }
 
-    fn prepare(&mut self) -> Result<Prepared, Failure> {
+    /// `statements` go below the cell's own.
+    fn prepare(&mut self, statements: String) -> Result<Prepared, Failure> {
         let code = self.cells.last().expect("it was just added").clone();
-        let directory = lock(&self.hub.briefing).directory.clone();
-        let session = self.mentions_kale.then(|| Session::of(&directory, &self.cells));
-        let Some((features, session)) = session.and_then(|it| Some((it.runtime_features()?, it)))
-        else {
+        if !self.mentions_kale && statements.is_empty() {
             return Ok(Prepared::plain(&code));
-        };
-        let commands = self.runtime_commands(&features, session.implies_candle())?;
-        let mut implementations = session.store_implementations();
-        implementations.retain(|line| !self.refused.contains(line));
-        Ok(Prepared::with_runtime(&code, &commands, implementations, session.final_expression()))
+        }
+        let directory = lock(&self.hub.briefing).directory.clone();
+        let session = Session::of(&directory, &self.cells);
+        let mut additions = Additions { statements, ..Additions::default() };
+        if let Some(features) = session.runtime_features() {
+            additions.commands = self.runtime_commands(&features, session.implies_candle())?;
+            let mut implementations = session.store_implementations();
+            implementations.retain(|line| !self.refused.contains(line));
+            additions.implementations = Some(implementations);
+        }
+        Ok(Prepared::with(&code, additions, session.final_expression()))
+    }
+
+    /// A statement that gives the variable `name` its type in writing.
+    fn ask_rustc(&mut self, name: &str) -> Option<String> {
+        let probing = self.prepare(types::probe(name)).ok()?;
+        let context = self.context().ok()?;
+        let errors = guarded(|| context.check(&probing.text)).ok()?;
+        types::annotation(name, &probing.source, &errors)
     }
 
     /// The `:dep` lines that a user need not write.

@@ -13,6 +13,15 @@ pub fn rust_of(code: &str) -> usize {
     code.split_inclusive('\n').take_while(is_above_rust).map(str::len).sum()
 }
 
+/// Whole lines.
+#[derive(Default)]
+pub struct Additions {
+    pub commands: String,
+    pub statements: String,
+    /// Those of `Store`, if the cells use the runtime.
+    pub implementations: Option<Vec<String>>,
+}
+
 pub struct Prepared {
     /// What the user wrote.
     pub source: String,
@@ -28,22 +37,20 @@ impl Prepared {
         Prepared { source: code.into(), text: code.into(), origins, implementations: Vec::new() }
     }
 
-    /// Puts `commands` below the cell's own, and a module with the `implementations` below its items.
-    pub fn with_runtime(
-        code: &str,
-        commands: &str,
-        implementations: Vec<String>,
-        final_expression: Option<usize>,
-    ) -> Prepared {
+    /// Puts the commands below the cell's own, and the rest above its final expression.
+    pub fn with(code: &str, additions: Additions, final_expression: Option<usize>) -> Prepared {
+        let Additions { commands, statements: mut items, implementations } = additions;
         let (mut this, start) = (Prepared::plain(code), rust_of(code));
-        if start < code.len() {
+        if let Some(lines) = implementations {
             // Each cell replaces the module, since it may replace a type.
-            let module =
-                format!("mod __kale_stored {{ use super::*;\n{}\n}}\n", implementations.join("\n"));
-            this.insert(final_expression.unwrap_or(code.len()).max(start), &module);
+            items += &format!("mod __kale_stored {{ use super::*;\n{}\n}}\n", lines.join("\n"));
+            this.implementations = lines;
         }
-        this.insert(start, commands);
-        Prepared { implementations, ..this }
+        if start < code.len() {
+            this.insert(final_expression.unwrap_or(code.len()).max(start), &items);
+        }
+        this.insert(start, &commands);
+        this
     }
 
     /// Inserts whole lines. The rest of the line that they break keeps its columns.

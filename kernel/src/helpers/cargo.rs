@@ -6,7 +6,7 @@
 use std::fs;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 
 use kale_compiler::session::LOCK_FILE;
 use serde_json::json;
@@ -14,8 +14,9 @@ use toml::{Table, Value};
 
 use super::layers::Layers;
 use super::libraries::{self, Request};
-use super::source;
+use super::{analyzer, source};
 use crate::Result;
+use crate::cell::types;
 use crate::folder::Folder;
 use crate::link::{Link, Role};
 
@@ -25,15 +26,18 @@ pub fn rustup(folder: &Folder, args: &[String]) -> Result {
         println!("{}", folder.helper("cargo").display());
         return Ok(());
     }
-    let error = Command::new("rustup").args(&args[1..]).env("PATH", folder.users_path()).exec();
+    let error = folder.command("rustup").args(&args[1..]).exec();
     Err(format!("cannot run rustup: {error}").into())
 }
 
 pub fn main(folder: &Folder, args: &[String]) -> Result {
+    if Path::new(&args[0]).starts_with(folder.join("home")) {
+        return analyzer::main(folder, args);
+    }
     let link = Link::open(folder, Role::Builder)?;
     let has = |word: &str| args.iter().any(|arg| arg == word);
     if has("metadata") {
-        return describe(&args[1..]);
+        return describe(folder, &args[1..]);
     }
     if has("clean") {
         return Ok(());
@@ -42,17 +46,20 @@ pub fn main(folder: &Folder, args: &[String]) -> Result {
         Ok(true) => Ok(()),
         Ok(false) => std::process::exit(1),
         Err(error) => {
-            println!("{}", json!({"level": "error", "message": error.to_string()}));
+            // evcxr hears only JSON from a check. After JSON from a build, it would build again.
+            if has("check") {
+                println!("{}", json!({"level": "error", "message": error.to_string()}));
+            }
             Err(error)
         }
     }
 }
 
 /// evcxr tries each `:dep` in this way, and rust-analyzer reads the lock file that is left.
-fn describe(args: &[String]) -> Result {
+fn describe(folder: &Folder, args: &[String]) -> Result {
     let seed = || fs::write("Cargo.lock", LOCK_FILE);
     seed()?;
-    let status = Command::new("cargo").args(args).arg("--filter-platform=host-tuple").status();
+    let status = folder.command("cargo").args(args).arg("--filter-platform=host-tuple").status();
     seed()?;
     std::process::exit(status?.code().unwrap_or(1))
 }
@@ -79,7 +86,7 @@ fn compile(folder: &Folder, link: &Link, only_check: bool, offline: bool) -> Res
     rustc.args(std::env::var("RUSTFLAGS").unwrap_or_default().split_whitespace());
     rustc.arg("--out-dir").arg(folder.join("cell"));
     match only_check {
-        true => rustc.arg("--emit=metadata"),
+        true => rustc.arg("--emit=metadata").args(types::WHOLE_TYPES).env("RUSTC_BOOTSTRAP", "ctx"),
         false => rustc.arg(format!("-Cincremental={}", folder.join("cell/incremental").display())),
     };
     for (name, file) in &libraries.externs {
@@ -89,7 +96,13 @@ fn compile(folder: &Folder, link: &Link, only_check: bool, offline: bool) -> Res
     rustc.env("CARGO_MANIFEST_DIR", std::env::current_dir()?).env("CARGO", "cargo");
     rustc.envs([("CARGO_PKG_NAME", "ctx"), ("CARGO_CRATE_NAME", "ctx")]);
     rustc.env("CARGO_PKG_VERSION", "1.0.0").stdin(Stdio::null());
-    let succeeded = rustc.status().map_err(|error| cannot_run(&request.rustc, error))?.success();
+    let compiled = rustc.output().map_err(|error| cannot_run(&request.rustc, error))?;
+    let (succeeded, messages) =
+        (compiled.status.success(), String::from_utf8_lossy(&compiled.stderr));
+    if let Some(advice) = messages.lines().find_map(types::miswritten) {
+        return Err(advice.into());
+    }
+    eprint!("{messages}");
     if succeeded {
         let target = json!({"name": "ctx"});
         println!(

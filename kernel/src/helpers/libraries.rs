@@ -107,7 +107,7 @@ fn build_apart(
     request: &Request,
     json: &str,
 ) -> Result<Libraries> {
-    let mut command = Command::new(folder.helper("libraries"));
+    let mut command = folder.command(folder.helper("libraries"));
     for name in EVCXRS {
         match kernel.variables.get(name) {
             Some(value) => command.env(name, value),
@@ -121,7 +121,7 @@ fn build_apart(
     if version(&request.rustc) != version("rustc".as_ref()) {
         command.env("RUSTC", &request.rustc);
     }
-    command.envs(&request.variables).env("PATH", folder.users_path());
+    command.envs(&request.variables);
     command.current_dir(&kernel.directory);
     let mut child =
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;

@@ -1,5 +1,6 @@
 //! What this program does when it is started under another name.
 
+mod analyzer;
 mod cargo;
 mod carrier;
 mod layers;

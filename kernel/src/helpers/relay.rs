@@ -3,16 +3,17 @@
 //! evcxr reads whole lines, shows rich output only when a cell ends, and keeps a panic to itself.
 //! So it gets only the lines that it acts on, and the kernel gets the rest as it comes.
 
+use std::collections::BTreeMap;
 use std::io::{self, Read, Write};
-use std::process::{ChildStderr, ChildStdout, Command, Stdio};
+use std::process::{ChildStderr, ChildStdout, Stdio};
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::sorter::Sorter;
-use crate::Result;
 use crate::folder::Folder;
 use crate::link::{Link, Note, Role};
+use crate::{Result, commands};
 
 /// How long output is gathered. Front ends drop messages that come too fast.
 const BATCH: Duration = Duration::from_millis(100);
@@ -48,10 +49,17 @@ impl Pipes {
     }
 }
 
+/// What tells local jobs the compute profiles and the launcher of the notebook's settings.
+fn job_variables(folder: &Folder) -> Option<BTreeMap<String, String>> {
+    let output = folder.command(commands::kale_rs()).args(["jobs", "variables"]).output().ok()?;
+    serde_json::from_slice(&output.stdout).ok()
+}
+
 pub fn main(folder: &Folder, _: &[String]) -> Result {
     let link = Link::open(folder, Role::Runner)?;
-    let mut runner = Command::new(std::env::current_exe()?)
-        .env("PATH", folder.users_path())
+    let mut runner = folder
+        .command(std::env::current_exe()?)
+        .envs(job_variables(folder).unwrap_or_default())
         // evcxr sets it, and candle then puts a backtrace in each error's message.
         .env_remove("RUST_BACKTRACE")
         .stdout(Stdio::piped())

@@ -22,6 +22,8 @@ pub fn adapt(mut source: String, Additions { items, before, after }: &Additions)
             source += &changes.iter().fold(rest, |rest, (old, new)| rest.replacen(old, new, 1));
         }
     };
+    // The cells may have a `Result` of their own.
+    replace(") -> Result<(), EvcxrUserCodeError> {", &[("Result", "::core::result::Result")]);
     replace("fn evcxr_send_text_plain", &[("text/plain", "kale/result")]);
     replace(
         "struct EvcxrUserCodeError {}",

@@ -18,10 +18,11 @@ use crate::link::{Link, Note, Role, read_line};
 pub fn main(folder: &Folder, args: &[String]) -> Result {
     let mut order = Vec::new();
     io::stdin().read_to_end(&mut order)?;
+    let job: Spec = read_line(&mut &order[..]).ok_or("only a job can start this")?;
     let link = Link::open(folder, Role::Builder)?;
     let session = Session::of(&link.briefing.directory, &link.briefing.cells);
     let program = match &link.briefing.engine {
-        None if read_line::<Spec>(&mut &order[..]).is_some_and(|job| job.command.is_some()) => {
+        None if job.command.is_some() => {
             return Err(
                 "a ready-made image needs a cluster: run `:kale workers kubernetes` first".into()
             );
@@ -30,7 +31,12 @@ pub fn main(folder: &Folder, args: &[String]) -> Result {
             let progress = &mut |progress| link.report("the workers' program", progress);
             session.build_workers(args[1..].iter().cloned().collect(), progress)?
         }
-        Some(engine) => submit(folder, &link, &session, engine, &args[1..], &order)?,
+        Some(engine) => {
+            // A run gets only the functions and the profile that its code names.
+            let profile = job.profile.iter().map(|name| format!("{name:?}"));
+            let names: Vec<String> = args[1..].iter().cloned().chain(profile).collect();
+            submit(folder, &link, &session, engine, &names, &order)?
+        }
     };
     link.sync();
     println!("{}", program.display());
@@ -43,7 +49,7 @@ fn submit(
     link: &Link,
     session: &Session,
     engine: &str,
-    functions: &[String],
+    names: &[String],
     order: &[u8],
 ) -> Result<PathBuf> {
     // Beside the notebook, the run has the notebook's settings and files.
@@ -58,7 +64,7 @@ fn submit(
     };
     let order = file(".order", order)?;
     let name = order.path().file_name().unwrap_or_default();
-    let mentions: String = functions.iter().map(|path| format!("drop({path});\n")).collect();
+    let mentions: String = names.iter().map(|name| format!("drop({name});\n")).collect();
     let code =
         format!("{mentions}::kale::__generated::kernel::carry_out(&::std::fs::read({name:?})?)?;");
     let step = format!("cell_{}", link.briefing.cells.len());

@@ -1,0 +1,57 @@
+//! The types of variables, where rust-analyzer has failed.
+//!
+//! evcxr must write out a variable's type in order to keep it. rust-analyzer gets some wrong, such as
+//! a job's, and leaves out the path in a `dyn Trait`, as in candle's `VarBuilder`. rustc knows, and
+//! says so when it refuses a pattern.
+
+use evcxr::{CompilationError, Error, EvalOutputs};
+use serde_json::Value;
+
+/// Makes rustc write types with their paths, and never shorten them.
+pub const WHOLE_TYPES: [&str; 2] = ["-Ztrim-diagnostic-paths=no", "-Zwrite-long-types-to-disk=no"];
+/// The words are evcxr's.
+const UNKNOWN: &str = "Couldn't automatically determine type of variable `";
+/// rustc's codes for a type that is not the variable's, or that cannot be written like that.
+const WRONG_TYPE: [&str; 6] = ["E0107", "E0308", "E0405", "E0433", "E0603", "E0658"];
+
+fn line_of(span: &Value) -> &str {
+    span["text"][0]["text"].as_str().unwrap_or_default()
+}
+
+/// If this message of rustc's is about a type that evcxr has written, the error to give instead.
+pub fn miswritten(message: &str) -> Option<String> {
+    let message: Value = serde_json::from_str(message).ok()?;
+    let (code, text) = (message["code"]["code"].as_str()?, message["message"].as_str()?);
+    let span = message["spans"].as_array()?.iter().find(|span| span["is_primary"] == true)?;
+    let stored = line_of(span).strip_prefix("evcxr_variable_store.put_variable::<")?;
+    let name = stored.split_once("(stringify!(")?.1.split(')').next()?;
+    let advice = "Please give it an explicit type, or put it in a block: `{ … }`.";
+    (WRONG_TYPE.contains(&code) || text.starts_with("cannot find type"))
+        .then(|| format!("{UNKNOWN}{name}` ({text}).\n{advice}"))
+}
+
+/// The variable for want of whose type a cell has failed.
+pub fn unknown_in(outputs: &Result<EvalOutputs, Error>) -> Option<String> {
+    let Err(Error::Message(text)) = outputs else { return None };
+    Some(text.split_once(UNKNOWN)?.1.split('`').next()?.into())
+}
+
+/// A statement that rustc refuses, naming the variable's type.
+pub fn probe(name: &str) -> String {
+    format!("let ((), (), [[()]]) = {name};\n")
+}
+
+/// Binds the variable of `cell` again, with the type that the `errors` of its [`probe`] give.
+pub fn annotation(name: &str, cell: &str, errors: &[CompilationError]) -> Option<String> {
+    let spans = errors.iter().filter_map(|error| error.json["spans"].as_array()).flatten();
+    let labels = spans.filter(|span| line_of(span).trim() == probe(name).trim());
+    let mut labels = labels.filter_map(|span| span["label"].as_str());
+    let found =
+        labels.find_map(|it| it.strip_prefix("this expression has type `")?.strip_suffix('`'))?;
+    let written = found.replace("{integer}", "i32").replace("{float}", "f64");
+    let words = cell.split(|sign: char| !sign.is_alphanumeric() && sign != '_' && sign != '&');
+    let words: Vec<&str> = words.filter(|word| !word.is_empty()).collect();
+    let binding =
+        if words.windows(2).any(|pair| pair == ["mut", name]) { "let mut" } else { "let" };
+    (!written.contains('{')).then(|| format!("{binding} {name}: {written} = {name};\n"))
+}
