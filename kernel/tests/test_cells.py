@@ -182,7 +182,7 @@ def test_an_interrupt_ends_a_build_and_keeps_the_variables(kernel):
     (crate / "src/lib.rs").write_text("pub const ANSWER: u8 = 42;")
     write_pid = 'std::fs::write("pid", std::process::id().to_string()).unwrap();'
     (crate / "build.rs").write_text(f"fn main() {{ {write_pid} {wait_for('go')} }}")
-    kernel.run("let precious = 1;")
+    kernel.run("let precious = 1u8;")
     cell = kernel.begin(":dep ./slow\nslow::ANSWER + precious")
     kernel.follow(cell, until=lambda it: any("compiling slow" in text for text in it.shown()))
     wait_until(lambda: (crate / "pid").exists() and (crate / "pid").read_text())

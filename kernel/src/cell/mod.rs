@@ -60,6 +60,14 @@ fn guarded<T>(work: impl FnOnce() -> Result<T, Error>) -> Result<T, Error> {
     catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| crashed())
 }
 
+/// The bytes of the name that `cursor` touches.
+fn name_at(code: &str, cursor: usize) -> Range<usize> {
+    let is_in_name = |sign: char| sign.is_alphanumeric() || sign == '_';
+    let (before, after) = code.split_at(cursor);
+    before.trim_end_matches(is_in_name).len()
+        ..code.len() - after.trim_start_matches(is_in_name).len()
+}
+
 impl Evaluator {
     /// Returns at once, while evcxr starts.
     pub fn start(hub: Arc<Hub>) -> Evaluator {
@@ -236,20 +244,20 @@ impl Evaluator {
         if code[line..cursor].starts_with(":k") {
             return Some((line..cursor, own));
         }
+        // evcxr's own range is wrong at the start of a statement.
+        let bytes = if cursor <= rust_of(code) { line..cursor } else { name_at(code, cursor) };
         let (code, shift) = self.for_analysis(code)?;
         let context = self.context().ok()?;
         let found = guarded(|| Ok(context.completions(&code, cursor + shift)?)).ok()?;
         let choices = found.completions.into_iter().map(|it| (it.code, it.kind));
         let choices =
             choices.filter(|(text, _)| !text.starts_with("__") && !text.starts_with("Evcxr"));
-        let bytes = found.start_offset.checked_sub(shift)?..found.end_offset.checked_sub(shift)?;
         Some((bytes, choices.chain(own).collect()))
     }
 
     /// What is known of the name at `cursor`, as text and as HTML.
     pub fn inspect(&mut self, code: &str, cursor: usize) -> Option<(String, String)> {
-        let is_in_name = |sign: char| sign.is_alphanumeric() || sign == '_';
-        let end = code.len() - code[cursor..].trim_start_matches(is_in_name).len();
+        let end = name_at(code, cursor).end;
         // evcxr knows a method only with its bracket.
         let end = end + usize::from(code[end..].starts_with('('));
         let (code, shift) = self.for_analysis(code)?;
