@@ -2,16 +2,18 @@
 
 import json
 import os
+import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
-from driver import FULL, PATIENCE, REPOSITORY, full_only
+from driver import PATIENCE, REPOSITORY, full_only
 
 QUICK = {"quickstart"}
 # What keeps the long examples short, by the name of the parameter.
-SMALL = {"epochs": 1, "steps_per_epoch": 5}
+SMALL = {"epochs": 1, "steps_per_epoch": 5, "steps": 5}
 SHARED = Path(os.environ.get("KALE_TEST_SHARED", "/nowhere")) / "cases"
 CASES = SHARED if SHARED.is_dir() else REPOSITORY / "tests/cases"
 IN_CI = {"candle_model_trained_in_another_step", "overflow_fails_as_in_the_notebook", "own_macro"}
@@ -43,16 +45,14 @@ def chosen(folder, quick):
 
 @pytest.mark.parametrize("path", chosen(REPOSITORY / "notebooks", QUICK))
 def test_nbconvert_runs_the_example(path, tmp_path):
+    shutil.copy(path.with_name("kale.toml"), tmp_path)
     notebook = json.loads(path.read_text())
     for cell in notebook["cells"]:
         if "pipeline-parameters" in cell["metadata"].get("tags", []):
-            source = "".join(cell["source"])
-            again = [
-                f"\nlet {name} = {value};"
-                for name, value in SMALL.items()
-                if f"let {name} " in source
-            ]
-            cell["source"] = source + "".join(again)
+            cell["source"] = "".join(cell["source"])
+            for name, value in SMALL.items():
+                default = rf"(let {name}\b[^=]*= )\d+"
+                cell["source"] = re.sub(default, rf"\g<1>{value}", cell["source"])
     done = nbconvert(tmp_path, notebook)
     assert done.returncode == 0, done.stderr
     last = [cell for cell in json.loads(done.stdout)["cells"] if cell["cell_type"] == "code"][-1]
@@ -75,10 +75,7 @@ def test_a_case_prints_what_its_pipeline_does(path, kernel):
     if path.stem in ONLY_FOR_PIPELINES:
         pytest.skip(ONLY_FOR_PIPELINES[path.stem])
     expected = json.loads(path.with_suffix(".json").read_text())
-    if FULL:
-        kernel.restart()
-    else:
-        kernel.run(":clear")
+    kernel.run(":clear")
     printed, report = "", None
     for cell in json.loads(path.read_text())["cells"]:
         if cell["cell_type"] == "code" and "skip" not in cell["metadata"].get("tags", []):

@@ -11,8 +11,8 @@ use serde_json::Value;
 pub const WHOLE_TYPES: [&str; 2] = ["-Ztrim-diagnostic-paths=no", "-Zwrite-long-types-to-disk=no"];
 /// The words are evcxr's.
 const UNKNOWN: &str = "Couldn't automatically determine type of variable `";
-/// rustc's codes for a type that is not the variable's, or that cannot be written like that.
-const WRONG_TYPE: [&str; 6] = ["E0107", "E0308", "E0405", "E0433", "E0603", "E0658"];
+/// How evcxr begins the line that keeps a variable. Its type follows.
+const KEEP: &str = "evcxr_variable_store.put_variable::<";
 
 fn line_of(span: &Value) -> &str {
     span["text"][0]["text"].as_str().unwrap_or_default()
@@ -23,10 +23,12 @@ pub fn miswritten(message: &str) -> Option<String> {
     let message: Value = serde_json::from_str(message).ok()?;
     let (code, text) = (message["code"]["code"].as_str()?, message["message"].as_str()?);
     let span = message["spans"].as_array()?.iter().find(|span| span["is_primary"] == true)?;
-    let stored = line_of(span).strip_prefix("evcxr_variable_store.put_variable::<")?;
-    let name = stored.split_once("(stringify!(")?.1.split(')').next()?;
+    let (written, rest) = line_of(span).strip_prefix(KEEP)?.split_once(">(stringify!(")?;
+    let (name, column) = (rest.split(')').next()?, span["column_start"].as_u64()? as usize);
+    let is_in_type = (KEEP.len() + 1..=KEEP.len() + written.len()).contains(&column);
     let advice = "Please give it an explicit type, or put it in a block: `{ … }`.";
-    (WRONG_TYPE.contains(&code) || text.starts_with("cannot find type"))
+    // evcxr itself explains an `impl Trait`. The other code is that of mismatched types.
+    (code != "E0562" && (is_in_type || code == "E0308"))
         .then(|| format!("{UNKNOWN}{name}` ({text}).\n{advice}"))
 }
 
