@@ -179,7 +179,7 @@ run_trainer() {
     {
         webhook Mutating jobset-mutating-webhook-configuration $service "${api[@]}"
         webhook Validating jobset-validating-webhook-configuration $service "${api[@]}"
-    } | run_with_webhooks jobset $service jobset-webhook-server-cert "$NO_STREAMS"
+    } | run_with_webhooks jobset $service jobset-webhook-server-cert "args: [--leader-elect=false], $NO_STREAMS"
     service=kubeflow-trainer-controller-manager api=(trainer.kubeflow.org v1alpha1 trainjob)
     {
         webhook Mutating defaulter.trainer.kubeflow.org $service "${api[@]}"

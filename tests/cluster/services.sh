@@ -110,6 +110,7 @@ install_crds() {
 }
 
 # Runs a real controller as a pod of its own namespace. CONTAINER and VOLUME are YAML in flow style.
+# On a busy machine one may lose its lease and exit, and the kubelet would wait ever longer to restart it.
 run_controller() { # NAMESPACE PROGRAM CONTAINER VOLUME MOUNT_PATH
     local pod=${POD:-$2}
     inside kubectl apply -f - >/dev/null <<END
@@ -126,7 +127,8 @@ spec:
   serviceAccountName: $2
   volumes: [{name: programs, hostPath: {path: "$(realpath "$KALE_TEST_CONTROLLERS")"}}, {name: own, $4}]
   containers:
-  - {name: main, image: "localhost/base:test", command: [/programs/$2], $3,
+  - {name: main, image: "localhost/base:test", $3, resources: {requests: {cpu: 50m}},
+     command: [sh, -c, 'while :; do "\$0" "\$@"; sleep 1; done', /programs/$2],
      volumeMounts: [{name: programs, mountPath: /programs, readOnly: true}, {name: own, mountPath: $5}]}
 END
 }

@@ -11,10 +11,18 @@ use crate::support::{Done, Project, Running};
 /// How many lines each worker prints.
 const LINES: usize = 200;
 pub const SECRET: &str = "s3cret $(HOME) {{x}}";
+/// Sets `rank` and `size` in a shell and, where no launcher has, waits until all have met rank 0.
+pub const MEET: &str = r#"rank=${OMPI_COMM_WORLD_RANK:-$RANK} size=${OMPI_COMM_WORLD_SIZE:-$WORLD_SIZE}
+case $RANK in
+  "") ;;
+  0) for peer in $(seq $((size - 1))); do nc -l -p $((7000 + peer)); done ;;
+  *) until nc $MASTER_ADDR $((7000 + rank)); do sleep 1; done ;;
+esac </dev/null >/dev/null 2>&1"#;
 
 const PARAMETERS: &str = r#"let fault = "none";
 let missing_image = "";
-let ready_made_image = "";"#;
+let ready_made_image = "";
+let script = "";"#;
 
 const WORK: &str = r#"use std::time::Duration;
 
@@ -42,8 +50,7 @@ const TRAIN: &str = r#"if fault == "image" {
     unsafe { std::env::set_var("KALE_WORKER_IMAGE", missing_image) };
 }
 if fault == "ready-made" {
-    let script = "echo ${OMPI_COMM_WORLD_RANK:-$RANK} knows \"$TOKEN\"";
-    let job = kale::image_job(ready_made_image).command(["sh", "-c", script]).launcher_request("cpu", "1m").start()?;
+    let job = kale::image_job(ready_made_image).command(["sh", "-c", &script.to_string()]).launcher_request("cpu", "1m").start()?;
     job.stream_logs()?;
     job.wait()?;
     job.delete()?;
@@ -115,8 +122,9 @@ impl Bench {
 
     pub fn start(&self, engine: &str, fault: &str) -> Running {
         let (fault, image) = (format!("fault={fault}"), format!("missing_image={REGISTRY}/none:1"));
-        let parameters =
-            ["-p", &fault, "-p", &image, "-p", &format!("ready_made_image={MPI_IMAGE}")];
+        let ready_made = format!("ready_made_image={MPI_IMAGE}");
+        let script = format!("script={MEET}; echo $rank knows \"$TOKEN\"");
+        let parameters = ["-p", &fault, "-p", &image, "-p", &ready_made, "-p", &script];
         self.project
             .start(&[&["run", "nb.ipynb", "--json", "--on", engine], &parameters[..]].concat())
     }

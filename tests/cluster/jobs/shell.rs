@@ -3,15 +3,12 @@
 use serde_json::{Value, json};
 
 use super::kinds::{INDEXED, Kind, MPIJOB, PYTORCHJOB, TFJOB, TRAINJOB};
-use super::notebook::Bench;
+use super::notebook::{Bench, MEET};
 use crate::cluster::MPI_IMAGE;
 use crate::support::{Done, is_full};
 
-/// Sets `rank` and `size` in a shell, whichever kind it runs in.
-const PLACE: &str = "rank=${OMPI_COMM_WORLD_RANK:-$RANK} size=${OMPI_COMM_WORLD_SIZE:-$WORLD_SIZE}";
-
 fn create(bench: &Bench, name: &str, flags: &[&str], script: &str) -> Done {
-    let (kind, script) = (bench.kind.key, format!("{PLACE}; {script}"));
+    let (kind, script) = (bench.kind.key, format!("{MEET}; {script}"));
     let create = ["jobs", "create", name, "--kind", kind, "--image", MPI_IMAGE];
     bench.project.kale(&[&create[..], flags, &["--", "sh", "-c", &script]].concat())
 }

@@ -16,6 +16,8 @@ use crate::pods::{self, Patience, REMOVED, age, current_warning, exit_code, stuc
 const QUIET_START: u64 = 10;
 /// The least exit code of a container that a signal has ended.
 const SIGNALLED: i32 = 128;
+/// The operator holds back a PyTorchJob's workers until they find their master, which must still run.
+const TOO_LATE: &str = "has not started, and may never: rank 0 has ended without waiting for it";
 
 /// A job at one moment.
 pub(super) struct Look {
@@ -52,6 +54,9 @@ impl Look {
             let is_lost = is_removed || code.map_or(has_failed, |code| code >= SIGNALLED);
             if is_lost && goes_on && object.replaces_pods() && state != Host::Succeeded {
                 state = Host::Waiting(Some("has lost its pod, and waits for a new one".into()));
+            }
+            if state == Host::Waiting(None) && job.as_ref().and_then(outcome) == Some(Ok(())) {
+                state = Host::Waiting(Some(TOO_LATE.into()));
             }
             has_culprit |=
                 matches!(state, Host::Failed(_)) && !is_removed && code != Some(INTERRUPTED.into());
