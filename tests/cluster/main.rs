@@ -17,6 +17,7 @@ mod kernel;
 mod kfp;
 mod panel;
 mod restarts;
+mod reuse;
 mod run_faults;
 mod s3;
 mod setup;

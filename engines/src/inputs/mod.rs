@@ -11,14 +11,13 @@ mod tests;
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::{self, Read, Write};
+use std::io::{self, Write};
 use std::path::Path;
 
 use kale_compiler::plan::Plan;
 use kale_core::files::{Entry, INPUTS_KEY, Listing, content_key};
 use kale_core::storage::{Directory, Storage, at};
 use kale_datasets::Places;
-use sha2::{Digest, Sha256};
 use tempfile::TempDir;
 
 use crate::settings::Settings;
@@ -107,12 +106,7 @@ fn upload(path: &Path, store: &dyn Storage) -> io::Result<String> {
 }
 
 fn copy_and_hash(path: &Path, out: &mut dyn Write) -> io::Result<String> {
-    let (mut file, mut hasher, mut buffer) = (File::open(path)?, Sha256::new(), vec![0; 1 << 18]);
-    while let count @ 1.. = file.read(&mut buffer)? {
-        hasher.update(&buffer[..count]);
-        out.write_all(&buffer[..count])?;
-    }
-    Ok(hasher.finalize().iter().map(|byte| format!("{byte:02x}")).collect())
+    Ok(kale_core::digest::copy(File::open(path)?, out)?.sha256)
 }
 
 fn summary(files: &[String]) -> String {

@@ -1,14 +1,20 @@
 //! SHA-256, by which values and files are known to be the same.
 
 use std::io::{self, BufReader, Read, Write};
+use std::sync::mpsc::{SyncSender, sync_channel};
+use std::thread::JoinHandle;
 
 use sha2::{Digest, Sha256};
+
+/// Beyond so many bytes a thread does the hashing, which takes about as long as the writing.
+const LARGE: u64 = 8 << 20;
 
 /// Passes on what is written, and hashes it.
 pub struct Hashing<W> {
     out: W,
     hash: Sha256,
     bytes: u64,
+    helper: Option<(SyncSender<Vec<u8>>, JoinHandle<Sha256>)>,
 }
 
 /// What identifies some bytes.
@@ -23,12 +29,16 @@ pub struct Content {
 impl<W: Write> Hashing<W> {
     /// Starts with nothing written.
     pub fn new(out: W) -> Self {
-        Hashing { out, hash: Sha256::new(), bytes: 0 }
+        Hashing { out, hash: Sha256::new(), bytes: 0, helper: None }
     }
 
     /// What has been written.
     pub fn finish(self) -> Content {
-        let sha256 = self.hash.finalize().iter().map(|byte| format!("{byte:02x}")).collect();
+        let hash = self.helper.map_or(self.hash, |(pieces, thread)| {
+            drop(pieces);
+            thread.join().expect("hashing does not panic")
+        });
+        let sha256 = hash.finalize().iter().map(|byte| format!("{byte:02x}")).collect();
         Content { bytes: self.bytes, sha256 }
     }
 }
@@ -36,8 +46,19 @@ impl<W: Write> Hashing<W> {
 impl<W: Write> Write for Hashing<W> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let written = self.out.write(bytes)?;
-        self.hash.update(&bytes[..written]);
+        match &self.helper {
+            Some((pieces, _)) => _ = pieces.send(bytes[..written].into()),
+            None => self.hash.update(&bytes[..written]),
+        }
         self.bytes += written as u64;
+        if self.bytes > LARGE && self.helper.is_none() {
+            let ((pieces, arriving), mut hash) = (sync_channel::<Vec<u8>>(16), self.hash.clone());
+            let thread = std::thread::Builder::new().spawn(move || {
+                arriving.iter().for_each(|piece| hash.update(piece));
+                hash
+            });
+            self.helper = thread.ok().map(|thread| (pieces, thread));
+        }
         Ok(written)
     }
 
@@ -61,4 +82,20 @@ pub fn of_parts<T: AsRef<[u8]>>(parts: impl IntoIterator<Item = T>) -> String {
         out.hash.update(part);
     }
     out.finish().sha256[..32].into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_thread_gives_the_same_hash() {
+        let bytes: Vec<u8> = (0..LARGE + (1 << 20)).map(|index| (index % 251) as u8).collect();
+        let mut out = Hashing::new(io::sink());
+        bytes.chunks(100_000).for_each(|piece| out.write_all(piece).unwrap());
+        assert!(out.helper.is_some());
+        let direct: String =
+            Sha256::digest(&bytes).iter().map(|byte| format!("{byte:02x}")).collect();
+        assert_eq!(out.finish(), Content { bytes: bytes.len() as u64, sha256: direct });
+    }
 }

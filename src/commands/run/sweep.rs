@@ -5,6 +5,7 @@ use std::sync::{Mutex, PoisonError, mpsc};
 use std::time::Duration;
 
 use kale_compiler::plan::Plan;
+use kale_engines::local::descendants;
 use kale_engines::record::{self, Observer, Record, Status};
 use kale_engines::remote;
 use kale_engines::sweep::{Start, Sweep};
@@ -141,6 +142,9 @@ pub fn run(
         None if failed || runs.len() < grid.len() => Status::Failed,
         None => Status::Succeeded,
     };
+    if status != Status::Succeeded {
+        descendants::kill();
+    }
     let runs = sorted(runs, order);
     errors.iter().for_each(output::error);
     let succeeded = runs.iter().filter(|run| run.status == Status::Succeeded).count();

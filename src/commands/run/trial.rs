@@ -36,7 +36,9 @@ impl Trial {
         trial.policy.cache = (args.cache || args.no_cache).then_some(args.cache);
         if let Some(run) = earlier {
             let kept = run.parameters.iter().filter(|(name, _)| {
-                run.given.contains(name) && plan.parameters.iter().any(|it| it.name == **name)
+                // The first format does not tell which were given.
+                (run.version == 1 || run.given.contains(name))
+                    && plan.parameters.iter().any(|it| it.name == **name)
             });
             trial.given = kept.map(|(name, text)| (name.clone(), text.clone())).collect();
             let older = run.resumed.iter().filter_map(|id| history.load(id).ok());

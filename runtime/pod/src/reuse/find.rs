@@ -110,7 +110,10 @@ impl Turn<'_> {
 
     fn try_out(&self, old: &Receipt) -> Result<Found, String> {
         self.check(old)?;
-        self.take(old)
+        let mut found = self.take(old)?;
+        // A parameter further up may have changed, with no effect on this task's inputs.
+        found.receipt.texts.clone_from(&self.receipt.texts);
+        Ok(found)
     }
 
     /// Whether running the task now would repeat what `old` stands for.
@@ -152,6 +155,18 @@ impl Turn<'_> {
             results.copy_checked(&from, &to, &stored.content.sha256, &format!("value `{name}`"))?;
             receipt.values.push(Value { port: port.clone(), content: stored.content.clone() });
         }
+        // A later cell may come to use these again.
+        for mut spare in old.values.iter().cloned() {
+            let from = run_key(&old.place.0, &value_path(&spare.port.name));
+            spare.port.name = format!("spare-{}", digest::of_parts([&spare.content.sha256]));
+            let to = run_key(results.run, &value_path(&spare.port.name));
+            if receipt.value(&spare.port).is_none()
+                && results.store.copy(&from, &to).unwrap_or(false)
+            {
+                follow(&mut spare.port.step, &old.steps, &receipt.steps);
+                receipt.values.push(spare);
+            }
+        }
         results.copy_files(old, &receipt)?;
 
         let log = results.store.read_bytes(&old.part("events")).ok().flatten().unwrap_or_default();
@@ -165,12 +180,6 @@ impl Turn<'_> {
 
 /// Gives an event the names and numbers that its step and cell have now.
 fn relocate(event: &mut Event, old: &Receipt, new: &Receipt) {
-    fn follow<T: Clone + PartialEq>(it: &mut T, old: &[T], new: &[T]) {
-        let index = old.iter().position(|other| other == it);
-        if let Some(now) = index.and_then(|index| new.get(index)).or(new.last()) {
-            it.clone_from(now);
-        }
-    }
     let (step, cell) = match event {
         Event::Cell { step, cell } => (step, Some(cell)),
         Event::Displayed { step, output } => (step, Some(&mut output.cell)),
@@ -179,4 +188,12 @@ fn relocate(event: &mut Event, old: &Receipt, new: &Receipt) {
     };
     follow(step, &old.steps, &new.steps);
     cell.into_iter().for_each(|cell| follow(cell, &old.cells, &new.cells));
+}
+
+/// Moves `it` from its place in `old` to the same in `new`.
+fn follow<T: Clone + PartialEq>(it: &mut T, old: &[T], new: &[T]) {
+    let index = old.iter().position(|other| other == it);
+    if let Some(now) = index.and_then(|index| new.get(index)).or(new.last()) {
+        it.clone_from(now);
+    }
 }

@@ -1,0 +1,97 @@
+//! Every stored format that a release has written still opens, and a newer one is refused.
+//!
+//! Each folder in `tests/fixtures` is the `.kale` folder of one release after a run of the notebook
+//! beside it, with a sample of what only pods write. Add a folder for a new format; change none.
+
+use std::fs::{self, File};
+use std::path::PathBuf;
+
+use kale_core::files::Listing;
+use kale_core::value::Directory;
+use kale_pod::transcript::Reader;
+use serde_json::{Value, json};
+
+use crate::behaviour::id_of;
+use crate::support::{Project, of_steps, repository};
+
+const RELEASES: [&str; 2] = ["record-1", "record-2"];
+
+fn fixture(release: &str, name: &str) -> PathBuf {
+    repository().join("tests/fixtures").join(release).join(name)
+}
+
+/// A project with the history of `release`, and the one run in that.
+fn open(release: &str, project: Project) -> (Project, Directory, Value) {
+    let history = Directory::copy_of(fixture(release, "history")).unwrap();
+    std::os::unix::fs::symlink(&history, project.path(".kale")).unwrap();
+    let run = project.kale(&["logs", "--json"]).success().json();
+    (project, history, run)
+}
+
+#[test]
+fn records_values_and_jobs_open() {
+    for release in RELEASES {
+        let (project, _history, run) = open(release, Project::empty());
+        assert_eq!((&run["status"], &run["metrics"]), (&json!("succeeded"), &json!({"sum": 9.0})));
+        assert_eq!(of_steps(&run, "stdout"), json!(["made\n", "", "9\n"]));
+        let get = |name| {
+            project.kale(&["runs", "get", id_of(&run), name, "-o", name]).success();
+            fs::read(project.path(name)).unwrap()
+        };
+        assert_eq!(get("numbers"), b"[1,2,3]");
+        for (name, tensors, floats) in [("tensor", "tensor", 2), ("trained", "bias weight", 6)] {
+            let bytes = get(name);
+            let data = 8 + u64::from_le_bytes(bytes[..8].try_into().unwrap()) as usize;
+            let header: Value = serde_json::from_slice(&bytes[8..data]).unwrap();
+            assert!(tensors.split(' ').all(|name| header[name]["dtype"] == "F32"), "{header}");
+            assert_eq!(bytes.len() - data, 4 * floats);
+        }
+        let jobs = project.kale(&["jobs", "--all", "--json"]).success().json();
+        assert_eq!(jobs["jobs"][0]["status"], "succeeded");
+        assert!(project.kale(&["jobs", "logs", "make"]).success().stdout.contains("[rank 0]"));
+    }
+}
+
+#[test]
+fn transcripts_and_lists_of_files_open() {
+    for release in RELEASES {
+        let (text, mut reader) =
+            (fs::read_to_string(fixture(release, "transcript")), Reader::default());
+        let events: Vec<_> = text.unwrap().lines().filter_map(|line| reader.event(line)).collect();
+        let printed = json!({"event": "printed", "step": "make", "text": "made\n"});
+        assert!(
+            reader.is_whole() && events.iter().any(|event| json!(event) == printed),
+            "{events:?}"
+        );
+    }
+    let listing = Listing::read(File::open(fixture("record-1", "files.json")).unwrap()).unwrap();
+    assert_eq!(listing.entries.len(), 4);
+}
+
+#[test]
+fn results_and_directories_open_and_newer_formats_are_refused() {
+    let load = r#"
+        let folder: kale::Directory = kale::earlier_output(run, "folder")?;
+        let numbers: Vec<i64> = kale::earlier_output!(run, "make.numbers")?;
+        print!("{} {numbers:?}", std::fs::read_to_string(folder.join("sub/a.txt"))?);
+        assert!(kale::earlier_output::<Vec<u64>>(run, "numbers").is_err());"#;
+    let project = Project::new(&[("pipeline-parameters", "let run = \"\";"), ("step:load", load)]);
+    let (project, history, run) = open("record-2", project);
+    let (id, given) = (id_of(&run), &format!("run={}", id_of(&run)));
+    let loaded = project.kale(&["run", "nb.ipynb", "--json", "-p", given]).success().json();
+    assert_eq!(loaded["steps"][0]["stdout"], "a [1, 2, 3]");
+    let get = ["runs", "get", id, "folder", "-o", "got"];
+    project.kale(&get).success();
+    assert_eq!(fs::read_to_string(project.path("got/sub/a.txt")).unwrap(), "a");
+    project.kale(&get).failure(&["new or empty"]);
+
+    let file = |name| history.join("runs").join(id).join(name);
+    fs::write(file("results/make.json"), r#"{"version": 2}"#).unwrap();
+    project.kale(&["run", "nb.ipynb", "-p", given]).failure(&["a newer kale-rs", "upgrade"]);
+    fs::write(file("run.json"), r#"{"version": 3}"#).unwrap();
+    for args in [&["logs", id][..], &get, &["run", "nb.ipynb", &format!("--resume={id}")]] {
+        project.kale(args).failure(&["a newer kale-rs wrote this record", "upgrade"]);
+    }
+    project.kale(&["clean", "--older-than", "0s"]).success().says(&["a newer kale-rs"]);
+    assert!(file("run.json").exists());
+}

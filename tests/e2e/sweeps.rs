@@ -1,0 +1,123 @@
+//! Sweeps on this machine: the cap, the table, shared jobs and files, and bad input.
+
+use serde_json::Value;
+
+use crate::behaviour::statuses_of;
+use crate::support::Project;
+
+fn project() -> Project {
+    let train = r#"
+        assert!(lr > 0.0 || forgive, "no rate");
+        let now = || std::time::UNIX_EPOCH.elapsed().unwrap().as_secs_f64();
+        let began = now();
+        std::thread::sleep(std::time::Duration::from_millis(nap));
+        print!("{began} {}", now());
+        let loss = (lr - 0.02f64).abs() + offset;"#;
+    Project::new(&[
+        (
+            "pipeline-parameters",
+            "let lr = 0.1; let batch = 1; let nap: u64 = 0; let forgive = false;",
+        ),
+        ("step:load", "let offset = 1.0 / f64::from(batch);"),
+        ("step:train", train),
+        ("pipeline-metrics", "loss"),
+    ])
+}
+
+fn sweep(project: &Project, more: &str) -> crate::support::Done {
+    project.kale(&Vec::from_iter(["run", "nb.ipynb"].into_iter().chain(more.split(' '))))
+}
+
+fn trials(done: &crate::support::Done) -> Vec<Value> {
+    done.json()["trials"].as_array().unwrap().clone()
+}
+
+#[test]
+fn the_table_is_sorted_and_a_step_runs_once_for_each_value_that_it_uses() {
+    let project = project();
+    let done = sweep(&project, "--sweep lr=0.5,0.02 --sweep batch=1,2").success();
+    let rows: Vec<Vec<&str>> =
+        done.stdout.lines().map(|row| row.split_whitespace().skip(1).collect()).collect();
+    assert_eq!(rows[0], ["STATUS", "batch", "lr", "loss"]);
+    assert_eq!(Vec::from_iter(rows[1..].iter().map(|row| row[3])), ["0.5", "0.98", "1", "1.48"]);
+    let runs = project.kale(&["runs", "--json"]).success().json();
+    let loads = runs["runs"].as_array().unwrap().iter().filter(|run| statuses_of(run) == "rr");
+    assert_eq!(loads.count(), 2);
+}
+
+#[test]
+fn no_more_trials_run_at_once_than_the_cap_allows() {
+    let done =
+        sweep(&project(), "--json --sweep lr=1,2,3,4,5 -p nap=400 --parallel-trials 2").success();
+    let span = |run: &Value| {
+        let (began, ended) = run["steps"][1]["stdout"].as_str().unwrap().split_once(' ').unwrap();
+        began.parse::<f64>().unwrap()..ended.parse().unwrap()
+    };
+    let spans: Vec<_> = trials(&done).iter().map(span).collect();
+    let beside = spans.iter().map(|one| spans.iter().filter(|it| it.contains(&one.start)).count());
+    assert!(spans.len() == 5 && beside.max() <= Some(2), "{spans:?}");
+}
+
+#[test]
+fn a_sweep_is_resumed_trial_by_trial_and_ctrl_c_starts_no_more() {
+    let project = project();
+    sweep(&project, "--sweep lr=1,0").failure(&["no rate", "1 of 2 trials"]);
+    let done = sweep(&project, "--json --sweep lr=1,0 --resume").failure(&["no rate"]);
+    assert_eq!(Vec::from_iter(trials(&done).iter().map(statuses_of)), ["cc", "cf"]);
+
+    let args = [
+        "run",
+        "nb.ipynb",
+        "--json",
+        "--sweep",
+        "lr=1,2,3",
+        "-p",
+        "nap=3600000",
+        "--parallel-trials",
+        "2",
+    ];
+    let mut running = project.start(&args);
+    running.wait_for("trial 2 of 3");
+    running.press_ctrl_c();
+    let done = running.wait();
+    assert_eq!((done.status.code(), trials(&done).len()), (Some(130), 2));
+    project.assert_no_process_is_left();
+}
+
+#[test]
+fn trials_that_write_one_file_run_in_turn_and_share_a_job() {
+    let start = "fn work(_: &mut kale::train::Worker, n: i32) -> Result<i32, String> { Ok(n) }
+                 let job = kale::distribute_fn(work).arg(10).workers(1).start()?;";
+    let project = Project::new(&[
+        ("pipeline-parameters", "let n = 1;"),
+        ("step:start", start),
+        ("step:save", r#"std::fs::write("n.txt", (job.wait()? * n).to_string())?;"#),
+        ("step:load", r#"let score: i32 = std::fs::read_to_string("n.txt")?.parse()?;"#),
+        ("pipeline-metrics", "score"),
+    ]);
+    let done = sweep(&project, "--json --sweep n=1,2,3").success().says(&["one at a time"]);
+    let outcome = |run: &Value| format!("{} {}", statuses_of(run), run["metrics"]["score"]);
+    assert_eq!(
+        Vec::from_iter(trials(&done).iter().map(outcome)),
+        ["crr 30.0", "crr 20.0", "rrr 10.0"]
+    );
+}
+
+#[test]
+fn bad_input_is_refused_before_anything_runs() {
+    let project = project();
+    for (args, words) in [
+        ("--sweep lr", "write it as in"),
+        ("--sweep rl=1,2", "no parameter `rl`"),
+        ("--sweep lr=1,x", "cannot be `x`"),
+        ("--sweep lr=1,1", "each value once"),
+        ("--sweep lr=1 -p lr=2", "both set and swept"),
+        ("--sweep lr=1 --maximize accuracy", "no metric `accuracy`; it has loss"),
+        ("--step trian", "no step `trian`; it has load, train"),
+        ("--step train", "run the whole notebook first"),
+        ("--resume=abc", "has no run `abc`"),
+    ] {
+        sweep(&project, args).failure(&[words]);
+    }
+    assert!(!project.path(".kale").exists());
+}
