@@ -267,3 +267,18 @@ fn a_job_is_reused_only_if_it_has_succeeded_and_is_whole() {
     }
     project.assert_no_process_is_left();
 }
+
+#[test]
+fn the_checkpoints_that_workers_write_do_not_repeat_the_training() {
+    if !is_full("resuming a training that writes checkpoints") {
+        return;
+    }
+    let notebook = include_str!("../fixtures/record-1/notebook.rs");
+    let notebook = notebook.replace(".workers(1)", ".workers(1).checkpoints(\"kept\")");
+    let project = Project::empty().with_file("nb.rs", &notebook);
+    let run =
+        || statuses_of(&project.kale(&["run", "nb.rs", "--resume", "--json"]).success().json());
+    assert_eq!([run(), run()], ["rrr", "ccc"]);
+    fs::remove_dir_all(project.path("kept")).unwrap();
+    assert!(run().starts_with('r') && project.path("kept").exists());
+}

@@ -19,7 +19,7 @@ const ELSEWHERE: &str = "temp_dir tempdir tempfile TempDir NamedTempFile home_di
                          set_current_dir current_exe hf_hub";
 /// One of these is part of the name of any function that changes a file, as far as is known.
 const WRITING: &str = "writ create save append copy rename remove backend to_file sink command \
-                       export dump store persist unpack extract download permissions";
+                       export dump store persist unpack extract download permissions checkpoint";
 const MOST_LITERALS: usize = 500;
 
 /// The files of each cell, with a [`HOLE`] for each string parameter in a path.

@@ -43,10 +43,9 @@ impl Turn<'_> {
             return Err(Some(doubt.clone()));
         }
         let resumed = || self.last_resumed().and_then(|receipt| self.try_out(&receipt));
-        let ways: [(bool, &dyn Fn() -> Result<Found, String>); 2] =
-            [(resumes, &resumed), (caches, &|| self.of_any_run())];
-        for (_, way) in ways.into_iter().filter(|(is_open, _)| *is_open) {
-            match way() {
+        let cached = std::iter::once_with(|| self.of_any_run()).take(caches.into());
+        for outcome in resumes.then(resumed).into_iter().chain(cached) {
+            match outcome {
                 Ok(found) => return Ok(found),
                 Err(why) => _ = reason.get_or_insert(why),
             }

@@ -69,7 +69,7 @@ impl Results<'_> {
 
     /// `others` are the files that a step which waited for a job has written itself.
     pub(super) fn settle_beside(&self, others: &[String]) {
-        for recipe in self.book.recipes.iter().filter(|it| it.starts_jobs && it.may_write()) {
+        for recipe in self.book.recipes.iter().filter(|it| it.starts_jobs) {
             let Ok(Some(mut receipt)) = Receipt::read(self.store, self.run, &recipe.task) else {
                 continue;
             };

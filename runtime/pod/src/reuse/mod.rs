@@ -216,7 +216,7 @@ impl Turn<'_> {
         receipt.seen = std::mem::take(&mut self.before);
         receipt.seen.retain(|path, _| self.watcher.watches(path));
         receipt.jobs = results.jobs_of(recipe)?;
-        receipt.awaits_jobs = !receipt.jobs.is_empty() && recipe.may_write();
+        receipt.awaits_jobs = !receipt.jobs.is_empty() && self.watcher.watches_any();
         results.keep_files(receipt)?;
         results.publish(recipe, receipt, events)
     }

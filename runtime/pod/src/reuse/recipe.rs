@@ -136,10 +136,3 @@ impl Book {
         self.recipes.iter().find(|recipe| recipe.task == task)
     }
 }
-
-impl Recipe {
-    /// Whether it may write a file.
-    pub fn may_write(&self) -> bool {
-        self.watches_folder || self.paths.iter().any(|it| it.usage == Usage::MayWrite)
-    }
-}

@@ -99,6 +99,10 @@ impl<'a> Watcher<'a> {
         self.paths.iter().filter(move |it| Path::new(path).starts_with(&it.path))
     }
 
+    pub fn watches_any(&self) -> bool {
+        self.is_wide || !self.paths.is_empty()
+    }
+
     pub fn watches(&self, path: &str) -> bool {
         self.is_wide || self.covering(path).next().is_some()
     }
