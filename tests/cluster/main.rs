@@ -15,6 +15,7 @@ mod images;
 mod jobs;
 mod kernel;
 mod kfp;
+mod other_architecture;
 mod panel;
 mod restarts;
 mod reuse;
