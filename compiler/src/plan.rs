@@ -64,6 +64,10 @@ pub struct Metadata {
     pub timeout: Option<u64>,
     /// The volumes of every pod.
     pub volumes: Vec<Volume>,
+    /// The storage class of the claims that a run makes, unless it is the cluster's default.
+    pub storage_class: Option<String>,
+    /// Whether one node at a time mounts those claims. Steps side by side may be on several.
+    pub claims_serve_one_node: bool,
     /// The identity of every pod.
     pub security_context: SecurityContext,
 }

@@ -82,13 +82,16 @@ pub async fn package(
     } else if let Err(error) = profiles {
         output::warning(error);
     }
-    let options = cluster::build_options(notebook.pipeline.plan(), settings, engine).await?;
+    let plan = notebook.pipeline.plan();
+    let survey = cluster::Survey::of(plan, settings, engine).await;
+    let options = cluster::build_options(plan, settings, engine, survey.architecture);
     let program = notebook.build(&options)?;
     notebook.review(notebook.pipeline.check_parameters(parameters))?;
     let spinner = Spinner::new(if push { "Pushing" } else { "Packing" });
     let note = &mut |text| spinner.note(text);
-    let target =
+    let mut target =
         cluster::prepare(&notebook.pipeline, &program, settings, parameters, push, note).await?;
+    survey.complete(&mut target);
     Ok((program, target))
 }
 

@@ -108,7 +108,7 @@ fn new_claims(plan: &Plan, setup: &Setup) -> Vec<Claim> {
         let Source::NewClaim(_) = mount.source else { return None };
         let volume = plan.metadata.volumes.iter().find(|v| v.mount_point == mount.path);
         let size = volume.and_then(|volume| volume.new_size.as_deref());
-        Some(Claim::new(mount.name.clone(), size.unwrap_or(OWN_STORE_SIZE)))
+        Some(Claim::new(plan, mount.name.clone(), size.unwrap_or(OWN_STORE_SIZE)))
     };
     setup.mounts.iter().filter_map(claim).collect()
 }

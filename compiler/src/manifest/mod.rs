@@ -47,6 +47,10 @@ pub struct Target {
     pub service_account: Option<String>,
     /// The secrets with which images are pulled.
     pub pull_secrets: Vec<String>,
+    /// The labels of the nodes that can run the images.
+    pub node_selector: BTreeMap<String, String>,
+    /// KFP must be told this, or it asks for a class called `standard`.
+    pub default_storage_class: Option<String>,
 }
 
 /// How pods reach the store.

@@ -48,7 +48,7 @@ impl Template {
 /// The claims that must be made for `run`, before the pods of [`Template::new`].
 pub fn new_claims(plan: &Plan, run: &Run) -> Vec<Claim> {
     let volumes = plan.metadata.volumes.iter();
-    let claim = |name, size| Claim::new(claim_name(run, name), size);
+    let claim = |name, size| Claim::new(plan, claim_name(run, name), size);
     volumes.filter_map(|volume| Some(claim(&volume.name, volume.new_size.as_ref()?))).collect()
 }
 
@@ -219,7 +219,7 @@ impl Volume {
     }
 }
 
-/// A `PersistentVolumeClaim` of the cluster's default class.
+/// A `PersistentVolumeClaim`.
 #[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Claim {
@@ -234,20 +234,24 @@ pub struct Claim {
 struct ClaimSpec {
     access_modes: [&'static str; 1],
     resources: Resources,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    storage_class_name: Option<String>,
 }
 
-/// Steps that run side by side may be on different nodes.
-pub(super) const ACCESS_MODE: &str = "ReadWriteMany";
+pub(super) fn access_mode(plan: &Plan) -> &'static str {
+    if plan.metadata.claims_serve_one_node { "ReadWriteOnce" } else { "ReadWriteMany" }
+}
 
 impl Claim {
-    pub(super) fn new(name: String, size: &str) -> Claim {
+    pub(super) fn new(plan: &Plan, name: String, size: &str) -> Claim {
+        let storage_class_name = plan.metadata.storage_class.clone();
         let requests = [("storage".into(), size.into())].into();
         let resources = Resources { requests, ..Resources::default() };
         Claim {
             api_version: "v1",
             kind: "PersistentVolumeClaim",
             metadata: Named { name },
-            spec: ClaimSpec { access_modes: [ACCESS_MODE], resources },
+            spec: ClaimSpec { access_modes: [access_mode(plan)], resources, storage_class_name },
         }
     }
 }

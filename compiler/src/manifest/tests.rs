@@ -242,3 +242,18 @@ fn two_hundred_steps_fit_a_small_file() {
         assert_eq!(tasks["step-199"]["dependentTasks"], json!(["step-198"]));
     }
 }
+
+#[test]
+fn a_new_claim_has_the_notebook_s_class_or_else_the_cluster_s() {
+    let target = Target { default_storage_class: Some("usual".into()), ..target() };
+    let of_kfp = |plan: &Plan| Pipeline::new(plan, &target, &BTreeMap::new()).unwrap().to_yaml();
+    let mut plan = full();
+    assert!(of_kfp(&plan).contains("constant: usual"));
+
+    plan.metadata.storage_class = Some("fast".into());
+    plan.metadata.claims_serve_one_node = true;
+    assert!(of_kfp(&plan).contains("constant: fast") && of_kfp(&plan).contains("ReadWriteOnce"));
+    let claim = &json!(pod::new_claims(&plan, &Run::default()))[0]["spec"];
+    assert_eq!(claim["storageClassName"], "fast");
+    assert_eq!(claim["accessModes"], json!(["ReadWriteOnce"]));
+}

@@ -23,8 +23,6 @@ const IGNORED: &[(&str, &str)] = &[
     ("katib_run", "Katib experiments are not supported, so the pipeline runs once"),
     ("autosnapshot", "snapshots of volumes are not supported"),
     ("snapshot_volumes", "snapshots of volumes are not supported"),
-    ("storage_class_name", "a new volume gets the cluster's default storage class"),
-    ("volume_access_mode", "kale-rs chooses the access mode of a new volume"),
     ("output_path", "use `kale-rs compile -o`"),
     ("katib_metadata", ""),
     ("abs_working_dir", ""),
@@ -42,6 +40,8 @@ const KEYS: &[&str] = &[
     "enable_caching",
     "steps_defaults",
     "volumes",
+    "storage_class_name",
+    "volume_access_mode",
     "kfp_host",
     "timeout",
     "security_context",
@@ -100,6 +100,8 @@ pub(crate) fn read(notebook: &Notebook, diagnostics: &mut Vec<Diagnostic>) -> Se
         kfp_host: reader.get("kfp_host"),
         timeout: reader.get::<std::num::NonZeroU64>("timeout").map(Into::into),
         volumes: volumes.into_iter().filter_map(|volume| reader.volume(volume)).collect(),
+        storage_class: reader.storage_class(),
+        claims_serve_one_node: reader.claims_serve_one_node(),
         security_context: security.filter(|raw| raw.enabled != Some(false)).map_or_else(
             SecurityContext::default,
             |raw| SecurityContext {
@@ -184,6 +186,28 @@ impl Reader<'_> {
             }
         }
         options
+    }
+
+    fn storage_class(&mut self) -> Option<String> {
+        let class: String = self.get("storage_class_name")?;
+        if !names::is_subdomain(class.trim()) {
+            self.invalid("storage_class_name", format!("no storage class can be called `{class}`"));
+        }
+        Some(class.trim().into())
+    }
+
+    fn claims_serve_one_node(&mut self) -> bool {
+        match self.get::<String>("volume_access_mode").as_deref() {
+            Some("rwo" | "ReadWriteOnce") => return true,
+            None | Some("rwm" | "ReadWriteMany") => {}
+            Some(other) => {
+                let message = format!("`volume_access_mode` is ignored: it is `{other}`");
+                let warning = Diagnostic::warning(Code::Unsupported, message);
+                self.diagnostics
+                    .push(warning.help("steps write to a new volume: use `rwm` or `rwo`"));
+            }
+        }
+        false
     }
 
     fn volume(&mut self, raw: RawVolume) -> Option<Volume> {

@@ -6,6 +6,7 @@ mod kubernetes;
 mod pods;
 mod prepare;
 mod profiles;
+mod survey;
 mod telling;
 mod volume;
 
@@ -18,6 +19,8 @@ pub(crate) use kubernetes::Kubernetes;
 pub use pods::Pods;
 pub use prepare::{build_options, prepare};
 pub use profiles::check_profiles;
+pub use survey::Survey;
+pub(crate) use survey::is_default_class;
 pub(crate) use volume::Volume;
 
 use crate::settings::{Settings, Store};

@@ -4,31 +4,24 @@ use std::collections::BTreeMap;
 use std::io::Read;
 use std::path::Path;
 
-use k8s_openapi::api::core::v1::Node;
 use kale_cluster::pods::START_TIMEOUT_VARIABLE;
 use kale_compiler::manifest::{self, PROGRAM, Target};
 use kale_compiler::plan::{Plan, SecretKey};
 use kale_compiler::{BuildOptions, Linking, Pipeline, Program};
 use kale_core::files::IMAGE_STORE;
-use kube::ResourceExt;
-use kube::api::{Api, ListParams};
 
 use crate::image::Image;
 use crate::record::EngineKind;
 use crate::settings::{Architecture, Settings, Store};
-use crate::{Error, Result, connect, inputs};
+use crate::{Error, Result, inputs};
 
-/// How to build the program that pods run. With no `engine`, as for `compile`, no cluster is asked.
-pub async fn build_options(
+/// How to build the program that pods run.
+pub fn build_options(
     plan: &Plan,
     settings: &Settings,
     engine: Option<EngineKind>,
-) -> Result<BuildOptions> {
-    let architecture = match (settings.architecture, engine) {
-        (Some(architecture), _) => architecture,
-        (None, None) => Architecture::HOST,
-        (None, Some(_)) => architecture_of_nodes(settings).await.unwrap_or(Architecture::HOST),
-    };
+    architecture: Architecture,
+) -> BuildOptions {
     let features = [
         ("kubernetes", plan.uses_jobs),
         ("conductor", engine == Some(EngineKind::Kubernetes)),
@@ -36,26 +29,11 @@ pub async fn build_options(
     ];
     let features = features.into_iter().filter(|(_, wanted)| *wanted);
     let native = cfg!(target_os = "linux") && architecture == Architecture::HOST;
-    Ok(BuildOptions {
+    BuildOptions {
         features: features.map(|(name, _)| name.into()).collect(),
         linking: Linking::Static,
         target: (!native).then(|| architecture.target().into()),
-    })
-}
-
-/// That of most nodes. A user of Kubeflow may list none, and learns the API server's instead.
-async fn architecture_of_nodes(settings: &Settings) -> Option<Architecture> {
-    let client = connect::kubernetes(settings).await.ok()?;
-    let nodes = Api::<Node>::all(client.clone());
-    let Ok(nodes) = nodes.list_metadata(&ListParams::default().limit(200)).await else {
-        return client.apiserver_version().await.ok()?.platform.split_once('/')?.1.parse().ok();
-    };
-    let mut counts = BTreeMap::<Architecture, usize>::new();
-    for label in nodes.iter().filter_map(|node| node.labels().get("kubernetes.io/arch")) {
-        label.parse().into_iter().for_each(|kind| *counts.entry(kind).or_default() += 1);
     }
-    let most = counts.into_iter().max_by_key(|&(kind, count)| (count, kind == Architecture::HOST));
-    most.map(|(kind, _)| kind)
 }
 
 /// Makes the images of a built notebook, and gives all that its manifests need.

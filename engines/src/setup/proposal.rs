@@ -186,8 +186,7 @@ impl Proposal {
         let classes = classes.list(&ListParams::default()).await.ok()?.items;
         let serves = |class: &StorageClass| match &wish.class {
             Some(name) => class.name_any() == *name,
-            None => (class.annotations().get("storageclass.kubernetes.io/is-default-class"))
-                .is_some_and(|value| value == "true"),
+            None => crate::cluster::is_default_class(class),
         };
         if classes.iter().any(serves) {
             return None;

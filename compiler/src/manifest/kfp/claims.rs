@@ -4,9 +4,10 @@ use serde_json::json;
 
 use super::spec::{Component, Container, Input, OutputParameter, Parameter, ParameterType, Task};
 use super::{Node, Pod};
-use crate::manifest::pod::ACCESS_MODE;
+use crate::manifest::Target;
+use crate::manifest::pod::access_mode;
 use crate::manifest::setup::Mount;
-use crate::plan::Volume;
+use crate::plan::{Plan, Volume};
 
 /// The output that holds the name of a new claim.
 pub(super) fn name_of(mount: &Mount) -> OutputParameter {
@@ -16,14 +17,18 @@ pub(super) fn name_of(mount: &Mount) -> OutputParameter {
     }
 }
 
-pub(super) fn create(mount: &Mount, volume: &Volume) -> Node {
+pub(super) fn create(plan: &Plan, target: &Target, mount: &Mount, volume: &Volume) -> Node {
     let made = name_of(mount);
     let inputs = [
-        ("access_modes", ParameterType::List, Input::constant(json!([ACCESS_MODE]))),
+        ("access_modes", ParameterType::List, Input::constant(json!([access_mode(plan)]))),
         ("size", ParameterType::String, Input::constant(volume.new_size.clone())),
         ("pvc_name_suffix", ParameterType::String, Input::constant(format!("-{}", volume.name))),
     ];
-    let mut node = built_in(made.producer_task, "argostub/createpvc", inputs);
+    let class = plan.metadata.storage_class.as_ref().or(target.default_storage_class.as_ref());
+    let class =
+        class.map(|it| ("storage_class_name", ParameterType::String, Input::constant(&**it)));
+    let mut node =
+        built_in(made.producer_task, "argostub/createpvc", inputs.into_iter().chain(class));
     let output = Parameter::new(ParameterType::String, None);
     node.component.output_definitions.parameters.insert(made.output_parameter_key.into(), output);
     node
@@ -40,10 +45,10 @@ pub(super) fn delete(mount: &Mount, after: &[String]) -> Node {
 }
 
 /// KFP's driver knows these tasks by their image, and starts no container for them.
-fn built_in<const N: usize>(
+fn built_in(
     key: String,
     image: &str,
-    inputs: [(&str, ParameterType, Input); N],
+    inputs: impl IntoIterator<Item = (&'static str, ParameterType, Input)>,
 ) -> Node {
     let (mut task, mut component) = (Task::new(&key, &key), Component::default());
     for (name, kind, input) in inputs {

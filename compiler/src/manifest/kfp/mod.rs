@@ -157,7 +157,7 @@ fn add_claims(graph: &mut Vec<Node>, nodes: &Nodes<'_>, last: &[String]) -> Resu
     let mounts = mounts.iter().filter(|mount| matches!(mount.source, Source::NewClaim(_)));
     let volumes = plan.metadata.volumes.iter().filter(|volume| volume.new_size.is_some());
     for (mount, volume) in mounts.zip(volumes) {
-        let create = claims::create(mount, volume);
+        let create = claims::create(plan, target, mount, volume);
         graph[..steps].iter_mut().for_each(|n| n.task.dependent_tasks.push(create.key.clone()));
         graph.extend([create, claims::delete(mount, last)]);
     }
