@@ -95,7 +95,19 @@ impl Setup {
         }
         variables.retain(|variable, _| !options.secrets.contains_key(variable));
         variables.values_mut().for_each(|value| *value = value.replace('$', "$$"));
-        Ok(Setup { image: image.clone(), variables, options, mounts, placement: profile.placement })
+        let mut placement = profile.placement;
+        for (label, value) in &target.node_selector {
+            if let Some(other) = placement.node_selector.insert(label.clone(), value.clone())
+                && other != *value
+            {
+                return Err(Error(format!(
+                    "the profile of `{}` wants nodes whose `{label}` is `{other}`, but its program \
+                     is built for `{value}`; change the profile, or the setting `architecture`",
+                    work.name(plan)
+                )));
+            }
+        }
+        Ok(Setup { image: image.clone(), variables, options, mounts, placement })
     }
 
     /// Argo, which also runs KFP's pipelines, takes `{{` for the start of a tag and has no escape.

@@ -257,3 +257,22 @@ fn a_new_claim_has_the_notebook_s_class_or_else_the_cluster_s() {
     assert_eq!(claim["storageClassName"], "fast");
     assert_eq!(claim["accessModes"], json!(["ReadWriteOnce"]));
 }
+
+#[test]
+fn every_pod_is_kept_to_the_nodes_that_can_run_its_program() {
+    let nodes = |kind| map([("kubernetes.io/arch", kind)]);
+    let (mut plan, mut target) = (chain(2), Target { node_selector: nodes("arm64"), ..target() });
+    let of_argo = Workflow::new(&plan, &target, None).unwrap().to_yaml();
+    let of_kfp = Pipeline::new(&plan, &target, &BTreeMap::new()).unwrap().to_yaml();
+    assert!(of_argo.contains("kubernetes.io/arch: arm64"), "{of_argo}");
+    assert!(of_kfp.contains("kubernetes.io/arch: arm64"), "{of_kfp}");
+
+    let placement = Placement { node_selector: nodes("amd64"), ..Placement::default() };
+    target.profiles.insert("old".into(), Profile { placement, ..Profile::default() });
+    plan.tasks[1].options.compute = Some("old".into());
+    let error = Workflow::new(&plan, &target, None).err().unwrap().to_string();
+    assert!(
+        error.contains("`step-1` wants nodes whose `kubernetes.io/arch` is `amd64`"),
+        "{error}"
+    );
+}

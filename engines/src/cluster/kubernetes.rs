@@ -68,6 +68,7 @@ impl Kind for Kubernetes {
                         "terminationGracePeriodSeconds": 1,
                         "serviceAccountName": target.service_account,
                         "imagePullSecrets": pull_secrets,
+                        "nodeSelector": target.node_selector,
                         "containers": [container],
                         "volumes": [{"name": "script", "configMap": {"name": name}}],
                     },
