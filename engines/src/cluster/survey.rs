@@ -33,18 +33,22 @@ impl Survey {
             None => None,
         };
         let Some(client) = client else { return Survey::of_nodes(settings.architecture, &[]) };
-        let nodes = architectures_of_nodes(&client).await;
-        let chosen = match settings.architecture {
-            // A user of Kubeflow may list no nodes.
-            None if nodes.is_empty() => architecture_of_server(&client).await,
-            chosen => chosen,
-        };
-        let mut survey = Survey::of_nodes(chosen, &nodes);
+        let mut survey = Survey::of_cluster(&client, settings).await;
         let makes_claims = plan.metadata.volumes.iter().any(|volume| volume.new_size.is_some());
         if engine == Some(EngineKind::Kfp) && makes_claims {
             survey.default_storage_class = default_storage_class(client).await;
         }
         survey
+    }
+
+    pub(super) async fn of_cluster(client: &Client, settings: &Settings) -> Survey {
+        let nodes = architectures_of_nodes(client).await;
+        let chosen = match settings.architecture {
+            // A user of Kubeflow may list no nodes.
+            None if nodes.is_empty() => architecture_of_server(client).await,
+            chosen => chosen,
+        };
+        Survey::of_nodes(chosen, &nodes)
     }
 
     fn of_nodes(chosen: Option<Architecture>, nodes: &[String]) -> Survey {
@@ -65,10 +69,13 @@ impl Survey {
 
     /// Adds to `target` what its manifests need to know.
     pub fn complete(&self, target: &mut Target) {
-        if self.may_be_mixed {
-            target.node_selector.insert(ARCHITECTURE_LABEL.into(), self.architecture.to_string());
-        }
+        target.node_selector = self.node_selector();
         target.default_storage_class.clone_from(&self.default_storage_class);
+    }
+
+    pub(super) fn node_selector(&self) -> BTreeMap<String, String> {
+        let label = (ARCHITECTURE_LABEL.into(), self.architecture.to_string());
+        self.may_be_mixed.then_some(label).into_iter().collect()
     }
 }
 

@@ -15,6 +15,7 @@ use kube::api::{DeleteParams, PostParams};
 use kube::{Api, Client, ResourceExt};
 use serde_json::json;
 
+use super::Survey;
 use crate::record::Record;
 use crate::settings::Settings;
 use crate::{Error, Result, connect};
@@ -24,6 +25,7 @@ pub(crate) struct Volume {
     settings: Settings,
     claim: String,
     image: String,
+    survey: Survey,
 }
 
 impl Volume {
@@ -39,7 +41,8 @@ impl Volume {
             ))
         })?;
         let client = connect::kubernetes(settings).await?;
-        Ok(Volume { client, settings: settings.clone(), claim: claim.into(), image })
+        let survey = Survey::of_cluster(&client, settings).await;
+        Ok(Volume { client, settings: settings.clone(), claim: claim.into(), image, survey })
     }
 
     pub async fn read(&self, key: &str, out: &mut dyn Write) -> Result<()> {
@@ -124,6 +127,7 @@ impl Volume {
                         "restartPolicy": "Never",
                         "serviceAccountName": service_account,
                         "imagePullSecrets": Vec::from_iter(pull_secrets.iter().map(|it| json!({"name": it}))),
+                        "nodeSelector": self.survey.node_selector(),
                         "containers": [container],
                         "volumes": [{"name": "store", "persistentVolumeClaim": {"claimName": self.claim}}],
                     },
