@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
+use proc_macro2::{TokenStream, TokenTree};
 use serde_json::json;
 
 use crate::build::{self, Build, BuildOptions, BuildProgress, Cache};
@@ -65,7 +66,9 @@ impl Session {
     /// The features of the `kale` crate that the cells need, if they use it at all.
     pub fn runtime_features(&self) -> Option<Vec<&'static str>> {
         let flow = &self.flow;
-        let wanted = [("train", flow.trains()), ("serde", flow.says_any(&["store_with_serde"]))];
+        // A feature that came later would cost the values of the cells' own types, such as a model.
+        let trains = flow.trains() || flow.dependencies.name_of_package("candle-core").is_some();
+        let wanted = [("train", trains), ("serde", flow.says_any(&["store_with_serde"]))];
         let is_used = !flow.runtime_names.is_empty() && flow.scopes.named("kale").is_none();
         is_used.then(|| wanted.iter().filter(|it| it.1).map(|it| it.0).collect())
     }
@@ -87,6 +90,32 @@ impl Session {
         let types = self.items().filter(|(_, item)| item.kind == ItemKind::Type);
         let texts: Vec<&str> = types.map(|(_, item)| self.notebook.text(&item.span)).collect();
         with_deep_stack(|| store_implementations(&texts)).into_iter().flatten().collect()
+    }
+
+    /// A digest of the cells' definitions that say how a value of the type `written` lies in memory.
+    /// It is `None` if there are none.
+    pub fn shape_of(&self, written: &str) -> Option<String> {
+        let scopes = &self.flow.scopes;
+        let paths = written.split(|sign: char| !sign.is_alphanumeric() && !"_:".contains(sign));
+        let starts =
+            paths.filter_map(|path| path.split("::").find(|it| !["crate", "self"].contains(it)));
+        // Each name, and whether a definition has it. Only there is an import part of a shape.
+        let mut next: Vec<(&str, bool)> = starts.map(|name| (name, false)).collect();
+        let (mut seen, mut parts) = (BTreeSet::new(), BTreeSet::new());
+        while let Some((name, is_inner)) = next.pop() {
+            let item = scopes.named(name).filter(|&id| seen.insert((id, is_inner)));
+            let Some(item) = item.map(|id| &scopes.items[id]) else { continue };
+            let is_part = match item.kind {
+                ItemKind::Function { .. } => continue,
+                ItemKind::Import { .. } => is_inner,
+                _ => true,
+            };
+            parts.extend(is_part.then_some(&item.fingerprint));
+            next.extend(item.facts.mentions.iter().map(|name| (name.as_str(), is_part)));
+        }
+        let bare = |text: &&String| without_remarks(text.parse().unwrap_or_default());
+        let parts: BTreeSet<String> = parts.iter().map(bare).collect();
+        (!parts.is_empty()).then(|| names::digest(parts, 32))
     }
 
     /// The items that have not been replaced. A program has its own `main`.
@@ -160,5 +189,64 @@ impl Session {
     fn render(&self, errors: Vec<Diagnostic>) -> String {
         let draw = |error: Diagnostic| error.located(&self.notebook).render(&self.notebook, false);
         errors.into_iter().map(draw).collect::<Vec<_>>().join("\n")
+    }
+}
+
+/// The tokens as text, less the attributes that say nothing of a layout.
+fn without_remarks(tokens: TokenStream) -> String {
+    let mut text = String::new();
+    for token in tokens {
+        let TokenTree::Group(group) = token else {
+            text += &format!("{token} ");
+            continue;
+        };
+        let inner = without_remarks(group.stream());
+        let is_remark = ["doc ", "derive ", "allow "].iter().any(|it| inner.starts_with(it));
+        match text.strip_suffix("# ") {
+            Some(before) if is_remark => text.truncate(before.len()),
+            _ => text += &format!("( {inner}) "),
+        }
+    }
+    text
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn session(cells: &[&str]) -> Session {
+        Session::of(Path::new("/nowhere"), &Vec::from_iter(cells.iter().map(|it| it.to_string())))
+    }
+
+    #[test]
+    fn a_shape_changes_with_all_that_a_value_holds_and_with_nothing_else() {
+        let first = "use std::vec::Vec as List; const N: usize = 2; struct Inner([i32; N]);
+                     struct Outer { all: List<Inner> } struct Other(u8); trait Speak { fn a(&self); }
+                     mod m { pub struct Deep(pub i32); } use m::Deep;";
+        for (written, second, changes) in [
+            ("Inner", "struct Inner([f32; N]);", true),
+            ("Option<crate::Outer>", "struct Inner([f32; N]);", true),
+            ("Outer", "const N: usize = 3;", true),
+            ("Outer", "use std::collections::VecDeque as List;", true),
+            ("Other", "#[repr(align(64))] struct Other(u8);", true),
+            ("Box<dyn Speak + 'static>", "trait Speak { fn b(&self); fn a(&self); }", true),
+            ("Deep", "mod m { pub struct Deep(pub f32); }", true),
+            ("Outer", "/// Words.\n#[derive(Debug)] struct Inner([i32; N]);", false),
+            ("Outer", "struct Other(u16); fn all() {} impl Outer { fn f() {} }", false),
+            ("elsewhere::Inner", "struct Inner([f32; N]);", false),
+            ("HashSet<Other>", "use std::collections::HashSet;", false),
+        ] {
+            let (old, new) = (session(&[first]), session(&[first, second]));
+            let has_changed = old.shape_of(written) != new.shape_of(written);
+            assert_eq!(has_changed, changes, "{written} after {second}");
+        }
+    }
+
+    #[test]
+    fn with_candle_the_runtime_is_whole_from_its_first_use() {
+        let (candle, curve) = (":dep candle-nn = '0.11'", "kale::log_curve(\"a\", 0, 1.0);");
+        assert_eq!(session(&[candle]).runtime_features(), None);
+        assert_eq!(session(&[curve]).runtime_features(), Some(vec![]));
+        assert_eq!(session(&[candle, curve]).runtime_features(), Some(vec!["train"]));
     }
 }

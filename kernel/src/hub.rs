@@ -42,6 +42,8 @@ pub struct Outcome {
     pub fault: Option<Fault>,
     /// How its process has ended, if it has.
     pub ended: Option<String>,
+    /// Whether the cell must be given to evcxr again, which has given up a variable.
+    lost_variable: bool,
 }
 
 #[derive(Default)]
@@ -110,6 +112,10 @@ impl Hub {
         std::mem::take(&mut lock(&self.state).outcome)
     }
 
+    pub fn has_lost_variable(&self) -> bool {
+        lock(&self.state).outcome.lost_variable
+    }
+
     pub fn is_interrupted(&self) -> bool {
         lock(&self.state).interrupts > 0
     }
@@ -167,7 +173,8 @@ impl Hub {
         let mut incoming = BufReader::new(socket);
         let role = read_line(&mut incoming)?;
         let mut state = lock(&self.state);
-        if role == Role::Builder && state.interrupts > 0 {
+        // In its own second try, evcxr would also forget a new variable of the lost one's name.
+        if role == Role::Builder && (state.interrupts > 0 || state.outcome.lost_variable) {
             return None;
         }
         state.helpers.insert(id, (role, socket.try_clone().ok()?));
@@ -213,6 +220,7 @@ impl Hub {
             }
             Note::Result(data) => state.outcome.result = Some(data),
             Note::Failed(fault) => state.outcome.fault = Some(fault),
+            Note::LostVariable => state.outcome.lost_variable = true,
             Note::Ended(how) => state.outcome.ended = Some(how),
             Note::Job(id) if state.jobs.insert(id.clone()) => {
                 drop(state);

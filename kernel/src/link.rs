@@ -76,6 +76,8 @@ pub enum Note {
     /// The cell has logged these curves, as JSON.
     Curves(String),
     Failed(Fault),
+    /// The cell has not run, since a variable's type has been redefined.
+    LostVariable,
     /// The cell's code has returned.
     Finished,
     /// The process in which cells run has ended, in this way.

@@ -70,6 +70,23 @@ def test_rustc_tells_the_types_that_rust_analyzer_cannot(kernel):
     assert kernel.run("b = boxed(); (&b, &c)").result == "(1, [(1, 2)])"
 
 
+def test_a_value_is_never_read_as_a_type_that_was_redefined(kernel):
+    kernel.run("struct Inner(i32); struct Outer(Inner); struct Apart(u8);")
+    kernel.run("let (inner, outer, apart) = (Inner(1), Outer(Inner(1)), Apart(5));")
+    changed = kernel.run("struct Inner(f32); let inner = Inner(0.5);")
+    assert "variable outer was redefined" in changed.printed("stderr")
+    assert "cannot find value `outer`" in kernel.fail("outer.0.0").report
+    shown = kernel.run("#[derive(Debug)] struct Apart(u8); (inner.0, &apart)")
+    assert shown.result == "(0.5, Apart(5))"
+
+
+def test_evcxrs_restart_forgets_the_variables_and_applies_the_environment(kernel):
+    kernel.run("let forgotten = 1;")
+    kernel.run(":env SET_IN_A_CELL=yes\n:restart")
+    assert kernel.run('std::env::var("SET_IN_A_CELL")?').result == '"yes"'
+    assert "forgotten" not in kernel.run(":vars").result
+
+
 def test_a_cell_that_ends_its_process_says_so(kernel):
     failed = kernel.fail('eprintln!("last words"); std::process::exit(3);')
     assert "exit status: 3" in failed.report

@@ -71,6 +71,8 @@ def test_a_model_from_one_cell_learns_in_another(kernel):
 
 
 def test_workers_get_the_items_as_they_are_now_and_own_types_travel(kernel):
+    # A first try that fails must not keep the type from travelling.
+    kernel.fail(FUNCTIONS.replace("#[derive(Debug)]", "#[derive(Debug)] #[repr(packed)]"))
     kernel.run(FUNCTIONS)
     kernel.run("fn mark() -> char { '!' }")
     kernel.run(FIT + "let fitting = job;" + start("done"))
@@ -122,8 +124,10 @@ def test_jobs_end_with_the_kernel_and_a_restart_builds_nothing(kernel):
 def test_a_model_still_learns_after_more_dependencies(tmp_path):
     with Kernel(tmp_path) as kernel:
         kernel.run(':dep candle-core = "0.11"' + MODEL.replace("kale::JobError", "u8"))
-        kernel.run(':dep strsim = "0.11"')
+        kernel.run(':dep strsim = "0.11"\nstruct Own(Tensor); let own = Own(xs.clone());')
         assert kernel.run(TRAIN).printed() == "20.000\n"
+        later = kernel.run("let failed: Option<kale::JobError> = None; own.0.elem_count()")
+        assert later.result == "3"
 
 
 @pytest.mark.skipif(

@@ -111,6 +111,14 @@ impl Evaluator {
         self.cells.push(code.replace("\r\n", "\n"));
         self.mentions_kale |= code.contains("kale");
         lock(&self.hub.briefing).cells.clone_from(&self.cells);
+        // The fault may have been in a definition that this cell mends.
+        if types::may_be_defined_in(code) {
+            self.refused.clear();
+        }
+        if code[..rust_of(code)].lines().any(|line| line.trim() == ":restart") {
+            // evcxr forgets the variables, but gets them back on its list unless the cell fails.
+            _ = self.execute(":restart\n:fail", ask)?;
+        }
         let mut types = BTreeMap::new();
         let (prepared, outputs) = loop {
             let prepared = self.prepare(types.values().cloned().collect())?;
@@ -130,6 +138,7 @@ impl Evaluator {
         let outcome = self.conclude(outputs, &prepared);
         if !is_kept {
             self.cells.last_mut().expect("it was just added").clear();
+            lock(&self.hub.briefing).cells.clone_from(&self.cells);
         }
         outcome
     }
@@ -186,7 +195,6 @@ impl Evaluator {
         let hub = self.hub.clone();
         let context = self.context()?;
         let relay = context.process_handle();
-        hub.take_outcome();
         let mut callbacks = EvalCallbacks {
             input_reader: &|request| {
                 let answer = ask(&request.prompt, request.is_password).unwrap_or_else(|| {
@@ -198,7 +206,13 @@ impl Evaluator {
                 answer.replace('\n', " ")
             },
         };
-        Ok(guarded(|| context.execute_with_callbacks(code, &mut callbacks)))
+        loop {
+            hub.take_outcome();
+            let outputs = guarded(|| context.execute_with_callbacks(code, &mut callbacks));
+            if outputs.is_ok() || !hub.has_lost_variable() {
+                return Ok(outputs);
+            }
+        }
     }
 
     fn conclude(

@@ -12,7 +12,15 @@ pub const WHOLE_TYPES: [&str; 2] = ["-Ztrim-diagnostic-paths=no", "-Zwrite-long-
 /// The words are evcxr's.
 const UNKNOWN: &str = "Couldn't automatically determine type of variable `";
 /// How evcxr begins the line that keeps a variable. Its type follows.
-const KEEP: &str = "evcxr_variable_store.put_variable::<";
+pub const KEEP: &str = "evcxr_variable_store.put_variable::<";
+/// What stands between that type and the variable's name.
+pub const NAME: &str = ">(stringify!(";
+
+/// A quick test, which errs towards yes.
+pub fn may_be_defined_in(cell: &str) -> bool {
+    let mut words = cell.split(|sign: char| !sign.is_alphanumeric());
+    words.any(|word| ["struct", "enum", "union", "trait", "mod"].contains(&word))
+}
 
 fn line_of(span: &Value) -> &str {
     span["text"][0]["text"].as_str().unwrap_or_default()
@@ -23,7 +31,7 @@ pub fn miswritten(message: &str) -> Option<String> {
     let message: Value = serde_json::from_str(message).ok()?;
     let (code, text) = (message["code"]["code"].as_str()?, message["message"].as_str()?);
     let span = message["spans"].as_array()?.iter().find(|span| span["is_primary"] == true)?;
-    let (written, rest) = line_of(span).strip_prefix(KEEP)?.split_once(">(stringify!(")?;
+    let (written, rest) = line_of(span).strip_prefix(KEEP)?.split_once(NAME)?;
     let (name, column) = (rest.split(')').next()?, span["column_start"].as_u64()? as usize);
     let is_in_type = (KEEP.len() + 1..=KEEP.len() + written.len()).contains(&column);
     let advice = "Please give it an explicit type, or put it in a block: `{ … }`.";

@@ -8,7 +8,7 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Stdio;
 
-use kale_compiler::session::LOCK_FILE;
+use kale_compiler::session::{LOCK_FILE, Session};
 use serde_json::json;
 use toml::{Table, Value};
 
@@ -75,7 +75,12 @@ fn compile(folder: &Folder, link: &Link, only_check: bool, offline: bool) -> Res
 
     let (file, output) = (folder.join("cell/lib.rs"), folder.join("cell/libctx.so"));
     let additions = layers.additions(&libraries, link.briefing.cells.len(), folder);
-    fs::write(&file, source::adapt(fs::read_to_string("src/lib.rs")?, &additions))?;
+    let mut code = fs::read_to_string("src/lib.rs")?;
+    if link.briefing.cells.iter().any(|cell| types::may_be_defined_in(cell)) {
+        let session = Session::of(&link.briefing.directory, &link.briefing.cells);
+        code = source::guard_variables(code, |written| session.shape_of(written));
+    }
+    fs::write(&file, source::adapt(code, &additions))?;
 
     let level = &manifest["profile"]["dev"]["opt-level"];
     let level = level.as_str().map_or_else(|| level.to_string(), String::from);

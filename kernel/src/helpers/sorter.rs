@@ -8,16 +8,10 @@ const BEGIN: &str = "EVCXR_BEGIN_CONTENT ";
 const END: &str = "EVCXR_END_CONTENT";
 const COMPLETE: &str = "EVCXR_EXECUTION_COMPLETE";
 const PANICKED: &str = "EVCXR_PANIC_NOTIFICATION";
+const CHANGED: &str = "EVCXR_VARIABLE_CHANGED_TYPE:";
 /// Each of these begins a line that is no output, even after text that lacks its line break.
-const MARKS: [&str; 7] = [
-    BEGIN,
-    END,
-    COMPLETE,
-    PANICKED,
-    "EVCXR_ERROR_OCCURRED",
-    "EVCXR_VARIABLE_CHANGED_TYPE:",
-    "EVCXR_INPUT_REQUEST",
-];
+const MARKS: [&str; 7] =
+    [BEGIN, END, COMPLETE, PANICKED, "EVCXR_ERROR_OCCURRED", CHANGED, "EVCXR_INPUT_REQUEST"];
 const PLAIN: &str = "text/plain";
 
 #[derive(Default)]
@@ -95,6 +89,7 @@ impl Sorter {
         }
         match line {
             _ if line.starts_with(END) => return self.text(false, &format!("{line}\n")),
+            _ if line.starts_with(CHANGED) => self.notes.push(Note::LostVariable),
             PANICKED => {
                 let unknown = || Fault {
                     is_panic: true,

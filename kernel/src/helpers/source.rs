@@ -2,7 +2,11 @@
 //!
 //! evcxr maps errors back by line, so no line may move.
 
+use crate::cell::types::{KEEP, NAME};
+
 const ENTRY: &str = "#[unsafe(no_mangle)]\npub extern \"C\" fn ";
+/// How evcxr begins the line that checks a variable from an earlier cell. Its type follows.
+const CHECK: &str = "vars_ok &= evcxr_variable_store.check_variable::<";
 
 /// What the changed source can call.
 #[derive(Default)]
@@ -48,6 +52,29 @@ pub fn adapt(mut source: String, Additions { items, before, after }: &Additions)
                 __kale_variables
             }}"
         );
+    }
+    source
+}
+
+/// Makes evcxr give up a variable once `shape_of` its type has changed.
+///
+/// evcxr compares only `TypeId`s, which ignore the types of fields. It would read the bytes of an
+/// old `Model(i32)` as a new `Model(f32)`.
+pub fn guard_variables(mut source: String, shape_of: impl Fn(&str) -> Option<String>) -> String {
+    for (start, call) in [(CHECK, " && ::__kale_0::has_shape"), (KEEP, "; ::__kale_0::note_shape")]
+    {
+        let start = format!("\n{start}");
+        let guard = |piece: &str| {
+            let (written, rest) = piece.split_once(NAME)?;
+            let (arguments, below) = rest.split_once(';')?;
+            let (name, shape) = (arguments.split(')').next()?, shape_of(written)?);
+            Some(format!("{written}{NAME}{arguments}{call}({name:?}, {shape:?});{below}"))
+        };
+        let mut pieces: Vec<String> = source.split(&start).map(String::from).collect();
+        for piece in &mut pieces[1..] {
+            *piece = guard(piece).unwrap_or_else(|| piece.clone());
+        }
+        source = pieces.join(&start);
     }
     source
 }

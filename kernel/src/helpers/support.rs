@@ -1,11 +1,15 @@
 //! The library that every cell links. The kernel compiles it once, with the user's rustc.
 
+use std::collections::BTreeMap;
 use std::io::Write;
 use std::panic::Location;
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicPtr, Ordering};
 
 /// The name of the running cell's source file. Each earlier cell has it at another address.
 static SOURCE: AtomicPtr<u8> = AtomicPtr::new(std::ptr::null_mut());
+/// The shape that each variable's type had when the variable was last kept.
+static SHAPES: Mutex<BTreeMap<&str, &str>> = Mutex::new(BTreeMap::new());
 
 /// Sends the kernel a block of content.
 pub fn send(kind: &str, data: &str) {
@@ -32,6 +36,21 @@ pub fn enter() {
 /// Comes after a cell's code.
 pub fn leave() {
     _ = std::io::stdout().flush();
+}
+
+/// Comes after evcxr has kept a variable.
+pub fn note_shape(variable: &'static str, shape: &'static str) {
+    SHAPES.lock().unwrap().insert(variable, shape);
+}
+
+/// Has evcxr give up a variable that was kept with another shape. The words are evcxr's.
+pub fn has_shape(variable: &str, shape: &str) -> bool {
+    let is_same = SHAPES.lock().unwrap().get(variable).is_none_or(|kept| *kept == shape);
+    if !is_same {
+        eprintln!("The type of the variable {variable} was redefined, so was lost.");
+        println!("EVCXR_VARIABLE_CHANGED_TYPE:{variable}");
+    }
+    is_same
 }
 
 /// Reports an error that `?` has passed up.
