@@ -149,10 +149,8 @@ impl Commands<'_> {
     /// With `None`, the command has something to say instead.
     fn draw(&self, graph: &Command) -> Option<()> {
         let [svg, text] = ["svg", "terminal"].map(|format| {
-            let output = Command::new(graph.get_program())
-                .args(graph.get_args())
-                .args(["--format", format])
-                .output();
+            let mut command = self.hub.folder.command(graph.get_program());
+            let output = command.args(graph.get_args()).args(["--format", format]).output();
             String::from_utf8(output.ok().filter(|output| output.status.success())?.stdout).ok()
         });
         self.hub.front.display(None, json!({"image/svg+xml": svg?, "text/plain": text?}));

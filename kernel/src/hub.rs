@@ -6,7 +6,7 @@ use std::net::Shutdown;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
-use std::{env, thread};
+use std::{env, fs, thread};
 
 use rustix::process::{Pid, Signal, kill_process_group};
 use serde_json::json;
@@ -171,7 +171,7 @@ impl Hub {
 
     fn hear(&self, id: usize, socket: &UnixStream) -> Option<()> {
         let mut incoming = BufReader::new(socket);
-        let role = read_line(&mut incoming)?;
+        let (role, group): (Role, i32) = read_line(&mut incoming)?;
         let mut state = lock(&self.state);
         // In its own second try, evcxr would also forget a new variable of the lost one's name.
         if role == Role::Builder && (state.interrupts > 0 || state.outcome.lost_variable) {
@@ -185,18 +185,29 @@ impl Hub {
             env::vars_os().map(|(name, value)| (text(name), text(value))).collect();
         write_line(socket, &briefing).ok()?;
 
-        let mut build = Build { id: format!("{}-build-{id}", self.folder.run_id()), begun: None };
+        let (mut build, mut scratch) = (Build::default(), Vec::new());
         while let Some(note) = read_line(&mut incoming) {
             match note {
                 Note::Sync => {
                     build.end(&self.front, "Finished building");
                     _ = write_line(socket, &());
                 }
-                Note::Building { goal, doing } => build.show(&self.front, goal, &doing),
+                Note::Building { goal, doing } => {
+                    // The build of `evcxr.toml`'s crates begins before there is a cell to show it.
+                    let request = lock(&self.state).request;
+                    let id = format!("{}-build-{id}-{request}", self.folder.run_id());
+                    build.show(&self.front, id, goal, &doing);
+                }
+                Note::Scratch(file) => scratch.push(file),
                 other => self.note(other),
             }
         }
         build.end(&self.front, "Stopped building");
+        scratch.iter().for_each(|file| _ = fs::remove_file(file));
+        // After a crash or a `:clear`, nothing else would end what the cells have started.
+        if role == Role::Runner {
+            _ = kill_process_group(Pid::from_raw(group)?, Signal::KILL);
+        }
         None
     }
 
@@ -233,32 +244,35 @@ impl Hub {
                     jobs::draw_curves(&serde_json::from_str::<Vec<_>>(&json).unwrap_or_default()),
                 );
             }
-            Note::Job(_) | Note::Building { .. } | Note::Sync => {}
+            Note::Job(_) | Note::Building { .. } | Note::Scratch(_) | Note::Sync => {}
         }
     }
 }
 
 /// The line that follows one helper's build.
+#[derive(Default)]
 struct Build {
+    /// That of its display.
     id: String,
     /// What it is for, since when, and how many steps it has taken.
     begun: Option<(String, Instant, usize)>,
 }
 
 impl Build {
-    fn show(&mut self, front: &Front, goal: String, doing: &str) {
+    fn show(&mut self, front: &Front, id: String, goal: String, doing: &str) {
         let (goal, since, steps) = self.begun.get_or_insert((goal, Instant::now(), 0));
         *steps += 1;
         let text =
             format!("Building {goal}: {doing} (step {steps}, {} s)", since.elapsed().as_secs());
         let data = json!({"text/plain": text, "text/html": format!("<progress></progress> {}", jobs::escape(&text))});
-        if *steps == 1 { front.display(Some(&self.id), data) } else { front.update(&self.id, data) }
+        let is_shown = std::mem::replace(&mut self.id, id) == self.id;
+        if is_shown { front.update(&self.id, data) } else { front.display(Some(&self.id), data) }
     }
 
     fn end(&mut self, front: &Front, how: &str) {
         if let Some((goal, since, _)) = self.begun.take() {
             let text = format!("{how} {goal} ({} s)", since.elapsed().as_secs());
-            front.update(&self.id, json!({"text/plain": text}));
+            front.update(&std::mem::take(&mut self.id), json!({"text/plain": text}));
         }
     }
 }

@@ -20,7 +20,7 @@ use crate::folder::Folder;
 /// One output in several media types.
 pub type Bundle = Map<String, Value>;
 
-/// A helper's first line.
+/// With its process id, a helper's first line.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum Role {
     /// It holds the process in which cells run, and so their variables.
@@ -58,6 +58,8 @@ pub enum Note {
         goal: String,
         doing: String,
     },
+    /// This file goes when the helper does, even if that is killed.
+    Scratch(PathBuf),
     /// The cell's code has begun to run.
     Started,
     Text {
@@ -96,7 +98,7 @@ impl Link {
     pub fn open(folder: &Folder, role: Role) -> io::Result<Link> {
         setpgid(None, None)?;
         let socket = UnixStream::connect(folder.join("socket"))?;
-        write_line(&socket, &role)?;
+        write_line(&socket, &(role, std::process::id()))?;
         let mut incoming = BufReader::new(socket.try_clone()?);
         let briefing = read_line(&mut incoming).ok_or(io::ErrorKind::Interrupted)?;
         let (answered, answers) = mpsc::channel();

@@ -7,10 +7,31 @@ from pathlib import Path
 
 from driver import Execution, Kernel, full_only, is_alive, wait_until
 
+START_CHILD = 'println!("{}", std::process::Command::new("sleep").arg("999").spawn()?.id());'
+
 
 def wait_for(name):
     pause = "std::thread::sleep(std::time::Duration::from_millis(10));"
     return f'while !std::path::Path::new("{name}").exists() {{ {pause} }}'
+
+
+def save(notebook, *cells):
+    cells = [
+        {"cell_type": "code", "metadata": {"tags": tags}, "source": source}
+        for tags, source in cells
+    ]
+    notebook.write_text(json.dumps({"nbformat": 4, "cells": cells}))
+
+
+def slow_crate(crate, manifest=""):
+    """Its build writes `pid` in its folder, and then waits for `go`."""
+    (crate / "src").mkdir(parents=True)
+    package = f'[package]\nname = "{crate.name}"\nedition = "2024"\n'
+    (crate / "Cargo.toml").write_text(package + manifest)
+    (crate / "src/lib.rs").write_text("pub const ANSWER: u8 = 42;")
+    write_pid = 'std::fs::write("pid", std::process::id().to_string()).unwrap();'
+    (crate / "build.rs").write_text(f"fn main() {{ {write_pid} {wait_for('go')} }}")
+    return crate
 
 
 def test_variables_need_no_types_and_output_needs_no_line_break(kernel):
@@ -87,8 +108,9 @@ def test_evcxrs_restart_forgets_the_variables_and_applies_the_environment(kernel
     assert "forgotten" not in kernel.run(":vars").result
 
 
-def test_a_cell_that_ends_its_process_says_so(kernel):
-    failed = kernel.fail('eprintln!("last words"); std::process::exit(3);')
+def test_a_cell_that_ends_its_process_says_so_and_leaves_no_child(kernel):
+    failed = kernel.fail(f'{START_CHILD} eprintln!("last words"); std::process::exit(3);')
+    wait_until(lambda: not is_alive(int(failed.printed())))
     assert "exit status: 3" in failed.report
     assert failed.printed("stderr") == "last words\n"
     assert kernel.run("1 + 1").result == "2"
@@ -153,9 +175,7 @@ def test_comms(kernel):
 
 def test_an_interrupt_ends_a_cell_with_what_it_has_started(kernel):
     kernel.run("fn survives() -> u8 { 5 }")
-    cell = kernel.begin(
-        'println!("{}", std::process::Command::new("sleep").arg("999").spawn()?.id()); loop {}'
-    )
+    cell = kernel.begin(START_CHILD + "loop {}")
     kernel.interrupt(kernel.follow(cell, until=Execution.printed))
     assert "variables are lost" in cell.report
     wait_until(lambda: not is_alive(int(cell.printed())))
@@ -172,17 +192,10 @@ def test_shell_lines_stream_fail_and_are_interrupted(kernel):
 def test_kale_commands_find_the_notebook(kernel):
     assert ":kale graph" in kernel.run(":kale help").printed()
     assert "cannot tell which notebook" in kernel.fail(":kale check").report
-
-    def save(name, *cells):
-        cells = [
-            {"cell_type": "code", "metadata": {"tags": tags}, "source": source}
-            for tags, source in cells
-        ]
-        (kernel.folder / name).write_text(json.dumps({"nbformat": 4, "cells": cells}))
-
     steps = [(["step:make"], "let x = 2;"), (["step:show"], 'println!("{}", x * 21);')]
-    save("my notebook.ipynb", *steps, (["skip"], ":kale check"), (["skip"], ":kale graph"))
-    save("other.ipynb", ([], "let y = z;"))
+    commands = [(["skip"], ":kale check"), (["skip"], ":kale graph")]
+    save(kernel.folder / "my notebook.ipynb", *steps, *commands)
+    save(kernel.folder / "other.ipynb", ([], "let y = z;"))
     assert "show" in kernel.run(":kale check").printed()
     assert "make" in kernel.run(":kale graph").shown("image/svg+xml")[0]
     assert "`z`" in kernel.fail(":kale check other.ipynb").printed()
@@ -193,12 +206,7 @@ def test_kale_commands_find_the_notebook(kernel):
 
 
 def test_an_interrupt_ends_a_build_and_keeps_the_variables(kernel):
-    crate = kernel.folder / "slow"
-    (crate / "src").mkdir(parents=True)
-    (crate / "Cargo.toml").write_text('[package]\nname = "slow"\nedition = "2024"\n')
-    (crate / "src/lib.rs").write_text("pub const ANSWER: u8 = 42;")
-    write_pid = 'std::fs::write("pid", std::process::id().to_string()).unwrap();'
-    (crate / "build.rs").write_text(f"fn main() {{ {write_pid} {wait_for('go')} }}")
+    crate = slow_crate(kernel.folder / "slow")
     kernel.run("let precious = 1u8;")
     cell = kernel.begin(":dep ./slow\nslow::ANSWER + precious")
     kernel.follow(cell, until=lambda it: any("compiling slow" in text for text in it.shown()))
@@ -233,3 +241,26 @@ def test_a_restart_forgets_all_and_a_killed_kernel_takes_its_cell_along(tmp_path
         )
         os.kill(kernel.manager.provisioner.pid, signal.SIGKILL)
         wait_until(lambda: not is_alive(int(cell.printed())))
+
+
+@full_only
+def test_a_build_that_began_with_the_kernel_shows_under_the_first_cell(tmp_path):
+    lower = slow_crate(tmp_path / "lower")
+    upper = slow_crate(tmp_path / "upper", '[build-dependencies]\nlower = { path = "../lower" }')
+    (upper / "go").touch()
+    (tmp_path / "evcxr.toml").write_text(f'[dependencies]\nupper = {{ path = "{upper}" }}')
+    with Kernel(tmp_path) as kernel:
+        wait_until((lower / "pid").exists)
+        cell = kernel.follow(kernel.begin("upper::ANSWER"), until=lambda it: it.of("execute_input"))
+        (lower / "go").touch()
+        assert kernel.finish(cell).result == "42"
+    assert "Building dependencies" in cell.of("display_data")[0]["data"]["text/plain"]
+
+
+@full_only
+def test_a_detached_run_outlives_the_kernel(tmp_path):
+    save(tmp_path / "long.ipynb", ([], wait_for("go") + 'std::fs::write("done", "")?;'))
+    with Kernel(tmp_path) as kernel:
+        kernel.run(":kale run --detach")
+    (tmp_path / "go").touch()
+    wait_until((tmp_path / "done").exists)

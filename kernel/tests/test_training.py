@@ -62,6 +62,10 @@ def pids(execution):
     return re.findall(r"pid (\d+)", execution.printed())
 
 
+def is_building_image(execution):
+    return any("the workers' image" in text for text in execution.shown())
+
+
 def test_a_model_from_one_cell_learns_in_another(kernel):
     kernel.run(MODEL)
     trained = kernel.run(TRAIN)
@@ -136,6 +140,8 @@ def test_a_model_still_learns_after_more_dependencies(tmp_path):
 def test_workers_on_the_cluster(tmp_path):
     with Kernel(tmp_path) as kernel:
         kernel.run(':kale workers kubernetes\n:dep candle-nn = "0.11"' + FUNCTIONS)
+        # An interrupted start must leave no file beside the notebook.
+        kernel.interrupt(kernel.follow(kernel.begin(FIT), until=is_building_image))
         kernel.run(FIT)
         waited = kernel.run(
             "job.stream_logs()?; let trained = job.wait()?; trained.tensors()?.len()"

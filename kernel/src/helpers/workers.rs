@@ -59,6 +59,7 @@ fn submit(
             .prefix(".kernel-job-")
             .suffix(suffix)
             .tempfile_in(directory)?;
+        link.send(&Note::Scratch(file.path().into()));
         file.write_all(content)?;
         Ok(file)
     };

@@ -49,7 +49,7 @@ pub(super) fn install(installation: &mut Installation) -> io::Result<()> {
         output::status("Installed", format_args!("the panel in {}", folder.display()));
     } else {
         output::note(
-            "the panel has not been built; with Node.js 20 or later, run `npm ci && npm run build` in kernel/lab, then `kale-rs install` again",
+            "the panel has not been built; with Node.js 20.19 or later, run `npm ci && npm run build` in kernel/lab, then `kale-rs install` again",
         );
     }
     Ok(())
