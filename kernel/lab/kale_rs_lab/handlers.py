@@ -85,7 +85,7 @@ class Handler(APIHandler):
         notebook = self.notebook()
         arguments = (verb, "--json", "--events", *flags, "--", notebook.name)
         return await self.streams.open(
-            notebook, lambda: self.command.start(notebook.parent, *arguments)
+            notebook, lambda: self.command.start(notebook.parent, *arguments), verb == "run"
         )
 
 
@@ -117,11 +117,11 @@ class Follow(Handler):
 
 class Report(Handler):
     async def answer(self, *parts: str) -> dict[str, Any]:
-        run = self.field("run", str)
+        run, folder = self.field("run", str), self.notebook().parent
         # In place of an id, the command would also take a path.
-        if not re.fullmatch(r"[\w-]+", run):
+        if not re.fullmatch(r"[\w-]+", run) or os.path.lexists(folder / run):
             raise Refusal(400, f"{run} is no id of a run")
-        page = await self.command.ask(self.notebook().parent, "report", "--output=-", "--", run)
+        page = await self.command.ask(folder, "report", "--output=-", "--", run)
         return {"page": page.decode()}
 
 

@@ -30,11 +30,13 @@ class Entry(NamedTuple):
 class Stream:
     """One process, and what it has told."""
 
-    def __init__(self, notebook: Path, process: Process) -> None:
+    def __init__(self, notebook: Path, process: Process, starts_run: bool) -> None:
         self.id = uuid.uuid4().hex
         self.notebook = notebook
         self.process = process
         self.run_id: str | None = None
+        # A search has no run until it has found one that goes on.
+        self.has_live_run = starts_run
         self.count = 0
         self._states: list[Entry] = []
         self._output: deque[Entry] = deque()
@@ -73,6 +75,7 @@ class Stream:
     def _add(self, event: Event, size: int = 0) -> None:
         if event["event"] in ("run", "end"):
             self.run_id = event["run"]["id"]
+            self.has_live_run = event["run"]["status"] == "running"
         if event["event"] in OUTPUT_EVENTS:
             self._output.append(Entry(self.count, event, size))
             self._output_bytes += size
@@ -95,14 +98,17 @@ class Streams:
         return next((stream for stream in self._newest.values() if stream.id == stream_id), None)
 
     async def open(
-        self, notebook: Path, start: Callable[[], Awaitable[Process]]
+        self, notebook: Path, start: Callable[[], Awaitable[Process]], starts_run: bool
     ) -> tuple[Stream, bool]:
         """The notebook's live stream, or else a new one; and whether it is new."""
         async with self._starting:
             stream = self._newest.get(notebook)
             if stream and not stream.reading.done():
-                return stream, False
-            stream = self._newest[notebook] = Stream(notebook, await start())
+                if stream.has_live_run or not starts_run:
+                    return stream, False
+                # Its old outcome would be taken for that of the new run.
+                await stream.interrupt()
+            stream = self._newest[notebook] = Stream(notebook, await start(), starts_run)
             return stream, True
 
     async def stop(self) -> None:

@@ -164,7 +164,9 @@ export class Session {
     await this.runner.start(async () => {
       // The check tells which of the given parameters still exist.
       await Promise.all([this.panel.context.save(), this.check()]);
-      return this.server.run(this.path, this.engine, this.parameters, resume);
+      // If it has not answered, a value must not give way to its default.
+      const values = this.plan ? this.parameters : this.overrides;
+      return this.server.run(this.path, this.engine, values, resume);
     });
   }
 

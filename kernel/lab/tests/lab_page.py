@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from contextlib import contextmanager
 from pathlib import Path
 
 from lab_server import PATIENCE, write
@@ -82,6 +83,21 @@ class Lab:
         status = self.outcome.get_by_role("status")
         expect(status).to_have_text(re.compile("^(?!Preparing|Running)"), **BUILD)
         assert status.inner_text() == words, self.outcome.inner_text()
+
+    @contextmanager
+    def without(self, route, when=lambda body: True):
+        """Answers in the server's place, as one without the extension does."""
+
+        def answer(call):
+            is_refused = when(call.request.post_data_json)
+            return call.fulfill(status=404) if is_refused else call.continue_()
+
+        address = re.compile(f"/kale-rs/{route}")
+        self.page.route(address, answer)
+        try:
+            yield
+        finally:
+            self.page.unroute(address)
 
     def saved(self):
         return json.loads(self.path.read_text())

@@ -104,8 +104,13 @@ def test_a_reload_finds_the_run_which_can_be_cancelled_and_resumed(lab):
     lab.panel.get_by_label("hold").check()
     lab.button("Run").dblclick()
     lab.wait_until_running("add")
-    lab.page.reload()
-    lab.wait_until_restored()
+    with lab.without("streams/.*/events", when=lambda body: body["seen"] > 0):
+        lab.page.reload()
+        lab.wait_until_restored()
+        lab.expect_outcome("Out of touch")
+    lab.shoot("out-of-touch")
+    lab.button("Follow again").click()
+    expect(lab.outcome.get_by_role("status")).to_have_text("Running")
     lab.expect_step("add", "running")
     lab.expect_step("load", "succeeded")
     expect(lab.panel.get_by_role("checkbox", name="hold")).to_be_checked()
@@ -123,6 +128,22 @@ def test_a_reload_finds_the_run_which_can_be_cancelled_and_resumed(lab):
     lab.expect_outcome("Succeeded")
     lab.expect_step("load", "cached")
     lab.shoot("resumed")
+
+
+def test_a_run_gets_the_given_values_even_if_no_check_has_answered(lab):
+    remember = """([path, choices]) => localStorage.setItem(
+        `kale-rs:1:${jupyterapp.serviceManager.serverSettings.baseUrl}:${path}`, choices)"""
+    lab.page.evaluate(remember, ["unchecked.ipynb", '{"parameters": {"count": "5"}}'])
+    with lab.without("(check|run)"):
+        lab.open("unchecked.ipynb", TAGGED)
+        expect(lab.panel).to_contain_text("the server extension is not loaded")
+        lab.shoot("unchecked")
+        with lab.page.expect_request(re.compile("/kale-rs/run")) as asked:
+            lab.button("Run").click()
+        assert asked.value.post_data_json["parameters"] == {"count": "5"}
+        lab.expect_outcome("Not started")
+    lab.button("Try again").click()
+    expect(lab.panel.get_by_role("textbox", name="count")).to_have_value("5")
 
 
 def test_a_build_can_be_cancelled(lab):

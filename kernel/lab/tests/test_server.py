@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from lab_server import ipynb, write
+from lab_server import KALE, ipynb, write
 
 NOTEBOOK = ipynb(("pipeline-parameters", 'let text = "";'), ("step:a", 'println!("{text}");'))
 REQUEST = {"text": NOTEBOOK, "parameters": {}, "engine": "local", "resume": False, "run": "1"}
@@ -35,6 +35,31 @@ def test_only_notebooks_within_the_root_are_opened(server, route):
     for path in ["../outside/nb.ipynb", str(outside), *(f"{route}/{name}" for name in within)]:
         status, answer = server.post(route, path=path, **REQUEST)
         assert (status, answer["message"][:20]) == (404, "there is no notebook"), path
+
+
+def test_a_link_is_no_id_of_a_run(server):
+    notebook = write(server.root / "linked/nb.ipynb", NOTEBOOK)
+    notebook.with_name("away").symlink_to(server.home)
+    status, answer = server.post("report", path="linked/nb.ipynb", run="away")
+    assert (status, answer["message"]) == (400, "away is no id of a run")
+
+
+def test_a_slow_search_for_the_last_run_gives_way_to_a_new_one(server):
+    stand_in = f'#!/bin/sh\n[ "$1" = logs ] && exec sleep 600\nexec "{KALE}" "$@"\n'
+    command = write(server.home / "stand-in", stand_in)
+    command.chmod(0o755)
+    kernel = server.kernels / "kale-rs/kernel.json"
+    real = kernel.read_text()
+    metadata = {"kale_rs": {"command": str(command)}}
+    kernel.write_text(json.dumps({**json.loads(real), "metadata": metadata}))
+    write(server.root / "search.ipynb", ipynb(("step:a", "let x = unknown;")))
+    try:
+        _, search = server.post("follow", path="search.ipynb")
+        status, run = server.post("run", path="search.ipynb", **REQUEST)
+    finally:
+        kernel.write_text(real)
+    assert status == 200 and run != search
+    assert "`unknown`" in events_of(server, run["stream"])[-2]["run"]["diagnostics"][0]["message"]
 
 
 def test_a_malformed_request_is_explained(server):
