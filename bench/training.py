@@ -1,10 +1,13 @@
 #!/usr/bin/env python3
 """Measures training beside PyTorch, on the same two cores and in turns.
 
-usage: PYTHON training.py KALE_RS [--only steps,workers,all-reduce,start] [--rounds N]
+usage: PYTHON training.py KALE_RS [--only NAME,...] [--rounds N] [--quick]
 
-PYTHON has PyTorch: `micromamba create -p DIR -c conda-forge pytorch-cpu` makes DIR/bin/python.
-Fashion-MNIST is in KALE_DATA_DIR or /usr/share/datasets. The figures are medians, as a Markdown table.
+PYTHON has PyTorch, and Fashion-MNIST is in KALE_DATA_DIR or /usr/share/datasets. The output is the
+table of docs/performance.md, which has the method.
+
+--only takes the starts of names such as step-A-1, step-ResNet-2, workers-B, all-reduce and start.
+--quick runs one of each kind, too briefly for its figures to mean anything.
 """
 
 import argparse
@@ -16,33 +19,54 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 PARTS = Path(__file__).resolve().parent / "training"
 HEADER = ['// %% tags=["functions"]', ':dep candle-core = "0.11"', ':dep candle-nn = "0.11"']
 # Each network's optimiser, and how many steps are timed in a round.
 NETWORKS = {
-    "A": ("Adam", 21),
-    "B": ("Adadelta", 7),
-    "C": ("SGD", 21),
+    "A": ("Adam", 31),
+    "B": ("Adadelta", 9),
+    "C": ("SGD", 31),
     "MLP": ("Adam", 75),
-    "ResNet": ("SGD", 5),
+    "ResNet": ("SGD", 7),
 }
+# The reference networks, and how many steps of each are timed on two workers.
+ON_WORKERS = {"A": 40, "B": 10, "C": 40}
 # The bytes of an all-reduce, and how many are timed in a round.
 SIZES = {"4 KB": (4096, 501), "4.8 MB": (4_800_000, 51), "64 MiB": (64 << 20, 9)}
+LAYOUTS = "contiguous", "channels_last"
+QUICK = "step-A-1,step-ResNet-2,workers-A,all-reduce,start"
 
 Figures = dict[str, float]
-# What is measured, kale-rs's figure, PyTorch's, and their unit.
-Row = tuple[str, float, float, str]
 
 
-def figures(folder: Path, command: list[str | Path], **variables: str) -> Figures:
+class Row(NamedTuple):
+    label: str
+    ours: float
+    theirs: float
+    unit: str
+    # How many times better kale-rs must be.
+    needed: float
+
+    def __str__(self) -> str:
+        ratio = self.ours / self.theirs if self.unit == "images/s" else self.theirs / self.ours
+        ours, theirs = (
+            f"{value:,.0f} {self.unit}" if value >= 100 else f"{value:#.3g} {self.unit}"
+            for value in (self.ours, self.theirs)
+        )
+        return f"| {self.label} | {ours} | {theirs} | {ratio:.2f} | {self.needed:g} |"
+
+
+def figures(folder: Path, command: list[object], **variables: str) -> Figures:
     """Where several workers print a figure, the highest counts."""
-    found = {"started": time.time()}
-    done = subprocess.run(command, cwd=folder, env=os.environ | variables, capture_output=True)
+    words, found = [str(part) for part in command], {"started": time.time()}
+    done = subprocess.run(words, cwd=folder, env=os.environ | variables, capture_output=True)
     output = (done.stdout + done.stderr).decode()
     if done.returncode != 0:
-        raise SystemExit(f"{command} failed:\n{output}")
+        raise SystemExit(f"{' '.join(words)} failed:\n{output}")
     for name, value in re.findall(r"figure (\w+) ([\d.e+-]+)", output):
         found[name] = max(float(value), found.get(name, 0))
     if "stepped" in found:
@@ -51,27 +75,50 @@ def figures(folder: Path, command: list[str | Path], **variables: str) -> Figure
 
 
 class Bench:
-    def __init__(self, kale_rs: Path, folder: Path, rounds: int) -> None:
-        import peer
+    """Each side has new processes for each figure, so that neither's idle threads slow the other."""
 
-        self.kale_rs, self.folder, self.rounds, self.peer = kale_rs, folder, rounds, peer
+    def __init__(self, kale_rs: Path, folder: Path, rounds: int, is_quick: bool) -> None:
+        self.kale_rs, self.folder, self.rounds, self.is_quick = kale_rs, folder, rounds, is_quick
         self.layouts: dict[str, str] = {}
+
+    def groups(self) -> dict[str, Callable[[], Iterator[Row]]]:
+        return {
+            **{
+                f"step-{name}-{n}": partial(self.step, name, n) for name in NETWORKS for n in (1, 2)
+            },
+            **{f"workers-{name}": partial(self.workers, name) for name in ON_WORKERS},
+            "all-reduce": self.all_reduce,
+            "start": self.start,
+        }
+
+    def prepare(self) -> str:
+        """Builds the notebook and reads both sides' files once. Says which PyTorch it is."""
+        about = subprocess.run([sys.executable, PARTS / "peer.py", "about"], stdout=subprocess.PIPE)
+        if about.returncode != 0:
+            raise SystemExit(about.returncode)
         sources = [(PARTS / name).read_text() for name in ("networks.rs", "measure.rs")]
-        (folder / "bench.rs").write_text("\n".join([*HEADER, *sources]))
+        (self.folder / "bench.rs").write_text("\n".join([*HEADER, *sources]))
         print("building the notebook", file=sys.stderr)
         self.ours("nothing")
+        return about.stdout.decode().strip()
 
     def ours(self, task: str, threads: int = 1, **parameters: object) -> Figures:
-        given = {"task": task, "nonce": time.time_ns(), **parameters}
-        flags = [f"-p{name}={value}" for name, value in given.items()]
-        command: list[str | Path] = [self.kale_rs, "run", "bench.rs", "--json", *flags]
+        flags = [f"-p{name}={value}" for name, value in {"task": task, **parameters}.items()]
+        command = [self.kale_rs, "run", "bench.rs", "--no-cache", "--json", *flags]
         return figures(self.folder, command, RAYON_NUM_THREADS=str(threads))
+
+    def torch_steps(self, name: str, threads: int) -> Figures:
+        method, count = NETWORKS[name]
+        command = [sys.executable, PARTS / "peer.py", "steps", name, method, self.repeats(count)]
+        return figures(self.folder, command, OMP_NUM_THREADS=str(threads))
 
     def torchrun(self, *args: object) -> Figures:
         flags = ["--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2"]
         command = [Path(sys.executable).with_name("torchrun"), *flags, PARTS / "peer.py", *args]
-        variables = {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
-        return figures(self.folder, [str(part) for part in command], **variables)
+        return figures(self.folder, command, OMP_NUM_THREADS="1", GLOO_SOCKET_IFNAME="lo")
+
+    def repeats(self, count: int) -> int:
+        return 1 if self.is_quick else count
 
     def in_turns(self, *sides: Callable[[], Figures]) -> list[Figures]:
         rounds = [[side() for side in sides] for _ in range(self.rounds)]
@@ -80,86 +127,85 @@ class Bench:
             for side in zip(*rounds, strict=True)
         ]
 
-    def torch_steps(self, name: str, threads: int) -> Figures:
-        measure, layouts = self.peer.measure_steps, self.peer.LAYOUTS
-        return {layout: measure(name, *NETWORKS[name], layout, threads) for layout in layouts}
-
-    def layout(self, name: str) -> str:
-        """The faster on one thread."""
-        if name not in self.layouts:
-            seconds = self.torch_steps(name, 1)
-            self.layouts[name] = min(seconds, key=seconds.__getitem__)
-        return self.layouts[name]
-
-    def step(self, name: str, threads: int) -> Row:
+    def step(self, name: str, threads: int) -> Iterator[Row]:
         method, count = NETWORKS[name]
         ours, theirs = self.in_turns(
-            lambda: self.ours("steps", threads, name=name, method=method, count=count),
+            lambda: self.ours(
+                "steps", threads, name=name, method=method, count=self.repeats(count)
+            ),
             lambda: self.torch_steps(name, threads),
         )
-        layout = min(theirs, key=theirs.__getitem__)
-        self.layouts.setdefault(name, layout)
+        layout = min(LAYOUTS, key=theirs.__getitem__)
+        if threads == 1:
+            self.layouts[name] = layout
         label = f"A step of {name}, {threads} thread{'s' * (threads > 1)}"
-        return label, ours["seconds"] * 1e3, theirs[layout] * 1e3, "ms"
-
-    def steps(self) -> Iterator[Row]:
-        return (self.step(name, threads) for name in NETWORKS for threads in (1, 2))
+        needed = 1.25 if name in ON_WORKERS else 1
+        yield Row(label, ours["seconds"] * 1e3, theirs[layout] * 1e3, "ms", needed)
 
     def on_workers(self, task: str, name: str, count: int) -> list[Figures]:
-        method, layout = NETWORKS[name][0], self.layout(name)
+        """A worker has one thread, so PyTorch's takes the layout that is the faster on one."""
+        if name not in self.layouts:
+            self.layouts[name] = min(LAYOUTS, key=self.torch_steps(name, 1).__getitem__)
+        method = NETWORKS[name][0]
         return self.in_turns(
             lambda: self.ours(task, name=name, method=method, count=count),
-            lambda: self.torchrun(task, name, method, count, layout),
+            lambda: self.torchrun(task, name, method, count, self.layouts[name]),
         )
 
-    def workers(self) -> Iterator[Row]:
-        for name, count in ("A", 30), ("B", 8), ("C", 30):
-            ours, theirs = self.on_workers("workers", name, count)
-            yield f"{name} on 2 workers", ours["rate"], theirs["rate"], "images/s"
-            peaks = ours["kibibytes"] / 1024, theirs["kibibytes"] / 1024
-            yield f"Peak memory of a worker of {name}", *peaks, "MiB"
-            if name == "A":
-                yield "To the first step, loading the data", ours["start"], theirs["start"], "s"
+    def workers(self, name: str) -> Iterator[Row]:
+        ours, theirs = self.on_workers("workers", name, self.repeats(ON_WORKERS[name]))
+        yield Row(f"{name} on 2 workers", ours["rate"], theirs["rate"], "images/s", 1.25)
+        peaks = ours["kibibytes"] / 1024, theirs["kibibytes"] / 1024
+        yield Row(f"Peak memory of a worker of {name}", *peaks, "MiB", 2)
+        if name == "A":
+            yield Row("To the first step, loading the data", ours["start"], theirs["start"], "s", 5)
 
     def start(self) -> Iterator[Row]:
         ours, theirs = self.on_workers("start", "A", 1)
-        yield "To the first step, with blank data", ours["start"], theirs["start"], "s"
+        yield Row("To the first step, with blank data", ours["start"], theirs["start"], "s", 5)
 
     def all_reduce(self) -> Iterator[Row]:
-        numbers = [str(number) for pair in SIZES.values() for number in pair]
+        numbers = [str(it) for size, count in SIZES.values() for it in (size, self.repeats(count))]
         ours, theirs = self.in_turns(
             lambda: self.ours("all-reduce", sizes=" ".join(numbers)),
             lambda: self.torchrun("all-reduce", *numbers),
         )
         for label, (size, _) in SIZES.items():
-            yield f"All-reduce of {label}", ours[str(size)] * 1e3, theirs[str(size)] * 1e3, "ms"
-
-
-def show(value: float, unit: str) -> str:
-    return f"{value:,.0f} {unit}" if value >= 100 else f"{value:#.3g} {unit}"
+            times = ours[str(size)] * 1e3, theirs[str(size)] * 1e3
+            yield Row(f"All-reduce of {label}", *times, "ms", 1)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(usage=__doc__)
+    parser = argparse.ArgumentParser(usage=__doc__.partition("usage: ")[2])
     parser.add_argument("kale_rs", type=Path)
-    parser.add_argument("--only", default="steps,workers,all-reduce,start")
+    parser.add_argument("--only")
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--quick", action="store_true")
     args = parser.parse_args()
-    # These would change which code PyTorch runs, and are read when it is imported.
-    for variable in "OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE":
+    cores = sorted(os.sched_getaffinity(0))[:2]
+    if len(cores) < 2 or args.rounds < 1:
+        parser.error("this needs two cores, and one round or more")
+    os.sched_setaffinity(0, cores)
+    # Each of these would hold PyTorch back, or give it more threads than kale-rs has.
+    for variable in (
+        "OPENBLAS_CORETYPE",
+        "OPENBLAS_L2_SIZE",
+        "OPENBLAS_NUM_THREADS",
+        "MKL_NUM_THREADS",
+    ):
         os.environ.pop(variable, None)
-    os.environ["PYTHONDONTWRITEBYTECODE"], sys.dont_write_bytecode = "1", True
-    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
-    sys.path.insert(0, str(PARTS))
     with tempfile.TemporaryDirectory() as folder:
-        bench = Bench(args.kale_rs.resolve(), Path(folder), args.rounds)
-        print(f"| | kale-rs | PyTorch {bench.peer.VERSION} | Times better |")
-        print("|---|---|---|---|")
-        for group in args.only.split(","):
-            for label, ours, theirs, unit in getattr(bench, group.replace("-", "_"))():
-                ratio = ours / theirs if unit == "images/s" else theirs / ours
-                row = f"| {label} | {show(ours, unit)} | {show(theirs, unit)} | {ratio:.2f} |"
-                print(row, flush=True)
+        rounds = 1 if args.quick else args.rounds
+        bench = Bench(args.kale_rs.resolve(), Path(folder), rounds, args.quick)
+        groups, wanted = bench.groups(), (args.only or (QUICK if args.quick else "")).split(",")
+        for start in wanted:
+            if not any(name.startswith(start) for name in groups):
+                parser.error(f"no name starts with `{start}`; they are {', '.join(groups)}")
+        print(f"| | kale-rs | {bench.prepare()} | Times better | Needed |")
+        print("|---|---|---|---|---|")
+        for name, rows in groups.items():
+            if name.startswith(tuple(wanted)):
+                print(*rows(), sep="\n", flush=True)
 
 
 if __name__ == "__main__":

@@ -96,11 +96,8 @@ let method = "Adam";
 let count: usize = 1;
 // Bytes and repeats, as in "4096 300 8192 100".
 let sizes = "";
-// New for each run, so that no step is taken from the cache.
-let nonce: u64 = 0;
 
 // %% tags=["step:measure"]
-println!("run {nonce}");
 let (method_of, rate) = optimiser(method)?;
 figure("started", now());
 match task {

@@ -1,4 +1,4 @@
-"""PyTorch's side of `bench/training.py`. As a program, it is one of torchrun's workers."""
+"""PyTorch's side of `bench/training.py`: a process of its own, or one of torchrun's workers."""
 
 import gzip
 import os
@@ -14,7 +14,6 @@ import networks
 import torch
 import torch.distributed as dist
 
-VERSION = torch.__version__
 BATCH = 128
 LAYOUTS = {"contiguous": torch.contiguous_format, "channels_last": torch.channels_last}
 
@@ -25,7 +24,10 @@ def figure(name: str, value: float) -> None:
 
 def fashion_mnist(split: str) -> tuple[torch.Tensor, torch.Tensor]:
     """The images stay bytes, as in torchvision."""
-    folder = Path(os.environ.get("KALE_DATA_DIR", "/usr/share/datasets"), "fashion-mnist")
+    places = filter(None, [os.environ.get("KALE_DATA_DIR"), "/usr/share/datasets"])
+    folder = next(filter(Path.is_dir, (Path(place, "fashion-mnist") for place in places)), None)
+    if folder is None:
+        raise SystemExit("neither KALE_DATA_DIR nor /usr/share/datasets has fashion-mnist/")
 
     def read(name: str, header: int) -> torch.Tensor:
         path = folder / f"{split}-{name}-ubyte"
@@ -55,8 +57,7 @@ def median(count: int, call: Callable[[int], Any]) -> float:
     return statistics.median(seconds[3:])
 
 
-def measure_steps(name: str, method: str, count: int, layout: str, threads: int) -> float:
-    torch.set_num_threads(threads)
+def measure_steps(name: str, method: str, count: int, layout: str) -> None:
     images, labels = fashion_mnist("t10k")
     batches = []
     for number in range(count + 3):
@@ -65,7 +66,7 @@ def measure_steps(name: str, method: str, count: int, layout: str, threads: int)
         batches.append((shaped.to(memory_format=LAYOUTS[layout]), labels[part]))
     model = create_model(name, layout)
     optimiser = networks.optimiser(method, model)
-    return median(count, lambda number: networks.step(model, optimiser, *batches[number]))
+    figure(layout, median(count, lambda number: networks.step(model, optimiser, *batches[number])))
 
 
 def measure_all_reduce(size: int, count: int) -> None:
@@ -95,7 +96,7 @@ def train(name: str, method: str, count: int, layout: str, data: Any) -> None:
     )
 
 
-def main(task: str, *args: str) -> None:
+def work(task: str, *args: str) -> None:
     dist.init_process_group("gloo")
     if task == "all-reduce":
         for size, count in zip(args[::2], args[1::2], strict=True):
@@ -107,6 +108,20 @@ def main(task: str, *args: str) -> None:
             name, method, int(count), layout, blank if task == "start" else fashion_mnist("train")
         )
     dist.destroy_process_group()
+
+
+def main(task: str, *args: str) -> None:
+    if task == "about":
+        fashion_mnist("train")
+        # The first optimiser imports much more of PyTorch.
+        networks.optimiser("SGD", create_model("MLP", "contiguous"))
+        print(f"PyTorch {torch.__version__}{' with MKL' * torch.backends.mkl.is_available()}")
+    elif task == "steps":
+        name, method, count = args
+        for layout in LAYOUTS:
+            measure_steps(name, method, int(count), layout)
+    else:
+        work(task, *args)
 
 
 if __name__ == "__main__":
