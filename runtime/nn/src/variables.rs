@@ -1,5 +1,6 @@
 //! A `VarMap` in an order that all workers agree on.
 
+use std::collections::HashSet;
 use std::sync::PoisonError;
 
 use candle_core::backprop::GradStore;
@@ -17,10 +18,10 @@ pub fn sorted(variables: &VarMap) -> Vec<(String, Var)> {
     sorted
 }
 
-/// The variables that gradients train, by name.
+/// The variables that gradients train, by name. One that is tied to several names is there once, under the first.
 pub fn parameters(variables: &VarMap) -> Result<Vec<(String, Var)>> {
-    let parameters: Vec<_> =
-        sorted(variables).into_iter().filter(|(name, _)| !is_statistic(name)).collect();
+    let (mut parameters, mut seen) = (sorted(variables), HashSet::new());
+    parameters.retain(|(name, variable)| !is_statistic(name) && seen.insert(variable.id()));
     if parameters.is_empty() {
         return Err(failure(
             "there is nothing to train: the model took no weights from its `VarBuilder`",

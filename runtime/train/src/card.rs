@@ -1,6 +1,6 @@
 //! A model's card, and its form as the metadata of a safetensors file: one entry for each field.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use candle_core::{Result, Tensor};
 use candle_nn::VarMap;
@@ -25,13 +25,13 @@ pub(crate) fn signature(inputs: &Tensor, outputs: &Tensor) -> Signature {
 
 /// A card with the layers, the parameter count and the history.
 pub(crate) fn describe(weights: &VarMap, history: &[Figures]) -> Card {
-    let mut layers = BTreeMap::<String, Layer>::new();
+    let (mut layers, mut counted) = (BTreeMap::<String, Layer>::new(), HashSet::new());
     for (path, variable) in variables::sorted(weights) {
         let (name, tensor) = path.rsplit_once('.').unwrap_or(("", &path));
         let layer = layers.entry(name.into()).or_default();
         layer.name = name.into();
         layer.tensors.insert(tensor.into(), variable.dims().into());
-        if !variables::is_statistic(&path) {
+        if !variables::is_statistic(&path) && counted.insert(variable.id()) {
             layer.parameters += variable.elem_count() as u64;
         }
     }

@@ -2,7 +2,6 @@
 
 mod method;
 
-use std::collections::HashSet;
 use std::ops::{Deref, DerefMut};
 
 use candle_core::backprop::GradStore;
@@ -33,7 +32,7 @@ impl Optimizer {
     pub fn new(weights: &VarMap, method: Method, learning_rate: f64) -> Result<Optimizer> {
         method.check()?;
         check_not_negative("learning rate", learning_rate)?;
-        let (parameters, state) = (distinct_parameters(weights)?, VarMap::new());
+        let (parameters, state) = (variables::parameters(weights)?, VarMap::new());
         let keep = |name: &str, variable: Var| {
             variables::insert(&state, name, variable.clone());
             variable
@@ -130,19 +129,12 @@ fn lend<R>(part: Option<&Var>, change: impl FnOnce(&mut [f32]) -> R) -> Result<R
     }
 }
 
-/// A variable that is tied to another name is still one parameter.
-fn distinct_parameters(weights: &VarMap) -> Result<Vec<(String, Var)>> {
-    let (mut parameters, mut seen) = (variables::parameters(weights)?, HashSet::new());
-    parameters.retain(|(_, parameter)| seen.insert(parameter.id()));
-    Ok(parameters)
-}
-
 /// Scales the gradients of `weights` so that their norm, as one vector, is at most `limit`. Returns what it was.
 pub fn clip_gradient_norm(weights: &VarMap, gradients: &mut GradStore, limit: f64) -> Result<f64> {
     if limit.is_nan() || limit <= 0.0 {
         return Err(failure(format!("gradients can be clipped to a norm above 0, not to {limit}")));
     }
-    let parameters = distinct_parameters(weights)?;
+    let parameters = variables::parameters(weights)?;
     let found = variables::gradients_of(&parameters, gradients)?;
     let squares = |gradient: &Tensor| -> Result<f64> {
         if !is_served(gradient) {

@@ -135,6 +135,21 @@ fn gradients_that_travel_early_are_the_mean_of_the_plain_ones() -> Result<()> {
     results.into_iter().collect()
 }
 
+#[test]
+fn a_weight_with_two_names_gets_its_whole_gradient_and_is_counted_once() -> Result<()> {
+    let results = on_workers(2, |worker| {
+        let weights = VarMap::new();
+        let layer = nn::linear_no_bias(128, 128, worker.var_builder(&weights).pp("encoder"))?;
+        variables::insert(&weights, "decoder.weight", Var::from_tensor(layer.weight())?);
+        let inputs = Tensor::arange(0f32, 128.0, &Device::Cpu)?.sin()?.unsqueeze(0)?;
+        let loss = inputs.apply(&layer)?.apply(&layer)?.sqr()?.mean_all()?;
+        let (found, expected) = (worker.backward(&weights, &loss)?, loss.backward()?);
+        assert_eq!(crate::card::describe(&weights, &[]).parameter_count, 128 * 128);
+        assert_close(found.get(layer.weight()).unwrap(), expected.get(layer.weight()).unwrap())
+    });
+    results.into_iter().collect()
+}
+
 /// A stand-in for the other worker. It says which all-reduces have begun.
 struct Peer(std::sync::mpsc::Sender<String>);
 
