@@ -17,20 +17,15 @@ pub(super) struct Scoring {
 
 impl Scoring {
     pub fn score(&self, outputs: &Tensor, targets: &Tensor) -> Result<(Tensor, Means<'_>)> {
-        let labels = labels(outputs, targets);
         let loss = match &self.loss {
             Some(loss) => loss(outputs, targets)?,
-            None => nn::loss::cross_entropy(outputs, labels.as_ref().map_err(failure)?)?,
+            None => nn::loss::cross_entropy(outputs, &labels(outputs, targets)?)?,
         };
         let mut means = vec![("loss", number("the loss", &loss)?)];
         let outputs = &outputs.detach();
-        if let Ok(labels) = labels
-            && self.metrics.iter().all(|(name, _)| name != "accuracy")
-        {
-            means.push((
-                "accuracy",
-                nn::count_correct(outputs, &labels)? / labels.elem_count() as f64,
-            ));
+        if classifies(outputs, targets) && self.metrics.iter().all(|(name, _)| name != "accuracy") {
+            let correct = nn::count_correct(outputs, &targets.to_dtype(DType::U32)?)?;
+            means.push(("accuracy", correct / targets.elem_count() as f64));
         }
         for (name, metric) in &self.metrics {
             means
@@ -38,6 +33,12 @@ impl Scoring {
         }
         Ok((loss, means))
     }
+}
+
+/// Only shapes and types decide this. If the labels did, an epoch's accuracy would be that of some of its batches.
+fn classifies(scores: &Tensor, targets: &Tensor) -> bool {
+    targets.dtype().is_int()
+        && matches!(*scores.dims(), [rows, classes] if classes > 1 && targets.dims() == [rows])
 }
 
 /// The targets as `u32` class numbers, if they are such and `scores` has a column for each.

@@ -161,9 +161,19 @@ impl Worker {
     /// Sets batch normalisation's running statistics to their means, since each worker has seen only its own examples.
     pub fn average_statistics(&mut self, weights: &VarMap) -> Result<()> {
         let all = variables::sorted(weights);
-        all.iter().filter(|(name, _)| variables::is_statistic(name)).try_for_each(
-            |(name, statistic)| statistic.set(&self.reduce(name, statistic, Reduction::Mean)?),
-        )
+        for (name, statistic) in all.iter().filter(|(name, _)| variables::is_statistic(name)) {
+            let mean = self.reduce(name, statistic, Reduction::Mean)?;
+            // Training does not read them, so its loss would not show this.
+            if crate::number(name, &mean.sum_all()?)?.is_nan() {
+                return Err(failure(format!(
+                    "`{name}` is NaN, so the model would give NaN outside training. Either the loss has been NaN, or \
+                     candle-nn's batch normalisation was given one example: choose a batch size that leaves no worker \
+                     with just one at the end of a pass"
+                )));
+            }
+            statistic.set(&mean)?;
+        }
+        Ok(())
     }
 
     /// Checks that `weights` are the same on all workers, bit for bit. Returns each worker's checksum of them.

@@ -139,8 +139,8 @@ fn the_result_is_a_model_that_has_learnt_with_its_card() -> Result<()> {
 #[test]
 fn one_seed_fixes_a_run_with_dropout() -> Result<()> {
     let run = |seed| {
-        train_with(3, &Recipe { steps_per_epoch: Some(3), ..recipe(4) }, noisy, |worker, _| {
-            worker.settings.seed = seed;
+        train_with(3, &Recipe { steps_per_epoch: Some(3), ..recipe(4) }, noisy, |worker, parts| {
+            (worker.settings.seed, parts.data) = (seed, circle(48)?.into_data()?);
             Ok(())
         })
     };
@@ -207,6 +207,26 @@ fn a_regression_has_its_own_loss_and_metric() -> Result<()> {
 }
 
 #[test]
+fn an_accuracy_is_over_all_examples_or_absent() -> Result<()> {
+    // With no step to speak of, the model always says class 0. That is right for 17 of the 49 points.
+    fn biased<const SCORES: usize>(builder: VarBuilder<'static>) -> Result<Box<dyn ModuleT>> {
+        let bias =
+            (builder.get(SCORES, "bias")?, Tensor::arange(0f32, SCORES as f32, &Device::Cpu)?);
+        Ok(Box::new(func(move |points| (&bias.0 - &bias.1)?.broadcast_left(points.dim(0)?))))
+    }
+    let accuracy = |model: Factory| {
+        let trained = train_with(1, &sgd(1e-9, recipe(1)), model, |_, parts| {
+            parts.scoring.loss = Some(Box::new(|scores, _| scores.mean_all()));
+            Ok(())
+        });
+        trained.map(|trained| trained.history[0].accuracy)
+    };
+    assert!(accuracy(biased::<1>)?.is_nan());
+    assert_eq!(accuracy(biased::<2>)?, 17.0 / 49.0);
+    Ok(())
+}
+
+#[test]
 fn early_stopping_gives_the_weights_of_the_best_epoch() -> Result<()> {
     // The labels for validation are wrong, so learning makes them worse.
     let misleading = |_: &mut Worker, parts: &mut Parts| {
@@ -250,6 +270,8 @@ fn faults_of_the_model_are_explained() {
         (too_few_classes, "in the shape [6, 3], but it gave [6, 2]"),
         (no_weights, "nothing to train"),
         (not_a_number, "the loss is NaN in epoch 1/4"),
+        // The last step of a pass has one example.
+        (noisy, "`norm.running_var` is NaN"),
     ] {
         (1..=2).for_each(|workers| assert_fails(train(workers, &recipe(6), model), cause));
     }
