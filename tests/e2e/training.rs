@@ -167,6 +167,7 @@ fn small_jobs() -> Project {
             }))
         }
         fn fit_line(worker: &mut kale::train::Worker, fault: String) -> candle_core::Result<Tensor> {
+            println!("{} threads", kale::nn::threads());
             let weights = VarMap::new();
             let line = linear(1, 1, worker.var_builder(&weights))?;
             let mut adam = kale::optim::Adam::new(&weights, 0.1)?;
@@ -203,8 +204,9 @@ fn small_jobs() -> Project {
             difference = difference.max(gap.to_scalar::<f32>()?);
         }
         let progress: f64 = together.history[0].loss - together.history[4].loss;"#;
-    let line = "let slope: f32 = kale::distribute_fn(fit_line).arg(fault.to_string()).workers(3)
-                    .start()?.wait()?.sum_all()?.to_scalar()?;";
+    let line = "let job = kale::distribute_fn(fit_line).arg(fault.to_string()).workers(3).start()?;
+                if fault == \"none\" { job.stream_logs()?; }
+                let slope: f32 = job.wait()?.sum_all()?.to_scalar()?;";
     Project::new(&[
         ("imports", IMPORTS),
         ("pipeline-parameters", r#"let fault = "none";"#),
@@ -224,6 +226,9 @@ fn two_workers_on_half_a_batch_each_take_the_steps_of_one() {
     assert!(metric(&run, "difference") < 1e-4, "{run:#}");
     // No single worker, with its one point, could find the line.
     assert!((metric(&run, "slope") - 3.0).abs() < 1e-2, "{run:#}");
+    let share = (std::thread::available_parallelism().unwrap().get() / 3).max(1).to_string();
+    let threads = std::env::var("RAYON_NUM_THREADS").unwrap_or(share);
+    assert!(stdout_of(&run, "line").contains(&format!("[rank 2] {threads} threads")), "{run:#}");
 }
 
 #[test]
