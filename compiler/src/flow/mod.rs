@@ -98,7 +98,7 @@ pub(crate) struct Variable {
     /// A guess, for as long as no build has told its type.
     pub may_be_job: bool,
     /// Its value, if that is a text that cannot change.
-    text: String,
+    pub text: String,
     /// The paths that it may hold.
     paths: Files,
     /// The notebook's types of which it may hold a value.

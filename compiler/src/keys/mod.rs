@@ -9,13 +9,13 @@ use kale_core::task::Action;
 use kale_pod::reuse::{Book, Parameter, Port, Recipe, Tie};
 
 use crate::Program;
-use crate::flow::effects::Files;
 use crate::flow::{Flow, Unit};
 use crate::names::digest;
 use crate::notebook::Notebook;
 use crate::outline::{Outline, Section};
 use crate::plan::{Cause, ParameterKind, Plan, Task};
 use crate::scan::Deed;
+use crate::syntax::commands::Preamble;
 
 mod crates;
 mod paths;
@@ -23,7 +23,7 @@ mod reach;
 mod tokens;
 
 use crates::Crates;
-use paths::Conduct;
+use paths::{Conduct, Named};
 use reach::Items;
 use tokens::{Code, words};
 
@@ -44,7 +44,7 @@ struct Writer<'a> {
     statements: Vec<Code>,
     items: Items<'a>,
     crates: Crates<'a>,
-    files: BTreeMap<usize, Files>,
+    named: BTreeMap<usize, Named>,
     /// The type of each variable that has a slot.
     types: BTreeMap<usize, &'a str>,
     book: Book,
@@ -60,7 +60,7 @@ pub(crate) fn book(built: Built<'_>) -> Book {
         items: Items::new(notebook, flow, &statements),
         statements,
         crates: Crates::new(flow, program),
-        files: paths::by_cell(notebook, flow),
+        named: paths::by_cell(notebook, flow),
         types: flow.slotted().zip(description.slots.iter().map(|it| &*it.type_name)).collect(),
         book: Book {
             pipeline: plan.name.clone(),
@@ -128,10 +128,11 @@ impl Writer<'_> {
         ingredients.insert("the number of steps like it".into(), twins.count().to_string());
         recipe.ingredients = ingredients;
 
-        recipe.variables = code.variables.iter().cloned().collect();
+        // Only changes are handed on, and setting what is set already is none.
+        recipe.variables.extend(code.variables.iter().chain(code.assigned_variables()).cloned());
         let settings = ["KALE_COMPUTE_PROFILES", "KALE_JOB_KIND"].map(String::from);
         recipe.variables.extend(settings.into_iter().filter(|_| recipe.starts_jobs));
-        recipe.any_variable = code.any_variable;
+        recipe.any_variable = code.any_variable || code.uses_dotenv();
         for parameter in plan.parameters.iter().filter(|it| task.parameters.contains(&it.name)) {
             let (type_name, default) = (parameter.type_name.clone(), parameter.default.clone());
             let is_text = parameter.kind == ParameterKind::String;
@@ -194,7 +195,12 @@ impl Writer<'_> {
                         recipe.cells.push(unit.cell);
                         recipe.starts_jobs |= unit.effects.deeds.contains(&Deed::StartsJob);
                         conduct.code.add(&self.statements[*index]);
-                        conduct.add_unit(unit, &self.files);
+                        conduct.add_unit(unit, &self.named);
+                        for preamble in &unit.preamble {
+                            if let Preamble::SetVariable(name, _) = preamble {
+                                recipe.variables.push(name.clone());
+                            }
+                        }
                         for id in &unit.defines {
                             let name = format!(
                                 "{} in its cell {}",
@@ -225,8 +231,8 @@ impl Writer<'_> {
             let has = |cause| {
                 edges.iter().any(|it| it.cause == cause && earlier.steps.contains(&it.from))
             };
-            if has(Cause::Variable("(job)".into())) || (has(Cause::Prev) && earlier.doubt.is_some())
-            {
+            let may_differ = earlier.doubt.is_some() || earlier.tagged == Some(false);
+            if has(Cause::Variable("(job)".into())) || (has(Cause::Prev) && may_differ) {
                 return Some((earlier.task.clone(), Tie::Execution));
             }
             named

@@ -11,6 +11,7 @@ use crate::notebook::{Cell, Notebook};
 use crate::outline::Outline;
 use crate::plan::ParameterKind;
 use crate::scan::Deed;
+use crate::scan::text::GAP;
 use crate::schedule;
 use crate::syntax::commands::Preamble;
 
@@ -21,9 +22,17 @@ const ELSEWHERE: &str = "temp_dir tempdir tempfile TempDir NamedTempFile home_di
 const WRITING: &str = "writ create save append copy rename remove backend to_file sink command \
                        export dump store persist unpack extract download permissions checkpoint";
 const MOST_LITERALS: usize = 500;
+/// In how many folders, from the notebook's upwards, a `.env` file is looked for.
+const DOTENV_LEVELS: usize = 10;
 
-/// The files of each cell, with a [`HOLE`] for each string parameter in a path.
-pub(super) fn by_cell(notebook: &Notebook, flow: &Flow) -> BTreeMap<usize, Files> {
+/// What leads from one cell to files, with a [`HOLE`] for each string parameter.
+pub(super) struct Named {
+    files: Files,
+    /// The strings in the variables that it uses. A folder's name does not look like a path.
+    texts: Vec<String>,
+}
+
+pub(super) fn by_cell(notebook: &Notebook, flow: &Flow) -> BTreeMap<usize, Named> {
     let retag = |tag: &String| if tag == "pipeline-parameters" { "functions" } else { tag }.into();
     let copy = |it: &Cell| {
         Cell::new(it.number, it.is_code, &it.source, it.tags.iter().map(retag).collect())
@@ -43,7 +52,12 @@ pub(super) fn by_cell(notebook: &Notebook, flow: &Flow) -> BTreeMap<usize, Files
     let unheard = &mut Vec::new();
     let opened = has_holes.then(|| flow::analyse(&open, &Outline::of(&open, unheard), unheard));
     let flow = opened.as_ref().unwrap_or(flow);
-    flow.units.iter().map(|unit| unit.cell).zip(schedule::files_of_units(flow)).collect()
+    let named = |(unit, files): (&flow::Unit, Files)| {
+        let texts = unit.uses.keys().map(|&id| &flow.variables[id].text);
+        let texts = texts.filter(|text| !text.contains(GAP)).cloned().collect();
+        (unit.cell, Named { files, texts })
+    };
+    flow.units.iter().zip(schedule::files_of_units(flow)).map(named).collect()
 }
 
 /// What one task does that bears on files.
@@ -58,8 +72,10 @@ pub(super) struct Conduct {
 }
 
 impl Conduct {
-    pub fn add_unit(&mut self, unit: &flow::Unit, files: &BTreeMap<usize, Files>) {
-        self.files.add(files.get(&unit.cell).unwrap_or(&unit.effects.files));
+    pub fn add_unit(&mut self, unit: &flow::Unit, named: &BTreeMap<usize, Named>) {
+        let named = named.get(&unit.cell);
+        self.files.add(named.map_or(&unit.effects.files, |it| &it.files));
+        self.code.literals.extend(named.into_iter().flat_map(|it| &it.texts).cloned());
         self.starts_process |= unit.effects.deeds.contains(&Deed::StartsProcess)
             || unit.preamble.iter().any(|it| matches!(it, Preamble::Shell(_)));
     }
@@ -75,7 +91,7 @@ impl Conduct {
         let may_be_path = |text: &&String| {
             text.len() <= 200
                 && text.contains(char::is_alphanumeric)
-                && !text.contains(|c: char| c.is_control() || "{*".contains(c))
+                && !text.contains(|c: char| (c.is_control() && c != HOLE) || "{*".contains(c))
         };
         self.code.literals.iter().filter(may_be_path).take(MOST_LITERALS)
     }
@@ -94,6 +110,9 @@ impl Conduct {
         }
         let usage = |may_write| if may_write { Usage::MayWrite } else { Usage::Reads };
         paths.extend(self.files.named.iter().map(|(path, &may_write)| (path, usage(may_write))));
+        let levels = if self.code.uses_dotenv() { DOTENV_LEVELS } else { 0 };
+        let dotenv: Vec<String> = (0..levels).map(|up| "../".repeat(up) + ".env").collect();
+        dotenv.iter().for_each(|path| _ = paths.entry(path).or_insert(Usage::Reads));
         let watch = |(path, usage): (&String, Usage)| {
             let is_handed = above.iter().any(|it| it.files.named.get(path) == Some(&true));
             Watched { path: path.clone(), usage, is_handed }

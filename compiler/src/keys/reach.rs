@@ -80,12 +80,19 @@ impl<'a> Items<'a> {
     /// Adds to `code`, which stands in `cells`, all that it reaches, and gives the digests of that.
     pub fn follow(&self, code: &mut Code, cells: &[usize]) -> BTreeMap<String, String> {
         let mut reached = BTreeSet::new();
+        // An `impl` in a later cell can use the items that stand between.
+        let mut below = Code::default();
         loop {
             let before = reached.len();
             for (index, piece) in self.pieces.iter().enumerate() {
-                if !reached.contains(&index) && self.is_reached(piece, code, cells) {
+                if !reached.contains(&index)
+                    && (self.is_reached(piece, code, cells) || piece.is_named_in(&below))
+                {
                     reached.insert(index);
                     code.add(&piece.code);
+                    if cells.last().is_some_and(|&last| piece.cell > last) {
+                        below.add(&piece.code);
+                    }
                 }
             }
             if reached.len() == before {

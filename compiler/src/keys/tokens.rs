@@ -58,6 +58,17 @@ impl Code {
         words.split_whitespace().any(|word| self.words.contains(word))
     }
 
+    /// Whether it loads a `.env` file, whose variables yield to those that are set already.
+    pub fn uses_dotenv(&self) -> bool {
+        self.says_any("dotenv dotenvy")
+    }
+
+    /// The variables that it may set or remove.
+    pub fn assigned_variables(&self) -> impl Iterator<Item = &String> {
+        let assigns = self.says_any("set_var remove_var");
+        self.literals.iter().filter(move |text| assigns && words(text).eq([text.as_str()]))
+    }
+
     fn read(&mut self, tokens: TokenStream, holds_items: bool) {
         let tokens: Vec<TokenTree> = tokens.into_iter().collect();
         for (index, token) in tokens.iter().enumerate() {
@@ -117,7 +128,9 @@ impl Code {
             }
             "var" | "var_os" | "vars" | "vars_os" if !ends_with(before, ".") => match next {
                 Some(TokenTree::Group(call)) if call.delimiter() == Delimiter::Parenthesis => {
-                    match call.stream().into_iter().next().as_ref().and_then(string) {
+                    let mut tokens = call.stream().into_iter();
+                    let only = tokens.next().filter(|_| tokens.next().is_none());
+                    match only.as_ref().and_then(string) {
                         Some(name) => _ = self.variables.insert(name),
                         None => self.any_variable |= !follows(["fn", "fn"]),
                     }

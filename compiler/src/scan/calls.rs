@@ -76,7 +76,7 @@ fn file_function(owner: &str, name: &str) -> Option<FileArguments> {
         ("fs", _) if FS_WRITERS.contains(&name) => WRITES,
         ("File" | "image" | "ImageReader", "open") | ("safetensors", "load") => READS,
         ("LazyCsvReader" | "LazyJsonLineReader" | "WalkDir", "new") | ("glob", "glob") => READS,
-        ("Reader" | "CsvReader", "from_path") => READS,
+        ("Reader" | "CsvReader", "from_path") | ("Directory", "copy_of") => READS,
         ("File", "create" | "create_new") => WRITES,
         ("BitMapBackend" | "SVGBackend", "new" | "gif") => WRITES,
         ("safetensors", "save") => FileArguments { first: 1, ..WRITES },

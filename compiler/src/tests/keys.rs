@@ -1,6 +1,6 @@
 //! Which edits repeat the step `train`, as far as that shows without a build.
 
-use kale_pod::reuse::{HOLE, Recipe, Usage};
+use kale_pod::reuse::{HOLE, Recipe, Tie, Usage};
 
 use super::{messages, open};
 use crate::Program;
@@ -87,6 +87,11 @@ fn whatever_a_step_can_reach_counts() {
             "S.to_string();",
             "impl ToString for S { fn to_string(&self) -> String { @ } }",
         ],
+        [
+            "struct S;",
+            "S.to_string();",
+            "fn w() -> String { @ } impl ToString for S { fn to_string(&self) -> String { w() } }",
+        ],
         ["struct S;", "S.m();", "{ impl S { fn m(&self) { @; } } }"],
         [":dep rand = \"0.@\"", "rand::random::<u8>();", ""],
         [":dep md-5 = \"0.@\"", "md5::Md5::new();", ""],
@@ -160,4 +165,39 @@ fn what_cannot_be_told_is_doubted() {
     let reads = recipe(&[(plain, "std::env::var(\"A\"); let t = 1; t.var(1);")]);
     assert_eq!((reads.variables, reads.any_variable), (vec!["A".into()], false));
     assert!(recipe(&[(plain, "use std::env::var as get; get(\"A\");")]).any_variable);
+}
+
+#[test]
+fn a_folder_counts_though_its_name_comes_in_a_variable() {
+    let watches = |cells: &[(&str, &str)], path: &str| {
+        let paths = recipe(cells).paths;
+        assert!(paths.iter().any(|it| it.path == path), "{cells:?}: {paths:?}");
+    };
+    let train = ("step:train", "other::walk(&folder);");
+    watches(&[("step:above", "let folder = \"images\";"), train], "images");
+    let parameters = ("pipeline-parameters", "let root = \"images\";");
+    let above = ("step:above", "let folder = root.to_string();");
+    watches(&[parameters, above, train], &format!("{HOLE}root{HOLE}"));
+    // With more than parameters in it, the cell is a step, which hands them on as values.
+    let parameters = ("pipeline-parameters", "let folder = \"images\"; println!();");
+    watches(&[parameters, train], &format!("{HOLE}folder{HOLE}"));
+    assert!(recipe(&[("step:train", "kale::Directory::copy_of(find())?;")]).watches_folder);
+}
+
+#[test]
+fn what_decides_the_changes_to_the_environment_counts() {
+    let of = |code| recipe(&[("step:train", code)]);
+    let dotenv = of("dotenvy::dotenv()?;");
+    let watches = |path| dotenv.paths.iter().any(|it| it.path == path);
+    assert!(dotenv.any_variable && watches(".env") && watches("../.env"));
+    assert_eq!(of("unsafe { std::env::set_var(\"A\", \"b c\") };").variables, ["A"]);
+    assert_eq!(of(":env A=b\n:restart\n1").variables, ["A"]);
+    assert!(of("std::env::var(\"A\".to_owned() + \"B\");").any_variable);
+}
+
+#[test]
+fn a_step_that_must_not_be_cached_repeats_those_that_only_wait_for_it() {
+    let tie =
+        |tags| recipe(&[(tags, "insert();"), ("step:train prev:fill", "query();")]).after[0].1;
+    assert_eq!([tie("step:fill"), tie("step:fill cache:disabled")], [Tie::Work, Tie::Execution]);
 }

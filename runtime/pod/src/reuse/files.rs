@@ -29,13 +29,16 @@ impl Results<'_> {
         let paths: BTreeSet<&String> = now.keys().chain(seen.keys()).chain(wrote.keys()).collect();
         for path in paths.into_iter().filter(|path| watcher.watches(path) || !is_copy(path)) {
             let (old, new) = (seen.get(path), now.get(path));
-            let is_as_before = old.map(|it| &it.digest) == new.map(|it| &it.digest);
+            let is_as_before = match (old, new) {
+                (Some(old), Some(new)) => old.has_content_of(new),
+                _ => old.is_none() && new.is_none(),
+            };
             let named = watcher.naming(path);
             let holds = match wrote.get(path) {
                 // A pod starts without the task's files, and gets them from the store.
                 Some(_) if is_copy(path) => is_as_before,
                 // Only the stamp tells its own writing from the same bytes as a new input.
-                Some(Some(left)) => new == Some(left),
+                Some(Some(left)) => new.is_some_and(|new| new.is_still(left)),
                 Some(None) => new.is_none() && !named.is_some_and(|it| it.is_handed),
                 None if is_as_before => true,
                 None => {
@@ -60,8 +63,8 @@ impl Results<'_> {
         Ok(())
     }
 
-    fn mark_key(&self, path: &str, State { digest, stamp, .. }: &State) -> String {
-        format!("{WRITTEN}/{}", digest::of_parts([&self.book.pipeline, path, digest, stamp]))
+    fn mark_key(&self, path: &str, State { stamp, .. }: &State) -> String {
+        format!("{WRITTEN}/{}", digest::of_parts([&self.book.pipeline, path, stamp]))
     }
 
     /// Whether a task below that of `recipe` has left `path` in this state.

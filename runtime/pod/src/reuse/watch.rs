@@ -24,7 +24,7 @@ const FOLDER: &str = "folder";
 /// By path, all that exists.
 pub(super) type Snapshot = BTreeMap<String, State>;
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct State {
     pub digest: String,
     /// It changes with every write. A pod's own copy of a file has none.
@@ -36,11 +36,23 @@ impl State {
     pub fn is_folder(&self) -> bool {
         self.digest == FOLDER
     }
+
+    /// Which files are too many to read depends on the others, so one look may have read this file
+    /// and another not.
+    pub fn has_content_of(&self, other: &State) -> bool {
+        self.digest == other.digest || self.digest == other.stamp || self.stamp == other.digest
+    }
+
+    /// Whether nothing has touched the file between the two looks.
+    pub fn is_still(&self, other: &State) -> bool {
+        self.has_content_of(other)
+            && (&self.stamp, self.executable) == (&other.stamp, other.executable)
+    }
 }
 
 pub(super) struct Watcher<'a> {
     folder: &'a Path,
-    notebook: &'a str,
+    book: &'a Book,
     pub paths: Vec<Watched>,
     /// Whether all of the notebook's folder counts.
     pub is_wide: bool,
@@ -73,7 +85,11 @@ impl<'a> Watcher<'a> {
                 _ => texts.get(part).map(String::as_str),
             };
             let path: Option<String> = watched.path.split(HOLE).enumerate().map(fill).collect();
-            let Some(path) = path.filter(|path| !path.is_empty()) else { continue };
+            let may_be_path = |path: &String| match watched.usage {
+                Usage::Perhaps => path.contains(char::is_alphanumeric),
+                _ => !path.is_empty(),
+            };
+            let Some(path) = path.filter(may_be_path) else { continue };
             // A pattern stands for all in the folder above it.
             let above =
                 |(start, _): (&str, &str)| start[..start.rfind('/').unwrap_or(0)].to_owned();
@@ -86,7 +102,7 @@ impl<'a> Watcher<'a> {
         for text in texts.filter(|text| text.contains(char::is_alphanumeric)) {
             paths.push(Watched { path: plain(text), usage: Usage::Perhaps, is_handed: false });
         }
-        Watcher { folder, notebook: &book.notebook, paths, is_wide, known: RefCell::default() }
+        Watcher { folder, book, paths, is_wide, known: RefCell::default() }
     }
 
     /// The task's own name for exactly this path.
@@ -105,6 +121,14 @@ impl<'a> Watcher<'a> {
 
     pub fn watches(&self, path: &str) -> bool {
         self.is_wide || self.covering(path).next().is_some()
+    }
+
+    /// Whether this file beside the notebook is the notebook, its settings or one of its reports.
+    fn is_own(&self, name: &str) -> bool {
+        let run = name.strip_prefix(&*self.book.pipeline).and_then(|it| it.strip_suffix(".html"));
+        let is_id = |it: &str| it.chars().all(|c| c == '-' || c.is_ascii_hexdigit());
+        [&*self.book.notebook, "kale.toml"].contains(&name)
+            || run.is_some_and(|it| it.len() == "-20260101-120000-0a1b".len() && is_id(it))
     }
 
     /// The watched files, and in a pod all others of its folder, since any may be written.
@@ -153,7 +177,7 @@ impl Walk<'_> {
         for name in names {
             let odd = || format!("the name of a file in `{folder}/` is not UTF-8");
             let name = name.to_str().ok_or_else(odd)?;
-            let is_own = folder.is_empty() && [self.watcher.notebook, "kale.toml"].contains(&name);
+            let is_own = folder.is_empty() && self.watcher.is_own(name);
             let is_aside = is_own || name.starts_with('.') || name.ends_with(".ipynb");
             if name != ".kale" && !(picky && is_aside) {
                 self.add(&Path::new(folder).join(name).display().to_string(), picky)?;
@@ -189,6 +213,26 @@ impl Walk<'_> {
 /// What has become of each path that differs.
 pub(super) fn changes(before: &Snapshot, after: &Snapshot) -> BTreeMap<String, Option<State>> {
     let paths = before.keys().chain(after.keys());
-    let changed = paths.filter(|&path| before.get(path) != after.get(path));
+    let is_still =
+        |path: &String| before.get(path).zip(after.get(path)).is_some_and(|(a, b)| a.is_still(b));
+    let changed = paths.filter(|&path| !is_still(path));
     changed.map(|path| (path.clone(), after.get(path).cloned())).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_is_the_same_whether_or_not_a_look_has_read_it() {
+        let look = |digest: &str, stamp: &str| {
+            let state = State { digest: digest.into(), stamp: stamp.into(), executable: false };
+            Snapshot::from([("data".into(), state)])
+        };
+        let (read, unread) = (look("content", "first"), look("first", "first"));
+        assert!(changes(&read, &unread).is_empty() && changes(&unread, &read).is_empty());
+        for other in [look("second", "second"), look("content", "second"), look("new", "first")] {
+            assert_eq!(changes(&read, &other).len(), 1, "{other:?}");
+        }
+    }
 }
