@@ -1,9 +1,10 @@
 //! A grid of runs: which trial may start, and from which others it takes the steps that they share.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 
 use kale_compiler::plan::Plan;
-use kale_pod::reuse::{Book, HOLE, Usage};
+use kale_pod::reuse::{Book, HOLE, Recipe, Usage, Watched};
 
 use crate::{Error, Result};
 
@@ -37,6 +38,8 @@ struct Task {
     name: String,
     /// The swept parameters that it uses, itself or through those that it needs.
     depends_on: BTreeSet<String>,
+    /// Whether any swept parameter can reach it. `depends_on` is a guess, which its key checks.
+    may_vary: bool,
     /// Its result holds only once the job has succeeded.
     starts_jobs: bool,
     can_be_shared: bool,
@@ -81,11 +84,25 @@ impl Sweep {
     ) -> Sweep {
         let mut tasks: Vec<Task> = Vec::new();
         for (task, recipe) in plan.tasks.iter().zip(&book.recipes) {
-            let own = task.parameters.iter().filter(|&name| grid[0].contains_key(name));
-            let inherited = task.needs.iter().flat_map(|&need| &tasks[need].depends_on);
+            let is_swept = |name: &&String| grid[0].contains_key(*name);
+            let mut depends_on = BTreeSet::from_iter(task.parameters.iter().filter(is_swept));
+            let may_vary =
+                !depends_on.is_empty() || task.needs.iter().any(|&it| tasks[it].may_vary);
+            for &need in &task.needs {
+                let taken = task.inputs.iter().filter(|value| value.producer == need);
+                let taken = Vec::from_iter(taken.map(|value| &value.variable));
+                // A cell with more than parameters in it is a step, which hands each on as a value.
+                let is_parameter = |name: &&String| plan.tasks[need].parameters.contains(name);
+                match !taken.is_empty() && taken.iter().all(is_parameter) {
+                    true => depends_on.extend(taken.into_iter().filter(is_swept)),
+                    false => depends_on.extend(&tasks[need].depends_on),
+                }
+            }
+            let depends_on = depends_on.into_iter().cloned().collect();
             tasks.push(Task {
                 name: task.name.clone(),
-                depends_on: own.chain(inherited).cloned().collect(),
+                depends_on,
+                may_vary,
                 starts_jobs: recipe.starts_jobs,
                 can_be_shared: has_store && !recipe.leaves_process,
             });
@@ -94,20 +111,34 @@ impl Sweep {
         Sweep { trials: grid.iter().map(trial).collect(), tasks }
     }
 
-    /// A step that may write the same file in two trials, which matters if they share one folder.
-    pub fn clash<'a>(&self, book: &'a Book) -> Option<&'a str> {
-        let clashes = |(task, recipe): &(&Task, &kale_pod::reuse::Recipe)| {
-            let is_own = |path: &str| {
-                self.trials[0]
-                    .values
-                    .keys()
-                    .all(|name| path.contains(&format!("{HOLE}{name}{HOLE}")))
-            };
-            let mut written = recipe.paths.iter().filter(|it| it.usage == Usage::MayWrite);
-            let writes = recipe.watches_folder || written.any(|it| !is_own(&it.path));
-            !task.depends_on.is_empty() && recipe.can_write && writes
+    /// A step that may write the same file in two trials. Local trials share all files, and those
+    /// on a cluster the volumes that are not made for each run.
+    pub fn clash<'a>(&self, plan: &Plan, book: &'a Book, is_local: bool) -> Option<&'a str> {
+        let volumes = plan.metadata.volumes.iter().filter(|it| it.new_size.is_none());
+        let volumes = Vec::from_iter(volumes.map(|it| &it.mount_point));
+        let shares_any = is_local || !volumes.is_empty();
+        let is_shared = |path: &str| {
+            let mut swept = self.trials[0].values.keys();
+            let is_own = swept.all(|name| path.contains(&format!("{HOLE}{name}{HOLE}")));
+            let is_mounted = volumes.iter().any(|it| Path::new(path).starts_with(it));
+            !is_own && (is_local || is_mounted || path.starts_with(HOLE))
         };
-        self.tasks.iter().zip(&book.recipes).find(clashes).map(|(_, recipe)| &*recipe.steps[0])
+        let clashes = |(index, recipe): &(usize, &Recipe)| {
+            let later = book.recipes[*index..].iter().flat_map(|it| &it.paths);
+            let later = later.filter(|it| it.usage != Usage::Perhaps);
+            let may_write = |own: &&Watched| match own.usage {
+                Usage::Reads => false,
+                Usage::MayWrite => true,
+                // As `.checkpoints("kept")` does, it may fill a folder that is then read.
+                Usage::Perhaps => {
+                    later.clone().any(|it| Path::new(&it.path).starts_with(&own.path))
+                }
+            };
+            let mut written = recipe.paths.iter().filter(may_write);
+            let writes = recipe.watches_folder || written.any(|it| is_shared(&it.path));
+            shares_any && self.tasks[*index].may_vary && recipe.can_write && writes
+        };
+        book.recipes.iter().enumerate().find(clashes).map(|(_, recipe)| &*recipe.steps[0])
     }
 
     /// The number of trials that have started and not ended.
@@ -150,5 +181,43 @@ impl Sweep {
     /// Notes that a trial has ended, however.
     pub fn ended(&mut self, index: usize) {
         self.trials[index].stage = Stage::Ended;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use kale_compiler::plan::{self, Volume};
+
+    use super::*;
+
+    /// Whether trials clash whose one step uses `paths`, with a claim at `/data` if `has_claim`.
+    fn clash(paths: &[(&str, Usage)], is_local: bool, has_claim: bool) -> bool {
+        let task = plan::Task { parameters: vec!["lr".into()], ..plan::Task::default() };
+        let mut plan = Plan { tasks: vec![task], ..Plan::default() };
+        let (name, mount_point) = ("data".into(), "/data".into());
+        let claim = Volume { name, mount_point, new_size: None, variable: None };
+        plan.metadata.volumes.extend(has_claim.then_some(claim));
+        let watch =
+            |&(path, usage): &(&str, Usage)| Watched { path: path.into(), usage, is_handed: false };
+        let (steps, paths) = (vec!["train".into()], paths.iter().map(watch).collect());
+        let recipe = Recipe { steps, paths, can_write: true, ..Recipe::default() };
+        let book = Book { recipes: vec![recipe], ..Book::default() };
+        let grid = Sweep::grid(&[("lr".into(), vec!["1".into(), "2".into()])]).unwrap();
+        Sweep::new(&plan, &book, &grid, true).clash(&plan, &book, is_local).is_some()
+    }
+
+    #[test]
+    fn trials_on_a_cluster_clash_only_on_a_claim_that_they_share() {
+        let (beside, mounted) = ([("m.bin", Usage::MayWrite)], [("/data/m.bin", Usage::MayWrite)]);
+        assert!(clash(&beside, true, false) && !clash(&beside, false, true));
+        assert!(clash(&mounted, false, true) && !clash(&mounted, false, false));
+        assert!(!clash(&[(&format!("/data/{HOLE}lr{HOLE}"), Usage::MayWrite)], false, true));
+    }
+
+    #[test]
+    fn trials_clash_in_a_folder_that_they_may_fill_and_then_read() {
+        let folder = ("kept", Usage::Perhaps);
+        assert!(clash(&[folder, ("kept/last", Usage::Reads)], true, false));
+        assert!(!clash(&[folder, ("data.csv", Usage::Reads)], true, false));
     }
 }

@@ -137,8 +137,9 @@ fn execute(args: &Args, notebook: &mut Notebook, begun: &mut Option<Record>) -> 
     if args.parallel.is_some() && engine != EngineKind::Local {
         return Err(Exit::Error("--parallel limits only a local run; leave it out".into()));
     }
+    let kept = trial::kept_parameters(args, plan, &earlier);
     let trial =
-        |(values, run): (_, &Option<_>)| Trial::new(args, plan, values, run.as_ref(), &history);
+        |(values, run): (_, &Option<_>)| Trial::new(args, &kept, values, run.as_ref(), &history);
     let mut trials: Vec<Trial> = grid.iter().zip(&earlier).map(trial).collect();
 
     let launcher = Launcher::new(args, notebook, engine, &trials)?;

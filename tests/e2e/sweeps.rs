@@ -85,6 +85,29 @@ fn a_sweep_is_resumed_trial_by_trial_and_ctrl_c_starts_no_more() {
 }
 
 #[test]
+fn a_trial_that_had_not_started_is_resumed_with_the_parameters_of_the_others() {
+    let project = project();
+    sweep(&project, "--sweep lr=1 -p batch=4").success();
+    let done = sweep(&project, "--json --sweep lr=1,2 --resume").success().says(&["batch=4, as"]);
+    let outcome = |run: &Value| format!("{} {}", statuses_of(run), run["parameters"]["batch"]);
+    assert_eq!(Vec::from_iter(trials(&done).iter().map(outcome)), [r#"cc "4""#, r#"cr "4""#]);
+    sweep(&project, "--resume").success().says(&["one trial of a sweep"]);
+}
+
+#[test]
+fn a_step_is_shared_though_the_parameters_come_from_a_step() {
+    let project = Project::new(&[
+        ("pipeline-parameters", r#"let size = 3; let n = 1; println!("{size} {n}");"#),
+        ("step:load", "let loaded: i32 = size * 2;"),
+        ("step:train", "let score: i32 = loaded * n;"),
+        ("pipeline-metrics", "score"),
+    ]);
+    let done = sweep(&project, "--json --sweep n=1,2").success();
+    let outcome = |run: &Value| format!("{} {}", statuses_of(run), run["metrics"]["score"]);
+    assert_eq!(Vec::from_iter(trials(&done).iter().map(outcome)), ["rcr 12.0", "rrr 6.0"]);
+}
+
+#[test]
 fn trials_that_write_one_file_run_in_turn_and_share_a_job() {
     let start = "fn work(_: &mut kale::train::Worker, n: i32) -> Result<i32, String> { Ok(n) }
                  let job = kale::distribute_fn(work).arg(10).workers(1).start()?;";

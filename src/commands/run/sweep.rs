@@ -14,7 +14,7 @@ use serde_json::json;
 
 use super::Parameters;
 use super::launcher::Launcher;
-use super::trial::Trial;
+use super::trial::{Trial, assignments};
 use crate::commands::block_on;
 use crate::output::{self, Exit, Result, counted, headed, style};
 use crate::summary;
@@ -89,8 +89,7 @@ pub fn run(
     let (sender, inbox) = mpsc::channel();
     let (mut runs, mut errors, submitting) = (Vec::new(), Vec::new(), &Mutex::new(()));
     let title = |index: usize| {
-        let values = grid[index].iter().map(|(name, it)| format!("{name}={}", it.escape_debug()));
-        format!("trial {} of {}, {}", index + 1, grid.len(), Vec::from_iter(values).join(" "))
+        format!("trial {} of {}, {}", index + 1, grid.len(), assignments(&grid[index]))
     };
     std::thread::scope(|scope| {
         loop {
@@ -162,10 +161,11 @@ pub fn run(
     if status == Status::Succeeded { Ok(()) } else { Err(Exit::Shown) }
 }
 
-/// Local trials share one folder, in which they must not read each other's files.
+/// Trials must not read each other's files.
 fn cap(launcher: &Launcher<'_>, sweep: &Sweep) -> usize {
     let asked = launcher.args.sweep.parallel_trials.map(NonZero::get);
-    let clash = sweep.clash(launcher.pipeline.book()).filter(|_| launcher.cluster.is_none());
+    let (plan, book) = (launcher.pipeline.plan(), launcher.pipeline.book());
+    let clash = sweep.clash(plan, book, launcher.cluster.is_none());
     let Some(step) = clash else { return asked.unwrap_or(USUAL_PARALLEL) };
     let risk = format!("`{step}` may write the same file in each trial");
     match asked {

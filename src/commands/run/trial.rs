@@ -27,20 +27,14 @@ impl Trial {
     /// `values` are the trial's place in a sweep's grid.
     pub fn new(
         args: &Args,
-        plan: &Plan,
+        kept: &Parameters,
         values: &Parameters,
         earlier: Option<&Record>,
         history: &History,
     ) -> Trial {
-        let mut trial = Trial::default();
+        let mut trial = Trial { given: kept.clone(), ..Trial::default() };
         trial.policy.cache = (args.cache || args.no_cache).then_some(args.cache);
         if let Some(run) = earlier {
-            let kept = run.parameters.iter().filter(|(name, _)| {
-                // The first format does not tell which were given.
-                (run.version == 1 || run.given.contains(name))
-                    && plan.parameters.iter().any(|it| it.name == **name)
-            });
-            trial.given = kept.map(|(name, text)| (name.clone(), text.clone())).collect();
             let older = run.resumed.iter().filter_map(|id| history.load(id).ok());
             for run in [run.clone()].into_iter().chain(older).take(LONGEST_LINEAGE) {
                 trial.policy.resumed.push(run.store_id().into());
@@ -50,6 +44,36 @@ impl Trial {
         trial.given.extend(args.parameters.iter().cloned().chain(values.clone()));
         trial
     }
+}
+
+/// The parameters that were given to the newest of the `earlier` runs, and are not given anew. All
+/// trials take the same, also those that had not started, or their metrics could not be compared.
+pub fn kept_parameters(args: &Args, plan: &Plan, earlier: &[Option<Record>]) -> Parameters {
+    let Some(run) = earlier.iter().flatten().max_by_key(|run| run.started) else {
+        return Parameters::new();
+    };
+    let mut kept = run.parameters.clone();
+    kept.retain(|name, _| {
+        // The first format does not tell which were given.
+        (run.version == 1 || run.given.contains(name))
+            && plan.parameters.iter().any(|it| it.name == *name)
+            && args.parameters.iter().all(|(given, _)| given != name)
+            && args.sweep.axes.iter().all(|(swept, _)| swept != name)
+    });
+    // They outweigh a default that has been edited since.
+    if !kept.is_empty() {
+        output::status("Keeping", format_args!("{}, as in run {}", assignments(&kept), run.id));
+    }
+    if run.sweep.is_some() && args.sweep.axes.is_empty() && args.resume == Some(None) {
+        output::note("this resumes one trial of a sweep; for all, give its `--sweep` again");
+    }
+    kept
+}
+
+/// As in `batch=64 lr=0.1`.
+pub fn assignments(parameters: &Parameters) -> String {
+    let each = parameters.iter().map(|(name, text)| format!("{name}={}", text.escape_debug()));
+    Vec::from_iter(each).join(" ")
 }
 
 /// For each point of `grid`, the run that `--resume` or `--step` goes on from.
