@@ -3,7 +3,7 @@
 mod compare;
 mod get;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use kale_engines::record::{Record, Status};
@@ -11,7 +11,7 @@ use kale_engines::remote;
 use kale_engines::settings::Settings;
 use serde_json::json;
 
-use crate::options::{Scope, SettingFlags};
+use crate::options::{RunChoice, Scope, SettingFlags};
 use crate::output::{self, Result};
 use crate::summary;
 
@@ -24,7 +24,7 @@ enum Verb {
     Get(Box<get::Args>),
     /// Show how two runs differ
     #[command(alias = "diff")]
-    Compare(compare::Args),
+    Compare(Box<compare::Args>),
 }
 
 #[derive(clap::Args)]
@@ -48,7 +48,7 @@ pub struct Args {
 pub fn main(args: Args) -> Result {
     match args.verb {
         Some(Verb::Get(args)) => return get::main(*args),
-        Some(Verb::Compare(args)) => return compare::main(args),
+        Some(Verb::Compare(args)) => return compare::main(*args),
         None => {}
     }
     let scope = Scope::of(&args.path)?;
@@ -67,6 +67,16 @@ pub fn main(args: Args) -> Result {
         output::note(format_args!("these are {} of {total} runs; -n shows more", runs.len()));
     }
     Ok(())
+}
+
+/// The run that `words` choose, with all that is known of it by now.
+fn find_fresh(words: &str, folder: &Path, settings: &SettingFlags) -> Result<(Scope, Record)> {
+    let (scope, mut run) = RunChoice::new(words, folder).find()?;
+    refresh_all(std::slice::from_mut(&mut run), &scope, settings)?;
+    if run.status == Status::Running {
+        run = scope.history.retell(run, false, &mut |_, _| {})?;
+    }
+    Ok((scope, run))
 }
 
 /// Brings the records of those `runs` up to date whose end on a cluster has not been seen.

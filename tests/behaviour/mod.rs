@@ -1,7 +1,9 @@
 //! What every engine must do. [`suite!`] makes these functions the tests of one engine.
 
+pub mod report;
 pub mod reuse;
 
+pub use report::*;
 pub use reuse::*;
 use serde_json::{Value, json};
 
@@ -21,6 +23,8 @@ macro_rules! suite {
             an_edit_repeats_what_it_touches_and_one_step_can_be_run,
             the_cache_is_off_until_asked_for_and_says_why_a_step_runs,
             outputs_are_fetched_compared_loaded_and_cleaned,
+            the_report_shows_the_run_as_it_was,
+            the_executed_notebook_has_outputs_parameters_and_the_failure,
             a_sweep_computes_shared_steps_once_and_outlasts_a_failure);
     };
     (@each $place:expr, $is_slow:expr; $($name:ident),*) => {$(

@@ -84,6 +84,10 @@ pub fn the_cache_is_off_until_asked_for_and_says_why_a_step_runs(place: &Place) 
     assert_eq!(run["steps"][1]["reason"], "the parameter `scale` has changed");
     let run = place.expect(&["--cache"], "ccc", 15.0);
     assert_eq!(of_steps(&run, "stdout"), of_steps(&second, "stdout"));
+
+    place.write("nb.rs", &NOTEBOOK.replace("\"step:load\"", "\"step:load\", \"cache:enabled\""));
+    let run = place.expect(&[], "crr", 15.0);
+    assert_eq!(run["steps"][1]["reason"], "caching is off for it");
 }
 
 pub fn outputs_are_fetched_compared_loaded_and_cleaned(place: &Place) {

@@ -65,6 +65,24 @@ fn a_run_that_is_terminated_behind_our_back_ends_as_cancelled() {
 }
 
 #[test]
+fn a_step_leaves_its_page_among_its_artifacts() {
+    if !is_full("a step's page under KFP") {
+        return;
+    }
+    let place = place();
+    // The artifacts go with the run, so it is kept from ending.
+    let mut running = place.start(&["-p", "nap=3600", "-p", "text=<i>"]);
+    running.wait_for("tick 3");
+    let id = place.newest_run()["remote"]["id"].clone();
+    let artifacts =
+        place.namespace.folder_of(&format!("run-{:.8}-artifacts", id.as_str().unwrap()));
+    let page = std::fs::read_to_string(artifacts.join("load/step-report")).unwrap();
+    assert!(page.contains("let numbers") && page.contains("'stdout'>\n&lt;i&gt;\n"), "{page}");
+    place.project.kale(&["cancel"]).success();
+    running.wait();
+}
+
+#[test]
 #[ignore = "it restarts the API server, which every other test would notice"]
 fn no_line_is_lost_or_doubled_when_the_api_server_restarts() {
     if !is_full("restarting the API server under a KFP run") {

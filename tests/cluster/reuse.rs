@@ -5,7 +5,7 @@ use std::fs;
 use kale_core::storage::Storage;
 use serde_json::json;
 
-use crate::behaviour::{id_of, statuses_of};
+use crate::behaviour::{Place, id_of, statuses_of};
 use crate::cluster::{Namespace, S3_ENDPOINT, S3_KEYS};
 use crate::support::{Project, is_full};
 
@@ -80,4 +80,18 @@ fn a_damaged_value_on_a_claim_is_made_again() {
     let value = namespace.folder_of("kale-store").join(format!("runs/{id}/values/folder_4"));
     fs::File::options().write(true).open(value).unwrap().set_len(100).unwrap();
     assert_eq!(run(&project, &["--resume"])[1..], ["crc", "1 1 0"]);
+}
+
+#[test]
+fn a_run_whose_end_nobody_has_seen_is_compared_as_it_ended() {
+    if !is_full("comparing a detached run") {
+        return;
+    }
+    let namespace = Namespace::new("compare");
+    let project = Place::project().with_variables(namespace.settings());
+    project.kale(&["run", "nb.rs", "--on", "argo", "--detach"]).success();
+    let phase = || namespace.get("workflows")["items"][0]["status"]["phase"].clone();
+    namespace.wait_until("the workflow has succeeded", || phase() == "Succeeded");
+    let compared = project.kale(&["runs", "compare", "nb.rs", "nb.rs", "--json"]).success().json();
+    assert_eq!(compared["runs"][0]["metrics"], json!({"score": 6.0}));
 }

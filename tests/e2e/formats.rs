@@ -38,7 +38,10 @@ fn records_values_and_jobs_open() {
             project.kale(&["runs", "get", id_of(&run), name, "-o", name]).success();
             fs::read(project.path(name)).unwrap()
         };
+        // A link is written through, as `/dev/stdout` must be.
+        std::os::unix::fs::symlink("linked", project.path("numbers")).unwrap();
         assert_eq!(get("numbers"), b"[1,2,3]");
+        assert!(project.path("linked").exists());
         for (name, tensors, floats) in [("tensor", "tensor", 2), ("trained", "bias weight", 6)] {
             let bytes = get(name);
             let data = 8 + u64::from_le_bytes(bytes[..8].try_into().unwrap()) as usize;

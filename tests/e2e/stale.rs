@@ -68,6 +68,7 @@ fn files_count_however_they_are_reached_but_a_later_steps_own_do_not() {
     write(&project, "../outside/a", "a");
     expect(&project, &[], "rrr", "0a");
     expect(&project, &["-p", "note=1"], "ccr", "1a");
+    project.kale(&["report"]).success();
     expect(&project, &["-p", "note=2"], "ccr", "2a");
     // Neither the list of names nor the file's size changes.
     write(&project, "../outside/a", "b");
@@ -100,6 +101,23 @@ fn variables_processes_and_prev_tags_count() {
     assert_eq!(reasons[0], "the environment variable `WORD` has changed");
     // The newer execution may have undone what the older did.
     expect(&project, &["-p", "row=1"], "crrr", "wb1?");
+}
+
+#[test]
+fn a_folder_in_a_variable_and_a_variable_that_was_set_already_count() {
+    let project = Project::new(&[
+        ("step:name", r#"let folder = "images"; unsafe { std::env::set_var("WORD", "set") };"#),
+        ("step:copy", "let copy = kale::Directory::copy_of(folder)?;"),
+        ("step:count", r#"print!("{}", copy.read_dir()?.count());"#),
+        ("step:read", r#"print!(" {}", std::env::var("WORD")?);"#),
+    ]);
+    write(&project, "images/a", "");
+    let project = project.with_variables([("WORD", "set".into())]);
+    expect(&project, &[], "rrrr", "1 set");
+    let project = project.with_variables([("WORD", "other".into())]);
+    assert_eq!(resume(&project, &[]).1, "1 set");
+    write(&project, "images/b", "");
+    assert_eq!(resume(&project, &[]).1, "2 set");
 }
 
 #[test]
@@ -250,6 +268,10 @@ fn a_job_is_reused_only_if_it_has_succeeded_and_is_whole() {
     let project = with_job();
     expect(&project, &[], "rrr", "1 succeeded 1 0");
     expect(&project, &["-p", "note=1"], "ccr", "1 succeeded 1 1");
+    // The second run has only taken the job over, so the first stays with it.
+    let clean = |more: &[&str]| project.kale(&[&["clean", "--json"], more].concat()).success();
+    let most = (clean(&[]).json()["left"].as_u64().unwrap() - 1).to_string();
+    assert_eq!(clean(&["--max-size", &most]).says(&["needs it"]).json()["removed"], json!([]));
     expect(&project, &["-p", "n=2"], "rrr", "2 succeeded 2 1");
     // The first job has succeeded, but the second has replaced its file.
     expect(&project, &["-p", "n=1", "--cache"], "rrr", "1 succeeded 1 1");

@@ -5,7 +5,7 @@ use std::io::{self, Read, Seek};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-use kale_core::storage::{at, write_whole};
+use kale_core::storage::{Fill, at, write_whole};
 use kale_core::value::{self, Decoder, Directory, Store};
 use serde::Serialize;
 
@@ -38,9 +38,19 @@ pub fn export(mut stored: File, path: &Path, is_raw: bool) -> io::Result<&'stati
     };
     stored.rewind()?;
     match bytes {
-        Some(bytes) => write_whole(path, &mut |out| out.write_all(&bytes)).map(|()| form),
-        None => write_whole(path, &mut |out| io::copy(&mut stored, out).map(drop))
+        Some(bytes) => write(path, &mut |out| out.write_all(&bytes)).map(|()| form),
+        None => write(path, &mut |out| io::copy(&mut stored, out).map(drop))
             .map(|()| "a stored value of kale-rs"),
+    }
+}
+
+/// A rename would replace a link, a pipe or a device such as `/dev/stdout`, and not write to it.
+fn write(path: &Path, fill: Fill<'_>) -> io::Result<()> {
+    match fs::symlink_metadata(path) {
+        Ok(metadata) if !metadata.is_file() => {
+            File::create(path).and_then(|mut file| fill(&mut file)).map_err(|it| at(path, it))
+        }
+        _ => write_whole(path, fill),
     }
 }
 

@@ -1,6 +1,6 @@
 //! Which runs to remove, and removing them.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
@@ -32,7 +32,7 @@ pub struct Verdict {
     pub bytes: u64,
     /// Whether it is beyond the limits.
     pub is_due: bool,
-    /// The running run that it is, or that needs it.
+    /// The running run that it is, or the run that stays and needs it.
     pub needed_by: Option<String>,
 }
 
@@ -64,7 +64,18 @@ impl History {
             let needed_by = live.iter().find(|it| it.needs(&run)).map(|it| it.id.clone());
             Verdict { run, bytes, is_due, needed_by }
         };
-        Ok(runs.into_iter().map(judge).collect())
+        let mut verdicts: Vec<Verdict> = runs.into_iter().map(judge).collect();
+        // A job stays with the run that started it, which is older than any that took it over.
+        let mut takers = HashMap::<String, String>::new();
+        for Verdict { run, is_due, needed_by, .. } in &mut verdicts {
+            *needed_by = needed_by.take().or_else(|| takers.remove(run.store_id()));
+            if !*is_due {
+                let steps = run.steps.iter().filter(|step| step.starts_jobs);
+                takers
+                    .extend(steps.filter_map(|it| Some((it.cached_from.clone()?, run.id.clone()))));
+            }
+        }
+        Ok(verdicts)
     }
 
     /// Removes the folders of these runs, and what the cache holds for no run.

@@ -84,10 +84,9 @@ impl Record {
         self.metrics.clear();
         self.errors.clear();
         for step in self.steps.iter_mut().filter(|step| !step.left_out) {
-            let StepRecord { name, task, joined_with, cells, needs, code, .. } =
-                std::mem::take(step);
-            *step =
-                StepRecord { name, task, joined_with, cells, needs, code, ..StepRecord::default() };
+            (step.status, step.attempts, step.seconds, step.started) = Default::default();
+            (step.failure, step.cached_from, step.reason) = Default::default();
+            (step.values, step.shown) = Default::default();
         }
     }
 

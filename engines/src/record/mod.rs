@@ -105,6 +105,9 @@ pub struct StepRecord {
     pub needs: Vec<String>,
     /// A digest of its task's code, with the items and crates that it uses.
     pub code: Option<String>,
+    /// Whether its task can start a job.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub starts_jobs: bool,
     /// When it began.
     pub started: Option<Timestamp>,
     /// If it is cached, the run in which it ran, as the store knows that.
@@ -181,6 +184,7 @@ impl Record {
                 joined_with: step.joined_with.clone(),
                 cells: step.cells.clone(),
                 needs: step.needs.clone(),
+                starts_jobs: task.is_some_and(|task| task.starts_jobs),
                 ..StepRecord::default()
             }
         });

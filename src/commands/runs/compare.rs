@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use kale_engines::record::Record;
 use serde_json::{Value, json};
 
-use crate::options::RunChoice;
+use crate::options::SettingFlags;
 use crate::output::{self, Result};
 use crate::summary;
 
@@ -22,6 +22,8 @@ pub struct Args {
     /// Write both records and their differences as one JSON document
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    settings: SettingFlags,
 }
 
 /// The kinds of fact, in the order in which they are shown, and whether that is so if both agree.
@@ -55,7 +57,7 @@ fn facts(run: &Record) -> BTreeMap<(&str, String), Value> {
 }
 
 pub fn main(args: Args) -> Result {
-    let find = |words| RunChoice::new(words, &args.folder).find().map(|(_, run)| run);
+    let find = |words| super::find_fresh(words, &args.folder, &args.settings).map(|(_, run)| run);
     let runs = [find(&args.first)?, find(&args.second)?];
     let facts = runs.each_ref().map(facts);
     let keys: BTreeSet<_> = facts.iter().flat_map(BTreeMap::keys).collect();

@@ -3,11 +3,10 @@
 use std::path::PathBuf;
 
 use kale_engines::outputs::{self, RunStore};
-use kale_engines::record::Status;
 use kale_pod::reuse::{self, Value};
 use serde_json::json;
 
-use crate::options::{RunChoice, SettingFlags};
+use crate::options::SettingFlags;
 use crate::output::{self, Result};
 
 #[derive(clap::Args)]
@@ -34,11 +33,7 @@ pub struct Args {
 }
 
 pub fn main(args: Args) -> Result {
-    let (scope, mut run) = RunChoice::new(&args.run, &args.folder).find()?;
-    super::refresh_all(std::slice::from_mut(&mut run), &scope, &args.settings)?;
-    if run.status == Status::Running {
-        run = scope.history.retell(run, false, &mut |_, _| {})?;
-    }
+    let (scope, run) = super::find_fresh(&args.run, &args.folder, &args.settings)?;
     let values = outputs::values_of(&scope.history, &run);
     let (Some(wanted), Some(path)) = (&args.value, &args.output) else {
         let row = |Value { port, content }: &Value| {
