@@ -86,6 +86,8 @@ fn code_of(notebook: &Notebook, unit: &Unit) -> Code {
         code.add(&statement);
     }
     code.text.extend(unit.result.iter().map(|(_, format)| format.as_str()));
+    // That method shows a final expression.
+    code.words.extend(unit.result.iter().map(|_| "evcxr_display".into()));
     code
 }
 

@@ -56,6 +56,11 @@ fn whatever_a_step_can_reach_counts() {
         ["struct S; type A = S; impl A { fn m(&self) { @; } }", "S.m();", ""],
         ["trait T { fn m(&self) -> u8 { @ } } impl T for f64 {}", "1.0.m();", ""],
         ["trait T { fn m(&self); } impl<X> T for X { fn m(&self) { @; } }", "1.0.m();", ""],
+        [
+            "trait T { fn evcxr_display(&self); } impl T for i32 { fn evcxr_display(&self) { @; } }",
+            "7",
+            "",
+        ],
         ["trait T { const N: u8; } impl T for u8 { const N: u8 = @; }", "u8::N;", ""],
         [
             "type V = Vec<u8>; trait T { fn m(&self); } impl T for V { fn m(&self) { @; } }",
