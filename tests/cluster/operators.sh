@@ -6,8 +6,6 @@
 
 CERTS=/tmp/k8s-webhook-server/serving-certs
 HELPER_IMAGE=localhost/operator-helper:test
-# Debian's etcd is too old for streamed lists, with which a controller's watches would fail.
-NO_STREAMS='env: [{name: KUBE_FEATURE_WatchListClient, value: "false"}]'
 
 job_stand_ins() {
     is_real training-operator || printf '%s\n' tfjobs pytorchjobs mpijobs-v1
@@ -53,7 +51,7 @@ END
 # The two versions of the MPIJob have one CRD name, so a cluster has one or the other.
 mpi() { # v1 | v2beta1
     [[ $(inside kubectl get crd/mpijobs.kubeflow.org --ignore-not-found -o 'jsonpath={.spec.versions[0].name}') != "$1" ]] || return 0
-    local operator=mpi-operator options="args: [--lock-namespace=kubeflow], $NO_STREAMS"
+    local operator=mpi-operator options="args: [--lock-namespace=kubeflow]"
     inside kubectl -n kubeflow delete pod/mpi-operator lease/mpi-operator crd/mpijobs.kubeflow.org --ignore-not-found --grace-period 1 >/dev/null
     if [[ $1 == v1 ]]; then
         helper_image kubectl
@@ -118,11 +116,12 @@ mpi_image() {
     wait_for inside ctr images push --plain-http "$name"
 }
 
-# Loads localhost/pytorch:test, from the conda environment KALE_TEST_TORCH or from a new one.
+# Loads localhost/pytorch:test, from the conda environment whose Python is KALE_TEST_TORCH.
 torch() {
-    local conda=${KALE_TEST_TORCH:-$TOOLS/torch} root=$RUN/torch
-    ! inside ctr images list -q | grep -qx localhost/pytorch:test || return 0
-    [[ -d $conda/conda-meta ]] || micromamba create -q -y -p "$conda" -c conda-forge pytorch-cpu
+    local python=${KALE_TEST_TORCH:-} root=$RUN/torch
+    local conda=${python%/bin/*}
+    ! inside ctr images list -q | grep -x localhost/pytorch:test >/dev/null || return 0
+    [[ -d $conda/conda-meta ]] || die "KALE_TEST_TORCH must be the Python of a conda environment with PyTorch"
     cp -a "$RUN/base" "$root"
     mkdir -p "$root/usr/local"
     cp -al "$conda"/{bin,lib} "$root/usr/local" 2>/dev/null || cp -a "$conda"/{bin,lib} "$root/usr/local"
@@ -179,10 +178,10 @@ run_trainer() {
     {
         webhook Mutating jobset-mutating-webhook-configuration $service "${api[@]}"
         webhook Validating jobset-validating-webhook-configuration $service "${api[@]}"
-    } | run_with_webhooks jobset $service jobset-webhook-server-cert "args: [--leader-elect=false], $NO_STREAMS"
+    } | run_with_webhooks jobset $service jobset-webhook-server-cert "args: [--leader-elect=false]"
     service=kubeflow-trainer-controller-manager api=(trainer.kubeflow.org v1alpha1 trainjob)
     {
         webhook Mutating defaulter.trainer.kubeflow.org $service "${api[@]}"
         webhook Validating validator.trainer.kubeflow.org $service "${api[@]}" {,cluster}trainingruntime
-    } | run_with_webhooks trainer-controller-manager $service kubeflow-trainer-webhook-cert "$NO_STREAMS"
+    } | run_with_webhooks trainer-controller-manager $service kubeflow-trainer-webhook-cert "args: []"
 }

@@ -111,6 +111,7 @@ install_crds() {
 
 # Runs a real controller as a pod of its own namespace. CONTAINER and VOLUME are YAML in flow style.
 # On a busy machine one may lose its lease and exit, and the kubelet would wait ever longer to restart it.
+# Debian's etcd is too old for streamed lists, with which a controller's watches would fail.
 run_controller() { # NAMESPACE PROGRAM CONTAINER VOLUME MOUNT_PATH
     local pod=${POD:-$2}
     inside kubectl apply -f - >/dev/null <<END
@@ -128,7 +129,7 @@ spec:
   volumes: [{name: programs, hostPath: {path: "$(realpath "$KALE_TEST_CONTROLLERS")"}}, {name: own, $4}]
   containers:
   - {name: main, image: "localhost/base:test", $3, resources: {requests: {cpu: 50m}},
-     command: [sh, -c, 'while :; do "\$0" "\$@"; sleep 1; done', /programs/$2],
+     command: [sh, -c, 'while :; do KUBE_FEATURE_WatchListClient=false "\$0" "\$@"; sleep 1; done', /programs/$2],
      volumeMounts: [{name: programs, mountPath: /programs, readOnly: true}, {name: own, mountPath: $5}]}
 END
 }
@@ -139,11 +140,9 @@ run_argo() {
     image localhost/argoexec:test argoexec
     inside kubectl create namespace argo >/dev/null
     inside kubectl -n argo create configmap workflow-controller-configmap >/dev/null
-    # Debian's etcd is too old for streamed lists, with which the controller's watches would fail.
     run_controller argo workflow-controller \
         'args: ["--executor-image=localhost/argoexec:test"],
-         env: [{name: LEADER_ELECTION_DISABLE, value: "true"}, {name: DEFAULT_REQUEUE_TIME, value: 1s},
-               {name: KUBE_FEATURE_WatchListClient, value: "false"}]' \
+         env: [{name: LEADER_ELECTION_DISABLE, value: "true"}, {name: DEFAULT_REQUEUE_TIME, value: 1s}]' \
         'emptyDir: {}' /tmp
     wait_for inside kubectl -n argo wait pod/workflow-controller --for condition=Ready --timeout 5s
 }
