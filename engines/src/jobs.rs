@@ -61,9 +61,14 @@ pub fn local(history: &History, runs: &[Record]) -> Result<Vec<Job>> {
     Ok(jobs)
 }
 
-/// Whether the settings lead to a cluster. A kubeconfig alone is no reason to ask one.
+/// Whether the settings lead to a cluster.
 pub fn names_a_cluster(settings: &Settings) -> bool {
     settings.namespace.is_some() || settings.context.is_some() || settings.store.is_some()
+}
+
+/// Whether this machine knows of any cluster. That is not asked.
+pub async fn has_kubeconfig(settings: &Settings) -> bool {
+    connect::kubernetes_config(settings).await.is_ok()
 }
 
 /// The jobs in the settings' namespace, whoever has created them.

@@ -1,5 +1,6 @@
 //! What needs no cluster of the kinds of job: profiles, launchers and manifests.
 
+use std::net::TcpListener;
 use std::process::Command;
 
 use serde_json::{Value, json};
@@ -49,6 +50,31 @@ fn a_notebook_that_names_a_kind_and_a_profile_runs_locally() {
     assert!(stdout(&alone).ends_with("sum 0\n"));
     let project = project.with_file("kale.toml", "[compute.big]\nworkers = 3\nworkers_per_pod = 2");
     run(&project, &[]).failure(&["kale.toml:1: in [compute.big], 3 workers do not fill pods of 2"]);
+}
+
+#[test]
+fn a_deleted_local_job_does_not_hide_the_cluster_of_a_kubeconfig() {
+    let project = project();
+    run(&project, &[]).success();
+    assert!(!project.kale(&["jobs"]).success().stderr.contains("warning"));
+
+    // It stands in for an API server that is out of order, and hangs up on every call.
+    let server = TcpListener::bind("127.0.0.1:0").unwrap();
+    let config = json!({
+        "current-context": "c",
+        "contexts": [{"name": "c", "context": {"cluster": "c", "user": "c"}}],
+        "clusters": [{"name": "c", "cluster": {"server": format!("http://{}", server.local_addr().unwrap())}}],
+        "users": [{"name": "c", "user": {}}],
+    });
+    std::thread::spawn(move || server.incoming().for_each(drop));
+    let path = project.path("kubeconfig").display().to_string();
+    let project =
+        project.with_file("kubeconfig", &config.to_string()).with_variables([("KUBECONFIG", path)]);
+    let asked = ["only local jobs are known: cannot list jobs"];
+    let all = project.kale(&["jobs", "--all", "--json"]).success().says(&asked).json();
+    project.kale(&["jobs", "wait", "train"]).success().says(&asked);
+    let by_id = project.kale(&["jobs", "wait", all["jobs"][0]["id"].as_str().unwrap()]).success();
+    assert!(!by_id.stderr.contains("warning"), "{}", by_id.stderr);
 }
 
 fn ranks_come_from(launcher: &str) {

@@ -87,20 +87,24 @@ impl Place {
     }
 
     /// A cluster that cannot be reached does not hide the local jobs. Where only a kubeconfig leads
-    /// to one, as it may for `create`, that is asked if no local job is `wanted`.
+    /// to one, as it may for `create`, that is asked unless a local job that is still there is `wanted`.
     fn jobs(&self, wanted: Option<&str>) -> Result<Vec<Job>> {
         let (scope, settings) = (Scope::of(&self.folder)?, self.settings()?);
         let mut jobs = jobs::local(&scope.history, &scope.runs()?)?;
         let is_named = jobs::names_a_cluster(&settings);
-        let is_missing = wanted.map_or(jobs.is_empty(), |job| jobs::find(&jobs, job).is_err());
-        let on_cluster = match is_named || is_missing {
-            true => super::block_on(async { Ok(jobs::on_cluster(&settings).await) })?,
-            false => Ok(Vec::new()),
+        let is_local = match wanted {
+            Some(words) => jobs::find(&jobs, words).is_ok_and(|it| !it.deleted || it.id == words),
+            None => jobs.iter().any(|job| !job.deleted),
         };
+        let on_cluster = super::block_on(async {
+            Ok(match is_named || (!is_local && jobs::has_kubeconfig(&settings).await) {
+                true => jobs::on_cluster(&settings).await,
+                false => Ok(Vec::new()),
+            })
+        })?;
         match on_cluster {
             Ok(on_cluster) => jobs.extend(on_cluster),
-            Err(_) if !is_named => {}
-            Err(error) if jobs.is_empty() => return Err(error.into()),
+            Err(error) if is_named && jobs.is_empty() => return Err(error.into()),
             Err(error) => output::warning(format_args!("only local jobs are known: {error}")),
         }
         jobs.sort_by_key(|job| Reverse(job.started));
