@@ -157,4 +157,36 @@ fn others_jobs_of_the_other_kinds_are_followed_too() {
         json!({"completionMode": "Indexed", "completions": 2, "template": pod("c", "echo hi")});
     follow_theirs(INDEXED, ["batch/v1", "Job"], spec, &["[worker-0] hi", "[worker-1] hi"])
         .success();
+    let spec = json!({"completionMode": "Indexed", "completions": 1, "activeDeadlineSeconds": 3, "template": pod("c", "pause")});
+    follow_theirs(INDEXED, ["batch/v1", "Job"], spec, &[])
+        .failure(&["failed, says its Indexed Job: ", "deadline"]);
+}
+
+/// Unless it says otherwise, a PyTorchJob starts a failed container again, for ever.
+#[test]
+fn anothers_job_that_fails_again_and_again_shows_its_lines() {
+    if !is_full("another's job whose container is restarted") {
+        return;
+    }
+    let bench = Bench::new(PYTORCHJOB, "again", &[]);
+    let mut template =
+        pod("pytorch", "echo >>/runs/all; echo run $(wc -l </runs/all); sleep 2; exit 1");
+    template["spec"]["volumes"] = json!([{"name": "runs", "emptyDir": {}}]);
+    template["spec"]["containers"][0]["volumeMounts"] =
+        json!([{"name": "runs", "mountPath": "/runs"}]);
+    bench.namespace.apply(&json!({
+        "apiVersion": "kubeflow.org/v1", "kind": "PyTorchJob", "metadata": {"name": "theirs"},
+        "spec": {"pytorchReplicaSpecs": {"Master": {"template": template}}},
+    }));
+    let mut follower = bench.project.start(&["jobs", "logs", "theirs", "--follow"]);
+    follower.wait_for("[master-0] run 3");
+    bench.namespace.wait_until("the container waits for its next run", || {
+        let pod = bench.namespace.get("pod/theirs-master-0");
+        pod["status"]["containerStatuses"][0]["state"]["waiting"].is_object()
+    });
+    let last = bench.project.kale(&["jobs", "logs", "theirs"]).success().stdout;
+    assert!(last.starts_with("[master-0] run "), "{last}");
+    bench.project.kale(&["jobs", "delete", "theirs"]).success();
+    let followed = follower.wait().success().stdout;
+    assert_eq!(followed.matches("[master-0] run 3\n").count(), 1, "{followed}");
 }

@@ -16,7 +16,7 @@ use super::look::Look;
 use super::object::{Label, Object, RUN_LABEL, Shape, outcome};
 use super::{Cluster, RUNTIME, block_on, cannot};
 use crate::api::{code, retry};
-use crate::pods::{Patience, exit_code, follow_log};
+use crate::pods::{Patience, exit_code, follow_log, is_over};
 
 /// How many lines of its log a failure shows.
 const LAST_LINES: usize = 12;
@@ -179,8 +179,12 @@ fn status(object: &Object, look: &Look) -> Status {
         _ => words.into(),
     };
     let failed = |rank, cause| Status::Failed(Failure { rank, cause, last_lines: vec![] });
+    // The controller of another's job removes its pods for reasons of its own, such as a deadline.
+    let can_tell = |at| {
+        object.shape.is_some() || pod(at).is_some_and(|it| it.metadata.deletion_timestamp.is_none())
+    };
     let failures = ranked(object, look).filter_map(|(at, rank)| match &look.members[at].1 {
-        Host::Failed(cause) => Some((at, failed(rank, about(at, cause)))),
+        Host::Failed(cause) if can_tell(at) => Some((at, failed(rank, about(at, cause)))),
         _ => None,
     });
     let is_victim = |at| {
@@ -258,7 +262,7 @@ async fn follow_all(
         look.outdated(&object).await;
     };
     let ended = last.iter().flat_map(|look| &look.pods);
-    let ended = ended.filter(|pod| exit_code(pod, object.container(pod)).is_some());
+    let ended = ended.filter(|pod| is_over(pod, object.container(pod)));
     let (ended, deadline) =
         (Vec::from_iter(ended.map(|pod| pod.uid())), tokio::time::Instant::now() + AFTERWORD);
     let mut followed = Ok(());

@@ -5,13 +5,13 @@ use std::io;
 use std::time::Duration;
 
 use futures::AsyncBufReadExt;
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::core::v1::{ContainerStatus, Pod};
 use k8s_openapi::jiff::Timestamp;
 use kube::Api;
 use kube::api::LogParams;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::status_of;
+use super::{is_over, status_of};
 use crate::api::{OUTAGE, code, is_transient, retry};
 
 /// After this much silence the stream is opened anew, since it may have died without a word.
@@ -19,7 +19,7 @@ const SILENCE: Duration = Duration::from_secs(60);
 const PAUSE: Duration = Duration::from_millis(300);
 
 /// Gives each line, without its break, until the container has ended or its pod is gone. It waits
-/// for a container that has yet to start.
+/// for a container that has yet to start, or to start again.
 pub async fn follow_log(
     pods: &Api<Pod>,
     pod: &str,
@@ -52,12 +52,8 @@ async fn read(
         if *uid.get_or_insert_with(|| pod.metadata.uid.clone()) != pod.metadata.uid {
             return Ok(());
         }
-        let state = status_of(&pod, container).and_then(|status| status.state.as_ref());
-        let runs = state.is_some_and(|state| state.running.is_some());
-        let ended = state.is_some_and(|state| state.terminated.is_some());
-        let failed = pod.status.as_ref().is_some_and(|s| s.phase.as_deref() == Some("Failed"));
         // Only a reading that began after the container's end is sure to be whole.
-        let is_last = ended || failed || !follow;
+        let is_last = is_over(&pod, container) || !follow;
         let params = LogParams {
             container: Some(container.into()),
             follow: !is_last,
@@ -69,7 +65,7 @@ async fn read(
             last_success = Instant::now();
             each(line);
         };
-        let outcome = match runs || ended {
+        let outcome = match status_of(&pod, container).is_some_and(has_log) {
             true => stream(pods, name, &params, &mut cursor, &mut heard).await,
             false => Ok(()),
         };
@@ -87,6 +83,13 @@ async fn read(
         }
         sleep(PAUSE).await;
     }
+}
+
+/// While a container waits to be started again, its node gives the log of its last run.
+fn has_log(status: &ContainerStatus) -> bool {
+    let last_run = status.last_state.as_ref().and_then(|last| last.terminated.as_ref());
+    status.state.as_ref().is_some_and(|now| now.running.is_some() || now.terminated.is_some())
+        || last_run.is_some_and(|run| run.container_id.is_some())
 }
 
 async fn stream(

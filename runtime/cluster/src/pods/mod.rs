@@ -10,7 +10,7 @@ use kube::{Api, Client, ResourceExt};
 pub use kale_jobs::backend::Host as PodState;
 pub use log::{follow_log, read_log};
 pub use state::{Patience, START_TIMEOUT_VARIABLE, diagnose, exit_code};
-pub(crate) use state::{REMOVED, age, stuck};
+pub(crate) use state::{REMOVED, age, is_over, stuck};
 
 /// How long a start may take, in seconds, before events are searched for a reason.
 const QUIET_START: u64 = 10;

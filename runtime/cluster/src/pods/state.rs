@@ -74,6 +74,17 @@ pub fn exit_code(pod: &Pod, container: &str) -> Option<i32> {
     Some(status_of(pod, container)?.state.as_ref()?.terminated.as_ref()?.exit_code)
 }
 
+/// Whether `container` will print no more. In some pods one that has exited is started again.
+pub(crate) fn is_over(pod: &Pod, container: &str) -> bool {
+    let phase = pod.status.as_ref().and_then(|status| status.phase.as_deref());
+    let policy = pod.spec.as_ref().and_then(|spec| spec.restart_policy.as_deref());
+    matches!(phase, Some("Succeeded" | "Failed"))
+        || matches!(
+            (policy, exit_code(pod, container)),
+            (Some("Never"), Some(_)) | (Some("OnFailure"), Some(0))
+        )
+}
+
 /// The seconds since `time`, and 0 if there is none or it lies ahead.
 pub(crate) fn age(time: Option<&Time>) -> u64 {
     let seconds = time.map(|time| Timestamp::now().as_second() - time.0.as_second());
@@ -192,6 +203,20 @@ mod tests {
         assert!(state(ended(137, "OOMKilled"), 9).contains("memory; raise its limit of 64Mi"));
         let evicted = json!({"phase": "Failed", "reason": "Evicted", "message": "Low on disk. "});
         assert_eq!(state(evicted, 9), r#"Failed("was evicted: Low on disk.")"#);
+    }
+
+    #[test]
+    fn a_container_that_will_be_restarted_is_not_over() {
+        let is_over = |policy: &str, code: i32, phase: &str| {
+            let mut status = container(json!({"terminated": {"exitCode": code}}));
+            status["phase"] = phase.into();
+            let pod =
+                json!({"spec": {"containers": [], "restartPolicy": policy}, "status": status});
+            is_over(&serde_json::from_value(pod).unwrap(), "main")
+        };
+        assert!(is_over("Never", 1, "Running") && is_over("OnFailure", 0, "Running"));
+        assert!(!is_over("OnFailure", 1, "Running") && !is_over("Always", 0, "Running"));
+        assert!(is_over("Always", 1, "Failed"));
     }
 
     #[test]
