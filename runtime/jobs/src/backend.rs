@@ -9,6 +9,7 @@ use std::sync::{Arc, OnceLock};
 use serde::{Deserialize, Serialize};
 
 pub use crate::log::mark;
+pub use crate::lookout::LOOKOUT_MODE;
 use crate::{Compute, Kind, Meeting, Result};
 
 /// The program's mode in which it supervises one host's workers.

@@ -19,6 +19,7 @@ pub mod kernel;
 mod kind;
 mod local;
 mod log;
+mod lookout;
 mod profiles;
 mod run;
 mod shelf;
@@ -52,5 +53,6 @@ pub fn install(program: &mut Program, work: Work) {
     program.add_mode(worker::MODE, worker::main);
     program.add_mode(backend::SUPERVISOR_MODE, supervisor::main);
     program.add_mode(supervisor::launch::rank::MODE, supervisor::launch::rank::main);
+    program.add_mode(lookout::LOOKOUT_MODE, lookout::main);
     program.add_mode("jobs", run::main);
 }

@@ -30,6 +30,14 @@ pub fn a_job_is_started_followed_and_deleted(kind: Kind) {
     let pods = bench.objects("pods");
     assert_eq!(pods.len(), 2 + usize::from(kind.is_mpi()));
     pods.iter().for_each(assert_follows_step_and_profile);
+    if kind == PYTORCHJOB {
+        // The worker has waited for its master before the operator's impatient container could.
+        let first = &pods[1]["status"]["initContainerStatuses"][0];
+        assert_eq!(
+            [&first["name"], &first["state"]["terminated"]["reason"]],
+            ["kale-lookout", "Completed"]
+        );
+    }
 
     let listed = bench.project.kale(&["jobs", "--json"]).success().json();
     let [listed] = &listed["jobs"].as_array().unwrap()[..] else { panic!("{listed}") };

@@ -144,6 +144,16 @@ pub(super) fn container(template: &mut Value) -> &mut Value {
     &mut template["spec"]["containers"][0]
 }
 
+/// Adds a container that runs before the workers', with that one's image, resources and rights.
+pub(super) fn push_init_container(template: &mut Value, mut first: Value) {
+    let own = container(template);
+    for field in ["image", "imagePullPolicy", "resources", "securityContext"] {
+        own.get(field).into_iter().for_each(|value| first[field] = value.clone());
+    }
+    first["terminationMessagePolicy"] = "FallbackToLogsOnError".into();
+    push(&mut template["spec"]["initContainers"], first);
+}
+
 /// Adds to a list that need not exist yet.
 pub(super) fn push(list: &mut Value, item: Value) {
     match list.as_array_mut() {

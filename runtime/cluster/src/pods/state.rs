@@ -145,9 +145,10 @@ fn cause_of_end(pod: &Pod, container: &str, ended: Option<&ContainerStateTermina
         (Some(ended), _) => format!("exited with code {}{}", ended.exit_code, last_words(ended)),
         (None, None) => {
             let first = status.and_then(|status| status.init_container_statuses.as_ref());
-            let mut ends =
-                first.into_iter().flatten().filter_map(|it| it.state.as_ref()?.terminated.as_ref());
-            let words = ends.find(|ended| ended.exit_code != 0).map(last_words);
+            let words = first.into_iter().flatten().find_map(|each| {
+                let ended = each.state.as_ref()?.terminated.as_ref()?;
+                (ended.exit_code != 0).then(|| format!(", in `{}`{}", each.name, last_words(ended)))
+            });
             format!("failed before its container had started{}", words.unwrap_or_default())
         }
     }
@@ -203,6 +204,9 @@ mod tests {
         assert!(state(ended(137, "OOMKilled"), 9).contains("memory; raise its limit of 64Mi"));
         let evicted = json!({"phase": "Failed", "reason": "Evicted", "message": "Low on disk. "});
         assert_eq!(state(evicted, 9), r#"Failed("was evicted: Low on disk.")"#);
+        let first = json!({"name": "init-pytorch", "state": {"terminated": {"exitCode": 1}}});
+        let early = state(json!({"phase": "Failed", "initContainerStatuses": [first]}), 9);
+        assert!(early.contains("before its container had started, in `init-pytorch`"), "{early}");
     }
 
     #[test]

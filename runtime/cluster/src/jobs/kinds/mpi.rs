@@ -9,7 +9,7 @@ use kale_jobs::{Error, Kind, Resources, Result};
 use serde_json::{Value, json};
 
 use super::{Blueprint, Driver, Facts, Member, Parts, Variables, replicas};
-use crate::jobs::blueprint::{container, literal, push, requirements};
+use crate::jobs::blueprint::{container, literal, push, push_init_container, requirements};
 
 /// A public image that has all that an MPIJob needs.
 pub const MPI_IMAGE: &str = "mpioperator/openmpi:v0.6.0";
@@ -182,19 +182,15 @@ impl Mpi {
         let needs = ["mpirun", "ssh", "sshd"].into_iter().take(if self.uses_ssh { 3 } else { 1 });
         let (own, folder) =
             (container(&mut template), json!({"name": "kale-mpi", "mountPath": "/kale/mpi"}));
-        let mut first = json!({
+        let first = json!({
             "name": "kale-mpi",
             "command": literal(["/bin/sh", "-c", PREPARE, "sh"].into_iter().chain(needs)),
             "volumeMounts": [folder],
-            "terminationMessagePolicy": "FallbackToLogsOnError",
         });
-        for field in ["image", "imagePullPolicy", "resources", "securityContext"] {
-            own.get(field).into_iter().for_each(|value| first[field] = value.clone());
-        }
         push(&mut own["volumeMounts"], folder);
         let passwd = json!({"name": "kale-mpi", "mountPath": "/etc/passwd", "subPath": "passwd"});
         push(&mut own["volumeMounts"], passwd);
-        push(&mut template["spec"]["initContainers"], first);
+        push_init_container(&mut template, first);
         push(&mut template["spec"]["volumes"], json!({"name": "kale-mpi", "emptyDir": {}}));
         template
     }

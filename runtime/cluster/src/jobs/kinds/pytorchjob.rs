@@ -1,10 +1,12 @@
 //! The Training Operator's PyTorchJob. Its master is host 0, and its worker N is host N + 1.
 
 use k8s_openapi::api::core::v1::Pod;
+use kale_jobs::backend::LOOKOUT_MODE;
 use kale_jobs::{Kind, Result};
 use serde_json::{Value, json};
 
 use super::{Blueprint, Driver, Facts, Member, Parts, Variables, replicas};
+use crate::jobs::blueprint::{container, push_init_container};
 
 pub(super) struct PyTorchJob;
 
@@ -26,6 +28,7 @@ impl Driver for PyTorchJob {
         let template = job.template_with_port("pytorchjob-port");
         let mut roles = json!({"Master": replicas::replicas(job, 1, &template)});
         if job.compute.pods() > 1 {
+            let template = awaiting_master(job, template);
             roles["Worker"] = replicas::replicas(job, job.compute.pods() - 1, &template);
         }
         // The job succeeds with its master. Cleaning up then would end workers that are not done.
@@ -52,4 +55,18 @@ impl Driver for PyTorchJob {
     fn seat(&self, _: &str, variable: Variables<'_>) -> Option<(usize, String)> {
         Some((variable("RANK")?.parse().ok()?, variable("MASTER_ADDR")?))
     }
+}
+
+/// The operator's own init container fails a worker whose master has not run within 200 s, which a
+/// new node or a large image can take. So the program waits first. A ready-made image cannot.
+fn awaiting_master(job: &Blueprint, mut template: Value) -> Value {
+    if !job.is_ready_made {
+        let first = json!({
+            "name": "kale-lookout",
+            "command": container(&mut template)["command"],
+            "args": [LOOKOUT_MODE, format!("{}-master-0", job.name)],
+        });
+        push_init_container(&mut template, first);
+    }
+    template
 }

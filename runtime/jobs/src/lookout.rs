@@ -1,0 +1,31 @@
+//! The program's mode in which it holds back a pod until another pod's name resolves.
+
+use std::net::ToSocketAddrs;
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::thread;
+use std::time::Duration;
+
+use signal_hook::consts::SIGTERM;
+use signal_hook::flag::register_conditional_shutdown;
+
+use crate::backend::REPLACE_ME;
+use crate::{Error, Result};
+
+/// It takes the name. There is no time limit, since whoever follows the job knows why that pod is late.
+pub const LOOKOUT_MODE: &str = "job-lookout";
+const PAUSE: Duration = Duration::from_millis(500);
+
+pub(crate) fn main(args: &[String]) -> ExitCode {
+    crate::run::exit_code(await_name(args))
+}
+
+fn await_name(args: &[String]) -> Result<()> {
+    let [name] = args else { return Err(Error::new("only a job can start a lookout")) };
+    // A container's first process gets only the signals that it handles.
+    register_conditional_shutdown(SIGTERM, REPLACE_ME.into(), Arc::new(true.into()))?;
+    while (name.as_str(), 0).to_socket_addrs().is_err() {
+        thread::sleep(PAUSE);
+    }
+    Ok(())
+}
