@@ -165,6 +165,7 @@ fn bad_counts_and_quantities_are_refused() {
         ("--gpus 0.5", "no whole number"),
         ("--kind horovod", "it must be one of tfjob, pytorchjob"),
         ("--kind mpijob", "needs the command that `mpirun` is to run"),
+        ("--kind mpijob-v1 --queue q -- true", "Kueue does not know the MPIJob of v1"),
         ("--profile big", "there is no compute profile `big`"),
         ("--profile odd", "the profile's `patch` does not fit a pod"),
     ] {

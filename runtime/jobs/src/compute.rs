@@ -10,6 +10,8 @@ use crate::{Error, Kind, Result};
 
 /// The most workers that a job can have.
 pub const MAX_WORKERS: usize = 1024;
+/// Fewer bytes are a slip in the unit: Kubernetes reads `8` as bytes, and `512m` as half of one.
+const LEAST_SIZE: f64 = 1e6;
 
 /// Where a job's pods go and what they get. What is not set is as in the pod of the job's step.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -155,9 +157,17 @@ impl Resources {
 }
 
 fn amount(what: &str, text: &str) -> Result<f64> {
-    quantity::parse(text).ok_or_else(|| {
-        Error::new(format!("`{text}` is no amount of {what}: write it as in 2, 500m or 4Gi"))
-    })
+    let (least, examples) = match what {
+        "cpu" => (0.0, "2 or 500m"),
+        _ if what.contains('/') => (0.0, "2"),
+        _ => (LEAST_SIZE, "512Mi or 4Gi"),
+    };
+    let fault = match quantity::parse(text) {
+        Some(amount) if amount == 0.0 || amount >= least => return Ok(amount),
+        Some(_) => "less than a megabyte",
+        None => "no amount",
+    };
+    Err(Error::new(format!("`{text}` is {fault} of {what}: write it as in {examples}")))
 }
 
 #[cfg(test)]
@@ -181,6 +191,8 @@ mod tests {
             (json!({"workers": 3, "workers_per_pod": 2}), "3 workers do not fill pods of 2"),
             (json!({"shared_memory": "1 GB"}), "`1 GB` is no amount of shared memory"),
             (limit("memory", "-1Gi"), "`-1Gi` is no amount of memory"),
+            (limit("memory", "512m"), "less than a megabyte of memory: write it as in 512Mi"),
+            (json!({"shared_memory": "8"}), "`8` is less than a megabyte of shared memory"),
             (limit("gpu", "1"), "`gpu` is no resource"),
             (limit("nvidia.com/gpu", "0.5"), "no whole number"),
             (json!({"launcher": both}), "request for 1 of cpu does not fit its limit of 500m"),

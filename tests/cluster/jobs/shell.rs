@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::kinds::{INDEXED, Kind, MPIJOB, PYTORCHJOB, TFJOB, TRAINJOB};
+use super::kinds::{INDEXED, Kind, MPIJOB, MPIJOB_V1, PYTORCHJOB, TFJOB, TRAINJOB};
 use super::notebook::{Bench, MEET};
 use crate::cluster::MPI_IMAGE;
 use crate::support::{Done, is_full};
@@ -38,6 +38,9 @@ pub fn a_ready_made_image_runs_to_its_end(kind: Kind) {
 
     create(&bench, name, &flags, script).success().says(&["with 3 workers"]);
     create(&bench, name, &flags, script).failure(&["exists already"]);
+    let other = if kind == TFJOB { INDEXED } else { TFJOB };
+    let namesake = ["jobs", "create", name, "--kind", other.key, "--image", MPI_IMAGE];
+    bench.project.kale(&namesake).failure(&["exists already"]);
     let followed = bench.project.kale(&["jobs", "logs", name, "--follow"]).success().stdout;
     bench.project.kale(&["jobs", "wait", name]).success();
     for log in [followed, bench.project.kale(&["jobs", "logs", name]).success().stdout] {
@@ -68,7 +71,12 @@ pub fn a_ready_made_image_fails(kind: Kind) {
 /// The test stands in for Kueue: it writes the job's Workload, and then lets the job go.
 pub fn a_queued_job_waits_with_its_reason(kind: Kind) {
     let bench = Bench::new(kind, "queue", &[("KALE_START_TIMEOUT", "60")]);
-    create(&bench, "j", &["--queue", "team-a"], "true").success();
+    let created = create(&bench, "j", &["--queue", "team-a"], "true");
+    if kind == MPIJOB_V1 {
+        created.failure(&["Kueue does not know"]);
+        return assert_eq!(bench.objects(kind.resource), [] as [Value; 0]);
+    }
+    created.success();
     let job = &bench.objects(kind.resource)[0]["metadata"];
     assert_eq!(job["labels"]["kueue.x-k8s.io/queue-name"], "team-a");
     let wait = || bench.project.kale(&["jobs", "wait", "j", "--timeout", "0"]);

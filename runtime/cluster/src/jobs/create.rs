@@ -123,10 +123,15 @@ impl Object {
     fn refusal(&self, object: &Value, error: kube::Error) -> Error {
         let (kind, name) = (object["kind"].as_str().unwrap_or_default(), &self.name);
         match error {
-            kube::Error::Api(status) if status.is_already_exists() => Error::new(format!(
-                "the {kind} {name} exists already; choose another name, or delete that job first"
-            )),
+            kube::Error::Api(status) if status.is_already_exists() => taken(kind, name),
             other => cannot(format!("create the {kind} {name}"))(other),
         }
     }
+}
+
+/// The error for a name that an object of `kind` has.
+pub(super) fn taken(kind: &str, name: &str) -> Error {
+    Error::new(format!(
+        "the {kind} {name} exists already; choose another name, or delete that job first"
+    ))
 }

@@ -72,8 +72,7 @@ impl Cluster {
             );
             match block_on(retry(|| api.list(&params))) {
                 Ok(objects) => {
-                    let objects =
-                        objects.iter().filter(|it| kind != Kind::Indexed || is_training(it));
+                    let objects = objects.iter().filter(|it| is_training(kind, it));
                     jobs.extend(objects.map(|object| Listed::of(driver, object)));
                 }
                 // A role need not cover the kinds that its users never start.
@@ -157,9 +156,10 @@ impl Cluster {
 }
 
 /// Most batch Jobs are something else, such as a step, or a part of a job of another kind.
-fn is_training(job: &DynamicObject) -> bool {
-    job.data["spec"]["completionMode"] == "Indexed"
-        && !job.labels().contains_key("jobset.sigs.k8s.io/jobset-name")
+pub(super) fn is_training(kind: Kind, job: &DynamicObject) -> bool {
+    kind != Kind::Indexed
+        || (job.data["spec"]["completionMode"] == "Indexed"
+            && !job.labels().contains_key("jobset.sigs.k8s.io/jobset-name"))
 }
 
 /// The rank by which each member goes, in the order in which they are asked for a reason.

@@ -3,11 +3,14 @@
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use k8s_openapi::api::core::v1::Pod;
+use kale_jobs::backend::Place;
 use kale_jobs::{Compute, Error, Kind, Result};
 use serde_json::{Value, json};
 
 use super::blueprint::{Blueprint, Objects};
+use super::create::taken;
 use super::kinds::{self, Driver};
+use super::listing::is_training;
 use super::object::{self, Label, Object, Shape};
 use super::template::{self, Work};
 use super::{Cluster, Listed, block_on, choice};
@@ -85,6 +88,13 @@ impl Cluster {
             kinds::driver(block_on(choice::choose(client, &job.name, job.compute.kind, false))?)?;
         let blueprint = job.blueprint(driver)?;
         let address = format!("{}/{}", client.default_namespace(), blueprint.name);
+        // Jobs of two kinds would give their pods and Services the same names.
+        for kind in block_on(choice::served(client))? {
+            let other = Object::at(client, &Place::new(kind, address.clone(), 1), None)?;
+            if block_on(other.get()).ok().flatten().is_some_and(|it| is_training(kind, &it)) {
+                return Err(taken(&kind.to_string(), &other.name));
+            }
+        }
         let place = super::place(driver, address, job.compute.pods(), job.compute.workers());
         let object = Object::at(client, &place, None)?;
         let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();

@@ -94,6 +94,12 @@ impl Driver for Mpi {
     }
 
     fn parts(&self, job: &Blueprint) -> Result<Parts> {
+        if job.compute.queue.is_some() && !self.uses_ssh {
+            return Err(Error::new(
+                "Kueue does not know the MPIJob of v1, which would wait for ever; leave out the \
+                 `queue`, or choose another kind",
+            ));
+        }
         let role = |count: usize, template: Value| json!({"replicas": count, "restartPolicy": "Never", "template": template});
         let mut spec = json!({
             "slotsPerWorker": job.compute.workers_per_pod(),
