@@ -153,6 +153,26 @@ fn a_dry_run_prints_each_kind_with_no_settings() {
 }
 
 #[test]
+fn a_ready_made_pod_has_each_variable_once_and_can_run_sshd() {
+    let profile =
+        "[compute.strict]\npatch.spec.containers = [{securityContext.capabilities.drop = ['ALL']}]";
+    let project = Project::empty().with_file("kale.toml", profile);
+    let container = |flags: &str, template: &str| {
+        let job = dry_run(&project, &format!("--json {flags}")).success().json()["items"][0].take();
+        job.pointer(&format!("/spec{template}/template/spec/containers/0")).unwrap().clone()
+    };
+    let variables = container("--kind indexed -e A=1 -e A=2", "")["env"].take();
+    let values = |name: &str| {
+        let named = variables.as_array().unwrap().iter().filter(|each| each["name"] == name);
+        Value::from_iter(named.map(|each| each["value"].clone()))
+    };
+    assert_eq!([values("A"), values("PYTHONUNBUFFERED")], [json!(["2"]), json!(["1"])]);
+    let worker = container("--kind mpijob --profile strict -- true", "/mpiReplicaSpecs/Worker");
+    let rights = json!({"drop": ["ALL"], "add": ["NET_BIND_SERVICE"]});
+    assert_eq!(worker["securityContext"]["capabilities"], rights);
+}
+
+#[test]
 fn bad_counts_and_quantities_are_refused() {
     let project =
         Project::empty().with_file("kale.toml", "[compute.odd]\npatch.spec.containers = 7");

@@ -113,6 +113,8 @@ impl Blueprint {
                 ("MASTER_ADDR", leader.into()),
                 ("MASTER_PORT", self.facts.port.to_string()),
                 ("WORLD_SIZE", self.compute.workers().to_string()),
+                // Otherwise Python's lines reach the log only now and then.
+                ("PYTHONUNBUFFERED", "1".into()),
             ],
         );
     }

@@ -54,18 +54,15 @@ impl ReadyMade {
         self.compute.check()?;
         let (facts, name, compute) =
             (driver.facts(), object::fixed_name(&self.name), self.compute.clone());
-        let variables = self
-            .variables
-            .iter()
-            .map(|(name, text)| json!({"name": name, "value": text.replace('$', "$$")}));
         let secrets = self.pull_secrets.iter().map(|name| json!({"name": name}));
         let model =
             json!({"spec": {"containers": [], "imagePullSecrets": Vec::from_iter(secrets)}});
         let model: Pod = serde_json::from_value(model).expect("it is a pod");
         let work = Work::ReadyMade { command: &self.command };
         let mut template = template::workers(&model, &name, facts.container, &compute, work)?;
-        if !self.variables.is_empty() {
-            let own = json!({"env": Vec::from_iter(variables)});
+        // One by one, so that the last of a name wins. A TrainJob's schema allows no two.
+        for (name, text) in &self.variables {
+            let own = json!({"env": [{"name": name, "value": text.replace('$', "$$")}]});
             super::patch::merge(super::blueprint::container(&mut template), own);
         }
         Ok(Blueprint {

@@ -16,6 +16,8 @@ use super::patch::{merge, prune};
 /// How the names of volumes begin that Argo, KFP and Kubernetes add to a pod for their own use.
 const FOREIGN_VOLUMES: [&str; 5] =
     ["var-run-argo", "tmp-dir-argo", "argo-", "kfp-launcher", "kube-api-access-"];
+/// KFP gives each step the variables of this ConfigMap, and a TrainJob has no field for that.
+const KFP_VARIABLES: &str = "metadata-grpc-configmap";
 
 /// What the workers' pods run.
 pub(super) enum Work<'a> {
@@ -91,8 +93,10 @@ fn workers_container(step: Container, compute: &Compute, work: Work<'_>) -> Valu
         let is_needless = matches!(work, Work::ReadyMade { .. }) && name.starts_with("KALE_");
         (is_secret || !(name.starts_with("ARGO_") || name.starts_with("KFP_"))) && !is_needless
     });
+    let mut sources = step.env_from.unwrap_or_default();
+    sources.retain(|each| each.config_map_ref.as_ref().is_none_or(|map| map.name != KFP_VARIABLES));
     let mut container = json!({
-        "envFrom": step.env_from,
+        "envFrom": sources,
         "resources": requirements(compute.resources.clone().over(own)),
         "securityContext": step.security_context,
     });
@@ -144,5 +148,24 @@ fn apply(mut patch: Value, template: &mut Value, container_name: &str) -> Result
     match typed.map_err(|error| fault(error.to_string()))?.spec {
         Some(pod) if pod.containers.first().is_some_and(|it| it.name == container_name) => Ok(()),
         _ => Err(fault("it removes the workers' container".into())),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn workers_get_the_sources_of_their_steps_variables_but_for_kfps() {
+        let sources_from = |sources: Value| {
+            let step = json!({"spec": {"containers": [{"name": "main", "envFrom": sources}]}});
+            let (step, work) =
+                (serde_json::from_value(step).unwrap(), Work::ReadyMade { command: &[] });
+            let mut template = workers(&step, "j", "node", &Compute::default(), work).unwrap();
+            container(&mut template).get("envFrom").cloned()
+        };
+        let [kfp, own] = [KFP_VARIABLES, "own"].map(|name| json!({"configMapRef": {"name": name}}));
+        assert_eq!(sources_from(json!([kfp, own])), Some(json!([own])));
+        assert_eq!(sources_from(json!([kfp])), None);
     }
 }

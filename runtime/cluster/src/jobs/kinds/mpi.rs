@@ -158,6 +158,12 @@ impl Mpi {
         own["command"] = literal(self.script(if self.uses_ssh { SERVE_SSH } else { IDLE }));
         own["terminationMessagePolicy"] = "FallbackToLogsOnError".into();
         own.as_object_mut().map(|own| own.remove("args"));
+        // The file of sshd has this capability in `MPI_IMAGE`, so it cannot be run without.
+        if let Some(rights) =
+            own.pointer_mut("/securityContext/capabilities").filter(|_| self.uses_ssh)
+        {
+            push(&mut rights["add"], "NET_BIND_SERVICE".into());
+        }
         self.prepared(template)
     }
 
