@@ -153,7 +153,7 @@ fn a_dry_run_prints_each_kind_with_no_settings() {
 }
 
 #[test]
-fn a_ready_made_pod_has_each_variable_once_and_can_run_sshd() {
+fn ready_made_pods_have_their_variables_and_rights() {
     let profile =
         "[compute.strict]\npatch.spec.containers = [{securityContext.capabilities.drop = ['ALL']}]";
     let project = Project::empty().with_file("kale.toml", profile);
@@ -170,6 +170,9 @@ fn a_ready_made_pod_has_each_variable_once_and_can_run_sshd() {
     let worker = container("--kind mpijob --profile strict -- true", "/mpiReplicaSpecs/Worker");
     let rights = json!({"drop": ["ALL"], "add": ["NET_BIND_SERVICE"]});
     assert_eq!(worker["securityContext"]["capabilities"], rights);
+    let launcher =
+        container("--kind mpijob --start-timeout 3600 -- true", "/mpiReplicaSpecs/Launcher");
+    assert_eq!(launcher["env"], json!([{"name": "KALE_START_TIMEOUT", "value": "3600"}]));
 }
 
 #[test]

@@ -109,6 +109,7 @@ impl Args {
             command: self.command.clone(),
             variables: self.environment.clone(),
             pull_secrets: settings.pull_secrets.clone(),
+            start_timeout: settings.start_timeout,
         })
     }
 }

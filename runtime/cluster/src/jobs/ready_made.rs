@@ -14,6 +14,7 @@ use super::listing::is_training;
 use super::object::{self, Label, Object, Shape};
 use super::template::{self, Work};
 use super::{Cluster, Listed, block_on, choice};
+use crate::pods::START_TIMEOUT_VARIABLE;
 
 /// A job to be created.
 #[derive(Clone, Debug, Default)]
@@ -28,6 +29,8 @@ pub struct ReadyMade {
     pub variables: Vec<(String, String)>,
     /// The secrets with which its image is pulled.
     pub pull_secrets: Vec<String>,
+    /// The `start_timeout` setting.
+    pub start_timeout: Option<u64>,
 }
 
 impl ReadyMade {
@@ -55,8 +58,10 @@ impl ReadyMade {
         let (facts, name, compute) =
             (driver.facts(), object::fixed_name(&self.name), self.compute.clone());
         let secrets = self.pull_secrets.iter().map(|name| json!({"name": name}));
-        let model =
-            json!({"spec": {"containers": [], "imagePullSecrets": Vec::from_iter(secrets)}});
+        let patience = (self.start_timeout)
+            .map(|seconds| json!({"name": START_TIMEOUT_VARIABLE, "value": seconds.to_string()}));
+        let containers = json!([{"name": "main", "env": Vec::from_iter(patience)}]);
+        let model = json!({"spec": {"containers": containers, "imagePullSecrets": Vec::from_iter(secrets)}});
         let model: Pod = serde_json::from_value(model).expect("it is a pod");
         let work = Work::ReadyMade { command: &self.command };
         let mut template = template::workers(&model, &name, facts.container, &compute, work)?;

@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 use super::blueprint::{container, literal, requirements};
 use super::object::JOB_LABEL;
 use super::patch::{merge, prune};
+use crate::pods::START_TIMEOUT_VARIABLE;
 
 /// How the names of volumes begin that Argo, KFP and Kubernetes add to a pod for their own use.
 const FOREIGN_VOLUMES: [&str; 5] =
@@ -90,7 +91,10 @@ fn workers_container(step: Container, compute: &Compute, work: Work<'_>) -> Valu
     let mut variables = step.env.unwrap_or_default();
     variables.retain(|EnvVar { name, value_from, .. }| {
         let is_secret = value_from.as_ref().is_some_and(|from| from.secret_key_ref.is_some());
-        let is_needless = matches!(work, Work::ReadyMade { .. }) && name.starts_with("KALE_");
+        // An MPIJob's launcher reads how long to wait for its workers.
+        let is_needless = matches!(work, Work::ReadyMade { .. })
+            && name.starts_with("KALE_")
+            && name != START_TIMEOUT_VARIABLE;
         (is_secret || !(name.starts_with("ARGO_") || name.starts_with("KFP_"))) && !is_needless
     });
     let mut sources = step.env_from.unwrap_or_default();
