@@ -95,7 +95,10 @@ impl Commands<'_> {
         let mut command = self.hub.folder.command(kale_rs());
         command.arg(verb);
         match verb {
-            "help" => return Ok(front.print(false, HELP)),
+            "help" => {
+                front.print(false, HELP);
+                return Ok(());
+            }
             "workers" => return self.choose_workers(args),
             "jobs" => {
                 if self.hub.jobs.obey(args).map_err(failure)? {

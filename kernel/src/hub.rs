@@ -67,8 +67,9 @@ struct State {
 impl State {
     /// Tells whether there was any to end.
     fn end_helpers(&self, role: Role) -> bool {
-        let chosen = self.helpers.values().filter(|(it, _)| *it == role);
-        chosen.map(|(_, socket)| socket.shutdown(Shutdown::Both)).count() > 0
+        let chosen = Vec::from_iter(self.helpers.values().filter(|(it, _)| *it == role));
+        chosen.iter().for_each(|(_, socket)| _ = socket.shutdown(Shutdown::Both));
+        !chosen.is_empty()
     }
 }
 
