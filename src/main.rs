@@ -22,6 +22,8 @@ use crate::output::Exit;
 #[derive(Parser)]
 #[command(version, after_help = kale_flags::HELP)]
 enum Command {
+    /// Write a starter notebook
+    New(commands::new::Args),
     /// Show a notebook's steps, their data flow and its faults, without building
     Check(commands::check::Args),
     /// Draw a notebook's steps
@@ -48,12 +50,18 @@ enum Command {
     Doctor(commands::doctor::Args),
     /// Register the Jupyter kernel and the JupyterLab panel, or remove them
     Install(commands::install::Args),
+    /// Print the script with which a shell completes commands and flags
+    Completions(commands::completions::Args),
+    /// Start the Jupyter kernel, as Jupyter does
+    #[command(hide = true)]
+    Kernel(commands::kernel::Args),
 }
 
 fn main() -> ExitCode {
     let command = Command::parse_from(kale_flags::translate(std::env::args_os().collect()));
     signals::listen();
     let outcome = match command {
+        Command::New(args) => commands::new::main(args),
         Command::Check(args) => commands::check::main(args),
         Command::Graph(args) => commands::graph::main(args),
         Command::Compile(args) => commands::compile::main(args),
@@ -67,6 +75,8 @@ fn main() -> ExitCode {
         Command::Init(args) => commands::init::main(args),
         Command::Doctor(args) => commands::doctor::main(args),
         Command::Install(args) => commands::install::main(args),
+        Command::Completions(args) => commands::completions::main(args),
+        Command::Kernel(args) => commands::kernel::main(args),
     };
     let Err(exit) = outcome else { return ExitCode::SUCCESS };
     if let Exit::Error(message) = exit {

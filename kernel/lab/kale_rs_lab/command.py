@@ -30,7 +30,9 @@ class Command:
         if self.configured:
             return self.configured
         with contextlib.suppress(NoSuchKernel, KeyError):
-            return str(self.kernels.get_kernel_spec("kale-rs").metadata["kale_rs"]["command"])
+            kernel = self.kernels.get_kernel_spec("kale-rs")
+            # The wheel cannot know its prefix, so its path is relative.
+            return str(Path(kernel.resource_dir, kernel.metadata["kale_rs"]["command"]))
         return "kale-rs"
 
     async def start(self, folder: Path, *arguments: str, stdin: int = DEVNULL) -> Process:

@@ -2,7 +2,7 @@
 
 mod panel;
 mod places;
-mod rust_source;
+pub mod rust_source;
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use self::places::Places;
 use crate::output::{self, Exit, Result};
 
-const KERNEL: &str = "kale-rs-kernel";
+pub const KERNEL: &str = "kale-rs-kernel";
 const LOGO: &str = include_str!("logo.svg");
 /// The format of the list of what has been installed.
 const VERSION: u64 = 1;
@@ -46,7 +46,7 @@ pub fn main(args: Args) -> Result {
     if !kernel.exists() {
         return Err(Exit::Error(format!(
             "there is no {}; in a checkout, build it with `cargo build --release --workspace`, \
-             or install it with `cargo install --path kernel`",
+             or install it with `cargo install --git URL kale-rs-kernel`",
             kernel.display()
         )));
     }

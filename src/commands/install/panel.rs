@@ -22,7 +22,7 @@ pub(super) fn install(installation: &mut Installation) -> io::Result<()> {
     }
     if !package.exists() {
         output::note(
-            "the panel is not installed: its files are in kernel/lab of kale-rs's sources, so run `kale-rs install` in a checkout",
+            "the panel is not installed: the sources that this program was built from have gone; `pip install git+URL`, with kale-rs's repository, gives the kernel and the panel",
         );
         return Ok(());
     }
@@ -48,9 +48,11 @@ pub(super) fn install(installation: &mut Installation) -> io::Result<()> {
         replace(&package.join(PREBUILT), &folder, &[])?;
         output::status("Installed", format_args!("the panel in {}", folder.display()));
     } else {
-        output::note(
-            "the panel has not been built; with Node.js 20.19 or later, run `npm ci && npm run build` in kernel/lab, then `kale-rs install` again",
-        );
+        let source = in_a_checkout().unwrap_or_else(|| Path::new("kernel/lab").join(PACKAGE));
+        output::note(format_args!(
+            "the panel has not been built; with Node.js 20.19 or later, run `npm ci && npm run build` in {}, then `kale-rs install` again",
+            source.parent().unwrap_or(&source).display()
+        ));
     }
     Ok(())
 }
