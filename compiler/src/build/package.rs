@@ -66,8 +66,12 @@ pub(crate) fn complete_dependencies(flow: &mut Flow) {
         // The lock file then picks the version that the other crates use.
         dependencies.require("candle-core");
     }
-    let polars = dependencies.crates.get_mut("polars");
-    polars.into_iter().for_each(|polars| add_feature(&mut polars.source, "ipc"));
+    let polars = dependencies.name_of_package("polars");
+    for (name, dependency) in &mut dependencies.crates {
+        if polars == Some(name.replace('-', "_")) {
+            add_feature(&mut dependency.source, "ipc");
+        }
+    }
     if is_async {
         dependencies.require("tokio");
         let tokio = dependencies.crates.get_mut("tokio");
@@ -89,9 +93,12 @@ impl Package {
             crates.iter().map(|(name, it)| (name.clone(), it.source.clone().into())).collect();
         let mut kale =
             Table::from_iter([("path".to_string(), format!("{runtime}/runtime/kale").into())]);
+        let has = |package| flow.dependencies.name_of_package(package).is_some();
         let wanted = [
             ("train", flow.trains()),
-            ("pins", flow.dependencies.name_of_package("candle-core").is_some()),
+            ("pins", has("candle-core")),
+            ("polars-pins", has("polars")),
+            ("transformers-pins", has("candle-transformers")),
             ("serde", flow.says_any(&["store_with_serde"])),
         ];
         let wanted = wanted.into_iter().filter(|(_, is_wanted)| *is_wanted).map(|(name, _)| name);

@@ -56,7 +56,9 @@ pub fn gradients_of(parameters: &[(String, Var)], gradients: &GradStore) -> Resu
         failure(format!(
             "no gradient reaches {}. Either the model does not use it, or a later operation has no backward pass. \
              In candle-nn, those are `softmax_last_dim`, `LayerNorm`, `RmsNorm` and the rotary operations: \
-             use `ops::softmax`, `ops::layer_norm_slow`, `ops::rms_norm_slow` and `rope_slow` instead",
+             use `ops::softmax`, `kale::nn::layer_norm`, `ops::rms_norm_slow` and `rope_slow` instead. \
+             Most models of candle-transformers have them inside: train the same layers from `kale::nn`, \
+             as the example `fine_tuning.ipynb` does",
             names.join(", ")
         ))
     })

@@ -70,6 +70,24 @@ fn views_and_empty_batches_are_taken() -> Result<()> {
 }
 
 #[test]
+fn layer_normalisation_is_candles_with_a_gradient() -> Result<()> {
+    let parts = [distinct((2, 3, 5))?, distinct(5)?, distinct(5)?.cos()?];
+    let builder = |parts: &[Tensor]| {
+        let named = [("weight".into(), parts[1].clone()), ("bias".into(), parts[2].clone())];
+        candle_nn::VarBuilder::from_tensors(named.into(), parts[0].dtype(), parts[0].device())
+    };
+    let narrow = parts.iter().map(|it| it.to_dtype(DType::F32)).collect::<Result<Vec<_>>>()?;
+    for remove_mean in [true, false] {
+        let config = nn::LayerNormConfig { remove_mean, ..Default::default() };
+        let ours = |parts: &[Tensor]| nn::layer_norm(5, config, builder(parts))?.forward(&parts[0]);
+        let stock = candle_nn::layer_norm(5, config, builder(&narrow))?.forward(&narrow[0])?;
+        assert_close(&ours(&narrow)?, &stock, 1e-5);
+        check(&parts, ours)?;
+    }
+    Ok(())
+}
+
+#[test]
 fn pooling() -> Result<()> {
     for (size, kernel, stride) in [
         ((4, 4), (2, 2), (2, 2)),

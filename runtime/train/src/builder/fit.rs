@@ -56,6 +56,13 @@ impl<ModelArgs: Arguments, DataArgs: Arguments> JobBuilder<Fit<ModelArgs, DataAr
         self
     }
 
+    /// Starts from these weights, by name. The model's others, such as a new head's, start afresh, and the log names
+    /// them.
+    pub fn start_from(mut self, weights: impl IntoIterator<Item = (String, Tensor)>) -> Self {
+        self.form.recipe.pretrained = Some(weights.into_iter().collect());
+        self
+    }
+
     /// How the weights are updated. The default is `Method::adam()`.
     pub fn optimizer(mut self, method: Method) -> Self {
         self.faults.extend(method.check().err().map(|error| error.to_string()));

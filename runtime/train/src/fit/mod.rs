@@ -65,6 +65,12 @@ fn fit(worker: &mut Worker, recipe: &Recipe, parts: Parts) -> Result<Trained> {
     let feed = Feed::new(worker, data, recipe.batch_size)?;
     let validation =
         validation.map(|data| Feed::new(worker, data, recipe.batch_size)).transpose()?;
+    if let Some(pretrained) = &recipe.pretrained {
+        let new = nn::start_from(&weights, pretrained)?;
+        if worker.rank() == 0 && !new.is_empty() {
+            println!("starting from the given weights, but afresh for {}", new.join(", "));
+        }
+    }
     // The seed already makes them equal, unless the model's function has set some by other means.
     worker.broadcast_variables(&weights, 0)?;
     let optimizer = Optimizer::new(&weights, recipe.optimizer.0, recipe.learning_rate)?;

@@ -1,6 +1,9 @@
 //! How to train, as plain data that travels to the workers.
 
+use std::collections::BTreeMap;
 use std::f64::consts::PI;
+
+use candle_core::Tensor;
 
 use crate::Travels;
 use crate::optim::Method;
@@ -23,6 +26,7 @@ pub(crate) struct Recipe {
     pub watched: Option<(String, bool)>,
     /// In steps. There is one after each epoch anyway.
     pub checkpoint_every: Option<usize>,
+    pub pretrained: Option<BTreeMap<String, Tensor>>,
 }
 
 /// The notebook's functions that training calls.
@@ -47,6 +51,7 @@ stored!(Recipe {
     patience,
     watched,
     checkpoint_every,
+    pretrained,
 });
 stored!(Calls { model, data, validation, loss, metrics, schedule });
 
@@ -64,6 +69,7 @@ impl Default for Recipe {
             patience: None,
             watched: None,
             checkpoint_every: None,
+            pretrained: None,
         }
     }
 }

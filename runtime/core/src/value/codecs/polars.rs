@@ -1,4 +1,8 @@
-//! polars' frames and series, as Arrow IPC. The compiler turns on polars' feature `ipc`.
+//! polars' frames and series. The compiler turns on polars' feature `ipc`.
+//!
+//! Arrow IPC carries a series' name, type and values. It loses the rest, which is stored beside it:
+//! the chunks, on which the order of a sum depends; the sorted flag, which picks algorithms; the
+//! codes of categories; and that a column is one repeated value.
 
 /// Implements `Store<$marker>` for polars' `DataFrame`, `Series` and `Column`.
 #[macro_export]
@@ -7,29 +11,103 @@ macro_rules! store_polars {
         const _: () = {
             use ::std::io::{Cursor, Error, Result};
             use ::std::prelude::rust_2024::*;
-            use ::$polars::prelude::{Column, DataFrame, IpcReader, IpcWriter};
-            use ::$polars::prelude::{SerReader, SerWriter, Series};
-            use $crate::value::{Decoder, Encoder, Store};
+            use ::$polars::prelude::{ArrowDataType, ArrowField, Column, CompatLevel, DataFrame};
+            use ::$polars::prelude::{DataType, IpcReader, IpcWriter, SerReader, SerWriter, Series};
+            use ::$polars::series::IsSorted;
+            use $crate::value::{Decoder, Encoder, Store, damaged};
 
-            impl Store<$marker> for DataFrame {
-                fn save(&self, out: &mut Encoder<'_>) -> Result<()> {
-                    let mut bytes = Vec::new();
-                    IpcWriter::new(&mut bytes).finish(&mut self.clone()).map_err(Error::other)?;
-                    out.bytes(&bytes)
-                }
+            const ORDERS: [IsSorted; 3] = [IsSorted::Not, IsSorted::Ascending, IsSorted::Descending];
 
-                fn load(input: &mut Decoder<'_>) -> Result<Self> {
-                    // Chunks stay as they were, since the order of a sum depends on them.
-                    let reader = IpcReader::new(Cursor::new(input.bytes()?)).set_rechunk(false);
-                    reader.finish().map_err(Error::other)
+            /// The lengths of the chunks, the place in `ORDERS`, and each categorical's categories.
+            type Layout = (Vec<usize>, usize, Vec<Vec<String>>);
+
+            /// The categorical types at any depth. polars' own type for structs needs a feature.
+            fn categoricals(field: &ArrowField) -> Vec<DataType> {
+                match field.dtype() {
+                    ArrowDataType::Struct(fields) => fields.iter().flat_map(categoricals).collect(),
+                    ArrowDataType::LargeList(item) | ArrowDataType::FixedSizeList(item, _) => {
+                        categoricals(item)
+                    }
+                    _ => Some(DataType::from_arrow_field(field))
+                        .into_iter()
+                        .filter(DataType::is_categorical)
+                        .collect(),
                 }
             }
 
-            $crate::__store_as!([] $marker; Series as DataFrame,
-                |series| series.clone().into_frame(),
-                |frame| Some(frame.select_at_idx(0)?.as_materialized_series().clone()));
-            $crate::__store_as!([] $marker; Column as Series,
-                |column| column.as_materialized_series().clone(), |series| Some(series.into()));
+            fn categories(dtype: &DataType) -> Result<Vec<String>> {
+                let mapping = dtype.cat_mapping().map_err(Error::other)?;
+                let codes = 0..mapping.num_cats_upper_bound() as u32;
+                Ok(codes.filter_map(|code| mapping.cat_to_str(code)).map(String::from).collect())
+            }
+
+            /// A process numbers categories as it meets them, and reading would meet them by row.
+            fn register(name: &str, dtype: &DataType, categories: &[String]) -> Result<()> {
+                let mapping = dtype.cat_mapping().map_err(Error::other)?;
+                let mut is_same = true;
+                for (code, category) in categories.iter().enumerate() {
+                    is_same &= mapping.insert_cat(category).map_err(Error::other)? as usize == code;
+                }
+                if !is_same {
+                    ::std::eprintln!(
+                        "warning: the categories of `{name}` have other codes here than in the \
+                         step that made it, since another step has numbered some too. Their text \
+                         is the same. For fixed codes, use an `Enum`"
+                    );
+                }
+                Ok(())
+            }
+
+            impl Store<$marker> for Series {
+                fn save(&self, out: &mut Encoder<'_>) -> Result<()> {
+                    let mut bytes = Vec::new();
+                    let whole = &mut self.rechunk().into_frame();
+                    IpcWriter::new(&mut bytes).finish(whole).map_err(Error::other)?;
+                    out.bytes(&bytes)?;
+                    let order = self.get_flags().is_sorted();
+                    let types = categoricals(&self.field().to_arrow(CompatLevel::newest()));
+                    let layout: Layout = (
+                        self.chunk_lengths().collect(),
+                        ORDERS.iter().position(|each| *each == order).unwrap_or(0),
+                        types.iter().map(categories).collect::<Result<_>>()?,
+                    );
+                    Store::<$marker>::save(&layout, out)
+                }
+
+                fn load(input: &mut Decoder<'_>) -> Result<Self> {
+                    let mut reader = IpcReader::new(Cursor::new(input.bytes()?));
+                    let (lengths, order, known) = <Layout as Store<$marker>>::load(input)?;
+                    let schema = reader.schema().map_err(Error::other)?;
+                    let field = schema.iter_values().next().ok_or_else(damaged)?;
+                    // polars forgets the codes as soon as no type refers to them.
+                    let types = categoricals(field);
+                    for (dtype, categories) in types.iter().zip(&known) {
+                        register(&field.name, dtype, categories)?;
+                    }
+                    let frame = reader.finish().map_err(Error::other)?;
+                    let whole = frame.select_at_idx(0).ok_or_else(damaged)?.as_materialized_series();
+                    let (mut series, mut start) = (whole.clear(), 0);
+                    for length in lengths {
+                        series.append(&whole.slice(start, length)).map_err(Error::other)?;
+                        start += length as i64;
+                    }
+                    series.set_sorted_flag(*ORDERS.get(order).ok_or_else(damaged)?);
+                    Ok(series)
+                }
+            }
+
+            $crate::__store_as!([] $marker; Column as (Series, Option<usize>),
+                |column| match column.as_scalar_column().filter(|_| !column.is_empty()) {
+                    Some(scalar) => (scalar.as_single_value_series(), Some(column.len())),
+                    None => (column.as_materialized_series().clone(), None),
+                },
+                |(series, repeats)| Some(match repeats {
+                    Some(count) => Column::from(series).new_from_index(0, count),
+                    None => Column::Series(series.into()),
+                }));
+            $crate::__store_as!([] $marker; DataFrame as (usize, Vec<Column>),
+                |frame| (frame.height(), frame.columns().to_vec()),
+                |(height, columns)| DataFrame::new(height, columns).ok());
         };
     };
 }

@@ -118,6 +118,15 @@ fn any_number_of_workers_takes_the_steps_of_one() -> Result<()> {
 }
 
 #[test]
+fn training_goes_on_from_the_given_weights() -> Result<()> {
+    // With all examples in one batch, each epoch is the same step of plain SGD.
+    let recipe = |epochs| Recipe { epochs, ..sgd(0.5, recipe(49)) };
+    let first = train(1, &recipe(2), perceptron)?.tensors()?;
+    let further = Recipe { pretrained: Some(first.into_iter().collect()), ..recipe(3) };
+    assert_same_weights(&train(2, &further, perceptron)?, &train(1, &recipe(5), perceptron)?)
+}
+
+#[test]
 fn the_result_is_a_model_that_has_learnt_with_its_card() -> Result<()> {
     let trained = train_with(2, &recipe(6), perceptron, validate)?;
     let folder = tempfile::tempdir()?;
