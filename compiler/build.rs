@@ -10,6 +10,7 @@ fn main() -> io::Result<()> {
     let mut runtime = vec![root.join("Cargo.toml"), root.join("Cargo.lock")];
     for package in sorted(&root.join("runtime"))?.into_iter().filter(|path| path.is_dir()) {
         runtime.push(package.join("Cargo.toml"));
+        runtime.extend(Some(package.join("build.rs")).filter(|script| script.exists()));
         files_in(&package.join("src"), &mut runtime)?;
     }
     let mut compiler = Vec::new();

@@ -5,6 +5,7 @@
 //! - [`files`]: how files reach a pod, and pass from one pod to the next.
 //! - [`program`]: the skeleton that a generated program fills with cells and slots.
 //! - [`task`]: what an engine asks one process to do, and what it hears back.
+//! - [`gpu`]: how a process gets to the CUDA build.
 //! - [`curves`], [`model`]: what training leaves in a run's record.
 //!
 //! This crate is compiled for every notebook, so its dependencies are few and small.
@@ -14,6 +15,7 @@ pub mod curves;
 pub mod digest;
 pub mod files;
 pub mod functions;
+pub mod gpu;
 pub mod interactive;
 pub mod model;
 pub mod parameter;

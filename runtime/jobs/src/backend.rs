@@ -4,6 +4,7 @@
 //! run [`Record::supervisor_args`] on every host, say what has become of the hosts, and pass on
 //! what they print.
 
+use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
 use serde::{Deserialize, Serialize};
@@ -140,6 +141,9 @@ pub struct Record {
     /// For a job from a ready-made image, what its pods run. Such a job has no supervisors.
     #[serde(default)]
     pub command: Option<Vec<String>>,
+    /// For a job on GPUs, the build that its workers run. Their supervisors run the ordinary one.
+    #[serde(default)]
+    pub cuda_program: Option<PathBuf>,
     /// Where it runs.
     pub place: Place,
     /// When it was started, in milliseconds since 1970.

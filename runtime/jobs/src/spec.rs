@@ -2,10 +2,12 @@
 
 use std::env;
 
+use kale_core::gpu;
 use kale_pod::launch::PROFILE_VARIABLE;
+use kale_pod::quantity;
 use serde::{Deserialize, Serialize};
 
-use crate::{Compute, Error, Profiles, Result, backend};
+use crate::{Compute, Error, Profiles, Resources, Result, backend};
 
 const MAX_NAME: usize = 128;
 
@@ -20,6 +22,8 @@ pub struct Spec {
     pub compute: Compute,
     /// How often all workers may be started again after a failure.
     pub restarts: usize,
+    /// Whether its workers compute on GPUs. By default they do if their pods are given some.
+    pub cuda: Option<bool>,
     /// For a job from a ready-made image, what its pods run. An empty one is the image's own.
     pub command: Option<Vec<String>>,
     /// What every worker gets. A retried step takes up its job only if these bytes are the same.
@@ -44,6 +48,26 @@ impl Spec {
             }
         }
         compute.check().map(|()| compute)
+    }
+
+    /// Whether the workers compute on GPUs. If so, `compute` gets one for each, unless it names a
+    /// number itself.
+    pub(crate) fn claim_gpus(&self, compute: &mut Compute, is_on_cluster: bool) -> bool {
+        let Resources { limits, requests } = &compute.resources;
+        let is_given = quantity::has_gpus(limits, requests);
+        let by_default = is_given || env::var_os(gpu::STEP_VARIABLE).is_some();
+        if self.command.is_some() || !self.cuda.unwrap_or(by_default && is_on_cluster) {
+            if is_given && self.cuda.is_none() && !is_on_cluster {
+                eprintln!("note: a local job uses GPUs only with `.cuda(true)`, so this one does not");
+            }
+            return false;
+        }
+        if !is_given {
+            let count = compute.workers_per_pod().to_string();
+            compute.resources.requests.remove(gpu::RESOURCE);
+            compute.resources.limits.insert(gpu::RESOURCE.into(), count);
+        }
+        true
     }
 }
 
@@ -127,4 +151,28 @@ macro_rules! spec_methods {
             })
         }
     };
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_job_on_gpus_claims_one_for_each_worker_of_a_pod() {
+        for (cuda, given, is_on_cluster, expected) in [
+            (Some(true), None, true, (true, Some("4"))),
+            (Some(true), Some("0"), true, (true, Some("4"))),
+            (Some(true), Some("2"), false, (true, Some("2"))),
+            (Some(false), Some("2"), true, (false, Some("2"))),
+            (None, Some("2"), true, (true, Some("2"))),
+            (None, Some("2"), false, (false, Some("2"))),
+            (None, None, true, (false, None)),
+        ] {
+            let mut compute = Compute { workers_per_pod: Some(4), ..Compute::default() };
+            compute.resources.limits.extend(given.map(|it| (gpu::RESOURCE.into(), it.into())));
+            let uses_gpus = Spec { cuda, ..Spec::default() }.claim_gpus(&mut compute, is_on_cluster);
+            let limit = compute.resources.limits.get(gpu::RESOURCE).map(String::as_str);
+            assert_eq!((uses_gpus, limit), expected, "{cuda:?} {given:?} {is_on_cluster}");
+        }
+    }
 }

@@ -25,12 +25,16 @@ pub fn start<T, M>(spec: Spec) -> Result<Job<T, M>> {
 }
 
 fn start_untyped(spec: &Spec, output: &str) -> Result<Record> {
-    let compute = spec.resolve()?;
+    let mut compute = spec.resolve()?;
     let jobs = Jobs::current()?;
+    let uses_gpus = spec.claim_gpus(&mut compute, jobs.cluster.is_some());
     let origin = next_origin();
     let name = spec.name.clone().unwrap_or_else(|| origin.clone());
     crate::kernel::prepare(spec)?;
     let program = program_identity()?;
+    let cannot_start = |error| Error::new(format!("cannot start job `{name}`: {error}"));
+    let cuda_program = uses_gpus.then(crate::kernel::cuda_program).transpose();
+    let cuda_program = cuda_program.map_err(Error::from).map_err(cannot_start)?;
 
     let id_of = |attempt: usize| format!("{origin}.{attempt}");
     let mut attempt = 1;
@@ -42,6 +46,7 @@ fn start_untyped(spec: &Spec, output: &str) -> Result<Record> {
         let record = &earlier.record;
         let same = (&record.name, record.workers, &record.program)
             == (&name, compute.workers(), &program)
+            && record.cuda_program.is_some() == uses_gpus
             && earlier.folder.read_bytes(Blob::Payload)? == spec.payload;
         if same && !matches!(earlier.status()?, Status::Failed(_) | Status::Stopped(_)) {
             earlier.folder.mark(Blob::Launched)?;
@@ -74,7 +79,6 @@ fn start_untyped(spec: &Spec, output: &str) -> Result<Record> {
         }
         None => Arc::new(Local),
     };
-    let cannot_start = |error| Error::new(format!("cannot start job `{name}`: {error}"));
     let job = jobs.handle(Record {
         run: jobs.run.clone(),
         id: id_of(attempt),
@@ -84,6 +88,7 @@ fn start_untyped(spec: &Spec, output: &str) -> Result<Record> {
         place: backend.place(&name, &random_hex(4)?, &compute).map_err(cannot_start)?,
         compute,
         command: spec.command.clone(),
+        cuda_program,
         started: next_time(),
         token: random_hex(16)?,
         program,

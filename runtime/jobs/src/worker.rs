@@ -33,6 +33,8 @@ pub struct Worker {
     pub local_rank: usize,
     /// The number of workers on this host.
     pub local_size: usize,
+    /// Whether it is to compute on a GPU.
+    pub uses_gpu: bool,
     /// How often the workers have been started again.
     pub attempt: usize,
     /// How often that may happen.
@@ -115,6 +117,7 @@ fn work(args: &[String]) -> Result<(), WorkerError> {
         size: job.record.workers,
         local_rank,
         local_size,
+        uses_gpu: job.record.cuda_program.is_some(),
         attempt,
         restarts: job.record.restarts,
         shelf,

@@ -45,6 +45,8 @@ pub mod __generated {
         kale_pod::install(program);
         #[cfg(feature = "conductor")]
         kale_conductor::install(program);
+        #[cfg(feature = "cuda")]
+        program.add_mode(gpu::CHECK_MODE, kale_cuda::check);
         #[cfg(feature = "kubernetes")]
         kale_cluster::install();
         #[cfg(feature = "train")]

@@ -14,10 +14,19 @@ pub struct Mask {
 }
 
 impl Mask {
+    /// An element is dropped if its random bits are below this.
+    pub fn threshold(self) -> u32 {
+        (f64::from(self.probability) * 2f64.powi(32)) as u32
+    }
+
+    /// What the elements that stay are multiplied by.
+    pub fn scale(self) -> f32 {
+        1.0 / (1.0 - self.probability)
+    }
+
     /// Clears the dropped elements, and scales the others so that the mean stays. The backward pass is the same.
     pub fn apply(self, cpu: Cpu, values: &[f32]) -> Vec<f32> {
-        let threshold = (f64::from(self.probability) * 2f64.powi(32)) as u32;
-        let scale = 1.0 / (1.0 - self.probability);
+        let (threshold, scale) = (self.threshold(), self.scale());
         cpu.fill(values.len(), |start, result| {
             let first = (start as u32).wrapping_add(self.key as u32);
             let salt = ((self.key ^ start as u64) >> 32) as u32;

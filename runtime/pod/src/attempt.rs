@@ -1,6 +1,7 @@
 //! One run of a task's process.
 
 use std::io;
+use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
@@ -40,6 +41,12 @@ impl Attempt<'_> {
             (self.observer)(Event::Metric { name: name.clone(), value });
         }
         Some(report)
+    }
+
+    /// Whether the CUDA build `program` can use a GPU here. If not, the attempt has failed.
+    pub fn finds_gpu(&self, program: &Path) -> bool {
+        let checked = kale_core::gpu::check(program);
+        checked.inspect_err(|error| self.fail(format!("it asks for a GPU, but {error}"))).is_ok()
     }
 
     /// Reports a failure that lies outside the cells, as one of the task's first step.

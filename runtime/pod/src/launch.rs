@@ -14,6 +14,8 @@ pub const POD_NAME_VARIABLE: &str = "KALE_POD_NAME";
 pub const METADATA_KEYS_VARIABLE: &str = "KALE_POD_METADATA";
 /// The name of the volume behind a `/dev/shm` that a compute profile asks for.
 pub const SHARED_MEMORY_VOLUME: &str = "kale-shared-memory";
+/// The size of that volume in a pod with GPUs, unless its profile says. NCCL needs more than 64 MB.
+pub const GPU_SHARED_MEMORY: &str = "2Gi";
 /// The variable that holds the name in a step's `compute:` tag.
 pub const PROFILE_VARIABLE: &str = "KALE_COMPUTE_PROFILE";
 /// The label that holds the id of an object's run.
@@ -26,6 +28,11 @@ pub const METRICS_ARTIFACT: &str = "metrics";
 pub const MODEL_ARTIFACT: &str = "model";
 /// A double holds every integer below this, and no other integer is rounded to one of those.
 pub const EXACT_INTEGERS: f64 = (1u64 << 53) as f64;
+
+/// What lets a pod onto the nodes that are kept for those which use GPUs.
+pub fn gpu_toleration() -> serde_json::Value {
+    serde_json::json!({"key": kale_core::gpu::RESOURCE, "operator": "Exists", "effect": "NoSchedule"})
+}
 
 const TASK: &str = "--task=";
 const KFP: &str = "--kfp";

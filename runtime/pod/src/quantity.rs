@@ -1,5 +1,7 @@
 //! Kubernetes quantities, such as `500m` and `2Gi`.
 
+use std::collections::BTreeMap;
+
 /// The amount that `text` stands for, or `None` if it is no quantity.
 pub fn parse(text: &str) -> Option<f64> {
     let digits = text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len());
@@ -32,4 +34,10 @@ pub fn is_resource(resource: &str) -> bool {
 /// Whether `resource` comes only whole and cannot be shared, so that a request needs its limit.
 pub fn is_exclusive(resource: &str) -> bool {
     resource.contains('/') || resource.starts_with("hugepages-")
+}
+
+/// Whether a pod with these amounts gets any of NVIDIA's GPUs.
+pub fn has_gpus(limits: &BTreeMap<String, String>, requests: &BTreeMap<String, String>) -> bool {
+    let mut counts = [limits, requests].into_iter().filter_map(|it| it.get(kale_core::gpu::RESOURCE));
+    counts.any(|count| parse(count).is_some_and(|count| count > 0.0))
 }

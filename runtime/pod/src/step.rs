@@ -4,13 +4,14 @@
 use std::cell::RefCell;
 use std::env;
 use std::io::{self, BufRead, BufReader, Write};
+use std::path::Path;
 use std::process::{Command, ExitCode, Stdio};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use kale_core::context::{OWNER_VARIABLE, RUN_ID_VARIABLE, Run, STORE_VARIABLE, run_key};
-use kale_core::files;
 use kale_core::task::Task;
+use kale_core::{files, gpu};
 use signal_hook::consts::SIGTERM;
 
 use crate::attempt::Attempt;
@@ -85,7 +86,12 @@ fn run_cells(launch: &Launch, observer: &dyn Fn(Event)) -> bool {
 }
 
 fn run_or_reuse(launch: &Launch, attempt: &Attempt<'_>) -> io::Result<bool> {
+    let cuda = env::var_os(gpu::STEP_VARIABLE).map(|_| gpu::program()).transpose()?;
+    let path = &cuda.clone().map_or_else(env::current_exe, Ok)?;
     let execute = |attempt: &Attempt<'_>, program| {
+        if cuda.is_some() && !attempt.finds_gpu(path) {
+            return None;
+        }
         let mut tree = None;
         let report = attempt.run(program, |started| tree = Some(started));
         tree.inspect(|tree| tree.kill());
@@ -94,11 +100,11 @@ fn run_or_reuse(launch: &Launch, attempt: &Attempt<'_>) -> io::Result<bool> {
     let done = with_results(launch, |results| {
         let foreign = || io::Error::other("the image is of another notebook; compile again");
         let recipe = results.book.recipe(&launch.name).ok_or_else(foreign)?;
-        let mut program = this_program(launch)?;
+        let mut program = command(path, launch);
         files::pull_for(&mut program)?;
         Ok(results.attempt(recipe, attempt, |attempt| execute(attempt, program)))
     })?;
-    done.map_or_else(|| Ok(execute(attempt, this_program(launch)?).is_some()), Ok)
+    done.map_or_else(|| Ok(execute(attempt, command(path, launch)).is_some()), Ok)
 }
 
 /// Calls `work` if this is a pod of a run that has a store.
@@ -118,7 +124,7 @@ fn with_results<T>(
 
 /// Runs the program's mode `jobs`, whose standard error is its reason for failing.
 fn tend_jobs(launch: &Launch, verb: &str, observer: &dyn Fn(Event)) -> io::Result<()> {
-    let mut command = this_program(launch)?;
+    let mut command = command(&env::current_exe()?, launch);
     command.args(["jobs", verb]).stdout(Stdio::piped()).stderr(Stdio::piped());
     let mut child = command.spawn()?;
     let (stdout, stderr) = (child.stdout.take(), child.stderr.take());
@@ -137,15 +143,16 @@ fn tend_jobs(launch: &Launch, verb: &str, observer: &dyn Fn(Event)) -> io::Resul
     if status.success() { Ok(()) } else { Err(io::Error::other(complaint)) }
 }
 
-fn this_program(launch: &Launch) -> io::Result<Command> {
-    let mut command = Command::new(env::current_exe()?);
+/// `program` is a build of this one.
+fn command(program: &Path, launch: &Launch) -> Command {
+    let mut command = Command::new(program);
     command.envs(launch.run.iter().map(|id| (RUN_ID_VARIABLE, id)));
     command.envs(pod_name().map(|name| (POD_NAME_VARIABLE, name)));
     // Outside a pod, workers must outlive this process, and end with whatever started it.
     if let (None, Some(parent)) = (env::var_os(OWNER_VARIABLE), rustix::process::getppid()) {
         command.env(OWNER_VARIABLE, parent.as_raw_nonzero().to_string());
     }
-    Ok(command)
+    command
 }
 
 fn pod_name() -> Option<String> {

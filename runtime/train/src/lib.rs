@@ -36,11 +36,16 @@ pub use worker::{DistributedOptimizer, Figures, Tally, Worker};
 
 /// The one number in `tensor`.
 fn number(what: &str, tensor: &Tensor) -> Result<f64> {
+    scalar(what, tensor)?.to_scalar()
+}
+
+/// That number as an `f64` on the tensor's device.
+fn scalar(what: &str, tensor: &Tensor) -> Result<Tensor> {
     if tensor.elem_count() != 1 {
         return Err(failure(format!(
             "{what} must be one number, the mean over the batch, but it has the shape {:?}",
             tensor.dims()
         )));
     }
-    tensor.detach().reshape(())?.to_dtype(DType::F64)?.to_scalar()
+    tensor.detach().reshape(())?.to_dtype(DType::F64)
 }

@@ -27,6 +27,7 @@ pub(crate) struct Order {
 /// What both forms of job can be told.
 pub(crate) struct Settings {
     pub seed: u64,
+    pub bf16: bool,
     pub timeout: Duration,
     pub checkpoints: Option<PathBuf>,
     pub checkpoints_kept: usize,
@@ -40,6 +41,7 @@ impl Default for Settings {
     fn default() -> Self {
         Settings {
             seed: 0,
+            bf16: false,
             timeout: Duration::from_secs(600),
             checkpoints: None,
             checkpoints_kept: 5,
@@ -67,6 +69,7 @@ stored!(Order { settings, task });
 stored!(Call { function, argument });
 stored!(Settings {
     seed,
+    bf16,
     timeout,
     checkpoints,
     checkpoints_kept,
@@ -108,11 +111,20 @@ pub fn work(place: kale_jobs::Worker) -> std::result::Result<Vec<u8>, WorkerErro
     (worker.local_rank, worker.local_size) = (place.local_rank, place.local_size);
     (worker.attempt, worker.may_restart) = (place.attempt, place.attempt < place.restarts);
     worker.shelf = Some(place.shelf);
+    // Only a job on GPUs starts its workers in the CUDA build.
+    #[cfg(feature = "cuda")]
+    if place.uses_gpu {
+        worker.use_gpu().map_err(|error| blame(error, worker.lost_peer))?;
+    }
     order.task.run(&mut worker).map_err(|error| blame(error, worker.lost_peer))
 }
 
 fn blame(error: impl ToString, on_peer: bool) -> WorkerError {
-    if on_peer { WorkerError::Peer(error.to_string()) } else { WorkerError::Own(error.to_string()) }
+    let mut message = error.to_string();
+    if let Some(advice) = kale_core::gpu::advice(&message) {
+        message = format!("{message}\n{advice}");
+    }
+    if on_peer { WorkerError::Peer(message) } else { WorkerError::Own(message) }
 }
 
 impl Task {

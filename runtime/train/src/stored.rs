@@ -6,7 +6,7 @@ use kale_core::value::{self, Store};
 /// The marker under which arguments and results are stored.
 pub struct Travels;
 
-kale_core::store_candle!(Travels, candle_core);
+kale_core::store_candle!(Travels, candle_core, leaves_gpu = true);
 
 pub(crate) fn to_bytes<T: Store<Travels>>(value: &T) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();

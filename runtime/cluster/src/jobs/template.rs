@@ -5,11 +5,12 @@ use std::collections::BTreeMap;
 use k8s_openapi::api::core::v1::{Container, EnvVar, Pod};
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use kale_jobs::{Compute, Error, Resources, Result};
-use kale_pod::launch::{ISTIO_INJECTION, METADATA_KEYS_VARIABLE};
+use kale_pod::launch::{GPU_SHARED_MEMORY, ISTIO_INJECTION, METADATA_KEYS_VARIABLE, gpu_toleration};
+use kale_pod::quantity::has_gpus;
 use kube::ResourceExt;
 use serde_json::{Value, json};
 
-use super::blueprint::{container, literal, requirements};
+use super::blueprint::{container, literal, push, requirements};
 use super::object::JOB_LABEL;
 use super::patch::{merge, prune};
 use crate::pods::START_TIMEOUT_VARIABLE;
@@ -62,7 +63,12 @@ pub(super) fn workers(
         &mut spec,
         json!({"nodeSelector": compute.node_selector, "tolerations": compute.tolerations}),
     );
-    if let Some(size) = &compute.shared_memory {
+    let has_gpus = has_gpus(&compute.resources.limits, &compute.resources.requests);
+    let tolerations = &mut spec["tolerations"];
+    if has_gpus && !tolerations.as_array().is_some_and(|all| all.contains(&gpu_toleration())) {
+        push(tolerations, gpu_toleration());
+    }
+    if let Some(size) = compute.shared_memory.as_deref().or(has_gpus.then_some(GPU_SHARED_MEMORY)) {
         let name = kale_pod::launch::SHARED_MEMORY_VOLUME;
         merge(
             &mut spec,
@@ -171,5 +177,26 @@ mod tests {
         let [kfp, own] = [KFP_VARIABLES, "own"].map(|name| json!({"configMapRef": {"name": name}}));
         assert_eq!(sources_from(json!([kfp, own])), Some(json!([own])));
         assert_eq!(sources_from(json!([kfp])), None);
+    }
+
+    #[test]
+    fn pods_with_gpus_tolerate_their_nodes_once_and_get_shared_memory() {
+        let pod = |step: Value, compute: Value| {
+            let step = serde_json::from_value(json!({"spec": step})).unwrap();
+            let (compute, work) = (serde_json::from_value(compute).unwrap(), Work::ReadyMade { command: &[] });
+            workers(&step, "job", "main", &compute, work).unwrap()["spec"].take()
+        };
+        let plain = json!({"containers": [{"name": "main"}]});
+        let tolerant = json!({"containers": [{"name": "main"}], "tolerations": [gpu_toleration()]});
+        let resources = json!({"limits": {"nvidia.com/gpu": "2"}});
+        for (step, asked, size) in [(&plain, None, "2Gi"), (&tolerant, Some("8Gi"), "8Gi")] {
+            let pod = pod(step.clone(), json!({"resources": resources, "shared_memory": asked}));
+            assert_eq!(pod["tolerations"], json!([gpu_toleration()]));
+            assert_eq!(pod["volumes"][0]["emptyDir"], json!({"medium": "Memory", "sizeLimit": size}));
+            assert_eq!(pod["containers"][0]["volumeMounts"][0]["mountPath"], "/dev/shm");
+            assert_eq!(pod["containers"][0]["resources"], resources);
+        }
+        let pod = pod(plain, json!({}));
+        assert!(pod["tolerations"].is_null() && pod["volumes"].is_null(), "{pod}");
     }
 }

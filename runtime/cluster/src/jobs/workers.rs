@@ -4,6 +4,7 @@ use std::env;
 
 use k8s_openapi::api::core::v1::Pod;
 use kale_core::context::RUN_ID_VARIABLE;
+use kale_core::gpu;
 use kale_jobs::backend::Record;
 use kale_jobs::{Error, Result};
 use kale_pod::launch::POD_NAME_VARIABLE;
@@ -19,6 +20,8 @@ use super::{MPI_IMAGE, variable};
 pub const WORKER_IMAGE_VARIABLE: &str = "KALE_WORKER_IMAGE";
 /// The variable that names the image with the program on top of the `mpi_image` setting.
 pub const MPI_WORKER_IMAGE_VARIABLE: &str = "KALE_MPI_WORKER_IMAGE";
+/// The variable that names the image with the program on top of the CUDA runtime.
+pub const CUDA_WORKER_IMAGE_VARIABLE: &str = "KALE_CUDA_WORKER_IMAGE";
 
 pub(super) fn blueprint(
     step: &Pod,
@@ -30,7 +33,7 @@ pub(super) fn blueprint(
         Some(command) => Work::ReadyMade { command },
         None => Work::Program {
             image: image(job)?,
-            path: env::current_exe()?.to_string_lossy().into(),
+            path: gpu::ordinary_program()?.to_string_lossy().into(),
             args: job.supervisor_args(),
             variables: vec![
                 json!({"name": RUN_ID_VARIABLE, "value": job.run}),
@@ -66,6 +69,10 @@ fn image(job: &Record) -> Result<Option<String>> {
             "the program was not put on {base}, since neither the notebook nor a parameter spells \
              out the name of the profile with that image"
         )));
+    }
+    // A step with GPUs is on a CUDA runtime already, perhaps on one of the user's choice.
+    if job.cuda_program.is_some() && !job.place.is_launched() {
+        return Ok(variable(CUDA_WORKER_IMAGE_VARIABLE).filter(|_| variable(gpu::STEP_VARIABLE).is_none()));
     }
     let path = env::var_os("PATH").unwrap_or_default();
     if !job.place.is_launched() || env::split_paths(&path).any(|it| it.join("mpirun").exists()) {

@@ -36,10 +36,14 @@ impl Crew {
     ) -> Result<Crew> {
         let changes: EnvironmentChanges = job.folder.read(Blob::Environment)?.unwrap_or_default();
         let cores = thread::available_parallelism().map_or(1, usize::from);
+        let program = match &job.record.cuda_program {
+            Some(program) => kale_core::gpu::check(program).map(|()| program.clone())?,
+            None => env::current_exe()?,
+        };
         let mut crew = Crew(BTreeMap::new());
         for ticket in tickets {
             let (rank, threads) = (ticket.rank, cores / ticket.local_size);
-            let mut command = Command::new(env::current_exe()?);
+            let mut command = Command::new(&program);
             command.args(ticket.args()?);
             if env::var_os(THREADS_VARIABLE).is_none() {
                 command.env(THREADS_VARIABLE, threads.max(1).to_string());

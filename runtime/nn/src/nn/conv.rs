@@ -5,7 +5,8 @@ use candle_nn::{Conv2dConfig, VarBuilder};
 use kale_kernels::{Convolution, Window};
 
 use super::activation::relu_if;
-use super::{check_alike, max_pool2d, pool};
+use super::device::{beside, handed_over, is_mixed, product};
+use super::{check_alike, convolution, max_pool2d, pool};
 use crate::failure;
 use crate::graph::{Output, Saved};
 use crate::machine::cpu;
@@ -153,7 +154,7 @@ impl Conv2d {
             .contiguous()
     }
 
-    /// candle's backward pass fails if a stride leaves more over on one axis than on the other, so nothing is left over.
+    /// It pads the images, and cuts off what the stride would leave over.
     fn by_candle(
         &self,
         images: &Tensor,
@@ -166,13 +167,17 @@ impl Conv2d {
             let used = (size - 1) * stride + (kernel - 1) * dilation + 1;
             images = images.pad_with_zeros(axis, padding, padding)?.narrow(axis, 0, used)?;
         }
-        let (config, bias) = (Conv2dConfig { padding: 0, ..*self.config() }, self.bias().cloned());
-        let layer = candle_nn::Conv2d::new(self.weight().contiguous()?, bias, config);
-        let output = relu_if(self.relu, layer.forward(&images.contiguous()?)?)?;
-        match self.pool {
-            Some(kernel) => max_pool2d(&output, kernel),
-            None => Ok(output),
+        let mut output = product(&images, self.weight(), |images, weight| {
+            convolution::convolve(images, weight, stride, dilation)
+        })?;
+        if let Some(bias) = self.bias() {
+            output = output.broadcast_add(&handed_over(bias)?.reshape((1, shape.filters, 1, 1))?)?;
         }
+        // After the pooling, the ReLU has fewer elements.
+        if let Some(kernel) = self.pool {
+            output = max_pool2d(&output, kernel)?;
+        }
+        relu_if(self.relu, output)
     }
 }
 
@@ -182,10 +187,11 @@ impl Module for Conv2d {
         let size = shape
             .pool
             .map_or(Ok(convolved), |window| pool::fit("max_pool2d", window, convolved))?;
+        let images = &beside(images, self.weight())?;
         check_alike("conv2d", images, &[Some(self.weight()), self.bias()])?;
         if self.config().groups > 1 {
             return self.in_groups(images, shape);
-        } else if !is_served(images) {
+        } else if !is_served(images) || is_mixed(images) {
             return self.by_candle(images, shape, convolved);
         }
         let (images, weight) = (images.contiguous()?, self.weight().contiguous()?);

@@ -46,6 +46,13 @@ pub fn dropout(input: &Tensor, probability: f32) -> Result<Tensor> {
         key: generator(seed, &format!("dropout {rank} {step} {drawn}")).next_u64(),
         probability,
     };
+    #[cfg(feature = "cuda")]
+    if input.device().is_cuda() {
+        let (device, count) = (input.device(), input.elem_count());
+        let factors =
+            kale_cuda::dropout_factors(device, count, mask.key, mask.threshold(), mask.scale())?;
+        return input * factors.reshape(input.shape())?.to_dtype(input.dtype())?;
+    }
     if !is_served(input) {
         let factors = Tensor::from_vec(
             mask.apply(cpu(), &vec![1.0; input.elem_count()]),

@@ -6,6 +6,7 @@ use kale_kernels::Dense;
 
 use super::activation::relu_if;
 use super::check_alike;
+use super::device::{beside, handed_over, is_mixed, product};
 use crate::failure;
 use crate::graph::{Output, Saved};
 use crate::machine::cpu;
@@ -70,12 +71,17 @@ impl Module for Linear {
                 input.dims()
             )));
         };
+        let input = &beside(input, self.weight())?;
         check_alike("linear", input, &[Some(self.weight()), self.bias()])?;
         let shape = Dense { batch: leading.iter().product(), inputs, outputs, relu: self.relu };
         let dims = [leading, &[outputs]].concat();
         let is_plain = self.bias().is_none_or(|bias| bias.dims() == [outputs]);
-        if !is_served(input) || !is_plain || shape.batch * inputs * outputs == 0 {
-            let rows = self.layer.forward(&input.reshape((shape.batch, inputs))?)?;
+        if !is_served(input) || is_mixed(input) || !is_plain || shape.batch * inputs * outputs == 0 {
+            let rows = input.reshape((shape.batch, inputs))?;
+            let mut rows = product(&rows, self.weight(), |rows, weight| rows.matmul(&weight.t()?))?;
+            if let Some(bias) = self.bias() {
+                rows = rows.broadcast_add(&handed_over(bias)?)?;
+            }
             return relu_if(self.relu, rows.reshape(dims)?);
         }
         let (input, weight) = (input.contiguous()?, self.weight().contiguous()?);

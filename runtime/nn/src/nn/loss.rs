@@ -3,6 +3,7 @@
 use candle_core::{DType, Result, Tensor};
 pub use candle_nn::loss::{huber, mse, nll};
 
+use super::device::onto;
 use crate::failure;
 use crate::graph::Output;
 use crate::machine::cpu;
@@ -21,7 +22,7 @@ pub fn cross_entropy(scores: &Tensor, labels: &Tensor) -> Result<Tensor> {
     if !is_served(&scores) {
         return candle_nn::loss::cross_entropy(
             &scores,
-            &labels.to_dtype(DType::U32)?.contiguous()?,
+            &onto(&labels.to_dtype(DType::U32)?.contiguous()?, scores.device())?,
         );
     }
     let (loss, gradient) = kale_kernels::cross_entropy(cpu(), &values(&scores)?, &numbers);
@@ -34,6 +35,7 @@ pub fn cross_entropy(scores: &Tensor, labels: &Tensor) -> Result<Tensor> {
 /// The cross-entropy of `scores` from before any sigmoid, and `targets` from 0 to 1 in the same shape.
 /// Unlike candle-nn's, it stays finite for large scores.
 pub fn binary_cross_entropy_with_logit(scores: &Tensor, targets: &Tensor) -> Result<Tensor> {
+    let targets = onto(targets, scores.device())?;
     let rest = (scores.abs()?.neg()?.exp()? + 1.0)?.log()?;
     // candle's `relu` and `abs` both take the slope from the right at 0, which makes the sum's slope right there.
     ((scores.relu()? - (scores * targets.to_dtype(scores.dtype())?)?)? + rest)?.mean_all()

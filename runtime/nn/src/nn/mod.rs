@@ -2,6 +2,8 @@
 
 mod activation;
 mod conv;
+mod convolution;
+mod device;
 mod dropout;
 mod init;
 mod layer_norm;
@@ -17,6 +19,7 @@ pub use activation::{gelu, leaky_relu, relu, sigmoid, silu, tanh};
 pub use candle_nn::ops::{log_softmax, softmax};
 pub use candle_nn::{BatchNormConfig, Conv2dConfig, LayerNormConfig};
 pub use conv::{Conv2d, conv2d, conv2d_no_bias};
+pub use device::{onto, set_bf16};
 pub use dropout::{Dropout, dropout, dropout_state, seed_dropout, set_dropout_state};
 pub use init::{glorot, seeded_builder};
 pub use layer_norm::{LayerNorm, layer_norm};
@@ -51,15 +54,16 @@ pub fn accuracy(model: &dyn ModuleT, inputs: &Tensor, labels: &Tensor) -> Result
     let mut correct = 0.0;
     for start in (0..count).step_by(BATCH) {
         let part = |all: &Tensor| all.narrow(0, start, BATCH.min(count - start))?.contiguous();
-        correct += count_correct(&model.forward_t(&part(&inputs)?, false)?, &part(&labels)?)?;
+        let scores = model.forward_t(&part(&inputs)?, false)?;
+        correct += count_correct(&scores, &part(&labels)?)?.to_scalar::<f64>()?;
     }
     Ok(correct / count as f64)
 }
 
-/// How many rows of `scores` are highest at their label, which is a `u32`.
+/// How many rows of `scores` are highest at their label, which is a `u32`. The `f64` stays on their device.
 #[doc(hidden)]
-pub fn count_correct(scores: &Tensor, labels: &Tensor) -> Result<f64> {
-    scores.argmax(D::Minus1)?.eq(labels)?.to_dtype(DType::F64)?.sum_all()?.to_scalar()
+pub fn count_correct(scores: &Tensor, labels: &Tensor) -> Result<Tensor> {
+    scores.argmax(D::Minus1)?.eq(&onto(labels, scores.device())?)?.to_dtype(DType::F64)?.sum_all()
 }
 
 /// Refuses `others` that `layer` could not combine with its `input`.

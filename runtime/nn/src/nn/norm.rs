@@ -6,6 +6,7 @@ use kale_kernels::{Normalisation, Statistic};
 
 use super::activation::relu_if;
 use super::check_alike;
+use super::device::{beside, handed_over};
 use crate::failure;
 use crate::graph::{Output, Saved};
 use crate::machine::cpu;
@@ -103,13 +104,14 @@ impl BatchNorm {
 
     fn normalise(&self, input: &Tensor, shortcut: Option<&Tensor>, train: bool) -> Result<Tensor> {
         let shape = self.measure(input, train)?;
+        let input = &beside(input, self.running_mean())?;
         check_alike("batch_norm", input, &[Some(self.running_mean()), shortcut])?;
         let (weight, bias) = match self.weight_and_bias() {
             Some((weight, bias)) => (weight.contiguous()?, bias.contiguous()?),
             None => (self.running_mean().ones_like()?, self.running_mean().zeros_like()?),
         };
         if !is_served(input) || !self.removes_mean || input.elem_count() == 0 {
-            let output = self.by_candle(input, shape, (&weight, &bias))?;
+            let output = self.by_candle(input, shape, (&handed_over(&weight)?, &handed_over(&bias)?))?;
             return relu_if(self.relu, shortcut.into_iter().try_fold(output, |sum, it| sum + it)?);
         }
         let (input, shortcut) =

@@ -3,7 +3,7 @@
 //! candle's own gives each maximum of a k×k window 1/k² of its gradient. For averages too, it misplaces gradients when k
 //! does not divide the size, and has none if windows overlap.
 
-use candle_core::{Result, Tensor, ToUsize2};
+use candle_core::{DType, Result, Tensor, ToUsize2};
 use kale_kernels::{Pooling, Window};
 
 use crate::failure;
@@ -127,5 +127,17 @@ fn by_candle(
     if keys.dtype().is_float() {
         keys = keys.eq(&keys)?.where_cond(&keys, &(keys.zeros_like()? + f64::INFINITY)?)?;
     }
-    windows.gather(&keys.argmax_keepdim(1)?, 1)
+    windows.gather(&first_maxima(&keys)?, 1)
+}
+
+/// Like `argmax_keepdim(1)`, which on a GPU may choose any of equal maxima, and is slow for short rows.
+fn first_maxima(rows: &Tensor) -> Result<Tensor> {
+    let mut highest = rows.narrow(1, 0, 1)?;
+    let mut places = Tensor::zeros(highest.shape(), DType::U32, rows.device())?;
+    for place in 1..rows.dim(1)? {
+        let column = rows.narrow(1, place, 1)?;
+        places = places.maximum(&(column.gt(&highest)?.to_dtype(DType::U32)? * place as f64)?)?;
+        highest = highest.maximum(&column)?;
+    }
+    Ok(places)
 }

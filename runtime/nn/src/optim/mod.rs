@@ -131,9 +131,7 @@ fn lend<R>(part: Option<&Var>, change: impl FnOnce(&mut [f32]) -> R) -> Result<R
 
 /// Scales the gradients of `weights` so that their norm, as one vector, is at most `limit`. Returns what it was.
 pub fn clip_gradient_norm(weights: &VarMap, gradients: &mut GradStore, limit: f64) -> Result<f64> {
-    if limit.is_nan() || limit <= 0.0 {
-        return Err(failure(format!("gradients can be clipped to a norm above 0, not to {limit}")));
-    }
+    check_limit(limit)?;
     let parameters = variables::parameters(weights)?;
     let found = variables::gradients_of(&parameters, gradients)?;
     let squares = |gradient: &Tensor| -> Result<f64> {
@@ -154,6 +152,28 @@ pub fn clip_gradient_norm(weights: &VarMap, gradients: &mut GradStore, limit: f6
         }
     }
     Ok(norm)
+}
+
+/// As [`clip_gradient_norm`], but the norm stays on the gradients' device, so that nothing waits for that.
+#[doc(hidden)]
+pub fn clip_on_device(weights: &VarMap, gradients: &mut GradStore, limit: f64) -> Result<()> {
+    check_limit(limit)?;
+    let parameters = variables::parameters(weights)?;
+    let found = variables::gradients_of(&parameters, gradients)?;
+    let squares = found.iter().map(|gradient| gradient.to_dtype(DType::F64)?.sqr()?.sum_all());
+    let norm = Tensor::stack(&squares.collect::<Result<Vec<_>>>()?, 0)?.sum_all()?.sqrt()?;
+    let factor = (norm.recip()? * limit)?.minimum(1.0)?;
+    for ((_, parameter), gradient) in parameters.iter().zip(found) {
+        gradients.insert(parameter, gradient.broadcast_mul(&factor.to_dtype(gradient.dtype())?)?);
+    }
+    Ok(())
+}
+
+fn check_limit(limit: f64) -> Result<()> {
+    match limit > 0.0 {
+        true => Ok(()),
+        false => Err(failure(format!("gradients can be clipped to a norm above 0, not to {limit}"))),
+    }
 }
 
 /// Defines an [`Optimizer`] of one method.

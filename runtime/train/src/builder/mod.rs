@@ -35,7 +35,6 @@ pub struct JobBuilder<Form> {
     form: Form,
     spec: Spec,
     settings: Settings,
-    cuda: bool,
     faults: Vec<String>,
 }
 
@@ -51,16 +50,23 @@ impl<Form> JobBuilder<Form> {
             form,
             spec: Spec::default(),
             settings: Settings::default(),
-            cuda: false,
             faults,
         }
     }
 
     kale_jobs::spec_methods!();
 
-    /// Whether to train on GPUs. This version has no CUDA build, so `true` is an error.
-    pub fn cuda(self, cuda: bool) -> Self {
-        JobBuilder { cuda, ..self }
+    /// Whether to train on GPUs, one for each worker. By default that is so only on a cluster, for pods that a limit
+    /// or a profile gives GPUs.
+    pub fn cuda(mut self, cuda: bool) -> Self {
+        self.spec.cuda = Some(cuda);
+        self
+    }
+
+    /// Whether the convolutions and dense layers of `kale::nn` multiply in bf16. The weights stay `f32`.
+    pub fn bf16(mut self, bf16: bool) -> Self {
+        self.settings.bf16 = bf16;
+        self
     }
 
     /// Fixes the starting weights, the order of the examples and dropout. The default is 0.
@@ -139,10 +145,7 @@ impl<Form> JobBuilder<Form> {
         Some(stored.unwrap_or_default())
     }
 
-    fn launch<T, M>(mut self, task: impl FnOnce(Form) -> Task) -> Result<Job<T, M>> {
-        if self.cuda {
-            self.faults.push("`.cuda(true)` needs a CUDA build, which this kale-rs cannot make: use `.cuda(false)`".into());
-        }
+    fn launch<T, M>(self, task: impl FnOnce(Form) -> Task) -> Result<Job<T, M>> {
         if !self.faults.is_empty() {
             return Err(failure(format!("cannot start the job: {}", self.faults.join("; "))));
         }
@@ -210,7 +213,7 @@ mod tests {
             .metric("loss", crate::nn::loss::mse)
             .maximize("accuracy");
         let error =
-            builder.learning_rate(f32::NAN).seed(-1).cuda(true).start().err().unwrap().to_string();
+            builder.learning_rate(f32::NAN).seed(-1).start().err().unwrap().to_string();
         for fault in [
             "{{closure}}`. Pass a `fn`",
             "`.epochs(-4)` must be from 1 to 4294967295",
@@ -224,7 +227,6 @@ mod tests {
             "no metric can be named `loss`",
             "needs `.stop_early(…)`",
             "model` takes an argument: give it with `.model_arg(…)`",
-            "`.cuda(true)` needs a CUDA build",
         ] {
             assert!(error.contains(fault), "{fault} is not in: {error}");
         }

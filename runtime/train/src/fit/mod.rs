@@ -1,5 +1,6 @@
 //! The training loop that every worker of [`distribute`](crate::distribute) runs.
 
+mod ledger;
 mod recipe;
 mod scoring;
 mod stopping;
@@ -12,9 +13,10 @@ use candle_core::{ModuleT, Result};
 use candle_nn::VarMap;
 use kale_core::curves::{Progress, log_curve, set_progress};
 
+use self::ledger::{Entry, Ledger};
 pub use self::recipe::Schedule;
 pub(crate) use self::recipe::{Calls, Recipe, StoredMethod};
-use self::scoring::Scoring;
+use self::scoring::{Scoring, read};
 use self::stopping::Best;
 use crate::data::Feed;
 use crate::optim::Optimizer;
@@ -100,6 +102,7 @@ fn fit(worker: &mut Worker, recipe: &Recipe, parts: Parts) -> Result<Trained> {
         optimizer,
         state,
         tally,
+        ledger: Ledger::default(),
         signature,
     }
     .run()
@@ -117,6 +120,7 @@ struct Training<'a> {
     optimizer: DistributedOptimizer,
     state: State,
     tally: Tally,
+    ledger: Ledger,
     /// As JSON, once this worker has had a batch.
     signature: Option<String>,
 }
@@ -188,6 +192,9 @@ impl Training<'_> {
             self.state.step += 1;
             self.state.step_in_epoch += 1;
             self.state.step_in_pass += 1;
+            if self.ledger.is_full() {
+                self.settle()?;
+            }
             self.tell_progress(&mut last_line);
             if self
                 .recipe
@@ -197,7 +204,7 @@ impl Training<'_> {
                 self.save()?;
             }
         }
-        Ok(())
+        self.settle()
     }
 
     /// Gives `false`, and changes nothing, if no worker has a batch left.
@@ -205,9 +212,10 @@ impl Training<'_> {
         let (rank, number) = (self.worker.rank(), self.state.step + 1);
         self.optimizer.learning_rate = self.learning_rate()?;
         nn::seed_dropout(self.worker.seed(), rank as u64, number as u64);
-        let loss = match self.feed.at(self.state.pass, self.state.step_in_pass)? {
-            None => self.optimizer.take_step(self.worker, Part::Nothing)?,
+        let (loss, examples, means) = match self.feed.at(self.state.pass, self.state.step_in_pass)? {
+            None => (self.optimizer.take_step(self.worker, Part::Nothing)?, 0, Vec::new()),
             Some((inputs, targets)) => {
+                let inputs = nn::onto(&inputs, self.worker.device())?;
                 let (outputs, examples) = (self.model.forward_t(&inputs, true)?, targets.dim(0)?);
                 if self.signature.is_none() {
                     self.signature =
@@ -216,15 +224,33 @@ impl Training<'_> {
                 let (loss, means) = self.scoring.score(&outputs, &targets)?;
                 // Weighted, so that the mean over workers is the mean over examples when shares are unequal.
                 let weight = examples as f64 / self.recipe.batch_size as f64;
-                let loss = self.optimizer.take_step(self.worker, Part::Loss(&loss, weight))?;
-                self.tally.add(examples, &means);
-                loss
+                let part = Part::UnreadLoss(&loss, weight);
+                (self.optimizer.take_step(self.worker, part)?, examples, means)
             }
         };
         let Some(loss) = loss else { return Ok(false) };
-        if rank == 0 {
+        let entry = Entry { number, learning_rate: self.optimizer.learning_rate, examples, means };
+        if self.worker.is_on_device() {
+            self.ledger.add(entry);
+        } else {
+            if examples > 0 {
+                self.tally.add(examples, &read(&entry.means)?);
+            }
+            self.log(&entry, loss)?;
+        }
+        Ok(true)
+    }
+
+    /// Reads the figures that steps have left on the device.
+    fn settle(&mut self) -> Result<()> {
+        let steps = self.ledger.settle(self.worker, &mut self.tally)?;
+        steps.iter().try_for_each(|(entry, loss)| self.log(entry, *loss))
+    }
+
+    fn log(&self, &Entry { number, learning_rate, .. }: &Entry, loss: f64) -> Result<()> {
+        if self.worker.rank() == 0 {
             log_curve("loss", number, loss);
-            log_curve("learning_rate", number, self.optimizer.learning_rate);
+            log_curve("learning_rate", number, learning_rate);
         }
         if !loss.is_finite() {
             return Err(failure(format!(
@@ -232,7 +258,7 @@ impl Training<'_> {
                 self.label()
             )));
         }
-        Ok(true)
+        Ok(())
     }
 
     fn learning_rate(&self) -> Result<f64> {
@@ -257,9 +283,10 @@ impl Training<'_> {
         if let Some(feed) = &mut self.validation {
             for step in 0.. {
                 let Some((inputs, targets)) = feed.at(0, step)? else { break };
+                let inputs = nn::onto(&inputs, self.worker.device())?;
                 let (_, means) =
                     self.scoring.score(&self.model.forward_t(&inputs, false)?, &targets)?;
-                self.tally.add_validation(targets.dim(0)?, &means);
+                self.tally.add_validation(targets.dim(0)?, &read(&means)?);
             }
         }
         let tally = std::mem::replace(&mut self.tally, Tally::start());
@@ -292,6 +319,7 @@ impl Training<'_> {
     }
 
     fn save(&mut self) -> Result<()> {
+        self.settle()?;
         let extras = || {
             let own = to_bytes(&(self.tally.sums.clone(), self.signature.clone()))?;
             Ok(Extras { shared: to_bytes(&self.state)?, own })

@@ -3,10 +3,19 @@
 use candle_core::{DType, Result, Tensor};
 
 use crate::roles::Score;
-use crate::{failure, nn, number};
+use crate::{failure, nn, scalar};
 
-/// The means that a batch adds to its epoch.
-pub(super) type Means<'a> = Vec<(&'a str, f64)>;
+/// A mean that a batch adds to its epoch, while that is still on the device.
+pub(super) struct Mean {
+    name: String,
+    sum: Tensor,
+    count: usize,
+}
+
+/// Waits for the device, if there is one.
+pub(super) fn read(means: &[Mean]) -> Result<Vec<(&str, f64)>> {
+    means.iter().map(|it| Ok((&*it.name, it.sum.to_scalar::<f64>()? / it.count as f64))).collect()
+}
 
 #[derive(Default)]
 pub(super) struct Scoring {
@@ -16,20 +25,23 @@ pub(super) struct Scoring {
 }
 
 impl Scoring {
-    pub fn score(&self, outputs: &Tensor, targets: &Tensor) -> Result<(Tensor, Means<'_>)> {
+    /// `targets` are checked where they are, so for those on the host nothing is read from a device.
+    pub fn score(&self, outputs: &Tensor, targets: &Tensor) -> Result<(Tensor, Vec<Mean>)> {
+        let apply = |score: &Score, outputs| score(outputs, &nn::onto(targets, Tensor::device(outputs))?);
+        let mean = |name: &str, sum, count| Mean { name: name.into(), sum, count };
         let loss = match &self.loss {
-            Some(loss) => loss(outputs, targets)?,
+            Some(loss) => apply(loss, outputs)?,
             None => nn::loss::cross_entropy(outputs, &labels(outputs, targets)?)?,
         };
-        let mut means = vec![("loss", number("the loss", &loss)?)];
+        let mut means = vec![mean("loss", scalar("the loss", &loss)?, 1)];
         let outputs = &outputs.detach();
         if classifies(outputs, targets) && self.metrics.iter().all(|(name, _)| name != "accuracy") {
             let correct = nn::count_correct(outputs, &targets.to_dtype(DType::U32)?)?;
-            means.push(("accuracy", correct / targets.elem_count() as f64));
+            means.push(mean("accuracy", correct, targets.elem_count()));
         }
         for (name, metric) in &self.metrics {
-            means
-                .push((name, number(&format!("the metric `{name}`"), &metric(outputs, targets)?)?));
+            let value = scalar(&format!("the metric `{name}`"), &apply(metric, outputs)?)?;
+            means.push(mean(name, value, 1));
         }
         Ok((loss, means))
     }

@@ -57,7 +57,7 @@ impl Best {
         variables
             .iter()
             .zip(&self.weights)
-            .try_for_each(|((_, variable), best)| variable.set(best))?;
+            .try_for_each(|((_, variable), best)| variable.set(&best.to_device(variable.device())?))?;
         let Best { epoch, figure, value, .. } = self;
         Ok(format!("keeping the weights of epoch {epoch}, which had the best {figure}, {value:.4}"))
     }

@@ -170,12 +170,13 @@ impl Worker {
             for (name, variable) in variables::sorted(variables) {
                 let name = format!("{prefix}{name}");
                 let saved = tensors.remove(&name).filter(|saved| saved.dims() == variable.dims());
-                variable.set(&saved.ok_or_else(|| {
+                let saved = saved.ok_or_else(|| {
                     failure(format!(
                         "it has no `{name}` of shape {:?}, so it is of another model or optimiser",
                         variable.dims()
                     ))
-                })?)?;
+                })?;
+                variable.set(&saved.to_device(variable.device())?)?;
             }
         }
         if let Some(name) = tensors.keys().min() {

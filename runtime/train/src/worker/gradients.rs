@@ -24,6 +24,8 @@ const LARGE: usize = 16 << 10;
 pub(crate) enum Part<'a> {
     /// A mean loss, and how much it counts.
     Loss(&'a Tensor, f64),
+    /// The same, for a caller that does without the mean loss if that would have to be read from a device.
+    UnreadLoss(&'a Tensor, f64),
     Gradients(GradStore),
     /// The worker has no data, but the others wait for it all the same.
     Nothing,
@@ -35,7 +37,7 @@ pub(crate) struct Means {
     pub loss: f64,
 }
 
-type Parameters = [(String, Var)];
+pub(super) type Parameters = [(String, Var)];
 
 impl Worker {
     /// The gradients of `loss`, with those of `weights` averaged over all workers. They serve any optimiser.
@@ -44,7 +46,7 @@ impl Worker {
     /// is an error that names it.
     pub fn backward(&mut self, weights: &VarMap, loss: &Tensor) -> Result<GradStore> {
         Ok(self
-            .average(weights, Part::Loss(loss, 1.0))?
+            .average(weights, Part::UnreadLoss(loss, 1.0))?
             .map(|means| means.gradients)
             .unwrap_or_default())
     }
@@ -63,18 +65,24 @@ impl Worker {
     pub(crate) fn average(&mut self, weights: &VarMap, part: Part<'_>) -> Result<Option<Means>> {
         let parameters = variables::parameters(weights)?;
         let (weight, loss) = match &part {
-            Part::Loss(loss, weight) => (*weight, crate::number("the loss", loss)?),
+            Part::UnreadLoss(loss, weight) if self.is_on_device() => {
+                crate::scalar("the loss", loss).map(|_| (*weight, f64::NAN))?
+            }
+            Part::Loss(loss, weight) | Part::UnreadLoss(loss, weight) => (*weight, crate::number("the loss", loss)?),
             Part::Gradients(_) => (1.0, f64::NAN),
             Part::Nothing => (0.0, 0.0),
         };
         if self.size() == 1 {
             let gradients = match part {
-                Part::Loss(loss, _) => nn::backward(loss)?,
+                Part::Loss(loss, _) | Part::UnreadLoss(loss, _) => nn::backward(loss)?,
                 Part::Gradients(gradients) => gradients,
                 Part::Nothing => return Ok(None),
             };
             variables::gradients_of(&parameters, &gradients)?;
             return Ok(Some(Means { gradients, loss }));
+        }
+        if let Some(route) = self.route.clone() {
+            return self.average_in_buckets(&route, &parameters, part, (weight, loss));
         }
 
         let what = format!("the gradients of the parameters {}", digest(&parameters, |_, _| {}));
@@ -131,7 +139,7 @@ impl Worker {
     ) -> Result<(GradStore, HashMap<usize, Tensor>, Vec<usize>)> {
         // All workers must keep to one order. That of the last step is the best guess.
         let order = self.orders.get(what).cloned().unwrap_or_else(|| large.to_vec());
-        let can_overlap = matches!(part, Part::Loss(..)) && !large.is_empty();
+        let can_overlap = matches!(part, Part::Loss(..) | Part::UnreadLoss(..)) && !large.is_empty();
         let (sender, ready) = mpsc::channel();
         let group = &mut *self.communicator;
         let reduce = || reduce_in_order(group, what, parameters, &order, ready);
@@ -190,7 +198,7 @@ fn compute(
     let (mut sent, mut kept) = (Vec::new(), Vec::new());
     let mut gradients = GradStore::default();
     match part {
-        Part::Loss(loss, weight) => {
+        Part::Loss(loss, weight) | Part::UnreadLoss(loss, weight) => {
             gradients =
                 nn::backward_with(&(loss * weight)?, |variable: &Tensor, piece: Tensor| {
                     match unsent.remove(&variable.id()) {

@@ -1,9 +1,14 @@
 //! What a function that runs on every worker is given.
 
+mod buckets;
 mod checkpoint;
+#[cfg(feature = "cuda")]
+mod gpu;
 mod gradients;
 mod history;
 mod optimizer;
+#[cfg_attr(not(feature = "cuda"), allow(dead_code, reason = "only a worker on a GPU has a route"))]
+pub(crate) mod route;
 #[cfg(test)]
 pub(crate) mod tests;
 
@@ -23,6 +28,7 @@ pub(crate) use self::gradients::Part;
 pub(crate) use self::history::COUNTS;
 pub use self::history::{Figures, Tally};
 pub use self::optimizer::DistributedOptimizer;
+use self::route::Route;
 use crate::order::Settings;
 use crate::stored::{from_bytes, to_bytes};
 use crate::{Travels, failure, nn, variables};
@@ -34,6 +40,9 @@ use crate::{Travels, failure, nn, variables};
 pub struct Worker {
     communicator: Box<dyn Communicator>,
     device: Device,
+    /// How tensors on that device are summed. A worker on the CPU needs none.
+    route: Option<Route>,
+    bucket_capacity: usize,
     pub(crate) settings: Settings,
     pub(crate) local_rank: usize,
     pub(crate) local_size: usize,
@@ -53,11 +62,14 @@ pub struct Worker {
 impl Worker {
     pub(crate) fn new(communicator: Box<dyn Communicator>, settings: Settings) -> Self {
         nn::seed_dropout(settings.seed, communicator.rank() as u64, 0);
+        nn::set_bf16(settings.bf16);
         Worker {
             local_rank: communicator.rank(),
             local_size: communicator.size(),
             communicator,
             device: Device::Cpu,
+            route: None,
+            bucket_capacity: buckets::CAPACITY,
             settings,
             attempt: 0,
             may_restart: false,
@@ -67,6 +79,11 @@ impl Worker {
             orders: HashMap::new(),
             checkpoint_files: Vec::new(),
         }
+    }
+
+    /// Whether it is on a device, where reading a number means waiting for all work before it.
+    pub(crate) fn is_on_device(&self) -> bool {
+        self.route.is_some()
     }
 
     /// This worker's number, from 0.
@@ -122,6 +139,13 @@ impl Worker {
     /// As [`Worker::all_reduce`] with no copy, for a contiguous `f32` tensor. All that shares its memory changes too.
     pub fn all_reduce_in_place(&mut self, tensor: &Tensor, reduction: Reduction) -> Result<()> {
         let what = describe(tensor);
+        if !tensor.device().is_cpu() {
+            let reduced = self.reduce(&what, tensor, reduction)?.flatten_all()?;
+            return match tensor.is_contiguous() {
+                true => tensor.detach().reshape(reduced.shape())?.slice_set(&reduced, 0, 0),
+                false => Err(failure(format!("a contiguous tensor is needed, not {tensor:?}"))),
+            };
+        }
         nn::with_values_mut(tensor, |values| {
             self.collective(|group| group.all_reduce(&what, Values::F32(values), reduction))
         })?
@@ -207,6 +231,17 @@ impl Worker {
         reduction: Reduction,
     ) -> Result<Tensor> {
         let (shape, device) = (tensor.shape(), tensor.device());
+        let route = self.route.clone().filter(|_| device.same_device(&self.device));
+        // Only the ring promises a NaN for `Min` and `Max`.
+        if let (Some(route @ Route::Direct(_)), DType::F32, Reduction::Sum | Reduction::Mean) =
+            (route, tensor.dtype(), reduction)
+            && tensor.elem_count() > 0
+        {
+            let values = buckets::flatten(std::slice::from_ref(tensor))?;
+            let sum = self.sum_by(&route, &format!("{what}, for their {reduction:?}"), values)?;
+            let count = if reduction == Reduction::Mean { self.size() } else { 1 };
+            return (sum / count as f64)?.reshape(shape);
+        }
         match tensor.dtype() {
             DType::F64 => {
                 let mut values = nn::to_vec(tensor)?;

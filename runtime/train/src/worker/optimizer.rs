@@ -7,7 +7,7 @@ use candle_core::{Result, Tensor};
 
 use super::Worker;
 use super::gradients::Part;
-use crate::optim::{Optimizer, clip_gradient_norm};
+use crate::optim::{Optimizer, clip_gradient_norm, clip_on_device};
 
 /// An optimiser that averages the gradients over all workers before each step. `learning_rate` and `state()` are those
 /// of the optimiser inside. Its steps are collective.
@@ -48,8 +48,10 @@ impl DistributedOptimizer {
     pub(crate) fn take_step(&mut self, worker: &mut Worker, part: Part<'_>) -> Result<Option<f64>> {
         let weights = self.inner.weights();
         let Some(mut means) = worker.average(&weights, part)? else { return Ok(None) };
-        if let Some(most) = self.longest_gradient {
-            clip_gradient_norm(&weights, &mut means.gradients, most)?;
+        match self.longest_gradient {
+            Some(most) if worker.is_on_device() => clip_on_device(&weights, &mut means.gradients, most)?,
+            Some(most) => _ = clip_gradient_norm(&weights, &mut means.gradients, most)?,
+            None => {}
         }
         self.inner.step(&means.gradients)?;
         Ok(Some(means.loss))

@@ -1,9 +1,14 @@
 //! candle's tensors, as safetensors. A `Var` is left out on purpose: it shares its memory.
 
 /// Implements `Store<$marker>` for candle's `Tensor`, `Device`, `DType` and `Shape`.
+///
+/// A tensor on a GPU is refused, unless `leaves_gpu` lets it come back on the CPU.
 #[macro_export]
 macro_rules! store_candle {
     ($marker:ty, $candle:ident) => {
+        $crate::store_candle!($marker, $candle, leaves_gpu = false);
+    };
+    ($marker:ty, $candle:ident, leaves_gpu = $leaves_gpu:literal) => {
         const _: () = {
             use ::std::io::{Error, Result};
             use ::std::prelude::rust_2024::*;
@@ -55,6 +60,10 @@ macro_rules! store_candle {
                 }
 
                 fn save(&self, out: &mut Encoder<'_>) -> Result<()> {
+                    if $leaves_gpu && !self.device().is_cpu() {
+                        let copy = self.detach().to_device(&Device::Cpu).map_err(Error::other)?;
+                        return <Tensor as Store<$marker>>::save(&copy, out);
+                    }
                     <Device as Store<$marker>>::save(self.device(), out)?;
                     let dtype = self.dtype();
                     let name = dtype.as_str().to_uppercase();

@@ -1,0 +1,33 @@
+//! All that speaks to NVIDIA's driver and to NCCL. Only a notebook's CUDA build links it.
+//!
+//! `driver` is the one module that needs the toolkit. What can be decided without a GPU is decided
+//! elsewhere, where it can be tested without one.
+
+#[cfg_attr(not(cuda), path = "no_driver.rs")]
+mod driver;
+pub mod nccl;
+mod placement;
+
+use std::process::ExitCode;
+
+use candle_core::{Device, Error, Result};
+
+pub use driver::dropout_factors;
+pub use placement::Card;
+
+/// Opens the GPU of the worker with `local_rank`. Workers share GPUs if there are too few.
+pub fn open(local_rank: usize) -> Result<(Device, Card)> {
+    let card = driver::survey()?.card_of(local_rank).map_err(Error::Msg)?;
+    Ok((driver::open(card.ordinal)?, card))
+}
+
+/// The program's mode in which it only says whether this machine has a GPU that it can use.
+pub fn check(_: &[String]) -> ExitCode {
+    match driver::survey().and_then(|machine| machine.card_of(0).map_err(Error::Msg)) {
+        Ok(_) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("{error}");
+            ExitCode::FAILURE
+        }
+    }
+}

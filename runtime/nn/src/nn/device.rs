@@ -1,0 +1,82 @@
+//! What the layers do where candle's operations take the place of the kernels, as on a GPU.
+
+use std::cell::Cell;
+
+use candle_core::backend::BackendStorage;
+use candle_core::{
+    CpuStorage, CudaStorage, CustomOp1, DType, Device, Layout, Result, Shape, Tensor,
+};
+
+use crate::backward::offer;
+
+thread_local! {
+    static IS_BF16: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Turns mixed precision on or off for this thread. With it, convolutions and dense layers multiply
+/// their `f32` inputs and weights in bf16. The weights themselves, and all else, stay `f32`.
+pub fn set_bf16(is_on: bool) {
+    IS_BF16.set(is_on);
+}
+
+/// Whether a product with `input` is made in bf16.
+pub(super) fn is_mixed(input: &Tensor) -> bool {
+    IS_BF16.get() && input.dtype() == DType::F32
+}
+
+/// `multiply(input, weight)`, in mixed precision if that is on.
+pub(super) fn product(
+    input: &Tensor,
+    weight: &Tensor,
+    multiply: impl FnOnce(&Tensor, &Tensor) -> Result<Tensor>,
+) -> Result<Tensor> {
+    let weight = handed_over(weight)?;
+    if !is_mixed(input) {
+        return multiply(input, &weight);
+    }
+    // candle has no bf16 products for the CPU. A GPU adds in `f32` too, so rounding gives the same.
+    let carrier = if input.device().is_cpu() { DType::F32 } else { DType::BF16 };
+    let round = |values: &Tensor| values.to_dtype(DType::BF16)?.to_dtype(carrier);
+    round(&multiply(&round(input)?, &round(&weight)?)?)?.to_dtype(DType::F32)
+}
+
+/// Like `tensor.to_device(device)`, but it sends only the tensor's own elements.
+#[doc(hidden)]
+pub fn onto(tensor: &Tensor, device: &Device) -> Result<Tensor> {
+    if tensor.device().same_device(device) {
+        return Ok(tensor.clone());
+    }
+    // Two handles on one GPU have a stream each, and only the way through the host orders those.
+    tensor.force_contiguous()?.to_device(&Device::Cpu)?.to_device(device)
+}
+
+/// Brings `input` to the GPU that `weight` is on, so that a loop can keep its data on the host.
+pub(super) fn beside(input: &Tensor, weight: &Tensor) -> Result<Tensor> {
+    if weight.device().is_cpu() { Ok(input.clone()) } else { onto(input, weight.device()) }
+}
+
+/// `weight`, such that [`backward_with`](super::backward_with) gets its gradient in mid-pass.
+pub(super) fn handed_over(weight: &Tensor) -> Result<Tensor> {
+    if weight.is_variable() { weight.apply_op1(HandOver) } else { Ok(weight.clone()) }
+}
+
+/// The identity, for a variable, which always has its whole storage.
+struct HandOver;
+
+impl CustomOp1 for HandOver {
+    fn name(&self) -> &'static str {
+        "kale::nn::hand_over"
+    }
+
+    fn cpu_fwd(&self, storage: &CpuStorage, layout: &Layout) -> Result<(CpuStorage, Shape)> {
+        Ok((storage.clone(), layout.shape().clone()))
+    }
+
+    fn cuda_fwd(&self, storage: &CudaStorage, layout: &Layout) -> Result<(CudaStorage, Shape)> {
+        Ok((storage.try_clone(layout)?, layout.shape().clone()))
+    }
+
+    fn bwd(&self, variable: &Tensor, _: &Tensor, gradient: &Tensor) -> Result<Option<Tensor>> {
+        offer(variable, gradient.clone())
+    }
+}

@@ -1,0 +1,178 @@
+//! The way by which tensors on a device are summed: through NCCL, or through the host and the ring.
+//!
+//! NCCL would wait for a lost peer for ever. So each of its calls runs on a thread of its own,
+//! while the ranks tell each other over the ring how far they are. The ring names a rank that has
+//! died or stalled, and then the communicator is aborted.
+
+use std::sync::Arc;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use candle_core::{DType, Result, Tensor};
+use kale_collective::{Communicator, Error, Reduction, Values};
+
+use super::Worker;
+use crate::{failure, nn};
+
+/// How often ranks that wait for NCCL make sure of each other.
+const PULSE: Duration = Duration::from_millis(200);
+/// How long an abort is waited for. The process is about to end in any case.
+const ABORT_PATIENCE: Duration = Duration::from_secs(5);
+
+/// What a worker needs of NCCL to form a group.
+pub(crate) trait Library: Send + 'static {
+    /// The bytes by which the ranks find each other.
+    fn new_id(&self) -> Result<Vec<u8>>;
+
+    /// Waits for all ranks, without a limit.
+    fn join(&self, id: &[u8], rank: usize, size: usize) -> Result<Arc<dyn Link>>;
+}
+
+/// One rank's end of such a group.
+pub(crate) trait Link: Send + Sync {
+    /// Sums a contiguous `f32` tensor in place. It waits for all ranks, until [`Link::abort`].
+    fn sum(&self, values: &Tensor) -> Result<()>;
+
+    fn abort(&self);
+}
+
+#[derive(Clone)]
+pub(crate) enum Route {
+    ThroughHost,
+    Direct(Arc<dyn Link>),
+}
+
+impl Worker {
+    /// Chooses the route with the other workers, and gives words for it if there are others.
+    /// `gpu` tells this worker's GPU from all others, and `library`'s error why there is none.
+    pub(crate) fn choose_route(
+        &mut self,
+        gpu: &str,
+        library: std::result::Result<impl Library, String>,
+    ) -> Result<Option<String>> {
+        let own = (gpu.to_owned(), library.as_ref().err().cloned());
+        let all = self.gather_values("the workers' GPUs", &own)?;
+        self.route = Some(Route::ThroughHost);
+        let library = match (obstacle(&all), library) {
+            _ if all.len() == 1 => return Ok(None),
+            (Some(why), _) | (None, Err(why)) => {
+                return Ok(Some(format!("note: {why}, so gradients travel through the host")));
+            }
+            (None, Ok(library)) => library,
+        };
+        let (rank, size, timeout) = (self.rank(), self.size(), self.settings.timeout);
+        let id = if rank == 0 { library.new_id() } else { Ok(Vec::new()) };
+        let id = id.map_err(|error| failure(format!("NCCL cannot start: {error}; {WAY_OUT}")))?;
+        let id = self.gather_values("NCCL's id", &id)?.swap_remove(0);
+        let join = move || library.join(&id, rank, size);
+        let link = self.collective(|group| watch(group, "NCCL's start", timeout, join))?;
+        self.route = Some(Route::Direct(link));
+        Ok(Some("gradients travel through NCCL".into()))
+    }
+}
+
+const WAY_OUT: &str = "NCCL_DEBUG=INFO shows more, and KALE_NCCL=off does without NCCL";
+
+/// What keeps workers from NCCL, given each one's GPU and its reason for having no library.
+fn obstacle(workers: &[(String, Option<String>)]) -> Option<String> {
+    let mut ranks = workers.iter().enumerate();
+    let sharing = ranks.clone().find_map(|(rank, (gpu, _))| {
+        let first = workers[..rank].iter().position(|(other, _)| other == gpu)?;
+        Some(format!(
+            "there are fewer GPUs than workers, and ranks {first} and {rank} share one, \
+             which NCCL refuses"
+        ))
+    });
+    sharing.or_else(|| {
+        ranks.find_map(|(rank, (_, why))| Some(format!("on rank {rank}, {}", why.as_ref()?)))
+    })
+}
+
+impl Route {
+    /// The sum over all workers of `values`, a flat `f32` or `f64` tensor that it may overwrite.
+    /// The inner error is the group's.
+    pub(super) fn sum(
+        &self,
+        group: &mut dyn Communicator,
+        what: &str,
+        values: Tensor,
+        timeout: Duration,
+    ) -> Result<kale_collective::Result<Tensor>> {
+        let (count, device) = (values.elem_count(), values.device());
+        match (self, values.dtype()) {
+            (Route::Direct(link), DType::F32) => {
+                Ok(sum_directly(link, group, what, &values, timeout).map(|()| values))
+            }
+            (_, DType::F32) => {
+                let mut numbers = nn::to_vec(&values)?;
+                let outcome = group.all_reduce(what, Values::F32(&mut numbers), Reduction::Sum);
+                Tensor::from_vec(numbers, count, device).map(|sum| outcome.map(|()| sum))
+            }
+            _ => {
+                let mut numbers = nn::to_vec(&values)?;
+                let outcome = group.all_reduce(what, Values::F64(&mut numbers), Reduction::Sum);
+                Tensor::from_vec(numbers, count, device).map(|sum| outcome.map(|()| sum))
+            }
+        }
+    }
+}
+
+fn sum_directly(
+    link: &Arc<dyn Link>,
+    group: &mut dyn Communicator,
+    what: &str,
+    values: &Tensor,
+    timeout: Duration,
+) -> kale_collective::Result<()> {
+    let what = &format!("NCCL's sum of {what} ({} numbers)", values.elem_count());
+    let (own, values) = (link.clone(), values.clone());
+    // NCCL does not check that the ranks make the same call, and the ring does.
+    let agreed = group.all_gather(what, &[]);
+    agreed.and_then(|_| watch(group, what, timeout, move || own.sum(&values))).inspect_err(|_| {
+        let link = link.clone();
+        let _ = apart(move || link.abort()).recv_timeout(ABORT_PATIENCE);
+    })
+}
+
+/// Runs `work` on a thread that nobody has to wait for.
+fn apart<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> mpsc::Receiver<T> {
+    let (sender, outcome) = mpsc::channel();
+    thread::spawn(move || drop(sender.send(work())));
+    outcome
+}
+
+/// Gives what `work` gives, once it has succeeded on every rank.
+fn watch<T: Send + 'static>(
+    group: &mut dyn Communicator,
+    what: &str,
+    timeout: Duration,
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> kale_collective::Result<T> {
+    // Any other word is an error's.
+    const BUSY: &[u8] = &[0];
+    const DONE: &[u8] = &[1];
+    let (began, outcome, mut done) = (Instant::now(), apart(work), None);
+    loop {
+        let news = done.take().map_or_else(|| outcome.recv_timeout(PULSE.min(timeout / 4)), Ok);
+        let word = match &news {
+            Ok(Ok(_)) => DONE.into(),
+            Ok(Err(error)) => error.to_string().into_bytes(),
+            Err(RecvTimeoutError::Timeout) if began.elapsed() < timeout => BUSY.into(),
+            Err(RecvTimeoutError::Timeout) => format!("no end within {timeout:?}").into_bytes(),
+            Err(RecvTimeoutError::Disconnected) => b"a panic".into(),
+        };
+        let words = group.all_gather(what, &word)?;
+        if let Some(rank) = words.iter().position(|word| word != BUSY && word != DONE) {
+            let cause = String::from_utf8_lossy(&words[rank]);
+            return Err(Error::Link(format!("rank {rank} in {what}: {cause}; {WAY_OUT}")));
+        }
+        match news {
+            Ok(Ok(value)) if words.iter().all(|word| word == DONE) => return Ok(value),
+            news => done = news.ok(),
+        }
+    }
+}
+
+#[cfg(test)]
+pub(crate) mod tests;
