@@ -1,8 +1,10 @@
 //! Opening and building a notebook, with what the compiler has to say on the way.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use kale_compiler::{BuildOptions, BuildProgress, Diagnostic, Pipeline, Program};
+use kale_compiler::{BuildOptions, BuildProgress, Cuda, Diagnostic, Pipeline, Program};
+use kale_engines::cuda::{self, Destination};
 use kale_engines::settings::Settings;
 
 use crate::options::SettingFlags;
@@ -82,6 +84,22 @@ impl Notebook {
     pub fn show(&self, diagnostic: &Diagnostic) {
         let text = self.pipeline.render(diagnostic, console::colors_enabled_stderr());
         say!("{}\n", text.trim_end());
+    }
+
+    /// The CUDA build that runs with any of these `parameters` need.
+    pub fn cuda(
+        &self,
+        settings: &Settings,
+        parameters: &[&BTreeMap<String, String>],
+        destination: Destination,
+    ) -> Result<Option<Cuda>> {
+        Ok(cuda::build_for(
+            &self.pipeline,
+            settings,
+            parameters,
+            destination,
+            &mut output::warning,
+        )?)
     }
 
     pub fn build(&mut self, options: &BuildOptions) -> Result<Program> {

@@ -14,6 +14,7 @@ mod syntax;
 mod build;
 mod codegen;
 
+mod cuda_calls;
 pub mod plan;
 mod schedule;
 mod training;
@@ -28,7 +29,9 @@ mod names;
 mod pipeline;
 pub mod session;
 
-pub use build::{BuildOptions, BuildProgress, Linking, Program, cache_directory};
+pub use build::{
+    BuildOptions, BuildProgress, Capability, Cuda, CudaProgram, Linking, Program, cache_directory,
+};
 pub use diagnostic::{Diagnostic, Severity};
 pub use notebook::Cell;
 pub use pipeline::Pipeline;

@@ -17,7 +17,7 @@ use crate::notebook::metadata::{self, Settings};
 use crate::outline::Outline;
 use crate::plan::Plan;
 use crate::schedule::{self, Findings};
-use crate::{syntax, training};
+use crate::{cuda_calls, syntax, training};
 
 /// A notebook and all that the compiler knows about it.
 #[derive(Debug)]
@@ -170,6 +170,17 @@ impl Pipeline {
     /// Whether a code cell has this text.
     pub fn code_contains(&self, text: &str) -> bool {
         self.notebook.cells.iter().any(|cell| cell.is_code && cell.source.contains(text))
+    }
+
+    /// Whether the program links candle.
+    pub fn uses_candle(&self) -> bool {
+        self.analysis.iter().any(|it| it.flow.dependencies.name_of_package("candle-core").is_some())
+    }
+
+    /// The first cell whose `.cuda(…)` is true in a run that is `given` these parameters.
+    pub fn cell_that_asks_for_cuda(&self, given: &BTreeMap<String, String>) -> Option<usize> {
+        let flow = &self.analysis.as_ref()?.flow;
+        syntax::with_deep_stack(|| cuda_calls::first_true(&self.notebook, flow, given))
     }
 
     /// The absolute path of the notebook's folder.

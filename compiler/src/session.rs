@@ -1,12 +1,12 @@
 //! The cells that a kernel has run, seen as a notebook.
 
 use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use proc_macro2::{TokenStream, TokenTree};
 use serde_json::json;
 
-use crate::build::{self, Build, BuildOptions, BuildProgress, Cache};
+use crate::build::{self, Build, BuildOptions, BuildProgress, Cache, Cuda, Program};
 pub use crate::build::{LOCK_FILE, Libraries, RUNTIME_VERSION, write_runtime};
 use crate::codegen::store_implementations;
 use crate::diagnostic::Diagnostic;
@@ -129,8 +129,9 @@ impl Session {
     pub fn build_workers(
         mut self,
         functions: BTreeSet<String>,
+        cuda: Option<Cuda>,
         progress: &mut dyn FnMut(BuildProgress),
-    ) -> Result<PathBuf, String> {
+    ) -> Result<Program, String> {
         let placed = |(_, it): (usize, &Item)| format!("{:?} {}", it.span, it.fingerprint);
         let mut identity: Vec<String> = self.items().map(placed).collect();
         let items = self.items().map(|(id, _)| id).collect();
@@ -144,8 +145,8 @@ impl Session {
         flow.function_values = functions;
         let key = &names::digest(identity, 32);
         let mut build = Build { notebook, flow, key, progress, cache: Cache::of_user() };
-        let built = build.run(&BuildOptions::default());
-        built.map(|(program, _)| program.executable).map_err(|errors| self.render(errors))
+        let built = build.run(&BuildOptions { cuda, ..BuildOptions::default() });
+        built.map(|(program, _)| program).map_err(|errors| self.render(errors))
     }
 
     /// Builds the cells' dependencies as a pipeline would, so that the two share that work.

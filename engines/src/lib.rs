@@ -2,6 +2,7 @@
 
 pub mod cluster;
 pub mod connect;
+pub mod cuda;
 mod error;
 pub mod image;
 pub mod inputs;

@@ -9,9 +9,11 @@ mod sources;
 mod tests;
 mod values;
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use kale_cluster::pods::Patience;
+use kale_compiler::{Capability, Pipeline};
 pub use kale_jobs::{Compute, Kind as JobKind, Profiles};
 pub use kfp::{Kfp, KfpLogin};
 pub use profiles::Amounts;
@@ -29,6 +31,9 @@ pub const KEYS: &[(&str, &str)] = &[
     ("architecture", "The nodes' processors: amd64 or arm64"),
     ("job_kind", "What a job is on a cluster: tfjob, pytorchjob, mpijob, trainjob or indexed"),
     ("mpi_image", "The base image, with Open MPI, of an MPIJob's pods"),
+    ("cuda_build", "Whether to make a CUDA build, whatever the notebook asks for: true or false"),
+    ("cuda_capability", "The compute capability of the cluster's GPUs, such as 9.0"),
+    ("cuda_image", "The base image, with the CUDA runtime, of pods that use a GPU"),
     ("launcher", "What starts the workers of a local run, such as mpirun, srun or torchrun"),
     ("start_timeout", "The seconds for which a pod that cannot start is waited for"),
     ("registry", "Where images are pushed, such as registry.example/team"),
@@ -87,6 +92,12 @@ pub struct Settings {
     pub job_kind: Option<JobKind>,
     /// The base image of an MPIJob's pods.
     pub mpi_image: Option<String>,
+    /// Whether to make a CUDA build. By default the notebook decides.
+    pub cuda_build: Option<bool>,
+    /// The kind of GPU that such a build is for.
+    pub cuda_capability: Option<Capability>,
+    /// The base image of the pods that run it.
+    pub cuda_image: Option<String>,
     /// The command that starts the workers of a local run.
     pub launcher: Option<String>,
     /// The compute profiles.
@@ -146,6 +157,9 @@ impl Settings {
             architecture: sources.parse("architecture", str::parse)?,
             job_kind: sources.parse("job_kind", str::parse)?,
             mpi_image: sources.parse("mpi_image", values::image)?,
+            cuda_build: sources.parse("cuda_build", values::truth)?,
+            cuda_capability: sources.parse("cuda_capability", str::parse)?,
+            cuda_image: sources.parse("cuda_image", values::image)?,
             launcher: sources.parse("launcher", values::text)?,
             start_timeout: sources.parse("start_timeout", values::seconds)?,
             registry: prefix.map(|prefix| Registry { prefix, plain_http, ca }),
@@ -162,6 +176,25 @@ impl Settings {
     pub fn job_variables(&self, tag: Option<&str>) -> Vec<(&'static str, String)> {
         let launcher = self.launcher.clone().map(|words| (kale_jobs::LAUNCHER_VARIABLE, words));
         self.profiles.variables(tag).into_iter().chain(launcher).collect()
+    }
+
+    /// The profiles that a tag, the code or one of a run's `parameters` names.
+    pub(crate) fn profiles_used_by(
+        &self,
+        pipeline: &Pipeline,
+        parameters: &BTreeMap<String, String>,
+    ) -> Vec<(&String, &Compute)> {
+        let plan = pipeline.plan();
+        let is_used = |name: &String| {
+            let is_tagged =
+                plan.tasks.iter().any(|task| task.options.compute.as_ref() == Some(name));
+            let is_named = || {
+                pipeline.code_contains(&format!("\"{name}\""))
+                    || parameters.values().any(|it| it == name)
+            };
+            is_tagged || (plan.uses_jobs && is_named())
+        };
+        self.profiles.0.iter().filter(|(name, _)| is_used(name)).collect()
     }
 
     /// How long a pod that cannot start is waited for.

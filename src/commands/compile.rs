@@ -5,10 +5,11 @@ use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use kale_compiler::Program;
 use kale_compiler::manifest::{Target, argo, kfp};
 use kale_compiler::plan::Plan;
+use kale_compiler::{BuildOptions, Program};
 use kale_core::storage::write_whole;
+use kale_engines::cuda::Destination;
 use kale_engines::record::{EngineKind, History};
 use kale_engines::remote::Engine;
 use kale_engines::settings::Settings;
@@ -46,7 +47,7 @@ pub fn main(args: Args) -> Result {
             server.check(notebook.pipeline.plan()).await?;
         }
         let (push, defaults) = (args.push || args.upload, BTreeMap::new());
-        let (program, target) = package(&mut notebook, &settings, &defaults, None, push).await?;
+        let (program, target) = package(&mut notebook, &settings, &[&defaults], None, push).await?;
         let plan = notebook.pipeline.plan();
         let history = History::of(notebook.pipeline.folder());
         let folder =
@@ -67,11 +68,11 @@ pub fn main(args: Args) -> Result {
     })
 }
 
-/// Builds the notebook for a cluster, and makes its images.
+/// Builds the notebook for a cluster, and makes its images. They serve each of `trials`.
 pub async fn package(
     notebook: &mut Notebook,
     settings: &Settings,
-    parameters: &BTreeMap<String, String>,
+    trials: &[&BTreeMap<String, String>],
     engine: Option<EngineKind>,
     push: bool,
 ) -> Result<(Program, Target)> {
@@ -85,7 +86,9 @@ pub async fn package(
     let plan = notebook.pipeline.plan();
     let survey = cluster::Survey::of(plan, settings, engine).await;
     let options = cluster::build_options(plan, settings, engine, survey.architecture);
-    let program = notebook.build(&options)?;
+    let destination = if push { Destination::Cluster } else { Destination::Files };
+    let cuda = notebook.cuda(settings, trials, destination(survey.architecture))?;
+    let (program, parameters) = (notebook.build(&BuildOptions { cuda, ..options })?, trials[0]);
     notebook.review(notebook.pipeline.check_parameters(parameters))?;
     let spinner = Spinner::new(if push { "Pushing" } else { "Packing" });
     let note = &mut |text| spinner.note(text);
@@ -109,15 +112,17 @@ pub fn write(
     {
         write_whole(&folder.join(name), &mut |out| out.write_all(text.as_bytes()))?;
     }
-    // A new file, since the old one cannot be written to while it runs.
-    let (executable, source) = (folder.join("program"), folder.join("crate"));
-    write_whole(&executable, &mut |out| {
-        io::copy(&mut File::open(&program.executable)?, out).map(drop)
-    })?;
-    let permissions = program.executable.metadata()?.permissions();
-    fs::set_permissions(&executable, permissions).map_err(Error::at(&executable))?;
+    let cuda = program.cuda.as_ref().map(|it| ("program.cuda", &it.executable));
+    for (name, built) in [("program", &program.executable)].into_iter().chain(cuda) {
+        // A new file, since the old one cannot be written to while it runs.
+        let copy = folder.join(name);
+        write_whole(&copy, &mut |out| io::copy(&mut File::open(built)?, out).map(drop))?;
+        fs::set_permissions(&copy, built.metadata()?.permissions()).map_err(Error::at(&copy))?;
+    }
+    let source = folder.join("crate");
     program.export_source(&source).map_err(Error::at(&source))?;
-    let files = "pipeline.yaml, workflow.yaml, program and crate/";
+    let programs = if cuda.is_some() { "program, program.cuda" } else { "program" };
+    let files = format!("pipeline.yaml, workflow.yaml, {programs} and crate/");
     output::status("Wrote", format_args!("{files} in {}", folder.display()));
     Ok(pipeline)
 }

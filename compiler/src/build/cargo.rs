@@ -1,4 +1,4 @@
-//! Calls cargo: the one place where the compiler starts a process.
+//! Calls cargo, and asks a built program for its types.
 
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
@@ -62,8 +62,12 @@ impl Cargo<'_> {
         command.args(self.dependencies.offline.then_some("--offline"));
         command.args(self.options.target.iter().flat_map(|target| ["--target", target]));
         // A flag after `--` reaches the notebook's crate alone, so all builds share their dependencies.
+        command.arg("--");
         if self.options.linking == Linking::Static {
-            command.args(["--", "-C", "target-feature=+crt-static"]);
+            command.args(["-C", "target-feature=+crt-static"]);
+        }
+        if let Some(cuda) = &self.options.cuda {
+            command.args(cuda.link_flags()).envs(cuda.variables());
         }
         for (name, _) in std::env::vars_os() {
             if INHERITED.iter().any(|start| name.as_encoded_bytes().starts_with(start.as_bytes())) {

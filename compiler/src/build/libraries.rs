@@ -54,7 +54,8 @@ impl Build<'_> {
     ) -> Result<Libraries, Failure> {
         let waiting = &mut || (self.progress)(BuildProgress::Waiting);
         let _lock = self.cache.lock(waiting).map_err(cannot_build)?;
-        let package = Package::new(self.flow, features, CACHED_RUNTIME);
+        let options = &BuildOptions { features: features.into(), ..BuildOptions::default() };
+        let package = Package::new(self.flow, options, CACHED_RUNTIME);
         let folder = &self.cache.0.join("crates").join(&package.name);
         self.prepare(folder, &package).map_err(cannot_build)?;
         cache::update(&folder.join("src/main.rs"), "fn main() {}").map_err(cannot_build)?;
@@ -66,7 +67,7 @@ impl Build<'_> {
         let variables = [("RUSTC_WORKSPACE_WRAPPER", recorder), (RECORD_VARIABLE, &record)];
         let variables = variables.map(|(name, path)| (name.into(), path.display().to_string()));
         dependencies.build_variables.extend(variables);
-        let (target_directory, options) = (&self.cache.0.join("target"), &BuildOptions::default());
+        let target_directory = &self.cache.0.join("target");
         let cargo = Cargo { folder, target_directory, dependencies: &dependencies, options };
         let outcome = cargo.build("", self.progress).map_err(|error| missing("cargo", error))?;
         match fs::read(&record).ok().and_then(|json| serde_json::from_slice(&json).ok()) {

@@ -14,6 +14,7 @@ use crate::syntax::with_deep_stack;
 
 mod cache;
 mod cargo;
+mod cuda;
 mod libraries;
 mod package;
 mod rustc;
@@ -22,6 +23,7 @@ mod sources;
 pub(crate) use cache::Cache;
 pub use cache::cache_directory;
 use cargo::Cargo;
+pub use cuda::{Capability, Cuda, CudaProgram};
 pub use libraries::{LOCK_FILE, Libraries, RUNTIME_VERSION};
 use package::Package;
 pub(crate) use package::complete_dependencies;
@@ -44,6 +46,8 @@ pub struct BuildOptions {
     pub linking: Linking,
     /// The triple of another kind of machine.
     pub target: Option<String>,
+    /// A second build, for GPUs.
+    pub cuda: Option<Cuda>,
 }
 
 /// How a program finds the C library.
@@ -72,11 +76,13 @@ pub struct Program {
     pub executable: PathBuf,
     /// The folder of its crate, less the runtime.
     pub source: PathBuf,
+    /// Its build for GPUs, if one was asked for.
+    pub cuda: Option<CudaProgram>,
 }
 
 impl Program {
     fn at(folder: &Path) -> Program {
-        Program { executable: folder.join("program"), source: folder.join("crate") }
+        Program { executable: folder.join("program"), source: folder.join("crate"), cuda: None }
     }
 
     /// The versions of its crates.
@@ -125,13 +131,24 @@ fn cannot_build(error: io::Error) -> Failure {
 
 impl Build<'_> {
     pub fn run(&mut self, options: &BuildOptions) -> Result<(Program, Findings), Failure> {
+        let (mut program, findings) = self.make(&BuildOptions { cuda: None, ..options.clone() })?;
+        if let Some(cuda) = &options.cuda {
+            // NVIDIA's driver is a shared library.
+            let options = BuildOptions { linking: Linking::Dynamic, ..options.clone() };
+            program.cuda = Some(cuda.program(self.make(&options)?.0.executable));
+        }
+        Ok((program, findings))
+    }
+
+    /// One executable, which is the one for GPUs if `options` has `cuda`.
+    fn make(&mut self, options: &BuildOptions) -> Result<(Program, Findings), Failure> {
         let folder = self.cache.program(&names::digest([self.key, &format!("{options:?}")], 32));
         if let Some(cached) = self.cached(&folder) {
             return Ok(cached);
         }
         // Only a build that runs here can tell its types.
-        let described =
-            options.target.as_ref().map(|_| self.run(&BuildOptions::default())).transpose()?;
+        let is_foreign = options.target.is_some() || options.cuda.is_some();
+        let described = is_foreign.then(|| self.make(&BuildOptions::default())).transpose()?;
         let _lock = self
             .cache
             .lock(&mut || (self.progress)(BuildProgress::Waiting))
@@ -139,7 +156,7 @@ impl Build<'_> {
         if let Some(cached) = self.cached(&folder) {
             return Ok(cached);
         }
-        let package = Package::new(self.flow, &options.features, CACHED_RUNTIME);
+        let package = Package::new(self.flow, options, CACHED_RUNTIME);
         let workshop = self.cache.0.join("crates").join(&package.name);
         self.prepare(&workshop, &package).map_err(cannot_build)?;
         let began = std::time::SystemTime::now();
@@ -257,7 +274,7 @@ impl Build<'_> {
         if cache::touch(&folder).is_err() {
             let staging = self.cache.program("unfinished");
             let program = Program::at(&staging);
-            let manifest = Package::new(self.flow, &options.features, EXPORTED_RUNTIME).manifest;
+            let manifest = Package::new(self.flow, options, EXPORTED_RUNTIME).manifest;
             cache::update(&program.source.join("Cargo.toml"), &manifest)?;
             for file in ["Cargo.lock", "src/main.rs"] {
                 cache::update(

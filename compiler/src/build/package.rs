@@ -3,9 +3,10 @@
 use std::path::Path;
 use std::{fs, io};
 
-use toml::{Table, Value, toml};
+use toml::{Table, toml};
 
 use super::cache::update;
+use super::{BuildOptions, cuda};
 use crate::codegen::CRATE_NAME;
 use crate::flow::Flow;
 use crate::names;
@@ -66,9 +67,8 @@ pub(crate) fn complete_dependencies(flow: &mut Flow) {
         // The lock file then picks the version that the other crates use.
         dependencies.require("candle-core");
     }
-    let polars = dependencies.name_of_package("polars");
     for (name, dependency) in &mut dependencies.crates {
-        if polars == Some(name.replace('-', "_")) {
+        if dependency.package(name) == "polars" {
             add_feature(&mut dependency.source, "ipc");
         }
     }
@@ -87,8 +87,12 @@ pub(super) struct Package {
 
 impl Package {
     /// The manifest finds the runtime in `runtime`, which is relative to it.
-    pub fn new(flow: &Flow, more_features: &[String], runtime: &str) -> Package {
-        let crates = &flow.dependencies.crates;
+    pub fn new(flow: &Flow, options: &BuildOptions, runtime: &str) -> Package {
+        let (mut asked, more_features) = (flow.dependencies.clone(), &options.features);
+        if options.cuda.is_some() {
+            cuda::enable(&mut asked, flow.trains());
+        }
+        let crates = &asked.crates;
         let mut dependencies: Table =
             crates.iter().map(|(name, it)| (name.clone(), it.source.clone().into())).collect();
         let mut kale =
@@ -99,6 +103,7 @@ impl Package {
             ("pins", has("candle-core")),
             ("polars-pins", has("polars")),
             ("transformers-pins", has("candle-transformers")),
+            ("cuda", options.cuda.is_some()),
             ("serde", flow.says_any(&["store_with_serde"])),
         ];
         let wanted = wanted.into_iter().filter(|(_, is_wanted)| *is_wanted).map(|(name, _)| name);
@@ -123,8 +128,7 @@ impl Package {
             strip = "symbols"
         };
         let local = crates.iter().filter(|(_, it)| it.source.contains_key("path"));
-        let local = local
-            .map(|(name, it)| it.source.get("package").and_then(Value::as_str).unwrap_or(name));
+        let local = local.map(|(name, it)| it.package(name));
         let mut by_package: Table =
             local.chain([name.as_str()]).map(|it| (it.into(), own.clone().into())).collect();
         // These only wait for the network, and their speed is not worth a minute of compiling.

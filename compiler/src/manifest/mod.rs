@@ -22,6 +22,8 @@ use crate::plan::{Parameter, Plan, SecretKey, Task};
 
 /// Where an image holds the notebook's program.
 pub const PROGRAM: &str = "/kale/program";
+/// Where an image on a base holds the CUDA build, if one was made.
+pub const CUDA_PROGRAM: &str = "/kale/program.cuda";
 /// Where pods mount a store that is a directory or a claim.
 pub const STORE_MOUNT: &str = "/kale/store";
 /// The name of the container that runs a task, under every orchestrator.
@@ -35,6 +37,8 @@ pub struct Target {
     pub image: String,
     /// For each base image that a task asks for, the image that has the program on that base.
     pub images: BTreeMap<String, String>,
+    /// The image that holds [`CUDA_PROGRAM`] too, on the CUDA runtime.
+    pub cuda_image: Option<String>,
     /// The compute profiles, by name.
     pub profiles: BTreeMap<String, Profile>,
     /// The run's store.

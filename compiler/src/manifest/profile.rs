@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use kale_pod::launch::{GPU_SHARED_MEMORY, gpu_toleration};
 use serde::Serialize;
 use serde_json::Value;
 
@@ -35,6 +36,15 @@ pub struct Placement {
 }
 
 impl Profile {
+    /// Adds what every pod with GPUs needs.
+    pub(super) fn suit_gpus(&mut self) {
+        let tolerations = &mut self.placement.tolerations;
+        if !tolerations.contains(&gpu_toleration()) {
+            tolerations.push(gpu_toleration());
+        }
+        self.shared_memory.get_or_insert_with(|| GPU_SHARED_MEMORY.into());
+    }
+
     /// A tag replaces both the request and the limit of its resource, which might otherwise clash.
     pub(super) fn under(&self, tags: &Options) -> Options {
         let mut own = self.options.clone();

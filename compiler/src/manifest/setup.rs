@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 
 use kale_core::context::STORE_VARIABLE;
+use kale_core::gpu;
 use kale_pod::launch::{Launch, METADATA_KEYS_VARIABLE, PROFILE_VARIABLE, SHARED_MEMORY_VOLUME};
+use kale_pod::quantity::has_gpus;
 
 use super::{Error, Placement, STORE_MOUNT, Store, Target, Work};
 use crate::plan::{Options, Plan};
@@ -43,13 +45,18 @@ impl Setup {
         // A step that starts jobs leaves its profile to them. It does not need their GPUs itself.
         let starts_jobs = work.task(plan).is_some_and(|task| task.starts_jobs);
         let profile = options.compute.as_ref().and_then(|name| target.profiles.get(name));
-        let profile = profile.filter(|_| !starts_jobs).cloned().unwrap_or_default();
+        let mut profile = profile.filter(|_| !starts_jobs).cloned().unwrap_or_default();
         options = profile.under(&options);
+        let has_gpus = has_gpus(&options.limits, &options.requests);
+        if has_gpus {
+            profile.suit_gpus();
+        }
+        let cuda_image = target.cuda_image.as_ref().filter(|_| has_gpus);
         let image = match &options.image {
             Some(base) => target.images.get(base).ok_or_else(|| {
                 Error(format!("no image was made on `{base}`, which `{}` needs", work.name(plan)))
             })?,
-            None => &target.image,
+            None => cuda_image.unwrap_or(&target.image),
         };
         for (variable, secret) in &target.secrets {
             options.secrets.entry(variable.clone()).or_insert_with(|| secret.clone());
@@ -62,6 +69,7 @@ impl Setup {
         }
 
         let (mut variables, mut mounts) = (target.variables.clone(), Vec::new());
+        variables.extend(cuda_image.map(|_| (gpu::STEP_VARIABLE.into(), "1".into())));
         if let Some(store) = &target.store {
             let (address, source) = match store {
                 Store::Directory(path) => (STORE_MOUNT, Some(Source::Node(path.clone()))),

@@ -24,6 +24,13 @@ pub(crate) struct Dependency {
     pub span: Option<Span>,
 }
 
+impl Dependency {
+    /// The name of the package that a manifest lists under `key`.
+    pub fn package<'a>(&'a self, key: &'a str) -> &'a str {
+        self.source.get("package").and_then(Value::as_str).unwrap_or(key)
+    }
+}
+
 impl Dependencies {
     /// Starts from the `evcxr.toml` in `folder`, if there is one.
     pub fn beside(folder: &Path, diagnostics: &mut Vec<Diagnostic>) -> Dependencies {
@@ -83,10 +90,8 @@ impl Dependencies {
 
     /// The name by which code knows the crate `package`, which a notebook may have renamed.
     pub fn name_of_package(&self, package: &str) -> Option<String> {
-        let is_it = |(key, found): &(&String, &Dependency)| {
-            found.source.get("package").and_then(Value::as_str).unwrap_or(key) == package
-        };
-        self.crates.iter().find(is_it).map(|(key, _)| key.replace('-', "_"))
+        let found = self.crates.iter().find(|(key, found)| found.package(key) == package);
+        found.map(|(key, _)| key.replace('-', "_"))
     }
 
     fn add(

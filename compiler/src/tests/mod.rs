@@ -5,6 +5,7 @@ use std::path::Path;
 use crate::Pipeline;
 use crate::notebook::Notebook;
 
+mod cuda_calls;
 mod data_flow;
 mod diagnostics;
 mod files;

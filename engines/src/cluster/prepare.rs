@@ -4,11 +4,13 @@ use std::collections::BTreeMap;
 use std::io::Read;
 use std::path::Path;
 
+use kale_cluster::CUDA_WORKER_IMAGE_VARIABLE;
 use kale_cluster::pods::START_TIMEOUT_VARIABLE;
-use kale_compiler::manifest::{self, PROGRAM, Target};
+use kale_compiler::manifest::{self, CUDA_PROGRAM, PROGRAM, Target};
 use kale_compiler::plan::{Plan, SecretKey};
 use kale_compiler::{BuildOptions, Linking, Pipeline, Program};
 use kale_core::files::IMAGE_STORE;
+use kale_core::gpu;
 
 use crate::image::Image;
 use crate::record::EngineKind;
@@ -28,11 +30,11 @@ pub fn build_options(
         ("s3", matches!(settings.store, Some(Store::S3(_)))),
     ];
     let features = features.into_iter().filter(|(_, wanted)| *wanted);
-    let native = cfg!(target_os = "linux") && architecture == Architecture::HOST;
     BuildOptions {
         features: features.map(|(name, _)| name.into()).collect(),
         linking: Linking::Static,
-        target: (!native).then(|| architecture.target().into()),
+        target: (!architecture.is_native()).then(|| architecture.target().into()),
+        cuda: None,
     }
 }
 
@@ -75,8 +77,19 @@ pub async fn prepare(
     let mut target = Target { image: publish(plain.clone()).await?, ..surroundings(settings) };
     let mut bases = super::profiles::bases(pipeline, settings, parameters);
     bases.extend(plan.tasks.iter().filter_map(|task| task.options.image.as_ref()));
+    let cuda = program.cuda.as_ref();
+    let cuda_base = cuda.map(|it| settings.cuda_image.as_ref().unwrap_or(&it.runtime_image));
+    // Any base may have the CUDA runtime. The plain image stays small, and starts on every node.
+    let both = cuda.iter().fold(plain, |image, it| image.file(CUDA_PROGRAM, &it.executable));
+    bases.extend(cuda_base);
     for base in bases {
-        target.images.insert(base.clone(), publish(plain.clone().base(base)).await?);
+        target.images.insert(base.clone(), publish(both.clone().base(base)).await?);
+    }
+    if let Some(base) = cuda_base {
+        let image = target.images[base].clone();
+        target.variables.insert(gpu::PROGRAM_VARIABLE.into(), CUDA_PROGRAM.into());
+        target.variables.insert(CUDA_WORKER_IMAGE_VARIABLE.into(), image.clone());
+        target.cuda_image = Some(image);
     }
     super::profiles::add_to(&mut target, plan, settings, note);
     Ok(target)

@@ -26,23 +26,14 @@ pub fn check_profiles(plan: &Plan, settings: &Settings) -> Result<()> {
 }
 
 /// The bases that the program has to be put on. A base may be huge, so a profile's counts only if
-/// a tag, the code or a parameter names that profile.
+/// that profile is used.
 pub(super) fn bases<'a>(
     pipeline: &Pipeline,
     settings: &'a Settings,
     parameters: &BTreeMap<String, String>,
 ) -> BTreeSet<&'a String> {
-    let plan = pipeline.plan();
-    let is_used = |name: &String| {
-        let is_tagged = plan.tasks.iter().any(|task| task.options.compute.as_ref() == Some(name));
-        let is_named = || {
-            pipeline.code_contains(&format!("\"{name}\""))
-                || parameters.values().any(|it| it == name)
-        };
-        is_tagged || (plan.uses_jobs && is_named())
-    };
-    let used = settings.profiles.0.iter().filter(|(name, _)| is_used(name));
-    let mpi = settings.mpi_image.iter().filter(|_| plan.uses_jobs);
+    let used = settings.profiles_used_by(pipeline, parameters).into_iter();
+    let mpi = settings.mpi_image.iter().filter(|_| pipeline.plan().uses_jobs);
     used.filter_map(|(_, profile)| profile.image.as_ref()).chain(mpi).collect()
 }
 

@@ -9,8 +9,10 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use kale_compiler::Program;
 use kale_compiler::plan::Plan;
 use kale_core::context::{OWNER_VARIABLE, RUN_ID_VARIABLE, STORE_VARIABLE};
+use kale_core::gpu;
 use kale_core::storage::Directory;
 pub use kale_core::task::descendants;
 use kale_core::task::{ProcessTree, Task};
@@ -22,7 +24,7 @@ use kale_pod::{Event, Reason, Stop};
 
 use crate::record::{History, Journal, Observer, Record, Status};
 use crate::settings::Settings;
-use crate::{Error, Result};
+use crate::{Error, Result, cuda};
 
 /// Steps often wait for a network or a job, so a small machine runs more of them than it has cores.
 const LEAST_PARALLEL: usize = 8;
@@ -33,8 +35,8 @@ const CANCEL_INTERVAL: Duration = Duration::from_millis(100);
 pub struct Local<'a> {
     /// A plan that a build has completed.
     pub plan: &'a Plan,
-    /// That build's executable.
-    pub program: &'a Path,
+    /// That build.
+    pub program: &'a Program,
     /// The notebook's folder, in which the cells run.
     pub folder: &'a Path,
     /// The parameters that the user has set.
@@ -184,7 +186,11 @@ impl Launcher for Run<'_> {
         let mut parameters = parameters.clone();
         parameters.retain(|name, _| planned.parameters.contains(name));
         let task = &Task { actions: planned.actions.clone(), parameters, ..Task::default() };
-        let mut command = Command::new(program);
+        let cuda = program.cuda.as_ref().map(|it| &it.executable);
+        let own_cuda = cuda.filter(|_| cuda::has_own_gpu(planned, self.local.settings));
+        let mut command = Command::new(own_cuda.unwrap_or(&program.executable));
+        command.envs(cuda.map(|path| (gpu::PROGRAM_VARIABLE, path)));
+        command.envs(own_cuda.map(|_| (gpu::STEP_VARIABLE, "1")));
         command.current_dir(folder).env(RUN_ID_VARIABLE, &self.id);
         command.env(STORE_VARIABLE, self.history.root());
         command.env(OWNER_VARIABLE, std::process::id().to_string());
@@ -194,6 +200,9 @@ impl Launcher for Run<'_> {
             Attempt { task, timeout: planned.options.timeout, stop: &self.stop, observer };
         let recipe = book.recipe(&planned.name).expect("the book is of the plan's build");
         self.results().attempt(recipe, &attempt, |attempt| {
+            if own_cuda.is_some_and(|path| !attempt.finds_gpu(path)) {
+                return None;
+            }
             attempt.run(command, |tree| locked(&self.trees).push(tree))
         })
     }

@@ -116,12 +116,7 @@ impl Sources {
     }
 
     pub fn switch(&self, key: &str) -> Result<bool, SettingsError> {
-        let value = self.parse(key, |text| match text {
-            "true" | "1" => Ok(true),
-            "false" | "0" => Ok(false),
-            _ => Err("true or false"),
-        })?;
-        Ok(value.unwrap_or(false))
+        Ok(self.parse(key, super::values::truth)?.unwrap_or(false))
     }
 
     /// The key's value as a path, which in `kale.toml` is relative to that file.
@@ -187,6 +182,7 @@ fn as_text(value: &DeValue) -> Option<String> {
         DeValue::String(text) => Some(text.to_string()),
         DeValue::Boolean(value) => Some(value.to_string()),
         DeValue::Integer(number) => Some(number.to_string()),
+        DeValue::Float(number) => Some(number.to_string()),
         DeValue::Array(items) => {
             let items = items.iter().map(|item| item.get_ref().as_str());
             Some(items.collect::<Option<Vec<_>>>()?.join(","))

@@ -20,6 +20,11 @@ impl Architecture {
     /// This machine's.
     pub const HOST: Self = if cfg!(target_arch = "aarch64") { Self::Arm64 } else { Self::Amd64 };
 
+    /// Whether this machine's own programs run on such a node.
+    pub fn is_native(self) -> bool {
+        cfg!(target_os = "linux") && self == Self::HOST
+    }
+
     /// The Rust target with which another kind of machine builds for such a node. Zig, which does
     /// the linking, can link musl statically, and not glibc.
     pub fn target(self) -> &'static str {
@@ -160,6 +165,14 @@ fn two_names(text: &str) -> Result<[String; 2], &'static str> {
 pub(super) fn text(text: &str) -> Result<String, &'static str> {
     let plain = !text.is_empty() && !text.contains(char::is_control);
     plain.then(|| text.to_owned()).ok_or("a name")
+}
+
+pub(super) fn truth(text: &str) -> Result<bool, &'static str> {
+    match text {
+        "true" | "1" => Ok(true),
+        "false" | "0" => Ok(false),
+        _ => Err("true or false"),
+    }
 }
 
 pub(super) fn seconds(text: &str) -> Result<u64, &'static str> {

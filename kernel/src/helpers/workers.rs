@@ -1,4 +1,5 @@
-//! Makes the program for a job that a cell is starting, and prints its path.
+//! Makes the program for a job that a cell is starting, and prints its path, and then that of
+//! its CUDA build if it needs one.
 
 use std::io::{self, Read, Write};
 use std::os::unix::fs::symlink;
@@ -6,6 +7,7 @@ use std::path::PathBuf;
 use std::{env, fs};
 
 use kale_compiler::session::Session;
+use kale_compiler::{Capability, Cuda};
 use kale_jobs::Spec;
 use serde_json::Value;
 
@@ -21,7 +23,8 @@ pub fn main(folder: &Folder, args: &[String]) -> Result {
     let job: Spec = read_line(&mut &order[..]).ok_or("only a job can start this")?;
     let link = Link::open(folder, Role::Builder)?;
     let session = Session::of(&link.briefing.directory, &link.briefing.cells);
-    let program = match &link.briefing.engine {
+    let wants_gpus = job.cuda == Some(true);
+    let programs = match &link.briefing.engine {
         None if job.command.is_some() => {
             return Err(
                 "a ready-made image needs a cluster: run `:kale workers kubernetes` first".into()
@@ -29,17 +32,26 @@ pub fn main(folder: &Folder, args: &[String]) -> Result {
         }
         None => {
             let progress = &mut |progress| link.report("the workers' program", progress);
-            session.build_workers(args[1..].iter().cloned().collect(), progress)?
+            let cuda = wants_gpus.then(|| Cuda::new(Capability::of_this_machine(), true));
+            let cuda =
+                cuda.transpose().map_err(|cause| format!("`.cuda(…)` is true, but {cause}"))?;
+            let built =
+                session.build_workers(args[1..].iter().cloned().collect(), cuda, progress)?;
+            [built.executable].into_iter().chain(built.cuda.map(|it| it.executable)).collect()
         }
         Some(engine) => {
             // A run gets only the functions and the profile that its code names.
             let profile = job.profile.iter().map(|name| format!("{name:?}"));
             let names: Vec<String> = args[1..].iter().cloned().chain(profile).collect();
-            submit(folder, &link, &session, engine, &names, &order)?
+            let mut flags = vec!["--on", engine];
+            flags.extend(wants_gpus.then_some("--cuda-build=true"));
+            let carrier = submit(folder, &link, &session, &flags, &names, &order)?;
+            // The run has the CUDA build, so here the carrier stands for both.
+            vec![carrier; 1 + usize::from(wants_gpus)]
         }
     };
     link.sync();
-    println!("{}", program.display());
+    programs.iter().for_each(|program| println!("{}", program.display()));
     Ok(())
 }
 
@@ -48,7 +60,7 @@ fn submit(
     folder: &Folder,
     link: &Link,
     session: &Session,
-    engine: &str,
+    flags: &[&str],
     names: &[String],
     order: &[u8],
 ) -> Result<PathBuf> {
@@ -72,10 +84,7 @@ fn submit(
     let notebook = file(".ipynb", session.notebook_with_step(&step, &code).as_bytes())?;
 
     let mut command = carrier::kale_rs(directory);
-    command
-        .arg("run")
-        .arg(notebook.path())
-        .args(["--on", engine, "--detach", "--json", "--events"]);
+    command.arg("run").arg(notebook.path()).args(flags).args(["--detach", "--json", "--events"]);
     let mut said = tempfile::tempfile()?;
     let mut child = command
         .stderr(said.try_clone()?)

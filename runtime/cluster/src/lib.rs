@@ -11,8 +11,8 @@ use std::env;
 use std::sync::Arc;
 
 pub use jobs::{
-    Cluster, JOB_KIND_VARIABLE, KUEUE_VERSIONS, Listed, MPI_IMAGE, MPI_WORKER_IMAGE_VARIABLE,
-    ReadyMade, WORKER_IMAGE_VARIABLE, candidates, served,
+    CUDA_WORKER_IMAGE_VARIABLE, Cluster, JOB_KIND_VARIABLE, KUEUE_VERSIONS, Listed, MPI_IMAGE,
+    MPI_WORKER_IMAGE_VARIABLE, ReadyMade, WORKER_IMAGE_VARIABLE, candidates, served,
 };
 use kale_pod::launch::POD_NAME_VARIABLE;
 

@@ -32,10 +32,12 @@ impl Machine {
     pub fn card_of(&self, local_rank: usize) -> Result<Card, String> {
         let cards = match self.cards.as_deref().map_err(String::as_str) {
             Err("CUDA_ERROR_STUB_LIBRARY") => {
-                return Err("this machine has no NVIDIA driver: the libcuda.so.1 that was found is \
+                return Err(
+                    "this machine has no NVIDIA driver: the libcuda.so.1 that was found is \
                             the toolkit's stub. Install the driver, and keep the toolkit's `stubs` \
                             out of LD_LIBRARY_PATH"
-                    .into());
+                        .into(),
+                );
             }
             Ok([]) | Err("CUDA_ERROR_NO_DEVICE") => {
                 return Err("a GPU is needed, but the NVIDIA driver shows none to this process. \
@@ -109,7 +111,10 @@ mod tests {
             (failing("CUDA_ERROR_NO_DEVICE"), "shows none to this process"),
             (machine((9, 0), &[]), "shows none to this process"),
             (failing("CUDA_ERROR_UNKNOWN"), "does not start (CUDA_ERROR_UNKNOWN)"),
-            (Machine { driver: (12, 4), ..good() }, "runs CUDA 12.4, and the program was built with 12.8"),
+            (
+                Machine { driver: (12, 4), ..good() },
+                "runs CUDA 12.4, and the program was built with 12.8",
+            ),
             (machine((8, 0), &[(7, 5)]), "Set `cuda_capability` to 7.5"),
             (machine((9, 0), &[(10, 0)]), "capability 10.0, and the program was built for 9.0"),
         ] {

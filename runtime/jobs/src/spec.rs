@@ -51,14 +51,16 @@ impl Spec {
     }
 
     /// Whether the workers compute on GPUs. If so, `compute` gets one for each, unless it names a
-    /// number itself.
-    pub(crate) fn claim_gpus(&self, compute: &mut Compute, is_on_cluster: bool) -> bool {
+    /// number itself. `can` tells whether there is a cluster, or else a CUDA build.
+    pub(crate) fn claim_gpus(&self, compute: &mut Compute, can: bool) -> bool {
         let Resources { limits, requests } = &compute.resources;
         let is_given = quantity::has_gpus(limits, requests);
         let by_default = is_given || env::var_os(gpu::STEP_VARIABLE).is_some();
-        if self.command.is_some() || !self.cuda.unwrap_or(by_default && is_on_cluster) {
-            if is_given && self.cuda.is_none() && !is_on_cluster {
-                eprintln!("note: a local job uses GPUs only with `.cuda(true)`, so this one does not");
+        if self.command.is_some() || !self.cuda.unwrap_or(by_default && can) {
+            if is_given && self.cuda.is_none() && !can {
+                eprintln!(
+                    "note: with no CUDA build, this job computes on the CPU; `.cuda(true)` insists on GPUs"
+                );
             }
             return false;
         }
@@ -159,7 +161,7 @@ mod tests {
 
     #[test]
     fn a_job_on_gpus_claims_one_for_each_worker_of_a_pod() {
-        for (cuda, given, is_on_cluster, expected) in [
+        for (cuda, given, can, expected) in [
             (Some(true), None, true, (true, Some("4"))),
             (Some(true), Some("0"), true, (true, Some("4"))),
             (Some(true), Some("2"), false, (true, Some("2"))),
@@ -170,9 +172,9 @@ mod tests {
         ] {
             let mut compute = Compute { workers_per_pod: Some(4), ..Compute::default() };
             compute.resources.limits.extend(given.map(|it| (gpu::RESOURCE.into(), it.into())));
-            let uses_gpus = Spec { cuda, ..Spec::default() }.claim_gpus(&mut compute, is_on_cluster);
+            let uses_gpus = Spec { cuda, ..Spec::default() }.claim_gpus(&mut compute, can);
             let limit = compute.resources.limits.get(gpu::RESOURCE).map(String::as_str);
-            assert_eq!((uses_gpus, limit), expected, "{cuda:?} {given:?} {is_on_cluster}");
+            assert_eq!((uses_gpus, limit), expected, "{cuda:?} {given:?} {can}");
         }
     }
 }

@@ -27,7 +27,8 @@ pub fn start<T, M>(spec: Spec) -> Result<Job<T, M>> {
 fn start_untyped(spec: &Spec, output: &str) -> Result<Record> {
     let mut compute = spec.resolve()?;
     let jobs = Jobs::current()?;
-    let uses_gpus = spec.claim_gpus(&mut compute, jobs.cluster.is_some());
+    let uses_gpus =
+        spec.claim_gpus(&mut compute, jobs.cluster.is_some() || kale_core::gpu::program().is_ok());
     let origin = next_origin();
     let name = spec.name.clone().unwrap_or_else(|| origin.clone());
     crate::kernel::prepare(spec)?;

@@ -38,6 +38,7 @@ pub fn is_exclusive(resource: &str) -> bool {
 
 /// Whether a pod with these amounts gets any of NVIDIA's GPUs.
 pub fn has_gpus(limits: &BTreeMap<String, String>, requests: &BTreeMap<String, String>) -> bool {
-    let mut counts = [limits, requests].into_iter().filter_map(|it| it.get(kale_core::gpu::RESOURCE));
+    let mut counts =
+        [limits, requests].into_iter().filter_map(|it| it.get(kale_core::gpu::RESOURCE));
     counts.any(|count| parse(count).is_some_and(|count| count > 0.0))
 }

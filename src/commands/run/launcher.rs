@@ -1,10 +1,12 @@
 //! A notebook that is ready to be run, once or many times, on one engine.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 
 use kale_compiler::manifest::Target;
 use kale_compiler::plan::{ParameterKind, Plan};
 use kale_compiler::{BuildOptions, Pipeline, Program};
+use kale_engines::cuda::Destination;
 use kale_engines::local::Local;
 use kale_engines::record::{EngineKind, History, Observer, Record};
 use kale_engines::remote::{self, Engine, Submission};
@@ -44,13 +46,17 @@ impl<'a> Launcher<'a> {
                 .try_for_each(|it| notebook.review(notebook.pipeline.check_parameters(&it.given)))
         };
         check(notebook)?;
-        // A local run needs no settings but for its jobs, so others do not depend on kale.toml.
-        let settings = match engine != EngineKind::Local || notebook.pipeline.plan().uses_jobs {
+        // A local run needs no settings but for jobs and GPUs, so others do not depend on kale.toml.
+        let is_plain = !notebook.pipeline.plan().uses_jobs && !notebook.pipeline.uses_candle();
+        let settings = match engine != EngineKind::Local || !is_plain {
             true => args.settings.load(notebook.pipeline.folder())?,
             false => Settings::default(),
         };
         let (program, cluster) = match engine {
-            EngineKind::Local => (notebook.build(&BuildOptions::default())?, None),
+            EngineKind::Local => {
+                let cuda = notebook.cuda(&settings, &parameters_of(trials), Destination::Here)?;
+                (notebook.build(&BuildOptions { cuda, ..BuildOptions::default() })?, None)
+            }
             _ => block_on(package(args, notebook, engine, trials))?,
         };
         // Only the build tells the type of a number that has no annotation.
@@ -93,7 +99,7 @@ impl<'a> Launcher<'a> {
     ) -> Result<Record> {
         let local = Local {
             plan: &self.plan(trial),
-            program: &self.program.executable,
+            program: &self.program,
             folder: self.pipeline.folder(),
             parameters: &trial.given,
             parallel: self.args.parallel,
@@ -120,6 +126,10 @@ impl<'a> Launcher<'a> {
         let run = remote::start(&*engine, &self.history, record, &submission, note).await?;
         Ok((engine, run))
     }
+}
+
+fn parameters_of(trials: &[Trial]) -> Vec<&BTreeMap<String, String>> {
+    trials.iter().map(|trial| &trial.given).collect()
 }
 
 async fn package(
@@ -151,7 +161,7 @@ async fn package(
             .extend(values.filter(|it| !it.is_empty() && folder.join(it).exists()).cloned());
     }
     let (program, target) =
-        compile::package(notebook, &settings, &trials[0].given, Some(engine), true).await?;
+        compile::package(notebook, &settings, &parameters_of(trials), Some(engine), true).await?;
     if let Some(folder) = &args.output_path {
         compile::write(notebook.pipeline.plan(), &program, &target, folder)?;
     }

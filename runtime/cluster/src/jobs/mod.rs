@@ -34,7 +34,9 @@ use self::owner::Owner;
 pub use self::queue::KUEUE_VERSIONS;
 pub use self::ready_made::ReadyMade;
 use self::watch::Follower;
-pub use self::workers::{MPI_WORKER_IMAGE_VARIABLE, WORKER_IMAGE_VARIABLE};
+pub use self::workers::{
+    CUDA_WORKER_IMAGE_VARIABLE, MPI_WORKER_IMAGE_VARIABLE, WORKER_IMAGE_VARIABLE,
+};
 use crate::api::{explain, retry};
 use crate::pods::Patience;
 

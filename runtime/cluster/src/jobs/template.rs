@@ -5,7 +5,9 @@ use std::collections::BTreeMap;
 use k8s_openapi::api::core::v1::{Container, EnvVar, Pod};
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use kale_jobs::{Compute, Error, Resources, Result};
-use kale_pod::launch::{GPU_SHARED_MEMORY, ISTIO_INJECTION, METADATA_KEYS_VARIABLE, gpu_toleration};
+use kale_pod::launch::{
+    GPU_SHARED_MEMORY, ISTIO_INJECTION, METADATA_KEYS_VARIABLE, gpu_toleration,
+};
 use kale_pod::quantity::has_gpus;
 use kube::ResourceExt;
 use serde_json::{Value, json};
@@ -183,7 +185,8 @@ mod tests {
     fn pods_with_gpus_tolerate_their_nodes_once_and_get_shared_memory() {
         let pod = |step: Value, compute: Value| {
             let step = serde_json::from_value(json!({"spec": step})).unwrap();
-            let (compute, work) = (serde_json::from_value(compute).unwrap(), Work::ReadyMade { command: &[] });
+            let (compute, work) =
+                (serde_json::from_value(compute).unwrap(), Work::ReadyMade { command: &[] });
             workers(&step, "job", "main", &compute, work).unwrap()["spec"].take()
         };
         let plain = json!({"containers": [{"name": "main"}]});
@@ -192,7 +195,10 @@ mod tests {
         for (step, asked, size) in [(&plain, None, "2Gi"), (&tolerant, Some("8Gi"), "8Gi")] {
             let pod = pod(step.clone(), json!({"resources": resources, "shared_memory": asked}));
             assert_eq!(pod["tolerations"], json!([gpu_toleration()]));
-            assert_eq!(pod["volumes"][0]["emptyDir"], json!({"medium": "Memory", "sizeLimit": size}));
+            assert_eq!(
+                pod["volumes"][0]["emptyDir"],
+                json!({"medium": "Memory", "sizeLimit": size})
+            );
             assert_eq!(pod["containers"][0]["volumeMounts"][0]["mountPath"], "/dev/shm");
             assert_eq!(pod["containers"][0]["resources"], resources);
         }

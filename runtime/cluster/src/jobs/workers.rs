@@ -72,7 +72,9 @@ fn image(job: &Record) -> Result<Option<String>> {
     }
     // A step with GPUs is on a CUDA runtime already, perhaps on one of the user's choice.
     if job.cuda_program.is_some() && !job.place.is_launched() {
-        return Ok(variable(CUDA_WORKER_IMAGE_VARIABLE).filter(|_| variable(gpu::STEP_VARIABLE).is_none()));
+        return Ok(
+            variable(CUDA_WORKER_IMAGE_VARIABLE).filter(|_| variable(gpu::STEP_VARIABLE).is_none())
+        );
     }
     let path = env::var_os("PATH").unwrap_or_default();
     if !job.place.is_launched() || env::split_paths(&path).any(|it| it.join("mpirun").exists()) {

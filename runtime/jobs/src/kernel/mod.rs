@@ -60,7 +60,8 @@ pub(crate) fn prepare(spec: &Spec) -> Result<()> {
     // A builder that has stopped reading will say why.
     let _ = child.stdin.take().expect("it is piped").write_all(&dispatch::order(spec)?);
     let output = child.wait_with_output()?;
-    let [paths, said] = [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes));
+    let [paths, said] =
+        [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes));
     if !output.status.success() {
         let cause = if said.is_empty() { "its build was stopped" } else { said.trim_end() };
         return Err(Error::new(format!("cannot start the job: {cause}")));

@@ -171,7 +171,8 @@ impl Conv2d {
             convolution::convolve(images, weight, stride, dilation)
         })?;
         if let Some(bias) = self.bias() {
-            output = output.broadcast_add(&handed_over(bias)?.reshape((1, shape.filters, 1, 1))?)?;
+            output =
+                output.broadcast_add(&handed_over(bias)?.reshape((1, shape.filters, 1, 1))?)?;
         }
         // After the pooling, the ReLU has fewer elements.
         if let Some(kernel) = self.pool {

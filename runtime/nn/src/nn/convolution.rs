@@ -86,7 +86,8 @@ impl Convolved {
             if self.stride > 1 {
                 let mut dims = gradient.dims().to_vec();
                 dims[axis] *= self.stride;
-                let spaced = gradient.unsqueeze(axis + 1)?.pad_with_zeros(axis + 1, 0, self.stride - 1)?;
+                let spaced =
+                    gradient.unsqueeze(axis + 1)?.pad_with_zeros(axis + 1, 0, self.stride - 1)?;
                 gradient = spaced.reshape(&*dims)?.narrow(axis, 0, dims[axis] + 1 - self.stride)?;
             }
             let reach = (weight.dim(axis)? - 1) * self.dilation;

@@ -76,7 +76,8 @@ impl Module for Linear {
         let shape = Dense { batch: leading.iter().product(), inputs, outputs, relu: self.relu };
         let dims = [leading, &[outputs]].concat();
         let is_plain = self.bias().is_none_or(|bias| bias.dims() == [outputs]);
-        if !is_served(input) || is_mixed(input) || !is_plain || shape.batch * inputs * outputs == 0 {
+        if !is_served(input) || is_mixed(input) || !is_plain || shape.batch * inputs * outputs == 0
+        {
             let rows = input.reshape((shape.batch, inputs))?;
             let mut rows = product(&rows, self.weight(), |rows, weight| rows.matmul(&weight.t()?))?;
             if let Some(bias) = self.bias() {

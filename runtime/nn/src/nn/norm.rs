@@ -111,7 +111,8 @@ impl BatchNorm {
             None => (self.running_mean().ones_like()?, self.running_mean().zeros_like()?),
         };
         if !is_served(input) || !self.removes_mean || input.elem_count() == 0 {
-            let output = self.by_candle(input, shape, (&handed_over(&weight)?, &handed_over(&bias)?))?;
+            let output =
+                self.by_candle(input, shape, (&handed_over(&weight)?, &handed_over(&bias)?))?;
             return relu_if(self.relu, shortcut.into_iter().try_fold(output, |sum, it| sum + it)?);
         }
         let (input, shortcut) =

@@ -172,7 +172,9 @@ pub fn clip_on_device(weights: &VarMap, gradients: &mut GradStore, limit: f64) -
 fn check_limit(limit: f64) -> Result<()> {
     match limit > 0.0 {
         true => Ok(()),
-        false => Err(failure(format!("gradients can be clipped to a norm above 0, not to {limit}"))),
+        false => {
+            Err(failure(format!("gradients can be clipped to a norm above 0, not to {limit}")))
+        }
     }
 }
 

@@ -46,18 +46,13 @@ pub struct Function<Args, Output> {
 
 impl<Form> JobBuilder<Form> {
     fn new(form: Form, faults: Vec<String>) -> Self {
-        JobBuilder {
-            form,
-            spec: Spec::default(),
-            settings: Settings::default(),
-            faults,
-        }
+        JobBuilder { form, spec: Spec::default(), settings: Settings::default(), faults }
     }
 
     kale_jobs::spec_methods!();
 
-    /// Whether to train on GPUs, one for each worker. By default that is so only on a cluster, for pods that a limit
-    /// or a profile gives GPUs.
+    /// Whether to train on GPUs, one for each worker. By default that is so if a limit or a profile names GPUs,
+    /// and a local run can have them.
     pub fn cuda(mut self, cuda: bool) -> Self {
         self.spec.cuda = Some(cuda);
         self
@@ -212,8 +207,7 @@ mod tests {
             .loss(candle_nn::loss::mse)
             .metric("loss", crate::nn::loss::mse)
             .maximize("accuracy");
-        let error =
-            builder.learning_rate(f32::NAN).seed(-1).start().err().unwrap().to_string();
+        let error = builder.learning_rate(f32::NAN).seed(-1).start().err().unwrap().to_string();
         for fault in [
             "{{closure}}`. Pass a `fn`",
             "`.epochs(-4)` must be from 1 to 4294967295",

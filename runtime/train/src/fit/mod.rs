@@ -212,22 +212,24 @@ impl Training<'_> {
         let (rank, number) = (self.worker.rank(), self.state.step + 1);
         self.optimizer.learning_rate = self.learning_rate()?;
         nn::seed_dropout(self.worker.seed(), rank as u64, number as u64);
-        let (loss, examples, means) = match self.feed.at(self.state.pass, self.state.step_in_pass)? {
-            None => (self.optimizer.take_step(self.worker, Part::Nothing)?, 0, Vec::new()),
-            Some((inputs, targets)) => {
-                let inputs = nn::onto(&inputs, self.worker.device())?;
-                let (outputs, examples) = (self.model.forward_t(&inputs, true)?, targets.dim(0)?);
-                if self.signature.is_none() {
-                    self.signature =
-                        serde_json::to_string(&card::signature(&inputs, &outputs)).ok();
+        let (loss, examples, means) =
+            match self.feed.at(self.state.pass, self.state.step_in_pass)? {
+                None => (self.optimizer.take_step(self.worker, Part::Nothing)?, 0, Vec::new()),
+                Some((inputs, targets)) => {
+                    let inputs = nn::onto(&inputs, self.worker.device())?;
+                    let (outputs, examples) =
+                        (self.model.forward_t(&inputs, true)?, targets.dim(0)?);
+                    if self.signature.is_none() {
+                        self.signature =
+                            serde_json::to_string(&card::signature(&inputs, &outputs)).ok();
+                    }
+                    let (loss, means) = self.scoring.score(&outputs, &targets)?;
+                    // Weighted, so that the mean over workers is the mean over examples when shares are unequal.
+                    let weight = examples as f64 / self.recipe.batch_size as f64;
+                    let part = Part::UnreadLoss(&loss, weight);
+                    (self.optimizer.take_step(self.worker, part)?, examples, means)
                 }
-                let (loss, means) = self.scoring.score(&outputs, &targets)?;
-                // Weighted, so that the mean over workers is the mean over examples when shares are unequal.
-                let weight = examples as f64 / self.recipe.batch_size as f64;
-                let part = Part::UnreadLoss(&loss, weight);
-                (self.optimizer.take_step(self.worker, part)?, examples, means)
-            }
-        };
+            };
         let Some(loss) = loss else { return Ok(false) };
         let entry = Entry { number, learning_rate: self.optimizer.learning_rate, examples, means };
         if self.worker.is_on_device() {

@@ -27,7 +27,8 @@ pub(super) struct Scoring {
 impl Scoring {
     /// `targets` are checked where they are, so for those on the host nothing is read from a device.
     pub fn score(&self, outputs: &Tensor, targets: &Tensor) -> Result<(Tensor, Vec<Mean>)> {
-        let apply = |score: &Score, outputs| score(outputs, &nn::onto(targets, Tensor::device(outputs))?);
+        let apply =
+            |score: &Score, outputs| score(outputs, &nn::onto(targets, Tensor::device(outputs))?);
         let mean = |name: &str, sum, count| Mean { name: name.into(), sum, count };
         let loss = match &self.loss {
             Some(loss) => apply(loss, outputs)?,

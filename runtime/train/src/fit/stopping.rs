@@ -54,10 +54,9 @@ impl Best {
     /// Puts its weights back, and says so in words.
     pub fn restore(&self, weights: &VarMap) -> Result<String> {
         let variables = variables::sorted(weights);
-        variables
-            .iter()
-            .zip(&self.weights)
-            .try_for_each(|((_, variable), best)| variable.set(&best.to_device(variable.device())?))?;
+        variables.iter().zip(&self.weights).try_for_each(|((_, variable), best)| {
+            variable.set(&best.to_device(variable.device())?)
+        })?;
         let Best { epoch, figure, value, .. } = self;
         Ok(format!("keeping the weights of epoch {epoch}, which had the best {figure}, {value:.4}"))
     }

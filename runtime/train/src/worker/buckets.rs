@@ -116,7 +116,8 @@ impl Worker {
                     if let Some(values) = waiting.remove(&index) {
                         break values;
                     }
-                    waiting.extend([ready.recv().map_err(|_| failure("the backward pass failed"))?]);
+                    waiting
+                        .extend([ready.recv().map_err(|_| failure("the backward pass failed"))?]);
                 };
                 match route.sum(group, &format!("bucket {index} of {what}"), values, timeout)? {
                     Ok(sum) => sums.insert(index, sum),

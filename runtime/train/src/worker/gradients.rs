@@ -68,7 +68,9 @@ impl Worker {
             Part::UnreadLoss(loss, weight) if self.is_on_device() => {
                 crate::scalar("the loss", loss).map(|_| (*weight, f64::NAN))?
             }
-            Part::Loss(loss, weight) | Part::UnreadLoss(loss, weight) => (*weight, crate::number("the loss", loss)?),
+            Part::Loss(loss, weight) | Part::UnreadLoss(loss, weight) => {
+                (*weight, crate::number("the loss", loss)?)
+            }
             Part::Gradients(_) => (1.0, f64::NAN),
             Part::Nothing => (0.0, 0.0),
         };
@@ -139,7 +141,8 @@ impl Worker {
     ) -> Result<(GradStore, HashMap<usize, Tensor>, Vec<usize>)> {
         // All workers must keep to one order. That of the last step is the best guess.
         let order = self.orders.get(what).cloned().unwrap_or_else(|| large.to_vec());
-        let can_overlap = matches!(part, Part::Loss(..) | Part::UnreadLoss(..)) && !large.is_empty();
+        let can_overlap =
+            matches!(part, Part::Loss(..) | Part::UnreadLoss(..)) && !large.is_empty();
         let (sender, ready) = mpsc::channel();
         let group = &mut *self.communicator;
         let reduce = || reduce_in_order(group, what, parameters, &order, ready);

@@ -49,7 +49,9 @@ impl DistributedOptimizer {
         let weights = self.inner.weights();
         let Some(mut means) = worker.average(&weights, part)? else { return Ok(None) };
         match self.longest_gradient {
-            Some(most) if worker.is_on_device() => clip_on_device(&weights, &mut means.gradients, most)?,
+            Some(most) if worker.is_on_device() => {
+                clip_on_device(&weights, &mut means.gradients, most)?
+            }
             Some(most) => _ = clip_gradient_norm(&weights, &mut means.gradients, most)?,
             None => {}
         }

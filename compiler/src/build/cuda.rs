@@ -1,0 +1,185 @@
+//! What a build for NVIDIA's GPUs needs of this machine, and what it changes.
+
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+use std::str::FromStr;
+use std::{env, fmt};
+
+use crate::syntax::dependencies::{Dependencies, add_feature};
+
+/// The crates whose feature `cuda` gives their operations kernels for a GPU.
+const CANDLE: [&str; 3] = ["candle-core", "candle-nn", "candle-transformers"];
+
+/// A compute capability, such as 9.0: the generation of GPU that kernels are compiled for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Capability(u32);
+
+impl Capability {
+    /// The oldest that has bf16. A build for it also runs on every later GPU.
+    pub const USUAL: Capability = Capability(80);
+
+    /// That of this machine's oldest GPU.
+    pub fn of_this_machine() -> Result<Capability, &'static str> {
+        let said = output_of("nvidia-smi".into(), &["--query-gpu=compute_cap", "--format=csv"]);
+        let all = said.iter().flat_map(|it| it.lines()).filter_map(|line| line.trim().parse().ok());
+        all.min().ok_or(
+            "`nvidia-smi` finds no NVIDIA driver and GPU here: install the driver, or run on a cluster",
+        )
+    }
+}
+
+impl FromStr for Capability {
+    type Err = &'static str;
+
+    /// It takes `9.0`, and the `90` and `sm_90` of NVIDIA's tools.
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let digits = match text.split_once('.') {
+            Some((major, minor)) if minor.len() == 1 => format!("{major}{minor}"),
+            _ => text.trim_start_matches("sm_").into(),
+        };
+        let number = digits.parse().ok().filter(|number| (50..300).contains(number));
+        number
+            .map(Capability)
+            .ok_or("a compute capability, such as 7.5 for a T4 or 9.0 for an H100")
+    }
+}
+
+impl fmt::Display for Capability {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", self.0 / 10, self.0 % 10)
+    }
+}
+
+/// An installed CUDA toolkit.
+#[derive(Clone, Debug, PartialEq, Eq)]
+struct Toolkit {
+    root: PathBuf,
+    version: (u32, u32),
+}
+
+impl Toolkit {
+    /// The one in `CUDA_HOME` if that is set. Otherwise the first on `PATH` or in a usual place.
+    fn find() -> Result<Toolkit, String> {
+        if let Some(root) = env::var_os("CUDA_HOME").filter(|it| !it.is_empty()) {
+            let missing = format!("CUDA_HOME, {}, has no `bin/nvcc` that works", root.display());
+            return Toolkit::at(root.into()).ok_or(missing);
+        }
+        let path = env::var_os("PATH").unwrap_or_default();
+        let on_path = env::split_paths(&path).filter_map(|bin| Some(bin.parent()?.into()));
+        let mut roots = on_path.chain(["/usr/local/cuda", "/opt/cuda"].map(PathBuf::from));
+        roots.find_map(Toolkit::at).ok_or_else(|| {
+            "there is no CUDA toolkit: install one, and put its `nvcc` on PATH or its folder in CUDA_HOME".into()
+        })
+    }
+
+    fn at(root: PathBuf) -> Option<Toolkit> {
+        let root = std::path::absolute(root).ok()?;
+        let said = output_of(root.join("bin/nvcc"), &["--version"])?;
+        let (major, minor) = said.split_once("release ")?.1.split(',').next()?.split_once('.')?;
+        Some(Toolkit { root, version: (major.parse().ok()?, minor.parse().ok()?) })
+    }
+
+    /// NVIDIA's image with this toolkit's libraries and NCCL, on the newest Ubuntu that it has.
+    fn runtime_image(&self) -> String {
+        let ((major, minor), is_recent) = (self.version, self.version >= (12, 6));
+        let ubuntu = if is_recent { "24.04" } else { "22.04" };
+        format!("nvidia/cuda:{major}.{minor}.0-runtime-ubuntu{ubuntu}")
+    }
+}
+
+/// A build for GPUs.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Cuda {
+    /// What compiles the kernels.
+    toolkit: Toolkit,
+    /// What they are compiled for.
+    capability: Capability,
+    /// Whether it loads the toolkit's own libraries. Otherwise an image must have them.
+    runs_here: bool,
+}
+
+/// A notebook's build for GPUs. It cannot start without a driver.
+#[derive(Clone, Debug)]
+pub struct CudaProgram {
+    /// The program.
+    pub executable: PathBuf,
+    /// An image that has the libraries which it was linked with.
+    pub runtime_image: String,
+}
+
+impl Cuda {
+    /// A build with this machine's toolkit. The error has all that is missing, `capability`'s too.
+    pub fn new(capability: Result<Capability, &str>, runs_here: bool) -> Result<Cuda, String> {
+        match (Toolkit::find(), capability) {
+            (Ok(toolkit), Ok(capability)) => Ok(Cuda { toolkit, capability, runs_here }),
+            (Err(cause), Err(other)) => Err(format!("{cause}; and {other}")),
+            (Err(cause), _) => Err(cause),
+            (_, Err(cause)) => Err(cause.into()),
+        }
+    }
+
+    pub(super) fn program(&self, executable: PathBuf) -> CudaProgram {
+        CudaProgram { executable, runtime_image: self.toolkit.runtime_image() }
+    }
+
+    /// What the build scripts of cudarc, candle-kernels and kale-cuda read.
+    pub(super) fn variables(&self) -> [(&'static str, String); 5] {
+        let Toolkit { root, version: (major, minor) } = &self.toolkit;
+        [
+            ("CUDA_HOME", root.display().to_string()),
+            ("NVCC", root.join("bin/nvcc").display().to_string()),
+            ("CUDARC_CUDA_VERSION", format!("{major}0{minor}0")),
+            ("CUDA_COMPUTE_CAP", self.capability.0.to_string()),
+            ("KALE_BUILD_FOR_CUDA", "1".into()),
+        ]
+    }
+
+    /// Flags for rustc. The folders of `stubs`, which only a linker may see, are not among these.
+    pub(super) fn link_flags(&self) -> Vec<String> {
+        let folders = ["lib", "lib64"].map(|name| self.toolkit.root.join(name));
+        let folders = folders.iter().filter(|it| self.runs_here && it.is_dir());
+        // Unlike the newer kind of search path, this one also serves what those libraries load.
+        let flag =
+            |it: &PathBuf| format!("-Clink-arg=-Wl,--disable-new-dtags,-rpath,{}", it.display());
+        folders.map(flag).collect()
+    }
+}
+
+/// Turns on the GPU's kernels in every crate of candle that the program links.
+pub(super) fn enable(dependencies: &mut Dependencies, trains: bool) {
+    if trains && dependencies.name_of_package("candle-nn").is_none() {
+        dependencies.require("candle-nn");
+    }
+    for (name, dependency) in &mut dependencies.crates {
+        if CANDLE.contains(&dependency.package(name)) {
+            add_feature(&mut dependency.source, "cuda");
+        }
+    }
+}
+
+fn output_of(program: PathBuf, args: &[&str]) -> Option<String> {
+    let output = Command::new(program).args(args).stdin(Stdio::null()).output().ok()?;
+    String::from_utf8(output.stdout).ok().filter(|_| output.status.success())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_capability_is_read_as_people_write_it() {
+        let read = |text: &str| text.parse::<Capability>().ok().map(|it| it.to_string());
+        for (text, expected) in [("9.0", "9.0"), ("75", "7.5"), ("sm_86", "8.6"), ("12.0", "12.0")]
+        {
+            assert_eq!(read(text).as_deref(), Some(expected));
+        }
+        assert_eq!(["9", "12", "8.10", "H100", ""].map(read), [const { None }; 5]);
+    }
+
+    #[test]
+    fn the_image_is_of_the_toolkits_version() {
+        let image = |version| Toolkit { root: "/".into(), version }.runtime_image();
+        assert_eq!(image((13, 0)), "nvidia/cuda:13.0.0-runtime-ubuntu24.04");
+        assert_eq!(image((12, 4)), "nvidia/cuda:12.4.0-runtime-ubuntu22.04");
+    }
+}
