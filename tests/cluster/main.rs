@@ -8,6 +8,7 @@ mod cluster;
 mod support;
 
 mod controllers;
+mod cuda;
 mod engines;
 mod fashion_mnist;
 mod files;

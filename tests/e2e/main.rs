@@ -7,6 +7,7 @@ mod support;
 
 mod bad_input;
 mod commands;
+mod cuda;
 mod editors;
 mod formats;
 mod jobs;

@@ -12,11 +12,9 @@ use std::path::{Path, PathBuf};
 
 use pulldown_cmark::{CodeBlockKind, Event, Options, Parser, Tag, TagEnd};
 
-use crate::support::{Project, is_full, repository, skipped};
+use crate::support::{Project, is_full, repository};
 
 const FROM_A_CLONE: &str = "cargo run --release -- ";
-/// Links to these pages are checked once they exist.
-const UNWRITTEN: [&str; 2] = ["gpus.md", "performance.md"];
 
 #[derive(Default)]
 struct Page {
@@ -158,9 +156,7 @@ fn every_link_resolves() {
             let target = if file.is_empty() { page.clone() } else { page.with_file_name(file) };
             let has_anchor = || Page::open(&target).anchors.iter().any(|it| it == anchor);
             let exists = repository().join(&target).exists();
-            if !exists && UNWRITTEN.iter().any(|name| target.ends_with(name)) {
-                skipped(&format!("the link to {link}, which has yet to be written"));
-            } else if !(exists && (anchor.is_empty() || has_anchor())) {
+            if !(exists && (anchor.is_empty() || has_anchor())) {
                 faults.push(format!("{}: {link} leads nowhere", page.display()));
             }
         }

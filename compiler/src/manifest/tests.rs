@@ -157,6 +157,22 @@ fn options_reach_a_pod() {
 }
 
 #[test]
+fn only_a_step_with_a_gpu_gets_the_cuda_image_the_toleration_and_shared_memory() {
+    let (run, target) = (Run::default(), Target { cuda_image: Some("cuda".into()), ..target() });
+    let workflow =
+        parse::<Json>(&Workflow::new(&full(), &target, None).unwrap().to_yaml()).to_string();
+    let kfp = json!(documents(&Pipeline::new(&full(), &target, &map([])).unwrap())).to_string();
+    let [plain, with_gpu] = [0, 1].map(|task| {
+        json!(pod::Template::new(&full(), &target, &run, Work::Task(task)).unwrap()).to_string()
+    });
+    let toleration = kale_pod::launch::gpu_toleration().to_string();
+    for sign in [r#""image":"cuda""#, &toleration, r#""medium":"Memory""#, "KALE_STEP_USES_GPU"] {
+        let counts = [&plain, &with_gpu, &workflow, &kfp].map(|text| text.matches(sign).count());
+        assert_eq!(counts, [0, 1, 1, 1], "{sign}");
+    }
+}
+
+#[test]
 fn options_reach_kfp_or_are_named_in_a_note() {
     let pipeline = Pipeline::new(&full(), &target(), &map([])).unwrap();
     let [spec, platform] = &documents(&pipeline)[..] else { panic!("two documents") };

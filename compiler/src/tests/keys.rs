@@ -8,8 +8,11 @@ use crate::Program;
 #[track_caller]
 fn recipe(cells: &[(&str, &str)]) -> Recipe {
     let pipeline = open(cells);
-    let program =
-        Program { executable: "/nowhere/program".into(), source: "/nowhere/crate".into() };
+    let program = Program {
+        executable: "/nowhere/program".into(),
+        source: "/nowhere/crate".into(),
+        cuda: None,
+    };
     let book = pipeline.write_book(&Default::default(), &program);
     let book = book.unwrap_or_else(|| panic!("{:?}", messages(&pipeline)));
     book.recipes.into_iter().find(|it| it.steps.contains(&"train".into())).unwrap()
@@ -186,7 +189,7 @@ fn a_folder_counts_though_its_name_comes_in_a_variable() {
     // With more than parameters in it, the cell is a step, which hands them on as values.
     let parameters = ("pipeline-parameters", "let folder = \"images\"; println!();");
     watches(&[parameters, train], &format!("{HOLE}folder{HOLE}"));
-    assert!(recipe(&[("step:train", "kale::Directory::copy_of(find())?;")]).watches_folder);
+    assert!(recipe(&[("step:train", "kale::Directory::copy_of(other::find())?;")]).watches_folder);
 }
 
 #[test]
@@ -202,7 +205,9 @@ fn what_decides_the_changes_to_the_environment_counts() {
 
 #[test]
 fn a_step_that_must_not_be_cached_repeats_those_that_only_wait_for_it() {
-    let tie =
-        |tags| recipe(&[(tags, "insert();"), ("step:train prev:fill", "query();")]).after[0].1;
+    let tie = |tags| {
+        recipe(&[(tags, "other::insert();"), ("step:train prev:fill", "other::query();")]).after[0]
+            .1
+    };
     assert_eq!([tie("step:fill"), tie("step:fill cache:disabled")], [Tie::Work, Tie::Execution]);
 }

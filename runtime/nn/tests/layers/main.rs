@@ -6,10 +6,18 @@ mod optimisers;
 mod pytorch;
 mod refusals;
 
+use std::sync::LazyLock;
+
 use candle_core::{DType, Device, Result, Shape, Tensor, Var};
 use kale_nn::nn::to_vec;
 use kale_nn::random::generator;
 use rand::seq::SliceRandom;
+
+/// Where the layers are tested in `f32`: the CPU, or with `KALE_TEST_GPU` set the first GPU.
+static DEVICE: LazyLock<Device> = LazyLock::new(|| match std::env::var_os("KALE_TEST_GPU") {
+    Some(_) => kale_cuda::open(0).unwrap().0,
+    None => Device::Cpu,
+});
 
 /// Evenly spaced `f64` values in -1..1, shuffled: no two are close enough for a small step to change a maximum.
 fn distinct(shape: impl Into<Shape>) -> Result<Tensor> {
@@ -47,10 +55,13 @@ fn check(inputs: &[Tensor], operation: impl Fn(&[Tensor]) -> Result<Tensor>) -> 
     const STEP: f64 = 1e-8;
     let output = operation(inputs)?;
     let weights = (distinct(output.shape())? + 0.5)?;
-    let loss = |output: Tensor| (&output * weights.to_dtype(output.dtype())?)?.sum_all();
-    let in_type =
-        |dtype| inputs.iter().map(|input| variable(input, dtype)).collect::<Result<Vec<_>>>();
-    let (wide, narrow) = (in_type(DType::F64)?, in_type(DType::F32)?);
+    let loss = |output: Tensor| {
+        (&output * weights.to_dtype(output.dtype())?.to_device(output.device())?)?.sum_all()
+    };
+    let in_type = |dtype, device| -> Result<Vec<_>> {
+        inputs.iter().map(|input| variable(&input.to_device(device)?, dtype)).collect()
+    };
+    let (wide, narrow) = (in_type(DType::F64, &Device::Cpu)?, in_type(DType::F32, &DEVICE)?);
     assert_close(&operation(&narrow)?, &output, 1e-5);
     let (exact, fast) =
         (loss(operation(&wide)?)?.backward()?, loss(operation(&narrow)?)?.backward()?);

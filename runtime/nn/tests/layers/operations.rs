@@ -6,7 +6,7 @@ use kale_nn::nn::{self, Conv2d, Conv2dConfig, Linear, to_vec};
 use kale_nn::random::generator;
 use rand::Rng;
 
-use crate::{assert_close, check, distinct, variable};
+use crate::{DEVICE, assert_close, check, distinct, variable};
 
 #[test]
 fn convolutions_of_random_shapes() -> Result<()> {
@@ -83,6 +83,25 @@ fn layer_normalisation_is_candles_with_a_gradient() -> Result<()> {
         let stock = candle_nn::layer_norm(5, config, builder(&narrow))?.forward(&narrow[0])?;
         assert_close(&ours(&narrow)?, &stock, 1e-5);
         check(&parts, ours)?;
+    }
+    Ok(())
+}
+
+#[test]
+fn mixed_precision_rounds_products_and_their_gradients_only_a_little() -> Result<()> {
+    let parts = [distinct((2, 3, 6, 6))?, distinct((4, 3, 3, 3))?, distinct((5, 64))?];
+    let parts = parts.map(|it| variable(&it.to_device(&DEVICE).unwrap(), DType::F32).unwrap());
+    let results = |is_mixed| -> Result<Vec<Tensor>> {
+        nn::set_bf16(is_mixed);
+        let convolved =
+            Conv2d::new(parts[1].clone(), None, Default::default()).forward(&parts[0])?;
+        let output = Linear::new(parts[2].clone(), None).forward(&nn::flatten(&convolved)?)?;
+        let gradients = nn::backward(&output.sqr()?.sum_all()?)?;
+        Ok(parts.iter().map(|it| gradients.get(it).unwrap().clone()).chain([output]).collect())
+    };
+    for (mixed, exact) in results(true)?.iter().zip(results(false)?) {
+        assert_close(mixed, &exact, 0.03);
+        assert_ne!(to_vec::<f32>(mixed)?, to_vec::<f32>(&exact)?);
     }
     Ok(())
 }
@@ -224,7 +243,7 @@ fn batch_normalisation_has_the_right_gradients() -> Result<()> {
                 ("running_var", variance),
             ];
             let all = all.into_iter().map(|(name, tensor)| (name.to_owned(), tensor)).collect();
-            let builder = VarBuilder::from_tensors(all, parts[0].dtype(), &Device::Cpu);
+            let builder = VarBuilder::from_tensors(all, parts[0].dtype(), parts[0].device());
             let layer = nn::batch_norm(3, 1e-3, builder)?.relu();
             match parts.get(3) {
                 Some(shortcut) => layer.forward_add(&parts[0], shortcut, train),

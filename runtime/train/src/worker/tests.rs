@@ -5,7 +5,7 @@ use kale_collective::{Meeting, Membership, Ring};
 
 use super::*;
 
-/// Runs `body` on a thread for each rank, over a real ring.
+/// Runs `body` on a thread for each rank, over a real ring. With `KALE_TEST_GPU` set, each takes a GPU.
 pub(crate) fn on_workers<T: Send>(
     size: usize,
     body: impl Fn(&mut Worker) -> Result<T> + Sync,
@@ -16,7 +16,12 @@ pub(crate) fn on_workers<T: Send>(
             (Meeting::File(folder.path().join("address")), Duration::from_secs(120));
         let member =
             Membership { rank, size, meeting, token: "job".into(), join_timeout: timeout, timeout };
-        body(&mut Worker::new(Box::new(Ring::join(&member).unwrap()), Settings::default()))
+        let mut worker = Worker::new(Box::new(Ring::join(&member).unwrap()), Settings::default());
+        #[cfg(feature = "cuda")]
+        if std::env::var_os("KALE_TEST_GPU").is_some() {
+            worker.use_gpu()?;
+        }
+        body(&mut worker)
     };
     std::thread::scope(|scope| {
         let threads: Vec<_> = (0..size).map(|rank| scope.spawn(move || run(rank))).collect();
@@ -93,7 +98,7 @@ pub(crate) fn assert_close(left: &Tensor, right: &Tensor) -> Result<()> {
 
 /// A loss on three large weights: of a layer that is used once, of one that is used twice and also decays, and of one
 /// of candle-nn's. `watch` sits at the inputs, so the backward pass reaches it last.
-fn loss_of(
+pub(super) fn loss_of(
     builder: &VarBuilder,
     rank: usize,
     watch: impl Fn(Tensor) -> Result<Tensor>,

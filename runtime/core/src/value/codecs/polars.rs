@@ -106,8 +106,8 @@ macro_rules! store_polars {
                     None => Column::Series(series.into()),
                 }));
             $crate::__store_as!([] $marker; DataFrame as (usize, Vec<Column>),
-                |frame| (frame.height(), frame.columns().to_vec()),
-                |(height, columns)| DataFrame::new(height, columns).ok());
+                |frame| (frame.height(), (0..).map_while(|at| frame.select_at_idx(at)).cloned().collect()),
+                |(height, columns)| DataFrame::empty_with_height(height).hstack(&columns).ok());
         };
     };
 }

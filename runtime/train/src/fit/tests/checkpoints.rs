@@ -73,8 +73,9 @@ fn a_checkpoint_that_does_not_fit_is_refused() -> Result<()> {
 
 #[test]
 fn a_checkpoint_of_format_1_still_opens() -> Result<()> {
-    let sample = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/checkpoint-1.safetensors");
     let (folder, data) = (tempfile::tempdir()?, circle(48)?.into_data()?);
+    let sample = folder.path().join("sample");
+    std::fs::write(&sample, include_bytes!("../../../tests/checkpoint-1.safetensors"))?;
     let resumed = checkpointed(2, &data, perceptron, folder.path(), Some(&sample))?;
     assert_same_weights(&resumed, &checkpointed(2, &data, perceptron, folder.path(), None)?)
 }

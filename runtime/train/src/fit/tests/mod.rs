@@ -1,4 +1,5 @@
 mod checkpoints;
+mod devices;
 mod streams;
 
 use candle_core::{DType, Device, Module, Tensor};
