@@ -70,6 +70,7 @@ pub(crate) fn complete_dependencies(flow: &mut Flow) {
     for (name, dependency) in &mut dependencies.crates {
         if dependency.package(name) == "polars" {
             add_feature(&mut dependency.source, "ipc");
+            add_feature(&mut dependency.source, "dtype-categorical");
         }
     }
     if is_async {

@@ -1,4 +1,4 @@
-//! polars' frames and series. The compiler turns on polars' feature `ipc`.
+//! polars' frames and series. The compiler turns on polars' features `ipc` and `dtype-categorical`.
 //!
 //! Arrow IPC carries a series' name, type and values. It loses the rest, which is stored beside it:
 //! the chunks, on which the order of a sum depends; the sorted flag, which picks algorithms; the
