@@ -45,7 +45,11 @@ def chosen(folder, quick):
 
 @pytest.mark.parametrize("path", chosen(REPOSITORY / "notebooks", QUICK))
 def test_nbconvert_runs_the_example(path, tmp_path):
-    shutil.copy(path.with_name("kale.toml"), tmp_path)
+    for name in ("kale.toml", "penguins.csv"):
+        shutil.copy(path.with_name(name), tmp_path)
+    if path.stem == "fine_tuning":
+        model = os.environ.get("KALE_TEST_MINILM") or pytest.skip("KALE_TEST_MINILM is not set")
+        (tmp_path / "minilm").symlink_to(model)
     notebook = json.loads(path.read_text())
     for cell in notebook["cells"]:
         if "pipeline-parameters" in cell["metadata"].get("tags", []):

@@ -18,6 +18,7 @@ mod kernel;
 mod kfp;
 mod other_architecture;
 mod panel;
+mod real_work;
 mod restarts;
 mod reuse;
 mod run_faults;

@@ -15,6 +15,7 @@ mod jobs_of_a_run;
 mod kfp;
 mod local;
 mod manual;
+mod real_work;
 mod report;
 mod restarts;
 mod run_faults;

@@ -3,6 +3,7 @@
 #![allow(dead_code, reason = "each test uses its own part")]
 
 pub mod kfp_stand_in;
+pub mod real_work;
 pub mod restarts;
 
 use std::fs::{self, File};
