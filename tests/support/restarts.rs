@@ -125,8 +125,8 @@ pub fn await_worker(id: &str, rank: u64, attempt: u64) -> (Pid, u64) {
         let variables = fs::read_to_string(process.path().join("environ")).ok()?;
         let is_ours = variables.split('\0').any(|each| each == format!("KALE_RUN_ID={id}"));
         let pid = Pid::from_raw(process.file_name().to_str()?.parse().ok()?)?;
-        (is_ours && seat[1] == rank && seat[2].as_u64()? >= attempt)
-            .then_some((pid, seat[2].as_u64()?))
+        let own_attempt = seat["attempt"].as_u64().expect("a ticket has the attempt");
+        (is_ours && seat["rank"] == rank && own_attempt >= attempt).then_some((pid, own_attempt))
     };
     let mut found = None;
     wait_until("the worker runs", || {
