@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Arg, ArgMatches, Command};
 use kale_engines::record::{EngineKind, History, Record};
 use kale_engines::settings::{self, Settings};
@@ -48,24 +49,10 @@ impl clap::FromArgMatches for SettingFlags {
     }
 }
 
-/// An engine, as `--on` names it.
-#[derive(Clone, Copy, clap::ValueEnum)]
-pub enum On {
-    Local,
-    Kubernetes,
-    Argo,
-    Kfp,
-}
-
-impl From<On> for EngineKind {
-    fn from(on: On) -> EngineKind {
-        match on {
-            On::Local => EngineKind::Local,
-            On::Kubernetes => EngineKind::Kubernetes,
-            On::Argo => EngineKind::Argo,
-            On::Kfp => EngineKind::Kfp,
-        }
-    }
+/// Reads the value of `--on`.
+pub fn engine() -> impl TypedValueParser<Value = EngineKind> {
+    let words = PossibleValuesParser::new(EngineKind::ALL.iter().map(|(_, word)| word));
+    words.try_map(|given| serde_json::from_value(given.into()))
 }
 
 /// The runs of one notebook, or of all the notebooks in a folder.

@@ -3,8 +3,9 @@
 //! They end the command at once, with all that it has started, unless it has asked to hear of the
 //! first one. The second always ends it.
 
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::sync::{Mutex, OnceLock};
 
+use kale_core::lock;
 use kale_engines::local::descendants;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
@@ -20,7 +21,7 @@ pub fn listen() {
     std::thread::spawn(move || {
         for signal in signals.forever() {
             RECEIVED.get_or_init(|| signal);
-            let handler = HANDLER.lock().unwrap_or_else(PoisonError::into_inner).take();
+            let handler = lock(&HANDLER).take();
             if let Some(handler) = handler {
                 handler();
                 continue;
@@ -33,7 +34,7 @@ pub fn listen() {
 
 /// Calls `handler` on the next signal, instead of ending the command.
 pub fn on_interrupt(handler: impl FnOnce() + Send + 'static) {
-    *HANDLER.lock().unwrap_or_else(PoisonError::into_inner) = Some(Box::new(handler));
+    *lock(&HANDLER) = Some(Box::new(handler));
 }
 
 /// Like [`on_interrupt`], as a future. It hears of signals from now on, polled or not.

@@ -29,9 +29,7 @@ mod names;
 mod pipeline;
 pub mod session;
 
-pub use build::{
-    BuildOptions, BuildProgress, Capability, Cuda, CudaProgram, Linking, Program, cache_directory,
-};
+pub use build::{BuildOptions, BuildProgress, Capability, Cuda, CudaProgram, Linking, Program};
 pub use diagnostic::{Diagnostic, Severity};
 pub use notebook::Cell;
 pub use pipeline::Pipeline;

@@ -9,7 +9,7 @@ pub(crate) fn digest<T: AsRef<[u8]>>(parts: impl IntoIterator<Item = T>, digits:
         hash.update(part.as_ref().len().to_le_bytes());
         hash.update(part);
     }
-    let hex: String = hash.finalize().iter().map(|byte| format!("{byte:02x}")).collect();
+    let hex: String = kale_core::digest::hex(&hash.finalize());
     hex[..digits].into()
 }
 

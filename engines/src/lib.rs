@@ -3,6 +3,7 @@
 pub mod cluster;
 pub mod connect;
 pub mod cuda;
+pub mod engine;
 mod error;
 pub mod image;
 pub mod inputs;

@@ -129,7 +129,7 @@ impl Sweep {
             let may_write = |own: &&Watched| match own.usage {
                 Usage::Reads => false,
                 Usage::MayWrite => true,
-                // As `.checkpoints("kept")` does, it may fill a folder that is then read.
+                // As `.checkpoint_dir("kept")` does, it may fill a folder that is then read.
                 Usage::Perhaps => {
                     later.clone().any(|it| Path::new(&it.path).starts_with(&own.path))
                 }

@@ -7,12 +7,16 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 use std::{env, fs, thread};
 
+use kale_core::lock;
+use percent_encoding::percent_decode_str;
 use rustix::process::Pid;
 use serde_json::{Value, json};
 
-use crate::cell::{Failure, rust_of};
+use crate::failure::Failure;
+use crate::folder::kale_rs;
 use crate::helpers::take_text;
-use crate::hub::{Hub, lock};
+use crate::hub::Hub;
+use crate::prepared::rust_of;
 
 const VERBS: [&str; 7] = ["check", "graph", "compile", "run", "jobs", "workers", "help"];
 const ENGINES: [&str; 4] = ["local", "kubernetes", "argo", "kfp"];
@@ -28,12 +32,6 @@ const HELP: &str = "\
 NOTEBOOK is this one, as it was last saved. Other arguments are those of `kale-rs`: try
 `:kale run --help`. `:help` lists evcxr's commands.
 ";
-
-/// The `kale-rs` that came with this kernel.
-pub fn kale_rs() -> PathBuf {
-    let beside = env::current_exe().map(|kernel| kernel.with_file_name("kale-rs"));
-    beside.ok().filter(|path| path.exists()).unwrap_or("kale-rs".into())
-}
 
 /// The commands that begin with `typed`.
 pub fn completions(typed: &str) -> impl Iterator<Item = String> {
@@ -164,6 +162,7 @@ impl Commands<'_> {
     fn notebook(&self, verb: &str) -> Result<PathBuf, Failure> {
         let of_vs_code =
             self.cell_id.and_then(|id| id.strip_prefix("vscode-notebook-cell:")?.split('#').next());
+        let unescape = |address| percent_decode_str(address).decode_utf8_lossy().into_owned();
         let named = of_vs_code.map(unescape).or_else(|| env::var("JPY_SESSION_NAME").ok());
         // A kernel starts in its notebook's folder, whatever the path is relative to.
         let named = named.and_then(|path| Some(Path::new(".").join(Path::new(&path).file_name()?)));
@@ -231,14 +230,4 @@ fn has_cell(notebook: &Path, source: &str) -> Option<bool> {
         whole => whole.as_str().unwrap_or_default().to_owned(),
     };
     Some(notebook["cells"].as_array()?.iter().any(|cell| text(cell).trim() == source.trim()))
-}
-
-/// Decodes the `%20`s of an address.
-fn unescape(address: &str) -> String {
-    let mut pieces = address.split('%');
-    let mut bytes = pieces.next().unwrap_or_default().as_bytes().to_vec();
-    for (code, rest) in pieces.filter_map(|piece| piece.split_at_checked(2)) {
-        bytes.extend(u8::from_str_radix(code, 16).into_iter().chain(rest.bytes()));
-    }
-    String::from_utf8_lossy(&bytes).into_owned()
 }

@@ -18,18 +18,22 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::{env, io};
 
-use crate::helpers;
-
 const VARIABLE: &str = "KALE_KERNEL_FOLDER";
 const USERS_CARGO_HOME: &str = "KALE_KERNEL_CARGO_HOME";
 const PREFIX: &str = "kale-rs-kernel-";
+
+/// The `kale-rs` that came with this kernel.
+pub fn kale_rs() -> PathBuf {
+    let beside = env::current_exe().map(|kernel| kernel.with_file_name("kale-rs"));
+    beside.ok().filter(|path| path.exists()).unwrap_or("kale-rs".into())
+}
 
 #[derive(Clone)]
 pub struct Folder(PathBuf);
 
 impl Folder {
     /// Makes the folder, and points the environment at it. No other thread may be running.
-    pub fn create() -> io::Result<Folder> {
+    pub fn create<'a>(mut helpers: impl Iterator<Item = &'a str>) -> io::Result<Folder> {
         remove_abandoned();
         let mut builder = tempfile::Builder::new();
         let made = builder.prefix(PREFIX).permissions(Permissions::from_mode(0o700)).tempdir()?;
@@ -41,7 +45,7 @@ impl Folder {
             fs::create_dir_all(folder.join(name))?;
         }
         let program = env::current_exe()?;
-        helpers::names().try_for_each(|name| symlink(&program, folder.helper(name)))?;
+        helpers.try_for_each(|name| symlink(&program, folder.helper(name)))?;
         symlink(&program, folder.join("path/rustup"))?;
         symlink(&program, folder.join("home/bin/cargo"))?;
 

@@ -4,26 +4,22 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, BufReader};
 use std::net::Shutdown;
 use std::os::unix::net::{UnixListener, UnixStream};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 use std::{env, fs, thread};
 
+use kale_core::lock;
 use rustix::process::{Pid, Signal, kill_process_group};
 use serde_json::json;
 
-use crate::cell::Failure;
+use crate::failure::Failure;
 use crate::folder::Folder;
+use crate::front::Front;
 use crate::jobs::{self, Board};
-use crate::jupyter::Front;
 use crate::link::{Briefing, Bundle, Fault, Note, Role, read_line, write_line};
 
 /// How long a cell that was waiting for a job gets to return by itself, and so keep its variables.
 const GRACE: Duration = Duration::from_secs(5);
-
-/// A thread that has panicked is no reason to lose a session.
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 pub struct Hub {
     pub folder: Folder,
@@ -265,7 +261,7 @@ impl Build {
         *steps += 1;
         let text =
             format!("Building {goal}: {doing} (step {steps}, {} s)", since.elapsed().as_secs());
-        let data = json!({"text/plain": text, "text/html": format!("<progress></progress> {}", jobs::escape(&text))});
+        let data = json!({"text/plain": text, "text/html": format!("<progress></progress> {}", kale_pod::page::escape(&text))});
         let is_shown = std::mem::replace(&mut self.id, id) == self.id;
         if is_shown { front.update(&self.id, data) } else { front.display(Some(&self.id), data) }
     }

@@ -6,12 +6,17 @@
 
 mod cell;
 mod commands;
+mod failure;
 mod folder;
+mod front;
 mod helpers;
 mod hub;
 mod jobs;
 mod jupyter;
 mod link;
+mod prepared;
+mod request;
+mod types;
 
 use std::path::Path;
 use std::process::ExitCode;

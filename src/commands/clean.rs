@@ -81,7 +81,7 @@ pub fn main(args: Args) -> Result {
     let ids = due.iter().map(|it| &it.run.id);
     match args.json {
         true => output::print_json(
-            &json!({"removed": Vec::from_iter(ids), "freed": freed, "left": left}),
+            &json!({"removed": Vec::from_iter(ids), "freed_bytes": freed, "left_bytes": left}),
         )?,
         false => output::print(&ids.map(|id| format!("{id}\n")).collect::<String>())?,
     }

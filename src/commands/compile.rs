@@ -10,8 +10,8 @@ use kale_compiler::plan::Plan;
 use kale_compiler::{BuildOptions, Program};
 use kale_core::storage::write_whole;
 use kale_engines::cuda::Destination;
+use kale_engines::engine::Engine;
 use kale_engines::record::{EngineKind, History};
-use kale_engines::remote::Engine;
 use kale_engines::settings::Settings;
 use kale_engines::{Error, cluster};
 

@@ -3,11 +3,12 @@
 use std::path::PathBuf;
 
 use kale_compiler::Pipeline;
+use kale_engines::record::EngineKind;
 use kale_engines::setup::{self, Level};
 use serde_json::json;
 
 use crate::notebook::Notebook;
-use crate::options::{On, Scope, SettingFlags};
+use crate::options::{self, Scope, SettingFlags};
 use crate::output::{self, Exit, Result, counted, headed, style};
 
 #[derive(clap::Args)]
@@ -16,8 +17,8 @@ pub struct Args {
     #[arg(default_value = ".")]
     path: PathBuf,
     /// Check only whether this engine can be reached and would take the notebook
-    #[arg(long, value_name = "ENGINE")]
-    on: Option<On>,
+    #[arg(long, value_name = "ENGINE", value_parser = options::engine())]
+    on: Option<EngineKind>,
     /// Write the findings as one JSON document
     #[arg(long)]
     json: bool,

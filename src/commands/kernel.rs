@@ -19,7 +19,7 @@ pub struct Args {
 
 pub fn main(args: Args) -> Result {
     let kernel = env::current_exe()?.with_file_name(KERNEL);
-    let sources = rust_source::provide(&kale_compiler::cache_directory());
+    let sources = rust_source::provide(&kale_core::cache_directory());
     let sources = sources.map(|path| ("RUST_SRC_PATH", path));
     let error = Command::new(&kernel).args(args.arguments).envs(sources).exec();
     Err(Exit::Error(format!("cannot start {}: {error}; install kale-rs again", kernel.display())))

@@ -22,7 +22,7 @@ use serde_json::json;
 use self::launcher::Launcher;
 use self::trial::Trial;
 use crate::notebook::{Notebook, NotebookArgs};
-use crate::options::{On, RunChoice, SettingFlags};
+use crate::options::{self, RunChoice, SettingFlags};
 use crate::output::{self, Exit, Result};
 use crate::progress::{Progress, Spinner};
 use crate::{signals, summary};
@@ -32,8 +32,8 @@ type Parameters = BTreeMap<String, String>;
 #[derive(clap::Args)]
 pub struct Args {
     /// Where to run [default: local, or where the run that is resumed was]
-    #[arg(long, value_name = "ENGINE")]
-    on: Option<On>,
+    #[arg(long, value_name = "ENGINE", value_parser = options::engine())]
+    on: Option<EngineKind>,
     /// Set a parameter; may be repeated
     #[arg(short, long = "parameter", value_name = "NAME=VALUE", value_parser = assignment)]
     parameters: Vec<(String, String)>,
@@ -81,7 +81,7 @@ pub struct Args {
 impl Args {
     /// The engine, if one is named.
     pub fn engine(&self) -> Option<EngineKind> {
-        self.run_pipeline.then_some(EngineKind::Kfp).or(self.on.map(Into::into))
+        self.run_pipeline.then_some(EngineKind::Kfp).or(self.on)
     }
 }
 

@@ -120,7 +120,7 @@ pub fn outputs_are_fetched_compared_loaded_and_cleaned(place: &Place) {
     let clean =
         |limit: &[&str]| project.kale(&[&["clean", "--json"], limit].concat()).success().json();
     assert_eq!(clean(&["--older-than", "1d"])["removed"], json!([]));
-    let most = (clean(&[])["left"].as_u64().unwrap() - 1).to_string();
+    let most = (clean(&[])["left_bytes"].as_u64().unwrap() - 1).to_string();
     assert_eq!(clean(&["--max-size", &most])["removed"], json!([a]));
     let run = place.run(&["--cache", "-p", &earlier]).failure(&["has no results of a run"]).json();
     assert_eq!(statuses_of(&run), "crf");

@@ -6,9 +6,10 @@ use std::collections::BTreeMap;
 
 use kale_compiler::Pipeline;
 use kale_compiler::manifest::Target;
+use kale_engines::engine::Submission;
 use kale_engines::kfp::Kfp;
 use kale_engines::record::{EngineKind, History, Record};
-use kale_engines::remote::{self, Submission};
+use kale_engines::remote;
 use kale_engines::settings::Settings;
 use serde_json::{Value, json};
 

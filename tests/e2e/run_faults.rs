@@ -231,7 +231,7 @@ fn clean_spares_a_live_run_and_the_one_that_it_resumes() {
     project.kale(&["cancel"]).success();
     live.wait();
 
-    assert_eq!(clean(&["--older-than", "0s"]).json()["left"], 0);
+    assert_eq!(clean(&["--older-than", "0s"]).json()["left_bytes"], 0);
     assert_eq!(fs::read_dir(project.path(".kale/cache/keys")).unwrap().count(), 0);
     assert_eq!(statuses_of(&run(&project, &["--cache"])), "rrrrr");
     project.kale(&["clean", "--older-than", "soon"]).failure(&["such as 30d"]);

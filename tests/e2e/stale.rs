@@ -270,7 +270,7 @@ fn a_job_is_reused_only_if_it_has_succeeded_and_is_whole() {
     expect(&project, &["-p", "note=1"], "ccr", "1 succeeded 1 1");
     // The second run has only taken the job over, so the first stays with it.
     let clean = |more: &[&str]| project.kale(&[&["clean", "--json"], more].concat()).success();
-    let most = (clean(&[]).json()["left"].as_u64().unwrap() - 1).to_string();
+    let most = (clean(&[]).json()["left_bytes"].as_u64().unwrap() - 1).to_string();
     assert_eq!(clean(&["--max-size", &most]).says(&["needs it"]).json()["removed"], json!([]));
     expect(&project, &["-p", "n=2"], "rrr", "2 succeeded 2 1");
     // The first job has succeeded, but the second has replaced its file.
@@ -296,7 +296,7 @@ fn the_checkpoints_that_workers_write_do_not_repeat_the_training() {
         return;
     }
     let notebook = include_str!("../fixtures/record-1/notebook.rs");
-    let notebook = notebook.replace(".workers(1)", ".workers(1).checkpoints(\"kept\")");
+    let notebook = notebook.replace(".workers(1)", ".workers(1).checkpoint_dir(\"kept\")");
     let project = Project::empty().with_file("nb.rs", &notebook);
     let run =
         || statuses_of(&project.kale(&["run", "nb.rs", "--resume", "--json"]).success().json());

@@ -13,20 +13,12 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
+use kale_core::cache_directory;
 use kale_core::storage::{at, write_whole};
 
 use crate::schedule::Findings;
 
 const UNUSED_FOR: Duration = Duration::from_secs(30 * 24 * 3600);
-
-/// Where builds are kept: `KALE_CACHE_DIR`, or else `kale-rs` in the user's cache.
-pub fn cache_directory() -> PathBuf {
-    let variable = |name| std::env::var_os(name).filter(|it| !it.is_empty()).map(PathBuf::from);
-    let home = || std::env::home_dir().unwrap_or_else(std::env::temp_dir);
-    let user_cache = || variable("XDG_CACHE_HOME").unwrap_or_else(|| home().join(".cache"));
-    let directory = variable("KALE_CACHE_DIR").unwrap_or_else(|| user_cache().join("kale-rs"));
-    std::path::absolute(&directory).unwrap_or(directory)
-}
 
 pub(crate) struct Cache(pub PathBuf);
 

@@ -21,7 +21,6 @@ mod rustc;
 mod sources;
 
 pub(crate) use cache::Cache;
-pub use cache::cache_directory;
 use cargo::Cargo;
 pub use cuda::{Capability, Cuda, CudaProgram};
 pub use libraries::{LOCK_FILE, Libraries, RUNTIME_VERSION};

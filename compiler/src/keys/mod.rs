@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 
 use kale_core::program::Description;
 use kale_core::task::Action;
+use kale_pod::launch::{JOB_KIND_VARIABLE, PROFILES_VARIABLE};
 use kale_pod::reuse::{Book, Parameter, Port, Recipe, Tie};
 
 use crate::Program;
@@ -132,7 +133,7 @@ impl Writer<'_> {
 
         // Only changes are handed on, and setting what is set already is none.
         recipe.variables.extend(code.variables.iter().chain(code.assigned_variables()).cloned());
-        let settings = ["KALE_COMPUTE_PROFILES", "KALE_JOB_KIND"].map(String::from);
+        let settings = [PROFILES_VARIABLE, JOB_KIND_VARIABLE].map(String::from);
         recipe.variables.extend(settings.into_iter().filter(|_| recipe.starts_jobs));
         recipe.any_variable = code.any_variable || code.uses_dotenv();
         for parameter in plan.parameters.iter().filter(|it| task.parameters.contains(&it.name)) {

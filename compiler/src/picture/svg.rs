@@ -1,5 +1,6 @@
 //! A picture that needs no other tool, font or script.
 
+use kale_pod::page::escape;
 use unicode_width::UnicodeWidthStr;
 
 use super::layout::{Layout, Place};
@@ -97,7 +98,7 @@ fn draw(plan: &Plan, style: &str, wrap: Wrap<'_>) -> String {
     format!(
         "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"{width}\" height=\"{height}\" \
          viewBox=\"0 0 {width} {height}\" role=\"img\">\n<title>{}</title>\n{style}\n{ARROW_HEAD}\n{}\n</svg>\n",
-        escaped(&plan.name),
+        escape(&plan.name),
         parts.join("\n")
     )
 }
@@ -119,9 +120,5 @@ fn rectangle(centre: (f64, f64), width: f64, height: f64, style: &str) -> String
 }
 
 fn text((x, y): (f64, f64), class: &str, content: &str) -> String {
-    format!(r#"<text class="{class}" x="{x:.1}" y="{y:.1}">{}</text>"#, escaped(content))
-}
-
-fn escaped(text: &str) -> String {
-    text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
+    format!(r#"<text class="{class}" x="{x:.1}" y="{y:.1}">{}</text>"#, escape(content))
 }

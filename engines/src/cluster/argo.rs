@@ -11,8 +11,8 @@ use kube::{Client, ResourceExt};
 use serde_json::{Value, json};
 
 use super::engine::{Kind, Standing, UNREAD_LIFETIME};
+use crate::engine::Submission;
 use crate::record::Status;
-use crate::remote::Submission;
 use crate::{Error, Result};
 
 /// The seconds after which a Workflow that has no status is taken to have no controller.

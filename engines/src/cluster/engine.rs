@@ -16,8 +16,8 @@ use kube::{Api, Client, ResourceExt};
 use serde_json::{Value, json};
 
 use super::Pods;
+use crate::engine::{Engine, Submission};
 use crate::record::{Record, Remote, Status};
-use crate::remote::{Engine, Submission};
 use crate::settings::{Settings, Store};
 use crate::{Error, Result, connect};
 

@@ -13,8 +13,8 @@ use kube::api::{ApiResource, DynamicObject};
 use serde_json::{Value, json};
 
 use super::engine::{Kind, Standing, UNREAD_LIFETIME};
+use crate::engine::Submission;
 use crate::record::Status;
-use crate::remote::Submission;
 use crate::{Error, Result};
 
 const SCRIPT_FOLDER: &str = "/kale/script";

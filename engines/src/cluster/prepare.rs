@@ -11,6 +11,7 @@ use kale_compiler::plan::{Plan, SecretKey};
 use kale_compiler::{BuildOptions, Linking, Pipeline, Program};
 use kale_core::files::IMAGE_STORE;
 use kale_core::gpu;
+use kale_pod::launch::JOB_KIND_VARIABLE;
 
 use crate::image::Image;
 use crate::record::EngineKind;
@@ -102,7 +103,7 @@ fn surroundings(settings: &Settings) -> Target {
         pull_secrets: settings.pull_secrets.clone(),
         ..Target::default()
     };
-    target.variables.extend(settings.job_kind.map(|k| ("KALE_JOB_KIND".into(), k.key().into())));
+    target.variables.extend(settings.job_kind.map(|k| (JOB_KIND_VARIABLE.into(), k.key().into())));
     let start_timeout = settings.start_timeout.map(|seconds| seconds.to_string());
     target.variables.extend(start_timeout.map(|seconds| (START_TIMEOUT_VARIABLE.into(), seconds)));
     target.store = settings.store.as_ref().map(|store| match store {

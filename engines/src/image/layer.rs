@@ -8,10 +8,11 @@ use std::path::{Path, PathBuf};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use flate2::{Compression, write::GzEncoder};
+use kale_core::files::WORKING_DIRECTORY;
 use oci_client::manifest::{IMAGE_LAYER_GZIP_MEDIA_TYPE, OciDescriptor};
 use sha2::{Digest, Sha256};
 
-use super::{ImageError, USER, WORKING_DIRECTORY};
+use super::{ImageError, USER};
 
 pub(super) enum Content {
     Folder { mode: u32 },
@@ -153,7 +154,7 @@ pub(super) fn digest(bytes: &[u8]) -> String {
 }
 
 fn name_of(hash: Sha256) -> String {
-    hash.finalize().iter().fold("sha256:".to_owned(), |name, byte| format!("{name}{byte:02x}"))
+    format!("sha256:{}", kale_core::digest::hex(&hash.finalize()))
 }
 
 /// Hashes what passes through it.

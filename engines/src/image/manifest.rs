@@ -1,5 +1,6 @@
 //! An image's configuration and manifest.
 
+use kale_core::files::WORKING_DIRECTORY;
 use oci_client::manifest::{
     IMAGE_CONFIG_MEDIA_TYPE, IMAGE_DOCKER_LAYER_GZIP_MEDIA_TYPE, IMAGE_DOCKER_LAYER_TAR_MEDIA_TYPE,
     IMAGE_LAYER_GZIP_MEDIA_TYPE, IMAGE_LAYER_MEDIA_TYPE, OCI_IMAGE_MEDIA_TYPE, OciDescriptor,
@@ -9,7 +10,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::layer::{Layer, digest};
-use super::{Image, USER, WORKING_DIRECTORY};
+use super::{Image, USER};
 
 /// What an image takes from the one that it is built on, read from that one's configuration.
 #[derive(Default, Deserialize)]

@@ -21,8 +21,6 @@ use crate::settings::{Architecture, Registry};
 
 /// The user and group that a container runs as. It is the one that distroless images call nonroot.
 pub const USER: u32 = 65532;
-/// A container's working directory, which any user can write to.
-pub const WORKING_DIRECTORY: &str = "/kale/work";
 
 /// An image that cannot be made or pushed.
 #[derive(Debug, thiserror::Error)]

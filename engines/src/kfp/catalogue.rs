@@ -50,7 +50,7 @@ impl Catalogue<'_> {
             Some(version) => version,
             None => {
                 let hash = Sha256::digest(yaml);
-                let hash: String = hash[..6].iter().map(|byte| format!("{byte:02x}")).collect();
+                let hash: String = kale_core::digest::hex(&hash[..6]);
                 let name = &format!("{}-{hash}", plan.name);
                 let query = [("name", &**name), ("pipelineid", &pipeline_id)];
                 let make = send("pipelines/upload_version", &query, "take the pipeline's version");

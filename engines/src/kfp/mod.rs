@@ -19,8 +19,8 @@ use serde_json::{Value, json};
 
 use self::catalogue::{Catalogue, is_id};
 use self::client::{Client, Kind};
+use crate::engine::{Engine, Submission};
 use crate::record::{Record, Remote, Status};
-use crate::remote::{Engine, Submission};
 use crate::settings::{Settings, SettingsError, Store};
 use crate::{Error, Result, connect};
 

@@ -5,7 +5,7 @@ use std::num::NonZero;
 use std::path::Path;
 use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -13,6 +13,7 @@ use kale_compiler::Program;
 use kale_compiler::plan::Plan;
 use kale_core::context::{OWNER_VARIABLE, RUN_ID_VARIABLE, STORE_VARIABLE};
 use kale_core::gpu;
+use kale_core::lock;
 use kale_core::storage::Directory;
 pub use kale_core::task::descendants;
 use kale_core::task::{ProcessTree, Task};
@@ -105,7 +106,7 @@ impl Run<'_> {
             watcher.thread().unpark();
             succeeded
         });
-        locked(&self.trees).iter().for_each(ProcessTree::kill);
+        lock(&self.trees).iter().for_each(ProcessTree::kill);
         if let Err(error) = self.jobs.end_all() {
             self.tell(Event::Note { text: format!("warning: {error}") });
         }
@@ -175,7 +176,7 @@ impl Run<'_> {
     }
 
     fn tell(&self, event: Event) {
-        locked(&self.journal).add(&event);
+        lock(&self.journal).add(&event);
     }
 }
 
@@ -203,7 +204,7 @@ impl Launcher for Run<'_> {
             if own_cuda.is_some_and(|path| !attempt.finds_gpu(path)) {
                 return None;
             }
-            attempt.run(command, |tree| locked(&self.trees).push(tree))
+            attempt.run(command, |tree| lock(&self.trees).push(tree))
         })
     }
 
@@ -219,8 +220,4 @@ impl Launcher for Run<'_> {
         let steps = self.local.plan.tasks[task].steps.join("`, `");
         self.tell(Event::Note { text: format!("trying `{steps}` again in {} s", pause.as_secs()) });
     }
-}
-
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -13,6 +13,11 @@ macro_rules! words {
             $($(#[$doc])* #[serde(rename = $word)] $variant,)*
         }
 
+        impl $name {
+            /// Each, with its word.
+            pub const ALL: &[(Self, &str)] = &[$((Self::$variant, $word),)*];
+        }
+
         impl fmt::Display for $name {
             fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
                 f.pad(match self { $(Self::$variant => $word,)* })

@@ -16,9 +16,9 @@ use super::layers::Layers;
 use super::libraries::{self, Request};
 use super::{analyzer, source};
 use crate::Result;
-use crate::cell::types;
 use crate::folder::Folder;
 use crate::link::{Link, Role};
+use crate::types;
 
 /// evcxr asks rustup where cargo is, and can be told in no other way.
 pub fn rustup(folder: &Folder, args: &[String]) -> Result {

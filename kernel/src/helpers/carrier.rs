@@ -10,8 +10,8 @@ use kale_core::context::{OWNER_VARIABLE, RUN_ID_VARIABLE, STORE_VARIABLE};
 use kale_jobs::kernel::Proxy;
 use serde_json::Value;
 
+use crate::Result;
 use crate::folder::Folder;
-use crate::{Result, commands};
 
 /// Beside the link through which this was started: the notebook's folder, and the run's id.
 pub const RUN_FILE: &str = "run.json";
@@ -24,7 +24,7 @@ enum News {
 
 /// The command, as if it had been started in `directory` from outside the kernel.
 pub fn kale_rs(directory: &Path) -> Command {
-    let mut command = Command::new(commands::kale_rs());
+    let mut command = Command::new(crate::folder::kale_rs());
     for name in [OWNER_VARIABLE, RUN_ID_VARIABLE, STORE_VARIABLE] {
         command.env_remove(name);
     }

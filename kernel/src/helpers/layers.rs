@@ -10,8 +10,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::SystemTime;
 
-use kale_compiler::cache_directory;
 use kale_compiler::session::Libraries;
+use kale_core::cache_directory;
 use serde::{Deserialize, Serialize};
 
 use super::cargo::cannot_run;

@@ -10,8 +10,8 @@ use std::time::SystemTime;
 use std::{env, fs};
 
 use kale_compiler::BuildProgress;
-use kale_compiler::cache_directory;
 use kale_compiler::session::{Libraries, RUNTIME_VERSION, Session};
+use kale_core::cache_directory;
 use kale_core::storage::write_whole;
 use serde::{Deserialize, Serialize};
 use toml::Table;

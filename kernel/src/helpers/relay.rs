@@ -11,9 +11,9 @@ use std::time::{Duration, Instant};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::sorter::Sorter;
+use crate::Result;
 use crate::folder::Folder;
 use crate::link::{Link, Note, Role};
-use crate::{Result, commands};
 
 /// How long output is gathered. Front ends drop messages that come too fast.
 const BATCH: Duration = Duration::from_millis(100);
@@ -51,7 +51,8 @@ impl Pipes {
 
 /// What tells local jobs the compute profiles and the launcher of the notebook's settings.
 fn job_variables(folder: &Folder) -> Option<BTreeMap<String, String>> {
-    let output = folder.command(commands::kale_rs()).args(["jobs", "variables"]).output().ok()?;
+    let output =
+        folder.command(crate::folder::kale_rs()).args(["jobs", "variables"]).output().ok()?;
     serde_json::from_slice(&output.stdout).ok()
 }
 

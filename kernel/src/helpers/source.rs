@@ -2,7 +2,7 @@
 //!
 //! evcxr maps errors back by line, so no line may move.
 
-use crate::cell::types::{KEEP, NAME};
+use crate::types::{KEEP, NAME};
 
 const ENTRY: &str = "#[unsafe(no_mangle)]\npub extern \"C\" fn ";
 /// How evcxr begins the line that checks a variable from an earlier cell. Its type follows.

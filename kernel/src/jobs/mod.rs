@@ -8,14 +8,14 @@ use std::time::Duration;
 use std::{io, thread};
 
 use kale_core::curves::{Curve, Progress};
+use kale_core::lock;
 use kale_core::storage::Directory;
 use kale_jobs::{Handle, Jobs};
 use serde::Serialize;
 
-pub use self::view::{draw_curves, escape};
+pub use self::view::draw_curves;
 use crate::folder::Folder;
-use crate::hub::lock;
-use crate::jupyter::Front;
+use crate::front::Front;
 
 const REFRESH: Duration = Duration::from_millis(500);
 

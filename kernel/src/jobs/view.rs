@@ -1,6 +1,7 @@
 //! A job's progress bar and curves. The colours are the page's, so they suit any theme.
 
 use kale_core::curves::Curve;
+use kale_pod::page::{escape, figure};
 use serde_json::{Value, json};
 
 use super::{Snapshot, place};
@@ -12,10 +13,6 @@ const LEFT: f64 = 56.0;
 const RIGHT: f64 = 312.0;
 const TOP: f64 = 26.0;
 const BOTTOM: f64 = 140.0;
-
-pub fn escape(text: &str) -> String {
-    text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
-}
 
 pub fn summary(job: &Snapshot) -> String {
     let Snapshot { name, workers, status, .. } = job;
@@ -55,16 +52,9 @@ fn text_and_html(curves: &[Curve]) -> (String, String) {
     (titles.join(", "), format!("<div>{charts}</div>"))
 }
 
-fn number(value: f64) -> String {
-    match value.abs() {
-        size if size == 0.0 || (0.001..1000.0).contains(&size) => format!("{value:.4}"),
-        _ => format!("{value:.2e}"),
-    }
-}
-
 fn title(curve: &Curve) -> String {
     let last = curve.points.last().and_then(|point| point.value);
-    format!("{} {}", curve.name, last.map_or("not finite".into(), number))
+    format!("{} {}", curve.name, figure(last))
 }
 
 fn chart(curve: &Curve) -> Option<String> {
@@ -85,7 +75,7 @@ fn chart(curve: &Curve) -> Option<String> {
     let placed: Vec<String> = placed.collect();
     // The first point stands twice, so that a single one is a dot.
     let line = format!("{} {}", placed[0], placed.join(" "));
-    let (title, high, low) = (escape(&title(curve)), number(high), number(low));
+    let (title, high, low) = (escape(&title(curve)), figure(Some(high)), figure(Some(low)));
     let (side, below) = (LEFT - 4.0, BOTTOM + 14.0);
     Some(format!(
         r#"<svg role="img" aria-label="{title}" width="320" height="160" font-size="11" fill="currentColor">

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::Request;
+use crate::request::Request;
 
 /// The protocol numbers sessions, and this kernel knows only its own.
 const SESSION: i64 = 1;

@@ -1,6 +1,5 @@
 //! Jupyter's protocol: the sockets, and the answer to each request.
 
-mod front;
 mod history;
 mod shell;
 
@@ -9,68 +8,20 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{env, fs, thread};
 
-use jupyter_protocol::{
-    ConnectionInfo, Header, JupyterMessage, JupyterMessageContent, UnknownMessage,
-};
+use jupyter_protocol::{ConnectionInfo, JupyterMessage};
 use jupyter_zmq_client as zmq;
 use serde_json::{Value, json};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 use zeromq::{SocketRecv, SocketSend};
 
-pub use self::front::Front;
 use self::shell::Shell;
 use crate::Result;
+use crate::cell::STACK_BYTES;
 use crate::folder::Folder;
+use crate::front::Front;
 use crate::hub::Hub;
-
-/// rust-analyzer recurses as deep as the code is nested.
-pub const STACK_BYTES: usize = 256 << 20;
-
-/// A message whose content is read leniently: front ends leave out what the protocol calls optional.
-#[derive(Clone)]
-pub struct Request {
-    /// Its header, its metadata and the way back.
-    envelope: JupyterMessage,
-    content: Value,
-}
-
-impl Request {
-    fn kind(&self) -> &str {
-        &self.envelope.header.msg_type
-    }
-
-    fn text(&self, key: &str) -> &str {
-        self.content[key].as_str().unwrap_or_default()
-    }
-
-    fn flag(&self, key: &str, default: bool) -> bool {
-        self.content[key].as_bool().unwrap_or(default)
-    }
-
-    fn reply(&self, content: Value) -> JupyterMessage {
-        message(&self.kind().replace("_request", "_reply"), content, Some(self))
-    }
-
-    /// `None` for a message that is damaged, or that is not signed with the connection's key.
-    fn read<S>(
-        frames: zeromq::ZmqResult<zeromq::ZmqMessage>,
-        from: &zmq::Connection<S>,
-    ) -> Option<Request> {
-        let raw = zmq::RawMessage::from_multipart(frames.ok()?, &from.mac).ok()?;
-        let header: Header = serde_json::from_slice(&raw.jparts[0]).ok()?;
-        let mut envelope = message(&header.msg_type, json!({}), None);
-        envelope.metadata = serde_json::from_slice(&raw.jparts[2]).ok()?;
-        (envelope.header, envelope.zmq_identities) = (header, raw.zmq_identities);
-        Some(Request { envelope, content: serde_json::from_slice(&raw.jparts[3]).ok()? })
-    }
-}
-
-fn message(kind: &str, content: Value, parent: Option<&Request>) -> JupyterMessage {
-    let content =
-        JupyterMessageContent::UnknownMessage(UnknownMessage { msg_type: kind.into(), content });
-    JupyterMessage::new(content, parent.map(|parent| &parent.envelope))
-}
+use crate::request::Request;
 
 fn kernel_info() -> Value {
     let version = env!("CARGO_PKG_VERSION");
@@ -98,8 +49,8 @@ pub fn serve(connection_file: &Path) -> Result {
         || -> Result<ConnectionInfo> { Ok(serde_json::from_slice(&fs::read(connection_file)?)?) };
     let info =
         read().map_err(|error| format!("cannot read {}: {error}", connection_file.display()))?;
-    let folder =
-        Folder::create().map_err(|error| format!("cannot make a folder in TMPDIR: {error}"))?;
+    let folder = Folder::create(crate::helpers::names())
+        .map_err(|error| format!("cannot make a folder in TMPDIR: {error}"))?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let outcome = runtime.block_on(listen(&info, &folder));
     folder.remove();

@@ -11,11 +11,14 @@ use serde_json::{Map, Value, json};
 use tokio::sync::mpsc::UnboundedSender;
 
 use super::history::History;
-use super::{Request, kernel_info, message};
-use crate::cell::{Evaluator, Failure, rust_of};
+use super::kernel_info;
+use crate::cell::Evaluator;
 use crate::commands::Commands;
+use crate::failure::Failure;
 use crate::hub::Hub;
 use crate::link::Bundle;
+use crate::prepared::rust_of;
+use crate::request::{Request, message};
 
 /// The target of comms that answer every message with the kernel's jobs.
 const JOBS_TARGET: &str = "kale-rs.jobs";

@@ -11,7 +11,7 @@ use std::env;
 use std::sync::Arc;
 
 pub use jobs::{
-    CUDA_WORKER_IMAGE_VARIABLE, Cluster, JOB_KIND_VARIABLE, KUEUE_VERSIONS, Listed, MPI_IMAGE,
+    CUDA_WORKER_IMAGE_VARIABLE, Cluster, KUEUE_VERSIONS, Listed, MPI_IMAGE,
     MPI_WORKER_IMAGE_VARIABLE, ReadyMade, WORKER_IMAGE_VARIABLE, candidates, served,
 };
 use kale_pod::launch::POD_NAME_VARIABLE;

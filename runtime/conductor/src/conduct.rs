@@ -1,13 +1,14 @@
 //! The conductor's process.
 
 use std::process::ExitCode;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::jiff::Timestamp;
 use kale_cluster::api::{explain, retry};
 use kale_cluster::pods::Patience;
+use kale_core::lock;
 use kale_pod::schedule::{self, Launcher, Node};
 use kale_pod::{Reason, Stop};
 use kube::api::{DeleteParams, PostParams};
@@ -149,7 +150,7 @@ impl Conductor {
     }
 
     fn outcome(&self) -> MutexGuard<'_, Outcome> {
-        self.outcome.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.outcome)
     }
 }
 

@@ -1,8 +1,9 @@
 //! The run that a process belongs to.
 
 use std::io;
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock};
 
+use crate::lock;
 pub use crate::program::environment::EnvironmentChanges;
 use crate::storage::{self, Storage};
 
@@ -18,11 +19,11 @@ static STEP: Mutex<Option<String>> = Mutex::new(None);
 
 /// The name of the step that this process is running.
 pub fn current_step() -> Option<String> {
-    STEP.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    lock(&STEP).clone()
 }
 
 pub(crate) fn enter_step(name: &str) {
-    *STEP.lock().unwrap_or_else(PoisonError::into_inner) = Some(name.into());
+    *lock(&STEP) = Some(name.into());
 }
 
 /// A run's id and its store.

@@ -9,6 +9,11 @@ use sha2::{Digest, Sha256};
 /// Beyond so many bytes a thread does the hashing, which takes about as long as the writing.
 const LARGE: u64 = 8 << 20;
 
+/// Two lower-case digits for each byte.
+pub fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
 /// Passes on what is written, and hashes it.
 pub struct Hashing<W> {
     out: W,
@@ -38,7 +43,7 @@ impl<W: Write> Hashing<W> {
             drop(pieces);
             thread.join().expect("hashing does not panic")
         });
-        let sha256 = hash.finalize().iter().map(|byte| format!("{byte:02x}")).collect();
+        let sha256 = hex(&hash.finalize());
         Content { bytes: self.bytes, sha256 }
     }
 }
@@ -94,8 +99,7 @@ mod tests {
         let mut out = Hashing::new(io::sink());
         bytes.chunks(100_000).for_each(|piece| out.write_all(piece).unwrap());
         assert!(out.helper.is_some());
-        let direct: String =
-            Sha256::digest(&bytes).iter().map(|byte| format!("{byte:02x}")).collect();
+        let direct: String = hex(&Sha256::digest(&bytes));
         assert_eq!(out.finish(), Content { bytes: bytes.len() as u64, sha256: direct });
     }
 }

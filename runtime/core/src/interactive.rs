@@ -2,7 +2,9 @@
 
 use std::collections::BTreeSet;
 use std::io::{self, Write};
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::sync::{Mutex, OnceLock};
+
+use crate::lock;
 
 static BUILDER: OnceLock<&'static str> = OnceLock::new();
 static FUNCTIONS: Mutex<BTreeSet<&'static str>> = Mutex::new(BTreeSet::new());
@@ -36,7 +38,7 @@ pub fn tell(kind: &str, data: &str) {
 
 /// The paths of the functions that have been handed to a job.
 pub fn functions() -> Vec<&'static str> {
-    FUNCTIONS.lock().unwrap_or_else(PoisonError::into_inner).iter().copied().collect()
+    lock(&FUNCTIONS).iter().copied().collect()
 }
 
 /// A kernel has no table of functions, but the name of a `fn` item's type is its path.
@@ -45,7 +47,7 @@ pub(crate) fn name_function(type_name: &'static str) -> Option<&'static str> {
     let path = type_name.strip_prefix("ctx::")?.trim_end_matches("<'_>");
     let is_plain = path.chars().all(|sign| sign.is_alphanumeric() || "_:".contains(sign));
     is_plain.then(|| {
-        FUNCTIONS.lock().unwrap_or_else(PoisonError::into_inner).insert(path);
+        lock(&FUNCTIONS).insert(path);
         path
     })
 }

@@ -10,6 +10,7 @@
 //!
 //! This crate is compiled for every notebook, so its dependencies are few and small.
 
+mod common;
 pub mod context;
 pub mod curves;
 pub mod digest;
@@ -23,3 +24,5 @@ pub mod program;
 pub mod storage;
 pub mod task;
 pub mod value;
+
+pub use common::{cache_directory, lock, now_millis};

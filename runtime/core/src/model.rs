@@ -68,6 +68,7 @@ pub struct Layer {
 
 impl Card {
     /// Puts the card among the outputs of the running step. Outside a step this does nothing.
+    #[doc(hidden)]
     pub fn show(&self) {
         let data = serde_json::to_string(self).expect("a card is plain data");
         control::send(&Message::Display { mime: MIME.into(), data });

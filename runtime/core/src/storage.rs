@@ -4,8 +4,10 @@ use std::fs::{self, File};
 use std::io::{self, BufWriter, ErrorKind, Read, Write};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{SystemTime, UNIX_EPOCH};
+
+use crate::lock;
 
 /// Writes a blob's content.
 pub type Fill<'a> = &'a mut dyn FnMut(&mut dyn Write) -> io::Result<()>;
@@ -55,7 +57,7 @@ static SCHEMES: Mutex<Vec<(&str, Opener)>> = Mutex::new(Vec::new());
 
 /// Teaches [`open`] the addresses that start with `scheme://`.
 pub fn register_scheme(scheme: &'static str, opener: Opener) {
-    SCHEMES.lock().unwrap_or_else(PoisonError::into_inner).push((scheme, opener));
+    lock(&SCHEMES).push((scheme, opener));
 }
 
 /// Opens the store at `address`: a directory's path, or a URL of a registered scheme.
@@ -63,7 +65,7 @@ pub fn open(address: &str) -> io::Result<Arc<dyn Storage>> {
     let Some((scheme, _)) = address.split_once("://") else {
         return Ok(Arc::new(Directory::new(address)?));
     };
-    let schemes = SCHEMES.lock().unwrap_or_else(PoisonError::into_inner).clone();
+    let schemes = lock(&SCHEMES).clone();
     match schemes.iter().find(|(name, _)| *name == scheme) {
         Some((_, opener)) => opener(address),
         None => Err(io::Error::new(

@@ -58,8 +58,7 @@ impl DataFile {
     fn read_checked(&self, source: impl Read) -> io::Result<Vec<u8>> {
         let mut content = Vec::with_capacity(self.length + 1);
         source.take(self.length as u64 + 1).read_to_end(&mut content)?;
-        let sha256: String =
-            Sha256::digest(&content).iter().map(|byte| format!("{byte:02x}")).collect();
+        let sha256: String = kale_core::digest::hex(&Sha256::digest(&content));
         if sha256 == self.sha256 {
             return Ok(content);
         }

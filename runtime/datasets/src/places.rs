@@ -27,10 +27,7 @@ impl Places {
     /// `KALE_DATA_DIR`, Debian's packages, the user's cache, `store`, and then `KALE_DATA_MIRROR` or the publisher.
     pub fn from_environment(store: Option<Arc<dyn Storage>>) -> Places {
         let path = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
-        let user_cache =
-            || path("XDG_CACHE_HOME").or_else(|| Some(env::home_dir()?.join(".cache")));
-        let cache = path("KALE_CACHE_DIR")
-            .unwrap_or_else(|| user_cache().unwrap_or_else(env::temp_dir).join("kale-rs"));
+        let cache = kale_core::cache_directory();
         Places {
             folders: path("KALE_DATA_DIR")
                 .into_iter()

@@ -1,7 +1,6 @@
 //! The report that a supervisor leaves in the store.
 
-use std::time::{SystemTime, UNIX_EPOCH};
-
+use kale_core::now_millis;
 use serde::{Deserialize, Serialize};
 
 /// How and when one host ended.
@@ -32,11 +31,6 @@ pub(crate) enum Ending {
 
 impl Report {
     pub fn now(ending: Ending) -> Report {
-        Report { ending, at: now() }
+        Report { ending, at: now_millis() }
     }
-}
-
-/// The time in milliseconds since 1970.
-pub(crate) fn now() -> u64 {
-    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as u64
 }

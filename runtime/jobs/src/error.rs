@@ -15,6 +15,7 @@ pub struct Error {
 
 impl Error {
     /// An error whose message names the cause and, if there is one, the way out.
+    #[doc(hidden)]
     pub fn new(message: impl Into<String>) -> Error {
         Error { message: message.into(), failure: None }
     }

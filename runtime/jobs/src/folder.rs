@@ -6,6 +6,7 @@ use std::io::Read;
 use std::sync::Arc;
 
 use kale_core::context::run_key;
+use kale_core::now_millis;
 use kale_core::storage::{Fill, Storage};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -141,7 +142,7 @@ impl Folder {
 
     /// Writes a blob that says all by being there.
     pub fn mark(&self, blob: Blob) -> Result<()> {
-        self.write(blob, &crate::ending::now())
+        self.write(blob, &now_millis())
     }
 
     pub fn read<T: DeserializeOwned>(&self, blob: Blob) -> Result<Option<T>> {

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use kale_core::now_millis;
 use kale_core::value;
 
 use crate::backend::{Backend, Record, Update};
-use crate::ending::now;
 use crate::folder::{Blob, Folder};
 use crate::log::{self, Shown};
 use crate::verdict::{Evidence, judge, with_carriers};
@@ -167,7 +167,7 @@ impl Handle {
             evidence =
                 with_carriers(evidence.remove(0), carriers, self.record.compute.workers_per_pod());
         }
-        let mut status = judge(&evidence, now());
+        let mut status = judge(&evidence, now_millis());
         if let Status::Failed(failure) = &mut status {
             failure.last_lines = self.last_lines(failure.rank)?;
         }

@@ -42,6 +42,7 @@ impl Kind {
     }
 
     /// Whether it is one of the two versions of the MPIJob.
+    #[doc(hidden)]
     pub fn is_mpi(self) -> bool {
         matches!(self, Kind::MpiJob | Kind::MpiJobV1)
     }

@@ -3,13 +3,12 @@
 use std::collections::BTreeMap;
 use std::env;
 
-use kale_pod::launch::{PROFILE_VARIABLE, protect, unprotect};
+use kale_pod::launch::{PROFILE_VARIABLE, PROFILES_VARIABLE, protect, unprotect};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use crate::{Compute, Error, Result};
 
-const VARIABLE: &str = "KALE_COMPUTE_PROFILES";
 const VERSION: u32 = 1;
 
 /// Profiles by name.
@@ -19,20 +18,22 @@ pub struct Profiles(pub BTreeMap<String, Compute>);
 impl Profiles {
     /// Those that this process was given.
     pub fn of_this_process() -> Result<Profiles> {
-        let text = env::var(VARIABLE).unwrap_or_default();
+        let text = env::var(PROFILES_VARIABLE).unwrap_or_default();
         if text.is_empty() {
             return Ok(Profiles::default());
         }
         match unprotect(&text).and_then(|text| serde_json::from_str(&text).ok()) {
             Some((VERSION, profiles)) => Ok(profiles),
-            _ => Err(Error::new(format!("{VARIABLE} cannot be read; compile the notebook again"))),
+            _ => Err(Error::new(format!(
+                "{PROFILES_VARIABLE} cannot be read; compile the notebook again"
+            ))),
         }
     }
 
     /// The variables that give a step these profiles, and the one that its `tag` names.
     pub fn variables(&self, tag: Option<&str>) -> Vec<(&'static str, String)> {
         let text = serde_json::to_string(&(VERSION, self)).expect("it is plain data");
-        let all = (!self.0.is_empty()).then(|| (VARIABLE, protect(&text).into()));
+        let all = (!self.0.is_empty()).then(|| (PROFILES_VARIABLE, protect(&text).into()));
         all.into_iter().chain(tag.map(|name| (PROFILE_VARIABLE, name.into()))).collect()
     }
 

@@ -1,11 +1,12 @@
 //! What workers keep in their job's folder: curves, progress, a checkpoint and the trained model.
 
 use std::collections::BTreeSet;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use kale_core::curves::{self, Curve, Progress};
+use kale_core::lock;
 use kale_core::model::Card;
 
 use crate::folder::{Blob, Folder};
@@ -60,7 +61,7 @@ impl Shelf {
 
     /// Stores what this process has logged, unless that is stored already.
     pub fn save_curves(&self) -> Result<()> {
-        let mut stored = self.stored.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut stored = lock(&self.stored);
         let changes = curves::changes();
         if changes != *stored {
             let (curves, progress) = curves::snapshot();
@@ -131,7 +132,7 @@ impl Handle {
     pub(crate) fn show_training(&self) -> Result<()> {
         static SHOWN: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
         let key = self.folder.key(Blob::Record);
-        if SHOWN.lock().unwrap_or_else(PoisonError::into_inner).insert(key) {
+        if lock(&SHOWN).insert(key) {
             curves::show(&self.curves()?);
             self.card()?.inspect(|card| card.show());
         }

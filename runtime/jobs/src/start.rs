@@ -5,9 +5,11 @@ use std::collections::BTreeMap;
 use std::env;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use kale_core::context;
+use kale_core::lock;
+use kale_core::now_millis;
 use kale_pod::launch::POD_NAME_VARIABLE;
 
 use crate::backend::{Backend, Record};
@@ -122,7 +124,7 @@ fn launch(job: &Handle, backend: &dyn Backend, payload: &[u8]) -> Result<()> {
 fn next_origin() -> String {
     static STARTS: Mutex<BTreeMap<String, usize>> = Mutex::new(BTreeMap::new());
     let step = context::current_step().unwrap_or_else(|| "job".into());
-    let mut starts = STARTS.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut starts = lock(&STARTS);
     match *starts.entry(step.clone()).and_modify(|count| *count += 1).or_insert(1) {
         1 => step,
         count => format!("{step}-{count}"),
@@ -132,8 +134,8 @@ fn next_origin() -> String {
 /// The time, but never the same twice, since it orders the jobs that share a name.
 fn next_time() -> u64 {
     static LAST: Mutex<u64> = Mutex::new(0);
-    let mut last = LAST.lock().unwrap_or_else(PoisonError::into_inner);
-    *last = crate::ending::now().max(*last + 1);
+    let mut last = lock(&LAST);
+    *last = now_millis().max(*last + 1);
     *last
 }
 
@@ -153,5 +155,5 @@ fn program_identity() -> io::Result<String> {
 fn random_hex(bytes: usize) -> io::Result<String> {
     let mut random = vec![0; bytes];
     File::open("/dev/urandom")?.read_exact(&mut random)?;
-    Ok(random.iter().map(|byte| format!("{byte:02x}")).collect())
+    Ok(kale_core::digest::hex(&random))
 }

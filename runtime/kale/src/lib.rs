@@ -7,11 +7,12 @@ mod earlier;
 mod with_serde;
 
 pub use earlier::earlier_output;
-pub use kale_core::curves::{Curve, log_curve, save_tensorboard};
+pub use kale_core::curves::{Curve, Point, Progress, log_curve, save_tensorboard};
 pub use kale_core::value::{Directory, Store};
 #[cfg(feature = "jobs")]
 pub use kale_jobs::{
-    Error as JobError, ImageJob, Job, Kind as JobKind, Status as JobStatus, image_job,
+    Error as JobError, Failure as JobFailure, ImageJob, Job, Kind as JobKind, Status as JobStatus,
+    image_job,
 };
 #[cfg(feature = "train")]
 pub use kale_train::{__function, datasets, distribute, distribute_fn, nn, optim};
@@ -21,8 +22,8 @@ pub use kale_train::{__function, datasets, distribute, distribute_fn, nn, optim}
 pub mod train {
     pub use kale_train::{
         Arguments, Card, Data, DataFn, DistributedOptimizer, Epoch, Figures, Fit, Function,
-        IntoData, JobBuilder, Layer, ModelFn, Pass, Point, Progress, Reduction, Sampler, Schedule,
-        ScheduleFn, ScoreFn, Signature, Tally, TensorType, Trained, Travels, Worker, WorkerFn,
+        IntoData, JobBuilder, Layer, ModelFn, Pass, Reduction, Sampler, Schedule, ScheduleFn,
+        ScoreFn, Signature, Tally, TensorType, Trained, Travels, Worker, WorkerFn,
     };
 }
 

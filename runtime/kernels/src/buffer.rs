@@ -24,17 +24,15 @@ pub(crate) fn unwritten(length: usize) -> Vec<f32> {
 fn ask_for_huge_pages(values: *const f32, length: usize) {
     #[cfg(target_os = "linux")]
     {
-        unsafe extern "C" {
-            fn madvise(address: *const f32, length: usize, advice: i32) -> i32;
-        }
-        const MADV_HUGEPAGE: i32 = 14;
         /// A multiple of any page size.
         const ALIGNMENT: usize = 1 << 16;
         let (start, bytes) =
             (values.map_addr(|it| it.next_multiple_of(ALIGNMENT)), length * size_of::<f32>());
         if bytes >= 4 << 20 {
             // SAFETY: this advice changes no contents, and the range lies within the allocation.
-            unsafe { madvise(start, (bytes / ALIGNMENT - 1) * ALIGNMENT, MADV_HUGEPAGE) };
+            unsafe {
+                libc::madvise(start as _, (bytes / ALIGNMENT - 1) * ALIGNMENT, libc::MADV_HUGEPAGE)
+            };
         }
     }
 }

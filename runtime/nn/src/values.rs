@@ -40,11 +40,13 @@ pub(crate) fn values(tensor: &Tensor) -> Result<Values<'_>> {
 }
 
 /// Lends the elements of a contiguous `f32` tensor on the CPU to `read`.
+#[doc(hidden)]
 pub fn with_values<R>(tensor: &Tensor, read: impl FnOnce(&[f32]) -> R) -> Result<R> {
     Ok(read(&values(tensor)?))
 }
 
 /// Like [`with_values`], to change them. All tensors that share the memory change, and `change` must use none of them.
+#[doc(hidden)]
 pub fn with_values_mut<R>(tensor: &Tensor, change: impl FnOnce(&mut [f32]) -> R) -> Result<R> {
     struct Lend<F>(Cell<Option<F>>);
 

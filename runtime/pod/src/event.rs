@@ -1,5 +1,6 @@
 //! What happens in a run. Records and transcripts store these, so their shape is a format.
 
+use kale_core::now_millis;
 use kale_core::task::{self, Failure, Output, StepStatus, Stream};
 use serde::{Deserialize, Serialize};
 
@@ -95,15 +96,10 @@ pub enum Event {
     },
 }
 
-/// The milliseconds since 1970.
-pub(crate) fn now() -> u64 {
-    std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64
-}
-
 impl Event {
     /// A step begins now.
     pub fn started(step: &str) -> Event {
-        Event::Started { step: step.into(), at: now() }
+        Event::Started { step: step.into(), at: now_millis() }
     }
 
     /// A step's failure that has no place in the notebook.

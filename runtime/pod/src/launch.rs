@@ -16,6 +16,10 @@ pub const METADATA_KEYS_VARIABLE: &str = "KALE_POD_METADATA";
 pub const SHARED_MEMORY_VOLUME: &str = "kale-shared-memory";
 /// The size of that volume in a pod with GPUs, unless its profile says. NCCL needs more than 64 MB.
 pub const GPU_SHARED_MEMORY: &str = "2Gi";
+/// The variable that holds the compute profiles.
+pub const PROFILES_VARIABLE: &str = "KALE_COMPUTE_PROFILES";
+/// The variable that holds the setting `job_kind`.
+pub const JOB_KIND_VARIABLE: &str = "KALE_JOB_KIND";
 /// The variable that holds the name in a step's `compute:` tag.
 pub const PROFILE_VARIABLE: &str = "KALE_COMPUTE_PROFILE";
 /// The label that holds the id of an object's run.

@@ -21,7 +21,6 @@ use candle_core::{DType, Result, Tensor};
 pub use data::{Data, IntoData, Pass, Sampler};
 pub use fit::Schedule;
 pub use kale_collective::Reduction;
-pub use kale_core::curves::{Point, Progress};
 pub use kale_core::model::{Card, Layer, Signature, TensorType};
 use kale_nn::{failure, random, variables};
 pub use kale_nn::{nn, optim};

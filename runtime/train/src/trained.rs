@@ -107,7 +107,7 @@ impl Trained {
     }
 
     /// The examples that all workers together went through in a second of the training loop.
-    pub fn images_per_second(&self) -> f64 {
+    pub fn examples_per_second(&self) -> f64 {
         let total = |figure: fn(&Epoch) -> f64| self.history.iter().map(figure).sum::<f64>();
         total(|epoch| epoch.examples as f64) / total(|epoch| epoch.seconds)
     }

@@ -1,10 +1,11 @@
 //! `run --sweep`: the trials side by side, and their table.
 
 use std::num::NonZero;
-use std::sync::{Mutex, PoisonError, mpsc};
+use std::sync::{Mutex, mpsc};
 use std::time::Duration;
 
 use kale_compiler::plan::Plan;
+use kale_core::lock;
 use kale_engines::local::descendants;
 use kale_engines::record::{self, Observer, Record, Status};
 use kale_engines::remote;
@@ -33,7 +34,7 @@ pub struct Args {
     #[arg(long, value_name = "N", requires = "axes")]
     parallel_trials: Option<NonZero<usize>>,
     /// Sort the trials by this metric, the largest first [default: the first metric]
-    #[arg(long, alias = "sort-by", value_name = "METRIC", requires = "axes")]
+    #[arg(long, value_name = "METRIC", requires = "axes")]
     maximize: Option<String>,
     /// Sort the trials by this metric, the smallest first
     #[arg(long, value_name = "METRIC", requires = "axes", conflicts_with = "maximize")]
@@ -189,7 +190,7 @@ fn run_trial(
         return launcher.run_here(trial, launcher.record(trial), stop, observer);
     };
     // Two uploads of one new pipeline would race.
-    let turn = submitting.lock().unwrap_or_else(PoisonError::into_inner);
+    let turn = lock(submitting);
     block_on(async {
         let (engine, run) = launcher.submit(trial, cluster, &mut output::note).await?;
         drop(turn);

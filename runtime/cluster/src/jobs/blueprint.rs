@@ -5,7 +5,7 @@ use kale_pod::quantity;
 use serde_json::{Value, json};
 
 use super::kinds::{Driver, Facts};
-use super::object::{JOB_LABEL, Label, RUN_LABEL};
+use super::object::{JOB_LABEL, JOB_OF_RUN_LABEL, Label};
 use super::owner::Owner;
 use super::patch::{merge, prune};
 use super::queue::QUEUE_LABEL;
@@ -52,7 +52,7 @@ impl Blueprint {
         let job = json!({
             "apiVersion": resource.api_version,
             "kind": resource.kind,
-            "metadata": {"labels": {RUN_LABEL: self.run, QUEUE_LABEL: self.compute.queue}},
+            "metadata": {"labels": {JOB_OF_RUN_LABEL: self.run, QUEUE_LABEL: self.compute.queue}},
             "spec": parts.spec,
         });
         let named = |mut object: Value| {

@@ -13,7 +13,7 @@ use tokio::task::JoinHandle;
 
 use super::kinds::{DRIVERS, Driver};
 use super::look::Look;
-use super::object::{Label, Object, RUN_LABEL, Shape, outcome};
+use super::object::{JOB_OF_RUN_LABEL, Label, Object, Shape, outcome};
 use super::{Cluster, RUNTIME, block_on, cannot};
 use crate::api::{code, retry};
 use crate::pods::{Patience, exit_code, follow_log, is_over};
@@ -46,7 +46,7 @@ impl Listed {
         let address = format!("{}/{}", object.namespace().unwrap_or_default(), object.name_any());
         Listed {
             name: label.as_ref().map_or_else(|| object.name_any(), |label| label.name.clone()),
-            run: object.labels().get(RUN_LABEL).cloned(),
+            run: object.labels().get(JOB_OF_RUN_LABEL).cloned(),
             // A job that asks for no pod, or for millions, is still listed.
             place: super::place(driver, address, pods.clamp(1, kale_jobs::MAX_WORKERS), workers),
             workers,
@@ -61,7 +61,7 @@ impl Cluster {
     pub fn list(&self, run: Option<&str>) -> Result<Vec<Listed>> {
         let (client, mut jobs, mut refusals) = (self.client()?, Vec::new(), Vec::new());
         let params = ListParams {
-            label_selector: run.map(|run| format!("{RUN_LABEL}={run}")),
+            label_selector: run.map(|run| format!("{JOB_OF_RUN_LABEL}={run}")),
             ..<_>::default()
         };
         for kind in block_on(super::served(client))? {

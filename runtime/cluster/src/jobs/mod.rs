@@ -22,6 +22,7 @@ use k8s_openapi::api::core::v1::Pod;
 use kale_core::context::STORE_VARIABLE;
 use kale_jobs::backend::{Backend, Place, RUN_ENDED, Record, Seat, Watch};
 use kale_jobs::{Compute, Error, Result};
+use kale_pod::launch::JOB_KIND_VARIABLE;
 use kube::{Api, Client, Config};
 use tokio::runtime::{Builder, Runtime};
 
@@ -39,9 +40,6 @@ pub use self::workers::{
 };
 use crate::api::{explain, retry};
 use crate::pods::Patience;
-
-/// The variable that holds the `job_kind` setting.
-pub const JOB_KIND_VARIABLE: &str = "KALE_JOB_KIND";
 
 static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
     let mut builder = Builder::new_multi_thread();

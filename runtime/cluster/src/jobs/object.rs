@@ -19,7 +19,7 @@ use crate::pods::read_log;
 /// The label of a job's objects and pods, which holds the object's name.
 pub(super) const JOB_LABEL: &str = "kale-rs/job";
 /// The label of a job's object that holds its run's id. The label of steps would make it one.
-pub(super) const RUN_LABEL: &str = "kale-rs/job-of-run";
+pub(super) const JOB_OF_RUN_LABEL: &str = "kale-rs/job-of-run";
 const NAME_ANNOTATION: &str = "kale-rs/job-name";
 /// Its name holds the version of its format.
 const SHAPE_ANNOTATION: &str = "kale-rs/job-shape.v1";

@@ -4,11 +4,11 @@
 //! in the run's record on every engine. A worker keeps it in its job's folder.
 
 use std::fmt::Display;
-use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::sync::{Mutex, MutexGuard};
 
 use serde::{Deserialize, Serialize};
 
+use crate::lock;
 use crate::task::Output;
 use crate::task::control::{self, Message};
 
@@ -82,7 +82,7 @@ fn logged() -> MutexGuard<'static, Logged> {
         progress: None,
         changes: 0,
     });
-    LOGGED.lock().unwrap_or_else(PoisonError::into_inner)
+    lock(&LOGGED)
 }
 
 /// Adds a point to the curve `name`, which goes to the run's record and to TensorBoard. It can be
@@ -96,7 +96,7 @@ pub fn log_curve(name: &str, step: impl TryInto<u64> + Display + Copy, value: im
     let Ok(number) = step.try_into() else {
         panic!("the steps of the curve `{name}` count from 0, so none can be {step}")
     };
-    let millis = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis();
+    let millis = crate::now_millis();
     let value = Some(value.into()).filter(|value| value.is_finite());
     logged().add(name, Point { step: number, value, time: millis as f64 / 1000.0 });
 }

@@ -8,10 +8,11 @@ use std::collections::BTreeSet;
 use std::hash::{BuildHasher, RandomState};
 use std::io::{self, ErrorKind, Read};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, LazyLock, Mutex, PoisonError};
+use std::sync::{Arc, LazyLock, Mutex};
 use std::{env, fs};
 
 use crate::context::{Run, run_key};
+use crate::lock;
 use crate::storage::{Directory, Storage, at};
 
 mod listing;
@@ -78,7 +79,7 @@ fn in_pod(
         return Ok(());
     }
     let (run, image) = (Run::current()?, Directory::new(IMAGE_STORE)?);
-    let mut folder = FOLDER.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut folder = lock(&FOLDER);
     let is_new = folder.is_none();
     let folder = folder.get_or_insert_with(|| {
         SharedFolder::new(WORKING_DIRECTORY.into(), image, run.store.clone(), &run.id)

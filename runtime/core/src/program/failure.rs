@@ -2,8 +2,9 @@
 
 use std::fmt::Display;
 use std::panic::{Location, PanicHookInfo};
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::sync::{Mutex, OnceLock};
 
+use crate::lock;
 use crate::task::Place;
 
 /// Maps the lines of the generated source to the notebook. Columns are the same in both.
@@ -46,7 +47,7 @@ impl CellError {
 
     /// The panic that has just been caught.
     pub(super) fn from_last_panic() -> Self {
-        let last = LAST_PANIC.lock().unwrap_or_else(PoisonError::into_inner).take();
+        let last = lock(&LAST_PANIC).take();
         last.unwrap_or_else(|| Self::without_place("panicked".into()))
     }
 }
@@ -68,5 +69,5 @@ fn report_panic(panic: &PanicHookInfo<'_>) {
     let thread = std::thread::current();
     eprintln!("thread '{}' panicked{at}: {cause}", thread.name().unwrap_or("<unnamed>"));
     let error = CellError { message: format!("panicked: {cause}"), place };
-    *LAST_PANIC.lock().unwrap_or_else(PoisonError::into_inner) = Some(error);
+    *lock(&LAST_PANIC) = Some(error);
 }

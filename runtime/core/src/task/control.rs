@@ -8,13 +8,14 @@ use std::io::{self, Read, Write};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::sync::mpsc::{self, Receiver};
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::sync::{Mutex, OnceLock};
 
 use rustix::process::{Signal, kill_current_process_group};
 use serde::{Deserialize, Serialize};
 
 use super::{Place, descendants};
 use crate::digest::Content;
+use crate::lock;
 
 /// The program's mode in which it runs a task with the control socket as its standard input.
 pub(crate) const MODE: &str = "supervised";
@@ -55,7 +56,7 @@ pub(crate) fn connect() -> io::Result<()> {
 pub(crate) fn send(message: &Message) {
     let _ = io::stdout().flush();
     let Some(supervisor) = SUPERVISOR.get() else { return };
-    let (socket, replies) = &mut *supervisor.lock().unwrap_or_else(PoisonError::into_inner);
+    let (socket, replies) = &mut *lock(supervisor);
     let mut line = serde_json::to_vec(message).expect("a message is plain data");
     line.push(b'\n');
     if socket.write_all(&line).is_ok() {

@@ -26,6 +26,8 @@ pub use format::{Decoder, Encoder, damaged, inspect, read, verify, write};
 ///
 /// `M` is a marker with no other meaning: a crate that defines a marker may implement
 /// `Store<Marker>` for a type of another crate. All other implementations hold for every `M`.
+///
+/// A notebook may name it in a bound. Its methods are not part of the interface.
 #[diagnostic::on_unimplemented(
     message = "a value of the type `{Self}` cannot be stored",
     note = "numbers, strings, tensors, collections, and structs and enums of those can"

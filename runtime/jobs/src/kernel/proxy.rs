@@ -1,9 +1,10 @@
 //! Stands on the kernel's machine for a job that runs on a cluster.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use kale_core::now_millis;
 
 use super::dispatch::{Dispatch, MARK};
-use crate::ending::{Ending, Report, now};
+use crate::ending::{Ending, Report};
 use crate::folder::Blob;
 use crate::{Handle, Jobs, Result, Status, log};
 
@@ -38,7 +39,7 @@ impl Proxy {
         match line.strip_prefix(MARK).and_then(|json| serde_json::from_str(json).ok()) {
             None => {
                 println!("{line}");
-                self.log.push((now(), line.into()));
+                self.log.push((now_millis(), line.into()));
             }
             Some(Dispatch::Progress(progress)) => folder.write(Blob::Progress, &progress)?,
             Some(Dispatch::Curves(curves)) => folder.write(Blob::Curves(0), &curves)?,

@@ -4,7 +4,8 @@ use std::env;
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Seek, Write};
 
-use crate::ending::now;
+use kale_core::now_millis;
+
 use crate::folder::{Blob, Folder};
 use crate::{Handle, Result, log};
 
@@ -39,7 +40,7 @@ impl Spool {
 
     /// Keeps a line, and prints it for the backend to pass on.
     pub fn add(&mut self, line: &str) -> io::Result<()> {
-        log::write_line(&mut self.file, now(), line)?;
+        log::write_line(&mut self.file, now_millis(), line)?;
         io::stdout().write_all(format!("{line}\n").as_bytes())
     }
 

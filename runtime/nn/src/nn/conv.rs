@@ -6,7 +6,7 @@ use kale_kernels::{Convolution, Window};
 
 use super::activation::relu_if;
 use super::device::{beside, handed_over, is_mixed, product};
-use super::{check_alike, convolution, max_pool2d, pool};
+use super::{check_alike, conv_fallback, max_pool2d, pool};
 use crate::failure;
 use crate::graph::{Output, Saved};
 use crate::machine::cpu;
@@ -168,7 +168,7 @@ impl Conv2d {
             images = images.pad_with_zeros(axis, padding, padding)?.narrow(axis, 0, used)?;
         }
         let mut output = product(&images, self.weight(), |images, weight| {
-            convolution::convolve(images, weight, stride, dilation)
+            conv_fallback::convolve(images, weight, stride, dilation)
         })?;
         if let Some(bias) = self.bias() {
             output =

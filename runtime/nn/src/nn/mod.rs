@@ -1,21 +1,22 @@
 //! Layers and helpers with candle-nn's vocabulary. They work on ordinary tensors, and mix with candle's own.
 
 mod activation;
+mod batch_norm;
 mod conv;
-mod convolution;
+mod conv_fallback;
 mod device;
 mod dropout;
 mod init;
 mod layer_norm;
 mod linear;
 pub mod loss;
-mod norm;
 mod pool;
 mod pretrained;
 
 use candle_core::{D, DType, ModuleT, Result, Tensor};
 
 pub use activation::{gelu, leaky_relu, relu, sigmoid, silu, tanh};
+pub use batch_norm::{BatchNorm, batch_norm};
 pub use candle_nn::ops::{log_softmax, softmax};
 pub use candle_nn::{BatchNormConfig, Conv2dConfig, LayerNormConfig};
 pub use conv::{Conv2d, conv2d, conv2d_no_bias};
@@ -24,7 +25,6 @@ pub use dropout::{Dropout, dropout, dropout_state, seed_dropout, set_dropout_sta
 pub use init::{glorot, seeded_builder};
 pub use layer_norm::{LayerNorm, layer_norm};
 pub use linear::{Linear, linear, linear_b, linear_no_bias};
-pub use norm::{BatchNorm, batch_norm};
 pub use pool::{
     avg_pool2d, avg_pool2d_with_stride, global_avg_pool2d, max_pool2d, max_pool2d_with_padding,
     max_pool2d_with_stride,

@@ -44,6 +44,7 @@ impl Method {
     }
 
     /// An error that names a setting that is out of its range.
+    #[doc(hidden)]
     pub fn check(&self) -> Result<()> {
         let (fractions, eps) = match *self {
             Method::Sgd { momentum, .. } => (vec![("momentum", momentum)], None),

@@ -1,6 +1,6 @@
 //! Markup into which text can get only by being escaped.
 
-use std::fmt::{self, Display};
+use std::fmt::Display;
 
 /// A piece of HTML, made by [`html!`](crate::html).
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -43,17 +43,14 @@ impl Content for Html {
 
 impl<T: Display> Content for T {
     fn markup(&self) -> impl Display {
-        Escaped(self.to_string())
+        escape(&self.to_string())
     }
 }
 
-struct Escaped(String);
-
-impl Display for Escaped {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let text = self.0.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
-        f.write_str(&text.replace('"', "&quot;").replace('\'', "&#39;"))
-    }
+/// `text`, fit for the content of an element or for an attribute in quotes.
+pub fn escape(text: &str) -> String {
+    let text = text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
+    text.replace('"', "&quot;").replace('\'', "&#39;")
 }
 
 /// Like `format!` with only `{}`: it escapes each argument that is no [`Html`](crate::page::Html).

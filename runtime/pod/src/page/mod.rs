@@ -14,7 +14,7 @@ use std::collections::BTreeMap;
 use std::io;
 
 pub use cell::{cell, pieces};
-pub use html::{Content, Html};
+pub use html::{Content, Html, escape};
 use kale_core::program::CELLS;
 use kale_core::storage::write_whole;
 use kale_core::task::{Failure, Output};
@@ -83,7 +83,7 @@ pub fn failure(failure: &Failure) -> Html {
 }
 
 /// A number to five significant digits; a whole one in full.
-fn figure(value: Option<f64>) -> String {
+pub fn figure(value: Option<f64>) -> String {
     let Some(value) = value else { return "not finite".into() };
     if value.fract() == 0.0 && value.abs() < 1e15 {
         return value.to_string();

@@ -23,6 +23,7 @@ use std::path::Path;
 pub use earlier::{choose, earlier_output};
 use kale_core::context::run_key;
 use kale_core::digest;
+use kale_core::now_millis;
 use kale_core::storage::{Storage, write_whole};
 use kale_core::task::{Report, value_path};
 pub use policy::{POLICY_VARIABLE, Policy};
@@ -31,8 +32,8 @@ pub use recipe::{BOOK_FILE, Book, HOLE, Parameter, Port, Recipe, Tie, Usage, Wat
 
 use self::find::Found;
 use self::watch::{Snapshot, Watcher};
+use crate::Event;
 use crate::attempt::Attempt;
-use crate::{Event, event};
 
 /// The results of one run, and those that it may take from others.
 #[derive(Clone, Copy)]
@@ -110,7 +111,7 @@ impl Results<'_> {
         receipt.write(self.store)?;
         let (key, task) = (&receipt.key, &recipe.task);
         self.store
-            .write_bytes(&format!("{KEYS}/{key}/{}.{task}.{}", event::now(), self.run), b"")?;
+            .write_bytes(&format!("{KEYS}/{key}/{}.{task}.{}", now_millis(), self.run), b"")?;
         self.store.write_bytes(&self.last_key(recipe), self.run.as_bytes())
     }
 }
@@ -150,7 +151,7 @@ impl Turn<'_> {
         let _ = pointer.map(|pointer| store.remove(&pointer));
         for step in &self.recipe.steps {
             let (step, run) = (step.clone(), receipt.origin.clone());
-            self.tell(Event::Cached { step, run, at: event::now() });
+            self.tell(Event::Cached { step, run, at: now_millis() });
         }
         events.into_iter().for_each(|event| self.tell(event));
         self.tell(Event::Stored { task: self.recipe.task.clone(), values: receipt.values });

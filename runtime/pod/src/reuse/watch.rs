@@ -7,6 +7,7 @@ use std::io::{self, Read};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 
+use kale_core::now_millis;
 use kale_core::{digest, files};
 use serde::{Deserialize, Serialize};
 
@@ -202,7 +203,7 @@ impl Walk<'_> {
             known.or_else(|| Some(io::Result::ok(content())?.sha256))
         });
         let digest = digest.unwrap_or_else(|| stamp.clone());
-        if changed.unsigned_abs() * 1000 + SETTLED < crate::event::now() {
+        if changed.unsigned_abs() * 1000 + SETTLED < now_millis() {
             self.watcher.known.borrow_mut().insert(stamp.clone(), digest.clone());
         }
         let stamp = if is_copy(name) { String::new() } else { stamp };

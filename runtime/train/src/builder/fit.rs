@@ -180,7 +180,7 @@ impl<ModelArgs: Arguments, DataArgs: Arguments> JobBuilder<Fit<ModelArgs, DataAr
             && self.spec.restarts == 0
             && self.settings.checkpoints.is_none()
         {
-            eprintln!("note: no checkpoint is kept without `.restarts(…)` or `.checkpoints(…)`");
+            eprintln!("note: no checkpoint is kept without `.restarts(…)` or `.checkpoint_dir(…)`");
         }
         self.launch(|form| Task::Fit(Box::new((form.calls, form.recipe))))
     }

@@ -91,7 +91,7 @@ impl<Form> JobBuilder<Form> {
     }
 
     /// Has rank 0 write each checkpoint to this directory too, as `checkpoint-POSITION.safetensors`.
-    pub fn checkpoints(mut self, directory: impl Into<PathBuf>) -> Self {
+    pub fn checkpoint_dir(mut self, directory: impl Into<PathBuf>) -> Self {
         self.settings.checkpoints = Some(directory.into());
         self
     }

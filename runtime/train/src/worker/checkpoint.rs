@@ -52,7 +52,7 @@ impl Worker {
     /// Keeps rank 0's `weights` and optimiser `state`, and each worker's dropout and running statistics. `position` is
     /// where the loop will go on, in steps or in epochs.
     ///
-    /// It goes to the store if the job may restart, and to the directory of `.checkpoints(…)` if there is one.
+    /// It goes to the store if the job may restart, and to the directory of `.checkpoint_dir(…)` if there is one.
     pub fn save_checkpoint(
         &mut self,
         position: usize,

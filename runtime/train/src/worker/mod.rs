@@ -293,5 +293,5 @@ fn digest(variables: &[(String, Var)], more: impl Fn(&mut Sha256, &Tensor)) -> S
         hasher.update(format!("{name}: {}\n", describe(variable)));
         more(&mut hasher, variable);
     }
-    hasher.finalize()[..8].iter().map(|byte| format!("{byte:02x}")).collect()
+    kale_core::digest::hex(&hasher.finalize()[..8])
 }

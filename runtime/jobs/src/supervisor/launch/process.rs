@@ -5,10 +5,11 @@ use std::env;
 use std::io::{self, BufRead, BufReader};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
+use kale_core::lock;
 use rustix::process::{Pid, Signal, kill_process_group};
 
 use super::{FAREWELL, POLL, rank};
@@ -41,7 +42,7 @@ impl Launcher {
         let kept = lines.clone();
         let reader = thread::Builder::new().spawn(move || {
             for line in BufReader::new(output).split(b'\n').map_while(Result::ok) {
-                let mut kept = kept.lock().unwrap_or_else(PoisonError::into_inner);
+                let mut kept = lock(&kept);
                 // Open MPI draws boxes, which would push its words out of a failure's last lines.
                 if line.iter().any(u8::is_ascii_alphanumeric) {
                     kept.push_back(String::from_utf8_lossy(&line).into_owned());
@@ -87,6 +88,6 @@ impl Launcher {
         while !self.reader.is_finished() && since.elapsed() < FAREWELL / 5 {
             thread::sleep(POLL);
         }
-        self.lines.lock().unwrap_or_else(PoisonError::into_inner).iter().cloned().collect()
+        lock(&self.lines).iter().cloned().collect()
     }
 }

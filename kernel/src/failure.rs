@@ -5,8 +5,8 @@ use std::ops::Range;
 use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
 use evcxr::{CompilationError, Error};
 
-use super::prepared::Prepared;
 use crate::link::Fault;
+use crate::prepared::Prepared;
 
 const LOST: &str = "The variables are lost; functions, types and imports are kept.";
 /// What evcxr puts before an error that is not rustc's.

@@ -1,9 +1,5 @@
 //! Has evcxr evaluate cells, complete them and explain them.
 
-mod failure;
-mod prepared;
-pub mod types;
-
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -14,14 +10,17 @@ use std::thread::{self, JoinHandle};
 use evcxr::{CommandContext, Error, EvalCallbacks, EvalContext, EvalOutputs};
 use kale_compiler::session::{Session, write_runtime};
 use kale_core::context::{OWNER_VARIABLE, RUN_ID_VARIABLE, STORE_VARIABLE};
+use kale_core::lock;
 
-pub use self::failure::Failure;
-pub use self::prepared::rust_of;
-use self::prepared::{Additions, Prepared};
-use crate::hub::{Hub, lock};
-use crate::jupyter::STACK_BYTES;
+use crate::failure::Failure;
+use crate::hub::Hub;
 use crate::link::Bundle;
-use crate::{commands, jobs};
+use crate::prepared::rust_of;
+use crate::prepared::{Additions, Prepared};
+use crate::{commands, jobs, types};
+
+/// rust-analyzer recurses as deep as the code is nested.
+pub const STACK_BYTES: usize = 256 << 20;
 
 /// Gives what the user types after a prompt, which is hidden if the flag is set.
 pub type Ask<'a> = &'a dyn Fn(&str, bool) -> Option<String>;

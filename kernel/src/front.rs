@@ -3,11 +3,11 @@
 use std::sync::Mutex;
 
 use jupyter_protocol::JupyterMessage;
+use kale_core::lock;
 use serde_json::{Value, json};
 use tokio::sync::mpsc::UnboundedSender;
 
-use super::{Request, message};
-use crate::hub::lock;
+use crate::request::{Request, message};
 
 pub struct Front {
     publisher: UnboundedSender<JupyterMessage>,
