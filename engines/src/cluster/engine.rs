@@ -127,7 +127,9 @@ impl<K: Kind> OnCluster<K> {
         let (name, params) = (object.name_any(), PostParams::default());
         let created = match retry(|| api.create(&params, &object)).await {
             // The name is this run's alone, so an earlier request's answer has been lost.
-            Err(kube::Error::Api(status)) if status.code == 409 => retry(|| api.get(&name)).await,
+            Err(kube::Error::Api(status)) if status.is_already_exists() => {
+                retry(|| api.get(&name)).await
+            }
             created => created,
         };
         created.map_err(|error| Error::new(explain(&error, &format!("create {}s", resource.kind))))

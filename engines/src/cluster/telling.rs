@@ -44,7 +44,13 @@ impl<'a> Teller<'a> {
 
     /// Takes the next line of a pod's log.
     pub fn line(&mut self, pod: &str, line: &str, observer: &mut dyn FnMut(Event)) {
-        let event = self.pods.entry(pod.into()).or_default().reader.event(line);
+        let reader = &mut self.pods.entry(pod.into()).or_default().reader;
+        // A store that can be read has the whole transcript.
+        if self.store.is_none() && reader.enter_at(line) {
+            let text = format!("warning: the node has dropped the start of the log of {pod}");
+            observer(Event::Note { text });
+        }
+        let event = reader.event(line);
         event.into_iter().for_each(|event| self.tell(pod, event, observer));
     }
 

@@ -111,7 +111,8 @@ impl Image {
         let repository = format!("{}/{}", registry.prefix, self.name);
         let target = Session::open(&repository, registry)?;
         target.log_in_to_push().await?;
-        let source = self.base.as_ref().map(|base| Session::open(base, registry)).transpose()?;
+        let source =
+            self.base.as_ref().map(|base| Session::open_base(base, registry)).transpose()?;
         let mut uploaded = 0;
         let mut base = Base::default();
         if let Some(source) = source {

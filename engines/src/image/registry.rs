@@ -30,6 +30,20 @@ pub(super) struct Session {
 impl Session {
     /// `settings` apply only if `reference` is on their host, but their CA is always trusted.
     pub(super) fn open(reference: &str, settings: &Registry) -> Result<Self, ImageError> {
+        // This also bounds the wait for an upload's reply, and so the upload itself.
+        Self::with_patience(reference, settings, Duration::from_secs(3600))
+    }
+
+    /// As [`Session::open`], for downloads alone, so that one which stalls is soon tried again.
+    pub(super) fn open_base(reference: &str, settings: &Registry) -> Result<Self, ImageError> {
+        Self::with_patience(reference, settings, Duration::from_secs(120))
+    }
+
+    fn with_patience(
+        reference: &str,
+        settings: &Registry,
+        silence: Duration,
+    ) -> Result<Self, ImageError> {
         let reference: Reference = reference.parse().map_err(|error| ImageError::Unusable {
             reference: reference.to_owned(),
             cause: format!("{error}; names look like registry.example/team/image:tag"),
@@ -51,8 +65,7 @@ impl Session {
             // Google's and Amazon's registries refuse, or limit, uploads in chunks.
             use_monolithic_push: true,
             connect_timeout: Some(connect::CONNECT_TIMEOUT),
-            // This also bounds the wait for an upload's reply, and so the upload itself.
-            read_timeout: Some(Duration::from_secs(3600)),
+            read_timeout: Some(silence),
             ..ClientConfig::default()
         });
         let (login, login_fault) = match login::find(host) {
@@ -69,7 +82,17 @@ impl Session {
 
     /// The first request, which finds a host that takes connections and never answers.
     async fn log_in(&self, operation: RegistryOperation) -> Result<(), ImageError> {
-        let reply = self.client.auth(&self.reference, &self.login, operation);
+        let ask = || self.client.auth(&self.reference, &self.login, operation);
+        // The library reports a token server's passing fault as a bad login.
+        let reply = async {
+            match ask().await {
+                Err(Error::AuthenticationFailure(_)) => {
+                    tokio::time::sleep(Duration::from_secs(2)).await
+                }
+                reply => return reply,
+            }
+            ask().await
+        };
         let reply = tokio::time::timeout(Duration::from_secs(60), reply).await;
         let reply = reply.unwrap_or_else(|_| Err(io::Error::from(io::ErrorKind::TimedOut).into()));
         reply.map(drop).map_err(|error| self.explain(error))

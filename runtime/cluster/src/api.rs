@@ -55,6 +55,8 @@ pub fn code(error: &kube::Error) -> Option<u16> {
 /// Whether the same call may well succeed later.
 pub fn is_transient(error: &kube::Error) -> bool {
     match error {
+        // A quota's bookkeeping answers so when two objects are created at once, and creates nothing.
+        kube::Error::Api(status) if status.is_conflict() => true,
         kube::Error::Api(status) => matches!(status.code, 408 | 429 | 500..),
         kube::Error::HyperError(_) | kube::Error::Service(_) | kube::Error::ReadEvents(_) => true,
         _ => false,
@@ -114,6 +116,12 @@ mod tests {
         assert_eq!(retry(|| std::future::ready(answers.pop().unwrap())).await.unwrap(), 7);
         let mut answers = vec![Ok(7), Err(refusal(422, ""))];
         assert!(retry(|| std::future::ready(answers.pop().unwrap())).await.is_err());
+    }
+
+    #[test]
+    fn a_conflict_passes_and_an_object_that_exists_does_not() {
+        let error = |reason| kube::Error::Api(Status::failure("", reason).with_code(409).boxed());
+        assert!(is_transient(&error("Conflict")) && !is_transient(&error("AlreadyExists")));
     }
 
     #[test]

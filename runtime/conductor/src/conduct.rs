@@ -137,7 +137,7 @@ impl Conductor {
         let job: Job = serde_json::from_value(job).map_err(|error| error.to_string())?;
         let params = PostParams::default();
         match retry(|| self.jobs.create(&params, &job)).await {
-            Err(kube::Error::Api(status)) if status.code == 409 => Ok(()),
+            Err(kube::Error::Api(status)) if status.is_already_exists() => Ok(()),
             created => created.map(drop).map_err(|error| explain(&error, "create Jobs")),
         }
     }

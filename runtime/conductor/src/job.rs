@@ -81,8 +81,9 @@ async fn without_pod(client: &Client, job: &Job, patience: Patience) -> JobState
     };
     let refusal = refusal.trim_start_matches("Error creating: ");
     let words = format!("its pod cannot be created: {refusal}");
-    // Other pods may end and free the namespace's quota.
-    if refusal.contains("exceeded quota") && age < patience.for_room {
+    // Other pods may end and free the namespace's quota, and a webhook may be restarting.
+    let may_pass = ["quota", "failed calling webhook"].iter().any(|it| refusal.contains(it));
+    if may_pass && !refusal.contains("must specify") && age < patience.for_room {
         JobState::Active(Some(words))
     } else if refusal.contains("service account") {
         JobState::Stuck(format!("{words}; run `kale-rs init`, or correct `service_account`"))

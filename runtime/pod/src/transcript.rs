@@ -81,6 +81,16 @@ impl Reader {
         Some(Event::Printed { step: self.step.clone(), text: format!("{text}\n"), stderr })
     }
 
+    /// Takes up a transcript whose start is lost, if `line` shows that this is one. A node keeps
+    /// only the last megabytes of a log.
+    pub fn enter_at(&mut self, line: &str) -> bool {
+        let is_late = !self.inside
+            && !self.whole
+            && line.strip_prefix(EVENT).is_some_and(|it| it.starts_with('{'));
+        self.inside |= is_late;
+        is_late
+    }
+
     /// Whether the transcript has been read to its end.
     pub fn is_whole(&self) -> bool {
         self.whole
@@ -108,6 +118,16 @@ fn note_step(current: &mut String, event: &Event) {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_log_that_has_lost_its_start_gives_the_rest() {
+        let (mut reader, event) = (Reader::default(), Event::Error { message: "late".into() });
+        let line = Writer::default().line(&event);
+        assert!(
+            !reader.enter_at("half of a line") && reader.enter_at(&line) && !reader.enter_at(&line)
+        );
+        assert_eq!(reader.event(&line), Some(event));
+    }
 
     #[test]
     fn events_come_back_exactly_whatever_is_printed() {

@@ -3,8 +3,8 @@
 use std::io::{self, ErrorKind};
 use std::time::Duration;
 
-use object_store::ClientOptions;
 use object_store::aws::{AmazonS3, AmazonS3Builder};
+use object_store::{ClientOptions, RetryConfig};
 
 /// The way to a bucket.
 #[derive(Clone, Default)]
@@ -54,7 +54,7 @@ impl Access {
         }
     }
 
-    pub(crate) fn client(&self, bucket: &str) -> io::Result<AmazonS3> {
+    pub(crate) fn client(&self, bucket: &str, retry: RetryConfig) -> io::Result<AmazonS3> {
         let mut builder = match &self.keys {
             Some(Keys { id, secret, token }) => {
                 // A secret made with `echo` ends in a line break, which no header can hold.
@@ -103,7 +103,8 @@ impl Access {
             .with_no_system_certificates(plain && !self.machine_credentials)
             .with_timeout_disabled()
             .with_read_timeout(Duration::from_secs(300));
-        let builder = builder.with_bucket_name(bucket).with_client_options(options);
+        let builder =
+            builder.with_bucket_name(bucket).with_client_options(options).with_retry(retry);
         // Not every server has the request that deletes many objects at once.
         let builder = builder.with_disable_bulk_delete(true);
         builder.build().map_err(io::Error::other)
@@ -135,7 +136,9 @@ mod tests {
 
     #[test]
     fn without_keys_there_is_no_client() {
-        let error = access(&[("AWS_ACCESS_KEY_ID", "half a pair")]).client("data").unwrap_err();
+        let error = access(&[("AWS_ACCESS_KEY_ID", "half a pair")])
+            .client("data", RetryConfig::default())
+            .unwrap_err();
         assert!(error.to_string().starts_with("there are no keys for the bucket data"));
     }
 
@@ -143,6 +146,9 @@ mod tests {
     fn an_endpoint_must_be_a_url() {
         let keys = Some(Keys { id: "id\n".into(), secret: "secret".into(), token: None });
         let access = Access { endpoint: Some("minio:9000".into()), keys, ..Access::default() };
-        assert_eq!(access.client("data").unwrap_err().to_string(), "the S3 endpoint is not a URL");
+        assert_eq!(
+            access.client("data", RetryConfig::default()).unwrap_err().to_string(),
+            "the S3 endpoint is not a URL"
+        );
     }
 }

@@ -8,12 +8,13 @@ mod transfer;
 
 use std::io::{self, ErrorKind, Read};
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt};
 use kale_core::storage::{self, Fill, Storage};
 use object_store::aws::AmazonS3;
 use object_store::path::Path;
-use object_store::{Error, ObjectStore, ObjectStoreExt};
+use object_store::{BackoffConfig, Error, ObjectStore, ObjectStoreExt, RetryConfig};
 use tokio::runtime::Runtime;
 
 pub use access::{Access, Keys};
@@ -25,7 +26,16 @@ pub fn register() {
     static ACCESS: OnceLock<Access> = OnceLock::new();
     ACCESS.get_or_init(Access::from_environment);
     storage::register_scheme("s3", |address| {
-        Ok(Arc::new(Bucket::open(address, ACCESS.get_or_init(Access::from_environment))?))
+        // A step outlasts a server's restart, for about two minutes. The library's limit on the
+        // whole time also ends the resuming of a long download.
+        let backoff = BackoffConfig { init_backoff: Duration::from_secs(1), ..Default::default() };
+        let retry =
+            RetryConfig { backoff, max_retries: 15, retry_timeout: Duration::from_secs(6 * 3600) };
+        Ok(Arc::new(Bucket::with_retry(
+            address,
+            ACCESS.get_or_init(Access::from_environment),
+            retry,
+        )?))
     });
 }
 
@@ -41,6 +51,10 @@ pub struct Bucket {
 impl Bucket {
     /// The store at `s3://BUCKET/PREFIX`. The server is not asked anything yet.
     pub fn open(address: &str, access: &Access) -> io::Result<Self> {
+        Self::with_retry(address, access, RetryConfig::default())
+    }
+
+    fn with_retry(address: &str, access: &Access, retry: RetryConfig) -> io::Result<Self> {
         let place = address.strip_prefix("s3://").unwrap_or_default();
         let (name, prefix) = place.split_once('/').unwrap_or((place, ""));
         let prefix = Path::parse(prefix).ok().filter(|_| !name.is_empty()).ok_or_else(|| {
@@ -49,7 +63,7 @@ impl Bucket {
                 format!("`{address}` is not s3://BUCKET/PREFIX"),
             )
         })?;
-        let client = Arc::new(access.client(name)?);
+        let client = Arc::new(access.client(name, retry)?);
         Ok(Self { client, name: name.to_owned(), prefix, runtime: runtime()? })
     }
 

@@ -1,10 +1,13 @@
 //! Creating a job's objects, each once, and none that the cluster's schema does not know.
 
+use std::time::Duration;
+
 use kale_jobs::{Error, Result};
 use kube::api::{
     ApiResource, DeleteParams, DynamicObject, GroupVersionKind, Patch, PatchParams, PostParams,
 };
 use kube::core::Request;
+use kube::core::Status;
 use kube::{Api, ResourceExt};
 use serde_json::{Value, json};
 
@@ -39,8 +42,16 @@ impl Object {
             }
         }
         let Objects { before, job, after } = objects;
-        let made = self.create_once(&job).await.map_err(|error| self.refusal(&job, error));
-        let done = match made {
+        let mut made = self.create_once(&job).await;
+        // Trainer's webhook looks for the runtime in a cache, which may lag.
+        for _ in 0..10 {
+            let lags = |status: &Status| status.message.contains("must be created before");
+            if before.is_some() && matches!(&made, Err(kube::Error::Api(status)) if lags(status)) {
+                tokio::time::sleep(Duration::from_millis(500)).await;
+                made = self.create_once(&job).await;
+            }
+        }
+        let done = match made.map_err(|error| self.refusal(&job, error)) {
             Ok(made) => {
                 let adopted = self.adopt(&made, before.as_ref(), after).await;
                 if adopted.is_err() {

@@ -9,6 +9,7 @@ use kube::{Api, Client, ResourceExt};
 
 pub use kale_jobs::backend::Host as PodState;
 pub use log::{follow_log, read_log};
+use state::CANNOT_PULL;
 pub use state::{Patience, START_TIMEOUT_VARIABLE, diagnose, exit_code};
 pub(crate) use state::{REMOVED, age, is_over, stuck};
 
@@ -20,10 +21,19 @@ const QUIET_START: u64 = 10;
 pub async fn examine(client: &Client, pod: &Pod, container: &str, patience: Patience) -> PodState {
     let state = diagnose(pod, container, patience);
     let waited = age(pod.metadata.creation_timestamp.as_ref());
+    let (namespace, uid) = (pod.namespace().unwrap_or_default(), pod.uid().unwrap_or_default());
+    if matches!(&state, PodState::Failed(why) if why.starts_with(CANNOT_PULL))
+        && waited < patience.for_room
+        && may_still_pull(
+            &events(client, &namespace, &format!("involvedObject.uid={uid}")).await,
+            patience,
+        )
+    {
+        return PodState::Waiting(Some("pulls its image again, after a failure".into()));
+    }
     if state != PodState::Waiting(None) || waited < QUIET_START.min(patience.for_room) {
         return state;
     }
-    let (namespace, uid) = (pod.namespace().unwrap_or_default(), pod.uid().unwrap_or_default());
     match current_warning(client, &namespace, &uid).await {
         Some(warning) => stuck(format!("cannot start: {warning}"), waited, patience.for_room),
         None => state,
@@ -41,19 +51,61 @@ pub(crate) async fn warning_about(client: &Client, namespace: &str, name: &str) 
     latest_warning(client, namespace, &format!("involvedObject.name={name}")).await
 }
 
+/// A large image may break off late, and while it is pulled again the pod still shows the old error.
+fn may_still_pull(events: &[Event], patience: Patience) -> bool {
+    let is = |event: &Event, reason| event.reason.as_deref() == Some(reason);
+    let failures = events.iter().filter(|event| is(event, "Failed"));
+    let since_first = failures.map(|event| age(event.first_timestamp.as_ref())).max();
+    since_first.is_some_and(|seconds| seconds < patience.for_repair)
+        || events.last().is_some_and(|event| is(event, "Pulling"))
+}
+
 async fn latest_warning(client: &Client, namespace: &str, fields: &str) -> Option<String> {
+    events(client, namespace, fields).await.pop().filter(is_warning)?.message
+}
+
+/// The oldest first. There are none if they cannot be read.
+async fn events(client: &Client, namespace: &str, fields: &str) -> Vec<Event> {
     let events = Api::<Event>::namespaced(client.clone(), namespace);
     let about = ListParams::default().fields(fields);
-    let limit = std::time::Duration::from_secs(10);
-    let events = tokio::time::timeout(limit, events.list(&about)).await.ok()?.ok()?;
-    let is_warning = |event: &Event| event.type_.as_deref() == Some("Warning");
-    let time = |event: &Event| {
+    let listed =
+        tokio::time::timeout(std::time::Duration::from_secs(10), events.list(&about)).await;
+    let mut events = Vec::from_iter(listed.into_iter().flatten().flatten());
+    events.sort_by_key(|event| {
         let last = event.last_timestamp.as_ref().or(event.metadata.creation_timestamp.as_ref());
         (last.map(|time| time.0), is_warning(event))
-    };
-    events.into_iter().max_by_key(time).filter(is_warning)?.message
+    });
+    events
+}
+
+fn is_warning(event: &Event) -> bool {
+    event.type_.as_deref() == Some("Warning")
 }
 
 fn status_of<'a>(pod: &'a Pod, container: &str) -> Option<&'a ContainerStatus> {
     pod.status.as_ref()?.container_statuses.as_ref()?.iter().find(|each| each.name == container)
+}
+
+#[cfg(test)]
+mod tests {
+    use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+    use k8s_openapi::jiff::{SignedDuration, Timestamp};
+
+    use super::*;
+
+    #[test]
+    fn a_pull_gets_its_patience_from_its_first_failure_and_while_it_goes_on() {
+        let may = |story: &[(&str, i64)]| {
+            let event = |&(reason, ago): &(&str, i64)| Event {
+                reason: Some(reason.into()),
+                first_timestamp: Some(Time(Timestamp::now() - SignedDuration::from_secs(ago))),
+                ..Event::default()
+            };
+            may_still_pull(&Vec::from_iter(story.iter().map(event)), Patience::default())
+        };
+        assert!(
+            may(&[("Pulling", 300), ("Failed", 10)]) && may(&[("Failed", 300), ("Pulling", 9)])
+        );
+        assert!(!may(&[("Failed", 300), ("BackOff", 290), ("Failed", 10)]) && !may(&[]));
+    }
 }

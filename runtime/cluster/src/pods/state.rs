@@ -9,6 +9,7 @@ use super::{PodState, status_of};
 /// The variable that sets both parts of [`Patience`], in seconds.
 pub const START_TIMEOUT_VARIABLE: &str = "KALE_START_TIMEOUT";
 pub(crate) const REMOVED: &str = "was terminated from outside: evicted, preempted or deleted";
+pub(super) const CANNOT_PULL: &str = "cannot pull the image";
 
 /// The seconds for which a pod that cannot start is waited for. Kubernetes would wait for ever.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -112,7 +113,7 @@ fn obstacle(container: &ContainerStatus, waited: u64, limit: u64) -> Option<PodS
             // Kubernetes alternates between two reasons, of which the second quotes the first.
             let cause = message.rsplit("ErrImagePull: ").next().unwrap_or(message);
             let advice = "check that nodes reach the registry, and the `pull_secrets` setting";
-            stuck(format!("cannot pull the image {image}: {cause}; {advice}"), waited, limit)
+            stuck(format!("{CANNOT_PULL} {image}: {cause}; {advice}"), waited, limit)
         }
         "ContainerCreating" | "PodInitializing" => return None,
         _ => stuck(format!("cannot start: {message}"), waited, limit),
