@@ -51,7 +51,7 @@ pub fn main(args: Args) -> Result {
             findings.push(json!({"area": area, "level": level, "message": message}));
         };
         match args.on {
-            Some(on) => report("engine", setup::examine_engine(on.into(), &settings, &plan).await),
+            Some(on) => report("engine", setup::examine_engine(on, &settings, &plan).await),
             None => setup::examine(&settings, &mut report).await,
         }
         Ok(())

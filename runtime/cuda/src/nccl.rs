@@ -137,6 +137,12 @@ mod tests {
         };
         assert_ne!(nccl.new_id()?, nccl.new_id()?);
         assert!(nccl.check(4).unwrap_err().to_string().starts_with("invalid argument"));
+        if std::env::var_os("KALE_TEST_GPU").is_some() {
+            let (device, _) = crate::open(0)?;
+            let values = Tensor::new(&[1f32, 2.0], &device)?;
+            nccl.join(&nccl.new_id()?, 0, 1, &device)?.sum(&values)?;
+            assert_eq!(values.to_vec1::<f32>()?, [1.0, 2.0]);
+        }
         Ok(())
     }
 }

@@ -105,6 +105,8 @@ impl BatchNorm {
     fn normalise(&self, input: &Tensor, shortcut: Option<&Tensor>, train: bool) -> Result<Tensor> {
         let shape = self.measure(input, train)?;
         let input = &beside(input, self.running_mean())?;
+        let shortcut = shortcut.map(|it| beside(it, input)).transpose()?;
+        let shortcut = shortcut.as_ref();
         check_alike("batch_norm", input, &[Some(self.running_mean()), shortcut])?;
         let (weight, bias) = match self.weight_and_bias() {
             Some((weight, bias)) => (weight.contiguous()?, bias.contiguous()?),

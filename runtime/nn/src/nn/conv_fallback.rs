@@ -22,6 +22,16 @@ pub(super) fn convolve(
 }
 
 fn plain(images: &Tensor, weight: &Tensor, stride: usize, dilation: usize) -> Result<Tensor> {
+    let ((batch, _, height, width), (_, channels, down, across)) =
+        (images.dims4()?, weight.dims4()?);
+    let places = |size: usize, kernel: usize| (size - (kernel - 1) * dilation - 1) / stride + 1;
+    // On a GPU, candle counts the windows' elements in a `u32`, and would leave the rest unwritten.
+    let count = batch * places(height, down) * places(width, across) * channels * down * across;
+    if images.device().is_cuda() && count > u32::MAX as usize {
+        return Err(crate::failure(
+            "this convolution is too large for a GPU: lower the batch size",
+        ));
+    }
     images.contiguous()?.conv2d(&weight.contiguous()?, 0, stride, dilation, 1)
 }
 

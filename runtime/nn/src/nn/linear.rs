@@ -79,7 +79,9 @@ impl Module for Linear {
         if !is_served(input) || is_mixed(input) || !is_plain || shape.batch * inputs * outputs == 0
         {
             let rows = input.reshape((shape.batch, inputs))?;
-            let mut rows = product(&rows, self.weight(), |rows, weight| rows.matmul(&weight.t()?))?;
+            let mut rows = product(&rows, self.weight(), |rows, weight| {
+                rows.matmul(&weight.contiguous()?.t()?)
+            })?;
             if let Some(bias) = self.bias() {
                 rows = rows.broadcast_add(&handed_over(bias)?)?;
             }

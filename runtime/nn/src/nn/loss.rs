@@ -1,7 +1,6 @@
 //! Losses, each the mean over a batch.
 
 use candle_core::{DType, Result, Tensor};
-pub use candle_nn::loss::{huber, mse, nll};
 
 use super::device::onto;
 use crate::failure;
@@ -17,7 +16,12 @@ pub fn cross_entropy(scores: &Tensor, labels: &Tensor) -> Result<Tensor> {
             scores.dims()
         )));
     };
-    let numbers = class_numbers(labels, count, classes)?;
+    // To read labels from a GPU is to wait for it. There `gather` checks their range.
+    let is_unread = scores.device().is_cuda() && labels.device().is_cuda();
+    let numbers = match is_unread {
+        true => check_labels(labels, count).map(|()| Vec::new())?,
+        false => class_numbers(labels, count, classes)?,
+    };
     let scores = scores.contiguous()?;
     if !is_served(&scores) {
         return candle_nn::loss::cross_entropy(
@@ -41,8 +45,22 @@ pub fn binary_cross_entropy_with_logit(scores: &Tensor, targets: &Tensor) -> Res
     ((scores.relu()? - (scores * targets.to_dtype(scores.dtype())?)?)? + rest)?.mean_all()
 }
 
-/// The `count` labels, each of which must be below `classes`.
-pub(super) fn class_numbers(labels: &Tensor, count: usize, classes: usize) -> Result<Vec<usize>> {
+/// The mean of the squared differences.
+pub fn mse(outputs: &Tensor, targets: &Tensor) -> Result<Tensor> {
+    candle_nn::loss::mse(outputs, &onto(targets, outputs.device())?)
+}
+
+/// The negative log-likelihood of class numbers, given the logarithms of probabilities.
+pub fn nll(logarithms: &Tensor, labels: &Tensor) -> Result<Tensor> {
+    candle_nn::loss::nll(logarithms, &onto(labels, logarithms.device())?)
+}
+
+/// Huber's loss, which is quadratic up to a difference of `delta` and linear beyond.
+pub fn huber(outputs: &Tensor, targets: &Tensor, delta: f64) -> Result<Tensor> {
+    candle_nn::loss::huber(outputs, &onto(targets, outputs.device())?, delta)
+}
+
+fn check_labels(labels: &Tensor, count: usize) -> Result<()> {
     if labels.dims() != [count] || count == 0 {
         return Err(failure(format!(
             "inputs of shape (n, …) need labels of shape (n,), with n at least 1, but n is {count} and the labels are {:?}",
@@ -55,6 +73,12 @@ pub(super) fn class_numbers(labels: &Tensor, count: usize, classes: usize) -> Re
             "labels must be class numbers of an integer type, not {dtype:?}. Convert them with `to_dtype`"
         )));
     }
+    Ok(())
+}
+
+/// The `count` labels, each of which must be below `classes`.
+pub(super) fn class_numbers(labels: &Tensor, count: usize, classes: usize) -> Result<Vec<usize>> {
+    check_labels(labels, count)?;
     let number = |label: i64| {
         let number = usize::try_from(label).ok().filter(|&number| number < classes);
         number.ok_or_else(|| {

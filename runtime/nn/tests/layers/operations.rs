@@ -140,7 +140,7 @@ fn pooling() -> Result<()> {
 fn the_first_maximum_gets_the_whole_gradient_in_any_type() -> Result<()> {
     let windows = [[1., 2., 3., 4.], [0.; 4], [1., 5., 5., 2.], [1., f32::NAN, 3., 4.]];
     for dtype in [DType::F32, DType::F64, DType::BF16] {
-        let input = variable(&Tensor::new(&windows, &Device::Cpu)?.reshape((1, 4, 2, 2))?, dtype)?;
+        let input = variable(&Tensor::new(&windows, &DEVICE)?.reshape((1, 4, 2, 2))?, dtype)?;
         let output = nn::max_pool2d(&input, 2)?;
         assert!(to_vec::<f32>(&output.to_dtype(DType::F32)?)?[3].is_nan());
         let gradient = output.sum_all()?.backward()?.get(&input).unwrap().to_dtype(DType::U8)?;
@@ -210,7 +210,7 @@ fn activations_dropout_and_losses() -> Result<()> {
 
 #[test]
 fn dropout_repeats_and_resumes() -> Result<()> {
-    let (ones, layer) = (Tensor::ones(200, DType::F32, &Device::Cpu)?, nn::Dropout::new(0.5));
+    let (ones, layer) = (Tensor::ones(200, DType::F32, &DEVICE)?, nn::Dropout::new(0.5));
     let draw = || to_vec::<f32>(&layer.forward_t(&ones, true)?);
     nn::seed_dropout(1, 0, 0);
     let (first, state, second) = (draw()?, nn::dropout_state(), draw()?);

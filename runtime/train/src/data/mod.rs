@@ -112,8 +112,8 @@ impl Data {
     /// The inputs and targets at `indices`. For a stream, that is an error.
     pub fn batch(&self, indices: &[u32]) -> Result<(Tensor, Tensor)> {
         let (inputs, targets) = self.tensors()?;
-        let indices = Tensor::new(indices, inputs.device())?;
-        self.change((inputs.index_select(&indices, 0)?, targets.index_select(&indices, 0)?))
+        let rows = |all: &Tensor| all.index_select(&Tensor::new(indices, all.device())?, 0);
+        self.change((rows(inputs)?, rows(targets)?))
     }
 
     fn tensors(&self) -> Result<&Batch> {
