@@ -143,7 +143,8 @@ def test_silence_and_expressions(kernel):
 
 
 def test_completion_and_inspection_count_characters(kernel):
-    kernel.run("/// Says hello.\nfn greeting() {}")
+    # evcxr drops the comments above a cell's first line of code.
+    kernel.run("fn first() {}\n/// Says hello.\nfn greeting() {}")
     code = '"😀é"; greet; 1'
     reply = kernel.reply(kernel.client.complete(code, 11))
     assert (reply["matches"], reply["cursor_start"], reply["cursor_end"]) == (["greeting()"], 6, 11)

@@ -59,7 +59,7 @@ mpi() { # v1 | v2beta1
         options="args: [--enable-scheme=mpijob, \"--mpi-kubectl-delivery-image=$HELPER_IMAGE\"]"
     fi
     crd $operator kubeflow.org "$1" MPIJob | inside kubectl create -f - >/dev/null
-    inside kubectl wait crd/mpijobs.kubeflow.org --for condition=Established >/dev/null
+    wait_for inside kubectl wait crd/mpijobs.kubeflow.org --for condition=Established
     rm -rf "$RUN/kubectl-cache"
     if is_real $operator; then
         local volume='emptyDir: {}'
