@@ -53,7 +53,7 @@ fn every_picture_says_whether_it_is_provisional() {
 #[test]
 fn a_file_s_name_stays_text() {
     let plan = plan(&[("a", &[]), ("b", &["a:<b>\"\\&\n.x"])]);
-    assert!(svg(&plan).contains(">&lt;b&gt;\"\\&amp;\u{fffd}.x</text>"));
+    assert!(svg(&plan).contains(">&lt;b&gt;&quot;\\&amp;\u{fffd}.x</text>"));
     assert!(dot(&plan).contains("\"a\" -> \"b\" [label=\"<b>\\\"\\\\&amp;\u{fffd}.x\"];"));
     assert!(mermaid(&plan).contains("s0 -->|\"#60;b#62;#34;#92;#38;#65533;.x\"| s1"));
 }
