@@ -184,7 +184,7 @@ fn anothers_job_that_fails_again_and_again_shows_its_lines() {
         json!([{"name": "runs", "mountPath": "/runs"}]);
     bench.namespace.apply(&json!({
         "apiVersion": "kubeflow.org/v1", "kind": "PyTorchJob", "metadata": {"name": "theirs"},
-        "spec": {"pytorchReplicaSpecs": {"Master": {"template": template}}},
+        "spec": {"pytorchReplicaSpecs": {"Master": {"replicas": 1, "template": template}}},
     }));
     let mut follower = bench.project.start(&["jobs", "logs", "theirs", "--follow"]);
     follower.wait_for("[master-0] run 3");
