@@ -257,6 +257,18 @@ mod tests {
 
     /// Rank 2 of 4 answers the roll call of an all-reduce and then does `fault`. Returns the other ranks' errors.
     fn fail_in_mid_transfer(timeout: Duration, fault: fn(Ring) -> Option<Ring>) -> Vec<Error> {
+        let sum =
+            |ring: &mut Ring| ring.all_reduce("x", Values::F32(&mut [1.0; 64]), Reduction::Sum);
+        fail_during("all_reduce(Sum) of x (64 × f32)", sum, timeout, fault)
+    }
+
+    /// The same for any `work` that begins with `call`.
+    fn fail_during(
+        call: &str,
+        work: fn(&mut Ring) -> Result<()>,
+        timeout: Duration,
+        fault: fn(Ring) -> Option<Ring>,
+    ) -> Vec<Error> {
         let folder = tempfile::tempdir().unwrap();
         let run = |rank| {
             let meeting = Meeting::File(folder.path().join("address"));
@@ -265,10 +277,10 @@ mod tests {
                 Membership { rank, size: 4, meeting, token: "job".into(), join_timeout, timeout };
             let mut ring = Ring::join(&member).unwrap();
             if rank == 2 {
-                ring.roll_call(Answer::new("all_reduce(Sum) of x (64 × f32)")).unwrap();
+                ring.roll_call(Answer::new(call)).unwrap();
                 return (None, fault(ring));
             }
-            (ring.all_reduce("x", Values::F32(&mut [1.0; 64]), Reduction::Sum).err(), None)
+            (work(&mut ring).err(), None)
         };
         let ends = std::thread::scope(|scope| {
             [0, 1, 2, 3].map(|rank| scope.spawn(move || run(rank))).map(|t| t.join())
@@ -288,6 +300,17 @@ mod tests {
     #[test]
     fn a_rank_that_freezes_in_mid_transfer_is_named_by_all() {
         for error in fail_in_mid_transfer(Duration::from_secs(4), Some) {
+            assert!(matches!(&error, Error::Stalled { ranks, .. } if ranks == &[2]), "{error}");
+        }
+    }
+
+    #[test]
+    fn rank_0_is_not_blamed_for_being_stuck_in_a_transfer_that_another_has_finished() {
+        // Rank 1 only sends, and so goes on to the barrier.
+        let work =
+            |ring: &mut Ring| ring.broadcast("x", &mut [0; 8], 1).and_then(|()| ring.barrier());
+        let call = "broadcast from rank 1 of x (8 bytes)";
+        for error in fail_during(call, work, Duration::from_secs(4), Some) {
             assert!(matches!(&error, Error::Stalled { ranks, .. } if ranks == &[2]), "{error}");
         }
     }

@@ -78,9 +78,14 @@ fn announce(followers: &mut [Control], notice: &Notice, timeout: Duration) {
     }
 }
 
+/// How long to wait for another rank, rank 0 included. One that is stuck in the last transfer, through no fault of its own,
+/// comes only after a time-out of its own.
+fn patience(timeout: Duration) -> Duration {
+    timeout + (timeout / 2).min(Duration::from_secs(5))
+}
+
 fn collect(followers: &mut [Control], own: Answer, timeout: Duration) -> Result<Vec<Answer>> {
-    // A rank that is stuck in the last transfer, through no fault of its own, says so only after a time-out of its own.
-    let deadline = Instant::now() + timeout + (timeout / 2).min(Duration::from_secs(5));
+    let deadline = Instant::now() + patience(timeout);
     let call = own.call.clone();
     let mut answers = vec![own];
     let mut silent = Vec::new();
@@ -138,8 +143,8 @@ fn follow(
     timeout: Duration,
 ) -> io::Result<Result<Vec<usize>>> {
     // After a failed transfer, rank 0 may need a whole time-out of its own to notice.
-    let patience = if answer.link_fault.is_some() { 2 * timeout } else { timeout };
-    let mut deadline = Instant::now() + patience;
+    let wait = if answer.link_fault.is_some() { 2 * timeout } else { patience(timeout) };
+    let mut deadline = Instant::now() + wait;
     // Even if rank 0 has gone, its last verdict may be waiting to be read, and says more than this error would.
     let _ = leader.send(answer, deadline);
     loop {
