@@ -31,6 +31,15 @@ class Lab:
         self.page.wait_for_function("window.jupyterapp?.restored.then(() => true)")
         expect(self.page.locator("#jupyterlab-splash")).to_have_count(0)
 
+    def reload(self):
+        """JupyterLab may first restore an older layout, and only then open the address's file."""
+        name = self.path.relative_to(self.server.root).as_posix()
+        self.page.wait_for_url(re.compile(f"/tree/{re.escape(name)}"))
+        self.page.reload()
+        self.wait_until_restored()
+        is_current = "name => jupyterapp.shell.currentWidget?.context?.path === name"
+        self.page.wait_for_function(is_current, arg=name)
+
     def command(self, name, **arguments):
         script = (
             "([name, arguments_]) => jupyterapp.commands.execute(name, arguments_).then(() => 0)"
