@@ -128,20 +128,16 @@ class Bench:
             "plain": (write, 'assert!(std::hint::black_box(std::fs::read("plain.bin")?)[9] == 1);'),
             "filled": (f"{crates}std::hint::black_box(vec![1u8; 1 << 30]);", ""),
         }
-        seconds, peak = {}, 0
-        for case, (first, second) in cases.items():
+        runs: dict[str, list[tuple[float, int]]] = {case: [] for case in cases}
+        # The cases take turns, since the cost of fresh memory drifts on a virtual machine.
+        for case, (first, second) in [*cases.items()] * 6:
             cells: list[Cell] = [(["step:first"], first), (["step:second"], second)]
             notebook = write_notebook(self.folder / f"{case}.ipynb", "rust", cells)
-            runs = []
-            for _ in range(6):
-                runs.append(execute(self.folder, self.kale_rs, "run", notebook))
-                for large in [
-                    *self.folder.glob(".kale/runs/*/values/*"),
-                    *self.folder.glob("*.bin"),
-                ]:
-                    large.unlink()
-            seconds[case] = statistics.median(taken for taken, _ in runs[1:])
-            peak = max(peak, *(most for _, most in runs[1:])) if case == "handed" else peak
+            runs[case].append(execute(self.folder, self.kale_rs, "run", notebook))
+            for large in [*self.folder.glob(".kale/runs/*/values/*"), *self.folder.glob("*.bin")]:
+                large.unlink()
+        seconds = {case: statistics.median(it for it, _ in runs[case][1:]) for case in cases}
+        peak = max(most for _, most in runs["handed"][1:])
         handed, plain = seconds["handed"] - seconds["made"], seconds["plain"] - seconds["filled"]
         figures = f"{handed:.2f} s, peak memory {peak / GIB:.2f} GiB"
         return (
