@@ -151,7 +151,7 @@ pub fn kill_in_turn(id: &str, ranks: &[u64]) -> u64 {
 pub fn assert_same_training(disturbed: &Value, calm: &Value) {
     let facts = |run: &Value| {
         let stdout = run["steps"][0]["stdout"].as_str().unwrap();
-        let checksum = stdout.split_once("ended with ").unwrap().1.to_owned();
+        let checksum = stdout.rsplit_once("ended with ").unwrap().1.to_owned();
         let loss = run["curves"].as_array().unwrap().iter().find(|curve| curve["name"] == "loss");
         let points = loss.unwrap()["points"].as_array().unwrap().iter();
         let points: Vec<_> = points.map(|point| (point[0].clone(), point[1].clone())).collect();
