@@ -5,6 +5,16 @@ const KEPT_LINES = 2000;
 const LONGEST_LINE = 4000;
 const CANCELLED = "the run was cancelled";
 const TERMINAL_CODES = /\p{Cc}\[[0-9;?]*[A-Za-z]/gu;
+const OUTPUT_NAMES: [prefix: string, name: string][] = [
+  ["application/vnd.kale.curves", "curves"],
+  ["application/vnd.kale.model", "a model's card"],
+  ["image/", "a picture"],
+  ["text/html", "HTML"],
+];
+
+function nameOf(mime: string): string {
+  return OUTPUT_NAMES.find(([prefix]) => mime.startsWith(prefix))?.[1] ?? mime;
+}
 
 export interface Line {
   number: number;
@@ -86,7 +96,7 @@ export class Run {
       case "displayed":
         return event.output.mime === "text/plain"
           ? this.log("output", event.output.data, event.step)
-          : this.log("message", `[${event.output.mime}, in the report]`, event.step);
+          : this.log("message", `[${nameOf(event.output.mime)}, in the report]`, event.step);
       case "failed":
         return this.log("failure", event.failure.message, event.failure.step);
       case "error":
