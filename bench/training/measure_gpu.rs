@@ -25,8 +25,8 @@ fn time_steps(worker: &mut Worker, (name, method): (String, String)) -> Result<f
     time(STEPS / 10).and_then(|_| time(STEPS))
 }
 
-fn create_b(weights: VarBuilder) -> Result<Box<dyn ModuleT>> {
-    network("B", nn::glorot(weights))
+fn create_b(weights: VarBuilder) -> Result<impl ModuleT + use<>> {
+    network_b(nn::glorot(weights))
 }
 
 fn load_data() -> Result<Data> {
