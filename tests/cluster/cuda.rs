@@ -55,7 +55,7 @@ fn only_workers_get_the_gpus_and_the_cuda_image() {
         has("tolerations", "nvidia.com/gpu") && has("volumes", r#""medium":"Memory""#),
         "{pod}"
     );
-    let done = done.failure(&["the CUDA build lacks a library", "`cuda_image`"]);
+    let done = done.failure(&["no NVIDIA driver: libcuda.so.1 is missing", "the node needs it"]);
     assert_eq!(of_steps(&done.json(), "status")[0], "succeeded");
     assert_ne!(pod["containers"][0]["image"], done.json()["image"]);
     namespace.wait_until_nothing_is_left();
