@@ -36,10 +36,14 @@ fn values_come_back_exactly() {
 
 #[test]
 fn hash_tables_keep_their_order() {
+    let seeded: HashMap<u32, u32> = (0..70).map(|key| (key, key * 2)).collect();
+    assert!(copy(&seeded).iter().eq(&seeded));
+    // Under one seed in 500, a table that is full to its capacity gets the warning instead.
+    type Unseeded = std::hash::BuildHasherDefault<std::hash::DefaultHasher>;
     for size in (0..300).chain([896, 1792, 14_336, 100_000]) {
-        let map: HashMap<u32, u32> = (0..size).map(|key| (key, key * 2)).collect();
+        let map: HashMap<u32, u32, Unseeded> = (0..size).map(|key| (key, key * 2)).collect();
         assert!(copy(&map).iter().eq(&map), "a map of {size}");
-        let mut set = HashSet::new();
+        let mut set = HashSet::with_hasher(Unseeded::new());
         (0..size).for_each(|item| _ = set.insert(item.to_string()));
         assert!(copy(&set).iter().eq(&set), "a set of {size}");
     }
