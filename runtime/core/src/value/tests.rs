@@ -1,6 +1,7 @@
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BinaryHeap, HashMap, HashSet};
 use std::fmt::Debug;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, RandomState};
 use std::sync::Mutex;
 use std::time::{Duration, UNIX_EPOCH};
 
@@ -36,14 +37,20 @@ fn values_come_back_exactly() {
 
 #[test]
 fn hash_tables_keep_their_order() {
-    let seeded: HashMap<u32, u32> = (0..70).map(|key| (key, key * 2)).collect();
-    assert!(copy(&seeded).iter().eq(&seeded));
+    let random: HashMap<u32, u32> = (0..70).map(|key| (key, key * 2)).collect();
+    assert!(copy(&random).iter().eq(&random));
     // Under one seed in 500, a table that is full to its capacity gets the warning instead.
-    type Unseeded = std::hash::BuildHasherDefault<std::hash::DefaultHasher>;
-    for size in (0..300).chain([896, 1792, 14_336, 100_000]) {
-        let map: HashMap<u32, u32, Unseeded> = (0..size).map(|key| (key, key * 2)).collect();
+    check_order(read::<RandomState, ()>(&mut &bytes(&[1u64, 2])[..]).unwrap());
+    check_order(BuildHasherDefault::<DefaultHasher>::new());
+}
+
+#[track_caller]
+fn check_order<S: Store<()> + BuildHasher + Clone>(hasher: S) {
+    for size in (0..300u32).chain([896, 1792, 14_336, 100_000]) {
+        let mut map = HashMap::with_hasher(hasher.clone());
+        map.extend((0..size).map(|key| (key, key * 2)));
         assert!(copy(&map).iter().eq(&map), "a map of {size}");
-        let mut set = HashSet::with_hasher(Unseeded::new());
+        let mut set = HashSet::with_hasher(hasher.clone());
         (0..size).for_each(|item| _ = set.insert(item.to_string()));
         assert!(copy(&set).iter().eq(&set), "a set of {size}");
     }
