@@ -58,7 +58,7 @@ impl Slots {
     }
 
     /// Lends the slot of the piece `number`. It must be this rank's turn.
-    #[allow(unsafe_code)]
+    #[expect(unsafe_code)]
     pub(crate) fn with(&mut self, number: usize, work: impl FnOnce(&mut [u8])) {
         fence(Ordering::Acquire);
         // SAFETY: the slot lies within the mapping, and the file never shrinks. The sender has the slot until it says

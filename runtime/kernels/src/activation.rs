@@ -1,7 +1,7 @@
-//! Functions of each element. They are plain loops, which the compiler turns into vectors.
+//! The activation functions, and their slopes.
 
-use crate::simd::with_simd;
-use crate::{Cpu, Isa};
+use crate::Cpu;
+use crate::elementwise::map;
 
 /// A function of each element.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -31,66 +31,45 @@ impl Activation {
     }
 
     /// The output.
-    pub fn forward(self, cpu: Cpu, input: &[f32]) -> Vec<f32> {
-        cpu.fill(input.len(), |start, output| {
-            let (isa, x) = (cpu.isa, &input[start..]);
-            match self {
-                Activation::Relu => gate(isa, x, x, output),
-                Activation::LeakyRelu(slope) => leak(isa, slope, x, x, output),
-                Activation::Sigmoid => map(isa, x, x, output, |x, _| sigmoid(x)),
-                Activation::Tanh => map(isa, x, x, output, |x, _| tanh(x)),
-                Activation::Silu => map(isa, x, x, output, |x, _| x * sigmoid(x)),
-                Activation::Gelu => map(isa, x, x, output, |x, _| {
-                    x * sigmoid(x * (GELU_LINEAR + GELU_CUBIC * x * x))
-                }),
+    pub fn forward(self, cpu: Cpu, x: &[f32]) -> Vec<f32> {
+        match self {
+            Activation::Relu => gate(cpu, x, x),
+            Activation::LeakyRelu(slope) => leak(cpu, slope, x, x),
+            Activation::Sigmoid => map(cpu, x, x, |x, _| sigmoid(x)),
+            Activation::Tanh => map(cpu, x, x, |x, _| tanh(x)),
+            Activation::Silu => map(cpu, x, x, |x, _| x * sigmoid(x)),
+            Activation::Gelu => {
+                map(cpu, x, x, |x, _| x * sigmoid(x * (GELU_LINEAR + GELU_CUBIC * x * x)))
             }
-        })
+        }
     }
 
     /// The gradient of the input.
     pub fn backward(self, cpu: Cpu, kept: &[f32], gradient: &[f32]) -> Vec<f32> {
-        assert_eq!(kept.len(), gradient.len());
-        cpu.fill(kept.len(), |start, result| {
-            let (isa, kept, gradient) = (cpu.isa, &kept[start..], &gradient[start..]);
-            match self {
-                Activation::Relu => gate(isa, kept, gradient, result),
-                Activation::LeakyRelu(slope) => leak(isa, slope, kept, gradient, result),
-                Activation::Sigmoid => map(isa, kept, gradient, result, |y, g| g * y * (1.0 - y)),
-                Activation::Tanh => map(isa, kept, gradient, result, |y, g| g * (1.0 - y * y)),
-                Activation::Silu => map(isa, kept, gradient, result, |x, g| {
-                    let share = sigmoid(x);
-                    g * share * (1.0 + x * (1.0 - share))
-                }),
-                Activation::Gelu => map(isa, kept, gradient, result, |x, g| {
-                    let share = sigmoid(x * (GELU_LINEAR + GELU_CUBIC * x * x));
-                    g * share * (1.0 + x * (1.0 - share) * (GELU_LINEAR + 3.0 * GELU_CUBIC * x * x))
-                }),
-            }
-        })
+        match self {
+            Activation::Relu => gate(cpu, kept, gradient),
+            Activation::LeakyRelu(slope) => leak(cpu, slope, kept, gradient),
+            Activation::Sigmoid => map(cpu, kept, gradient, |y, g| g * y * (1.0 - y)),
+            Activation::Tanh => map(cpu, kept, gradient, |y, g| g * (1.0 - y * y)),
+            Activation::Silu => map(cpu, kept, gradient, |x, g| {
+                let share = sigmoid(x);
+                g * share * (1.0 + x * (1.0 - share))
+            }),
+            Activation::Gelu => map(cpu, kept, gradient, |x, g| {
+                let share = sigmoid(x * (GELU_LINEAR + GELU_CUBIC * x * x));
+                g * share * (1.0 + x * (1.0 - share) * (GELU_LINEAR + 3.0 * GELU_CUBIC * x * x))
+            }),
+        }
     }
 }
 
-/// The sum of each pair of elements.
-pub fn add(cpu: Cpu, a: &[f32], b: &[f32]) -> Vec<f32> {
-    cpu.fill(a.len(), |start, sums| map(cpu.isa, &a[start..], &b[start..], sums, |a, b| a + b))
-}
-
 /// Keeps `values` where `output` is what a ReLU lets through.
-fn gate(isa: Isa, output: &[f32], values: &[f32], result: &mut [f32]) {
-    map(isa, output, values, result, |output, value| if output <= 0.0 { 0.0 } else { value });
+fn gate(cpu: Cpu, output: &[f32], values: &[f32]) -> Vec<f32> {
+    map(cpu, output, values, |output, value| if output <= 0.0 { 0.0 } else { value })
 }
 
-fn leak(isa: Isa, slope: f32, input: &[f32], values: &[f32], result: &mut [f32]) {
-    map(isa, input, values, result, move |x, value| if x > 0.0 { value } else { value * slope });
-}
-
-fn map(isa: Isa, a: &[f32], b: &[f32], result: &mut [f32], function: impl Fn(f32, f32) -> f32) {
-    let (a, b) = (&a[..result.len()], &b[..result.len()]);
-    with_simd!(isa, |_simd| {
-        for (result, (&a, &b)) in result.iter_mut().zip(a.iter().zip(b)) {
-            *result = function(a, b);
-        }
-    });
+fn leak(cpu: Cpu, slope: f32, input: &[f32], values: &[f32]) -> Vec<f32> {
+    map(cpu, input, values, move |x, value| if x > 0.0 { value } else { value * slope })
 }
 
 /// The library's `exp` is a call, which keeps a loop from becoming vectors.

@@ -1,41 +1,8 @@
-//! Memory for results and for work in progress.
+//! Memory for work in progress, and ways to cut it up.
 
 use std::ops::{Deref, DerefMut};
 
 use crate::simd::MOST_LANES;
-
-/// Room for a result, all of which must be written before any is read. Clearing it first would add a pass over
-/// memory, on one thread, to every layer.
-#[allow(unsafe_code, clippy::uninit_vec)]
-pub(crate) fn unwritten(length: usize) -> Vec<f32> {
-    if cfg!(debug_assertions) {
-        // So that tests notice an element that is left out.
-        return vec![f32::NAN; length];
-    }
-    let mut values = Vec::with_capacity(length);
-    ask_for_huge_pages(values.as_ptr(), length);
-    // SAFETY: the capacity is there, and callers write each element before anything reads it.
-    unsafe { values.set_len(length) };
-    values
-}
-
-/// With small pages, a pass over a large activation spends much of its time on finding them.
-#[allow(unsafe_code, unused_variables)]
-fn ask_for_huge_pages(values: *const f32, length: usize) {
-    #[cfg(target_os = "linux")]
-    {
-        /// A multiple of any page size.
-        const ALIGNMENT: usize = 1 << 16;
-        let (start, bytes) =
-            (values.map_addr(|it| it.next_multiple_of(ALIGNMENT)), length * size_of::<f32>());
-        if bytes >= 4 << 20 {
-            // SAFETY: this advice changes no contents, and the range lies within the allocation.
-            unsafe {
-                libc::madvise(start as _, (bytes / ALIGNMENT - 1) * ALIGNMENT, libc::MADV_HUGEPAGE)
-            };
-        }
-    }
-}
 
 /// Values that start on a cache line, so that no vector straddles two.
 pub(crate) struct Aligned {
@@ -83,7 +50,7 @@ pub(crate) fn row_stride(length: usize, lanes: usize) -> usize {
 }
 
 /// Cuts a matrix with rows of `length` values into bands that are `width` wide. Each band is a piece of every row.
-pub(crate) fn bands(matrix: &mut [f32], length: usize, width: usize) -> Vec<Vec<&mut [f32]>> {
+pub(crate) fn bands<T>(matrix: &mut [T], length: usize, width: usize) -> Vec<Vec<&mut [T]>> {
     let rows = matrix.len() / length;
     let mut bands: Vec<_> = (0..length.div_ceil(width)).map(|_| Vec::with_capacity(rows)).collect();
     for row in matrix.chunks_mut(length) {
@@ -93,10 +60,10 @@ pub(crate) fn bands(matrix: &mut [f32], length: usize, width: usize) -> Vec<Vec<
 }
 
 /// Pieces of `values` that are `length` long, or for ever `None` if there are no values.
-pub(crate) fn optional_chunks(
-    values: &mut Option<Vec<f32>>,
+pub(crate) fn optional_chunks<T: Send>(
+    values: Option<&mut [T]>,
     length: usize,
-) -> impl Iterator<Item = Option<&mut [f32]>> + Send {
-    let mut chunks = values.as_mut().map(|values| values.chunks_mut(length));
+) -> impl Iterator<Item = Option<&mut [T]>> + Send {
+    let mut chunks = values.map(|values| values.chunks_mut(length));
     std::iter::repeat_with(move || chunks.as_mut()?.next())
 }

@@ -25,6 +25,7 @@ impl Cpu {
     }
 
     /// Does `work` for every task, on whichever thread is free. Each thread gets its own `scratch`.
+    /// It returns only if every task is done, whatever [`Self::spread`] does: unsafe code counts on that.
     pub(crate) fn each_with<T: Send, S>(
         self,
         tasks: impl Iterator<Item = T> + Send,
@@ -32,15 +33,28 @@ impl Cpu {
         work: impl Fn(&mut S, T) + Sync,
     ) {
         let threads = self.threads.min(tasks.size_hint().1.unwrap_or(usize::MAX));
-        let queue = Mutex::new(tasks);
-        let next = || queue.lock().unwrap_or_else(PoisonError::into_inner).next();
+        // The tasks that are left, and how many are under way.
+        let queue = Mutex::new((tasks, 0));
+        let next = |finished: usize| {
+            let (tasks, under_way) = &mut *queue.lock().unwrap_or_else(PoisonError::into_inner);
+            *under_way -= finished;
+            tasks.next().inspect(|_| *under_way += 1)
+        };
         let drain = || {
-            let mut own = None;
-            while let Some(task) = next() {
+            let (mut own, mut finished) = (None, 0);
+            while let Some(task) = next(finished) {
                 work(own.get_or_insert_with(&scratch), task);
+                finished = 1;
             }
         };
-        if threads > 1 { (self.spread)(threads, &drain) } else { drain() }
+        if threads <= 1 {
+            return drain();
+        }
+        (self.spread)(threads, &drain);
+        let is_done = queue
+            .into_inner()
+            .is_ok_and(|(mut left, under_way)| under_way == 0 && left.next().is_none());
+        assert!(is_done, "a task was left undone");
     }
 
     pub(crate) fn each<T: Send>(
@@ -49,13 +63,5 @@ impl Cpu {
         work: impl Fn(T) + Sync,
     ) {
         self.each_with(tasks, || (), |(), task| work(task));
-    }
-
-    /// A vector of `length` values, which `fill` writes piece by piece, given where each piece starts.
-    pub(crate) fn fill(self, length: usize, fill: impl Fn(usize, &mut [f32]) + Sync) -> Vec<f32> {
-        let mut values = crate::buffer::unwritten(length);
-        let pieces = values.chunks_mut(PIECE).enumerate();
-        self.for_cycles(length / 2).each(pieces, |(index, piece)| fill(index * PIECE, piece));
-        values
     }
 }

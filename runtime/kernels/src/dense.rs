@@ -1,10 +1,11 @@
 //! A fully connected layer, with its bias and ReLU.
 
-use crate::buffer::{Aligned, bands, offsets, unwritten};
+use crate::buffer::{Aligned, bands, offsets};
 use crate::layout::{Finish, Pixels, add_rows};
 use crate::prefetch::Ahead;
 use crate::product::{Product, Table};
 use crate::simd::{Simd, with_simd};
+use crate::unwritten::Unwritten;
 use crate::{Activation, Backward, Cpu, Gradients};
 
 /// The size of the block of the right operand that is copied together, and the most rows that it is then used for.
@@ -100,6 +101,7 @@ impl<'a> Matrix<'a> {
     }
 }
 
+#[expect(unsafe_code)]
 fn multiply(cpu: Cpu, left: Matrix, right: Matrix, finish: Finish) -> Vec<f32> {
     let (isa, lanes) = (cpu.isa, cpu.isa.lanes());
     let cpu = cpu.for_cycles(left.values.len() * right.columns.div_ceil(lanes));
@@ -110,7 +112,7 @@ fn multiply(cpu: Cpu, left: Matrix, right: Matrix, finish: Finish) -> Vec<f32> {
     let (rows, steps) = (offsets(height, left.strides.0), offsets(DEPTH, left.strides.1));
     let (places, columns) = (offsets(height.max(DEPTH), WIDTH), offsets(WIDTH / lanes, lanes));
 
-    let mut result = unwritten(left.rows * right.columns);
+    let mut result = Unwritten::new(left.rows * right.columns);
     let blocks = result.chunks_mut(height * right.columns).enumerate().flat_map(|(down, block)| {
         let bands = bands(block, right.columns, WIDTH).into_iter().enumerate();
         bands.map(move |(across, band)| (down * height, across * WIDTH, band))
@@ -171,11 +173,12 @@ fn multiply(cpu: Cpu, left: Matrix, right: Matrix, finish: Finish) -> Vec<f32> {
                     let vectors = to.chunks_mut(simd.lanes()).zip(from.chunks_exact(simd.lanes()));
                     for (index, (to, from)) in vectors.enumerate() {
                         let bias = finish.bias_from(simd, column + index * simd.lanes());
-                        simd.store(to, finish.apply(simd, simd.load(from), bias));
+                        simd.put(to, finish.apply(simd, simd.load(from), bias));
                     }
                 }
             });
         },
     );
-    result
+    // SAFETY: the bands cover the result, and each task ends by writing all of its band.
+    unsafe { result.into_values() }
 }

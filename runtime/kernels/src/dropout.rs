@@ -2,7 +2,7 @@
 //! on any processor.
 
 use crate::Cpu;
-use crate::simd::with_simd;
+use crate::elementwise::map_with_place;
 
 /// Which elements are dropped.
 #[derive(Clone, Copy, Debug)]
@@ -26,18 +26,19 @@ impl Mask {
 
     /// Clears the dropped elements, and scales the others so that the mean stays. The backward pass is the same.
     pub fn apply(self, cpu: Cpu, values: &[f32]) -> Vec<f32> {
-        let (threshold, scale) = (self.threshold(), self.scale());
-        cpu.fill(values.len(), |start, result| {
-            let first = (start as u32).wrapping_add(self.key as u32);
-            let salt = ((self.key ^ start as u64) >> 32) as u32;
-            with_simd!(cpu.isa, |_simd| {
-                for (index, (result, &value)) in result.iter_mut().zip(&values[start..]).enumerate()
-                {
-                    let random = scramble(scramble(first.wrapping_add(index as u32)) ^ salt);
-                    *result = value * if random < threshold { 0.0 } else { scale };
-                }
-            });
-        })
+        let (key, threshold, scale) = (self.key, self.threshold(), self.scale());
+        map_with_place(
+            cpu,
+            values,
+            values,
+            #[inline(always)]
+            move |start, index, value, _| {
+                let first = (start as u32).wrapping_add(key as u32);
+                let salt = ((key ^ start as u64) >> 32) as u32;
+                let random = scramble(scramble(first.wrapping_add(index as u32)) ^ salt);
+                value * if random < threshold { 0.0 } else { scale }
+            },
+        )
     }
 }
 

@@ -6,6 +6,7 @@
 use crate::Isa;
 use crate::prefetch::Walk;
 use crate::simd::{MOST_LANES, Simd, with_simd};
+use crate::unwritten::Room;
 
 /// Where the pixels of one image are, when it is in that form.
 #[derive(Clone, Copy)]
@@ -102,14 +103,14 @@ impl<'a> Pixels<'a> {
     /// Cuts the pixels into vectors, and gives the number of the first in each. Large planes may all fall into one set
     /// of the cache, where a line that two vectors share would be fetched twice. So there they start on a line.
     #[inline(always)]
-    fn blocks(
+    fn blocks<T>(
         self,
-        planes: &[f32],
+        planes: &[T],
         stride: usize,
         lanes: usize,
-    ) -> impl Iterator<Item = (usize, &'a [usize])> + use<'a> {
+    ) -> impl Iterator<Item = (usize, &'a [usize])> + use<'a, T> {
         let is_crowded = stride.is_multiple_of(256) && stride == self.places.len();
-        let early = if is_crowded { planes.as_ptr().addr() / size_of::<f32>() % lanes } else { 0 };
+        let early = if is_crowded { planes.as_ptr().addr() / size_of::<T>() % lanes } else { 0 };
         (0..(self.places.len() + early).div_ceil(lanes)).map(move |block| {
             let first = (block * lanes).saturating_sub(early);
             (first, &self.places[first..self.places.len().min((block + 1) * lanes - early)])
@@ -119,7 +120,7 @@ impl<'a> Pixels<'a> {
     /// The processor does not foresee reads from many planes at once. If they lie end to end, as those of the next
     /// image will too, each vector of these planes fetches one of the next.
     #[inline(always)]
-    fn next_planes(self, planes: &[f32], start: usize, stride: usize, lanes: usize) -> Walk {
+    fn next_planes<T>(self, planes: &[T], start: usize, stride: usize, lanes: usize) -> Walk {
         if stride == self.places.len() {
             Walk::new(planes, start, lanes)
         } else {
@@ -127,9 +128,10 @@ impl<'a> Pixels<'a> {
         }
     }
 
-    /// Fills `planes`, which lie end to end, from `pixels`.
-    pub(crate) fn write_planes(self, isa: Isa, pixels: &[f32], finish: Finish, planes: &mut [f32]) {
+    /// Writes all of `planes`, which lie end to end, from `pixels`.
+    pub(crate) fn write_planes(self, isa: Isa, pixels: &[f32], finish: Finish, planes: &mut Room) {
         let size = self.places.len();
+        assert_eq!(planes.len(), self.channels * size);
         with_simd!(isa, |simd| {
             let lanes = simd.lanes();
             let mut square = [simd.zero(); MOST_LANES];
@@ -145,7 +147,7 @@ impl<'a> Pixels<'a> {
                     for (row, &vector) in square[..channels].iter().enumerate() {
                         let start = (channel + row) * size + first;
                         walk.step();
-                        simd.store(&mut planes[start..][..places.len()], vector);
+                        simd.put(&mut planes[start..][..places.len()], vector);
                     }
                 }
             }

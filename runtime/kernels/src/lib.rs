@@ -1,9 +1,16 @@
 //! The arithmetic of `kale::nn` and `kale::optim`, on slices of `f32`.
 //!
-//! This crate depends on nothing, so it compiles while candle does, and its tests run under an emulator.
+//! This crate depends only on libc, so it compiles while candle does, and its tests run under an emulator.
 //!
 //! Images are `(batch, channels, height, width)` on the way in and out. Sizes that do not match their slices are a
 //! fault of the caller, and panic. No result depends on the number of threads.
+//!
+//! Its interface is safe. Inside, `unsafe` has four uses:
+//!
+//! - `simd` calls the processor's instructions.
+//! - `product` and `sparse` check their bounds once, and not in their inner loops.
+//! - `hints` gives advice on memory.
+//! - A kernel ends by saying why it has written all of its `Unwritten` result.
 
 mod activation;
 mod buffer;
@@ -11,6 +18,8 @@ mod conv;
 mod cpu;
 mod dense;
 mod dropout;
+mod elementwise;
+mod hints;
 mod layout;
 mod loss;
 mod norm;
@@ -21,13 +30,16 @@ mod simd;
 mod sparse;
 #[cfg(test)]
 mod tests;
+mod unwritten;
 mod update;
 
-pub use activation::{Activation, add};
+pub use activation::Activation;
 pub use conv::Convolution;
 pub use cpu::Cpu;
 pub use dense::Dense;
 pub use dropout::Mask;
+pub use elementwise::add;
+pub use hints::keep_freed_memory;
 pub use loss::cross_entropy;
 pub use norm::{Normalisation, Statistic};
 pub use pool::{Pooling, Window};

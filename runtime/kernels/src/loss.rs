@@ -1,12 +1,14 @@
 //! The cross-entropy of scores and class numbers.
 
 use crate::Cpu;
-use crate::buffer::unwritten;
+use crate::unwritten::Unwritten;
 
 /// The mean loss over the rows of `scores`, and its gradient. There is a label for each row, below the row's length.
+#[expect(unsafe_code)]
 pub fn cross_entropy(cpu: Cpu, scores: &[f32], labels: &[usize]) -> (f32, Vec<f32>) {
     let (classes, share) = (scores.len() / labels.len(), 1.0 / labels.len() as f32);
-    let (mut gradient, mut losses) = (unwritten(scores.len()), vec![0.0; labels.len()]);
+    assert_eq!(scores.len(), classes * labels.len());
+    let (mut gradient, mut losses) = (Unwritten::new(scores.len()), vec![0.0; labels.len()]);
     let rows = scores.chunks(classes).zip(gradient.chunks_mut(classes));
     // Short rows are not worth handing to another thread one by one.
     let cpu = cpu.for_cycles(if classes < 256 { 0 } else { 16 * scores.len() });
@@ -14,12 +16,15 @@ pub fn cross_entropy(cpu: Cpu, scores: &[f32], labels: &[usize]) -> (f32, Vec<f3
         let highest = scores.iter().copied().fold(f32::NEG_INFINITY, f32::max);
         let mut sum = 0.0;
         for (power, score) in gradient.iter_mut().zip(scores) {
-            *power = (score - highest).exp();
-            sum += f64::from(*power);
+            sum += f64::from(*power.write((score - highest).exp()));
         }
+        // SAFETY: the two rows are of one length, so the loop has been through all of this one.
+        let gradient = unsafe { gradient.assume_init_mut() };
         *loss = sum.ln() - f64::from(scores[label] - highest);
         gradient.iter_mut().for_each(|power| *power *= share / sum as f32);
         gradient[label] -= share;
     });
+    // SAFETY: there is a task for each row.
+    let gradient = unsafe { gradient.into_values() };
     ((losses.iter().sum::<f64>() / labels.len() as f64) as f32, gradient)
 }

@@ -2,9 +2,10 @@
 //!
 //! A thread takes one channel of all images through every pass, so that only the first comes from memory.
 
-use crate::buffer::{bands, unwritten};
-use crate::prefetch::prefetch;
+use crate::buffer::bands;
+use crate::hints::prefetch;
 use crate::simd::{Simd, with_simd};
+use crate::unwritten::{Room, Unwritten};
 use crate::{Backward, Cpu, Gradients};
 
 /// Of one channel.
@@ -35,6 +36,7 @@ pub struct Normalisation {
 
 impl Normalisation {
     /// The output, with `shortcut` added before the ReLU. Sets the `statistics` if it measures them.
+    #[expect(unsafe_code)]
     pub fn forward(
         self,
         cpu: Cpu,
@@ -47,7 +49,7 @@ impl Normalisation {
             (input.len(), statistics.len()),
             (self.batch * self.channels * self.area, self.channels)
         );
-        let mut output = unwritten(input.len());
+        let mut output = Unwritten::new(input.len());
         let channels = self.by_channel(&mut output).into_iter().zip(statistics).enumerate();
         cpu.for_cycles(input.len()).each(channels, |(channel, (planes, statistic))| {
             with_simd!(cpu.isa, |simd| {
@@ -67,7 +69,7 @@ impl Normalisation {
                             self.look_ahead(shortcut, at);
                             value = simd.add(value, simd.load(&shortcut[at..]));
                         }
-                        simd.store(
+                        simd.put(
                             &mut output[at..],
                             if self.relu { simd.gate(value, value) } else { value },
                         );
@@ -75,11 +77,13 @@ impl Normalisation {
                 }
             });
         });
-        output
+        // SAFETY: there is a task for each channel, which writes that plane of every image.
+        unsafe { output.into_values() }
     }
 
     /// The gradients, of which the input's is always there, and if asked for, that of the shortcut.
     /// If there was no shortcut, the output may be empty: working it out again is faster than reading it.
+    #[expect(unsafe_code)]
     pub fn backward(
         self,
         cpu: Cpu,
@@ -88,8 +92,9 @@ impl Normalisation {
         wants_shortcut: bool,
     ) -> (Gradients, Option<Vec<f32>>) {
         let length = given.input.len();
+        assert_eq!(length, self.batch * self.channels * self.area);
         let (mut input, mut shortcut) =
-            (unwritten(length), wants_shortcut.then(|| unwritten(length)));
+            (Unwritten::new(length), wants_shortcut.then(|| Unwritten::new(length)));
         let mut shortcuts = shortcut.as_mut().map(|all| self.by_channel(all)).unwrap_or_default();
         shortcuts.resize_with(self.channels, Vec::new);
         let mut sums = vec![(0.0, 0.0); self.channels];
@@ -100,6 +105,9 @@ impl Normalisation {
                 .backward_channel(simd, given, channel, known, results));
         });
         let (weight, bias) = sums.into_iter().unzip();
+        // SAFETY: there is a task for each channel, which writes that plane of every image in both.
+        let (input, shortcut) =
+            unsafe { (input.into_values(), shortcut.map(|it| it.into_values())) };
         (Gradients { input: Some(input), weight, bias }, shortcut)
     }
 
@@ -111,7 +119,7 @@ impl Normalisation {
         given: Backward,
         channel: usize,
         (bias, statistic): (f32, Statistic),
-        (results, mut shortcuts): (Vec<&mut [f32]>, Vec<&mut [f32]>),
+        (results, mut shortcuts): (Vec<&mut Room>, Vec<&mut Room>),
     ) -> (f32, f32) {
         let inverse_spread = self.inverse_spread(statistic);
         let scale = given.weight[channel] * inverse_spread;
@@ -151,13 +159,13 @@ impl Normalisation {
             for at in (0..self.area).step_by(S::LANES) {
                 let (centred, gradient) = planes.read(simd, at, &line);
                 self.look_ahead(result, at);
-                simd.store(
+                simd.put(
                     &mut result[at..],
                     simd.mul_add(gradient, line.scale, simd.mul_add(centred, slope, offset)),
                 );
                 if let Some(shortcut) = &mut shortcut {
                     self.look_ahead(shortcut, at);
-                    simd.store(&mut shortcut[at..], gradient);
+                    simd.put(&mut shortcut[at..], gradient);
                 }
             }
         }
@@ -192,7 +200,7 @@ impl Normalisation {
 
     /// The processor does not foresee the jump from a plane to that of the next image.
     #[inline(always)]
-    fn look_ahead(self, plane: &[f32], at: usize) {
+    fn look_ahead<T>(self, plane: &[T], at: usize) {
         let images = if self.area < 256 { 4 } else { 1 };
         prefetch(plane.as_ptr().wrapping_add(at + images * self.channels * self.area).addr());
     }
@@ -206,7 +214,7 @@ impl Normalisation {
         &values[(image * self.channels + channel) * self.area..][..self.area]
     }
 
-    fn by_channel(self, values: &mut [f32]) -> Vec<Vec<&mut [f32]>> {
+    fn by_channel(self, values: &mut Room) -> Vec<Vec<&mut Room>> {
         bands(values, self.channels * self.area, self.area)
     }
 }

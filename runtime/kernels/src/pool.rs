@@ -1,8 +1,9 @@
 //! Max and average pooling.
 
-use crate::buffer::{Aligned, offsets, unwritten};
+use crate::buffer::{Aligned, offsets, optional_chunks};
 use crate::layout::{Finish, Pixels};
 use crate::simd::{MOST_LANES, Simd, with_simd};
+use crate::unwritten::{Room, Unwritten};
 use crate::{Cpu, Isa};
 
 /// Planes are pooled this many at a time, whichever images they belong to.
@@ -86,7 +87,9 @@ impl Windows {
     }
 
     /// Finds each window's maximum, and its number within the window. The first of equals wins, and so does NaN.
-    pub(crate) fn maxima(&self, isa: Isa, image: &[f32], maxima: &mut [f32], winners: &mut [f32]) {
+    /// It writes all of `winners`.
+    pub(crate) fn maxima(&self, isa: Isa, image: &[f32], maxima: &mut [f32], winners: &mut Room) {
+        assert!(maxima.len() == self.count() * self.width && winners.len() == maxima.len());
         let rows = maxima.chunks_exact_mut(self.width).zip(winners.chunks_exact_mut(self.width));
         with_simd!(isa, |simd| {
             let (lanes, one) = (simd.lanes(), simd.splat(1.0));
@@ -103,7 +106,7 @@ impl Windows {
                         number = simd.add(number, one);
                     }
                     simd.store(maximum, highest);
-                    simd.store(winner, best);
+                    simd.put(winner, best);
                 }
             }
         });
@@ -180,16 +183,17 @@ pub struct Pooling {
 
 impl Pooling {
     /// The output, and what the backward pass needs to know.
+    #[expect(unsafe_code)]
     pub fn forward(self, cpu: Cpu, input: &[f32]) -> (Vec<f32>, Option<Vec<f32>>) {
         let (windows, places, area) = self.plan();
         let count = windows.count();
         assert_eq!(input.len(), self.planes * area);
-        let mut output = unwritten(self.planes * count);
+        let mut output = Unwritten::new(self.planes * count);
         let mut winners =
-            (!self.averages).then(|| unwritten(self.planes.next_multiple_of(GROUP) * count));
+            (!self.averages).then(|| Unwritten::new(self.planes.next_multiple_of(GROUP) * count));
         let groups = input.chunks(GROUP * area).zip(output.chunks_mut(GROUP * count));
         cpu.for_cycles(input.len()).each_with(
-            groups.zip(crate::buffer::optional_chunks(&mut winners, GROUP * count)),
+            groups.zip(optional_chunks(winners.as_deref_mut(), GROUP * count)),
             || (Aligned::zeros(GROUP * area), Aligned::zeros(GROUP * count)),
             |(image, pooled), ((input, output), winners)| {
                 let channels = input.len() / area;
@@ -203,15 +207,18 @@ impl Pooling {
                 pixels.write_planes(cpu.isa, pooled, Finish::default(), output);
             },
         );
-        (output, winners)
+        // SAFETY: there is a task for each group, which gives its part of the output to
+        // `write_planes`, and that of any winners to `maxima`.
+        unsafe { (output.into_values(), winners.map(|it| it.into_values())) }
     }
 
     /// The gradient of the input.
+    #[expect(unsafe_code)]
     pub fn backward(self, cpu: Cpu, gradient: &[f32], winners: Option<&[f32]>) -> Vec<f32> {
         let (windows, places, area) = self.plan();
         let count = windows.count();
         assert_eq!(gradient.len(), self.planes * count);
-        let mut result = unwritten(self.planes * area);
+        let mut result = Unwritten::new(self.planes * area);
         cpu.for_cycles(result.len()).each_with(
             gradient.chunks(GROUP * count).zip(result.chunks_mut(GROUP * area)).enumerate(),
             || (Aligned::zeros(GROUP * area), Aligned::zeros(GROUP * count)),
@@ -229,7 +236,8 @@ impl Pooling {
                 pixels.write_planes(cpu.isa, image, Finish::default(), result);
             },
         );
-        result
+        // SAFETY: there is a task for each group, which gives its part to `write_planes`.
+        unsafe { result.into_values() }
     }
 
     fn plan(self) -> (Windows, Vec<usize>, usize) {

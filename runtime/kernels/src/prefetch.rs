@@ -4,23 +4,7 @@
 use std::cell::RefCell;
 use std::collections::VecDeque;
 
-/// Starts to bring the cache line at `address` near. Any address will do.
-#[inline(always)]
-#[allow(unsafe_code)]
-pub(crate) fn prefetch(address: usize) {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: a prefetch is only a hint: it changes nothing and never faults.
-    unsafe {
-        use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
-        _mm_prefetch::<_MM_HINT_T1>(std::ptr::without_provenance(address));
-    }
-    #[cfg(target_arch = "aarch64")]
-    // SAFETY: as above.
-    unsafe {
-        std::arch::asm!("prfm pldl2keep, [{}]", in(reg) address, options(nostack, nomem, preserves_flags));
-    }
-    let _ = address;
-}
+use crate::hints::prefetch;
 
 /// Addresses at equal distances, of which each step of a product fetches one.
 #[derive(Clone, Copy)]
@@ -32,10 +16,10 @@ pub(crate) struct Walk {
 impl Walk {
     /// From `values[start]` on, which may be beyond their end.
     #[inline(always)]
-    pub(crate) fn new(values: &[f32], start: usize, stride: usize) -> Walk {
+    pub(crate) fn new<T>(values: &[T], start: usize, stride: usize) -> Walk {
         Walk {
             address: values.as_ptr().wrapping_add(start).addr(),
-            stride: stride * size_of::<f32>(),
+            stride: stride * size_of::<T>(),
         }
     }
 
@@ -58,7 +42,7 @@ impl Ahead {
     }
 
     /// Adds as much of `length` values from `start` on as there is.
-    pub(crate) fn add(&self, values: &[f32], start: usize, length: usize) {
+    pub(crate) fn add<T>(&self, values: &[T], start: usize, length: usize) {
         let values = values.get(start..values.len().min(start + length)).unwrap_or_default();
         // A line at each step would be more than memory can deliver.
         let stride = Self::LINE / 2;
@@ -66,10 +50,10 @@ impl Ahead {
     }
 
     /// Adds `rows` rows that are `stride` values apart, and as long as `first`.
-    pub(crate) fn add_block(&self, first: &[f32], stride: usize, rows: usize) {
+    pub(crate) fn add_block<T>(&self, first: &[T], stride: usize, rows: usize) {
         let start = first.as_ptr().addr();
         for line in (start - start % Self::LINE..start + size_of_val(first)).step_by(Self::LINE) {
-            self.push(line, stride * size_of::<f32>(), rows);
+            self.push(line, stride * size_of::<T>(), rows);
         }
     }
 

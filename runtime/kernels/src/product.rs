@@ -2,7 +2,7 @@
 //!
 //! Operands are found through tables of offsets, so the patches of an image, which overlap, are a matrix without
 //! being copied into one.
-#![allow(unsafe_code)]
+#![expect(unsafe_code)]
 
 use crate::Isa;
 use crate::prefetch::Ahead;

@@ -1,7 +1,7 @@
 //! A matrix product that skips the zeros of its left operand.
 //!
 //! Below a 2×2 max pooling, three quarters of a gradient are zero, and a ReLU or dropout clears more.
-#![allow(unsafe_code)]
+#![expect(unsafe_code)]
 
 use crate::Isa;
 use crate::prefetch::Ahead;

@@ -6,7 +6,7 @@ use crate::simd::with_simd;
 
 /// One step, with all that is the same for every element worked out. `decay` times the weight is added to the gradient.
 #[derive(Clone, Copy, Debug)]
-#[allow(missing_docs)]
+#[allow(missing_docs, reason = "the fields are named as in the formulas")]
 pub enum Update {
     /// Without state.
     Plain { rate: f32, decay: f32 },

@@ -48,7 +48,7 @@ pub fn backward(loss: &Tensor) -> Result<GradStore> {
 /// the variable and that part, while the pass goes on below. So an all-reduce can overlap it.
 ///
 /// A gradient is the sum of its parts and of what the result holds, which came through candle's own operations.
-#[allow(unsafe_code)]
+#[expect(unsafe_code)]
 pub fn backward_with(
     loss: &Tensor,
     mut take: impl FnMut(&Tensor, Tensor) -> Result<()>,

@@ -29,7 +29,7 @@ static HELPERS: LazyLock<Mutex<Vec<Thread>>> = LazyLock::new(|| {
 });
 
 /// Calls `work` here, and on the helpers that turn up in time. It must return only when nothing is left to begin.
-#[allow(unsafe_code)]
+#[expect(unsafe_code)]
 pub(crate) fn spread(threads: usize, work: Work) {
     struct Withdraw;
 

@@ -39,14 +39,8 @@ pub(crate) fn values(tensor: &Tensor) -> Result<Values<'_>> {
     Ok(Values(tensor.storage_and_layout().0, extent(tensor)?))
 }
 
-/// Lends the elements of a contiguous `f32` tensor on the CPU to `read`.
-#[doc(hidden)]
-pub fn with_values<R>(tensor: &Tensor, read: impl FnOnce(&[f32]) -> R) -> Result<R> {
-    Ok(read(&values(tensor)?))
-}
-
-/// Like [`with_values`], to change them. All tensors that share the memory change, and `change` must use none of them.
-#[doc(hidden)]
+/// Lends the elements of a contiguous `f32` tensor on the CPU to `change`. All tensors that share the memory change,
+/// and `change` must use none of them.
 pub fn with_values_mut<R>(tensor: &Tensor, change: impl FnOnce(&mut [f32]) -> R) -> Result<R> {
     struct Lend<F>(Cell<Option<F>>);
 
@@ -71,7 +65,6 @@ pub fn with_values_mut<R>(tensor: &Tensor, change: impl FnOnce(&mut [f32]) -> R)
 }
 
 /// A copy of all elements.
-#[doc(hidden)]
 pub fn to_vec<T: WithDType>(tensor: &Tensor) -> Result<Vec<T>> {
     tensor.detach().flatten_all()?.to_vec1()
 }

@@ -7,10 +7,11 @@ use super::Convolution;
 use super::dense::{AtPoints, Packed};
 use super::patches::blocks;
 use super::plan::Plan;
-use crate::buffer::{Aligned, optional_chunks, unwritten};
+use crate::buffer::{Aligned, optional_chunks};
 use crate::layout::{Finish, add_rows};
 use crate::prefetch::Ahead;
 use crate::sparse::Pattern;
+use crate::unwritten::{Room, Unwritten};
 use crate::{Backward, Cpu, Gradients};
 
 /// How many patches go into the weight's gradient at a time, when most of them are skipped.
@@ -23,6 +24,7 @@ impl Convolution {
     }
 
     /// `skips_zeros` chooses between the dense products and the sparse ones, given their estimated cycles.
+    #[expect(unsafe_code)]
     pub(crate) fn backward_by(
         self,
         cpu: Cpu,
@@ -31,6 +33,7 @@ impl Convolution {
         skips_zeros: fn(usize, usize) -> bool,
     ) -> Gradients {
         let plan = &Plan::new(self, cpu.isa);
+        assert_eq!(given.input.len(), self.batch * plan.input_size);
         assert_eq!(given.gradient.len(), self.batch * plan.outputs * self.filters);
         let (dense_weight, sparse_weight, winners) =
             (OnceLock::new(), OnceLock::new(), winners.unwrap_or_default());
@@ -40,9 +43,12 @@ impl Convolution {
         let images = plan.part(1 << wanted.clamp(2, 16).ilog2());
         let mut parts: Vec<Sums> =
             (0..self.batch.div_ceil(images)).map(|_| Sums::default()).collect();
-        let mut input = given.wants_input.then(|| unwritten(given.input.len()));
+        let mut input = given.wants_input.then(|| Unwritten::new(given.input.len()));
         cpu.for_cycles(plan.cycles).each_with(
-            parts.iter_mut().enumerate().zip(optional_chunks(&mut input, images * plan.input_size)),
+            parts
+                .iter_mut()
+                .enumerate()
+                .zip(optional_chunks(input.as_deref_mut(), images * plan.input_size)),
             || Scratch::new(plan, given.wants_input),
             |scratch, ((part, sums), input)| {
                 sums.bias = vec![0.0; plan.width];
@@ -55,6 +61,8 @@ impl Convolution {
             },
         );
         let (weight, bias) = pass.total(parts);
+        // SAFETY: the parts cover the batch, and `Pass::add` gives each image to `write_planes`.
+        let input = input.map(|input| unsafe { input.into_values() });
         Gradients { input, weight, bias }
     }
 }
@@ -113,7 +121,7 @@ impl Pass<'_> {
         images: Range<usize>,
         scratch: &mut Scratch,
         sums: &mut Sums,
-        input: Option<&mut [f32]>,
+        input: Option<&mut Room>,
     ) {
         let (plan, count) = (self.plan, images.len());
         let nonzero = self.prepare(images.clone(), scratch, &mut sums.bias);
@@ -176,7 +184,7 @@ impl Pass<'_> {
     }
 
     /// After the products comes the `result`, and then the images from `next` on.
-    fn look_ahead(&self, next: usize, result: &[f32], ahead: &Ahead) {
+    fn look_ahead(&self, next: usize, result: &Room, ahead: &Ahead) {
         let (plan, Backward { input, output, gradient, .. }) = (self.plan, self.given);
         let size = plan.outputs * plan.shape.filters;
         ahead.clear();

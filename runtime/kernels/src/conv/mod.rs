@@ -8,9 +8,10 @@ mod patches;
 mod plan;
 mod winograd;
 
-use crate::buffer::{optional_chunks, unwritten};
+use crate::buffer::optional_chunks;
 use crate::layout::Finish;
 use crate::prefetch::Ahead;
+use crate::unwritten::Unwritten;
 use crate::{Cpu, Window};
 use dense::AtPoints;
 use plan::Plan;
@@ -53,6 +54,7 @@ impl Convolution {
     }
 
     /// The output, and what the backward pass needs to know of the pooling.
+    #[expect(unsafe_code)]
     pub fn forward(
         self,
         cpu: Cpu,
@@ -65,14 +67,14 @@ impl Convolution {
         assert_eq!(weight.len(), self.filters * self.channels * self.kernel.0 * self.kernel.1);
         let (weight, finish) = (plan.pack_by_tap(weight), Finish { bias, relu: self.relu });
         let (pooled_size, output_size) = (plan.outputs * plan.width, plan.outputs * self.filters);
-        let mut output = unwritten(self.batch * output_size);
-        let mut winners = self.pool.map(|_| unwritten(self.batch * pooled_size));
+        let mut output = Unwritten::new(self.batch * output_size);
+        let mut winners = self.pool.map(|_| Unwritten::new(self.batch * pooled_size));
         // A thread takes several turns in a row, so that it knows what to fetch ahead.
         let (images, turn) = (plan.part(8 * cpu.threads), plan.images * plan.input_size);
         let parts =
             input.chunks(images * plan.input_size).zip(output.chunks_mut(images * output_size));
         cpu.for_cycles(plan.cycles).each_with(
-            parts.zip(optional_chunks(&mut winners, images * pooled_size)),
+            parts.zip(optional_chunks(winners.as_deref_mut(), images * pooled_size)),
             || {
                 (
                     plan.padded_images(),
@@ -98,7 +100,7 @@ impl Convolution {
                                 isa,
                                 result,
                                 pooled,
-                                &mut winners[(first + image) * pooled_size..],
+                                &mut winners[(first + image) * pooled_size..][..pooled_size],
                             );
                             result = pooled;
                         }
@@ -107,6 +109,7 @@ impl Convolution {
                 }
             },
         );
-        (output, winners)
+        // SAFETY: each image's output has gone to `write_planes`, and any winners to `maxima`.
+        unsafe { (output.into_values(), winners.map(|it| it.into_values())) }
     }
 }

@@ -6,11 +6,12 @@
 use std::ops::Range;
 
 use crate::Isa;
-use crate::buffer::{Aligned, offsets, row_stride, unwritten};
+use crate::buffer::{Aligned, offsets, row_stride};
 use crate::layout::{Finish, Pixels};
 use crate::prefetch::Ahead;
 use crate::product::{Product, Table};
 use crate::sparse::{Pattern, SparseProduct};
+use crate::unwritten::Unwritten;
 
 /// The weight has two forms here: *by tap*, with a row for each value of a patch, and *by filter*, with a row for each
 /// filter that is laid out like the vectors that cover a patch. Sums and their gradients have a row for each patch.
@@ -98,10 +99,12 @@ impl Patches {
         packed
     }
 
+    #[expect(unsafe_code)]
     pub(super) fn unpack_by_tap(&self, packed: &[f32]) -> Vec<f32> {
-        let mut weight = unwritten(self.filters.len() * self.taps.len());
+        let mut weight = Unwritten::new(self.filters.len() * self.taps.len());
         self.weight_pixels().write_planes(self.isa, packed, Finish::default(), &mut weight);
-        weight
+        // SAFETY: `write_planes` writes all that it is given.
+        unsafe { weight.into_values() }
     }
 
     pub(super) fn unpack_by_filter(&self, packed: &[f32]) -> Vec<f32> {

@@ -2,7 +2,7 @@
 //!
 //! pulp does the same, but its AVX-512 is behind a feature, and turning that on would give notebooks that train a
 //! second build of candle.
-#![allow(unsafe_code)]
+#![expect(unsafe_code)]
 
 /// Implements methods of [`Simd`] by intrinsics.
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
@@ -39,6 +39,8 @@ pub(crate) mod neon;
 pub(crate) mod portable;
 #[cfg(target_arch = "x86_64")]
 pub(crate) mod x86;
+
+use crate::unwritten::Room;
 
 /// The most lanes that any vector has.
 pub(crate) const MOST_LANES: usize = 16;
@@ -158,10 +160,10 @@ pub(crate) trait Simd: Copy {
         unsafe { self.read(lanes.as_ptr()) }
     }
 
-    /// Like [`Self::store`], for fewer values than a vector holds.
+    /// Like [`Self::put`], for fewer values than a vector holds.
     #[inline(always)]
-    fn store_short(self, to: &mut [f32], vector: Self::Vector) {
-        to.copy_from_slice(&self.to_array(vector)[..to.len()]);
+    fn put_short(self, to: &mut Room, vector: Self::Vector) {
+        to.write_copy_of_slice(&self.to_array(vector)[..to.len()]);
     }
 
     /// The start of `from`, with `fill` in the lanes that it is too short for.
@@ -181,12 +183,19 @@ pub(crate) trait Simd: Copy {
 
     /// Writes as many lanes as fit.
     #[inline(always)]
-    fn store(self, to: &mut [f32], vector: Self::Vector) {
+    fn put(self, to: &mut Room, vector: Self::Vector) {
         if to.len() < Self::LANES {
-            return self.store_short(to, vector);
+            return self.put_short(to, vector);
         }
         // SAFETY: the length has just been checked.
-        unsafe { self.write(to.as_mut_ptr(), vector) }
+        unsafe { self.write(to.as_mut_ptr().cast(), vector) }
+    }
+
+    /// Like [`Self::put`], over values that are there.
+    #[inline(always)]
+    fn store(self, to: &mut [f32], vector: Self::Vector) {
+        // SAFETY: the two are laid out alike, and `put` writes only numbers.
+        self.put(unsafe { &mut *(to as *mut [f32] as *mut Room) }, vector);
     }
 
     /// The lanes, and then zeros.

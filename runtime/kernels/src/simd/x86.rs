@@ -3,6 +3,7 @@
 use std::arch::x86_64::*;
 
 use super::{Isa, Simd};
+use crate::unwritten::Room;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Avx512(());
@@ -61,8 +62,8 @@ impl Simd for Avx512 {
         fn load_short(from: &[f32], fill: f32) -> __m512 {
             _mm512_mask_loadu_ps(_mm512_set1_ps(fill), Self::first(from.len()), from.as_ptr())
         }
-        fn store_short(to: &mut [f32], vector: __m512) -> () {
-            _mm512_mask_storeu_ps(to.as_mut_ptr(), Self::first(to.len()), vector)
+        fn put_short(to: &mut Room, vector: __m512) -> () {
+            _mm512_mask_storeu_ps(to.as_mut_ptr().cast(), Self::first(to.len()), vector)
         }
     }
 }
@@ -140,8 +141,8 @@ impl Simd for Avx2 {
     }
 
     #[inline(always)]
-    fn store_short(self, to: &mut [f32], vector: __m256) {
+    fn put_short(self, to: &mut Room, vector: __m256) {
         // SAFETY: `self` proves the instructions, and the mask keeps the store within the slice.
-        unsafe { _mm256_maskstore_ps(to.as_mut_ptr(), self.first(to.len()), vector) }
+        unsafe { _mm256_maskstore_ps(to.as_mut_ptr().cast(), self.first(to.len()), vector) }
     }
 }

@@ -142,3 +142,11 @@ fn the_processors_own_instructions_are_found() {
     #[cfg(target_arch = "x86_64")]
     assert_eq!(available.contains(&Isa::Avx512), is_x86_feature_detected!("avx512f"));
 }
+
+#[test]
+#[should_panic = "a task was left undone"]
+fn no_result_comes_from_threads_that_did_not_do_their_work() {
+    let (cpu, ones) =
+        (Cpu { isa: Isa::Portable, threads: 2, spread: |_, _| {} }, vec![1.0; 1 << 17]);
+    crate::add(cpu, &ones, &ones);
+}

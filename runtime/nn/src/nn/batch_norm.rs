@@ -5,8 +5,7 @@ use candle_nn::{BatchNormConfig, VarBuilder};
 use kale_kernels::{Normalisation, Statistic};
 
 use super::activation::relu_if;
-use super::check_alike;
-use super::device::{beside, handed_over};
+use crate::device::{beside, check_alike, handed_over};
 use crate::failure;
 use crate::graph::{Output, Saved};
 use crate::machine::cpu;

@@ -5,12 +5,12 @@ use candle_nn::{Conv2dConfig, VarBuilder};
 use kale_kernels::{Convolution, Window};
 
 use super::activation::relu_if;
-use super::device::{beside, handed_over, is_mixed, product};
-use super::{check_alike, conv_fallback, max_pool2d, pool};
+use super::weighted::Weighted;
+use super::{conv_fallback, max_pool2d, pool};
+use crate::device::{beside, check_alike, handed_over, is_mixed, product};
 use crate::failure;
-use crate::graph::{Output, Saved};
 use crate::machine::cpu;
-use crate::values::{is_served, values};
+use crate::values::is_served;
 
 /// A two-dimensional convolution with the same weights and results as [`candle_nn::Conv2d`], which trains faster.
 #[derive(Clone, Debug)]
@@ -195,25 +195,11 @@ impl Module for Conv2d {
         } else if !is_served(images) || is_mixed(images) {
             return self.by_candle(images, shape, convolved);
         }
-        let (images, weight) = (images.contiguous()?, self.weight().contiguous()?);
-        let bias = self.bias().map(Tensor::contiguous).transpose()?;
-        let (result, winners) = shape.forward(
-            cpu(),
-            &values(&images)?,
-            &values(&weight)?,
-            bias.as_ref().map(values).transpose()?.as_deref(),
-        );
-
-        let saved = Saved::new(&images, &weight);
-        let output = Output {
-            values: result,
-            shape: (shape.batch, shape.filters, size.0, size.1).into(),
-            is_kept: self.relu,
-        };
-        output.record([Some(&images), Some(&weight), bias.as_ref()], move |pass| {
-            let found =
-                saved.lend(&pass, |given| shape.backward(cpu(), given, winners.as_deref()))?;
-            Ok([found.input, Some(found.weight), Some(found.bias)])
-        })
+        let (weight, bias, dims) =
+            (self.weight(), self.bias(), (shape.batch, shape.filters, size.0, size.1));
+        Weighted { input: images, weight, bias, shape: dims.into(), relu: self.relu }.apply(
+            |images, weight, bias| shape.forward(cpu(), images, weight, bias),
+            move |given, winners| shape.backward(cpu(), given, winners.as_deref()),
+        )
     }
 }

@@ -11,59 +11,60 @@ use crate::random::generator;
 
 /// Like `VarBuilder::from_varmap` for `f32`, but a new variable's values depend only on `seed` and its name.
 pub fn seeded_builder(variables: &VarMap, seed: u64, device: &Device) -> VarBuilder<'static> {
-    VarBuilder::from_backend(
-        Box::new(Seeded { variables: variables.clone(), seed }),
-        DType::F32,
-        device.clone(),
-    )
-}
-
-struct Seeded {
-    variables: VarMap,
-    seed: u64,
-}
-
-impl SimpleBackend for Seeded {
-    fn get(
-        &self,
-        shape: Shape,
-        name: &str,
-        init: Init,
-        dtype: DType,
-        device: &Device,
-    ) -> Result<Tensor> {
-        if !self.contains_tensor(name) {
-            let values = draw(init, &shape, generator(self.seed, name));
-            let variable = Var::from_tensor(
-                &Tensor::from_vec(values, &shape, &Device::Cpu)?
-                    .to_dtype(dtype)?
-                    .to_device(device)?,
-            )?;
-            crate::variables::insert(&self.variables, name, variable);
+    let (builder, variables) =
+        (VarBuilder::from_varmap(variables, DType::F32, device), variables.clone());
+    intercept(builder, move |Request { shape, name, init, dtype, device }| {
+        if !variables.contains_tensor(name) {
+            let values =
+                Tensor::from_vec(draw(init, shape, generator(seed, name)), shape, &Device::Cpu)?;
+            let variable = Var::from_tensor(&values.to_dtype(dtype)?.to_device(device)?)?;
+            crate::variables::insert(&variables, name, variable);
         }
-        self.variables.get(shape, name, init, dtype, device)
-    }
-
-    fn get_unchecked(&self, name: &str, dtype: DType, device: &Device) -> Result<Tensor> {
-        self.variables.get_unchecked(name, dtype, device)
-    }
-
-    fn contains_tensor(&self, name: &str) -> bool {
-        self.variables.contains_tensor(name)
-    }
+        Ok(init)
+    })
 }
 
 /// Makes layers start as they do in Keras: weights from Glorot's uniform distribution, and biases at zero.
 ///
 /// It replaces the Kaiming weights and uniform biases that candle-nn's layers and these ask for.
 pub fn glorot(builder: VarBuilder<'_>) -> VarBuilder<'_> {
-    let (dtype, device) = (builder.dtype(), builder.device().clone());
-    VarBuilder::from_backend(Box::new(Glorot(builder)), dtype, device)
+    intercept(builder, |Request { shape, name, init, .. }| {
+        Ok(match init {
+            Init::Kaiming { .. } => {
+                let fans = FanInOut::FanIn.for_shape(shape) + FanInOut::FanOut.for_shape(shape);
+                let up = (6.0 / fans as f64).sqrt();
+                Init::Uniform { lo: -up, up }
+            }
+            Init::Uniform { .. } if name.rsplit('.').next() == Some("bias") => Init::Const(0.0),
+            other => other,
+        })
+    })
 }
 
-struct Glorot<'a>(VarBuilder<'a>);
+/// A layer's request for a variable.
+struct Request<'a> {
+    shape: &'a Shape,
+    name: &'a str,
+    init: Init,
+    dtype: DType,
+    device: &'a Device,
+}
 
-impl SimpleBackend for Glorot<'_> {
+/// A builder that shows each request to `hook`, and then passes it on with the `Init` that this gives.
+fn intercept<'a>(
+    builder: VarBuilder<'a>,
+    hook: impl Fn(Request) -> Result<Init> + Send + Sync + 'a,
+) -> VarBuilder<'a> {
+    let (dtype, device) = (builder.dtype(), builder.device().clone());
+    VarBuilder::from_backend(Box::new(Intercepted { builder, hook }), dtype, device)
+}
+
+struct Intercepted<'a, F> {
+    builder: VarBuilder<'a>,
+    hook: F,
+}
+
+impl<F: Fn(Request) -> Result<Init> + Send + Sync> SimpleBackend for Intercepted<'_, F> {
     fn get(
         &self,
         shape: Shape,
@@ -72,24 +73,16 @@ impl SimpleBackend for Glorot<'_> {
         dtype: DType,
         device: &Device,
     ) -> Result<Tensor> {
-        let init = match init {
-            Init::Kaiming { .. } => {
-                let fans = FanInOut::FanIn.for_shape(&shape) + FanInOut::FanOut.for_shape(&shape);
-                let up = (6.0 / fans as f64).sqrt();
-                Init::Uniform { lo: -up, up }
-            }
-            Init::Uniform { .. } if name.rsplit('.').next() == Some("bias") => Init::Const(0.0),
-            other => other,
-        };
-        self.0.get_with_hints_dtype(shape, name, init, dtype)?.to_device(device)
+        let init = (self.hook)(Request { shape: &shape, name, init, dtype, device })?;
+        self.builder.get_with_hints_dtype(shape, name, init, dtype)?.to_device(device)
     }
 
     fn get_unchecked(&self, name: &str, dtype: DType, device: &Device) -> Result<Tensor> {
-        self.0.get_unchecked_dtype(name, dtype)?.to_device(device)
+        self.builder.get_unchecked_dtype(name, dtype)?.to_device(device)
     }
 
     fn contains_tensor(&self, name: &str) -> bool {
-        self.0.contains_tensor(name)
+        self.builder.contains_tensor(name)
     }
 }
 
@@ -119,7 +112,7 @@ mod tests {
     use candle_nn::init::{DEFAULT_KAIMING_NORMAL, DEFAULT_KAIMING_UNIFORM};
 
     use super::*;
-    use crate::nn::to_vec;
+    use crate::to_vec;
 
     fn weights(seed: u64, name: &str, init: Init) -> Result<Vec<f32>> {
         to_vec(&seeded_builder(&VarMap::new(), seed, &Device::Cpu).get_with_hints(

@@ -23,7 +23,7 @@ pub fn layer_norm(
 
 impl Module for LayerNorm {
     fn forward(&self, input: &Tensor) -> Result<Tensor> {
-        let input = &super::device::beside(input, self.layer.weight())?;
+        let input = &crate::device::beside(input, self.layer.weight())?;
         match self.layer.bias().filter(|_| self.config.remove_mean) {
             Some(bias) => {
                 let eps = self.config.eps as f32;

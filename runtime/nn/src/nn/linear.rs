@@ -5,12 +5,11 @@ use candle_nn::VarBuilder;
 use kale_kernels::Dense;
 
 use super::activation::relu_if;
-use super::check_alike;
-use super::device::{beside, handed_over, is_mixed, product};
+use super::weighted::Weighted;
+use crate::device::{beside, check_alike, handed_over, is_mixed, product};
 use crate::failure;
-use crate::graph::{Output, Saved};
 use crate::machine::cpu;
-use crate::values::{is_served, values};
+use crate::values::is_served;
 
 /// A fully connected layer with the same weights and results as [`candle_nn::Linear`], which trains faster.
 #[derive(Clone, Debug)]
@@ -87,20 +86,10 @@ impl Module for Linear {
             }
             return relu_if(self.relu, rows.reshape(dims)?);
         }
-        let (input, weight) = (input.contiguous()?, self.weight().contiguous()?);
-        let bias = self.bias().map(Tensor::contiguous).transpose()?;
-        let result = shape.forward(
-            cpu(),
-            &values(&input)?,
-            &values(&weight)?,
-            bias.as_ref().map(values).transpose()?.as_deref(),
-        );
-
-        let saved = Saved::new(&input, &weight);
-        let output = Output { values: result, shape: dims.into(), is_kept: self.relu };
-        output.record([Some(&input), Some(&weight), bias.as_ref()], move |pass| {
-            let found = saved.lend(&pass, |given| shape.backward(cpu(), given))?;
-            Ok([found.input, Some(found.weight), Some(found.bias)])
-        })
+        let (weight, bias) = (self.weight(), self.bias());
+        Weighted { input, weight, bias, shape: dims.into(), relu: self.relu }.apply(
+            |input, weight, bias| (shape.forward(cpu(), input, weight, bias), ()),
+            move |given, ()| shape.backward(cpu(), given),
+        )
     }
 }

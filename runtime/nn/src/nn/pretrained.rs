@@ -52,7 +52,8 @@ mod tests {
     use candle_core::{DType, Device};
 
     use super::*;
-    use crate::nn::{linear, seeded_builder, to_vec};
+    use crate::nn::{linear, seeded_builder};
+    use crate::to_vec;
 
     #[test]
     fn weights_are_taken_by_name_or_not_at_all() -> Result<()> {

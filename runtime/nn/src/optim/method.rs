@@ -7,7 +7,7 @@ use crate::failure;
 
 /// An optimiser's method and settings. The formulas and names are PyTorch's.
 #[derive(Clone, Copy, Debug, PartialEq)]
-#[allow(missing_docs)]
+#[allow(missing_docs, reason = "the fields are PyTorch's")]
 pub enum Method {
     /// Gradient descent, with a velocity unless `momentum` is 0.
     Sgd { momentum: f64, weight_decay: f64, nesterov: bool },

@@ -1,8 +1,8 @@
 //! The layers within candle's backward pass.
 
 use candle_core::{DType, Module, Result, Tensor};
-use kale_nn::failure;
-use kale_nn::nn::{self, Linear, to_vec};
+use kale_nn::nn::{self, Linear};
+use kale_nn::{failure, to_vec};
 
 use crate::{assert_close, check, distinct, variable};
 

@@ -9,8 +9,8 @@ mod refusals;
 use std::sync::LazyLock;
 
 use candle_core::{DType, Device, Result, Shape, Tensor, Var};
-use kale_nn::nn::to_vec;
 use kale_nn::random::generator;
+use kale_nn::to_vec;
 use rand::seq::SliceRandom;
 
 /// Where the layers are tested in `f32`: the CPU, or with `KALE_TEST_GPU` set the first GPU.

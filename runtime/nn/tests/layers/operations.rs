@@ -2,8 +2,9 @@
 
 use candle_core::{DType, Device, Module, ModuleT, Result, Tensor};
 use candle_nn::{BatchNormConfig, VarBuilder, VarMap};
-use kale_nn::nn::{self, Conv2d, Conv2dConfig, Linear, to_vec};
+use kale_nn::nn::{self, Conv2d, Conv2dConfig, Linear};
 use kale_nn::random::generator;
+use kale_nn::to_vec;
 use rand::Rng;
 
 use crate::{DEVICE, assert_close, check, distinct, variable};
@@ -300,5 +301,13 @@ fn accuracy_counts_every_example_once() -> Result<()> {
         nn::accuracy(&|scores: &Tensor| Ok(scores.clone()), &scores, &labels)?,
         101.0 / 601.0
     );
+    Ok(())
+}
+
+#[test]
+fn the_highest_label_of_a_type_is_a_class_like_any_other() -> Result<()> {
+    let logarithms = Tensor::arange(0f32, 256.0, &Device::Cpu)?.neg()?.unsqueeze(0)?;
+    let label = Tensor::new(&[u8::MAX], &Device::Cpu)?;
+    assert_eq!(nn::loss::nll(&logarithms, &label)?.to_scalar::<f32>()?, 255.0);
     Ok(())
 }

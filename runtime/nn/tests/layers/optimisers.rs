@@ -3,9 +3,8 @@
 use candle_core::backprop::GradStore;
 use candle_core::{DType, Result, Tensor, Var};
 use candle_nn::{Optimizer as _, ParamsAdamW, VarMap};
-use kale_nn::nn::to_vec;
 use kale_nn::optim::{Adam, AdamW, Method, Optimizer, clip_gradient_norm};
-use kale_nn::variables;
+use kale_nn::{to_vec, variables};
 
 use crate::{assert_close, distinct, variable};
 

@@ -51,6 +51,11 @@ fn each_refusal_names_its_cause() -> Result<()> {
         (loss::cross_entropy(&zeros(&[2, 3]), &labels), "3 classes from 0, but one of them is 3"),
         (loss::cross_entropy(&zeros(&[3, 9]), &labels), "n is 3 and the labels are [2]"),
         (loss::cross_entropy(&zeros(&[2, 3]), &zeros(&[2])), "an integer type, not F32"),
+        (loss::nll(&zeros(&[2, 3]), &labels), "3 classes from 0, but one of them is 3"),
+        (
+            nn::accuracy(&dense, &zeros(&[2, 4]), &labels).map(|_| zeros(&[])),
+            "in the shape [2, 4], but the model gave [2, 2]",
+        ),
         (Adam::new(&weights, -1.0).map(|_| zeros(&[])), "learning rate must be 0 or more, not -1"),
         (
             Sgd::new(&weights, 0.1, 9.0).map(|_| zeros(&[])),

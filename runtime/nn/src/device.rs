@@ -8,6 +8,7 @@ use candle_core::{
 };
 
 use crate::backward::offer;
+use crate::failure;
 
 thread_local! {
     static IS_BF16: Cell<bool> = const { Cell::new(false) };
@@ -20,12 +21,12 @@ pub fn set_bf16(is_on: bool) {
 }
 
 /// Whether a product with `input` is made in bf16.
-pub(super) fn is_mixed(input: &Tensor) -> bool {
+pub(crate) fn is_mixed(input: &Tensor) -> bool {
     IS_BF16.get() && input.dtype() == DType::F32
 }
 
 /// `multiply(input, weight)`, in mixed precision if that is on.
-pub(super) fn product(
+pub(crate) fn product(
     input: &Tensor,
     weight: &Tensor,
     multiply: impl FnOnce(&Tensor, &Tensor) -> Result<Tensor>,
@@ -41,7 +42,6 @@ pub(super) fn product(
 }
 
 /// Like `tensor.to_device(device)`, but it sends only the tensor's own elements.
-#[doc(hidden)]
 pub fn onto(tensor: &Tensor, device: &Device) -> Result<Tensor> {
     if tensor.device().same_device(device) {
         return Ok(tensor.clone());
@@ -51,12 +51,25 @@ pub fn onto(tensor: &Tensor, device: &Device) -> Result<Tensor> {
 }
 
 /// Brings `input` to the GPU that `weight` is on, so that a loop can keep its data on the host.
-pub(super) fn beside(input: &Tensor, weight: &Tensor) -> Result<Tensor> {
+pub(crate) fn beside(input: &Tensor, weight: &Tensor) -> Result<Tensor> {
     if weight.device().is_cpu() { Ok(input.clone()) } else { onto(input, weight.device()) }
 }
 
-/// `weight`, such that [`backward_with`](super::backward_with) gets its gradient in mid-pass.
-pub(super) fn handed_over(weight: &Tensor) -> Result<Tensor> {
+/// Refuses `others` that `layer` could not combine with its `input`.
+pub(crate) fn check_alike(layer: &str, input: &Tensor, others: &[Option<&Tensor>]) -> Result<()> {
+    let kind = |tensor: &Tensor| (tensor.dtype(), tensor.device().location());
+    match others.iter().flatten().find(|other| kind(other) != kind(input)) {
+        None => Ok(()),
+        Some(other) => Err(failure(format!(
+            "{layer} works on {:?}, but was given {:?}. Convert with `to_dtype` or `to_device`",
+            kind(other),
+            kind(input)
+        ))),
+    }
+}
+
+/// `weight`, such that [`backward_with`](crate::nn::backward_with) gets its gradient in mid-pass.
+pub(crate) fn handed_over(weight: &Tensor) -> Result<Tensor> {
     if weight.is_variable() { weight.apply_op1(HandOver) } else { Ok(weight.clone()) }
 }
 

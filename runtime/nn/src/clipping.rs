@@ -1,0 +1,56 @@
+//! Keeping the norm of all gradients together within a limit.
+
+use candle_core::backprop::GradStore;
+use candle_core::{DType, Result, Tensor};
+use candle_nn::VarMap;
+
+use crate::values::{is_served, values};
+use crate::{failure, variables};
+
+/// Scales the gradients of `weights` so that their norm, as one vector, is at most `limit`. Returns what it was.
+pub fn clip_gradient_norm(weights: &VarMap, gradients: &mut GradStore, limit: f64) -> Result<f64> {
+    check_limit(limit)?;
+    let parameters = variables::parameters(weights)?;
+    let found = variables::gradients_of(&parameters, gradients)?;
+    let squares = |gradient: &Tensor| -> Result<f64> {
+        if !is_served(gradient) {
+            return gradient.to_dtype(DType::F64)?.sqr()?.sum_all()?.to_scalar();
+        }
+        // Several sums at once, since each addition waits for the one before.
+        let mut sums = [0.0; 8];
+        for piece in values(&gradient.contiguous()?)?.chunks(sums.len()) {
+            sums.iter_mut().zip(piece).for_each(|(sum, &it)| *sum += f64::from(it) * f64::from(it));
+        }
+        Ok(sums.iter().sum())
+    };
+    let norm = found.iter().map(squares).sum::<Result<f64>>()?.sqrt();
+    if norm > limit {
+        for ((_, parameter), gradient) in parameters.iter().zip(found) {
+            gradients.insert(parameter, (gradient * (limit / norm))?);
+        }
+    }
+    Ok(norm)
+}
+
+/// As [`clip_gradient_norm`], but the norm stays on the gradients' device, so that nothing waits for that.
+pub fn clip_on_device(weights: &VarMap, gradients: &mut GradStore, limit: f64) -> Result<()> {
+    check_limit(limit)?;
+    let parameters = variables::parameters(weights)?;
+    let found = variables::gradients_of(&parameters, gradients)?;
+    let squares = found.iter().map(|gradient| gradient.to_dtype(DType::F64)?.sqr()?.sum_all());
+    let norm = Tensor::stack(&squares.collect::<Result<Vec<_>>>()?, 0)?.sum_all()?.sqrt()?;
+    let factor = (norm.recip()? * limit)?.minimum(1.0)?;
+    for ((_, parameter), gradient) in parameters.iter().zip(found) {
+        gradients.insert(parameter, gradient.broadcast_mul(&factor.to_dtype(gradient.dtype())?)?);
+    }
+    Ok(())
+}
+
+fn check_limit(limit: f64) -> Result<()> {
+    match limit > 0.0 {
+        true => Ok(()),
+        false => {
+            Err(failure(format!("gradients can be clipped to a norm above 0, not to {limit}")))
+        }
+    }
+}

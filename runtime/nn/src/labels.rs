@@ -1,0 +1,44 @@
+//! Class numbers, which may be of any integer type and on any device.
+
+use candle_core::{D, DType, Result, Tensor};
+
+use crate::{failure, onto, to_vec};
+
+pub(crate) fn check_labels(labels: &Tensor, count: usize) -> Result<()> {
+    if labels.dims() != [count] || count == 0 {
+        return Err(failure(format!(
+            "inputs of shape (n, …) need labels of shape (n,), with n at least 1, but n is {count} and the labels are {:?}",
+            labels.dims()
+        )));
+    }
+    if !labels.dtype().is_int() {
+        let dtype = labels.dtype();
+        return Err(failure(format!(
+            "labels must be class numbers of an integer type, not {dtype:?}. Convert them with `to_dtype`"
+        )));
+    }
+    Ok(())
+}
+
+/// The `count` labels, each of which must be below `classes`.
+pub(crate) fn class_numbers(labels: &Tensor, count: usize, classes: usize) -> Result<Vec<usize>> {
+    check_labels(labels, count)?;
+    let number = |label: i64| {
+        let number = usize::try_from(label).ok().filter(|&number| number < classes);
+        number.ok_or_else(|| {
+            failure(format!("labels number {classes} classes from 0, but one of them is {label}"))
+        })
+    };
+    to_vec(&labels.to_dtype(DType::I64)?)?.into_iter().map(number).collect()
+}
+
+/// `labels` as candle's operations need them, beside `scores`. In another type they would be at risk: `gather` skips a
+/// type's highest number, such as 255.
+pub(crate) fn for_candle(labels: &Tensor, scores: &Tensor) -> Result<Tensor> {
+    onto(&labels.to_dtype(DType::U32)?.contiguous()?, scores.device())
+}
+
+/// How many rows of `scores` are highest at their label. The `f64` stays on their device.
+pub fn count_correct(scores: &Tensor, labels: &Tensor) -> Result<Tensor> {
+    scores.argmax(D::Minus1)?.eq(&for_candle(labels, scores)?)?.to_dtype(DType::F64)?.sum_all()
+}
