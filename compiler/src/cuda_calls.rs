@@ -33,15 +33,15 @@ pub(crate) fn first_true(
     if !flow.says_any(&["cuda"]) {
         return None;
     }
-    let parameters = flow.variables.iter().filter_map(|it| Some(&it.parameter.as_ref()?.0));
-    let parameters = parameters.filter_map(|it| Some((it.name.clone(), value_of(it, given)?)));
-    let mut code = Code { parameters: parameters.collect(), ..Code::default() };
+    let parameters =
+        flow.parameters().filter_map(|it| Some((it.name.clone(), value_of(it, given)?)));
+    let mut scope = Scope { parameters: parameters.collect(), ..Scope::default() };
     for unit in &flow.units {
         let source = &notebook.cell(unit.cell).source[unit.start..];
-        code.read(unit.cell, source.parse().unwrap_or_default());
+        scope.read(unit.cell, source.parse().unwrap_or_default());
     }
-    let is_true = |argument: &Expr| code.value(argument, 0) == Some(Value::Bool(true));
-    code.calls.iter().find(|(_, argument)| is_true(argument)).map(|(cell, _)| *cell)
+    let is_true = |argument: &Expr| scope.value(argument, 0) == Some(Value::Bool(true));
+    scope.calls.iter().find(|(_, argument)| is_true(argument)).map(|(cell, _)| *cell)
 }
 
 fn value_of(parameter: &Parameter, given: &BTreeMap<String, String>) -> Option<Value> {
@@ -55,14 +55,14 @@ fn value_of(parameter: &Parameter, given: &BTreeMap<String, String>) -> Option<V
 
 /// Names are taken for the same wherever they stand, as a function's `cuda` is for the parameter's.
 #[derive(Default)]
-struct Code {
+struct Scope {
     parameters: BTreeMap<String, Value>,
     /// The last value that a `let` or `const` gives each name.
     bindings: BTreeMap<String, Expr>,
     calls: Vec<(usize, Expr)>,
 }
 
-impl Code {
+impl Scope {
     fn read(&mut self, cell: usize, tokens: TokenStream) {
         let tokens = Vec::from_iter(tokens);
         for (index, token) in tokens.iter().enumerate() {

@@ -1,37 +1,47 @@
 //! Compiles a notebook to a plan, a program and pipeline manifests.
 //!
-//! The modules stand in the order in which a notebook passes through them. [`Pipeline`] calls them.
+//! The modules stand in layers, in the order in which a notebook passes through them. Each uses
+//! only those above its own layer. [`Pipeline`] calls them.
 
+mod diagnostic;
+mod dialect;
+mod digest;
+mod findings;
+mod runtime_names;
+
+mod names;
 mod notebook;
 
-mod outline;
-mod tags;
-
-mod flow;
-mod scan;
+mod options;
 mod syntax;
 
-mod build;
-mod codegen;
-
-mod cuda_calls;
 pub mod plan;
-mod schedule;
+mod tags;
+
+mod metadata;
+mod outline;
+mod scan;
+
+mod flow;
+
+mod codegen;
+mod cuda_calls;
 mod training;
 
-mod keys;
+mod build;
+mod schedule;
 
+mod keys;
 pub mod manifest;
 pub mod picture;
 
-mod diagnostic;
-mod names;
 mod pipeline;
 pub mod session;
 
-pub use build::{BuildOptions, BuildProgress, Capability, Cuda, CudaProgram, Linking, Program};
-pub use diagnostic::{Diagnostic, Severity};
-pub use notebook::Cell;
-pub use pipeline::Pipeline;
 #[cfg(test)]
 mod tests;
+
+pub use build::{BuildOptions, BuildProgress, Capability, Cuda, CudaProgram, Linking, Program};
+pub use diagnostic::Diagnostic;
+pub use notebook::Cell;
+pub use pipeline::Pipeline;

@@ -1,17 +1,6 @@
 //! Names as Kubernetes, Argo and KFP accept them.
 
-use sha2::{Digest, Sha256};
-
-/// The first `digits` hexadecimal digits of a hash of `parts`.
-pub(crate) fn digest<T: AsRef<[u8]>>(parts: impl IntoIterator<Item = T>, digits: usize) -> String {
-    let mut hash = Sha256::new();
-    for part in parts {
-        hash.update(part.as_ref().len().to_le_bytes());
-        hash.update(part);
-    }
-    let hex: String = kale_core::digest::hex(&hash.finalize());
-    hex[..digits].into()
-}
+use crate::digest::digest;
 
 /// `text` as at most `length` of `a-z`, `0-9` and `-`, starting with a letter. Where letters are
 /// lost, a hash keeps different texts apart.
@@ -29,7 +18,7 @@ pub(crate) fn label(text: &str, prefix: &str, length: usize) -> String {
 /// `label`, cut as needed to end in a hash of `text` within `length`.
 pub(crate) fn with_hash(label: &str, text: &str, length: usize) -> String {
     let kept = label[..label.len().min(length - 7)].trim_end_matches('-');
-    format!("{kept}-{}", digest([text], 6))
+    format!("{kept}-{}", &digest([text])[..6])
 }
 
 /// Whether `text` can name a secret or a claim.

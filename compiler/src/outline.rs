@@ -4,11 +4,11 @@ use std::collections::HashMap;
 
 use crate::diagnostic::{Code, Diagnostic, closest, listed};
 use crate::notebook::{Cell, Notebook};
-use crate::plan::Options;
+use crate::options::Options;
 use crate::tags::{self, Role, Tag};
 
 /// The notebook's code cells, grouped.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Outline {
     /// In the order of their first cells.
     pub sections: Vec<Section>,
@@ -17,7 +17,7 @@ pub(crate) struct Outline {
 }
 
 /// A tagged cell, with the untagged ones after it and any later cells of the same step.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Section {
     /// The name that it has if it becomes a step.
     pub name: String,

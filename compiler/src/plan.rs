@@ -1,9 +1,9 @@
 //! The compiler's result: all that an engine needs to know about a notebook.
 
-use std::collections::BTreeMap;
-
 use kale_core::task::Action;
 use serde::Serialize;
+
+pub use crate::options::{Options, SecretKey};
 
 /// A notebook's steps, and the processes that run them.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -171,6 +171,8 @@ pub enum Cause {
     Static(String),
     /// The earlier step sets the environment, the working directory or a logger.
     ProcessState,
+    /// One of them finds a job by its name, which may be the job that the other uses.
+    Job,
     /// A `prev:` tag.
     Prev,
 }
@@ -182,6 +184,7 @@ impl std::fmt::Display for Cause {
             Cause::UnknownFile => f.write_str("(files)"),
             Cause::Static(name) => write!(f, "static {name}"),
             Cause::ProcessState => f.write_str("(process state)"),
+            Cause::Job => f.write_str("(job)"),
             Cause::Prev => f.write_str("(prev)"),
         }
     }
@@ -234,40 +237,4 @@ pub struct Value {
     pub type_name: String,
     /// The index of the task that stores it.
     pub producer: usize,
-}
-
-/// What tags say about how a step runs. All text is the user's, checked but not escaped.
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
-pub struct Options {
-    /// Kubernetes quantities by resource, such as `memory` or `nvidia.com/gpu`.
-    pub limits: BTreeMap<String, String>,
-    /// Like `limits`.
-    pub requests: BTreeMap<String, String>,
-    /// The pod's labels.
-    pub labels: BTreeMap<String, String>,
-    /// The pod's annotations.
-    pub annotations: BTreeMap<String, String>,
-    /// Secrets, by the environment variable that they fill.
-    pub secrets: BTreeMap<String, SecretKey>,
-    /// The base image.
-    pub image: Option<String>,
-    /// Whether an earlier run's result may be used.
-    pub cache: Option<bool>,
-    /// Whether the step gets a page of its own.
-    pub report: Option<bool>,
-    /// How often to try again after a failure.
-    pub retries: Option<u32>,
-    /// The seconds that one attempt may take.
-    pub timeout: Option<u64>,
-    /// The name of a compute profile.
-    pub compute: Option<String>,
-}
-
-/// One entry of a Kubernetes secret.
-#[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct SecretKey {
-    /// The secret's name.
-    pub secret: String,
-    /// The entry's key.
-    pub key: String,
 }

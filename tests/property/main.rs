@@ -3,6 +3,7 @@
 //! `KALE_TEST_SEEDS=FIRST..END` chooses the notebooks. There are 12 by default, and 1,000 under
 //! `scripts/test full`.
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::fs;
 use std::ops::Range;
@@ -12,7 +13,9 @@ use std::process::Command;
 use kale_compiler::plan::Plan;
 use kale_compiler::{BuildOptions, Pipeline};
 use kale_core::context::{RUN_ID_VARIABLE, STORE_VARIABLE};
-use kale_core::task::{Process, Task};
+use kale_core::task::Task;
+use kale_tasks::attempt::Attempt;
+use kale_tasks::{Event, Stop};
 use tempfile::TempDir;
 
 mod generate;
@@ -77,7 +80,15 @@ fn plain_outputs(seeds: Range<u64>) -> Vec<String> {
 fn pipeline_output(plan: &Plan, program: &Path, choose: &mut dyn FnMut(usize) -> usize) -> String {
     let folder = TempDir::new().unwrap();
     let mut waiting: Vec<usize> = (0..plan.tasks.len()).collect();
-    let mut printed = BTreeMap::new();
+    let (printed, failures) =
+        (RefCell::new(BTreeMap::<_, String>::new()), RefCell::new(Vec::new()));
+    let observer = &|event| match event {
+        Event::Printed { step, text, stderr: false } => {
+            printed.borrow_mut().entry(step).or_default().push_str(&text);
+        }
+        Event::Failed { failure, .. } => failures.borrow_mut().push(failure),
+        _ => {}
+    };
     while !waiting.is_empty() {
         let is_ready =
             |&task: &usize| plan.tasks[task].needs.iter().all(|need| !waiting.contains(need));
@@ -90,13 +101,13 @@ fn pipeline_output(plan: &Plan, program: &Path, choose: &mut dyn FnMut(usize) ->
             .env(RUN_ID_VARIABLE, "run")
             .env(STORE_VARIABLE, folder.path().join("store"));
         let task = Task { actions: plan.tasks[next].actions.clone(), ..Task::default() };
-        let report = Process::start(command, &task).unwrap().follow(&mut |_| {}).unwrap();
-        if let Some(failure) = report.failure {
-            return format!("{failure:?}");
+        let attempt = Attempt { task: &task, timeout: None, stop: &Stop::default(), observer };
+        if attempt.run(command, drop).is_none() {
+            return format!("{:?}", failures.take());
         }
-        printed.extend(report.steps.into_iter().map(|step| (step.name, step.stdout)));
     }
-    plan.steps.iter().map(|step| printed[&step.name].as_str()).collect()
+    let mut printed = printed.take();
+    plan.steps.iter().filter_map(|step| printed.remove(&step.name)).collect()
 }
 
 /// Gives the counts of steps and of processes.

@@ -16,15 +16,28 @@ use std::time::{Duration, SystemTime};
 use kale_core::cache_directory;
 use kale_core::storage::{at, write_whole};
 
-use crate::schedule::Findings;
+use crate::findings::Findings;
 
 const UNUSED_FOR: Duration = Duration::from_secs(30 * 24 * 3600);
 
-pub(crate) struct Cache(pub PathBuf);
+pub(crate) struct Cache(PathBuf);
 
 impl Cache {
     pub fn of_user() -> Cache {
         Cache(cache_directory())
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.0
+    }
+
+    pub fn target(&self) -> PathBuf {
+        self.0.join("target")
+    }
+
+    /// Where the package `name` is built.
+    pub fn workshop(&self, name: &str) -> PathBuf {
+        self.0.join("crates").join(name)
     }
 
     fn findings_path(&self, key: &str) -> PathBuf {

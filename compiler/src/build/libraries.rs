@@ -6,15 +6,11 @@ use std::{env, fs, io};
 use serde::{Deserialize, Serialize};
 
 use super::cargo::Cargo;
+use super::failure::{Failure, cannot_build, cargo_failed, missing};
 use super::package::Package;
-use super::{Build, BuildOptions, BuildProgress, CACHED_RUNTIME, Failure, cache};
-use super::{cannot_build, missing};
+use super::{Build, BuildOptions, CACHED_RUNTIME, cache};
 use crate::codegen::CRATE_NAME;
 
-/// Tells one version of the runtime from another.
-pub const RUNTIME_VERSION: &str = env!("KALE_RUNTIME_HASH");
-/// The versions of other crates that kale-rs was tested with.
-pub const LOCK_FILE: &str = include_str!("../../../Cargo.lock");
 const RECORD_VARIABLE: &str = "KALE_RUSTC_RECORD";
 
 /// What rustc must be told in order to use some built crates.
@@ -52,11 +48,10 @@ impl Build<'_> {
         features: &[String],
         recorder: &Path,
     ) -> Result<Libraries, Failure> {
-        let waiting = &mut || (self.progress)(BuildProgress::Waiting);
-        let _lock = self.cache.lock(waiting).map_err(cannot_build)?;
+        let _lock = self.lock()?;
         let options = &BuildOptions { features: features.into(), ..BuildOptions::default() };
         let package = Package::new(self.flow, options, CACHED_RUNTIME);
-        let folder = &self.cache.0.join("crates").join(&package.name);
+        let folder = &self.cache.workshop(&package.name);
         self.prepare(folder, &package).map_err(cannot_build)?;
         cache::update(&folder.join("src/main.rs"), "fn main() {}").map_err(cannot_build)?;
         let record = folder.join("libraries.json");
@@ -67,12 +62,12 @@ impl Build<'_> {
         let variables = [("RUSTC_WORKSPACE_WRAPPER", recorder), (RECORD_VARIABLE, &record)];
         let variables = variables.map(|(name, path)| (name.into(), path.display().to_string()));
         dependencies.build_variables.extend(variables);
-        let target_directory = &self.cache.0.join("target");
+        let target_directory = &self.cache.target();
         let cargo = Cargo { folder, target_directory, dependencies: &dependencies, options };
         let outcome = cargo.build("", self.progress).map_err(|error| missing("cargo", error))?;
         match fs::read(&record).ok().and_then(|json| serde_json::from_slice(&json).ok()) {
             Some(recorded) => Ok(Libraries { files: outcome.libraries, ..recorded }),
-            None => Err(vec![self.cargo_failed(&outcome.log)]),
+            None => Err(vec![cargo_failed(&dependencies, &outcome.log)]),
         }
     }
 }

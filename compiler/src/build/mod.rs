@@ -5,36 +5,37 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use crate::codegen::{self, Repair};
-use crate::diagnostic::{Code, Diagnostic};
+use crate::digest::digest;
+use crate::findings::Findings;
 use crate::flow::Flow;
-use crate::names;
 use crate::notebook::Notebook;
-use crate::schedule::Findings;
 use crate::syntax::with_deep_stack;
 
 mod cache;
 mod cargo;
 mod cuda;
+mod failure;
 mod libraries;
 mod package;
+mod program;
+mod runtime;
 mod rustc;
 mod sources;
 
 pub(crate) use cache::Cache;
 use cargo::Cargo;
 pub use cuda::{Capability, Cuda, CudaProgram};
-pub use libraries::{LOCK_FILE, Libraries, RUNTIME_VERSION};
+use failure::{Failure, cannot_build, cargo_failed, missing};
+pub use libraries::Libraries;
 use package::Package;
 pub(crate) use package::complete_dependencies;
-pub use package::write_runtime;
-use rustc::Interpreter;
+pub use program::Program;
+pub use runtime::{LOCK_FILE, RUNTIME_VERSION, write_runtime};
+use rustc::{Interpreter, Message};
 
 /// Where a crate in the cache finds the runtime, and where an exported one does.
 const CACHED_RUNTIME: &str = "../../runtime";
 const EXPORTED_RUNTIME: &str = "kale";
-/// The macros by which a program depends on more than its source.
-const READS_AT_BUILD: &[&str] = &["include", "include_str", "include_bytes", "env", "option_env"];
-const MOST_LOG_LINES: usize = 30;
 
 /// Which build of a notebook to make.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -68,41 +69,6 @@ pub enum BuildProgress {
     Compiling(String),
 }
 
-/// A built notebook. Its files never change.
-#[derive(Clone, Debug)]
-pub struct Program {
-    /// The program.
-    pub executable: PathBuf,
-    /// The folder of its crate, less the runtime.
-    pub source: PathBuf,
-    /// Its build for GPUs, if one was asked for.
-    pub cuda: Option<CudaProgram>,
-}
-
-impl Program {
-    fn at(folder: &Path) -> Program {
-        Program { executable: folder.join("program"), source: folder.join("crate"), cuda: None }
-    }
-
-    /// The versions of its crates.
-    pub fn lock_file(&self) -> PathBuf {
-        self.source.join("Cargo.lock")
-    }
-
-    /// A digest of the user's other files that it was compiled from, if that is known.
-    pub(crate) fn sources(&self) -> Option<String> {
-        fs::read_to_string(self.source.with_file_name(sources::FILE)).ok()
-    }
-
-    /// Writes a crate that cargo can build without kale-rs.
-    pub fn export_source(&self, folder: &Path) -> io::Result<()> {
-        for file in ["Cargo.toml", "Cargo.lock", "src/main.rs"] {
-            cache::update(&folder.join(file), &fs::read_to_string(self.source.join(file))?)?;
-        }
-        package::write_runtime(&folder.join(EXPORTED_RUNTIME))
-    }
-}
-
 /// What identifies a notebook's code, and so its findings.
 pub(crate) fn key_of(notebook: &Notebook, flow: &Flow) -> String {
     let cells = flow.units.iter().map(|unit| {
@@ -110,7 +76,9 @@ pub(crate) fn key_of(notebook: &Notebook, flow: &Flow) -> String {
         format!("{} {:?} {} {}", cell.number, cell.tags, unit.section, cell.source)
     });
     let crates = flow.dependencies.crates.iter().map(|(name, it)| format!("{name} {}", it.source));
-    names::digest(cells.chain(crates).chain([env!("KALE_COMPILER_HASH").into()]), 32)
+    let rest =
+        [format!("{:?}", flow.dependencies.build_variables), env!("KALE_COMPILER_HASH").into()];
+    digest(cells.chain(crates).chain(rest))
 }
 
 pub(crate) struct Build<'a> {
@@ -119,13 +87,6 @@ pub(crate) struct Build<'a> {
     pub key: &'a str,
     pub progress: &'a mut dyn FnMut(BuildProgress),
     pub cache: Cache,
-}
-
-type Failure = Vec<Diagnostic>;
-
-fn cannot_build(error: io::Error) -> Failure {
-    let error = Diagnostic::error(Code::BuildFailed, format!("cannot build the notebook: {error}"));
-    vec![error.help("builds need a folder with free space, which `KALE_CACHE_DIR` can name")]
 }
 
 impl Build<'_> {
@@ -141,31 +102,28 @@ impl Build<'_> {
 
     /// One executable, which is the one for GPUs if `options` has `cuda`.
     fn make(&mut self, options: &BuildOptions) -> Result<(Program, Findings), Failure> {
-        let folder = self.cache.program(&names::digest([self.key, &format!("{options:?}")], 32));
+        let folder = self.cache.program(&digest([self.key, &format!("{options:?}")]));
         if let Some(cached) = self.cached(&folder) {
             return Ok(cached);
         }
         // Only a build that runs here can tell its types.
         let is_foreign = options.target.is_some() || options.cuda.is_some();
         let described = is_foreign.then(|| self.make(&BuildOptions::default())).transpose()?;
-        let _lock = self
-            .cache
-            .lock(&mut || (self.progress)(BuildProgress::Waiting))
-            .map_err(cannot_build)?;
+        let _lock = self.lock()?;
         if let Some(cached) = self.cached(&folder) {
             return Ok(cached);
         }
         let package = Package::new(self.flow, options, CACHED_RUNTIME);
-        let workshop = self.cache.0.join("crates").join(&package.name);
+        let workshop = self.cache.workshop(&package.name);
         self.prepare(&workshop, &package).map_err(cannot_build)?;
         let began = std::time::SystemTime::now();
         let (executable, repairs) = self.compile(&workshop, options)?;
         let program = self.shelve(&executable, &workshop, folder, options).map_err(cannot_build)?;
-        if self.is_volatile()
-            && let Some(digest) = sources::digest(&executable, &self.cache.0, began)
+        if self.flow.is_volatile()
+            && let Some(sum) = sources::digest_of(&executable, self.cache.root(), began)
         {
             let path = program.source.with_file_name(sources::FILE);
-            kale_core::storage::write_whole(&path, &mut |out| out.write_all(digest.as_bytes()))
+            kale_core::storage::write_whole(&path, &mut |out| out.write_all(sum.as_bytes()))
                 .map_err(cannot_build)?;
         }
         let findings = match described {
@@ -175,26 +133,22 @@ impl Build<'_> {
         Ok((program, findings))
     }
 
-    /// Whether the program can change while the notebook does not.
-    fn is_volatile(&self) -> bool {
-        let mut items = self.flow.scopes.items.iter();
-        self.flow.dependencies.crates.values().any(|it| it.source.contains_key("path"))
-            || READS_AT_BUILD.iter().any(|name| self.flow.words.contains(&format!("{name}!")))
-            || items.any(|item| item.fingerprint.starts_with("# [path"))
+    fn lock(&mut self) -> Result<fs::File, Failure> {
+        self.cache.lock(&mut || (self.progress)(BuildProgress::Waiting)).map_err(cannot_build)
     }
 
     fn cached(&self, folder: &Path) -> Option<(Program, Findings)> {
-        cache::touch(folder).ok().filter(|()| !self.is_volatile())?;
+        cache::touch(folder).ok().filter(|()| !self.flow.is_volatile())?;
         Some((Program::at(folder), self.cache.findings(self.key)?))
     }
 
     fn prepare(&self, workshop: &Path, package: &Package) -> io::Result<()> {
         self.cache.prune();
-        package::write_runtime(&workshop.join(CACHED_RUNTIME))?;
+        write_runtime(&workshop.join(CACHED_RUNTIME))?;
         cache::update(&workshop.join("Cargo.toml"), &package.manifest)?;
         // Starting from the versions that kale-rs was tested with, all notebooks share their builds.
         let lock = workshop.join("Cargo.lock");
-        if lock.exists() { Ok(()) } else { cache::update(&lock, package::embedded("Cargo.lock")) }
+        if lock.exists() { Ok(()) } else { cache::update(&lock, LOCK_FILE) }
     }
 
     /// Builds the program, repairing it for as long as that can help.
@@ -204,7 +158,7 @@ impl Build<'_> {
         options: &BuildOptions,
     ) -> Result<(PathBuf, BTreeSet<Repair>), Failure> {
         let (notebook, flow) = (self.notebook, self.flow);
-        let target_directory = &self.cache.0.join("target");
+        let target_directory = &self.cache.target();
         let cargo =
             Cargo { folder: workshop, target_directory, dependencies: &flow.dependencies, options };
         let (mut repairs, mut errors) = (BTreeSet::new(), Failure::new());
@@ -217,7 +171,7 @@ impl Build<'_> {
                     (self.progress)(progress)
                 }
             };
-            let outcome = cargo.build(&names::digest([&source.text], 32), &mut progress);
+            let outcome = cargo.build(&digest([&source.text]), &mut progress);
             let outcome = outcome.map_err(|error| missing(cargo.program(), error))?;
             if let Some(executable) = outcome.executable {
                 return Ok((executable, repairs));
@@ -225,7 +179,7 @@ impl Build<'_> {
             let interpreter = Interpreter { notebook, flow, source: &source };
             let found = outcome.errors.iter().flat_map(|it| interpreter.repairs(it, &repairs));
             let found: Vec<Repair> = with_deep_stack(|| found.collect());
-            if !rustc::blame_a_repair(&outcome.errors) {
+            if !outcome.errors.iter().any(Message::blames_a_repair) {
                 errors.clear();
                 for error in outcome.errors.iter().filter_map(|it| interpreter.diagnostic(it)) {
                     errors.extend(Some(error).filter(|error| !errors.contains(error)));
@@ -233,29 +187,12 @@ impl Build<'_> {
             }
             if found.iter().all(|repair| repairs.contains(repair)) {
                 return Err(if errors.is_empty() {
-                    vec![self.cargo_failed(&outcome.log)]
+                    vec![cargo_failed(&flow.dependencies, &outcome.log)]
                 } else {
                     errors
                 });
             }
             repairs.extend(found);
-        }
-    }
-
-    fn cargo_failed(&self, log: &str) -> Diagnostic {
-        let is_ours = |line: &&str| !line.trim().is_empty() && !line.contains("`notebook-");
-        let lines: Vec<&str> = log.lines().filter(is_ours).take(MOST_LOG_LINES).collect();
-        let error =
-            Diagnostic::error(Code::BuildFailed, "cargo cannot build the notebook's dependencies");
-        let error = error.note(lines.join("\n"));
-        let mut crates = self.flow.dependencies.crates.iter();
-        let culprit = crates.find(|(name, _)| {
-            log.contains(&format!("`{name}`")) || log.contains(&format!("`{name} "))
-        });
-        match culprit.and_then(|(_, dependency)| dependency.span.as_ref()) {
-            Some(span) => error.at(span).help("correct the crate's name, version or features"),
-            None => error
-                .help("check the `:dep` lines, and that `cargo` works and reaches its registry"),
         }
     }
 
@@ -267,8 +204,8 @@ impl Build<'_> {
         mut folder: PathBuf,
         options: &BuildOptions,
     ) -> io::Result<Program> {
-        if self.is_volatile() {
-            folder = self.cache.program(&names::digest([fs::read(executable)?], 32));
+        if self.flow.is_volatile() {
+            folder = self.cache.program(&digest([fs::read(executable)?]));
         }
         if cache::touch(&folder).is_err() {
             let staging = self.cache.program("unfinished");
@@ -297,23 +234,4 @@ impl Build<'_> {
         self.cache.keep_findings(self.key, &findings)?;
         Ok(findings)
     }
-}
-
-fn missing(program: &str, error: io::Error) -> Failure {
-    if error.kind() != io::ErrorKind::NotFound {
-        return cannot_build(error);
-    }
-    let help = match program {
-        "cargo" => "install Rust with rustup, and put `~/.cargo/bin` on `PATH`",
-        _ => {
-            "a build for another kind of machine needs `pip install cargo-zigbuild`, and `rustup target add`"
-        }
-    };
-    vec![
-        Diagnostic::error(
-            Code::NoCargo,
-            format!("cannot build the notebook: `{program}` is not on `PATH`"),
-        )
-        .help(help),
-    ]
 }

@@ -5,14 +5,14 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use crate::names;
+use crate::digest::digest;
 
 /// The file beside a program that holds their digest.
 pub(super) const FILE: &str = "sources";
 
 /// Reads the list that cargo leaves beside `executable`. `None` if a file cannot be read, or has
 /// changed since the build `began`, so that it is not known which version the program holds.
-pub(super) fn digest(executable: &Path, cache: &Path, began: SystemTime) -> Option<String> {
+pub(super) fn digest_of(executable: &Path, cache: &Path, began: SystemTime) -> Option<String> {
     let list = fs::read_to_string(executable.with_extension("d")).ok()?.replace("\\ ", "\0");
     let listed = list.lines().next()?.split_once(": ")?.1.split(' ');
     let listed = listed.map(|path| PathBuf::from(path.replace('\0', " ")));
@@ -24,9 +24,8 @@ pub(super) fn digest(executable: &Path, cache: &Path, began: SystemTime) -> Opti
     files.extend(manifests.filter(|path| path.is_file()).collect::<Vec<_>>());
     let mut parts = Vec::new();
     for path in files {
-        parts
-            .push(names::digest([path.as_os_str().as_encoded_bytes(), &fs::read(&path).ok()?], 32));
+        parts.push(digest([path.as_os_str().as_encoded_bytes(), &fs::read(&path).ok()?]));
         fs::metadata(&path).ok()?.modified().ok().filter(|&changed| changed < began)?;
     }
-    Some(names::digest(parts, 32))
+    Some(digest(parts))
 }

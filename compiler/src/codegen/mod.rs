@@ -12,9 +12,11 @@ use crate::flow::items::ItemKind;
 use crate::notebook::Notebook;
 
 mod cell;
+mod codecs;
 mod source;
 mod store;
 
+pub(crate) use codecs::CODECS;
 pub(crate) use source::{Origin, Source};
 pub(crate) use store::implementations as store_implementations;
 
@@ -23,15 +25,6 @@ pub(crate) const CRATE_NAME: &str = "ctx";
 /// The variable that tells cargo which source it is building.
 pub(crate) const KEY_VARIABLE: &str = "KALE_SOURCE_KEY";
 const TEMPLATE: &str = include_str!("main.rs.hbs");
-
-/// The crates whose types can be stored, each with the macro of the runtime that sees to it.
-const CODECS: &[(&str, &str)] = &[
-    ("candle-core", "store_candle"),
-    ("chrono", "store_chrono"),
-    ("ndarray", "store_ndarray"),
-    ("polars", "store_polars"),
-    ("serde_json", "store_serde_json"),
-];
 
 /// The program is written with no knowledge of types. Where rustc refutes a guess, it is written
 /// again with one of these.
@@ -102,9 +95,9 @@ impl Generator<'_> {
         let flow = self.flow;
         flow.attributes.iter().for_each(|span| self.copy(span.cell, span.bytes.clone()));
         self.items(0);
-        for &(package, codec) in CODECS {
+        for &codecs::Codec { package, store, .. } in CODECS {
             if let Some(name) = flow.dependencies.name_of_package(package) {
-                let line = format!("::kale::__generated::{codec}!(crate::__KaleMarker, {name});");
+                let line = format!("::kale::__generated::{store}!(crate::__KaleMarker, {name});");
                 self.guess(Repair::NoCodec(package), line);
             }
         }

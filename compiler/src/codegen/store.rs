@@ -129,11 +129,13 @@ impl Definition {
                 #(#members: <#types as #store>::load(__kale_input)?),*
             }),));
         }
+        let members = variants.iter().flat_map(|(variant, fields)| describe(variant, fields));
         let is_struct = matches!(variants[..], [(None, _)]);
         let number = if is_struct { quote!(0usize) } else { quote!(__kale_input.count()?) };
         Some(quote! {
             impl #parameters #store for #name #arguments where #(#own_bounds,)* #(#bounds: #store,)* {
                 fn survey(__kale_survey: &mut #value::Survey) {
+                    __kale_survey.define::<Self>(&[#(#members),*]);
                     #(__kale_survey.visit::<#parts, __KaleM>();)*
                 }
 
@@ -147,4 +149,19 @@ impl Definition {
             }
         })
     }
+}
+
+/// A variant and its fields, as `Survey::define` takes them.
+fn describe(variant: &Option<Ident>, fields: &Fields) -> Vec<TokenStream> {
+    let option = quote!(::std::option::Option);
+    let prefix = variant.as_ref().map(|variant| format!("{variant}.")).unwrap_or_default();
+    if let Some(variant) = variant.as_ref().filter(|_| fields.is_empty()) {
+        let name = variant.to_string();
+        return vec![quote!((#name, #option::None))];
+    }
+    let describe = |(member, syn::Field { ty, .. }): (syn::Member, &syn::Field)| {
+        let name = format!("{prefix}{}", member.to_token_stream());
+        quote!((#name, #option::Some(::std::any::type_name::<#ty>())))
+    };
+    fields.members().zip(fields).map(describe).collect()
 }

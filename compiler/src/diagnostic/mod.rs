@@ -5,31 +5,30 @@ use std::ops::Range;
 use serde::Serialize;
 
 mod codes;
-mod render;
 
 pub(crate) use codes::Code;
 
-/// An error, a warning or a note.
+/// An error, a warning or a note. It is read as JSON, or drawn by `Pipeline::render`.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Diagnostic {
     /// Whether it keeps the notebook from running.
-    pub severity: Severity,
+    pub(crate) severity: Severity,
     /// A code that `docs/errors.md` explains, or rustc's own.
-    pub code: String,
+    pub(crate) code: String,
     /// The cause.
-    pub message: String,
+    pub(crate) message: String,
     /// The place, as in `nb.ipynb: cell 3:2:14`.
-    pub location: String,
+    pub(crate) location: String,
     /// The cell, counting every cell of the file from 1.
-    pub cell: Option<usize>,
+    pub(crate) cell: Option<usize>,
     /// The line within the cell, from 1.
-    pub line: Option<usize>,
+    pub(crate) line: Option<usize>,
     /// The column in characters, from 1.
-    pub column: Option<usize>,
+    pub(crate) column: Option<usize>,
     /// More about the cause.
-    pub notes: Vec<String>,
+    pub(crate) notes: Vec<String>,
     /// The ways out.
-    pub help: Vec<String>,
+    pub(crate) help: Vec<String>,
     /// The code to underline. The first is the fault itself, and JSON has only what is said of that.
     #[serde(rename = "label", serialize_with = "first_label")]
     pub(crate) labels: Vec<(Span, String)>,
@@ -42,7 +41,7 @@ fn first_label<S: serde::Serializer>(labels: &[(Span, String)], to: S) -> Result
 /// How much a [`Diagnostic`] matters.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Severity {
+pub(crate) enum Severity {
     /// The notebook cannot run.
     Error,
     /// It runs, but perhaps not as its author meant.
@@ -107,6 +106,10 @@ impl Diagnostic {
     pub(crate) fn help(mut self, help: impl Into<String>) -> Self {
         self.help.push(help.into());
         self
+    }
+
+    pub(crate) fn has_code(&self, code: Code) -> bool {
+        self.code == code.to_string()
     }
 
     /// Whether this keeps the notebook from running.

@@ -4,7 +4,8 @@ use syn::spanned::Spanned;
 use syn::visit::Visit;
 use syn::{Expr, Stmt};
 
-use super::effects::{self, Files, Start};
+use super::effects::{self, Start};
+use super::files::Files;
 use super::parameters::{self, Declaration};
 use super::reader::Reader;
 use super::{Unit, Use, Variable};
@@ -144,7 +145,7 @@ impl Reader<'_> {
                 continue;
             };
             let name = &declaration.parameter.name;
-            let above = self.flow.variables.iter().filter_map(|it| Some(&it.parameter.as_ref()?.0));
+            let above = self.flow.parameters();
             if above.chain(declarations.iter().map(|it| &it.parameter)).any(|it| it.name == *name) {
                 let error = Diagnostic::error(
                     Code::BadParameter,

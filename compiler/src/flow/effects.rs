@@ -1,11 +1,12 @@
 //! What a cell does beyond its variables, itself or through the items that it reaches.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
-use std::path::{Component, Path, PathBuf};
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::path::Path;
 
+use super::files::Files;
 use super::items::ItemKind;
 use super::scopes::Scopes;
-use crate::scan::text::{GAP, Text};
+use crate::scan::text::Text;
 use crate::scan::{Deed, Facts};
 
 /// How many constants may stand between a text and its value.
@@ -19,79 +20,6 @@ pub(crate) struct Effects {
     pub deeds: BTreeSet<Deed>,
     /// The notebook's types of which the cell may have a value.
     pub own_types: BTreeSet<usize>,
-}
-
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Files {
-    /// For each path, whether it may be written.
-    pub named: BTreeMap<String, bool>,
-    /// Whether there is a path that cannot be worked out.
-    pub unknown: bool,
-}
-
-impl Files {
-    pub fn add(&mut self, other: &Files) {
-        self.unknown |= other.unknown;
-        for (path, &may_write) in &other.named {
-            *self.named.entry(path.clone()).or_default() |= may_write;
-        }
-    }
-
-    pub fn is_empty(&self) -> bool {
-        !self.unknown && self.named.is_empty()
-    }
-
-    /// Adds a text that is known to be a path.
-    pub(super) fn add_path(&mut self, text: &str, may_write: bool, folder: &Path) {
-        let path = match text.find([GAP, '*']) {
-            None => text,
-            Some(gap) => {
-                self.unknown = true;
-                // Naming the folder above the gap brings its files to a pod.
-                let Some((above, _)) = text[..gap].rsplit_once('/') else { return };
-                above
-            }
-        };
-        if !path.is_empty() && !path.contains("://") {
-            *self.named.entry(normalise(path, folder)).or_default() |= may_write;
-        }
-    }
-
-    /// Adds a text if it has the looks of a path.
-    pub(super) fn add_text(&mut self, text: &str, folder: &Path) {
-        let is_extension = |end: &str| {
-            end.starts_with(|c: char| c.is_ascii_alphabetic() || c == '7')
-                && end.len() <= 11
-                && end.chars().all(|c| c.is_ascii_alphanumeric())
-        };
-        let has_extension = text.rsplit_once('.').is_some_and(|(_, end)| is_extension(end));
-        let has_folders =
-            text.contains('/') && !text.contains([' ', GAP]) && text.contains(char::is_alphabetic);
-        if (has_extension || has_folders)
-            && !text.contains(['\n', '<', '%', '{'])
-            && !text.contains("://")
-        {
-            self.add_path(text, true, folder);
-        }
-    }
-}
-
-/// The path from `folder` if it lies in there, and otherwise as it is written.
-fn normalise(path: &str, folder: &Path) -> String {
-    let clean = |path: &Path| {
-        let mut clean = PathBuf::new();
-        for part in path.components() {
-            match part {
-                Component::CurDir => {}
-                Component::ParentDir if clean.file_name().is_some() => _ = clean.pop(),
-                _ => clean.push(part),
-            }
-        }
-        clean
-    };
-    let whole = clean(&folder.join(path));
-    let short = whole.strip_prefix(clean(folder)).map_or_else(|_| clean(path.as_ref()), Into::into);
-    if short.as_os_str().is_empty() { ".".into() } else { short.display().to_string() }
 }
 
 /// Where a walk through the notebook's items starts.

@@ -5,8 +5,8 @@ use std::collections::HashMap;
 use proc_macro2::{Group, TokenStream, TokenTree};
 use quote::quote;
 
-use crate::scan::{Names, name_of};
-use crate::syntax::{each_token, ends_with};
+use crate::scan::Names;
+use crate::syntax::{each_token, ends_with, name_of};
 
 /// Macros of well-known crates that stand for items.
 const KNOWN: &[&str] = &["thread_local", "lazy_static", "bitflags", "store_with_serde", "include"];

@@ -10,8 +10,8 @@ use syn::{ImplItem, Stmt, TraitItem};
 use super::item_macros;
 use crate::diagnostic::Span;
 use crate::scan::text::Text;
-use crate::scan::{Facts, Names, Scanner, imports, name_of};
-use crate::syntax::{each_token, span_of};
+use crate::scan::{Facts, Names, Scanner, imports};
+use crate::syntax::{each_token, name_of, span_of};
 
 /// Something that a cell defines for the cells below it.
 #[derive(Debug)]

@@ -4,14 +4,18 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
+use std::path::PathBuf;
 
 use crate::diagnostic::Span;
 use crate::plan::Parameter;
+use crate::runtime_names::WITHOUT_CANDLE;
 use crate::syntax::commands::Preamble;
 use crate::syntax::dependencies::Dependencies;
 
 mod cell;
-pub(crate) mod effects;
+mod checks;
+mod effects;
+pub(crate) mod files;
 mod item_macros;
 pub(crate) mod items;
 mod late_impls;
@@ -20,13 +24,20 @@ mod reader;
 pub(crate) mod scopes;
 mod unknown;
 
-use effects::{Effects, Files};
+use effects::Effects;
+use files::Files;
 pub(crate) use reader::analyse;
 use scopes::Scopes;
+
+/// The words by which a program depends on more than its source.
+const READS_AT_BUILD: &[&str] =
+    &["include!", "include_str!", "include_bytes!", "env!", "option_env!", "#path"];
 
 /// A notebook's code, cell by cell.
 #[derive(Debug)]
 pub(crate) struct Flow {
+    /// The absolute path at which relative ones start.
+    pub folder: PathBuf,
     pub units: Vec<Unit>,
     /// One for each top-level binding. A name that is bound again is another variable.
     pub variables: Vec<Variable>,
@@ -34,7 +45,7 @@ pub(crate) struct Flow {
     pub dependencies: Dependencies,
     /// The `#![…]` attributes.
     pub attributes: Vec<Span>,
-    /// Every identifier in the code, and the name of every macro with its `!`.
+    /// Every identifier in the code, every macro with its `!`, and every attribute with its `#`.
     pub words: BTreeSet<String>,
     /// The words that follow `kale::`, with `{` for a list and `*` for a glob.
     pub runtime_names: BTreeSet<String>,
@@ -124,22 +135,22 @@ impl Flow {
         (0..self.variables.len()).filter(|&variable| self.variables[variable].has_slot())
     }
 
+    pub fn parameters(&self) -> impl Iterator<Item = &Parameter> {
+        self.variables.iter().filter_map(|it| Some(&it.parameter.as_ref()?.0))
+    }
+
     pub fn says_any(&self, words: &[&str]) -> bool {
         words.iter().any(|&word| self.words.contains(word))
     }
 
+    /// Whether the program can change while the notebook does not.
+    pub fn is_volatile(&self) -> bool {
+        self.dependencies.crates.values().any(|it| it.is_local()) || self.says_any(READS_AT_BUILD)
+    }
+
     /// Whether the notebook uses the part of the runtime that needs candle.
     pub fn trains(&self) -> bool {
-        let plain = [
-            "Store",
-            "store_with_serde",
-            "Directory",
-            "earlier_output",
-            "log_curve",
-            "Curve",
-            "save_tensorboard",
-        ];
         self.scopes.named("kale").is_none()
-            && self.runtime_names.iter().any(|name| !plain.contains(&name.as_str()))
+            && self.runtime_names.iter().any(|name| !WITHOUT_CANDLE.contains(&name.as_str()))
     }
 }

@@ -7,7 +7,8 @@ use syn::spanned::Spanned;
 use syn::{Expr, Lit, Stmt, UnOp};
 
 use crate::plan::{Parameter, ParameterKind};
-use crate::scan::{name_of, plain_binding};
+use crate::scan::plain_binding;
+use crate::syntax::name_of;
 
 /// A `let` with a literal value.
 pub(super) struct Declaration {

@@ -10,12 +10,12 @@ use super::items::{self, ItemKind};
 use super::scopes::Scopes;
 use super::unknown::UnknownNames;
 use super::{Flow, Unit};
-use crate::diagnostic::{Code, Diagnostic, Span};
+use crate::diagnostic::{Code, Diagnostic};
 use crate::notebook::Notebook;
 use crate::outline::{Outline, SectionKind};
-use crate::scan::{Deed, Facts, Names, name_of};
-use crate::syntax::commands::Session;
-use crate::syntax::{self, Parsed, span_of};
+use crate::scan::Names;
+use crate::syntax::commands::CommandState;
+use crate::syntax::{self, Parsed, name_of, span_of};
 
 pub(super) struct Reader<'a> {
     pub notebook: &'a Notebook,
@@ -33,8 +33,9 @@ pub(crate) fn analyse(
     outline: &Outline,
     diagnostics: &mut Vec<Diagnostic>,
 ) -> Flow {
-    let mut session = Session::new(notebook, diagnostics);
+    let mut state = CommandState::new(notebook, diagnostics);
     let flow = Flow {
+        folder: notebook.folder().into(),
         units: Vec::new(),
         variables: Vec::new(),
         scopes: Scopes::new(),
@@ -50,11 +51,11 @@ pub(crate) fn analyse(
     let mut reader = Reader { notebook, flow, diagnostics, live, names, calls, unknown };
     for &(number, section) in &outline.cells {
         let cell = notebook.cell(number);
-        let commands = session.read(cell, reader.diagnostics);
+        let commands = state.read(cell, reader.diagnostics);
         if commands.forgets_variables {
             reader.live.clear();
             if !commands.forgets_items {
-                reader.warn_of_restart(number);
+                reader.diagnostics.extend(reader.flow.check_restart(number));
             }
         }
         if commands.forgets_items {
@@ -63,9 +64,7 @@ pub(crate) fn analyse(
         let (preamble, start) = (commands.preamble, commands.end);
         let unit = Unit { cell: number, section, preamble, start, ..Unit::default() };
         match syntax::parse(cell, start) {
-            Ok(parsed) => {
-                reader.cell(unit, &parsed, outline.sections[section].kind, &session.format)
-            }
+            Ok(parsed) => reader.cell(unit, &parsed, outline.sections[section].kind, &state.format),
             Err(error) => {
                 reader.diagnostics.push(*error);
                 reader.unknown.excuse_words_of(&cell.source);
@@ -75,8 +74,8 @@ pub(crate) fn analyse(
     }
     let Reader { mut flow, unknown, .. } = reader;
     unknown.report(notebook, &flow, diagnostics);
-    diagnostics.extend(flow.units.iter().filter_map(|unit| flow.loose_thread(unit)));
-    flow.dependencies = session.finish(diagnostics);
+    diagnostics.extend(flow.units.iter().filter_map(|unit| flow.check_threads(unit)));
+    flow.dependencies = state.finish(diagnostics);
     for item in &flow.scopes.items {
         if let ItemKind::ExternCrate(name) = &item.kind {
             flow.dependencies.require(name);
@@ -161,20 +160,6 @@ impl Reader<'_> {
         }
     }
 
-    /// evcxr starts a new process there, and a pipeline cannot.
-    fn warn_of_restart(&mut self, cell: usize) {
-        let leaves_state = |unit: &Unit| {
-            let deeds = [Deed::SetsEnvironment, Deed::ChangesDirectory];
-            !unit.effects.statics.is_empty()
-                || deeds.iter().any(|it| unit.effects.deeds.contains(it))
-        };
-        if self.flow.units.iter().any(leaves_state) {
-            let message = "`:restart` forgets the variables, but not `static`s or the environment";
-            let warning = Diagnostic::warning(Code::IgnoredCommand, message).in_cell(cell);
-            self.diagnostics.push(warning.help("reset those in this cell"));
-        }
-    }
-
     fn note_words(&mut self, tokens: TokenStream) {
         let tokens: Vec<TokenTree> = tokens.into_iter().collect();
         for (index, token) in tokens.iter().enumerate() {
@@ -192,38 +177,15 @@ impl Reader<'_> {
                 TokenTree::Punct(mark) if mark.as_char() == '!' && follows_word => {
                     self.flow.words.insert(format!("{}!", tokens[index - 1]));
                 }
-                TokenTree::Group(group) => self.note_words(group.stream()),
+                TokenTree::Group(group) => {
+                    if syntax::ends_with(&tokens[..index], "#") {
+                        let name = group.stream().into_iter().next();
+                        self.flow.words.extend(name.map(|name| format!("#{name}")));
+                    }
+                    self.note_words(group.stream());
+                }
                 _ => {}
             }
         }
-    }
-}
-
-impl Flow {
-    /// Warns of a thread that nothing below can wait for. In a kernel it would go on.
-    fn loose_thread(&self, unit: &Unit) -> Option<Diagnostic> {
-        let has = |deed| unit.effects.deeds.contains(&deed);
-        let is_used_below = |&id: &usize| {
-            let mut uses = self.variables[id].users.iter().map(|&user| &self.units[user]);
-            uses.any(|user| user.cell > unit.cell && !user.uses[&id].only_drops)
-        };
-        let is_held = unit.defines.iter().chain(unit.uses.keys()).any(is_used_below);
-        (has(Deed::SpawnsThread) && !has(Deed::WaitsForThread) && !is_held).then(|| {
-            Diagnostic::warning(
-                Code::Unsupported,
-                "a thread that is never joined ends with its step",
-            )
-            .in_cell(unit.cell)
-            .help("keep its handle, and call `join` in the last cell that needs it")
-        })
-    }
-
-    /// Refuses code that would reach an item's old definition through `crate` or `super`.
-    pub(super) fn check_reach(&self, facts: &Facts, span: &Span) -> Option<Diagnostic> {
-        let name = self.scopes.unreachable(facts)?;
-        let message = format!("`{name}` is defined anew, so `crate` or `super` cannot reach it");
-        let help =
-            format!("keep one definition of `{name}` and of what it uses, or rename the new one");
-        Some(Diagnostic::error(Code::RedefinedType, message).at(span).help(help))
     }
 }

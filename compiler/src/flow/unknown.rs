@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use super::Flow;
 use crate::diagnostic::{Code, Diagnostic, Span, closest};
 use crate::notebook::Notebook;
+use crate::syntax::words;
 
 const PRELUDE: &[&str] = &["drop", "size_of", "size_of_val", "align_of", "align_of_val", "self"];
 /// Looking for a near name takes time for each variable, so a flood of errors goes without.
@@ -64,10 +65,6 @@ impl UnknownNames {
             diagnostics.push(diagnostic.label(&span, "not defined above").help(help));
         }
     }
-}
-
-fn words(source: &str) -> impl Iterator<Item = &str> {
-    source.split(|c: char| c != '_' && !c.is_alphanumeric()).filter(|word| !word.is_empty())
 }
 
 fn defined_elsewhere(name: &str, cell: usize, notebook: &Notebook, flow: &Flow) -> Option<String> {

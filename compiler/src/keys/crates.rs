@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Deserialize;
 
-use super::tokens::Code;
-use crate::Program;
+use super::tokens::Tokens;
+use crate::build::Program;
+use crate::digest::digest;
 use crate::flow::Flow;
-use crate::names::digest;
 
 #[derive(Default, Deserialize)]
 struct Lock {
@@ -37,13 +37,13 @@ impl<'a> Crates<'a> {
         Crates {
             flow,
             lock: lock.and_then(|text| toml::from_str(&text).ok()),
-            program: digest([program.executable.as_os_str().as_encoded_bytes()], 32),
+            program: digest([program.executable.as_os_str().as_encoded_bytes()]),
             sources: program.sources(),
         }
     }
 
     /// The digests of all beyond the notebook that goes into `code`, whose last cell is `last`.
-    pub fn used_by(&self, code: &Code, last: usize) -> BTreeMap<String, String> {
+    pub fn used_by(&self, code: &Tokens, last: usize) -> BTreeMap<String, String> {
         let dependencies = &self.flow.dependencies;
         let mut digests = BTreeMap::new();
         digests.insert("kale-rs itself".into(), env!("KALE_COMPILER_HASH").into());
@@ -56,10 +56,10 @@ impl<'a> Crates<'a> {
             let is_unnamed = !self.flow.words.contains(&word);
             if code.words.contains(&word) || (is_unnamed && (is_above || dependency.span.is_none()))
             {
-                let package = dependency.source.get("package").and_then(|it| it.as_str());
-                let parts = [dependency.source.to_string(), self.versions(package.unwrap_or(name))];
-                digests.insert(format!("the crate `{name}`"), digest(parts, 32));
-                reads_sources |= dependency.source.contains_key("path");
+                let parts =
+                    [dependency.source.to_string(), self.versions(dependency.package(name))];
+                digests.insert(format!("the crate `{name}`"), digest(parts));
+                reads_sources |= dependency.is_local();
             }
         }
         if code.says_any("kale kale_train kale_jobs") {
@@ -75,7 +75,7 @@ impl<'a> Crates<'a> {
             digests.insert("the program, of which it reads a detail,".into(), self.program.clone());
         }
         if !dependencies.build_variables.is_empty() {
-            let variables = digest([format!("{:?}", dependencies.build_variables)], 32);
+            let variables = digest([format!("{:?}", dependencies.build_variables)]);
             digests.insert("a `:build_env` line".into(), variables);
         }
         digests
@@ -98,12 +98,12 @@ impl<'a> Crates<'a> {
                 }
             }
         }
-        if found.is_empty() { self.program.clone() } else { digest(found, 32) }
+        if found.is_empty() { self.program.clone() } else { digest(found) }
     }
 }
 
 /// Whether `code` calls one of these macros.
-fn calls(code: &Code, macros: &str) -> bool {
+fn calls(code: &Tokens, macros: &str) -> bool {
     let tokens: Vec<&str> = code.text.split_whitespace().collect();
     tokens.windows(2).any(|pair| pair[1] == "!" && macros.split(' ').any(|it| it == pair[0]))
 }

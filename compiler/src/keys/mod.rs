@@ -6,17 +6,19 @@ use std::collections::BTreeMap;
 
 use kale_core::program::Description;
 use kale_core::task::Action;
-use kale_pod::launch::{JOB_KIND_VARIABLE, PROFILES_VARIABLE};
-use kale_pod::reuse::{Book, Parameter, Port, Recipe, Tie};
+use kale_pod::conventions::{JOB_KIND_VARIABLE, PROFILES_VARIABLE};
+use kale_tasks::Port;
+use kale_tasks::reuse::{Book, Parameter, Recipe, Tie};
 
-use crate::Program;
+use crate::build::Program;
+use crate::digest::digest;
 use crate::flow::{Flow, Unit};
-use crate::names::digest;
 use crate::notebook::Notebook;
 use crate::outline::{Outline, Section};
 use crate::plan::{Cause, ParameterKind, Plan, Task};
 use crate::scan::Deed;
 use crate::syntax::commands::Preamble;
+use crate::syntax::words;
 
 mod crates;
 mod paths;
@@ -26,7 +28,7 @@ mod tokens;
 use crates::Crates;
 use paths::{Conduct, Named};
 use reach::Items;
-use tokens::{Code, words};
+use tokens::Tokens;
 
 /// A notebook that has been built.
 #[derive(Clone, Copy)]
@@ -42,7 +44,7 @@ pub(crate) struct Built<'a> {
 struct Writer<'a> {
     built: Built<'a>,
     /// The code of each unit.
-    statements: Vec<Code>,
+    statements: Vec<Tokens>,
     items: Items<'a>,
     crates: Crates<'a>,
     named: BTreeMap<usize, Named>,
@@ -53,15 +55,15 @@ struct Writer<'a> {
 }
 
 pub(crate) fn book(built: Built<'_>) -> Book {
-    let Built { notebook, flow, plan, description, program, .. } = built;
-    let statements: Vec<Code> = flow.units.iter().map(|unit| code_of(notebook, unit)).collect();
+    let Built { notebook, outline, flow, plan, description, program } = built;
+    let statements: Vec<Tokens> = flow.units.iter().map(|unit| code_of(notebook, unit)).collect();
     let has = |deed| flow.units.iter().any(|unit| unit.effects.deeds.contains(&deed));
     let mut writer = Writer {
         built,
         items: Items::new(notebook, flow, &statements),
         statements,
         crates: Crates::new(flow, program),
-        named: paths::by_cell(notebook, flow),
+        named: paths::by_cell(notebook, outline, flow),
         types: flow.slotted().zip(description.slots.iter().map(|it| &*it.type_name)).collect(),
         book: Book {
             pipeline: plan.name.clone(),
@@ -77,12 +79,12 @@ pub(crate) fn book(built: Built<'_>) -> Book {
     writer.book
 }
 
-fn code_of(notebook: &Notebook, unit: &Unit) -> Code {
+fn code_of(notebook: &Notebook, unit: &Unit) -> Tokens {
     let mut code =
-        Code { text: format!("{:?} {}", unit.preamble, unit.is_async), ..Code::default() };
+        Tokens { text: format!("{:?} {}", unit.preamble, unit.is_async), ..Tokens::default() };
     let source = &notebook.cell(unit.cell).source;
     for bytes in unit.statements.iter().chain(unit.result.iter().map(|(bytes, _)| bytes)) {
-        let statement = Code::of(&source[bytes.clone()]);
+        let statement = Tokens::of(&source[bytes.clone()]);
         code.members.extend(statement.members.iter().filter(|_| statement.has_impl).cloned());
         code.add(&statement);
     }
@@ -105,8 +107,8 @@ impl Writer<'_> {
         let mut conduct = Conduct::default();
         self.read_actions(task, &mut recipe, &mut conduct);
         let code = &mut conduct.code;
-        flow.attributes.iter().for_each(|span| code.add(&Code::of(notebook.text(span))));
-        let mut ingredients = BTreeMap::from([("its code".into(), digest([&code.text], 32))]);
+        flow.attributes.iter().for_each(|span| code.add(&Tokens::of(notebook.text(span))));
+        let mut ingredients = BTreeMap::from([("its code".into(), digest([&code.text]))]);
 
         // A value brings its type's methods and crates, which the code need not name.
         let types = recipe.inputs.iter().map(|(_, port)| words(&port.type_name));
@@ -119,11 +121,10 @@ impl Writer<'_> {
         let surroundings =
             (&options.image, &options.compute, &options.secrets, Vec::from_iter(devices));
         let surroundings = format!("{surroundings:?} {:?}", plan.metadata.volumes);
-        ingredients
-            .insert("its image, devices, secrets or volumes".into(), digest([surroundings], 32));
-        ingredients.insert("the list of its metrics".into(), digest(&task.metrics, 32));
+        ingredients.insert("its image, devices, secrets or volumes".into(), digest([surroundings]));
+        ingredients.insert("the list of its metrics".into(), digest(&task.metrics));
         if recipe.starts_jobs && self.book.finds_jobs {
-            ingredients.insert("its name".into(), digest(&task.steps, 32));
+            ingredients.insert("its name".into(), digest(&task.steps));
         }
         // Two steps that are written alike may each draw their own random numbers.
         let own_code = &ingredients["its code"];
@@ -215,7 +216,7 @@ impl Writer<'_> {
                     }
                     None => {
                         let (_, span) = &flow.setups[index - flow.units.len()];
-                        conduct.code.add(&Code::of(notebook.text(span)));
+                        conduct.code.add(&Tokens::of(notebook.text(span)));
                     }
                 },
                 Action::Metric(_) => {}
@@ -235,7 +236,7 @@ impl Writer<'_> {
                 edges.iter().any(|it| it.cause == cause && earlier.steps.contains(&it.from))
             };
             let may_differ = earlier.doubt.is_some() || earlier.tagged == Some(false);
-            if has(Cause::Variable("(job)".into())) || (has(Cause::Prev) && may_differ) {
+            if has(Cause::Job) || (has(Cause::Prev) && may_differ) {
                 return Some((earlier.task.clone(), Tie::Execution));
             }
             named

@@ -2,13 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use kale_pod::reuse::{HOLE, Recipe, Usage, Watched};
+use kale_tasks::reuse::{HOLE, Recipe, Usage, Watched};
 
-use super::tokens::Code;
-use crate::flow::effects::Files;
+use super::tokens::Tokens;
+use crate::flow::files::Files;
 use crate::flow::{self, Flow};
-use crate::notebook::{Cell, Notebook};
-use crate::outline::Outline;
+use crate::notebook::Notebook;
+use crate::outline::{Outline, SectionKind};
 use crate::plan::ParameterKind;
 use crate::scan::Deed;
 use crate::scan::text::GAP;
@@ -32,13 +32,13 @@ pub(super) struct Named {
     texts: Vec<String>,
 }
 
-pub(super) fn by_cell(notebook: &Notebook, flow: &Flow) -> BTreeMap<usize, Named> {
-    let retag = |tag: &String| if tag == "pipeline-parameters" { "functions" } else { tag }.into();
-    let copy = |it: &Cell| {
-        Cell::new(it.number, it.is_code, &it.source, it.tags.iter().map(retag).collect())
-    };
+pub(super) fn by_cell(
+    notebook: &Notebook,
+    outline: &Outline,
+    flow: &Flow,
+) -> BTreeMap<usize, Named> {
     let mut open = Notebook::at(&notebook.path);
-    open.cells = notebook.cells.iter().map(copy).collect();
+    open.cells = notebook.cells.clone();
     let mut has_holes = false;
     for variable in flow.variables.iter().rev() {
         if let Some((parameter, bytes)) = &variable.parameter
@@ -49,8 +49,12 @@ pub(super) fn by_cell(notebook: &Notebook, flow: &Flow) -> BTreeMap<usize, Named
             has_holes = true;
         }
     }
-    let unheard = &mut Vec::new();
-    let opened = has_holes.then(|| flow::analyse(&open, &Outline::of(&open, unheard), unheard));
+    // As plain variables, the parameters lend their holes to the texts that are made of them.
+    let mut outline = outline.clone();
+    for section in outline.sections.iter_mut().filter(|it| it.kind == SectionKind::Parameters) {
+        section.kind = SectionKind::Definitions;
+    }
+    let opened = has_holes.then(|| flow::analyse(&open, &outline, &mut Vec::new()));
     let flow = opened.as_ref().unwrap_or(flow);
     let named = |(unit, files): (&flow::Unit, Files)| {
         let texts = unit.uses.keys().map(|&id| &flow.variables[id].text);
@@ -65,7 +69,7 @@ pub(super) fn by_cell(notebook: &Notebook, flow: &Flow) -> BTreeMap<usize, Named
 pub(super) struct Conduct {
     pub files: Files,
     /// Its code, with all that it reaches.
-    pub code: Code,
+    pub code: Tokens,
     pub starts_process: bool,
     /// The tasks that it takes values from, at any remove.
     pub sources: BTreeSet<usize>,

@@ -4,11 +4,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::tokens::{Code, words};
+use super::tokens::Tokens;
+use crate::digest::digest;
 use crate::flow::Flow;
 use crate::flow::items::ItemKind;
-use crate::names::digest;
 use crate::notebook::Notebook;
+use crate::syntax::words;
 
 /// What makes an item count though nothing names it.
 const LINKED: &str = "no_mangle export_name global_allocator ctor distributed_slice";
@@ -20,7 +21,7 @@ struct Piece<'a> {
     kind: Option<&'a ItemKind>,
     names: Vec<&'a str>,
     cell: usize,
-    code: Code,
+    code: Tokens,
     /// For an `impl`, the words before its body.
     header: BTreeSet<String>,
     is_linked: bool,
@@ -37,12 +38,12 @@ pub(super) struct Items<'a> {
 
 impl<'a> Items<'a> {
     /// `statements` has the code of each unit.
-    pub fn new(notebook: &Notebook, flow: &'a Flow, statements: &[Code]) -> Self {
+    pub fn new(notebook: &Notebook, flow: &'a Flow, statements: &[Tokens]) -> Self {
         let mut items = Items { pieces: Vec::new(), types: [].into(), traits: [].into() };
         for item in &flow.scopes.items {
             let code = match &item.kind {
-                ItemKind::Import { source, .. } => Code::of(source),
-                _ => Code::of(notebook.text(&item.span)),
+                ItemKind::Import { source, .. } => Tokens::of(source),
+                _ => Tokens::of(notebook.text(&item.span)),
             };
             let names: Vec<&str> = item.names.iter().map(|it| it.trim_end_matches('!')).collect();
             let header = words(code.text.split("Brace(").next().unwrap_or_default());
@@ -78,10 +79,10 @@ impl<'a> Items<'a> {
     }
 
     /// Adds to `code`, which stands in `cells`, all that it reaches, and gives the digests of that.
-    pub fn follow(&self, code: &mut Code, cells: &[usize]) -> BTreeMap<String, String> {
+    pub fn follow(&self, code: &mut Tokens, cells: &[usize]) -> BTreeMap<String, String> {
         let mut reached = BTreeSet::new();
         // An `impl` in a later cell can use the items that stand between.
-        let mut below = Code::default();
+        let mut below = Tokens::default();
         loop {
             let before = reached.len();
             for (index, piece) in self.pieces.iter().enumerate() {
@@ -105,11 +106,11 @@ impl<'a> Items<'a> {
             // Which of the cells see it counts, since it may replace another.
             let rank = cells.partition_point(|&cell| cell < piece.cell).to_string();
             let sum = digests.entry(piece.title()).or_default();
-            *sum = digest([&*sum, &rank, &piece.code.text], 32);
+            *sum = digest([&*sum, &rank, &piece.code.text]);
         }
         let names: Vec<&&str> = reached.iter().flat_map(|piece| &piece.names).collect();
         if BTreeSet::from_iter(&names).len() < names.len() {
-            let order = digest(reached.iter().map(|piece| piece.title()), 32);
+            let order = digest(reached.iter().map(|piece| piece.title()));
             digests.insert("the order of the items that are defined anew".into(), order);
         }
         digests
@@ -117,7 +118,7 @@ impl<'a> Items<'a> {
 
     /// What identifies the way in which a value of this type, made in `cell`, is stored.
     pub fn shape(&self, type_name: &str, cell: usize) -> String {
-        let mut code = Code { text: type_name.into(), ..Code::default() };
+        let mut code = Tokens { text: type_name.into(), ..Tokens::default() };
         code.words.extend(words(type_name).map(String::from));
         let is_part = |piece: &&Piece<'_>| {
             let kinds = [ItemKind::Type, ItemKind::Module, ItemKind::Opaque, ItemKind::Other];
@@ -127,10 +128,10 @@ impl<'a> Items<'a> {
         while let Some(index) = left.iter().position(|piece| piece.is_named_in(&code)) {
             code.add(&left.remove(index).code);
         }
-        digest([code.text], 32)
+        digest([code.text])
     }
 
-    fn is_reached(&self, piece: &Piece<'_>, code: &Code, cells: &[usize]) -> bool {
+    fn is_reached(&self, piece: &Piece<'_>, code: &Tokens, cells: &[usize]) -> bool {
         let is_above = cells.last().is_some_and(|&last| piece.cell <= last);
         let says = |word: &String| code.words.contains(word);
         let calls_member = piece.code.members.iter().any(says);
@@ -181,7 +182,7 @@ impl<'a> Items<'a> {
         self.pieces.iter().find(|it| it.kind == Some(&ItemKind::Module) && it.names == [name])
     }
 
-    fn brings_member(&self, import: &Piece<'_>, code: &Code) -> bool {
+    fn brings_member(&self, import: &Piece<'_>, code: &Tokens) -> bool {
         let modules = import.code.words.iter().filter_map(|word| self.module(word));
         modules.flat_map(|module| &module.code.members).any(|it| code.words.contains(it))
     }
@@ -198,7 +199,7 @@ fn may_import_trait(source: &str, names: &[&str]) -> bool {
 }
 
 impl Piece<'_> {
-    fn is_named_in(&self, code: &Code) -> bool {
+    fn is_named_in(&self, code: &Tokens) -> bool {
         self.names.iter().any(|&name| {
             // A derive may make `FooBuilder` of `Foo`.
             let is_made = || self.code.is_expanded && code.words.iter().any(|it| it.contains(name));

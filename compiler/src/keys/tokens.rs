@@ -4,8 +4,7 @@ use std::collections::BTreeSet;
 
 use proc_macro2::{Delimiter, Group, Spacing, TokenStream, TokenTree};
 
-use crate::scan::name_of;
-use crate::syntax::ends_with;
+use crate::syntax::{ends_with, name_of, words};
 
 /// The pairs of marks that mean something else when they stand apart.
 const OPERATORS: &str = "&& || << >> += -= *= /= %= ^= &= |= == != <= >= .. .= :: -> =>";
@@ -14,7 +13,7 @@ const PLAIN: &str = "doc derive allow expect warn inline must_use repr cfg defau
                      Clone Copy Default PartialEq Eq PartialOrd Ord Hash Serialize Deserialize";
 
 #[derive(Clone, Debug, Default)]
-pub(super) struct Code {
+pub(super) struct Tokens {
     pub text: String,
     /// Every name that it may refer to.
     pub words: BTreeSet<String>,
@@ -31,9 +30,9 @@ pub(super) struct Code {
     pub docs: String,
 }
 
-impl Code {
-    pub fn of(source: &str) -> Code {
-        let mut code = Code::default();
+impl Tokens {
+    pub fn of(source: &str) -> Tokens {
+        let mut code = Tokens::default();
         match source.parse() {
             Ok(tokens) => code.read(tokens, true),
             Err(_) => code.text = source.into(),
@@ -44,7 +43,7 @@ impl Code {
         code
     }
 
-    pub fn add(&mut self, other: &Code) {
+    pub fn add(&mut self, other: &Tokens) {
         self.text.extend([&*other.text, "\n"]);
         self.words.extend(other.words.iter().cloned());
         self.literals.extend(other.literals.iter().cloned());
@@ -157,10 +156,6 @@ impl Code {
         // serde names functions in strings.
         self.words.extend(words(&text).map(String::from));
     }
-}
-
-pub(super) fn words(text: &str) -> impl Iterator<Item = &str> {
-    text.split(|c: char| c != '_' && !c.is_alphanumeric()).filter(|word| !word.is_empty())
 }
 
 fn is_attribute(before: &[TokenTree], group: &Group) -> bool {

@@ -1,9 +1,11 @@
 //! The Argo Workflow.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use kale_core::context::STORE_VARIABLE;
 use kale_pod::launch::protect;
+use kale_tasks::schedule::{FIRST_PAUSE, LONGEST_PAUSE};
 use serde::Serialize;
 
 use super::pod::{Claim, Container, Metadata, Named, SecurityContext, Volume};
@@ -39,7 +41,7 @@ impl Workflow {
         // As in a local run, a failure holds back only the steps that depend on it.
         let dag = Dag { fail_fast: false, tasks: graph.iter().map(node).collect() };
         let mut templates = vec![Template::Dag { name: ENTRYPOINT, dag }];
-        let on_exit = plan.uses_jobs.then_some(Work::EndJobs);
+        let on_exit = Work::on_exit(plan);
         for &work in graph.iter().chain(&on_exit) {
             let mut setup = setup(plan, target, work)?;
             let value = |name: &str| format!("{{{{workflow.parameters.{}}}}}", parameter_key(name));
@@ -50,7 +52,12 @@ impl Workflow {
             templates.push(Template::Pod {
                 name: work.name(plan).into(),
                 metadata: Metadata::of_task(&setup),
-                retry_strategy: setup.options.retries.filter(|&n| n > 0).map(Retries::new),
+                retry_strategy: setup
+                    .options
+                    .retries
+                    .filter(|&n| n > 0)
+                    .map(Retries::new)
+                    .map(Box::new),
                 container,
                 volumes: Volume::all(&setup, |_| None),
                 placement: setup.placement,
@@ -184,7 +191,7 @@ enum Template {
         #[serde(skip_serializing_if = "is_default")]
         metadata: Metadata,
         #[serde(skip_serializing_if = "Option::is_none")]
-        retry_strategy: Option<Retries>,
+        retry_strategy: Option<Box<Retries>>,
         container: Box<Container>,
         #[serde(skip_serializing_if = "Vec::is_empty")]
         volumes: Vec<Volume>,
@@ -218,13 +225,20 @@ struct Retries {
 
 #[derive(Clone, Debug, Serialize)]
 struct Backoff {
-    duration: &'static str,
+    duration: String,
     factor: u32,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cap: Option<String>,
 }
 
 impl Retries {
     /// Argo's default policy would not retry a pod that was deleted.
     fn new(limit: u32) -> Retries {
-        Retries { limit, retry_policy: "Always", backoff: Backoff { duration: "1s", factor: 2 } }
+        let seconds = |pause: Duration| format!("{}s", pause.as_secs());
+        let last_pause = FIRST_PAUSE.saturating_mul(2u32.saturating_pow(limit - 1));
+        // Older versions of Argo know no `cap`, so it is there only where it matters.
+        let cap = (last_pause > LONGEST_PAUSE).then(|| seconds(LONGEST_PAUSE));
+        let backoff = Backoff { duration: seconds(FIRST_PAUSE), factor: 2, cap };
+        Retries { limit, retry_policy: "Always", backoff }
     }
 }

@@ -26,9 +26,7 @@ pub const PROGRAM: &str = "/kale/program";
 pub const CUDA_PROGRAM: &str = "/kale/program.cuda";
 /// Where pods mount a store that is a directory or a claim.
 pub const STORE_MOUNT: &str = "/kale/store";
-/// The name of the container that runs a task, under every orchestrator.
-pub const CONTAINER: &str = "main";
-pub use kale_pod::launch::RUN_LABEL;
+pub use kale_pod::conventions::{CONTAINER, RUN_LABEL};
 
 /// What the settings say about the cluster.
 #[derive(Clone, Debug, Default)]
@@ -110,7 +108,8 @@ impl Work {
         }
     }
 
-    fn task(self, plan: &Plan) -> Option<&Task> {
+    /// The plan's task, if it runs one.
+    pub fn task(self, plan: &Plan) -> Option<&Task> {
         match self {
             Work::Task(index) => Some(&plan.tasks[index]),
             Work::WaitForJobs | Work::EndJobs => None,
@@ -118,7 +117,7 @@ impl Work {
     }
 
     /// All that has to succeed for a run to succeed.
-    fn graph(plan: &Plan) -> Result<Vec<Work>, Error> {
+    pub fn graph(plan: &Plan) -> Result<Vec<Work>, Error> {
         if plan.tasks.is_empty() {
             return Err(Error("the notebook has no step to run; add a cell with code".into()));
         }
@@ -126,8 +125,13 @@ impl Work {
         Ok((0..plan.tasks.len()).map(Work::Task).chain(wait).collect())
     }
 
+    /// What runs last, whatever the outcome.
+    pub fn on_exit(plan: &Plan) -> Option<Work> {
+        plan.uses_jobs.then_some(Work::EndJobs)
+    }
+
     /// What it waits for within [`Work::graph`].
-    fn needs(self, plan: &Plan) -> Vec<Work> {
+    pub fn needs(self, plan: &Plan) -> Vec<Work> {
         match self {
             Work::Task(index) => plan.tasks[index].needs.iter().copied().map(Work::Task).collect(),
             Work::WaitForJobs => last_tasks(plan),

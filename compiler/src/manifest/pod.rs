@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use kale_core::context::RUN_ID_VARIABLE;
-use kale_pod::launch::{ISTIO_INJECTION, Launch, POD_NAME_VARIABLE, protect};
+use kale_pod::conventions::{ISTIO_INJECTION, POD_NAME_VARIABLE};
+use kale_pod::launch::{Launch, protect};
 use serde::Serialize;
 
 use super::setup::{Setup, Source, launch};
@@ -16,10 +17,8 @@ const GROUP: i64 = 65532;
 /// A `PodTemplateSpec` with one container, which is never restarted.
 #[derive(Clone, Debug, Serialize)]
 pub struct Template {
-    /// The pod's labels and annotations.
-    pub metadata: Metadata,
-    /// The pod.
-    pub spec: Spec,
+    metadata: Metadata,
+    spec: Spec,
 }
 
 impl Template {
@@ -58,11 +57,9 @@ fn claim_name(run: &Run, name: &str) -> String {
 
 /// An object's labels and annotations.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
-pub struct Metadata {
-    /// The labels.
+pub(super) struct Metadata {
     #[serde(skip_serializing_if = "is_default")]
     pub labels: BTreeMap<String, String>,
-    /// The annotations.
     #[serde(skip_serializing_if = "is_default")]
     pub annotations: BTreeMap<String, String>,
 }
@@ -81,13 +78,11 @@ impl Metadata {
     }
 }
 
-/// A `PodSpec`.
 #[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Spec {
+struct Spec {
     restart_policy: &'static str,
-    /// The one container.
-    pub containers: [Container; 1],
+    containers: [Container; 1],
     #[serde(skip_serializing_if = "Vec::is_empty")]
     volumes: Vec<Volume>,
     #[serde(skip_serializing_if = "is_default")]
@@ -101,13 +96,11 @@ pub struct Spec {
 /// The container that runs the program.
 #[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Container {
+pub(super) struct Container {
     name: &'static str,
-    /// Its image.
-    pub image: String,
+    image: String,
     command: [&'static str; 1],
-    /// The program's arguments.
-    pub args: Vec<String>,
+    args: Vec<String>,
     env: Vec<Variable>,
     #[serde(skip_serializing_if = "is_default")]
     resources: Resources,
@@ -120,12 +113,15 @@ impl Container {
         let Setup { options, .. } = setup;
         let own = [
             (RUN_ID_VARIABLE, Content::Value(run_id.into())),
-            (POD_NAME_VARIABLE, Content::ValueFrom(From::FieldRef { field_path: "metadata.name" })),
+            (
+                POD_NAME_VARIABLE,
+                Content::ValueFrom(Reference::FieldRef { field_path: "metadata.name" }),
+            ),
         ];
         let plain = setup.variables.iter().map(|(name, v)| (&**name, Content::Value(v.clone())));
         let secret = options.secrets.iter().map(|(variable, secret)| {
             let (name, key) = (secret.secret.clone(), secret.key.clone());
-            (&**variable, Content::ValueFrom(From::SecretKeyRef { name, key }))
+            (&**variable, Content::ValueFrom(Reference::SecretKeyRef { name, key }))
         });
         let env = own.into_iter().chain(plain).chain(secret);
         let mounts = setup.mounts.iter();
@@ -157,12 +153,12 @@ struct Variable {
 #[serde(rename_all = "camelCase")]
 enum Content {
     Value(String),
-    ValueFrom(From),
+    ValueFrom(Reference),
 }
 
 #[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
-enum From {
+enum Reference {
     FieldRef { field_path: &'static str },
     SecretKeyRef { name: String, key: String },
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use kale_pod::launch::{GPU_SHARED_MEMORY, gpu_toleration};
+use kale_pod::conventions::{GPU_SHARED_MEMORY, gpu_toleration};
 use serde::Serialize;
 use serde_json::Value;
 

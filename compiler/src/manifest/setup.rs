@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 
 use kale_core::context::STORE_VARIABLE;
 use kale_core::gpu;
-use kale_pod::launch::{Launch, METADATA_KEYS_VARIABLE, PROFILE_VARIABLE, SHARED_MEMORY_VOLUME};
-use kale_pod::quantity::has_gpus;
+use kale_pod::conventions::{METADATA_KEYS_VARIABLE, PROFILE_VARIABLE, SHARED_MEMORY_VOLUME};
+use kale_pod::launch::{Launch, escape};
+use kale_pod::quantity::{complete_limits, has_gpus};
 
 use super::{Error, Placement, STORE_MOUNT, Store, Target, Work};
 use crate::plan::{Options, Plan};
@@ -61,12 +62,7 @@ impl Setup {
         for (variable, secret) in &target.secrets {
             options.secrets.entry(variable.clone()).or_insert_with(|| secret.clone());
         }
-        // Kubernetes refuses a request for a device that has no limit.
-        for (resource, amount) in &options.requests {
-            if kale_pod::quantity::is_exclusive(resource) {
-                options.limits.entry(resource.clone()).or_insert_with(|| amount.clone());
-            }
-        }
+        complete_limits(&mut options.limits, &options.requests);
 
         let (mut variables, mut mounts) = (target.variables.clone(), Vec::new());
         variables.extend(cuda_image.map(|_| (gpu::STEP_VARIABLE.into(), "1".into())));
@@ -102,7 +98,7 @@ impl Setup {
             variables.insert(METADATA_KEYS_VARIABLE.into(), keys.join(","));
         }
         variables.retain(|variable, _| !options.secrets.contains_key(variable));
-        variables.values_mut().for_each(|value| *value = value.replace('$', "$$"));
+        variables.values_mut().for_each(|value| *value = escape(value));
         let mut placement = profile.placement;
         for (label, value) in &target.node_selector {
             if let Some(other) = placement.node_selector.insert(label.clone(), value.clone())

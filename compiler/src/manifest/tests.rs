@@ -165,7 +165,7 @@ fn only_a_step_with_a_gpu_gets_the_cuda_image_the_toleration_and_shared_memory()
     let [plain, with_gpu] = [0, 1].map(|task| {
         json!(pod::Template::new(&full(), &target, &run, Work::Task(task)).unwrap()).to_string()
     });
-    let toleration = kale_pod::launch::gpu_toleration().to_string();
+    let toleration = kale_pod::conventions::gpu_toleration().to_string();
     for sign in [r#""image":"cuda""#, &toleration, r#""medium":"Memory""#, "KALE_STEP_USES_GPU"] {
         let counts = [&plain, &with_gpu, &workflow, &kfp].map(|text| text.matches(sign).count());
         assert_eq!(counts, [0, 1, 1, 1], "{sign}");
@@ -225,6 +225,18 @@ fn jobs_are_waited_for_and_ended_whatever_the_outcome() {
 }
 
 #[test]
+fn argo_pauses_no_longer_between_attempts_than_a_local_run() {
+    let backoff = |retries| {
+        let mut plan = chain(1);
+        plan.tasks[0].options.retries = Some(retries);
+        let mut workflow = json!(Workflow::new(&plan, &target(), None).unwrap());
+        workflow["spec"]["templates"][1]["retryStrategy"]["backoff"].take()
+    };
+    assert_eq!(backoff(6), json!({"duration": "1s", "factor": 2}));
+    assert_eq!([&backoff(7)["cap"], &backoff(100)["cap"]], ["60s", "60s"]);
+}
+
+#[test]
 fn without_a_store_a_workflow_brings_one_and_a_pipeline_warns() {
     let target = Target { store: None, ..target() };
     let workflow = json!(Workflow::new(&chain(2), &target, None).unwrap());
@@ -257,6 +269,17 @@ fn two_hundred_steps_fit_a_small_file() {
         let tasks = &documents(&pipeline)[0]["root"]["dag"]["tasks"];
         assert_eq!(tasks["step-199"]["dependentTasks"], json!(["step-198"]));
     }
+}
+
+#[test]
+fn a_question_mark_stays_out_of_a_large_pipeline_s_one_line_entries() {
+    let mut plan = chain(30);
+    plan.tasks[7].options.annotations = map([("link", "wiki/page?id=1")]);
+    let pipeline = Pipeline::new(&plan, &target(), &map([])).unwrap();
+    assert!(pipeline.to_yaml().lines().any(|line| line.trim() == "link: wiki/page?id=1"));
+    let pods = &documents(&pipeline)[1]["platforms"]["kubernetes"]["deploymentSpec"]["executors"];
+    assert_eq!(pods["step-7"]["podMetadata"]["annotations"]["link"], "wiki/page?id=1");
+    assert_eq!(pods["step-8"]["pvcMount"], pods["step-7"]["pvcMount"]);
 }
 
 #[test]

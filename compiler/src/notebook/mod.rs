@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 
 use crate::diagnostic::{Code, Diagnostic, Span};
 
+mod excerpt;
 mod ipynb;
-pub(crate) mod metadata;
 mod percent;
 
 const MAX_FILE_BYTES: u64 = 1 << 30;
@@ -27,7 +27,7 @@ pub(crate) struct Notebook {
 }
 
 /// One cell of a notebook.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Cell {
     /// Counts every cell from 1.
     pub number: usize,

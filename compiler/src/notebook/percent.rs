@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::Cell;
 use crate::diagnostic::{Code, Diagnostic};
-use crate::syntax::commands;
+use crate::dialect;
 
 pub(super) fn parse(text: &str) -> Result<(Vec<Cell>, Value), Box<Diagnostic>> {
     let lines: Vec<&str> = text.lines().collect();
@@ -36,8 +36,10 @@ pub(super) fn parse(text: &str) -> Result<(Vec<Cell>, Value), Box<Diagnostic>> {
 /// What follows `// %%`, if the line starts a cell.
 fn marker(line: &str) -> Option<&str> {
     let rest = line.trim_start().strip_prefix("//")?.trim_start().strip_prefix("%%")?;
-    (rest.is_empty() || rest.starts_with(char::is_whitespace) || rest.starts_with("tags"))
-        .then_some(rest)
+    // Each further `%` makes it a cell within a cell, which Jupytext takes for a cell like any other.
+    let options = rest.trim_start_matches('%');
+    (rest.is_empty() || options.starts_with(char::is_whitespace) || options.starts_with("tags"))
+        .then_some(options)
 }
 
 fn tags(options: &str) -> Option<Vec<String>> {
@@ -61,7 +63,7 @@ fn source(lines: &[&str]) -> String {
     let first_rust = lines.iter().position(is_rust).unwrap_or(lines.len());
     let uncommented = lines.iter().enumerate().map(|(index, &line)| {
         match line.strip_prefix("//").map(str::trim_start) {
-            Some(command) if index < first_rust && commands::is_known(command) => command,
+            Some(command) if index < first_rust && dialect::is_known(command) => command,
             _ => line,
         }
     });

@@ -1,6 +1,6 @@
 //! A picture that needs no other tool, font or script.
 
-use kale_pod::page::escape;
+use kale_page::escape;
 use unicode_width::UnicodeWidthStr;
 
 use super::layout::{Layout, Place};

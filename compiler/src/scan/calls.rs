@@ -4,7 +4,9 @@ use syn::Expr;
 use syn::visit::Visit;
 
 use super::text::Text;
-use super::{Deed, Scanner, name_of};
+use super::{Deed, Scanner};
+use crate::runtime_names::JOB_STARTERS;
+use crate::syntax::name_of;
 
 const LOGGERS: &[&str] = &[
     "env_logger",
@@ -112,7 +114,7 @@ fn deed(path: &[String], owner: &str, name: &str) -> Option<Deed> {
         (_, "set_hook" | "build_global") | ("fastrand", "seed") | ("tch", "manual_seed") => {
             Deed::SetsProcessState
         }
-        (_, "distribute" | "distribute_fn" | "image_job") => Deed::StartsJob,
+        _ if JOB_STARTERS.contains(&name) => Deed::StartsJob,
         ("thread", "spawn") => Deed::SpawnsThread,
         (_, "channel" | "sync_channel") => Deed::WaitsForThread,
         ("Job", "find") => Deed::FindsJob,

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use syn::UseTree;
 
-use super::name_of;
+use crate::syntax::name_of;
 
 pub(crate) struct Import {
     /// The segments without any `r#`. A glob ends in `*`.

@@ -6,8 +6,8 @@ use syn::visit::Visit;
 use syn::{Block, Expr, Lit, LitStr, Token};
 
 use super::text::Text;
-use super::{Deed, Scanner, calls, format_string, name_of};
-use crate::syntax::{each_token, ends_with};
+use super::{Deed, Scanner, calls, format_string};
+use crate::syntax::{each_token, ends_with, name_of};
 
 /// For a macro of the standard library, the index at which it may have a format string.
 fn format_position(name: &str) -> Option<usize> {

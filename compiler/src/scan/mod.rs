@@ -7,6 +7,8 @@ use proc_macro2::Ident;
 use syn::visit::{self, Visit};
 use syn::{Expr, Pat, Stmt};
 
+use crate::syntax::name_of;
+
 mod calls;
 mod facts;
 pub(crate) mod format_string;
@@ -61,12 +63,6 @@ struct Surroundings {
     in_file_argument: bool,
     /// A glob or a macro may have brought names into scope that the scanner cannot see.
     may_know_more_names: bool,
-}
-
-/// An identifier without any `r#`.
-pub(crate) fn name_of(ident: &Ident) -> String {
-    let name = ident.to_string();
-    name.strip_prefix("r#").map(String::from).unwrap_or(name)
 }
 
 impl<'a> Scanner<'a> {

@@ -1,9 +1,12 @@
 //! Works out the value of an expression that builds a string or a path.
 
+use std::path::Path;
+
 use syn::{BinOp, Expr, Lit};
 
 use super::format_string::{self, Piece};
-use super::{Scanner, macros, name_of};
+use super::{Scanner, macros};
+use crate::syntax::name_of;
 
 /// Bounds a text that is built from others, each of which could double it.
 const MOST_PARTS: usize = 32;
@@ -35,6 +38,8 @@ enum Part {
     Literal(String),
     /// A constant, or a variable of a cell above.
     Name(String),
+    /// A folder, and a path from there.
+    Join(Text, Text),
     Unknown,
 }
 
@@ -60,7 +65,19 @@ impl Text {
 
     fn then(mut self, more: Text) -> Text {
         self.0.extend(more.0);
-        if self.0.len() > MOST_PARTS { Text::unknown() } else { self }
+        if self.size() > MOST_PARTS { Text::unknown() } else { self }
+    }
+
+    fn join(self, tail: Text) -> Text {
+        Text::default().then(Text(vec![Part::Join(self, tail)]))
+    }
+
+    fn size(&self) -> usize {
+        let size = |part: &Part| match part {
+            Part::Join(folder, tail) => folder.size() + 1 + tail.size(),
+            _ => 1,
+        };
+        self.0.iter().map(size).sum()
     }
 
     /// The name, if that is all that the text is.
@@ -73,6 +90,11 @@ impl Text {
         let parts = self.0.iter().map(|part| match part {
             Part::Literal(text) => text.clone(),
             Part::Name(name) => value_of(name).unwrap_or_else(|| GAP.into()),
+            Part::Join(folder, tail) => match (folder.resolve(value_of), tail.resolve(value_of)) {
+                // It may be the `join` of a slice, whose argument is no path.
+                (folder, tail) if folder.contains(GAP) => format!("{folder}/{tail}"),
+                (folder, tail) => Path::new(&folder).join(tail).display().to_string(),
+            },
             Part::Unknown => GAP.into(),
         });
         Some(parts.collect::<String>())
@@ -116,7 +138,7 @@ impl Scanner<'_> {
             }
             Expr::MethodCall(call) if call.method == "join" && call.args.len() == 1 => {
                 let tail = self.text_of(&call.args[0]);
-                self.text_of(&call.receiver).then(Text::literal("/")).then(tail)
+                self.text_of(&call.receiver).join(tail)
             }
             Expr::Call(call) if call.args.len() == 1 && is_constructor(&call.func) => {
                 self.text_of(&call.args[0])

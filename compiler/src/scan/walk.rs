@@ -4,7 +4,8 @@ use syn::spanned::Spanned;
 use syn::visit::{self, Visit};
 use syn::{BinOp, Expr};
 
-use super::{Scanner, imports, name_of};
+use super::{Scanner, imports};
+use crate::syntax::name_of;
 
 impl<'ast> Visit<'ast> for Scanner<'_> {
     fn visit_block(&mut self, block: &'ast syn::Block) {

@@ -32,7 +32,7 @@ impl Groups {
         let mut joiner =
             Joiner { context, edges, sets, notes: Vec::new(), explained: BTreeSet::new() };
         // A cycle of steps is an error, and no reason to join them.
-        let has_cycle = diagnostics.iter().any(|it| it.code == Code::Cycle.to_string());
+        let has_cycle = diagnostics.iter().any(|it| it.has_code(Code::Cycle));
         joiner.join_unstorable();
         joiner.join_shared_state();
         joiner.close();

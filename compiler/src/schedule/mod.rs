@@ -1,15 +1,17 @@
 //! Makes the plan: which steps wait for which, which share a process, and what each process does.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
-use kale_core::program::{Description, SlotDescription};
-use serde::{Deserialize, Serialize};
+use kale_core::program::SlotDescription;
 
 use crate::diagnostic::{Code, Diagnostic};
-use crate::flow::{Flow, parameters};
-use crate::notebook::metadata::Settings;
+use crate::findings::Findings;
+use crate::flow::files::Files;
+use crate::flow::{Flow, Variable, parameters};
+use crate::metadata::Settings;
 use crate::outline::Outline;
 use crate::plan::{Cause, Edge, FileUse, Parameter, Plan, Step};
+use crate::runtime_names::{DATASETS, JOB_STARTERS};
 
 mod joins;
 mod order;
@@ -21,14 +23,6 @@ use joins::Groups;
 use order::Order;
 use steps::Steps;
 use types::Types;
-
-/// What a build has found out about a notebook.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Findings {
-    pub description: Description,
-    /// The variables that are moved before a cell binds their name anew.
-    pub moved: BTreeSet<usize>,
-}
 
 /// All that the parts of the schedule read.
 struct Context<'a> {
@@ -56,15 +50,14 @@ pub(crate) fn plan(
     context.types.check(diagnostics);
     let edges = context.edges(diagnostics);
     let groups = Groups::of(&context, &edges, diagnostics);
-    let datasets = ["fashion_mnist", "mnist"].into_iter();
+    let datasets = DATASETS.iter().copied();
     Plan {
         name: settings.name.clone(),
         metadata: settings.metadata.clone(),
         parameters: context.parameters(),
         steps: context.describe_steps(&edges, &groups),
         tasks: tasks::build(&context, &groups, &settings.step_defaults, diagnostics),
-        uses_jobs: flow.trains()
-            && flow.says_any(&["distribute", "distribute_fn", "image_job", "Job"]),
+        uses_jobs: flow.trains() && (flow.says_any(JOB_STARTERS) || flow.says_any(&["Job"])),
         datasets: datasets
             .filter(|&it| flow.trains() && flow.says_any(&[it]))
             .map(String::from)
@@ -74,7 +67,7 @@ pub(crate) fn plan(
 }
 
 /// The files of each unit, with those that its variables hold open.
-pub(crate) fn files_of_units(flow: &Flow) -> Vec<crate::flow::effects::Files> {
+pub(crate) fn files_of_units(flow: &Flow) -> Vec<Files> {
     Order::of(flow, &Types::new(flow, None)).files
 }
 
@@ -83,7 +76,7 @@ type Edges = Vec<BTreeSet<(usize, Cause)>>;
 
 impl Context<'_> {
     fn parameters(&self) -> Vec<Parameter> {
-        let describe = |(id, variable): (usize, &crate::flow::Variable)| {
+        let describe = |(id, variable): (usize, &Variable)| {
             let mut parameter = variable.parameter.as_ref()?.0.clone();
             if let Some(SlotDescription { type_name, .. }) = self.types.slot(id) {
                 parameter.type_name = type_name.rsplit("::").next().unwrap_or(type_name).into();
@@ -123,7 +116,7 @@ impl Context<'_> {
             }
         }
         let describe = |(index, step): (usize, &steps::Step)| {
-            let mut files = crate::flow::effects::Files::default();
+            let mut files = Files::default();
             step.units.iter().for_each(|&unit| files.add(&self.order.files[unit]));
             let needs: BTreeSet<usize> = edges[index].iter().map(|&(from, _)| from).collect();
             let edge = |(from, cause): &(usize, Cause)| Edge {
@@ -141,7 +134,7 @@ impl Context<'_> {
                 outputs: outputs[index].iter().map(|&name| name.clone()).collect(),
                 joined_with: names(&mut members.iter().copied().filter(|&other| other != index)),
                 unknown_files: files.unknown,
-                files: BTreeMap::into_iter(files.named).map(file).collect(),
+                files: files.named.into_iter().map(file).collect(),
             }
         };
         self.steps.list.iter().enumerate().map(describe).collect()

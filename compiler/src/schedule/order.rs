@@ -1,11 +1,11 @@
 //! Which cells must run after which, for the notebook's results to hold.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::types::Types;
 use crate::flow::Flow;
-use crate::flow::effects::Files;
+use crate::flow::files::{Files, absolute};
 use crate::plan::Cause;
 use crate::scan::Deed;
 
@@ -40,7 +40,7 @@ impl Order {
         order.gather_effects(flow, types, &units);
         order.by_environment(&units);
         order.by_shared_state(flow, &units);
-        order.by_files(&units);
+        order.by_files(&flow.folder, &units);
         order.by_job_names(flow, types, &units);
         order
     }
@@ -124,40 +124,36 @@ impl Order {
         }
     }
 
-    fn by_files(&mut self, units: &[usize]) {
+    fn by_files(&mut self, folder: &Path, units: &[usize]) {
         let mut last_unknown = None;
         // The last unit to name each path, since the last one with an unknown path.
-        let mut last: BTreeMap<&Path, usize> = BTreeMap::new();
+        let mut last: BTreeMap<PathBuf, usize> = BTreeMap::new();
         for &unit in units.iter().filter(|&&unit| !self.files[unit].is_empty()) {
             let (files, waits) = (&self.files[unit], &mut self.waits[unit]);
-            let paths: Vec<&Path> = files.named.keys().map(Path::new).collect();
-            for &path in &paths {
-                let below = last.range::<Path, _>((
-                    std::ops::Bound::Included(path),
-                    std::ops::Bound::Unbounded,
-                ));
-                let below = below.take_while(|(other, _)| other.starts_with(path));
+            for name in files.named.keys() {
+                let path = absolute(name, folder);
+                let below = last.range(path.clone()..);
+                let below = below.take_while(|(other, _)| other.starts_with(&path));
                 let above = path.ancestors().filter_map(|folder| last.get_key_value(folder));
-                let cause = || Cause::File(path.display().to_string());
-                waits.extend(below.chain(above).map(|(_, &earlier)| (earlier, cause())));
+                let earlier = below.chain(above).map(|(_, &earlier)| earlier);
+                waits.extend(earlier.map(|earlier| (earlier, Cause::File(name.clone()))));
             }
             let is_explained = |earlier: usize, waits: &[(usize, Cause)]| {
                 waits
                     .iter()
                     .any(|(from, cause)| *from == earlier && matches!(cause, Cause::File(_)))
             };
-            let is_unknown = files.unknown || files.named.contains_key(".");
-            let all = last.values().filter(|_| is_unknown).copied();
+            let all = last.values().filter(|_| files.unknown).copied();
             for earlier in all.chain(last_unknown) {
                 if !is_explained(earlier, waits) {
                     waits.push((earlier, Cause::UnknownFile));
                 }
             }
-            if is_unknown {
+            if files.unknown {
                 last.clear();
                 last_unknown = Some(unit);
             }
-            last.extend(paths.into_iter().map(|path| (path, unit)));
+            last.extend(files.named.keys().map(|name| (absolute(name, folder), unit)));
         }
     }
 
@@ -170,7 +166,7 @@ impl Order {
             let starts = unit.effects.deeds.contains(&Deed::StartsJob);
             if finds || starts || unit.uses.keys().any(|&id| types.is_job(id)) {
                 let earlier = if finds { std::mem::take(&mut others) } else { Vec::new() };
-                let cause = |from| (from, Cause::Variable("(job)".into()));
+                let cause = |from| (from, Cause::Job);
                 self.waits[index].extend(earlier.into_iter().chain(last_finder).map(cause));
                 if finds { last_finder = Some(index) } else { others.push(index) }
             }

@@ -9,6 +9,7 @@ use super::joins::Groups;
 use super::order::Read;
 use crate::diagnostic::{Code, Diagnostic, listed};
 use crate::names;
+use crate::outline::Section;
 use crate::plan::{Options, Task, Value};
 use crate::scan::Deed;
 
@@ -58,6 +59,7 @@ fn options(
     diagnostics: &mut Vec<Diagnostic>,
 ) -> Options {
     let section = |step: usize| &context.outline.sections[context.steps.list[step].section];
+    diagnostics.extend(members.iter().filter_map(|&step| check_defaults(section(step), defaults)));
     let mut options = section(members[0]).options.over(defaults);
     for &step in &members[1..] {
         match options.joined(&section(step).options.over(defaults)) {
@@ -71,7 +73,17 @@ fn options(
             }
         }
     }
+    options.request_whole_devices();
     options
+}
+
+/// Refuses a request above its limit, where one of the two is a default. The outline has the rest.
+fn check_defaults(section: &Section, defaults: &Options) -> Option<Diagnostic> {
+    let options = section.options.over(defaults);
+    let resource = options.overdrawn().filter(|_| section.options.overdrawn().is_none())?;
+    let message = format!("`{}` requests more {resource} than its limit", section.name);
+    let error = Diagnostic::error(Code::ConflictingTags, message).in_cell(section.first_cell);
+    Some(error.help("change its tags, or `steps_defaults` in the metadata"))
 }
 
 impl<'a> Builder<'a> {

@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 
 use kale_core::program::SlotDescription;
 
-use super::Findings;
 use crate::codegen::CRATE_NAME;
 use crate::diagnostic::{Code, Diagnostic};
+use crate::findings::Findings;
 use crate::flow::Flow;
 
 /// The methods by which one tensor changes every other that shares its memory.
@@ -132,8 +132,7 @@ impl<'a> Types<'a> {
                 && self.is_unstorable(other)
                 && flow.variables[other].users.iter().any(is_later_use)
         };
-        let mut crates =
-            flow.dependencies.crates.iter().filter(|(_, it)| it.source.contains_key("path"));
+        let mut crates = flow.dependencies.crates.iter().filter(|(_, it)| it.is_local());
         let is_users_own =
             crates.any(|(name, _)| is_any(&[&format!("{}::", name.replace('-', "_"))]));
         let acts = is_any(ACT_WHEN_DROPPED) || is_users_own;
@@ -146,13 +145,7 @@ impl<'a> Types<'a> {
 
     /// The type as a user would write it, without paths.
     pub fn short_name(&self, variable: usize) -> String {
-        let mut pieces = self.slot(variable).map_or("_", |slot| &slot.type_name).split("::");
-        let first = pieces.next().unwrap_or_default().to_string();
-        let name = pieces.fold(first, |name, piece| {
-            name.trim_end_matches(|c: char| c.is_alphanumeric() || "_{}".contains(c)).to_string()
-                + piece
-        });
-        name.replace("{{closure}}", "{closure}")
+        kale_core::value::short_type_name(self.slot(variable).map_or("_", |slot| &slot.type_name))
     }
 
     pub fn check(&self, diagnostics: &mut Vec<Diagnostic>) {

@@ -2,6 +2,7 @@
 
 use super::dependencies::Dependencies;
 use crate::diagnostic::{Code, Diagnostic, Span, closest};
+use crate::dialect::{names, split, why_ignored};
 use crate::notebook::{Cell, Notebook};
 
 /// Something that a cell does before its Rust.
@@ -12,7 +13,7 @@ pub(crate) enum Preamble {
 }
 
 /// What the commands so far have set.
-pub(crate) struct Session {
+pub(crate) struct CommandState {
     pub dependencies: Dependencies,
     /// How a final expression is shown.
     pub format: String,
@@ -30,60 +31,10 @@ pub(crate) struct Commands {
     pub forgets_items: bool,
 }
 
-/// The commands that change what a notebook computes or shows.
-const HONOURED: &[&str] = &["dep", "offline", "build_env", "env", "restart", "clear", "fmt"];
-
-/// The other commands, and why a pipeline does without them.
-const IGNORED: &[(&[&str], &str)] = &[
-    (
-        &["opt", "linker", "codegen_backend", "allow_static_linking", "toolchain"],
-        "kale-rs builds one optimised program, with the default toolchain",
-    ),
-    (&["cache", "clear_cache", "sccache"], "kale-rs keeps a build cache of its own"),
-    (&["preserve_vars_on_panic", "efmt"], "a step that fails ends the run, with its error"),
-    (&["load_config"], "kale-rs reads only the `evcxr.toml` beside the notebook"),
-    (&["quit"], "a pipeline runs all its cells; tag those below `skip` to leave them out"),
-    (
-        &[
-            "vars",
-            "type",
-            "t",
-            "types",
-            "timing",
-            "time_passes",
-            "doc",
-            "explain",
-            "help",
-            "version",
-            "show_deps",
-            "last_compile_dir",
-            "last_error_json",
-            "internal_debug",
-            "kale",
-        ],
-        "it only shows something in a kernel",
-    ),
-];
-
-fn names() -> impl Iterator<Item = &'static str> {
-    IGNORED.iter().flat_map(|(names, _)| *names).chain(HONOURED).copied()
-}
-
-fn split(line: &str) -> Option<(&str, &str)> {
-    let command = line.trim().strip_prefix(':').filter(|rest| !rest.starts_with(':'))?;
-    let (name, argument) = command.split_once(char::is_whitespace).unwrap_or((command, ""));
-    Some((name, argument.trim()))
-}
-
-/// Whether `line` is one of evcxr's commands.
-pub(crate) fn is_known(line: &str) -> bool {
-    split(line).is_some_and(|(name, _)| names().any(|known| known == name))
-}
-
-impl Session {
-    pub fn new(notebook: &Notebook, diagnostics: &mut Vec<Diagnostic>) -> Session {
+impl CommandState {
+    pub fn new(notebook: &Notebook, diagnostics: &mut Vec<Diagnostic>) -> CommandState {
         let dependencies = Dependencies::beside(notebook.folder(), diagnostics);
-        Session { dependencies, format: "{:?}".into(), pending_variables: Vec::new() }
+        CommandState { dependencies, format: "{:?}".into(), pending_variables: Vec::new() }
     }
 
     pub fn read(&mut self, cell: &Cell, diagnostics: &mut Vec<Diagnostic>) -> Commands {
@@ -161,7 +112,7 @@ fn has_commands(source: &str) -> bool {
 }
 
 fn not_honoured(name: &str) -> Diagnostic {
-    if let Some((_, reason)) = IGNORED.iter().find(|(names, _)| names.contains(&name)) {
+    if let Some(reason) = why_ignored(name) {
         let message = format!("`:{name}` is ignored: {reason}");
         return Diagnostic::warning(Code::IgnoredCommand, message);
     }

@@ -29,6 +29,11 @@ impl Dependency {
     pub fn package<'a>(&'a self, key: &'a str) -> &'a str {
         self.source.get("package").and_then(Value::as_str).unwrap_or(key)
     }
+
+    /// Whether it is a folder of the user's, whose code can change at any time.
+    pub fn is_local(&self) -> bool {
+        self.source.contains_key("path")
+    }
 }
 
 impl Dependencies {

@@ -5,10 +5,14 @@ use syn::parse::{ParseStream, Parser};
 use syn::{Attribute, Block, Stmt};
 
 use crate::diagnostic::{Code, Diagnostic, Span};
+use crate::dialect;
 use crate::notebook::Cell;
 
 pub(crate) mod commands;
 pub(crate) mod dependencies;
+mod tokens;
+
+pub(crate) use tokens::{each_token, ends_with, name_of, words};
 
 const MAX_CELL_BYTES: usize = 1 << 20;
 const MAX_BRACKETS: usize = 128;
@@ -95,7 +99,7 @@ fn unreadable(cell: &Cell, at: usize) -> Diagnostic {
 fn syntax_error(cell: &Cell, span: &Span, cause: &str) -> Diagnostic {
     let line = cell.source.lines().nth(cell.position(span.bytes.start).0 - 1).unwrap_or("");
     let help = match line.trim_start() {
-        line if commands::is_known(line) => "move the command above the cell's first line of Rust",
+        line if dialect::is_known(line) => "move the command above the cell's first line of Rust",
         _ if cell.source.lines().any(|line| line.starts_with("<<<<<<< ")) => {
             "the cell has merge conflict markers: resolve the conflict"
         }
@@ -136,22 +140,4 @@ fn too_deep(tokens: TokenStream, brackets: usize, outer: usize) -> Option<proc_m
         }
     }
     None
-}
-
-/// Calls `visit` with each token at any depth, after the tokens before it within its brackets.
-pub(crate) fn each_token(tokens: TokenStream, visit: &mut impl FnMut(&[TokenTree], &TokenTree)) {
-    let tokens: Vec<TokenTree> = tokens.into_iter().collect();
-    for (index, token) in tokens.iter().enumerate() {
-        match token {
-            TokenTree::Group(group) => each_token(group.stream(), visit),
-            _ => visit(&tokens[..index], token),
-        }
-    }
-}
-
-/// Whether `tokens` ends with the punctuation `symbol`.
-pub(crate) fn ends_with(tokens: &[TokenTree], symbol: &str) -> bool {
-    tokens.len() >= symbol.len()
-        && (tokens.iter().rev().zip(symbol.chars().rev()))
-            .all(|(token, c)| matches!(token, TokenTree::Punct(punct) if punct.as_char() == c))
 }

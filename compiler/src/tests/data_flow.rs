@@ -102,6 +102,11 @@ fn steps_that_name_one_path_keep_their_order() {
         ("#[macro_use] mod m { macro_rules! m { () => { f(\"out/a.txt\") } } } m!();", "out/a.txt"),
         ("std::fs::DirBuilder::new().create(\"out\")?;", "out"),
         ("std::path::Path::new(\"../nowhere/out\").metadata()?;", "out"),
+        ("std::fs::read(std::path::Path::new(\"\").join(\"out/a.txt\"))?;", "out/a.txt"),
+        ("std::fs::read(std::path::Path::new(\"in\").join(\"/nowhere/out\"))?;", "out"),
+        ("std::fs::read_dir(\".\")?;", "."),
+        ("std::fs::read_dir(\"..\")?;", ".."),
+        ("std::fs::read([\"out\", \"a.txt\"].join(\"/\"))?;", "(files)"),
         ("for n in 0..2 { std::fs::read(n.to_string())?; }", "(files)"),
         ("std::process::Command::new(\"ls\").status()?;", "(files)"),
         ("!ls", "(files)"),
@@ -109,6 +114,13 @@ fn steps_that_name_one_path_keep_their_order() {
         assert_eq!(edges(&[write, read]), format!("1>2:{cause}"), "{read}");
     }
     assert_eq!(edges(&[write, "std::fs::read(\"out/b.txt\")?;", "println!(\"out/a.txt\");"]), "");
+}
+
+#[test]
+fn a_path_outside_the_folder_is_one_path_however_it_is_written() {
+    let write = "std::fs::write(\"../data/a.txt\", \"\")?;";
+    assert_eq!(edges(&[write, "std::fs::read(\"/data/a.txt\")?;"]), "1>2:/data/a.txt");
+    assert_eq!(edges(&[write, "std::fs::read(\"data/a.txt\")?;"]), "");
 }
 
 #[test]

@@ -70,6 +70,8 @@ fn kales_metadata_reaches_the_plan() {
     assert_eq!(plan.tasks[0].options.labels["team"], "ml");
     assert!(matches!(&messages(&pipeline)[..], [only] if only.contains("`katib_run`")));
     assert!(with(json!({"timeout": "soon"})).has_errors());
+    let overdrawn = with(json!({"steps_defaults": ["request:memory:4Gi", "limit:memory:2Gi"]}));
+    assert!(messages(&overdrawn).concat().contains("requests more memory than its limit"));
 }
 
 #[test]
@@ -80,4 +82,6 @@ fn a_script_never_loses_a_tag_or_gains_a_command() {
     }
     let script = "//%%tags=[\"step:a\"]\n1;\n// :t is the time\n// %% Count tags: first\n2;";
     assert_eq!(plan("nb.rs", script)["steps"][0]["cells"], json!([1, 2]));
+    let nested = "// %% tags=[\"step:a\"]\n1;\n// %%%%%%\n// %%% Part tags=[\"skip\"]\n2;";
+    assert_eq!(plan("nb.rs", nested)["steps"][0]["cells"], json!([1]));
 }

@@ -1,6 +1,6 @@
 //! Which edits repeat the step `train`, as far as that shows without a build.
 
-use kale_pod::reuse::{HOLE, Recipe, Tie, Usage};
+use kale_tasks::reuse::{HOLE, Recipe, Tie, Usage};
 
 use super::{messages, open};
 use crate::Program;
@@ -186,6 +186,7 @@ fn a_folder_counts_though_its_name_comes_in_a_variable() {
     let parameters = ("pipeline-parameters", "let root = \"images\";");
     let above = ("step:above", "let folder = root.to_string();");
     watches(&[parameters, above, train], &format!("{HOLE}root{HOLE}"));
+    watches(&[("Pipeline-Parameters", parameters.1), above, train], &format!("{HOLE}root{HOLE}"));
     // With more than parameters in it, the cell is a step, which hands them on as values.
     let parameters = ("pipeline-parameters", "let folder = \"images\"; println!();");
     watches(&[parameters, train], &format!("{HOLE}folder{HOLE}"));

@@ -10,6 +10,7 @@ mod data_flow;
 mod diagnostics;
 mod files;
 mod keys;
+mod layers;
 mod steps;
 
 fn open_text(name: &str, text: &str) -> Pipeline {

@@ -67,6 +67,17 @@ fn joined_steps_get_the_largest_limit_and_one_image() {
 }
 
 #[test]
+fn a_device_is_requested_as_it_is_limited() {
+    let define = "static mut N: u8 = 0; unsafe { N += 1 };";
+    let pipeline = open(&[
+        ("step:a limit:nvidia.com/gpu:2 limit:cpu:2", define),
+        ("step:b request:nvidia.com/gpu:1 request:cpu:1", "unsafe { N };"),
+    ]);
+    let requests = &pipeline.plan().tasks[0].options.requests;
+    assert_eq!((&*requests["nvidia.com/gpu"], &*requests["cpu"]), ("2", "1"));
+}
+
+#[test]
 fn any_step_name_gives_a_distinct_task_name() {
     let pipeline =
         open(&[("step:a_b", "1;"), ("step:a__b", "1;"), ("step:Größe", "1;"), ("step:学习", "1;")]);

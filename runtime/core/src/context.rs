@@ -4,7 +4,6 @@ use std::io;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use crate::lock;
-pub use crate::program::environment::EnvironmentChanges;
 use crate::storage::{self, Storage};
 
 /// The variable that holds the run's id.

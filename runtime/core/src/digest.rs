@@ -1,6 +1,7 @@
-//! SHA-256, by which values and files are known to be the same.
+//! The hashes by which values and files are known to be the same. What is stored has SHA-256.
 
-use std::io::{self, BufReader, Read, Write};
+use std::hash::{DefaultHasher, Hasher};
+use std::io::{self, BufRead, BufReader, Read, Write};
 use std::sync::mpsc::{SyncSender, sync_channel};
 use std::thread::JoinHandle;
 
@@ -8,6 +9,7 @@ use sha2::{Digest, Sha256};
 
 /// Beyond so many bytes a thread does the hashing, which takes about as long as the writing.
 const LARGE: u64 = 8 << 20;
+const BUFFER: usize = 1 << 18;
 
 /// Two lower-case digits for each byte.
 pub fn hex(bytes: &[u8]) -> String {
@@ -75,8 +77,21 @@ impl<W: Write> Write for Hashing<W> {
 /// Copies `input` to its end, and tells what that was.
 pub fn copy(input: impl Read, out: impl Write) -> io::Result<Content> {
     let mut out = Hashing::new(out);
-    io::copy(&mut BufReader::with_capacity(1 << 18, input), &mut out)?;
+    io::copy(&mut BufReader::with_capacity(BUFFER, input), &mut out)?;
     Ok(out.finish())
+}
+
+/// A fast hash of `input`, which only the same build of a program is sure to repeat.
+///
+/// A CRC would not do: it is the same for all files of one length that end in their own.
+pub fn quick(input: impl Read) -> io::Result<u64> {
+    let (mut input, mut hash) = (BufReader::with_capacity(BUFFER, input), DefaultHasher::new());
+    while let piece @ [_, ..] = input.fill_buf()? {
+        hash.write(piece);
+        let count = piece.len();
+        input.consume(count);
+    }
+    Ok(hash.finish())
 }
 
 /// 32 digits of a hash of `parts`. Where one part ends and the next begins counts too.

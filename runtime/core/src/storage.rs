@@ -168,7 +168,8 @@ pub fn write_whole(path: &Path, fill: Fill<'_>) -> io::Result<()> {
         fs::create_dir_all(path.parent().unwrap_or(path))?;
         let mut file = BufWriter::new(File::create(&partial)?);
         fill(&mut file)?;
-        file.flush()?;
+        // A network file system may show others the content only once the file is closed.
+        drop(file.into_inner()?);
         fs::rename(&partial, path)
     };
     write().map_err(|error| {

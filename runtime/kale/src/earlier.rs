@@ -9,7 +9,7 @@ use crate::Store;
 ///
 /// For a type that is or holds one of another crate, such as a tensor, use the macro of this name.
 pub fn earlier_output<T: Store<()>>(run: impl AsRef<str>, name: &str) -> io::Result<T> {
-    kale_pod::reuse::earlier_output(run.as_ref(), name)
+    kale_tasks::reuse::earlier_output(run.as_ref(), name)
 }
 
 /// Like the function of this name, for any type that can pass between steps.

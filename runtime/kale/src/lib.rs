@@ -33,7 +33,7 @@ pub mod __generated {
     pub use kale_core::*;
     #[cfg(feature = "jobs")]
     pub use kale_jobs::kernel;
-    pub use kale_pod::reuse::earlier_output;
+    pub use kale_tasks::reuse::earlier_output;
 
     /// What `store_with_serde!` calls.
     #[cfg(feature = "serde")]

@@ -8,11 +8,11 @@ use kale_core::context::Run;
 use kale_core::model::{self, Card};
 use kale_core::storage::write_whole;
 use kale_core::task::Task;
+use kale_tasks::Event;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::Event;
-use crate::launch::{METRICS_ARTIFACT, MODEL_ARTIFACT};
+use crate::conventions::{METRICS_ARTIFACT, MODEL_ARTIFACT};
 
 #[derive(Deserialize)]
 struct ExecutorInput {

@@ -8,35 +8,8 @@ use kale_core::task::Task;
 
 /// The program's mode that takes a [`Launch`].
 pub const MODE: &str = "step";
-/// The variable that holds the name of the process's pod.
-pub const POD_NAME_VARIABLE: &str = "KALE_POD_NAME";
-/// The variable that lists, with commas, the labels and annotations that tags have given a pod.
-pub const METADATA_KEYS_VARIABLE: &str = "KALE_POD_METADATA";
-/// The name of the volume behind a `/dev/shm` that a compute profile asks for.
-pub const SHARED_MEMORY_VOLUME: &str = "kale-shared-memory";
-/// The size of that volume in a pod with GPUs, unless its profile says. NCCL needs more than 64 MB.
-pub const GPU_SHARED_MEMORY: &str = "2Gi";
-/// The variable that holds the compute profiles.
-pub const PROFILES_VARIABLE: &str = "KALE_COMPUTE_PROFILES";
-/// The variable that holds the setting `job_kind`.
-pub const JOB_KIND_VARIABLE: &str = "KALE_JOB_KIND";
-/// The variable that holds the name in a step's `compute:` tag.
-pub const PROFILE_VARIABLE: &str = "KALE_COMPUTE_PROFILE";
-/// The label that holds the id of an object's run.
-pub const RUN_LABEL: &str = "kale-rs/run";
-/// The label, and annotation, that tells Istio whether to add its sidecar to a pod.
-pub const ISTIO_INJECTION: &str = "sidecar.istio.io/inject";
-/// The output artifact that holds a task's metrics under KFP.
-pub const METRICS_ARTIFACT: &str = "metrics";
-/// The output artifact that is a trained model's safetensors file. No value has this name.
-pub const MODEL_ARTIFACT: &str = "model";
 /// A double holds every integer below this, and no other integer is rounded to one of those.
 pub const EXACT_INTEGERS: f64 = (1u64 << 53) as f64;
-
-/// What lets a pod onto the nodes that are kept for those which use GPUs.
-pub fn gpu_toleration() -> serde_json::Value {
-    serde_json::json!({"key": kale_core::gpu::RESOURCE, "operator": "Exists", "effect": "NoSchedule"})
-}
 
 const TASK: &str = "--task=";
 const KFP: &str = "--kfp";
@@ -129,14 +102,24 @@ pub fn task_name<'a>(mut args: impl Iterator<Item = &'a String>) -> Option<&'a s
 /// A parameter's value in a form that no orchestrator changes.
 ///
 /// Argo expands `{{…}}`, Kubernetes `$(…)` and `$$`, and KFP passes a value through both, inside
-/// JSON that is quoted again. Plain text stays readable; any other is encoded.
+/// JSON that is quoted again. KFP's server also expands macros such as `[[RunUUID]]`. Plain text
+/// stays readable; any other is encoded.
 pub fn protect(text: &str) -> Cow<'_, str> {
     let risky = |c: char| c.is_control() || "{}$\"\\".contains(c);
-    if text.contains(risky) || text.starts_with(ENCODED) || text.trim() != text {
+    if text.contains(risky)
+        || text.contains("[[")
+        || text.starts_with(ENCODED)
+        || text.trim() != text
+    {
         format!("{ENCODED}{}", BASE64_STANDARD.encode(text)).into()
     } else {
         text.into()
     }
+}
+
+/// `text` for a container's command or variable, where Kubernetes would expand `$(NAME)` and `$$`.
+pub fn escape(text: &str) -> String {
+    text.replace('$', "$$")
 }
 
 /// The text that [`protect`] was given.
@@ -172,9 +155,11 @@ mod tests {
     #[test]
     fn any_text_arrives_unchanged() {
         assert_eq!(protect("größe 1, it's"), "größe 1, it's");
-        for text in ["", "{{x}}", "$(HOME) $$", "a\n\"b\"\\", " a", "kale-base64:AA=="] {
+        for text in
+            ["", "{{x}}", "[[CurrentTime]]", "$(HOME) $$", "a\n\"b\"\\", " a", "kale-base64:AA=="]
+        {
             let sent = protect(text);
-            assert!(!sent.contains(['{', '$']));
+            assert!(!sent.contains(['{', '$', '[']));
             assert_eq!(with_parameter(&sent).decoded_task().unwrap().parameters["p"], text);
         }
     }

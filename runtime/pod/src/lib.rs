@@ -1,27 +1,17 @@
-//! Runs a plan's tasks, on a laptop and in pods alike.
+//! A notebook's program as the container of a step.
 //!
-//! - [`schedule`] decides when a task starts, and [`attempt`] runs its process once.
-//! - [`reuse`] does without a task whose result is stored.
-//! - [`Event`]s tell what happens. In a pod they are written to its log as a [`transcript`].
-//! - [`launch`] is the command line of a step's container, and [`install`] adds the mode behind it.
-//!
-//! Every notebook's program links this crate, so it has no heavy dependency by default.
+//! - [`launch`] is the container's command line, and [`install`] adds the mode behind it.
+//! - [`conventions`] names its variables, labels and artifacts.
+//! - [`quantity`] reads the resources that it asks for.
+//! - Its log is a [`transcript`] of what happens.
 
-pub mod attempt;
-mod event;
+pub mod conventions;
 mod kfp;
 pub mod launch;
-pub mod page;
 pub mod quantity;
-pub mod reuse;
-pub mod schedule;
 mod step;
-mod stop;
 pub mod store;
 pub mod transcript;
-
-pub use event::Event;
-pub use stop::{Reason, Stop};
 
 /// Adds the modes that manifests name to a notebook's program.
 pub fn install(program: &mut kale_core::program::Program) {

@@ -7,14 +7,17 @@ pub fn parse(text: &str) -> Option<f64> {
     let digits = text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len());
     let (number, unit) = text.split_at(digits);
     let power = |units: &[&str]| units.iter().zip(1..).find(|(u, _)| **u == unit).map(|(_, p)| p);
-    let factor = match unit {
-        "" => 1.0,
-        "m" => 1e-3,
-        _ => (power(&["k", "M", "G", "T", "P", "E"]).map(|power| 1000f64.powi(power)))
-            .or(power(&["Ki", "Mi", "Gi", "Ti", "Pi", "Ei"]).map(|power| 1024f64.powi(power)))
-            .or_else(|| Some(10f64.powi(unit.strip_prefix(['e', 'E'])?.parse().ok()?)))?,
+    if let Some(power) = power(&["Ki", "Mi", "Gi", "Ti", "Pi", "Ei"]) {
+        return Some(parse(number)? * 1024f64.powi(power));
+    }
+    let exponent = match (unit, power(&["k", "M", "G", "T", "P", "E"])) {
+        ("", _) => 0,
+        ("m", _) => -3,
+        (_, Some(power)) => 3 * power,
+        (_, None) => unit.strip_prefix(['e', 'E'])?.parse().ok()?,
     };
-    Some(number.parse::<f64>().ok()? * factor).filter(|amount| amount.is_finite())
+    // A product would be rounded twice, and make `700m` more than `0.7`.
+    format!("{number}e{exponent}").parse().ok().filter(|amount: &f64| amount.is_finite())
 }
 
 /// Whether a pod can ask for `resource`. A device has its maker's domain, as in `nvidia.com/gpu`.
@@ -36,9 +39,39 @@ pub fn is_exclusive(resource: &str) -> bool {
     resource.contains('/') || resource.starts_with("hugepages-")
 }
 
+/// Adds the limits without which Kubernetes refuses a request for a device.
+pub fn complete_limits(limits: &mut BTreeMap<String, String>, requests: &BTreeMap<String, String>) {
+    for (resource, amount) in requests.iter().filter(|(name, _)| is_exclusive(name)) {
+        limits.entry(resource.clone()).or_insert_with(|| amount.clone());
+    }
+}
+
 /// Whether a pod with these amounts gets any of NVIDIA's GPUs.
 pub fn has_gpus(limits: &BTreeMap<String, String>, requests: &BTreeMap<String, String>) -> bool {
     let mut counts =
         [limits, requests].into_iter().filter_map(|it| it.get(kale_core::gpu::RESOURCE));
     counts.any(|count| parse(count).is_some_and(|count| count > 0.0))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_amount_is_the_same_in_every_unit() {
+        for millis in 0..10_000 {
+            let cores = format!("{}.{:03}", millis / 1000, millis % 1000);
+            assert_eq!(parse(&format!("{millis}m")), parse(&cores), "{cores}");
+            assert_eq!(parse(&format!("{millis}M")), parse(&format!("{cores}G")), "{cores}");
+        }
+        let amounts = ["1.5Ki", "2e3", "1E", ".5"].map(parse);
+        assert_eq!(amounts, [1536.0, 2000.0, 1e18, 0.5].map(Some));
+    }
+
+    #[test]
+    fn what_kubernetes_refuses_is_no_amount() {
+        for text in ["", "Gi", ".", "1.2.3", "1K", "1GB", "1 Gi", "1e", "1e1.5"] {
+            assert_eq!(parse(text), None, "{text}");
+        }
+    }
 }

@@ -10,15 +10,19 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use kale_core::context::{OWNER_VARIABLE, RUN_ID_VARIABLE, Run, STORE_VARIABLE, run_key};
+use kale_core::program::CELLS;
+use kale_core::storage::write_whole;
 use kale_core::task::Task;
 use kale_core::{files, gpu};
+use kale_tasks::attempt::Attempt;
+use kale_tasks::reuse::{BOOK_FILE, Book, POLICY_VARIABLE, Policy, Results};
+use kale_tasks::{Event, Stop};
 use signal_hook::consts::SIGTERM;
 
-use crate::attempt::Attempt;
-use crate::launch::{Launch, POD_NAME_VARIABLE};
-use crate::reuse::{BOOK_FILE, Book, POLICY_VARIABLE, Policy, Results};
+use crate::conventions::POD_NAME_VARIABLE;
+use crate::kfp;
+use crate::launch::Launch;
 use crate::transcript::{self, Writer};
-use crate::{Event, Stop, kfp};
 
 pub(crate) fn main(args: &[String]) -> ExitCode {
     let launch = match Launch::from_args(args) {
@@ -50,7 +54,7 @@ pub(crate) fn main(args: &[String]) -> ExitCode {
             .is_ok(),
         None => run_cells(&launch, &observer),
     };
-    if let Err(error) = crate::page::write(&launch, &for_page.take()) {
+    if let Err(error) = write_page(&launch, &for_page.take()) {
         observer(Event::Note { text: format!("warning: the step has no page: {error}") });
     }
     print(Writer::last_line());
@@ -125,7 +129,7 @@ fn with_results<T>(
 /// Runs the program's mode `jobs`, whose standard error is its reason for failing.
 fn tend_jobs(launch: &Launch, verb: &str, observer: &dyn Fn(Event)) -> io::Result<()> {
     let mut command = command(&env::current_exe()?, launch);
-    command.args(["jobs", verb]).stdout(Stdio::piped()).stderr(Stdio::piped());
+    command.args([kale_core::job::RUN_MODE, verb]).stdout(Stdio::piped()).stderr(Stdio::piped());
     let mut child = command.spawn()?;
     let (stdout, stderr) = (child.stdout.take(), child.stderr.take());
     let complaint = std::thread::spawn(|| stderr.and_then(|pipe| io::read_to_string(pipe).ok()));
@@ -157,6 +161,14 @@ fn command(program: &Path, launch: &Launch) -> Command {
 
 fn pod_name() -> Option<String> {
     env::var(POD_NAME_VARIABLE).or_else(|_| env::var("KFP_POD_NAME")).ok()
+}
+
+/// Writes the page of a task that has ended, if its manifest asks for one.
+fn write_page(launch: &Launch, events: &[Event]) -> io::Result<()> {
+    let Some(path) = &launch.page else { return Ok(()) };
+    let parameters = launch.decoded_task().unwrap_or_default().parameters;
+    let page = kale_page::of_task(&parameters, events, CELLS.get().copied().unwrap_or_default());
+    write_whole(path.as_ref(), &mut |out| out.write_all(page.as_bytes()))
 }
 
 /// Stores the transcript, since the pod and its log may be gone before anybody has read them.

@@ -7,8 +7,7 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use kale_core::context::{Run, run_key};
 use kale_core::storage::Storage;
-
-use crate::reuse::KEYS;
+use kale_tasks::reuse::forget_runs;
 
 /// The mode's name. Its arguments are `read KEY OFFSET`, or `remove RUN…`.
 pub const MODE: &str = "store";
@@ -37,11 +36,7 @@ fn print(store: &dyn Storage, key: &str, offset: u64) -> io::Result<()> {
 
 /// Removes all that these runs have in `store`, and what leads to it.
 pub fn remove_runs(store: &dyn Storage, runs: &[String]) -> io::Result<()> {
-    for pointer in store.list(KEYS)? {
-        if pointer.rsplit('.').next().is_some_and(|run| runs.iter().any(|it| it == run)) {
-            store.remove(&pointer)?;
-        }
-    }
+    forget_runs(store, runs)?;
     for run in runs.iter().filter(|run| !run.is_empty() && !run.contains(['/', '.'])) {
         store
             .list(run_key(run, "").trim_end_matches('/'))?

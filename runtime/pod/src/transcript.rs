@@ -4,8 +4,7 @@
 //! People read that log too, in Kubeflow's pages or with kubectl. So what a step prints stays as it
 //! is, standard error gets a prefix, and only the other events are JSON. Kubernetes merges a
 //! container's two streams in no fixed order, so all of it goes to standard output.
-
-use crate::Event;
+use kale_tasks::Event;
 
 const VERSION: u32 = 2;
 const BEGIN: &str = "[kale] transcript ";

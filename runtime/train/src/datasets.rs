@@ -6,8 +6,9 @@
 use candle_core::{DType, Device, Result, Tensor};
 use kale_core::context::Run;
 use kale_datasets::{Dataset, Places};
+use kale_nn::with_values_mut;
 
-use crate::{Data, IntoData, failure, nn};
+use crate::{Data, IntoData, failure};
 
 const SIDE: usize = 28;
 /// The lengths of the IDX headers. The checksums vouch for what they say.
@@ -81,6 +82,6 @@ fn read(dataset: &Dataset, split: Split) -> Result<(Tensor, Tensor)> {
 
 fn scale(images: Tensor, labels: Tensor) -> Result<(Tensor, Tensor)> {
     let scaled = images.to_dtype(DType::F32)?;
-    nn::with_values_mut(&scaled, |pixels| pixels.iter_mut().for_each(|pixel| *pixel /= 255.0))?;
+    with_values_mut(&scaled, |pixels| pixels.iter_mut().for_each(|pixel| *pixel /= 255.0))?;
     Ok((scaled, labels))
 }

@@ -10,6 +10,7 @@ mod card;
 mod data;
 pub mod datasets;
 mod fit;
+mod life;
 mod order;
 mod roles;
 mod stored;
@@ -25,7 +26,7 @@ pub use kale_core::model::{Card, Layer, Signature, TensorType};
 use kale_nn::{failure, random, variables};
 pub use kale_nn::{nn, optim};
 #[doc(hidden)]
-pub use order::work;
+pub use life::work;
 #[doc(hidden)]
 pub use roles::probe;
 pub use roles::{Arguments, DataFn, ModelFn, ScheduleFn, ScoreFn, WorkerFn};

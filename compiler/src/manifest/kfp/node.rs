@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use kale_pod::launch::{Launch, METRICS_ARTIFACT, MODEL_ARTIFACT};
+use kale_pod::conventions::{METRICS_ARTIFACT, MODEL_ARTIFACT};
+use kale_pod::launch::Launch;
 
 use super::parameters::Typed;
 use super::platform::Pod;

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use kale_pod::quantity;
 use serde::Serialize;
 
 use crate::plan::Options;
-use crate::tags::quantity;
 
 /// Each amount is there in the old spelling and the new, as the SDK writes it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]

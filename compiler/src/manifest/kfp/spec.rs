@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
 use serde_json::Value;
 use serde_saphyr::FlowMap;
@@ -23,11 +24,20 @@ impl<T> Default for Table<T> {
 
 impl<T: Serialize> Serialize for Table<T> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        match self.0.len() > ROOMY {
-            true => serializer.collect_map(self.0.iter().map(|(key, entry)| (key, FlowMap(entry)))),
-            false => self.0.serialize(serializer),
+        let mut map = serializer.serialize_map(Some(self.0.len()))?;
+        for (key, entry) in &self.0 {
+            match self.0.len() > ROOMY && fits_one_line(entry) {
+                true => map.serialize_entry(key, &FlowMap(entry))?,
+                false => map.serialize_entry(key, entry)?,
+            }
         }
+        map.end()
     }
+}
+
+/// Within braces, the YAML readers of KFP's server and SDK end an unquoted text at a `?`.
+fn fits_one_line(entry: &impl Serialize) -> bool {
+    serde_json::to_string(entry).is_ok_and(|text| !text.contains('?'))
 }
 
 #[derive(Clone, Debug, Serialize)]

@@ -54,7 +54,8 @@ impl Listing {
             serde_json::from_reader(BufReader::new(source))?;
         if version != VERSION {
             let message = format!(
-                "the list of files has format {version}, and this program reads format {VERSION}"
+                "the list of files has format {version}, and this program reads format {VERSION}: \
+                 upgrade kale-rs, and compile the notebook again"
             );
             return Err(io::Error::new(ErrorKind::Unsupported, message));
         }

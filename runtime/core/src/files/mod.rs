@@ -132,7 +132,10 @@ impl SharedFolder {
             if self.applied.contains(&key) {
                 continue;
             }
-            for (name, entry) in Listing::read(self.open(&key)?)?.entries {
+            let mut entries = Vec::from_iter(Listing::read(self.open(&key)?)?.entries);
+            // Once a folder has become a link, the names of its old files lead to other files.
+            entries.sort_by_key(|(_, entry)| *entry != Entry::Removed);
+            for (name, entry) in entries {
                 let path = self.root.join(&name);
                 entry.create(&path, |key| self.open(key)).map_err(|error| at(&path, error))?;
                 match snapshot::state_of(&path)? {

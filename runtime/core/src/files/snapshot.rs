@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader};
+use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use super::Entry;
+use crate::digest;
 use crate::storage::at;
 
 /// The state of everything in a folder, by relative path.
@@ -16,8 +17,7 @@ pub(super) type Snapshot = BTreeMap<String, State>;
 pub(super) enum State {
     /// Times are too coarse to tell whether a file that has just been fetched was then changed.
     File {
-        length: u64,
-        checksum: u32,
+        hash: u64,
         executable: bool,
     },
     Folder,
@@ -65,24 +65,9 @@ pub(super) fn state_of(path: &Path) -> io::Result<Option<State>> {
     } else if metadata.is_symlink() {
         Some(State::Link(fs::read_link(path)?))
     } else if metadata.is_file() {
-        let checksum = checksum(path).map_err(|error| at(path, error))?;
-        Some(State::File {
-            length: metadata.len(),
-            checksum,
-            executable: metadata.permissions().mode() & 0o100 != 0,
-        })
+        let hash = File::open(path).and_then(digest::quick).map_err(|error| at(path, error))?;
+        Some(State::File { hash, executable: metadata.permissions().mode() & 0o100 != 0 })
     } else {
         None
     })
-}
-
-fn checksum(path: &Path) -> io::Result<u32> {
-    let (mut file, mut sum) =
-        (BufReader::with_capacity(1 << 18, File::open(path)?), crc32fast::Hasher::new());
-    while let piece @ [_, ..] = file.fill_buf()? {
-        sum.update(piece);
-        let count = piece.len();
-        file.consume(count);
-    }
-    Ok(sum.finalize())
 }

@@ -86,6 +86,32 @@ fn every_kind_of_change_reaches_the_next_pod() -> io::Result<()> {
 }
 
 #[test]
+fn a_folder_that_moves_and_leaves_a_link_keeps_its_files() -> io::Result<()> {
+    let cluster = Cluster::new();
+    cluster.pod(|root| {
+        fs::create_dir(root.join("latest"))?;
+        fs::write(root.join("latest/weights"), "1")
+    })?;
+    cluster.pod(|root| {
+        fs::rename(root.join("latest"), root.join("first"))?;
+        symlink("first", root.join("latest"))
+    })?;
+    assert_eq!(fs::read_to_string(cluster.pod(|_| Ok(()))?.root.join("first/weights"))?, "1");
+    Ok(())
+}
+
+#[test]
+fn a_change_is_seen_in_a_file_that_ends_in_its_own_checksum() -> io::Result<()> {
+    let cluster = Cluster::new();
+    let content = |text: &[u8]| [text, &crc32fast::hash(text).to_le_bytes()[..]].concat();
+    for text in [b"old", b"new"] {
+        cluster.pod(|root| fs::write(root.join("data"), content(text)))?;
+    }
+    assert_eq!(fs::read(cluster.pod(|_| Ok(()))?.root.join("data"))?, content(b"new"));
+    Ok(())
+}
+
+#[test]
 fn the_last_of_a_long_line_of_writers_wins() -> io::Result<()> {
     let cluster = Cluster::new();
     for number in 0..12 {

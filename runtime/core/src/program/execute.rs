@@ -11,7 +11,7 @@ use crate::context::Run;
 use crate::digest::{Content, Hashing};
 use crate::task::control::{self, Message};
 use crate::task::{Action, Task, value_path};
-use crate::{curves, files, storage};
+use crate::{curves, environment, files, storage};
 
 static TASK: OnceLock<Task> = OnceLock::new();
 
@@ -50,7 +50,7 @@ fn prepare(args: &[String]) -> io::Result<&'static Task> {
     control::connect()?;
     Run::current()?;
     files::pull()?;
-    super::environment::note_start();
+    environment::note_start();
     let mut task = Task::from_args(args).map_err(io::Error::other)?;
     for path in task.value_files.values_mut() {
         *path = std::path::absolute(&path)?;

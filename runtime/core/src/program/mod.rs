@@ -14,7 +14,7 @@ use crate::task::control;
 use crate::value::Nature;
 
 mod cell;
-pub(crate) mod environment;
+mod codec;
 mod execute;
 mod failure;
 mod metric;
@@ -22,9 +22,10 @@ pub mod settle;
 mod slot;
 
 pub use cell::{display, keep, shell};
+pub use codec::Codec;
 pub use failure::{CellError, SourceLines};
 pub use metric::Metric;
-pub use slot::{Codec, Probe, Slot};
+pub use slot::{Probe, Slot};
 
 /// The mode in which a program prints its [`Description`] as JSON.
 pub const DESCRIBE_MODE: &str = "describe";
@@ -112,7 +113,7 @@ impl Program {
 
     /// Adds, as the next slot, the changes that cells make to the environment and working directory.
     pub fn environment_slot(&mut self) {
-        self.slot("the environment", ("", false), Some(environment::codec()), None);
+        self.slot("the environment", ("", false), Some(Codec::of_environment()), None);
     }
 
     /// Runs the program in the mode that its first argument names.

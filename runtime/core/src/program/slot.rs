@@ -1,13 +1,12 @@
 //! The typed place in which a variable waits between cells.
 
 use std::cell::RefCell;
-use std::io::{self, Read, Write};
 use std::marker::PhantomData;
 use std::ops::Deref;
 
-use super::{Metric, execute, metric};
+use super::{Codec, Metric, execute, metric};
 use crate::parameter::Parameter;
-use crate::value::{self, Nature, Store, Survey};
+use crate::value::{self, Store, Survey};
 
 /// Holds one variable. It is never dropped, as a notebook's variables never are.
 pub struct Slot<T: 'static>(&'static RefCell<Option<T>>);
@@ -76,16 +75,6 @@ impl<T> Slot<T> {
 fn unfilled() -> ! {
     let way_out = "a cell whose variables are used below it must run to its end";
     execute::abandon(format!("a `return` has left a variable with no value: {way_out}"))
-}
-
-type Save = Box<dyn Fn(&mut dyn Write) -> io::Result<()>>;
-type Load = Box<dyn Fn(&mut dyn Read) -> io::Result<()>>;
-
-/// Stores and loads the content of one slot.
-pub struct Codec {
-    pub(super) nature: fn() -> Option<Nature>,
-    pub(super) save: Save,
-    pub(super) load: Load,
 }
 
 /// Tells at compile time whether `T` has a trait, without failing if it has not.

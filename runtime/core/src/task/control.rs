@@ -18,16 +18,44 @@ use crate::digest::Content;
 use crate::lock;
 
 /// The program's mode in which it runs a task with the control socket as its standard input.
-pub(crate) const MODE: &str = "supervised";
+pub const MODE: &str = "supervised";
 
+/// What a process tells its supervisor.
 #[derive(Debug, Serialize, Deserialize)]
-pub(crate) enum Message {
+pub enum Message {
+    /// What follows belongs to this step.
     Step(String),
+    /// It has come to this cell, or to the end of one.
     Cell(Option<usize>),
-    Display { mime: String, data: String },
-    Metric { name: String, value: Option<f64> },
-    Stored { value: String, content: Content },
-    Failed { message: String, place: Option<Place> },
+    /// The cell shows something.
+    Display {
+        /// The media type.
+        mime: String,
+        /// The content.
+        data: String,
+    },
+    /// A metric has been read.
+    Metric {
+        /// The variable's name.
+        name: String,
+        /// `None` stands for NaN or an infinity.
+        value: Option<f64>,
+    },
+    /// A value has been stored.
+    Stored {
+        /// Its name in the store.
+        value: String,
+        /// Its size and hash.
+        content: Content,
+    },
+    /// The task has failed.
+    Failed {
+        /// The cause.
+        message: String,
+        /// Where in the notebook, if more is known than the cell.
+        place: Option<Place>,
+    },
+    /// The task has succeeded.
     Done,
 }
 

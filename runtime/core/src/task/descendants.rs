@@ -13,9 +13,6 @@ pub fn adopt_orphans() {
     let _ = rustix::process::set_child_subreaper(Some(getpid()));
 }
 
-/// The first argument of the process that runs a local job's workers.
-pub const JOB_HOST_MODE: &str = "job-host";
-
 /// Lets this process outlive its terminal, and whatever has started it.
 pub fn leave_session() {
     let _ = rustix::process::setsid();
@@ -27,10 +24,10 @@ pub fn kill() {
 }
 
 /// Kills those of a step's process, but for its jobs: a retry takes them up, and the run ends them.
-pub(super) fn kill_of_step(step: Pid) {
+pub fn kill_of_step(step: Pid) {
     kill_below(step, |pid| {
         let line = fs::read(format!("/proc/{}/cmdline", pid.as_raw_pid())).unwrap_or_default();
-        line.split(|&byte| byte == 0).nth(1) == Some(JOB_HOST_MODE.as_bytes())
+        line.split(|&byte| byte == 0).nth(1) == Some(crate::job::HOST_MODE.as_bytes())
     });
 }
 
@@ -58,11 +55,28 @@ fn kill_below(root: Pid, is_spared: impl Fn(Pid) -> bool) {
 /// Every process, with its parent's id.
 fn parents() -> impl Iterator<Item = (Pid, i32)> {
     fs::read_dir("/proc").into_iter().flatten().filter_map(|entry| {
-        let entry = entry.ok()?;
-        let pid = Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)?;
-        let stat = fs::read(entry.path().join("stat")).ok()?;
-        let stat = String::from_utf8_lossy(&stat);
-        // The state and the parent follow the program's name, which may hold anything.
-        Some((pid, stat.rsplit_once(')')?.1.split_whitespace().nth(1)?.parse().ok()?))
+        let pid = entry.ok()?.file_name().to_str()?.parse().ok()?;
+        Some((Pid::from_raw(pid)?, Stat::of(pid)?.parent))
     })
+}
+
+/// What the system tells of a process.
+pub struct Stat {
+    parent: i32,
+    /// Whether it has ended, and nobody has waited for it.
+    pub is_zombie: bool,
+    /// When it started, in ticks. That tells it from a stranger who is given its id later.
+    pub started: u64,
+}
+
+impl Stat {
+    /// `None` if there is no such process, or no `/proc`.
+    pub fn of(pid: i32) -> Option<Stat> {
+        let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
+        let stat = String::from_utf8_lossy(&stat);
+        // The fields follow the program's name, which may hold anything.
+        let mut fields = stat.rsplit_once(')')?.1.split_whitespace();
+        let (is_zombie, parent) = (fields.next()? == "Z", fields.next()?.parse().ok()?);
+        Some(Stat { parent, is_zombie, started: fields.nth(17)?.parse().ok()? })
+    }
 }

@@ -2,21 +2,18 @@
 //!
 //! The program knows its cells and slots but no plan, since only the built program can tell which
 //! steps must be joined. An engine therefore hands each process a [`Task`] on its command line,
-//! starts it as a [`Process`], and gets [`Event`]s while it runs and a [`Report`] at its end.
+//! and follows it through the [`control`] socket. `kale-tasks` has that side.
 
 use std::collections::BTreeMap;
 use std::fmt;
 use std::path::PathBuf;
 use std::str::FromStr;
 
-pub(crate) mod control;
+pub mod control;
 pub mod descendants;
-mod process;
-mod recorder;
 mod report;
 
-pub use process::{Process, ProcessTree};
-pub use report::{Event, Failure, Output, Place, Report, StepReport, StepStatus, Stream};
+pub use report::{Failure, Output, Place, bundle_entry};
 
 /// The work of one process.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -55,6 +52,14 @@ pub enum Action {
 }
 
 impl Task {
+    /// The step that takes the blame for a failure outside any cell.
+    pub fn first_step(&self) -> Option<&str> {
+        self.actions.iter().find_map(|action| match action {
+            Action::Step(name) => Some(name.as_str()),
+            _ => None,
+        })
+    }
+
     /// The task as command-line arguments, which [`Task::from_args`] reads.
     pub fn to_args(&self) -> Vec<String> {
         let actions = self.actions.iter().map(Action::to_string);

@@ -51,6 +51,7 @@ impl Directory {
     }
 
     /// Makes a stored directory's files in `folder`, which is empty.
+    #[doc(hidden)]
     pub fn unpack(input: &mut Decoder<'_>, folder: &Path) -> io::Result<()> {
         let (mut path, mut depth) = (folder.to_owned(), 0);
         loop {
@@ -83,7 +84,7 @@ fn prefix(process: u32) -> String {
 }
 
 /// Removes the directories of a step's process that has ended, which drops none of its variables.
-pub(crate) fn remove_those_of(process: u32) {
+pub fn remove_directories_of(process: u32) {
     let prefix = prefix(process);
     for entry in fs::read_dir(std::env::temp_dir()).into_iter().flatten().flatten() {
         if entry.file_name().as_bytes().starts_with(prefix.as_bytes()) {

@@ -1,14 +1,15 @@
 //! The file that holds one value.
 //!
-//! Version 1: `KALEVAL`, the version byte, the type's name, the value, and a CRC-32 of all that.
-//! Numbers are little-endian, and lengths are LEB128.
+//! Version 2: `KALEVAL`, the version byte, the type's name, the definitions of the notebook's types
+//! within it, the value, and a CRC-32 of all that. Version 1 has no definitions. Numbers are
+//! little-endian, and lengths are LEB128.
 
 use std::io::{self, BufReader, BufWriter, ErrorKind, Read, Write};
 
-use super::Store;
+use super::{Store, Survey};
 
 const MAGIC: &[u8; 7] = b"KALEVAL";
-const VERSION: u8 = 1;
+const VERSION: u8 = 2;
 /// Large writes and reads go in pieces that stay in the processor's cache for the checksum.
 const PIECE: usize = 256 * 1024;
 
@@ -17,14 +18,27 @@ compile_error!("values are stored as little-endian memory");
 
 /// Writes `value` as a whole file.
 pub fn write<T: Store<M>, M>(value: &T, out: &mut dyn Write) -> io::Result<()> {
-    write_with(std::any::type_name::<T>(), out, &|out| value.save(out))
+    write_with(std::any::type_name::<T>(), &Survey::definitions::<T, M>(), out, &|out| {
+        value.save(out)
+    })
 }
 
 /// Reads a file that [`write`] wrote.
 pub fn read<T: Store<M>, M>(input: &mut dyn Read) -> io::Result<T> {
     let mut value = None;
-    inspect(input, &mut |_, input| T::load(input).map(|loaded| value = Some(loaded)))?;
+    read_with(input, &mut |header, input| {
+        header.check(&Survey::definitions::<T, M>())?;
+        T::load(input).map(|loaded| value = Some(loaded))
+    })?;
     value.ok_or_else(damaged)
+}
+
+/// Reads a file that [`write`] wrote with `load`, which is told the name of its type.
+pub fn inspect(
+    input: &mut dyn Read,
+    load: &mut dyn FnMut(&str, &mut Decoder<'_>) -> io::Result<()>,
+) -> io::Result<()> {
+    read_with(input, &mut |header, input| load(&header.type_name, input))
 }
 
 /// Checks that a file of any type is whole.
@@ -49,6 +63,7 @@ pub fn damaged() -> io::Error {
 
 fn write_with(
     type_name: &str,
+    definitions: &[String],
     out: &mut dyn Write,
     save: &dyn Fn(&mut Encoder<'_>) -> io::Result<()>,
 ) -> io::Result<()> {
@@ -57,35 +72,63 @@ fn write_with(
     encoder.write_all(MAGIC)?;
     encoder.write_all(&[VERSION])?;
     encoder.text(type_name)?;
+    encoder.count(definitions.len())?;
+    definitions.iter().try_for_each(|definition| encoder.text(definition))?;
     save(&mut encoder)?;
     let checked = encoder.0.into_inner()?;
     checked.out.write_all(&checked.sum.finalize().to_le_bytes())
 }
 
-/// Reads a file that [`write`] wrote with `load`, which is told the name of its type.
-pub fn inspect(
+fn read_with(
     input: &mut dyn Read,
-    load: &mut dyn FnMut(&str, &mut Decoder<'_>) -> io::Result<()>,
+    load: &mut dyn FnMut(&Header, &mut Decoder<'_>) -> io::Result<()>,
 ) -> io::Result<()> {
     let mut decoder = Decoder { input: BufReader::new(input), sum: crc32fast::Hasher::new() };
     let mut read = || {
-        let [magic @ .., version] = decoder.array::<8>()?;
-        if &magic != MAGIC {
-            return Err(io::Error::new(ErrorKind::InvalidData, "this is not a kale-rs value"));
-        }
-        if version != VERSION {
-            let message = format!(
-                "the value has format {version}, and this kale-rs reads format {VERSION}: \
-                 upgrade kale-rs"
-            );
-            return Err(io::Error::new(ErrorKind::Unsupported, message));
-        }
-        let type_name = decoder.text()?;
-        load(&type_name, &mut decoder)?;
+        load(&Header::read(&mut decoder)?, &mut decoder)?;
         let sum = decoder.sum.clone().finalize();
         if decoder.array()? == sum.to_le_bytes() { Ok(()) } else { Err(damaged()) }
     };
     read().map_err(|error| if error.kind() == ErrorKind::UnexpectedEof { damaged() } else { error })
+}
+
+struct Header {
+    type_name: String,
+    definitions: Vec<String>,
+}
+
+impl Header {
+    fn read(input: &mut Decoder<'_>) -> io::Result<Header> {
+        let [magic @ .., version] = input.array::<8>()?;
+        if &magic != MAGIC {
+            return Err(io::Error::new(ErrorKind::InvalidData, "this is not a kale-rs value"));
+        }
+        if !(1..=VERSION).contains(&version) {
+            let message = format!(
+                "the value has format {version}, and this kale-rs reads formats up to {VERSION}: \
+                 upgrade kale-rs"
+            );
+            return Err(io::Error::new(ErrorKind::Unsupported, message));
+        }
+        let type_name = input.text()?;
+        let count = if version == 1 { 0 } else { input.count()? };
+        let definitions = (0..count).map(|_| input.text()).collect::<io::Result<_>>()?;
+        Ok(Header { type_name, definitions })
+    }
+
+    /// Fields are stored by position, so under another definition they could load as each other.
+    fn check(&self, current: &[String]) -> io::Result<()> {
+        match self.definitions.iter().zip(current).find(|(stored, current)| stored != current) {
+            None => Ok(()),
+            Some((stored, current)) => Err(io::Error::new(
+                ErrorKind::InvalidData,
+                format!(
+                    "the value was stored with `{stored}`, and this notebook has `{current}`; \
+                     define the type as it was"
+                ),
+            )),
+        }
+    }
 }
 
 struct Checksummed<'a> {

@@ -5,27 +5,12 @@
 //! insertion, so the first two are stored and the third is searched for.
 
 use std::collections::{HashMap, HashSet};
-use std::hash::{BuildHasher, BuildHasherDefault, Hash, Hasher, RandomState};
+use std::hash::{BuildHasher, BuildHasherDefault, Hash, Hasher};
 use std::io;
 use std::marker::PhantomData;
 
 use super::collections::load_items;
 use super::{Decoder, Encoder, Store, Survey, damaged};
-
-#[expect(unsafe_code, reason = "the standard library offers no way to read or set the seed")]
-impl<M> Store<M> for RandomState {
-    fn save(&self, out: &mut Encoder<'_>) -> io::Result<()> {
-        // SAFETY: `RandomState` is two `u64` keys, and this stops compiling if its size changes.
-        let seed: [u64; 2] = unsafe { std::mem::transmute(self.clone()) };
-        Store::<M>::save(&seed, out)
-    }
-
-    fn load(input: &mut Decoder<'_>) -> io::Result<Self> {
-        let seed = <[u64; 2] as Store<M>>::load(input)?;
-        // SAFETY: As above, and any two keys are valid.
-        Ok(unsafe { std::mem::transmute::<[u64; 2], RandomState>(seed) })
-    }
-}
 
 crate::__store_as!([H, M] M; BuildHasherDefault<H> as PhantomData<()>, |_| PhantomData, |_| {
     Some(Self::new())
@@ -38,7 +23,7 @@ where
     S: Store<M> + BuildHasher,
 {
     fn survey(survey: &mut Survey) {
-        survey.visit::<(K, V), M>();
+        survey.visit::<(K, V, S), M>();
     }
 
     fn save(&self, out: &mut Encoder<'_>) -> io::Result<()> {
@@ -50,9 +35,7 @@ where
 
     fn load(input: &mut Decoder<'_>) -> io::Result<Self> {
         let (hasher, capacity) = (S::load(input)?, input.count()?);
-        let mut entries = load_items::<(K, V), M>(input)?;
-        let hashes: Vec<u64> = entries.iter().map(|(key, _)| hasher.hash_one(key)).collect();
-        entries.rotate_left(find_start(&hashes, capacity)?);
+        let entries = load_ordered::<(K, V), M>(input, capacity, |(key, _)| hasher.hash_one(key))?;
         let mut map = HashMap::with_capacity_and_hasher(capacity, hasher);
         for (key, value) in entries {
             map.insert(key, value);
@@ -67,7 +50,7 @@ where
     S: Store<M> + BuildHasher,
 {
     fn survey(survey: &mut Survey) {
-        survey.visit::<T, M>();
+        survey.visit::<(T, S), M>();
     }
 
     fn save(&self, out: &mut Encoder<'_>) -> io::Result<()> {
@@ -79,9 +62,7 @@ where
 
     fn load(input: &mut Decoder<'_>) -> io::Result<Self> {
         let (hasher, capacity) = (S::load(input)?, input.count()?);
-        let mut items = load_items::<T, M>(input)?;
-        let hashes: Vec<u64> = items.iter().map(|item| hasher.hash_one(item)).collect();
-        items.rotate_left(find_start(&hashes, capacity)?);
+        let items = load_ordered::<T, M>(input, capacity, |item| hasher.hash_one(item))?;
         let mut set = HashSet::with_capacity_and_hasher(capacity, hasher);
         for item in items {
             set.insert(item);
@@ -90,12 +71,29 @@ where
     }
 }
 
+/// A table's entries, in the order in which to insert them.
+fn load_ordered<T: Store<M>, M>(
+    input: &mut Decoder<'_>,
+    capacity: usize,
+    hash: impl Fn(&T) -> u64,
+) -> io::Result<Vec<T>> {
+    let mut entries = load_items::<T, M>(input)?;
+    match find_start(&Vec::from_iter(entries.iter().map(hash)), capacity)? {
+        Some(start) => entries.rotate_left(start),
+        None => eprintln!(
+            "warning: a `HashMap` or `HashSet` lists its entries in another order than in the \
+             step that stored it; if steps rely on the order, use a `BTreeMap` or `BTreeSet`"
+        ),
+    }
+    Ok(entries)
+}
+
 /// The index from which to insert the entries, going around, to get them back in their order.
 ///
 /// An entry that collides moves on through the table, and from its end to its start. Inserting in
 /// the stored order therefore repeats the layout, if it begins where no entry has moved past. That
 /// place is found by trial, on a table that holds only the hashes. Removals can leave none.
-fn find_start(hashes: &[u64], capacity: usize) -> io::Result<usize> {
+fn find_start(hashes: &[u64], capacity: usize) -> io::Result<Option<usize>> {
     const TRIALS: usize = 256;
     let count = hashes.len();
     let mut table = HashSet::<Entry, BuildHasherDefault<Unchanged>>::default();
@@ -106,14 +104,10 @@ fn find_start(hashes: &[u64], capacity: usize) -> io::Result<usize> {
             table.insert(Entry { hash: hashes[index], index });
         }
         if table.iter().map(|entry| entry.index).eq(0..count) {
-            return Ok(start);
+            return Ok(Some(start));
         }
     }
-    eprintln!(
-        "warning: a `HashMap` or `HashSet` lists its entries in another order than in the step \
-         that stored it; if steps rely on the order, use a `BTreeMap` or `BTreeSet`"
-    );
-    Ok(0)
+    Ok(None)
 }
 
 #[derive(PartialEq, Eq)]
@@ -139,5 +133,17 @@ impl Hasher for Unchanged {
 
     fn write(&mut self, bytes: &[u8]) {
         self.0 = bytes.try_into().map_or(0, u64::from_ne_bytes);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_order_that_no_insertion_gives_has_no_start() {
+        // These hashes do not collide, so a table lists them in ascending order.
+        assert_eq!(find_start(&[1, 2, 3], 14).unwrap(), Some(0));
+        assert_eq!(find_start(&[3, 2, 1], 14).unwrap(), None);
     }
 }

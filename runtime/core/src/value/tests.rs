@@ -70,11 +70,20 @@ fn any_damage_is_noticed() {
 }
 
 #[test]
+fn each_format_opens() {
+    for header in [&b"KALEVAL\x01\x02u8"[..], b"KALEVAL\x02\x02u8\x00"] {
+        let mut file = [header, &[7]].concat();
+        file.extend(crc32fast::hash(&file).to_le_bytes());
+        assert_eq!(read::<u8, ()>(&mut &file[..]).unwrap(), 7);
+    }
+}
+
+#[test]
 fn a_newer_format_is_refused() {
     let mut newer = bytes(&1u8);
-    newer[7] = 2;
+    newer[7] = 3;
     let error = read::<u8, ()>(&mut &newer[..]).unwrap_err().to_string();
-    assert!(error.contains("format 2") && error.contains("upgrade"), "{error}");
+    assert!(error.contains("format 3") && error.contains("upgrade"), "{error}");
 }
 
 #[test]
@@ -82,4 +91,14 @@ fn interior_mutability_is_found_at_any_depth() {
     assert_eq!(Survey::of::<Vec<u8>, ()>(), Some(Nature::default()));
     assert!(Survey::of::<Vec<(u8, Option<Mutex<u8>>)>, ()>().unwrap().changes_when_used);
     assert_eq!(Survey::of::<&[Mutex<u8>], ()>(), None);
+}
+
+#[test]
+fn only_what_changes_behind_a_shared_pointer_cannot_be_copied() {
+    struct Node;
+    crate::__store_as!([] (); Node as (&'static [Node], Mutex<u8>),
+        |_| (&[], Mutex::new(0)), |_| Some(Node));
+    assert_eq!(Survey::of::<Node, ()>(), None);
+    assert_eq!(Survey::of::<(Mutex<u8>, &[Mutex<u8>]), ()>(), None);
+    assert!(Survey::of::<(Mutex<u8>, &[u8]), ()>().is_some());
 }

@@ -10,8 +10,8 @@ use kale_jobs::Job;
 use super::{JobBuilder, call, lacks_argument};
 use crate::fit::{Calls, Recipe, StoredMethod};
 use crate::optim::Method;
-use crate::order::{Call, Task};
-use crate::roles::LOSSES;
+use crate::order::Task;
+use crate::roles::{Call, LOSSES};
 use crate::worker::COUNTS;
 use crate::{Arguments, DataFn, ModelFn, Schedule, ScheduleFn, ScoreFn, Trained, Travels};
 
@@ -175,6 +175,13 @@ impl<ModelArgs: Arguments, DataArgs: Arguments> JobBuilder<Fit<ModelArgs, DataAr
         self.faults.extend(lacks_argument::<DataArgs>(&calls.data, "data_arg"));
         if recipe.watched.is_some() && recipe.patience.is_none() {
             self.faults.push("choosing the best epoch needs `.stop_early(…)`".into());
+        }
+        if let Some((figure, _)) = &recipe.watched
+            && !calls.may_give(figure)
+        {
+            self.faults.push(format!(
+                "no epoch will have a `{figure}`: check its name, `.metric(…)` and `.validation(…)`"
+            ));
         }
         if recipe.checkpoint_every.is_some()
             && self.spec.restarts == 0

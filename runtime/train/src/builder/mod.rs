@@ -14,8 +14,10 @@ use kale_core::value::Store;
 use kale_jobs::{Job, Spec};
 
 pub use self::fit::{Fit, distribute};
-use crate::order::{Call, Order, Settings, Task};
+use crate::order::{Order, Task};
+use crate::roles::Call;
 use crate::stored::to_bytes;
+use crate::worker::Settings;
 use crate::{Arguments, Travels, WorkerFn, failure};
 
 /// Keeps a deadline within what a clock can count.
@@ -206,7 +208,7 @@ mod tests {
             .schedule(crate::Schedule::Steps { every: 0, factor: 0.5 })
             .loss(candle_nn::loss::mse)
             .metric("loss", crate::nn::loss::mse)
-            .maximize("accuracy");
+            .maximize("validation_accuracy");
         let error = builder.learning_rate(f32::NAN).seed(-1).start().err().unwrap().to_string();
         for fault in [
             "{{closure}}`. Pass a `fn`",
@@ -220,6 +222,7 @@ mod tests {
             "`.schedule(Steps { every: 0",
             "no metric can be named `loss`",
             "needs `.stop_early(…)`",
+            "no epoch will have a `validation_accuracy`",
             "model` takes an argument: give it with `.model_arg(…)`",
         ] {
             assert!(error.contains(fault), "{fault} is not in: {error}");

@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 use candle_core::{ModuleT, Result};
 use candle_nn::VarMap;
 use kale_core::curves::{Progress, log_curve, set_progress};
+use kale_nn::onto;
 
 use self::ledger::{Entry, Ledger};
 pub use self::recipe::Schedule;
@@ -20,8 +21,7 @@ use self::scoring::{Scoring, read};
 use self::stopping::Best;
 use crate::data::Feed;
 use crate::optim::Optimizer;
-use crate::order::Call;
-use crate::roles::{CreateModel, LoadData, Rate, Score, find};
+use crate::roles::{Call, CreateModel, LoadData, Rate, Score, find};
 use crate::stored::{from_bytes, stored, to_bytes};
 use crate::worker::{Extras, Part};
 use crate::{Data, DistributedOptimizer, Tally, Trained, Worker, card, failure, nn};
@@ -216,7 +216,7 @@ impl Training<'_> {
             match self.feed.at(self.state.pass, self.state.step_in_pass)? {
                 None => (self.optimizer.take_step(self.worker, Part::Nothing)?, 0, Vec::new()),
                 Some((inputs, targets)) => {
-                    let inputs = nn::onto(&inputs, self.worker.device())?;
+                    let inputs = onto(&inputs, self.worker.device())?;
                     let (outputs, examples) =
                         (self.model.forward_t(&inputs, true)?, targets.dim(0)?);
                     if self.signature.is_none() {
@@ -281,11 +281,11 @@ impl Training<'_> {
     }
 
     fn end_epoch(&mut self) -> Result<()> {
-        self.worker.average_statistics(&self.weights)?;
+        self.worker.weigh_statistics(&self.weights, self.tally.examples())?;
         if let Some(feed) = &mut self.validation {
             for step in 0.. {
                 let Some((inputs, targets)) = feed.at(0, step)? else { break };
-                let inputs = nn::onto(&inputs, self.worker.device())?;
+                let inputs = onto(&inputs, self.worker.device())?;
                 let (_, means) =
                     self.scoring.score(&self.model.forward_t(&inputs, false)?, &targets)?;
                 self.tally.add_validation(targets.dim(0)?, &read(&means)?);

@@ -7,8 +7,9 @@ use candle_core::Tensor;
 
 use crate::Travels;
 use crate::optim::Method;
-use crate::order::Call;
+use crate::roles::Call;
 use crate::stored::stored;
+use crate::worker::COUNTS;
 
 pub(crate) struct Recipe {
     pub epochs: usize,
@@ -37,6 +38,19 @@ pub(crate) struct Calls {
     pub loss: Option<Call>,
     pub metrics: Vec<(String, Call)>,
     pub schedule: Option<Call>,
+}
+
+impl Calls {
+    /// Whether an epoch can have `figure`. Only the data shows whether it has an accuracy.
+    pub fn may_give(&self, figure: &str) -> bool {
+        let is_mean = |name: &str| {
+            ["loss", "accuracy"].contains(&name) || self.metrics.iter().any(|(own, _)| own == name)
+        };
+        match figure.strip_prefix("validation_") {
+            Some(name) => self.validation.is_some() && is_mean(name),
+            None => COUNTS.contains(&figure) || is_mean(figure),
+        }
+    }
 }
 
 stored!(Recipe {

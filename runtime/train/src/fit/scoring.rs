@@ -1,6 +1,7 @@
 //! The loss and the metrics of one batch.
 
 use candle_core::{DType, Result, Tensor};
+use kale_nn::{count_correct, onto};
 
 use crate::roles::Score;
 use crate::{failure, nn, scalar};
@@ -28,7 +29,7 @@ impl Scoring {
     /// `targets` are checked where they are, so for those on the host nothing is read from a device.
     pub fn score(&self, outputs: &Tensor, targets: &Tensor) -> Result<(Tensor, Vec<Mean>)> {
         let apply =
-            |score: &Score, outputs| score(outputs, &nn::onto(targets, Tensor::device(outputs))?);
+            |score: &Score, outputs| score(outputs, &onto(targets, Tensor::device(outputs))?);
         let mean = |name: &str, sum, count| Mean { name: name.into(), sum, count };
         let loss = match &self.loss {
             Some(loss) => apply(loss, outputs)?,
@@ -37,7 +38,7 @@ impl Scoring {
         let mut means = vec![mean("loss", scalar("the loss", &loss)?, 1)];
         let outputs = &outputs.detach();
         if classifies(outputs, targets) && self.metrics.iter().all(|(name, _)| name != "accuracy") {
-            let correct = nn::count_correct(outputs, &targets.to_dtype(DType::U32)?)?;
+            let correct = count_correct(outputs, targets)?;
             means.push(mean("accuracy", correct, targets.elem_count()));
         }
         for (name, metric) in &self.metrics {

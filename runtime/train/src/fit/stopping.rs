@@ -37,8 +37,10 @@ impl Best {
                 "early stopping watches `{figure}`, but the figures of an epoch are {known}"
             ))
         })?;
+        // The job that wrote a checkpoint may have watched another figure.
         let is_better = |best: &Best| {
-            best.value.is_nan()
+            best.figure != figure
+                || best.value.is_nan()
                 || if more_is_better { value > best.value } else { value < best.value }
         };
         if !best.as_ref().is_none_or(is_better) {

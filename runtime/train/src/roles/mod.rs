@@ -3,6 +3,10 @@
 //! A worker knows only a function's name. So the generated program offers every function that the notebook uses as a
 //! value to [`__function!`](crate::__function), which files it, with its types erased, under each role that it fits.
 
+pub mod probe;
+#[cfg(test)]
+mod tests;
+
 use std::fmt::Display;
 use std::sync::LazyLock;
 
@@ -11,7 +15,7 @@ use candle_nn::VarBuilder;
 use kale_core::functions::Functions;
 use kale_core::value::Store;
 
-use crate::stored::{from_bytes, to_bytes};
+use crate::stored::{from_bytes, stored, to_bytes};
 use crate::{Data, IntoData, Travels, Worker, failure, nn};
 
 // In the first three roles, the last parameter is the stored argument.
@@ -166,75 +170,26 @@ pub(crate) static LOSSES: LazyLock<Functions> = LazyLock::new(|| {
     table
 });
 
+/// A function of the notebook, with its stored argument if it takes one.
+#[derive(Clone)]
+pub(crate) struct Call {
+    pub(crate) function: String,
+    pub(crate) argument: Option<Vec<u8>>,
+}
+
+stored!(Call { function, argument });
+
+impl Call {
+    /// Finds the function in the role `R`, and has `invoke` call it.
+    pub fn with<R: 'static, T>(&self, invoke: impl FnOnce(&R, &[u8]) -> Result<T>) -> Result<T> {
+        invoke(find(&self.function)?, self.argument.as_deref().unwrap_or_default())
+            .map_err(|error| failure(format!("`{}` failed: {error}", self.function)))
+    }
+}
+
 /// The function `name` in the role `R`.
 pub(crate) fn find<R: 'static>(name: &str) -> Result<&'static R> {
     Functions::installed().role(name).or_else(|| LOSSES.role(name)).ok_or_else(|| {
         failure(format!("this worker's program has no function `{name}`: it was built from another version of the notebook"))
     })
 }
-
-/// What [`__function!`](crate::__function) expands to. A method is looked for on the probe before it is looked for on
-/// a reference to it, so the method of [`Unfit`](probe::Unfit) is called only where the function does not fit.
-pub mod probe {
-    use super::{DataFn, Functions, ModelFn, ScheduleFn, ScoreFn, WorkerFn};
-
-    /// Wraps the function that is being tried.
-    pub struct Probe<F>(pub F);
-
-    macro_rules! probes {
-        ($($Fits:ident::$method:ident for $Role:ident),*) => {
-            $(
-                #[doc = concat!("Files a [`", stringify!($Role), "`].")]
-                pub trait $Fits<Args> {
-                    /// Adds the function to the table.
-                    fn $method(self, functions: &mut Functions, name: &'static str);
-                }
-
-                impl<F: $Role<Args>, Args> $Fits<Args> for Probe<F> {
-                    fn $method(self, functions: &mut Functions, name: &'static str) {
-                        functions.add_role(name, self.0.erase());
-                    }
-                }
-            )*
-
-            /// Ignores a function.
-            pub trait Unfit {
-                $(
-                    /// Does nothing.
-                    fn $method(&self, _: &mut Functions, _: &'static str) {}
-                )*
-            }
-        };
-    }
-
-    probes!(
-        FitsModel::add_model for ModelFn,
-        FitsData::add_data for DataFn,
-        FitsWorker::add_worker for WorkerFn,
-        FitsScore::add_score for ScoreFn,
-        FitsSchedule::add_schedule for ScheduleFn
-    );
-
-    impl<F> Unfit for Probe<F> {}
-}
-
-/// Files the `fn` item `$function` in the table `$functions`, under each role that its signature fits.
-#[doc(hidden)]
-#[macro_export]
-macro_rules! __function {
-    ($functions:expr, $name:expr, $function:expr) => {{
-        #[allow(unused_imports)]
-        use $crate::probe::{
-            FitsData as _, FitsModel as _, FitsSchedule as _, FitsScore as _, FitsWorker as _,
-            Unfit as _,
-        };
-        $crate::probe::Probe($function).add_model($functions, $name);
-        $crate::probe::Probe($function).add_data($functions, $name);
-        $crate::probe::Probe($function).add_worker($functions, $name);
-        $crate::probe::Probe($function).add_score($functions, $name);
-        $crate::probe::Probe($function).add_schedule($functions, $name);
-    }};
-}
-
-#[cfg(test)]
-mod tests;

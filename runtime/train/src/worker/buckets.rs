@@ -14,9 +14,10 @@ use candle_core::backprop::GradStore;
 use candle_core::{DType, Result, Tensor, TensorId, Var};
 use kale_collective::{Reduction, Values};
 
+use super::Worker;
+use super::collectives::digest;
 use super::gradients::{Means, Parameters, Part};
 use super::route::Route;
-use super::{Worker, digest};
 use crate::{failure, nn, variables};
 
 /// The most elements in a bucket of several parameters: 4 MiB of `f32`.

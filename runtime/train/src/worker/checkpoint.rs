@@ -42,7 +42,6 @@ stored!(State { position, history, shared, ranks });
 stored!(OfRank { dropout, statistics, of_loop });
 
 /// What a loop keeps beside its variables.
-#[derive(Default)]
 pub(crate) struct Extras {
     pub shared: Vec<u8>,
     pub own: Vec<u8>,
@@ -59,13 +58,18 @@ impl Worker {
         weights: &VarMap,
         state: &VarMap,
     ) -> Result<()> {
-        self.save_with(position, weights, state, || Ok(Extras::default()))
+        let steps = self.steps_with_data;
+        let extras = || Ok(Extras { shared: Vec::new(), own: to_bytes(&steps)? });
+        self.save_with(position, weights, state, extras)
     }
 
     /// Loads the last checkpoint of this job or else that of `.resume_from(…)`, and gives its position. If there is
     /// neither, it changes nothing and gives 0.
     pub fn restore_checkpoint(&mut self, weights: &VarMap, state: &VarMap) -> Result<usize> {
-        Ok(self.restore_with(weights, state)?.map_or(0, |(position, _)| position))
+        let Some((position, extras)) = self.restore_with(weights, state)? else { return Ok(0) };
+        // A checkpoint of `distribute` has other extras.
+        self.steps_with_data = from_bytes(&extras.own).unwrap_or(0);
+        Ok(position)
     }
 
     pub(crate) fn save_with(

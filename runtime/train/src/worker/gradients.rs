@@ -13,8 +13,10 @@ use candle_core::backprop::GradStore;
 use candle_core::{DType, Result, Tensor, Var};
 use candle_nn::VarMap;
 use kale_collective::{Communicator, Reduction, Values};
+use kale_nn::with_values_mut;
 
-use super::{Worker, digest};
+use super::Worker;
+use super::collectives::digest;
 use crate::{failure, nn, variables};
 
 /// Below this many elements, a message of its own costs more than it hides.
@@ -74,6 +76,7 @@ impl Worker {
             Part::Gradients(_) => (1.0, f64::NAN),
             Part::Nothing => (0.0, 0.0),
         };
+        self.steps_with_data += usize::from(weight > 0.0);
         if self.size() == 1 {
             let gradients = match part {
                 Part::Loss(loss, _) | Part::UnreadLoss(loss, _) => nn::backward(loss)?,
@@ -120,9 +123,7 @@ impl Worker {
                 sum = (sum + self.reduce(&what, &rest, Reduction::Sum)?)?;
             }
             let scale = total.recip() as f32;
-            nn::with_values_mut(&sum, |values| {
-                values.iter_mut().for_each(|value| *value *= scale)
-            })?;
+            with_values_mut(&sum, |values| values.iter_mut().for_each(|value| *value *= scale))?;
             gradients.insert(parameter, sum);
             order.push((note[1] as usize, index));
         }
@@ -256,7 +257,7 @@ fn reduce_in_order(
         let what = format!("`{}` among {what}", parameters[*index].0);
         let reduce =
             |values: &mut [f32]| group.all_reduce(&what, Values::F32(values), Reduction::Sum);
-        if let Err(error) = nn::with_values_mut(&sums[index], reduce)? {
+        if let Err(error) = with_values_mut(&sums[index], reduce)? {
             return Ok(Err(error));
         }
     }

@@ -45,6 +45,11 @@ impl Tally {
         Tally { sums, since: Instant::now() }
     }
 
+    /// How many examples it has been given to train on.
+    pub(crate) fn examples(&self) -> usize {
+        self.sums.examples
+    }
+
     /// Adds a batch of `examples` that was trained on, with means over it such as `("loss", 0.4)`.
     pub fn add(&mut self, examples: usize, means: &[(&str, f64)]) {
         self.sums.examples += examples;

@@ -4,10 +4,11 @@ use std::ops::{Deref, DerefMut};
 
 use candle_core::backprop::GradStore;
 use candle_core::{Result, Tensor};
+use kale_nn::clip_on_device;
 
 use super::Worker;
 use super::gradients::Part;
-use crate::optim::{Optimizer, clip_gradient_norm, clip_on_device};
+use crate::optim::{Optimizer, clip_gradient_norm};
 
 /// An optimiser that averages the gradients over all workers before each step. `learning_rate` and `state()` are those
 /// of the optimiser inside. Its steps are collective.

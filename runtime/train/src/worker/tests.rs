@@ -1,9 +1,11 @@
 use std::time::Duration;
 
-use candle_core::{CpuStorage, Layout, Shape};
-use kale_collective::{Meeting, Membership, Ring};
+use candle_core::{CpuStorage, DType, Layout, Result, Shape, Tensor, Var};
+use kale_collective::{Meeting, Membership, Reduction, Ring, Values};
+use safetensors::View;
 
 use super::*;
+use crate::variables;
 
 /// Runs `body` on a thread for each rank, over a real ring. With `KALE_TEST_GPU` set, each takes a GPU.
 pub(crate) fn on_workers<T: Send>(
@@ -229,4 +231,29 @@ fn a_worker_that_has_run_out_of_data_joins_the_steps_of_the_others() -> Result<(
         Ok(())
     });
     results.into_iter().collect()
+}
+
+#[test]
+fn running_statistics_count_by_each_workers_steps() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let results = on_workers(3, |worker| {
+        let weights = VarMap::new();
+        let weight = worker.var_builder(&weights).get(1, "weight")?;
+        let mean = Var::new([1f32, 5., 100.][worker.rank()], worker.device())?;
+        variables::insert(&weights, "running_mean", mean.clone());
+        let mut sgd = DistributedOptimizer::new(crate::optim::Sgd::new(&weights, 0.1, 0.0)?);
+        for _ in 0..[3, 1, 0][worker.rank()] {
+            sgd.backward_step(worker, &weight.sum_all()?)?;
+        }
+        sgd.join(worker)?;
+
+        worker.settings.checkpoints = Some(folder.path().into());
+        worker.save_checkpoint(3, &weights, &sgd.state())?;
+        worker.settings.resume_from = Some(folder.path().join("checkpoint-00000003.safetensors"));
+        worker.steps_with_data = 0;
+        worker.restore_checkpoint(&weights, &sgd.state())?;
+        worker.average_statistics(&weights)?;
+        mean.to_scalar::<f32>()
+    });
+    results.into_iter().try_for_each(|mean| mean.map(|mean| assert_eq!(mean, 2.0)))
 }

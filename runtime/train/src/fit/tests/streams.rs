@@ -20,6 +20,24 @@ fn a_stream_is_shared_out_and_unequal_shards_count_each_example_once() -> Result
 }
 
 #[test]
+fn a_worker_without_examples_leaves_the_running_statistics_alone() -> Result<()> {
+    let normalised: Factory = |builder| {
+        let (norm, last) =
+            (batch_norm(2, 1e-5, builder.pp("norm"))?, linear(2, 3, builder.pp("last"))?);
+        Ok(Box::new(func_t(move |points, train| points.apply_t(&norm, train)?.apply(&last))))
+    };
+    let on = |workers| {
+        train_with(workers, &sgd(0.5, recipe(7)), normalised, |_, parts| {
+            let all_for_rank_0 =
+                |pass: Pass| if pass.rank == 0 { pieces(7) } else { Ok(Vec::new()) };
+            parts.data = Data::sharded_stream(all_for_rank_0);
+            Ok(())
+        })
+    };
+    assert_same_weights(&on(1)?, &on(3)?)
+}
+
+#[test]
 fn an_endless_stream_is_read_only_a_little_ahead() -> Result<()> {
     let read = Arc::new(AtomicUsize::new(0));
     let counter = read.clone();

@@ -11,9 +11,10 @@ use std::time::{Duration, Instant};
 
 use candle_core::{DType, Result, Tensor};
 use kale_collective::{Communicator, Error, Reduction, Values};
+use kale_nn::to_vec;
 
 use super::Worker;
-use crate::{failure, nn};
+use crate::failure;
 
 /// How often ranks that wait for NCCL make sure of each other.
 const PULSE: Duration = Duration::from_millis(200);
@@ -99,23 +100,33 @@ impl Route {
         values: Tensor,
         timeout: Duration,
     ) -> Result<kale_collective::Result<Tensor>> {
-        let (count, device) = (values.elem_count(), values.device());
         match (self, values.dtype()) {
             (Route::Direct(link), DType::F32) => {
                 Ok(sum_directly(link, group, what, &values, timeout).map(|()| values))
             }
-            (_, DType::F32) => {
-                let mut numbers = nn::to_vec(&values)?;
-                let outcome = group.all_reduce(what, Values::F32(&mut numbers), Reduction::Sum);
-                Tensor::from_vec(numbers, count, device).map(|sum| outcome.map(|()| sum))
-            }
-            _ => {
-                let mut numbers = nn::to_vec(&values)?;
-                let outcome = group.all_reduce(what, Values::F64(&mut numbers), Reduction::Sum);
-                Tensor::from_vec(numbers, count, device).map(|sum| outcome.map(|()| sum))
-            }
+            _ => through_host(group, what, &values, Reduction::Sum),
         }
     }
+}
+
+/// Reduces a copy of a floating-point `tensor` over the ring, in `f32` or more. The inner error is the group's.
+pub(super) fn through_host(
+    group: &mut dyn Communicator,
+    what: &str,
+    tensor: &Tensor,
+    reduction: Reduction,
+) -> Result<kale_collective::Result<Tensor>> {
+    let (shape, device) = (tensor.shape(), tensor.device());
+    let (outcome, reduced) = if tensor.dtype() == DType::F64 {
+        let mut numbers = to_vec(tensor)?;
+        let outcome = group.all_reduce(what, Values::F64(&mut numbers), reduction);
+        (outcome, Tensor::from_vec(numbers, shape, device)?)
+    } else {
+        let mut numbers = to_vec(&tensor.to_dtype(DType::F32)?)?;
+        let outcome = group.all_reduce(what, Values::F32(&mut numbers), reduction);
+        (outcome, Tensor::from_vec(numbers, shape, device)?.to_dtype(tensor.dtype())?)
+    };
+    Ok(outcome.map(|()| reduced))
 }
 
 fn sum_directly(

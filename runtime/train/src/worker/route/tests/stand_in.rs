@@ -3,9 +3,10 @@
 use std::sync::{Arc, Condvar, Mutex};
 
 use candle_core::{Result, Tensor};
+use kale_nn::{to_vec, with_values_mut};
 
 use super::super::{Library, Link};
-use crate::{failure, nn};
+use crate::failure;
 
 const ID: &[u8] = b"made by rank 0";
 
@@ -58,7 +59,7 @@ impl Link for End {
         match fabric.lost.filter(|(rank, _)| *rank == self.rank) {
             Some((_, true)) => return Err(failure("a network error")),
             Some((_, false)) => {}
-            None => calls[number][self.rank] = nn::to_vec(values)?,
+            None => calls[number][self.rank] = to_vec(values)?,
         }
         fabric.changed.notify_all();
         while calls[number].iter().any(Vec::is_empty) {
@@ -67,7 +68,7 @@ impl Link for End {
             }
             calls = fabric.changed.wait(calls).unwrap();
         }
-        nn::with_values_mut(values, |values| {
+        with_values_mut(values, |values| {
             for (index, value) in values.iter_mut().enumerate() {
                 *value = calls[number].iter().map(|part| part[index]).sum();
             }

@@ -1,0 +1,41 @@
+//! A build's result, as it lies in the cache.
+
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use super::{CudaProgram, EXPORTED_RUNTIME, cache, sources, write_runtime};
+
+/// A built notebook. Its files never change.
+#[derive(Clone, Debug)]
+pub struct Program {
+    /// The program.
+    pub executable: PathBuf,
+    /// The folder of its crate, less the runtime.
+    pub(crate) source: PathBuf,
+    /// Its build for GPUs, if one was asked for.
+    pub cuda: Option<CudaProgram>,
+}
+
+impl Program {
+    pub(super) fn at(folder: &Path) -> Program {
+        Program { executable: folder.join("program"), source: folder.join("crate"), cuda: None }
+    }
+
+    /// The versions of its crates.
+    pub fn lock_file(&self) -> PathBuf {
+        self.source.join("Cargo.lock")
+    }
+
+    /// A digest of the user's other files that it was compiled from, if that is known.
+    pub(crate) fn sources(&self) -> Option<String> {
+        fs::read_to_string(self.source.with_file_name(sources::FILE)).ok()
+    }
+
+    /// Writes a crate that cargo can build without kale-rs.
+    pub fn export_source(&self, folder: &Path) -> io::Result<()> {
+        for file in ["Cargo.toml", "Cargo.lock", "src/main.rs"] {
+            cache::update(&folder.join(file), &fs::read_to_string(self.source.join(file))?)?;
+        }
+        write_runtime(&folder.join(EXPORTED_RUNTIME))
+    }
+}

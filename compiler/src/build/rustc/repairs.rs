@@ -1,0 +1,75 @@
+//! Which errors a repair of the program could remove.
+
+use std::collections::BTreeSet;
+
+use syn::visit::Visit;
+
+use super::{Interpreter, Message};
+use crate::codegen::{Number, Origin, Repair};
+use crate::diagnostic::Span;
+use crate::scan::{Names, Scanner};
+
+/// The errors by which rustc asks for a type that it cannot infer yet.
+const NEEDS_TYPE: &[&str] = &["E0282", "E0283", "E0284", "E0790"];
+
+impl Interpreter<'_> {
+    /// The repairs beyond those that are `made` which could remove `error`.
+    pub fn repairs(&self, error: &Message, made: &BTreeSet<Repair>) -> Vec<Repair> {
+        let origins = self.origins(error);
+        // Where a borrow and its owner are both handed on, the later span is the borrow's.
+        let of_notes = error.children.iter().filter(|child| child.level == "note");
+        let of_notes = of_notes.flat_map(|child| &child.spans).filter_map(|span| self.origin(span));
+        let all = origins.iter().rev().map(|(origin, _)| origin.clone()).chain(of_notes);
+        let guess = all
+            .into_iter()
+            .find_map(|it| if let Origin::Guess(repair) = it { Some(repair) } else { None });
+        if let Some(repair) = guess {
+            return vec![repair];
+        }
+        let Some((Origin::Copied(span) | Origin::StandsFor(span), _)) = origins.first() else {
+            return Vec::new();
+        };
+        let Ok(unit) = self.flow.units.binary_search_by_key(&span.cell, |unit| unit.cell) else {
+            return Vec::new();
+        };
+        let kinds = [("{float}", Number::Floats), ("{integer}", Number::Integers)].into_iter();
+        let may_need = |&(word, _): &(&str, Number)| {
+            NEEDS_TYPE.contains(&error.code())
+                || (["E0689", "E0599", "E0606"].contains(&error.code())
+                    && error.message.contains(word))
+        };
+        let kinds: Vec<Number> = kinds.filter(may_need).map(|(_, kind)| kind).collect();
+        // A macro or a closure of a cell above may hold the place of the error, so try those below too.
+        let units =
+            if self.is_in_item(span) { unit..self.flow.units.len() } else { unit..unit + 1 };
+        let units = units.filter(|&unit| !self.flow.units[unit].uses.is_empty());
+        let mut repairs: Vec<Repair> = units
+            .flat_map(|unit| kinds.iter().map(move |&kind| Repair::SettleInputs(unit, kind)))
+            .collect();
+        repairs.retain(|repair| !made.contains(repair));
+        if let ([], [kind], Some(receiver)) = (&repairs[..], &kinds[..], self.receiver(unit, span))
+        {
+            repairs.push(Repair::SettleReceiver(unit, receiver, *kind));
+        }
+        repairs
+    }
+
+    fn is_in_item(&self, span: &Span) -> bool {
+        let mut items = self.flow.scopes.items.iter().map(|item| &item.span);
+        items.any(|item| item.cell == span.cell && item.bytes.contains(&span.bytes.start))
+    }
+
+    /// Where the receiver of the method whose name is at `method` stands.
+    fn receiver(&self, unit: usize, method: &Span) -> Option<(usize, usize)> {
+        let parsed =
+            crate::syntax::parse(self.notebook.cell(method.cell), self.flow.units[unit].start)
+                .ok()?;
+        let names = Names::default();
+        let mut scanner = Scanner::new(&names);
+        scanner.method_calls = Some(Vec::new());
+        parsed.statements.iter().for_each(|statement| scanner.visit_stmt(statement));
+        let (_, receiver) =
+            scanner.method_calls?.into_iter().find(|(name, _)| *name == method.bytes)?;
+        Some((receiver.start, receiver.end))
+    }
+}

@@ -1,0 +1,17 @@
+//! The crates whose types can be stored.
+
+pub(crate) struct Codec {
+    pub package: &'static str,
+    /// The macro of the runtime that implements `Store` for its types.
+    pub store: &'static str,
+    /// The features of the crate that the macro needs.
+    pub features: &'static [&'static str],
+}
+
+pub(crate) const CODECS: &[Codec] = &[
+    Codec { package: "candle-core", store: "store_candle", features: &[] },
+    Codec { package: "chrono", store: "store_chrono", features: &[] },
+    Codec { package: "ndarray", store: "store_ndarray", features: &[] },
+    Codec { package: "polars", store: "store_polars", features: &["ipc", "dtype-categorical"] },
+    Codec { package: "serde_json", store: "store_serde_json", features: &[] },
+];

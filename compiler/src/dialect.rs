@@ -1,0 +1,58 @@
+//! evcxr's `:` commands by name, which both a script's reader and a cell's must know.
+
+/// The commands that change what a notebook computes or shows.
+const HONOURED: &[&str] = &["dep", "offline", "build_env", "env", "restart", "clear", "fmt"];
+
+/// The other commands, and why a pipeline does without them.
+const IGNORED: &[(&[&str], &str)] = &[
+    (
+        &["opt", "linker", "codegen_backend", "allow_static_linking", "toolchain"],
+        "kale-rs builds one optimised program, with the default toolchain",
+    ),
+    (&["cache", "clear_cache", "sccache"], "kale-rs keeps a build cache of its own"),
+    (&["preserve_vars_on_panic", "efmt"], "a step that fails ends the run, with its error"),
+    (&["load_config"], "kale-rs reads only the `evcxr.toml` beside the notebook"),
+    (&["quit"], "a pipeline runs all its cells; tag those below `skip` to leave them out"),
+    (
+        &[
+            "vars",
+            "type",
+            "t",
+            "types",
+            "timing",
+            "time_passes",
+            "doc",
+            "explain",
+            "help",
+            "version",
+            "show_deps",
+            "last_compile_dir",
+            "last_error_json",
+            "internal_debug",
+            "kale",
+        ],
+        "it only shows something in a kernel",
+    ),
+];
+
+/// The name of every command.
+pub(crate) fn names() -> impl Iterator<Item = &'static str> {
+    IGNORED.iter().flat_map(|(names, _)| *names).chain(HONOURED).copied()
+}
+
+/// The name and the argument, if `line` has the form of a command.
+pub(crate) fn split(line: &str) -> Option<(&str, &str)> {
+    let command = line.trim().strip_prefix(':').filter(|rest| !rest.starts_with(':'))?;
+    let (name, argument) = command.split_once(char::is_whitespace).unwrap_or((command, ""));
+    Some((name, argument.trim()))
+}
+
+/// Whether `line` is one of evcxr's commands.
+pub(crate) fn is_known(line: &str) -> bool {
+    split(line).is_some_and(|(name, _)| names().any(|known| known == name))
+}
+
+/// Why a pipeline does without the command `name`, if it does.
+pub(crate) fn why_ignored(name: &str) -> Option<&'static str> {
+    IGNORED.iter().find(|(names, _)| names.contains(&name)).map(|(_, reason)| *reason)
+}

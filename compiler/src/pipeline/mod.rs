@@ -1,0 +1,206 @@
+//! The compiler's front door: a notebook, analysed and ready to be built.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use kale_core::program::Description;
+use kale_core::task::Failure;
+use kale_tasks::reuse::Book;
+use serde_json::{Map, Value};
+
+use crate::build::{self, Build, BuildOptions, BuildProgress, Cache, Program};
+use crate::diagnostic::{Code, Diagnostic};
+use crate::findings::Findings;
+use crate::flow::{self, Flow};
+use crate::keys::{self, Built};
+use crate::metadata::{self, Settings};
+use crate::notebook::{Cell, Notebook};
+use crate::outline::Outline;
+use crate::plan::Plan;
+use crate::{cuda_calls, schedule, syntax, training};
+
+mod parameters;
+
+/// A notebook and all that the compiler knows about it.
+#[derive(Debug)]
+pub struct Pipeline {
+    notebook: Notebook,
+    /// `None` if the file could not be read.
+    analysis: Option<Analysis>,
+    plan: Plan,
+    book: Book,
+    diagnostics: Vec<Diagnostic>,
+}
+
+/// What holds whatever a build finds.
+#[derive(Debug)]
+struct Analysis {
+    settings: Settings,
+    outline: Outline,
+    flow: Flow,
+    key: String,
+    diagnostics: Vec<Diagnostic>,
+}
+
+impl Pipeline {
+    /// Reads and analyses a notebook. Whatever is wrong with it is among its diagnostics.
+    pub fn open(path: &Path) -> Pipeline {
+        Self::read(path, None, Map::new())
+    }
+
+    /// Like [`Pipeline::open`]. `unsaved` is an editor's text, which stands for the file's, and
+    /// `overrides` replace keys of Kale's metadata.
+    pub fn read(path: &Path, unsaved: Option<&str>, overrides: Map<String, Value>) -> Pipeline {
+        let mut notebook = Notebook::at(path);
+        let outcome = match unsaved {
+            Some(text) => notebook.parse(text),
+            None => notebook.read(),
+        };
+        metadata::replace(&mut notebook, overrides);
+        match outcome {
+            Ok(()) => Self::analyse(notebook, |key| Cache::of_user().findings(key)),
+            Err(error) => {
+                let diagnostics = vec![notebook.locate(*error)];
+                let (plan, book) = Default::default();
+                Pipeline { notebook, analysis: None, plan, book, diagnostics }
+            }
+        }
+    }
+
+    pub(crate) fn analyse(
+        notebook: Notebook,
+        findings: impl FnOnce(&str) -> Option<Findings>,
+    ) -> Pipeline {
+        let mut diagnostics = Vec::new();
+        let settings = metadata::read(&notebook, &mut diagnostics);
+        let outline = Outline::of(&notebook, &mut diagnostics);
+        let mut flow =
+            syntax::with_deep_stack(|| flow::analyse(&notebook, &outline, &mut diagnostics));
+        build::complete_dependencies(&mut flow);
+        syntax::with_deep_stack(|| training::warn_of_pooling(&notebook, &flow, &mut diagnostics));
+        let key = build::key_of(&notebook, &flow);
+        let findings = findings(&key);
+        let analysis = Some(Analysis { settings, outline, flow, key, diagnostics });
+        let (plan, book, diagnostics) = Default::default();
+        let mut pipeline = Pipeline { notebook, analysis, plan, book, diagnostics };
+        pipeline.schedule(findings.as_ref(), Vec::new());
+        pipeline
+    }
+
+    fn schedule(&mut self, findings: Option<&Findings>, errors: Vec<Diagnostic>) {
+        let Some(Analysis { settings, outline, flow, diagnostics, .. }) = &self.analysis else {
+            return;
+        };
+        let mut diagnostics = diagnostics.clone();
+        // A build has the last word on the names that only a glob could explain.
+        let is_doubt = |it: &Diagnostic| !it.is_error() && it.has_code(Code::UnknownVariable);
+        diagnostics.retain(|it| !is_doubt(it) || (findings.is_none() && errors.is_empty()));
+        diagnostics.extend(errors);
+        self.plan = schedule::plan(flow, outline, settings, findings, &mut diagnostics);
+        syntax::with_deep_stack(|| training::mark_models(&self.notebook, flow, &mut self.plan));
+        self.diagnostics = diagnostics.into_iter().map(|it| self.notebook.locate(it)).collect();
+        self.diagnostics.sort_by_key(|it| (it.cell, it.line, it.column));
+    }
+
+    /// Builds the program and completes the plan. With `None`, the diagnostics say why not.
+    pub fn build(
+        &mut self,
+        options: &BuildOptions,
+        progress: &mut dyn FnMut(BuildProgress),
+    ) -> Option<Program> {
+        // A fault that a cached plan shows may have been mended in a crate beside the notebook.
+        self.schedule(None, Vec::new());
+        let Analysis { flow, key, .. } = self.analysis.as_ref().filter(|_| !self.has_errors())?;
+        let mut build =
+            Build { notebook: &self.notebook, flow, key, progress, cache: Cache::of_user() };
+        match build.run(options) {
+            Ok((program, findings)) => {
+                self.schedule(Some(&findings), Vec::new());
+                self.book = self.write_book(&findings.description, &program)?;
+                Some(program)
+            }
+            Err(errors) => {
+                self.schedule(None, errors);
+                None
+            }
+        }
+    }
+
+    pub(crate) fn write_book(&self, description: &Description, program: &Program) -> Option<Book> {
+        let Analysis { outline, flow, .. } =
+            self.analysis.as_ref().filter(|_| !self.has_errors())?;
+        let (notebook, plan) = (&self.notebook, &self.plan);
+        let built = Built { notebook, outline, flow, plan, description, program };
+        Some(syntax::with_deep_stack(|| keys::book(built)))
+    }
+
+    /// The errors, warnings and notes, in the order of their cells.
+    pub fn diagnostics(&self) -> &[Diagnostic] {
+        &self.diagnostics
+    }
+
+    /// Whether anything keeps the notebook from running.
+    pub(crate) fn has_errors(&self) -> bool {
+        self.diagnostics.iter().any(Diagnostic::is_error)
+    }
+
+    /// The plan of the last build while that is current, and otherwise a provisional one.
+    pub fn plan(&self) -> &Plan {
+        &self.plan
+    }
+
+    /// What the results of the last build's tasks depend on.
+    pub fn book(&self) -> &Book {
+        &self.book
+    }
+
+    /// The notebook's cells. There are none if it could not be read.
+    pub fn cells(&self) -> &[Cell] {
+        &self.notebook.cells
+    }
+
+    /// The notebook's file as it was read.
+    pub fn file(&self) -> &str {
+        &self.notebook.file
+    }
+
+    /// Whether a code cell has this text.
+    pub fn code_contains(&self, text: &str) -> bool {
+        self.notebook.cells.iter().any(|cell| cell.is_code && cell.source.contains(text))
+    }
+
+    /// Whether the program links candle.
+    pub fn uses_candle(&self) -> bool {
+        self.analysis.iter().any(|it| it.flow.dependencies.name_of_package("candle-core").is_some())
+    }
+
+    /// The first cell whose `.cuda(…)` is true in a run that is `given` these parameters.
+    pub fn cell_that_asks_for_cuda(&self, given: &BTreeMap<String, String>) -> Option<usize> {
+        let flow = &self.analysis.as_ref()?.flow;
+        syntax::with_deep_stack(|| cuda_calls::first_true(&self.notebook, flow, given))
+    }
+
+    /// The absolute path of the notebook's folder.
+    pub fn folder(&self) -> &Path {
+        self.notebook.folder()
+    }
+
+    /// Draws a diagnostic with its excerpt of the notebook.
+    pub fn render(&self, diagnostic: &Diagnostic, colour: bool) -> String {
+        self.notebook.render(diagnostic, colour)
+    }
+
+    /// Puts the failure of a step at its place in the notebook.
+    pub fn explain(&self, failure: &Failure) -> Diagnostic {
+        let message = format!("the step `{}` failed: {}", failure.step, failure.message);
+        let mut error = Diagnostic::error(Code::StepFailed, message);
+        if let Some(place) =
+            failure.place.filter(|it| (1..=self.notebook.cells.len()).contains(&it.cell))
+        {
+            let span =
+                place.position.and_then(|at| self.notebook.cell(place.cell).rest_of_line(at));
+            error = span.iter().fold(error.in_cell(place.cell), Diagnostic::at);
+        }
+        self.notebook.locate(error)
+    }
+}

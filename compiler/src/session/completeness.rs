@@ -1,0 +1,28 @@
+//! Whether typed code is whole.
+
+use crate::notebook::Cell;
+use crate::syntax::{self, with_deep_stack};
+
+/// Whether a console should run what has been typed, or wait for more.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Completeness {
+    /// It parses.
+    Complete,
+    /// It stops short.
+    Incomplete,
+    /// Nothing that follows could mend it.
+    Invalid,
+}
+
+/// Judges Rust that has no commands above it.
+pub fn completeness(code: &str) -> Completeness {
+    let cell = Cell::new(1, true, code, Vec::new());
+    let Some(error) = with_deep_stack(|| syntax::parse(&cell, 0).err()) else {
+        return Completeness::Complete;
+    };
+    let is_at_end = error.labels.first().is_some_and(|(span, _)| span.bytes.is_empty());
+    match is_at_end || error.message.contains("is never closed") {
+        true => Completeness::Incomplete,
+        false => Completeness::Invalid,
+    }
+}

@@ -1,0 +1,150 @@
+//! The cells that a kernel has run, seen as a notebook.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use serde_json::json;
+
+use crate::build::{self, Build, BuildOptions, BuildProgress, Cache, Cuda, Program};
+pub use crate::build::{LOCK_FILE, Libraries, RUNTIME_VERSION, write_runtime};
+use crate::codegen::store_implementations;
+use crate::diagnostic::Diagnostic;
+use crate::digest::digest;
+use crate::flow::items::{Item, ItemKind};
+use crate::flow::scopes::Scope;
+use crate::flow::{self, Flow};
+use crate::notebook::{Cell, Notebook};
+use crate::outline::Outline;
+use crate::syntax::with_deep_stack;
+
+mod completeness;
+mod shape;
+#[cfg(test)]
+mod tests;
+
+pub use completeness::{Completeness, completeness};
+
+/// What some cells have defined, and what they ask for.
+pub struct Session {
+    notebook: Notebook,
+    flow: Flow,
+}
+
+impl Session {
+    /// Analyses `cells`, which were run in `folder`. A cell that did not compile must be empty.
+    pub fn of(folder: &Path, cells: &[String]) -> Session {
+        let mut notebook = Notebook::at(&folder.join("session"));
+        notebook.label = "kernel".into();
+        let cell = |(index, source): (usize, &String)| Cell::new(index + 1, true, source, vec![]);
+        notebook.cells = cells.iter().enumerate().map(cell).collect();
+        // evcxr has the last word on what is right in a kernel.
+        let ignored = &mut Vec::new();
+        let outline = Outline::of(&notebook, ignored);
+        let mut flow = with_deep_stack(|| flow::analyse(&notebook, &outline, ignored));
+        build::complete_dependencies(&mut flow);
+        Session { notebook, flow }
+    }
+
+    /// The features of the `kale` crate that the cells need, if they use it at all.
+    pub fn runtime_features(&self) -> Option<Vec<&'static str>> {
+        let flow = &self.flow;
+        // A feature that came later would cost the values of the cells' own types, such as a model.
+        let trains = flow.trains() || flow.dependencies.name_of_package("candle-core").is_some();
+        let wanted = [("train", trains), ("serde", flow.says_any(&["store_with_serde"]))];
+        let is_used = !flow.runtime_names.is_empty() && flow.scopes.named("kale").is_none();
+        is_used.then(|| wanted.iter().filter(|it| it.1).map(|it| it.0).collect())
+    }
+
+    /// Whether the cells get candle-core without having named a version of it.
+    pub fn implies_candle(&self) -> bool {
+        let candle = self.flow.dependencies.crates.get("candle-core");
+        candle.is_some_and(|it| it.span.is_none() && it.source.get("version") == Some(&"*".into()))
+    }
+
+    /// The byte at which the last cell's final expression starts.
+    pub fn final_expression(&self) -> Option<usize> {
+        let unit = self.flow.units.last().filter(|it| it.cell == self.notebook.cells.len())?;
+        Some(unit.result.as_ref()?.0.start)
+    }
+
+    /// One line for each of the cells' own types, which lets it travel to a worker and back.
+    pub fn store_implementations(&self) -> Vec<String> {
+        let types = self.items().filter(|(_, item)| item.kind == ItemKind::Type);
+        let texts: Vec<&str> = types.map(|(_, item)| self.notebook.text(&item.span)).collect();
+        with_deep_stack(|| store_implementations(&texts)).into_iter().flatten().collect()
+    }
+
+    /// The items that have not been replaced. A program has its own `main`.
+    fn items(&self) -> impl Iterator<Item = (usize, &Item)> {
+        let items = self.flow.scopes.items.iter().enumerate();
+        items.filter(|(id, item)| self.flow.scopes.is_live(*id) && item.names != ["main"])
+    }
+
+    /// Builds a program that has the items as they are now, runs no cell, and offers `functions`
+    /// to its workers.
+    pub fn build_workers(
+        mut self,
+        functions: BTreeSet<String>,
+        cuda: Option<Cuda>,
+        progress: &mut dyn FnMut(BuildProgress),
+    ) -> Result<Program, String> {
+        let placed = |(_, it): (usize, &Item)| format!("{:?} {}", it.span, it.fingerprint);
+        let mut identity: Vec<String> = self.items().map(placed).collect();
+        let items = self.items().map(|(id, _)| id).collect();
+        let Session { notebook, flow } = &mut self;
+        flow.scopes.scopes = vec![Scope { first_unit: 0, items }];
+        flow.units.clear();
+        flow.variables.clear();
+        flow.setups.clear();
+        identity.extend(flow.attributes.iter().map(|span| notebook.text(span).into()));
+        identity.extend([build::key_of(notebook, flow), format!("{functions:?}")]);
+        flow.function_values = functions;
+        let key = &digest(identity);
+        let mut build = Build { notebook, flow, key, progress, cache: Cache::of_user() };
+        let built = build.run(&BuildOptions { cuda, ..BuildOptions::default() });
+        built.map(|(program, _)| program).map_err(|errors| self.render(errors))
+    }
+
+    /// Builds the cells' dependencies as a pipeline would, so that the two share that work.
+    ///
+    /// `recorder` is a program that wraps rustc and calls [`Libraries::record`].
+    pub fn build_libraries(
+        mut self,
+        features: &[String],
+        recorder: &Path,
+        progress: &mut dyn FnMut(BuildProgress),
+    ) -> Result<Libraries, String> {
+        let Session { notebook, flow } = &mut self;
+        let mut build = Build { notebook, flow, key: "", progress, cache: Cache::of_user() };
+        let lines =
+            |error: Diagnostic| [error.message].into_iter().chain(error.notes).chain(error.help);
+        let built = build.libraries(features, recorder);
+        built.map_err(|errors| errors.into_iter().flat_map(lines).collect::<Vec<_>>().join("\n"))
+    }
+
+    /// An `.ipynb` file with the items as they are now, and one step that runs `code`.
+    pub fn notebook_with_step(&self, name: &str, code: &str) -> String {
+        let dependencies = &self.flow.dependencies;
+        let mut lines = vec![format!(":offline {}", u8::from(dependencies.offline))];
+        let variables = dependencies.build_variables.iter();
+        lines.extend(variables.map(|(name, value)| format!(":build_env {name}={value}")));
+        let source = |it: &toml::Table| toml::Value::from(it.clone());
+        let crates = dependencies.crates.iter();
+        lines.extend(crates.map(|(name, it)| format!(":dep {name} = {}", source(&it.source))));
+        lines.extend(self.flow.attributes.iter().map(|span| self.notebook.text(span).into()));
+        lines.extend(self.items().map(|(_, item)| match &item.kind {
+            ItemKind::Import { source, .. } => source.clone(),
+            _ => self.notebook.text(&item.span).into(),
+        }));
+        let cell = |tag: &str, source: &str| json!({"cell_type": "code", "metadata": {"tags": [tag]}, "source": source});
+        let cells = [cell("imports", &lines.join("\n")), cell(&format!("step:{name}"), code)];
+        let metadata = json!({"kubeflow_notebook": {"pipeline_name": "kernel-job"}});
+        json!({"nbformat": 4, "nbformat_minor": 4, "metadata": metadata, "cells": cells})
+            .to_string()
+    }
+
+    fn render(&self, errors: Vec<Diagnostic>) -> String {
+        let draw = |error| self.notebook.render(&self.notebook.locate(error), false);
+        errors.into_iter().map(draw).collect::<Vec<_>>().join("\n")
+    }
+}

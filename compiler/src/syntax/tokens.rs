@@ -1,0 +1,32 @@
+//! Reading code by its tokens or words, where it need not parse.
+
+use proc_macro2::{Ident, TokenStream, TokenTree};
+
+/// An identifier without any `r#`.
+pub(crate) fn name_of(ident: &Ident) -> String {
+    let name = ident.to_string();
+    name.strip_prefix("r#").map(String::from).unwrap_or(name)
+}
+
+/// Calls `visit` with each token at any depth, after the tokens before it within its brackets.
+pub(crate) fn each_token(tokens: TokenStream, visit: &mut impl FnMut(&[TokenTree], &TokenTree)) {
+    let tokens: Vec<TokenTree> = tokens.into_iter().collect();
+    for (index, token) in tokens.iter().enumerate() {
+        match token {
+            TokenTree::Group(group) => each_token(group.stream(), visit),
+            _ => visit(&tokens[..index], token),
+        }
+    }
+}
+
+/// Whether `tokens` ends with the punctuation `symbol`.
+pub(crate) fn ends_with(tokens: &[TokenTree], symbol: &str) -> bool {
+    tokens.len() >= symbol.len()
+        && (tokens.iter().rev().zip(symbol.chars().rev()))
+            .all(|(token, c)| matches!(token, TokenTree::Punct(punct) if punct.as_char() == c))
+}
+
+/// The runs of letters, digits and `_` in any text.
+pub(crate) fn words(text: &str) -> impl Iterator<Item = &str> {
+    text.split(|c: char| c != '_' && !c.is_alphanumeric()).filter(|word| !word.is_empty())
+}

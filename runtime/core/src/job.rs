@@ -1,0 +1,102 @@
+//! The part of a job that crates below `kale-jobs` must know too: its id, the blobs by which it
+//! counts in a task's result, and the modes that others start or spare.
+//!
+//! A *start* is a step's first, second or later call that makes a job. Each attempt at a start has
+//! the id `START.ATTEMPT`, and the folder `runs/RUN/jobs/ID`.
+
+use std::collections::BTreeMap;
+use std::io;
+
+use crate::context::run_key;
+use crate::storage::Storage;
+use crate::value;
+
+/// The program's mode in which it supervises one host's workers.
+pub const HOST_MODE: &str = "job-host";
+/// The program's mode in which it waits for a run's jobs, or ends them.
+pub const RUN_MODE: &str = "jobs";
+
+/// The format of everything in a job's folder.
+pub const VERSION: u64 = 1;
+/// The blob from whose writing on the job exists.
+pub const RECORD: &str = "job.json";
+/// The blob that says how it has ended.
+pub const OUTCOME: &str = "outcome.json";
+/// The blob that holds its result, as a stored value.
+pub const RESULT: &str = "result";
+
+/// `STEP` for a step's first start, then `STEP-2` and so on. No step has a `-` in its name.
+pub fn start_name(step: &str, count: usize) -> String {
+    if count == 1 { step.into() } else { format!("{step}-{count}") }
+}
+
+/// The id of an attempt at `start`. Attempts count from 1.
+pub fn id(start: &str, attempt: usize) -> String {
+    format!("{start}.{attempt}")
+}
+
+/// The folder of the job `id` in `run`.
+pub fn folder(run: &str, id: &str) -> String {
+    run_key(run, &format!("jobs/{id}"))
+}
+
+/// The ids of a run's jobs.
+pub fn ids(store: &dyn Storage, run: &str) -> io::Result<Vec<String>> {
+    let id = |key: &String| {
+        Some(key.strip_suffix(RECORD)?.strip_suffix('/')?.rsplit('/').next()?.into())
+    };
+    Ok(store.list(&run_key(run, "jobs"))?.iter().filter_map(id).collect())
+}
+
+/// The id of the last attempt at each start that `steps` have made in `run`.
+pub fn started_by(store: &dyn Storage, run: &str, steps: &[String]) -> io::Result<Vec<String>> {
+    let (ids, mut last) = (ids(store, run)?, BTreeMap::<&str, usize>::new());
+    for (start, attempt) in ids.iter().filter_map(|id| id.rsplit_once('.')) {
+        if steps.iter().any(|step| start.split('-').next() == Some(step)) {
+            let most = last.entry(start).or_default();
+            *most = attempt.parse().unwrap_or(0).max(*most);
+        }
+    }
+    Ok(last.into_iter().map(|(start, attempt)| id(start, attempt)).collect())
+}
+
+/// Whether the job is known to have succeeded.
+pub fn has_succeeded(store: &dyn Storage, run: &str, id: &str) -> bool {
+    let bytes = store.read_bytes(&format!("{}/{OUTCOME}", folder(run, id))).ok().flatten();
+    let outcome = bytes.and_then(|it| serde_json::from_slice::<serde_json::Value>(&it).ok());
+    outcome.is_some_and(|it| it["version"] == VERSION && it["content"] == "succeeded")
+}
+
+/// Whether the job's result is there, and whole.
+pub fn has_result(store: &dyn Storage, run: &str, id: &str) -> bool {
+    let result = store.read(&format!("{}/{RESULT}", folder(run, id))).ok().flatten();
+    result.is_some_and(|mut result| value::verify(&mut result).is_ok())
+}
+
+/// Gives the run `to` a copy of a job of the run `from`.
+pub fn copy(store: &dyn Storage, id: &str, from: &str, to: &str) -> io::Result<()> {
+    let (from, to) = (folder(from, id), folder(to, id));
+    let (mut keys, record) = (store.list(&from)?, format!("{from}/{RECORD}"));
+    keys.sort_by_key(|key| *key == record);
+    keys.iter().try_for_each(|key| store.copy(key, &key.replacen(&from, &to, 1)).map(drop))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::storage::Directory;
+
+    #[test]
+    fn a_step_has_the_last_attempt_at_each_of_its_starts() -> io::Result<()> {
+        let root = tempfile::tempdir()?;
+        let store = Directory::new(root.path())?;
+        for (step, count, attempt) in
+            [("fit", 1, 9), ("fit", 1, 10), ("fit", 2, 1), ("fit_2", 1, 1)]
+        {
+            let folder = folder("run", &id(&start_name(step, count), attempt));
+            store.write_bytes(&format!("{folder}/{RECORD}"), b"")?;
+        }
+        assert_eq!(started_by(&store, "run", &["fit".into()])?, ["fit.10", "fit-2.1"]);
+        Ok(())
+    }
+}

@@ -1,0 +1,26 @@
+//! How a slot's content is stored, with its type erased.
+
+use std::io::{self, Read, Write};
+
+use crate::environment;
+use crate::value::Nature;
+
+type Save = Box<dyn Fn(&mut dyn Write) -> io::Result<()>>;
+type Load = Box<dyn Fn(&mut dyn Read) -> io::Result<()>>;
+
+/// Stores and loads the content of one slot.
+pub struct Codec {
+    pub(super) nature: fn() -> Option<Nature>,
+    pub(super) save: Save,
+    pub(super) load: Load,
+}
+
+impl Codec {
+    pub(super) fn of_environment() -> Codec {
+        Codec {
+            nature: || Some(Nature::default()),
+            save: Box::new(environment::save),
+            load: Box::new(environment::load),
+        }
+    }
+}

@@ -1,0 +1,31 @@
+//! The names and defaults on which manifests, pods and the engines that follow them agree.
+
+/// The name of the container that runs a task, under every orchestrator.
+pub const CONTAINER: &str = "main";
+/// The variable that holds the name of the process's pod.
+pub const POD_NAME_VARIABLE: &str = "KALE_POD_NAME";
+/// The variable that lists, with commas, the labels and annotations that tags have given a pod.
+pub const METADATA_KEYS_VARIABLE: &str = "KALE_POD_METADATA";
+/// The name of the volume behind a `/dev/shm` that a compute profile asks for.
+pub const SHARED_MEMORY_VOLUME: &str = "kale-shared-memory";
+/// The size of that volume in a pod with GPUs, unless its profile says. NCCL needs more than 64 MB.
+pub const GPU_SHARED_MEMORY: &str = "2Gi";
+/// The variable that holds the compute profiles.
+pub const PROFILES_VARIABLE: &str = "KALE_COMPUTE_PROFILES";
+/// The variable that holds the setting `job_kind`.
+pub const JOB_KIND_VARIABLE: &str = "KALE_JOB_KIND";
+/// The variable that holds the name in a step's `compute:` tag.
+pub const PROFILE_VARIABLE: &str = "KALE_COMPUTE_PROFILE";
+/// The label that holds the id of an object's run.
+pub const RUN_LABEL: &str = "kale-rs/run";
+/// The label, and annotation, that tells Istio whether to add its sidecar to a pod.
+pub const ISTIO_INJECTION: &str = "sidecar.istio.io/inject";
+/// The output artifact that holds a task's metrics under KFP.
+pub const METRICS_ARTIFACT: &str = "metrics";
+/// The output artifact that is a trained model's safetensors file. No value has this name.
+pub const MODEL_ARTIFACT: &str = "model";
+
+/// What lets a pod onto the nodes that are kept for those which use GPUs.
+pub fn gpu_toleration() -> serde_json::Value {
+    serde_json::json!({"key": kale_core::gpu::RESOURCE, "operator": "Exists", "effect": "NoSchedule"})
+}

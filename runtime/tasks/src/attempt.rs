@@ -1,0 +1,77 @@
+//! One run of a task's process.
+
+use std::io;
+use std::path::Path;
+use std::process::Command;
+use std::time::Duration;
+
+use kale_core::task::Task;
+
+use crate::process::{Ending, Process};
+pub use crate::process::{ProcessTree, Report};
+use crate::{Event, Stop};
+
+/// One run of a task's process.
+pub struct Attempt<'a> {
+    /// The work.
+    pub task: &'a Task,
+    /// The seconds that it may take.
+    pub timeout: Option<u64>,
+    /// Ends it early.
+    pub stop: &'a Stop,
+    /// Hears what happens, the failure included.
+    pub observer: &'a dyn Fn(Event),
+}
+
+impl Attempt<'_> {
+    /// Runs the task, and gives the report of a success.
+    ///
+    /// `program` is the built program with its directory and environment, and no arguments.
+    /// `started` gets the process's tree. A failure kills that; after a success, what the cells
+    /// left running is the caller's to end, since a later step may talk to it.
+    pub fn run(&self, program: Command, started: impl FnOnce(ProcessTree)) -> Option<Report> {
+        match self.follow(program, started) {
+            Ok(Ending::Succeeded(report)) => {
+                for (name, &value) in &report.metrics {
+                    (self.observer)(Event::Metric { name: name.clone(), value });
+                }
+                return Some(report);
+            }
+            Ok(Ending::Failed { failure, seconds }) => {
+                (self.observer)(Event::Failed { failure, seconds });
+            }
+            Err(error) => self.fail(format!("its process cannot be run: {error}")),
+        }
+        None
+    }
+
+    /// Whether the CUDA build `program` can use a GPU here. If not, the attempt has failed.
+    pub fn finds_gpu(&self, program: &Path) -> bool {
+        let checked = kale_core::gpu::check(program);
+        checked.inspect_err(|error| self.fail(format!("it asks for a GPU, but {error}"))).is_ok()
+    }
+
+    /// Reports a failure that lies outside the cells, as one of the task's first step.
+    pub fn fail(&self, message: String) {
+        (self.observer)(Event::failed(self.task.first_step().unwrap_or_default(), message));
+    }
+
+    fn follow(&self, program: Command, started: impl FnOnce(ProcessTree)) -> io::Result<Ending> {
+        let process = Process::start(program, self.task, self.observer)?;
+        let tree = process.tree();
+        started(tree.clone());
+        let limit = self.timeout.map(Duration::from_secs);
+        let (ending, killed) = self.stop.guard(limit, || tree.kill(), || process.follow());
+        let mut ending = ending?;
+        let Ending::Failed { failure, .. } = &mut ending else { return Ok(ending) };
+        tree.kill();
+        match (self.stop.reason(), self.timeout) {
+            (Some(reason), _) if killed => failure.message = reason.to_string(),
+            (_, Some(limit)) if killed => {
+                failure.message = format!("timed out after {limit} s, as its `timeout:` tag asks");
+            }
+            _ => {}
+        }
+        Ok(ending)
+    }
+}

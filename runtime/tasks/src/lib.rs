@@ -1,0 +1,19 @@
+//! Runs a plan's tasks, on a laptop and in pods alike.
+//!
+//! - [`schedule`] decides when a task starts, and [`attempt`] runs its process once.
+//! - [`reuse`] does without a task whose result is stored.
+//! - [`Event`]s tell what happens.
+//!
+//! Every notebook's program links this crate, so it has no heavy dependency.
+
+pub mod attempt;
+mod event;
+mod process;
+pub mod reuse;
+pub mod schedule;
+mod stop;
+mod value;
+
+pub use event::Event;
+pub use stop::{Reason, Stop};
+pub use value::{Port, Value};

@@ -1,0 +1,106 @@
+//! Finds the plots and tables that evcxr's libraries print among a step's standard output.
+
+use std::mem::take;
+
+use kale_core::task::Output;
+
+/// It may stand anywhere in a line. The media type follows and, as in the kernel, perhaps a name.
+const BEGIN: &str = "EVCXR_BEGIN_CONTENT ";
+const END: &str = "EVCXR_END_CONTENT";
+
+/// Parts rich output from plain text, line by line.
+#[derive(Default)]
+pub(super) struct Sieve {
+    /// The start of a line into which an output has been printed.
+    begun: String,
+    /// The output that is being printed, and its name if it has one.
+    open: Option<(String, Output)>,
+    /// The last output of each name. It waits for its cell's end, since another may replace it.
+    named: Vec<(String, Output)>,
+}
+
+pub(super) enum Sifted {
+    Text(String),
+    Output(Output),
+}
+
+impl Sieve {
+    /// Takes a line that `cell` has printed, and gives what that completes.
+    pub fn line(&mut self, line: &str, cell: usize) -> Option<Sifted> {
+        let Some((name, mut output)) = self.open.take() else {
+            let Some((before, header)) = line.split_once(BEGIN) else {
+                return Some(Sifted::Text(take(&mut self.begun) + line));
+            };
+            let (mime, name) = header.trim().split_once(' ').unwrap_or((header.trim(), ""));
+            self.begun.push_str(before);
+            self.open =
+                Some((name.into(), Output { cell, mime: mime.into(), data: String::new() }));
+            return None;
+        };
+        let Some(last) = line.trim_end().strip_suffix(END) else {
+            output.data.push_str(line);
+            self.open = Some((name, output));
+            return None;
+        };
+        output.data.push_str(last);
+        if last.is_empty() {
+            output.data.pop();
+        }
+        if name.is_empty() {
+            return Some(Sifted::Output(output));
+        }
+        match self.named.iter_mut().find(|(other, _)| *other == name) {
+            Some((_, earlier)) => *earlier = output,
+            None => self.named.push((name, output)),
+        }
+        None
+    }
+
+    /// The outputs that have waited for the end of their cell.
+    pub fn end_cell(&mut self) -> Vec<Output> {
+        self.named.drain(..).map(|(_, output)| output).collect()
+    }
+
+    /// All that is left when the step ends, whole or not.
+    pub fn finish(&mut self) -> (String, Vec<Output>) {
+        let mut outputs = self.end_cell();
+        outputs.extend(self.open.take().map(|(_, output)| output));
+        (take(&mut self.begun), outputs)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// In `printed`, `<` begins an output and `>` ends it.
+    #[track_caller]
+    fn check(printed: &str, text: &str, outputs: &[&str]) {
+        let printed = printed.replace('<', BEGIN).replace('>', END);
+        let (mut sieve, mut plain, mut rich) = (Sieve::default(), String::new(), Vec::new());
+        for line in printed.split_inclusive('\n') {
+            match sieve.line(line, 1) {
+                Some(Sifted::Text(line)) => plain += &line,
+                Some(Sifted::Output(output)) => rich.push(output),
+                None => {}
+            }
+        }
+        let (rest, last) = sieve.finish();
+        let rich = rich.iter().chain(&last).map(|it| format!("{}: {}", it.mime, it.data));
+        assert_eq!(plain + &rest, text);
+        assert_eq!(Vec::from_iter(rich), outputs);
+    }
+
+    #[test]
+    fn an_output_may_begin_and_end_within_a_line() {
+        check("<text/html\nx>\nb\n", "b\n", &["text/html: x"]);
+        check("a\n<text/html\nx\ny\n>\nb\n", "a\nb\n", &["text/html: x\ny"]);
+        check("a<image/png\nx\n>\nb\n", "ab\n", &["image/png: x"]);
+        check("a<text/html\nx", "a", &["text/html: x"]);
+    }
+
+    #[test]
+    fn an_output_replaces_the_last_of_its_name() {
+        check("<text/html bar\n1\n>\n<text/html bar\n2\n>\n", "", &["text/html: 2"]);
+    }
+}

@@ -1,0 +1,82 @@
+//! The outputs of an earlier run, for a notebook and for `runs get`.
+
+use std::any::type_name;
+use std::io;
+
+use kale_core::context::{Run, run_key};
+use kale_core::storage::{Directory, Storage};
+use kale_core::task::value_path;
+use kale_core::value::{self, Store};
+
+use super::Receipt;
+use crate::Value;
+
+/// The last of `values` that `wanted` means: a variable, or `STEP.VARIABLE`.
+pub fn choose<'a>(values: &'a [Value], run: &str, wanted: &str) -> io::Result<&'a Value> {
+    let full = |value: &Value| format!("{}.{}", value.port.step, value.port.variable);
+    let is_it = |value: &&Value| value.port.variable == wanted || full(value) == wanted;
+    values.iter().rfind(is_it).ok_or_else(|| {
+        let known: Vec<String> = values.iter().map(full).collect();
+        let known = if known.is_empty() { "none".into() } else { known.join(", ") };
+        io::Error::other(format!(
+            "the run {run} has no output `{wanted}`; it has {known}. \
+             A variable is stored only if a later step uses it"
+        ))
+    })
+}
+
+/// Loads the output `name` of the run with the id `run`.
+pub fn earlier_output<T: Store<M>, M>(run: &str, name: &str) -> io::Result<T> {
+    if run.is_empty() || !run.chars().all(|c| c.is_ascii_alphanumeric() || c == '-') {
+        return Err(io::Error::other(format!("`{run}` is no run's id; `kale-rs runs` lists them")));
+    }
+    // A kernel belongs to no run, but works beside the notebook's history.
+    let (own, beside) = (Run::current()?, Directory::new(".kale")?);
+    for store in [&*own.store, &beside as &dyn Storage] {
+        let receipts = Receipt::all(store, run)?;
+        if receipts.is_empty() {
+            continue;
+        }
+        let values = in_notebook_order(&receipts);
+        let port = &choose(&values, run, name)?.port;
+        let fault = |cause| io::Error::other(format!("`{name}` of the run {run} {cause}"));
+        if port.type_name != type_name::<T>() {
+            return Err(fault(format!("is a `{}`, not a `{}`", port.type_name, type_name::<T>())));
+        }
+        let blob = store.read(&run_key(run, &value_path(&port.name)))?;
+        let mut blob = blob.ok_or_else(|| fault("has been removed".into()))?;
+        return value::read(&mut blob).map_err(|error| fault(format!("cannot be read: {error}")));
+    }
+    Err(io::Error::other(format!(
+        "the store {} has no results of a run {run}; give the whole id of a run that used it",
+        own.store_address
+    )))
+}
+
+/// The cells of joined steps may lie on both sides of another task's.
+fn in_notebook_order(receipts: &[Receipt]) -> Vec<Value> {
+    let mut values = Vec::new();
+    for Receipt { values: own, cells, .. } in receipts {
+        values.extend(own.iter().map(|value| (cells.get(value.port.position), value)));
+    }
+    values.sort_by_key(|(cell, _)| *cell);
+    values.into_iter().map(|(_, value)| value.clone()).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Port;
+
+    #[test]
+    fn a_variable_is_as_its_last_cell_stored_it() {
+        let receipt = |step: &str, cells: &[usize]| {
+            let port = Port { variable: "x".into(), step: step.into(), ..Port::default() };
+            let values = vec![Value { port, content: Default::default() }];
+            Receipt { cells: cells.into(), values, ..Receipt::default() }
+        };
+        let values = in_notebook_order(&[receipt("between", &[3]), receipt("joined", &[1, 5])]);
+        assert_eq!(choose(&values, "run", "x").unwrap().port.step, "between");
+        assert_eq!(choose(&values, "run", "joined.x").unwrap().port.step, "joined");
+    }
+}

@@ -1,0 +1,194 @@
+//! Finding an earlier result that still holds, or the reason why there is none.
+
+use kale_core::context::run_key;
+use kale_core::digest;
+use kale_core::task::value_path;
+
+use super::index::{self, Pointer};
+use super::{Receipt, Turn};
+use crate::{Event, Value};
+
+/// How many results with the right key are tried. They differ in their files.
+const MOST_TRIED: usize = 8;
+
+/// A result whose blobs have been copied to this run.
+pub(super) struct Found {
+    pub receipt: Receipt,
+    pub events: Vec<Event>,
+    /// The entry in the index that led to it.
+    pub pointer: Option<Pointer>,
+}
+
+impl Turn<'_> {
+    /// The error says why the task has to run, unless no reuse was asked for.
+    pub(super) fn find(&self) -> Result<Found, Option<String>> {
+        let (policy, task) = (self.results.policy, &self.recipe.task);
+        if policy.only.is_some() {
+            return Err(None);
+        }
+        let mut reason = None;
+        if let Some(run) = policy.shared.get(task).filter(|_| !self.recipe.leaves_process) {
+            let missing = || format!("the trial {run}, which shares it, has not finished it");
+            match self.read(run, task).and_then(|it| self.try_out(&it.ok_or_else(missing)?)) {
+                Ok(found) => return Ok(found),
+                Err(why) => reason = Some(why),
+            }
+        }
+        let (resumes, caches) = (!policy.resumed.is_empty(), policy.caches(self.recipe));
+        if !resumes && !caches {
+            let others = self.results.book.recipes.iter().any(|it| policy.caches(it));
+            return Err(reason.or(others.then(|| "caching is off for it".into())));
+        }
+        if let Some(doubt) = &self.recipe.doubt {
+            return Err(Some(doubt.clone()));
+        }
+        let resumed = || self.last_resumed().and_then(|receipt| self.try_out(&receipt));
+        let cached = std::iter::once_with(|| self.of_any_run()).take(caches.into());
+        for outcome in resumes.then(resumed).into_iter().chain(cached) {
+            match outcome {
+                Ok(found) => return Ok(found),
+                Err(why) => _ = reason.get_or_insert(why),
+            }
+        }
+        Err(reason)
+    }
+
+    /// For `--step`: what the task last stored, and the reason if that is out of date.
+    pub(super) fn find_as_stored(&self) -> Result<(Found, Option<String>), String> {
+        let old = self.last_resumed()?;
+        let outdated = self.check(&old).err();
+        Ok((self.take(&old)?, outdated))
+    }
+
+    fn read(&self, run: &str, task: &str) -> Result<Option<Receipt>, String> {
+        Receipt::read(self.results.store, run, task).map_err(|error| error.to_string())
+    }
+
+    fn pointers(&self) -> Vec<Pointer> {
+        index::find(self.results.store, &self.receipt.key).unwrap_or_default()
+    }
+
+    /// The newest result among the runs that this one continues. An older one does not count: the
+    /// newer may have undone its effects.
+    fn last_resumed(&self) -> Result<Receipt, String> {
+        let pointers = self.pointers();
+        for run in &self.results.policy.resumed {
+            // A cell that is put in above changes the name of an untagged step.
+            let renamed = pointers.iter().find(|it| it.run == *run).map(|it| &it.task);
+            if let Some(receipt) = self.read(run, renamed.unwrap_or(&self.recipe.task))? {
+                return Ok(receipt);
+            }
+        }
+        Err("it has not finished before".into())
+    }
+
+    fn of_any_run(&self) -> Result<Found, String> {
+        let mut reason = None;
+        let pointers = self.pointers().into_iter().filter(|it| it.run != self.results.run);
+        for pointer in pointers.take(MOST_TRIED) {
+            let Pointer { run, task, .. } = &pointer;
+            let removed = || format!("its result in the run {run} has been removed");
+            match self.read(run, task).and_then(|it| self.try_out(&it.ok_or_else(removed)?)) {
+                Ok(found) => return Ok(Found { pointer: Some(pointer), ..found }),
+                Err(why) => _ = reason.get_or_insert(why),
+            }
+        }
+        let last = || {
+            let run = self.results.store.read_bytes(&self.results.last_key(self.recipe)).ok()??;
+            let last = self.read(&String::from_utf8(run).ok()?, &self.recipe.task).ok()??;
+            last.differences(&self.receipt.ingredients)
+        };
+        Err(reason.or_else(last).unwrap_or_else(|| "it has no stored result".into()))
+    }
+
+    fn try_out(&self, old: &Receipt) -> Result<Found, String> {
+        self.check(old)?;
+        let mut found = self.take(old)?;
+        // A parameter further up may have changed, with no effect on this task's inputs.
+        found.receipt.texts.clone_from(&self.receipt.texts);
+        Ok(found)
+    }
+
+    /// Whether running the task now would repeat what `old` stands for.
+    fn check(&self, old: &Receipt) -> Result<(), String> {
+        let new = &self.receipt;
+        let fault = new.flaw.clone().or_else(|| old.differences(&new.ingredients));
+        if let Some(fault) = fault.or_else(|| old.flaw.clone()) {
+            return Err(fault);
+        }
+        let retyped = |(name, now): &(&String, &String)| {
+            old.types.get(*name).is_some_and(|before| before != *now)
+        };
+        if let Some((name, _)) = new.types.iter().find(retyped) {
+            return Err(format!("the type of `{name}` has changed"));
+        }
+        if old.awaits_jobs {
+            self.results.check_jobs(old)?;
+            return Err("the files that its job wrote are not known".into());
+        }
+        self.results.check_files(self.recipe, &self.watcher, &self.before, old)
+    }
+
+    /// Copies a result to this run, which then no longer needs the one that had it.
+    fn take(&self, old: &Receipt) -> Result<Found, String> {
+        let (results, recipe) = (self.results, self.recipe);
+        let (steps, cells) = (recipe.steps.clone(), recipe.cells.clone());
+        let (place, values) = (self.receipt.place.clone(), Vec::new());
+        let mut receipt = Receipt { place, steps, cells, values, ..old.clone() };
+        results.check_jobs(old)?;
+        for port in &recipe.outputs {
+            let name = &port.variable;
+            let unstored = || format!("a later step now uses `{name}`, which it has not stored");
+            let stored = old.value(port).ok_or_else(unstored)?;
+            if stored.port.shape != port.shape {
+                return Err(format!("the type of `{name}` has changed"));
+            }
+            let from = run_key(&old.place.0, &value_path(&stored.port.name));
+            let to = run_key(results.run, &value_path(&port.name));
+            results.copy_checked(&from, &to, &stored.content.sha256, &format!("value `{name}`"))?;
+            receipt.values.push(Value { port: port.clone(), content: stored.content.clone() });
+        }
+        // A later cell may come to use these again.
+        for mut spare in old.values.iter().cloned() {
+            let from = run_key(&old.place.0, &value_path(&spare.port.name));
+            spare.port.name = format!("spare-{}", digest::of_parts([&spare.content.sha256]));
+            let to = run_key(results.run, &value_path(&spare.port.name));
+            if receipt.value(&spare.port).is_none()
+                && results.store.copy(&from, &to).unwrap_or(false)
+            {
+                follow(&mut spare.port.step, &old.steps, &receipt.steps);
+                receipt.values.push(spare);
+            }
+        }
+        // Of a variable's values, the last is the one that `runs get` gives.
+        receipt.values.sort_by_key(|value| value.port.position);
+        results.copy_files(old, &receipt)?;
+
+        let log = results.store.read_bytes(&old.part("events")).ok().flatten().unwrap_or_default();
+        let is_whole = digest::copy(&*log, std::io::sink()).is_ok_and(|it| it == old.events);
+        let events: Option<Vec<Event>> = serde_json::from_slice(&log).ok().filter(|_| is_whole);
+        let mut events = events.ok_or("its stored log is damaged or gone")?;
+        events.iter_mut().for_each(|event| relocate(event, old, &receipt));
+        Ok(Found { receipt, events, pointer: None })
+    }
+}
+
+/// Gives an event the names and numbers that its step and cell have now.
+fn relocate(event: &mut Event, old: &Receipt, new: &Receipt) {
+    let (step, cell) = match event {
+        Event::Cell { step, cell } => (step, Some(cell)),
+        Event::Displayed { step, output } => (step, Some(&mut output.cell)),
+        Event::Printed { step, .. } => (step, None),
+        _ => return,
+    };
+    follow(step, &old.steps, &new.steps);
+    cell.into_iter().for_each(|cell| follow(cell, &old.cells, &new.cells));
+}
+
+/// Moves `it` from its place in `old` to the same in `new`.
+fn follow<T: Clone + PartialEq>(it: &mut T, old: &[T], new: &[T]) {
+    let index = old.iter().position(|other| other == it);
+    if let Some(now) = index.and_then(|index| new.get(index)).or(new.last()) {
+        it.clone_from(now);
+    }
+}

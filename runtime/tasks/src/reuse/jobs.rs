@@ -1,0 +1,67 @@
+//! The jobs that are part of a result.
+
+use std::io;
+
+use kale_core::{files, job};
+
+use super::watch::{self, Watcher};
+use super::{Receipt, Recipe, Results};
+
+impl Results<'_> {
+    /// The last attempt at each job that the steps of `recipe` have started in this run.
+    pub(super) fn jobs_of(&self, recipe: &Recipe) -> io::Result<Vec<String>> {
+        if !self.book.uses_jobs {
+            return Ok(Vec::new());
+        }
+        job::started_by(self.store, self.run, &recipe.steps)
+    }
+
+    /// Whether all of a result's jobs have succeeded, and their results are whole.
+    pub(super) fn check_jobs(&self, receipt: &Receipt) -> Result<(), String> {
+        let run = &receipt.origin;
+        for id in &receipt.jobs {
+            if !job::has_succeeded(self.store, run, id) {
+                return Err(format!("its job in the run {run} has not succeeded, or is gone"));
+            }
+            if !job::has_result(self.store, run, id) {
+                return Err(format!("the result of its job in the run {run} is damaged or gone"));
+            }
+        }
+        Ok(())
+    }
+
+    /// Lets `Job::find` in this run find the jobs of a result that is used again.
+    pub(super) fn adopt_jobs(&self, receipt: &Receipt) -> io::Result<()> {
+        let mut wanted = receipt.jobs.iter().filter(|_| self.book.finds_jobs);
+        wanted.try_for_each(|id| job::copy(self.store, id, &receipt.origin, self.run))
+    }
+
+    /// Completes the results whose jobs have succeeded with the files that the workers wrote.
+    pub fn settle_jobs(&self) {
+        self.settle_beside(&[]);
+    }
+
+    /// `others` are the files that a step which waited for a job has written itself.
+    pub(super) fn settle_beside(&self, others: &[String]) {
+        for recipe in self.book.recipes.iter().filter(|it| it.starts_jobs) {
+            let Ok(Some(mut receipt)) = Receipt::read(self.store, self.run, &recipe.task) else {
+                continue;
+            };
+            if !receipt.awaits_jobs || self.check_jobs(&receipt).is_err() || files::pull().is_err()
+            {
+                continue;
+            }
+            let watcher = Watcher::new(self.folder, self.book, recipe, &receipt.texts);
+            let Ok(now) = watcher.look() else { continue };
+            let mut changes = watch::changes(&receipt.seen, &now);
+            changes.retain(|path, _| {
+                watcher.naming(path).is_some() || (watcher.watches(path) && !others.contains(path))
+            });
+            let flaw = self.claim(recipe, &watcher, &receipt.seen, &changes);
+            receipt.wrote.extend(changes);
+            (receipt.flaw, receipt.awaits_jobs) = (receipt.flaw.or(flaw), false);
+            // Left as it was, the result is merely not used again.
+            let _ = self.keep_files(&receipt).and_then(|()| receipt.write(self.store));
+        }
+    }
+}

@@ -1,0 +1,228 @@
+//! Doing without a task whose result an earlier run has stored.
+//!
+//! The compiler writes a [`Recipe`] for each task. Whatever supervises the task, on a laptop or in
+//! its pod, completes that to a key, and looks for a receipt with this key whose files, values
+//! and jobs are still as it says. So no orchestrator takes part, and the submitting machine need
+//! not reach the store. Whenever something cannot be told, the task runs.
+
+mod earlier;
+mod files;
+mod find;
+mod index;
+mod jobs;
+mod key;
+mod occupation;
+mod policy;
+mod receipt;
+mod recipe;
+mod watch;
+
+use std::cell::RefCell;
+use std::fs::File;
+use std::io;
+use std::path::Path;
+
+use kale_core::context::run_key;
+use kale_core::digest;
+use kale_core::now_millis;
+use kale_core::storage::{Storage, write_whole};
+use kale_core::task::value_path;
+
+pub use self::earlier::{choose, earlier_output};
+use self::find::Found;
+pub use self::index::{KEYS, forget_runs};
+use self::occupation::Occupation;
+pub use self::policy::{POLICY_VARIABLE, Policy};
+use self::receipt::Receipt;
+pub use self::receipt::WRITTEN;
+pub use self::recipe::{BOOK_FILE, Book, HOLE, Parameter, Recipe, Tie, Usage, Watched};
+use self::watch::{Snapshot, Watcher};
+use crate::attempt::{Attempt, Report};
+use crate::{Event, Value};
+
+/// The results of one run, and those that it may take from others.
+#[derive(Clone, Copy)]
+pub struct Results<'a> {
+    /// The store of them all.
+    pub store: &'a dyn Storage,
+    /// The run's id in that store.
+    pub run: &'a str,
+    /// Its recipes.
+    pub book: &'a Book,
+    /// What it may use.
+    pub policy: &'a Policy,
+    /// The folder in which its cells run.
+    pub folder: &'a Path,
+}
+
+/// One attempt at one task.
+struct Turn<'a> {
+    results: &'a Results<'a>,
+    recipe: &'a Recipe,
+    attempt: &'a Attempt<'a>,
+    receipt: Receipt,
+    watcher: Watcher<'a>,
+    before: Snapshot,
+}
+
+impl Results<'_> {
+    /// Takes the task's result from an earlier run, or else gets it from `execute` and stores it.
+    /// Tells whether the task has succeeded.
+    pub fn attempt(
+        &self,
+        recipe: &Recipe,
+        attempt: &Attempt<'_>,
+        execute: impl FnOnce(&Attempt<'_>) -> Option<Report>,
+    ) -> bool {
+        let mut receipt = self.blank_receipt(recipe, &attempt.task.parameters);
+        let watcher = Watcher::new(self.folder, self.book, recipe, &receipt.texts);
+        let before = watcher.look().map_err(|flaw| receipt.flaw = Some(flaw)).unwrap_or_default();
+        let turn = Turn { results: self, recipe, attempt, receipt, watcher, before };
+        let found = match &self.policy.only {
+            Some(only) if *only != recipe.task => turn.as_stored(),
+            _ => match turn.find() {
+                Ok(found) => Ok(found),
+                Err(reason) => return turn.execute(reason, execute),
+            },
+        };
+        let adopt =
+            |found| turn.adopt(found).map_err(|it| format!("its result cannot be used: {it}"));
+        found.and_then(adopt).map_err(|message| attempt.fail(message)).is_ok()
+    }
+
+    fn last_key(&self, recipe: &Recipe) -> String {
+        format!("cache/last/{}/{}", self.book.pipeline, recipe.task)
+    }
+
+    /// The copy is what gets checked, since the original may be removed at any time.
+    fn copy_checked(&self, from: &str, to: &str, sha256: &str, what: &str) -> Result<(), String> {
+        let copy = || match self.store.copy(from, to)? {
+            true => self.store.read(to)?.map(|blob| digest::copy(blob, io::sink())).transpose(),
+            false => Ok(None),
+        };
+        match copy() {
+            Ok(Some(content)) if content.sha256 == sha256 => Ok(()),
+            Ok(Some(_)) => Err(format!("its stored {what} is damaged")),
+            Ok(None) => Err(format!("its stored {what} is gone")),
+            Err(error) => Err(format!("its stored {what} cannot be read: {error}")),
+        }
+    }
+
+    /// Stores a receipt with its log, and then what leads to it.
+    fn publish(&self, recipe: &Recipe, receipt: &mut Receipt, events: &[Event]) -> io::Result<()> {
+        let log = serde_json::to_vec(events)?;
+        receipt.events = digest::copy(&*log, io::sink())?;
+        self.store.write_bytes(&receipt.part("events"), &log)?;
+        receipt.write(self.store)?;
+        index::add(self.store, &receipt.key, &recipe.task, self.run)?;
+        self.store.write_bytes(&self.last_key(recipe), self.run.as_bytes())
+    }
+}
+
+impl Turn<'_> {
+    fn tell(&self, event: Event) {
+        (self.attempt.observer)(event);
+    }
+
+    fn warn(&self, text: String) {
+        self.tell(Event::Note { text: format!("warning: `{}` {text}", self.recipe.steps[0]) });
+    }
+
+    fn as_stored(&self) -> Result<Found, String> {
+        let (found, outdated) = self.find_as_stored().map_err(|why| {
+            format!("`--step` needs its stored result, but {why}; run with `--resume` instead")
+        })?;
+        if let Some(why) = outdated {
+            self.warn(format!("gives what it has stored, though {why}"));
+        }
+        Ok(found)
+    }
+
+    fn adopt(&self, Found { mut receipt, events, pointer }: Found) -> io::Result<()> {
+        let Results { store, run, .. } = *self.results;
+        for Value { port, .. } in &receipt.values {
+            if let Some(path) = self.attempt.task.value_files.get(&port.name) {
+                let blob = store.read(&run_key(run, &value_path(&port.name)))?;
+                let mut blob = blob.ok_or(io::ErrorKind::NotFound)?;
+                write_whole(path, &mut |out| io::copy(&mut blob, out).map(drop))?;
+            }
+        }
+        self.results.restore_files(&receipt)?;
+        self.results.adopt_jobs(&receipt)?;
+        self.results.publish(self.recipe, &mut receipt, &events)?;
+        // Otherwise the copies of one result would crowd out those for other files.
+        let _ = pointer.map(|pointer| pointer.remove(store));
+        for step in &self.recipe.steps {
+            let (step, run) = (step.clone(), receipt.origin.clone());
+            self.tell(Event::Cached { step, run, at: now_millis() });
+        }
+        events.into_iter().for_each(|event| self.tell(event));
+        self.tell(Event::Stored { task: self.recipe.task.clone(), values: receipt.values });
+        Ok(())
+    }
+
+    fn execute(
+        mut self,
+        reason: Option<String>,
+        execute: impl FnOnce(&Attempt<'_>) -> Option<Report>,
+    ) -> bool {
+        let (results, recipe) = (self.results, self.recipe);
+        for (step, reason) in recipe.steps.iter().filter_map(|it| Some((it, reason.clone()?))) {
+            self.tell(Event::Rerun { step: step.clone(), reason });
+        }
+        let occupation = Occupation::begin(results.folder, results.run, &self.watcher);
+        let events = RefCell::new(Vec::new());
+        let observer = &|event: Event| {
+            if !matches!(event, Event::Started { .. } | Event::Succeeded { .. }) {
+                events.borrow_mut().push(event.clone());
+            }
+            (self.attempt.observer)(event);
+        };
+        let report = execute(&Attempt { observer, ..*self.attempt });
+
+        let receipt = &mut self.receipt;
+        match self.watcher.look() {
+            Ok(after) => receipt.wrote = watch::changes(&self.before, &after),
+            Err(flaw) => receipt.flaw = Some(flaw),
+        }
+        let mut flaw = results.claim(recipe, &self.watcher, &self.before, &receipt.wrote);
+        if !receipt.wrote.is_empty() && occupation.was_shared() {
+            flaw = Some("another run was writing the same files when it last ran".into());
+        }
+        drop(occupation);
+        receipt.flaw = receipt.flaw.take().or(flaw);
+        if let Some(Err(error)) = report.as_ref().map(|report| self.keep(report, &events.borrow()))
+        {
+            self.warn(format!("has succeeded, but later runs cannot use its result: {error}"));
+        }
+        let named = self.receipt.wrote.keys().filter(|path| self.watcher.naming(path).is_some());
+        results.settle_beside(&named.cloned().collect::<Vec<_>>());
+        if report.is_some() {
+            let values = std::mem::take(&mut self.receipt.values);
+            self.tell(Event::Stored { task: recipe.task.clone(), values });
+        }
+        report.is_some()
+    }
+
+    fn keep(&mut self, report: &Report, events: &[Event]) -> io::Result<()> {
+        let (results, recipe, receipt) = (self.results, self.recipe, &mut self.receipt);
+        for port in &recipe.outputs {
+            // Kubeflow keeps its artifacts where neither a later run nor `runs get` finds them.
+            if let Some(path) = self.attempt.task.value_files.get(&port.name) {
+                let key = run_key(results.run, &value_path(&port.name));
+                results
+                    .store
+                    .write(&key, &mut |out| io::copy(&mut File::open(path)?, out).map(drop))?;
+            }
+            let value =
+                |content: &digest::Content| Value { port: port.clone(), content: content.clone() };
+            receipt.values.extend(report.values.get(&port.name).map(value));
+        }
+        receipt.seen = std::mem::take(&mut self.before);
+        receipt.seen.retain(|path, _| self.watcher.watches(path));
+        receipt.jobs = results.jobs_of(recipe)?;
+        receipt.awaits_jobs = !receipt.jobs.is_empty() && self.watcher.watches_any();
+        results.keep_files(receipt)?;
+        results.publish(recipe, receipt, events)
+    }
+}

@@ -1,0 +1,50 @@
+//! Noticing another run that writes the same files at the same time, in which case neither could
+//! tell whose they are.
+
+use std::collections::BTreeSet;
+use std::fs::{self, File, TryLockError};
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use kale_core::{digest, files};
+
+use super::Usage;
+use super::watch::Watcher;
+
+/// Each takes a file descriptor.
+const MOST_LOCKS: usize = 100;
+
+/// A lock for each path that a task may write. It holds the id of the last run to come.
+pub(super) struct Occupation {
+    run: String,
+    was_taken: bool,
+    locks: Vec<(PathBuf, File)>,
+}
+
+impl Occupation {
+    /// `folder` is the notebook's. A pod has a copy of its own, and takes no locks.
+    pub fn begin(folder: &Path, run: &str, watcher: &Watcher<'_>) -> Occupation {
+        let named = watcher.paths.iter().filter(|it| it.usage == Usage::MayWrite);
+        let paths = named.map(|it| it.path.as_str()).chain(watcher.is_wide.then_some("."));
+        let paths = BTreeSet::from_iter(paths.filter(|_| !files::is_pod()));
+        let folder = folder.join(".kale/cache/writing");
+        let mut occupation = Occupation { run: run.into(), was_taken: false, locks: Vec::new() };
+        for path in paths.into_iter().take(MOST_LOCKS) {
+            let lock = folder.join(digest::of_parts([path]));
+            let Ok(mut file) = fs::create_dir_all(&folder).and_then(|()| File::create(&lock))
+            else {
+                continue;
+            };
+            let _ = file.write_all(run.as_bytes());
+            occupation.was_taken |= matches!(file.try_lock(), Err(TryLockError::WouldBlock));
+            let _ = file.try_lock_shared();
+            occupation.locks.push((lock, file));
+        }
+        occupation
+    }
+
+    pub fn was_shared(&self) -> bool {
+        let is_others = |path| fs::read(path).is_ok_and(|last| last != self.run.as_bytes());
+        self.was_taken || self.locks.iter().any(|(path, _)| is_others(path))
+    }
+}

@@ -1,0 +1,123 @@
+//! What the compiler knows of each task's result, before any task has run.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::Port;
+
+/// Where an image holds its [`Book`].
+pub const BOOK_FILE: &str = "/kale/recipes.json";
+/// Stands before and after a parameter's name in a [`Watched`] path, for that parameter's value.
+pub const HOLE: char = '\u{1}';
+
+/// The recipes of one built notebook. Only that build reads it, so it needs no version.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Book {
+    /// The pipeline's name.
+    pub pipeline: String,
+    /// The notebook's file name.
+    pub notebook: String,
+    /// Whether the notebook can start a job.
+    pub uses_jobs: bool,
+    /// Whether any step looks for a job by its name.
+    pub finds_jobs: bool,
+    /// Whether any step loads an output of an earlier run.
+    pub reads_runs: bool,
+    /// One for each task, in the plan's order.
+    pub recipes: Vec<Recipe>,
+}
+
+/// All that a task's result depends on. No cell's number and no task's name goes into a key.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Recipe {
+    /// The task's name.
+    pub task: String,
+    /// Its steps.
+    pub steps: Vec<String>,
+    /// The cells of those that have code.
+    pub cells: Vec<usize>,
+    /// What its `cache:` tags say.
+    pub tagged: Option<bool>,
+    /// Whether the tags, or else the notebook's defaults, ask for caching.
+    pub caches: bool,
+    /// The digests of its code, items and crates, each under the words by which users know it.
+    pub ingredients: BTreeMap<String, String>,
+    /// The parameters that it uses, by name.
+    pub parameters: BTreeMap<String, Parameter>,
+    /// The environment variables that it reads.
+    pub variables: Vec<String>,
+    /// Whether it also reads one whose name cannot be worked out.
+    pub any_variable: bool,
+    /// The values that it loads, each with the name of the task that stores it.
+    pub inputs: Vec<(String, Port)>,
+    /// The values that it stores.
+    pub outputs: Vec<Port>,
+    /// The types of its variables, as far as they are known, which later cells may have decided.
+    pub types: BTreeMap<String, String>,
+    /// The tasks whose effects it may see, though it takes no value from them.
+    pub after: Vec<(String, Tie)>,
+    /// The paths whose files may count.
+    pub paths: Vec<Watched>,
+    /// Whether it uses a path that cannot be worked out, so that the whole folder counts.
+    pub watches_folder: bool,
+    /// Whether its code has any word for writing a file.
+    pub can_write: bool,
+    /// Whether it starts a job, whose workers may write files after it has ended.
+    pub starts_jobs: bool,
+    /// Whether it has a `compute:` tag.
+    pub has_profile: bool,
+    /// Why no earlier result of it can be trusted.
+    pub doubt: Option<String>,
+    /// Whether it may leave a process running, which ends with its run.
+    pub leaves_process: bool,
+}
+
+/// A parameter of a task.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Parameter {
+    /// Its Rust type.
+    pub type_name: String,
+    /// Its value unless the run sets it.
+    pub default: String,
+    /// Whether it is a string, and so may name a file.
+    pub is_text: bool,
+}
+
+/// How a result depends on an earlier task.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Tie {
+    /// It holds for as long as that task does the same.
+    Work,
+    /// It holds only for one execution of that task.
+    Execution,
+}
+
+/// A path whose files may decide a task's result.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Watched {
+    /// From the notebook's folder, unless it is absolute.
+    pub path: String,
+    /// How the task uses it.
+    pub usage: Usage,
+    /// Whether a task above may write it too.
+    pub is_handed: bool,
+}
+
+/// How a task uses a path.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Usage {
+    /// It only reads it.
+    Reads,
+    /// It reads or writes it.
+    MayWrite,
+    /// It has this text, which may be no path at all.
+    Perhaps,
+}
+
+impl Book {
+    /// The recipe of the task with this name.
+    pub fn recipe(&self, task: &str) -> Option<&Recipe> {
+        self.recipes.iter().find(|recipe| recipe.task == task)
+    }
+}

@@ -1,0 +1,54 @@
+//! A worker process from its start to its end: it meets the others, and carries out its order.
+
+use std::time::Duration;
+
+use candle_core::Result;
+use kale_collective::{Meeting, Membership, Ring};
+use kale_jobs::WorkerError;
+
+use crate::order::{Order, Task};
+use crate::roles::Work;
+use crate::stored::{from_bytes, to_bytes};
+use crate::{Worker, fit};
+
+/// Pods may start far apart, when one node has to be added or to pull an image.
+const JOIN_TIMEOUT: Duration = Duration::from_secs(30 * 60);
+
+/// The whole life of a worker process. Returns the job's result, as a stored value.
+pub fn work(place: kale_jobs::Worker) -> std::result::Result<Vec<u8>, WorkerError> {
+    let order: Order = from_bytes(&place.payload).map_err(|error| blame(error, false))?;
+    let meeting = match place.meeting {
+        kale_jobs::Meeting::File(path) => Meeting::File(path),
+        kale_jobs::Meeting::Address(address) => Meeting::Address(address),
+    };
+    let (rank, size, token, timeout) =
+        (place.rank, place.size, place.token, order.settings.timeout);
+    let member =
+        Membership { rank, size, meeting, token, join_timeout: JOIN_TIMEOUT.max(timeout), timeout };
+    let ring = Ring::join(&member).map_err(|error| blame(&error, error.is_caused_by_peer()))?;
+    let mut worker = Worker::new(Box::new(ring), order.settings);
+    (worker.local_rank, worker.local_size) = (place.local_rank, place.local_size);
+    (worker.attempt, worker.may_restart) = (place.attempt, place.attempt < place.restarts);
+    worker.shelf = Some(place.shelf);
+    // Only a job on GPUs starts its workers in the CUDA build.
+    #[cfg(feature = "cuda")]
+    if place.uses_gpu {
+        worker.use_gpu().map_err(|error| blame(error, worker.lost_peer))?;
+    }
+    carry_out(&order.task, &mut worker).map_err(|error| blame(error, worker.lost_peer))
+}
+
+fn carry_out(task: &Task, worker: &mut Worker) -> Result<Vec<u8>> {
+    match task {
+        Task::Function(call) => call.with(|function: &Work, argument| function(worker, argument)),
+        Task::Fit(task) => to_bytes(&fit::run(worker, &task.0, &task.1)?),
+    }
+}
+
+fn blame(error: impl ToString, on_peer: bool) -> WorkerError {
+    let mut message = error.to_string();
+    if let Some(advice) = kale_core::gpu::advice(&message) {
+        message = format!("{message}\n{advice}");
+    }
+    if on_peer { WorkerError::Peer(message) } else { WorkerError::Own(message) }
+}
