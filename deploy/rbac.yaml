@@ -13,13 +13,13 @@ rules:
   # Training jobs, and the steps of `--on kubernetes`.
   - apiGroups: [kubeflow.org]
     resources: [tfjobs, pytorchjobs, mpijobs]
-    verbs: [create, get, list, watch, delete]
+    verbs: [create, get, list, delete]
   - apiGroups: [trainer.kubeflow.org]
     resources: [trainjobs]
-    verbs: [create, get, list, watch, delete]
+    verbs: [create, get, list, delete]
   - apiGroups: [batch]
     resources: [jobs]
-    verbs: [create, get, list, watch, delete]
+    verbs: [create, get, list, delete]
   # A TrainJob brings a runtime of its own, and then becomes its owner.
   - apiGroups: [trainer.kubeflow.org]
     resources: [trainingruntimes]

@@ -98,7 +98,7 @@ fn a_user_who_may_do_little_is_told_what_to_ask_for() {
     };
     let project = as_account("default");
     project.kale(&["doctor"]).failure(&[
-        "you may not create/get/delete jobs",
+        "you may not create/get/list/patch/delete jobs",
         "cannot tell what the service account kale may do",
     ]);
     project.kale(&["init", "--yes"]).failure(&["cannot create the role", "administrator"]);

@@ -16,7 +16,7 @@ SIGNALLED = 128
 
 class Kind(NamedTuple):
     replicas: str
-    own_field: str
+    own_fields: str
     roles: str
     container: str
     port: int
@@ -25,7 +25,12 @@ class Kind(NamedTuple):
 
 KINDS = {
     "TFJob": Kind(
-        "tfReplicaSpecs", "successPolicy", "Chief Worker PS", "tensorflow", 2222, "Never"
+        "tfReplicaSpecs",
+        "successPolicy enableDynamicWorker",
+        "Chief Worker PS",
+        "tensorflow",
+        2222,
+        "Never",
     ),
     "PyTorchJob": Kind(
         "pytorchReplicaSpecs", "nprocPerNode", "Master Worker", "pytorch", 23456, "OnFailure"
@@ -40,7 +45,8 @@ def reconcile(job: Json) -> None:
 class Job:
     def __init__(self, job: Json) -> None:
         self.job, self.spec, self.kind = job, job["spec"], KINDS[job["kind"]]
-        kube.require_known(self.spec, f"{self.kind.replicas} {self.kind.own_field} runPolicy", "it")
+        fields = f"{self.kind.replicas} {self.kind.own_fields} runPolicy"
+        kube.require_known(self.spec, fields, "it")
         known = "cleanPodPolicy ttlSecondsAfterFinished suspend"
         kube.require_known(self.spec.get("runPolicy", {}), known, "runPolicy")
         kube.require_known(self.spec[self.kind.replicas], self.kind.roles, "its roles")
@@ -78,7 +84,10 @@ class Job:
         if self.roles[role]["restartPolicy"] == "ExitCode" and max(codes, default=0) >= SIGNALLED:
             kube.delete(pod)
             return "Pending"
-        return str(pod["status"]["phase"])
+        phase = str(pod["status"]["phase"])
+        is_leaving = phase == "Running" and "deletionTimestamp" in pod["metadata"]
+        is_strict = self.job["kind"] == "TFJob" and not self.spec.get("enableDynamicWorker")
+        return "Failed" if is_leaving and is_strict else phase
 
     def names(self, role: str) -> list[str]:
         stem = f"{self.job['metadata']['name']}-{role.lower()}"
@@ -123,7 +132,10 @@ class Job:
             for each in sorted(self.roles)
         }
         task = {"type": role.lower(), "index": index}
-        config = {"cluster": cluster, "task": task, "environment": "cloud"}
+        config: Json = {"cluster": cluster, "task": task, "environment": "cloud"}
+        if self.spec.get("enableDynamicWorker"):
+            own = {"worker": {str(index): cluster["worker"][index]}, "ps": []}
+            config = {"cluster": own, "task": task}
         text = json.dumps(config, separators=(",", ":"))
         return {"TF_CONFIG": text} if self.pod_count() > 1 else {}
 

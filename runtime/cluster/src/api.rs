@@ -4,10 +4,14 @@ use std::io;
 use std::time::Duration;
 
 use futures::StreamExt;
-use kube::Api;
-use kube::api::{WatchEvent, WatchParams};
+use kube::api::{ApiResource, GroupVersionKind, WatchEvent, WatchParams};
+use kube::client::ClientBuilder;
+use kube::{Api, Client, Config};
 use serde::de::DeserializeOwned;
 use tokio::time::{Instant, sleep, timeout};
+use tower::util::MapResponseLayer;
+
+use crate::clock;
 
 /// How long the API server may be away.
 pub const OUTAGE: Duration = Duration::from_secs(120);
@@ -15,6 +19,29 @@ pub const OUTAGE: Duration = Duration::from_secs(120);
 const CALL: Duration = Duration::from_secs(30);
 /// How long a refusal is doubted after an outage.
 const WARM_UP: Duration = Duration::from_secs(15);
+
+/// A client for `config`. It must be made inside the runtime that is to serve it.
+pub fn client(config: Config) -> kube::Result<Client> {
+    // rustls panics if a notebook's crates bring a second provider and none is chosen.
+    #[allow(deprecated, reason = "the other provider would need CMake to cross-build")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    Ok(ClientBuilder::try_from(config)?.with_layer(&MapResponseLayer::new(clock::set_by)).build())
+}
+
+/// The resource whose objects have this `apiVersion` and `kind`.
+pub fn resource(api_version: &str, kind: &str) -> ApiResource {
+    let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
+    ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind))
+}
+
+/// Makes `call` once. Without this or [`retry`], a client waits for ever for its answer.
+pub async fn once<T>(call: impl Future<Output = kube::Result<T>>) -> kube::Result<T> {
+    timeout(CALL, call).await.unwrap_or_else(|_| Err(timed_out()))
+}
+
+pub(crate) fn timed_out() -> kube::Error {
+    kube::Error::ReadEvents(io::ErrorKind::TimedOut.into())
+}
 
 /// Makes `call` until the server answers it, for up to [`OUTAGE`].
 ///
@@ -26,10 +53,9 @@ where
     let (start, mut pause) = (Instant::now(), Duration::from_millis(200));
     let mut last_fault = None::<Instant>;
     loop {
-        let error = match timeout(CALL, call()).await {
-            Ok(Ok(answer)) => return Ok(answer),
-            Ok(Err(error)) => error,
-            Err(_) => kube::Error::ReadEvents(io::ErrorKind::TimedOut.into()),
+        let error = match once(call()).await {
+            Ok(answer) => return Ok(answer),
+            Err(error) => error,
         };
         // A server that has just started refuses calls until it has read its roles.
         let doubted = matches!(code(&error), Some(401 | 403))
@@ -49,6 +75,14 @@ pub fn code(error: &kube::Error) -> Option<u16> {
     match error {
         kube::Error::Api(status) => Some(status.code),
         _ => None,
+    }
+}
+
+/// Takes it for a success if the object to be changed or deleted has gone.
+pub fn unless_gone<T>(answer: kube::Result<T>) -> kube::Result<()> {
+    match answer {
+        Err(error) if code(&error) == Some(404) => Ok(()),
+        answer => answer.map(drop),
     }
 }
 
@@ -86,7 +120,7 @@ pub fn explain(error: &kube::Error, action: &str) -> String {
 /// version is `version`, and after `limit` at the latest.
 ///
 /// The caller then lists again, so a watch that expires, breaks or is refused loses nothing.
-pub async fn changed<K>(api: &Api<K>, selector: &str, version: &str, limit: Duration)
+pub(crate) async fn changed<K>(api: &Api<K>, selector: &str, version: &str, limit: Duration)
 where
     K: Clone + DeserializeOwned + std::fmt::Debug,
 {

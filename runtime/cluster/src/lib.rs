@@ -1,9 +1,11 @@
 //! Jobs whose workers are pods, and what else it takes to follow a pod.
 //!
-//! [`Cluster`] is the backend behind a `Job` whose step runs in a pod. [`api`] and [`pods`] also
-//! serve the engines, which follow the pods of steps.
+//! [`Cluster`] is the backend behind a `Job` whose step runs in a pod. The other modules also
+//! serve the conductor and the engines, which follow the pods of steps.
 
 pub mod api;
+pub mod batch;
+pub mod clock;
 mod jobs;
 pub mod pods;
 
@@ -14,7 +16,7 @@ pub use jobs::{
     CUDA_WORKER_IMAGE_VARIABLE, Cluster, KUEUE_VERSIONS, Listed, MPI_IMAGE,
     MPI_WORKER_IMAGE_VARIABLE, ReadyMade, WORKER_IMAGE_VARIABLE, candidates, served,
 };
-use kale_pod::launch::POD_NAME_VARIABLE;
+use kale_pod::conventions::POD_NAME_VARIABLE;
 
 /// Makes a program that a manifest has started in a pod run its jobs on that pod's cluster.
 /// Anywhere else this does nothing, whatever kubeconfig there is.

@@ -4,25 +4,28 @@ use std::process::ExitCode;
 use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
-use k8s_openapi::api::batch::v1::Job;
-use k8s_openapi::jiff::Timestamp;
-use kale_cluster::api::{explain, retry};
+use k8s_openapi::api::batch::v1::{Job, JobSpec};
+use kale_cluster::api::{self, explain, is_transient, retry};
+use kale_cluster::batch::{JobState, inspect};
+use kale_cluster::clock::age;
 use kale_cluster::pods::Patience;
 use kale_core::lock;
-use kale_pod::schedule::{self, Launcher, Node};
-use kale_pod::{Reason, Stop};
-use kube::api::{DeleteParams, PostParams};
+use kale_tasks::schedule::{self, Launcher, Node};
+use kale_tasks::{Reason, Stop};
+use kube::api::{DeleteParams, ObjectMeta, PostParams};
 use kube::{Api, Client, Resource, ResourceExt};
-use serde_json::json;
 use tokio::runtime::Runtime;
 
-use crate::{JobState, Outcome, Part, RUN_FAILED, Script, inspect};
+use crate::{Outcome, Part, RUN_FAILED, Script};
 
 const TERMINATION_LOG: &str = "/dev/termination-log";
 /// Each running task has a thread here, and polls the API server.
 const MOST_RUNNING: usize = 64;
 /// How long an API server may be away before the run is given up.
 const OUTAGE_PATIENCE: Duration = Duration::from_secs(600);
+
+/// The error of a call, and what that was to do.
+type Fault = (kube::Error, &'static str);
 
 pub(crate) fn main(args: &[String]) -> ExitCode {
     let (succeeded, outcome) = match Conductor::new(args) {
@@ -52,13 +55,11 @@ impl Conductor {
         let script = script.filter(|script| script.version == Script::VERSION);
         let script = script.ok_or(format!("{path} is not a script of this version of kale-rs"))?;
 
-        #[allow(deprecated, reason = "the other provider, aws-lc, is slow to build")]
-        let _ = rustls::crypto::ring::default_provider().install_default();
         let mut builder = tokio::runtime::Builder::new_multi_thread();
         let runtime = builder.worker_threads(1).enable_all().build().map_err(|e| e.to_string())?;
         let config = kube::Config::incluster()
             .map_err(|error| format!("the run's pod has no service account token: {error}"))?;
-        let client = runtime.block_on(async { Client::try_from(config) });
+        let client = runtime.block_on(async { api::client(config) });
         let client = client.map_err(|error| explain(&error, "reach the cluster"))?;
         let jobs = Api::<Job>::default_namespaced(client.clone());
         let own = runtime.block_on(retry(|| jobs.get(&script.name)));
@@ -70,8 +71,7 @@ impl Conductor {
     fn conduct(&self) -> bool {
         let nodes: Vec<Node> = self.script.tasks.iter().map(|(node, _)| node.clone()).collect();
         let limit = self.script.timeout.map(Duration::from_secs);
-        let began = self.own.creation_timestamp().map_or_else(Timestamp::now, |time| time.0);
-        let spent = Duration::try_from(Timestamp::now().duration_since(began)).unwrap_or_default();
+        let spent = Duration::from_secs(age(self.own.creation_timestamp().as_ref()));
         let (succeeded, _) = self.stop.guard(
             limit.map(|limit| limit.saturating_sub(spent)),
             || limit.into_iter().for_each(|limit| self.stop.request(Reason::TimedOut(limit))),
@@ -105,10 +105,13 @@ impl Conductor {
                 Ok(JobState::Active(_)) => answered = Instant::now(),
                 Ok(JobState::Stuck(words)) => break JobState::Stuck(words),
                 Ok(ended) => return ended,
-                Err(words) if answered.elapsed() > OUTAGE_PATIENCE || self.answers() => {
-                    break JobState::Stuck(words);
+                Err((error, action)) => {
+                    let words = explain(&error, action);
+                    if !is_transient(&error) || answered.elapsed() > OUTAGE_PATIENCE {
+                        break JobState::Stuck(words);
+                    }
+                    println!("{name}: {words}");
                 }
-                Err(words) => println!("{name}: {words}"),
             }
             if stop.reason().is_some() {
                 break JobState::Active(None);
@@ -121,32 +124,32 @@ impl Conductor {
         state
     }
 
-    /// Whether the API server is there, so that a failed request was refused.
-    fn answers(&self) -> bool {
-        self.runtime.block_on(self.client.apiserver_version()).is_ok()
-    }
-
-    async fn create(&self, name: &str, part: &Part) -> Result<(), String> {
+    async fn create(&self, name: &str, part: &Part) -> Result<(), Fault> {
         let mut owner = self.own.controller_owner_ref(&());
         // Setting this takes a permission of its own on some clusters.
         owner.iter_mut().for_each(|owner| owner.block_owner_deletion = None);
-        let job = json!({
-            "metadata": {"name": name, "labels": self.own.labels(), "ownerReferences": [owner]},
-            "spec": {"backoffLimit": 0, "template": part.template},
-        });
-        let job: Job = serde_json::from_value(job).map_err(|error| error.to_string())?;
-        let params = PostParams::default();
+        let metadata = ObjectMeta {
+            name: Some(name.into()),
+            labels: self.own.metadata.labels.clone(),
+            owner_references: Some(Vec::from_iter(owner)),
+            ..ObjectMeta::default()
+        };
+        let template = part.template.clone();
+        let spec = Some(JobSpec { backoff_limit: Some(0), template, ..JobSpec::default() });
+        let (job, params) = (Job { metadata, spec, status: None }, PostParams::default());
         match retry(|| self.jobs.create(&params, &job)).await {
             Err(kube::Error::Api(status)) if status.is_already_exists() => Ok(()),
-            created => created.map(drop).map_err(|error| explain(&error, "create Jobs")),
+            created => created.map(drop).map_err(|error| (error, "create Jobs")),
         }
     }
 
-    async fn look(&self, name: &str) -> Result<JobState, String> {
-        match retry(|| self.jobs.get_opt(name)).await.map_err(|e| explain(&e, "read Jobs"))? {
-            Some(job) => Ok(inspect(&self.client, &job, Patience::from_env()).await?.0),
-            None => Ok(JobState::Failed(format!("its Job {name} was deleted"))),
-        }
+    async fn look(&self, name: &str) -> Result<JobState, Fault> {
+        let job = retry(|| self.jobs.get_opt(name)).await.map_err(|error| (error, "read Jobs"))?;
+        let Some(job) = job else {
+            return Ok(JobState::Failed(format!("its Job {name} was deleted")));
+        };
+        let inspected = inspect(&self.client, &job, Patience::from_env()).await;
+        inspected.map(|(state, _)| state).map_err(|error| (error, "list pods"))
     }
 
     fn outcome(&self) -> MutexGuard<'_, Outcome> {

@@ -5,12 +5,11 @@
 //! no state: its Jobs have fixed names, so a conductor that replaces an evicted one finds them.
 
 mod conduct;
-mod job;
 
 use std::collections::BTreeMap;
 
-pub use job::{JobState, inspect};
-use kale_pod::schedule::Node;
+use k8s_openapi::api::core::v1::PodTemplateSpec;
+use kale_tasks::schedule::Node;
 use serde::{Deserialize, Serialize};
 
 /// The program's mode that conducts. Its argument is the path of a [`Script`].
@@ -48,8 +47,8 @@ impl Script {
 pub struct Part {
     /// The task's name.
     pub name: String,
-    /// A PodTemplateSpec.
-    pub template: serde_json::Value,
+    /// Its pod.
+    pub template: PodTemplateSpec,
 }
 
 /// The causes of failure that no step's log holds.

@@ -13,8 +13,6 @@ pub use crate::log::mark;
 pub use crate::lookout::LOOKOUT_MODE;
 use crate::{Compute, Kind, Meeting, Result};
 
-/// The program's mode in which it supervises one host's workers.
-pub(crate) const SUPERVISOR_MODE: &str = kale_core::task::descendants::JOB_HOST_MODE;
 /// The exit code of a supervisor that was ended by a peer's failure, or from outside.
 pub const INTERRUPTED: u8 = crate::worker::PEER_FAILED;
 /// The exit code of a supervisor that was ended from outside, and wants to be replaced.
@@ -158,7 +156,7 @@ pub struct Record {
 impl Record {
     /// The arguments with which each host runs the program.
     pub fn supervisor_args(&self) -> [String; 2] {
-        [SUPERVISOR_MODE.into(), self.id.clone()]
+        [kale_core::job::HOST_MODE.into(), self.id.clone()]
     }
 
     /// The ranks of the workers on a host.

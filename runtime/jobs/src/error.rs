@@ -1,5 +1,6 @@
 //! What can go wrong with a job.
 
+use std::process::ExitCode;
 use std::{fmt, io};
 
 use crate::Failure;
@@ -54,4 +55,15 @@ impl From<Error> for io::Error {
     fn from(error: Error) -> io::Error {
         io::Error::other(error)
     }
+}
+
+/// Reports the error of one of the program's modes.
+pub(crate) fn exit_code(done: Result<()>) -> ExitCode {
+    done.map_or_else(
+        |error| {
+            eprintln!("error: {error}");
+            ExitCode::FAILURE
+        },
+        |()| ExitCode::SUCCESS,
+    )
 }

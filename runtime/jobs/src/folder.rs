@@ -5,7 +5,7 @@
 use std::io::Read;
 use std::sync::Arc;
 
-use kale_core::context::run_key;
+use kale_core::job::{self, VERSION};
 use kale_core::now_millis;
 use kale_core::storage::{Fill, Storage};
 use serde::Serialize;
@@ -13,9 +13,6 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use crate::{Error, Result};
-
-/// The format of everything in a job's folder.
-pub(crate) const VERSION: u64 = 1;
 
 /// The blobs of a job. Those whose names end in `.json` hold their version.
 #[derive(Clone, Copy)]
@@ -66,19 +63,12 @@ pub(crate) struct Folder {
 
 impl Folder {
     pub fn new(store: Arc<dyn Storage>, run: &str, id: &str) -> Folder {
-        Folder { store, prefix: run_key(run, &format!("jobs/{id}")) }
-    }
-
-    /// The ids of a run's jobs.
-    pub fn ids(store: &dyn Storage, run: &str) -> Result<Vec<String>> {
-        let keys = store.list(&run_key(run, "jobs"))?;
-        let id = |key: &String| Some(key.strip_suffix("/job.json")?.rsplit('/').next()?.into());
-        Ok(keys.iter().filter_map(id).collect())
+        Folder { store, prefix: job::folder(run, id) }
     }
 
     pub fn key(&self, blob: Blob) -> String {
         let name = match blob {
-            Blob::Record => "job.json".into(),
+            Blob::Record => job::RECORD.into(),
             Blob::Payload => "payload".into(),
             Blob::Environment => "environment.json".into(),
             Blob::Launched => "launched.json".into(),
@@ -95,8 +85,8 @@ impl Folder {
             Blob::Log(host) => format!("host-{host}.log"),
             Blob::SalvagedLog(host) => format!("host-{host}.salvaged.log"),
             Blob::Report(host) => format!("host-{host}.report.json"),
-            Blob::Result => "result".into(),
-            Blob::Outcome => "outcome.json".into(),
+            Blob::Result => job::RESULT.into(),
+            Blob::Outcome => job::OUTCOME.into(),
             Blob::Answered => "answered.json".into(),
             Blob::Deleted => "deleted.json".into(),
         };
@@ -183,6 +173,16 @@ pub(crate) mod tests {
         let root = tempfile::tempdir().unwrap();
         let folder = Folder::new(Arc::new(Directory::new(root.path()).unwrap()), "run", "job");
         (root, folder)
+    }
+
+    #[test]
+    fn the_crates_below_see_a_success_and_nothing_else_as_one() {
+        let (_root, folder) = temporary();
+        for status in [crate::Status::Stopped("succeeded".into()), crate::Status::Succeeded] {
+            folder.write(Blob::Outcome, &status).unwrap();
+            let is_seen = job::has_succeeded(&*folder.store, "run", "job");
+            assert_eq!(is_seen, status == crate::Status::Succeeded);
+        }
     }
 
     #[test]

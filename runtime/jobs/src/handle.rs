@@ -25,7 +25,7 @@ pub struct Handle {
 
 /// Something that happens while a job is followed.
 #[derive(Clone, Copy, Debug)]
-pub enum Progress<'a> {
+pub enum News<'a> {
     /// A line of a worker's log, which starts with its rank.
     Line(&'a str),
     /// Why the job has not started.
@@ -67,7 +67,7 @@ impl Handle {
 
     /// Waits for the job to end and gives its final status. With `logs`, `observer` gets every
     /// line from the first to the last, once.
-    pub fn follow(&self, logs: bool, observer: &mut dyn FnMut(Progress<'_>)) -> Result<Status> {
+    pub fn follow(&self, logs: bool, observer: &mut dyn FnMut(News<'_>)) -> Result<Status> {
         let mut shown = vec![Shown::default(); self.record.place.hosts];
         let outcome = match self.outcome()? {
             Some(outcome) => outcome,
@@ -78,7 +78,7 @@ impl Handle {
             self.release()?;
         }
         if logs {
-            log::replay(&self.folder, &shown, &mut |line| observer(Progress::Line(line)))?;
+            log::replay(&self.folder, &shown, &mut |line| observer(News::Line(line)))?;
         }
         Ok(outcome)
     }
@@ -131,14 +131,14 @@ impl Handle {
         &self,
         logs: bool,
         shown: &mut [Shown],
-        observer: &mut dyn FnMut(Progress<'_>),
+        observer: &mut dyn FnMut(News<'_>),
     ) -> Result<Status> {
         let mut watch = self.backend()?.watch(&self.record, logs)?;
         let (mut seen, mut judged, mut told) = (Update::default(), Instant::now(), None);
         loop {
             let mut update = watch.next()?;
             for (host, line) in update.lines.drain(..) {
-                observer(Progress::Line(&line));
+                observer(News::Line(&line));
                 shown[host].add(line);
             }
             let is_same = (&update.hosts, &update.carriers) == (&seen.hosts, &seen.carriers);
@@ -149,7 +149,7 @@ impl Handle {
             match self.judge(&seen)? {
                 status if status.has_ended() => return self.settle(status),
                 Status::Waiting(Some(reason)) if told.as_ref() != Some(&reason) => {
-                    observer(Progress::Waiting(told.insert(reason)));
+                    observer(News::Waiting(told.insert(reason)));
                 }
                 _ => {}
             }

@@ -9,7 +9,7 @@ use kale_core::value::{self, Decoder, Encoder, Store, Survey};
 
 use crate::backend::Record;
 use crate::folder::Blob;
-use crate::{Error, Handle, Jobs, Progress, Result, Status};
+use crate::{Error, Handle, Jobs, News, Result, Status};
 
 /// Workers that have been started. They outlive the step that started them, but never its run.
 ///
@@ -97,8 +97,8 @@ impl<T, M> Job<T, M> {
 }
 
 fn follow(job: &Handle, logs: bool) -> Result<Status> {
-    crate::kernel::show(&job.record.id);
-    job.follow(logs, &mut |progress| print(&job.record.name, progress))
+    crate::in_kernel::show(&job.record.id);
+    job.follow(logs, &mut |news| print(&job.record.name, news))
 }
 
 fn await_result(job: &Handle, wanted: &str) -> Result<Box<dyn Read + Send>> {
@@ -117,10 +117,10 @@ fn await_result(job: &Handle, wanted: &str) -> Result<Box<dyn Read + Send>> {
 }
 
 /// A closed pipe is no reason to give up on a job, so errors are dropped.
-pub(crate) fn print(job: &str, progress: Progress<'_>) {
-    let _ = match progress {
-        Progress::Line(line) => writeln!(io::stdout(), "{line}"),
-        Progress::Waiting(reason) => writeln!(io::stderr(), "job `{job}` is waiting: {reason}"),
+fn print(job: &str, news: News<'_>) {
+    let _ = match news {
+        News::Line(line) => writeln!(io::stdout(), "{line}"),
+        News::Waiting(reason) => writeln!(io::stderr(), "job `{job}` is waiting: {reason}"),
     };
 }
 

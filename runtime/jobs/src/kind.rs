@@ -5,52 +5,80 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-macro_rules! kinds {
+/// Hands the macro `$then` the kinds that a cluster can have, each with its key and its title, in
+/// the order in which a job that names none gets them. `kale-cluster` makes its drivers from this.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! cluster_kinds {
+    ($then:ident) => {
+        $then! {
+            /// A TFJob of Kubeflow's Training Operator.
+            TfJob = "tfjob", "TFJob";
+            /// A PyTorchJob of Kubeflow's Training Operator.
+            PyTorchJob = "pytorchjob", "PyTorchJob";
+            /// A TrainJob of Kubeflow Trainer.
+            TrainJob = "trainjob", "TrainJob";
+            /// An MPIJob of mpi-operator or, where the cluster has that one instead, [`Kind::MpiJobV1`].
+            MpiJob = "mpijob", "MPIJob";
+            /// An MPIJob of Kubeflow's Training Operator.
+            MpiJobV1 = "mpijob-v1", "MPIJob (v1)";
+            /// An Indexed Job, which every Kubernetes has.
+            Indexed = "indexed", "Indexed Job";
+        }
+    };
+}
+
+macro_rules! one_of {
+    ($first:literal $($other:literal)*) => {
+        concat!("one of ", $first $(, ", ", $other)*)
+    };
+}
+
+macro_rules! define {
     ($($(#[$doc:meta])* $kind:ident = $key:literal, $title:literal;)*) => {
         /// What runs a job's workers.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
         #[non_exhaustive]
         pub enum Kind {
+            /// Processes on the machine of the step.
+            #[serde(rename = "local")]
+            Local,
             $($(#[$doc])* #[serde(rename = $key)] $kind,)*
         }
 
-        const NAMES: &[(Kind, &str, &str)] = &[$((Kind::$kind, $key, $title)),*];
+        impl Kind {
+            const ON_CLUSTERS: &[Kind] = &[$(Kind::$kind),*];
+            /// The keys that a user may choose from, in words.
+            #[doc(hidden)]
+            pub const CHOICES: &str = one_of!($($key)*);
+
+            /// Its name in settings and in JSON, such as `tfjob`.
+            pub fn key(self) -> &'static str {
+                match self {
+                    Kind::Local => "local",
+                    $(Kind::$kind => $key,)*
+                }
+            }
+        }
+
+        impl fmt::Display for Kind {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str(match self {
+                    Kind::Local => "local job",
+                    $(Kind::$kind => $title,)*
+                })
+            }
+        }
     };
 }
 
-kinds! {
-    /// Processes on the machine of the step.
-    Local = "local", "local job";
-    /// A TFJob of Kubeflow's Training Operator.
-    TfJob = "tfjob", "TFJob";
-    /// A PyTorchJob of Kubeflow's Training Operator.
-    PyTorchJob = "pytorchjob", "PyTorchJob";
-    /// An MPIJob of mpi-operator or, where the cluster has that one instead, [`Kind::MpiJobV1`].
-    MpiJob = "mpijob", "MPIJob";
-    /// An MPIJob of Kubeflow's Training Operator.
-    MpiJobV1 = "mpijob-v1", "MPIJob (v1)";
-    /// A TrainJob of Kubeflow Trainer.
-    TrainJob = "trainjob", "TrainJob";
-    /// An Indexed Job, which every Kubernetes has.
-    Indexed = "indexed", "Indexed Job";
-}
+cluster_kinds!(define);
 
 impl Kind {
-    /// Its name in settings and in JSON, such as `tfjob`.
-    pub fn key(self) -> &'static str {
-        NAMES[self as usize].1
-    }
-
     /// Whether it is one of the two versions of the MPIJob.
     #[doc(hidden)]
     pub fn is_mpi(self) -> bool {
         matches!(self, Kind::MpiJob | Kind::MpiJobV1)
-    }
-}
-
-impl fmt::Display for Kind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(NAMES[*self as usize].2)
     }
 }
 
@@ -59,10 +87,7 @@ impl FromStr for Kind {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Kind, &'static str> {
-        static KEYS: std::sync::LazyLock<String> = std::sync::LazyLock::new(|| {
-            format!("one of {}", Vec::from_iter(NAMES[1..].iter().map(|it| it.1)).join(", "))
-        });
-        let found = NAMES[1..].iter().find(|(_, key, _)| key.eq_ignore_ascii_case(text));
-        found.map(|(kind, ..)| *kind).ok_or_else(|| KEYS.as_str())
+        let found = Kind::ON_CLUSTERS.iter().find(|kind| kind.key().eq_ignore_ascii_case(text));
+        found.copied().ok_or(Kind::CHOICES)
     }
 }

@@ -13,6 +13,7 @@ mod error;
 mod folder;
 mod handle;
 mod image;
+mod in_kernel;
 mod job;
 #[doc(hidden)]
 pub mod kernel;
@@ -34,7 +35,7 @@ use kale_core::program::Program;
 
 pub use compute::{Compute, MAX_WORKERS, Resources};
 pub use error::{Error, Result};
-pub use handle::{Handle, Progress};
+pub use handle::{Handle, News};
 pub use image::{ImageJob, image_job};
 pub use job::Job;
 pub use kind::Kind;
@@ -51,8 +52,8 @@ pub use worker::{Meeting, Work, Worker, WorkerError};
 pub fn install(program: &mut Program, work: Work) {
     worker::set_work(work);
     program.add_mode(worker::MODE, worker::main);
-    program.add_mode(backend::SUPERVISOR_MODE, supervisor::main);
+    program.add_mode(kale_core::job::HOST_MODE, supervisor::main);
     program.add_mode(supervisor::launch::rank::MODE, supervisor::launch::rank::main);
     program.add_mode(lookout::LOOKOUT_MODE, lookout::main);
-    program.add_mode("jobs", run::main);
+    program.add_mode(kale_core::job::RUN_MODE, run::main);
 }

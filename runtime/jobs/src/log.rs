@@ -6,8 +6,10 @@
 use std::collections::VecDeque;
 use std::io::{self, BufRead, BufReader, Write};
 
+use kale_core::job::VERSION;
+
 use crate::Result;
-use crate::folder::{Blob, Folder, VERSION};
+use crate::folder::{Blob, Folder};
 
 const HEADER: &str = "kale-log ";
 /// How much of its log a failure shows.

@@ -17,7 +17,7 @@ pub const LOOKOUT_MODE: &str = "job-lookout";
 const PAUSE: Duration = Duration::from_millis(500);
 
 pub(crate) fn main(args: &[String]) -> ExitCode {
-    crate::run::exit_code(await_name(args))
+    crate::error::exit_code(await_name(args))
 }
 
 fn await_name(args: &[String]) -> Result<()> {

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::env;
 
-use kale_pod::launch::{PROFILE_VARIABLE, PROFILES_VARIABLE, protect, unprotect};
+use kale_pod::conventions::{PROFILE_VARIABLE, PROFILES_VARIABLE};
+use kale_pod::launch::{protect, unprotect};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 

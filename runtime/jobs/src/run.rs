@@ -4,12 +4,14 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use kale_core::context::Run;
+use kale_core::job;
 use kale_core::storage::Storage;
 
 use crate::backend::{self, Backend, RUN_ENDED, Record};
+use crate::error::exit_code;
 use crate::folder::{Blob, Folder};
 use crate::local::Local;
-use crate::{Error, Handle, Kind, Progress, Result, Status};
+use crate::{Error, Handle, Kind, News, Result, Status};
 
 /// The jobs of one run.
 #[derive(Clone)]
@@ -71,8 +73,8 @@ impl Jobs {
             if !job.status()?.has_ended() {
                 observer(name, "no step has waited for it, so the run does");
             }
-            let outcome = job.follow(false, &mut |progress| {
-                if let Progress::Waiting(reason) = progress {
+            let outcome = job.follow(false, &mut |news| {
+                if let News::Waiting(reason) = news {
                     observer(name, reason);
                 }
             })?;
@@ -85,7 +87,7 @@ impl Jobs {
 
     /// Deletes every job, and stops those that run. A job that resists does not spare the others.
     pub fn end_all(&self) -> Result<()> {
-        let ids = Folder::ids(&*self.store, &self.run)?;
+        let ids = job::ids(&*self.store, &self.run)?;
         let end = |id: &String| self.open(id)?.delete_because(RUN_ENDED);
         ids.iter().map(end).collect::<Vec<_>>().into_iter().collect()
     }
@@ -113,7 +115,7 @@ impl Jobs {
     }
 
     fn all(&self) -> Result<Vec<Handle>> {
-        let ids = Folder::ids(&*self.store, &self.run)?;
+        let ids = job::ids(&*self.store, &self.run)?;
         let mut jobs = ids.iter().map(|id| self.open(id)).collect::<Result<Vec<_>>>()?;
         jobs.sort_by_key(|job| job.record.started);
         Ok(jobs)
@@ -128,15 +130,4 @@ pub(crate) fn main(args: &[String]) -> ExitCode {
         _ => Err(Error::new("`jobs` takes `wait` or `end`")),
     });
     exit_code(done)
-}
-
-/// Reports the error of one of the program's modes.
-pub(crate) fn exit_code(done: Result<()>) -> ExitCode {
-    done.map_or_else(
-        |error| {
-            eprintln!("error: {error}");
-            ExitCode::FAILURE
-        },
-        |()| ExitCode::SUCCESS,
-    )
 }

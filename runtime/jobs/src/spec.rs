@@ -3,7 +3,7 @@
 use std::env;
 
 use kale_core::gpu;
-use kale_pod::launch::PROFILE_VARIABLE;
+use kale_pod::conventions::PROFILE_VARIABLE;
 use kale_pod::quantity;
 use serde::{Deserialize, Serialize};
 

@@ -4,13 +4,12 @@ use std::any::type_name;
 use std::collections::BTreeMap;
 use std::env;
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read};
+use std::io::{self, Read};
 use std::sync::{Arc, Mutex};
 
-use kale_core::context;
-use kale_core::lock;
-use kale_core::now_millis;
-use kale_pod::launch::POD_NAME_VARIABLE;
+use kale_core::environment::EnvironmentChanges;
+use kale_core::{context, digest, lock, now_millis};
+use kale_pod::conventions::POD_NAME_VARIABLE;
 
 use crate::backend::{Backend, Record};
 use crate::folder::Blob;
@@ -33,13 +32,13 @@ fn start_untyped(spec: &Spec, output: &str) -> Result<Record> {
         spec.claim_gpus(&mut compute, jobs.cluster.is_some() || kale_core::gpu::program().is_ok());
     let origin = next_origin();
     let name = spec.name.clone().unwrap_or_else(|| origin.clone());
-    crate::kernel::prepare(spec)?;
+    crate::in_kernel::prepare(spec)?;
     let program = program_identity()?;
     let cannot_start = |error| Error::new(format!("cannot start job `{name}`: {error}"));
-    let cuda_program = uses_gpus.then(crate::kernel::cuda_program).transpose();
+    let cuda_program = uses_gpus.then(crate::in_kernel::cuda_program).transpose();
     let cuda_program = cuda_program.map_err(Error::from).map_err(cannot_start)?;
 
-    let id_of = |attempt: usize| format!("{origin}.{attempt}");
+    let id_of = |attempt| kale_core::job::id(&origin, attempt);
     let mut attempt = 1;
     while jobs.folder(&id_of(attempt)).has(Blob::Record)? {
         attempt += 1;
@@ -98,7 +97,7 @@ fn start_untyped(spec: &Spec, output: &str) -> Result<Record> {
         output: output.into(),
     });
     launch(&job, &*backend, &spec.payload).map_err(cannot_start)?;
-    crate::kernel::show(&job.record.id);
+    crate::in_kernel::show(&job.record.id);
     Ok(job.record)
 }
 
@@ -106,7 +105,7 @@ fn launch(job: &Handle, backend: &dyn Backend, payload: &[u8]) -> Result<()> {
     job.folder.write_bytes(Blob::Payload, payload)?;
     if job.record.place.kind != Kind::Local || job.record.place.is_launched() {
         kale_core::files::push()?;
-        job.folder.write(Blob::Environment, &context::EnvironmentChanges::current())?;
+        job.folder.write(Blob::Environment, &EnvironmentChanges::current())?;
     }
     // The record comes before the workers, so that the end of the run finds them whatever happens.
     job.folder.write(Blob::Record, &job.record)?;
@@ -120,15 +119,13 @@ fn launch(job: &Handle, backend: &dyn Backend, payload: &[u8]) -> Result<()> {
     job.folder.mark(Blob::Launched)
 }
 
-/// `STEP` for a step's first start, then `STEP-2` and so on. No step has a `-` in its name.
+/// The name of the running step's next start.
 fn next_origin() -> String {
     static STARTS: Mutex<BTreeMap<String, usize>> = Mutex::new(BTreeMap::new());
     let step = context::current_step().unwrap_or_else(|| "job".into());
     let mut starts = lock(&STARTS);
-    match *starts.entry(step.clone()).and_modify(|count| *count += 1).or_insert(1) {
-        1 => step,
-        count => format!("{step}-{count}"),
-    }
+    let count = starts.entry(step.clone()).and_modify(|count| *count += 1).or_insert(1);
+    kale_core::job::start_name(&step, *count)
 }
 
 /// The time, but never the same twice, since it orders the jobs that share a name.
@@ -141,19 +138,11 @@ fn next_time() -> u64 {
 
 /// After an edit, the same payload names other code.
 fn program_identity() -> io::Result<String> {
-    let mut program = BufReader::with_capacity(1 << 18, File::open(crate::kernel::program()?)?);
-    let (mut sum, mut length) = (crc32fast::Hasher::new(), 0);
-    while let piece @ [_, ..] = program.fill_buf()? {
-        sum.update(piece);
-        let count = piece.len();
-        program.consume(count);
-        length += count;
-    }
-    Ok(format!("{length}-{:08x}", sum.finalize()))
+    Ok(format!("{:016x}", digest::quick(File::open(crate::in_kernel::program()?)?)?))
 }
 
 fn random_hex(bytes: usize) -> io::Result<String> {
     let mut random = vec![0; bytes];
     File::open("/dev/urandom")?.read_exact(&mut random)?;
-    Ok(kale_core::digest::hex(&random))
+    Ok(digest::hex(&random))
 }

@@ -3,7 +3,7 @@
 use std::io::{self, ErrorKind};
 use std::time::Duration;
 
-use object_store::aws::{AmazonS3, AmazonS3Builder};
+use object_store::aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey};
 use object_store::{ClientOptions, RetryConfig};
 
 /// The way to a bucket.
@@ -33,9 +33,11 @@ pub struct Keys {
 }
 
 impl Access {
-    /// Reads the `KALE_S3_…` variables, and AWS's own where those are not set.
+    /// Reads the `KALE_S3_…` variables, and AWS's own keys where those give none.
+    ///
+    /// AWS's variables never choose the server, or a run's pods and its user could reach two.
     pub fn from_environment() -> Self {
-        Self::from_variables(|name| std::env::var(name).ok().filter(|value| !value.is_empty()))
+        Self::from_variables(variable)
     }
 
     fn from_variables(variable: impl Fn(&str) -> Option<String>) -> Self {
@@ -44,10 +46,9 @@ impl Access {
             let (id, secret) = (part("ACCESS_KEY_ID")?, part("SECRET_ACCESS_KEY")?);
             Some(Keys { id, secret, token: part("SESSION_TOKEN") })
         };
-        let first = |names: [&str; 3]| names.into_iter().find_map(&variable);
         Self {
-            endpoint: first(["KALE_S3_ENDPOINT", "AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"]),
-            region: first(["KALE_S3_REGION", "AWS_REGION", "AWS_DEFAULT_REGION"]),
+            endpoint: variable("KALE_S3_ENDPOINT"),
+            region: variable("KALE_S3_REGION"),
             keys: keys("KALE_S3").or_else(|| keys("AWS")),
             machine_credentials: variable("KALE_S3_MACHINE_CREDENTIALS")
                 .is_some_and(|value| value == "true" || value == "1"),
@@ -71,7 +72,7 @@ impl Access {
                 let builder = builder.with_access_key_id(id).with_secret_access_key(secret);
                 token.into_iter().fold(builder, AmazonS3Builder::with_token)
             }
-            None if self.machine_credentials => AmazonS3Builder::from_env(),
+            None if self.machine_credentials => with_role(variable),
             None => {
                 return Err(io::Error::new(
                     ErrorKind::PermissionDenied,
@@ -111,6 +112,28 @@ impl Access {
     }
 }
 
+fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+/// Reads how to get the role's keys. The library's `from_env` would also take a server from
+/// variables that are meant for the notebook, and prefer it to ours.
+fn with_role(variable: impl Fn(&str) -> Option<String>) -> AmazonS3Builder {
+    use AmazonS3ConfigKey as Key;
+    let keys = [
+        ("AWS_WEB_IDENTITY_TOKEN_FILE", Key::WebIdentityTokenFile),
+        ("AWS_ROLE_ARN", Key::RoleArn),
+        ("AWS_ROLE_SESSION_NAME", Key::RoleSessionName),
+        ("AWS_ENDPOINT_URL_STS", Key::StsEndpoint),
+        ("AWS_CONTAINER_CREDENTIALS_RELATIVE_URI", Key::ContainerCredentialsRelativeUri),
+        ("AWS_CONTAINER_CREDENTIALS_FULL_URI", Key::ContainerCredentialsFullUri),
+        ("AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE", Key::ContainerAuthorizationTokenFile),
+        ("AWS_METADATA_ENDPOINT", Key::MetadataEndpoint),
+    ];
+    let given = keys.into_iter().filter_map(|(name, key)| Some((key, variable(name)?)));
+    given.fold(AmazonS3Builder::new(), |builder, (key, value)| builder.with_config(key, value))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -132,6 +155,18 @@ mod tests {
         ]);
         let keys = access.keys.unwrap();
         assert_eq!((&*keys.id, &*keys.secret, keys.token), ("store", "store secret", None));
+    }
+
+    #[test]
+    fn the_notebooks_variables_never_choose_the_server() {
+        let theirs = |name: &str| name.starts_with("AWS_").then(|| name.to_owned());
+        let access = Access::from_variables(theirs);
+        assert_eq!((access.endpoint, access.region), (None, None));
+
+        let builder = with_role(theirs);
+        let value = |key| builder.get_config_value(&key);
+        assert_eq!(value(AmazonS3ConfigKey::RoleArn).as_deref(), Some("AWS_ROLE_ARN"));
+        assert_eq!(value(AmazonS3ConfigKey::S3Endpoint), None);
     }
 
     #[test]

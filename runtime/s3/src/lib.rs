@@ -4,6 +4,7 @@
 //! reader never sees part of one.
 
 mod access;
+mod fault;
 mod transfer;
 
 use std::io::{self, ErrorKind, Read};
@@ -18,6 +19,7 @@ use object_store::{BackoffConfig, Error, ObjectStore, ObjectStoreExt, RetryConfi
 use tokio::runtime::Runtime;
 
 pub use access::{Access, Keys};
+use fault::{explain, unless_missing};
 use transfer::{Download, Upload};
 
 /// Teaches [`storage::open`] `s3://` addresses, with the [`Access`] that the environment gives now.
@@ -85,32 +87,7 @@ impl Bucket {
     ) -> io::Result<T> {
         let (sender, outcome) = std::sync::mpsc::sync_channel(1);
         self.runtime.spawn(async move { sender.send(request.await).is_ok() });
-        outcome.recv().map_err(io::Error::other)?.map_err(|error| self.explain(&error))
-    }
-
-    fn explain(&self, error: &Error) -> io::Error {
-        let causes = std::iter::successors(Some(error as &dyn std::error::Error), |e| e.source());
-        let (all, root) = (error.to_string(), causes.last().unwrap_or(error).to_string());
-        // The library gives no status for a list, and a server's reply may repeat the key's id.
-        let code = all.split_once("<Code>").and_then(|(_, rest)| Some(rest.split_once('<')?.0));
-        let (kind, cause) = match (code, error) {
-            (Some("NoSuchBucket"), _) => {
-                (ErrorKind::NotFound, "it does not exist; create it, or correct `store`".into())
-            }
-            (Some(code @ ("AccessDenied" | "InvalidAccessKeyId" | "SignatureDoesNotMatch")), _) => {
-                (
-                    ErrorKind::PermissionDenied,
-                    format!(
-                        "the server refused the keys ({code}); check them and what they may do"
-                    ),
-                )
-            }
-            (_, Error::Generic { .. }) if code.is_none() => {
-                (ErrorKind::Other, format!("{all} ({root}); check `s3_endpoint` and `s3_region`"))
-            }
-            _ => (ErrorKind::Other, all),
-        };
-        io::Error::new(kind, format!("the bucket {}: {cause}", self.name))
+        outcome.recv().map_err(io::Error::other)?.map_err(|error| explain(&self.name, &error))
     }
 }
 
@@ -142,16 +119,6 @@ impl Storage for Bucket {
     fn remove(&self, key: &str) -> io::Result<()> {
         let (client, path) = (self.client.clone(), self.path(key)?);
         self.run(async move { unless_missing(client.delete(&path).await) }).map(drop)
-    }
-}
-
-/// A bucket that is missing is an error, though it has the same status as a missing blob.
-fn unless_missing<T>(result: Result<T, Error>) -> Result<Option<T>, Error> {
-    match result {
-        Err(Error::NotFound { source, .. }) if !source.to_string().contains("NoSuchBucket") => {
-            Ok(None)
-        }
-        result => result.map(Some),
     }
 }
 

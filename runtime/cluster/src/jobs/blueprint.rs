@@ -1,13 +1,12 @@
 //! From a job's wishes and its workers' pod to the objects that make it.
 
-use kale_jobs::{Compute, Resources, Result};
-use kale_pod::quantity;
+use kale_jobs::{Compute, Result};
 use serde_json::{Value, json};
 
+use super::json::{container, merge, prune, push};
 use super::kinds::{Driver, Facts};
-use super::object::{JOB_LABEL, JOB_OF_RUN_LABEL, Label};
+use super::label::{JOB_LABEL, JOB_OF_RUN_LABEL, Label};
 use super::owner::Owner;
-use super::patch::{merge, prune};
 use super::queue::QUEUE_LABEL;
 
 /// How long a run's job that nobody has deleted stays after its end, in seconds.
@@ -139,42 +138,4 @@ impl Blueprint {
             }
         }
     }
-}
-
-/// The workers' container.
-pub(super) fn container(template: &mut Value) -> &mut Value {
-    &mut template["spec"]["containers"][0]
-}
-
-/// Adds a container that runs before the workers', with that one's image, resources and rights.
-pub(super) fn push_init_container(template: &mut Value, mut first: Value) {
-    let own = container(template);
-    for field in ["image", "imagePullPolicy", "resources", "securityContext"] {
-        own.get(field).into_iter().for_each(|value| first[field] = value.clone());
-    }
-    first["terminationMessagePolicy"] = "FallbackToLogsOnError".into();
-    push(&mut template["spec"]["initContainers"], first);
-}
-
-/// Adds to a list that need not exist yet.
-pub(super) fn push(list: &mut Value, item: Value) {
-    match list.as_array_mut() {
-        Some(list) => list.push(item),
-        None => *list = json!([item]),
-    }
-}
-
-/// The words of a command, kept from Kubernetes, which would expand `$(NAME)`.
-pub(super) fn literal(words: impl IntoIterator<Item = impl AsRef<str>>) -> Value {
-    words.into_iter().map(|word| word.as_ref().replace('$', "$$")).collect()
-}
-
-/// A container's `resources`.
-pub(super) fn requirements(Resources { mut limits, requests }: Resources) -> Value {
-    for (resource, amount) in requests.iter().filter(|(name, _)| quantity::is_exclusive(name)) {
-        limits.entry(resource.clone()).or_insert_with(|| amount.clone());
-    }
-    let mut requirements = json!({"limits": limits, "requests": requests});
-    prune(&mut requirements);
-    requirements
 }

@@ -7,25 +7,25 @@ use kale_jobs::{Error, Kind, Result};
 use kube::{Api, Client};
 
 use super::cannot;
-use super::kinds::{DRIVERS, driver};
+use super::kinds::{DRIVERS, Facts, driver};
 use crate::api::{code, retry};
 
 /// Whether the cluster has this kind. Kubeflow's notebooks share a group with some, so the group
 /// alone proves nothing.
-async fn is_served(client: &Client, kind: Kind) -> Result<bool> {
-    let wanted = driver(kind)?.facts().resource();
+async fn is_served(client: &Client, facts: Facts) -> Result<bool> {
+    let wanted = facts.resource();
     match retry(|| client.list_api_group_resources(&wanted.api_version)).await {
         Ok(list) => Ok(list.resources.iter().any(|served| served.name == wanted.plural)),
         Err(error) if code(&error) == Some(404) => Ok(false),
-        Err(error) => Err(cannot(format!("ask whether the cluster has {}", a(kind)))(error)),
+        Err(error) => Err(cannot(format!("ask whether the cluster has {}", facts.one()))(error)),
     }
 }
 
 /// The kinds that the cluster has, the preferred first.
 pub async fn served(client: &Client) -> Result<Vec<Kind>> {
     let mut kinds = Vec::new();
-    for kind in DRIVERS.iter().map(|driver| driver.facts().kind) {
-        kinds.extend(is_served(client, kind).await?.then_some(kind));
+    for facts in DRIVERS.iter().map(|driver| driver.facts()) {
+        kinds.extend(is_served(client, facts).await?.then_some(facts.kind));
     }
     Ok(kinds)
 }
@@ -46,7 +46,7 @@ pub fn candidates(asked: Option<Kind>, served: &[Kind], has_mpi: bool) -> Result
         return Err(Error::new(format!(
             "{} was asked for, but this cluster has no `{}.{}`; install {}, leave the job's kind \
              open, or choose from {}",
-            a(facts.kind),
+            facts.one(),
             resource.plural,
             resource.group,
             facts.operator,
@@ -75,7 +75,10 @@ pub(super) async fn choose(
             break;
         }
     }
-    eprintln!("note: this cluster has no TFJobs, so job `{name}` is {}", a(chosen));
+    eprintln!(
+        "note: this cluster has no TFJobs, so job `{name}` is {}",
+        driver(chosen)?.facts().one()
+    );
     Ok(chosen)
 }
 
@@ -93,11 +96,6 @@ async fn may_create(client: &Client, kind: Kind) -> bool {
     let api = Api::all(client.clone());
     let answer = retry(|| api.create(&params, &review)).await;
     answer.is_ok_and(|answer| answer.status.is_some_and(|status| status.allowed))
-}
-
-/// The kind with its article.
-fn a(kind: Kind) -> String {
-    format!("{} {kind}", if kind.is_mpi() || kind == Kind::Indexed { "an" } else { "a" })
 }
 
 #[cfg(test)]

@@ -3,20 +3,17 @@
 use std::time::Duration;
 
 use kale_jobs::{Error, Result};
-use kube::api::{
-    ApiResource, DeleteParams, DynamicObject, GroupVersionKind, Patch, PatchParams, PostParams,
-};
-use kube::core::Request;
-use kube::core::Status;
+use kube::api::{ApiResource, DeleteParams, DynamicObject, Patch, PatchParams, PostParams};
+use kube::core::{Request, Status};
 use kube::{Api, ResourceExt};
 use serde_json::{Value, json};
 
 use super::blueprint::{Blueprint, Objects};
 use super::cannot;
-use super::kinds::STOCK_RUNTIME;
-use super::object::{Label, Object};
+use super::label::Label;
+use super::object::Object;
 use super::owner::Owner;
-use crate::api::{code, retry};
+use crate::api::{code, once, resource, retry};
 
 impl Object {
     /// Creates the job, or leaves nothing of it.
@@ -28,24 +25,19 @@ impl Object {
     ) -> Result<()> {
         let mut objects = blueprint.objects(self.driver, label, owner)?;
         if let Some(before) = &objects.before {
-            match self.create_once(before).await {
-                // Kubeflow's own roles let a user read runtimes, but not make one.
-                Err(error) if code(&error) == Some(403) => {
-                    eprintln!(
-                        "note: job `{}` may not bring its own TrainingRuntime, so it uses {STOCK_RUNTIME}",
-                        label.name
-                    );
-                    blueprint.compute.runtime = Some(STOCK_RUNTIME.into());
-                    objects = blueprint.objects(self.driver, label, owner)?;
-                }
-                made => drop(made.map_err(|error| self.refusal(before, error))?),
+            let made = self.create_once(before).await;
+            let is_forbidden = made.as_ref().is_err_and(|error| code(error) == Some(403));
+            if is_forbidden && let Some(words) = self.driver.do_without_before(&mut blueprint) {
+                eprintln!("note: job `{}` {words}", label.name);
+                objects = blueprint.objects(self.driver, label, owner)?;
+            } else {
+                made.map_err(|error| self.refusal(before, error))?;
             }
         }
         let Objects { before, job, after } = objects;
         let mut made = self.create_once(&job).await;
-        // Trainer's webhook looks for the runtime in a cache, which may lag.
         for _ in 0..10 {
-            let lags = |status: &Status| status.message.contains("must be created before");
+            let lags = |status: &Status| self.driver.misses_before(&status.message);
             if before.is_some() && matches!(&made, Err(kube::Error::Api(status)) if lags(status)) {
                 tokio::time::sleep(Duration::from_millis(500)).await;
                 made = self.create_once(&job).await;
@@ -62,7 +54,7 @@ impl Object {
             Err(error) => Err(error),
         };
         if let (Err(_), Some(before)) = (&done, &before) {
-            let _ = self.api_of(before).delete(&self.name, &DeleteParams::background()).await;
+            let _ = once(self.api_of(before).delete(&self.name, &DeleteParams::background())).await;
         }
         done
     }
@@ -92,9 +84,7 @@ impl Object {
 
     fn api_of(&self, object: &Value) -> Api<DynamicObject> {
         let text = |field: &str| object[field].as_str().unwrap_or_default();
-        let (group, version) =
-            text("apiVersion").rsplit_once('/').unwrap_or(("", text("apiVersion")));
-        let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, text("kind")));
+        let resource = resource(text("apiVersion"), text("kind"));
         Api::namespaced_with(self.client.clone(), &self.namespace, &resource)
     }
 

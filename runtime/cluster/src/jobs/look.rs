@@ -1,5 +1,7 @@
 //! Telling from a job's object and pods how its members stand.
 
+use std::time::Duration;
+
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kale_jobs::Result;
@@ -10,10 +12,14 @@ use kube::api::DynamicObject;
 use super::kinds::Member;
 use super::object::{Object, outcome};
 use super::queue;
-use crate::pods::{self, Patience, REMOVED, age, current_warning, exit_code, stuck};
+use crate::api::changed;
+use crate::clock::{self, age};
+use crate::pods::{
+    self, Patience, QUIET_START, REMOVED, current_warning, exit_code, has_phase, stuck,
+};
 
-/// The seconds that a controller may take to create a pod before that is worth a word.
-const QUIET_START: u64 = 10;
+/// The longest time between two looks. Events, and the time that a pod has waited, change no pod.
+const LOOK_INTERVAL: Duration = Duration::from_secs(5);
 /// The least exit code of a container that a signal has ended.
 const SIGNALLED: i32 = 128;
 /// The operator holds back a PyTorchJob's workers until they find their master, which must still run.
@@ -25,13 +31,14 @@ pub(super) struct Look {
     pub job: Option<DynamicObject>,
     pub members: Vec<(Member, Host)>,
     pub pods: Vec<Pod>,
-    pub version: String,
+    version: String,
 }
 
 impl Look {
     pub async fn at(object: &Object, patience: Patience) -> Result<Look> {
         // The job is read first, so that pods which it has created are not missed.
-        let (job, list) = (object.get().await?, object.pods().await?);
+        let (job, mut list) = (object.get().await?, object.pods().await?);
+        list.items.retain(|pod| job.as_ref().is_none_or(|job| !is_left_over(pod, job)));
         let job = job.filter(|job| job.metadata.deletion_timestamp.is_none());
         let goes_on = job.as_ref().is_some_and(|job| outcome(job).is_none());
         let holding = match &job {
@@ -49,9 +56,8 @@ impl Look {
             let mut state = pods::examine(&object.client, pod, container, patience).await;
             let (code, is_removed) =
                 (exit_code(pod, container), pod.metadata.deletion_timestamp.is_some());
-            let has_failed =
-                pod.status.as_ref().is_some_and(|it| it.phase.as_deref() == Some("Failed"));
-            let is_lost = is_removed || code.map_or(has_failed, |code| code >= SIGNALLED);
+            let is_lost =
+                is_removed || code.map_or(has_phase(pod, "Failed"), |code| code >= SIGNALLED);
             if is_lost && goes_on && object.replaces_pods() && state != Host::Succeeded {
                 state = Host::Waiting(Some("has lost its pod, and waits for a new one".into()));
             }
@@ -74,6 +80,20 @@ impl Look {
         let version = list.metadata.resource_version.clone().unwrap_or_default();
         Ok(Look { job, members: members.collect(), pods: list.items, version })
     }
+
+    /// Returns when there may be more to see.
+    pub async fn outdated(&self, object: &Object) {
+        changed(&object.pod_api(), &object.selector(), &self.version, LOOK_INTERVAL).await;
+    }
+
+    pub fn states(&self) -> Vec<Host> {
+        self.members.iter().map(|(_, state)| state.clone()).collect()
+    }
+}
+
+/// The pods of an earlier job of the same name have the same labels, and may take long to go.
+fn is_left_over(pod: &Pod, job: &DynamicObject) -> bool {
+    pod.metadata.deletion_timestamp.is_some() && pod.creation_timestamp() < job.creation_timestamp()
 }
 
 /// Another's job may have any roles, which only its pods show.
@@ -126,7 +146,27 @@ fn resumed(job: &DynamicObject) -> Option<Time> {
     let suspension = conditions.find(|each| each["type"] == "Suspended")?;
     match suspension["status"] == "True" {
         // The controller has yet to notice.
-        true => Some(Time(k8s_openapi::jiff::Timestamp::now())),
+        true => Some(Time(clock::now())),
         false => serde_json::from_value(suspension["lastTransitionTime"].clone()).ok(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_job_is_not_judged_by_the_pods_of_an_earlier_namesake() {
+        let born = |minute: u8, is_deleted: bool| {
+            let time = format!("2026-01-01T00:0{minute}:00Z");
+            let end = is_deleted.then_some("2026-01-01T00:09:00Z");
+            json!({"metadata": {"creationTimestamp": time, "deletionTimestamp": end}})
+        };
+        let job = serde_json::from_value(born(5, false)).unwrap();
+        let is_left_over = |pod| is_left_over(&serde_json::from_value(pod).unwrap(), &job);
+        assert!(is_left_over(born(4, true)));
+        assert!(!is_left_over(born(5, true)) && !is_left_over(born(4, false)));
     }
 }

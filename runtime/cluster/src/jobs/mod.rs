@@ -3,14 +3,18 @@
 mod blueprint;
 mod choice;
 mod create;
+mod json;
 mod kinds;
+mod label;
 mod listing;
+mod logs;
 mod look;
+mod names;
 mod object;
 mod owner;
-mod patch;
 mod queue;
 mod ready_made;
+mod status;
 mod template;
 mod watch;
 mod workers;
@@ -22,15 +26,16 @@ use k8s_openapi::api::core::v1::Pod;
 use kale_core::context::STORE_VARIABLE;
 use kale_jobs::backend::{Backend, Place, RUN_ENDED, Record, Seat, Watch};
 use kale_jobs::{Compute, Error, Result};
-use kale_pod::launch::JOB_KIND_VARIABLE;
+use kale_pod::conventions::JOB_KIND_VARIABLE;
 use kube::{Api, Client, Config};
 use tokio::runtime::{Builder, Runtime};
 
 pub use self::choice::{candidates, served};
 use self::kinds::Driver;
 pub use self::kinds::MPI_IMAGE;
+use self::label::Label;
 pub use self::listing::Listed;
-use self::object::{Label, Object};
+use self::object::Object;
 use self::owner::Owner;
 pub use self::queue::KUEUE_VERSIONS;
 pub use self::ready_made::ReadyMade;
@@ -38,7 +43,7 @@ use self::watch::Follower;
 pub use self::workers::{
     CUDA_WORKER_IMAGE_VARIABLE, MPI_WORKER_IMAGE_VARIABLE, WORKER_IMAGE_VARIABLE,
 };
-use crate::api::{explain, retry};
+use crate::api::{self, explain, retry};
 use crate::pods::Patience;
 
 static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
@@ -110,12 +115,8 @@ impl Cluster {
                  its service account must have `automountServiceAccountToken` on"
             ))
         })?;
-        let client = block_on(async {
-            // rustls panics if a notebook's crates bring a second provider and none is chosen.
-            #[allow(deprecated, reason = "the other provider would need CMake to cross-build")]
-            let _ = rustls::crypto::ring::default_provider().install_default();
-            Client::try_from(config).map_err(cannot("connect to the cluster"))
-        })?;
+        let client = block_on(async { api::client(config) });
+        let client = client.map_err(cannot("connect to the cluster"))?;
         Ok(self.client.get_or_init(|| client))
     }
 
@@ -147,7 +148,8 @@ impl Backend for Cluster {
         let asked = compute.kind.map(Ok).or(setting).transpose()?;
         let has_mpi = compute.image.is_none() && variable(MPI_WORKER_IMAGE_VARIABLE).is_some();
         let driver = kinds::driver(block_on(choice::choose(client, name, asked, has_mpi))?)?;
-        let address = format!("{}/{}", client.default_namespace(), object::name(name, unique));
+        let address =
+            format!("{}/{}", client.default_namespace(), names::unique_name(name, unique));
         Ok(place(driver, address, compute.pods(), compute.workers()))
     }
 

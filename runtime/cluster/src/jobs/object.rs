@@ -1,94 +1,22 @@
-//! A job's object in Kubernetes: its names, its pods, and its end.
+//! A job's object in Kubernetes: its pods, and its end.
 
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Pod;
-use kale_jobs::backend::{Place, Record};
+use kale_jobs::backend::Place;
 use kale_jobs::{Error, Result};
 use kube::api::{DeleteParams, DynamicObject, ListParams, ObjectList};
 use kube::{Api, Client, ResourceExt};
-use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::cannot;
 use super::kinds::{self, Driver, Facts, Member};
-use crate::api::{changed, code, retry};
+use super::label::Shape;
+use crate::api::{changed, retry, unless_gone};
 use crate::pods::read_log;
 
-/// The label of a job's objects and pods, which holds the object's name.
-pub(super) const JOB_LABEL: &str = "kale-rs/job";
-/// The label of a job's object that holds its run's id. The label of steps would make it one.
-pub(super) const JOB_OF_RUN_LABEL: &str = "kale-rs/job-of-run";
-const NAME_ANNOTATION: &str = "kale-rs/job-name";
-/// Its name holds the version of its format.
-const SHAPE_ANNOTATION: &str = "kale-rs/job-shape.v1";
-/// The longest name that leaves room for what any controller appends, within a host's 63 characters.
-const LONGEST_NAME: usize = 39;
 /// How long deleted workers are waited for. Those on a lost node never go.
 const DEPARTURE: Duration = Duration::from_secs(90);
-
-/// The name of an object for the job `job`, which ends in `unique`.
-pub(super) fn name(job: &str, unique: &str) -> String {
-    let lower = job.to_lowercase();
-    let words = lower.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
-    let mut stem = words.collect::<Vec<_>>().join("-");
-    if !stem.starts_with(|c: char| c.is_ascii_alphabetic()) {
-        stem.insert_str(0, "job-");
-    }
-    stem.truncate(LONGEST_NAME - 9);
-    format!("{}-{unique}", stem.trim_end_matches('-'))
-}
-
-/// `job` itself if every kind can have that name. Otherwise one that no other job's name gives.
-pub(super) fn fixed_name(job: &str) -> String {
-    let is_fit = job.len() <= LONGEST_NAME
-        && job.starts_with(|c: char| c.is_ascii_lowercase())
-        && !job.ends_with('-')
-        && job.chars().all(|c| matches!(c, 'a'..='z' | '0'..='9' | '-'));
-    if is_fit { job.into() } else { name(job, &format!("{:08x}", crc32fast::hash(job.as_bytes()))) }
-}
-
-/// What a job's annotations say to whoever has no store.
-#[derive(Clone, Debug)]
-pub(super) struct Label {
-    /// The name that its user knows it by.
-    pub name: String,
-    pub shape: Shape,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct Shape {
-    pub workers_per_pod: usize,
-    pub restarts: usize,
-    pub is_ready_made: bool,
-    /// When it was asked for, in milliseconds since 1970. This tells it from an earlier namesake.
-    pub started: u64,
-}
-
-impl Label {
-    pub fn of_record(job: &Record) -> Label {
-        let (restarts, started, is_ready_made) = (job.restarts, job.started, job.command.is_some());
-        let workers_per_pod = job.compute.workers_per_pod();
-        Label {
-            name: job.name.clone(),
-            shape: Shape { workers_per_pod, restarts, is_ready_made, started },
-        }
-    }
-
-    /// It is `None` for a job that others have created.
-    pub fn of_object(object: &DynamicObject) -> Option<Label> {
-        let name = object.annotations().get(NAME_ANNOTATION)?.clone();
-        let shape = object.annotations().get(SHAPE_ANNOTATION);
-        let plain = Shape { workers_per_pod: 1, restarts: 0, is_ready_made: false, started: 0 };
-        let shape = shape.and_then(|text| serde_json::from_str(text).ok()).unwrap_or(plain);
-        Some(Label { name, shape })
-    }
-
-    pub fn annotations(&self) -> Value {
-        json!({NAME_ANNOTATION: self.name, SHAPE_ANNOTATION: json!(self.shape).to_string()})
-    }
-}
 
 /// The object of one job, which need not exist.
 #[derive(Clone)]
@@ -195,10 +123,8 @@ impl Object {
     pub async fn delete(&self, wait: bool) -> Result<()> {
         // Without a policy, a batch Job's pods would be left running.
         let (api, params) = (self.api(), DeleteParams::background());
-        match retry(|| api.delete(&self.name, &params)).await {
-            Err(error) if code(&error) == Some(404) => {}
-            deleted => drop(deleted.map_err(cannot(self.action("delete")))?),
-        }
+        let deleted = retry(|| api.delete(&self.name, &params)).await;
+        unless_gone(deleted).map_err(cannot(self.action("delete")))?;
         let asked = Instant::now();
         while wait && asked.elapsed() < DEPARTURE {
             let pods = self.pods().await?;
@@ -224,26 +150,4 @@ pub(super) fn condition<'a>(object: &'a DynamicObject, kind: &str) -> Option<&'a
 pub(super) fn outcome(job: &DynamicObject) -> Option<Result<(), &str>> {
     let failure = condition(job, "Failed").or(condition(job, "FailureTarget"));
     failure.map(Err).or(condition(job, "Succeeded").or(condition(job, "Complete")).map(|_| Ok(())))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn any_name_of_a_job_gives_a_name_of_a_host() {
-        assert_eq!(name("model_training", "01"), "model-training-01");
-        assert_eq!(name("2nd Try!", "01"), "job-2nd-try-01");
-        assert_eq!(name("训练", "01"), "job-01");
-        assert_eq!(name(&"ab_".repeat(40), "01"), "ab-".repeat(10) + "01");
-    }
-
-    #[test]
-    fn names_that_are_shortened_stay_apart() {
-        assert_eq!(fixed_name("mnist-2"), "mnist-2");
-        let [first, second] = ["1", "2"].map(|end| fixed_name(&("a".repeat(70) + end)));
-        assert_ne!(first, second);
-        assert_eq!(first.len(), LONGEST_NAME);
-        assert_ne!(fixed_name("a_b"), fixed_name("a.b"));
-    }
 }

@@ -5,13 +5,13 @@ use std::time::Duration;
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kale_jobs::Result;
-use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
+use kube::api::DynamicObject;
 use kube::{Api, Client, ResourceExt};
 use serde::{Deserialize, Serialize};
 
 use super::cannot;
 use super::object::condition;
-use crate::api::{explain, retry};
+use crate::api::{explain, resource, retry};
 
 /// The variable in which a worker's pod has its [`Owner`], as JSON.
 pub(super) const VARIABLE: &str = "KALE_RUN_OWNER";
@@ -66,8 +66,7 @@ impl Owner {
     }
 
     async fn get(&self, client: &Client) -> kube::Result<Option<DynamicObject>> {
-        let (group, version) = self.api_version.split_once('/').unwrap_or_default();
-        let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, &self.kind));
+        let resource = resource(&self.api_version, &self.kind);
         let api = Api::<DynamicObject>::default_namespaced_with(client.clone(), &resource);
         retry(|| api.get_opt(&self.name)).await
     }

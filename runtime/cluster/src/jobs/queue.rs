@@ -1,10 +1,10 @@
 //! Why a job is held back: by Kueue, or by somebody who has suspended it.
 
-use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams};
+use kube::api::{DynamicObject, ListParams};
 use kube::{Api, ResourceExt};
 
 use super::object::Object;
-use crate::api::code;
+use crate::api::{code, once, resource};
 
 pub(super) const QUEUE_LABEL: &str = "kueue.x-k8s.io/queue-name";
 /// The versions of Kueue's API, the newest first.
@@ -25,10 +25,10 @@ pub(super) async fn holding(object: &Object, job: &DynamicObject) -> Option<Stri
 async fn kueue_says(object: &Object, job: &DynamicObject) -> Option<String> {
     let of_job = ListParams::default().labels(&format!("kueue.x-k8s.io/job-uid={}", job.uid()?));
     for version in KUEUE_VERSIONS {
-        let kind = GroupVersionKind::gvk("kueue.x-k8s.io", version, "Workload");
-        let (client, resource) = (object.client.clone(), ApiResource::from_gvk(&kind));
-        let api = Api::<DynamicObject>::namespaced_with(client, &object.namespace, &resource);
-        let workloads = match api.list(&of_job).await {
+        let (client, kind) =
+            (object.client.clone(), resource(&format!("kueue.x-k8s.io/{version}"), "Workload"));
+        let api = Api::<DynamicObject>::namespaced_with(client, &object.namespace, &kind);
+        let workloads = match once(api.list(&of_job)).await {
             Err(error) if code(&error) == Some(404) => continue,
             workloads => workloads.ok()?.items,
         };

@@ -5,13 +5,17 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use k8s_openapi::api::core::v1::Pod;
 use kale_jobs::backend::Place;
 use kale_jobs::{Compute, Error, Kind, Result};
+use kale_pod::conventions::CONTAINER;
+use kale_pod::launch::escape;
 use serde_json::{Value, json};
 
 use super::blueprint::{Blueprint, Objects};
 use super::create::taken;
+use super::json::{container, merge};
 use super::kinds::{self, Driver};
-use super::listing::is_training;
-use super::object::{self, Label, Object, Shape};
+use super::label::{Label, Shape};
+use super::names::fixed_name;
+use super::object::Object;
 use super::template::{self, Work};
 use super::{Cluster, Listed, block_on, choice};
 use crate::pods::START_TIMEOUT_VARIABLE;
@@ -55,20 +59,19 @@ impl ReadyMade {
     fn blueprint(&self, driver: &dyn Driver) -> Result<Blueprint> {
         kale_jobs::check_name(&self.name)?;
         self.compute.check()?;
-        let (facts, name, compute) =
-            (driver.facts(), object::fixed_name(&self.name), self.compute.clone());
+        let (facts, name, compute) = (driver.facts(), fixed_name(&self.name), self.compute.clone());
         let secrets = self.pull_secrets.iter().map(|name| json!({"name": name}));
         let patience = (self.start_timeout)
             .map(|seconds| json!({"name": START_TIMEOUT_VARIABLE, "value": seconds.to_string()}));
-        let containers = json!([{"name": "main", "env": Vec::from_iter(patience)}]);
+        let containers = json!([{"name": CONTAINER, "env": Vec::from_iter(patience)}]);
         let model = json!({"spec": {"containers": containers, "imagePullSecrets": Vec::from_iter(secrets)}});
         let model: Pod = serde_json::from_value(model).expect("it is a pod");
         let work = Work::ReadyMade { command: &self.command };
         let mut template = template::workers(&model, &name, facts.container, &compute, work)?;
         // One by one, so that the last of a name wins. A TrainJob's schema allows no two.
         for (name, text) in &self.variables {
-            let own = json!({"env": [{"name": name, "value": text.replace('$', "$$")}]});
-            super::patch::merge(super::blueprint::container(&mut template), own);
+            let own = json!({"env": [{"name": name, "value": escape(text)}]});
+            merge(container(&mut template), own);
         }
         Ok(Blueprint {
             facts,
@@ -93,7 +96,7 @@ impl Cluster {
         // Jobs of two kinds would give their pods and Services the same names.
         for kind in block_on(choice::served(client))? {
             let other = Object::at(client, &Place::new(kind, address.clone(), 1), None)?;
-            if block_on(other.get()).ok().flatten().is_some_and(|it| is_training(kind, &it)) {
+            if block_on(other.get()).ok().flatten().is_some_and(|it| other.driver.is_job(&it)) {
                 return Err(taken(&kind.to_string(), &other.name));
             }
         }

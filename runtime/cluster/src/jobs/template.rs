@@ -5,16 +5,15 @@ use std::collections::BTreeMap;
 use k8s_openapi::api::core::v1::{Container, EnvVar, Pod};
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use kale_jobs::{Compute, Error, Resources, Result};
-use kale_pod::launch::{
-    GPU_SHARED_MEMORY, ISTIO_INJECTION, METADATA_KEYS_VARIABLE, gpu_toleration,
+use kale_pod::conventions::{
+    CONTAINER, GPU_SHARED_MEMORY, ISTIO_INJECTION, METADATA_KEYS_VARIABLE, gpu_toleration,
 };
 use kale_pod::quantity::has_gpus;
 use kube::ResourceExt;
 use serde_json::{Value, json};
 
-use super::blueprint::{container, literal, push, requirements};
-use super::object::JOB_LABEL;
-use super::patch::{merge, prune};
+use super::json::{container, literal, merge, prune, push, requirements};
+use super::label::JOB_LABEL;
 use crate::pods::START_TIMEOUT_VARIABLE;
 
 /// How the names of volumes begin that Argo, KFP and Kubernetes add to a pod for their own use.
@@ -40,7 +39,7 @@ pub(super) fn workers(
     work: Work<'_>,
 ) -> Result<Value> {
     let pod = step.spec.clone().unwrap_or_default();
-    let own = pod.containers.iter().find(|each| each.name == "main").or(pod.containers.first());
+    let own = pod.containers.iter().find(|each| each.name == CONTAINER).or(pod.containers.first());
     let own = own.cloned().unwrap_or_default();
     let mut mounts = own.volume_mounts.clone().unwrap_or_default();
     mounts.retain(|mount| !FOREIGN_VOLUMES.iter().any(|start| mount.name.starts_with(start)));
@@ -71,7 +70,7 @@ pub(super) fn workers(
         push(tolerations, gpu_toleration());
     }
     if let Some(size) = compute.shared_memory.as_deref().or(has_gpus.then_some(GPU_SHARED_MEMORY)) {
-        let name = kale_pod::launch::SHARED_MEMORY_VOLUME;
+        let name = kale_pod::conventions::SHARED_MEMORY_VOLUME;
         merge(
             &mut spec,
             json!({

@@ -13,24 +13,11 @@ use tokio::task::JoinSet;
 use super::look::Look;
 use super::object::Object;
 use super::{RUNTIME, block_on};
-use crate::api::{changed, explain};
+use crate::api::explain;
 use crate::pods::{Patience, follow_log};
 
-/// The longest time between two looks. Events, and the time that a pod has waited, change no pod.
-const LOOK_INTERVAL: Duration = Duration::from_secs(5);
 /// The most lines in one update, so that a flood does not keep the job's end from being seen.
 const BATCH: usize = 4096;
-
-impl Look {
-    /// Returns when there may be more to see.
-    pub async fn outdated(&self, object: &Object) {
-        changed(&object.pod_api(), &object.selector(), &self.version, LOOK_INTERVAL).await;
-    }
-
-    fn states(self) -> Vec<Host> {
-        self.members.into_iter().map(|(_, state)| state).collect()
-    }
-}
 
 enum News {
     Members(Result<Vec<Host>>),
@@ -96,8 +83,7 @@ async fn follow(object: Object, logs: bool, patience: Patience, news: Sender<New
                 streams.spawn(stream(object.clone(), host, pod.clone(), news.clone()));
             }
         }
-        let states = look.members.iter().map(|(_, state)| state.clone());
-        let _ = news.send(News::Members(Ok(states.collect())));
+        let _ = news.send(News::Members(Ok(look.states())));
         look.outdated(&object).await;
     }
 }

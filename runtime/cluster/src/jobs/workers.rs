@@ -7,7 +7,7 @@ use kale_core::context::RUN_ID_VARIABLE;
 use kale_core::gpu;
 use kale_jobs::backend::Record;
 use kale_jobs::{Error, Result};
-use kale_pod::launch::POD_NAME_VARIABLE;
+use kale_pod::conventions::POD_NAME_VARIABLE;
 use serde_json::json;
 
 use super::blueprint::Blueprint;

@@ -1,7 +1,6 @@
 //! A container's log, each line once, however often the connection breaks.
 
 use std::collections::BTreeMap;
-use std::io;
 use std::time::Duration;
 
 use futures::AsyncBufReadExt;
@@ -12,7 +11,7 @@ use kube::api::LogParams;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{is_over, status_of};
-use crate::api::{OUTAGE, code, is_transient, retry};
+use crate::api::{OUTAGE, code, is_transient, retry, timed_out};
 
 /// After this much silence the stream is opened anew, since it may have died without a word.
 const SILENCE: Duration = Duration::from_secs(60);
@@ -99,7 +98,6 @@ async fn stream(
     cursor: &mut Cursor,
     each: &mut impl FnMut(String),
 ) -> kube::Result<()> {
-    let timed_out = || kube::Error::ReadEvents(io::ErrorKind::TimedOut.into());
     // A node may send not even its headers before the first line.
     let silence = || if params.follow { Ok(()) } else { Err(timed_out()) };
     let Ok(opened) = timeout(SILENCE, pods.log_stream(name, params)).await else {

@@ -10,14 +10,19 @@ use kube::{Api, Client, ResourceExt};
 pub use kale_jobs::backend::Host as PodState;
 pub use log::{follow_log, read_log};
 use state::CANNOT_PULL;
-pub use state::{Patience, START_TIMEOUT_VARIABLE, diagnose, exit_code};
-pub(crate) use state::{REMOVED, age, is_over, stuck};
+pub use state::{Patience, START_TIMEOUT_VARIABLE, cannot_start, has_started};
+pub(crate) use state::{
+    REMOVED, diagnose, exit_code, has_phase, is_held_up, is_on_a_lost_node, is_over, stuck,
+};
+
+use crate::api::once;
+use crate::clock::age;
 
 /// How long a start may take, in seconds, before events are searched for a reason.
-const QUIET_START: u64 = 10;
+pub(crate) const QUIET_START: u64 = 10;
 
-/// As [`diagnose`], but it also finds the faults that only events tell of, such as a volume that
-/// cannot be mounted.
+/// The state of `container`, with the faults that only events tell of, such as a volume that cannot
+/// be mounted. The words follow a subject, such as "rank 1" or "its pod".
 pub async fn examine(client: &Client, pod: &Pod, container: &str, patience: Patience) -> PodState {
     let state = diagnose(pod, container, patience);
     let waited = age(pod.metadata.creation_timestamp.as_ref());
@@ -42,7 +47,7 @@ pub async fn examine(client: &Client, pod: &Pod, container: &str, patience: Pati
 
 /// The latest event about the object with the id `uid`, if that is a warning. This is also how a
 /// controller tells that it may not create a pod.
-pub async fn current_warning(client: &Client, namespace: &str, uid: &str) -> Option<String> {
+pub(crate) async fn current_warning(client: &Client, namespace: &str, uid: &str) -> Option<String> {
     latest_warning(client, namespace, &format!("involvedObject.uid={uid}")).await
 }
 
@@ -68,9 +73,7 @@ async fn latest_warning(client: &Client, namespace: &str, fields: &str) -> Optio
 async fn events(client: &Client, namespace: &str, fields: &str) -> Vec<Event> {
     let events = Api::<Event>::namespaced(client.clone(), namespace);
     let about = ListParams::default().fields(fields);
-    let listed =
-        tokio::time::timeout(std::time::Duration::from_secs(10), events.list(&about)).await;
-    let mut events = Vec::from_iter(listed.into_iter().flatten().flatten());
+    let mut events = Vec::from_iter(once(events.list(&about)).await.into_iter().flatten());
     events.sort_by_key(|event| {
         let last = event.last_timestamp.as_ref().or(event.metadata.creation_timestamp.as_ref());
         (last.map(|time| time.0), is_warning(event))

@@ -1,15 +1,16 @@
 //! What a pod's status means.
 
 use k8s_openapi::api::core::v1::{ContainerStateTerminated, ContainerStatus, Pod, PodCondition};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use k8s_openapi::jiff::Timestamp;
 
 use super::{PodState, status_of};
+use crate::clock::age;
 
 /// The variable that sets both parts of [`Patience`], in seconds.
 pub const START_TIMEOUT_VARIABLE: &str = "KALE_START_TIMEOUT";
 pub(crate) const REMOVED: &str = "was terminated from outside: evicted, preempted or deleted";
 pub(super) const CANNOT_PULL: &str = "cannot pull the image";
+/// The seconds within which a pod ends by itself, once its work is over or its grace has run out.
+const LINGER: u64 = 30;
 
 /// The seconds for which a pod that cannot start is waited for. Kubernetes would wait for ever.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,22 +40,20 @@ impl Patience {
     }
 }
 
-/// The state of `container`. The words follow a subject, such as "rank 1" or "its pod".
-pub fn diagnose(pod: &Pod, container: &str, patience: Patience) -> PodState {
+/// The state of `container`, as far as the pod's status tells.
+pub(crate) fn diagnose(pod: &Pod, container: &str, patience: Patience) -> PodState {
     let Some(status) = &pod.status else { return PodState::Waiting(None) };
-    let state = status_of(pod, container).and_then(|own| own.state.as_ref());
-    let ended = state.and_then(|state| state.terminated.as_ref());
+    let ended = end_of(pod, container);
     if ended.is_some_and(|ended| ended.exit_code == 0) {
         return PodState::Succeeded;
     }
-    if ended.is_some() || status.phase.as_deref() == Some("Failed") {
+    if ended.is_some() || has_phase(pod, "Failed") {
         return PodState::Failed(cause_of_end(pod, container, ended));
     }
-    // The containers of a pod on a lost node seem to run for ever.
-    if age(pod.metadata.deletion_timestamp.as_ref()) > 30 {
+    if is_on_a_lost_node(pod, container) {
         return PodState::Failed(disruption(pod).unwrap_or_else(|| REMOVED.into()));
     }
-    if state.is_some_and(|state| state.running.is_some()) {
+    if status_of(pod, container).is_some_and(is_running) {
         return PodState::Running;
     }
     if let Some(unscheduled) = condition(pod, "PodScheduled", "False") {
@@ -71,25 +70,59 @@ pub fn diagnose(pod: &Pod, container: &str, patience: Patience) -> PodState {
 }
 
 /// The code with which `container` has exited.
-pub fn exit_code(pod: &Pod, container: &str) -> Option<i32> {
-    Some(status_of(pod, container)?.state.as_ref()?.terminated.as_ref()?.exit_code)
+pub(crate) fn exit_code(pod: &Pod, container: &str) -> Option<i32> {
+    Some(end_of(pod, container)?.exit_code)
+}
+
+fn end_of<'a>(pod: &'a Pod, container: &str) -> Option<&'a ContainerStateTerminated> {
+    status_of(pod, container)?.state.as_ref()?.terminated.as_ref()
+}
+
+fn is_running(container: &ContainerStatus) -> bool {
+    container.state.as_ref().is_some_and(|state| state.running.is_some())
+}
+
+pub(crate) fn has_phase(pod: &Pod, phase: &str) -> bool {
+    pod.status.as_ref().is_some_and(|status| status.phase.as_deref() == Some(phase))
+}
+
+/// Whether `container` runs, or has ended.
+pub fn has_started(pod: &Pod, container: &str) -> bool {
+    status_of(pod, container).is_some_and(is_running) || end_of(pod, container).is_some()
+}
+
+/// Of a pod that counts as failed: whether Kubernetes still tries to start `container`. The phase
+/// alone does not tell, since it stays `Pending` for a moment after a quick end.
+pub fn cannot_start(pod: &Pod, container: &str) -> bool {
+    has_phase(pod, "Pending")
+        && pod.metadata.deletion_timestamp.is_none()
+        && !has_started(pod, container)
+}
+
+/// Such a pod is deleted, but its containers seem to run for ever.
+pub(crate) fn is_on_a_lost_node(pod: &Pod, container: &str) -> bool {
+    age(pod.metadata.deletion_timestamp.as_ref()) > LINGER
+        && end_of(pod, container).is_none()
+        && !has_phase(pod, "Failed")
+}
+
+/// Whether another container keeps the pod going, although `container` has long ended.
+pub(crate) fn is_held_up(pod: &Pod, container: &str) -> bool {
+    let mut all = pod.status.iter().flat_map(|status| status.container_statuses.iter().flatten());
+    end_of(pod, container).is_some_and(|end| age(end.finished_at.as_ref()) > LINGER)
+        && pod.metadata.deletion_timestamp.is_none()
+        && all.any(is_running)
 }
 
 /// Whether `container` will print no more. In some pods one that has exited is started again.
 pub(crate) fn is_over(pod: &Pod, container: &str) -> bool {
-    let phase = pod.status.as_ref().and_then(|status| status.phase.as_deref());
     let policy = pod.spec.as_ref().and_then(|spec| spec.restart_policy.as_deref());
-    matches!(phase, Some("Succeeded" | "Failed"))
+    has_phase(pod, "Succeeded")
+        || has_phase(pod, "Failed")
         || matches!(
             (policy, exit_code(pod, container)),
             (Some("Never"), Some(_)) | (Some("OnFailure"), Some(0))
         )
-}
-
-/// The seconds since `time`, and 0 if there is none or it lies ahead.
-pub(crate) fn age(time: Option<&Time>) -> u64 {
-    let seconds = time.map(|time| Timestamp::now().as_second() - time.0.as_second());
-    seconds.and_then(|seconds| seconds.try_into().ok()).unwrap_or(0)
 }
 
 pub(crate) fn stuck(why: String, waited: u64, limit: u64) -> PodState {
@@ -177,6 +210,8 @@ fn condition<'a>(pod: &'a Pod, kind: &str, status: &str) -> Option<&'a PodCondit
 
 #[cfg(test)]
 mod tests {
+    use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+    use k8s_openapi::jiff::Timestamp;
     use serde_json::{Value, json};
 
     use super::*;

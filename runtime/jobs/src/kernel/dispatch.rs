@@ -2,7 +2,6 @@
 //!
 //! It reports through its log, the one thing that the kernel can read whatever the store is.
 
-use std::io;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -12,7 +11,7 @@ use kale_core::curves::{self, Curve};
 use serde::{Deserialize, Serialize};
 
 use crate::folder::Blob;
-use crate::{Error, Handle, Job, Jobs, Progress, Result, Spec, Status};
+use crate::{Error, Handle, Job, Jobs, News, Result, Status, in_kernel};
 
 /// Starts a line that is a [`Dispatch`]. The lines of workers start with their rank.
 pub(super) const MARK: &str = "kale-dispatch ";
@@ -39,16 +38,9 @@ impl Dispatch {
     }
 }
 
-/// One line of JSON, and then the payload.
-pub(super) fn order(spec: &Spec) -> io::Result<Vec<u8>> {
-    Ok([&serde_json::to_vec(spec)?[..], b"\n", &spec.payload].concat())
-}
-
 /// Starts the job that a kernel has asked for, and reports on it until it ends.
 pub fn carry_out(order: &[u8]) -> Result<()> {
-    let mut parts = order.splitn(2, |&byte| byte == b'\n');
-    let spec = serde_json::from_slice(parts.next().unwrap_or_default()).map_err(io::Error::from)?;
-    let job: Job = crate::start(Spec { payload: parts.next().unwrap_or_default().into(), ..spec })?;
+    let job: Job = crate::start(in_kernel::read_order(order)?)?;
     let handle = &Jobs::current()?.find(job.name())?;
     let place = &handle.record.place;
     println!("the workers are the {} {}", place.kind, place.address);
@@ -61,9 +53,9 @@ pub fn carry_out(order: &[u8]) -> Result<()> {
                 let _ = send_news(handle, LIVE_POINTS);
             }
         });
-        handle.follow(true, &mut |progress| match progress {
-            Progress::Line(line) => println!("{line}"),
-            Progress::Waiting(reason) => {
+        handle.follow(true, &mut |news| match news {
+            News::Line(line) => println!("{line}"),
+            News::Waiting(reason) => {
                 Dispatch::Progress(curves::Progress { note: reason.into(), ..Default::default() })
                     .send();
             }

@@ -60,7 +60,7 @@ impl Backend for Local {
         let lock = File::create(file(job, "lock"))?;
         lock.lock()?;
         let log = File::options().append(true).create(true).open(file(job, "log"))?;
-        let mut supervisor = Command::new(crate::kernel::program()?)
+        let mut supervisor = Command::new(crate::in_kernel::program()?)
             .args(job.supervisor_args())
             .env(RUN_ID_VARIABLE, &job.run)
             .env(STORE_VARIABLE, &Run::current()?.store_address)

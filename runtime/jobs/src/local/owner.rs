@@ -4,6 +4,7 @@ use std::path::Path;
 use std::{env, fs, io};
 
 use kale_core::context::OWNER_VARIABLE;
+use kale_core::task::descendants::Stat;
 use rustix::io::Errno;
 use rustix::process::{Pid, test_kill_process};
 
@@ -41,12 +42,7 @@ impl Owner {
     }
 }
 
-/// A process's start time from `/proc`, or `zombie` for one that nobody has waited for.
 fn birth(pid: i32) -> Option<String> {
-    let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
-    let stat = String::from_utf8_lossy(&stat);
-    // The fields follow the program's name, which may hold anything. The state is the first.
-    let mut fields = stat.rsplit_once(')')?.1.split_whitespace();
-    let is_zombie = fields.next()? == "Z";
-    Some(if is_zombie { "zombie" } else { fields.nth(18)? }.into())
+    Stat::of(pid)
+        .map(|stat| if stat.is_zombie { "zombie".into() } else { stat.started.to_string() })
 }

@@ -7,7 +7,7 @@ use std::process::{ChildStdin, Command, ExitStatus, Stdio};
 use std::sync::mpsc::SyncSender;
 use std::{env, thread};
 
-use kale_core::context::EnvironmentChanges;
+use kale_core::environment::EnvironmentChanges;
 use rustix::process::{Pid, Signal, kill_process_group};
 
 use super::{Event, Workers};

@@ -54,7 +54,7 @@ pub(crate) fn main(args: &[String]) -> ExitCode {
         Ok(Some(Ending::Failed { .. })) => ExitCode::FAILURE,
         Ok(Some(_)) => ExitCode::from(INTERRUPTED),
         Ok(None) => ExitCode::from(REPLACE_ME),
-        Err(error) => crate::run::exit_code(Err(error)),
+        Err(error) => crate::error::exit_code(Err(error)),
     }
 }
 

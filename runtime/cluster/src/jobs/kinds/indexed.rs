@@ -4,20 +4,20 @@ use k8s_openapi::api::core::v1::Pod;
 use kale_jobs::backend::INTERRUPTED;
 use kale_jobs::{Kind, Result};
 use kube::ResourceExt;
+use kube::api::DynamicObject;
 use serde_json::{Value, json};
 
-use super::{Blueprint, Driver, Facts, Member, Parts, Variables};
-use crate::jobs::object::JOB_LABEL;
+use super::{Blueprint, Driver, Facts, Indexed, Member, Parts, Variables};
+use crate::jobs::label::JOB_LABEL;
 
 const INDEX_ANNOTATION: &str = "batch.kubernetes.io/job-completion-index";
-
-pub(super) struct Indexed;
 
 impl Driver for Indexed {
     fn facts(&self) -> Facts {
         Facts {
             kind: Kind::Indexed,
-            api: ["batch", "v1", "Job"],
+            article: "an",
+            api: ["batch/v1", "Job"],
             operator: "Kubernetes",
             container: "worker",
             port: 2222,
@@ -50,6 +50,12 @@ impl Driver for Indexed {
 
     fn member_of(&self, pod: &Pod) -> Option<Member> {
         Some(Member { role: "worker".into(), index: index_of(pod)? })
+    }
+
+    /// Most batch Jobs are something else, such as a step, or a part of a job of another kind.
+    fn is_job(&self, job: &DynamicObject) -> bool {
+        job.data["spec"]["completionMode"] == "Indexed"
+            && !job.labels().contains_key("jobset.sigs.k8s.io/jobset-name")
     }
 
     fn pods_in(&self, spec: &Value) -> usize {

@@ -1,4 +1,6 @@
-//! All that differs between the kinds of job. Each kind is a [`Driver`] in a file of its own.
+//! All that differs between the kinds of job.
+//!
+//! Each line in the list of `kale-jobs` gives a type here, which a file of its own makes a [`Driver`].
 
 mod indexed;
 mod mpi;
@@ -12,42 +14,44 @@ use std::fmt;
 use k8s_openapi::api::core::v1::Pod;
 use kale_jobs::backend::{Place, Seat};
 use kale_jobs::{Error, Kind, Meeting, Result};
-use kube::api::{ApiResource, GroupVersionKind};
+use kube::api::{ApiResource, DynamicObject};
 use serde_json::Value;
 
 pub use self::mpi::MPI_IMAGE;
-pub(super) use self::trainjob::STOCK_RUNTIME;
 use super::blueprint::Blueprint;
 
-/// Every kind, in the order in which a job that names none gets them.
-pub const DRIVERS: &[&dyn Driver] = &[
-    &tfjob::TfJob,
-    &pytorchjob::PyTorchJob,
-    &trainjob::TrainJob,
-    &mpi::V2BETA1,
-    &mpi::V1,
-    &indexed::Indexed,
-];
+macro_rules! drivers {
+    ($($(#[$doc:meta])* $kind:ident = $key:literal, $title:literal;)*) => {
+        $(struct $kind;)*
+
+        /// Every kind, in the order in which a job that names none gets them.
+        pub const DRIVERS: &[&dyn Driver] = &[$(&$kind),*];
+    };
+}
+
+kale_jobs::cluster_kinds!(drivers);
 
 /// What is fixed about a kind.
 #[derive(Clone, Copy)]
 pub struct Facts {
     /// The name of the kind.
     pub kind: Kind,
-    /// The group, version and kind of its object.
-    pub api: [&'static str; 3],
+    /// `a` or `an`, whichever comes before that name.
+    pub article: &'static str,
+    /// The `apiVersion` and `kind` of its object.
+    pub api: [&'static str; 2],
     /// What has to be installed for it.
     pub operator: &'static str,
     /// The name of the workers' container.
-    pub(super) container: &'static str,
+    pub container: &'static str,
     /// Where rank 0 waits for the others.
-    pub(super) port: u16,
+    pub port: u16,
     /// The labels of its pods, up to the job's name.
-    pub(super) selector: &'static str,
+    pub selector: &'static str,
     /// The pointer to the switch in its `spec` that holds it back.
-    pub(super) suspend: &'static str,
+    pub suspend: &'static str,
     /// How the name ends of a batch Job through which the controller makes pods.
-    pub(super) inner_job: Option<&'static str>,
+    pub inner_job: Option<&'static str>,
 }
 
 /// One kind of job.
@@ -58,6 +62,17 @@ pub trait Driver: Sync {
     /// The parts of a job.
     fn parts(&self, job: &Blueprint) -> Result<Parts>;
 
+    /// Changes a job that may not create its [`Parts::before`] so that it needs none, if that can be
+    /// done. The words follow the job's name in a note.
+    fn do_without_before(&self, _job: &mut Blueprint) -> Option<String> {
+        None
+    }
+
+    /// Whether the job was refused only because its [`Parts::before`] has not been noticed yet.
+    fn misses_before(&self, _refusal: &str) -> bool {
+        false
+    }
+
     /// The members of a job that [`Driver::parts`] has made, in the order of their ranks.
     fn members(&self, pods: usize) -> Vec<Member> {
         Member::numbered("worker", pods).collect()
@@ -65,6 +80,11 @@ pub trait Driver: Sync {
 
     /// The member that a pod is.
     fn member_of(&self, pod: &Pod) -> Option<Member>;
+
+    /// Whether anybody's `object` of this kind is a training job in its own right.
+    fn is_job(&self, _object: &DynamicObject) -> bool {
+        true
+    }
 
     /// The number of pods of workers in anybody's `spec`.
     fn pods_in(&self, spec: &Value) -> usize;
@@ -85,17 +105,17 @@ pub type Variables<'a> = &'a dyn Fn(&str) -> Option<String>;
 #[derive(Default)]
 pub struct Parts {
     /// An object that must exist before the job.
-    pub(super) before: Option<Value>,
-    pub(super) spec: Value,
+    pub before: Option<Value>,
+    pub spec: Value,
     /// An object that the job needs once it runs.
-    pub(super) after: Option<Value>,
+    pub after: Option<Value>,
 }
 
 /// One pod's part in its job, which a replacement takes over.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Member {
-    pub(super) role: String,
-    pub(super) index: usize,
+    pub role: String,
+    pub index: usize,
 }
 
 impl Member {
@@ -104,7 +124,7 @@ impl Member {
     }
 
     /// Whether its role comes before the workers'.
-    pub(super) fn leads(&self) -> bool {
+    pub fn leads(&self) -> bool {
         matches!(&*self.role, "launcher" | "master" | "chief")
     }
 }
@@ -118,18 +138,23 @@ impl fmt::Display for Member {
 impl Facts {
     /// The API resource of the kind's objects.
     pub fn resource(&self) -> ApiResource {
-        let [group, version, kind] = self.api;
-        ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind))
+        let [api_version, kind] = self.api;
+        crate::api::resource(api_version, kind)
+    }
+
+    /// Such as `an MPIJob`.
+    pub fn one(&self) -> String {
+        format!("{} {}", self.article, self.kind)
     }
 }
 
-pub(super) fn driver(kind: Kind) -> Result<&'static dyn Driver> {
+pub fn driver(kind: Kind) -> Result<&'static dyn Driver> {
     let found = DRIVERS.iter().copied().find(|driver| driver.facts().kind == kind);
     found.ok_or_else(|| Error::new(format!("a cluster cannot run a {kind}")))
 }
 
 /// A supervisor's place. It never guesses its rank.
-pub(super) fn seat(place: &Place, variable: Variables<'_>) -> Result<Seat> {
+pub fn seat(place: &Place, variable: Variables<'_>) -> Result<Seat> {
     let (driver, Place { kind, hosts, address, .. }) = (driver(place.kind)?, place);
     let job = address.rsplit('/').next().unwrap_or_default();
     let found = match hosts {
@@ -154,11 +179,25 @@ mod tests {
     }
 
     #[test]
+    fn every_kind_has_its_own_driver_and_is_in_the_shipped_role() {
+        let role = concat!(env!("CARGO_MANIFEST_DIR"), "/../../deploy/rbac.yaml");
+        let role = std::fs::read_to_string(role).unwrap();
+        let facts = Vec::from_iter(DRIVERS.iter().map(|driver| driver.facts()));
+        let keys = Vec::from_iter(facts.iter().map(|facts| facts.kind.key()));
+        assert_eq!(format!("one of {}", keys.join(", ")), Kind::CHOICES);
+        for plural in facts.iter().map(|facts| facts.resource().plural) {
+            assert!(role.split(['[', ' ', ',', ']']).any(|word| word == plural), "{plural}");
+        }
+    }
+
+    #[test]
     fn a_worker_never_guesses_its_rank() {
         let at = |host, address: &str| Some((host, Meeting::Address(address.into())));
         let config = r#"{"cluster": {"worker": ["a:2222", "b:2222"]}, "task": {"index": 1}}"#;
         let torch = [("PET_NODE_RANK", "1"), ("PET_MASTER_ADDR", "m")];
         assert_eq!(seat_of(Kind::TfJob, 2, &[("TF_CONFIG", config)]), at(1, "a:2222"));
+        let own = r#"{"cluster":{"worker":{"1":"j-worker-1.n.svc:2222"}},"task":{"index":1}}"#;
+        assert_eq!(seat_of(Kind::TfJob, 2, &[("TF_CONFIG", own)]), at(1, "j-worker-0.n.svc:2222"));
         assert_eq!(seat_of(Kind::TfJob, 1, &[]), at(0, "127.0.0.1:2222"));
         assert_eq!(seat_of(Kind::TfJob, 2, &torch), None);
         assert_eq!(seat_of(Kind::TrainJob, 2, &torch), at(1, "m:29500"));

@@ -8,8 +8,8 @@ use k8s_openapi::api::core::v1::Pod;
 use kale_jobs::{Error, Kind, Resources, Result};
 use serde_json::{Value, json};
 
-use super::{Blueprint, Driver, Facts, Member, Parts, Variables, replicas};
-use crate::jobs::blueprint::{container, literal, push, push_init_container, requirements};
+use super::{Blueprint, Driver, Facts, Member, MpiJob, MpiJobV1, Parts, Variables, replicas};
+use crate::jobs::json::{container, literal, push, push_init_container, requirements};
 
 /// A public image that has all that an MPIJob needs.
 pub const MPI_IMAGE: &str = "mpioperator/openmpi:v0.6.0";
@@ -61,18 +61,25 @@ export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_regx=n
   PRTE_MCA_prte_keep_fqdn_hostnames=1 PRTE_MCA_prte_default_hostfile=/etc/mpi/hostfile
 exec "$@""#;
 
-pub(super) struct Mpi {
-    uses_ssh: bool,
+/// A version of the MPIJob.
+trait Version: Sync {
+    const USES_SSH: bool;
 }
 
-pub(super) const V2BETA1: Mpi = Mpi { uses_ssh: true };
-pub(super) const V1: Mpi = Mpi { uses_ssh: false };
+impl Version for MpiJob {
+    const USES_SSH: bool = true;
+}
 
-impl Driver for Mpi {
+impl Version for MpiJobV1 {
+    const USES_SSH: bool = false;
+}
+
+impl<V: Version> Driver for V {
     fn facts(&self) -> Facts {
         let v1 = Facts {
             kind: Kind::MpiJobV1,
-            api: ["kubeflow.org", "v1", "MPIJob"],
+            article: "an",
+            api: ["kubeflow.org/v1", "MPIJob"],
             operator: replicas::TRAINING_OPERATOR,
             container: "mpi",
             port: 2222,
@@ -80,11 +87,11 @@ impl Driver for Mpi {
             suspend: "/runPolicy/suspend",
             inner_job: None,
         };
-        match self.uses_ssh {
+        match V::USES_SSH {
             false => v1,
             true => Facts {
                 kind: Kind::MpiJob,
-                api: ["kubeflow.org", "v2beta1", "MPIJob"],
+                api: ["kubeflow.org/v2beta1", "MPIJob"],
                 operator: "Kubeflow's mpi-operator",
                 selector: "training.kubeflow.org/operator-name=mpi-operator,training.kubeflow.org/job-name=",
                 inner_job: Some("-launcher"),
@@ -94,7 +101,7 @@ impl Driver for Mpi {
     }
 
     fn parts(&self, job: &Blueprint) -> Result<Parts> {
-        if job.compute.queue.is_some() && !self.uses_ssh {
+        if job.compute.queue.is_some() && !V::USES_SSH {
             return Err(Error::new(
                 "Kueue does not know the MPIJob of v1, which would wait for ever; leave out the \
                  `queue`, or choose another kind",
@@ -106,11 +113,11 @@ impl Driver for Mpi {
             // Workers' pods never end by themselves.
             "runPolicy": replicas::run_policy(job, "Running"),
             "mpiReplicaSpecs": {
-                "Launcher": role(1, self.launcher_pod(job)?),
-                "Worker": role(job.compute.pods(), self.worker_pod(job)),
+                "Launcher": role(1, launcher_pod::<V>(job)?),
+                "Worker": role(job.compute.pods(), worker_pod::<V>(job)),
             },
         });
-        if self.uses_ssh {
+        if V::USES_SSH {
             spec["sshAuthMountPath"] = "/kale/ssh".into();
             spec["runPolicy"]["backoffLimit"] = job.restarts.into();
         } else {
@@ -137,73 +144,72 @@ impl Driver for Mpi {
     }
 
     fn launcher(&self, workers: usize) -> Vec<String> {
-        // A pod sees all the cores of its node, so every pod would bind to the same ones.
-        let mpirun = format!(
-            "mpirun -np {workers} --hostfile /etc/mpi/hostfile --map-by slot --bind-to none"
-        );
-        self.script(LAUNCH).into_iter().chain(mpirun.split(' ').map(String::from)).collect()
+        mpirun::<V>(workers)
     }
 }
 
-impl Mpi {
-    /// The start of a command whose further words are the script's arguments.
-    fn script(&self, text: &str) -> Vec<String> {
-        let key = if self.uses_ssh { COPY_KEY } else { "" };
-        vec!["/bin/sh".into(), "-c".into(), format!("{key}{text}"), "sh".into()]
-    }
+fn mpirun<V: Version>(workers: usize) -> Vec<String> {
+    // A pod sees all the cores of its node, so every pod would bind to the same ones.
+    let mpirun =
+        format!("mpirun -np {workers} --hostfile /etc/mpi/hostfile --map-by slot --bind-to none");
+    script::<V>(LAUNCH).into_iter().chain(mpirun.split(' ').map(String::from)).collect()
+}
 
-    fn worker_pod(&self, job: &Blueprint) -> Value {
-        let mut template = job.template.clone();
-        let own = container(&mut template);
-        own["command"] = literal(self.script(if self.uses_ssh { SERVE_SSH } else { IDLE }));
-        own["terminationMessagePolicy"] = "FallbackToLogsOnError".into();
-        own.as_object_mut().map(|own| own.remove("args"));
-        // The file of sshd has this capability in `MPI_IMAGE`, so it cannot be run without.
-        if let Some(rights) =
-            own.pointer_mut("/securityContext/capabilities").filter(|_| self.uses_ssh)
-        {
-            push(&mut rights["add"], "NET_BIND_SERVICE".into());
-        }
-        self.prepared(template)
-    }
+/// The start of a command whose further words are the script's arguments.
+fn script<V: Version>(text: &str) -> Vec<String> {
+    let key = if V::USES_SSH { COPY_KEY } else { "" };
+    vec!["/bin/sh".into(), "-c".into(), format!("{key}{text}"), "sh".into()]
+}
 
-    fn launcher_pod(&self, job: &Blueprint) -> Result<Value> {
-        let mut template = job.template.clone();
-        // A sidecar would keep the launcher's pod, and so the job, from ending.
-        template["spec"]["containers"].as_array_mut().into_iter().for_each(|all| all.truncate(1));
-        let own = container(&mut template);
-        let requests = [("cpu".into(), "100m".into()), ("memory".into(), "256Mi".into())].into();
-        let least = Resources { requests, ..Resources::default() };
-        own["resources"] = requirements(job.compute.launcher.clone().over(least));
-        if job.is_ready_made {
-            let command = own["command"].take();
-            let program = command[0]
-                .as_str()
-                .ok_or_else(|| Error::new("an MPIJob needs the command that `mpirun` is to run"))?;
-            own["command"] =
-                literal(match LAUNCHERS.contains(&program.rsplit('/').next().unwrap_or(program)) {
-                    true => self.script(LAUNCH),
-                    false => self.launcher(job.compute.workers()),
-                });
-            own["args"] = command;
-        }
-        Ok(self.prepared(template))
+fn worker_pod<V: Version>(job: &Blueprint) -> Value {
+    let mut template = job.template.clone();
+    let own = container(&mut template);
+    own["command"] = literal(script::<V>(if V::USES_SSH { SERVE_SSH } else { IDLE }));
+    own["terminationMessagePolicy"] = "FallbackToLogsOnError".into();
+    own.as_object_mut().map(|own| own.remove("args"));
+    // The file of sshd has this capability in `MPI_IMAGE`, so it cannot be run without.
+    if let Some(rights) = own.pointer_mut("/securityContext/capabilities").filter(|_| V::USES_SSH) {
+        push(&mut rights["add"], "NET_BIND_SERVICE".into());
     }
+    prepared::<V>(template)
+}
 
-    fn prepared(&self, mut template: Value) -> Value {
-        let needs = ["mpirun", "ssh", "sshd"].into_iter().take(if self.uses_ssh { 3 } else { 1 });
-        let (own, folder) =
-            (container(&mut template), json!({"name": "kale-mpi", "mountPath": "/kale/mpi"}));
-        let first = json!({
-            "name": "kale-mpi",
-            "command": literal(["/bin/sh", "-c", PREPARE, "sh"].into_iter().chain(needs)),
-            "volumeMounts": [folder],
-        });
-        push(&mut own["volumeMounts"], folder);
-        let passwd = json!({"name": "kale-mpi", "mountPath": "/etc/passwd", "subPath": "passwd"});
-        push(&mut own["volumeMounts"], passwd);
-        push_init_container(&mut template, first);
-        push(&mut template["spec"]["volumes"], json!({"name": "kale-mpi", "emptyDir": {}}));
-        template
+fn launcher_pod<V: Version>(job: &Blueprint) -> Result<Value> {
+    let mut template = job.template.clone();
+    // A sidecar would keep the launcher's pod, and so the job, from ending.
+    template["spec"]["containers"].as_array_mut().into_iter().for_each(|all| all.truncate(1));
+    let own = container(&mut template);
+    let requests = [("cpu".into(), "100m".into()), ("memory".into(), "256Mi".into())].into();
+    let least = Resources { requests, ..Resources::default() };
+    own["resources"] = requirements(job.compute.launcher.clone().over(least));
+    if job.is_ready_made {
+        let command = own["command"].take();
+        let program = command[0]
+            .as_str()
+            .ok_or_else(|| Error::new("an MPIJob needs the command that `mpirun` is to run"))?;
+        own["command"] =
+            literal(match LAUNCHERS.contains(&program.rsplit('/').next().unwrap_or(program)) {
+                true => script::<V>(LAUNCH),
+                false => mpirun::<V>(job.compute.workers()),
+            });
+        own["args"] = command;
     }
+    Ok(prepared::<V>(template))
+}
+
+fn prepared<V: Version>(mut template: Value) -> Value {
+    let needs = ["mpirun", "ssh", "sshd"].into_iter().take(if V::USES_SSH { 3 } else { 1 });
+    let (own, folder) =
+        (container(&mut template), json!({"name": "kale-mpi", "mountPath": "/kale/mpi"}));
+    let first = json!({
+        "name": "kale-mpi",
+        "command": literal(["/bin/sh", "-c", PREPARE, "sh"].into_iter().chain(needs)),
+        "volumeMounts": [folder],
+    });
+    push(&mut own["volumeMounts"], folder);
+    let passwd = json!({"name": "kale-mpi", "mountPath": "/etc/passwd", "subPath": "passwd"});
+    push(&mut own["volumeMounts"], passwd);
+    push_init_container(&mut template, first);
+    push(&mut template["spec"]["volumes"], json!({"name": "kale-mpi", "emptyDir": {}}));
+    template
 }

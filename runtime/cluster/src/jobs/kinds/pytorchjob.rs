@@ -5,16 +5,15 @@ use kale_jobs::backend::LOOKOUT_MODE;
 use kale_jobs::{Kind, Result};
 use serde_json::{Value, json};
 
-use super::{Blueprint, Driver, Facts, Member, Parts, Variables, replicas};
-use crate::jobs::blueprint::{container, push_init_container};
-
-pub(super) struct PyTorchJob;
+use super::{Blueprint, Driver, Facts, Member, Parts, PyTorchJob, Variables, replicas};
+use crate::jobs::json::{container, push_init_container};
 
 impl Driver for PyTorchJob {
     fn facts(&self) -> Facts {
         Facts {
             kind: Kind::PyTorchJob,
-            api: ["kubeflow.org", "v1", "PyTorchJob"],
+            article: "a",
+            api: ["kubeflow.org/v1", "PyTorchJob"],
             operator: replicas::TRAINING_OPERATOR,
             container: "pytorch",
             port: 23456,

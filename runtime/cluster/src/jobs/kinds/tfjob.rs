@@ -4,15 +4,14 @@ use k8s_openapi::api::core::v1::Pod;
 use kale_jobs::{Kind, Result};
 use serde_json::{Value, json};
 
-use super::{Blueprint, Driver, Facts, Member, Parts, Variables, replicas};
-
-pub(super) struct TfJob;
+use super::{Blueprint, Driver, Facts, Member, Parts, TfJob, Variables, replicas};
 
 impl Driver for TfJob {
     fn facts(&self) -> Facts {
         Facts {
             kind: Kind::TfJob,
-            api: ["kubeflow.org", "v1", "TFJob"],
+            article: "a",
+            api: ["kubeflow.org/v1", "TFJob"],
             operator: replicas::TRAINING_OPERATOR,
             container: "tensorflow",
             port: 2222,
@@ -26,11 +25,15 @@ impl Driver for TfJob {
         let mut template = job.template_with_port("tfjob-port");
         let index = format!("metadata.labels['{}']", replicas::INDEX_LABEL);
         job.tell_torch(&mut template, &format!("{}-worker-0", job.name), &index);
-        let spec = json!({
+        let mut spec = json!({
             "successPolicy": "AllWorkers",
             "runPolicy": replicas::run_policy(job, "Running"),
             "tfReplicaSpecs": {"Worker": replicas::replicas(job, job.compute.pods(), &template)},
         });
+        // Otherwise the operator fails the job as soon as a pod is being deleted, whatever its policy.
+        if job.restarts > 0 && !job.is_ready_made {
+            spec["enableDynamicWorker"] = json!(true);
+        }
         Ok(Parts { spec, ..Parts::default() })
     }
 
@@ -44,7 +47,16 @@ impl Driver for TfJob {
 
     fn seat(&self, _: &str, variable: Variables<'_>) -> Option<(usize, String)> {
         let config: Value = serde_json::from_str(&variable("TF_CONFIG")?).ok()?;
-        let (leader, _port) = config["cluster"]["worker"][0].as_str()?.rsplit_once(':')?;
-        Some((config["task"]["index"].as_u64()? as usize, leader.into()))
+        let index = config["task"]["index"].as_u64()? as usize;
+        let leader = match &config["cluster"]["worker"] {
+            // A dynamic worker is told only its own address.
+            Value::Object(own) => {
+                let own = own.values().next()?.as_str()?;
+                let (job, domain) = own.split_once(&format!("-worker-{index}."))?;
+                format!("{job}-worker-0.{domain}")
+            }
+            all => all[0].as_str()?.into(),
+        };
+        Some((index, leader.rsplit_once(':')?.0.into()))
     }
 }

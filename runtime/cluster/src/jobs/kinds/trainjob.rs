@@ -9,21 +9,20 @@ use kale_jobs::{Error, Kind, Result};
 use kube::ResourceExt;
 use serde_json::{Map, Value, json};
 
-use super::{Blueprint, Driver, Facts, Member, Parts, Variables, indexed};
-use crate::jobs::blueprint::container;
+use super::{Blueprint, Driver, Facts, Member, Parts, TrainJob, Variables, indexed};
+use crate::jobs::json::container;
 
 /// The runtime that Trainer ships for PyTorch.
-pub(in crate::jobs) const STOCK_RUNTIME: &str = "torch-distributed";
+const STOCK_RUNTIME: &str = "torch-distributed";
 /// The name of the runtime's job, and of its container.
 const NODE: &str = "node";
-
-pub(super) struct TrainJob;
 
 impl Driver for TrainJob {
     fn facts(&self) -> Facts {
         Facts {
             kind: Kind::TrainJob,
-            api: ["trainer.kubeflow.org", "v1alpha1", "TrainJob"],
+            article: "a",
+            api: ["trainer.kubeflow.org/v1alpha1", "TrainJob"],
             operator: "Kubeflow Trainer",
             container: NODE,
             port: 29500,
@@ -61,6 +60,17 @@ impl Driver for TrainJob {
         let spec =
             json!({"runtimeRef": {"kind": "TrainingRuntime", "name": name}, "trainer": trainer});
         Ok(Parts { before: Some(runtime), spec, after: None })
+    }
+
+    /// Kubeflow's own roles let a user read runtimes, but not make one.
+    fn do_without_before(&self, job: &mut Blueprint) -> Option<String> {
+        job.compute.runtime = Some(STOCK_RUNTIME.into());
+        Some(format!("may not bring its own TrainingRuntime, so it uses {STOCK_RUNTIME}"))
+    }
+
+    /// Trainer's webhook looks for the runtime in a cache, which may lag.
+    fn misses_before(&self, refusal: &str) -> bool {
+        refusal.contains("must be created before")
     }
 
     fn members(&self, pods: usize) -> Vec<Member> {

@@ -36,7 +36,7 @@ pub(super) const VARIABLES: [[&str; 2]; 4] = [
 /// It succeeds even if its worker fails, or the launcher would kill the others before they have
 /// had their say.
 pub(crate) fn main(args: &[String]) -> ExitCode {
-    crate::run::exit_code(serve(args))
+    crate::error::exit_code(serve(args))
 }
 
 fn serve(args: &[String]) -> Result<()> {

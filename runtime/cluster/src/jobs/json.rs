@@ -1,6 +1,45 @@
-//! Merging one piece of a manifest into another.
+//! Putting a pod's template together as JSON, which a profile's `patch` is too.
 
-use serde_json::Value;
+use kale_jobs::Resources;
+use kale_pod::launch::escape;
+use kale_pod::quantity;
+use serde_json::{Value, json};
+
+/// The workers' container.
+pub(super) fn container(template: &mut Value) -> &mut Value {
+    &mut template["spec"]["containers"][0]
+}
+
+/// Adds a container that runs before the workers', with that one's image, resources and rights.
+pub(super) fn push_init_container(template: &mut Value, mut first: Value) {
+    let own = container(template);
+    for field in ["image", "imagePullPolicy", "resources", "securityContext"] {
+        own.get(field).into_iter().for_each(|value| first[field] = value.clone());
+    }
+    first["terminationMessagePolicy"] = "FallbackToLogsOnError".into();
+    push(&mut template["spec"]["initContainers"], first);
+}
+
+/// Adds to a list that need not exist yet.
+pub(super) fn push(list: &mut Value, item: Value) {
+    match list.as_array_mut() {
+        Some(list) => list.push(item),
+        None => *list = json!([item]),
+    }
+}
+
+/// The words of a command, kept from Kubernetes, which would expand `$(NAME)`.
+pub(super) fn literal(words: impl IntoIterator<Item = impl AsRef<str>>) -> Value {
+    words.into_iter().map(|word| escape(word.as_ref())).collect()
+}
+
+/// A container's `resources`.
+pub(super) fn requirements(Resources { mut limits, requests }: Resources) -> Value {
+    quantity::complete_limits(&mut limits, &requests);
+    let mut requirements = json!({"limits": limits, "requests": requests});
+    prune(&mut requirements);
+    requirements
+}
 
 /// Merges tables key by key. In a list, a table is merged into the one that has its `mountPath` or
 /// else its `name`, and is added if there is none. Anything else replaces what is there.
@@ -39,8 +78,6 @@ pub(super) fn prune(object: &mut Value) {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
 
     #[test]

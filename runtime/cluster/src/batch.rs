@@ -1,0 +1,155 @@
+//! What has become of a batch Job of one pod.
+
+use k8s_openapi::api::batch::v1::Job;
+use k8s_openapi::api::core::v1::Pod;
+use kale_pod::conventions::CONTAINER;
+use kube::api::ListParams;
+use kube::{Api, Client, ResourceExt};
+
+use crate::api::retry;
+use crate::clock::age;
+use crate::pods::{
+    Patience, PodState, QUIET_START, cannot_start, current_warning, examine, is_held_up,
+    is_on_a_lost_node,
+};
+
+/// Where a Job stands. Its words are whole clauses.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum JobState {
+    /// It has not ended. If it cannot get on, this says why.
+    Active(Option<String>),
+    /// Its pod has succeeded.
+    Succeeded,
+    /// Its pod has failed or has gone.
+    Failed(String),
+    /// Its pod is not going to start, though Kubernetes goes on trying.
+    Stuck(String),
+}
+
+/// Looks at a Job and at its newest pod, which is returned too. It fails if pods cannot be listed.
+pub async fn inspect(
+    client: &Client,
+    job: &Job,
+    patience: Patience,
+) -> kube::Result<(JobState, Option<Pod>)> {
+    let pods = Api::<Pod>::default_namespaced(client.clone());
+    let own = format!("controller-uid={}", job.uid().unwrap_or_default());
+    let own = ListParams::default().labels(&own);
+    let pod = retry(|| pods.list(&own)).await?.into_iter().max_by_key(Pod::creation_timestamp);
+    let state = match &pod {
+        _ if holds(job, "Complete") => JobState::Succeeded,
+        Some(pod) => with_pod(job, pod, examine(client, pod, CONTAINER, patience).await),
+        None if holds(job, "Failed") => removed(),
+        None => without_pod(client, job, patience).await,
+    };
+    Ok((state, pod))
+}
+
+fn holds(job: &Job, condition: &str) -> bool {
+    let mut conditions = job.status.iter().flat_map(|status| status.conditions.iter().flatten());
+    conditions.any(|each| each.type_ == condition && each.status == "True")
+}
+
+fn removed() -> JobState {
+    JobState::Failed("its pod was deleted or evicted".into())
+}
+
+/// A Job ends only after its pod, which a webhook's sidecar or a lost node can put off for ever.
+fn with_pod(job: &Job, pod: &Pod, state: PodState) -> JobState {
+    let words = match state {
+        PodState::Succeeded => return JobState::Succeeded,
+        PodState::Running => return JobState::Active(None),
+        PodState::Waiting(_) if holds(job, "Failed") => return removed(),
+        PodState::Waiting(reason) => return JobState::Active(reason),
+        PodState::Failed(words) => format!("its pod {words}"),
+    };
+    if holds(job, "Failed") || holds(job, "FailureTarget") || is_held_up(pod, CONTAINER) {
+        JobState::Failed(words)
+    } else if cannot_start(pod, CONTAINER) {
+        JobState::Stuck(words)
+    } else {
+        // The controller is about to replace the pod, or to fail the Job.
+        let until = "a new one comes when its node is back, or is removed";
+        JobState::Active(is_on_a_lost_node(pod, CONTAINER).then(|| format!("{words}; {until}")))
+    }
+}
+
+/// Only an event tells why the Job's controller may not create the pod.
+async fn without_pod(client: &Client, job: &Job, patience: Patience) -> JobState {
+    let waited = age(job.metadata.creation_timestamp.as_ref());
+    if waited < QUIET_START {
+        return JobState::Active(None);
+    }
+    let uid = job.uid().unwrap_or_default();
+    let Some(refusal) = current_warning(client, client.default_namespace(), &uid).await else {
+        return JobState::Active(None);
+    };
+    let refusal = refusal.trim_start_matches("Error creating: ");
+    let words = format!("its pod cannot be created: {refusal}");
+    // Other pods may end and free the namespace's quota, and a webhook may be restarting.
+    let may_pass = ["quota", "failed calling webhook"].iter().any(|it| refusal.contains(it));
+    if may_pass && !refusal.contains("must specify") && waited < patience.for_room {
+        JobState::Active(Some(words))
+    } else if refusal.contains("service account") {
+        JobState::Stuck(format!("{words}; run `kale-rs init`, or correct `service_account`"))
+    } else {
+        JobState::Stuck(words)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+    use k8s_openapi::jiff::{SignedDuration, Timestamp};
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::pods::diagnose;
+
+    fn ago(seconds: i64) -> Time {
+        Time(Timestamp::now() - SignedDuration::from_secs(seconds))
+    }
+
+    /// A Job with `condition`, whose pod has containers in these states.
+    fn state(condition: &str, metadata: Value, phase: &str, containers: &[Value]) -> JobState {
+        let job = json!({"status": {"conditions": [{"type": condition, "status": "True"}]}});
+        let statuses = [CONTAINER, "sidecar"].into_iter().zip(containers);
+        let statuses = statuses.map(|(name, state)| json!({"name": name, "state": state}));
+        let status = json!({"phase": phase, "containerStatuses": Vec::from_iter(statuses)});
+        let pod = serde_json::from_value(json!({"metadata": metadata, "status": status})).unwrap();
+        let state = diagnose(&pod, CONTAINER, Patience::of(0));
+        with_pod(&serde_json::from_value(job).unwrap(), &pod, state)
+    }
+
+    #[test]
+    fn a_sidecar_hides_neither_success_nor_failure() {
+        let after = |code, seconds, sidecar: Value| {
+            let main = json!({"terminated": {"exitCode": code, "finishedAt": ago(seconds)}});
+            state("", json!({}), "Running", &[main, sidecar])
+        };
+        let (runs, ended) = (json!({"running": {}}), json!({"terminated": {"exitCode": 0}}));
+        assert_eq!(after(0, 0, runs.clone()), JobState::Succeeded);
+        assert_eq!(after(1, 0, runs.clone()), JobState::Active(None));
+        assert_eq!(after(1, 60, runs), JobState::Failed("its pod exited with code 1".into()));
+        assert_eq!(after(1, 60, ended), JobState::Active(None));
+    }
+
+    #[test]
+    fn a_pod_on_a_lost_node_is_not_waited_for_in_silence() {
+        let deleted = |condition, seconds| {
+            let metadata = json!({"deletionTimestamp": ago(seconds)});
+            state(condition, metadata, "Running", &[json!({"running": {}})])
+        };
+        assert_eq!(deleted("FailureTarget", 0), JobState::Active(None));
+        assert!(matches!(deleted("FailureTarget", 60), JobState::Failed(_)));
+        assert!(matches!(deleted("", 60), JobState::Active(Some(why)) if why.contains("its node")));
+    }
+
+    #[test]
+    fn only_a_pod_that_has_never_run_is_stuck() {
+        let pending = |container| state("", json!({}), "Pending", &[container]);
+        let no_image = pending(json!({"waiting": {"reason": "InvalidImageName"}}));
+        assert!(matches!(no_image, JobState::Stuck(_)));
+        assert_eq!(pending(json!({"terminated": {"exitCode": 1}})), JobState::Active(None));
+    }
+}

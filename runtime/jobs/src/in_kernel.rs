@@ -1,0 +1,63 @@
+//! What a start does differently in the Jupyter kernel, whose cells are no program.
+
+use std::cell::RefCell;
+use std::env;
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+
+use kale_core::{gpu, interactive};
+
+use crate::{Error, Result, Spec};
+
+thread_local! {
+    /// The program of the job that this thread is starting, and then its CUDA build if it has one.
+    static PROGRAMS: RefCell<Vec<PathBuf>> = const { RefCell::new(Vec::new()) };
+}
+
+/// Puts the job's progress under the running cell.
+pub(crate) fn show(id: &str) {
+    interactive::tell("job", id);
+}
+
+/// The program that supervises the local job which is being started.
+pub(crate) fn program() -> io::Result<PathBuf> {
+    PROGRAMS.with_borrow(|all| all.first().cloned()).map_or_else(env::current_exe, Ok)
+}
+
+/// The build that the workers of that job run, if they use GPUs.
+pub(crate) fn cuda_program() -> io::Result<PathBuf> {
+    PROGRAMS.with_borrow(|all| all.get(1).cloned()).map_or_else(gpu::program, Ok)
+}
+
+/// In a kernel, has [`program`] made. Its builder gets the functions as arguments, and the job as
+/// its input.
+pub(crate) fn prepare(spec: &Spec) -> Result<()> {
+    let Some(builder) = interactive::builder() else { return Ok(()) };
+    let mut command = Command::new(builder);
+    command.args(interactive::functions()).stdin(Stdio::piped());
+    let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
+    // A builder that has stopped reading will say why.
+    let _ = child.stdin.take().expect("it is piped").write_all(&order(spec)?);
+    let output = child.wait_with_output()?;
+    let [paths, said] =
+        [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes));
+    if !output.status.success() {
+        let cause = if said.is_empty() { "its build was stopped" } else { said.trim_end() };
+        return Err(Error::new(format!("cannot start the job: {cause}")));
+    }
+    PROGRAMS.set(paths.lines().map(PathBuf::from).collect());
+    Ok(())
+}
+
+/// One line of JSON, and then the payload.
+fn order(spec: &Spec) -> io::Result<Vec<u8>> {
+    Ok([&serde_json::to_vec(spec)?[..], b"\n", &spec.payload].concat())
+}
+
+/// The job that was the builder's input.
+pub(crate) fn read_order(order: &[u8]) -> io::Result<Spec> {
+    let mut parts = order.splitn(2, |&byte| byte == b'\n');
+    let spec = serde_json::from_slice(parts.next().unwrap_or_default())?;
+    Ok(Spec { payload: parts.next().unwrap_or_default().into(), ..spec })
+}
