@@ -4,10 +4,10 @@ use std::fmt::Display;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use kale_engines::record::Record;
-use kale_pod::Event;
+use kale_tasks::Event;
 use serde_json::{Value, json};
 
-use crate::output;
+use crate::{output, summary};
 
 static WANTED: AtomicBool = AtomicBool::new(false);
 
@@ -41,7 +41,7 @@ pub fn message(verb: &str, text: &dyn Display) {
 
 /// The run whose events follow.
 pub fn begin(run: &Record) {
-    write(|| json!({"event": "run", "run": run}));
+    write(|| json!({"event": "run", "run": summary::outline(run)}));
 }
 
 /// An event of the run. Steps that it may have changed come with it, so that no reader has to

@@ -35,7 +35,7 @@ mod tests {
         let compile = parse(&format!("kale --nb a.ipynb --upload_pipeline {names}"));
         assert!(matches!(compile, Command::Compile(args) if args.upload));
         let run = parse(&format!("kale --run_pipeline --upload_pipeline --nb=a.ipynb {names}"));
-        assert!(matches!(run, Command::Run(args) if args.engine().unwrap().to_string() == "kfp"));
+        assert!(matches!(run, Command::Run(args) if args.engine() == Some("kfp")));
         assert!(matches!(parse("kale check --nb a.ipynb"), Command::Check(_)));
     }
 }

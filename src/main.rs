@@ -3,12 +3,14 @@
 #[macro_use]
 mod output;
 
+mod blocking;
 mod commands;
 mod events;
 mod kale_flags;
 mod notebook;
 mod options;
 mod progress;
+mod scope;
 mod signals;
 mod summary;
 
@@ -31,7 +33,7 @@ enum Command {
     /// Write a KFP pipeline, an Argo Workflow and the program that they run
     Compile(commands::compile::Args),
     /// Run a notebook, on this machine or on a cluster
-    Run(commands::run::Args),
+    Run(Box<commands::run::Args>),
     /// List runs, compare two, or fetch an output
     Runs(commands::runs::Args),
     /// Show what a run has printed
@@ -55,6 +57,9 @@ enum Command {
     /// Start the Jupyter kernel, as Jupyter does
     #[command(hide = true)]
     Kernel(commands::kernel::Args),
+    /// List the engines as one JSON document, for the kernel and for editors
+    #[command(hide = true)]
+    Engines,
 }
 
 fn main() -> ExitCode {
@@ -65,7 +70,7 @@ fn main() -> ExitCode {
         Command::Check(args) => commands::check::main(args),
         Command::Graph(args) => commands::graph::main(args),
         Command::Compile(args) => commands::compile::main(args),
-        Command::Run(args) => commands::run::main(args),
+        Command::Run(args) => commands::run::main(*args),
         Command::Runs(args) => commands::runs::main(args),
         Command::Logs(args) => commands::logs::main(args),
         Command::Report(args) => commands::report::main(args),
@@ -77,10 +82,35 @@ fn main() -> ExitCode {
         Command::Install(args) => commands::install::main(args),
         Command::Completions(args) => commands::completions::main(args),
         Command::Kernel(args) => commands::kernel::main(args),
+        Command::Engines => commands::engines::main(),
     };
     let Err(exit) = outcome else { return ExitCode::SUCCESS };
     if let Exit::Error(message) = exit {
         output::error(message);
     }
     signals::exit_code().map_or(ExitCode::FAILURE, ExitCode::from)
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    use super::*;
+
+    #[test]
+    fn all_commands_about_a_folder_take_it_in_the_same_way() {
+        Command::command().debug_assert();
+        let commands = "runs, runs get a, runs compare a b, logs, report, cancel, clean, jobs, \
+                        jobs wait a, init, doctor";
+        for command in commands.split(", ") {
+            let words = ["kale-rs"].into_iter().chain(command.split(' ')).chain(["--in", "here"]);
+            assert!(Command::try_parse_from(words).is_ok(), "{command}");
+        }
+    }
+
+    #[test]
+    fn an_empty_id_does_not_stand_for_the_newest_run() {
+        assert!(Command::try_parse_from(["kale-rs", "cancel", ""]).is_err());
+        assert!(Command::try_parse_from(["kale-rs", "run", "nb.rs", "--resume="]).is_err());
+    }
 }

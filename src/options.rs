@@ -2,12 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
-use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::builder::PossibleValuesParser;
 use clap::{Arg, ArgMatches, Command};
-use kale_engines::record::{EngineKind, History, Record};
+use kale_engines::kinds;
 use kale_engines::settings::{self, Settings};
 
-use crate::output::{Exit, Result};
+use crate::output::Result;
 
 /// A flag for each of the settings' keys.
 pub struct SettingFlags(pub Vec<(&'static str, String)>);
@@ -50,97 +50,30 @@ impl clap::FromArgMatches for SettingFlags {
 }
 
 /// Reads the value of `--on`.
-pub fn engine() -> impl TypedValueParser<Value = EngineKind> {
-    let words = PossibleValuesParser::new(EngineKind::ALL.iter().map(|(_, word)| word));
-    words.try_map(|given| serde_json::from_value(given.into()))
+pub fn engine() -> PossibleValuesParser {
+    PossibleValuesParser::new(kinds::all().map(|(name, _)| name))
 }
 
-/// The runs of one notebook, or of all the notebooks in a folder.
-pub struct Scope {
-    pub folder: PathBuf,
-    pub history: History,
-    notebook: Option<String>,
+/// Reads a `NAME=VALUE`.
+pub fn assignment(text: &str) -> std::result::Result<(String, String), &'static str> {
+    let pair = text.split_once('=').filter(|(name, _)| !name.is_empty());
+    pair.map(|(name, value)| (name.into(), value.into())).ok_or("write it as NAME=VALUE")
 }
 
-impl Scope {
-    pub fn of(path: &Path) -> Result<Scope> {
-        let is_folder = path.metadata().map_err(kale_engines::Error::at(path))?.is_dir();
-        let (folder, notebook) = match path.parent().filter(|_| !is_folder) {
-            Some(folder) => (Path::new(".").join(folder), Some(file_name(path))),
-            None => (path.to_owned(), None),
-        };
-        Ok(Scope { history: History::of(&folder), folder, notebook })
-    }
-
-    /// The newest first, after a warning for each record that cannot be read.
-    pub fn runs(&self) -> Result<Vec<Record>> {
-        let (mut runs, errors) = self.history.list()?;
-        errors.into_iter().for_each(crate::output::warning);
-        runs.retain(|run| self.notebook.as_ref().is_none_or(|name| *name == run.notebook));
-        Ok(runs)
-    }
-
-    /// The first `count` of [`Scope::runs`], and the number of all.
-    pub fn newest(&self, count: usize) -> Result<(Vec<Record>, usize)> {
-        if self.notebook.is_none() {
-            let (runs, errors, total) = self.history.newest(count)?;
-            errors.into_iter().for_each(crate::output::warning);
-            return Ok((runs, total));
-        }
-        let mut runs = self.runs()?;
-        let total = runs.len();
-        runs.truncate(count);
-        Ok((runs, total))
-    }
-
-    pub fn has_no_runs(&self) -> String {
-        match &self.notebook {
-            Some(name) => format!("{name} has not been run yet"),
-            None => format!(
-                "there is no run in {}; runs are kept beside their notebook, so name that",
-                self.history.root().display()
-            ),
-        }
-    }
-}
-
-/// Which run a command is about.
+/// `--in`, which every command takes that is about a folder's runs, jobs or settings.
 #[derive(clap::Args)]
-pub struct RunChoice {
-    /// A run's id, or its start or end; or a notebook, for its newest run [default: the newest run]
-    run: Option<String>,
-    /// The notebook's folder
-    #[arg(long = "in", value_name = "FOLDER", default_value = ".")]
-    folder: PathBuf,
+pub struct Within {
+    /// The notebook's folder [default: the current one]
+    #[arg(long = "in", value_name = "FOLDER")]
+    within: Option<PathBuf>,
 }
 
-impl RunChoice {
-    pub fn new(run: &str, folder: &Path) -> RunChoice {
-        RunChoice { run: Some(run.into()), folder: folder.into() }
-    }
-
-    pub fn find(&self) -> Result<(Scope, Record)> {
-        let path = self.folder.join(self.run.as_deref().unwrap_or_default());
-        if let Some(id) = self.run.as_ref().filter(|_| !path.exists()) {
-            let scope = Scope::of(&self.folder)?;
-            let run = scope.history.find(id)?;
-            return Ok((scope, run));
-        }
-        let scope = Scope::of(&path)?;
-        let newest = scope.newest(1)?.0.pop();
-        let newest = newest.ok_or_else(|| Exit::Error(scope.has_no_runs()))?;
-        Ok((scope, newest))
-    }
-
-    /// The arguments that choose the run `id` from the current directory, ready for a shell.
-    pub fn words(id: &str, folder: &Path) -> String {
-        let (here, folder) = (Path::new(".").canonicalize(), folder.canonicalize());
-        let (Ok(here), Ok(folder)) = (here, folder) else { return id.into() };
-        let folder = folder.strip_prefix(here).unwrap_or(&folder).display().to_string();
-        match folder.chars().all(|c| c.is_alphanumeric() || "/._-".contains(c)) {
-            _ if folder.is_empty() => id.into(),
-            true => format!("{id} --in {folder}"),
-            false => format!("{id} --in '{}'", folder.replace('\'', r"'\''")),
+impl Within {
+    /// Where a positional `path` leads from the folder, or without one the folder itself.
+    pub fn path(&self, path: Option<&Path>) -> PathBuf {
+        match (self.within.as_deref(), path) {
+            (Some(folder), Some(path)) => folder.join(path),
+            (folder, path) => folder.or(path).unwrap_or(Path::new(".")).into(),
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 use std::io::{self, ErrorKind, Write};
+use std::path::Path;
 
 use console::Style;
 pub use kale_engines::report::duration;
@@ -45,6 +46,22 @@ pub fn print(text: &str) -> Result {
 
 pub fn print_json(document: &serde_json::Value) -> Result {
     if events::end(document) { Ok(()) } else { print(&format!("{document:#}\n")) }
+}
+
+/// Whether the `file` that `-o` names stands for standard output.
+pub fn is_stdout(file: &Path) -> bool {
+    file == Path::new("-")
+}
+
+/// Fails if writing the `file` that `-o` names would destroy `notebook`.
+pub fn spare_notebook(file: &Path, notebook: &Path) -> Result {
+    match (file.canonicalize(), notebook.canonicalize()) {
+        (Ok(real), Ok(notebook)) if real == notebook => Err(Exit::Error(format!(
+            "{} is the notebook itself; give -o another name",
+            file.display()
+        ))),
+        _ => Ok(()),
+    }
 }
 
 /// The style of text on standard error, which has an effect only on a terminal.

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressStyle};
 use kale_engines::record::{Record, StepStatus};
-use kale_pod::Event;
+use kale_tasks::Event;
 
 use crate::events;
 use crate::output::{self, duration, headed, style};

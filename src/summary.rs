@@ -6,12 +6,20 @@ use kale_engines::record::{Record, Status, StepRecord, StepStatus};
 use serde_json::{Value, json};
 
 use crate::notebook::Notebook;
-use crate::options::RunChoice;
 use crate::output::{self, Result, counted, duration, headed, style};
+use crate::scope::RunChoice;
 
-/// The record as `--json` gives it: with what each step has printed and shown.
+/// A run as every JSON document has it.
+pub fn outline(run: &Record) -> Value {
+    let mut outline = json!(run);
+    outline["seconds"] = json!(run.seconds());
+    outline["url"] = json!(url(run));
+    outline
+}
+
+/// The outline, with what each step has printed and shown.
 pub fn document(run: &Record) -> Value {
-    let mut document = json!(run);
+    let mut document = outline(run);
     for (index, step) in run.steps.iter().enumerate() {
         let entry = &mut document["steps"][index];
         entry["stdout"] = json!(step.shown.stdout);
@@ -20,7 +28,6 @@ pub fn document(run: &Record) -> Value {
     }
     document["curves"] = json!(run.curves());
     document["models"] = json!(run.models());
-    document["url"] = json!(url(run));
     document
 }
 
@@ -45,7 +52,7 @@ pub fn show(run: &Record, folder: &Path, notebook: Option<&Notebook>, json: bool
         (with(StepStatus::Succeeded).count() + cached, counted(run.steps.len(), "step"));
     let steps = if done == run.steps.len() { all } else { format!("{done} of {all}") };
     let steps = if cached > 0 { format!("{steps}, {cached} cached,") } else { steps };
-    let time = seconds(run).map(|time| format!(" in {}", duration(time))).unwrap_or_default();
+    let time = run.seconds().map(|time| format!(" in {}", duration(time))).unwrap_or_default();
     say!("{}", headed(colour, verb, format!("run {}: {steps}{time}", run.id)));
     if let Some(url) = url(run) {
         output::status("See", url);
@@ -66,10 +73,6 @@ pub fn metrics(run: &Record, equals: &str) -> impl Iterator<Item = String> {
         Some(value) => format!("{name}{equals}{value}"),
         None => format!("{name}{equals}(not finite)"),
     })
-}
-
-pub fn seconds(run: &Record) -> Option<f64> {
-    Some(run.ended?.duration_since(run.started).as_secs_f64())
 }
 
 fn url(run: &Record) -> Option<&str> {

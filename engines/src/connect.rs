@@ -65,7 +65,6 @@ pub async fn bucket(
         Ok(keys) => keys.or(own.keys),
         Err(error) => Some(own.keys.ok_or(error)?),
     };
-    // AWS's variables do not choose the server, or this machine and the pods could use two.
     let (endpoint, region) = (s3.endpoint.clone(), s3.region.clone());
     let access = Access { endpoint, region, keys, machine_credentials: s3.machine_credentials };
     Bucket::open(&s3.url, &access).map_err(|error| ConnectError::S3(error.to_string()))

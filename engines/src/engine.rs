@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use async_trait::async_trait;
 use kale_compiler::manifest::Target;
 use kale_compiler::plan::Plan;
-use kale_pod::Event;
+use kale_tasks::Event;
 
 use crate::Result;
 use crate::record::{Record, Remote, Status};
@@ -25,6 +25,19 @@ pub struct Submission<'a> {
 /// One way of running a plan on a cluster. Every `run` here has its `remote`.
 #[async_trait(?Send)]
 pub trait Engine {
+    /// Where its runs go, in a few words.
+    fn place(&self) -> String;
+
+    /// The features of the `kale` crate that its pods need.
+    fn features(&self) -> &'static [&'static str] {
+        &[]
+    }
+
+    /// Whether the claims that it makes must name even the default storage class.
+    fn needs_storage_class(&self) -> bool {
+        false
+    }
+
     /// Finds out, before minutes go into a build, whether `plan` can run here.
     async fn check(&self, plan: &Plan) -> Result<()>;
 

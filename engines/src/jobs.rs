@@ -1,5 +1,6 @@
 //! The training jobs of a folder's local runs and of a namespace, for `kale-rs jobs`.
 
+use std::cmp::Reverse;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,7 +9,7 @@ pub use kale_cluster::ReadyMade;
 use kale_cluster::{Cluster, Listed};
 use kale_core::storage::Directory;
 pub use kale_jobs::Status;
-use kale_jobs::{Handle, Jobs, Kind, Progress};
+use kale_jobs::{Handle, Jobs, Kind, News};
 use serde_json::Value;
 
 use crate::record::{History, Record};
@@ -39,8 +40,37 @@ enum Access {
     Cluster(Arc<Cluster>, Listed),
 }
 
+/// The jobs of the local `runs` and of the settings' namespace, the newest first.
+///
+/// A cluster that cannot be reached does not hide the local jobs; `warn` hears of it. Where only a
+/// kubeconfig leads to one, that is asked unless a local job that is still there is `wanted`.
+pub async fn list(
+    history: &History,
+    runs: &[Record],
+    settings: &Settings,
+    wanted: Option<&str>,
+    warn: &mut dyn FnMut(String),
+) -> Result<Vec<Job>> {
+    let mut jobs = local(history, runs)?;
+    let is_named =
+        settings.namespace.is_some() || settings.context.is_some() || settings.store.is_some();
+    let is_local = match wanted {
+        Some(words) => find(&jobs, words).is_ok_and(|job| !job.deleted || job.id == words),
+        None => jobs.iter().any(|job| !job.deleted),
+    };
+    if is_named || (!is_local && connect::kubernetes_config(settings).await.is_ok()) {
+        match on_cluster(settings).await {
+            Ok(on_cluster) => jobs.extend(on_cluster),
+            Err(error) if is_named && jobs.is_empty() => return Err(error),
+            Err(error) => warn(format!("only local jobs are known: {error}")),
+        }
+    }
+    jobs.sort_by_key(|job| Reverse(job.started));
+    Ok(jobs)
+}
+
 /// The jobs of those of `runs` that ran on this machine.
-pub fn local(history: &History, runs: &[Record]) -> Result<Vec<Job>> {
+fn local(history: &History, runs: &[Record]) -> Result<Vec<Job>> {
     let store = Arc::new(Directory::new(history.root()).map_err(Error::at(history.root()))?);
     let mut jobs = Vec::new();
     for run in runs.iter().filter(|run| run.remote.is_none()) {
@@ -61,18 +91,8 @@ pub fn local(history: &History, runs: &[Record]) -> Result<Vec<Job>> {
     Ok(jobs)
 }
 
-/// Whether the settings lead to a cluster.
-pub fn names_a_cluster(settings: &Settings) -> bool {
-    settings.namespace.is_some() || settings.context.is_some() || settings.store.is_some()
-}
-
-/// Whether this machine knows of any cluster. That is not asked.
-pub async fn has_kubeconfig(settings: &Settings) -> bool {
-    connect::kubernetes_config(settings).await.is_ok()
-}
-
 /// The jobs in the settings' namespace, whoever has created them.
-pub async fn on_cluster(settings: &Settings) -> Result<Vec<Job>> {
+async fn on_cluster(settings: &Settings) -> Result<Vec<Job>> {
     let cluster = reach(settings, "list jobs").await?;
     let listed = cluster.list(None).map_err(Error::new)?;
     Ok(listed.into_iter().map(|listed| Job::listed(&cluster, listed)).collect())
@@ -156,8 +176,8 @@ impl Job {
             }
             Access::Local(handle) if !follow => handle.logs(&mut show),
             Access::Local(handle) => {
-                let mut observer = |progress: Progress<'_>| {
-                    if let Progress::Line(line) = progress {
+                let mut observer = |news: News<'_>| {
+                    if let News::Line(line) = news {
                         show(line);
                     }
                 };

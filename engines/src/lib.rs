@@ -9,6 +9,7 @@ pub mod image;
 pub mod inputs;
 pub mod jobs;
 pub mod kfp;
+pub mod kinds;
 pub mod local;
 pub mod outputs;
 pub mod record;

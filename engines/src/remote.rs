@@ -1,30 +1,32 @@
 //! Runs that a cluster carries out, and that outlive the process which started them.
 
-use kale_pod::Event;
+use std::time::Duration;
 
-use crate::cluster::{Argo, Kubernetes, OnCluster};
+use kale_tasks::Event;
+
 use crate::engine::{Engine, Submission};
-use crate::record::{EngineKind, History, Journal, Observer, Record, Status};
+use crate::record::{History, Journal, Observer, Record, Status};
 use crate::settings::Settings;
-use crate::{Error, Result};
+use crate::{Error, Result, kinds};
 
-/// The engine of this kind, where `settings` say.
-pub async fn connect(kind: EngineKind, settings: &Settings) -> Result<Box<dyn Engine>> {
-    match kind {
-        EngineKind::Local => Err(Error::new("a local run is on no cluster")),
-        EngineKind::Kubernetes => Ok(Box::new(OnCluster::<Kubernetes>::connect(settings).await?)),
-        EngineKind::Argo => Ok(Box::new(OnCluster::<Argo>::connect(settings).await?)),
-        EngineKind::Kfp => Ok(Box::new(crate::kfp::Kfp::new(settings)?)),
-    }
+/// How long a cluster may take to say where a run stands.
+const STATUS_PATIENCE: Duration = Duration::from_secs(15);
+/// How long the log may hold up a run's cancellation.
+const LOG_PATIENCE: Duration = Duration::from_secs(10);
+
+/// `settings`, with the context and the namespace in which `run` was started.
+pub(crate) fn settings_of(run: &Record, settings: &Settings) -> Result<Settings> {
+    let (mut settings, remote) = (settings.clone(), run.remote()?.clone());
+    settings.context = remote.context.or(settings.context);
+    settings.namespace = remote.namespace.or(settings.namespace);
+    Ok(settings)
 }
 
 /// The engine that has `run`, even if the settings have come to name another cluster.
 pub async fn reconnect(run: &Record, settings: &Settings) -> Result<Box<dyn Engine>> {
-    let (mut settings, remote) = (settings.clone(), run.remote()?.clone());
-    settings.context = remote.context.or(settings.context);
-    settings.namespace = remote.namespace.or(settings.namespace);
+    let (mut settings, host) = (settings_of(run, settings)?, run.remote()?.host.clone());
     // A record is a file that anybody may have written, so it does not say where a login goes.
-    if let Some(host) = remote.host.filter(|host| Some(host) != settings.kfp.host.as_ref()) {
+    if let Some(host) = host.filter(|host| Some(host) != settings.kfp.host.as_ref()) {
         if settings.kfp.login.is_set() {
             return Err(Error::new(format!(
                 "the run {} is at {host}, which is not the Kubeflow Pipelines that your login is \
@@ -34,7 +36,7 @@ pub async fn reconnect(run: &Record, settings: &Settings) -> Result<Box<dyn Engi
         }
         settings.kfp.host = Some(host);
     }
-    connect(run.engine, &settings).await
+    kinds::connect(&run.engine, &settings).await
 }
 
 /// Submits a run and records where it is.
@@ -91,19 +93,101 @@ fn conclude(history: &History, journal: Journal<'_>, id: &str, status: Status) -
     }
 }
 
-/// Cancels a run, and keeps its log, which may go with its pods.
+/// Asks the cluster about a run whose end has not been seen, and records that end if it has come.
+pub async fn refresh(history: &History, run: &mut Record, settings: &Settings) -> Result<()> {
+    let ask = async {
+        let engine = reconnect(run, settings).await?;
+        if engine.status(run).await? != Status::Running {
+            *run = collect(&*engine, history, run).await?;
+        }
+        Ok(())
+    };
+    tokio::time::timeout(STATUS_PATIENCE, ask).await.unwrap_or_else(|_| {
+        let seconds = STATUS_PATIENCE.as_secs();
+        Err(Error::new(format!("its cluster has not answered in {seconds} s")))
+    })
+}
+
+/// Records a run that has ended.
+async fn collect(engine: &dyn Engine, history: &History, run: &Record) -> Result<Record> {
+    follow(engine, history, run, false, &mut |_, _| {}, std::future::pending()).await
+}
+
+/// Cancels a run, and keeps its log, which may go with its pods. One that has ended keeps its end.
 pub async fn cancel(engine: &dyn Engine, history: &History, run: &Record) -> Result<Record> {
-    const LOG_PATIENCE: std::time::Duration = std::time::Duration::from_secs(10);
     let silent = &mut |_: &Record, _: &Event| {};
     let mut journal = Journal::follow(history, run.clone(), silent)?;
     let add = &mut |event| journal.add(&event);
-    match tokio::time::timeout(LOG_PATIENCE, engine.follow(run, false, add)).await {
-        Ok(Ok(status)) if status != Status::Running => conclude(history, journal, &run.id, status),
-        // A log that cannot be read is no reason to let the run go on.
-        _ => {
-            engine.cancel(run).await?;
-            journal.witness_end();
-            conclude(history, journal, &run.id, Status::Cancelled)
+    // A log that cannot be read is no reason to let the run go on.
+    let told = tokio::time::timeout(LOG_PATIENCE, engine.follow(run, false, add)).await;
+    if let Ok(Ok(status)) = told
+        && status != Status::Running
+    {
+        return conclude(history, journal, &run.id, status);
+    }
+    if engine.status(run).await.is_ok_and(|status| status != Status::Running) {
+        return collect(engine, history, run).await;
+    }
+    engine.cancel(run).await?;
+    journal.witness_end();
+    conclude(history, journal, &run.id, Status::Cancelled)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+    use std::collections::BTreeMap;
+
+    use kale_compiler::plan::Plan;
+
+    use super::*;
+    use crate::record::Remote;
+
+    /// Its run has succeeded, and the first reading of the log fails.
+    #[derive(Default)]
+    struct Finished {
+        has_been_read: Cell<bool>,
+    }
+
+    #[async_trait::async_trait(?Send)]
+    impl Engine for Finished {
+        fn place(&self) -> String {
+            unreachable!()
         }
+
+        async fn check(&self, _: &Plan) -> Result<()> {
+            unreachable!()
+        }
+
+        async fn submit(&self, _: &Submission<'_>, _: &mut dyn FnMut(String)) -> Result<Remote> {
+            unreachable!()
+        }
+
+        async fn status(&self, _: &Record) -> Result<Status> {
+            Ok(Status::Succeeded)
+        }
+
+        async fn follow(&self, _: &Record, _: bool, tell: &mut dyn FnMut(Event)) -> Result<Status> {
+            if !self.has_been_read.replace(true) {
+                return Err(Error::new("the connection broke"));
+            }
+            tell(Event::Metric { name: "score".into(), value: Some(1.0) });
+            Ok(Status::Succeeded)
+        }
+
+        async fn cancel(&self, _: &Record) -> Result<()> {
+            panic!("that would delete the log of a run that has succeeded")
+        }
+    }
+
+    #[tokio::test]
+    async fn a_run_that_has_succeeded_is_not_recorded_as_cancelled() {
+        let folder = tempfile::tempdir().unwrap();
+        let history = History::of(folder.path());
+        let run = Record::new(&Plan::default(), "nb.ipynb", "argo", &BTreeMap::new());
+        history.save(&run).unwrap();
+        cancel(&Finished::default(), &history, &run).await.unwrap();
+        let stored = history.load(&run.id).unwrap();
+        assert_eq!((stored.status, stored.metrics["score"]), (Status::Succeeded, Some(1.0)));
     }
 }

@@ -29,7 +29,7 @@ pub const KEYS: &[(&str, &str)] = &[
     ("namespace", "The namespace of runs and jobs"),
     ("service_account", "The service account of steps and workers"),
     ("architecture", "The nodes' processors: amd64 or arm64"),
-    ("job_kind", "What a job is on a cluster: tfjob, pytorchjob, mpijob, trainjob or indexed"),
+    ("job_kind", "What a job is on a cluster, such as tfjob, trainjob or indexed"),
     ("mpi_image", "The base image, with Open MPI, of an MPIJob's pods"),
     ("cuda_build", "Whether to make a CUDA build, whatever the notebook asks for: true or false"),
     ("cuda_capability", "The compute capability of the cluster's GPUs, such as 9.0"),
@@ -51,6 +51,9 @@ pub const KEYS: &[(&str, &str)] = &[
     ("kfp_host", "The URL of Kubeflow Pipelines"),
     ("kfp_ca", "A PEM file with the CA that signed the certificate of Kubeflow Pipelines"),
 ];
+
+/// Those of [`KEYS`] that take several values.
+pub(crate) const LIST_KEYS: [&str; 3] = ["pull_secrets", "files", "s3_secret_keys"];
 
 /// A setting that cannot be used.
 #[derive(Debug, thiserror::Error)]

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use kale_compiler::plan::Plan;
-use kale_pod::reuse::{Book, HOLE, Recipe, Usage, Watched};
+use kale_tasks::reuse::{Book, HOLE, Recipe, Usage, Watched};
 
 use crate::{Error, Result};
 

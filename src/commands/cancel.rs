@@ -3,8 +3,9 @@
 use kale_engines::record::Status;
 use kale_engines::remote;
 
-use crate::options::{RunChoice, SettingFlags};
+use crate::options::SettingFlags;
 use crate::output::{self, Result};
+use crate::scope::RunChoice;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -7,9 +7,8 @@ use kale_compiler::plan::Plan;
 use kale_engines::inputs;
 use serde_json::json;
 
-use super::run::assignment;
 use crate::notebook::{Notebook, NotebookArgs};
-use crate::options::SettingFlags;
+use crate::options::{SettingFlags, assignment};
 use crate::output::{self, Exit, Result, counted};
 
 #[derive(clap::Args)]

@@ -8,14 +8,16 @@ use kale_engines::outputs::RunStore;
 use kale_engines::record::{Limits, Verdict};
 use serde_json::json;
 
-use crate::options::{Scope, SettingFlags};
+use crate::options::{SettingFlags, Within};
 use crate::output::{self, Exit, Result, counted, size};
+use crate::scope::Scope;
 
 #[derive(clap::Args)]
 pub struct Args {
     /// A notebook, or a folder of notebooks
-    #[arg(default_value = ".")]
-    path: PathBuf,
+    path: Option<PathBuf>,
+    #[command(flatten)]
+    within: Within,
     /// Remove the runs that ended longer ago than this, such as 30d, 12h or 0s
     #[arg(long, value_name = "AGE", value_parser = age)]
     older_than: Option<Duration>,
@@ -53,9 +55,9 @@ fn bytes(text: &str) -> std::result::Result<u64, &'static str> {
 }
 
 pub fn main(args: Args) -> Result {
-    let scope = Scope::of(&args.path)?;
+    let scope = Scope::of(&args.within.path(args.path.as_deref()))?;
     let mut runs = scope.runs()?;
-    super::runs::refresh_all(&mut runs, &scope, &args.settings)?;
+    scope.refresh(&mut runs, &args.settings)?;
     let limits = Limits { age: args.older_than, bytes: args.max_size };
     let verdicts = scope.history.judge(runs, limits)?;
     let mut due: Vec<&Verdict> = verdicts.iter().filter(|it| it.is_due).collect();

@@ -11,7 +11,7 @@ use kale_compiler::{BuildOptions, Program};
 use kale_core::storage::write_whole;
 use kale_engines::cuda::Destination;
 use kale_engines::engine::Engine;
-use kale_engines::record::{EngineKind, History};
+use kale_engines::record::History;
 use kale_engines::settings::Settings;
 use kale_engines::{Error, cluster};
 
@@ -73,7 +73,7 @@ pub async fn package(
     notebook: &mut Notebook,
     settings: &Settings,
     trials: &[&BTreeMap<String, String>],
-    engine: Option<EngineKind>,
+    engine: Option<&dyn Engine>,
     push: bool,
 ) -> Result<(Program, Target)> {
     let profiles = cluster::check_profiles(notebook.pipeline.plan(), settings);

@@ -3,22 +3,23 @@
 use std::path::PathBuf;
 
 use kale_compiler::Pipeline;
-use kale_engines::record::EngineKind;
 use kale_engines::setup::{self, Level};
 use serde_json::json;
 
 use crate::notebook::Notebook;
-use crate::options::{self, Scope, SettingFlags};
+use crate::options::{self, SettingFlags, Within};
 use crate::output::{self, Exit, Result, counted, headed, style};
+use crate::scope::Scope;
 
 #[derive(clap::Args)]
 pub struct Args {
     /// The notebook, or the folder, whose settings are checked
-    #[arg(default_value = ".")]
-    path: PathBuf,
+    path: Option<PathBuf>,
+    #[command(flatten)]
+    within: Within,
     /// Check only whether this engine can be reached and would take the notebook
     #[arg(long, value_name = "ENGINE", value_parser = options::engine())]
-    on: Option<EngineKind>,
+    on: Option<String>,
     /// Write the findings as one JSON document
     #[arg(long)]
     json: bool,
@@ -27,11 +28,12 @@ pub struct Args {
 }
 
 pub fn main(args: Args) -> Result {
-    let notebook = (args.on.is_some() && args.path.is_file())
-        .then(|| Notebook { pipeline: Pipeline::open(&args.path), shown: Vec::new() });
+    let path = args.within.path(args.path.as_deref());
+    let notebook = (args.on.is_some() && path.is_file())
+        .then(|| Notebook { pipeline: Pipeline::open(&path), shown: Vec::new() });
     let settings = match &notebook {
         Some(notebook) => notebook.settings(&args.settings)?,
-        None => args.settings.load(&Scope::of(&args.path)?.folder)?,
+        None => args.settings.load(&Scope::of(&path)?.folder)?,
     };
     let plan = notebook.map(|notebook| notebook.pipeline.plan().clone()).unwrap_or_default();
     if let Some(file) = &settings.file {
@@ -50,7 +52,7 @@ pub fn main(args: Args) -> Result {
             faults += usize::from(level == Level::Fault);
             findings.push(json!({"area": area, "level": level, "message": message}));
         };
-        match args.on {
+        match &args.on {
             Some(on) => report("engine", setup::examine_engine(on, &settings, &plan).await),
             None => setup::examine(&settings, &mut report).await,
         }

@@ -28,7 +28,8 @@ enum Format {
 }
 
 pub fn main(args: Args) -> Result {
-    let format = match (args.format, &args.output) {
+    let file = args.output.as_deref().filter(|file| !output::is_stdout(file));
+    let format = match (args.format, file) {
         (Some(format), _) => format,
         (None, Some(file)) => format_of(file)?,
         (None, None) => Format::Terminal,
@@ -42,10 +43,8 @@ pub fn main(args: Args) -> Result {
         Format::Svg => picture::svg,
     };
     let picture = draw(notebook.pipeline.plan());
-    let Some(file) = &args.output else { return output::print(&picture) };
-    if file.canonicalize().ok() == args.notebook.path().canonicalize().ok() {
-        return Err(Exit::Error(format!("{} is the notebook; name another file", file.display())));
-    }
+    let Some(file) = file else { return output::print(&picture) };
+    output::spare_notebook(file, args.notebook.path())?;
     std::fs::write(file, picture).map_err(kale_engines::Error::at(file))?;
     output::status("Wrote", file.display());
     Ok(())

@@ -6,14 +6,16 @@ use std::path::{Path, PathBuf};
 use kale_engines::settings::{FILE_NAME, Settings, Store};
 use kale_engines::setup::{Proposal, VolumeWish, write_settings};
 
-use crate::options::{Scope, SettingFlags};
+use crate::options::{SettingFlags, Within};
 use crate::output::{self, Exit, Result};
+use crate::scope::Scope;
 
 #[derive(clap::Args)]
 pub struct Args {
     /// The folder that gets kale.toml, unless one above it has that
-    #[arg(default_value = ".")]
-    folder: PathBuf,
+    folder: Option<PathBuf>,
+    #[command(flatten)]
+    within: Within,
     /// Create all that the cluster lacks, without asking
     #[arg(long, short)]
     yes: bool,
@@ -32,7 +34,7 @@ pub fn main(args: Args) -> Result {
 }
 
 async fn init(args: Args) -> Result {
-    let folder = Scope::of(&args.folder)?.folder;
+    let folder = Scope::of(&args.within.path(args.folder.as_deref()))?.folder;
     let settings = args.settings.load(&folder)?;
     let volume = VolumeWish { size: args.volume_size, class: args.storage_class };
     let proposal = Proposal::new(&settings, &volume).await?;

@@ -1,13 +1,13 @@
 //! `kale-rs logs`
 
-use kale_engines::record::{Observer, Record, Status};
-use kale_engines::remote;
-use kale_pod::Event;
+use kale_engines::record::{Record, Status};
+use kale_tasks::Event;
 
-use crate::options::{RunChoice, Scope, SettingFlags};
+use crate::options::SettingFlags;
 use crate::output::{Exit, Result};
 use crate::progress::Progress;
-use crate::{signals, summary};
+use crate::scope::RunChoice;
+use crate::summary;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -42,27 +42,8 @@ pub fn main(args: Args) -> Result {
             progress.show(run, event);
         }
     };
-    let run = retell(&scope, run, &args.settings, args.follow, observer)?;
+    let run = scope.retell(run, &args.settings, args.follow, observer)?;
     drop(progress);
     summary::show(&run, &scope.folder, None, args.json)?;
     if args.follow && run.status != Status::Succeeded { Err(Exit::Shown) } else { Ok(()) }
-}
-
-/// Tells `observer` the events of `run`: from its record, or from the cluster that still has it.
-pub fn retell(
-    scope: &Scope,
-    run: Record,
-    flags: &SettingFlags,
-    follow: bool,
-    observer: Observer<'_>,
-) -> Result<Record> {
-    if run.status != Status::Running || run.remote.is_none() {
-        return Ok(scope.history.retell(run, follow, observer)?);
-    }
-    let settings = flags.load(&scope.folder)?;
-    super::block_on(async {
-        let engine = remote::reconnect(&run, &settings).await?;
-        let leave = signals::interrupt();
-        Ok(remote::follow(&*engine, &scope.history, &run, follow, observer, leave).await?)
-    })
 }

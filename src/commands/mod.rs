@@ -6,6 +6,7 @@ pub mod clean;
 pub mod compile;
 pub mod completions;
 pub mod doctor;
+pub mod engines;
 pub mod graph;
 pub mod init;
 pub mod install;
@@ -17,13 +18,4 @@ pub mod report;
 pub mod run;
 pub mod runs;
 
-use crate::output::Result;
-
-/// Carries out work that talks to a cluster. Local commands never pay for the threads.
-fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
-    let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
-    let outcome = runtime.block_on(work);
-    // A name that is still being looked up must not keep the command from ending.
-    runtime.shutdown_background();
-    outcome
-}
+use crate::blocking::block_on;

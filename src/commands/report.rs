@@ -1,12 +1,13 @@
 //! `kale-rs report`
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use kale_engines::record::Status;
 use kale_engines::report::{Report, Story};
 
-use crate::options::{RunChoice, SettingFlags};
-use crate::output::{self, Exit, Result};
+use crate::options::SettingFlags;
+use crate::output::{self, Result};
+use crate::scope::RunChoice;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -26,7 +27,7 @@ pub fn main(args: Args) -> Result {
     let (scope, run) = args.run.find()?;
     let mut story = Story::default();
     let observer = &mut |_: &_, event: &_| story.add(event);
-    let run = super::logs::retell(&scope, run, &args.settings, false, observer)?;
+    let run = scope.retell(run, &args.settings, false, observer)?;
     if run.status == Status::Running {
         output::note(format_args!("the run {} has not ended; this is its report so far", run.id));
     }
@@ -39,14 +40,10 @@ pub fn main(args: Args) -> Result {
     // A record is a file that anybody may have written, so its name must lead to no other folder.
     let name = run.pipeline.replace(|c: char| !c.is_alphanumeric(), "-");
     let file = args.output.unwrap_or_else(|| format!("{name}-{}.{extension}", run.id).into());
-    if file == Path::new("-") {
+    if output::is_stdout(&file) {
         return output::print(&text);
     }
-    let notebook = scope.folder.join(&run.notebook).canonicalize().ok();
-    if notebook.is_some() && file.canonicalize().ok() == notebook {
-        let file = file.display();
-        return Err(Exit::Error(format!("{file} is the notebook itself; give -o another name")));
-    }
+    output::spare_notebook(&file, &scope.folder.join(&run.notebook))?;
     std::fs::write(&file, text).map_err(kale_engines::Error::at(&file))?;
     output::print(&format!("{}\n", file.display()))
 }

@@ -12,19 +12,19 @@ use std::sync::Arc;
 
 use kale_compiler::manifest::Target;
 use kale_engines::local::descendants;
-use kale_engines::record::{EngineKind, History, Record, Status};
+use kale_engines::record::{History, KFP_ENGINE, LOCAL_ENGINE, Record, Status};
 use kale_engines::remote;
-use kale_engines::settings::Settings;
 use kale_engines::sweep::Sweep;
-use kale_pod::{Reason, Stop};
+use kale_tasks::{Reason, Stop};
 use serde_json::json;
 
 use self::launcher::Launcher;
 use self::trial::Trial;
 use crate::notebook::{Notebook, NotebookArgs};
-use crate::options::{self, RunChoice, SettingFlags};
+use crate::options::{self, SettingFlags, assignment};
 use crate::output::{self, Exit, Result};
 use crate::progress::{Progress, Spinner};
+use crate::scope::{RunChoice, run_words};
 use crate::{signals, summary};
 
 type Parameters = BTreeMap<String, String>;
@@ -33,12 +33,13 @@ type Parameters = BTreeMap<String, String>;
 pub struct Args {
     /// Where to run [default: local, or where the run that is resumed was]
     #[arg(long, value_name = "ENGINE", value_parser = options::engine())]
-    on: Option<EngineKind>,
+    on: Option<String>,
     /// Set a parameter; may be repeated
     #[arg(short, long = "parameter", value_name = "NAME=VALUE", value_parser = assignment)]
     parameters: Vec<(String, String)>,
     /// Continue the last run, or this one, with its parameters; repeat only what has changed
     #[arg(long, value_name = "RUN", num_args = 0..=1, require_equals = true)]
+    #[arg(value_parser = run_words())]
     resume: Option<Option<String>>,
     /// Run only this step, on the inputs that the last run has stored
     #[arg(long, value_name = "NAME")]
@@ -80,14 +81,9 @@ pub struct Args {
 
 impl Args {
     /// The engine, if one is named.
-    pub fn engine(&self) -> Option<EngineKind> {
-        self.run_pipeline.then_some(EngineKind::Kfp).or(self.on)
+    pub fn engine(&self) -> Option<&str> {
+        self.run_pipeline.then_some(KFP_ENGINE).or(self.on.as_deref())
     }
-}
-
-pub fn assignment(text: &str) -> std::result::Result<(String, String), &'static str> {
-    let (name, value) = text.split_once('=').ok_or("write it as NAME=VALUE, such as epochs=3")?;
-    Ok((name.into(), value.into()))
 }
 
 pub fn main(args: Args) -> Result {
@@ -101,7 +97,9 @@ pub fn main(args: Args) -> Result {
         }
         Ok(Done::Sweep(outcome)) => outcome,
         Err(exit) if args.json => {
-            let no_run = json!({"id": null, "status": Status::Failed, "metrics": {}, "steps": []});
+            let no_run = json!({
+                "id": null, "status": Status::Failed, "metrics": {}, "steps": [], "errors": [],
+            });
             let mut document = begun.as_ref().map_or(no_run, summary::document);
             document["diagnostics"] = json!(notebook.shown);
             if let Exit::Error(message) = &exit {
@@ -132,9 +130,9 @@ fn execute(args: &Args, notebook: &mut Notebook, begun: &mut Option<Record>) -> 
         return Err(Exit::Error(format!("`{name}` is both set and swept; leave one out")));
     }
     let earlier = trial::earlier_runs(args, &grid)?;
-    let engine = args.engine().or(earlier.iter().flatten().map(|run| run.engine).next());
-    let engine = engine.unwrap_or_default();
-    if args.parallel.is_some() && engine != EngineKind::Local {
+    let engine = args.engine().or(earlier.iter().flatten().map(|run| &*run.engine).next());
+    let engine = engine.unwrap_or(LOCAL_ENGINE);
+    if args.parallel.is_some() && engine != LOCAL_ENGINE {
         return Err(Exit::Error("--parallel limits only a local run; leave it out".into()));
     }
     let kept = trial::kept_parameters(args, plan, &earlier);
@@ -150,9 +148,9 @@ fn execute(args: &Args, notebook: &mut Notebook, begun: &mut Option<Record>) -> 
     let mut tasks = launcher.pipeline.plan().tasks.iter();
     let only = args.step.as_ref().and_then(|step| tasks.find(|task| task.steps.contains(step)));
     trial.policy.only = only.map(|task| task.name.clone());
-    let run = match &launcher.cluster {
+    let run = match &launcher.target {
         None => on_this_machine(&launcher, trial),
-        Some(cluster) => super::block_on(on_a_cluster(&launcher, cluster, trial, begun)),
+        Some(target) => super::block_on(on_a_cluster(&launcher, target, trial, begun)),
     };
     Ok(Done::Run(run?.into()))
 }
@@ -187,14 +185,14 @@ fn on_this_machine(launcher: &Launcher<'_>, trial: &Trial) -> Result<Record> {
 
 async fn on_a_cluster(
     launcher: &Launcher<'_>,
-    cluster: &(Settings, Target),
+    target: &Target,
     trial: &Trial,
     begun: &mut Option<Record>,
 ) -> Result<Record> {
     // From here on Ctrl-C waits for the submission, so that no run starts without a record.
     let leave = signals::interrupt();
     let spinner = Spinner::new("Submitting");
-    let (engine, run) = launcher.submit(trial, cluster, &mut |text| spinner.note(text)).await?;
+    let (engine, run) = launcher.submit(trial, target, &mut |text| spinner.note(text)).await?;
     drop(spinner);
     let page = run.remote()?.url.as_ref().map(|url| format!(": {url}")).unwrap_or_default();
     output::status("Submitted", format_args!("run {} to {}{page}", run.id, run.engine));

@@ -3,20 +3,15 @@
 mod compare;
 mod get;
 
-use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::path::PathBuf;
 
-use kale_engines::record::{Record, Status};
-use kale_engines::remote;
-use kale_engines::settings::Settings;
+use kale_engines::record::Record;
 use serde_json::json;
 
-use crate::options::{RunChoice, Scope, SettingFlags};
+use crate::options::{SettingFlags, Within};
 use crate::output::{self, Result};
+use crate::scope::{self, Scope};
 use crate::summary;
-
-/// How long a cluster may take to say where a run stands.
-const PATIENCE: Duration = Duration::from_secs(15);
 
 #[derive(clap::Subcommand)]
 enum Verb {
@@ -33,8 +28,9 @@ pub struct Args {
     #[command(subcommand)]
     verb: Option<Verb>,
     /// A notebook, or a folder of notebooks
-    #[arg(default_value = ".")]
-    path: PathBuf,
+    path: Option<PathBuf>,
+    #[command(flatten)]
+    within: Within,
     /// The most runs to list
     #[arg(short = 'n', long, value_name = "N", default_value_t = 20)]
     limit: usize,
@@ -51,11 +47,12 @@ pub fn main(args: Args) -> Result {
         Some(Verb::Compare(args)) => return compare::main(*args),
         None => {}
     }
-    let scope = Scope::of(&args.path)?;
+    let scope = Scope::of(&args.within.path(args.path.as_deref()))?;
     let (mut runs, total) = scope.newest(args.limit)?;
-    refresh_all(&mut runs, &scope, &args.settings)?;
+    scope.refresh(&mut runs, &args.settings)?;
     if args.json {
-        output::print_json(&json!({"runs": runs, "total": total}))?;
+        let outlines = Vec::from_iter(runs.iter().map(summary::outline));
+        output::print_json(&json!({"runs": outlines, "total": total}))?;
     } else if total == 0 {
         output::note(scope.has_no_runs());
     } else {
@@ -70,45 +67,10 @@ pub fn main(args: Args) -> Result {
 }
 
 /// The run that `words` choose, with all that is known of it by now.
-fn find_fresh(words: &str, folder: &Path, settings: &SettingFlags) -> Result<(Scope, Record)> {
-    let (scope, mut run) = RunChoice::new(words, folder).find()?;
-    refresh_all(std::slice::from_mut(&mut run), &scope, settings)?;
-    if run.status == Status::Running {
-        run = scope.history.retell(run, false, &mut |_, _| {})?;
-    }
+fn find_fresh(words: &str, within: &Within, settings: &SettingFlags) -> Result<(Scope, Record)> {
+    let (scope, mut run) = scope::find_run(Some(words), within)?;
+    scope.refresh(std::slice::from_mut(&mut run), settings)?;
     Ok((scope, run))
-}
-
-/// Brings the records of those `runs` up to date whose end on a cluster has not been seen.
-pub fn refresh_all(runs: &mut [Record], scope: &Scope, settings: &SettingFlags) -> Result {
-    let is_open = |run: &&mut Record| run.status == Status::Running && run.remote.is_some();
-    let open: Vec<&mut Record> = runs.iter_mut().filter(is_open).collect();
-    if open.is_empty() {
-        return Ok(());
-    }
-    let settings = settings.load(&scope.folder)?;
-    super::block_on(async {
-        futures::future::join_all(open.into_iter().map(|run| refresh(run, scope, &settings))).await;
-        Ok(())
-    })
-}
-
-/// Asks the cluster about a run whose end has not been seen, and records that end if it has come.
-async fn refresh(run: &mut Record, scope: &Scope, settings: &Settings) {
-    let ask = async {
-        let engine = remote::reconnect(run, settings).await?;
-        if engine.status(run).await? != Status::Running {
-            let (silent, never) = (&mut |_: &_, _: &_| {}, std::future::pending());
-            *run = remote::follow(&*engine, &scope.history, run, false, silent, never).await?;
-        }
-        kale_engines::Result::Ok(())
-    };
-    let cause = match tokio::time::timeout(PATIENCE, ask).await {
-        Ok(Ok(())) => return,
-        Ok(Err(error)) => error.to_string(),
-        Err(_) => format!("its cluster has not answered in {} s", PATIENCE.as_secs()),
-    };
-    output::warning(format_args!("the run {} may have ended: {cause}", run.id));
 }
 
 fn row(run: &Record) -> [String; 7] {
@@ -120,9 +82,9 @@ fn row(run: &Record) -> [String; 7] {
     [
         run.id.clone(),
         run.notebook.clone(),
-        run.engine.to_string(),
+        run.engine.clone(),
         run.status.to_string(),
-        summary::seconds(run).map_or("-".into(), output::duration),
+        run.seconds().map_or("-".into(), output::duration),
         run.parameters.iter().map(parameter).collect::<Vec<_>>().join(" "),
         summary::metrics(run, "=").collect::<Vec<_>>().join(" "),
     ]

@@ -106,6 +106,8 @@ pub fn outputs_are_fetched_compared_loaded_and_cleaned(place: &Place) {
 
     project.kale(&["runs", "get", b, "weights", "-o", "w.json"]).success();
     assert_eq!(fs::read_to_string(project.path("w.json")).unwrap(), "[15]");
+    assert_eq!(project.kale(&["runs", "get", b, "weights", "-o", "-"]).success().stdout, "[15]");
+    project.kale(&["runs", "get", b, "weights", "-o", "nb.rs"]).failure(&["is the notebook"]);
     project
         .kale(&["runs", "get", b, "wights", "-o", "w"])
         .failure(&["it has load.number, train.weights"]);

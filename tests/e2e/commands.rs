@@ -110,6 +110,9 @@ fn runs_and_logs_find_runs_from_any_folder() {
     let rows: Vec<&str> = table.lines().skip(1).collect();
     assert!(rows[0].starts_with(newer["id"].as_str().unwrap()), "{table}");
     assert!(rows[1].contains("count=2") && rows[1].ends_with("score=2.5"), "{table}");
+    assert_eq!(from_below(&["runs", "--in", "..", "nb.rs"]), table);
+    let listed = &project.kale(&["runs", "--json"]).success().json()["runs"][0];
+    assert!(newer["seconds"].is_number() && listed["seconds"] == newer["seconds"], "{listed}");
     let args = ["logs", older, "--in", "..", "--step", "report"];
     assert_eq!(from_below(&args), "report | 2.5\nscore = 2.5\n");
     project.kale(&["logs", "--step", "lod"]).failure(&["no step `lod`", "load"]);

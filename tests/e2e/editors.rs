@@ -49,6 +49,8 @@ fn events_tell_a_run_and_tell_it_again() {
 #[test]
 fn doctor_examines_one_engine() {
     let project = Project::new(&[("step:a", "1")]);
+    let engines = project.kale(&["engines"]).success().json();
+    assert_eq!(engines["engines"][0], json!({"name": "local", "title": "This machine"}));
     let doctor = |engine| project.kale(&["doctor", "nb.ipynb", "--json", "--on", engine]);
     assert_eq!(doctor("local").success().json()["findings"][0]["level"], "ok");
     assert_eq!(doctor("kfp").failure(&["kfp_host"]).json()["findings"][0]["level"], "fault");

@@ -12,7 +12,7 @@ use kale_pod::transcript::Reader;
 use serde_json::{Value, json};
 
 use crate::behaviour::id_of;
-use crate::support::{Project, of_steps, repository};
+use crate::support::{Project, ipynb, of_steps, repository};
 
 const RELEASES: [&str; 2] = ["record-1", "record-2"];
 
@@ -97,4 +97,32 @@ fn results_and_directories_open_and_newer_formats_are_refused() {
     }
     project.kale(&["clean", "--older-than", "0s"]).success().says(&["a newer kale-rs"]);
     assert!(file("run.json").exists());
+}
+
+#[test]
+fn a_value_is_refused_under_another_definition_of_its_type() {
+    let types = "type Size = f32; struct Point { x: Size, y: Size } enum Mark { Dot, At(Point) }";
+    let make = "let marks = vec![Mark::At(Point { x: 1.0, y: 2.0 })];";
+    let steps = [("functions", types), ("step:make", make), ("step:count", "marks.len();")];
+    let project = Project::new(&steps);
+    let run = project.kale(&["run", "nb.ipynb", "--json"]).success().json();
+    let load = format!(
+        r#"let marks: Vec<Mark> = kale::earlier_output("{}", "marks")?;
+        if let Mark::At(point) = &marks[0] {{ print!("{{}}", point.x) }}"#,
+        id_of(&run)
+    );
+    let load_with = |types: &str| {
+        let notebook = ipynb(&[("functions", types), ("step:load", &load)]);
+        fs::write(project.path("nb.ipynb"), notebook).unwrap();
+        project.kale(&["run", "nb.ipynb", "--json"])
+    };
+    let with_a_method = load_with(&format!("{types} impl Point {{ fn new() {{}} }}"));
+    assert_eq!(with_a_method.success().json()["steps"][0]["stdout"], "1");
+    for (old, new, said) in [
+        ("x: Size, y: Size", "y: Size, x: Size", "`Point { y: f32, x: f32 }`"),
+        ("Size = f32", "Size = u32", "`Point { x: u32, y: u32 }`"),
+        ("Dot, At(Point)", "At(Point), Dot", "`Mark { At.0: Point, Dot }`"),
+    ] {
+        load_with(&types.replace(old, new)).failure(&[said, "define the type as it was"]);
+    }
 }

@@ -8,7 +8,7 @@ use kale_compiler::Pipeline;
 use kale_compiler::manifest::Target;
 use kale_engines::engine::Submission;
 use kale_engines::kfp::Kfp;
-use kale_engines::record::{EngineKind, History, Record};
+use kale_engines::record::{History, Record};
 use kale_engines::remote;
 use kale_engines::settings::Settings;
 use serde_json::{Value, json};
@@ -27,7 +27,7 @@ fn submit(project: &Project, server: &KfpStandIn, namespace: Option<&str>, image
     (settings.kfp.host, settings.context) = (Some(server.host.clone()), Some("none".into()));
     let pipeline = Pipeline::open(&project.path("nb.ipynb"));
     let (plan, parameters) = (pipeline.plan(), &BTreeMap::from([("n".into(), "-7".into())]));
-    let record = Record::new(plan, "nb.ipynb", EngineKind::Kfp, parameters);
+    let record = Record::new(plan, "nb.ipynb", "kfp", parameters);
     let target = &Target { image: image.into(), ..Target::default() };
     let submission = Submission { id: &record.id.clone(), plan, target, parameters };
     let (engine, history) = (Kfp::new(&settings).unwrap(), History::of(pipeline.folder()));
@@ -47,13 +47,13 @@ fn a_changed_pipeline_becomes_a_version_and_each_run_gets_its_own() {
         let project = project(&server);
         let first = submit(&project, &server, Some("team"), "localhost/nb:1");
         assert_eq!(counts(&server), [1, 1, 1, 1]);
-        for image in ["localhost/nb:2", "localhost/nb:3", "localhost/nb:2"] {
+        for image in ["localhost/nb:2", "localhost/nb:3", "localhost/nb:1"] {
             submit(&project, &server, Some("team"), image);
         }
         assert_eq!(counts(&server), [1, 3, 1, 4]);
 
         let (runs, versions) = (server.all("runs"), server.all("pipeline_versions"));
-        for (run, version) in runs.iter().zip([0, 1, 2, 1]) {
+        for (run, version) in runs.iter().zip([0, 1, 2, 0]) {
             let used = &run["pipeline_version_reference"]["pipeline_version_id"];
             assert_eq!(used, &versions[version]["pipeline_version_id"]);
             assert_eq!(run["runtime_config"]["parameters"], json!({"n": -7}));
@@ -68,11 +68,10 @@ fn a_changed_pipeline_becomes_a_version_and_each_run_gets_its_own() {
 
 #[test]
 fn an_answer_that_is_lost_makes_nothing_twice() {
-    for path in ["/upload", "/experiments", "/runs"] {
+    for path in ["/pipelines", "/upload_version", "/experiments", "/runs"] {
         let server = KfpStandIn::start(json!({"lose": path}));
         let run = submit(&project(&server), &server, None, "localhost/nb:1");
-        let [pipelines, _, experiments, runs] = counts(&server);
-        assert_eq!([pipelines, experiments, runs], [1, 1, 1], "{path}");
+        assert_eq!(counts(&server), [1, 1, 1, 1], "{path}");
         assert_eq!(server.all("runs")[0]["run_id"], run.remote.unwrap().id);
     }
 }

@@ -95,6 +95,8 @@ def assert_the_panel_works(python, user, monkeypatch):
 def test_cargo_install(flags, user, tmp_path):
     prefix = tmp_path / "prefix"
     with published(tmp_path.parent) as sources:
+        # Cargo would take any earlier build of our crates for that of its copy from git.
+        run("cargo", "clean", "--release", "--workspace", cwd=sources)
         install = ["cargo", "install", *flags, "--git", sources.as_uri(), "--root", prefix]
         run(*install, "kale-rs", cwd=tmp_path)
         assert os.listdir(prefix / "bin") == ["kale-rs"]

@@ -149,11 +149,9 @@ def serve(method: str, path: list[str], query: Json, body: Any) -> Json:
             return page("runs", query, experiment_id=query["experiment_id"])
         case "GET", "runs", run_id:
             return refresh(one("runs", run_id=run_id))
-        case "POST", "pipelines", "upload":
-            fields = {"name": query["name"], "display_name": query["name"]} | scope(query)
-            pipeline = add("pipelines", fields, "name", "namespace")
-            add_version(pipeline["pipeline_id"], query["name"], body)
-            return pipeline
+        case "POST", "pipelines":
+            fields = body | {"name": body["display_name"]} | scope(body)
+            return add("pipelines", fields, "name", "namespace")
         case "POST", "pipelines", "upload_version":
             one("pipelines", pipeline_id=query["pipelineid"])
             return add_version(query["pipelineid"], query["name"], body)

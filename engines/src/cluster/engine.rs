@@ -4,14 +4,15 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use k8s_openapi::api::core::v1::PersistentVolumeClaim;
-use kale_cluster::api::{explain, retry};
+use kale_cluster::api::{explain, once, resource, retry, unless_gone};
 use kale_cluster::pods::Patience;
-use kale_compiler::manifest::RUN_LABEL;
+use kale_compiler::manifest::{RUN_LABEL, Run};
 use kale_compiler::plan::Plan;
 use kale_conductor::Outcome;
-use kale_pod::Event;
-use kube::api::PostParams;
-use kube::api::{ApiResource, DeleteParams, DynamicObject, ListParams, Patch, PatchParams};
+use kale_tasks::Event;
+use kube::api::{
+    ApiResource, DeleteParams, DynamicObject, ListParams, Patch, PatchParams, PostParams,
+};
 use kube::{Api, Client, ResourceExt};
 use serde_json::{Value, json};
 
@@ -39,21 +40,25 @@ pub(super) enum Standing {
     Stuck(String),
 }
 
-/// The kind of object that a run is.
+/// What carries out a run on the cluster, and the kind of object that the run then is.
 #[async_trait(?Send)]
-pub(super) trait Kind {
+pub(super) trait Orchestrator {
     /// What to do if the cluster has no such kind.
     const IF_ABSENT: &str;
     /// Whether a run has no place for its values unless a store is set.
     const NEEDS_STORE: bool;
+    /// See [`Engine::features`].
+    const FEATURES: &[&str] = &[];
 
     fn resource() -> ApiResource;
 
     /// The run's object.
     fn object(run: &Submission<'_>) -> Result<Value>;
 
-    /// The core objects that the run's object is to own, each with its kind's plural.
-    fn belongings(run: &Submission<'_>) -> Result<Vec<(&'static str, Value)>>;
+    /// The objects that the run's object is to own, in the order of their creation.
+    fn belongings(_run: &Submission<'_>) -> Result<Vec<Value>> {
+        Ok(Vec::new())
+    }
 
     async fn standing(
         client: &Client,
@@ -65,20 +70,25 @@ pub(super) trait Kind {
     fn lifetime(seconds: u32) -> Value;
 }
 
-/// The engine whose runs are objects of the kind `K`.
+/// A run as its manifests know it.
+pub(super) fn run_of(run: &Submission<'_>) -> Run {
+    Run { id: run.id.into(), parameters: run.parameters.clone() }
+}
+
+/// The engine whose runs `K` carries out.
 pub(crate) struct OnCluster<K> {
     client: Client,
     objects: Api<DynamicObject>,
     settings: Settings,
-    kind: std::marker::PhantomData<K>,
+    orchestrator: std::marker::PhantomData<K>,
 }
 
-#[expect(private_bounds, reason = "the kinds are this module's own")]
-impl<K: Kind> OnCluster<K> {
+#[expect(private_bounds, reason = "the orchestrators are this module's own")]
+impl<K: Orchestrator> OnCluster<K> {
     pub async fn connect(settings: &Settings) -> Result<Self> {
         let client = connect::kubernetes(settings).await?;
         let objects = Api::default_namespaced_with(client.clone(), &K::resource());
-        Ok(Self { client, objects, settings: settings.clone(), kind: Default::default() })
+        Ok(Self { client, objects, settings: settings.clone(), orchestrator: Default::default() })
     }
 
     fn refused(verb: &str) -> impl Fn(kube::Error) -> Error {
@@ -109,7 +119,7 @@ impl<K: Kind> OnCluster<K> {
     async fn patch(&self, name: &str, patch: Value) -> Result<()> {
         let (params, patch) = (PatchParams::default(), Patch::Merge(patch));
         let patched = retry(|| self.objects.patch(name, &params, &patch)).await;
-        unless(404, patched).map_err(Self::refused("patch"))
+        unless_gone(patched).map_err(Self::refused("patch"))
     }
 
     /// Deletes the run's object, and with it its pods and its training jobs.
@@ -118,11 +128,13 @@ impl<K: Kind> OnCluster<K> {
         let _ = self.patch(name, json!({"metadata": {"annotations": {STOPPED: reason}}})).await;
         let params = DeleteParams::foreground();
         let deleted = retry(|| self.objects.delete(name, &params)).await;
-        unless(404, deleted).map_err(Self::refused("delete"))
+        unless_gone(deleted).map_err(Self::refused("delete"))
     }
 
-    async fn create(&self, resource: &ApiResource, object: Value) -> Result<DynamicObject> {
-        let api = Api::<DynamicObject>::default_namespaced_with(self.client.clone(), resource);
+    async fn create(&self, object: Value) -> Result<DynamicObject> {
+        let text = |field: &str| object[field].as_str().unwrap_or_default();
+        let resource = resource(text("apiVersion"), text("kind"));
+        let api = Api::<DynamicObject>::default_namespaced_with(self.client.clone(), &resource);
         let object: DynamicObject = serde_json::from_value(object).map_err(Error::new)?;
         let (name, params) = (object.name_any(), PostParams::default());
         let created = match retry(|| api.create(&params, &object)).await {
@@ -138,20 +150,28 @@ impl<K: Kind> OnCluster<K> {
     async fn check_claim(&self, claim: &str, source: &str) -> Result<()> {
         let claims = Api::<PersistentVolumeClaim>::default_namespaced(self.client.clone());
         // Somebody who may not read claims may still mount them.
-        let Ok(None) = claims.get_metadata_opt(claim).await else { return Ok(()) };
+        let Ok(None) = once(claims.get_metadata_opt(claim)).await else { return Ok(()) };
         let namespace = self.client.default_namespace();
         Err(Error::new(format!("the namespace {namespace} has no volume claim {claim}, {source}")))
     }
 }
 
 #[async_trait(?Send)]
-impl<K: Kind> Engine for OnCluster<K> {
+impl<K: Orchestrator> Engine for OnCluster<K> {
+    fn place(&self) -> String {
+        format!("namespace {}", self.client.default_namespace())
+    }
+
+    fn features(&self) -> &'static [&'static str] {
+        K::FEATURES
+    }
+
     async fn check(&self, plan: &Plan) -> Result<()> {
         self.settings.required_registry()?;
         if K::NEEDS_STORE {
             self.settings.required_store()?;
         }
-        match self.objects.list_metadata(&ListParams::default().limit(1)).await {
+        match once(self.objects.list_metadata(&ListParams::default().limit(1))).await {
             Err(kube::Error::Api(status)) if status.code == 404 => Err(Error::new(K::IF_ABSENT)),
             listed => listed.map(drop).map_err(Self::refused("list")),
         }?;
@@ -166,18 +186,15 @@ impl<K: Kind> Engine for OnCluster<K> {
 
     async fn submit(&self, run: &Submission<'_>, _note: &mut dyn FnMut(String)) -> Result<Remote> {
         let (resource, belongings) = (K::resource(), K::belongings(run)?);
-        let object = self.create(&resource, K::object(run)?).await?;
+        let object = self.create(K::object(run)?).await?;
         let name = object.name_any();
         let owner = json!({
             "apiVersion": resource.api_version, "kind": resource.kind,
             "name": name, "uid": object.uid(),
         });
-        for (plural, mut belonging) in belongings {
-            let kind = belonging["kind"].as_str().unwrap_or_default();
-            let kind = kube::api::GroupVersionKind::gvk("", "v1", kind);
+        for mut belonging in belongings {
             belonging["metadata"]["ownerReferences"] = json!([owner]);
-            let resource = ApiResource::from_gvk_with_plural(&kind, plural);
-            if let Err(error) = self.create(&resource, belonging).await {
+            if let Err(error) = self.create(belonging).await {
                 let _ = self.stop(&name, &error.to_string()).await;
                 return Err(error);
             }
@@ -200,12 +217,8 @@ impl<K: Kind> Engine for OnCluster<K> {
         observer: &mut dyn FnMut(Event),
     ) -> Result<Status> {
         let name = &run.remote()?.id;
-        // The store only fills gaps, so a run can be followed without it.
-        let store = super::open_store(&self.settings).await.ok().flatten();
         let selector = format!("{RUN_LABEL}={}", run.id);
-        let mut pods = Pods::new(&self.client, &selector, run, wait)
-            .with_store(store, &run.id)
-            .with_patience(self.settings.patience());
+        let mut pods = Pods::new(&self.client, &self.settings, &selector, run, wait).await;
         let mut told = None;
         let (status, outcome) = loop {
             let standing = self.standing(name).await?;
@@ -213,9 +226,7 @@ impl<K: Kind> Engine for OnCluster<K> {
             let hopeless = match standing {
                 Standing::Ended(status, outcome) => break (status, outcome),
                 Standing::Stuck(words) => words,
-                Standing::Active(_) if pods.is_stuck() => {
-                    "the run was stopped, because a step's pod cannot start".into()
-                }
+                Standing::Active(_) if pods.is_stuck() => Pods::STUCK.into(),
                 Standing::Active(reason) => {
                     if let Some(reason) = reason.filter(|reason| Some(reason) != told.as_ref()) {
                         observer(Event::Note { text: format!("the run waits: {reason}") });
@@ -241,13 +252,5 @@ impl<K: Kind> Engine for OnCluster<K> {
 
     async fn cancel(&self, run: &Record) -> Result<()> {
         self.stop(&run.remote()?.id, CANCELLED).await
-    }
-}
-
-/// Takes the answer with this status for a success.
-fn unless<T>(code: u16, answer: kube::Result<T>) -> kube::Result<()> {
-    match answer {
-        Err(kube::Error::Api(status)) if status.code == code => Ok(()),
-        answer => answer.map(drop),
     }
 }

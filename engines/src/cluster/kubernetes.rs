@@ -3,16 +3,19 @@
 use async_trait::async_trait;
 use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1::Pod;
+use kale_cluster::api::explain;
+use kale_cluster::batch::{JobState, inspect};
 use kale_cluster::pods::{Patience, START_TIMEOUT_VARIABLE};
 use kale_compiler::manifest::pod::{self, Template};
-use kale_compiler::manifest::{CONTAINER, PROGRAM, RUN_LABEL, Run, Work};
-use kale_conductor::{JobState, MODE, Outcome, Part, RUN_FAILED, Script, inspect};
-use kale_pod::schedule::Node;
+use kale_compiler::manifest::{CONTAINER, RUN_LABEL, Run, Work};
+use kale_conductor::{MODE, Outcome, Part, RUN_FAILED, Script};
+use kale_tasks::schedule::Node;
 use kube::Client;
 use kube::api::{ApiResource, DynamicObject};
 use serde_json::{Value, json};
 
-use super::engine::{Kind, Standing, UNREAD_LIFETIME};
+use super::engine::{Orchestrator, Standing, UNREAD_LIFETIME, run_of};
+use super::errand::Errand;
 use crate::engine::Submission;
 use crate::record::Status;
 use crate::{Error, Result};
@@ -25,32 +28,27 @@ const LARGEST_SCRIPT: usize = 1 << 20;
 pub(crate) struct Kubernetes;
 
 #[async_trait(?Send)]
-impl Kind for Kubernetes {
+impl Orchestrator for Kubernetes {
     const IF_ABSENT: &str = "the server has no Jobs; check that the kubeconfig names a cluster";
     const NEEDS_STORE: bool = true;
+    const FEATURES: &[&str] = &["conductor"];
 
     fn resource() -> ApiResource {
         ApiResource::erase::<Job>(&())
     }
 
     fn object(run: &Submission<'_>) -> Result<Value> {
-        let (name, target) = (name(run), run.target);
-        let pull_secrets: Vec<_> = target.pull_secrets.iter().map(|s| json!({"name": s})).collect();
-        let no_sidecar = json!({kale_pod::launch::ISTIO_INJECTION: "false"});
-        let mut labels = no_sidecar.clone();
-        labels[RUN_LABEL] = run.id.into();
-        let patience = target.variables.get_key_value(START_TIMEOUT_VARIABLE).into_iter();
-        let env: Vec<_> =
-            patience.map(|(name, value)| json!({"name": name, "value": value})).collect();
-        let container = json!({
-            "name": CONTAINER,
-            "image": target.image,
-            "command": [PROGRAM, MODE, format!("{SCRIPT_FOLDER}/{SCRIPT_FILE}")],
-            "env": env,
-            "volumeMounts": [{"name": "script", "mountPath": SCRIPT_FOLDER}],
-            "resources": small_resources(),
-            "securityContext": least_rights(),
-        });
+        let (name, script) = (name(run), format!("{SCRIPT_FOLDER}/{SCRIPT_FILE}"));
+        let patience = run.target.variables.get(START_TIMEOUT_VARIABLE);
+        let conductor = Errand {
+            mode: MODE,
+            args: &[&script],
+            variable: patience.map(|seconds| (START_TIMEOUT_VARIABLE, &**seconds)),
+            mount_path: SCRIPT_FOLDER,
+            volume: json!({"configMap": {"name": name}}),
+        };
+        let mut template = conductor.template(run.target);
+        template["metadata"]["labels"][RUN_LABEL] = run.id.into();
         Ok(json!({
             "apiVersion": "batch/v1",
             "kind": "Job",
@@ -61,24 +59,13 @@ impl Kind for Kubernetes {
                     {"action": "FailJob", "onExitCodes": {"operator": "In", "values": [RUN_FAILED]}},
                     {"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget", "status": "True"}]},
                 ]},
-                "template": {
-                    "metadata": {"labels": labels, "annotations": no_sidecar},
-                    "spec": {
-                        "restartPolicy": "Never",
-                        "terminationGracePeriodSeconds": 1,
-                        "serviceAccountName": target.service_account,
-                        "imagePullSecrets": pull_secrets,
-                        "nodeSelector": target.node_selector,
-                        "containers": [container],
-                        "volumes": [{"name": "script", "configMap": {"name": name}}],
-                    },
-                },
+                "template": template,
             },
         }))
     }
 
-    fn belongings(run: &Submission<'_>) -> Result<Vec<(&'static str, Value)>> {
-        let own = Run { id: run.id.into(), parameters: run.parameters.clone() };
+    fn belongings(run: &Submission<'_>) -> Result<Vec<Value>> {
+        let own = run_of(run);
         let script = serde_json::to_string(&script(run, &own)?).map_err(Error::new)?;
         if script.len() >= LARGEST_SCRIPT {
             return Err(Error::new(format!(
@@ -94,10 +81,9 @@ impl Kind for Kubernetes {
             "immutable": true,
             "data": {SCRIPT_FILE: script},
         });
-        let claims = pod::new_claims(run.plan, &own).into_iter();
-        let claims = claims.map(|claim| ("persistentvolumeclaims", json!(claim)));
+        let claims = pod::new_claims(run.plan, &own).into_iter().map(|claim| json!(claim));
         // The conductor cannot start without its script, so that comes last.
-        Ok(claims.chain([("configmaps", script)]).collect())
+        Ok(claims.chain([script]).collect())
     }
 
     async fn standing(
@@ -106,7 +92,8 @@ impl Kind for Kubernetes {
         patience: Patience,
     ) -> Result<Standing> {
         let job: Job = object.clone().try_parse().map_err(Error::new)?;
-        let (state, pod) = inspect(client, &job, patience).await.map_err(Error::new)?;
+        let inspected = inspect(client, &job, patience).await;
+        let (state, pod) = inspected.map_err(|error| Error::new(explain(&error, "list pods")))?;
         let about = |words| format!("the Job that conducts the run has failed: {words}");
         Ok(match state {
             JobState::Active(reason) => Standing::Active(reason),
@@ -124,23 +111,6 @@ impl Kind for Kubernetes {
     }
 }
 
-/// For a container that runs no cell. A namespace with a quota refuses a pod that states none.
-pub(super) fn small_resources() -> Value {
-    json!({
-        "requests": {"cpu": "10m", "memory": "32Mi"},
-        "limits": {"cpu": "500m", "memory": "256Mi"},
-    })
-}
-
-pub(super) fn least_rights() -> Value {
-    json!({
-        "runAsNonRoot": true,
-        "allowPrivilegeEscalation": false,
-        "capabilities": {"drop": ["ALL"]},
-        "seccompProfile": {"type": "RuntimeDefault"},
-    })
-}
-
 fn name(run: &Submission<'_>) -> String {
     format!("kale-{}", run.id)
 }
@@ -149,18 +119,18 @@ fn script(run: &Submission<'_>, own: &Run) -> Result<Script> {
     let plan = run.plan;
     let part = |work: Work| -> Result<Part> {
         let template = Template::new(plan, run.target, own, work).map_err(Error::new)?;
-        Ok(Part { name: work.name(plan).into(), template: json!(template) })
+        let template = serde_json::from_value(json!(template)).map_err(Error::new)?;
+        Ok(Part { name: work.name(plan).into(), template })
     };
-    let mut tasks = Vec::new();
-    for (index, task) in plan.tasks.iter().enumerate() {
-        let node = Node { needs: task.needs.clone(), retries: task.options.retries.unwrap_or(0) };
-        tasks.push((node, part(Work::Task(index))?));
-    }
-    if plan.uses_jobs {
-        let after_all = Node { needs: (0..tasks.len()).collect(), retries: 0 };
-        tasks.push((after_all, part(Work::WaitForJobs)?));
-    }
-    let exit = plan.uses_jobs.then(|| part(Work::EndJobs)).transpose()?;
+    let graph = Work::graph(plan).map_err(Error::new)?;
+    let task = |&work: &Work| {
+        let index = |need| graph.iter().position(|&each| each == need);
+        let needs = work.needs(plan).into_iter().filter_map(index).collect();
+        let retries = work.task(plan).and_then(|task| task.options.retries).unwrap_or(0);
+        Ok((Node { needs, retries }, part(work)?))
+    };
+    let tasks = graph.iter().map(task).collect::<Result<_>>()?;
+    let exit = Work::on_exit(plan).map(part).transpose()?;
     let (version, timeout) = (Script::VERSION, plan.metadata.timeout);
     Ok(Script { version, name: name(run), timeout, tasks, exit })
 }

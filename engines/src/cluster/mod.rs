@@ -2,6 +2,7 @@
 
 mod argo;
 mod engine;
+mod errand;
 mod kubernetes;
 mod pods;
 mod prepare;

@@ -1,15 +1,16 @@
 //! Follows the pods of a run's steps, whatever has created them.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Pod;
 use kale_cluster::api::{OUTAGE, explain, retry};
-use kale_cluster::pods::{Patience, PodState, examine, follow_log, read_log};
+use kale_cluster::pods::{
+    Patience, PodState, cannot_start, examine, follow_log, has_started, read_log,
+};
 use kale_compiler::manifest::CONTAINER;
-use kale_core::storage::Storage;
-use kale_pod::{Event, launch};
+use kale_pod::launch;
+use kale_tasks::Event;
 use kube::api::ListParams;
 use kube::{Api, Client, ResourceExt};
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
@@ -18,6 +19,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::telling::Teller;
 use crate::record::Record;
+use crate::settings::Settings;
 use crate::{Error, Result};
 
 /// How long the log of a pod that has ended may stay silent before the rest is given up.
@@ -57,31 +59,33 @@ enum Stage {
 }
 
 impl<'a> Pods<'a> {
+    /// Why a run is ended once it [`is_stuck`](Pods::is_stuck).
+    pub const STUCK: &'static str = "the run was stopped, because a step's pod cannot start";
+
     /// The pods with the labels `selector`. Unless `live`, a log is read only as far as it goes.
-    pub fn new(client: &Client, selector: &str, record: &'a Record, live: bool) -> Self {
+    pub async fn new(
+        client: &Client,
+        settings: &Settings,
+        selector: &str,
+        record: &'a Record,
+        live: bool,
+    ) -> Self {
+        // The store only fills the gaps in logs, so a run can be followed without it.
+        let store = super::open_store(settings).await.ok().flatten();
+        let mut teller = Teller::new(record);
+        teller.store = store.map(|store| (store, record.store_id().into()));
         Self {
             client: client.clone(),
-            patience: Patience::default(),
+            patience: settings.patience(),
             api: Api::default_namespaced(client.clone()),
             selector: ListParams::default().labels(selector),
             record,
             live,
-            teller: Teller::new(record),
+            teller,
             seen: BTreeMap::new(),
             streams: JoinSet::new(),
             stuck: false,
         }
-    }
-
-    /// Takes from `store`, where the run has the id `run`, the logs that the cluster has lost.
-    pub fn with_store(mut self, store: Option<Arc<dyn Storage>>, run: &str) -> Self {
-        self.teller.store = store.map(|store| (store, run.into()));
-        self
-    }
-
-    /// Waits this long for a pod that cannot start.
-    pub fn with_patience(self, patience: Patience) -> Self {
-        Self { patience, ..self }
     }
 
     /// Whether a pod is not going to start, which has been told. The run would wait for ever.
@@ -150,7 +154,7 @@ impl<'a> Pods<'a> {
                 observer(Event::Note { text: format!("{title} waits: {why}") });
                 *told = Some(why.clone());
             }
-            (Stage::Waiting(_), _) if has_started(pod) => {
+            (Stage::Waiting(_), _) if has_started(pod, CONTAINER) => {
                 self.open(&name, state == PodState::Running).await;
             }
             _ => {}
@@ -159,9 +163,7 @@ impl<'a> Pods<'a> {
             PodState::Waiting(_) | PodState::Running => {}
             PodState::Succeeded => self.close(&name, None, observer).await,
             PodState::Failed(words) => {
-                let phase = pod.status.as_ref().and_then(|status| status.phase.as_deref());
-                let stays = pod.metadata.deletion_timestamp.is_none();
-                self.stuck |= phase == Some("Pending") && stays && !has_started(pod);
+                self.stuck |= cannot_start(pod, CONTAINER);
                 self.close(&name, Some(format!("its pod {words}")), observer).await;
             }
         }
@@ -221,13 +223,7 @@ fn tell(teller: &mut Teller<'_>, pod: &str, line: Line, observer: &mut dyn FnMut
 fn task_of(pod: &Pod) -> Option<&str> {
     let main = pod.spec.as_ref()?.containers.iter().find(|each| each.name == CONTAINER)?;
     let is_awaited =
-        pod.labels().contains_key("workflows.argoproj.io/workflow") && !has_started(pod);
+        pod.labels().contains_key("workflows.argoproj.io/workflow") && !has_started(pod, CONTAINER);
     let own_name = pod.metadata.name.as_deref().filter(|_| is_awaited);
     launch::task_name(main.command.iter().chain(&main.args).flatten()).or(own_name)
-}
-
-fn has_started(pod: &Pod) -> bool {
-    let statuses = pod.status.iter().flat_map(|status| status.container_statuses.iter().flatten());
-    let mut states = statuses.filter(|each| each.name == CONTAINER).flat_map(|each| &each.state);
-    states.any(|state| state.running.is_some() || state.terminated.is_some())
 }

@@ -11,10 +11,10 @@ use kale_compiler::plan::{Plan, SecretKey};
 use kale_compiler::{BuildOptions, Linking, Pipeline, Program};
 use kale_core::files::IMAGE_STORE;
 use kale_core::gpu;
-use kale_pod::launch::JOB_KIND_VARIABLE;
+use kale_pod::conventions::JOB_KIND_VARIABLE;
 
+use crate::engine::Engine;
 use crate::image::Image;
-use crate::record::EngineKind;
 use crate::settings::{Architecture, Settings, Store};
 use crate::{Error, Result, inputs};
 
@@ -22,17 +22,15 @@ use crate::{Error, Result, inputs};
 pub fn build_options(
     plan: &Plan,
     settings: &Settings,
-    engine: Option<EngineKind>,
+    engine: Option<&dyn Engine>,
     architecture: Architecture,
 ) -> BuildOptions {
-    let features = [
-        ("kubernetes", plan.uses_jobs),
-        ("conductor", engine == Some(EngineKind::Kubernetes)),
-        ("s3", matches!(settings.store, Some(Store::S3(_)))),
-    ];
-    let features = features.into_iter().filter(|(_, wanted)| *wanted);
+    let features =
+        [("kubernetes", plan.uses_jobs), ("s3", matches!(settings.store, Some(Store::S3(_))))];
+    let features = features.into_iter().filter(|(_, wanted)| *wanted).map(|(name, _)| name);
+    let of_engine = engine.into_iter().flat_map(|engine| engine.features()).copied();
     BuildOptions {
-        features: features.map(|(name, _)| name.into()).collect(),
+        features: features.chain(of_engine).map(Into::into).collect(),
         linking: Linking::Static,
         target: (!architecture.is_native()).then(|| architecture.target().into()),
         cuda: None,
@@ -67,7 +65,7 @@ pub async fn prepare(
     let plain = Image::new(&plan.name, architecture)
         .data(IMAGE_STORE, staged.folder.path())
         .file(PROGRAM, &program.executable)
-        .file(kale_pod::reuse::BOOK_FILE, book.path());
+        .file(kale_tasks::reuse::BOOK_FILE, book.path());
     let mut publish = async |image: Image| {
         let Some(registry) = registry else { return image.local_reference().map_err(Error::new) };
         let pushed = image.push(registry).await.map_err(Error::new)?;
@@ -97,7 +95,7 @@ pub async fn prepare(
 }
 
 /// The part of a target that the settings give.
-fn surroundings(settings: &Settings) -> Target {
+pub(super) fn surroundings(settings: &Settings) -> Target {
     let mut target = Target {
         service_account: settings.service_account.clone(),
         pull_secrets: settings.pull_secrets.clone(),

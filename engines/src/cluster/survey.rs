@@ -1,19 +1,23 @@
 //! What a run learns of its cluster before it is built.
 
-use std::collections::BTreeMap;
-
 use k8s_openapi::api::core::v1::Node;
 use k8s_openapi::api::storage::v1::StorageClass;
+use kale_cluster::api::once;
 use kale_compiler::manifest::Target;
 use kale_compiler::plan::Plan;
 use kube::api::{Api, ListParams};
 use kube::{Client, ResourceExt};
 
 use crate::connect;
-use crate::record::EngineKind;
+use crate::engine::Engine;
 use crate::settings::{Architecture, Settings};
 
 const ARCHITECTURE_LABEL: &str = "kubernetes.io/arch";
+/// Kubernetes still honours the older of the two.
+const DEFAULT_CLASS_MARKS: [&str; 2] = [
+    "storageclass.kubernetes.io/is-default-class",
+    "storageclass.beta.kubernetes.io/is-default-class",
+];
 
 /// The facts on which a build and its manifests depend.
 #[derive(Debug, PartialEq)]
@@ -27,7 +31,7 @@ pub struct Survey {
 
 impl Survey {
     /// With no `engine`, as for `compile`, no cluster is asked.
-    pub async fn of(plan: &Plan, settings: &Settings, engine: Option<EngineKind>) -> Survey {
+    pub async fn of(plan: &Plan, settings: &Settings, engine: Option<&dyn Engine>) -> Survey {
         let client = match engine {
             Some(_) => connect::kubernetes(settings).await.ok(),
             None => None,
@@ -35,7 +39,7 @@ impl Survey {
         let Some(client) = client else { return Survey::of_nodes(settings.architecture, &[]) };
         let mut survey = Survey::of_cluster(&client, settings).await;
         let makes_claims = plan.metadata.volumes.iter().any(|volume| volume.new_size.is_some());
-        if engine == Some(EngineKind::Kfp) && makes_claims {
+        if engine.is_some_and(Engine::needs_storage_class) && makes_claims {
             survey.default_storage_class = default_storage_class(client).await;
         }
         survey
@@ -52,13 +56,9 @@ impl Survey {
     }
 
     fn of_nodes(chosen: Option<Architecture>, nodes: &[String]) -> Survey {
-        let mut counts = BTreeMap::<Architecture, usize>::new();
-        for kind in nodes.iter().filter_map(|label| label.parse().ok()) {
-            *counts.entry(kind).or_default() += 1;
-        }
-        let most = counts.iter().max_by_key(|&(&kind, count)| (count, kind == Architecture::HOST));
+        let most = Architecture::most_common(nodes.iter().filter_map(|label| label.parse().ok()));
         Survey {
-            architecture: chosen.or(most.map(|(&kind, _)| kind)).unwrap_or(Architecture::HOST),
+            architecture: chosen.or(most).unwrap_or(Architecture::HOST),
             may_be_mixed: match nodes {
                 [] => chosen.is_some(),
                 [first, others @ ..] => others.iter().any(|other| other != first),
@@ -69,36 +69,33 @@ impl Survey {
 
     /// Adds to `target` what its manifests need to know.
     pub fn complete(&self, target: &mut Target) {
-        target.node_selector = self.node_selector();
-        target.default_storage_class.clone_from(&self.default_storage_class);
-    }
-
-    pub(super) fn node_selector(&self) -> BTreeMap<String, String> {
         let label = (ARCHITECTURE_LABEL.into(), self.architecture.to_string());
-        self.may_be_mixed.then_some(label).into_iter().collect()
+        target.node_selector = self.may_be_mixed.then_some(label).into_iter().collect();
+        target.default_storage_class.clone_from(&self.default_storage_class);
     }
 }
 
 async fn architectures_of_nodes(client: &Client) -> Vec<String> {
-    let nodes = Api::<Node>::all(client.clone()).list_metadata(&ListParams::default()).await;
+    let nodes = once(Api::<Node>::all(client.clone()).list_metadata(&ListParams::default())).await;
     let nodes = nodes.into_iter().flatten();
     nodes.filter_map(|node| node.labels().get(ARCHITECTURE_LABEL).cloned()).collect()
 }
 
 async fn architecture_of_server(client: &Client) -> Option<Architecture> {
-    client.apiserver_version().await.ok()?.platform.split_once('/')?.1.parse().ok()
+    once(client.apiserver_version()).await.ok()?.platform.split_once('/')?.1.parse().ok()
 }
 
 async fn default_storage_class(client: Client) -> Option<String> {
-    let classes = Api::<StorageClass>::all(client).list(&ListParams::default()).await.ok()?;
+    let classes = once(Api::<StorageClass>::all(client).list(&ListParams::default())).await.ok()?;
     // Of several, Kubernetes takes the newest.
     let defaults = classes.into_iter().filter(is_default_class);
     Some(defaults.max_by_key(ResourceExt::creation_timestamp)?.name_any())
 }
 
 pub(crate) fn is_default_class(class: &StorageClass) -> bool {
-    let mark = class.annotations().get("storageclass.kubernetes.io/is-default-class");
-    mark.is_some_and(|value| value == "true")
+    DEFAULT_CLASS_MARKS
+        .iter()
+        .any(|mark| class.annotations().get(*mark).is_some_and(|it| it == "true"))
 }
 
 #[cfg(test)]

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use kale_core::context::run_key;
 use kale_core::storage::Storage;
-use kale_pod::Event;
 use kale_pod::transcript::{FOLDER, Reader};
+use kale_tasks::Event;
 
 use crate::record::Record;
 
@@ -185,7 +185,7 @@ mod tests {
     use kale_core::storage::Directory;
 
     use super::*;
-    use crate::record::{EngineKind, StepStatus};
+    use crate::record::StepStatus;
 
     const BEGIN: [&str; 2] = ["[kale] transcript 1", r#"[kale] {"event":"started","step":"a"}"#];
     const SUCCEEDED: &str = r#"[kale] {"event":"succeeded","step":"a","seconds":1.0}"#;
@@ -199,7 +199,7 @@ mod tests {
         let step = Step { name: "a".into(), ..Step::default() };
         let task = Task { name: "a".into(), steps: vec!["a".into()], ..Task::default() };
         let plan = Plan { steps: vec![step], tasks: vec![task], ..Plan::default() };
-        let fresh = Record::new(&plan, "nb.ipynb", EngineKind::Argo, &BTreeMap::new());
+        let fresh = Record::new(&plan, "nb.ipynb", "argo", &BTreeMap::new());
         let folder = tempfile::tempdir().unwrap();
         let store = Directory::new(folder.path()).unwrap();
         for (pod, lines) in stored {

@@ -6,26 +6,28 @@ use std::time::Duration;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use k8s_openapi::api::batch::v1::Job;
-use kale_cluster::api::{explain, retry};
-use kale_cluster::pods::read_log;
-use kale_compiler::manifest::{CONTAINER, PROGRAM, STORE_MOUNT};
-use kale_conductor::{JobState, inspect};
+use kale_cluster::api::{explain, once, retry};
+use kale_cluster::batch::{JobState, inspect};
+use kale_cluster::pods::{Patience, read_log};
+use kale_compiler::manifest::{CONTAINER, STORE_MOUNT, Target};
+use kale_core::context::STORE_VARIABLE;
 use kale_pod::store::{MODE, PIECE};
 use kube::api::{DeleteParams, PostParams};
 use kube::{Api, Client, ResourceExt};
 use serde_json::json;
 
 use super::Survey;
+use super::errand::Errand;
+use super::prepare::surroundings;
 use crate::record::Record;
 use crate::settings::Settings;
 use crate::{Error, Result, connect};
 
 pub(crate) struct Volume {
     client: Client,
-    settings: Settings,
     claim: String,
-    image: String,
-    survey: Survey,
+    target: Target,
+    patience: Patience,
 }
 
 impl Volume {
@@ -41,8 +43,9 @@ impl Volume {
             ))
         })?;
         let client = connect::kubernetes(settings).await?;
-        let survey = Survey::of_cluster(&client, settings).await;
-        Ok(Volume { client, settings: settings.clone(), claim: claim.into(), image, survey })
+        let mut target = Target { image, ..surroundings(settings) };
+        Survey::of_cluster(&client, settings).await.complete(&mut target);
+        Ok(Volume { client, claim: claim.into(), target, patience: settings.patience() })
     }
 
     pub async fn read(&self, key: &str, out: &mut dyn Write) -> Result<()> {
@@ -69,10 +72,10 @@ impl Volume {
     /// Runs the program's mode `store`, and gives what it prints.
     async fn ask(&self, args: &[&str]) -> Result<Vec<String>> {
         let jobs = Api::<Job>::default_namespaced(self.client.clone());
-        let job = jobs.create(&PostParams::default(), &self.job(args)?).await;
+        let job = once(jobs.create(&PostParams::default(), &self.job(args)?)).await;
         let name = job.map_err(|error| Error::new(explain(&error, "create Jobs")))?.name_any();
         let answer = self.answer(&jobs, &name).await;
-        let _ = jobs.delete(&name, &DeleteParams::background()).await;
+        let _ = once(jobs.delete(&name, &DeleteParams::background())).await;
         answer.map_err(|words| {
             Error::new(format!("the claim {} cannot be used: {words}", self.claim))
         })
@@ -86,7 +89,8 @@ impl Volume {
         loop {
             let job =
                 retry(|| jobs.get(name)).await.map_err(|error| explain(&error, "read Jobs"))?;
-            let (state, pod) = inspect(&self.client, &job, self.settings.patience()).await?;
+            let inspected = inspect(&self.client, &job, self.patience).await;
+            let (state, pod) = inspected.map_err(|error| explain(&error, "list pods"))?;
             if let JobState::Active(_) = state {
                 tokio::time::sleep(Duration::from_millis(400)).await;
                 continue;
@@ -104,35 +108,17 @@ impl Volume {
     }
 
     fn job(&self, args: &[&str]) -> Result<Job> {
-        let Settings { service_account, pull_secrets, .. } = &self.settings;
-        let no_sidecar = json!({kale_pod::launch::ISTIO_INJECTION: "false"});
-        let container = json!({
-            "name": CONTAINER,
-            "image": self.image,
-            "command": [PROGRAM, MODE],
-            "args": args,
-            "env": [{"name": kale_core::context::STORE_VARIABLE, "value": STORE_MOUNT}],
-            "volumeMounts": [{"name": "store", "mountPath": STORE_MOUNT}],
-            "resources": super::kubernetes::small_resources(),
-            "securityContext": super::kubernetes::least_rights(),
-        });
+        let errand = Errand {
+            mode: MODE,
+            args,
+            variable: Some((STORE_VARIABLE, STORE_MOUNT)),
+            mount_path: STORE_MOUNT,
+            volume: json!({"persistentVolumeClaim": {"claimName": self.claim}}),
+        };
+        let template = errand.template(&self.target);
         let job = json!({
             "metadata": {"generateName": "kale-store-"},
-            "spec": {
-                "backoffLimit": 0,
-                "ttlSecondsAfterFinished": 300,
-                "template": {
-                    "metadata": {"labels": no_sidecar, "annotations": no_sidecar},
-                    "spec": {
-                        "restartPolicy": "Never",
-                        "serviceAccountName": service_account,
-                        "imagePullSecrets": Vec::from_iter(pull_secrets.iter().map(|it| json!({"name": it}))),
-                        "nodeSelector": self.survey.node_selector(),
-                        "containers": [container],
-                        "volumes": [{"name": "store", "persistentVolumeClaim": {"claimName": self.claim}}],
-                    },
-                },
-            },
+            "spec": {"backoffLimit": 0, "ttlSecondsAfterFinished": 300, "template": template},
         });
         serde_json::from_value(job).map_err(Error::new)
     }

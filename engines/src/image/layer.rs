@@ -97,8 +97,7 @@ impl Layer {
         }
         entries.remove("/");
 
-        let unwritable = |cause| ImageError::File { path: std::env::temp_dir(), cause };
-        let file = tempfile::tempfile().map_err(unwritable)?;
+        let file = tempfile::tempfile().map_err(ImageError::temporary)?;
         let gzip = GzEncoder::new(Hashed::new(BufWriter::new(&file)), Compression::new(3));
         let mut archive = tar::Builder::new(Hashed::new(gzip));
         for (path, content) in &entries {
@@ -106,7 +105,7 @@ impl Layer {
                 Content::File(path) | Content::Program(path) => {
                     ImageError::File { path: path.clone(), cause }
                 }
-                _ => unwritable(cause),
+                _ => ImageError::temporary(cause),
             })?;
         }
         let finish = || {
@@ -121,7 +120,7 @@ impl Layer {
             };
             Ok((descriptor, name_of(plain.hash)))
         };
-        let (descriptor, diff_id) = finish().map_err(unwritable)?;
+        let (descriptor, diff_id) = finish().map_err(ImageError::temporary)?;
         Ok(Self { file, descriptor, diff_id })
     }
 }

@@ -44,15 +44,21 @@ impl Assembled {
             process.insert("User".into(), format!("{USER}:{USER}").into());
         }
         process.insert("WorkingDir".into(), WORKING_DIRECTORY.into());
+        // The kubelet would send the base's signal, and the program expects SIGTERM.
+        process.remove("StopSignal");
         if let Some((program, _)) = image.programs.first() {
             process.insert("Entrypoint".into(), json!([program]));
             process.remove("Cmd");
         }
         let mut diff_ids = base.rootfs.diff_ids;
         diff_ids.extend(own.iter().map(|layer| layer.diff_id.clone()));
+        // Optional by the specification, but Artifactory and Quay want an entry for each layer.
+        let entry = json!({"created": "1970-01-01T00:00:00Z", "created_by": "kale-rs"});
+        let history = vec![entry; diff_ids.len()];
         let config = json!({
             "architecture": image.architecture.to_string(),
             "config": process,
+            "history": history,
             "os": "linux",
             "rootfs": {"diff_ids": diff_ids, "type": "layers"},
         });

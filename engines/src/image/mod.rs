@@ -3,6 +3,7 @@
 //! The same files give the same digest on any machine at any time. A registry is sent only the
 //! layers that it lacks, which after an edit to a notebook is the program's alone.
 
+mod fault;
 mod layer;
 mod login;
 mod manifest;
@@ -25,11 +26,19 @@ pub const USER: u32 = 65532;
 /// An image that cannot be made or pushed.
 #[derive(Debug, thiserror::Error)]
 pub enum ImageError {
-    /// A file that goes in the image cannot be read, or its layer cannot be written.
+    /// A file that goes in the image cannot be read.
     #[error("{} cannot be put in an image: {cause}", path.display())]
     File {
         /// The file.
         path: PathBuf,
+        /// The operating system's error.
+        cause: io::Error,
+    },
+    /// A layer cannot be kept on this machine until it is uploaded.
+    #[error("a layer cannot be written in {}: {cause}; TMPDIR chooses the folder", folder.display())]
+    Temporary {
+        /// The folder for temporary files.
+        folder: PathBuf,
         /// The operating system's error.
         cause: io::Error,
     },
@@ -49,6 +58,13 @@ pub enum ImageError {
         /// What happened, and what to do.
         cause: String,
     },
+}
+
+impl ImageError {
+    /// A layer's temporary file cannot be written.
+    fn temporary(cause: io::Error) -> Self {
+        Self::Temporary { folder: std::env::temp_dir(), cause }
+    }
 }
 
 /// What an image is to hold.

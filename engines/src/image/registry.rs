@@ -1,30 +1,26 @@
-//! Talks to one repository of a registry, and puts its refusals in the user's words.
+//! Talks to one repository of a registry.
 
 use std::fs::File;
-use std::io::{self, Read, Seek};
+use std::io::{Read, Seek};
 use std::time::Duration;
 
 use futures::stream;
 use oci_client::client::{Certificate, CertificateEncoding, ClientConfig, ClientProtocol};
-use oci_client::errors::{OciDistributionError as Error, OciErrorCode};
+use oci_client::errors::OciDistributionError as Error;
 use oci_client::manifest::{OCI_IMAGE_MEDIA_TYPE, OciDescriptor, OciManifest};
-use oci_client::secrets::RegistryAuth;
 use oci_client::{Client, Reference, RegistryOperation};
 use reqwest::header::HeaderValue;
 
+use super::login::Login;
 use super::manifest::{Assembled, Base};
-use super::{ImageError, layer, login};
+use super::{ImageError, fault, layer};
 use crate::connect::{self, with_causes};
 use crate::settings::{Architecture, Registry};
-
-const ATTEMPTS: u32 = 3;
 
 pub(super) struct Session {
     client: Client,
     reference: Reference,
-    login: RegistryAuth,
-    /// Why the stored login could not be read. It matters only if the registry wants one.
-    login_fault: Option<String>,
+    login: Login,
 }
 
 impl Session {
@@ -68,12 +64,9 @@ impl Session {
             read_timeout: Some(silence),
             ..ClientConfig::default()
         });
-        let (login, login_fault) = match login::find(host) {
-            Ok(login) => (login, None),
-            Err(fault) => (RegistryAuth::Anonymous, Some(fault)),
-        };
+        let login = Login::find(host);
         let client = client.map_err(|error| no_client(&error))?;
-        Ok(Self { client, reference, login, login_fault })
+        Ok(Self { client, reference, login })
     }
 
     pub(super) async fn log_in_to_push(&self) -> Result<(), ImageError> {
@@ -82,20 +75,12 @@ impl Session {
 
     /// The first request, which finds a host that takes connections and never answers.
     async fn log_in(&self, operation: RegistryOperation) -> Result<(), ImageError> {
-        let ask = || self.client.auth(&self.reference, &self.login, operation);
-        // The library reports a token server's passing fault as a bad login.
-        let reply = async {
-            match ask().await {
-                Err(Error::AuthenticationFailure(_)) => {
-                    tokio::time::sleep(Duration::from_secs(2)).await
-                }
-                reply => return reply,
-            }
-            ask().await
-        };
-        let reply = tokio::time::timeout(Duration::from_secs(60), reply).await;
-        let reply = reply.unwrap_or_else(|_| Err(io::Error::from(io::ErrorKind::TimedOut).into()));
-        reply.map(drop).map_err(|error| self.explain(error))
+        let auth = self.login.auth();
+        let reply = self.retry(|| self.client.auth(&self.reference, &auth, operation));
+        match tokio::time::timeout(Duration::from_secs(60), reply).await {
+            Ok(reply) => reply.map(drop),
+            Err(_) => Err(fault::unreachable(self.reference.resolve_registry(), "timed out")),
+        }
     }
 
     pub(super) async fn pull_base(&self, architecture: Architecture) -> Result<Base, ImageError> {
@@ -136,7 +121,8 @@ impl Session {
     }
 
     async fn pull_manifest(&self, reference: &Reference) -> Result<OciManifest, ImageError> {
-        Ok(self.retry(|| self.client.pull_manifest(reference, &self.login)).await?.0)
+        let auth = self.login.auth();
+        Ok(self.retry(|| self.client.pull_manifest(reference, &auth)).await?.0)
     }
 
     /// Brings a layer from `source`, and gives the number of bytes that were uploaded.
@@ -195,7 +181,7 @@ impl Session {
         let (host, repository) = (self.reference.registry(), self.reference.repository());
         let tagged = Reference::with_tag(host.into(), repository.into(), tag.into());
         // A repository with immutable tags refuses even the same manifest a second time.
-        let present = self.client.fetch_manifest_digest(&tagged, &self.login).await;
+        let present = self.client.fetch_manifest_digest(&tagged, &self.login.auth()).await;
         if present.is_ok_and(|digest| digest == image.digest()) {
             return Ok(());
         }
@@ -215,7 +201,7 @@ impl Session {
         self.retry(|| async {
             match self.client.blob_exists(&self.reference, &blob.digest).await {
                 // Some registries deny reading a repository that does not exist yet.
-                Err(error) if matches!(status(&error), Some(401 | 403)) => Ok(false),
+                Err(error) if matches!(fault::status(&error), Some(401 | 403)) => Ok(false),
                 answer => answer,
             }
         })
@@ -229,11 +215,12 @@ impl Session {
         let mut attempt = 1;
         loop {
             match request().await {
-                Err(error) if attempt < ATTEMPTS && may_pass(&error) => {
+                Err(error) if attempt < fault::attempts(&error) => {
                     tokio::time::sleep(Duration::from_secs(attempt.into())).await;
                     attempt += 1;
                 }
-                result => return result.map_err(|error| self.explain(error)),
+                Err(error) => return Err(fault::explain(error, &self.reference, &self.login)),
+                Ok(answer) => return Ok(answer),
             }
         }
     }
@@ -241,72 +228,4 @@ impl Session {
     fn unusable(&self, cause: String) -> ImageError {
         ImageError::Unusable { reference: self.reference.whole(), cause }
     }
-
-    fn explain(&self, error: Error) -> ImageError {
-        let (host, repository) = (self.reference.resolve_registry(), self.reference.repository());
-        let detail = with_causes(&error);
-        let cause = match status(&error) {
-            Some(401 | 403) => match (&self.login, &self.login_fault) {
-                (RegistryAuth::Anonymous, Some(fault)) => {
-                    format!("wants a login for {repository} ({fault}); run `docker login {host}`")
-                }
-                (RegistryAuth::Anonymous, None) => {
-                    format!("wants a login for {repository}; run `docker login {host}`")
-                }
-                _ => format!(
-                    "refused your login for {repository}; \
-                     check that the account may use it, or run `docker login {host}` again"
-                ),
-            },
-            Some(404) => {
-                return self.unusable(format!(
-                    "{host} does not have it; check the name, and that the repository exists"
-                ));
-            }
-            Some(_) => format!("answered with an error: {detail}"),
-            None if detail.contains("certificate") => {
-                format!("is not trusted: {detail}; set `registry_ca` to its CA's PEM file")
-            }
-            // What rustls says of an answer that is not TLS at all.
-            None if detail.contains("InvalidContentType") => {
-                "does not speak TLS; if that is intended, set `registry_plain_http = true`".into()
-            }
-            None => format!("cannot be reached: {detail}; check its name and your network"),
-        };
-        ImageError::Registry { host: host.to_owned(), cause }
-    }
-}
-
-/// The HTTP status behind an error, which the library reports in several ways.
-fn status(error: &Error) -> Option<u16> {
-    match error {
-        Error::AuthenticationFailure(_) | Error::UnauthorizedError { .. } => Some(401),
-        Error::ImageManifestNotFoundError(_) => Some(404),
-        Error::ServerError { code, .. } => Some(*code),
-        Error::RequestError(error) => error.status().map(u16::from),
-        Error::RegistryError { envelope, .. } => Some(match envelope.errors.first()?.code {
-            OciErrorCode::Unauthorized | OciErrorCode::Denied => 403,
-            OciErrorCode::ManifestUnknown | OciErrorCode::NameUnknown | OciErrorCode::NotFound => {
-                404
-            }
-            OciErrorCode::Toomanyrequests => 429,
-            _ => 400,
-        }),
-        _ => None,
-    }
-}
-
-fn may_pass(error: &Error) -> bool {
-    // While another run pushes the same layer, a registry can briefly deny that it has it.
-    let lacks_layer = match error {
-        Error::ServerError { message, .. } => message.contains("BLOB_UNKNOWN"),
-        Error::RegistryError { envelope, .. } => {
-            envelope.errors.iter().any(|each| each.code == OciErrorCode::ManifestBlobUnknown)
-        }
-        _ => false,
-    };
-    if lacks_layer {
-        return true;
-    }
-    status(error).map_or(matches!(error, Error::RequestError(_)), |code| code == 429 || code >= 500)
 }

@@ -3,6 +3,7 @@ use std::fs::{self, File};
 use std::io::{Read, Seek};
 use std::time::{Duration, SystemTime};
 
+use oci_client::errors::OciDistributionError;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -68,7 +69,7 @@ fn a_base_keeps_its_variables_and_any_user_but_root() {
     for (theirs, ours) in [("root", "65532:65532"), ("0:0", "65532:65532"), ("1000", "1000")] {
         let base = json!({
             "os": "linux", "architecture": "arm64", "rootfs": {"diff_ids": ["sha256:base"]},
-            "config": {"User": theirs, "Env": ["A=1"], "Cmd": ["bash"]},
+            "config": {"User": theirs, "Env": ["A=1"], "Cmd": ["bash"], "StopSignal": "SIGQUIT"},
         });
         let assembled = Assembled::new(&image, serde_json::from_value(base).unwrap(), &layers);
         let config: Value = serde_json::from_slice(&assembled.config).unwrap();
@@ -77,6 +78,7 @@ fn a_base_keeps_its_variables_and_any_user_but_root() {
         });
         assert_eq!(config["config"], expected);
         assert_eq!(config["rootfs"]["diff_ids"][0], "sha256:base");
+        assert_eq!(config["history"].as_array().unwrap().len(), 1 + layers.len());
         assert_eq!(config["architecture"], "arm64");
     }
 }
@@ -86,4 +88,25 @@ fn a_missing_file_is_named() {
     let image = Image::new("demo", Architecture::Amd64).data("/data", "/no/such/file.csv");
     let message = image.local_reference().unwrap_err().to_string();
     assert!(message.starts_with("/no/such/file.csv cannot be put in an image: No such file"));
+}
+
+#[test]
+fn a_failed_request_is_sent_again_only_if_that_may_help_and_is_blamed_on_its_cause() {
+    let answer = |code| OciDistributionError::ServerError {
+        code,
+        url: String::new(),
+        message: String::new(),
+    };
+    let image = "pyhton:3".parse().unwrap();
+    for (error, attempts, words) in [
+        (answer(503), 3, "answered with an error"),
+        (answer(401), 2, "library/pyhton, or has no such repository"),
+        (answer(413), 1, "refuses a layer for its size"),
+        (OciDistributionError::UnsupportedSchemaVersionError(1), 1, "cannot be used"),
+        (io::Error::from(io::ErrorKind::StorageFull).into(), 1, "TMPDIR"),
+    ] {
+        assert_eq!(fault::attempts(&error), attempts, "{error}");
+        let message = fault::explain(error, &image, &login::Login::Absent).to_string();
+        assert!(message.contains(words), "{message}");
+    }
 }

@@ -3,13 +3,15 @@
 use std::time::Duration;
 
 use kale_compiler::plan::Plan;
-use reqwest::Method;
+use kale_core::digest;
 use reqwest::multipart::{Form, Part};
+use reqwest::{Method, RequestBuilder};
 use serde::Serialize;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use super::client::{Answer, Client, Kind};
+use super::client::Client;
+use super::fault::{Answer, Kind};
 use crate::{Error, Result};
 
 /// One namespace of a server, or all of a single-user one.
@@ -29,34 +31,26 @@ impl Catalogue<'_> {
     /// Makes `yaml` a version of the plan's pipeline. Versions are named by their content, so an
     /// unchanged notebook adds none.
     pub async fn upload(&self, plan: &Plan, yaml: &str) -> Result<Version> {
-        let send = async |path, query: &[(&str, &str)], purpose| {
-            let file = Part::text(yaml.to_owned()).file_name("pipeline.yaml");
-            let request = self.client.request(Method::POST, path).query(query);
-            self.client.send(request.multipart(Form::new().part("uploadfile", file)), purpose).await
-        };
+        // `pipelines/upload` would make the pipeline too, but names its first version otherwise.
         let description = plan.metadata.description.as_deref().unwrap_or_default();
+        let body = json!({"display_name": plan.name, "description": description});
         let scope = self.scope();
-        let query = [&scope[..], &[("name", &plan.name), ("description", description)]].concat();
         let find = async || self.client.find("pipelines", &scope, ("name", &plan.name)).await;
-        let make = send("pipelines/upload", &query, "take the pipeline");
-        let (pipeline, is_new) = find_or_make(find, make).await?;
-        let pipeline_id = id(&pipeline, "pipeline_id")?;
+        let make = self.client.send(self.creation("pipelines", body), "take the pipeline");
+        let pipeline_id = id(&find_or_make(find, make).await?, "pipeline_id")?;
 
+        let name = &format!("{}-{}", plan.name, digest::hex(&Sha256::digest(yaml)[..6]));
         let versions = &format!("pipelines/{pipeline_id}/versions");
-        let find = async |name: &str| self.client.find(versions, &[], ("name", name)).await;
-        // The server names a pipeline's first version after the pipeline.
-        let first = if is_new { find(&plan.name).await? } else { None };
-        let version = match first {
-            Some(version) => version,
-            None => {
-                let hash = Sha256::digest(yaml);
-                let hash: String = kale_core::digest::hex(&hash[..6]);
-                let name = &format!("{}-{hash}", plan.name);
-                let query = [("name", &**name), ("pipelineid", &pipeline_id)];
-                let make = send("pipelines/upload_version", &query, "take the pipeline's version");
-                find_or_make(async || find(name).await, make).await?.0
-            }
-        };
+        let find = async || self.client.find(versions, &[], ("name", name)).await;
+        let file = Part::text(yaml.to_owned()).file_name("pipeline.yaml");
+        let request = (self.client.request(Method::POST, "pipelines/upload_version"))
+            .query(&[("name", name), ("pipelineid", &pipeline_id)])
+            .multipart(Form::new().part("uploadfile", file));
+        let make = self.client.send(request, "take the pipeline's version");
+        // Some older servers refuse such a file without a reason.
+        let hint = plan.metadata.timeout.map(|_| "; a notebook's `timeout` needs version 2.17");
+        let with_hint = |error| Error::new(format!("{error}{}", hint.unwrap_or_default()));
+        let version = find_or_make(find, make).await.map_err(with_hint)?;
         Ok(Version { pipeline_version_id: id(&version, "pipeline_version_id")?, pipeline_id })
     }
 
@@ -75,11 +69,9 @@ impl Catalogue<'_> {
         }
         let (name, scope) = (metadata.experiment_name.as_ref().unwrap_or(&plan.name), self.scope());
         let find = async || self.client.find("experiments", &scope, ("display_name", name)).await;
-        let mut body = json!({"display_name": name});
-        self.namespace.inspect(|namespace| body["namespace"] = json!(namespace));
-        let request = self.client.request(Method::POST, "experiments").json(&body);
+        let request = self.creation("experiments", json!({"display_name": name}));
         let make = self.client.send(request, "make the experiment");
-        let (experiment, _) = find_or_make(find, make).await?;
+        let experiment = find_or_make(find, make).await?;
         if experiment["storage_state"] == "ARCHIVED" {
             return Err(Error::new(format!(
                 "the experiment `{name}` is archived; restore it, or give --experiment-name"
@@ -109,19 +101,27 @@ impl Catalogue<'_> {
     pub fn scope(&self) -> Vec<(&str, &str)> {
         self.namespace.map(|namespace| ("namespace", namespace)).into_iter().collect()
     }
+
+    /// The request that adds `object` to `collection`, in this namespace.
+    fn creation(&self, collection: &str, mut object: Value) -> RequestBuilder {
+        if let Some(namespace) = self.namespace {
+            object["namespace"] = json!(namespace);
+        }
+        self.client.request(Method::POST, collection).json(&object)
+    }
 }
 
-/// Also tells whether it was made. If that fails, another client may have been quicker.
+/// If making it fails, another client may have been quicker.
 async fn find_or_make(
     find: impl AsyncFn() -> Answer<Option<Value>>,
     make: impl Future<Output = Answer<Value>>,
-) -> Result<(Value, bool)> {
+) -> Result<Value> {
     if let Some(found) = find().await? {
-        return Ok((found, false));
+        return Ok(found);
     }
     match make.await {
-        Ok(made) => Ok((made, true)),
-        Err(fault) => Ok((find().await.ok().flatten().ok_or(fault)?, false)),
+        Ok(made) => Ok(made),
+        Err(fault) => Ok(find().await.ok().flatten().ok_or(fault)?),
     }
 }
 

@@ -1,48 +1,24 @@
-//! Requests to the REST API of Kubeflow Pipelines, and their faults in the user's words.
+//! Requests to the REST API of Kubeflow Pipelines.
 
 use std::time::{Duration, Instant};
 
 use reqwest::header::{AUTHORIZATION, COOKIE, HeaderValue, LOCATION};
-use reqwest::{Method, RequestBuilder, StatusCode, redirect};
+use reqwest::{Method, RequestBuilder, redirect};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
+use super::fault::{Answer, Fault, Kind, Reply};
 use crate::connect::{self, with_causes};
 use crate::settings::{KfpLogin, Settings};
 use crate::{Error, Result};
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
-const LOG_IN: &str = "set KF_PIPELINES_TOKEN to a bearer token, \
-                      or KF_PIPELINES_COOKIES to your browser's session cookie";
 
 pub(super) struct Client {
     http: reqwest::Client,
     pub host: String,
     login: KfpLogin,
 }
-
-/// A request that has failed.
-pub(super) struct Fault {
-    pub kind: Kind,
-    error: Error,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Kind {
-    /// The server may be restarting, and may or may not have done as it was asked.
-    Passing,
-    /// The server knows no such object.
-    Missing,
-    Refused,
-}
-
-impl From<Fault> for Error {
-    fn from(fault: Fault) -> Error {
-        fault.error
-    }
-}
-
-pub(super) type Answer<T> = std::result::Result<T, Fault>;
 
 impl Client {
     pub fn new(settings: &Settings) -> Result<Client> {
@@ -117,10 +93,13 @@ impl Client {
     ) -> Answer<T> {
         let unreachable = |error: reqwest::Error| {
             let cause = with_causes(&error.without_url());
-            self.fault(Kind::Passing, format!("cannot be reached: {cause}; check `kfp_host`"))
+            Fault::new(
+                Kind::Passing,
+                &self.host,
+                &format!("cannot be reached: {cause}; check `kfp_host`"),
+            )
         };
-        let request = self.log_in(request).map_err(|error| Fault { kind: Kind::Refused, error })?;
-        let response = request.send().await.map_err(unreachable)?;
+        let response = self.log_in(request)?.send().await.map_err(unreachable)?;
         let status = response.status();
         let location = response.headers().get(LOCATION).and_then(|value| value.to_str().ok());
         // The query of a login page's address may hold a secret.
@@ -128,7 +107,10 @@ impl Client {
         let body = response.text().await.map_err(unreachable)?;
         match serde_json::from_str(&body) {
             Ok(answer) if status.is_success() => Ok(answer),
-            _ => Err(self.explain(status, location, &body, purpose)),
+            _ => {
+                let reply = Reply { status, location, body };
+                Err(reply.fault(&self.host, purpose, self.login.is_set()))
+            }
         }
     }
 
@@ -147,52 +129,5 @@ impl Client {
             request = request.header(name, value);
         }
         Ok(request)
-    }
-
-    fn explain(&self, status: StatusCode, to: Option<String>, body: &str, purpose: &str) -> Fault {
-        let json: Value = serde_json::from_str(body).unwrap_or_default();
-        let message = ["message", "error_message", "error"].iter().find_map(|k| json[k].as_str());
-        let is_page = body.trim_start().starts_with('<');
-        let said = message.or((!is_page).then_some(body.trim())).unwrap_or_default();
-        let said: String = said.chars().take(600).collect();
-        let of_login = |text: &str| {
-            let signs = ["login", "log in", "sign in", "sign_in", "password", "/dex", "auth"];
-            signs.iter().any(|sign| text.to_lowercase().contains(sign))
-        };
-        let advice = match self.login.is_set() {
-            true => format!("your login is wrong or has expired, so {LOG_IN}"),
-            false => LOG_IN.into(),
-        };
-        let (kind, cause) = match (status.as_u16(), to) {
-            (429 | 500.., _) => {
-                (Kind::Passing, format!("has failed to {purpose} ({status}): {said}"))
-            }
-            (300..=399, Some(to)) if !of_login(&to) => {
-                (Kind::Refused, format!("redirects to {to}; if that is it, correct `kfp_host`"))
-            }
-            (300..=399, _) => (Kind::Refused, format!("leads to a login page; {advice}")),
-            _ if is_page && of_login(body) => {
-                (Kind::Refused, format!("answers with a login page; {advice}"))
-            }
-            (401, _) => (Kind::Refused, format!("wants a login; {advice}")),
-            (403, _) => {
-                let advice = "check `namespace`, and that your login may use it";
-                (Kind::Refused, format!("does not allow you to {purpose}: {said}; {advice}"))
-            }
-            (404, _) if message.is_some() && purpose != super::GREET => {
-                (Kind::Missing, format!("cannot {purpose}: {said}"))
-            }
-            (200..=299 | 404, _) => {
-                let advice = "it must be version 2, and behind Kubeflow's gateway `kfp_host` \
-                              ends in /pipeline";
-                (Kind::Refused, format!("does not answer as its API would ({status}); {advice}"))
-            }
-            _ => (Kind::Refused, format!("refuses to {purpose} ({status}): {said}")),
-        };
-        self.fault(kind, cause)
-    }
-
-    fn fault(&self, kind: Kind, cause: String) -> Fault {
-        Fault { kind, error: Error::new(format!("Kubeflow Pipelines at {} {cause}", self.host)) }
     }
 }

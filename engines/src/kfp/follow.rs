@@ -4,14 +4,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Pod;
-use kale_pod::Event;
+use kale_tasks::Event;
 use kube::api::{Api, ListParams};
 
-use super::{Kfp, OUTAGE, Standing, id_of};
-use crate::cluster::{Pods, open_store};
+use super::{Kfp, Standing, id_of};
+use crate::cluster::Pods;
 use crate::record::{Record, Status};
 use crate::{Result, connect};
 
+/// How long the server may be away while a run is followed.
+const OUTAGE: Duration = Duration::from_secs(300);
 const INTERVAL: Duration = Duration::from_secs(1);
 const PROBE_PATIENCE: Duration = Duration::from_secs(10);
 
@@ -47,8 +49,7 @@ pub(super) async fn follow(
             _ if standing.status != Status::Running => break standing,
             Some(pods) if pods.is_stuck() => {
                 kfp.terminate(id).await?;
-                let cause = "the run was stopped, because a step's pod cannot start".into();
-                break Standing { status: Status::Failed, cause };
+                break Standing::failed(Pods::STUCK.into());
             }
             _ if !wait => return Ok(Status::Running),
             Some(pods) => pods.listen(INTERVAL, tell).await,
@@ -86,9 +87,7 @@ async fn find_pods<'a>(
     let probe = tokio::time::timeout(PROBE_PATIENCE, api.list_metadata(&one)).await;
     (probe.map_err(|_| "the cluster does not answer")?)
         .map_err(|error| kale_cluster::api::explain(&error, "list pods"))?;
-    let store = open_store(&kfp.settings).await.ok().flatten();
-    let pods = Pods::new(&client, &selector, run, live).with_store(store, id);
-    Ok(pods.with_patience(kfp.settings.patience()))
+    Ok(Pods::new(&client, &kfp.settings, &selector, run, live).await)
 }
 
 /// What the pods' logs have accounted for.

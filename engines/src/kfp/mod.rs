@@ -5,42 +5,38 @@
 
 mod catalogue;
 mod client;
+mod fault;
 mod follow;
+mod standing;
+#[cfg(test)]
+mod tests;
 
 use std::time::Duration;
 
 use async_trait::async_trait;
 use kale_compiler::manifest::kfp::Pipeline;
 use kale_compiler::plan::Plan;
-use kale_pod::Event;
+use kale_tasks::Event;
 use reqwest::Method;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use self::catalogue::{Catalogue, is_id};
-use self::client::{Client, Kind};
+use self::client::Client;
+use self::fault::{GREET, Kind};
+use self::standing::Standing;
 use crate::engine::{Engine, Submission};
 use crate::record::{Record, Remote, Status};
 use crate::settings::{Settings, SettingsError, Store};
 use crate::{Error, Result, connect};
 
-/// The purpose of the first request, whose failure means that the address is wrong.
-const GREET: &str = "say how it is set up";
 /// Where a single-user installation runs its pods, unless the settings say otherwise.
 const USUAL_NAMESPACE: &str = "kubeflow";
-/// How long the server may be away while a run is followed.
-const OUTAGE: Duration = Duration::from_secs(300);
 
 /// The engine for one installation of Kubeflow Pipelines.
 pub struct Kfp {
     client: Client,
     settings: Settings,
-}
-
-/// Where a run stands, with the cause if it has failed.
-struct Standing {
-    status: Status,
-    cause: String,
 }
 
 impl Kfp {
@@ -93,40 +89,22 @@ impl Kfp {
 
     async fn standing(&self, id: &str, patience: Duration) -> Result<Standing> {
         let path = &format!("runs/{id}");
-        let run: Value = match self.client.get(path, &[], "show the run", patience).await {
-            Err(fault) if fault.kind == Kind::Missing => {
-                let cause = format!("the run {id} has been deleted from Kubeflow Pipelines");
-                return Ok(Standing { status: Status::Failed, cause });
-            }
-            run => run?,
-        };
-        let list = |items: &Value| items.as_array().cloned().unwrap_or_default();
-        let terminated = list(&run["state_history"]).iter().any(|old| old["state"] == "CANCELING");
-        let status = match run["state"].as_str().unwrap_or_default() {
-            "SUCCEEDED" => Status::Succeeded,
-            // A terminated run goes on from CANCELING to FAILED, or stays there for ever.
-            "CANCELING" | "CANCELED" => Status::Cancelled,
-            "FAILED" if terminated => Status::Cancelled,
-            "FAILED" | "SKIPPED" => Status::Failed,
-            _ => Status::Running,
-        };
-        let tasks = list(&run["run_details"]["task_details"]);
-        let failed = tasks.iter().filter(|task| task["state"] == "FAILED");
-        let failed: Vec<_> = failed.filter_map(|task| task["display_name"].as_str()).collect();
-        let mut cause = "Kubeflow Pipelines reports that the run has failed".to_owned();
-        cause.extend((!failed.is_empty()).then(|| format!(" in {}", failed.join(", "))));
-        cause += &match run["error"]["message"].as_str() {
-            Some(message) => format!(": {message}"),
-            None => ", or was terminated; its page may say why".into(),
-        };
-        Ok(Standing { status, cause })
+        match self.client.get(path, &[], "show the run", patience).await {
+            Err(fault) if fault.is_absence_of(id) => Ok(Standing::failed(format!(
+                "the run {id} has been deleted from Kubeflow Pipelines"
+            ))),
+            run => Ok(Standing::of(&run?)),
+        }
     }
 
     /// Ends the run and its jobs, since a terminated run may skip its exit handler.
     async fn terminate(&self, id: &str) -> Result<()> {
         let request = self.client.request(Method::POST, &format!("runs/{id}:terminate"));
+        // The server refuses to stop a run that has ended. After a fault of its own, the state
+        // proves nothing: it writes CANCELING before it tries to stop the pods.
         if let Err(fault) = self.client.send::<Value>(request, "stop the run").await
-            && self.standing(id, Duration::ZERO).await?.status == Status::Running
+            && (fault.kind == Kind::Passing
+                || self.standing(id, Duration::ZERO).await?.status == Status::Running)
         {
             return Err(fault.into());
         }
@@ -157,6 +135,14 @@ fn id_of(run: &Record) -> Result<&str> {
 
 #[async_trait(?Send)]
 impl Engine for Kfp {
+    fn place(&self) -> String {
+        self.client.host.clone()
+    }
+
+    fn needs_storage_class(&self) -> bool {
+        true
+    }
+
     async fn check(&self, plan: &Plan) -> Result<()> {
         self.probe().await?;
         self.settings.required_registry()?;

@@ -15,13 +15,13 @@ use kale_core::context::{OWNER_VARIABLE, RUN_ID_VARIABLE, STORE_VARIABLE};
 use kale_core::gpu;
 use kale_core::lock;
 use kale_core::storage::Directory;
+use kale_core::task::Task;
 pub use kale_core::task::descendants;
-use kale_core::task::{ProcessTree, Task};
 use kale_jobs::Jobs;
-use kale_pod::attempt::Attempt;
-use kale_pod::reuse::{Book, Policy, Results};
-use kale_pod::schedule::{self, Launcher, Node};
-use kale_pod::{Event, Reason, Stop};
+use kale_tasks::attempt::{Attempt, ProcessTree};
+use kale_tasks::reuse::{Book, Policy, Results};
+use kale_tasks::schedule::{self, Launcher, Node};
+use kale_tasks::{Event, Reason, Stop};
 
 use crate::record::{History, Journal, Observer, Record, Status};
 use crate::settings::Settings;

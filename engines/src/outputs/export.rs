@@ -1,7 +1,7 @@
 //! A stored value as a file that other tools can read.
 
 use std::fs::{self, File};
-use std::io::{self, Read, Seek};
+use std::io::{self, Read, Seek, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
@@ -10,7 +10,8 @@ use kale_core::value::{self, Decoder, Directory, Store};
 use serde::Serialize;
 
 /// Writes the value in `stored` to `path`, whole or not at all, and names the form that it took.
-pub fn export(mut stored: File, path: &Path, is_raw: bool) -> io::Result<&'static str> {
+/// With no `path` it goes to standard output.
+pub fn export(mut stored: File, path: Option<&Path>, is_raw: bool) -> io::Result<&'static str> {
     let mut type_name = String::new();
     // This stops at the name, and so finds no checksum.
     let header = value::inspect(&mut stored, &mut |name, _| {
@@ -24,7 +25,11 @@ pub fn export(mut stored: File, path: &Path, is_raw: bool) -> io::Result<&'stati
     let is = |krate, name| type_name.starts_with(krate) && type_name.ends_with(name);
     let (form, bytes) = match type_name.as_str() {
         _ if is_raw => ("", None),
-        _ if is("kale_core::", "::Directory") => return folder(stored, path).map(|()| "a folder"),
+        _ if is("kale_core::", "::Directory") => {
+            let path =
+                path.ok_or_else(|| io::Error::other("the value is a folder; name one to write"))?;
+            return folder(stored, path).map(|()| "a folder");
+        }
         _ if is("kale_train::", "::Trained") || is("candle_core::", "::Tensor") => {
             let mut bytes = Vec::new();
             stored.read_to_end(&mut bytes)?;
@@ -45,7 +50,10 @@ pub fn export(mut stored: File, path: &Path, is_raw: bool) -> io::Result<&'stati
 }
 
 /// A rename would replace a link, a pipe or a device such as `/dev/stdout`, and not write to it.
-fn write(path: &Path, fill: Fill<'_>) -> io::Result<()> {
+fn write(path: Option<&Path>, fill: Fill<'_>) -> io::Result<()> {
+    let Some(path) = path else {
+        return fill(&mut io::stdout()).and_then(|()| io::stdout().flush());
+    };
     match fs::symlink_metadata(path) {
         Ok(metadata) if !metadata.is_file() => {
             File::create(path).and_then(|mut file| fill(&mut file)).map_err(|it| at(path, it))

@@ -11,12 +11,12 @@ use kale_core::context::run_key;
 use kale_core::digest::{self, Hashing};
 use kale_core::storage::{Directory, Storage};
 use kale_core::task::value_path;
-use kale_pod::reuse::{Port, Value};
+use kale_tasks::{Port, Value};
 
 use crate::cluster::{Volume, open_store};
-use crate::record::{EngineKind, History, Record};
+use crate::record::{History, LOCAL_ENGINE, Record};
 use crate::settings::{Settings, Store};
-use crate::{Error, Result};
+use crate::{Error, Result, remote};
 
 /// The store of one run.
 pub struct RunStore(Way);
@@ -43,9 +43,7 @@ impl RunStore {
                 "the run {id} used another store; add `--store {address}`"
             )));
         }
-        let (mut settings, remote) = (settings.clone(), run.remote()?.clone());
-        settings.context = remote.context.or(settings.context);
-        settings.namespace = remote.namespace.or(settings.namespace);
+        let settings = remote::settings_of(run, settings)?;
         Ok(RunStore(match &settings.store {
             Some(Store::Volume { claim }) => {
                 Way::Pod(Volume::connect(claim, run, &settings).await?.into())
@@ -87,7 +85,7 @@ impl RunStore {
 
 /// The values of `run`. A record of the first format does not list them, but its folder does.
 pub fn values_of(history: &History, run: &Record) -> Vec<Value> {
-    if run.version > 1 || run.engine != EngineKind::Local {
+    if run.version > 1 || run.engine != LOCAL_ENGINE {
         return run.values();
     }
     let read = |path: &Path| {

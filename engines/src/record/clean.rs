@@ -7,7 +7,7 @@ use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use jiff::Timestamp;
-use kale_pod::reuse::{KEYS, WRITTEN};
+use kale_tasks::reuse::{KEYS, WRITTEN};
 
 use super::{History, Record, Status};
 use crate::{Error, Result};

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use kale_core::task::Failure;
-use kale_pod::Event;
+use kale_tasks::Event;
 
 use super::{Record, Shown, Status, StepRecord, StepStatus};
 
@@ -63,7 +63,7 @@ impl Record {
             ));
         }
         let message = match status {
-            Status::Cancelled => kale_pod::Reason::Cancelled.to_string(),
+            Status::Cancelled => kale_tasks::Reason::Cancelled.to_string(),
             _ => "the run ended before the step did".into(),
         };
         for step in &mut self.steps {

@@ -15,10 +15,10 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use kale_core::storage::write_whole;
-use kale_pod::Event;
+use kale_tasks::Event;
 use serde::Deserialize;
 
-use super::{EngineKind, Observer, Record, Status, VERSION};
+use super::{LOCAL_ENGINE, Observer, Record, Status, VERSION};
 use crate::{Error, Result};
 
 const RECORD: &str = "run.json";
@@ -94,6 +94,9 @@ impl History {
     /// The run whose id is, starts with or ends with `words`.
     pub fn find(&self, words: &str) -> Result<Record> {
         let mut ids = self.ids()?;
+        if ids.iter().any(|id| id == words) {
+            return self.load(words);
+        }
         ids.retain(|id| id.starts_with(words) || id.ends_with(words));
         match ids.as_slice() {
             [id] => self.load(id),
@@ -108,8 +111,7 @@ impl History {
     /// The run `id`, less what its steps have shown. A local run that has died is a failed one.
     pub fn load(&self, id: &str) -> Result<Record> {
         let record = self.read(id)?;
-        if record.status != Status::Running || record.engine != EngineKind::Local || self.lives(id)
-        {
+        if record.status != Status::Running || record.engine != LOCAL_ENGINE || self.lives(id) {
             return Ok(record);
         }
         // It may have ended properly since it was read.

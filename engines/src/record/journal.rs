@@ -1,10 +1,11 @@
 //! Writes a run's record as its events come.
 
-use std::fs::File;
+use std::fs::{File, Permissions};
 use std::io::{self, Write};
+use std::os::unix::fs::PermissionsExt;
 
 use jiff::Timestamp;
-use kale_pod::Event;
+use kale_tasks::Event;
 use tempfile::TempPath;
 
 use super::history::{EVENTS, LOCK};
@@ -52,8 +53,10 @@ impl<'a> Journal<'a> {
     ) -> Result<Self> {
         record.rewind();
         let folder = history.file(&record.id, "");
-        let file = tempfile::NamedTempFile::new_in(&folder).map_err(Error::at(&folder))?;
-        let (events, path) = file.into_parts();
+        // It becomes the log, which the umask should open to whoever may read the record.
+        let usual = Permissions::from_mode(0o666);
+        let file = tempfile::Builder::new().permissions(usual).tempfile_in(&folder);
+        let (events, path) = file.map_err(Error::at(&folder))?.into_parts();
         Ok(Journal { history, record, observer, events: Ok(events), claim: Claim::Follower(path) })
     }
 

@@ -21,12 +21,17 @@ pub use journal::{Journal, Observer};
 use kale_compiler::plan::Plan;
 use kale_compiler::{Pipeline, Program};
 use kale_core::task::{Failure, Output};
-use kale_pod::reuse::Value;
+use kale_tasks::Value;
 use serde::{Deserialize, Serialize};
-pub use words::{EngineKind, Status, StepStatus};
+pub use words::{Status, StepStatus};
 
 /// The format of a run's folder.
 const VERSION: u32 = 2;
+
+/// The name of the engine whose runs are processes on this machine.
+pub const LOCAL_ENGINE: &str = "local";
+/// The name of the engine for Kubeflow Pipelines.
+pub const KFP_ENGINE: &str = "kfp";
 
 /// One run.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -39,8 +44,8 @@ pub struct Record {
     pub pipeline: String,
     /// The notebook's file name.
     pub notebook: String,
-    /// What runs it.
-    pub engine: EngineKind,
+    /// The name of what runs it, which may be an engine that only a later kale-rs has.
+    pub engine: String,
     /// Where it stands.
     pub status: Status,
     /// When it began.
@@ -171,7 +176,7 @@ impl Record {
     pub fn new(
         plan: &Plan,
         notebook: &str,
-        engine: EngineKind,
+        engine: &str,
         given: &BTreeMap<String, String>,
     ) -> Record {
         let started = Timestamp::now();
@@ -193,7 +198,7 @@ impl Record {
             id: new_id(started),
             pipeline: plan.name.clone(),
             notebook: notebook.into(),
-            engine,
+            engine: engine.into(),
             status: Status::Running,
             started,
             ended: None,
@@ -235,8 +240,13 @@ impl Record {
 
     /// What its store knows the run by. Kubeflow Pipelines gives pods only an id of its own.
     pub fn store_id(&self) -> &str {
-        let kfp = self.remote.as_ref().filter(|_| self.engine == EngineKind::Kfp);
+        let kfp = self.remote.as_ref().filter(|_| self.engine == KFP_ENGINE);
         kfp.map_or(&self.id, |remote| &remote.id)
+    }
+
+    /// The time that it took, if its end was seen.
+    pub fn seconds(&self) -> Option<f64> {
+        Some(self.ended?.duration_since(self.started).as_secs_f64())
     }
 
     /// The values that its steps have stored, in notebook order.

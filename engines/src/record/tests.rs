@@ -2,11 +2,11 @@ use std::fs;
 
 use kale_compiler::plan::{Step, Task};
 
-use kale_pod::Event;
+use kale_tasks::Event;
 
 use super::*;
 
-fn record(engine: EngineKind) -> Record {
+fn record(engine: &str) -> Record {
     let step = |name: &str| Step { name: name.into(), ..Step::default() };
     let task = |name: &str| Task { name: name.into(), steps: vec![name.into()], ..Task::default() };
     let (steps, tasks) = (["a", "b"].map(step).into(), ["a", "b"].map(task).into());
@@ -27,7 +27,7 @@ fn statuses(record: &Record) -> Vec<StepStatus> {
 
 #[test]
 fn a_step_shows_its_last_attempt_and_counts_all() {
-    let mut record = record(EngineKind::Local);
+    let mut record = record(LOCAL_ENGINE);
     let never_started = Event::failed("a", "evicted".into());
     let succeeded = Event::Succeeded { step: "a".into(), seconds: 2.0 };
     let failed = Event::failed("a", "panicked".into());
@@ -41,7 +41,7 @@ fn a_step_shows_its_last_attempt_and_counts_all() {
 
 #[test]
 fn success_is_not_believed_while_a_step_is_unaccounted_for() {
-    let mut record = record(EngineKind::Argo);
+    let mut record = record("argo");
     record.finish(Status::Succeeded);
     assert_eq!(record.status, Status::Failed);
     assert!(record.errors[0].contains("step `a`"), "{:?}", record.errors);
@@ -50,7 +50,7 @@ fn success_is_not_believed_while_a_step_is_unaccounted_for() {
 #[test]
 fn a_run_whose_process_has_gone_is_not_shown_as_running() {
     let folder = tempfile::tempdir().unwrap();
-    let (history, record) = (History::of(folder.path()), record(EngineKind::Local));
+    let (history, record) = (History::of(folder.path()), record(LOCAL_ENGINE));
     let (id, mut observer) = (record.id.clone(), |_: &Record, _: &Event| {});
     let mut journal = Journal::own(&history, record, &mut observer).unwrap();
     journal.add(&started("a"));
@@ -67,7 +67,7 @@ fn a_run_whose_process_has_gone_is_not_shown_as_running() {
 #[test]
 fn two_followers_double_no_line() {
     let folder = tempfile::tempdir().unwrap();
-    let (history, record) = (History::of(folder.path()), record(EngineKind::Argo));
+    let (history, record) = (History::of(folder.path()), record("argo"));
     history.save(&record).unwrap();
     let (mut one, mut other) = (|_: &Record, _: &Event| {}, |_: &Record, _: &Event| {});
     let mut journals = [
@@ -82,6 +82,9 @@ fn two_followers_double_no_line() {
     history.replay(&record.id, true, &mut |event| stored.push(event)).unwrap();
     assert_eq!(stored, events);
     assert_eq!(history.load(&record.id).unwrap().status, Status::Cancelled);
+    let access = |name| history.file(&record.id, name).metadata().unwrap().permissions();
+    fs::write(history.file(&record.id, "usual"), "").unwrap();
+    assert_eq!(access(history::EVENTS), access("usual"));
 }
 
 #[test]
@@ -98,4 +101,21 @@ fn a_newer_or_damaged_record_is_named_and_hides_no_other() {
     assert_eq!(records[0].metrics["accuracy"], Some(0.5));
     assert!(history.load("newer").unwrap_err().to_string().contains("upgrade"));
     assert!(history.load("damaged").unwrap_err().to_string().contains("is damaged"));
+}
+
+#[test]
+fn the_record_of_an_engine_that_is_not_known_opens() {
+    let folder = tempfile::tempdir().unwrap();
+    let (history, record) = (History::of(folder.path()), record("later"));
+    history.save(&record).unwrap();
+    assert_eq!(history.load(&record.id).unwrap(), record);
+}
+
+#[test]
+fn a_whole_id_wins_over_those_that_begin_with_it() {
+    let folder = tempfile::tempdir().unwrap();
+    let (history, record) = (History::of(folder.path()), record("argo"));
+    history.save(&record).unwrap();
+    history.save(&Record { id: format!("{}-copy", record.id), ..record.clone() }).unwrap();
+    assert_eq!(history.find(&record.id).unwrap().id, record.id);
 }

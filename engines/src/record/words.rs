@@ -1,4 +1,4 @@
-//! The parts of a record that are one word each.
+//! Where runs and steps stand, in one word each.
 
 use std::fmt;
 
@@ -13,32 +13,12 @@ macro_rules! words {
             $($(#[$doc])* #[serde(rename = $word)] $variant,)*
         }
 
-        impl $name {
-            /// Each, with its word.
-            pub const ALL: &[(Self, &str)] = &[$((Self::$variant, $word),)*];
-        }
-
         impl fmt::Display for $name {
             fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
                 f.pad(match self { $(Self::$variant => $word,)* })
             }
         }
     };
-}
-
-words! {
-    /// What runs a plan.
-    EngineKind {
-        /// Processes on this machine.
-        #[default]
-        Local = "local",
-        /// Kubernetes Jobs.
-        Kubernetes = "kubernetes",
-        /// An Argo Workflow.
-        Argo = "argo",
-        /// Kubeflow Pipelines.
-        Kfp = "kfp",
-    }
 }
 
 words! {

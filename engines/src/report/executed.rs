@@ -4,8 +4,8 @@ use std::path::Path;
 
 use kale_compiler::plan::{Parameter, ParameterKind};
 use kale_compiler::{Cell, Pipeline};
-use kale_core::task::{Failure, Output};
-use kale_pod::page::Piece;
+use kale_core::task::{Failure, Output, bundle_entry};
+use kale_page::Piece;
 use serde_json::{Value, json};
 
 use super::{Report, is_script, prose};
@@ -27,9 +27,7 @@ impl Report<'_> {
         let has_ids = notebook["nbformat_minor"].as_u64() >= Some(5);
         let mut count = 0;
         let mut cells = Vec::new();
-        let is_parameters = |tag: &String| tag.trim().eq_ignore_ascii_case("pipeline-parameters");
-        let declaring =
-            pipeline.cells().iter().rfind(|it| it.is_code && it.tags.iter().any(is_parameters));
+        let declaring = pipeline.cells().iter().rfind(|it| it.declares_parameters());
         let saved = notebook["cells"].as_array().cloned().unwrap_or_default();
         for (cell, mut saved) in pipeline.cells().iter().zip(saved) {
             if cell.is_code {
@@ -47,7 +45,7 @@ impl Report<'_> {
             "input_path": run.notebook,
             "start_time": run.started,
             "end_time": run.ended,
-            "duration": run.ended.map(|end| end.duration_since(run.started).as_secs_f64()),
+            "duration": run.seconds(),
             "exception": run.status == Status::Failed,
         });
         notebook["metadata"]["kale_run"] = json!({"id": run.id, "engine": run.engine, "status": run.status, "metrics": run.metrics});
@@ -123,9 +121,7 @@ fn binding(
 
 /// A cell's last output, if that is text, is its result.
 fn rich(Output { mime, data, .. }: &Output, count: Option<usize>) -> Value {
-    let is_json = mime == "application/json" || mime.ends_with("+json");
-    let parsed = is_json.then(|| serde_json::from_str::<Value>(data).ok()).flatten();
-    let bundle = json!({mime: parsed.unwrap_or_else(|| json!(data))});
+    let bundle = json!({mime: bundle_entry(mime, data)});
     match count.filter(|_| mime == "text/plain") {
         Some(count) => json!({
             "output_type": "execute_result", "data": bundle, "metadata": {}, "execution_count": count,
@@ -144,7 +140,9 @@ fn error(Failure { step, message, place }: &Failure) -> Value {
 fn read(path: &Path) -> Result<Value> {
     let text = std::fs::read_to_string(path).map_err(Error::at(path))?;
     let notebook = serde_json::from_str::<Value>(text.trim_start_matches('\u{feff}')).ok();
-    let is_object = |part: &Value| part.is_object() && !part["metadata"].is_array();
+    let is_object = |part: &Value| {
+        part.is_object() && matches!(part["metadata"], Value::Null | Value::Object(_))
+    };
     let cells = |it: &Value| it["cells"].as_array().is_some_and(|all| all.iter().all(is_object));
     let sound = notebook.filter(|notebook| is_object(notebook) && cells(notebook));
     sound.ok_or_else(|| Error::new(format!("{} is no notebook of nbformat 4", path.display())))

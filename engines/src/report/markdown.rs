@@ -1,7 +1,6 @@
 //! Markdown cells. HTML in them stays text, no picture is fetched, and only web links are kept.
 
-use kale_pod::html;
-use kale_pod::page::Html;
+use kale_page::{Html, html};
 use pulldown_cmark::{Event, Options, Parser, Tag, TagEnd};
 
 pub(super) fn render(text: &str) -> Html {

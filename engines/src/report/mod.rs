@@ -9,8 +9,8 @@ use std::path::PathBuf;
 
 use kale_compiler::{Cell, Pipeline};
 use kale_core::task::Failure;
-use kale_pod::Event;
-use kale_pod::page::{Outputs, Piece};
+use kale_page::{Outputs, Piece};
+use kale_tasks::Event;
 
 use crate::record::{History, Record, StepRecord, StepStatus};
 use timeline::Attempts;
@@ -67,9 +67,8 @@ impl<'a> Report<'a> {
     fn played(&self, cell: &Cell) -> Played<'a> {
         let number = cell.number;
         let Some(step) = self.run.steps.iter().find(|step| step.cells.contains(&number)) else {
-            let is_skipped = cell.tags.iter().any(|tag| tag.trim().eq_ignore_ascii_case("skip"));
             let pieces = self.story.outputs.of_cell(number).collect();
-            return Played { step: None, has_run: !is_skipped, pieces, failure: None };
+            return Played { step: None, has_run: !cell.is_skipped(), pieces, failure: None };
         };
         let or_first = |cell: usize| if step.cells.contains(&cell) { cell } else { step.cells[0] };
         let outputs = &self.story.outputs;

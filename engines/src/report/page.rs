@@ -4,8 +4,7 @@ use std::fmt::Display;
 
 use kale_compiler::plan::{Plan, Step};
 use kale_compiler::{Cell, picture};
-use kale_pod::html;
-use kale_pod::page::{self, Html, Piece, facts, section};
+use kale_page::{self as page, Html, Piece, facts, html, section};
 
 use super::{Report, duration, is_script, markdown, prose};
 use crate::record::StepRecord;
@@ -44,8 +43,7 @@ impl Report<'_> {
 
     fn header(&self) -> Html {
         let run = self.run;
-        let seconds = run.ended.map(|end| end.duration_since(run.started).as_secs_f64());
-        let took = seconds.map(|seconds| format!(" · {}", duration(seconds))).unwrap_or_default();
+        let took = run.seconds().map(|it| format!(" · {}", duration(it))).unwrap_or_default();
         let about = self.pipeline().and_then(|it| it.plan().metadata.description.as_ref());
         html!(
             "<header><h1>{} {}</h1>{}<p>{} · {} · {}{}</p></header>\n",

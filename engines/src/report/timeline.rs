@@ -1,7 +1,7 @@
 //! When each attempt at each step ran.
 
-use kale_pod::page::Html;
-use kale_pod::{Event, html};
+use kale_page::{Html, html};
+use kale_tasks::Event;
 
 use super::duration;
 use crate::record::{Record, StepRecord, StepStatus};

@@ -41,9 +41,9 @@ impl Kfp {
                 .or(mounted.exists().then_some(mounted)),
             cookies: variable("KF_PIPELINES_COOKIES"),
         };
-        // The SDK's variable may lack a scheme, and one that is unusable is not ours to refuse.
+        // Without a scheme the SDK's variable means TLS. One that is unusable is not ours to refuse.
         let from_sdk = variable("KF_PIPELINES_ENDPOINT").and_then(|host| {
-            let scheme = if host.contains("://") { "" } else { "http://" };
+            let scheme = if host.contains("://") { "" } else { "https://" };
             values::url(&format!("{scheme}{host}")).ok()
         });
         let in_cluster = environment.pod_namespace().map(|_| IN_CLUSTER_HOST.to_owned());

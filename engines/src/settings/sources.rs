@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use toml::de::{DeTable, DeValue};
 
-use super::{FILE_NAME, KEYS, Profiles, SettingsError, profiles};
+use super::{FILE_NAME, KEYS, LIST_KEYS, Profiles, SettingsError, profiles};
 
 const LARGEST_FILE: u64 = 1 << 20;
 
@@ -48,9 +48,12 @@ impl Environment {
     }
 }
 
-/// A value before it is checked. Lists are separated by commas, which no item can contain.
+/// A value before it is checked.
 struct Given {
+    /// In a list, commas separate the items.
     text: String,
+    /// The items of an array in `kale.toml`, which may themselves hold commas.
+    items: Option<Vec<String>>,
     place: String,
     /// What a relative path starts from.
     folder: PathBuf,
@@ -75,7 +78,7 @@ impl Sources {
         let (mut given, profiles) = file.as_deref().map(read_file).transpose()?.unwrap_or_default();
 
         let mut set = |key: &str, text: &str, place| {
-            let value = Given { text: text.to_owned(), place, folder: here.clone() };
+            let value = Given { text: text.to_owned(), items: None, place, folder: here.clone() };
             given.insert(key.to_owned(), value);
         };
         for (key, _) in KEYS {
@@ -109,10 +112,15 @@ impl Sources {
         key: &str,
         parse: impl Fn(&str) -> Result<T, &'static str>,
     ) -> Result<Vec<T>, SettingsError> {
-        let items = |text: &str| {
-            text.split(',').map(str::trim).filter(|item| !item.is_empty()).map(&parse).collect()
+        let array = self.given.get(key).and_then(|given| given.items.as_ref());
+        let parse_all = |text: &str| {
+            let items: Vec<&str> = match array {
+                Some(items) => items.iter().map(String::as_str).collect(),
+                None => text.split(',').map(str::trim).collect(),
+            };
+            items.into_iter().filter(|item| !item.is_empty()).map(&parse).collect()
         };
-        Ok(self.parse(key, items)?.unwrap_or_default())
+        Ok(self.parse(key, parse_all)?.unwrap_or_default())
     }
 
     pub fn switch(&self, key: &str) -> Result<bool, SettingsError> {
@@ -166,11 +174,16 @@ fn read_file(file: &Path) -> Result<(BTreeMap<String, Given>, Profiles), Setting
         let (place, key) = (place(key.span().start), key.get_ref());
         let invalid = |cause| SettingsError::Invalid { place: place.clone(), cause };
         check_key(key).map_err(invalid)?;
-        let text = as_text(value.get_ref()).ok_or_else(|| {
-            invalid(format!("`{key}` must be a string, a list of them, an integer or a boolean"))
+        let is_list = LIST_KEYS.contains(&key.as_ref());
+        let items = as_items(value.get_ref()).filter(|_| is_list);
+        let text = items.as_ref().map(|items| items.join(",")).or_else(|| as_text(value.get_ref()));
+        let text = text.ok_or_else(|| {
+            let expected =
+                if is_list { "a list of strings" } else { "one string, number or boolean" };
+            invalid(format!("`{key}` must be {expected}"))
         })?;
         let folder = file.parent().unwrap_or(file).to_owned();
-        given.insert(key.to_string(), Given { text, place, folder });
+        given.insert(key.to_string(), Given { text, items, place, folder });
     }
     let profiles = profiles::read(&source);
     let invalid = |(offset, cause)| SettingsError::Invalid { place: place(offset), cause };
@@ -183,10 +196,11 @@ fn as_text(value: &DeValue) -> Option<String> {
         DeValue::Boolean(value) => Some(value.to_string()),
         DeValue::Integer(number) => Some(number.to_string()),
         DeValue::Float(number) => Some(number.to_string()),
-        DeValue::Array(items) => {
-            let items = items.iter().map(|item| item.get_ref().as_str());
-            Some(items.collect::<Option<Vec<_>>>()?.join(","))
-        }
         _ => None,
     }
+}
+
+fn as_items(value: &DeValue) -> Option<Vec<String>> {
+    let DeValue::Array(items) = value else { return None };
+    items.iter().map(|item| item.get_ref().as_str().map(String::from)).collect()
 }

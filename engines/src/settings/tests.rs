@@ -81,6 +81,8 @@ fn lists_are_arrays_or_separated_by_commas() {
     assert_eq!(project.load(&[], &[]).unwrap().pull_secrets, ["a", "b"]);
     let settings = project.load(&[("KALE_PULL_SECRETS", "c, d")], &[]).unwrap();
     assert_eq!(settings.pull_secrets, ["c", "d"]);
+    let settings = Project::with("files = ['sales, 2024.csv']").load(&[], &[]).unwrap();
+    assert_eq!(settings.files, ["sales, 2024.csv"]);
 }
 
 #[test]
@@ -120,6 +122,8 @@ fn bad_values_are_refused_without_being_repeated() {
         "namespace = 'Team_A'",
         "namespace = 7.5",
         "architecture = 'sparc'",
+        "launcher = ['mpirun', '--oversubscribe']",
+        "files = [1]",
         "registry = 'https://registry.example'",
         "registry = 'team'",
         "registry = 'registry.example/app:v1'",
@@ -165,6 +169,13 @@ fn a_notebook_pod_needs_no_settings() {
 
     let elsewhere = project.load(&[in_pod, ("KUBECONFIG", "/other/cluster")], &[]).unwrap();
     assert_eq!((elsewhere.namespace, elsewhere.kfp.host), (None, None));
+}
+
+#[test]
+fn an_endpoint_without_a_scheme_is_reached_with_tls() {
+    let variables = [("KF_PIPELINES_ENDPOINT", "kubeflow.example/pipeline")];
+    let settings = Project::with("").load(&variables, &[]).unwrap();
+    assert_eq!(settings.kfp.host.unwrap(), "https://kubeflow.example/pipeline");
 }
 
 #[test]

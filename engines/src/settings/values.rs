@@ -1,5 +1,6 @@
 //! The kinds of value that settings take. Each parser's error says what it expects.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::path::PathBuf;
 use std::str::FromStr;
@@ -19,6 +20,16 @@ pub enum Architecture {
 impl Architecture {
     /// This machine's.
     pub const HOST: Self = if cfg!(target_arch = "aarch64") { Self::Arm64 } else { Self::Amd64 };
+
+    /// That of most of these `nodes`, and in a tie this machine's, for which builds are simplest.
+    pub(crate) fn most_common(nodes: impl Iterator<Item = Self>) -> Option<Self> {
+        let mut counts = BTreeMap::<Self, usize>::new();
+        nodes.for_each(|node| *counts.entry(node).or_default() += 1);
+        counts
+            .iter()
+            .max_by_key(|&(&kind, count)| (count, kind == Self::HOST))
+            .map(|(&kind, _)| kind)
+    }
 
     /// Whether this machine's own programs run on such a node.
     pub fn is_native(self) -> bool {

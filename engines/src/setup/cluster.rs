@@ -15,7 +15,7 @@ use crate::connect::{self, refusal};
 use crate::settings::{Architecture, Settings};
 use crate::{Error, Result};
 
-pub(super) const WORKFLOWS: (&str, &str) = ("argoproj.io/v1alpha1", "workflows");
+const WORKFLOWS: (&str, &str) = ("argoproj.io/v1alpha1", "workflows");
 
 /// A cluster that has answered.
 pub(super) struct Cluster {
@@ -80,8 +80,7 @@ impl Cluster {
 
     /// The processors that most nodes have.
     pub fn architecture(&self) -> Option<Architecture> {
-        let all: Vec<_> = self.architectures().collect();
-        all.iter().copied().max_by_key(|one| all.iter().filter(|other| *other == one).count())
+        Architecture::most_common(self.architectures())
     }
 
     fn architectures(&self) -> impl Iterator<Item = Architecture> {

@@ -6,7 +6,7 @@ use std::path::Path;
 use toml::Value;
 use toml::de::DeTable;
 
-use crate::settings::KEYS;
+use crate::settings::{KEYS, LIST_KEYS};
 use crate::{Error, Result};
 
 /// Gives keys their values in `file`, which is made if there is none.
@@ -25,11 +25,11 @@ pub fn write_settings(file: &Path, values: &[(&str, String)]) -> Result<()> {
 }
 
 fn with(mut text: String, key: &str, value: &str) -> std::result::Result<String, toml::de::Error> {
-    let value = match (key, value) {
-        ("pull_secrets" | "s3_secret_keys" | "files", _) => {
+    let value = match value {
+        _ if LIST_KEYS.contains(&key) => {
             Value::from(value.split(',').map(str::trim).collect::<Vec<_>>())
         }
-        (_, "true" | "false") => Value::from(value == "true"),
+        "true" | "false" => Value::from(value == "true"),
         _ => Value::from(value),
     };
     let table = DeTable::parse(&text)?.into_inner();

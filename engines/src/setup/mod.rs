@@ -63,6 +63,11 @@ impl Finding {
     fn fault(message: impl Display) -> Finding {
         Finding { level: Level::Fault, message: message.to_string() }
     }
+
+    fn silence(waited: Duration) -> Finding {
+        let seconds = waited.as_secs();
+        Finding::fault(format!("no answer in {seconds} s; check the address and your network"))
+    }
 }
 
 /// Checks all that runs need, and reports each finding under the name of its area.
@@ -106,10 +111,6 @@ pub async fn examine(settings: &Settings, report: &mut dyn FnMut(&'static str, F
 }
 
 async fn bounded(check: impl Future<Output = Vec<Finding>>) -> Vec<Finding> {
-    tokio::time::timeout(PATIENCE, check).await.unwrap_or_else(|_| {
-        let seconds = PATIENCE.as_secs();
-        vec![Finding::fault(format!(
-            "no answer in {seconds} s; check the address and your network"
-        ))]
-    })
+    let findings = tokio::time::timeout(PATIENCE, check).await;
+    findings.unwrap_or_else(|_| vec![Finding::silence(PATIENCE)])
 }

@@ -14,16 +14,20 @@ use kube::api::PostParams;
 use serde_json::Value;
 
 use super::Finding;
-use super::cluster::{Cluster, WORKFLOWS};
+use super::cluster::Cluster;
 use crate::connect::refusal;
 use crate::settings::Settings;
 
-/// What `run`, `logs` and `cancel` do themselves: group, resource and verbs.
-const USER_NEEDS: [(&str, &str, &[&str]); 4] = [
-    ("batch", "jobs", &["create", "get", "delete"]),
-    ("argoproj.io", "workflows", &["create", "get", "patch", "delete"]),
-    ("", "pods", &["get", "list", "watch"]),
-    ("", "pods/log", &["get"]),
+const RUN_VERBS: &[&str] = &["create", "get", "list", "patch", "delete"];
+
+/// What `run`, `logs` and `cancel` do themselves: group, resource and verbs, and the engine if
+/// only one has the need.
+const USER_NEEDS: [(&str, &str, &[&str], Option<&str>); 5] = [
+    ("batch", "jobs", RUN_VERBS, Some("kubernetes")),
+    ("", "configmaps", &["create"], Some("kubernetes")),
+    ("argoproj.io", "workflows", RUN_VERBS, Some("argo")),
+    ("", "pods", &["get", "list"], None),
+    ("", "pods/log", &["get"], None),
 ];
 
 /// One verb on one resource.
@@ -150,24 +154,28 @@ pub(super) async fn check(cluster: &Cluster, settings: &Settings) -> Vec<Finding
 }
 
 async fn check_user(cluster: &Cluster) -> Finding {
-    let needs = USER_NEEDS.iter().flat_map(|(group, resource, verbs)| {
+    let needs = USER_NEEDS.iter().flat_map(|(group, resource, verbs, _)| {
         verbs.iter().map(|verb| Permission::new(group, resource, verb))
     });
     match lacking(cluster, None, needs.collect()).await {
         Ok(lacked) if lacked.is_empty() => Finding::ok("you may start, follow and cancel runs"),
-        Ok(lacked) => {
-            let message = format!(
-                "you may not {} in {}; ask the cluster's administrator for that",
-                in_words(&lacked),
-                cluster.namespace()
-            );
-            match lacked.iter().all(|need| need.resource == WORKFLOWS.1) {
-                true => Finding::warning(format!("{message}, if you want `--on argo`")),
-                false => Finding::fault(message),
-            }
-        }
+        Ok(lacked) => judge_user(&lacked, cluster.namespace()),
         Err(error) => Finding::fault(format!("{}; log in to the cluster again", refusal(&error))),
     }
+}
+
+/// What only some engines need is no fault, since another may serve.
+fn judge_user(lacked: &[Permission], namespace: &str) -> Finding {
+    let message = format!(
+        "you may not {} in {namespace}; ask the cluster's administrator for that",
+        in_words(lacked)
+    );
+    let unmet = USER_NEEDS.iter().filter(|need| lacked.iter().any(|it| it.resource == need.1));
+    let Some(mut engines) = unmet.map(|need| need.3).collect::<Option<Vec<_>>>() else {
+        return Finding::fault(message);
+    };
+    engines.dedup();
+    Finding::warning(format!("{message}, if you want `--on {}`", engines.join("` or `--on ")))
 }
 
 async fn check_pods(cluster: &Cluster, settings: &Settings) -> Finding {
@@ -208,11 +216,21 @@ fn in_words(permissions: &[Permission]) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::setup::Level;
 
     #[test]
     fn the_shipped_role_is_what_pods_are_checked_against() {
         let words = in_words(&pod_needs());
         assert!(words.contains("delete tfjobs, ") && words.contains("get pods/log"), "{words}");
         assert!(!words.contains("secrets") && !words.contains('*'), "{words}");
+    }
+
+    #[test]
+    fn a_lack_names_the_engines_that_it_rules_out() {
+        let lacked = [("", "configmaps"), ("argoproj.io", "workflows"), ("", "pods/log")]
+            .map(|(group, resource)| Permission::new(group, resource, "get"));
+        let Finding { level, message } = judge_user(&lacked[..2], "a");
+        assert!(message.ends_with("if you want `--on kubernetes` or `--on argo`"), "{message}");
+        assert_eq!((level, judge_user(&lacked, "a").level), (Level::Warning, Level::Fault));
     }
 }

@@ -33,14 +33,17 @@ pub(super) async fn check(
     }]
 }
 
-/// Writes a small blob, reads it and removes it.
+/// Does with a small blob all that a run does.
+///
+/// To keys that may not list, S3 denies a blob that is missing, and every run looks for some.
 fn round_trip(store: &dyn Storage) -> io::Result<()> {
     let key = format!("doctor-{}", std::process::id());
     store.write_bytes(&key, b"kale-rs")?;
     let read = store.read_bytes(&key);
     store.remove(&key)?;
-    match read?.as_deref() {
-        Some(b"kale-rs") => Ok(()),
+    store.list(&key)?;
+    match (read?.as_deref(), store.read_bytes(&key)?) {
+        (Some(b"kale-rs"), None) => Ok(()),
         _ => Err(io::Error::other("the store does not give back what was written to it")),
     }
 }

@@ -5,32 +5,26 @@ use std::time::Duration;
 use kale_compiler::plan::Plan;
 
 use super::{Finding, toolchain};
-use crate::record::EngineKind;
+use crate::record::LOCAL_ENGINE;
 use crate::settings::Settings;
-use crate::{Result, connect, remote};
+use crate::{Result, kinds};
 
 const PATIENCE: Duration = Duration::from_secs(20);
 
-/// Makes the checks with which a run of `plan` on the engine `kind` would begin.
-pub async fn examine_engine(kind: EngineKind, settings: &Settings, plan: &Plan) -> Finding {
-    if kind == EngineKind::Local {
+/// Makes the checks with which a run of `plan` on the engine `name` would begin.
+pub async fn examine_engine(name: &str, settings: &Settings, plan: &Plan) -> Finding {
+    if name == LOCAL_ENGINE {
         return toolchain::check(None).await.swap_remove(0);
     }
-    match tokio::time::timeout(PATIENCE, reach(kind, settings, plan)).await {
+    match tokio::time::timeout(PATIENCE, reach(name, settings, plan)).await {
         Ok(reached) => reached.map_or_else(Finding::fault, Finding::ok),
-        Err(_) => Finding::fault(format!(
-            "no answer in {} s; check the address and your network",
-            PATIENCE.as_secs()
-        )),
+        Err(_) => Finding::silence(PATIENCE),
     }
 }
 
 /// Says where the run would go.
-async fn reach(kind: EngineKind, settings: &Settings, plan: &Plan) -> Result<String> {
-    remote::connect(kind, settings).await?.check(plan).await?;
-    if let (EngineKind::Kfp, Some(host)) = (kind, &settings.kfp.host) {
-        return Ok(host.clone());
-    }
-    let config = connect::kubernetes_config(settings).await?;
-    Ok(format!("namespace {}", config.default_namespace))
+async fn reach(name: &str, settings: &Settings, plan: &Plan) -> Result<String> {
+    let engine = kinds::connect(name, settings).await?;
+    engine.check(plan).await?;
+    Ok(engine.place())
 }

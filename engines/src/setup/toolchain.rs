@@ -28,9 +28,7 @@ pub(super) async fn check(nodes: Option<Architecture>) -> Vec<Finding> {
     }
     let mut findings = vec![Finding::ok(version)];
     findings.extend(match nodes {
-        Some(nodes) if nodes == Architecture::HOST && cfg!(target_os = "linux") => {
-            Some(check_static().await)
-        }
+        Some(nodes) if nodes.is_native() => Some(check_static().await),
         Some(nodes) => Some(check_cross(nodes).await),
         None => None,
     });

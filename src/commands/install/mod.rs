@@ -71,11 +71,11 @@ impl Installation {
     fn open(places: Places) -> Installation {
         let home = places.data.join("kale-rs");
         let list = fs::read(home.join("installed.json")).unwrap_or_default();
-        let mut list: Value = serde_json::from_slice(&list).unwrap_or_default();
+        let list: Value = serde_json::from_slice(&list).unwrap_or_default();
         Installation {
             places,
             home,
-            paths: serde_json::from_value(list["paths"].take()).unwrap_or_default(),
+            paths: serde_json::from_value(list["paths"].clone()).unwrap_or_default(),
         }
     }
 

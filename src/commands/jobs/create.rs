@@ -4,13 +4,14 @@ use kale_engines::jobs::{self, ReadyMade};
 use kale_engines::settings::{self, Amounts, Compute, JobKind, Settings};
 
 use super::Place;
+use crate::options::assignment;
 use crate::output::{self, Exit, Result};
 
 #[derive(clap::Args)]
 pub struct Args {
     /// The job's name
     name: String,
-    /// tfjob, pytorchjob, mpijob, mpijob-v1, trainjob or indexed [default: the cluster's best]
+    #[arg(help = format!("The kind of job: {} [default: the cluster's best]", JobKind::CHOICES))]
     #[arg(long, value_parser = |text: &str| expect(text.parse::<JobKind>()))]
     kind: Option<JobKind>,
     /// The image that the pods run
@@ -38,7 +39,7 @@ pub struct Args {
     #[arg(long, value_name = "NAME", value_parser = |text: &str| expect(settings::object_name(text)))]
     queue: Option<String>,
     /// Set a variable in the pods; may be repeated
-    #[arg(short, long = "env", value_name = "NAME=VALUE", value_parser = variable)]
+    #[arg(short, long = "env", value_name = "NAME=VALUE", value_parser = assignment)]
     environment: Vec<(String, String)>,
     /// Print the manifest, and create nothing; this asks no cluster
     #[arg(long)]
@@ -55,11 +56,6 @@ pub struct Args {
 
 fn expect<T>(parsed: std::result::Result<T, &str>) -> std::result::Result<T, String> {
     parsed.map_err(|expected| format!("it must be {expected}"))
-}
-
-fn variable(text: &str) -> std::result::Result<(String, String), &'static str> {
-    let pair = text.split_once('=').filter(|(name, _)| !name.is_empty());
-    pair.map(|(name, value)| (name.into(), value.into())).ok_or("write it as NAME=VALUE")
 }
 
 pub fn main(args: &Args) -> Result {

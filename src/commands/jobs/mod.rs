@@ -2,16 +2,15 @@
 
 mod create;
 
-use std::cmp::Reverse;
-use std::path::PathBuf;
 use std::time::Instant;
 
 use kale_engines::jobs::{self, Job, Status};
 use kale_engines::settings::Settings;
 use serde_json::{Value, json};
 
-use crate::options::{Scope, SettingFlags};
+use crate::options::{SettingFlags, Within};
 use crate::output::{self, Exit, Result};
+use crate::scope::Scope;
 
 #[derive(clap::Args)]
 #[command(args_conflicts_with_subcommands = true)]
@@ -74,41 +73,27 @@ struct List {
 
 #[derive(clap::Args)]
 struct Place {
-    /// The notebook's folder
-    #[arg(long = "in", value_name = "FOLDER", default_value = ".")]
-    folder: PathBuf,
+    #[command(flatten)]
+    within: Within,
     #[command(flatten)]
     settings: SettingFlags,
 }
 
 impl Place {
-    fn settings(&self) -> Result<Settings> {
-        self.settings.load(&Scope::of(&self.folder)?.folder)
+    fn scope(&self) -> Result<Scope> {
+        Scope::of(&self.within.path(None))
     }
 
-    /// A cluster that cannot be reached does not hide the local jobs. Where only a kubeconfig leads
-    /// to one, as it may for `create`, that is asked unless a local job that is still there is `wanted`.
+    fn settings(&self) -> Result<Settings> {
+        self.settings.load(&self.scope()?.folder)
+    }
+
     fn jobs(&self, wanted: Option<&str>) -> Result<Vec<Job>> {
-        let (scope, settings) = (Scope::of(&self.folder)?, self.settings()?);
-        let mut jobs = jobs::local(&scope.history, &scope.runs()?)?;
-        let is_named = jobs::names_a_cluster(&settings);
-        let is_local = match wanted {
-            Some(words) => jobs::find(&jobs, words).is_ok_and(|it| !it.deleted || it.id == words),
-            None => jobs.iter().any(|job| !job.deleted),
-        };
-        let on_cluster = super::block_on(async {
-            Ok(match is_named || (!is_local && jobs::has_kubeconfig(&settings).await) {
-                true => jobs::on_cluster(&settings).await,
-                false => Ok(Vec::new()),
-            })
-        })?;
-        match on_cluster {
-            Ok(on_cluster) => jobs.extend(on_cluster),
-            Err(error) if is_named && jobs.is_empty() => return Err(error.into()),
-            Err(error) => output::warning(format_args!("only local jobs are known: {error}")),
-        }
-        jobs.sort_by_key(|job| Reverse(job.started));
-        Ok(jobs)
+        let (scope, settings) = (self.scope()?, self.settings()?);
+        let (runs, warn) = (scope.runs()?, &mut output::warning);
+        super::block_on(async {
+            Ok(jobs::list(&scope.history, &runs, &settings, wanted, warn).await?)
+        })
     }
 }
 

@@ -9,11 +9,11 @@ use kale_compiler::{BuildOptions, Pipeline, Program};
 use kale_engines::cuda::Destination;
 use kale_engines::engine::{Engine, Submission};
 use kale_engines::local::Local;
-use kale_engines::record::{EngineKind, History, Observer, Record};
-use kale_engines::remote;
+use kale_engines::record::{History, LOCAL_ENGINE, Observer, Record};
 use kale_engines::settings::Settings;
-use kale_pod::Stop;
-use kale_pod::reuse::{POLICY_VARIABLE, Policy};
+use kale_engines::{kinds, remote};
+use kale_tasks::Stop;
+use kale_tasks::reuse::{POLICY_VARIABLE, Policy};
 
 use super::Args;
 use super::trial::Trial;
@@ -22,15 +22,17 @@ use crate::notebook::Notebook;
 use crate::options::file_name;
 use crate::output::{self, Exit, Result};
 
+type Built = (Program, Settings, Option<Target>);
+
 pub struct Launcher<'a> {
     pub args: &'a Args,
     pub pipeline: &'a Pipeline,
     pub history: History,
-    /// With the images that have been pushed, unless the run is local.
-    pub cluster: Option<(Settings, Target)>,
-    pub engine: EngineKind,
+    pub settings: Settings,
+    /// The images that have been pushed, unless the run is local.
+    pub target: Option<Target>,
+    engine: &'a str,
     program: Program,
-    settings: Settings,
 }
 
 impl<'a> Launcher<'a> {
@@ -38,7 +40,7 @@ impl<'a> Launcher<'a> {
     pub fn new(
         args: &'a Args,
         notebook: &'a mut Notebook,
-        engine: EngineKind,
+        engine: &'a str,
         trials: &[Trial],
     ) -> Result<Self> {
         let check = |notebook: &mut Notebook| {
@@ -47,23 +49,14 @@ impl<'a> Launcher<'a> {
                 .try_for_each(|it| notebook.review(notebook.pipeline.check_parameters(&it.given)))
         };
         check(notebook)?;
-        // A local run needs no settings but for jobs and GPUs, so others do not depend on kale.toml.
-        let is_plain = !notebook.pipeline.plan().uses_jobs && !notebook.pipeline.uses_candle();
-        let settings = match engine != EngineKind::Local || !is_plain {
-            true => args.settings.load(notebook.pipeline.folder())?,
-            false => Settings::default(),
-        };
-        let (program, cluster) = match engine {
-            EngineKind::Local => {
-                let cuda = notebook.cuda(&settings, &parameters_of(trials), Destination::Here)?;
-                (notebook.build(&BuildOptions { cuda, ..BuildOptions::default() })?, None)
-            }
-            _ => block_on(package(args, notebook, engine, trials))?,
+        let (program, settings, target) = match engine {
+            LOCAL_ENGINE => build_here(args, notebook, trials)?,
+            _ => block_on(build_for_cluster(args, notebook, engine, trials))?,
         };
         // Only the build tells the type of a number that has no annotation.
         check(notebook)?;
         let (pipeline, history) = (&notebook.pipeline, History::of(notebook.pipeline.folder()));
-        Ok(Launcher { args, pipeline, history, cluster, engine, program, settings })
+        Ok(Launcher { args, pipeline, history, settings, target, engine, program })
     }
 
     fn policy(&self, trial: &Trial) -> Policy {
@@ -84,9 +77,9 @@ impl<'a> Launcher<'a> {
         let mut record = Record::new(self.pipeline.plan(), &name, self.engine, &trial.given);
         record.describe(self.pipeline, &self.program, &self.plan(trial));
         (record.resumed, record.sweep) = (trial.resumed.clone(), trial.sweep.clone());
-        if let Some((settings, target)) = &self.cluster {
+        if let Some(target) = &self.target {
             record.image = Some(target.image.clone());
-            record.store = settings.store.as_ref().map(ToString::to_string);
+            record.store = self.settings.store.as_ref().map(ToString::to_string);
         }
         record
     }
@@ -115,10 +108,10 @@ impl<'a> Launcher<'a> {
     pub async fn submit(
         &self,
         trial: &Trial,
-        (settings, target): &(Settings, Target),
+        target: &Target,
         note: &mut dyn FnMut(String),
     ) -> Result<(Box<dyn Engine>, Record)> {
-        let engine = remote::connect(self.engine, settings).await?;
+        let engine = kinds::connect(self.engine, &self.settings).await?;
         let (record, mut target) = (self.record(trial), target.clone());
         let policy = Some(self.policy(trial).to_text()).filter(|text| !text.is_empty());
         target.variables.extend(policy.map(|text| (POLICY_VARIABLE.into(), text)));
@@ -133,15 +126,26 @@ fn parameters_of(trials: &[Trial]) -> Vec<&BTreeMap<String, String>> {
     trials.iter().map(|trial| &trial.given).collect()
 }
 
-async fn package(
+fn build_here(args: &Args, notebook: &mut Notebook, trials: &[Trial]) -> Result<Built> {
+    // Only jobs and GPUs need settings here, so other runs do not depend on kale.toml.
+    let settings = match notebook.pipeline.plan().uses_jobs || notebook.pipeline.uses_candle() {
+        true => args.settings.load(notebook.pipeline.folder())?,
+        false => Settings::default(),
+    };
+    let cuda = notebook.cuda(&settings, &parameters_of(trials), Destination::Here)?;
+    Ok((notebook.build(&BuildOptions { cuda, ..BuildOptions::default() })?, settings, None))
+}
+
+async fn build_for_cluster(
     args: &Args,
     notebook: &mut Notebook,
-    engine: EngineKind,
+    engine: &str,
     trials: &[Trial],
-) -> Result<(Program, Option<(Settings, Target)>)> {
+) -> Result<Built> {
     let mut settings = notebook.settings(&args.settings)?;
     let (plan, folder) = (notebook.pipeline.plan(), notebook.pipeline.folder());
-    remote::connect(engine, &settings).await?.check(plan).await?;
+    let engine = kinds::connect(engine, &settings).await?;
+    engine.check(plan).await?;
     if settings.store.is_none() {
         let missing = "results outlast a run only in a `store`, and none is set";
         if trials.iter().any(|trial| !trial.resumed.is_empty()) {
@@ -162,9 +166,9 @@ async fn package(
             .extend(values.filter(|it| !it.is_empty() && folder.join(it).exists()).cloned());
     }
     let (program, target) =
-        compile::package(notebook, &settings, &parameters_of(trials), Some(engine), true).await?;
+        compile::package(notebook, &settings, &parameters_of(trials), Some(&*engine), true).await?;
     if let Some(folder) = &args.output_path {
         compile::write(notebook.pipeline.plan(), &program, &target, folder)?;
     }
-    Ok((program, Some((settings, target))))
+    Ok((program, settings, Some(target)))
 }

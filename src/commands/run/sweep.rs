@@ -10,7 +10,7 @@ use kale_engines::local::descendants;
 use kale_engines::record::{self, Observer, Record, Status};
 use kale_engines::remote;
 use kale_engines::sweep::{Start, Sweep};
-use kale_pod::{Event, Stop};
+use kale_tasks::{Event, Stop};
 use serde_json::json;
 
 use super::Parameters;
@@ -83,7 +83,7 @@ pub fn run(
     order: &Order,
 ) -> Result {
     let (plan, book) = (launcher.pipeline.plan(), launcher.pipeline.book());
-    let has_store = launcher.cluster.as_ref().is_none_or(|(settings, _)| settings.store.is_some());
+    let has_store = launcher.target.is_none() || launcher.settings.store.is_some();
     let mut sweep = Sweep::new(plan, book, grid, has_store);
     let most = cap(launcher, &sweep);
     let (id, stop) = (record::sweep_id(), &super::stop_on_interrupt());
@@ -166,7 +166,7 @@ pub fn run(
 fn cap(launcher: &Launcher<'_>, sweep: &Sweep) -> usize {
     let asked = launcher.args.sweep.parallel_trials.map(NonZero::get);
     let (plan, book) = (launcher.pipeline.plan(), launcher.pipeline.book());
-    let clash = sweep.clash(plan, book, launcher.cluster.is_none());
+    let clash = sweep.clash(plan, book, launcher.target.is_none());
     let Some(step) = clash else { return asked.unwrap_or(USUAL_PARALLEL) };
     let risk = format!("`{step}` may write the same file in each trial");
     match asked {
@@ -186,13 +186,13 @@ fn run_trial(
     submitting: &Mutex<()>,
     observer: Observer<'_>,
 ) -> Result<Record> {
-    let Some(cluster) = &launcher.cluster else {
+    let Some(target) = &launcher.target else {
         return launcher.run_here(trial, launcher.record(trial), stop, observer);
     };
     // Two uploads of one new pipeline would race.
     let turn = lock(submitting);
     block_on(async {
-        let (engine, run) = launcher.submit(trial, cluster, &mut output::note).await?;
+        let (engine, run) = launcher.submit(trial, target, &mut output::note).await?;
         drop(turn);
         let leave = async {
             while stop.reason().is_none() {
@@ -214,7 +214,8 @@ fn tell_end(title: &str, run: &Record) {
             (style().green(), "Finished", Vec::from_iter(summary::metrics(run, "=")).join(" "))
         }
         Status::Running => (style().cyan(), "Left", "it goes on".into()),
-        _ => (style().red(), "Failed", causes.next().unwrap_or_default()),
+        Status::Cancelled => (style().yellow(), "Cancelled", "it did not finish".into()),
+        Status::Failed => (style().red(), "Failed", causes.next().unwrap_or_default()),
     };
     let end = end.lines().next().unwrap_or_default();
     say!("{}", headed(colour, verb, format!("{title}, run {}: {end}", run.id)));

@@ -2,12 +2,11 @@
 
 use kale_compiler::plan::Plan;
 use kale_engines::record::{History, Record, Status};
-use kale_pod::reuse::Policy;
+use kale_tasks::reuse::Policy;
 
 use super::{Args, Parameters};
-use crate::commands::runs::refresh_all;
-use crate::options::Scope;
 use crate::output::{self, Exit, Result};
+use crate::scope::Scope;
 
 /// A step that none of so many resumed runs has reached runs again.
 const LONGEST_LINEAGE: usize = 30;
@@ -86,14 +85,14 @@ pub fn earlier_runs(args: &Args, grid: &[Parameters]) -> Result<Vec<Option<Recor
         Some(id) => vec![scope.history.find(&id)?],
         None => scope.runs()?,
     };
-    let engine = args.engine().or(runs.first().map(|run| run.engine));
-    runs.retain(|run| Some(run.engine) == engine);
+    let engine = args.engine().or(runs.first().map(|run| &*run.engine)).map(String::from);
+    runs.retain(|run| Some(&run.engine) == engine.as_ref());
     let mut found = Vec::new();
     for point in grid {
         let fits =
             |run: &&Record| point.iter().all(|(name, it)| run.parameters.get(name) == Some(it));
         let mut run = runs.iter().find(fits).cloned();
-        refresh_all(run.as_mut_slice(), &scope, &args.settings)?;
+        scope.refresh(run.as_mut_slice(), &args.settings)?;
         if let Some(Record { id, status: Status::Running, .. }) = &run {
             return Err(Exit::Error(format!(
                 "the run {id} has not ended, so it cannot be continued; wait for it, or cancel it"

@@ -1,24 +1,25 @@
 //! `kale-rs runs compare`
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::PathBuf;
 
 use kale_engines::record::Record;
 use serde_json::{Value, json};
 
-use crate::options::SettingFlags;
+use crate::options::{SettingFlags, Within};
 use crate::output::{self, Result};
+use crate::scope::run_words;
 use crate::summary;
 
 #[derive(clap::Args)]
 pub struct Args {
     /// A run's id, or its start or end; or a notebook, for its newest run
+    #[arg(value_parser = run_words())]
     first: String,
     /// The same
+    #[arg(value_parser = run_words())]
     second: String,
-    /// The notebook's folder
-    #[arg(long = "in", value_name = "FOLDER", default_value = ".")]
-    folder: PathBuf,
+    #[command(flatten)]
+    within: Within,
     /// Write both records and their differences as one JSON document
     #[arg(long)]
     json: bool,
@@ -42,7 +43,7 @@ fn facts(run: &Record) -> BTreeMap<(&str, String), Value> {
     let mut add = |kind, name: &str, value| facts.insert((kind, name.into()), value);
     add("run", "status", json!(run.status));
     add("run", "engine", json!(run.engine));
-    add("run", "time", json!(summary::seconds(run).map(output::duration)));
+    add("run", "seconds", json!(run.seconds().map(|it| (it * 1e3).round() / 1e3)));
     run.parameters.iter().for_each(|(name, text)| _ = add("parameter", name, json!(text)));
     run.metrics.iter().for_each(|(name, value)| _ = add("metric", name, json!(value)));
     for step in &run.steps {
@@ -57,7 +58,7 @@ fn facts(run: &Record) -> BTreeMap<(&str, String), Value> {
 }
 
 pub fn main(args: Args) -> Result {
-    let find = |words| super::find_fresh(words, &args.folder, &args.settings).map(|(_, run)| run);
+    let find = |words| super::find_fresh(words, &args.within, &args.settings).map(|(_, run)| run);
     let runs = [find(&args.first)?, find(&args.second)?];
     let facts = runs.each_ref().map(facts);
     let keys: BTreeSet<_> = facts.iter().flat_map(BTreeMap::keys).collect();
@@ -80,7 +81,10 @@ pub fn main(args: Args) -> Result {
         }
     }
     match args.json {
-        true => output::print_json(&json!({"runs": runs, "differences": differences})),
+        true => {
+            let outlines = runs.each_ref().map(summary::outline);
+            output::print_json(&json!({"runs": outlines, "differences": differences}))
+        }
         false => output::print(&output::table(&rows)),
     }
 }

@@ -3,28 +3,29 @@
 use std::path::PathBuf;
 
 use kale_engines::outputs::{self, RunStore};
-use kale_pod::reuse::{self, Value};
+use kale_tasks::{Value, reuse};
 use serde_json::json;
 
-use crate::options::SettingFlags;
+use crate::options::{SettingFlags, Within};
 use crate::output::{self, Result};
+use crate::scope::run_words;
 
 #[derive(clap::Args)]
 pub struct Args {
     /// A run's id, or its start or end; or a notebook, for its newest run
+    #[arg(value_parser = run_words())]
     run: String,
     /// A variable, or STEP.VARIABLE [default: list the outputs]
     #[arg(requires = "output")]
     value: Option<String>,
-    /// The file or folder to write
+    /// The file or folder to write, or - for standard output
     #[arg(short, long, value_name = "PATH", requires = "value")]
     output: Option<PathBuf>,
     /// Write the value as it is stored, whatever its type
     #[arg(long, requires = "value")]
     raw: bool,
-    /// The notebook's folder
-    #[arg(long = "in", value_name = "FOLDER", default_value = ".")]
-    folder: PathBuf,
+    #[command(flatten)]
+    within: Within,
     /// Write the list as one JSON document
     #[arg(long, conflicts_with = "value")]
     json: bool,
@@ -33,7 +34,7 @@ pub struct Args {
 }
 
 pub fn main(args: Args) -> Result {
-    let (scope, run) = super::find_fresh(&args.run, &args.folder, &args.settings)?;
+    let (scope, run) = super::find_fresh(&args.run, &args.within, &args.settings)?;
     let values = outputs::values_of(&scope.history, &run);
     let (Some(wanted), Some(path)) = (&args.value, &args.output) else {
         let row = |Value { port, content }: &Value| {
@@ -47,6 +48,7 @@ pub fn main(args: Args) -> Result {
             false => output::print(&output::table(&rows)),
         };
     };
+    output::spare_notebook(path, &scope.folder.join(&run.notebook))?;
     let stored = crate::commands::block_on(async {
         let store = match run.remote {
             None => RunStore::local(&scope.history)?,
@@ -54,7 +56,9 @@ pub fn main(args: Args) -> Result {
         };
         Ok(store.fetch(&run, reuse::choose(&values, &run.id, wanted)?).await?)
     })?;
-    let form = outputs::export(stored, path, args.raw)?;
-    output::status("Wrote", format_args!("`{wanted}` to {}, as {form}", path.display()));
+    let file = Some(path.as_path()).filter(|path| !output::is_stdout(path));
+    let form = outputs::export(stored, file, args.raw)?;
+    let place = file.map_or("standard output".into(), |file| file.display().to_string());
+    output::status("Wrote", format_args!("`{wanted}` to {place}, as {form}"));
     Ok(())
 }

@@ -1,0 +1,100 @@
+//! What a failed request to a registry means: whether to send it again, and what to tell the user.
+
+use oci_client::Reference;
+use oci_client::errors::{OciDistributionError as Error, OciErrorCode};
+
+use super::ImageError;
+use super::login::Login;
+use crate::connect::with_causes;
+
+/// How often in all a request that fails in this way is sent.
+pub(super) fn attempts(error: &Error) -> u32 {
+    // While another run pushes the same layer, a registry can briefly deny that it has it.
+    let lacks_layer = match error {
+        Error::ServerError { message, .. } => message.contains("BLOB_UNKNOWN"),
+        Error::RegistryError { envelope, .. } => {
+            envelope.errors.iter().any(|each| each.code == OciErrorCode::ManifestBlobUnknown)
+        }
+        _ => false,
+    };
+    match status(error) {
+        _ if lacks_layer => 3,
+        Some(408 | 429 | 500..) => 3,
+        None if matches!(error, Error::RequestError(_) | Error::DigestError(_)) => 3,
+        // So the library reports a token that expired on its way, and a token server's passing fault.
+        Some(401) => 2,
+        _ => 1,
+    }
+}
+
+/// `error` in the user's words, for a request about `image`.
+pub(super) fn explain(error: Error, image: &Reference, login: &Login) -> ImageError {
+    let (host, repository) = (image.resolve_registry(), image.repository());
+    let unusable = |cause| ImageError::Unusable { reference: image.whole(), cause };
+    let detail = with_causes(&error);
+    let cause = match (status(&error), error) {
+        // Docker Hub and GitHub's registry do not reveal whether a repository exists.
+        (Some(401 | 403), _) => match login {
+            Login::Stored { .. } => format!(
+                "refused your login for {repository}; check that name and that the account may \
+                 use it, or run `docker login {host}` again"
+            ),
+            Login::Absent => format!(
+                "wants a login for {repository}, or has no such repository; \
+                 check that name, or run `docker login {host}`"
+            ),
+            Login::Unreadable(cause) => format!(
+                "wants a login for {repository} ({cause}), or has no such repository; \
+                 check that name, or run `docker login {host}`"
+            ),
+        },
+        (Some(404), _) => {
+            return unusable(format!(
+                "{host} does not have it; check the name, and that the repository exists"
+            ));
+        }
+        (Some(413), _) => {
+            "refuses a layer for its size; raise its limit, or that of a proxy before it".into()
+        }
+        (_, Error::IoError(cause)) => return ImageError::temporary(cause),
+        (_, Error::UnsupportedSchemaVersionError(_) | Error::UnsupportedMediaTypeError(_)) => {
+            return unusable(format!(
+                "it is in neither OCI's format nor Docker's second ({detail})"
+            ));
+        }
+        (None, Error::RequestError(_)) if detail.contains("peer certificate") => {
+            format!("is not trusted: {detail}; set `registry_ca` to its CA's PEM file")
+        }
+        // What rustls says of an answer that is not TLS at all.
+        (None, Error::RequestError(_)) if detail.contains("InvalidContentType") => {
+            "does not speak TLS; if that is intended, set `registry_plain_http = true`".into()
+        }
+        (None, Error::RequestError(_)) => return unreachable(host, &detail),
+        _ => format!("answered with an error: {detail}"),
+    };
+    ImageError::Registry { host: host.to_owned(), cause }
+}
+
+pub(super) fn unreachable(host: &str, cause: &str) -> ImageError {
+    let cause = format!("cannot be reached: {cause}; check its name and your network");
+    ImageError::Registry { host: host.to_owned(), cause }
+}
+
+/// The HTTP status behind an error, which the library reports in several ways.
+pub(super) fn status(error: &Error) -> Option<u16> {
+    match error {
+        Error::AuthenticationFailure(_) | Error::UnauthorizedError { .. } => Some(401),
+        Error::ImageManifestNotFoundError(_) => Some(404),
+        Error::ServerError { code, .. } => Some(*code),
+        Error::RequestError(error) => error.status().map(u16::from),
+        Error::RegistryError { envelope, .. } => Some(match envelope.errors.first()?.code {
+            OciErrorCode::Unauthorized | OciErrorCode::Denied => 403,
+            OciErrorCode::ManifestUnknown | OciErrorCode::NameUnknown | OciErrorCode::NotFound => {
+                404
+            }
+            OciErrorCode::Toomanyrequests => 429,
+            _ => 400,
+        }),
+        _ => None,
+    }
+}

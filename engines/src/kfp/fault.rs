@@ -1,0 +1,107 @@
+//! What a failed request to Kubeflow Pipelines means, and what to tell the user.
+
+use reqwest::StatusCode;
+use serde_json::Value;
+
+use crate::Error;
+
+/// The purpose of the first request, whose failure means that the address is wrong.
+pub(super) const GREET: &str = "say how it is set up";
+const LOG_IN: &str = "set KF_PIPELINES_TOKEN to a bearer token, \
+                      or KF_PIPELINES_COOKIES to your browser's session cookie";
+
+/// A request that has failed.
+pub(super) struct Fault {
+    pub kind: Kind,
+    error: Error,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Kind {
+    /// The server may be restarting, and may or may not have done as it was asked.
+    Passing,
+    /// The server, or a gateway before it, knows no such address.
+    Missing,
+    Refused,
+}
+
+impl From<Fault> for Error {
+    fn from(fault: Fault) -> Error {
+        fault.error
+    }
+}
+
+pub(super) type Answer<T> = std::result::Result<T, Fault>;
+
+impl Fault {
+    /// `cause` follows "Kubeflow Pipelines at HOST".
+    pub fn new(kind: Kind, host: &str, cause: &str) -> Fault {
+        Fault { kind, error: Error::new(format!("Kubeflow Pipelines at {host} {cause}")) }
+    }
+
+    /// Whether the object `id` does not exist. A gateway that has lost its route does not name it.
+    pub fn is_absence_of(&self, id: &str) -> bool {
+        self.kind == Kind::Missing && self.error.to_string().contains(id)
+    }
+}
+
+impl From<Error> for Fault {
+    fn from(error: Error) -> Fault {
+        Fault { kind: Kind::Refused, error }
+    }
+}
+
+/// A reply that is not the answer which was asked for.
+pub(super) struct Reply {
+    pub status: StatusCode,
+    /// Where it redirects to.
+    pub location: Option<String>,
+    pub body: String,
+}
+
+impl Reply {
+    /// `purpose` completes "it refuses to".
+    pub fn fault(&self, host: &str, purpose: &str, has_login: bool) -> Fault {
+        let Reply { status, location, body } = self;
+        let json: Value = serde_json::from_str(body).unwrap_or_default();
+        let message = ["message", "error_message", "error"].iter().find_map(|k| json[k].as_str());
+        let is_page = body.trim_start().starts_with('<');
+        let said = message.or((!is_page).then_some(body.trim())).unwrap_or_default();
+        let said: String = said.chars().take(600).collect();
+        let of_login = |text: &str| {
+            let signs = ["login", "log in", "sign in", "sign_in", "password", "/dex", "auth"];
+            signs.iter().any(|sign| text.to_lowercase().contains(sign))
+        };
+        let advice = match has_login {
+            true => format!("your login is wrong or has expired, so {LOG_IN}"),
+            false => LOG_IN.into(),
+        };
+        let (kind, cause) = match (status.as_u16(), location) {
+            (429 | 500.., _) => {
+                (Kind::Passing, format!("has failed to {purpose} ({status}): {said}"))
+            }
+            (300..=399, Some(to)) if !of_login(to) => {
+                (Kind::Refused, format!("redirects to {to}; if that is it, correct `kfp_host`"))
+            }
+            (300..=399, _) => (Kind::Refused, format!("leads to a login page; {advice}")),
+            _ if is_page && of_login(body) => {
+                (Kind::Refused, format!("answers with a login page; {advice}"))
+            }
+            (401, _) => (Kind::Refused, format!("wants a login; {advice}")),
+            (403, _) => {
+                let advice = "check `namespace`, and that your login may use it";
+                (Kind::Refused, format!("does not allow you to {purpose}: {said}; {advice}"))
+            }
+            (404, _) if message.is_some() && purpose != GREET => {
+                (Kind::Missing, format!("cannot {purpose}: {said}"))
+            }
+            (200..=299 | 404, _) => {
+                let advice = "it must be version 2, and behind Kubeflow's gateway `kfp_host` \
+                              ends in /pipeline";
+                (Kind::Refused, format!("does not answer as its API would ({status}); {advice}"))
+            }
+            _ => (Kind::Refused, format!("refuses to {purpose} ({status}): {said}")),
+        };
+        Fault::new(kind, host, &cause)
+    }
+}

@@ -1,0 +1,43 @@
+//! Where a run stands, read from the server's description of it.
+
+use serde_json::Value;
+
+use crate::record::Status;
+
+pub(super) struct Standing {
+    pub status: Status,
+    /// What to say if it has failed.
+    pub cause: String,
+}
+
+impl Standing {
+    pub fn failed(cause: String) -> Standing {
+        Standing { status: Status::Failed, cause }
+    }
+
+    pub fn of(run: &Value) -> Standing {
+        let terminated = in_state(&run["state_history"], "CANCELING").next().is_some();
+        let status = match run["state"].as_str().unwrap_or_default() {
+            "SUCCEEDED" => Status::Succeeded,
+            // A terminated run goes on from CANCELING to FAILED, or stays there for ever.
+            "CANCELING" | "CANCELED" => Status::Cancelled,
+            "FAILED" if terminated => Status::Cancelled,
+            "FAILED" | "SKIPPED" => Status::Failed,
+            _ => Status::Running,
+        };
+        let failed = in_state(&run["run_details"]["task_details"], "FAILED");
+        let failed: Vec<_> = failed.filter_map(|task| task["display_name"].as_str()).collect();
+        let mut cause = "Kubeflow Pipelines reports that the run has failed".to_owned();
+        cause.extend((!failed.is_empty()).then(|| format!(" in {}", failed.join(", "))));
+        cause += &match run["error"]["message"].as_str() {
+            Some(message) => format!(": {message}"),
+            // The history lacks CANCELING if the run ended before the server looked again.
+            None => ", or was terminated; its page may say why".into(),
+        };
+        Standing { status, cause }
+    }
+}
+
+fn in_state<'a>(list: &'a Value, state: &'a str) -> impl Iterator<Item = &'a Value> {
+    list.as_array().into_iter().flatten().filter(move |item| item["state"] == state)
+}

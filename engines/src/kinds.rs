@@ -1,0 +1,42 @@
+//! The engines, by the names that `--on` and records know them by.
+
+use futures::future::LocalBoxFuture;
+
+use crate::cluster::{Argo, Kubernetes, OnCluster};
+use crate::engine::Engine;
+use crate::kfp::Kfp;
+use crate::record::{KFP_ENGINE, LOCAL_ENGINE};
+use crate::settings::Settings;
+use crate::{Error, Result};
+
+type Connecting<'a> = LocalBoxFuture<'a, Result<Box<dyn Engine>>>;
+type Connect = fn(&Settings) -> Connecting<'_>;
+
+/// Each engine of a cluster: its name, its title and the way to it. The command's help, the kernel
+/// and the panel all take their lists from here.
+const ON_A_CLUSTER: &[(&str, &str, Connect)] = &[
+    ("kubernetes", "Kubernetes", |it| boxed(OnCluster::<Kubernetes>::connect(it))),
+    ("argo", "Argo Workflows", |it| boxed(OnCluster::<Argo>::connect(it))),
+    (KFP_ENGINE, "Kubeflow Pipelines", |it| boxed(std::future::ready(Kfp::new(it)))),
+];
+
+fn boxed<'a, E: Engine + 'static>(engine: impl Future<Output = Result<E>> + 'a) -> Connecting<'a> {
+    Box::pin(async { Ok(Box::new(engine.await?) as Box<dyn Engine>) })
+}
+
+/// The name and the title of each engine, the local one first.
+pub fn all() -> impl Iterator<Item = (&'static str, &'static str)> {
+    let others = ON_A_CLUSTER.iter().map(|&(name, title, _)| (name, title));
+    [(LOCAL_ENGINE, "This machine")].into_iter().chain(others)
+}
+
+/// The engine of this name, on the cluster that `settings` lead to.
+pub async fn connect(name: &str, settings: &Settings) -> Result<Box<dyn Engine>> {
+    match ON_A_CLUSTER.iter().find(|(known, ..)| *known == name) {
+        Some((.., connect)) => connect(settings).await,
+        None => Err(Error::new(format!(
+            "this kale-rs cannot reach a cluster through the engine `{name}`; if a newer one has \
+             started the run, upgrade"
+        ))),
+    }
+}

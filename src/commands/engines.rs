@@ -1,0 +1,11 @@
+//! `kale-rs engines`, from which the kernel and the panel learn what `--on` takes.
+
+use kale_engines::kinds;
+use serde_json::json;
+
+use crate::output::{self, Result};
+
+pub fn main() -> Result {
+    let engines = kinds::all().map(|(name, title)| json!({"name": name, "title": title}));
+    output::print_json(&json!({"engines": Vec::from_iter(engines)}))
+}
