@@ -13,10 +13,9 @@ use kale_core::context::{OWNER_VARIABLE, RUN_ID_VARIABLE, STORE_VARIABLE};
 use kale_core::lock;
 
 use crate::failure::Failure;
+use crate::front::Bundle;
 use crate::hub::Hub;
-use crate::link::Bundle;
-use crate::prepared::rust_of;
-use crate::prepared::{Additions, Prepared};
+use crate::prepared::{Additions, Prepared, may_define_anything, may_define_type, rust_of};
 use crate::{commands, jobs, types};
 
 /// rust-analyzer recurses as deep as the code is nested.
@@ -95,23 +94,24 @@ impl Evaluator {
         Ok(self.context.insert(context))
     }
 
-    /// Evaluates the cell that the front end shows with the number `count`.
+    /// Evaluates a cell. `number` is what the front end shows beside it, if anything.
     pub fn evaluate(
         &mut self,
         code: &str,
-        count: usize,
+        number: Option<usize>,
         ask: Ask<'_>,
     ) -> Result<Option<Bundle>, Failure> {
         if code.trim().is_empty() {
             return Ok(None);
         }
         self.context()?;
-        self.cells.resize(self.cells.len().max(count.saturating_sub(1)), String::new());
+        let earlier = number.unwrap_or(0).saturating_sub(1);
+        self.cells.resize(self.cells.len().max(earlier), String::new());
         self.cells.push(code.replace("\r\n", "\n"));
         self.mentions_kale |= code.contains("kale");
         lock(&self.hub.briefing).cells.clone_from(&self.cells);
         // The fault may have been in a definition that this cell mends.
-        if types::may_be_defined_in(code) {
+        if may_define_type(code) {
             self.refused.clear();
         }
         if code[..rust_of(code)].lines().any(|line| line.trim() == ":restart") {
@@ -135,10 +135,13 @@ impl Evaluator {
         };
         let is_kept = outputs.is_ok();
         let outcome = self.conclude(outputs, &prepared);
-        if !is_kept {
+        if number.is_none() && !(is_kept && may_define_anything(code)) {
+            // It would take the next cell's number.
+            self.cells.pop();
+        } else if !is_kept {
             self.cells.last_mut().expect("it was just added").clear();
-            lock(&self.hub.briefing).cells.clone_from(&self.cells);
         }
+        lock(&self.hub.briefing).cells.clone_from(&self.cells);
         outcome
     }
 

@@ -2,35 +2,33 @@
 
 use std::io::{self, Read};
 use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::thread;
 use std::time::Duration;
-use std::{env, fs, thread};
 
 use kale_core::lock;
-use percent_encoding::percent_decode_str;
 use rustix::process::Pid;
 use serde_json::{Value, json};
 
 use crate::failure::Failure;
 use crate::folder::kale_rs;
-use crate::helpers::take_text;
 use crate::hub::Hub;
+use crate::notebook;
 use crate::prepared::rust_of;
+use crate::text::Decoder;
 
 const VERBS: [&str; 7] = ["check", "graph", "compile", "run", "jobs", "workers", "help"];
-const ENGINES: [&str; 4] = ["local", "kubernetes", "argo", "kfp"];
 const HELP: &str = "\
 :kale check   [NOTEBOOK]           the steps, their data flow and the faults
 :kale graph   [NOTEBOOK]           the steps as a picture
 :kale compile [NOTEBOOK] [-o DIR]  write the KFP pipeline, the Argo Workflow and the program
-:kale run     [NOTEBOOK] [--on local|kubernetes|argo|kfp] [-p NAME=VALUE]...
+:kale run     [NOTEBOOK] [--on ENGINE] [-p NAME=VALUE]...
 :kale jobs    [logs|delete JOB]    the jobs of this kernel and of the runs
-:kale workers [local|kubernetes|argo|kfp]  where distribute() in a cell starts its workers
+:kale workers [ENGINE]             where distribute() in a cell starts its workers
 :kale help
 
 NOTEBOOK is this one, as it was last saved. Other arguments are those of `kale-rs`: try
-`:kale run --help`. `:help` lists evcxr's commands.
+`:kale run --help`, which also lists the engines. `:help` lists evcxr's commands.
 ";
 
 /// The commands that begin with `typed`.
@@ -108,7 +106,10 @@ impl Commands<'_> {
                     !arg.contains('=') && (arg.ends_with(".ipynb") || arg.ends_with(".rs"))
                 };
                 if !args.iter().any(|arg| is_notebook(arg) || arg == "--help" || arg == "-h") {
-                    command.arg(self.notebook(verb)?);
+                    let advice = format!("save it, or name it: `:kale {verb} NAME.ipynb`");
+                    let unknown =
+                        || failure(format!("cannot tell which notebook this is; {advice}"));
+                    command.arg(notebook::of_cell(self.cell, self.cell_id).ok_or_else(unknown)?);
                 }
             }
             _ => {
@@ -129,22 +130,32 @@ impl Commands<'_> {
     }
 
     fn choose_workers(&self, args: &[String]) -> Result<(), Failure> {
+        // The lock is not held while a process runs.
+        let known = if args.is_empty() { Vec::new() } else { self.engines()? };
         let engine = &mut lock(&self.hub.briefing).engine;
         match args {
             [] => {}
-            [name] if ENGINES.contains(&name.as_str()) => {
+            [name] if known.contains(name) => {
                 *engine = Some(name.clone()).filter(|it| it != "local")
             }
-            _ => {
-                return Err(failure(format!(
-                    "`:kale workers` takes one of {}",
-                    ENGINES.join(", ")
-                )));
-            }
+            _ => return Err(failure(format!("`:kale workers` takes one of {}", known.join(", ")))),
         }
         let place = crate::jobs::place(engine.as_deref());
         self.hub.front.print(false, &format!("distribute() starts its workers {place}\n"));
         Ok(())
+    }
+
+    /// The names of the engines that the command has.
+    fn engines(&self) -> Result<Vec<String>, Failure> {
+        let cannot = |cause: String| {
+            failure(format!("`kale-rs engines` fails: {cause}; run `kale-rs install` again"))
+        };
+        let answer = self.hub.folder.command(kale_rs()).arg("engines").output();
+        let answer = answer.map_err(|error| cannot(error.to_string()))?;
+        let listed: Value = serde_json::from_slice(&answer.stdout)
+            .map_err(|_| cannot(String::from_utf8_lossy(&answer.stderr).trim().into()))?;
+        let engines = listed["engines"].as_array().into_iter().flatten();
+        Ok(engines.filter_map(|engine| Some(engine["name"].as_str()?.into())).collect())
     }
 
     /// With `None`, the command has something to say instead.
@@ -156,37 +167,6 @@ impl Commands<'_> {
         });
         self.hub.front.display(None, json!({"image/svg+xml": svg?, "text/plain": text?}));
         Some(())
-    }
-
-    /// The file of the notebook that this kernel serves. The protocol has no way to ask for it.
-    fn notebook(&self, verb: &str) -> Result<PathBuf, Failure> {
-        let of_vs_code =
-            self.cell_id.and_then(|id| id.strip_prefix("vscode-notebook-cell:")?.split('#').next());
-        let unescape = |address| percent_decode_str(address).decode_utf8_lossy().into_owned();
-        let named = of_vs_code.map(unescape).or_else(|| env::var("JPY_SESSION_NAME").ok());
-        // A kernel starts in its notebook's folder, whatever the path is relative to.
-        let named = named.and_then(|path| Some(Path::new(".").join(Path::new(&path).file_name()?)));
-        let files = fs::read_dir(".").into_iter().flatten().flatten().map(|entry| entry.path());
-        let mut notebooks: Vec<_> =
-            files.filter(|path| path.extension().is_some_and(|end| end == "ipynb")).collect();
-        match named.filter(|path| notebooks.contains(path)) {
-            Some(path) => notebooks = vec![path],
-            None if notebooks.len() > 1 => {
-                notebooks.retain(|path| has_cell(path, self.cell).unwrap_or(false))
-            }
-            None => {}
-        }
-        match &notebooks[..] {
-            [only] => Ok(only
-                .strip_prefix(".")
-                .ok()
-                .filter(|name| !name.to_string_lossy().starts_with('-'))
-                .unwrap_or(only)
-                .into()),
-            _ => Err(failure(format!(
-                "cannot tell which notebook this is; save it, or name it: `:kale {verb} NAME.ipynb`"
-            ))),
-        }
     }
 
     fn stream(&self, command: &mut Command, line: &str) -> Result<(), Failure> {
@@ -204,10 +184,9 @@ impl Commands<'_> {
         let front = self.hub.front.clone();
         let (alive, ended) = crossbeam_channel::bounded::<()>(0);
         thread::spawn(move || {
-            let (_alive, mut buffer, mut undecoded) = (alive, vec![0; 1 << 16], Vec::new());
+            let (_alive, mut buffer, mut decoder) = (alive, vec![0; 1 << 16], Decoder::default());
             while let Ok(count @ 1..) = output.read(&mut buffer) {
-                undecoded.extend(&buffer[..count]);
-                front.print(false, &take_text(&mut undecoded));
+                front.print(false, &decoder.decode(&buffer[..count]));
                 // Front ends drop messages that come too fast.
                 thread::sleep(Duration::from_millis(10));
             }
@@ -221,13 +200,4 @@ impl Commands<'_> {
             status => Err(failure(format!("`{line}` failed ({status})"))),
         }
     }
-}
-
-fn has_cell(notebook: &Path, source: &str) -> Option<bool> {
-    let notebook: Value = serde_json::from_slice(&fs::read(notebook).ok()?).ok()?;
-    let text = |cell: &Value| match &cell["source"] {
-        Value::Array(lines) => lines.iter().filter_map(Value::as_str).collect(),
-        whole => whole.as_str().unwrap_or_default().to_owned(),
-    };
-    Some(notebook["cells"].as_array()?.iter().any(|cell| text(cell).trim() == source.trim()))
 }

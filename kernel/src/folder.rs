@@ -82,6 +82,10 @@ impl Folder {
         self.0.join(path)
     }
 
+    pub fn socket(&self) -> PathBuf {
+        self.join("socket")
+    }
+
     pub fn helper(&self, name: &str) -> PathBuf {
         self.0.join("bin").join(name)
     }
@@ -110,14 +114,14 @@ impl Folder {
 fn remove_abandoned() {
     let user = rustix::process::getuid().as_raw();
     for entry in fs::read_dir(env::temp_dir()).into_iter().flatten().flatten() {
-        let path = entry.path();
+        let folder = Folder(entry.path());
         // The socket is made once the lock is held.
         if entry.file_name().to_string_lossy().starts_with(PREFIX)
             && entry.metadata().is_ok_and(|it| it.is_dir() && it.uid() == user)
-            && path.join("socket").exists()
-            && File::open(path.join("lock")).is_ok_and(|lock| lock.try_lock().is_ok())
+            && folder.socket().exists()
+            && File::open(folder.join("lock")).is_ok_and(|lock| lock.try_lock().is_ok())
         {
-            _ = fs::remove_dir_all(path);
+            folder.remove();
         }
     }
 }

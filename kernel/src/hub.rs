@@ -5,18 +5,18 @@ use std::io::{self, BufReader};
 use std::net::Shutdown;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 use std::{env, fs, thread};
 
 use kale_core::lock;
 use rustix::process::{Pid, Signal, kill_process_group};
-use serde_json::json;
 
 use crate::failure::Failure;
 use crate::folder::Folder;
-use crate::front::Front;
+use crate::front::{Bundle, Front};
 use crate::jobs::{self, Board};
-use crate::link::{Briefing, Bundle, Fault, Note, Role, read_line, write_line};
+use crate::link::{Briefing, Fault, Note, Role, read_line, write_line};
+use crate::progress::BuildLine;
 
 /// How long a cell that was waiting for a job gets to return by itself, and so keep its variables.
 const GRACE: Duration = Duration::from_secs(5);
@@ -48,6 +48,8 @@ struct State {
     /// The number of the request that is being served, or was served last.
     request: usize,
     is_busy: bool,
+    /// Whether the kernel is ending, and so begins nothing more.
+    is_closed: bool,
     interrupts: usize,
     /// Whether a cell's code is running, and not only being compiled.
     is_running: bool,
@@ -55,8 +57,6 @@ struct State {
     command: Option<Pid>,
     /// The jobs that this request has shown.
     jobs: BTreeSet<String>,
-    /// The names of the displays that this request has shown.
-    displays: BTreeSet<String>,
     outcome: Outcome,
 }
 
@@ -71,7 +71,7 @@ impl State {
 
 impl Hub {
     pub fn start(folder: Folder, front: Arc<Front>) -> io::Result<Arc<Hub>> {
-        let listener = UnixListener::bind(folder.join("socket"))?;
+        let listener = UnixListener::bind(folder.socket())?;
         let briefing = Briefing { directory: env::current_dir()?, ..Briefing::default() }.into();
         let jobs = Board::start(&folder, front.clone())?;
         let (state, stopped_running) = Default::default();
@@ -92,6 +92,9 @@ impl Hub {
     /// Does the work of one request, which an interrupt turns into a failure.
     pub fn attend<T>(&self, work: impl FnOnce() -> Result<T, Failure>) -> Result<T, Failure> {
         let mut state = lock(&self.state);
+        if state.is_closed {
+            return Err(Failure::interrupted(None));
+        }
         let (helpers, request) = (std::mem::take(&mut state.helpers), state.request + 1);
         *state = State { helpers, request, is_busy: true, ..State::default() };
         drop(state);
@@ -158,6 +161,7 @@ impl Hub {
     /// Ends all that the kernel has started.
     pub fn close(&self) {
         let mut state = lock(&self.state);
+        state.is_closed = true;
         state.interrupts += 1;
         state.end_helpers(Role::Builder);
         state.end_helpers(Role::Runner);
@@ -182,24 +186,28 @@ impl Hub {
             env::vars_os().map(|(name, value)| (text(name), text(value))).collect();
         write_line(socket, &briefing).ok()?;
 
-        let (mut build, mut scratch) = (Build::default(), Vec::new());
+        let (mut build, mut scratch) = (None::<BuildLine>, Vec::new());
         while let Some(note) = read_line(&mut incoming) {
             match note {
                 Note::Sync => {
-                    build.end(&self.front, "Finished building");
+                    if let Some(line) = build.take() {
+                        line.end(&self.front, "Finished building");
+                    }
                     _ = write_line(socket, &());
                 }
                 Note::Building { goal, doing } => {
                     // The build of `evcxr.toml`'s crates begins before there is a cell to show it.
                     let request = lock(&self.state).request;
                     let id = format!("{}-build-{id}-{request}", self.folder.run_id());
-                    build.show(&self.front, id, goal, &doing);
+                    build.get_or_insert_with(|| BuildLine::new(goal)).show(&self.front, id, &doing);
                 }
                 Note::Scratch(file) => scratch.push(file),
                 other => self.note(other),
             }
         }
-        build.end(&self.front, "Stopped building");
+        if let Some(line) = build {
+            line.end(&self.front, "Stopped building");
+        }
         scratch.iter().for_each(|file| _ = fs::remove_file(file));
         // After a crash or a `:clear`, nothing else would end what the cells have started.
         if role == Role::Runner {
@@ -221,10 +229,7 @@ impl Hub {
             Note::Display { name: None, data } => self.front.display(None, data.into()),
             Note::Display { name: Some(name), data } => {
                 let id = format!("{}-{}-{name}", self.folder.run_id(), state.request);
-                match state.displays.insert(name) {
-                    true => self.front.display(Some(&id), data.into()),
-                    false => self.front.update(&id, data.into()),
-                }
+                self.front.display_or_update(&id, data.into());
             }
             Note::Result(data) => state.outcome.result = Some(data),
             Note::Failed(fault) => state.outcome.fault = Some(fault),
@@ -235,41 +240,8 @@ impl Hub {
                 let engine = lock(&self.briefing).engine.clone();
                 self.jobs.show(&id, engine);
             }
-            Note::Curves(json) => {
-                self.front.display(
-                    None,
-                    jobs::draw_curves(&serde_json::from_str::<Vec<_>>(&json).unwrap_or_default()),
-                );
-            }
+            Note::Curves(curves) => self.front.display(None, jobs::draw_curves(&curves)),
             Note::Job(_) | Note::Building { .. } | Note::Scratch(_) | Note::Sync => {}
-        }
-    }
-}
-
-/// The line that follows one helper's build.
-#[derive(Default)]
-struct Build {
-    /// That of its display.
-    id: String,
-    /// What it is for, since when, and how many steps it has taken.
-    begun: Option<(String, Instant, usize)>,
-}
-
-impl Build {
-    fn show(&mut self, front: &Front, id: String, goal: String, doing: &str) {
-        let (goal, since, steps) = self.begun.get_or_insert((goal, Instant::now(), 0));
-        *steps += 1;
-        let text =
-            format!("Building {goal}: {doing} (step {steps}, {} s)", since.elapsed().as_secs());
-        let data = json!({"text/plain": text, "text/html": format!("<progress></progress> {}", kale_pod::page::escape(&text))});
-        let is_shown = std::mem::replace(&mut self.id, id) == self.id;
-        if is_shown { front.update(&self.id, data) } else { front.display(Some(&self.id), data) }
-    }
-
-    fn end(&mut self, front: &Front, how: &str) {
-        if let Some((goal, since, _)) = self.begun.take() {
-            let text = format!("{how} {goal} ({} s)", since.elapsed().as_secs());
-            front.update(&std::mem::take(&mut self.id), json!({"text/plain": text}));
         }
     }
 }

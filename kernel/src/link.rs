@@ -10,15 +10,13 @@ use std::path::PathBuf;
 use std::sync::mpsc::{self, Receiver};
 
 use kale_compiler::BuildProgress;
+use kale_core::curves::Curve;
 use rustix::process::{Signal, kill_current_process_group, setpgid};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
 
 use crate::folder::Folder;
-
-/// One output in several media types.
-pub type Bundle = Map<String, Value>;
+use crate::front::Bundle;
 
 /// With its process id, a helper's first line.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -75,8 +73,8 @@ pub enum Note {
     Result(Bundle),
     /// The cell has started, followed or shown the job with this id.
     Job(String),
-    /// The cell has logged these curves, as JSON.
-    Curves(String),
+    /// The cell has logged these curves.
+    Curves(Vec<Curve>),
     Failed(Fault),
     /// The cell has not run, since a variable's type has been redefined.
     LostVariable,
@@ -97,7 +95,7 @@ pub struct Link {
 impl Link {
     pub fn open(folder: &Folder, role: Role) -> io::Result<Link> {
         setpgid(None, None)?;
-        let socket = UnixStream::connect(folder.join("socket"))?;
+        let socket = UnixStream::connect(folder.socket())?;
         write_line(&socket, &(role, std::process::id()))?;
         let mut incoming = BufReader::new(socket.try_clone()?);
         let briefing = read_line(&mut incoming).ok_or(io::ErrorKind::Interrupted)?;

@@ -14,8 +14,11 @@ mod hub;
 mod jobs;
 mod jupyter;
 mod link;
+mod notebook;
 mod prepared;
+mod progress;
 mod request;
+mod text;
 mod types;
 
 use std::path::Path;

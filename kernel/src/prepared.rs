@@ -2,6 +2,8 @@
 
 use evcxr::{Error, EvalOutputs};
 
+use crate::types::line_of;
+
 /// The byte at which a cell's commands end. The rule is evcxr's.
 pub fn rust_of(code: &str) -> usize {
     let is_above_rust = |line: &&str| {
@@ -11,6 +13,22 @@ pub fn rust_of(code: &str) -> usize {
             || line.trim_start_matches(' ').starts_with(':')
     };
     code.split_inclusive('\n').take_while(is_above_rust).map(str::len).sum()
+}
+
+/// A quick test, which errs towards yes.
+pub fn may_define_type(code: &str) -> bool {
+    has_any(code, &["struct", "enum", "union", "trait", "mod"])
+}
+
+/// Whether `code` may leave more behind than variables: an item, a setting or a use of the runtime.
+pub fn may_define_anything(code: &str) -> bool {
+    let words = ["fn", "use", "const", "static", "type", "impl", "macro", "extern", "kale"];
+    let has_command_or_attribute = code[..rust_of(code)].contains(':') || code.contains("#!");
+    may_define_type(code) || has_any(code, &words) || has_command_or_attribute
+}
+
+fn has_any(code: &str, words: &[&str]) -> bool {
+    code.split(|sign: char| !sign.is_alphanumeric()).any(|word| words.contains(&word))
 }
 
 /// Whole lines.
@@ -86,7 +104,7 @@ impl Prepared {
         let Err(Error::CompilationErrors(errors)) = outputs else { return Vec::new() };
         let spans = errors.iter().filter_map(|error| error.json["spans"].as_array()).flatten();
         let primary = spans.filter(|span| span["is_primary"] == true);
-        let lines = primary.filter_map(|span| span["text"][0]["text"].as_str());
+        let lines = primary.map(line_of);
         lines
             .filter(|line| self.implementations.iter().any(|it| it == line))
             .map(String::from)

@@ -1,20 +1,45 @@
 //! Jupyter's messages, as they come and go.
 
-use jupyter_protocol::{Header, JupyterMessage, JupyterMessageContent, UnknownMessage};
-use jupyter_zmq_client as zmq;
+use jupyter_protocol::{JupyterMessage, JupyterMessageContent, UnknownMessage};
+use jupyter_zmq_client::RawMessage;
 use serde_json::{Value, json};
+use tokio::sync::mpsc::UnboundedSender;
+
+/// What a socket has yet to send.
+pub type Outbox = UnboundedSender<JupyterMessage>;
 
 /// A message whose content is read leniently: front ends leave out what the protocol calls optional.
 #[derive(Clone)]
 pub struct Request {
-    /// Its header, its metadata and the way back.
-    pub envelope: JupyterMessage,
+    /// Its header, its metadata and its sender's address.
+    envelope: JupyterMessage,
+    /// That of the socket through which it came.
+    way_back: Outbox,
     pub content: Value,
 }
 
 impl Request {
+    /// `None` for a message that is damaged.
+    pub fn read(raw: RawMessage, way_back: Outbox) -> Option<Request> {
+        let [header, _, metadata, content, ..] = &raw.jparts[..] else { return None };
+        let mut envelope = message("", json!({}), None);
+        envelope.header = serde_json::from_slice(header).ok()?;
+        envelope.metadata = serde_json::from_slice(metadata).ok()?;
+        envelope.zmq_identities = raw.zmq_identities;
+        Some(Request { envelope, way_back, content: serde_json::from_slice(content).ok()? })
+    }
+
+    pub fn id(&self) -> &str {
+        &self.envelope.header.msg_id
+    }
+
     pub fn kind(&self) -> &str {
         &self.envelope.header.msg_type
+    }
+
+    /// What the front end knows the cell by.
+    pub fn cell_id(&self) -> Option<&str> {
+        self.envelope.metadata["cellId"].as_str()
     }
 
     pub fn text(&self, key: &str) -> &str {
@@ -25,24 +50,13 @@ impl Request {
         self.content[key].as_bool().unwrap_or(default)
     }
 
-    pub fn reply(&self, content: Value) -> JupyterMessage {
-        message(&self.kind().replace("_request", "_reply"), content, Some(self))
-    }
-
-    /// `None` for a message that is damaged, or that is not signed with the connection's key.
-    pub fn read<S>(
-        frames: zeromq::ZmqResult<zeromq::ZmqMessage>,
-        from: &zmq::Connection<S>,
-    ) -> Option<Request> {
-        let raw = zmq::RawMessage::from_multipart(frames.ok()?, &from.mac).ok()?;
-        let header: Header = serde_json::from_slice(&raw.jparts[0]).ok()?;
-        let mut envelope = message(&header.msg_type, json!({}), None);
-        envelope.metadata = serde_json::from_slice(&raw.jparts[2]).ok()?;
-        (envelope.header, envelope.zmq_identities) = (header, raw.zmq_identities);
-        Some(Request { envelope, content: serde_json::from_slice(&raw.jparts[3]).ok()? })
+    pub fn answer(&self, content: Value) {
+        let kind = self.kind().replace("_request", "_reply");
+        _ = self.way_back.send(message(&kind, content, Some(self)));
     }
 }
 
+/// With a `parent`, it is addressed to the sender of that.
 pub fn message(kind: &str, content: Value, parent: Option<&Request>) -> JupyterMessage {
     let content =
         JupyterMessageContent::UnknownMessage(UnknownMessage { msg_type: kind.into(), content });

@@ -16,13 +16,8 @@ pub const KEEP: &str = "evcxr_variable_store.put_variable::<";
 /// What stands between that type and the variable's name.
 pub const NAME: &str = ">(stringify!(";
 
-/// A quick test, which errs towards yes.
-pub fn may_be_defined_in(cell: &str) -> bool {
-    let mut words = cell.split(|sign: char| !sign.is_alphanumeric());
-    words.any(|word| ["struct", "enum", "union", "trait", "mod"].contains(&word))
-}
-
-fn line_of(span: &Value) -> &str {
+/// The line of source in which a span of rustc's begins.
+pub fn line_of(span: &Value) -> &str {
     span["text"][0]["text"].as_str().unwrap_or_default()
 }
 

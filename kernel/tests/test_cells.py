@@ -204,6 +204,7 @@ def test_kale_commands_find_the_notebook(kernel):
     kernel.run(":kale compile 'my notebook.ipynb' -o out\n:kale jobs")
     assert (kernel.folder / "out/pipeline.yaml").exists()
     assert "there is no `:kale grph`" in kernel.fail(":kale grph").report
+    assert "one of local, kubernetes" in kernel.fail(":kale workers moon").report
 
 
 def test_an_interrupt_ends_a_build_and_keeps_the_variables(kernel):

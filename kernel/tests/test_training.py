@@ -70,7 +70,7 @@ def test_a_model_from_one_cell_learns_in_another(kernel):
     kernel.run(MODEL)
     trained = kernel.run(TRAIN)
     assert trained.printed() == "20.000\n"
-    assert "<polyline" in trained.shown("text/html")[-1]
+    assert "The curve loss" in trained.shown("text/html")[-1]
     assert kernel.run("xs.t()?").result == "[[1., 2., 3.]]\nTensor[[1, 3], f32]"
 
 
@@ -89,7 +89,7 @@ def test_a_job_shows_its_progress_and_its_loss(kernel):
     assert "2 workers on this machine: succeeded" in waited.shown()[-1]
     html = waited.shown("text/html")[-1]
     assert '<progress value="40" max="40">' in html
-    assert re.search(r'aria-label="loss .*<polyline', html, re.DOTALL)
+    assert "The curve loss" in html
     assert kernel.run("fitting").shown("text/html") == [html]
     assert "2 workers on this machine: succeeded" in kernel.run(":kale jobs").printed()
 
@@ -149,7 +149,7 @@ def test_workers_on_the_cluster(tmp_path):
         assert waited.result == "2"
         assert "the workers are the TFJob" in waited.printed()
         assert "on the cluster (kubernetes): succeeded" in waited.shown()[-1]
-        assert "<polyline" in waited.shown("text/html")[-1]
+        assert "The curve loss" in waited.shown("text/html")[-1]
         assert "assertion failed" in kernel.fail(start("wrong") + "job.wait()?;").report
         cell = kernel.begin(start("for ever") + "job.stream_logs()?;")
         kernel.follow(cell, until=lambda it: len(pids(it)) == 2)

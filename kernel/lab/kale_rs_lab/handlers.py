@@ -95,6 +95,11 @@ class Check(Handler):
         return await self.ask("check", "--json", "--stdin", *self.parameters(), text=text)
 
 
+class Engines(Handler):
+    async def answer(self, *parts: str) -> bytes:
+        return await self.command.ask(self.notebook().parent, "engines")
+
+
 class Doctor(Handler):
     async def answer(self, *parts: str) -> bytes:
         return await self.ask("doctor", "--json", self.engine())
@@ -145,6 +150,7 @@ class Cancel(Handler):
 
 ROUTES = [
     ("check", Check),
+    ("engines", Engines),
     ("doctor", Doctor),
     ("run", Run),
     ("follow", Follow),

@@ -1,12 +1,11 @@
 /** The JSON that `kale-rs` writes, as far as the panel reads it. Cells count from 1. */
 
-export const ENGINES = {
-  local: "This machine",
-  kubernetes: "Kubernetes",
-  argo: "Argo Workflows",
-  kfp: "Kubeflow Pipelines",
-};
-export type Engine = keyof typeof ENGINES;
+/** A name that `--on` takes. The command says which there are. */
+export type Engine = string;
+
+export interface EngineList {
+  engines: { name: Engine; title: string }[];
+}
 
 export interface Step {
   name: string;

@@ -1,7 +1,7 @@
 import { URLExt } from "@jupyterlab/coreutils";
 import { ServerConnection } from "@jupyterlab/services";
 
-import type { Engine, Finding, Plan, RunEvent } from "./documents";
+import type { Engine, EngineList, Finding, Plan, RunEvent } from "./documents";
 
 export type Values = Record<string, string>;
 
@@ -28,6 +28,10 @@ export class Server {
 
   check(path: string, text: string, parameters: Values): Promise<Plan> {
     return this.ask("check", { path, text, parameters });
+  }
+
+  engines(path: string): Promise<EngineList> {
+    return this.ask("engines", { path });
   }
 
   doctor(path: string, engine: Engine): Promise<{ findings: Finding[] }> {

@@ -2,7 +2,7 @@ import type { ICellModel } from "@jupyterlab/cells";
 import type { INotebookModel, NotebookPanel } from "@jupyterlab/notebook";
 import { Signal } from "@lumino/signaling";
 
-import { type Engine, ENGINES, type Finding, type Plan, type Step } from "./documents";
+import type { Engine, Finding, Plan, Step } from "./documents";
 import type { Memory } from "./memory";
 import { fromDiagnostic, fromFailure, fromMessage, isSame } from "./problems";
 import type { Problem, Snapshot } from "./problems";
@@ -27,6 +27,7 @@ export class Session {
   reach?: Finding;
   /** The id of the cell whose editor is open. */
   editing?: string;
+  private titles = new Map<Engine, string>();
   private overrides: Values = {};
   private checked: Snapshot = [];
   private lastQuestion = "";
@@ -47,7 +48,7 @@ export class Session {
     model.cells.changed.connect(this.touch, this);
     panel.context.pathChanged.connect(this.remember, this);
     const { engine, parameters } = memory.recall(this.path);
-    this.engine = engine && engine in ENGINES ? engine : "local";
+    this.engine = engine ?? "local";
     this.overrides = parameters ?? {};
     void this.check();
     void this.probe();
@@ -60,6 +61,11 @@ export class Session {
 
   get cells(): ICellModel[] {
     return [...this.model.cells];
+  }
+
+  /** The title of each engine that can be chosen, which until the command answers is one. */
+  get engines(): Record<Engine, string> {
+    return { ...Object.fromEntries(this.titles), [this.engine]: this.titleOf(this.engine) };
   }
 
   /** The values that the user has given to parameters that the notebook has. */
@@ -131,6 +137,10 @@ export class Session {
     return index < 0 ? "" : `kale-colour-${index % COLOURS}`;
   }
 
+  titleOf(engine: Engine): string {
+    return this.titles.get(engine) ?? engine;
+  }
+
   setEngine(engine: Engine): void {
     this.engine = engine;
     this.remember();
@@ -173,6 +183,7 @@ export class Session {
   async probe(): Promise<void> {
     const turn = ++this.probes;
     this.reach = undefined;
+    void this.listEngines();
     this.touch();
     const reach = await this.server.doctor(this.path, this.engine).then(
       ({ findings }) => findings[0],
@@ -223,6 +234,16 @@ export class Session {
     window.clearTimeout(this.timer);
     this.runner.dispose();
     Signal.clearData(this);
+  }
+
+  private async listEngines(): Promise<void> {
+    if (this.titles.size > 0) {
+      return;
+    }
+    // The probe beside it says why there is no answer, and the next one asks again.
+    const list = await this.server.engines(this.path).catch(() => undefined);
+    list?.engines.forEach(({ name, title }) => this.titles.set(name, title));
+    this.touch();
   }
 
   private touch(): void {

@@ -12,12 +12,13 @@ use kale_compiler::session::{LOCK_FILE, Session};
 use serde_json::json;
 use toml::{Table, Value};
 
-use super::layers::Layers;
+use super::layers::{Layers, cannot_run};
 use super::libraries::{self, Request};
 use super::{analyzer, source};
 use crate::Result;
 use crate::folder::Folder;
 use crate::link::{Link, Role};
+use crate::prepared::may_define_type;
 use crate::types;
 
 /// evcxr asks rustup where cargo is, and can be told in no other way.
@@ -76,7 +77,7 @@ fn compile(folder: &Folder, link: &Link, only_check: bool, offline: bool) -> Res
     let (file, output) = (folder.join("cell/lib.rs"), folder.join("cell/libctx.so"));
     let additions = layers.additions(&libraries, link.briefing.cells.len(), folder);
     let mut code = fs::read_to_string("src/lib.rs")?;
-    if link.briefing.cells.iter().any(|cell| types::may_be_defined_in(cell)) {
+    if link.briefing.cells.iter().any(|cell| may_define_type(cell)) {
         let session = Session::of(&link.briefing.directory, &link.briefing.cells);
         code = source::guard_variables(code, |written| session.shape_of(written));
     }
@@ -116,8 +117,4 @@ fn compile(folder: &Folder, link: &Link, only_check: bool, offline: bool) -> Res
         );
     }
     Ok(succeeded)
-}
-
-pub fn cannot_run(program: &Path, error: std::io::Error) -> String {
-    format!("cannot run {}: {error}", program.display())
 }

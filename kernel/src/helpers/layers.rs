@@ -14,7 +14,6 @@ use kale_compiler::session::Libraries;
 use kale_core::cache_directory;
 use serde::{Deserialize, Serialize};
 
-use super::cargo::cannot_run;
 use super::libraries::{digest, stamp};
 use super::source::Additions;
 use crate::Result;
@@ -55,6 +54,10 @@ impl Layer {
     fn file(&self) -> PathBuf {
         self.folder().join(format!("lib{}.{}", self.name, std::env::consts::DLL_EXTENSION))
     }
+}
+
+pub fn cannot_run(program: &Path, error: std::io::Error) -> String {
+    format!("cannot run {}: {error}", program.display())
 }
 
 fn is_crate(file: &Path, name: &str) -> bool {

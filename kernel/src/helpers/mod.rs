@@ -15,7 +15,6 @@ mod workers;
 
 use std::path::Path;
 
-pub use self::sorter::take_text;
 use crate::Result;
 use crate::folder::Folder;
 

@@ -1,8 +1,10 @@
 //! Sorts what cells print into text, rich output, and the lines that are meant for evcxr.
 
-use serde_json::Value;
+use kale_core::task::bundle_entry;
 
-use crate::link::{Bundle, Fault, Note};
+use crate::front::{Bundle, PLAIN};
+use crate::link::{Fault, Note};
+use crate::text::Decoder;
 
 const BEGIN: &str = "EVCXR_BEGIN_CONTENT ";
 const END: &str = "EVCXR_END_CONTENT";
@@ -12,7 +14,6 @@ const CHANGED: &str = "EVCXR_VARIABLE_CHANGED_TYPE:";
 /// Each of these begins a line that is no output, even after text that lacks its line break.
 const MARKS: [&str; 7] =
     [BEGIN, END, COMPLETE, PANICKED, "EVCXR_ERROR_OCCURRED", CHANGED, "EVCXR_INPUT_REQUEST"];
-const PLAIN: &str = "text/plain";
 
 #[derive(Default)]
 pub struct Sorter {
@@ -20,8 +21,8 @@ pub struct Sorter {
     pub notes: Vec<Note>,
     /// Whole lines.
     pub for_evcxr: String,
-    /// The start of a character on each stream.
-    undecoded: [Vec<u8>; 2],
+    stdout: Decoder,
+    stderr: Decoder,
     /// What may turn out to be a mark.
     held: String,
     /// The header and the text of a block that has yet to end.
@@ -30,24 +31,14 @@ pub struct Sorter {
     panic: Option<(Fault, bool)>,
 }
 
-/// Takes the text out of `bytes`, and leaves a character that has only begun.
-pub fn take_text(bytes: &mut Vec<u8>) -> String {
-    let last = bytes.utf8_chunks().last().map_or(&[][..], |chunk| chunk.invalid());
-    let is_begun = std::str::from_utf8(last).is_err_and(|error| error.error_len().is_none());
-    let rest = bytes.split_off(bytes.len() - if is_begun { last.len() } else { 0 });
-    String::from_utf8_lossy(&std::mem::replace(bytes, rest)).into_owned()
-}
-
 impl Sorter {
     pub fn stderr(&mut self, bytes: &[u8]) {
-        self.undecoded[1].extend(bytes);
-        let text = take_text(&mut self.undecoded[1]);
+        let text = self.stderr.decode(bytes);
         self.text(true, &text);
     }
 
     pub fn stdout(&mut self, bytes: &[u8]) {
-        self.undecoded[0].extend(bytes);
-        let all = std::mem::take(&mut self.held) + &take_text(&mut self.undecoded[0]);
+        let all = std::mem::take(&mut self.held) + &self.stdout.decode(bytes);
         let mut rest = all.as_str();
         loop {
             let may_be_mark = |at: &usize| {
@@ -135,7 +126,7 @@ impl Sorter {
         let note = match mime {
             "kale/started" => Note::Started,
             "kale/job" => Note::Job(content.into()),
-            "kale/curves" => Note::Curves(content.into()),
+            "kale/curves" => Note::Curves(serde_json::from_str(content).unwrap_or_default()),
             "kale/error" => Note::Failed(fault(false)),
             "kale/panic" | "kale/thread" => {
                 self.end_cell();
@@ -151,9 +142,7 @@ impl Sorter {
 
     /// Plain text next to another type stands for the same thing, where that cannot be shown.
     fn display(&mut self, mime: &str, name: Option<String>, content: &str) {
-        let is_json = mime == "application/json" || mime.ends_with("+json");
-        let parsed = is_json.then(|| serde_json::from_str(content).ok()).flatten();
-        let value: Value = parsed.unwrap_or_else(|| content.into());
+        let value = bundle_entry(mime, content);
         if let Some(Note::Display { name: last, data }) = self.notes.last_mut()
             && *last == name
             && (name.is_some() || (data.len() == 1 && data.contains_key(PLAIN) != (mime == PLAIN)))
@@ -168,7 +157,7 @@ impl Sorter {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use serde_json::{Value, json};
 
     use super::*;
 

@@ -7,13 +7,12 @@ use std::sync::{Arc, Condvar, Mutex};
 use std::time::Duration;
 use std::{io, thread};
 
-use kale_core::curves::{Curve, Progress};
 use kale_core::lock;
 use kale_core::storage::Directory;
 use kale_jobs::{Handle, Jobs};
-use serde::Serialize;
 
-pub use self::view::draw_curves;
+use self::view::Snapshot;
+pub use self::view::{draw_curves, place};
 use crate::folder::Folder;
 use crate::front::Front;
 
@@ -21,24 +20,6 @@ const REFRESH: Duration = Duration::from_millis(500);
 
 pub fn store_of(folder: &Folder) -> PathBuf {
     folder.join("store")
-}
-
-/// Where the workers of `engine` are, in words.
-pub fn place(engine: Option<&str>) -> String {
-    engine.map_or("on this machine".into(), |engine| format!("on the cluster ({engine})"))
-}
-
-/// A job at one moment.
-#[derive(Clone, Default, PartialEq, Serialize)]
-pub struct Snapshot {
-    name: String,
-    workers: usize,
-    engine: Option<String>,
-    /// One word, and the reason if there is one.
-    status: String,
-    has_ended: bool,
-    progress: Option<Progress>,
-    curves: Vec<Curve>,
 }
 
 struct Watched {

@@ -1,18 +1,30 @@
-//! A job's progress bar and curves. The colours are the page's, so they suit any theme.
+//! A job as a front end shows it: a line, a progress bar and curves.
 
-use kale_core::curves::Curve;
-use kale_pod::page::{escape, figure};
+use kale_core::curves::{Curve, Progress};
+use kale_page::{Html, charts, figure, html};
+use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{Snapshot, place};
+/// All are sent again with each update, and front ends drop output that comes too fast.
+const MOST_CURVES: usize = 8;
 
-/// A chart has no more pixels than this to give its points.
-const MOST_POINTS: usize = 300;
-const MOST_CHARTS: usize = 8;
-const LEFT: f64 = 56.0;
-const RIGHT: f64 = 312.0;
-const TOP: f64 = 26.0;
-const BOTTOM: f64 = 140.0;
+/// Where the workers of `engine` are, in words.
+pub fn place(engine: Option<&str>) -> String {
+    engine.map_or("on this machine".into(), |engine| format!("on the cluster ({engine})"))
+}
+
+/// A job at one moment.
+#[derive(Clone, Default, PartialEq, Serialize)]
+pub struct Snapshot {
+    pub name: String,
+    pub workers: usize,
+    pub engine: Option<String>,
+    /// One word, and the reason if there is one.
+    pub status: String,
+    pub has_ended: bool,
+    pub progress: Option<Progress>,
+    pub curves: Vec<Curve>,
+}
 
 pub fn summary(job: &Snapshot) -> String {
     let Snapshot { name, workers, status, .. } = job;
@@ -30,62 +42,27 @@ pub fn summary(job: &Snapshot) -> String {
 
 pub fn draw(job: &Snapshot) -> Value {
     let bar = match job.progress.as_ref().and_then(|it| Some((it.done, it.total?))) {
-        Some((done, total)) => format!(r#"<progress value="{done}" max="{total}"></progress> "#),
-        None if job.has_ended => String::new(),
-        None => "<progress></progress> ".into(),
+        Some((done, total)) => html!(r#"<progress value="{}" max="{}"></progress> "#, done, total),
+        None if job.has_ended => Html::default(),
+        None => html!("<progress></progress> "),
     };
     let (summary, (last, charts)) = (summary(job), text_and_html(&job.curves));
-    let html = format!("<div>{bar}{}</div>{charts}", escape(&summary));
+    let html = html!("<div>{}{}</div>{}", bar, summary, charts).into_string();
     json!({"text/plain": format!("{summary}\n{last}").trim_end(), "text/html": html})
 }
 
 pub fn draw_curves(curves: &[Curve]) -> Value {
     let (text, html) = text_and_html(curves);
-    json!({"text/plain": text, "text/html": html})
+    json!({"text/plain": text, "text/html": html.into_string()})
 }
 
-fn text_and_html(curves: &[Curve]) -> (String, String) {
-    let mut curves: Vec<&Curve> = curves.iter().collect();
+fn text_and_html(curves: &[Curve]) -> (String, Html) {
+    let mut curves = curves.to_vec();
     curves.sort_by_key(|curve| !curve.name.contains("loss"));
-    let titles: Vec<String> = curves.iter().map(|curve| title(curve)).collect();
-    let charts: String = curves.iter().filter_map(|curve| chart(curve)).take(MOST_CHARTS).collect();
-    (titles.join(", "), format!("<div>{charts}</div>"))
-}
-
-fn title(curve: &Curve) -> String {
-    let last = curve.points.last().and_then(|point| point.value);
-    format!("{} {}", curve.name, figure(last))
-}
-
-fn chart(curve: &Curve) -> Option<String> {
-    let points: Vec<(f64, f64)> =
-        curve.points.iter().filter_map(|it| Some((it.step as f64, it.value?))).collect();
-    let extent = |of: fn(&(f64, f64)) -> f64| {
-        Some((points.iter().map(of).reduce(f64::min)?, points.iter().map(of).reduce(f64::max)?))
+    let last = |Curve { name, points, .. }: &Curve| {
+        format!("{name} {}", figure(points.last().and_then(|point| point.value)))
     };
-    let ((first, last), (low, high)) = (extent(|point| point.0)?, extent(|point| point.1)?);
-    let share =
-        |value: f64, from: f64, to: f64| if to > from { (value - from) / (to - from) } else { 0.5 };
-    let placed = points.chunks(points.len().div_ceil(MOST_POINTS)).map(|group| {
-        let mean =
-            |of: fn(&(f64, f64)) -> f64| group.iter().map(of).sum::<f64>() / group.len() as f64;
-        let x = LEFT + share(mean(|point| point.0), first, last) * (RIGHT - LEFT);
-        format!("{x:.1},{:.1}", BOTTOM - share(mean(|point| point.1), low, high) * (BOTTOM - TOP))
-    });
-    let placed: Vec<String> = placed.collect();
-    // The first point stands twice, so that a single one is a dot.
-    let line = format!("{} {}", placed[0], placed.join(" "));
-    let (title, high, low) = (escape(&title(curve)), figure(Some(high)), figure(Some(low)));
-    let (side, below) = (LEFT - 4.0, BOTTOM + 14.0);
-    Some(format!(
-        r#"<svg role="img" aria-label="{title}" width="320" height="160" font-size="11" fill="currentColor">
-<text x="{LEFT}" y="16" font-weight="bold">{title}</text>
-<text x="{side}" y="{TOP}" dy="8" text-anchor="end">{high}</text>
-<text x="{side}" y="{BOTTOM}" text-anchor="end">{low}</text>
-<text x="{LEFT}" y="{below}">{first}</text>
-<text x="{RIGHT}" y="{below}" text-anchor="end">{last}</text>
-<path d="M{LEFT} {TOP}V{BOTTOM}H{RIGHT}" fill="none" stroke="currentColor" opacity="0.4"/>
-<polyline points="{line}" fill="none" style="stroke: var(--jp-brand-color1, #1976d2)" stroke-width="2" stroke-linecap="round" stroke-linejoin="round"/>
-</svg>"#
-    ))
+    let text = Vec::from_iter(curves.iter().map(last)).join(", ");
+    curves.truncate(MOST_CURVES);
+    (text, charts(&curves))
 }

@@ -9,9 +9,25 @@ const SESSION: i64 = 1;
 
 /// Each input, and its result as text. The first has the number 1.
 #[derive(Default)]
-pub struct History(pub Vec<(String, Option<String>)>);
+pub struct History(Vec<(String, Option<String>)>);
 
 impl History {
+    pub fn add(&mut self, input: &str) {
+        self.0.push((input.into(), None));
+    }
+
+    /// The number of the last input.
+    pub fn count(&self) -> usize {
+        self.0.len()
+    }
+
+    /// Keeps the result of the last input.
+    pub fn set_result(&mut self, text: Option<&str>) {
+        if let Some((_, result)) = self.0.last_mut() {
+            *result = text.map(String::from);
+        }
+    }
+
     pub fn answer(&self, request: &Request) -> Value {
         let number = |key| request.content[key].as_i64();
         let mut found: Vec<_> = (1..).zip(&self.0).collect();

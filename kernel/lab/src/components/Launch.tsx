@@ -3,7 +3,6 @@
 import { refreshIcon } from "@jupyterlab/ui-components";
 import React from "react";
 
-import { ENGINES } from "../documents";
 import type { Session } from "../session";
 import { Choice, Mark, Prose } from "./parts";
 
@@ -19,7 +18,7 @@ export function Launch({ session }: { session: Session }) {
         <Choice
           label="Where to run"
           value={session.engine}
-          options={ENGINES}
+          options={session.engines}
           onChoose={(engine) => session.setEngine(engine)}
         />
         <button

@@ -4,7 +4,6 @@ import { Time } from "@jupyterlab/coreutils";
 import { closeIcon } from "@jupyterlab/ui-components";
 import React from "react";
 
-import { ENGINES } from "../documents";
 import type { Run, RunState } from "../run";
 import type { Session } from "../session";
 import { useClock } from "./hooks";
@@ -61,7 +60,7 @@ export function Outcome({ session, run, showReport }: Props) {
             )) ?? <span className="kale-is-running" />}
           </div>
           <div className="kale-Outcome-detail" title={record?.id ?? run.activity}>
-            {detail(run)}
+            {detail(session, run)}
           </div>
         </>
       )}
@@ -114,14 +113,14 @@ function time({ record, isActive, began }: Run): string {
   return isActive ? duration(Math.max(0, Math.floor((Date.now() - started) / 1000))) : "";
 }
 
-function detail({ record, activity, isActive }: Run): string {
+function detail(session: Session, { record, activity, isActive }: Run): string {
   if (!record?.engine || !record.started) {
     return activity;
   }
   const done = record.steps.filter(({ status }) => ["succeeded", "cached"].includes(status));
   const facts = [
     `${done.length} of ${counted(record.steps.length, "step")}`,
-    ENGINES[record.engine],
+    session.titleOf(record.engine),
   ];
   const start = new Date(record.started);
   const isOld = !isActive && Date.now() - Date.parse(record.ended ?? record.started) > 60_000;

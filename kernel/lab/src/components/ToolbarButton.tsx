@@ -1,6 +1,5 @@
 import React from "react";
 
-import { ENGINES } from "../documents";
 import { pipelineIcon } from "../icon";
 import type { Session } from "../session";
 import { useSignal } from "./hooks";
@@ -10,10 +9,11 @@ import { Mark } from "./parts";
 export function ToolbarButton({ session, showPanel }: { session: Session; showPanel: () => void }) {
   useSignal(session.changed);
   const isActive = session.runner.run?.isActive;
+  const engine = session.titleOf(session.engine);
   return (
     <button
       className="kale-ToolbarButton"
-      title={isActive ? "Show the run" : `Save, compile and run on: ${ENGINES[session.engine]}`}
+      title={isActive ? "Show the run" : `Save, compile and run on: ${engine}`}
       onClick={() => {
         showPanel();
         void session.start();

@@ -1,0 +1,42 @@
+//! Which file a cell belongs to. The protocol has no way to ask for that.
+
+use std::path::{Path, PathBuf};
+use std::{env, fs};
+
+use percent_encoding::percent_decode_str;
+use serde_json::Value;
+
+/// The notebook of the cell with this source and id, as an argument for a command.
+pub fn of_cell(source: &str, id: Option<&str>) -> Option<PathBuf> {
+    let files = fs::read_dir(".").ok()?.flatten().map(|entry| PathBuf::from(entry.file_name()));
+    let mut notebooks: Vec<_> =
+        files.filter(|name| name.extension().is_some_and(|end| end == "ipynb")).collect();
+    match told(id).filter(|name| notebooks.contains(name)) {
+        Some(name) => notebooks = vec![name],
+        None if notebooks.len() > 1 => {
+            notebooks.retain(|name| has_cell(name, source) == Some(true))
+        }
+        None => {}
+    }
+    let [only] = &notebooks[..] else { return None };
+    let is_like_flag = only.to_string_lossy().starts_with('-');
+    Some(if is_like_flag { Path::new(".").join(only) } else { only.clone() })
+}
+
+/// The name that VS Code puts in a cell's id, or Jupyter's server in the environment.
+fn told(id: Option<&str>) -> Option<PathBuf> {
+    let address = id.and_then(|id| id.strip_prefix("vscode-notebook-cell:")?.split('#').next());
+    let of_vs_code = address.map(|it| percent_decode_str(it).decode_utf8_lossy().into_owned());
+    let path = of_vs_code.or_else(|| env::var("JPY_SESSION_NAME").ok())?;
+    // A kernel starts in its notebook's folder, whatever the path is relative to.
+    Path::new(&path).file_name().map(PathBuf::from)
+}
+
+fn has_cell(notebook: &Path, source: &str) -> Option<bool> {
+    let notebook: Value = serde_json::from_slice(&fs::read(notebook).ok()?).ok()?;
+    let text = |cell: &Value| match &cell["source"] {
+        Value::Array(lines) => lines.iter().filter_map(Value::as_str).collect(),
+        whole => whole.as_str().unwrap_or_default().to_owned(),
+    };
+    Some(notebook["cells"].as_array()?.iter().any(|cell| text(cell).trim() == source.trim()))
+}
