@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use crate::behaviour::id_of;
 use crate::support::{Project, ipynb, of_steps, repository};
 
-const RELEASES: [&str; 2] = ["record-1", "record-2"];
+const RELEASES: [&str; 3] = ["record-1", "record-2", "value-2"];
 
 fn fixture(release: &str, name: &str) -> PathBuf {
     repository().join("tests/fixtures").join(release).join(name)
@@ -57,7 +57,7 @@ fn records_values_and_jobs_open() {
 
 #[test]
 fn transcripts_and_lists_of_files_open() {
-    for release in RELEASES {
+    for release in ["record-1", "record-2"] {
         let (text, mut reader) =
             (fs::read_to_string(fixture(release, "transcript")), Reader::default());
         let events: Vec<_> = text.unwrap().lines().filter_map(|line| reader.event(line)).collect();
@@ -97,6 +97,20 @@ fn results_and_directories_open_and_newer_formats_are_refused() {
     }
     project.kale(&["clean", "--older-than", "0s"]).success().says(&["a newer kale-rs"]);
     assert!(file("run.json").exists());
+}
+
+#[test]
+fn a_value_of_the_notebook_s_own_type_opens() {
+    let types = "struct Point { x: f32, y: f32 } enum Mark { Dot, At(Point) }";
+    let load = r#"
+        let marks: Vec<Mark> = kale::earlier_output(run, "marks")?;
+        if let [Mark::Dot, Mark::At(Point { x, y })] = &marks[..] { print!("{x} {y}") }"#;
+    let cells =
+        [("functions", types), ("pipeline-parameters", "let run = \"\";"), ("step:load", load)];
+    let (project, _history, run) = open("value-2", Project::new(&cells));
+    let given = &format!("run={}", id_of(&run));
+    let loaded = project.kale(&["run", "nb.ipynb", "--json", "-p", given]).success().json();
+    assert_eq!(loaded["steps"][0]["stdout"], "1 2");
 }
 
 #[test]
