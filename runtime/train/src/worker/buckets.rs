@@ -1,4 +1,4 @@
-//! Averaging gradients that stay on their device, while the backward pass still runs.
+//! Summing gradients over the workers while the backward pass still runs.
 //!
 //! Parameters are grouped into buckets, and each bucket is summed on another thread as soon as its
 //! layers have handed their gradients over. A bucket's members follow from names and sizes alone,
@@ -12,19 +12,18 @@ use std::thread;
 
 use candle_core::backprop::GradStore;
 use candle_core::{DType, Result, Tensor, TensorId, Var};
-use kale_collective::{Reduction, Values};
 
-use super::Worker;
-use super::collectives::digest;
-use super::gradients::{Means, Parameters, Part};
-use super::route::Route;
+use super::gradients::Part;
+use super::{Worker, route};
 use crate::{failure, nn, variables};
+
+pub(super) type Parameters = [(String, Var)];
 
 /// The most elements in a bucket of several parameters: 4 MiB of `f32`.
 pub(super) const CAPACITY: usize = 1 << 20;
 
 /// Splits parameters of these `sizes` into runs of at most `capacity` elements, or of one parameter.
-fn split(sizes: impl IntoIterator<Item = usize>, capacity: usize) -> Vec<Range<usize>> {
+pub(super) fn split(sizes: impl IntoIterator<Item = usize>, capacity: usize) -> Vec<Range<usize>> {
     let (mut buckets, mut filled) = (Vec::<Range<usize>>::new(), 0);
     for (index, size) in sizes.into_iter().enumerate() {
         match buckets.last_mut().filter(|_| filled + size <= capacity) {
@@ -38,77 +37,43 @@ fn split(sizes: impl IntoIterator<Item = usize>, capacity: usize) -> Vec<Range<u
     buckets
 }
 
+/// Words for `bucket`, which is part of `what`.
+pub(super) fn describe(bucket: &Parameters, what: &str) -> String {
+    let more = if bucket.len() > 1 { " and its neighbours" } else { "" };
+    format!("`{}`{more} among {what}", bucket[0].0)
+}
+
+/// A backward pass whose buckets have been summed.
+pub(super) struct Summed {
+    /// This worker's gradients that are in no sum.
+    pub gradients: GradStore,
+    /// Each bucket's sum, in one row.
+    pub sums: HashMap<usize, Tensor>,
+    /// The buckets, in the order in which they were ready.
+    pub sent: Vec<usize>,
+}
+
 impl Worker {
-    /// As [`Worker::average`]. `weight` and `loss` are this worker's.
-    pub(super) fn average_in_buckets(
-        &mut self,
-        route: &Route,
-        parameters: &Parameters,
-        part: Part<'_>,
-        (weight, loss): (f64, f64),
-    ) -> Result<Option<Means>> {
-        let what = format!("the gradients of the parameters {}", digest(parameters, |_, _| {}));
-        let sizes = parameters.iter().map(|(_, parameter)| parameter.elem_count());
-        let buckets = split(sizes, self.bucket_capacity).into_iter();
-        let buckets = &Vec::from_iter(buckets.map(|members| &parameters[members]));
-        let (mut gradients, sums, sent) = self.sum_buckets(route, &what, buckets, part)?;
-
-        // The host knows these numbers, so they go by the ring: for each bucket, whether more came
-        // after it had left, and when rank 0 had it ready.
-        let mut notes = vec![weight, weight * loss];
-        for (index, bucket) in buckets.iter().enumerate() {
-            let has_rest = bucket.iter().any(|(_, parameter)| gradients.get(parameter).is_some());
-            let place = sent.iter().position(|&each| each == index).filter(|_| self.rank() == 0);
-            notes.extend([f64::from(has_rest), place.unwrap_or(0) as f64]);
-        }
-        self.collective(|group| group.all_reduce(&what, Values::F64(&mut notes), Reduction::Sum))?;
-        let (total, of_buckets) = (notes[0], Vec::from_iter(notes[2..].chunks(2)));
-        if total == 0.0 {
-            return Ok(None);
-        }
-
-        for (index, bucket) in buckets.iter().enumerate() {
-            let mut sum = sums[&index].clone();
-            if of_buckets[index][0] > 0.0 {
-                let rest = bucket.iter().map(|(_, parameter)| {
-                    gradients.remove(parameter).map_or_else(|| parameter.zeros_like(), Ok)
-                });
-                let rest = flatten(&rest.collect::<Result<Vec<_>>>()?)?;
-                let what = format!("the rest of bucket {index} of {what}");
-                sum = (sum + self.sum_by(route, &what, rest)?)?;
-            }
-            let (means, mut start) = ((sum / total)?, 0);
-            for (_, parameter) in *bucket {
-                let mean = means.narrow(0, start, parameter.elem_count())?;
-                let mean = mean.reshape(parameter.shape())?.to_dtype(parameter.dtype())?;
-                gradients.insert(parameter, mean);
-                start += parameter.elem_count();
-            }
-        }
-        let mut order = Vec::from_iter(0..buckets.len());
-        order.sort_by_key(|&index| of_buckets[index][1] as usize);
-        self.orders.insert(what, order);
-        Ok(Some(Means { gradients, loss: notes[1] / total }))
-    }
-
     /// The sum of a flat tensor, which may be overwritten.
-    pub(super) fn sum_by(&mut self, route: &Route, what: &str, values: Tensor) -> Result<Tensor> {
-        let sum = route.sum(&mut *self.communicator, what, values, self.settings.timeout)?;
+    pub(super) fn sum(&mut self, what: &str, values: Tensor) -> Result<Tensor> {
+        let (route, timeout) = (self.route.as_ref(), self.settings.timeout);
+        let sum = route::sum(route, &mut *self.communicator, what, values, timeout)?;
         self.heed(sum)
     }
 
-    /// Gives what is left of the gradients, the buckets' sums, and the order in which those were ready.
-    fn sum_buckets(
+    /// Works out the gradients of `parameters`, and sums those that are in `buckets`.
+    pub(super) fn sum_buckets(
         &mut self,
-        route: &Route,
         what: &str,
+        parameters: &Parameters,
         buckets: &[&Parameters],
         part: Part<'_>,
-    ) -> Result<(GradStore, HashMap<usize, Tensor>, Vec<usize>)> {
+    ) -> Result<Summed> {
         // All workers must keep to one order. That of the last step is the best guess.
         let backwards = || (0..buckets.len()).rev().collect();
         let order = self.orders.get(what).cloned().unwrap_or_else(backwards);
-        let (group, timeout) = (&mut *self.communicator, self.settings.timeout);
+        let (route, timeout) = (self.route.as_ref(), self.settings.timeout);
+        let group = &mut *self.communicator;
         let (sender, ready) = mpsc::channel();
         let sum_in_order = move || -> Result<kale_collective::Result<_>> {
             let (mut waiting, mut sums) = (HashMap::new(), HashMap::new());
@@ -120,26 +85,32 @@ impl Worker {
                     waiting
                         .extend([ready.recv().map_err(|_| failure("the backward pass failed"))?]);
                 };
-                match route.sum(group, &format!("bucket {index} of {what}"), values, timeout)? {
+                match route::sum(route, group, &describe(buckets[index], what), values, timeout)? {
                     Ok(sum) => sums.insert(index, sum),
                     Err(error) => return Ok(Err(error)),
                 };
             }
             Ok(Ok(sums))
         };
-        let (own, sums) = thread::scope(|scope| {
-            let summer = scope.spawn(sum_in_order);
-            let own = fill(buckets, part, sender);
-            (own, summer.join().unwrap_or_else(|panic| resume_unwind(panic)))
-        });
+        let can_overlap =
+            matches!(part, Part::Loss(..) | Part::UnreadLoss(..)) && !buckets.is_empty();
+        let fill = || fill(parameters, buckets, part, sender);
+        let (own, sums) = match can_overlap {
+            false => (fill(), sum_in_order()),
+            true => thread::scope(|scope| {
+                let summer = scope.spawn(sum_in_order);
+                (fill(), summer.join().unwrap_or_else(|panic| resume_unwind(panic)))
+            }),
+        };
         let ((gradients, sent), sums) = (own?, sums?);
-        Ok((gradients, self.heed(sums)?, sent))
+        Ok(Summed { gradients, sums: self.heed(sums)?, sent })
     }
 }
 
 /// Works out this worker's gradients, and sends each bucket once. What has been sent is not in the
 /// result, which also has the order of the sending.
 fn fill(
+    parameters: &Parameters,
     buckets: &[&Parameters],
     part: Part<'_>,
     sender: Sender<(usize, Tensor)>,
@@ -148,8 +119,14 @@ fn fill(
     let homes = buckets.iter().enumerate();
     let homes: HashMap<TensorId, usize> =
         homes.flat_map(|(index, bucket)| bucket.iter().map(move |it| (id(it), index))).collect();
-    let send = |index: usize, from: &mut GradStore| -> Result<()> {
-        let values = flatten(&variables::gradients_of(buckets[index], from)?)?;
+    let send = |index: usize, from: &mut GradStore, is_handed_over: bool| -> Result<()> {
+        let values = match &variables::gradients_of(buckets[index], from)?[..] {
+            // A layer on the CPU keeps no share in what it hands over, so that needs no copy.
+            [only] if is_handed_over && only.device().is_cpu() && only.dtype() == DType::F32 => {
+                only.flatten_all()?
+            }
+            pieces => flatten(pieces)?,
+        };
         buckets[index].iter().for_each(|(_, parameter)| drop(from.remove(parameter)));
         // If the other thread has failed, it has the error.
         let _ = sender.send((index, values));
@@ -165,7 +142,7 @@ fn fill(
                     && !sent.contains(&index)
                     && buckets[index].iter().all(|(_, member)| gradients.get(member).is_some())
                 {
-                    send(index, &mut gradients)?;
+                    send(index, &mut gradients, true)?;
                     sent.push(index);
                 }
                 Ok(())
@@ -174,16 +151,17 @@ fn fill(
         }
         Part::Gradients(given) => gradients = given,
         Part::Nothing => {
-            for (_, parameter) in buckets.iter().copied().flatten() {
+            for (_, parameter) in parameters {
                 gradients.insert(parameter, parameter.zeros_like()?);
             }
         }
     }
-    let unsent = Vec::from_iter((0..buckets.len()).filter(|index| !sent.contains(index)));
     // So that one error names every parameter without a gradient.
-    let members = Vec::from_iter(unsent.iter().flat_map(|&index| buckets[index]).cloned());
-    variables::gradients_of(&members, &gradients)?;
-    unsent.iter().try_for_each(|&index| send(index, &mut gradients))?;
+    let is_here = |it: &&(String, Var)| homes.get(&id(it)).is_none_or(|home| !sent.contains(home));
+    let here = Vec::from_iter(parameters.iter().filter(is_here).cloned());
+    variables::gradients_of(&here, &gradients)?;
+    let unsent = Vec::from_iter((0..buckets.len()).filter(|index| !sent.contains(index)));
+    unsent.iter().try_for_each(|&index| send(index, &mut gradients, false))?;
     Ok((gradients, [sent, unsent].concat()))
 }
 
@@ -196,6 +174,17 @@ pub(super) fn flatten(pieces: &[Tensor]) -> Result<Tensor> {
         [only] => only.force_contiguous(),
         rows => Tensor::cat(rows, 0),
     }
+}
+
+/// The reverse of [`flatten`]: the pieces of `row` become the gradients of `parameters`.
+pub(super) fn scatter(row: &Tensor, parameters: &Parameters, into: &mut GradStore) -> Result<()> {
+    let mut start = 0;
+    for (_, parameter) in parameters {
+        let piece = row.narrow(0, start, parameter.elem_count())?.reshape(parameter.shape())?;
+        into.insert(parameter, piece.to_dtype(parameter.dtype())?);
+        start += parameter.elem_count();
+    }
+    Ok(())
 }
 
 #[cfg(test)]

@@ -100,14 +100,14 @@ impl Worker {
         tensor: &Tensor,
         reduction: Reduction,
     ) -> Result<Tensor> {
-        let route = self.route.clone().filter(|_| tensor.device().same_device(&self.device));
+        let route = self.route.as_ref().filter(|_| tensor.device().same_device(&self.device));
         // Only the ring promises a NaN for `Min` and `Max`.
-        if let (Some(route @ Route::Direct(_)), DType::F32, Reduction::Sum | Reduction::Mean) =
+        if let (Some(Route::Direct(_)), DType::F32, Reduction::Sum | Reduction::Mean) =
             (route, tensor.dtype(), reduction)
             && tensor.elem_count() > 0
         {
             let values = buckets::flatten(std::slice::from_ref(tensor))?;
-            let sum = self.sum_by(&route, &format!("{what}, for their {reduction:?}"), values)?;
+            let sum = self.sum(&format!("{what}, for their {reduction:?}"), values)?;
             let count = if reduction == Reduction::Mean { self.size() } else { 1 };
             return (sum / count as f64)?.reshape(tensor.shape());
         }

@@ -54,7 +54,7 @@ pub struct Worker {
     pub(crate) lost_peer: bool,
     /// Since the running statistics were last averaged.
     steps_with_data: usize,
-    /// For each set of parameters, the order in which the large gradients were last ready.
+    /// For each set of parameters, the order in which the buckets were last ready.
     orders: HashMap<String, Vec<usize>>,
     /// Those that this process has written, the oldest first.
     checkpoint_files: Vec<PathBuf>,

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use candle_core::{DType, Result, Tensor};
 use kale_collective::{Communicator, Error, Reduction, Values};
-use kale_nn::to_vec;
+use kale_nn::{to_vec, with_values_mut};
 
 use super::Worker;
 use crate::failure;
@@ -90,23 +90,25 @@ fn obstacle(workers: &[(String, Option<String>)]) -> Option<String> {
     })
 }
 
-impl Route {
-    /// The sum over all workers of `values`, a flat `f32` or `f64` tensor that it may overwrite.
-    /// The inner error is the group's.
-    pub(super) fn sum(
-        &self,
-        group: &mut dyn Communicator,
-        what: &str,
-        values: Tensor,
-        timeout: Duration,
-    ) -> Result<kale_collective::Result<Tensor>> {
-        match (self, values.dtype()) {
-            (Route::Direct(link), DType::F32) => {
-                Ok(sum_directly(link, group, what, &values, timeout).map(|()| values))
-            }
-            _ => through_host(group, what, &values, Reduction::Sum),
+/// The sum over all workers of `values`, a flat `f32` or `f64` tensor that it may overwrite.
+/// The inner error is the group's.
+pub(super) fn sum(
+    route: Option<&Route>,
+    group: &mut dyn Communicator,
+    what: &str,
+    values: Tensor,
+    timeout: Duration,
+) -> Result<kale_collective::Result<Tensor>> {
+    let outcome = match (route, values.dtype()) {
+        (None, DType::F32) => with_values_mut(&values, |values| {
+            group.all_reduce(what, Values::F32(values), Reduction::Sum)
+        })?,
+        (Some(Route::Direct(link)), DType::F32) => {
+            sum_directly(link, group, what, &values, timeout)
         }
-    }
+        _ => return through_host(group, what, &values, Reduction::Sum),
+    };
+    Ok(outcome.map(|()| values))
 }
 
 /// Reduces a copy of a floating-point `tensor` over the ring, in `f32` or more. The inner error is the group's.
