@@ -1,6 +1,10 @@
 //! `--on argo`: the run is a Workflow.
 
+use std::io::BufReader;
+
 use async_trait::async_trait;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use flate2::read::GzDecoder;
 use kale_cluster::api::resource;
 use kale_cluster::clock::age;
 use kale_cluster::pods::Patience;
@@ -53,7 +57,9 @@ impl Orchestrator for Argo {
 
 fn standing(workflow: &Value, seconds: u64, patience: Patience) -> Standing {
     let status = &workflow["status"];
-    let nodes = status["nodes"].as_object().into_iter().flat_map(|nodes| nodes.values());
+    let unpacked = unpack(text(&status["compressedNodes"]));
+    let nodes = unpacked.as_ref().unwrap_or(&status["nodes"]).as_object();
+    let nodes = nodes.into_iter().flat_map(|nodes| nodes.values());
     let mut pods: Vec<_> = nodes.filter(|node| node["type"] == "Pod").collect();
     pods.sort_by_key(|node| (text(&node["startedAt"]), text(&node["name"])));
     match text(&status["phase"]) {
@@ -77,6 +83,12 @@ fn standing(workflow: &Value, seconds: u64, patience: Patience) -> Standing {
             }
         }
     }
+}
+
+/// Argo compresses the nodes of a Workflow that would otherwise pass 1 MiB.
+fn unpack(nodes: &str) -> Option<Value> {
+    let bytes = BASE64_STANDARD.decode(nodes).ok()?;
+    serde_json::from_reader(BufReader::new(GzDecoder::new(&bytes[..]))).ok()
 }
 
 fn outcome(workflow: &Value, pods: &[&Value], seconds: u64) -> Outcome {
@@ -114,4 +126,31 @@ fn explain(message: &str) -> String {
 
 fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use flate2::Compression;
+    use flate2::write::GzEncoder;
+
+    use super::*;
+
+    #[test]
+    fn a_failed_step_is_found_among_plain_and_compressed_nodes() {
+        let nodes = json!({"a": {
+            "type": "Pod", "templateName": "train", "phase": "Error", "message": "pod deleted"
+        }});
+        let mut packer = GzEncoder::new(Vec::new(), Compression::default());
+        serde_json::to_writer(&mut packer, &nodes).unwrap();
+        let packed = json!(BASE64_STANDARD.encode(packer.finish().unwrap()));
+        for (key, nodes) in [("nodes", nodes), ("compressedNodes", packed)] {
+            let workflow = json!({"status": {"phase": "Failed", key: nodes}});
+            let Standing::Ended(status, outcome) = standing(&workflow, 1, Patience::default())
+            else {
+                panic!("the Workflow has ended")
+            };
+            assert_eq!((status, outcome.error), (Status::Failed, None));
+            assert_eq!(outcome.faults["train"], "its pod was deleted or evicted");
+        }
+    }
 }
