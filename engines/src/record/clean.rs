@@ -7,7 +7,8 @@ use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use jiff::Timestamp;
-use kale_tasks::reuse::{KEYS, WRITTEN};
+use kale_core::storage::Directory;
+use kale_tasks::reuse::{KEYS, WRITTEN, forget_runs};
 
 use super::{History, Record, Status};
 use crate::{Error, Result};
@@ -92,18 +93,12 @@ impl History {
             fs::remove_dir_all(&trash).map_err(Error::at(&trash))?;
         }
         let (left, _) = self.list()?;
-        for key in entries(&root.join(KEYS)) {
-            for pointer in entries(&key.path()) {
-                let name = pointer.file_name();
-                let run = name.to_str().and_then(|name| name.rsplit('.').next());
-                if run.is_some_and(|run| !self.file(run, "").exists()) {
-                    let _ = fs::remove_file(pointer.path());
-                }
-            }
-            // A running step may be about to write into it.
-            if left.iter().all(|run| run.status != Status::Running) {
-                let _ = fs::remove_dir(key.path());
-            }
+        // An entry that stays behind does no harm.
+        let is_gone = |run: &str| !self.file(run, "").exists();
+        let _ = Directory::new(root).and_then(|store| forget_runs(&store, is_gone));
+        // A running step may be about to write into a key's folder.
+        if left.iter().all(|run| run.status != Status::Running) {
+            entries(&root.join(KEYS)).for_each(|key| drop(fs::remove_dir(key.path())));
         }
         let oldest = left.last().map_or_else(SystemTime::now, |run| run.started.into());
         for mark in entries(&root.join(WRITTEN)) {

@@ -36,7 +36,7 @@ fn print(store: &dyn Storage, key: &str, offset: u64) -> io::Result<()> {
 
 /// Removes all that these runs have in `store`, and what leads to it.
 pub fn remove_runs(store: &dyn Storage, runs: &[String]) -> io::Result<()> {
-    forget_runs(store, runs)?;
+    forget_runs(store, |run| runs.iter().any(|it| it == run))?;
     for run in runs.iter().filter(|run| !run.is_empty() && !run.contains(['/', '.'])) {
         store
             .list(run_key(run, "").trim_end_matches('/'))?

@@ -38,8 +38,8 @@ pub(super) fn find(store: &dyn Storage, key: &str) -> io::Result<Vec<Pointer>> {
     Ok(store.list(&format!("{KEYS}/{key}"))?.into_iter().rev().filter_map(Pointer::parse).collect())
 }
 
-/// Removes the entries that lead to these runs.
-pub fn forget_runs(store: &dyn Storage, runs: &[String]) -> io::Result<()> {
+/// Removes the entries that lead to a run which `is_gone`.
+pub fn forget_runs(store: &dyn Storage, is_gone: impl Fn(&str) -> bool) -> io::Result<()> {
     let pointers = store.list(KEYS)?.into_iter().filter_map(Pointer::parse);
-    pointers.filter(|it| runs.contains(&it.run)).try_for_each(|it| it.remove(store))
+    pointers.filter(|it| is_gone(&it.run)).try_for_each(|it| it.remove(store))
 }
