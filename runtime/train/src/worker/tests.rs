@@ -210,6 +210,9 @@ fn the_last_layers_all_reduce_begins_before_the_backward_pass_ends() -> Result<(
     let (sender, begun) = std::sync::mpsc::channel();
     let (mut worker, weights) =
         (Worker::new(Box::new(Peer(sender)), Settings::default()), VarMap::new());
+    // The first step learns in which order the layers are done.
+    worker.backward(&weights, &loss_of(&worker.var_builder(&weights), 0, Ok)?)?;
+    begun.try_iter().for_each(drop);
     let gate = Gate(std::sync::Arc::new(begun.into()));
     let loss = loss_of(&worker.var_builder(&weights), 0, |inputs| inputs.apply_op1(gate.clone()))?;
     worker.backward(&weights, &loss).map(drop)
