@@ -45,7 +45,16 @@ pub fn insert(variables: &VarMap, name: &str, variable: Var) {
 }
 
 /// The gradient of each parameter. A missing one is an error, because that parameter would silently never learn.
+/// So is one of another shape, whose numbers would go to the wrong places.
 pub fn gradients_of(parameters: &[(String, Var)], gradients: &GradStore) -> Result<Vec<Tensor>> {
+    for (name, parameter) in parameters {
+        let own = parameter.dims();
+        if let Some(other) = gradients.get(parameter).map(Tensor::dims).filter(|&it| it != own) {
+            return Err(failure(format!(
+                "`{name}` has the shape {own:?}, but its gradient has {other:?}"
+            )));
+        }
+    }
     let found = parameters
         .iter()
         .map(|(_, parameter)| Some(gradients.get(parameter)?.detach()))

@@ -11,7 +11,7 @@ use candle_nn::VarMap;
 pub use crate::clipping::clip_gradient_norm;
 use crate::machine::cpu;
 use crate::values::{is_served, values, with_values_mut};
-use crate::{failure, variables};
+use crate::variables;
 pub use method::Method;
 use method::{Step, check_not_negative};
 
@@ -92,14 +92,6 @@ impl Optimizer {
     pub fn step(&mut self, gradients: &GradStore) -> Result<()> {
         check_not_negative("learning rate", self.learning_rate)?;
         let gradients = variables::gradients_of(&self.parameters, gradients)?;
-        for ((name, parameter), gradient) in self.parameters.iter().zip(&gradients) {
-            if gradient.dims() != parameter.dims() {
-                let (own, other) = (parameter.dims(), gradient.dims());
-                return Err(failure(format!(
-                    "`{name}` has the shape {own:?}, but its gradient has {other:?}"
-                )));
-            }
-        }
         self.steps.set(&(self.steps.detach() + 1.0)?)?;
         let step = Step::new(self.method, self.learning_rate, self.steps.to_scalar()?);
         for (((_, parameter), state), gradient) in

@@ -120,12 +120,13 @@ fn fill(
     let homes: HashMap<TensorId, usize> =
         homes.flat_map(|(index, bucket)| bucket.iter().map(move |it| (id(it), index))).collect();
     let send = |index: usize, from: &mut GradStore, is_handed_over: bool| -> Result<()> {
+        let dtype = row_type(buckets[index]);
         let values = match &variables::gradients_of(buckets[index], from)?[..] {
             // A layer on the CPU keeps no share in what it hands over, so that needs no copy.
-            [only] if is_handed_over && only.device().is_cpu() && only.dtype() == DType::F32 => {
+            [only] if is_handed_over && only.device().is_cpu() && only.dtype() == dtype => {
                 only.flatten_all()?
             }
-            pieces => flatten(pieces)?,
+            pieces => flatten(pieces, dtype)?,
         };
         buckets[index].iter().for_each(|(_, parameter)| drop(from.remove(parameter)));
         // If the other thread has failed, it has the error.
@@ -165,10 +166,14 @@ fn fill(
     Ok((gradients, [sent, unsent].concat()))
 }
 
-/// All elements in one row of `f32` or `f64`, which shares its memory with nothing.
-pub(super) fn flatten(pieces: &[Tensor]) -> Result<Tensor> {
-    let needs_f64 = pieces.iter().any(|piece| piece.dtype() == DType::F64);
-    let dtype = if needs_f64 { DType::F64 } else { DType::F32 };
+/// The type in which these gradients are summed. The parameters decide it, since all workers agree on those.
+pub(super) fn row_type(parameters: &Parameters) -> DType {
+    let needs_f64 = parameters.iter().any(|(_, parameter)| parameter.dtype() == DType::F64);
+    if needs_f64 { DType::F64 } else { DType::F32 }
+}
+
+/// All elements in one row, which shares its memory with nothing.
+pub(super) fn flatten(pieces: &[Tensor], dtype: DType) -> Result<Tensor> {
     let rows = pieces.iter().map(|piece| piece.detach().flatten_all()?.to_dtype(dtype));
     match &rows.collect::<Result<Vec<_>>>()?[..] {
         [only] => only.force_contiguous(),

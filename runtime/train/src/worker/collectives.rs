@@ -106,7 +106,7 @@ impl Worker {
             (route, tensor.dtype(), reduction)
             && tensor.elem_count() > 0
         {
-            let values = buckets::flatten(std::slice::from_ref(tensor))?;
+            let values = buckets::flatten(std::slice::from_ref(tensor), DType::F32)?;
             let sum = self.sum(&format!("{what}, for their {reduction:?}"), values)?;
             let count = if reduction == Reduction::Mean { self.size() } else { 1 };
             return (sum / count as f64)?.reshape(tensor.shape());

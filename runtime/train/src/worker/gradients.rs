@@ -11,7 +11,7 @@ use kale_collective::{Reduction, Values};
 use kale_nn::with_values_mut;
 
 use super::Worker;
-use super::buckets::{self, Parameters, Summed, flatten, scatter};
+use super::buckets::{self, Parameters, Summed, flatten, row_type, scatter};
 use super::collectives::digest;
 use crate::{nn, variables};
 
@@ -121,7 +121,7 @@ impl Worker {
                 let rest = bucket.iter().map(|(_, parameter)| {
                     gradients.remove(parameter).map_or_else(|| parameter.zeros_like(), Ok)
                 });
-                let rest = flatten(&rest.collect::<Result<Vec<_>>>()?)?;
+                let rest = flatten(&rest.collect::<Result<Vec<_>>>()?, row_type(bucket))?;
                 let what = format!("the rest of {}", buckets::describe(bucket, &what));
                 sum = (sum + self.sum(&what, rest)?)?;
             }
@@ -146,12 +146,13 @@ impl Worker {
             self.collective(|group| group.all_reduce(what, values, Reduction::Sum))?;
             return Ok(notes);
         }
-        let own = flatten(&variables::gradients_of(late, gradients)?)?;
-        let (count, notes) =
-            (notes.len(), Tensor::new(notes, self.device())?.to_dtype(own.dtype())?);
-        let sums = self.reduce(what, &Tensor::cat(&[&notes, &own], 0)?, Reduction::Sum)?;
+        let count = notes.len();
+        let mut pieces = vec![Tensor::new(notes, self.device())?];
+        pieces.extend(variables::gradients_of(late, gradients)?);
+        let sums = self.sum(what, flatten(&pieces, row_type(late))?)?;
         let notes = sums.narrow(0, 0, count)?.to_dtype(DType::F64)?.to_vec1::<f64>()?;
-        scatter(&divide(sums.narrow(0, count, own.elem_count())?, notes[0])?, late, gradients)?;
+        let sums = sums.narrow(0, count, sums.elem_count() - count)?;
+        scatter(&divide(sums, notes[0])?, late, gradients)?;
         Ok(notes)
     }
 }

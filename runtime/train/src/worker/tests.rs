@@ -1,5 +1,6 @@
 use std::time::Duration;
 
+use candle_core::backprop::GradStore;
 use candle_core::{CpuStorage, DType, Layout, Result, Shape, Tensor, Var};
 use kale_collective::{Meeting, Membership, Reduction, Ring, Values};
 use safetensors::View;
@@ -155,6 +156,32 @@ fn a_weight_with_two_names_gets_its_whole_gradient_and_is_counted_once() -> Resu
         assert_close(found.get(layer.weight()).unwrap(), expected.get(layer.weight()).unwrap())
     });
     results.into_iter().collect()
+}
+
+#[test]
+fn a_given_gradient_may_have_another_type_but_not_another_shape() -> Result<()> {
+    for (width, is_on_device) in [(4, false), (256, false), (4, true)] {
+        let results = on_workers(2, |worker| {
+            if is_on_device {
+                route::tests::as_on_a_device(worker)?;
+            }
+            let (weights, device) = (VarMap::new(), worker.device().clone());
+            let weight = worker.var_builder(&weights).get((128, width), "w")?;
+            let (dtype, own) = [(DType::F32, 1.0), (DType::F64, 3.0)][worker.rank()];
+            let gradient = (Tensor::ones((128, width), dtype, &device)? * own)?;
+            let mut gradients = GradStore::default();
+
+            gradients.insert(&weight, gradient.t()?);
+            let error = worker.average_gradients(&weights, &mut gradients).unwrap_err().to_string();
+            assert!(error.contains(&format!("but its gradient has [{width}, 128]")), "{error}");
+
+            gradients.insert(&weight, gradient);
+            worker.average_gradients(&weights, &mut gradients)?;
+            assert_close(gradients.get(&weight).unwrap(), &(weight.ones_like()? * 2.0)?)
+        });
+        results.into_iter().collect::<Result<()>>()?;
+    }
+    Ok(())
 }
 
 /// A stand-in for the other worker. It says which all-reduces have begun.
