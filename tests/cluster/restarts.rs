@@ -3,7 +3,7 @@
 use crate::cluster::Namespace;
 use crate::support::is_full;
 use crate::support::restarts::{
-    assert_same_training, await_run, await_worker, hold, kill_in_turn, project, release,
+    assert_same_training, await_run, await_worker, hold, kill_in_turn, project, random_age, release,
 };
 
 /// Kills two workers and then, for each of `lost`, that rank's whole pod.
@@ -18,7 +18,7 @@ fn ends_as_if_undisturbed(kind: &str, form: &str, lost: &[u64]) {
     hold(&store);
     let run = project.start(&["run", "nb.ipynb", "--json", "-p", form, "--on", "kubernetes"]);
     let id = await_run(&store, &[]);
-    let mut attempt = kill_in_turn(&id, &[1, 0]);
+    let mut attempt = kill_in_turn(&id, &[1, 0], random_age);
     for &rank in lost {
         let (worker, found) = await_worker(&id, rank, attempt);
         let variables =

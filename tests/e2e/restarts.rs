@@ -1,10 +1,13 @@
 //! Restarts on local workers, and what training leaves for other programs to open.
 
+use std::time::Duration;
+
 use rustix::process::{Signal, kill_process};
 use serde_json::{Value, json};
 
 use crate::support::restarts::{
-    STEPS, assert_same_training, await_run, await_worker, hold, kill_in_turn, project, release,
+    STEPS, assert_same_training, await_run, await_worker, hold, kill_in_turn, project, random_age,
+    release,
 };
 use crate::support::{Project, is_full, python};
 
@@ -29,7 +32,7 @@ fn killing_any_worker_at_any_moment_changes_no_bit() {
     let rounds = if is_full("thirty kills of workers") { 5 } else { 1 };
     let ranks = [0, 2, 1, 0, 1, 2].repeat(rounds);
     for form in ["form=fit", "form=own"] {
-        let log = disturbed(&["-p", form], |id| _ = kill_in_turn(id, &ranks));
+        let log = disturbed(&["-p", form], |id| _ = kill_in_turn(id, &ranks, random_age));
         assert!(log.contains("restart 1 of 30, since rank 0 was killed"), "{log}");
         assert!(log.contains(&format!("restart {} of 30, since rank 2", ranks.len())), "{log}");
     }
@@ -40,7 +43,7 @@ fn a_stalled_worker_is_named_and_restarted() {
     if is_full("a worker that stalls") {
         let log = disturbed(&["-p", "timeout=8"], |id| {
             let (worker, _) = await_worker(id, 1, 0);
-            std::thread::sleep(std::time::Duration::from_secs(2));
+            std::thread::sleep(Duration::from_secs(2));
             kill_process(worker, Signal::STOP).unwrap();
             await_worker(id, 1, 1);
         });
@@ -50,13 +53,16 @@ fn a_stalled_worker_is_named_and_restarted() {
 
 #[test]
 fn a_job_fails_when_its_restarts_are_used_up() {
-    let project = project();
-    let store = project.path(".kale");
-    hold(&store);
-    let run = project.start(&["run", "nb.ipynb", "-p", "restarts=1"]);
-    kill_in_turn(&await_run(&store, &[]), &[0, 2]);
-    run.wait().failure(&["restart 1 of 1", "job `train` failed: rank 2 was killed"]);
-    project.assert_no_process_is_left();
+    // Workers that die at once leave no progress, curves or checkpoint.
+    for age in [Duration::ZERO, Duration::from_secs(1)] {
+        let project = project();
+        let store = project.path(".kale");
+        hold(&store);
+        let run = project.start(&["run", "nb.ipynb", "-p", "restarts=1"]);
+        kill_in_turn(&await_run(&store, &[]), &[0, 2], || age);
+        run.wait().failure(&["restart 1 of 1", "job `train` failed: rank 2 was killed"]);
+        project.assert_no_process_is_left();
+    }
 }
 
 const READ_WITH_PYTHON: &str = r#"

@@ -72,8 +72,9 @@ let trained: Trained = if form == "fit" {
         .model_name("noise").model_version("2.1").model_tag("owner", "a \"test\"")
         .workers(3).request("cpu", "1m").restarts(restarts).timeout(timeout).start()?;
     job.stream_logs()?;
+    let trained = job.wait()?;
     assert!(job.progress()?.is_some());
-    job.wait()?
+    trained
 } else {
     let job = kale::distribute_fn(own_loop)
         .workers(3).request("cpu", "1m").restarts(restarts).timeout(timeout).start()?;
@@ -136,11 +137,16 @@ pub fn await_worker(id: &str, rank: u64, attempt: u64) -> (Pid, u64) {
     found.unwrap()
 }
 
-/// Kills each of `ranks` in an attempt of its own, at a random moment of its first 0.7 s. Gives the next attempt.
-pub fn kill_in_turn(id: &str, ranks: &[u64]) -> u64 {
+/// The age of a worker that is killed: it may be starting, meeting its peers or training.
+pub fn random_age() -> Duration {
+    Duration::from_millis(RandomState::new().hash_one(()) % 700)
+}
+
+/// Kills each of `ranks` in an attempt of its own, once it has reached `age`. Gives the next attempt.
+pub fn kill_in_turn(id: &str, ranks: &[u64], age: impl Fn() -> Duration) -> u64 {
     ranks.iter().fold(0, |attempt, &rank| {
         let (worker, attempt) = await_worker(id, rank, attempt);
-        std::thread::sleep(Duration::from_millis(RandomState::new().hash_one(rank) % 700));
+        std::thread::sleep(age());
         kill_process(worker, Signal::KILL).unwrap();
         attempt + 1
     })
