@@ -7,7 +7,7 @@ use std::time::Duration;
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 
 use crate::links::{Links, PIECE};
-use crate::rendezvous::meet;
+use crate::rendezvous::{self, meet};
 use crate::roll_call::{Answer, Role};
 use crate::{Communicator, Error, Membership, Reduction, Result, Values};
 
@@ -35,7 +35,7 @@ impl Ring {
         };
         let mut ring = Ring { rank, size, timeout, role, links, failure: None };
         // No data may follow a link's hello before its reader is done with that.
-        ring.roll_call(Answer::new("the rendezvous"))?;
+        ring.roll_call(Answer::new(rendezvous::CALL))?;
         Ok(ring)
     }
 

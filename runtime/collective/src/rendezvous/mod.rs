@@ -21,6 +21,8 @@ use crate::roll_call::Role;
 use crate::slots::{Offer, Slots};
 use crate::{Error, Result};
 
+/// What errors say that the ranks were doing.
+pub(crate) const CALL: &str = "the rendezvous";
 const PROTOCOL: u32 = 2;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
@@ -84,10 +86,10 @@ pub(crate) fn meet(member: &Membership) -> Result<(Role, Links)> {
         Ok((link, slots))
     })
     .map_err(unreachable())?;
-    let from_previous = admit_link(member, &mut door, previous_rank, deadline).map_err(because(
-        format!("rank {previous_rank} did not connect to rank {}", member.rank),
-    ))?;
-    let is_taken: bool = to_next.receive(deadline).map_err(unreachable())?;
+    let absent = because(format!("rank {previous_rank} did not connect to rank {}", member.rank));
+    let from_previous = admit_link(member, &mut door, previous_rank, deadline)
+        .map_err(gone_or(previous_rank, absent))?;
+    let is_taken: bool = to_next.receive(deadline).map_err(gone_or(next_rank, unreachable()))?;
     let to_next = Link { stream: to_next.into_stream(), slots: offered.filter(|_| is_taken) };
     Ok((role, Links::new(to_next, from_previous, member.timeout)))
 }
@@ -269,4 +271,51 @@ fn retry<T>(deadline: Instant, mut attempt: impl FnMut() -> io::Result<T>) -> io
 
 fn because(fault: String) -> impl FnOnce(io::Error) -> Error {
     move |cause| Error::Rendezvous(format!("{fault}: {cause}"))
+}
+
+/// A link that `rank` has closed means that it has ended, so this rank must not take the blame.
+fn gone_or(rank: usize, other: impl FnOnce(io::Error) -> Error) -> impl FnOnce(io::Error) -> Error {
+    move |cause| match cause.kind() {
+        ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset | ErrorKind::BrokenPipe => {
+            Error::Gone { rank, call: CALL.into() }
+        }
+        _ => other(cause),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_rank_that_ends_before_it_answers_its_link_is_to_blame() {
+        let (folder, timeout) = (tempfile::tempdir().unwrap(), Duration::from_secs(120));
+        let member = |rank| Membership {
+            rank,
+            size: 2,
+            meeting: Meeting::File(folder.path().join("address")),
+            token: "job".into(),
+            join_timeout: timeout,
+            timeout,
+        };
+        // The link is reset if its hello is unread, and closed otherwise.
+        for reads_hello in [false, true] {
+            let error = thread::scope(|scope| {
+                let survivor = scope.spawn(|| meet(&member(0)).err());
+                let (victim, deadline) = (member(1), Instant::now() + timeout);
+                let (_leader, mut door, next) = follow(&victim).unwrap();
+                let mut link = Control::new(TcpStream::connect(next).unwrap()).unwrap();
+                link.send(&victim.hello(None), deadline).unwrap();
+                // Rank 0 answers only after it has sent its own hello.
+                link.receive::<bool>(deadline).unwrap();
+                if reads_hello {
+                    door.admit(&victim.token, deadline).unwrap();
+                }
+                drop(door);
+                survivor.join().unwrap()
+            });
+            assert_eq!(error, Some(Error::Gone { rank: 1, call: CALL.into() }));
+            fs::remove_file(folder.path().join("address")).unwrap();
+        }
+    }
 }
