@@ -9,7 +9,7 @@ use kube::{Api, Client, ResourceExt};
 
 pub use kale_jobs::backend::Host as PodState;
 pub use log::{follow_log, read_log};
-use state::CANNOT_PULL;
+use state::{CANNOT_PULL, PULL_ADVICE};
 pub use state::{Patience, START_TIMEOUT_VARIABLE, cannot_start, has_started};
 pub(crate) use state::{
     REMOVED, diagnose, exit_code, has_phase, is_held_up, is_on_a_lost_node, is_over, stuck,
@@ -40,8 +40,17 @@ pub async fn examine(client: &Client, pod: &Pod, container: &str, patience: Pati
         return state;
     }
     match current_warning(client, &namespace, &uid).await {
-        Some(warning) => stuck(format!("cannot start: {warning}"), waited, patience.for_room),
+        Some(warning) => stuck(explain(&warning), waited, patience.for_room),
         None => state,
+    }
+}
+
+/// The kubelet tells of a failed pull in events before it does in the pod's status.
+fn explain(warning: &str) -> String {
+    let of_a_pull = ["Failed to pull image", "Error: ErrImagePull", "Error: ImagePullBackOff"];
+    match of_a_pull.iter().any(|start| warning.starts_with(start)) {
+        true => format!("{CANNOT_PULL}: {warning}; {PULL_ADVICE}"),
+        false => format!("cannot start: {warning}"),
     }
 }
 
@@ -95,6 +104,16 @@ mod tests {
     use k8s_openapi::jiff::{SignedDuration, Timestamp};
 
     use super::*;
+
+    #[test]
+    fn a_failed_pull_gets_its_advice_though_only_an_event_tells_of_it() {
+        for warning in ["Failed to pull image \"a/b\": refused", "Error: ErrImagePull"] {
+            let words = explain(warning);
+            assert!(words.starts_with("cannot pull the image") && words.contains("`pull_secrets`"));
+            assert!(words.contains(warning), "{words}");
+        }
+        assert_eq!(explain("MountVolume.SetUp failed"), "cannot start: MountVolume.SetUp failed");
+    }
 
     #[test]
     fn a_pull_gets_its_patience_from_its_first_failure_and_while_it_goes_on() {

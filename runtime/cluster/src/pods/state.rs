@@ -9,6 +9,8 @@ use crate::clock::age;
 pub const START_TIMEOUT_VARIABLE: &str = "KALE_START_TIMEOUT";
 pub(crate) const REMOVED: &str = "was terminated from outside: evicted, preempted or deleted";
 pub(super) const CANNOT_PULL: &str = "cannot pull the image";
+pub(super) const PULL_ADVICE: &str =
+    "check that nodes reach the registry, and the `pull_secrets` setting";
 /// The seconds within which a pod ends by itself, once its work is over or its grace has run out.
 const LINGER: u64 = 30;
 
@@ -145,8 +147,7 @@ fn obstacle(container: &ContainerStatus, waited: u64, limit: u64) -> Option<PodS
         "ErrImagePull" | "ImagePullBackOff" | "RegistryUnavailable" => {
             // Kubernetes alternates between two reasons, of which the second quotes the first.
             let cause = message.rsplit("ErrImagePull: ").next().unwrap_or(message);
-            let advice = "check that nodes reach the registry, and the `pull_secrets` setting";
-            stuck(format!("{CANNOT_PULL} {image}: {cause}; {advice}"), waited, limit)
+            stuck(format!("{CANNOT_PULL} {image}: {cause}; {PULL_ADVICE}"), waited, limit)
         }
         "ContainerCreating" | "PodInitializing" => return None,
         _ => stuck(format!("cannot start: {message}"), waited, limit),
