@@ -14,6 +14,7 @@ use std::io::{BufRead, BufReader, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use jiff::Timestamp;
 use kale_core::storage::write_whole;
 use kale_tasks::Event;
 use serde::Deserialize;
@@ -192,16 +193,24 @@ impl History {
         self.file(id, CANCEL).exists()
     }
 
+    /// Gives a new run another id if one that began in the same second has drawn the same.
+    pub fn give_free_id(&self, record: &mut Record) {
+        while self.file(&record.id, "").exists() {
+            record.id = super::new_id(Timestamp::now());
+        }
+    }
+
     /// Makes a new run's folder. That shows, before any work is done, whether it can be recorded.
     pub(crate) fn reserve(&self, id: &str) -> Result<()> {
         let runs = self.root.join("runs");
         fs::create_dir_all(&runs).and_then(|()| fs::create_dir(runs.join(id))).map_err(
             |error| {
-                Error::new(format!(
-                    "the run cannot be recorded in {}: {error}; \
-                 the notebook's folder must be writable",
-                    self.root.display()
-                ))
+                let advice = match runs.join(id).exists() {
+                    true => "another run has just taken its id, so start it again",
+                    false => "the notebook's folder must be writable",
+                };
+                let root = self.root.display();
+                Error::new(format!("the run cannot be recorded in {root}: {error}; {advice}"))
             },
         )?;
         let ignore = self.root.join(".gitignore");

@@ -104,6 +104,20 @@ fn a_newer_or_damaged_record_is_named_and_hides_no_other() {
 }
 
 #[test]
+fn a_run_does_not_get_the_id_of_another() {
+    let folder = tempfile::tempdir().unwrap();
+    let (history, first) = (History::of(folder.path()), record("local"));
+    let mut second = first.clone();
+    history.give_free_id(&mut second);
+    assert_eq!(second.id, first.id);
+    history.reserve(&first.id).unwrap();
+    assert!(history.reserve(&second.id).unwrap_err().to_string().contains("start it again"));
+    history.give_free_id(&mut second);
+    assert_ne!(second.id, first.id);
+    history.reserve(&second.id).unwrap();
+}
+
+#[test]
 fn the_record_of_an_engine_that_is_not_known_opens() {
     let folder = tempfile::tempdir().unwrap();
     let (history, record) = (History::of(folder.path()), record("later"));

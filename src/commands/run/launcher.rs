@@ -81,6 +81,7 @@ impl<'a> Launcher<'a> {
             record.image = Some(target.image.clone());
             record.store = self.settings.store.as_ref().map(ToString::to_string);
         }
+        self.history.give_free_id(&mut record);
         record
     }
 
