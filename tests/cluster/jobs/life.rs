@@ -27,6 +27,10 @@ pub fn a_job_is_started_followed_and_deleted(kind: Kind) {
     assert_eq!(owner["kind"], if engine == "argo" { "Workflow" } else { "Job" });
     assert_eq!(job["spec"].to_string().contains("ttlSecondsAfterFinished"), kind != TRAINJOB);
     assert!(!job.to_string().contains("s3cret"));
+    // A pod's lines may come before its status.
+    bench.namespace.wait_until("all pods run", || {
+        bench.objects("pods").iter().all(|pod| pod["status"]["phase"] == "Running")
+    });
     let pods = bench.objects("pods");
     assert_eq!(pods.len(), 2 + usize::from(kind.is_mpi()));
     pods.iter().for_each(assert_follows_step_and_profile);
