@@ -2,7 +2,8 @@
 # Sourced by services.sh.
 #
 # The folder KALE_TEST_CONTROLLERS may hold training-operator, mpi-operator, and
-# trainer-controller-manager with jobset and its CRD, jobsets.yaml.
+# trainer-controller-manager with jobset and its CRD, jobsets.yaml. Trainer may be 2.1 or 2.3;
+# to have both, end the name of one in -2.1.
 
 CERTS=/tmp/k8s-webhook-server/serving-certs
 HELPER_IMAGE=localhost/operator-helper:test
@@ -10,49 +11,41 @@ HELPER_IMAGE=localhost/operator-helper:test
 job_stand_ins() {
     is_real training-operator || printf '%s\n' tfjobs pytorchjobs mpijobs-v1
     is_real mpi-operator || echo mpijobs
-    is_real trainer-controller-manager || echo trainjobs
+    [[ $(trainer_program "$(<"$RUN/trainer")") ]] || echo trainjobs
 }
 
 crd() { # FOLDER GROUP VERSION KIND [SCOPE]
-    local file=${KALE_TEST_SHARED:-/nowhere}/cluster/crds/$1/$2_${4,,}s.yaml
+    local file=$SHARED/crds/$1/$2_${4,,}s.yaml
     if [[ -e $file ]]; then echo ---; cat "$file"; else schemaless_crd "$2" "$3" "$4" 'status: {}' "${5:-}"; fi
 }
 
-job_crds() {
+training_operator_crds() {
     crd training-operator kubeflow.org v1 TFJob
     crd training-operator kubeflow.org v1 PyTorchJob
-    crd trainer trainer.kubeflow.org v1alpha1 TrainJob
-    crd trainer trainer.kubeflow.org v1alpha1 TrainingRuntime
-    crd trainer trainer.kubeflow.org v1alpha1 ClusterTrainingRuntime Cluster
+}
+
+job_crds() {
+    training_operator_crds
+    trainer_crds "$(<"$RUN/trainer")"
     # Tests write these themselves, in place of Kueue.
     schemaless_crd kueue.x-k8s.io v1beta1 Workload
-    if is_real trainer-controller-manager; then echo ---; cat "$KALE_TEST_CONTROLLERS/jobsets.yaml"; fi
+    if is_real jobset; then echo ---; cat "$KALE_TEST_CONTROLLERS/jobsets.yaml"; fi
 }
 
 run_operators() {
     inside kubectl apply -f - <<<'{apiVersion: v1, kind: Namespace, metadata: {name: kubeflow}}' >/dev/null
     if is_real training-operator; then run_training_operator; fi
-    if is_real trainer-controller-manager; then run_trainer; fi
+    if is_real jobset; then run_jobset; fi
+    start_trainer
     mpi v2beta1
     mpi_image
-    # What Trainer's own runtime of this name has, but for the image.
-    inside kubectl apply -f - >/dev/null <<END
-apiVersion: trainer.kubeflow.org/v1alpha1
-kind: ClusterTrainingRuntime
-metadata: {name: torch-distributed}
-spec:
-  mlPolicy: {numNodes: 1, torch: {}}
-  template: {spec: {replicatedJobs: [{name: node, template: {
-    metadata: {labels: {trainer.kubeflow.org/trainjob-ancestor-step: trainer}},
-    spec: {template: {spec: {containers: [{name: node, image: "localhost/base:test"}]}}}}}]}}
-END
 }
 
 # The two versions of the MPIJob have one CRD name, so a cluster has one or the other.
 mpi() { # v1 | v2beta1
     [[ $(inside kubectl get crd/mpijobs.kubeflow.org --ignore-not-found -o 'jsonpath={.spec.versions[0].name}') != "$1" ]] || return 0
     local operator=mpi-operator options="args: [--lock-namespace=kubeflow]"
-    inside kubectl -n kubeflow delete pod/mpi-operator lease/mpi-operator crd/mpijobs.kubeflow.org --ignore-not-found --grace-period 1 >/dev/null
+    remove_mpi
     if [[ $1 == v1 ]]; then
         helper_image kubectl
         operator=training-operator
@@ -68,6 +61,10 @@ mpi() { # v1 | v2beta1
         wait_for inside kubectl -n kubeflow wait pod/mpi-operator --for condition=Ready --timeout 5s
     fi
 }
+
+remove() { inside kubectl -n kubeflow delete --ignore-not-found --grace-period 1 "$@" &>>"$RUN/log/removals.log"; }
+
+remove_mpi() { remove pod/mpi-operator lease/mpi-operator crd/mpijobs.kubeflow.org; }
 
 # A stand-in for the images of the Training Operator's init containers, which look up a PyTorchJob's
 # master and deliver kubectl. Busybox's nslookup fails if any domain of the search path does.
@@ -173,15 +170,18 @@ run_training_operator() {
             "args: [--enable-scheme=tfjob, --enable-scheme=pytorchjob, \"--pytorch-init-container-image=$HELPER_IMAGE\"]"
 }
 
-run_trainer() {
+run_jobset() {
     local service=jobset-webhook-service api=(jobset.x-k8s.io v1alpha2 jobset)
     {
         webhook Mutating jobset-mutating-webhook-configuration $service "${api[@]}"
         webhook Validating jobset-validating-webhook-configuration $service "${api[@]}"
     } | run_with_webhooks jobset $service jobset-webhook-server-cert "args: [--leader-elect=false]"
-    service=kubeflow-trainer-controller-manager api=(trainer.kubeflow.org v1alpha1 trainjob)
+}
+
+run_trainer() { # VERSION FILE
+    local service=kubeflow-trainer-controller-manager api=(trainer.kubeflow.org v1alpha1 trainjob)
     {
-        webhook Mutating defaulter.trainer.kubeflow.org $service "${api[@]}"
+        [[ $1 == 2.1 ]] || webhook Mutating defaulter.trainer.kubeflow.org $service "${api[@]}"
         webhook Validating validator.trainer.kubeflow.org $service "${api[@]}" {,cluster}trainingruntime
-    } | run_with_webhooks trainer-controller-manager $service kubeflow-trainer-webhook-cert "args: []"
+    } | FILE=$2 run_with_webhooks trainer-controller-manager $service kubeflow-trainer-webhook-cert "args: []"
 }

@@ -3,13 +3,15 @@
 #   NODE_IP:5000   a registry, over plain HTTP, open to all
 #   NODE_IP:5443   a registry with a private CA and the login kale / test-password
 #   NODE_IP:8333   an S3 server with the bucket "kale" and the keys test-id / test-key
+#   NODE_IP:8334   the same over TLS, with the private CA
 #
 # KALE_TEST_SHARED names a folder with the operators' own CRDs; without it, CRDs have no schema.
 # KALE_TEST_CONTROLLERS names a folder with any of the programs that operators.sh lists, and
 # workflow-controller with argoexec. Each one that is there replaces its stand-in.
 
-STAND_INS=$(realpath "${SELF%/*}/../stand_ins")
+STAND_INS=$(realpath "${SELF%/*}/../stand_ins") SHARED=${KALE_TEST_SHARED:-/nowhere}/cluster
 source "${SELF%/*}/operators.sh"
+source "${SELF%/*}/releases.sh"
 
 is_real() { [[ -x ${KALE_TEST_CONTROLLERS:-/nowhere}/$1 ]]; }
 
@@ -33,9 +35,15 @@ END
 {"identities": [{"name": "test", "actions": ["Admin", "Read", "Write", "List"],
   "credentials": [{"accessKey": "test-id", "secretKey": "test-key"}]}]}
 END
-    echo volumes >stand-ins
-    job_stand_ins >>stand-ins
-    is_real workflow-controller || echo workflows >>stand-ins
+    newest_trainer >trainer
+    echo newest >release
+    list_stand_ins
+}
+
+# The stand-ins' process reads this file at each pass.
+list_stand_ins() {
+    { echo volumes; job_stand_ins; is_real workflow-controller || echo workflows; } >"$RUN/stand-ins.new"
+    mv "$RUN/stand-ins.new" "$RUN/stand-ins"
 }
 
 start_services() {
@@ -44,8 +52,9 @@ start_services() {
     NAMED=private-registry start docker-registry serve private-registry.yaml
     start weed server -dir s3 -ip "$NODE_IP" -master.telemetry=false -master.volumeSizeLimitMB 1024 \
         -volume.max 32 -volume.minFreeSpace 100MiB -filer.localSocket /run/filer.sock \
-        -s3 -s3.config s3.json -s3.port.iceberg 0 -s3.localSocket /run/s3.sock
-    NAMED=stand-ins start sh -c 'exec python3 -B -u "$0/controllers.py" $(cat stand-ins)' "$STAND_INS"
+        -s3 -s3.config s3.json -s3.port.iceberg 0 -s3.localSocket /run/s3.sock \
+        -s3.port.https 8334 -s3.cert.file server.crt -s3.key.file server.key
+    NAMED=stand-ins start python3 -B -u "$STAND_INS/controllers.py"
 }
 
 finish_services() {
@@ -55,7 +64,14 @@ apiVersion: storage.k8s.io/v1
 kind: StorageClass
 metadata: {name: shared, annotations: {storageclass.kubernetes.io/is-default-class: "true"}}
 provisioner: kale.test/stand-in
+---
+apiVersion: storage.k8s.io/v1
+kind: StorageClass
+metadata: {name: local}
+provisioner: kale.test/stand-in
+volumeBindingMode: WaitForFirstConsumer
 END
+    install_profile_roles
     run_operators
     if is_real workflow-controller; then run_argo; fi
     wait_for inside curl -f "http://$NODE_IP:5000/v2/"
@@ -88,10 +104,10 @@ END
 }
 
 install_crds() {
-    local crds=${KALE_TEST_SHARED:-/nowhere}/cluster/crds kind
+    local kind
     {
-        if [[ -d $crds ]]; then
-            cat "$crds/argo/full-argoproj.io_workflows.yaml"
+        if [[ -d $SHARED/crds ]]; then
+            cat "$SHARED/crds/argo/full-argoproj.io_workflows.yaml"
         else
             echo "skipped: validation by the operators' own CRDs (KALE_TEST_SHARED is not set)" >&2
             schemaless_crd argoproj.io v1alpha1 Workflow
@@ -110,6 +126,7 @@ install_crds() {
 }
 
 # Runs a real controller as a pod of its own namespace. CONTAINER and VOLUME are YAML in flow style.
+# POD and FILE name the pod and the program's file, where those are not PROGRAM.
 # On a busy machine one may lose its lease and exit, and the kubelet would wait ever longer to restart it.
 # Debian's etcd is too old for streamed lists, with which a controller's watches would fail.
 run_controller() { # NAMESPACE PROGRAM CONTAINER VOLUME MOUNT_PATH
@@ -126,10 +143,11 @@ kind: Pod
 metadata: {name: $pod, namespace: $1, labels: {app: $pod}}
 spec:
   serviceAccountName: $2
+  nodeName: node # the one that no test loses
   volumes: [{name: programs, hostPath: {path: "$(realpath "$KALE_TEST_CONTROLLERS")"}}, {name: own, $4}]
   containers:
   - {name: main, image: "localhost/base:test", $3, resources: {requests: {cpu: 50m}},
-     command: [sh, -c, 'while :; do KUBE_FEATURE_WatchListClient=false "\$0" "\$@"; sleep 1; done', /programs/$2],
+     command: [sh, -c, 'while :; do KUBE_FEATURE_WatchListClient=false "\$0" "\$@"; sleep 1; done', /programs/${FILE:-$2}],
      volumeMounts: [{name: programs, mountPath: /programs, readOnly: true}, {name: own, mountPath: $5}]}
 END
 }

@@ -1,10 +1,10 @@
-"""Runs stand-ins for the cluster's controllers: controllers.py NAME..., of those below."""
+"""Runs stand-ins for the cluster's controllers: those that its file `stand-ins` names."""
 
-import sys
 import time
 import traceback
 from collections.abc import Callable
 
+import admission
 import kube
 import mpijobs
 import training
@@ -26,14 +26,16 @@ CONTROLLERS: dict[str, list[tuple[str, str, Callable[[kube.Json], None]]]] = {
 }
 
 
-def main(names: list[str]) -> None:
+def main() -> None:
+    admission.serve(trainjobs.faults)
     while True:
         time.sleep(0.5)
+        names = (kube.RUN / "stand-ins").read_text().split()
         for api_version, kind, reconcile in (each for name in names for each in CONTROLLERS[name]):
             try:
                 found = kube.items(api_version, kind)
             except (kube.ApiError, ConnectionError) as error:
-                # Only one version of the MPIJob is served at a time.
+                # Which kinds are served depends on the release.
                 if getattr(error, "status", None) != 404:
                     print(f"cannot list each {kind}: {error}")
                 continue
@@ -46,4 +48,4 @@ def main(names: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    main()

@@ -1,5 +1,6 @@
 """The little of a Kubernetes client that the stand-ins need, for the test cluster only."""
 
+import copy
 import http.client
 import json
 import os
@@ -18,6 +19,12 @@ _tls = ssl.create_default_context(cafile=RUN / "ca.crt")
 _tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
 _tls.load_cert_chain(RUN / "admin.crt", RUN / "admin.key")
 _thread = threading.local()
+
+# The lists that a strategic merge joins, each with the field that identifies an item.
+MERGE_KEYS = dict.fromkeys(
+    "containers initContainers volumes env imagePullSecrets schedulingGates replicatedJobs".split(),
+    "name",
+) | {"volumeMounts": "mountPath", "topologySpreadConstraints": "topologyKey"}
 
 
 class ApiError(Exception):
@@ -120,6 +127,18 @@ def stop(pod: Json) -> None:
         request("PATCH", path_of(pod), {"spec": {"activeDeadlineSeconds": 1}})
     else:
         delete(pod)
+
+
+def merged(target: Any, patch: Any, field: str = "") -> Any:
+    """A strategic merge without its directives."""
+    if isinstance(patch, dict):
+        target = target if isinstance(target, dict) else {}
+        joined = target | {key: merged(target.get(key), it, key) for key, it in patch.items()}
+        return {key: value for key, value in joined.items() if value is not None}
+    if isinstance(target, list) and isinstance(patch, list) and field in MERGE_KEYS:
+        old, new = ({it[MERGE_KEYS[field]]: it for it in each} for each in (target, patch))
+        return list(merged(old, new).values())
+    return copy.deepcopy(patch)
 
 
 def now() -> str:

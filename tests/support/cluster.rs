@@ -2,6 +2,11 @@
 
 #![allow(dead_code, reason = "each test uses its own part")]
 
+#[path = "cluster_changes.rs"]
+pub mod changes;
+#[path = "profile.rs"]
+pub mod profile;
+
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
@@ -10,6 +15,8 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
+/// The nodes' names, which are also their labels `kubernetes.io/hostname`.
+pub const NODES: [&str; 2] = ["node", "node-2"];
 /// A registry over plain HTTP that anyone may use.
 pub const REGISTRY: &str = "10.244.0.1:5000";
 /// [`REGISTRY`] with its port written otherwise, so that the node wrongly expects TLS of it.
@@ -19,8 +26,10 @@ pub const PRIVATE_REGISTRY: &str = "10.244.0.1:5443";
 pub const REGISTRY_LOGIN: (&str, &str) = ("kale", "test-password");
 /// An S3 server that has the bucket `kale`.
 pub const S3_ENDPOINT: &str = "http://10.244.0.1:8333";
+/// The same server with a certificate that is signed by [`ca_file`].
+pub const S3_TLS_ENDPOINT: &str = "https://10.244.0.1:8334";
 pub const S3_KEYS: (&str, &str) = ("test-id", "test-key");
-/// Busybox and the C runtime. The node has it; no registry does.
+/// Busybox and the C runtime. The nodes have it; no registry does.
 pub const BASE_IMAGE: &str = "localhost/base:test";
 /// Busybox with Debian's Open MPI and OpenSSH.
 pub const MPI_IMAGE: &str = "10.244.0.1:5000/bases/openmpi:test";
@@ -53,9 +62,31 @@ pub fn uses_stand_in(resource: &str) -> bool {
 
 /// Kills a daemon, such as `kube-apiserver`, which starts again. Every running test notices.
 pub fn restart(daemon: &str) {
+    assert!(script(&["restart", daemon]));
+}
+
+/// Whether `cluster.sh` succeeds with these arguments.
+fn script(args: &[&str]) -> bool {
     state();
     let script = repository().join("tests/cluster/cluster.sh");
-    assert!(Command::new(script).args(["restart", daemon]).status().unwrap().success());
+    Command::new(script).args(args).status().unwrap().success()
+}
+
+/// kubectl as the cluster's administrator.
+fn kubectl() -> Command {
+    let mut command = Command::new("kubectl");
+    command.arg("--kubeconfig").arg(state().join("kubeconfig"));
+    command
+}
+
+/// Whether the files of Kubeflow 26.03 are at hand. If not, this says that `what` is skipped.
+fn has_stock_files(what: &str) -> bool {
+    let shared = std::env::var_os("KALE_TEST_SHARED");
+    let has = shared.is_some_and(|at| Path::new(&at).join("cluster/kubeflow-26.03").is_dir());
+    if !has {
+        crate::support::skipped(&format!("{what}: Kubeflow 26.03 is not in KALE_TEST_SHARED"));
+    }
+    has
 }
 
 /// A namespace with the permissions of `deploy/rbac.yaml` and the claim `kale-store`.
@@ -70,10 +101,7 @@ impl Namespace {
         let namespace = Self::empty(label);
         let rbac = repository().join("deploy/rbac.yaml");
         namespace.kubectl(["apply", "-f", rbac.to_str().unwrap()]);
-        namespace.apply(&json!({
-            "apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": "kale-store"},
-            "spec": {"accessModes": ["ReadWriteMany"], "resources": {"requests": {"storage": "1Gi"}}},
-        }));
+        namespace.add_claim("kale-store", "shared", "ReadWriteMany");
         namespace
     }
 
@@ -115,6 +143,71 @@ impl Namespace {
         settings
     }
 
+    /// The class `shared` binds at once, in any mode. The class `local` binds when a pod has a
+    /// node, to that node, and only as `ReadWriteOnce`; its root is root's, with the mode 0755.
+    pub fn add_claim(&self, name: &str, class: &str, mode: &str) {
+        self.apply(&json!({
+            "apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": name},
+            "spec": {
+                "storageClassName": class, "accessModes": [mode],
+                "resources": {"requests": {"storage": "1Gi"}},
+            },
+        }));
+    }
+
+    pub fn add_local_claim(&self, name: &str) {
+        self.add_claim(name, "local", "ReadWriteOnce");
+    }
+
+    /// From now on, pods must meet this level of Pod Security: `restricted` or `baseline`.
+    pub fn enforce(&self, level: &str) {
+        let label = format!("pod-security.kubernetes.io/enforce={level}");
+        self.kubectl(["label", "--overwrite", "namespace", &self.name, &label]);
+    }
+
+    /// Caps the sums of the pods' requests and of their limits, so each container must state both.
+    /// A second call replaces the first.
+    pub fn set_quota(&self, cpu: &str, memory: &str) {
+        let hard = json!({
+            "requests.cpu": cpu, "limits.cpu": cpu,
+            "requests.memory": memory, "limits.memory": memory,
+        });
+        self.apply(&json!({
+            "apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "kf-resource-quota"},
+            "spec": {"hard": hard},
+        }));
+        self.wait_until("the quota is in force", || {
+            let quota = self.get("resourcequota/kf-resource-quota");
+            quota["status"]["hard"] == quota["spec"]["hard"] && quota["status"]["used"].is_object()
+        });
+    }
+
+    /// Has Argo's stand-in treat this namespace as the controller that comes with this version of
+    /// KFP would. The runs of KFP's stand-in get their server's version without this.
+    pub fn use_argo_of_kfp(&self, version: &str) {
+        self.annotate(&format!("kale.test/kfp-version={version}"));
+    }
+
+    /// Changes the configuration of Argo's stand-in for this namespace. As in the real one's
+    /// ConfigMap, `config` may have `executor`, `mainContainer` and `workflowDefaults`.
+    pub fn configure_argo(&self, config: &Value) {
+        self.annotate(&format!("kale.test/argo-config={config}"));
+    }
+
+    /// What an administrator must do before any run of KFP can start under a quota: Argo's own
+    /// containers have no resources in any release.
+    pub fn give_argo_resources(&self) {
+        let resources = json!({
+            "requests": {"cpu": "10m", "memory": "16Mi"},
+            "limits": {"cpu": "500m", "memory": "128Mi"},
+        });
+        self.configure_argo(&json!({"executor": {"resources": resources}}));
+    }
+
+    fn annotate(&self, annotation: &str) {
+        self.kubectl(["annotate", "--overwrite", "namespace", &self.name, annotation]);
+    }
+
     /// The folder on this machine that a claim is bound to.
     pub fn folder_of(&self, claim: &str) -> PathBuf {
         let volume = || self.get(&format!("pvc/{claim}"))["spec"]["volumeName"].clone();
@@ -123,8 +216,7 @@ impl Namespace {
     }
 
     fn command<'a>(&self, args: impl IntoIterator<Item = &'a str>) -> Command {
-        let mut command = Command::new("kubectl");
-        command.arg("--kubeconfig").arg(state().join("kubeconfig"));
+        let mut command = kubectl();
         command.args(["--namespace", &self.name]).args(args);
         command
     }
@@ -145,11 +237,15 @@ impl Namespace {
 
     /// Creates or changes an object, which is validated strictly.
     pub fn apply(&self, object: &Value) {
+        stdout_of(self.try_apply(object));
+    }
+
+    pub fn try_apply(&self, object: &Value) -> Output {
         let mut command = self.command(["apply", "--server-side", "--validate=strict", "-f", "-"]);
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut kubectl = command.spawn().unwrap();
         kubectl.stdin.take().unwrap().write_all(object.to_string().as_bytes()).unwrap();
-        stdout_of(kubectl.wait_with_output().unwrap());
+        kubectl.wait_with_output().unwrap()
     }
 
     /// Runs a pod with the given spec until it succeeds, and gives its log.
@@ -182,9 +278,11 @@ impl Namespace {
 
     /// What a run could leave behind, each as `KIND/NAME`.
     pub fn leftovers(&self) -> Vec<String> {
-        let kinds = "pods,services,jobs,tfjobs,pytorchjobs,trainjobs,trainingruntimes,workflows,configmaps,persistentvolumeclaims";
+        let kinds = with_operator_kinds(
+            "pods,services,jobs,trainjobs,trainingruntimes,workflows,configmaps,persistentvolumeclaims",
+        );
         let own = ["configmap/kube-root-ca.crt", "persistentvolumeclaim/kale-store"];
-        let found = self.kubectl(["get", kinds, "--output=name"]);
+        let found = self.kubectl(["get", &kinds, "--output=name"]);
         found.lines().filter(|name| !own.contains(name)).map(str::to_owned).collect()
     }
 }
@@ -196,12 +294,23 @@ impl Drop for Namespace {
             eprintln!("$ kubectl {}\n{}", args.join(" "), String::from_utf8_lossy(&text));
         };
         if std::thread::panicking() {
-            show(&["get", "pods,jobs,tfjobs,workflows,pvc"]);
+            show(&[
+                "get",
+                "--output=wide",
+                &with_operator_kinds("pods,jobs,trainjobs,workflows,pvc"),
+            ]);
             show(&["get", "events", "--field-selector=type=Warning"]);
             show(&["logs", "--selector=!absent", "--all-containers", "--prefix", "--tail=30"]);
         }
         self.try_kubectl(["delete", "namespace", &self.name, "--wait=false"]);
     }
+}
+
+/// `kinds` and those of the Training Operator, if the cluster has it now.
+fn with_operator_kinds(kinds: &str) -> String {
+    let is_newest =
+        std::fs::read_to_string(state().join("release")).is_ok_and(|it| it == "newest\n");
+    if is_newest { format!("{kinds},tfjobs,pytorchjobs") } else { kinds.into() }
 }
 
 fn stdout_of(output: Output) -> String {
