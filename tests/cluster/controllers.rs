@@ -1,5 +1,8 @@
 //! What holds of the real controllers and must hold of their stand-ins. These run under either.
 
+mod argo;
+mod infrastructure;
+
 use serde_json::{Value, json};
 
 use crate::cluster::{BASE_IMAGE, Namespace};

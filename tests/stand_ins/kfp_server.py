@@ -3,7 +3,13 @@
 It prints its address. Each line of JSON on standard input then changes its options, and is
 answered with all that it holds. It ends with its input. The options:
 
+  version      one of kfp_versions.py; by default 2.16.0
+  tag          the version that it reports, in place of what the release's image does
   multi_user   whether a namespace is mandatory
+  direct       whether this is the address within the cluster, with no gateway. A multi-user server
+               then takes only `token`, or with `cluster` an account's token for KFP's audience.
+  listen       the IP address to listen on; by default 127.0.0.1
+  unready      how many more times the gateway's healthz gets no answer from the API in time
   token        the bearer token that it wants, or
   cookie       the cookie that it wants; without either it shows a login page
   inline_login whether that page comes in place of the answer, and not through a redirect
@@ -15,21 +21,25 @@ answered with all that it holds. It ends with its input. The options:
   lose         the end of a path; the next POST to it is carried out, but its answer is lost
 """
 
+import contextlib
 import email
 import json
 import sys
 import threading
+import time
 import uuid
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
 import yaml
+from kfp_versions import DEFAULT, Version
 from swagger import Swagger
 
 Json = dict[str, Any]
 
 GATEWAY, API = "/pipeline", "/apis/v2beta1/"
+AUDIENCE = "pipelines.kubeflow.org"
 LOGIN_PAGE = "<!DOCTYPE html><html><h2>Log in to Your Account</h2></html>"
 
 options: Json = json.loads(sys.argv[1])
@@ -37,6 +47,8 @@ held: dict[str, list[Any]] = {
     name: [] for name in ("pipelines", "pipeline_versions", "experiments", "runs", "faults")
 }
 files: dict[str, list[Json]] = {}
+# What the gateway last heard from the API. It keeps repeating that.
+heard: Json = {}
 terminated: set[str] = set()
 lock = threading.Lock()
 
@@ -45,6 +57,51 @@ class Refusal(Exception):
     def __init__(self, status: int, message: str) -> None:
         super().__init__(message)
         self.status = status
+
+
+def server_version() -> Version:
+    return Version(options.get("version", DEFAULT))
+
+
+def health() -> Json:
+    own = server_version().health() | {"multi_user": bool(options.get("multi_user"))}
+    own["tag_name"] = options.get("tag", own["tag_name"])
+    if options.get("direct"):
+        return own
+    page = {"buildDate": "", "frontendCommitHash": "", "frontendTagName": own["tag_name"]}
+    if options.get("unready"):
+        options["unready"] -= 1
+        return page | heard | {"apiServerReady": False}
+    names = {
+        "commit_sha": "apiServerCommitHash",
+        "tag_name": "apiServerTagName",
+        "pipeline_store": "pipelineStore",
+    }
+    heard.update({names.get(key, key): value for key, value in own.items()})
+    heard["apiServerMultiUser"] = own["multi_user"]
+    return page | heard | {"apiServerReady": True}
+
+
+def authorize(header: str | None, namespace: str | None) -> None:
+    """Within the cluster no gateway vouches for the user, so a cookie counts for nothing."""
+    token = (header or "").removeprefix("Bearer ")
+    if token == options.get("token"):
+        return
+    cause = "Request header error: there is no user identity header."
+    if token and "cluster" in options:
+        import kube
+
+        spec: Json = {"token": token, "audiences": [AUDIENCE]}
+        review = kube.review("authentication.k8s.io/v1", "TokenReview", spec)
+        if review.get("authenticated"):
+            user, namespace = review["user"]["username"], namespace or options["cluster"]
+            asked = {"group": AUDIENCE, "resource": "runs", "verb": "create"}
+            spec = {"user": user, "resourceAttributes": asked | {"namespace": namespace}}
+            if kube.review("authorization.k8s.io/v1", "SubjectAccessReview", spec)["allowed"]:
+                return
+            raise Refusal(403, f"PermissionDenied: User '{user}' is not authorized")
+        cause = f"Review.Status.Authenticated is false. Error {review.get('error', '')}"
+    raise Refusal(401, f"Unauthenticated: User identity is empty in the request header: {cause}")
 
 
 def matching(collection: str, **fields: Any) -> list[Json]:
@@ -97,11 +154,18 @@ def start(run: Json) -> Json:
     declared = documents[0]["root"].get("inputDefinitions", {}).get("parameters", {})
     if unknown := set(run["runtime_config"]["parameters"]) - set(declared):
         raise Refusal(400, f"parameter(s) provided are not required by pipeline: {unknown}")
+    server = server_version()
+    for settings in server.executors(documents).values():
+        if server.refuses_unknown_settings and (field := next(server.unknown_fields(settings), "")):
+            cause = f'failed to unmarshal kubernetes config: proto: unknown field "{field}"'
+            raise Refusal(500, f"InternalServerError: Failed to compile job: {cause}")
     run = add("runs", run | {"state": "PENDING", "state_history": []})
     if "cluster" in options:
         import kfp_workflow
 
-        kfp_workflow.submit(options["cluster"], run, documents)
+        default = "default-editor" if options.get("multi_user") else "pipeline-runner"
+        account = run.get("service_account", default)
+        kfp_workflow.submit(server, options["cluster"], account, run, documents)
     return run
 
 
@@ -122,6 +186,16 @@ def refresh(run: Json) -> Json:
     return run
 
 
+def persist() -> None:
+    """The real server records how a run has ended, and so still knows once Argo has removed it."""
+    while True:
+        time.sleep(1)
+        with lock, contextlib.suppress(ConnectionError):
+            for run in held["runs"]:
+                if run["state"] not in ("SUCCEEDED", "FAILED"):
+                    refresh(run)
+
+
 def terminate(run: Json) -> Json:
     if refresh(run)["state"] not in ("PENDING", "RUNNING", "CANCELING"):
         raise Refusal(400, f"Failed to terminate a run {run['run_id']}. Row not found")
@@ -138,7 +212,7 @@ def terminate(run: Json) -> Json:
 def serve(method: str, path: list[str], query: Json, body: Any) -> Json:
     match method, *path:
         case "GET", "healthz":
-            return {"multi_user": bool(options.get("multi_user"))}
+            return health()
         case "GET", ("pipelines" | "experiments") as collection:
             return page(collection, query, **scope(query))
         case "GET", "pipelines", pipeline_id, "versions":
@@ -173,6 +247,8 @@ class Handler(BaseHTTPRequestHandler):
             if options.get("away"):
                 options["away"] -= 1
                 self.send(503, "no healthy upstream")
+            elif options.get("direct"):
+                self.call(body)
             elif not self.is_logged_in():
                 status = 200 if options.get("inline_login") else 302
                 self.send(status, LOGIN_PAGE, Location="/dex/auth?state=secret-state")
@@ -200,9 +276,13 @@ class Handler(BaseHTTPRequestHandler):
         }
 
     def call(self, body: Any) -> None:
-        address = urlsplit(self.path.removeprefix(GATEWAY))
+        is_direct = options.get("direct")
+        address = urlsplit(self.path if is_direct else self.path.removeprefix(GATEWAY))
+        is_greeting = address.path == f"{API}healthz"
         query, answer = dict(parse_qsl(address.query, keep_blank_values=True)), None
         try:
+            if is_direct and options.get("multi_user") and not is_greeting:
+                authorize(self.headers["Authorization"], query.get("namespace"))
             answer = serve(self.command, address.path.removeprefix(API).split("/"), query, body)
             status, text = 200, json.dumps(answer)
         except Refusal as refusal:
@@ -210,7 +290,8 @@ class Handler(BaseHTTPRequestHandler):
         except ConnectionError as error:
             status, text = 500, json.dumps({"message": f"the cluster is away: {error}"})
         try:
-            if "swagger" in options:
+            # The real answer to healthz has more fields than the swagger.
+            if "swagger" in options and address.path.startswith(API) and not is_greeting:
                 swagger = Swagger(options["swagger"])
                 swagger.check_exchange(self.command, address.path, query, body, answer)
         except ValueError as fault:
@@ -232,9 +313,14 @@ class Handler(BaseHTTPRequestHandler):
 
 
 def main() -> None:
-    server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+    server_version()
+    host = options.get("listen", "127.0.0.1")
+    server = ThreadingHTTPServer((host, 0), Handler)
     threading.Thread(target=server.serve_forever, daemon=True).start()
-    print(f"http://127.0.0.1:{server.server_port}{GATEWAY}", flush=True)
+    if "cluster" in options:
+        threading.Thread(target=persist, daemon=True).start()
+    prefix = "" if options.get("direct") else GATEWAY
+    print(f"http://{host}:{server.server_port}{prefix}", flush=True)
     for line in sys.stdin:
         with lock:
             options.update(json.loads(line))

@@ -84,9 +84,15 @@ def owned(owner: Json, kind: str, api_version: str = "v1") -> dict[str, Json]:
     }
 
 
-def create(kind: str, metadata: Json, spec: Json, owner: Json | None = None) -> Json:
+def namespace_of(item: Json) -> Json:
+    return request("GET", f"/api/v1/namespaces/{item['metadata']['namespace']}")
+
+
+def create(
+    kind: str, metadata: Json, spec: Json, owner: Json | None = None, dry_run: bool = False
+) -> Json:
     """Creates a core object, in the namespace of its owner if it has one."""
-    return _post("v1", kind, metadata, {"spec": spec}, owner)
+    return _post("v1", kind, metadata, {"spec": spec}, owner, "&dryRun=All" if dry_run else "")
 
 
 def ensure(
@@ -100,7 +106,9 @@ def ensure(
             raise
 
 
-def _post(api_version: str, kind: str, metadata: Json, body: Json, owner: Json | None) -> Json:
+def _post(
+    api_version: str, kind: str, metadata: Json, body: Json, owner: Json | None, query: str = ""
+) -> Json:
     if owner:
         reference = {key: owner[key] for key in ("apiVersion", "kind")}
         reference |= {key: owner["metadata"][key] for key in ("name", "uid")}
@@ -110,7 +118,13 @@ def _post(api_version: str, kind: str, metadata: Json, body: Json, owner: Json |
         }
     item = {"apiVersion": api_version, "kind": kind, "metadata": metadata} | body
     path = collection(api_version, kind, metadata.get("namespace"))
-    return request("POST", f"{path}?fieldValidation=Strict", item)
+    return request("POST", f"{path}?fieldValidation=Strict{query}", item)
+
+
+def review(api_version: str, kind: str, spec: Json) -> Json:
+    """The API server's verdict on a token or an access."""
+    status: Json = _post(api_version, kind, {}, {"spec": spec}, None)["status"]
+    return status
 
 
 def delete(item: Json) -> None:

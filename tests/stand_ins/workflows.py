@@ -4,25 +4,35 @@ import copy
 import json
 import re
 
+import argo_pods
 import kube
-from kube import Json
+from argo_config import config_of
+from kube import Json, merged
 
 LABEL = "workflows.argoproj.io/"
 ENDED = ("Succeeded", "Failed", "Error", "Omitted")
 SPEC_FIELDS = """entrypoint templates arguments onExit shutdown serviceAccountName imagePullSecrets
     volumes volumeClaimTemplates volumeClaimGC podMetadata securityContext nodeSelector ttlStrategy
-    activeDeadlineSeconds"""
+    activeDeadlineSeconds tolerations affinity podSpecPatch executor templateDefaults retryStrategy
+    schedulerName"""
 TEMPLATE_FIELDS = """name dag container inputs metadata retryStrategy activeDeadlineSeconds volumes
-    nodeSelector tolerations securityContext serviceAccountName"""
+    nodeSelector tolerations securityContext serviceAccountName affinity podSpecPatch executor
+    initContainers schedulerName priorityClassName"""
+RETRIED = {"OnFailure": ["Failed"], "OnError": ["Error"], "Always": ["Failed", "Error"]}
 
 
 def reconcile(workflow: Json) -> None:
     status = workflow.get("status", {})
     if status.get("phase") in ENDED:
-        lifetime = workflow["spec"].get("ttlStrategy", {}).get("secondsAfterCompletion")
-        if lifetime is not None and kube.seconds_since(status["finishedAt"]) >= lifetime:
+        if has_expired(workflow):
             kube.delete(workflow)
         return
+    if not status and (defaults := config_of(workflow).get("workflowDefaults", {}).get("spec")):
+        # The real controller, too, stores them in the workflow.
+        spec = merged(
+            defaults, {key: it for key, it in workflow["spec"].items() if key in defaults}
+        )
+        workflow = kube.request("PATCH", kube.path_of(workflow), {"spec": spec})
     run = Run(workflow)
     try:
         run.advance()
@@ -33,6 +43,14 @@ def reconcile(workflow: Json) -> None:
         labels = {f"{LABEL}phase": phase, f"{LABEL}completed": str(phase in ENDED).lower()}
         patch = {"metadata": {"labels": labels}, "status": run.status}
         kube.request("PATCH", kube.path_of(workflow), patch)
+
+
+def has_expired(workflow: Json) -> bool:
+    """The lifetime for the outcome comes first, even if it is a default. `Error` has none."""
+    strategy, status = workflow["spec"].get("ttlStrategy", {}), workflow["status"]
+    own = {"Succeeded": "secondsAfterSuccess", "Failed": "secondsAfterFailure"}.get(status["phase"])
+    lifetime = strategy.get(own, strategy.get("secondsAfterCompletion"))
+    return lifetime is not None and kube.seconds_since(status["finishedAt"]) >= lifetime
 
 
 def fnv(text: str) -> int:
@@ -77,7 +95,9 @@ class Run:
         fresh = {"phase": "Running", "startedAt": kube.now(), "nodes": {}}
         self.status: Json = fresh | copy.deepcopy(workflow.get("status", {}))
         self.pods = kube.owned(workflow, "Pod")
-        self.templates = {template["name"]: template for template in self.spec["templates"]}
+        # The defaults reach a DAG too, which is then retried as a whole.
+        defaults = self.spec.get("templateDefaults", {})
+        self.templates = {each["name"]: merged(defaults, each) for each in self.spec["templates"]}
         self.variables = values(self.spec.get("arguments", {}), "workflow.parameters.")
         for key in ("name", "namespace", "uid"):
             self.variables[f"workflow.{key}"] = workflow["metadata"][key]
@@ -121,12 +141,14 @@ class Run:
         return node
 
     def record(self, name: str, kind: str, template: str, phase: str, message: str = "") -> Json:
-        shown = name if name.endswith(".onExit") else name.rpartition(".")[2]
+        shown = name if re.search(r"\.onExit(\(\d+\))?$", name) else name.rpartition(".")[2]
         node: Json = self.status["nodes"].setdefault(self.id_of(name), {"startedAt": kube.now()})
         node |= {"id": self.id_of(name), "name": name, "displayName": shown, "type": kind}
-        node |= {"templateName": template, "phase": phase} | (
-            {"message": message} if message else {}
-        )
+        node |= {"templateName": template, "phase": phase}
+        if message:
+            node["message"] = message
+        elif "message" in node:
+            node["message"] = None  # The status is sent as a merge patch.
         if phase in ENDED:
             node["finishedAt"] = kube.now()
         return node
@@ -140,10 +162,16 @@ class Run:
         kube.require_known(template, TEMPLATE_FIELDS, "a template")
         variables = self.variables | values(template.get("inputs", {}), "inputs.parameters.")
         variables |= values(arguments, "inputs.parameters.")
+        strategy = template.get("retryStrategy", self.spec.get("retryStrategy"))
+        if strategy is not None:
+            return self.run_attempts(name, template, variables, strategy)
+        return self.run_once(name, template, variables)
+
+    def run_once(self, name: str, template: Json, variables: dict[str, str]) -> Json:
+        if self.known(name).get("phase") in ENDED:
+            return self.known(name)
         if "dag" in template:
             return self.run_dag(name, substitute(template, variables))
-        if "retryStrategy" in template:
-            return self.run_attempts(name, template, variables)
         return self.run_pod(name, template, variables)
 
     def run_dag(self, name: str, template: Json) -> Json:
@@ -170,13 +198,18 @@ class Run:
             name, "DAG", template["name"], outcome if phases <= set(ENDED) else "Running"
         )
 
-    def run_attempts(self, name: str, template: Json, variables: dict[str, str]) -> Json:
+    def run_attempts(
+        self, name: str, template: Json, variables: dict[str, str], strategy: Json
+    ) -> Json:
         """Tries again at once, whatever the strategy's `backoff`."""
-        strategy, children = template["retryStrategy"], list[str]()
-        retried = ("Failed", "Error") if strategy.get("retryPolicy") == "Always" else ("Failed",)
+        kube.require_known(strategy, "limit retryPolicy backoff", "a retry strategy")
+        policy, children = strategy.get("retryPolicy", "OnFailure"), list[str]()
+        if policy not in RETRIED:
+            raise ValueError(f"the stand-in does not implement the retry policy {policy}")
+        retried = RETRIED[policy]
         while True:
             number = len(children)
-            attempt = self.run_pod(
+            attempt = self.run_once(
                 f"{name}({number})", template, variables | {"retries": str(number)}
             )
             children.append(attempt["id"])
@@ -184,7 +217,9 @@ class Run:
             if attempt["phase"] not in retried or spent or self.halt:
                 break
         phase = attempt["phase"] if attempt["phase"] in ENDED else "Running"
-        message = "No more retries left" if phase in retried and spent else ""
+        message = attempt.get("message", "") if phase in ENDED else ""
+        if phase in retried and spent:
+            message = "No more retries left"
         node = self.record(name, "Retry", template["name"], phase, message)
         node["children"] = children
         return node
@@ -193,66 +228,29 @@ class Run:
         def record(phase: str, message: str = "") -> Json:
             return self.record(name, "Pod", template["name"], phase, message)
 
-        if self.known(name).get("phase") in ENDED:
-            return self.known(name)
         pod_name = f"{self.name}-{template['name']}-{fnv(name)}"
         pod = self.pods.get(pod_name)
         if self.halt:
             if pod and pod["status"]["phase"] not in ENDED:
                 kube.stop(pod)
             return record("Failed", self.halt)
-        if pod is None and self.known(name):
+        if pod is not None:
+            return record(*argo_pods.assess(pod["status"]))
+        # The pod of a pending node is created again, whether it was refused or deleted.
+        if self.known(name).get("phase", "Pending") != "Pending":
             return record("Error", "pod deleted")
-        if pod is None:
-            try:
-                self.create_pod(
-                    name, pod_name, substitute(template, variables | {"pod.name": pod_name})
-                )
-            except kube.ApiError as error:
-                return record("Error", str(error))
-            return record("Pending")
-        return record(pod["status"]["phase"], explain(pod["status"]))
+        try:
+            self.create_pod(name, pod_name, template, variables | {"pod.name": pod_name})
+        except kube.ApiError as error:
+            return record("Pending" if argo_pods.is_transient(error) else "Error", str(error))
+        return record("Pending")
 
-    def create_pod(self, node: str, name: str, template: Json) -> None:
-        shared = {key: value for key, value in self.spec.items() if key != "templates"}
-        shared = substitute(shared, self.variables)
+    def create_pod(self, node: str, name: str, template: Json, variables: dict[str, str]) -> None:
+        shared = {key: value for key, value in self.spec.items() if not key.startswith("template")}
         metadata: Json = {
             "name": name,
             "labels": {f"{LABEL}workflow": self.name},
             "annotations": {f"{LABEL}node-name": node, f"{LABEL}node-id": self.id_of(node)},
         }
-        for extra in (shared.get("podMetadata", {}), template.get("metadata", {})):
-            for key in ("labels", "annotations"):
-                metadata[key] |= extra.get(key, {})
-        inherited = "serviceAccountName imagePullSecrets securityContext nodeSelector tolerations"
-        spec = {
-            key: value for key, value in (shared | template).items() if key in inherited.split()
-        }
-        if "activeDeadlineSeconds" in template:
-            spec["activeDeadlineSeconds"] = int(template["activeDeadlineSeconds"])
-        claims = [claim["metadata"]["name"] for claim in shared.get("volumeClaimTemplates", [])]
-        spec["volumes"] = [
-            *shared.get("volumes", []),
-            *template.get("volumes", []),
-            *(
-                {"name": c, "persistentVolumeClaim": {"claimName": f"{self.name}-{c}"}}
-                for c in claims
-            ),
-        ]
-        spec |= {"restartPolicy": "Never", "containers": [template["container"] | {"name": "main"}]}
-        kube.create("Pod", metadata, spec, self.workflow)
-
-
-def explain(status: Json) -> str:
-    if message := status.get("message"):
-        return str(message)
-    for container in status.get("containerStatuses", []):
-        waiting, ended = container["state"].get("waiting"), container["state"].get("terminated")
-        if waiting and "message" in waiting:
-            return f"{waiting['reason']}: {waiting['message']}"
-        if ended and ended["exitCode"]:
-            return f"main: {ended['reason']} (exit code {ended['exitCode']})"
-    for condition in status.get("conditions", []):
-        if condition.get("reason") == "Unschedulable":
-            return f"Unschedulable: {condition['message']}"
-    return ""
+        shared, template = substitute(shared, variables), substitute(template, variables)
+        argo_pods.create(self.workflow, shared, template, metadata)

@@ -1,0 +1,123 @@
+"""Part of the stand-in for Argo's controller: the pod of a template, and what its status means.
+
+The real controller puts the containers `init` and `wait` around `main`. Here they end at once. Each
+still takes time to start, so they are left out where they could not change the pod's fate.
+"""
+
+import json
+
+import kube
+from argo_config import config_of
+from kube import Json, merged
+
+# Like Argo's own image, this one runs as root unless the pod says otherwise.
+HELPER: Json = {"image": "localhost/base:test", "command": ["true"]}
+INHERITED = """serviceAccountName imagePullSecrets securityContext nodeSelector tolerations affinity
+    schedulerName priorityClassName"""
+CONTAINER_LISTS = ("initContainers", "containers")
+TOKEN = {"name": "exec-sa-token", "mountPath": "/var/run/secrets/kubernetes.io/serviceaccount"}
+
+
+def create(workflow: Json, shared: Json, template: Json, metadata: Json) -> None:
+    """`shared` is the workflow's spec. Its tags, and the template's, have been replaced."""
+    metadata["annotations"]["kubectl.kubernetes.io/default-container"] = "main"
+    for extra in (shared.get("podMetadata", {}), template.get("metadata", {})):
+        for key in ("labels", "annotations"):
+            metadata[key] |= extra.get(key, {})
+    spec = spec_of(workflow, shared, template)
+    for source in (shared, template):
+        spec = merged(spec, parse_patch(source.get("podSpecPatch", "{}")))
+    if not helpers_matter(workflow, spec):
+        # A patch may still have made them invalid.
+        kube.create("Pod", metadata, spec, workflow, dry_run=True)
+        for key in CONTAINER_LISTS:
+            spec[key] = [container for container in spec[key] if not is_helper(container)]
+    kube.create("Pod", metadata, spec, workflow)
+
+
+def spec_of(workflow: Json, shared: Json, template: Json) -> Json:
+    # A template's field replaces the workflow's as a whole.
+    given = shared | template
+    spec = {key: given[key] for key in INHERITED.split() if key in given}
+    if "activeDeadlineSeconds" in template:
+        spec["activeDeadlineSeconds"] = int(template["activeDeadlineSeconds"])
+    spec["volumes"] = [*shared.get("volumes", []), *template.get("volumes", [])]
+    for claim in shared.get("volumeClaimTemplates", []):
+        name = claim["metadata"]["name"]
+        source = {"claimName": f"{workflow['metadata']['name']}-{name}"}
+        spec["volumes"].append({"name": name, "persistentVolumeClaim": source})
+
+    config = config_of(workflow)
+    executor = HELPER | config.get("executor", {})
+    if account := given.get("executor", {}).get("serviceAccountName"):
+        secret = {"secretName": f"{account}.service-account-token"}
+        spec["volumes"].append({"name": TOKEN["name"], "secret": secret})
+        executor["volumeMounts"] = [TOKEN]
+    main = merged(config.get("mainContainer", {}), template["container"])
+    return spec | {
+        "restartPolicy": "Never",
+        "initContainers": [executor | {"name": "init"}, *template.get("initContainers", [])],
+        "containers": [executor | {"name": "wait"}, main | {"name": "main"}],
+    }
+
+
+def parse_patch(text: str) -> Json:
+    try:
+        patch: Json = json.loads(text)
+    except ValueError:
+        # Only then, since the machine's own Python, which runs this, may lack it.
+        import yaml
+
+        patch = yaml.safe_load(text)
+    return patch
+
+
+def is_helper(container: Json) -> bool:
+    return container["name"] != "main" and HELPER.items() <= container.items()
+
+
+def helpers_matter(workflow: Json, spec: Json) -> bool:
+    """Whether admission judges them, or the kubelet would refuse to run one as root."""
+    namespace = kube.namespace_of(workflow)["metadata"]
+    contexts = [
+        spec.get("securityContext", {}) | container.get("securityContext", {})
+        for key in CONTAINER_LISTS
+        for container in spec[key]
+        if is_helper(container)
+    ]
+    return (
+        namespace["labels"].get("pod-security.kubernetes.io/enforce") == "restricted"
+        or any(each.get("runAsNonRoot") and not each.get("runAsUser") for each in contexts)
+        or bool(kube.items("v1", "ResourceQuota", namespace["name"]))
+    )
+
+
+def is_transient(error: kube.ApiError) -> bool:
+    """A quota that is used up may free itself. One that wants resources stated will not."""
+    return "exceeded quota" in str(error) or error.status in (409, 429, 503)
+
+
+def assess(status: Json) -> tuple[str, str]:
+    """The phase and the message of a pod's node.
+
+    A pod on a lost machine stays `Running`, even once it is marked for deletion, and the real
+    controller waits for it as long as it exists.
+    """
+    phase = status["phase"]
+    if message := status.get("message"):
+        return phase, message
+    containers = sorted(status.get("containerStatuses", []), key=lambda it: it["name"] != "main")
+    for container in [*status.get("initContainerStatuses", []), *containers]:
+        name, state = container["name"], container["state"]
+        waiting, ended = state.get("waiting"), state.get("terminated")
+        if waiting and phase == "Failed":
+            return "Error", f"Pod failed before {name} container starts due to {waiting['reason']}"
+        if waiting and "message" in waiting:
+            return phase, f"{waiting['reason']}: {waiting['message']}"
+        if ended and ended["exitCode"] and phase == "Failed":
+            cause = f"{name}: {ended['reason']} (exit code {ended['exitCode']})"
+            return "Error" if name in ("init", "wait") else phase, cause
+    for condition in status.get("conditions", []):
+        if condition.get("reason") == "Unschedulable":
+            return phase, f"Unschedulable: {condition['message']}"
+    return phase, ""
