@@ -62,7 +62,11 @@ mpi() { # v1 | v2beta1
     fi
 }
 
-remove() { inside kubectl -n kubeflow delete --ignore-not-found --grace-period 1 "$@" &>>"$RUN/log/removals.log"; }
+# It speaks only if it fails, since kubectl warns of each object that has no namespace.
+remove() {
+    local said
+    said=$(inside kubectl -n kubeflow delete --ignore-not-found --grace-period 1 "$@" 2>&1) || die "$said"
+}
 
 remove_mpi() { remove pod/mpi-operator lease/mpi-operator crd/mpijobs.kubeflow.org; }
 

@@ -80,7 +80,7 @@ trainer() { # 2.1 | 2.3
     esac
     [[ $(<"$RUN/trainer") != "$1" ]] || return 0
     # The controller goes last, since it removes the runtime's finalizer.
-    remove trainjobs --all --all-namespaces
+    inside kubectl delete trainjobs --all --all-namespaces --ignore-not-found >/dev/null
     remove clustertrainingruntime/torch-distributed
     remove {mutatingwebhookconfiguration/defaulter,validatingwebhookconfiguration/validator}.trainer.kubeflow.org \
         pod/trainer-controller-manager

@@ -78,7 +78,6 @@ def is_helper(container: Json) -> bool:
 
 def helpers_matter(workflow: Json, spec: Json) -> bool:
     """Whether admission judges them, or the kubelet would refuse to run one as root."""
-    namespace = kube.namespace_of(workflow)["metadata"]
     contexts = [
         spec.get("securityContext", {}) | container.get("securityContext", {})
         for key in CONTAINER_LISTS
@@ -86,9 +85,9 @@ def helpers_matter(workflow: Json, spec: Json) -> bool:
         if is_helper(container)
     ]
     return (
-        namespace["labels"].get("pod-security.kubernetes.io/enforce") == "restricted"
+        kube.is_restricted(workflow)
         or any(each.get("runAsNonRoot") and not each.get("runAsUser") for each in contexts)
-        or bool(kube.items("v1", "ResourceQuota", namespace["name"]))
+        or bool(kube.items("v1", "ResourceQuota", workflow["metadata"]["namespace"]))
     )
 
 

@@ -88,6 +88,12 @@ def namespace_of(item: Json) -> Json:
     return request("GET", f"/api/v1/namespaces/{item['metadata']['namespace']}")
 
 
+def is_restricted(item: Json) -> bool:
+    """Whether the namespace of `item` enforces Pod Security `restricted`."""
+    labels: dict[str, str] = namespace_of(item)["metadata"]["labels"]
+    return labels.get("pod-security.kubernetes.io/enforce") == "restricted"
+
+
 def create(
     kind: str, metadata: Json, spec: Json, owner: Json | None = None, dry_run: bool = False
 ) -> Json:

@@ -1,6 +1,7 @@
 """A stand-in for the Training Operator 1.9: a TFJob or PyTorchJob becomes pods and services.
 
-Unlike the real one, it gives a PyTorchJob's workers no init container that waits for the master.
+The real one gives a PyTorchJob's workers an init container that waits for the master. This one adds
+that only where Pod Security would refuse it, since it has no security context.
 """
 
 import json
@@ -12,6 +13,7 @@ from kube import Json
 from kubeflow_jobs import LABEL, set_condition
 
 SIGNALLED = 128
+INIT_CONTAINER = {"name": "init-pytorch", "image": "localhost/base:test", "command": ["true"]}
 
 
 class Kind(NamedTuple):
@@ -120,6 +122,9 @@ class Job:
         template = kubeflow_jobs.template_of(self.roles[role], self.labels(role, index) | leads)
         variables = self.tf_config if self.job["kind"] == "TFJob" else self.torch_variables
         kubeflow_jobs.add_variables(self.container(template), variables(role, index))
+        is_follower = (self.job["kind"], role) == ("PyTorchJob", "Worker")
+        if is_follower and kube.is_restricted(self.job):
+            template["spec"].setdefault("initContainers", []).append(INIT_CONTAINER)
         return kubeflow_jobs.create_pod(self.job, self.names(role)[index], template)
 
     def pod_count(self) -> int:
