@@ -112,9 +112,8 @@ mpi_image() {
     local root=$RUN/mpi name=$NODE_IP:5000/bases/openmpi:test
     cp -a "$RUN/base" "$root"
     cp -a --remove-destination "$TOOLS/mpi/." "$root"
-    image "$name" "$root"
+    push "$name" "$root"
     rm -r "$root"
-    wait_for inside ctr images push --plain-http "$name"
 }
 
 # Loads localhost/pytorch:test, from the conda environment whose Python is KALE_TEST_TORCH.
@@ -183,9 +182,15 @@ run_jobset() {
 }
 
 run_trainer() { # VERSION FILE
-    local service=kubeflow-trainer-controller-manager api=(trainer.kubeflow.org v1alpha1 trainjob)
+    local service=kubeflow-trainer-controller-manager api=(trainer.kubeflow.org v1alpha1 trainjob) args=
+    # Without a host for its webhooks, 2.1 crashes as it starts.
+    if [[ $1 == 2.1 ]]; then
+        args=--config=/config/trainer.yaml
+        echo '{"apiVersion": "config.trainer.kubeflow.org/v1alpha1", "kind": "Configuration", "webhook": {"host": ""}}' \
+            >"$RUN/config/trainer.yaml"
+    fi
     {
         [[ $1 == 2.1 ]] || webhook Mutating defaulter.trainer.kubeflow.org $service "${api[@]}"
         webhook Validating validator.trainer.kubeflow.org $service "${api[@]}" {,cluster}trainingruntime
-    } | FILE=$2 run_with_webhooks trainer-controller-manager $service kubeflow-trainer-webhook-cert "args: []"
+    } | FILE=$2 run_with_webhooks trainer-controller-manager $service kubeflow-trainer-webhook-cert "args: [$args]"
 }

@@ -16,7 +16,7 @@ source "${SELF%/*}/releases.sh"
 is_real() { [[ -x ${KALE_TEST_CONTROLLERS:-/nowhere}/$1 ]]; }
 
 configure_services() {
-    mkdir -p registries/"$NODE_IP":{5000,5443} s3 volumes
+    mkdir -p registries/"$NODE_IP":{5000,5443} s3 volumes config
     echo "[host.\"http://$NODE_IP:5000\"]" >"registries/$NODE_IP:5000/hosts.toml"
     cp ca.crt "registries/$NODE_IP:5443"
     perl -e 'print "kale:", crypt("test-password", q($2b$04$) . "." x 22), "\n"' >htpasswd
@@ -46,11 +46,17 @@ list_stand_ins() {
     mv "$RUN/stand-ins.new" "$RUN/stand-ins"
 }
 
+# SeaweedFS has sockets of fixed names in /tmp, through which two clusters' servers would mix.
+with_own_tmp() {
+    [[ $DIR != /tmp/* ]] || exec "$@"
+    exec unshare --mount sh -c 'mount -t tmpfs tmpfs /tmp && exec "$0" "$@"' "$@"
+}
+
 start_services() {
     unset REGISTRY_AUTH_FILE # Podman's variable, which the registry would take for a setting
     NAMED=open-registry start docker-registry serve open-registry.yaml
     NAMED=private-registry start docker-registry serve private-registry.yaml
-    start weed server -dir s3 -ip "$NODE_IP" -master.telemetry=false -master.volumeSizeLimitMB 1024 \
+    NAMED=weed start with_own_tmp weed server -dir s3 -ip "$NODE_IP" -master.telemetry=false -master.volumeSizeLimitMB 1024 \
         -volume.max 32 -volume.minFreeSpace 100MiB -filer.localSocket /run/filer.sock \
         -s3 -s3.config s3.json -s3.port.iceberg 0 -s3.localSocket /run/s3.sock \
         -s3.port.https 8334 -s3.cert.file server.crt -s3.key.file server.key
@@ -144,11 +150,13 @@ metadata: {name: $pod, namespace: $1, labels: {app: $pod}}
 spec:
   serviceAccountName: $2
   nodeName: node # the one that no test loses
-  volumes: [{name: programs, hostPath: {path: "$(realpath "$KALE_TEST_CONTROLLERS")"}}, {name: own, $4}]
+  volumes: [{name: programs, hostPath: {path: "$(realpath "$KALE_TEST_CONTROLLERS")"}}, {name: own, $4},
+            {name: config, hostPath: {path: "$RUN/config"}}]
   containers:
   - {name: main, image: "localhost/base:test", $3, resources: {requests: {cpu: 50m}},
      command: [sh, -c, 'while :; do KUBE_FEATURE_WatchListClient=false "\$0" "\$@"; sleep 1; done', /programs/${FILE:-$2}],
-     volumeMounts: [{name: programs, mountPath: /programs, readOnly: true}, {name: own, mountPath: $5}]}
+     volumeMounts: [{name: programs, mountPath: /programs, readOnly: true}, {name: own, mountPath: $5},
+                    {name: config, mountPath: /config, readOnly: true}]}
 END
 }
 

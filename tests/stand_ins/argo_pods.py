@@ -41,11 +41,7 @@ def spec_of(workflow: Json, shared: Json, template: Json) -> Json:
     spec = {key: given[key] for key in INHERITED.split() if key in given}
     if "activeDeadlineSeconds" in template:
         spec["activeDeadlineSeconds"] = int(template["activeDeadlineSeconds"])
-    spec["volumes"] = [*shared.get("volumes", []), *template.get("volumes", [])]
-    for claim in shared.get("volumeClaimTemplates", []):
-        name = claim["metadata"]["name"]
-        source = {"claimName": f"{workflow['metadata']['name']}-{name}"}
-        spec["volumes"].append({"name": name, "persistentVolumeClaim": source})
+    spec["volumes"] = mounted_volumes(workflow, shared, template)
 
     config = config_of(workflow)
     executor = HELPER | config.get("executor", {})
@@ -59,6 +55,21 @@ def spec_of(workflow: Json, shared: Json, template: Json) -> Json:
         "initContainers": [executor | {"name": "init"}, *template.get("initContainers", [])],
         "containers": [executor | {"name": "wait"}, main | {"name": "main"}],
     }
+
+
+def mounted_volumes(workflow: Json, shared: Json, template: Json) -> list[Json]:
+    """A pod gets only the volumes that the template's containers mount."""
+    known = {}
+    for claim in shared.get("volumeClaimTemplates", []):
+        name = claim["metadata"]["name"]
+        source = {"claimName": f"{workflow['metadata']['name']}-{name}"}
+        known[name] = {"name": name, "persistentVolumeClaim": source}
+    known |= {each["name"]: each for it in (shared, template) for each in it.get("volumes", [])}
+    containers = [template["container"], *template.get("initContainers", [])]
+    mounted = {mount["name"] for each in containers for mount in each.get("volumeMounts", [])}
+    if missing := sorted(mounted - set(known)):
+        raise ValueError(f"volume '{missing[0]}' not found in workflow spec")
+    return [volume for name, volume in known.items() if name in mounted]
 
 
 def parse_patch(text: str) -> Json:

@@ -65,6 +65,11 @@ pub fn restart(daemon: &str) {
     assert!(script(&["restart", daemon]));
 }
 
+/// Pushes the folder `root` as an image of [`REGISTRY`] that runs as `user`, which may be empty.
+pub fn push_image(name: &str, root: &Path, user: &str) {
+    assert!(script(&["push", name, root.to_str().unwrap(), user]));
+}
+
 /// Whether `cluster.sh` succeeds with these arguments.
 fn script(args: &[&str]) -> bool {
     state();
