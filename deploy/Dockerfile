@@ -2,7 +2,7 @@
 #
 #   docker build -f deploy/Dockerfile -t registry.example/team-a/kale-rs-notebook .
 
-ARG BASE=kubeflownotebookswg/jupyter:v1.9.2
+ARG BASE=ghcr.io/kubeflow/kubeflow/notebook-servers/jupyter:v1.10.0
 
 FROM rust:1.95-slim AS toolchain
 RUN rustup component add rust-src

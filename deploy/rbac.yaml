@@ -36,6 +36,10 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [get, list, watch]
+  # A pod on a lost node must be removed before its controller replaces it.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [patch, delete]
   - apiGroups: [""]
     resources: [pods/log]
     verbs: [get]

@@ -28,6 +28,13 @@ pub struct Plan {
 }
 
 impl Plan {
+    /// Whether two of its pods can run at the same time.
+    pub fn has_concurrent_pods(&self) -> bool {
+        let follows =
+            |(index, task): (usize, &Task)| index == 0 || task.needs.contains(&(index - 1));
+        self.uses_jobs || !self.tasks.iter().enumerate().all(follows)
+    }
+
     /// This plan with only the task named `last`, and all that it needs.
     pub fn up_to(&self, last: &str) -> Plan {
         let mut is_kept: Vec<bool> = self.tasks.iter().map(|task| task.name == last).collect();
@@ -94,6 +101,13 @@ pub struct SecurityContext {
     pub run_as_group: Option<i64>,
     /// Whether to refuse to run as root.
     pub run_as_non_root: Option<bool>,
+}
+
+impl SecurityContext {
+    /// Whether the notebook wants its pods to be able to run as root.
+    pub fn allows_root(&self) -> bool {
+        self.run_as_user == Some(0) || self.run_as_non_root == Some(false)
+    }
 }
 
 /// A variable that a run can set.

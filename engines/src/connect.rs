@@ -65,8 +65,8 @@ pub async fn bucket(
         Ok(keys) => keys.or(own.keys),
         Err(error) => Some(own.keys.ok_or(error)?),
     };
-    let (endpoint, region) = (s3.endpoint.clone(), s3.region.clone());
-    let access = Access { endpoint, region, keys, machine_credentials: s3.machine_credentials };
+    let S3 { endpoint, region, ca, machine_credentials, .. } = s3.clone();
+    let access = Access { endpoint, region, ca, keys, machine_credentials };
     Bucket::open(&s3.url, &access).map_err(|error| ConnectError::S3(error.to_string()))
 }
 

@@ -8,6 +8,7 @@ use kale_compiler::plan::Plan;
 use kale_tasks::Event;
 
 use crate::Result;
+use crate::cluster::Survey;
 use crate::record::{Record, Remote, Status};
 
 /// A built notebook whose images have been pushed.
@@ -33,19 +34,19 @@ pub trait Engine {
         &[]
     }
 
-    /// Whether the claims that it makes must name even the default storage class.
-    fn needs_storage_class(&self) -> bool {
-        false
+    /// Whether its pods get the `fsGroup` that makes a new volume writable.
+    fn sets_volume_group(&self) -> bool {
+        true
     }
 
-    /// Finds out, before minutes go into a build, whether `plan` can run here.
-    async fn check(&self, plan: &Plan) -> Result<()>;
+    /// Finds out, before minutes go into a build, whether and how `plan` can run here.
+    async fn check(&self, plan: &Plan) -> Result<Survey>;
 
     /// Starts the run and returns at once. `note` hears what the user should know.
     async fn submit(&self, run: &Submission<'_>, note: &mut dyn FnMut(String)) -> Result<Remote>;
 
-    /// Where the run stands, without reading any log.
-    async fn status(&self, run: &Record) -> Result<Status>;
+    /// Whether the run has ended. How it has ended may be known only from its logs.
+    async fn has_ended(&self, run: &Record) -> Result<bool>;
 
     /// Tells `observer` each of the run's events once, from the first, and gives the run's status.
     ///

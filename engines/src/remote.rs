@@ -11,6 +11,8 @@ use crate::{Error, Result, kinds};
 
 /// How long a cluster may take to say where a run stands.
 const STATUS_PATIENCE: Duration = Duration::from_secs(15);
+/// How long the logs of an ended run may take, which on a claim includes the start of a pod.
+const COLLECT_PATIENCE: Duration = Duration::from_secs(120);
 /// How long the log may hold up a run's cancellation.
 const LOG_PATIENCE: Duration = Duration::from_secs(10);
 
@@ -70,7 +72,7 @@ pub async fn follow(
     let mut journal = Journal::follow(history, run.clone(), observer)?;
     let add = &mut |event| journal.add(&event);
     let following = async {
-        let live = wait && engine.status(run).await.is_ok_and(|status| status == Status::Running);
+        let live = wait && engine.has_ended(run).await.is_ok_and(|has_ended| !has_ended);
         engine.follow(run, wait, add).await.map(|status| (status, live))
     };
     let (status, live) = tokio::select! {
@@ -97,14 +99,17 @@ fn conclude(history: &History, journal: Journal<'_>, id: &str, status: Status) -
 pub async fn refresh(history: &History, run: &mut Record, settings: &Settings) -> Result<()> {
     let ask = async {
         let engine = reconnect(run, settings).await?;
-        if engine.status(run).await? != Status::Running {
-            *run = collect(&*engine, history, run).await?;
-        }
-        Ok(())
+        Ok(engine.has_ended(run).await?.then_some(engine))
     };
-    tokio::time::timeout(STATUS_PATIENCE, ask).await.unwrap_or_else(|_| {
-        let seconds = STATUS_PATIENCE.as_secs();
-        Err(Error::new(format!("its cluster has not answered in {seconds} s")))
+    if let Some(engine) = within(STATUS_PATIENCE, ask).await? {
+        *run = within(COLLECT_PATIENCE, collect(&*engine, history, run)).await?;
+    }
+    Ok(())
+}
+
+async fn within<T>(limit: Duration, work: impl Future<Output = Result<T>>) -> Result<T> {
+    tokio::time::timeout(limit, work).await.unwrap_or_else(|_| {
+        Err(Error::new(format!("its cluster has not answered in {} s", limit.as_secs())))
     })
 }
 
@@ -125,7 +130,7 @@ pub async fn cancel(engine: &dyn Engine, history: &History, run: &Record) -> Res
     {
         return conclude(history, journal, &run.id, status);
     }
-    if engine.status(run).await.is_ok_and(|status| status != Status::Running) {
+    if engine.has_ended(run).await.unwrap_or(false) {
         return collect(engine, history, run).await;
     }
     engine.cancel(run).await?;
@@ -155,7 +160,7 @@ mod tests {
             unreachable!()
         }
 
-        async fn check(&self, _: &Plan) -> Result<()> {
+        async fn check(&self, _: &Plan) -> Result<crate::cluster::Survey> {
             unreachable!()
         }
 
@@ -163,8 +168,8 @@ mod tests {
             unreachable!()
         }
 
-        async fn status(&self, _: &Record) -> Result<Status> {
-            Ok(Status::Succeeded)
+        async fn has_ended(&self, _: &Record) -> Result<bool> {
+            Ok(true)
         }
 
         async fn follow(&self, _: &Record, _: bool, tell: &mut dyn FnMut(Event)) -> Result<Status> {

@@ -18,7 +18,7 @@ pub use kale_jobs::{Compute, Kind as JobKind, Profiles};
 pub use kfp::{Kfp, KfpLogin};
 pub use profiles::Amounts;
 use sources::{Environment, Sources};
-pub use values::{Architecture, S3, Store, image, object_name};
+pub use values::{Architecture, S3, S3_CA_FILE, Store, image, object_name};
 
 /// The name of the settings file, looked for beside the notebook and in the folders above it.
 pub const FILE_NAME: &str = "kale.toml";
@@ -45,6 +45,7 @@ pub const KEYS: &[(&str, &str)] = &[
     ("s3_endpoint", "The S3 server's URL, where it is not Amazon's"),
     ("s3_pod_endpoint", "The S3 server's URL as pods reach it, where that differs"),
     ("s3_region", "The bucket's region"),
+    ("s3_ca", "A PEM file with the CA that signed the S3 server's certificate"),
     ("s3_secret", "The secret that holds the S3 keys"),
     ("s3_secret_keys", "The names, in that secret, of the access key id and of the secret key"),
     ("s3_machine_credentials", "Whether to use the pod's or machine's AWS role: true or false"),
@@ -87,6 +88,8 @@ pub struct Settings {
     pub context: Option<String>,
     /// The namespace; inside a pod, that pod's unless set.
     pub namespace: Option<String>,
+    /// Whether this process runs in a pod, as in a Kubeflow notebook.
+    pub is_in_a_pod: bool,
     /// The service account of steps and workers.
     pub service_account: Option<String>,
     /// The processors that images are built for.
@@ -120,7 +123,7 @@ pub struct Settings {
 }
 
 /// The registry that images are pushed to.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Registry {
     /// A host and perhaps a path. A pipeline's image is `PREFIX/NAME`.
     pub prefix: String,
@@ -128,6 +131,8 @@ pub struct Registry {
     pub plain_http: bool,
     /// A CA to trust beside the system's.
     pub ca: Option<PathBuf>,
+    /// The logins to use where this machine has none.
+    pub pull_secrets: crate::image::PullSecrets,
 }
 
 impl Registry {
@@ -156,6 +161,7 @@ impl Settings {
         Ok(Self {
             context: sources.parse("context", values::text)?,
             namespace: namespace.or_else(|| environment.pod_namespace()),
+            is_in_a_pod: environment.pod_namespace().is_some(),
             service_account: sources.parse("service_account", values::object_name)?,
             architecture: sources.parse("architecture", str::parse)?,
             job_kind: sources.parse("job_kind", str::parse)?,
@@ -165,7 +171,12 @@ impl Settings {
             cuda_image: sources.parse("cuda_image", values::image)?,
             launcher: sources.parse("launcher", values::text)?,
             start_timeout: sources.parse("start_timeout", values::seconds)?,
-            registry: prefix.map(|prefix| Registry { prefix, plain_http, ca }),
+            registry: prefix.map(|prefix| Registry {
+                prefix,
+                plain_http,
+                ca,
+                pull_secrets: <_>::default(),
+            }),
             pull_secrets: sources.list("pull_secrets", values::object_name)?,
             store: Store::read(&sources)?,
             files: sources.list("files", values::text)?,

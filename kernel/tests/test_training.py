@@ -150,6 +150,13 @@ def test_workers_on_the_cluster(tmp_path):
         assert "the workers are the TFJob" in waited.printed()
         assert "on the cluster (kubernetes): succeeded" in waited.shown()[-1]
         assert "The curve loss" in waited.shown("text/html")[-1]
+        # A node keeps only 10 MiB of a pod's log.
+        kernel.run(
+            "fn large(_: &mut kale::train::Worker) -> std::io::Result<Vec<u8>> {"
+            " Ok((0..40_000_000).map(|n| (n % 251) as u8).collect()) }"
+        )
+        large = "let got = kale::distribute_fn(large).start()?.wait()?; (got.len(), got[1_000_000])"
+        assert kernel.run(large).result == "(40000000, 16)"
         assert "assertion failed" in kernel.fail(start("wrong") + "job.wait()?;").report
         cell = kernel.begin(start("for ever") + "job.stream_logs()?;")
         kernel.follow(cell, until=lambda it: len(pids(it)) == 2)

@@ -9,6 +9,7 @@ use kale_compiler::manifest::{Target, argo, kfp};
 use kale_compiler::plan::Plan;
 use kale_compiler::{BuildOptions, Program};
 use kale_core::storage::write_whole;
+use kale_engines::cluster::Survey;
 use kale_engines::cuda::Destination;
 use kale_engines::engine::Engine;
 use kale_engines::record::History;
@@ -43,11 +44,13 @@ pub fn main(args: Args) -> Result {
     let settings = notebook.settings(&args.settings)?;
     super::block_on(async {
         let server = args.upload.then(|| kale_engines::kfp::Kfp::new(&settings)).transpose()?;
-        if let Some(server) = &server {
-            server.check(notebook.pipeline.plan()).await?;
-        }
+        let checked = match &server {
+            Some(server) => Some((server as _, server.check(notebook.pipeline.plan()).await?)),
+            None => None,
+        };
         let (push, defaults) = (args.push || args.upload, BTreeMap::new());
-        let (program, target) = package(&mut notebook, &settings, &[&defaults], None, push).await?;
+        let (program, target) =
+            package(&mut notebook, &settings, &[&defaults], checked, push).await?;
         let plan = notebook.pipeline.plan();
         let history = History::of(notebook.pipeline.folder());
         let folder =
@@ -69,11 +72,13 @@ pub fn main(args: Args) -> Result {
 }
 
 /// Builds the notebook for a cluster, and makes its images. They serve each of `trials`.
+///
+/// `checked` is the engine with what its check has found, unless no cluster has been asked.
 pub async fn package(
     notebook: &mut Notebook,
     settings: &Settings,
     trials: &[&BTreeMap<String, String>],
-    engine: Option<&dyn Engine>,
+    checked: Option<(&dyn Engine, Survey)>,
     push: bool,
 ) -> Result<(Program, Target)> {
     let profiles = cluster::check_profiles(notebook.pipeline.plan(), settings);
@@ -84,7 +89,8 @@ pub async fn package(
         output::warning(error);
     }
     let plan = notebook.pipeline.plan();
-    let survey = cluster::Survey::of(plan, settings, engine).await;
+    let (engine, survey) = checked.unzip();
+    let survey = survey.unwrap_or_else(|| Survey::offline(settings));
     let options = cluster::build_options(plan, settings, engine, survey.architecture);
     let destination = if push { Destination::Cluster } else { Destination::Files };
     let cuda = notebook.cuda(settings, trials, destination(survey.architecture))?;
@@ -95,6 +101,7 @@ pub async fn package(
     let mut target =
         cluster::prepare(&notebook.pipeline, &program, settings, parameters, push, note).await?;
     survey.complete(&mut target);
+    survey.place(&mut target, notebook.pipeline.plan(), settings, note).await;
     Ok((program, target))
 }
 

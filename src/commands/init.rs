@@ -49,11 +49,7 @@ async fn init(args: Args) -> Result {
         values.extend(registry.map(|registry| ("registry", registry)));
     }
     let file = settings.file.clone().unwrap_or_else(|| folder.join(FILE_NAME));
-    write_settings(&file, &values)?;
-    if !values.is_empty() {
-        output::status("Wrote", file.display());
-        values.iter().for_each(|(key, value)| say!("{:11}{key} = {value}", ""));
-    }
+    write(&file, &values)?;
 
     let mut outcome = Ok(());
     for offer in &proposal.offers {
@@ -66,6 +62,7 @@ async fn init(args: Args) -> Result {
             outcome = Err(Exit::Shown);
         } else {
             output::status("Created", what);
+            write(&file, offer.setting.as_slice())?;
         }
     }
     proposal.notes.iter().for_each(output::note);
@@ -74,6 +71,15 @@ async fn init(args: Args) -> Result {
     }
     output::note("`kale-rs doctor` checks the result");
     outcome
+}
+
+fn write(file: &Path, values: &[(&'static str, String)]) -> Result {
+    write_settings(file, values)?;
+    if !values.is_empty() {
+        output::status("Wrote", file.display());
+        values.iter().for_each(|(key, value)| say!("{:11}{key} = {value}", ""));
+    }
+    Ok(())
 }
 
 /// The settings that flags gave. Paths are made absolute, since the file may be in another folder.

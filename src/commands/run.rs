@@ -61,6 +61,9 @@ pub struct Args {
     /// This process is the detached run with this id.
     #[arg(long, hide = true)]
     detached_as: Option<String>,
+    /// The kernel fetches its job's result from the store.
+    #[arg(long, hide = true)]
+    require_store: bool,
     /// The most steps that run at once on this machine [default: its cores, and at least 8]
     #[arg(long, value_name = "N")]
     parallel: Option<NonZero<usize>>,

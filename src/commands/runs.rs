@@ -1,5 +1,6 @@
 //! `kale-rs runs`
 
+mod blob;
 mod compare;
 mod get;
 
@@ -20,6 +21,8 @@ enum Verb {
     /// Show how two runs differ
     #[command(alias = "diff")]
     Compare(Box<compare::Args>),
+    #[command(hide = true)]
+    Blob(Box<blob::Args>),
 }
 
 #[derive(clap::Args)]
@@ -45,6 +48,7 @@ pub fn main(args: Args) -> Result {
     match args.verb {
         Some(Verb::Get(args)) => return get::main(*args),
         Some(Verb::Compare(args)) => return compare::main(*args),
+        Some(Verb::Blob(args)) => return blob::main(*args),
         None => {}
     }
     let scope = Scope::of(&args.within.path(args.path.as_deref()))?;

@@ -77,15 +77,20 @@ fn assert_results(namespace: &Namespace, project: &Project) {
     namespace.wait_until_nothing_is_left();
 }
 
-#[test]
-fn kubernetes_runs_unattended_from_a_private_registry() {
-    let namespace = Namespace::new("private");
+fn add_pull_secret(namespace: &Namespace) {
     let (user, password) = REGISTRY_LOGIN;
     let login = json!({"auths": {PRIVATE_REGISTRY: {"username": user, "password": password}}});
     namespace.apply(&json!({
         "apiVersion": "v1", "kind": "Secret", "metadata": {"name": "pull"},
         "type": "kubernetes.io/dockerconfigjson", "stringData": {".dockerconfigjson": login.to_string()},
     }));
+}
+
+#[test]
+fn kubernetes_runs_unattended_from_a_private_registry() {
+    let namespace = Namespace::new("private");
+    let (user, password) = REGISTRY_LOGIN;
+    add_pull_secret(&namespace);
 
     let docker = tempfile::tempdir().unwrap();
     let helper = docker.path().join("docker-credential-test");
@@ -107,6 +112,20 @@ fn kubernetes_runs_unattended_from_a_private_registry() {
     ]);
     run_unattended(&namespace, &project, "kubernetes");
     assert_results(&namespace, &project);
+}
+
+/// A notebook's pod has no Docker configuration.
+#[test]
+fn a_pull_secret_is_the_login_of_a_machine_that_has_none() {
+    let namespace = Namespace::new("login");
+    let project = Project::empty().with_variables(namespace.settings()).with_variables([
+        ("KALE_REGISTRY", format!("{PRIVATE_REGISTRY}/{}", namespace.name)),
+        ("KALE_REGISTRY_PLAIN_HTTP", "false".into()),
+        ("KALE_REGISTRY_CA", cluster::ca_file().display().to_string()),
+    ]);
+    project.kale(&["doctor"]).failure(&["wants a login", "`pull_secrets`"]);
+    add_pull_secret(&namespace);
+    project.kale(&["doctor", "--pull-secrets", "pull"]).success().says(&["takes your uploads"]);
 }
 
 #[test]

@@ -17,7 +17,8 @@ fn busybox() -> PathBuf {
 
 /// A part of the registry that no other test has pushed to.
 fn registry_of(namespace: &Namespace) -> Registry {
-    Registry { prefix: format!("{REGISTRY}/{}", namespace.name), plain_http: true, ca: None }
+    let prefix = format!("{REGISTRY}/{}", namespace.name);
+    Registry { prefix, plain_http: true, ..Registry::default() }
 }
 
 fn image(name: &str) -> Image {
@@ -82,8 +83,24 @@ async fn each_fault_of_a_registry_names_its_cure() {
         (PRIVATE_REGISTRY, None, "set `registry_ca`"),
         (PRIVATE_REGISTRY, ca, "run `docker login 10.244.0.1:5443`"),
     ] {
-        let registry = Registry { prefix: host.into(), plain_http: false, ca };
+        let registry = Registry { prefix: host.into(), ca, ..Registry::default() };
         let error = image("app").push(&registry).await.unwrap_err().to_string();
         assert!(error.contains(cure), "{error}");
     }
+}
+
+#[tokio::test]
+async fn a_base_whose_user_has_a_name_runs_as_non_root() {
+    let (namespace, folder) = (Namespace::empty("user"), TempDir::new().unwrap());
+    let root = folder.path().join("root");
+    fs::create_dir_all(root.join("etc")).unwrap();
+    fs::write(root.join("etc/passwd"), "root:x:0:0::/:\njovyan:x:1000:100::/:\n").unwrap();
+    let base = format!("{REGISTRY}/{}/named:1", namespace.name);
+    cluster::push_image(&base, &root, "jovyan");
+
+    let on_base = image("app").base(&base).file("/bin/busybox", busybox());
+    let pushed = on_base.push(&registry_of(&namespace)).await.unwrap();
+    let container = json!({"name": "main", "image": pushed.reference, "args": ["id"]});
+    let spec = json!({"securityContext": {"runAsNonRoot": true}, "containers": [container]});
+    assert!(namespace.run_pod("app", spec).starts_with("uid=1000(jovyan) gid=100"));
 }

@@ -25,15 +25,24 @@ impl Deref for OnKfp {
     }
 }
 
+/// Starts a stand-in of `version` that runs pods in `namespace`, and sends `project`'s runs to it.
+pub fn with_server(
+    project: Project,
+    namespace: &Namespace,
+    version: &str,
+) -> (Project, KfpStandIn) {
+    let server = KfpStandIn::start(json!({
+        "cluster": namespace.name, "multi_user": true, "token": "test-token", "version": version,
+    }));
+    let variables =
+        [("KALE_KFP_HOST", server.host.clone()), ("KF_PIPELINES_TOKEN", "test-token".into())];
+    (project.with_variables(variables), server)
+}
+
 fn place() -> OnKfp {
     let namespace = Rc::new(Namespace::new("kfp"));
-    let options = json!({"cluster": namespace.name, "multi_user": true, "token": "test-token"});
-    let server = KfpStandIn::start(options);
-    let project = Place::project().with_variables(namespace.settings()).with_variables([
-        ("KUBECONFIG", cluster::state().join("kubeconfig").display().to_string()),
-        ("KALE_KFP_HOST", server.host.clone()),
-        ("KF_PIPELINES_TOKEN", "test-token".into()),
-    ]);
+    let project = Place::project().with_variables(namespace.settings());
+    let (project, server) = with_server(project, &namespace, "2.16.0");
     // Ended pods stay: they are Kubeflow's, which shows their logs on its pages.
     let watched = namespace.clone();
     let assert_all_is_still = Box::new(move |_: &Project| {

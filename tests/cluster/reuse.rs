@@ -63,7 +63,7 @@ fn a_job_with_its_files_is_reused_from_s3_unless_it_has_failed() {
     assert_eq!(removed["left_bytes"], json!(0));
     let keys = kale_s3::Keys { id: S3_KEYS.0.into(), secret: S3_KEYS.1.into(), token: None };
     let (endpoint, keys) = (Some(S3_ENDPOINT.into()), Some(keys));
-    let access = kale_s3::Access { endpoint, region: None, keys, machine_credentials: false };
+    let access = kale_s3::Access { endpoint, keys, ..<_>::default() };
     let bucket = kale_s3::Bucket::open(&format!("s3://kale/{}", namespace.name), &access).unwrap();
     assert_eq!([bucket.list("runs").unwrap(), bucket.list("cache/keys").unwrap()], [[""; 0]; 2]);
 }

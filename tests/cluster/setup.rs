@@ -21,13 +21,14 @@ fn init_creates_what_doctor_misses_but_only_when_allowed() {
     assert_eq!(namespace.kubectl(["get", "roles,pvc", "--output=name"]), "");
     project.kale(&["doctor"]).failure(&[
         "there is no service account kale; run `kale-rs init`",
-        "there is no claim kale-store",
+        "no store is set",
         "found 2 faults",
     ]);
 
     let settings = std::fs::read_to_string(project.path("kale.toml")).unwrap();
     project.kale(&["init", "--yes", "--volume-size", "1Gi"]).success().says(&["Created the claim"]);
-    assert_eq!(std::fs::read_to_string(project.path("kale.toml")).unwrap(), settings);
+    let with_store = std::fs::read_to_string(project.path("kale.toml")).unwrap();
+    assert_eq!(with_store, format!("{settings}store = \"pvc://kale-store\"\n"));
     namespace.wait_until("the claim is bound", || {
         namespace.get("pvc/kale-store")["status"]["phase"] == "Bound"
     });
@@ -45,7 +46,7 @@ fn in_a_kubeflow_profile_init_keeps_its_account() {
     let project = project(vec![("KALE_NAMESPACE", namespace.name.clone())]);
     project.kale(&["init", "--yes", "--storage-class", "absent"]).success().says(&[
         "service_account = default-editor",
-        "has no storage class absent; give --storage-class one of shared",
+        "has no storage class absent; give --storage-class one of local, shared",
     ]);
     project.kale(&["doctor"]).failure(&[
         "the service account default-editor may do all that a run needs",
@@ -79,7 +80,9 @@ fn doctor_names_each_fault_of_a_cluster() {
             "resources": {"requests": {"storage": "1Gi"}},
         },
     }));
-    project.kale(&["doctor", "--store", "pvc://stuck"]).failure(&["stuck has no volume yet"]);
+    project
+        .kale(&["doctor", "--store", "pvc://stuck"])
+        .failure(&["stuck cannot get a volume: the cluster has no storage class absent"]);
     project.kale(&["doctor", "--namespace", "absent"]).failure(&["there is no namespace absent"]);
 }
 

@@ -66,6 +66,9 @@ impl Cargo<'_> {
         if self.options.linking == Linking::Static {
             command.args(["-C", "target-feature=+crt-static"]);
         }
+        if self.options.links_glibc_statically() {
+            command.args(["--cfg=kale_wraps_getaddrinfo", "-Clink-arg=-Wl,--wrap=getaddrinfo"]);
+        }
         if let Some(cuda) = &self.options.cuda {
             command.args(cuda.link_flags()).envs(cuda.variables());
         }

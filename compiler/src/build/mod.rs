@@ -50,6 +50,13 @@ pub struct BuildOptions {
     pub cuda: Option<Cuda>,
 }
 
+impl BuildOptions {
+    /// A build for another machine uses musl.
+    fn links_glibc_statically(&self) -> bool {
+        self.linking == Linking::Static && self.target.is_none() && cfg!(target_env = "gnu")
+    }
+}
+
 /// How a program finds the C library.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Linking {

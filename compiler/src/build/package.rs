@@ -56,6 +56,7 @@ impl Package {
             ("polars-pins", has("polars")),
             ("transformers-pins", has("candle-transformers")),
             ("cuda", options.cuda.is_some()),
+            ("resolver", options.links_glibc_statically()),
             ("serde", flow.says_any(&["store_with_serde"])),
         ];
         let wanted = wanted.into_iter().filter(|(_, is_wanted)| *is_wanted).map(|(name, _)| name);

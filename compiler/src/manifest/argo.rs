@@ -4,9 +4,12 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use kale_core::context::STORE_VARIABLE;
+use kale_pod::admission::{helper_resources, restricted_context};
+use kale_pod::conventions::USER;
 use kale_pod::launch::protect;
-use kale_tasks::schedule::{FIRST_PAUSE, LONGEST_PAUSE};
+use kale_tasks::schedule::{FIRST_PAUSE, LONGEST_PAUSE, pause_after};
 use serde::Serialize;
+use serde_json::{Map, json};
 
 use super::pod::{Claim, Container, Metadata, Named, SecurityContext, Volume};
 use super::setup::{Mount, STORE_VOLUME, Setup, Source, launch};
@@ -40,33 +43,30 @@ impl Workflow {
         };
         // As in a local run, a failure holds back only the steps that depend on it.
         let dag = Dag { fail_fast: false, tasks: graph.iter().map(node).collect() };
-        let mut templates = vec![Template::Dag { name: ENTRYPOINT, dag }];
+        let mut templates =
+            vec![Template::Dag { name: ENTRYPOINT, dag, retry_strategy: Retries::new(0) }];
         let on_exit = Work::on_exit(plan);
         for &work in graph.iter().chain(&on_exit) {
             let mut setup = setup(plan, target, work)?;
+            setup.colocate(plan, target, id);
             let value = |name: &str| format!("{{{{workflow.parameters.{}}}}}", parameter_key(name));
             let launch = launch(plan, work, |name| Some(value(name)));
-            let container = Box::new(Container::new(&setup, &launch, id));
+            let container = Box::new(Container::new(plan, &setup, &launch, id));
             // The other volumes are the Workflow's.
             setup.mounts.retain(|mount| matches!(mount.source, Source::Memory(_)));
             templates.push(Template::Pod {
                 name: work.name(plan).into(),
                 metadata: Metadata::of_task(&setup),
-                retry_strategy: setup
-                    .options
-                    .retries
-                    .filter(|&n| n > 0)
-                    .map(Retries::new)
-                    .map(Box::new),
+                retry_strategy: Retries::new(setup.options.retries.unwrap_or(0)),
                 container,
                 volumes: Volume::all(&setup, |_| None),
-                placement: setup.placement,
+                placement: setup.placement.into(),
             });
         }
 
         let given = run.map(|run| run.parameters.clone()).unwrap_or_default();
         let common = setup(plan, target, Work::EndJobs)?;
-        let claims = new_claims(plan, &common);
+        let claims = new_claims(plan, target, &common);
         let spec = Spec {
             entrypoint: ENTRYPOINT,
             on_exit: on_exit.map(|work| work.name(plan).into()),
@@ -76,6 +76,7 @@ impl Workflow {
             image_pull_secrets: Named::all(&target.pull_secrets),
             security_context: SecurityContext::new(plan, &common),
             pod_metadata: Metadata::of_run(id),
+            pod_spec_patch: executor_patch(plan, target),
             volumes: Volume::all(&common, |_| None),
             volume_claim_gc: (!claims.is_empty())
                 .then_some(Collection { strategy: "OnWorkflowCompletion" }),
@@ -109,13 +110,34 @@ fn setup(plan: &Plan, target: &Target, work: Work) -> Result<Setup, Error> {
     Ok(setup)
 }
 
+/// Argo adds two containers to each pod, by default with no security context and no resources.
+/// Where the namespace is known to admit them, the controller's own settings for them stand.
+fn executor_patch(plan: &Plan, target: &Target) -> Option<String> {
+    let (admission, mut fields) = (target.admission.as_ref(), Map::new());
+    let context = &plan.metadata.security_context;
+    if admission.is_none_or(|it| it.is_restricted) && !context.allows_root() {
+        let mut hardened = restricted_context();
+        // The executor's image runs as root.
+        hardened["runAsUser"] = context.run_as_user.unwrap_or(USER.into()).into();
+        fields.insert("securityContext".into(), hardened);
+    }
+    if admission.is_none_or(|it| it.needs_resources) {
+        fields.insert("resources".into(), helper_resources());
+    }
+    let container = |name: &str| {
+        Map::from_iter(fields.clone().into_iter().chain([("name".into(), name.into())]))
+    };
+    let patch = json!({"initContainers": [container("init")], "containers": [container("wait")]});
+    (!fields.is_empty()).then(|| patch.to_string())
+}
+
 /// Argo makes each claim, and a volume that is named as the claim's template.
-fn new_claims(plan: &Plan, setup: &Setup) -> Vec<Claim> {
+fn new_claims(plan: &Plan, target: &Target, setup: &Setup) -> Vec<Claim> {
     let claim = |mount: &Mount| {
         let Source::NewClaim(_) = mount.source else { return None };
         let volume = plan.metadata.volumes.iter().find(|v| v.mount_point == mount.path);
         let size = volume.and_then(|volume| volume.new_size.as_deref());
-        Some(Claim::new(plan, mount.name.clone(), size.unwrap_or(OWN_STORE_SIZE)))
+        Some(Claim::new(plan, target, mount.name.clone(), size.unwrap_or(OWN_STORE_SIZE)))
     };
     setup.mounts.iter().filter_map(claim).collect()
 }
@@ -144,6 +166,8 @@ struct Spec {
     #[serde(skip_serializing_if = "is_default")]
     security_context: SecurityContext,
     pod_metadata: Metadata,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pod_spec_patch: Option<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     volumes: Vec<Volume>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -185,18 +209,18 @@ enum Template {
     Dag {
         name: &'static str,
         dag: Dag,
+        retry_strategy: Retries,
     },
     Pod {
         name: String,
         #[serde(skip_serializing_if = "is_default")]
         metadata: Metadata,
-        #[serde(skip_serializing_if = "Option::is_none")]
-        retry_strategy: Option<Box<Retries>>,
+        retry_strategy: Retries,
         container: Box<Container>,
         #[serde(skip_serializing_if = "Vec::is_empty")]
         volumes: Vec<Volume>,
         #[serde(flatten)]
-        placement: Placement,
+        placement: Box<Placement>,
     },
 }
 
@@ -219,8 +243,10 @@ struct Node {
 #[serde(rename_all = "camelCase")]
 struct Retries {
     limit: u32,
-    retry_policy: &'static str,
-    backoff: Backoff,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    retry_policy: Option<&'static str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    backoff: Option<Box<Backoff>>,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -232,13 +258,16 @@ struct Backoff {
 }
 
 impl Retries {
-    /// Argo's default policy would not retry a pod that was deleted.
+    /// A template with no strategy would get the controller's default, so even 0 is written.
     fn new(limit: u32) -> Retries {
+        if limit == 0 {
+            return Retries { limit, retry_policy: None, backoff: None };
+        }
         let seconds = |pause: Duration| format!("{}s", pause.as_secs());
-        let last_pause = FIRST_PAUSE.saturating_mul(2u32.saturating_pow(limit - 1));
         // Older versions of Argo know no `cap`, so it is there only where it matters.
-        let cap = (last_pause > LONGEST_PAUSE).then(|| seconds(LONGEST_PAUSE));
+        let cap = (pause_after(limit) == LONGEST_PAUSE).then(|| seconds(LONGEST_PAUSE));
         let backoff = Backoff { duration: seconds(FIRST_PAUSE), factor: 2, cap };
-        Retries { limit, retry_policy: "Always", backoff }
+        // Argo's default policy would not retry a pod that was deleted.
+        Retries { limit, retry_policy: Some("Always"), backoff: Some(backoff.into()) }
     }
 }

@@ -4,6 +4,7 @@
 //! goes through [`kale_pod::launch::protect`], since Argo and Kubernetes would expand parts of it.
 
 pub mod argo;
+mod colocation;
 pub mod kfp;
 pub mod pod;
 mod profile;
@@ -14,8 +15,11 @@ mod tests;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
+use kale_pod::admission::Admission;
+use kale_pod::conventions::WAIT_TASK;
 use serde::Serialize;
 
+pub use self::colocation::Colocation;
 pub use self::profile::{Placement, Profile};
 use crate::names;
 use crate::plan::{Parameter, Plan, SecretKey, Task};
@@ -28,7 +32,7 @@ pub const CUDA_PROGRAM: &str = "/kale/program.cuda";
 pub const STORE_MOUNT: &str = "/kale/store";
 pub use kale_pod::conventions::{CONTAINER, RUN_LABEL};
 
-/// What the settings say about the cluster.
+/// What the settings, and the cluster itself, say about the cluster.
 #[derive(Clone, Debug, Default)]
 pub struct Target {
     /// The image that holds [`PROGRAM`].
@@ -53,6 +57,21 @@ pub struct Target {
     pub node_selector: BTreeMap<String, String>,
     /// KFP must be told this, or it asks for a class called `standard`.
     pub default_storage_class: Option<String>,
+    /// Whether the storage class of new claims may be unable to serve several nodes.
+    pub has_single_node_class: bool,
+    /// Where pods must run to share the ReadWriteOnce claims that exist.
+    pub colocation: Option<Colocation>,
+    /// What the namespace requires of pods, if the cluster was asked.
+    pub admission: Option<Admission>,
+    /// The version of Kubeflow Pipelines, if that is known.
+    pub kfp_version: Option<kfp::Version>,
+}
+
+impl Target {
+    /// Whether the claims that a run of `plan` creates are ReadWriteOnce.
+    pub fn creates_single_node_claims(&self, plan: &Plan) -> bool {
+        self.has_single_node_class || plan.metadata.claims_serve_one_node
+    }
 }
 
 /// How pods reach the store.
@@ -103,7 +122,7 @@ impl Work {
     pub fn name(self, plan: &Plan) -> &str {
         match self {
             Work::Task(index) => &plan.tasks[index].name,
-            Work::WaitForJobs => "jobs--wait",
+            Work::WaitForJobs => WAIT_TASK,
             Work::EndJobs => "jobs--end",
         }
     }

@@ -3,16 +3,15 @@
 use std::collections::BTreeMap;
 
 use kale_core::context::RUN_ID_VARIABLE;
-use kale_pod::conventions::{ISTIO_INJECTION, POD_NAME_VARIABLE};
+use kale_pod::admission::restricted_context;
+use kale_pod::conventions::{ISTIO_INJECTION, POD_NAME_VARIABLE, USER};
 use kale_pod::launch::{Launch, protect};
 use serde::Serialize;
+use serde_json::Value;
 
 use super::setup::{Setup, Source, launch};
 use super::{CONTAINER, Error, PROGRAM, Placement, RUN_LABEL, Run, Target, Work, is_default};
 use crate::plan::Plan;
-
-/// The group of the images' user. Volumes are handed to it, since many start as root's alone.
-const GROUP: i64 = 65532;
 
 /// A `PodTemplateSpec` with one container, which is never restarted.
 #[derive(Clone, Debug, Serialize)]
@@ -24,7 +23,8 @@ pub struct Template {
 impl Template {
     /// The pod that does `work` for `run`. Retrying it is the caller's business.
     pub fn new(plan: &Plan, target: &Target, run: &Run, work: Work) -> Result<Template, Error> {
-        let setup = Setup::new(plan, target, work)?;
+        let mut setup = Setup::new(plan, target, work)?;
+        setup.colocate(plan, target, &run.id);
         let launch = launch(plan, work, |name| Some(protect(run.parameters.get(name)?).into()));
         let mut metadata = Metadata::of_run(&run.id);
         metadata.labels.extend(setup.options.labels.clone());
@@ -34,7 +34,7 @@ impl Template {
             placement.service_account_name.or(target.service_account.clone());
         let spec = Spec {
             restart_policy: "Never",
-            containers: [Container::new(&setup, &launch, &run.id)],
+            containers: [Container::new(plan, &setup, &launch, &run.id)],
             volumes: Volume::all(&setup, |name| Some(claim_name(run, name))),
             security_context: SecurityContext::new(plan, &setup),
             placement,
@@ -45,9 +45,9 @@ impl Template {
 }
 
 /// The claims that must be made for `run`, before the pods of [`Template::new`].
-pub fn new_claims(plan: &Plan, run: &Run) -> Vec<Claim> {
+pub fn new_claims(plan: &Plan, target: &Target, run: &Run) -> Vec<Claim> {
     let volumes = plan.metadata.volumes.iter();
-    let claim = |name, size| Claim::new(plan, claim_name(run, name), size);
+    let claim = |name, size| Claim::new(plan, target, claim_name(run, name), size);
     volumes.filter_map(|volume| Some(claim(&volume.name, volume.new_size.as_ref()?))).collect()
 }
 
@@ -106,10 +106,12 @@ pub(super) struct Container {
     resources: Resources,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     volume_mounts: Vec<VolumeMount>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    security_context: Option<Value>,
 }
 
 impl Container {
-    pub(super) fn new(setup: &Setup, launch: &Launch, run_id: &str) -> Container {
+    pub(super) fn new(plan: &Plan, setup: &Setup, launch: &Launch, run_id: &str) -> Container {
         let Setup { options, .. } = setup;
         let own = [
             (RUN_ID_VARIABLE, Content::Value(run_id.into())),
@@ -138,6 +140,8 @@ impl Container {
             volume_mounts: mounts
                 .map(|m| VolumeMount { name: m.name.clone(), mount_path: m.path.clone() })
                 .collect(),
+            security_context: (!plan.metadata.security_context.allows_root())
+                .then(restricted_context),
         }
     }
 }
@@ -234,12 +238,12 @@ struct ClaimSpec {
     storage_class_name: Option<String>,
 }
 
-pub(super) fn access_mode(plan: &Plan) -> &'static str {
-    if plan.metadata.claims_serve_one_node { "ReadWriteOnce" } else { "ReadWriteMany" }
+pub(super) fn access_mode(plan: &Plan, target: &Target) -> &'static str {
+    if target.creates_single_node_claims(plan) { "ReadWriteOnce" } else { "ReadWriteMany" }
 }
 
 impl Claim {
-    pub(super) fn new(plan: &Plan, name: String, size: &str) -> Claim {
+    pub(super) fn new(plan: &Plan, target: &Target, name: String, size: &str) -> Claim {
         let storage_class_name = plan.metadata.storage_class.clone();
         let requests = [("storage".into(), size.into())].into();
         let resources = Resources { requests, ..Resources::default() };
@@ -247,7 +251,11 @@ impl Claim {
             api_version: "v1",
             kind: "PersistentVolumeClaim",
             metadata: Named { name },
-            spec: ClaimSpec { access_modes: [access_mode(plan)], resources, storage_class_name },
+            spec: ClaimSpec {
+                access_modes: [access_mode(plan, target)],
+                resources,
+                storage_class_name,
+            },
         }
     }
 }
@@ -260,7 +268,7 @@ pub(super) struct SecurityContext {
     #[serde(skip_serializing_if = "Option::is_none")]
     run_as_group: Option<i64>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    run_as_non_root: Option<bool>,
+    pub run_as_non_root: Option<bool>,
     #[serde(skip_serializing_if = "Option::is_none")]
     fs_group: Option<i64>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -281,12 +289,9 @@ impl SecurityContext {
 
     pub(super) fn new(plan: &Plan, setup: &Setup) -> SecurityContext {
         let mut context = SecurityContext::of_notebook(plan);
-        if setup
-            .mounts
-            .iter()
-            .any(|mount| matches!(mount.source, Source::Claim(_) | Source::NewClaim(_)))
-        {
-            context.fs_group = Some(context.run_as_group.unwrap_or(GROUP));
+        // Many volumes start as root's alone.
+        if setup.claims().next().is_some() {
+            context.fs_group = Some(context.run_as_group.unwrap_or(USER.into()));
             context.fs_group_change_policy = Some("OnRootMismatch");
         }
         context

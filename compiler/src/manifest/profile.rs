@@ -30,6 +30,9 @@ pub struct Placement {
     /// Kubernetes tolerations.
     #[serde(skip_serializing_if = "is_default")]
     pub tolerations: Vec<Value>,
+    /// A Kubernetes affinity.
+    #[serde(skip_serializing_if = "is_default")]
+    pub affinity: Option<Value>,
     /// The service account.
     #[serde(skip_serializing_if = "is_default")]
     pub service_account_name: Option<String>,

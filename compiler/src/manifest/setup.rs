@@ -4,11 +4,14 @@ use std::collections::BTreeMap;
 
 use kale_core::context::STORE_VARIABLE;
 use kale_core::gpu;
-use kale_pod::conventions::{METADATA_KEYS_VARIABLE, PROFILE_VARIABLE, SHARED_MEMORY_VOLUME};
+use kale_pod::admission;
+use kale_pod::conventions::{
+    COLOCATION_LABEL, METADATA_KEYS_VARIABLE, PROFILE_VARIABLE, SHARED_MEMORY_VOLUME,
+};
 use kale_pod::launch::{Launch, escape};
-use kale_pod::quantity::{complete_limits, has_gpus};
+use kale_pod::quantity::has_gpus;
 
-use super::{Error, Placement, STORE_MOUNT, Store, Target, Work};
+use super::{Colocation, Error, Placement, STORE_MOUNT, Store, Target, Work};
 use crate::plan::{Options, Plan};
 
 /// The name of the store's volume. The notebook's volumes are named by their number.
@@ -62,7 +65,8 @@ impl Setup {
         for (variable, secret) in &target.secrets {
             options.secrets.entry(variable.clone()).or_insert_with(|| secret.clone());
         }
-        complete_limits(&mut options.limits, &options.requests);
+        let admission = target.admission.clone().unwrap_or_default();
+        admission.complete(&mut options.limits, &mut options.requests);
 
         let (mut variables, mut mounts) = (target.variables.clone(), Vec::new());
         variables.extend(cuda_image.map(|_| (gpu::STEP_VARIABLE.into(), "1".into())));
@@ -97,6 +101,9 @@ impl Setup {
         if plan.uses_jobs && !keys.is_empty() {
             variables.insert(METADATA_KEYS_VARIABLE.into(), keys.join(","));
         }
+        if plan.uses_jobs && target.admission.is_some() {
+            variables.insert(admission::VARIABLE.into(), admission.to_text());
+        }
         variables.retain(|variable, _| !options.secrets.contains_key(variable));
         variables.values_mut().for_each(|value| *value = escape(value));
         let mut placement = profile.placement;
@@ -111,7 +118,28 @@ impl Setup {
                 )));
             }
         }
+        let tolerations = target.colocation.iter().flat_map(Colocation::tolerations);
+        let new = Vec::from_iter(tolerations.filter(|it| !placement.tolerations.contains(it)));
+        placement.tolerations.extend(new.into_iter().cloned());
         Ok(Setup { image: image.clone(), variables, options, mounts, placement })
+    }
+
+    /// Keeps the pod on one node with the others that mount its ReadWriteOnce claims.
+    pub fn colocate(&mut self, plan: &Plan, target: &Target, run_id: &str) {
+        let has_new = self.mounts.iter().any(|mount| matches!(mount.source, Source::NewClaim(_)));
+        let own = has_new && target.creates_single_node_claims(plan);
+        let own = own.then(|| Colocation::Together(run_id.into()));
+        let Some(colocation) = target.colocation.clone().or(own) else { return };
+        self.placement.affinity = Some(colocation.affinity());
+        if let Colocation::Together(group) = colocation {
+            self.options.labels.insert(COLOCATION_LABEL.into(), group);
+        }
+    }
+
+    /// The mounts of claims, whether they exist or are new.
+    pub fn claims(&self) -> impl Iterator<Item = &Mount> {
+        let is_claim = |it: &&Mount| matches!(it.source, Source::Claim(_) | Source::NewClaim(_));
+        self.mounts.iter().filter(is_claim)
     }
 
     /// Argo, which also runs KFP's pipelines, takes `{{` for the start of a tag and has no escape.

@@ -151,7 +151,7 @@ fn options_reach_a_pod() {
     let secret = json!({"secretKeyRef": {"name": "hub", "key": "token"}});
     assert!(contains(&container["env"], json!({"name": "TOKEN", "valueFrom": secret})));
     assert!(contains(&container["volumeMounts"], json!({"name": "volume-1", "mountPath": "/w"})));
-    let claim = &json!(pod::new_claims(&full(), &run))[0]["metadata"]["name"];
+    let claim = &json!(pod::new_claims(&full(), &target(), &run))[0]["metadata"]["name"];
     let volume = json!({"name": "volume-1", "persistentVolumeClaim": {"claimName": claim}});
     assert!(contains(&pod["spec"]["volumes"], volume));
 }
@@ -292,7 +292,7 @@ fn a_new_claim_has_the_notebook_s_class_or_else_the_cluster_s() {
     plan.metadata.storage_class = Some("fast".into());
     plan.metadata.claims_serve_one_node = true;
     assert!(of_kfp(&plan).contains("constant: fast") && of_kfp(&plan).contains("ReadWriteOnce"));
-    let claim = &json!(pod::new_claims(&plan, &Run::default()))[0]["spec"];
+    let claim = &json!(pod::new_claims(&plan, &target, &Run::default()))[0]["spec"];
     assert_eq!(claim["storageClassName"], "fast");
     assert_eq!(claim["accessModes"], json!(["ReadWriteOnce"]));
 }
@@ -314,4 +314,52 @@ fn every_pod_is_kept_to_the_nodes_that_can_run_its_program() {
         error.contains("`step-1` wants nodes whose `kubernetes.io/arch` is `amd64`"),
         "{error}"
     );
+}
+
+#[test]
+fn every_container_is_hardened_and_has_requests_unless_the_notebook_asks_for_root() {
+    let (mut plan, hardened) = (full(), kale_pod::admission::restricted_context());
+    let containers = |plan: &Plan| {
+        let workflow = json!(Workflow::new(plan, &target(), None).unwrap());
+        let templates = workflow["spec"]["templates"].as_array().unwrap()[1..].iter();
+        let pod = pod::Template::new(plan, &target(), &Run::default(), Work::EndJobs).unwrap();
+        let own = json!(pod)["spec"]["containers"][0].take();
+        Vec::from_iter(templates.map(|it| it["container"].clone()).chain([own]))
+    };
+    for container in containers(&plan) {
+        assert_eq!(container["securityContext"], hardened);
+        assert!(container["resources"]["requests"]["cpu"].is_string(), "{container}");
+    }
+    plan.metadata.security_context.run_as_user = Some(0);
+    assert!(containers(&plan).iter().all(|container| container["securityContext"].is_null()));
+}
+
+#[test]
+fn argo_s_own_containers_are_patched_only_where_they_might_be_refused() {
+    let patch = |admission| {
+        let workflow =
+            json!(Workflow::new(&chain(1), &Target { admission, ..target() }, None).unwrap());
+        workflow["spec"]["podSpecPatch"].as_str().map(parse::<Json>)
+    };
+    let wait = patch(None).unwrap()["containers"][0].take();
+    assert_eq!(json!([wait["name"], wait["securityContext"]["runAsUser"]]), json!(["wait", 65532]));
+    assert!(wait["resources"]["limits"]["memory"].is_string());
+    assert_eq!(patch(Some(Admission { needs_resources: false, ..Admission::default() })), None);
+}
+
+#[test]
+fn kfp_gets_only_what_its_version_reads() {
+    let (name, hostname) = ("node-a".into(), "host-a".into());
+    let colocation = Some(Colocation::Node { name, hostname, tolerations: Vec::new() });
+    let fields = |minor| {
+        let (kfp_version, colocation) = (Some(kfp::Version(2, minor)), colocation.clone());
+        let target = Target { kfp_version, colocation, ..target() };
+        let documents = documents(&Pipeline::new(&chain(1), &target, &map([])).unwrap());
+        assert_eq!(documents[0]["root"]["dag"]["tasks"]["step-0"]["taskInfo"]["name"], "step-0");
+        let pod = &documents[1]["platforms"]["kubernetes"]["deploymentSpec"]["executors"]["step-0"];
+        BTreeSet::from_iter(pod.as_object().unwrap().keys().cloned())
+    };
+    assert!(fields(4).iter().eq(["fieldPathAsEnv", "nodeSelector", "pvcMount"]));
+    assert!(fields(15).iter().eq(["nodeAffinity", "pvcMount"]));
+    assert!(fields(16).iter().eq(["nodeAffinity", "pvcMount", "securityContext"]));
 }

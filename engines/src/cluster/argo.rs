@@ -10,6 +10,7 @@ use kale_cluster::clock::age;
 use kale_cluster::pods::Patience;
 use kale_compiler::manifest::argo::Workflow;
 use kale_conductor::Outcome;
+use kale_pod::admission::is_final_refusal;
 use kube::Client;
 use kube::api::{ApiResource, DynamicObject};
 use serde_json::{Value, json};
@@ -31,14 +32,16 @@ impl Orchestrator for Argo {
     const NEEDS_STORE: bool = false;
 
     fn resource() -> ApiResource {
-        resource("argoproj.io/v1alpha1", "Workflow")
+        workflows()
     }
 
     fn object(run: &Submission<'_>) -> Result<Value> {
         let workflow =
             Workflow::new(run.plan, run.target, Some(&run_of(run))).map_err(Error::new)?;
         let mut workflow = json!(workflow);
-        workflow["spec"]["ttlStrategy"] = Self::lifetime(UNREAD_LIFETIME)["ttlStrategy"].take();
+        // With no store, the Workflow and its pods are the only record of the outcome.
+        let seconds = if run.target.store.is_some() { UNREAD_LIFETIME } else { i32::MAX as u32 };
+        workflow["spec"]["ttlStrategy"] = Self::lifetime(seconds)["ttlStrategy"].take();
         Ok(workflow)
     }
 
@@ -51,11 +54,21 @@ impl Orchestrator for Argo {
     }
 
     fn lifetime(seconds: u32) -> Value {
-        json!({"ttlStrategy": {"secondsAfterCompletion": seconds}})
+        // The controller's defaults fill in any field that is left out, and the last two win.
+        json!({"ttlStrategy": {
+            "secondsAfterCompletion": seconds,
+            "secondsAfterSuccess": seconds,
+            "secondsAfterFailure": seconds,
+        }})
     }
 }
 
-fn standing(workflow: &Value, seconds: u64, patience: Patience) -> Standing {
+pub(crate) fn workflows() -> ApiResource {
+    resource("argoproj.io/v1alpha1", "Workflow")
+}
+
+/// Where a Workflow stands that is so many `seconds` old.
+pub(crate) fn standing(workflow: &Value, seconds: u64, patience: Patience) -> Standing {
     let status = &workflow["status"];
     let unpacked = unpack(text(&status["compressedNodes"]));
     let nodes = unpacked.as_ref().unwrap_or(&status["nodes"]).as_object();
@@ -77,7 +90,7 @@ fn standing(workflow: &Value, seconds: u64, patience: Patience) -> Standing {
             let Some(node) = refused.next() else { return Standing::Active(None) };
             let words = format!("a pod cannot be created: {}", text(&node["message"]));
             let since = serde_json::from_value(node["startedAt"].clone()).ok();
-            match age(since.as_ref()) > patience.for_room {
+            match age(since.as_ref()) > patience.for_room || is_final_refusal(&words) {
                 true => Standing::Stuck(words),
                 false => Standing::Active(Some(words)),
             }

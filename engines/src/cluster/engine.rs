@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use async_trait::async_trait;
-use k8s_openapi::api::core::v1::PersistentVolumeClaim;
 use kale_cluster::api::{explain, once, resource, retry, unless_gone};
 use kale_cluster::pods::Patience;
 use kale_compiler::manifest::{RUN_LABEL, Run};
@@ -16,10 +15,10 @@ use kube::api::{
 use kube::{Api, Client, ResourceExt};
 use serde_json::{Value, json};
 
-use super::Pods;
+use super::{Pods, Survey};
 use crate::engine::{Engine, Submission};
 use crate::record::{Record, Remote, Status};
-use crate::settings::{Settings, Store};
+use crate::settings::Settings;
 use crate::{Error, Result, connect};
 
 /// The seconds for which an ended run's objects wait for somebody to read their logs.
@@ -32,12 +31,14 @@ const CANCELLED: &str = "cancelled";
 const INTERVAL: Duration = Duration::from_millis(700);
 
 /// Where a run's object stands.
-pub(super) enum Standing {
+pub(crate) enum Standing {
     /// It has not ended. If it cannot start yet, this says why.
     Active(Option<String>),
     Ended(Status, Outcome),
     /// It is not going to end by itself.
     Stuck(String),
+    /// Its object has been deleted, perhaps long after its end. Only the store knows the outcome.
+    Gone(String),
 }
 
 /// What carries out a run on the cluster, and the kind of object that the run then is.
@@ -70,6 +71,10 @@ pub(super) trait Orchestrator {
     fn lifetime(seconds: u32) -> Value;
 }
 
+fn failure(error: String) -> Outcome {
+    Outcome { error: Some(error), ..Outcome::default() }
+}
+
 /// A run as its manifests know it.
 pub(super) fn run_of(run: &Submission<'_>) -> Run {
     Run { id: run.id.into(), parameters: run.parameters.clone() }
@@ -97,18 +102,15 @@ impl<K: Orchestrator> OnCluster<K> {
 
     async fn standing(&self, name: &str) -> Result<Standing> {
         let object = retry(|| self.objects.get_opt(name)).await.map_err(Self::refused("read"))?;
-        let failed = |error: String| {
-            Standing::Ended(Status::Failed, Outcome { error: Some(error), ..Outcome::default() })
-        };
         Ok(match object.as_ref().map(|object| (object, object.annotations().get(STOPPED))) {
             Some((_, Some(reason))) if reason == CANCELLED => {
                 Standing::Ended(Status::Cancelled, Outcome::default())
             }
-            Some((_, Some(reason))) => failed(reason.clone()),
+            Some((_, Some(reason))) => Standing::Ended(Status::Failed, failure(reason.clone())),
             Some((object, _)) if object.metadata.deletion_timestamp.is_none() => {
                 K::standing(&self.client, object, self.settings.patience()).await?
             }
-            _ => failed(format!(
+            _ => Standing::Gone(format!(
                 "the run's {} {name} has been deleted from the namespace {}",
                 K::resource().kind,
                 self.client.default_namespace()
@@ -146,14 +148,6 @@ impl<K: Orchestrator> OnCluster<K> {
         };
         created.map_err(|error| Error::new(explain(&error, &format!("create {}s", resource.kind))))
     }
-
-    async fn check_claim(&self, claim: &str, source: &str) -> Result<()> {
-        let claims = Api::<PersistentVolumeClaim>::default_namespaced(self.client.clone());
-        // Somebody who may not read claims may still mount them.
-        let Ok(None) = once(claims.get_metadata_opt(claim)).await else { return Ok(()) };
-        let namespace = self.client.default_namespace();
-        Err(Error::new(format!("the namespace {namespace} has no volume claim {claim}, {source}")))
-    }
 }
 
 #[async_trait(?Send)]
@@ -166,7 +160,7 @@ impl<K: Orchestrator> Engine for OnCluster<K> {
         K::FEATURES
     }
 
-    async fn check(&self, plan: &Plan) -> Result<()> {
+    async fn check(&self, plan: &Plan) -> Result<Survey> {
         self.settings.required_registry()?;
         if K::NEEDS_STORE {
             self.settings.required_store()?;
@@ -175,13 +169,8 @@ impl<K: Orchestrator> Engine for OnCluster<K> {
             Err(kube::Error::Api(status)) if status.code == 404 => Err(Error::new(K::IF_ABSENT)),
             listed => listed.map(drop).map_err(Self::refused("list")),
         }?;
-        if let Some(Store::Volume { claim }) = &self.settings.store {
-            self.check_claim(claim, "which `store` names; `kale-rs init` can create it").await?;
-        }
-        for volume in plan.metadata.volumes.iter().filter(|volume| volume.new_size.is_none()) {
-            self.check_claim(&volume.name, "which the notebook's `volumes` name").await?;
-        }
-        Ok(())
+        let account = self.settings.service_account.as_deref().unwrap_or("default");
+        Survey::of_run(&self.client, plan, &self.settings, account).await
     }
 
     async fn submit(&self, run: &Submission<'_>, _note: &mut dyn FnMut(String)) -> Result<Remote> {
@@ -203,11 +192,9 @@ impl<K: Orchestrator> Engine for OnCluster<K> {
         Ok(Remote { id: name, namespace, context, ..Remote::default() })
     }
 
-    async fn status(&self, run: &Record) -> Result<Status> {
-        Ok(match self.standing(&run.remote()?.id).await? {
-            Standing::Ended(status, _) => status,
-            Standing::Active(_) | Standing::Stuck(_) => Status::Running,
-        })
+    async fn has_ended(&self, run: &Record) -> Result<bool> {
+        let standing = self.standing(&run.remote()?.id).await?;
+        Ok(matches!(standing, Standing::Ended(..) | Standing::Gone(_)))
     }
 
     async fn follow(
@@ -219,15 +206,20 @@ impl<K: Orchestrator> Engine for OnCluster<K> {
         let name = &run.remote()?.id;
         let selector = format!("{RUN_LABEL}={}", run.id);
         let mut pods = Pods::new(&self.client, &self.settings, &selector, run, wait).await;
-        let mut told = None;
-        let (status, outcome) = loop {
+        let (mut told, mut is_gone, mut was_active) = (None, false, false);
+        let (mut status, mut outcome) = loop {
             let standing = self.standing(name).await?;
             pods.catch_up(observer).await?;
             let hopeless = match standing {
                 Standing::Ended(status, outcome) => break (status, outcome),
+                Standing::Gone(words) => {
+                    is_gone = true;
+                    break (Status::Failed, failure(words));
+                }
                 Standing::Stuck(words) => words,
                 Standing::Active(_) if pods.is_stuck() => Pods::STUCK.into(),
                 Standing::Active(reason) => {
+                    was_active = true;
                     if let Some(reason) = reason.filter(|reason| Some(reason) != told.as_ref()) {
                         observer(Event::Note { text: format!("the run waits: {reason}") });
                         told = Some(reason);
@@ -240,12 +232,27 @@ impl<K: Orchestrator> Engine for OnCluster<K> {
                 }
             };
             self.stop(name, &hopeless).await?;
-            break (Status::Failed, Outcome { error: Some(hopeless), ..Outcome::default() });
+            was_active = true;
+            break (Status::Failed, failure(hopeless));
         };
-        pods.finish(outcome.faults, observer);
+        let mut teller = pods.finish(observer);
+        if (is_gone || status == Status::Succeeded) && !teller.has_succeeded() {
+            // An error leaves the run open, so that no guess is recorded as its outcome.
+            teller.recover(&self.settings, observer).await?;
+        } else if status == Status::Failed && !was_active && teller.is_empty() {
+            let _ = teller.recover(&self.settings, observer).await;
+        }
+        if is_gone && teller.has_succeeded() {
+            (status, outcome) = (Status::Succeeded, Outcome::default());
+        } else if is_gone && teller.has_failure() {
+            outcome = Outcome::default();
+        }
+        outcome.faults.into_iter().for_each(|(task, words)| teller.blame(&task, words, observer));
         outcome.error.into_iter().for_each(|message| observer(Event::Error { message }));
         if let Err(error) = self.patch(name, json!({"spec": K::lifetime(READ_LIFETIME)})).await {
-            observer(Event::Note { text: format!("warning: {name} stays for a week: {error}") });
+            observer(Event::Note {
+                text: format!("warning: {name} stays in the namespace: {error}"),
+            });
         }
         Ok(status)
     }

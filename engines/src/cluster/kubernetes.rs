@@ -15,7 +15,7 @@ use kube::api::{ApiResource, DynamicObject};
 use serde_json::{Value, json};
 
 use super::engine::{Orchestrator, Standing, UNREAD_LIFETIME, run_of};
-use super::errand::Errand;
+use super::helper::Helper;
 use crate::engine::Submission;
 use crate::record::Status;
 use crate::{Error, Result};
@@ -40,12 +40,11 @@ impl Orchestrator for Kubernetes {
     fn object(run: &Submission<'_>) -> Result<Value> {
         let (name, script) = (name(run), format!("{SCRIPT_FOLDER}/{SCRIPT_FILE}"));
         let patience = run.target.variables.get(START_TIMEOUT_VARIABLE);
-        let conductor = Errand {
-            mode: MODE,
-            args: &[&script],
+        let conductor = Helper {
+            args: &[MODE, &script],
             variable: patience.map(|seconds| (START_TIMEOUT_VARIABLE, &**seconds)),
-            mount_path: SCRIPT_FOLDER,
-            volume: json!({"configMap": {"name": name}}),
+            volumes: vec![(SCRIPT_FOLDER.into(), json!({"configMap": {"name": name}}))],
+            ..Helper::default()
         };
         let mut template = conductor.template(run.target);
         template["metadata"]["labels"][RUN_LABEL] = run.id.into();
@@ -81,7 +80,8 @@ impl Orchestrator for Kubernetes {
             "immutable": true,
             "data": {SCRIPT_FILE: script},
         });
-        let claims = pod::new_claims(run.plan, &own).into_iter().map(|claim| json!(claim));
+        let claims =
+            pod::new_claims(run.plan, run.target, &own).into_iter().map(|claim| json!(claim));
         // The conductor cannot start without its script, so that comes last.
         Ok(claims.chain([script]).collect())
     }

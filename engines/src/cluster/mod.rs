@@ -1,8 +1,10 @@
 //! What every run on a cluster needs, and the engines that talk to Kubernetes themselves.
 
-mod argo;
+pub(crate) mod argo;
+pub(crate) mod claims;
+pub(crate) mod classes;
 mod engine;
-mod errand;
+mod helper;
 mod kubernetes;
 mod pods;
 mod prepare;
@@ -14,15 +16,15 @@ mod volume;
 use std::sync::Arc;
 
 pub(crate) use argo::Argo;
-pub(crate) use engine::OnCluster;
+pub(crate) use engine::{OnCluster, Standing};
 use kale_core::storage::{Directory, Storage};
 pub(crate) use kubernetes::Kubernetes;
 pub use pods::Pods;
 pub use prepare::{build_options, prepare};
 pub use profiles::check_profiles;
 pub use survey::Survey;
-pub(crate) use survey::is_default_class;
-pub(crate) use volume::Volume;
+pub(crate) use telling::Teller;
+pub(crate) use volume::{Reader, Volume};
 
 use crate::settings::{Settings, Store};
 use crate::{Error, Result, connect};

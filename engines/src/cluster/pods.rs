@@ -6,7 +6,7 @@ use std::time::Duration;
 use k8s_openapi::api::core::v1::Pod;
 use kale_cluster::api::{OUTAGE, explain, retry};
 use kale_cluster::pods::{
-    Patience, PodState, cannot_start, examine, follow_log, has_started, read_log,
+    Patience, PodState, cannot_start, examine, follow_log, has_started, read_log, release,
 };
 use kale_compiler::manifest::CONTAINER;
 use kale_pod::launch;
@@ -24,10 +24,11 @@ use crate::{Error, Result};
 
 /// How long the log of a pod that has ended may stay silent before the rest is given up.
 const LOG_PATIENCE: Duration = OUTAGE.saturating_mul(2);
+const WORKFLOW_LABEL: &str = "workflows.argoproj.io/workflow";
 
 /// Tells the events in the logs of a run's pods: each once, and a step's after those it waited for.
 ///
-/// Ask where the run stands, then [`Pods::catch_up`]. If the run had ended, [`Pods::finish`];
+/// Ask where the run stands, then [`Pods::catch_up`]. If the run had ended, `finish`;
 /// otherwise [`Pods::listen`], and ask again.
 pub struct Pods<'a> {
     client: Client,
@@ -60,7 +61,8 @@ enum Stage {
 
 impl<'a> Pods<'a> {
     /// Why a run is ended once it [`is_stuck`](Pods::is_stuck).
-    pub const STUCK: &'static str = "the run was stopped, because a step's pod cannot start";
+    pub const STUCK: &'static str =
+        "the run was stopped, because a step's pod cannot start or is on a lost node";
 
     /// The pods with the labels `selector`. Unless `live`, a log is read only as far as it goes.
     pub async fn new(
@@ -134,18 +136,15 @@ impl<'a> Pods<'a> {
         }
     }
 
-    /// Tells the rest of a run that has ended. `faults` are the orchestrator's reasons, by task.
-    pub fn finish(mut self, faults: BTreeMap<String, String>, observer: &mut dyn FnMut(Event)) {
+    /// Tells the rest of a run that has ended, and gives what has been told of it.
+    pub(crate) fn finish(mut self, observer: &mut dyn FnMut(Event)) -> Teller<'a> {
         self.tell_arrived(observer);
         self.teller.unseen(observer);
-        faults.into_iter().for_each(|(task, words)| self.teller.blame(&task, words, observer));
+        self.teller
     }
 
     async fn update(&mut self, task: &str, pod: &Pod, observer: &mut dyn FnMut(Event)) {
         let (name, title) = (pod.name_any(), self.teller.title(task));
-        if !self.seen.contains_key(&name) && self.seen.values().any(|seen| seen.task == task) {
-            observer(Event::Note { text: format!("trying {title} again") });
-        }
         let unseen = || Seen { uid: pod.uid(), task: task.into(), stage: Stage::Waiting(None) };
         let state = examine(&self.client, pod, CONTAINER, self.patience).await;
         match (&mut self.seen.entry(name.clone()).or_insert_with(unseen).stage, &state) {
@@ -164,6 +163,10 @@ impl<'a> Pods<'a> {
             PodState::Succeeded => self.close(&name, None, observer).await,
             PodState::Failed(words) => {
                 self.stuck |= cannot_start(pod, CONTAINER);
+                // Argo waits for a pod on a lost node for as long as that pod exists.
+                if pod.labels().contains_key(WORKFLOW_LABEL) {
+                    self.stuck |= release(&self.client, pod, CONTAINER).await == Some(false);
+                }
                 self.close(&name, Some(format!("its pod {words}")), observer).await;
             }
         }
@@ -222,8 +225,7 @@ fn tell(teller: &mut Teller<'_>, pod: &str, line: Line, observer: &mut dyn FnMut
 /// all the same, so until it has started it counts as a task of its own name.
 fn task_of(pod: &Pod) -> Option<&str> {
     let main = pod.spec.as_ref()?.containers.iter().find(|each| each.name == CONTAINER)?;
-    let is_awaited =
-        pod.labels().contains_key("workflows.argoproj.io/workflow") && !has_started(pod, CONTAINER);
+    let is_awaited = pod.labels().contains_key(WORKFLOW_LABEL) && !has_started(pod, CONTAINER);
     let own_name = pod.metadata.name.as_deref().filter(|_| is_awaited);
     launch::task_name(main.command.iter().chain(&main.args).flatten()).or(own_name)
 }

@@ -14,9 +14,9 @@ use kale_core::gpu;
 use kale_pod::conventions::JOB_KIND_VARIABLE;
 
 use crate::engine::Engine;
-use crate::image::Image;
-use crate::settings::{Architecture, Settings, Store};
-use crate::{Error, Result, inputs};
+use crate::image::{self, Image};
+use crate::settings::{Architecture, S3_CA_FILE, Settings, Store};
+use crate::{Error, Result, connect, inputs};
 
 /// How to build the program that pods run.
 pub fn build_options(
@@ -25,8 +25,14 @@ pub fn build_options(
     engine: Option<&dyn Engine>,
     architecture: Architecture,
 ) -> BuildOptions {
-    let features =
-        [("kubernetes", plan.uses_jobs), ("s3", matches!(settings.store, Some(Store::S3(_))))];
+    // Under KFP, a step starts a Job to make a claim writable. `compile` writes for KFP too.
+    let has_claims =
+        matches!(settings.store, Some(Store::Volume { .. })) || !plan.metadata.volumes.is_empty();
+    let tends_claims = has_claims && engine.is_none_or(|engine| !engine.sets_volume_group());
+    let features = [
+        ("kubernetes", plan.uses_jobs || tends_claims),
+        ("s3", matches!(settings.store, Some(Store::S3(_)))),
+    ];
     let features = features.into_iter().filter(|(_, wanted)| *wanted).map(|(name, _)| name);
     let of_engine = engine.into_iter().flat_map(|engine| engine.features()).copied();
     BuildOptions {
@@ -50,7 +56,7 @@ pub async fn prepare(
     note: &mut dyn FnMut(String),
 ) -> Result<Target> {
     let plan = pipeline.plan();
-    let registry = push.then(|| settings.required_registry()).transpose()?;
+    let registry = if push { Some(image::registry_of(settings).await?) } else { None };
     let store = if push { super::open_store(settings).await? } else { None };
     // An image that is only named is not worth a download.
     let sent = Plan { datasets: if push { plan.datasets.clone() } else { vec![] }, ..plan.clone() };
@@ -62,12 +68,19 @@ pub async fn prepare(
     let book = tempfile::NamedTempFile::new().map_err(Error::new)?;
     let recipes = serde_json::to_vec(pipeline.book()).map_err(Error::new)?;
     std::fs::write(&book, recipes).map_err(Error::at(book.path()))?;
-    let plain = Image::new(&plan.name, architecture)
+    let mut plain = Image::new(&plan.name, architecture);
+    if let Some(Store::S3(s3)) = &settings.store
+        && s3.pods_use_tls()
+    {
+        let own = s3.ca.as_deref().map(connect::read_certificates).transpose()?;
+        plain = plain.ca_bundle(S3_CA_FILE, own.unwrap_or_default());
+    }
+    let plain = plain
         .data(IMAGE_STORE, staged.folder.path())
         .file(PROGRAM, &program.executable)
         .file(kale_tasks::reuse::BOOK_FILE, book.path());
     let mut publish = async |image: Image| {
-        let Some(registry) = registry else { return image.local_reference().map_err(Error::new) };
+        let Some(registry) = &registry else { return image.local_reference().map_err(Error::new) };
         let pushed = image.push(registry).await.map_err(Error::new)?;
         let [size, uploaded] = [pushed.size, pushed.uploaded].map(|bytes| bytes as f64 / 1e6);
         note(format!("pushed {} ({size:.1} MB, {uploaded:.1} MB new)", pushed.reference));

@@ -89,7 +89,12 @@ fn for_a_step(profile: Compute) -> Profile {
             image,
             ..Options::default()
         },
-        placement: Placement { node_selector, tolerations, service_account_name: service_account },
+        placement: Placement {
+            node_selector,
+            tolerations,
+            service_account_name: service_account,
+            affinity: None,
+        },
         shared_memory,
     }
 }

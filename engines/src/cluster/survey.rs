@@ -1,61 +1,89 @@
 //! What a run learns of its cluster before it is built.
 
 use k8s_openapi::api::core::v1::Node;
-use k8s_openapi::api::storage::v1::StorageClass;
+use kale_cluster::access::Subject;
 use kale_cluster::api::once;
-use kale_compiler::manifest::Target;
+use kale_cluster::{Chooser, namespace};
+use kale_compiler::manifest::{Colocation, Target, kfp};
 use kale_compiler::plan::Plan;
+use kale_pod::admission::Admission;
 use kube::api::{Api, ListParams};
 use kube::{Client, ResourceExt};
 
-use crate::connect;
-use crate::engine::Engine;
-use crate::settings::{Architecture, Settings};
+use super::claims::SingleNode;
+use super::classes;
+use crate::settings::{Architecture, Compute, Settings};
+use crate::{Error, Result};
 
 const ARCHITECTURE_LABEL: &str = "kubernetes.io/arch";
-/// Kubernetes still honours the older of the two.
-const DEFAULT_CLASS_MARKS: [&str; 2] = [
-    "storageclass.kubernetes.io/is-default-class",
-    "storageclass.beta.kubernetes.io/is-default-class",
-];
 
 /// The facts on which a build and its manifests depend.
-#[derive(Debug, PartialEq)]
 pub struct Survey {
     /// What to build for.
     pub architecture: Architecture,
     /// Whether a node may be of another architecture.
     may_be_mixed: bool,
+    pub(crate) admission: Option<Admission>,
+    pub(crate) kfp_version: Option<kfp::Version>,
     default_storage_class: Option<String>,
+    has_single_node_class: bool,
+    single_node: SingleNode,
+    /// It is set for an orchestrator that has no pod affinity, and so needs a node chosen for it.
+    pub(crate) node_chooser: Option<Client>,
 }
 
 impl Survey {
-    /// With no `engine`, as for `compile`, no cluster is asked.
-    pub async fn of(plan: &Plan, settings: &Settings, engine: Option<&dyn Engine>) -> Survey {
-        let client = match engine {
-            Some(_) => connect::kubernetes(settings).await.ok(),
-            None => None,
-        };
-        let Some(client) = client else { return Survey::of_nodes(settings.architecture, &[]) };
-        let mut survey = Survey::of_cluster(&client, settings).await;
-        let makes_claims = plan.metadata.volumes.iter().any(|volume| volume.new_size.is_some());
-        if engine.is_some_and(Engine::needs_storage_class) && makes_claims {
-            survey.default_storage_class = default_storage_class(client).await;
-        }
-        survey
+    /// What is known without asking a cluster.
+    pub fn offline(settings: &Settings) -> Survey {
+        Survey::of_architectures(settings.architecture, &[])
     }
 
-    pub(super) async fn of_cluster(client: &Client, settings: &Settings) -> Survey {
+    /// Asks the cluster all that a run of `plan` as `account` depends on, and refuses what cannot run.
+    pub(crate) async fn of_run(
+        client: &Client,
+        plan: &Plan,
+        settings: &Settings,
+        account: &str,
+    ) -> Result<Survey> {
+        let (mut survey, admission) =
+            futures::join!(Survey::of_nodes(client, settings), namespace::admission(client));
+        if admission.is_restricted && plan.metadata.security_context.allows_root() {
+            return Err(Error::new(format!(
+                "the notebook's `security_context` asks for root, but the namespace {} enforces \
+                 Pod Security `restricted`; remove that setting, or use another namespace",
+                client.default_namespace()
+            )));
+        }
+        if plan.uses_jobs {
+            let (creator, is_restricted) =
+                (Subject::account(client, account).await, admission.is_restricted);
+            check_jobs(&Chooser { client, creator, has_mpi: true, is_restricted }, plan, settings)
+                .await?;
+        }
+        survey.admission = Some(admission);
+        survey.single_node = SingleNode::of(client, plan, settings).await?;
+        // With no store, a Workflow creates a claim of its own.
+        if settings.store.is_none() || creates_claims(plan) {
+            let chosen = plan.metadata.storage_class.as_deref();
+            survey.has_single_node_class = !classes::can_be_shared(client, chosen).await;
+            survey.default_storage_class = classes::default_class(client).await;
+        }
+        Ok(survey)
+    }
+
+    /// Asks only for the nodes' architecture.
+    pub(crate) async fn of_nodes(client: &Client, settings: &Settings) -> Survey {
         let nodes = architectures_of_nodes(client).await;
         let chosen = match settings.architecture {
             // A user of Kubeflow may list no nodes.
+            None if nodes.is_empty() && settings.is_in_a_pod => Some(Architecture::HOST),
             None if nodes.is_empty() => architecture_of_server(client).await,
             chosen => chosen,
         };
-        Survey::of_nodes(chosen, &nodes)
+        Survey::of_architectures(chosen, &nodes)
     }
 
-    fn of_nodes(chosen: Option<Architecture>, nodes: &[String]) -> Survey {
+    fn of_architectures(chosen: Option<Architecture>, nodes: &[String]) -> Survey {
         let most = Architecture::most_common(nodes.iter().filter_map(|label| label.parse().ok()));
         Survey {
             architecture: chosen.or(most).unwrap_or(Architecture::HOST),
@@ -63,7 +91,12 @@ impl Survey {
                 [] => chosen.is_some(),
                 [first, others @ ..] => others.iter().any(|other| other != first),
             },
+            admission: None,
+            kfp_version: None,
             default_storage_class: None,
+            has_single_node_class: false,
+            single_node: SingleNode::default(),
+            node_chooser: None,
         }
     }
 
@@ -72,7 +105,64 @@ impl Survey {
         let label = (ARCHITECTURE_LABEL.into(), self.architecture.to_string());
         target.node_selector = self.may_be_mixed.then_some(label).into_iter().collect();
         target.default_storage_class.clone_from(&self.default_storage_class);
+        target.has_single_node_class = self.has_single_node_class;
+        target.admission.clone_from(&self.admission);
+        target.kfp_version = self.kfp_version;
+        let together = self.single_node.names.first().map(|claim| Colocation::around(claim));
+        target.colocation = self.single_node.attached.clone().or(together);
     }
+
+    /// Completes the place of pods whose image has been pushed. `note` hears what limits them.
+    pub async fn place(
+        &self,
+        target: &mut Target,
+        plan: &Plan,
+        settings: &Settings,
+        note: &mut dyn FnMut(String),
+    ) {
+        let limits = self.admission.iter().flat_map(|admission| &admission.limits);
+        let limits =
+            Vec::from_iter(limits.map(|(resource, amount)| format!("{amount} of {resource}")));
+        if !limits.is_empty() {
+            let limits = limits.join(" and ");
+            note(format!(
+                "the namespace's quota requires limits, so a pod that sets none gets {limits}"
+            ));
+        }
+        let SingleNode { names, attached } = &self.single_node;
+        let creates_one = creates_claims(plan) && target.creates_single_node_claims(plan);
+        if !plan.has_concurrent_pods() || (names.is_empty() && !creates_one) {
+            return;
+        }
+        let claim = names.first().map_or("a new claim".into(), |name| format!("the claim {name}"));
+        note(format!("{claim} is ReadWriteOnce, so all pods of the run share one node"));
+        if let (Some(client), None) = (&self.node_chooser, attached) {
+            match self.single_node.probe(client, target, settings).await {
+                Ok(node) => target.colocation = Some(node),
+                Err(error) => note(format!("warning: no node could be chosen for them: {error}")),
+            }
+        }
+    }
+}
+
+fn creates_claims(plan: &Plan) -> bool {
+    plan.metadata.volumes.iter().any(|volume| volume.new_size.is_some())
+}
+
+/// Refuses a kind of job that the settings, or a profile in a tag, ask for in vain.
+async fn check_jobs(chooser: &Chooser<'_>, plan: &Plan, settings: &Settings) -> Result<()> {
+    let starters = plan.tasks.iter().filter(|task| task.starts_jobs);
+    let profiles = starters.map(|task| settings.profiles.0.get(task.options.compute.as_ref()?));
+    let mut profiles = Vec::from_iter(profiles);
+    profiles.dedup();
+    for profile in profiles {
+        let setting = Compute { kind: settings.job_kind, ..Compute::default() };
+        let compute = profile.cloned().unwrap_or_default().over(setting);
+        if compute.kind.is_some() {
+            chooser.choose(&compute).await.map_err(Error::new)?;
+        }
+    }
+    Ok(())
 }
 
 async fn architectures_of_nodes(client: &Client) -> Vec<String> {
@@ -82,20 +172,12 @@ async fn architectures_of_nodes(client: &Client) -> Vec<String> {
 }
 
 async fn architecture_of_server(client: &Client) -> Option<Architecture> {
-    once(client.apiserver_version()).await.ok()?.platform.split_once('/')?.1.parse().ok()
-}
-
-async fn default_storage_class(client: Client) -> Option<String> {
-    let classes = once(Api::<StorageClass>::all(client).list(&ListParams::default())).await.ok()?;
-    // Of several, Kubernetes takes the newest.
-    let defaults = classes.into_iter().filter(is_default_class);
-    Some(defaults.max_by_key(ResourceExt::creation_timestamp)?.name_any())
-}
-
-pub(crate) fn is_default_class(class: &StorageClass) -> bool {
-    DEFAULT_CLASS_MARKS
-        .iter()
-        .any(|mark| class.annotations().get(*mark).is_some_and(|it| it == "true"))
+    let server = once(client.apiserver_version()).await.ok()?;
+    // A cloud runs the control plane on machines of its own choice, and most nodes are amd64.
+    match ["-eks-", "-gke."].iter().any(|mark| server.git_version.contains(mark)) {
+        true => Some(Architecture::Amd64),
+        false => server.platform.split_once('/')?.1.parse().ok(),
+    }
 }
 
 #[cfg(test)]
@@ -105,7 +187,7 @@ mod tests {
 
     fn choice(chosen: Option<Architecture>, nodes: &str) -> (Architecture, Option<String>) {
         let nodes: Vec<String> = nodes.split_whitespace().map(String::from).collect();
-        let (survey, mut target) = (Survey::of_nodes(chosen, &nodes), Target::default());
+        let (survey, mut target) = (Survey::of_architectures(chosen, &nodes), Target::default());
         survey.complete(&mut target);
         (survey.architecture, target.node_selector.remove(ARCHITECTURE_LABEL))
     }

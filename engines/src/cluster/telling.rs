@@ -4,23 +4,32 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use kale_core::context::run_key;
-use kale_core::storage::Storage;
+use kale_core::storage::{Directory, Storage};
+use kale_pod::conventions::WAIT_TASK;
 use kale_pod::transcript::{FOLDER, Reader};
 use kale_tasks::Event;
 
+use crate::outputs::RunStore;
 use crate::record::Record;
+use crate::settings::Settings;
+use crate::{Error, Result};
 
 /// How far one pod's transcript has been told.
 #[derive(Default)]
 struct Transcript {
     reader: Reader,
     told: usize,
+    /// Whether its start was missing, so that `told` is no position in the whole.
+    is_partial: bool,
+    /// Whether it has been told to its end.
+    is_complete: bool,
+    /// Whether its last attempt has failed.
     has_failure: bool,
     /// The step that was last heard of.
     step: Option<String>,
 }
 
-pub(super) struct Teller<'a> {
+pub(crate) struct Teller<'a> {
     record: &'a Record,
     /// The store, and the run's id in it.
     pub store: Option<(Arc<dyn Storage>, String)>,
@@ -29,12 +38,53 @@ pub(super) struct Teller<'a> {
     ended: BTreeMap<String, bool>,
     /// The tasks without steps whose failure has been told.
     blamed: BTreeSet<String>,
+    has_waited_for_jobs: bool,
 }
 
 impl<'a> Teller<'a> {
     pub fn new(record: &'a Record) -> Self {
         let (pods, ended, blamed) = Default::default();
-        Self { record, store: None, pods, ended, blamed }
+        Self { record, store: None, pods, ended, blamed, has_waited_for_jobs: false }
+    }
+
+    /// Whether all that the run had to do is known to have succeeded.
+    pub fn has_succeeded(&self) -> bool {
+        let mut steps = self.record.steps.iter().filter(|step| !step.left_out);
+        steps.all(|step| self.ended.get(&step.name) == Some(&true))
+            && (self.has_waited_for_jobs || !self.record.uses_jobs)
+    }
+
+    /// Whether a step is known to have failed for good.
+    pub fn has_failure(&self) -> bool {
+        self.ended.values().any(|has_succeeded| !has_succeeded)
+    }
+
+    /// Whether no pod has been heard of.
+    pub fn is_empty(&self) -> bool {
+        self.pods.is_empty()
+    }
+
+    /// Tells what only the transcripts in the run's store still know. On a claim, that takes a pod.
+    pub async fn recover(
+        &mut self,
+        settings: &Settings,
+        observer: &mut dyn FnMut(Event),
+    ) -> Result<()> {
+        if self.record.store.is_none() {
+            return Ok(());
+        }
+        let (folder, id) = (tempfile::tempdir().map_err(Error::new)?, self.record.store_id());
+        let copy = Directory::new(folder.path()).map_err(Error::new)?;
+        let store = RunStore::of(self.record, settings).await?;
+        store.copy_folder(&run_key(id, FOLDER), &copy).await?;
+        self.store = Some((Arc::new(copy), id.into()));
+        let unfinished = self.pods.iter().filter(|(_, it)| !it.is_complete && !it.is_partial);
+        for pod in Vec::from_iter(unfinished.map(|(pod, _)| pod.clone())) {
+            self.complete(&pod, observer);
+        }
+        self.unseen(observer);
+        self.store = None;
+        Ok(())
     }
 
     /// A task as the user knows it.
@@ -44,9 +94,10 @@ impl<'a> Teller<'a> {
 
     /// Takes the next line of a pod's log.
     pub fn line(&mut self, pod: &str, line: &str, observer: &mut dyn FnMut(Event)) {
-        let reader = &mut self.pods.entry(pod.into()).or_default().reader;
+        let Transcript { reader, is_partial, .. } = self.pods.entry(pod.into()).or_default();
         // A store that can be read has the whole transcript.
         if self.store.is_none() && reader.enter_at(line) {
+            *is_partial = true;
             let text = format!("warning: the node has dropped the start of the log of {pod}");
             observer(Event::Note { text });
         }
@@ -61,12 +112,7 @@ impl<'a> Teller<'a> {
         fault: Option<String>,
         observer: &mut dyn FnMut(Event),
     ) {
-        let mut whole = self.pods.entry(pod.into()).or_default().reader.is_whole();
-        if let Some(events) = (!whole).then(|| self.stored(pod)).flatten() {
-            let told = self.pods[pod].told;
-            events.into_iter().skip(told).for_each(|event| self.tell(pod, event, observer));
-            whole = true;
-        }
+        let whole = self.complete(pod, observer);
         let Transcript { has_failure, step, .. } = &self.pods[pod];
         match fault {
             // The step itself knows only that it was killed.
@@ -81,6 +127,17 @@ impl<'a> Teller<'a> {
             }
             _ => {}
         }
+    }
+
+    /// Tells the rest of a pod's transcript from the store, and whether all of it has been told.
+    fn complete(&mut self, pod: &str, observer: &mut dyn FnMut(Event)) -> bool {
+        let Transcript { reader, told, .. } = self.pods.entry(pod.into()).or_default();
+        let (is_whole, told) = (reader.is_whole(), *told);
+        let rest = if is_whole { Some(Vec::new()) } else { self.stored(pod) };
+        let is_complete = rest.is_some();
+        rest.into_iter().flatten().skip(told).for_each(|event| self.tell(pod, event, observer));
+        self.pods.entry(pod.into()).or_default().is_complete = is_complete;
+        is_complete
     }
 
     /// Makes room for another pod of the same name.
@@ -115,11 +172,12 @@ impl<'a> Teller<'a> {
             self.record.steps.iter().position(|step| Some(step.name.as_str()) == first)
         };
         // Of a task's attempts, only the last can have succeeded.
-        found.sort_by_key(|(_, events)| (position(events), !events.iter().any(is_failure)));
+        found.sort_by_key(|(_, events)| (position(events), !ends_in_failure(events)));
         for (pod, events) in found {
             let outcome = events.iter().find_map(started).and_then(|step| self.ended.get(step));
-            if outcome != Some(&true) || events.iter().all(|event| !is_failure(event)) {
+            if outcome != Some(&true) || !ends_in_failure(&events) {
                 events.into_iter().for_each(|event| self.tell(pod, event, observer));
+                self.pods.entry(pod.into()).or_default().is_complete = true;
             }
         }
     }
@@ -147,13 +205,16 @@ impl<'a> Teller<'a> {
         transcript.has_failure |= is_failure(&event);
         match &event {
             Event::Started { step, .. } => {
-                transcript.step = Some(step.clone());
-                self.ended.remove(step);
+                (transcript.step, transcript.has_failure) = (Some(step.clone()), false);
+                if self.ended.remove(step) == Some(false) {
+                    observer(Event::Note { text: format!("trying `{step}` again") });
+                }
             }
             Event::Succeeded { step, .. } | Event::Cached { step, .. } => {
                 _ = self.ended.insert(step.clone(), true)
             }
             Event::Failed { failure, .. } => _ = self.ended.insert(failure.step.clone(), false),
+            Event::Stored { task, .. } if task == WAIT_TASK => self.has_waited_for_jobs = true,
             _ => {}
         }
         observer(event);
@@ -172,6 +233,11 @@ fn is_failure(event: &Event) -> bool {
     matches!(event, Event::Failed { .. } | Event::Error { .. })
 }
 
+/// Under KFP, one pod may make several attempts.
+fn ends_in_failure(events: &[Event]) -> bool {
+    events.iter().rev().take_while(|event| started(event).is_none()).any(is_failure)
+}
+
 fn started(event: &Event) -> Option<&str> {
     match event {
         Event::Started { step, .. } | Event::Cached { step, .. } => Some(step),
@@ -182,7 +248,6 @@ fn started(event: &Event) -> Option<&str> {
 #[cfg(test)]
 mod tests {
     use kale_compiler::plan::{Plan, Step, Task};
-    use kale_core::storage::Directory;
 
     use super::*;
     use crate::record::StepStatus;
@@ -227,6 +292,15 @@ mod tests {
     fn of_attempts_that_were_never_seen_the_success_comes_last() {
         let stored: [(_, &[_]); 2] = [("p", &[SUCCEEDED]), ("q", &[FAILED])];
         let step = step_after(&stored, |teller, observer| teller.unseen(observer));
+        assert_eq!((step.status, step.attempts), (StepStatus::Succeeded, 2));
+    }
+
+    #[test]
+    fn a_pod_that_has_retried_counts_by_its_last_attempt() {
+        let step = step_after(&[("p", &[FAILED, BEGIN[1], SUCCEEDED])], |teller, observer| {
+            teller.unseen(observer);
+            assert!(teller.has_succeeded() && !teller.has_failure());
+        });
         assert_eq!((step.status, step.attempts), (StepStatus::Succeeded, 2));
     }
 

@@ -1,33 +1,45 @@
-//! A store on a claim, which this machine reaches only by starting a pod that mounts it.
+//! A store on a claim, which this machine reaches only through a pod that mounts it.
 
-use std::io::Write;
+use std::io::{self, Write};
 use std::time::Duration;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use k8s_openapi::api::batch::v1::Job;
-use kale_cluster::api::{explain, once, retry};
-use kale_cluster::batch::{JobState, inspect};
-use kale_cluster::pods::{Patience, read_log};
-use kale_compiler::manifest::{CONTAINER, STORE_MOUNT, Target};
+use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod};
+use kale_cluster::api::{explain, once};
+use kale_cluster::pods::Patience;
+use kale_compiler::manifest::{CONTAINER, PROGRAM, STORE_MOUNT, Target};
 use kale_core::context::STORE_VARIABLE;
-use kale_pod::store::{MODE, PIECE};
-use kube::api::{DeleteParams, PostParams};
+use kale_pod::store::{HEADER, MODE};
+use kube::api::AttachParams;
 use kube::{Api, Client, ResourceExt};
-use serde_json::json;
+use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt, BufReader};
+use tokio::time::timeout;
 
-use super::Survey;
-use super::errand::Errand;
+use super::helper::{Helper, Until, claim_source};
 use super::prepare::surroundings;
+use super::{Survey, claims};
 use crate::record::Record;
 use crate::settings::Settings;
 use crate::{Error, Result, connect};
+
+/// How often a transfer that makes no progress is tried.
+const ATTEMPTS: u32 = 3;
+/// After this much silence a transfer is resumed, since a connection can die without a word.
+const SILENCE: Duration = Duration::from_secs(120);
+const BUFFER: usize = 1 << 20;
 
 pub(crate) struct Volume {
     client: Client,
     claim: String,
     target: Target,
     patience: Patience,
+}
+
+/// A running pod that has the claim. Each request is a command that is executed in it.
+pub(crate) struct Reader {
+    pods: Api<Pod>,
+    pod: String,
 }
 
 impl Volume {
@@ -44,82 +56,173 @@ impl Volume {
         })?;
         let client = connect::kubernetes(settings).await?;
         let mut target = Target { image, ..surroundings(settings) };
-        Survey::of_cluster(&client, settings).await.complete(&mut target);
+        Survey::of_nodes(&client, settings).await.complete(&mut target);
+        target.colocation = claims::where_attached(&client, claim).await;
         Ok(Volume { client, claim: claim.into(), target, patience: settings.patience() })
     }
 
-    pub async fn read(&self, key: &str, out: &mut dyn Write) -> Result<()> {
-        let mut offset = 0;
-        loop {
-            let start = offset;
-            for line in self.ask(&["read", key, &offset.to_string()]).await? {
-                let bytes = BASE64_STANDARD.decode(line).map_err(Error::new)?;
-                out.write_all(&bytes).map_err(Error::new)?;
-                offset += bytes.len() as u64;
-            }
-            if offset - start < PIECE {
-                return Ok(());
-            }
-        }
+    /// Whether the claim is known to have been deleted.
+    pub async fn is_gone(&self) -> bool {
+        let claims = Api::<PersistentVolumeClaim>::default_namespaced(self.client.clone());
+        matches!(once(claims.get_metadata_opt(&self.claim)).await, Ok(None))
+    }
+
+    /// Lets `work` read any number of blobs, through one pod.
+    pub async fn read<T>(&self, work: impl AsyncFnOnce(Reader) -> Result<T>) -> Result<T> {
+        // The program may be that of an earlier release, which has no mode that waits. So the pod's
+        // store is its whole file system, and its first process reads an input that never ends.
+        let helper =
+            Helper { has_input: true, ..self.helper(&[MODE, "read", "dev/stdin", "0"], "/") };
+        let pods = Api::default_namespaced(self.client.clone());
+        self.run(helper, Until::Running, async |pod| {
+            work(Reader { pods, pod: pod.name_any() }).await
+        })
+        .await
     }
 
     pub async fn remove(&self, runs: &[String]) -> Result<()> {
-        let args: Vec<&str> =
-            ["remove"].into_iter().chain(runs.iter().map(String::as_str)).collect();
-        self.ask(&args).await.map(drop)
+        let args =
+            Vec::from_iter([MODE, "remove"].into_iter().chain(runs.iter().map(String::as_str)));
+        self.run(self.helper(&args, STORE_MOUNT), Until::Succeeded, async |_| Ok(())).await
     }
 
-    /// Runs the program's mode `store`, and gives what it prints.
-    async fn ask(&self, args: &[&str]) -> Result<Vec<String>> {
-        let jobs = Api::<Job>::default_namespaced(self.client.clone());
-        let job = once(jobs.create(&PostParams::default(), &self.job(args)?)).await;
-        let name = job.map_err(|error| Error::new(explain(&error, "create Jobs")))?.name_any();
-        let answer = self.answer(&jobs, &name).await;
-        let _ = once(jobs.delete(&name, &DeleteParams::background())).await;
-        answer.map_err(|words| {
-            Error::new(format!("the claim {} cannot be used: {words}", self.claim))
-        })
-    }
-
-    async fn answer(
-        &self,
-        jobs: &Api<Job>,
-        name: &str,
-    ) -> std::result::Result<Vec<String>, String> {
-        loop {
-            let job =
-                retry(|| jobs.get(name)).await.map_err(|error| explain(&error, "read Jobs"))?;
-            let inspected = inspect(&self.client, &job, self.patience).await;
-            let (state, pod) = inspected.map_err(|error| explain(&error, "list pods"))?;
-            if let JobState::Active(_) = state {
-                tokio::time::sleep(Duration::from_millis(400)).await;
-                continue;
-            }
-            let (pods, mut lines) = (Api::default_namespaced(self.client.clone()), Vec::new());
-            let pod = pod.map(|pod| pod.name_any()).unwrap_or_default();
-            let read = read_log(&pods, &pod, CONTAINER, |line| lines.push(line)).await;
-            return match state {
-                JobState::Failed(words) | JobState::Stuck(words) => {
-                    Err(lines.pop().unwrap_or(words))
-                }
-                _ => read.map(|()| lines).map_err(|error| explain(&error, "read a pod's log")),
-            };
+    fn helper<'a>(&'a self, args: &'a [&'a str], store: &'a str) -> Helper<'a> {
+        Helper {
+            args,
+            variable: Some((STORE_VARIABLE, store)),
+            volumes: vec![(STORE_MOUNT.into(), claim_source(&self.claim))],
+            colocation: self.target.colocation.as_ref(),
+            has_input: false,
         }
     }
 
-    fn job(&self, args: &[&str]) -> Result<Job> {
-        let errand = Errand {
-            mode: MODE,
-            args,
-            variable: Some((STORE_VARIABLE, STORE_MOUNT)),
-            mount_path: STORE_MOUNT,
-            volume: json!({"persistentVolumeClaim": {"claimName": self.claim}}),
+    async fn run<T>(
+        &self,
+        helper: Helper<'_>,
+        until: Until,
+        work: impl AsyncFnOnce(Pod) -> Result<T>,
+    ) -> Result<T> {
+        let outcome = match self.is_gone().await {
+            true => Err(Error::new("it has been deleted")),
+            false => helper.run((&self.client, &self.target, self.patience), until, work).await,
         };
-        let template = errand.template(&self.target);
-        let job = json!({
-            "metadata": {"generateName": "kale-store-"},
-            "spec": {"backoffLimit": 0, "ttlSecondsAfterFinished": 300, "template": template},
-        });
-        serde_json::from_value(job).map_err(Error::new)
+        outcome.map_err(|why| Error::new(format!("the claim {} cannot be used: {why}", self.claim)))
+    }
+}
+
+impl Reader {
+    /// Streams a blob to `out`, and resumes where a connection has broken.
+    pub async fn copy(&self, key: &str, out: &mut dyn Write) -> Result<()> {
+        let (path, mut offset, mut failures) = (path_of(key), 0, 0);
+        loop {
+            let start = offset;
+            let write = |bytes: &[u8]| out.write_all(bytes).map(|()| offset += bytes.len());
+            let args = ["read", &path, &start.to_string()];
+            match self.execute(&args, async |input| receive(input, write).await).await {
+                Ok(is_complete) if is_complete || offset == start => return Ok(()),
+                _ if offset > start => failures = 0,
+                Err(error) if failures + 1 == ATTEMPTS => return Err(error),
+                _ => failures += 1,
+            }
+        }
+    }
+
+    /// The keys of the blobs below `prefix`.
+    pub async fn list(&self, prefix: &str) -> Result<Vec<String>> {
+        let (args, mut text) = (["list", &path_of(prefix)], String::new());
+        match self.execute(&args, async |input| input.read_to_string(&mut text).await).await {
+            // The image of a run of release 0.1 cannot list.
+            Err(error) if error.to_string().starts_with("`store` takes") => {}
+            listed => drop(listed?),
+        }
+        let root = path_of("");
+        Ok(text.lines().filter_map(|line| line.strip_prefix(&root)).map(String::from).collect())
+    }
+
+    async fn execute<T>(
+        &self,
+        args: &[&str],
+        read: impl AsyncFnOnce(&mut (dyn AsyncBufRead + Unpin)) -> io::Result<T>,
+    ) -> Result<T> {
+        let command = [PROGRAM, MODE].into_iter().chain(args.iter().copied());
+        let params = AttachParams::default().container(CONTAINER).max_stdout_buf_size(BUFFER);
+        let params = params.max_stderr_buf_size(BUFFER);
+        let mut process =
+            once(self.pods.exec(&self.pod, command, &params)).await.map_err(|error| {
+                let why = explain(&error, "run a command in the pod that reads it");
+                Error::new(format!("{why}; that takes the verbs `create` and `get` on `pods/exec`"))
+            })?;
+        let (stdout, status) = process.stdout().zip(process.take_status()).expect("both are new");
+        let mut stdout = BufReader::with_capacity(BUFFER, stdout);
+        let answer = read(&mut stdout).await.map_err(Error::new)?;
+        let status = timeout(SILENCE, status).await.ok().flatten();
+        if status.as_ref().is_some_and(|it| it.status.as_deref() == Some("Success")) {
+            return Ok(answer);
+        }
+        let (mut stderr, mut said) = (process.stderr().expect("it is new"), String::new());
+        let _ = timeout(Duration::from_secs(5), stderr.read_to_string(&mut said)).await;
+        let why = Some(said.trim().to_owned()).filter(|said| !said.is_empty());
+        let why = why.or(status.and_then(|it| it.message));
+        Err(Error::new(why.unwrap_or_else(|| "the connection to its pod has broken".into())))
+    }
+}
+
+fn path_of(key: &str) -> String {
+    format!("{}/{key}", STORE_MOUNT.trim_start_matches('/'))
+}
+
+/// Reads what `store read` prints, and tells whether that was all the rest of the blob.
+async fn receive(
+    input: &mut (dyn AsyncBufRead + Unpin),
+    mut write: impl FnMut(&[u8]) -> io::Result<()>,
+) -> io::Result<bool> {
+    let (mut line, mut chunk) = (String::new(), Vec::new());
+    while timeout(SILENCE, input.read_line(&mut line)).await?? > 0 {
+        if line == HEADER {
+            loop {
+                chunk.resize(timeout(SILENCE, input.read_u32()).await?? as usize, 0);
+                if timeout(SILENCE, input.read_exact(&mut chunk)).await?? == 0 {
+                    return Ok(true);
+                }
+                write(&chunk)?;
+            }
+        }
+        // The image of a run of release 0.1 prints the next 5 MiB as lines of Base64.
+        let text = line.strip_suffix('\n').ok_or(io::ErrorKind::UnexpectedEof)?;
+        write(&BASE64_STANDARD.decode(text).map_err(io::Error::other)?)?;
+        line.clear();
+    }
+    Ok(false)
+}
+
+#[cfg(test)]
+mod tests {
+    use kale_core::storage::{Directory, Storage};
+
+    use super::*;
+
+    async fn received(mut sent: &[u8]) -> (Option<bool>, Vec<u8>) {
+        let mut bytes = Vec::new();
+        (receive(&mut sent, |chunk| bytes.write_all(chunk)).await.ok(), bytes)
+    }
+
+    #[tokio::test]
+    async fn a_stream_that_breaks_off_is_never_taken_for_the_whole_blob() {
+        let folder = tempfile::tempdir().unwrap();
+        let store = Directory::new(folder.path()).unwrap();
+        let (blob, mut sent) = (Vec::from_iter((0..3_000_000).map(|n| n as u8)), Vec::new());
+        store.write_bytes("a", &blob).unwrap();
+        kale_pod::store::send(&store, "a", 7, &mut sent).unwrap();
+        assert!(received(&sent).await == (Some(true), blob[7..].into()));
+        for end in [sent.len() - 1, sent.len() - 4, sent.len() / 2, 3] {
+            let (outcome, bytes) = received(&sent[..end]).await;
+            assert!(outcome.is_none() && blob[7..].starts_with(&bytes), "{end}");
+        }
+    }
+
+    #[tokio::test]
+    async fn the_image_of_an_earlier_release_is_still_understood() {
+        assert_eq!(received(b"YWJj\nZA==\n").await, (Some(false), b"abcd".into()));
+        assert_eq!(received(b"YWJj\nZGVm").await, (None, b"abc".into()));
     }
 }

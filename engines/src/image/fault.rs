@@ -32,20 +32,22 @@ pub(super) fn explain(error: Error, image: &Reference, login: &Login) -> ImageEr
     let (host, repository) = (image.resolve_registry(), image.repository());
     let unusable = |cause| ImageError::Unusable { reference: image.whole(), cause };
     let detail = with_causes(&error);
+    let log_in =
+        format!("run `docker login {host}`, or name a secret with a login in `pull_secrets`");
     let cause = match (status(&error), error) {
         // Docker Hub and GitHub's registry do not reveal whether a repository exists.
         (Some(401 | 403), _) => match login {
             Login::Stored { .. } => format!(
                 "refused your login for {repository}; check that name and that the account may \
-                 use it, or run `docker login {host}` again"
+                 use it, or {log_in}"
             ),
             Login::Absent => format!(
                 "wants a login for {repository}, or has no such repository; \
-                 check that name, or run `docker login {host}`"
+                 check that name, or {log_in}"
             ),
             Login::Unreadable(cause) => format!(
                 "wants a login for {repository} ({cause}), or has no such repository; \
-                 check that name, or run `docker login {host}`"
+                 check that name, or {log_in}"
             ),
         },
         (Some(404), _) => {

@@ -50,16 +50,18 @@ pub(super) fn foundation(from_nothing: bool) -> Entries {
             ("/etc/passwd", passwd),
             ("/etc/group", format!("root:x:0:\nkale:x:{USER}:\n")),
             ("/etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files dns\n".into()),
-            ("/etc/ssl/certs/ca-certificates.crt", ca_roots()),
+            ("/etc/ssl/certs/ca-certificates.crt", ca_roots(&[])),
         ];
         entries.extend(files.map(|(path, text)| (path.into(), Content::Text(text))));
     }
     entries
 }
 
-fn ca_roots() -> String {
+/// The public roots and then the `own`, as PEM.
+pub(super) fn ca_roots(own: &[Vec<u8>]) -> String {
     let mut pem = String::new();
-    for certificate in webpki_root_certs::TLS_SERVER_ROOT_CERTS {
+    let public = webpki_root_certs::TLS_SERVER_ROOT_CERTS.iter().map(|der| &der[..]);
+    for certificate in public.chain(own.iter().map(Vec::as_slice)) {
         pem += "-----BEGIN CERTIFICATE-----\n";
         // 48 bytes make a line of 64 characters.
         pem.extend(certificate.chunks(48).map(|line| BASE64_STANDARD.encode(line) + "\n"));

@@ -1,10 +1,47 @@
-//! Registry logins, from Docker's configuration and its credential helpers, or Podman's.
+//! Registry logins: from Docker's configuration and its credential helpers, from Podman's, or from
+//! the pull secrets, since a notebook's pod has neither.
+
+use std::fmt;
 
 use docker_credential::{CredentialRetrievalError as Error, DockerCredential};
+use k8s_openapi::api::core::v1::Secret;
+use kale_cluster::api::once;
 use oci_client::secrets::RegistryAuth;
+use serde_json::{Value, json};
+
+use crate::connect;
+use crate::settings::{Registry, Settings, SettingsError};
 
 /// The user name with which Azure's registry, which issues identity tokens, takes one.
 const TOKEN_USER: &str = "00000000-0000-0000-0000-000000000000";
+
+/// The Docker configurations in the secrets that `pull_secrets` names.
+#[derive(Clone, Default, PartialEq, Eq)]
+pub struct PullSecrets(Vec<String>);
+
+impl fmt::Debug for PullSecrets {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("PullSecrets").finish_non_exhaustive()
+    }
+}
+
+/// The registry, with those of the pull secrets that the user may read.
+pub async fn registry_of(settings: &Settings) -> Result<Registry, SettingsError> {
+    let mut registry = settings.required_registry()?.clone();
+    for name in &settings.pull_secrets {
+        registry.pull_secrets.0.extend(read_secret(settings, name).await);
+    }
+    Ok(registry)
+}
+
+async fn read_secret(settings: &Settings, name: &str) -> Option<String> {
+    let secrets =
+        kube::Api::<Secret>::default_namespaced(connect::kubernetes(settings).await.ok()?);
+    let data = once(secrets.get(name)).await.ok()?.data?;
+    let config: Value = serde_json::from_slice(&data.get(".dockerconfigjson")?.0).ok()?;
+    // The rest could name a credential helper, which would then run on this machine.
+    Some(json!({"auths": config["auths"]}).to_string())
+}
 
 /// What this machine has for one registry.
 pub(super) enum Login {
@@ -18,10 +55,14 @@ pub(super) enum Login {
 }
 
 impl Login {
-    pub fn find(host: &str) -> Login {
+    pub fn find(host: &str, secrets: &PullSecrets) -> Login {
         let server = if host == "index.docker.io" { "https://index.docker.io/v1/" } else { host };
         let found = docker_credential::get_credential(server)
             .or_else(|error| docker_credential::get_podman_credential(host).or(Err(error)));
+        let in_secret = |config: &String| {
+            docker_credential::get_credential_from_reader(config.as_bytes(), server).ok()
+        };
+        let found = found.or_else(|error| secrets.0.iter().find_map(in_secret).ok_or(error));
         Login::Unreadable(match found {
             Ok(DockerCredential::UsernamePassword(user, password)) => {
                 return Login::Stored { user, password };

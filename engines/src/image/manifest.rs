@@ -18,7 +18,7 @@ pub(super) struct Base {
     pub os: String,
     pub architecture: String,
     /// Variables, labels and the like.
-    config: Option<Map<String, Value>>,
+    pub config: Option<Map<String, Value>>,
     rootfs: RootFs,
     #[serde(skip)]
     pub layers: Vec<OciDescriptor>,

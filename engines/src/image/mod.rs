@@ -10,18 +10,18 @@ mod manifest;
 mod registry;
 #[cfg(test)]
 mod tests;
+mod user;
 
 use std::io;
 use std::path::{Path, PathBuf};
 
+pub use kale_pod::conventions::USER;
 use layer::{Content, Layer};
+pub use login::{PullSecrets, registry_of};
 use manifest::{Assembled, Base};
 use registry::Session;
 
 use crate::settings::{Architecture, Registry};
-
-/// The user and group that a container runs as. It is the one that distroless images call nonroot.
-pub const USER: u32 = 65532;
 
 /// An image that cannot be made or pushed.
 #[derive(Debug, thiserror::Error)]
@@ -73,6 +73,8 @@ pub struct Image {
     name: String,
     architecture: Architecture,
     base: Option<String>,
+    /// The path and the text of a PEM file.
+    ca_bundle: Option<(String, String)>,
     data: Vec<(String, PathBuf)>,
     programs: Vec<(String, PathBuf)>,
 }
@@ -94,12 +96,18 @@ impl Image {
     /// `name` is the last part of its repository's name.
     pub fn new(name: &str, architecture: Architecture) -> Self {
         let (data, programs) = (Vec::new(), Vec::new());
-        Self { name: name.to_owned(), architecture, base: None, data, programs }
+        Self { name: name.to_owned(), architecture, base: None, ca_bundle: None, data, programs }
     }
 
     /// Builds on the image `reference`, whose files, variables and CA roots are kept.
     pub fn base(mut self, reference: &str) -> Self {
         self.base = Some(reference.to_owned());
+        self
+    }
+
+    /// Adds a PEM file at the absolute `path`, with the public CA roots and these `own`, in DER.
+    pub fn ca_bundle(mut self, path: &str, own: Vec<Vec<u8>>) -> Self {
+        self.ca_bundle = Some((path.to_owned(), layer::ca_roots(&own)));
         self
     }
 
@@ -133,6 +141,7 @@ impl Image {
         let mut base = Base::default();
         if let Some(source) = source {
             base = source.pull_base(self.architecture).await?;
+            user::make_numeric(&mut base, &source).await?;
             for layer in &base.layers {
                 uploaded += target.copy_blob(&source, layer).await?;
             }
@@ -152,6 +161,9 @@ impl Image {
     /// The layers, those that change least coming first.
     fn layers(&self) -> Result<Vec<Layer>, ImageError> {
         let mut layers = vec![Layer::write(layer::foundation(self.base.is_none()))?];
+        if let Some((path, pem)) = self.ca_bundle.clone() {
+            layers.push(Layer::write([(path, Content::Text(pem))].into())?);
+        }
         for (path, source) in &self.data {
             layers.push(Layer::write(layer::tree(path, source)?)?);
         }

@@ -10,6 +10,7 @@ use oci_client::errors::OciDistributionError as Error;
 use oci_client::manifest::{OCI_IMAGE_MEDIA_TYPE, OciDescriptor, OciManifest};
 use oci_client::{Client, Reference, RegistryOperation};
 use reqwest::header::HeaderValue;
+use tokio::io::AsyncWriteExt;
 
 use super::login::Login;
 use super::manifest::{Assembled, Base};
@@ -64,7 +65,7 @@ impl Session {
             read_timeout: Some(silence),
             ..ClientConfig::default()
         });
-        let login = Login::find(host);
+        let login = Login::find(host, &settings.pull_secrets);
         let client = client.map_err(|error| no_client(&error))?;
         Ok(Self { client, reference, login })
     }
@@ -138,13 +139,20 @@ impl Session {
         {
             return Ok(0);
         }
-        let download = source.retry(|| async {
-            let file = tempfile::tempfile()?;
-            let out = tokio::fs::File::from_std(file.try_clone()?);
-            source.client.pull_blob(from, blob, out).await?;
+        self.push_blob(blob, &source.download(blob).await?).await
+    }
+
+    /// A temporary file with a layer's bytes.
+    pub(super) async fn download(&self, blob: &OciDescriptor) -> Result<File, ImageError> {
+        self.retry(|| async {
+            let mut file = tempfile::tempfile()?;
+            let mut out = tokio::fs::File::from_std(file.try_clone()?);
+            self.client.pull_blob(&self.reference, blob, &mut out).await?;
+            out.flush().await?;
+            file.rewind()?;
             Ok(file)
-        });
-        self.push_blob(blob, &download.await?).await
+        })
+        .await
     }
 
     /// Uploads a layer unless the repository has it, and gives the number of bytes uploaded.

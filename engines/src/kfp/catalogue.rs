@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use kale_compiler::manifest::kfp;
 use kale_compiler::plan::Plan;
 use kale_core::digest;
 use reqwest::multipart::{Form, Part};
@@ -18,6 +19,8 @@ use crate::{Error, Result};
 pub(super) struct Catalogue<'a> {
     pub client: &'a Client,
     pub namespace: Option<&'a str>,
+    /// The server's, unless it is a development build.
+    pub server_version: Option<kfp::Version>,
 }
 
 /// An uploaded pipeline file.
@@ -47,7 +50,7 @@ impl Catalogue<'_> {
             .query(&[("name", name), ("pipelineid", &pipeline_id)])
             .multipart(Form::new().part("uploadfile", file));
         let make = self.client.send(request, "take the pipeline's version");
-        // Some older servers refuse such a file without a reason.
+        // An older server whose version is not known refuses such a file without a reason.
         let hint = plan.metadata.timeout.map(|_| "; a notebook's `timeout` needs version 2.17");
         let with_hint = |error| Error::new(format!("{error}{}", hint.unwrap_or_default()));
         let version = find_or_make(find, make).await.map_err(with_hint)?;

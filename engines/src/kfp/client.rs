@@ -7,7 +7,7 @@ use reqwest::{Method, RequestBuilder, redirect};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::fault::{Answer, Fault, Kind, Reply};
+use super::fault::{Answer, Fault, Kind, Reply, is_internal};
 use crate::connect::{self, with_causes};
 use crate::settings::{KfpLogin, Settings};
 use crate::{Error, Result};
@@ -28,6 +28,11 @@ impl Client {
             http.timeout(REQUEST_TIMEOUT).build().map_err(|e| Error::new(with_causes(&e)))?;
         let host = settings.required_kfp_host()?.to_owned();
         Ok(Client { http, host, login: settings.kfp.login.clone() })
+    }
+
+    /// Whether the host is the API server's own address in the cluster, and not the gateway's.
+    pub fn is_internal(&self) -> bool {
+        is_internal(&self.host)
     }
 
     pub fn request(&self, method: Method, path: &str) -> RequestBuilder {

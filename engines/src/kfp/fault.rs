@@ -9,6 +9,14 @@ use crate::Error;
 pub(super) const GREET: &str = "say how it is set up";
 const LOG_IN: &str = "set KF_PIPELINES_TOKEN to a bearer token, \
                       or KF_PIPELINES_COOKIES to your browser's session cookie";
+/// Inside the cluster, the server takes only a token that was issued for it, and no cookie.
+const MOUNT_TOKEN: &str = "ask the cluster's administrator for the PodDefault `access-ml-pipeline` \
+                           (deploy/poddefault.yaml), and tick it under Configurations when you \
+                           create the notebook; or run with `--on argo`, which needs no token";
+
+pub(super) fn is_internal(host: &str) -> bool {
+    host.contains("//ml-pipeline.")
+}
 
 /// A request that has failed.
 pub(super) struct Fault {
@@ -72,9 +80,10 @@ impl Reply {
             let signs = ["login", "log in", "sign in", "sign_in", "password", "/dex", "auth"];
             signs.iter().any(|sign| text.to_lowercase().contains(sign))
         };
+        let log_in = if is_internal(host) { MOUNT_TOKEN } else { LOG_IN };
         let advice = match has_login {
-            true => format!("your login is wrong or has expired, so {LOG_IN}"),
-            false => LOG_IN.into(),
+            true => format!("your login is wrong or has expired, so {log_in}"),
+            false => log_in.into(),
         };
         let (kind, cause) = match (status.as_u16(), location) {
             (429 | 500.., _) => {
@@ -103,5 +112,19 @@ impl Reply {
             _ => (Kind::Refused, format!("refuses to {purpose} ({status}): {said}")),
         };
         Fault::new(kind, host, &cause)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn inside_the_cluster_the_advice_leads_to_a_token_that_works_there() {
+        let reply = Reply { status: StatusCode::UNAUTHORIZED, location: None, body: "{}".into() };
+        let advice = |host| Error::from(reply.fault(host, "list pipelines", false)).to_string();
+        let inside = advice("http://ml-pipeline.kubeflow.svc.cluster.local:8888");
+        assert!(inside.contains("PodDefault") && !inside.contains("COOKIES"), "{inside}");
+        assert!(advice("https://kubeflow.example/pipeline").contains("KF_PIPELINES_COOKIES"));
     }
 }

@@ -1,14 +1,15 @@
 //! Follows a run: its state from Kubeflow Pipelines, and its events from its pods.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Pod;
 use kale_tasks::Event;
 use kube::api::{Api, ListParams};
 
+use super::workflow::Workflow;
 use super::{Kfp, Standing, id_of};
-use crate::cluster::Pods;
+use crate::cluster::{Pods, Teller};
 use crate::record::{Record, Status};
 use crate::{Result, connect};
 
@@ -29,8 +30,9 @@ pub(super) async fn follow(
         tally.count(&event);
         observer(event);
     };
-    let (mut pods, mut warned) = (None, false);
-    let Standing { status, cause } = loop {
+    let (mut pods, mut warned, mut was_active) = (None, false, false);
+    let mut workflow = Workflow::of(&kfp.settings, id).await;
+    let Standing { mut status, mut cause, is_gone } = loop {
         let standing = kfp.standing(id, if wait { OUTAGE } else { Duration::ZERO }).await?;
         if pods.is_none() {
             match find_pods(kfp, run, id, wait).await {
@@ -45,8 +47,17 @@ pub(super) async fn follow(
         if let Some(pods) = &mut pods {
             pods.catch_up(tell).await?;
         }
+        if standing.status != Status::Running {
+            break standing;
+        }
+        was_active = true;
+        if pods.is_some()
+            && let Some(cause) = workflow.obstacle(tell).await
+        {
+            kfp.terminate(id).await?;
+            break Standing::failed(cause);
+        }
         match &mut pods {
-            _ if standing.status != Status::Running => break standing,
             Some(pods) if pods.is_stuck() => {
                 kfp.terminate(id).await?;
                 break Standing::failed(Pods::STUCK.into());
@@ -56,14 +67,28 @@ pub(super) async fn follow(
             None => tokio::time::sleep(INTERVAL).await,
         }
     };
-    if let Some(pods) = pods {
-        // What is known of a cancelled run's pods is only that they were killed.
-        if status != Status::Cancelled {
-            pods.finish(BTreeMap::new(), tell);
+    let sees_pods = pods.is_some();
+    // What is known of a cancelled run's pods is only that they were killed.
+    if status != Status::Cancelled {
+        let mut teller = pods.map_or_else(|| Teller::new(run), |pods| pods.finish(tell));
+        let is_untold = teller.is_empty() && !(was_active && sees_pods);
+        if is_gone && !teller.has_succeeded() {
+            // An error leaves the run open, so that no guess is recorded as its outcome.
+            teller.recover(&kfp.settings, tell).await?;
+        } else if (is_untold || status == Status::Succeeded && !teller.has_succeeded())
+            && let Err(error) = teller.recover(&kfp.settings, tell).await
+        {
+            tell(Event::Note {
+                text: format!("warning: the store's logs cannot be read: {error}"),
+            });
         }
-        if status != Status::Succeeded {
-            kfp.delete_jobs(id).await;
+        if is_gone && teller.has_succeeded() {
+            status = Status::Succeeded;
         }
+    }
+    if sees_pods && status != Status::Succeeded {
+        kfp.delete_jobs(id).await;
+        cause = workflow.failure().await.map_or(cause.clone(), |why| format!("{cause}. {why}"));
     }
     match status {
         Status::Succeeded => tally.vouch_for_the_unheard(run, observer),

@@ -7,24 +7,29 @@ mod catalogue;
 mod client;
 mod fault;
 mod follow;
+mod health;
 mod standing;
 #[cfg(test)]
 mod tests;
+mod workflow;
 
 use std::time::Duration;
 
 use async_trait::async_trait;
-use kale_compiler::manifest::kfp::Pipeline;
+use kale_cluster::api::once;
+use kale_compiler::manifest::kfp::{Pipeline, Version};
 use kale_compiler::plan::Plan;
 use kale_tasks::Event;
+use kube::api::{Api, DynamicObject, ListParams};
 use reqwest::Method;
-use serde::Deserialize;
 use serde_json::{Value, json};
 
 use self::catalogue::{Catalogue, is_id};
 use self::client::Client;
-use self::fault::{GREET, Kind};
+use self::fault::Kind;
+use self::health::Health;
 use self::standing::Standing;
+use crate::cluster::{Survey, argo};
 use crate::engine::{Engine, Submission};
 use crate::record::{Record, Remote, Status};
 use crate::settings::{Settings, SettingsError, Store};
@@ -52,28 +57,46 @@ impl Kfp {
         Ok(self.page(&format!("pipelines/details/{pipeline}/version/{version}")))
     }
 
-    /// Checks the address and the login.
-    pub(crate) async fn probe(&self) -> Result<()> {
+    /// Checks the address and the login, and gives the server's version if it has one.
+    pub(crate) async fn probe(&self) -> Result<Option<Version>> {
         let catalogue = self.catalogue().await?;
         // The greeting needs no login, so only this shows whether the user has one.
         self.client.find("pipelines", &catalogue.scope(), ("name", "kale-rs")).await?;
-        Ok(())
+        Ok(catalogue.server_version)
     }
 
     async fn catalogue(&self) -> Result<Catalogue<'_>> {
-        #[derive(Deserialize)]
-        struct Health {
-            #[serde(default)]
-            multi_user: bool,
-        }
-        let health: Health = self.client.get("healthz", &[], GREET, Duration::ZERO).await?;
+        let health = Health::of(&self.client).await?;
         let missing = || {
             let (host, setting) = (&self.client.host, SettingsError::Missing { key: "namespace" });
             Error::new(format!("Kubeflow Pipelines at {host} has many users, and {setting}"))
         };
         let namespace = || self.settings.namespace.as_deref().ok_or_else(missing);
         let namespace = health.multi_user.then(namespace).transpose()?;
-        Ok(Catalogue { client: &self.client, namespace })
+        Ok(Catalogue { client: &self.client, namespace, server_version: health.version() })
+    }
+
+    fn pod_namespace(&self) -> String {
+        self.settings.namespace.clone().unwrap_or(USUAL_NAMESPACE.into())
+    }
+
+    /// Many users reach only Kubeflow's gateway, or have a kubeconfig for another cluster.
+    async fn survey(&self, plan: &Plan) -> Result<Survey> {
+        let settings = Settings { namespace: Some(self.pod_namespace()), ..self.settings.clone() };
+        let Ok(client) = connect::kubernetes(&settings).await else {
+            return Ok(Survey::offline(&settings));
+        };
+        let workflows =
+            Api::<DynamicObject>::default_namespaced_with(client.clone(), &argo::workflows());
+        if once(workflows.list_metadata(&ListParams::default().limit(1))).await.is_err() {
+            return Ok(Survey::of_nodes(&client, &settings).await);
+        }
+        let is_standalone = client.default_namespace() == USUAL_NAMESPACE;
+        let usual = if is_standalone { "pipeline-runner" } else { "default-editor" };
+        let account = settings.service_account.as_deref().unwrap_or(usual);
+        let mut survey = Survey::of_run(&client, plan, &settings, account).await?;
+        survey.node_chooser = Some(client);
+        Ok(survey)
     }
 
     /// This engine, turned to the namespace of `run`'s pods.
@@ -83,16 +106,18 @@ impl Kfp {
 
     fn page(&self, route: &str) -> String {
         // The cluster's own address serves only the API. The pages are behind the gateway.
-        let is_internal = self.client.host.contains("//ml-pipeline.");
-        format!("{}/#/{route}", if is_internal { "/pipeline" } else { &self.client.host })
+        format!(
+            "{}/#/{route}",
+            if self.client.is_internal() { "/pipeline" } else { &self.client.host }
+        )
     }
 
     async fn standing(&self, id: &str, patience: Duration) -> Result<Standing> {
         let path = &format!("runs/{id}");
         match self.client.get(path, &[], "show the run", patience).await {
-            Err(fault) if fault.is_absence_of(id) => Ok(Standing::failed(format!(
-                "the run {id} has been deleted from Kubeflow Pipelines"
-            ))),
+            Err(fault) if fault.is_absence_of(id) => {
+                Ok(Standing::gone(format!("the run {id} has been deleted from Kubeflow Pipelines")))
+            }
             run => Ok(Standing::of(&run?)),
         }
     }
@@ -139,23 +164,43 @@ impl Engine for Kfp {
         self.client.host.clone()
     }
 
-    fn needs_storage_class(&self) -> bool {
-        true
+    fn sets_volume_group(&self) -> bool {
+        false
     }
 
-    async fn check(&self, plan: &Plan) -> Result<()> {
-        self.probe().await?;
+    async fn check(&self, plan: &Plan) -> Result<Survey> {
+        let version = self.probe().await?;
+        version.map(|version| version.check(plan)).transpose().map_err(Error::new)?;
         self.settings.required_registry()?;
         if plan.uses_jobs {
             self.settings.required_store()?;
         }
-        match &self.settings.store {
-            Some(Store::Directory(_)) => Err(Error::new(
+        if let Some(Store::Directory(_)) = &self.settings.store {
+            return Err(Error::new(
                 "Kubeflow Pipelines cannot mount a directory as the store; \
                  set `store` to pvc://CLAIM or s3://BUCKET",
-            )),
-            _ => Ok(()),
+            ));
         }
+        let mut survey = self.survey(plan).await?;
+        survey.kfp_version = version;
+        let is_restricted = survey.admission.as_ref().is_some_and(|it| it.is_restricted);
+        match version {
+            Some(version) if version < Version::SECURITY_CONTEXT && is_restricted => {
+                return Err(Error::new(format!(
+                    "the namespace {} enforces Pod Security `restricted`, which the pods of \
+                     Kubeflow Pipelines meet only from version {}, and the server has {version}; \
+                     run with `--on argo`",
+                    self.pod_namespace(),
+                    Version::SECURITY_CONTEXT
+                )));
+            }
+            Some(version) if version < Version::RESOURCES => {
+                let admission = survey.admission.get_or_insert_default();
+                (admission.requests, admission.limits) = Default::default();
+            }
+            _ => {}
+        }
+        Ok(survey)
     }
 
     async fn submit(&self, run: &Submission<'_>, note: &mut dyn FnMut(String)) -> Result<Remote> {
@@ -175,15 +220,15 @@ impl Engine for Kfp {
         Ok(Remote {
             url: Some(self.page(&format!("runs/details/{id}"))),
             id,
-            namespace: self.settings.namespace.clone().or(Some(USUAL_NAMESPACE.into())),
+            namespace: Some(self.pod_namespace()),
             context: self.settings.context.clone(),
             host: Some(self.client.host.clone()),
             ..Remote::default()
         })
     }
 
-    async fn status(&self, run: &Record) -> Result<Status> {
-        Ok(self.standing(id_of(run)?, Duration::ZERO).await?.status)
+    async fn has_ended(&self, run: &Record) -> Result<bool> {
+        Ok(self.standing(id_of(run)?, Duration::ZERO).await?.status != Status::Running)
     }
 
     async fn follow(

@@ -8,11 +8,17 @@ pub(super) struct Standing {
     pub status: Status,
     /// What to say if it has failed.
     pub cause: String,
+    /// Whether the server has deleted it, so that only the store knows its outcome.
+    pub is_gone: bool,
 }
 
 impl Standing {
     pub fn failed(cause: String) -> Standing {
-        Standing { status: Status::Failed, cause }
+        Standing { status: Status::Failed, cause, is_gone: false }
+    }
+
+    pub fn gone(cause: String) -> Standing {
+        Standing { is_gone: true, ..Standing::failed(cause) }
     }
 
     pub fn of(run: &Value) -> Standing {
@@ -34,7 +40,7 @@ impl Standing {
             // The history lacks CANCELING if the run ended before the server looked again.
             None => ", or was terminated; its page may say why".into(),
         };
-        Standing { status, cause }
+        Standing { status, cause, is_gone: false }
     }
 }
 

@@ -13,7 +13,7 @@ use kale_core::storage::{Directory, Storage};
 use kale_core::task::value_path;
 use kale_tasks::{Port, Value};
 
-use crate::cluster::{Volume, open_store};
+use crate::cluster::{Reader, Volume, open_store};
 use crate::record::{History, LOCAL_ENGINE, Record};
 use crate::settings::{Settings, Store};
 use crate::{Error, Result, remote};
@@ -59,19 +59,52 @@ impl RunStore {
         let mut out = Hashing::new(&mut file);
         let fault =
             |how| Error::new(format!("`{}` of the run {} {how}", value.port.variable, run.id));
-        match &self.0 {
-            Way::Direct(store) => {
-                let blob = store.read(&key).map_err(Error::new)?;
-                let mut blob = blob.ok_or_else(|| fault("has been removed"))?;
-                std::io::copy(&mut blob, &mut out).and_then(|_| out.flush()).map_err(Error::new)?;
-            }
-            Way::Pod(volume) => volume.read(&key, &mut out).await?,
+        if !self.copy(&key, &mut out).await? {
+            return Err(fault("has been removed"));
         }
         if out.finish() != value.content {
             return Err(fault("is damaged; `kale-rs run --resume` makes it again"));
         }
         file.rewind().map_err(Error::new)?;
         Ok(file)
+    }
+
+    /// Streams the blob `key` to `out`. It gives `false`, or an error, if there is none.
+    pub async fn copy(&self, key: &str, out: &mut dyn Write) -> Result<bool> {
+        match &self.0 {
+            Way::Direct(store) => {
+                let Some(mut blob) = store.read(key).map_err(Error::new)? else { return Ok(false) };
+                std::io::copy(&mut blob, out).map_err(Error::new)?;
+            }
+            Way::Pod(volume) => volume.read(async |pod| pod.copy(key, out).await).await?,
+        }
+        out.flush().map(|()| true).map_err(Error::new)
+    }
+
+    /// Copies the small blobs below `prefix` to another store.
+    pub(crate) async fn copy_folder(&self, prefix: &str, to: &dyn Storage) -> Result<()> {
+        match &self.0 {
+            Way::Direct(store) => {
+                let copy =
+                    |key: &String| to.write_bytes(key, &store.read_bytes(key)?.unwrap_or_default());
+                store
+                    .list(prefix)
+                    .and_then(|keys| keys.iter().try_for_each(copy))
+                    .map_err(Error::new)
+            }
+            Way::Pod(volume) if volume.is_gone().await => Ok(()),
+            Way::Pod(volume) => {
+                let copy_all = async |pod: Reader| {
+                    for key in pod.list(prefix).await? {
+                        let mut bytes = Vec::new();
+                        pod.copy(&key, &mut bytes).await?;
+                        to.write_bytes(&key, &bytes).map_err(Error::new)?;
+                    }
+                    Ok(())
+                };
+                volume.read(copy_all).await
+            }
+        }
     }
 
     /// Removes all that the runs with these ids have in it.

@@ -93,6 +93,8 @@ pub struct S3 {
     pub pod_endpoint: Option<String>,
     /// The bucket's region.
     pub region: Option<String>,
+    /// A CA to trust beside the usual ones.
+    pub ca: Option<PathBuf>,
     /// The Kubernetes secret that holds the keys.
     pub secret: Option<String>,
     /// The names, in that secret, of the access key id and of the secret key.
@@ -101,12 +103,22 @@ pub struct S3 {
     pub machine_credentials: bool,
 }
 
+/// Where an image has the CAs for the store. A base image may have none, or may lack the server's.
+pub const S3_CA_FILE: &str = "/kale/s3-ca.crt";
+
 impl S3 {
+    /// Whether pods verify a certificate on their way to the bucket, or to its keys.
+    pub fn pods_use_tls(&self) -> bool {
+        self.machine_credentials
+            || self.pod_endpoint.as_ref().is_none_or(|url| !url.starts_with("http://"))
+    }
+
     /// The variables with which a pod finds the server: name and value.
     pub fn pod_variables(&self) -> Vec<(&'static str, String)> {
         let variables = [
             ("KALE_S3_ENDPOINT", self.pod_endpoint.clone()),
             ("KALE_S3_REGION", self.region.clone()),
+            ("KALE_S3_CA", self.pods_use_tls().then(|| S3_CA_FILE.into())),
             ("KALE_S3_MACHINE_CREDENTIALS", self.machine_credentials.then(|| "true".into())),
         ];
         variables.into_iter().filter_map(|(name, value)| Some((name, value?))).collect()
@@ -128,6 +140,7 @@ impl Store {
             pod_endpoint: sources.parse("s3_pod_endpoint", url)?.or(endpoint.clone()),
             endpoint,
             region: sources.parse("s3_region", text)?,
+            ca: sources.existing_file("s3_ca")?,
             secret: sources.parse("s3_secret", object_name)?,
             secret_keys: sources
                 .parse("s3_secret_keys", two_names)?

@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 use std::fmt::Debug;
 
 use k8s_openapi::NamespaceResourceScope;
-use k8s_openapi::api::authentication::v1::SelfSubjectReview;
 use k8s_openapi::api::core::v1::{Namespace, Node};
 use kube::api::ListParams;
 use kube::{Api, Client, Resource};
@@ -70,12 +69,6 @@ impl Cluster {
     pub async fn lacks_namespace(&self) -> bool {
         let namespaces = Api::<Namespace>::all(self.client.clone());
         matches!(namespaces.get_opt(self.namespace()).await, Ok(None))
-    }
-
-    /// The name under which the API server knows the user.
-    pub async fn user(&self) -> Option<String> {
-        let reviews = Api::<SelfSubjectReview>::all(self.client.clone());
-        reviews.create(&<_>::default(), &<_>::default()).await.ok()?.status?.user_info?.username
     }
 
     /// The processors that most nodes have.

@@ -1,7 +1,8 @@
 //! Whether the cluster has what the settings and the compute profiles ask of it for jobs.
 
 use k8s_openapi::api::core::v1::{Node, ServiceAccount};
-use kale_cluster::{KUEUE_VERSIONS, MPI_IMAGE, candidates, served};
+use kale_cluster::access::{Permission, Subject};
+use kale_cluster::{Chooser, KUEUE_VERSIONS, MPI_IMAGE, namespace, served};
 use kube::ResourceExt;
 use kube::api::{Api, ApiResource, DynamicObject, GroupVersionKind};
 
@@ -15,13 +16,27 @@ pub(super) async fn check(cluster: &Cluster, settings: &Settings) -> Vec<Finding
         Err(error) => return vec![Finding::warning(error.to_string())],
     };
     let has_mpi = settings.mpi_image.is_some();
-    let mut findings = vec![match candidates(settings.job_kind, &served, has_mpi) {
-        Ok(kinds) => {
+    let (client, account) = (&cluster.client, settings.service_account.as_deref());
+    let creator = Subject::account(client, account.unwrap_or("default")).await;
+    let is_restricted = namespace::admission(client).await.is_restricted;
+    let chooser = Chooser { client, creator, has_mpi, is_restricted };
+    let usual = Compute { kind: settings.job_kind, ..Compute::default() };
+    let mut findings = vec![match chooser.choose(&usual).await {
+        Ok(kind) => {
             let keys = Vec::from_iter(served.iter().map(|kind| kind.key())).join(", ");
-            Finding::ok(format!(
-                "{}s are served, and are what jobs get; the kinds here are {keys}",
-                kinds[0]
-            ))
+            let mut lacked = chooser.lacks(kind, &usual).await.unwrap_or_default();
+            // Such a TrainJob uses the installed runtime.
+            lacked.retain(|it| it.resource != "trainingruntimes");
+            match lacked.is_empty() {
+                true => Finding::ok(format!(
+                    "{kind}s are served, and are what jobs get; the kinds here are {keys}"
+                )),
+                false => Finding::fault(format!(
+                    "jobs are {kind}s, but the service account may not {}; run `kale-rs init`, or \
+                     set `job_kind` to another of {keys}",
+                    Permission::list(&lacked)
+                )),
+            }
         }
         Err(error) => Finding::fault(format!("`job_kind` does not fit: {error}")),
     }];
@@ -33,8 +48,7 @@ pub(super) async fn check(cluster: &Cluster, settings: &Settings) -> Vec<Finding
     }
     for (name, profile) in &settings.profiles.0 {
         let mut faults = faults_of(profile, cluster).await;
-        let kinds = profile.kind.map(|kind| candidates(Some(kind), &served, true));
-        faults.extend(kinds.and_then(Result::err).map(|error| error.to_string()));
+        faults.extend(chooser.choose(profile).await.err().map(|error| error.to_string()));
         findings.push(match faults.is_empty() {
             true => Finding::ok(format!("the cluster has what the profile `{name}` names")),
             // A profile may be meant for another cluster, or for nodes that come when needed.

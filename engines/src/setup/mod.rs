@@ -3,6 +3,7 @@
 mod cluster;
 mod file;
 mod jobs;
+mod kfp_bucket;
 mod permissions;
 mod proposal;
 mod services;

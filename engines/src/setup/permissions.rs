@@ -2,21 +2,15 @@
 
 use std::collections::BTreeSet;
 
-use futures::future::try_join_all;
-use k8s_openapi::api::authorization::v1::{
-    LocalSubjectAccessReview, ResourceAttributes, SelfSubjectAccessReview,
-    SelfSubjectAccessReviewSpec, SubjectAccessReviewSpec,
-};
 use k8s_openapi::api::core::v1::ServiceAccount;
 use k8s_openapi::api::rbac::v1::Role;
-use kube::Api;
-use kube::api::PostParams;
+use kale_cluster::access::{Permission, Subject};
 use serde_json::Value;
 
 use super::Finding;
 use super::cluster::Cluster;
 use crate::connect::refusal;
-use crate::settings::Settings;
+use crate::settings::{Settings, Store};
 
 const RUN_VERBS: &[&str] = &["create", "get", "list", "patch", "delete"];
 
@@ -29,13 +23,6 @@ const USER_NEEDS: [(&str, &str, &[&str], Option<&str>); 5] = [
     ("", "pods", &["get", "list"], None),
     ("", "pods/log", &["get"], None),
 ];
-
-/// One verb on one resource.
-pub(super) struct Permission {
-    group: String,
-    resource: String,
-    verb: String,
-}
 
 /// The role of `deploy/rbac.yaml`.
 pub(super) fn shipped_role() -> Role {
@@ -57,70 +44,28 @@ fn pod_needs() -> Vec<Permission> {
     needs
 }
 
-impl Permission {
-    fn new(group: &str, resource: &str, verb: &str) -> Self {
-        Permission { group: group.into(), resource: resource.into(), verb: verb.into() }
-    }
+fn is_of_an_operator(permission: &Permission) -> bool {
+    permission.group.contains('.')
+}
 
-    fn is_of_an_operator(&self) -> bool {
-        self.group.contains('.')
-    }
-
-    /// Whether only jobs of some kinds, or in a queue, need it. Runs work without.
-    fn is_optional(&self) -> bool {
-        self.is_of_an_operator() && self.group != "argoproj.io" && self.resource != "tfjobs"
-    }
-
-    /// Whether the service account `account`, or without one the user, has this permission.
-    async fn is_held(&self, cluster: &Cluster, account: Option<&str>) -> kube::Result<bool> {
-        let namespace = cluster.namespace();
-        let mut parts = self.resource.split('/').map(str::to_owned);
-        let resource_attributes = Some(ResourceAttributes {
-            namespace: Some(namespace.into()),
-            group: Some(self.group.clone()),
-            resource: parts.next(),
-            subresource: parts.next(),
-            verb: Some(self.verb.clone()),
-            ..<_>::default()
-        });
-        let post = PostParams::default();
-        let status = if let Some(account) = account {
-            let spec = SubjectAccessReviewSpec {
-                resource_attributes,
-                user: Some(format!("system:serviceaccount:{namespace}:{account}")),
-                groups: Some(vec![
-                    "system:authenticated".into(),
-                    "system:serviceaccounts".into(),
-                    format!("system:serviceaccounts:{namespace}"),
-                ]),
-                ..<_>::default()
-            };
-            cluster
-                .api()
-                .create(&post, &LocalSubjectAccessReview { spec, ..<_>::default() })
-                .await?
-                .status
-        } else {
-            let spec = SelfSubjectAccessReviewSpec { resource_attributes, ..<_>::default() };
-            let review = SelfSubjectAccessReview { spec, ..<_>::default() };
-            Api::all(cluster.client.clone()).create(&post, &review).await?.status
-        };
-        Ok(status.is_some_and(|status| status.allowed))
-    }
+/// Whether runs work without it. A job then gets another kind, or does not survive a lost node.
+pub(super) fn is_optional(permission: &Permission) -> bool {
+    let Permission { group, resource, verb } = permission;
+    (is_of_an_operator(permission) && group != "argoproj.io")
+        || (resource == "pods" && matches!(&**verb, "patch" | "delete"))
 }
 
 /// Those of `needs` that are not held. Resources that the cluster does not have are not needed.
 async fn lacking(
     cluster: &Cluster,
-    account: Option<&str>,
+    subject: Subject<'_>,
     mut needs: Vec<Permission>,
 ) -> kube::Result<Vec<Permission>> {
     let served = operators_resources(cluster, &needs).await?;
     needs.retain(|need| {
-        !need.is_of_an_operator() || served.contains(&(need.group.clone(), need.resource.clone()))
+        !is_of_an_operator(need) || served.contains(&(need.group.clone(), need.resource.clone()))
     });
-    let held = try_join_all(needs.iter().map(|need| need.is_held(cluster, account))).await?;
-    Ok(needs.into_iter().zip(held).filter(|(_, held)| !held).map(|(need, _)| need).collect())
+    subject.lacks(&cluster.client, needs).await
 }
 
 /// The group and name of each resource that is served in the operators' groups among `needs`.
@@ -131,7 +76,7 @@ async fn operators_resources(
     let mut served = BTreeSet::new();
     for group in cluster.client.list_api_groups().await?.groups {
         let is_needed =
-            needs.iter().any(|need| need.is_of_an_operator() && need.group == group.name);
+            needs.iter().any(|need| is_of_an_operator(need) && need.group == group.name);
         for version in group.versions.iter().filter(|_| is_needed) {
             let list = cluster.client.list_api_group_resources(&version.group_version).await?;
             served.extend(list.resources.into_iter().map(|it| (group.name.clone(), it.name)));
@@ -142,22 +87,38 @@ async fn operators_resources(
 
 /// What pods that run as `account` need and do not have.
 pub(super) async fn pods_lack(cluster: &Cluster, account: &str) -> kube::Result<Vec<Permission>> {
-    // In a notebook's pod the user is that account, and may ask only about itself.
-    let is_user = cluster.user().await.is_some_and(|user| {
-        user == format!("system:serviceaccount:{}:{account}", cluster.namespace())
-    });
-    lacking(cluster, Some(account).filter(|_| !is_user), pod_needs()).await
+    lacking(cluster, Subject::account(&cluster.client, account).await, pod_needs()).await
+}
+
+/// Kubernetes lets nobody grant a permission that they lack themselves.
+pub(super) async fn may_grant_role(cluster: &Cluster) -> bool {
+    let binding = ["roles", "rolebindings"]
+        .map(|it| Permission::new("rbac.authorization.k8s.io", it, "create"));
+    let needs = pod_needs().into_iter().chain(binding).collect();
+    Subject::Caller.lacks(&cluster.client, needs).await.is_ok_and(|lacked| lacked.is_empty())
 }
 
 pub(super) async fn check(cluster: &Cluster, settings: &Settings) -> Vec<Finding> {
-    vec![check_user(cluster).await, check_pods(cluster, settings).await]
+    let mut findings = vec![check_user(cluster).await, check_pods(cluster, settings).await];
+    if let Some(Store::Volume { claim }) = &settings.store {
+        let needs = ["create", "get"].map(|verb| Permission::new("", "pods/exec", verb));
+        let lacked = Subject::Caller.lacks(&cluster.client, needs.into()).await.unwrap_or_default();
+        findings.extend((!lacked.is_empty()).then(|| {
+            Finding::warning(format!(
+                "you may not {}, so you cannot fetch results from the claim {claim}; ask the \
+                 cluster's administrator for that, or use a bucket",
+                Permission::list(&lacked)
+            ))
+        }));
+    }
+    findings
 }
 
 async fn check_user(cluster: &Cluster) -> Finding {
     let needs = USER_NEEDS.iter().flat_map(|(group, resource, verbs, _)| {
         verbs.iter().map(|verb| Permission::new(group, resource, verb))
     });
-    match lacking(cluster, None, needs.collect()).await {
+    match lacking(cluster, Subject::Caller, needs.collect()).await {
         Ok(lacked) if lacked.is_empty() => Finding::ok("you may start, follow and cancel runs"),
         Ok(lacked) => judge_user(&lacked, cluster.namespace()),
         Err(error) => Finding::fault(format!("{}; log in to the cluster again", refusal(&error))),
@@ -168,7 +129,7 @@ async fn check_user(cluster: &Cluster) -> Finding {
 fn judge_user(lacked: &[Permission], namespace: &str) -> Finding {
     let message = format!(
         "you may not {} in {namespace}; ask the cluster's administrator for that",
-        in_words(lacked)
+        Permission::list(lacked)
     );
     let unmet = USER_NEEDS.iter().filter(|need| lacked.iter().any(|it| it.resource == need.1));
     let Some(mut engines) = unmet.map(|need| need.3).collect::<Option<Vec<_>>>() else {
@@ -188,13 +149,14 @@ async fn check_pods(cluster: &Cluster, settings: &Settings) -> Finding {
         Ok(lacked) if lacked.is_empty() => {
             Finding::ok(format!("the service account {account} may do all that a run needs"))
         }
-        Ok(lacked) if lacked.iter().all(Permission::is_optional) => Finding::warning(format!(
-            "the service account {account} may not {}, which only some jobs need; {fix}",
-            in_words(&lacked)
+        Ok(lacked) if lacked.iter().all(is_optional) => Finding::ok(format!(
+            "the service account {account} may do all that a run needs, though it may not {}, \
+             which some jobs can use",
+            Permission::list(&lacked)
         )),
         Ok(lacked) => Finding::fault(format!(
             "the service account {account} may not {}; {fix}",
-            in_words(&lacked)
+            Permission::list(&lacked)
         )),
         Err(error) => Finding::warning(format!(
             "cannot tell what the service account {account} may do ({}); \
@@ -204,15 +166,6 @@ async fn check_pods(cluster: &Cluster, settings: &Settings) -> Finding {
     }
 }
 
-/// Such as "create/delete jobs, get pods/log".
-fn in_words(permissions: &[Permission]) -> String {
-    let by_resource = permissions.chunk_by(|a, b| a.resource == b.resource).map(|same| {
-        let verbs: Vec<_> = same.iter().map(|each| &*each.verb).collect();
-        format!("{} {}", verbs.join("/"), same[0].resource)
-    });
-    by_resource.collect::<Vec<_>>().join(", ")
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -220,7 +173,7 @@ mod tests {
 
     #[test]
     fn the_shipped_role_is_what_pods_are_checked_against() {
-        let words = in_words(&pod_needs());
+        let words = Permission::list(&pod_needs());
         assert!(words.contains("delete tfjobs, ") && words.contains("get pods/log"), "{words}");
         assert!(!words.contains("secrets") && !words.contains('*'), "{words}");
     }

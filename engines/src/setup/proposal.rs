@@ -7,7 +7,9 @@ use kube::{Api, ResourceExt};
 use serde_json::{Value, json};
 
 use super::cluster::Cluster;
-use super::permissions::{pods_lack, shipped_role};
+use super::kfp_bucket;
+use super::permissions::{is_optional, may_grant_role, pods_lack, shipped_role};
+use crate::cluster::classes;
 use crate::connect::refusal;
 use crate::settings::{Settings, Store};
 use crate::{Error, Result};
@@ -41,6 +43,8 @@ pub struct Proposal {
 pub struct Offer {
     /// What they are, to follow "Create".
     pub description: String,
+    /// The setting that names them, which holds only once they exist.
+    pub setting: Option<(&'static str, String)>,
     objects: Vec<Value>,
 }
 
@@ -107,7 +111,7 @@ impl Proposal {
     }
 
     fn offer(&mut self, description: String, objects: Vec<Value>) {
-        self.offers.push(Offer { description, objects });
+        self.offers.push(Offer { description, setting: None, objects });
     }
 
     async fn propose_account(&mut self, settings: &Settings) {
@@ -124,7 +128,14 @@ impl Proposal {
         let namespace = self.cluster.namespace().to_owned();
         let is_missing = self.cluster.has::<ServiceAccount>(account).await == Some(false);
         let lacked = pods_lack(&self.cluster, account).await;
-        if !is_missing && lacked.is_ok_and(|lacked| lacked.is_empty()) {
+        let is_enough = match lacked {
+            Ok(lacked) if lacked.is_empty() => true,
+            Ok(lacked) if lacked.iter().all(is_optional) => !may_grant_role(&self.cluster).await,
+            Ok(_) => false,
+            // Only an administrator may ask about another account, and Kubeflow's have what it takes.
+            Err(_) => KUBEFLOW_ACCOUNTS.contains(&account),
+        };
+        if !is_missing && is_enough {
             return;
         }
         let binding = match account {
@@ -155,38 +166,57 @@ impl Proposal {
             Some(_) => return,
             None => CLAIM,
         };
-        if self.cluster.has::<PersistentVolumeClaim>(claim).await != Some(true) {
-            if let Some(obstacle) = self.obstacle_to(wish).await {
-                return self.notes.push(obstacle);
-            }
-            // The provisioners of one-node clusters refuse ReadWriteMany, and there it is not needed.
-            let has_one_node = self.cluster.nodes.as_ref().is_some_and(|nodes| nodes.len() == 1);
-            let mode = if has_one_node { "ReadWriteOnce" } else { "ReadWriteMany" };
-            let mut spec =
-                json!({"accessModes": [mode], "resources": {"requests": {"storage": wish.size}}});
-            if let Some(class) = &wish.class {
-                spec["storageClassName"] = json!(class);
-            }
-            let object = json!({
-                "apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": claim}, "spec": spec,
-            });
-            self.offer(
-                format!("the claim {claim} ({}, {mode}) as the store", wish.size),
-                vec![object],
-            );
+        let setting = settings.store.is_none().then(|| ("store", format!("pvc://{claim}")));
+        if self.cluster.has::<PersistentVolumeClaim>(claim).await == Some(true) {
+            return self.settings.extend(setting);
         }
-        if settings.store.is_none() {
-            self.settings.push(("store", format!("pvc://{claim}")));
+        // A bucket serves pods on all nodes, which the default class of most clusters does not.
+        if setting.is_some()
+            && wish.class.is_none()
+            && let Some(bucket) = kfp_bucket::settings(&self.cluster, settings).await
+        {
+            return self.settings.extend(bucket);
         }
+        if let Some(obstacle) = self.obstacle_to(wish).await {
+            return self.notes.push(obstacle);
+        }
+        let is_shared = classes::can_be_shared(&self.cluster.client, wish.class.as_deref()).await;
+        let has_one_node = self.cluster.nodes.as_ref().is_some_and(|nodes| nodes.len() == 1);
+        let mode = if is_shared && !has_one_node { "ReadWriteMany" } else { "ReadWriteOnce" };
+        if !is_shared && !has_one_node {
+            self.notes.push(format!(
+                "a ReadWriteOnce store keeps all pods of a run on one node. To train on several, \
+                 use a bucket with --store s3://BUCKET/PREFIX, or a shared file system for {claim} \
+                 with --storage-class"
+            ));
+        }
+        let mut spec =
+            json!({"accessModes": [mode], "resources": {"requests": {"storage": wish.size}}});
+        if let Some(class) = &wish.class {
+            spec["storageClassName"] = json!(class);
+        }
+        let objects = vec![json!({
+            "apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": claim}, "spec": spec,
+        })];
+        let description = format!("the claim {claim} ({}, {mode}) as the store", wish.size);
+        self.offers.push(Offer { description, setting, objects });
     }
 
     /// Why a claim would never get a volume, as far as that can be seen.
     async fn obstacle_to(&self, wish: &VolumeWish) -> Option<String> {
         let classes = Api::<StorageClass>::all(self.cluster.client.clone());
-        let classes = classes.list(&ListParams::default()).await.ok()?.items;
+        let Ok(classes) = classes.list(&ListParams::default()).await.map(|list| list.items) else {
+            let has_class = wish.class.is_some()
+                || classes::default_class(&self.cluster.client).await.is_some();
+            return (!has_class).then(|| {
+                "no volume can be offered, since no default storage class can be seen; give \
+                 --storage-class, or use a bucket with --store s3://BUCKET/PREFIX"
+                    .into()
+            });
+        };
         let serves = |class: &StorageClass| match &wish.class {
             Some(name) => class.name_any() == *name,
-            None => crate::cluster::is_default_class(class),
+            None => classes::is_default(class),
         };
         if classes.iter().any(serves) {
             return None;

@@ -13,10 +13,10 @@ pub(super) async fn check_registry(
     cluster: Option<&Cluster>,
     wants_cluster: bool,
 ) -> Vec<Finding> {
-    let mut findings = vec![match settings.required_registry() {
+    let mut findings = vec![match image::registry_of(settings).await {
         Err(missing) if wants_cluster => Finding::fault(missing),
         Err(_) => Finding::skipped("none is set, and local runs need none"),
-        Ok(registry) => match image::check_push(registry).await {
+        Ok(registry) => match image::check_push(&registry).await {
             Ok(()) => Finding::ok(format!("{} takes your uploads", registry.prefix)),
             Err(error) => Finding::fault(error),
         },
@@ -40,7 +40,10 @@ pub(super) async fn check_kfp(settings: &Settings) -> Vec<Finding> {
     };
     let probe = async { Kfp::new(settings)?.probe().await };
     vec![match probe.await {
-        Ok(()) => Finding::ok(format!("{host} answers, and lets you list pipelines")),
+        Ok(version) => {
+            let version = version.map(|it| format!(" as version {it}")).unwrap_or_default();
+            Finding::ok(format!("{host} answers{version}, and lets you list pipelines"))
+        }
         Err(error) => Finding::fault(error),
     }]
 }

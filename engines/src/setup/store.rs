@@ -3,12 +3,11 @@
 use std::io;
 
 use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Secret};
-use k8s_openapi::api::storage::v1::StorageClass;
 use kale_core::storage::{Directory, Storage};
-use kube::Api;
 
 use super::Finding;
 use super::cluster::Cluster;
+use crate::cluster::{claims, classes};
 use crate::connect::{self, refusal};
 use crate::settings::{S3, Settings, Store};
 
@@ -36,7 +35,7 @@ pub(super) async fn check(
 /// Does with a small blob all that a run does.
 ///
 /// To keys that may not list, S3 denies a blob that is missing, and every run looks for some.
-fn round_trip(store: &dyn Storage) -> io::Result<()> {
+pub(super) fn round_trip(store: &dyn Storage) -> io::Result<()> {
     let key = format!("doctor-{}", std::process::id());
     store.write_bytes(&key, b"kale-rs")?;
     let read = store.read_bytes(&key);
@@ -89,30 +88,27 @@ async fn check_claim(name: &str, cluster: &Cluster) -> Finding {
         }
         Err(error) => return Finding::warning(format!("cannot tell: {}", refusal(&error))),
     };
-    let spec = claim.spec.unwrap_or_default();
-    let phase = claim.status.and_then(|status| status.phase).unwrap_or_default();
-    if phase != "Bound" && !binds_at_first_use(spec.storage_class_name, cluster).await {
-        return Finding::fault(format!(
-            "the claim {name} has no volume yet; `kubectl -n {namespace} describe pvc {name}` says \
-             why. If its storage class cannot serve it, delete it and run \
+    if let Some(obstacle) = claims::obstacle(&cluster.client, &claim).await {
+        return Finding::fault(obstacle);
+    }
+    let is_bound = claim.status.as_ref().is_some_and(|it| it.phase.as_deref() == Some("Bound"));
+    let class = claim.spec.as_ref().and_then(|spec| spec.storage_class_name.as_deref());
+    match (is_bound, claims::is_single_node(&claim), class.unwrap_or_default()) {
+        (false, _, "") => Finding::fault(format!(
+            "the claim {name} has neither a volume nor a storage class; delete it, and run \
              `kale-rs init --storage-class CLASS`"
-        ));
+        )),
+        (_, true, _) => Finding::ok(format!(
+            "the claim {name} is ReadWriteOnce, so the pods of a run will share one node"
+        )),
+        (false, false, class)
+            if classes::serves_many_nodes(&cluster.client, class).await.is_none() =>
+        {
+            Finding::warning(format!(
+                "the claim {name} has no volume yet, and it is not known whether its storage class \
+                 {class} can serve ReadWriteMany; the first run will tell"
+            ))
+        }
+        _ => Finding::ok(format!("the claim {name} can be shared by a run's pods")),
     }
-    let modes = spec.access_modes.unwrap_or_default();
-    let allows = |mode: &str| modes.iter().any(|each| each == mode);
-    let has_one_node = cluster.nodes.as_ref().is_some_and(|nodes| nodes.len() == 1);
-    if allows("ReadWriteMany") || (allows("ReadWriteOnce") && has_one_node) {
-        return Finding::ok(format!("the claim {name} can be shared by a run's pods"));
-    }
-    Finding::warning(format!(
-        "the claim {name} is {}, so some of a run's pods may be unable to mount it; \
-         use a ReadWriteMany claim, or S3",
-        modes.join(" and ")
-    ))
-}
-
-async fn binds_at_first_use(class: Option<String>, cluster: &Cluster) -> bool {
-    let Some(class) = class.filter(|class| !class.is_empty()) else { return false };
-    let class = Api::<StorageClass>::all(cluster.client.clone()).get(&class).await;
-    class.is_ok_and(|class| class.volume_binding_mode.as_deref() == Some("WaitForFirstConsumer"))
 }

@@ -1,6 +1,6 @@
 //! Follows the run that holds a cell's job on a cluster, and cancels it when the job should stop.
 
-use std::io::{BufRead, BufReader};
+use std::io::{self, BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::mpsc;
@@ -37,13 +37,25 @@ pub fn main(_: &Folder, args: &[String]) -> Result {
     let [program, .., id] = args else { return Err("only a job can start this".into()) };
     let (directory, run): (PathBuf, String) =
         serde_json::from_slice(&fs::read(Path::new(program).with_file_name(RUN_FILE))?)?;
-    let mut proxy = Proxy::new(id)?;
+    let place = (directory.clone(), run.clone());
+    let mut proxy = Proxy::new(id, Box::new(move |key, out| fetch(&place.0, &place.1, key, out)))?;
     let outcome = follow(&mut proxy, &directory, &run);
     if !proxy.has_ended() {
         kale_rs(&directory).args(["cancel", &run]).stderr(Stdio::null()).status()?;
     }
     let stopped = outcome.or_else(|error| proxy.hear(&error.to_string()).map(|()| None))?;
     Ok(proxy.finish(stopped)?)
+}
+
+fn fetch(directory: &Path, run: &str, key: &str, out: &mut dyn Write) -> io::Result<()> {
+    let mut command = kale_rs(directory);
+    let mut child = command.args(["runs", "blob", run, key]).stderr(Stdio::piped()).spawn()?;
+    io::copy(&mut child.stdout.take().expect("it is piped"), out)?;
+    let ended = child.wait_with_output()?;
+    match ended.status.success() {
+        true => Ok(()),
+        false => Err(io::Error::other(String::from_utf8_lossy(&ended.stderr).trim())),
+    }
 }
 
 /// Gives the reason if the job should stop.
@@ -59,7 +71,7 @@ fn follow(proxy: &mut Proxy, directory: &Path, run: &str) -> Result<Option<Strin
     let (stop, to_stop) = (proxy.stop_signal()?, sender.clone());
     thread::spawn(move || to_stop.send(News::Stop(stop())));
     thread::spawn(move || {
-        for line in events.lines().map_while(std::io::Result::ok) {
+        for line in events.lines().map_while(io::Result::ok) {
             let event: Value = serde_json::from_str(&line).unwrap_or_default();
             let texts = [&event["text"], &event["message"], &event["failure"]["message"]];
             let lines = texts.into_iter().filter_map(Value::as_str).flat_map(str::lines);

@@ -43,7 +43,7 @@ pub fn main(folder: &Folder, args: &[String]) -> Result {
             // A run gets only the functions and the profile that its code names.
             let profile = job.profile.iter().map(|name| format!("{name:?}"));
             let names: Vec<String> = args[1..].iter().cloned().chain(profile).collect();
-            let mut flags = vec!["--on", engine];
+            let mut flags = vec!["--on", engine, "--require-store"];
             flags.extend(wants_gpus.then_some("--cuda-build=true"));
             let carrier = submit(folder, &link, &session, &flags, &names, &order)?;
             // The run has the CUDA build, so here the carrier stands for both.

@@ -2,6 +2,7 @@
 
 use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1::Pod;
+use kale_pod::admission::is_final_refusal;
 use kale_pod::conventions::CONTAINER;
 use kube::api::ListParams;
 use kube::{Api, Client, ResourceExt};
@@ -10,7 +11,7 @@ use crate::api::retry;
 use crate::clock::age;
 use crate::pods::{
     Patience, PodState, QUIET_START, cannot_start, current_warning, examine, is_held_up,
-    is_on_a_lost_node,
+    is_on_a_lost_node, release,
 };
 
 /// Where a Job stands. Its words are whole clauses.
@@ -37,6 +38,10 @@ pub async fn inspect(
     let own = ListParams::default().labels(&own);
     let pod = retry(|| pods.list(&own)).await?.into_iter().max_by_key(Pod::creation_timestamp);
     let state = match &pod {
+        // The controller replaces such a pod only when it has gone.
+        Some(pod) if is_replaceable(job) && release(client, pod, CONTAINER).await == Some(true) => {
+            JobState::Active(None)
+        }
         _ if holds(job, "Complete") => JobState::Succeeded,
         Some(pod) => with_pod(job, pod, examine(client, pod, CONTAINER, patience).await),
         None if holds(job, "Failed") => removed(),
@@ -48,6 +53,10 @@ pub async fn inspect(
 fn holds(job: &Job, condition: &str) -> bool {
     let mut conditions = job.status.iter().flat_map(|status| status.conditions.iter().flatten());
     conditions.any(|each| each.type_ == condition && each.status == "True")
+}
+
+fn is_replaceable(job: &Job) -> bool {
+    job.spec.as_ref().is_some_and(|spec| spec.backoff_limit != Some(0))
 }
 
 fn removed() -> JobState {
@@ -88,7 +97,7 @@ async fn without_pod(client: &Client, job: &Job, patience: Patience) -> JobState
     let words = format!("its pod cannot be created: {refusal}");
     // Other pods may end and free the namespace's quota, and a webhook may be restarting.
     let may_pass = ["quota", "failed calling webhook"].iter().any(|it| refusal.contains(it));
-    if may_pass && !refusal.contains("must specify") && waited < patience.for_room {
+    if may_pass && !is_final_refusal(refusal) && waited < patience.for_room {
         JobState::Active(Some(words))
     } else if refusal.contains("service account") {
         JobState::Stuck(format!("{words}; run `kale-rs init`, or correct `service_account`"))

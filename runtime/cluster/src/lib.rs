@@ -3,24 +3,27 @@
 //! [`Cluster`] is the backend behind a `Job` whose step runs in a pod. The other modules also
 //! serve the conductor and the engines, which follow the pods of steps.
 
+pub mod access;
 pub mod api;
 pub mod batch;
 pub mod clock;
 mod jobs;
+pub mod namespace;
 pub mod pods;
 
 use std::env;
 use std::sync::Arc;
 
 pub use jobs::{
-    CUDA_WORKER_IMAGE_VARIABLE, Cluster, KUEUE_VERSIONS, Listed, MPI_IMAGE,
-    MPI_WORKER_IMAGE_VARIABLE, ReadyMade, WORKER_IMAGE_VARIABLE, candidates, served,
+    CUDA_WORKER_IMAGE_VARIABLE, Chooser, Cluster, KUEUE_VERSIONS, Listed, MPI_IMAGE,
+    MPI_WORKER_IMAGE_VARIABLE, ReadyMade, WORKER_IMAGE_VARIABLE, served,
 };
-use kale_pod::conventions::POD_NAME_VARIABLE;
+use kale_pod::conventions::{POD_NAME_VARIABLE, VOLUMES_MODE};
 
 /// Makes a program that a manifest has started in a pod run its jobs on that pod's cluster.
 /// Anywhere else this does nothing, whatever kubeconfig there is.
-pub fn install() {
+pub fn install(program: &mut kale_core::program::Program) {
+    program.add_mode(VOLUMES_MODE, jobs::make_volumes_writable);
     if let Ok(pod) = env::var(POD_NAME_VARIABLE) {
         kale_jobs::backend::use_cluster(Arc::new(Cluster::of_pod(pod)));
     }

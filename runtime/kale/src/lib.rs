@@ -33,6 +33,8 @@ pub mod __generated {
     pub use kale_core::*;
     #[cfg(feature = "jobs")]
     pub use kale_jobs::kernel;
+    #[cfg(all(feature = "resolver", target_os = "linux", target_env = "gnu"))]
+    pub use kale_resolver::wrap_getaddrinfo;
     pub use kale_tasks::reuse::earlier_output;
 
     /// What `store_with_serde!` calls.
@@ -49,7 +51,7 @@ pub mod __generated {
         #[cfg(feature = "cuda")]
         program.add_mode(gpu::CHECK_MODE, kale_cuda::check);
         #[cfg(feature = "kubernetes")]
-        kale_cluster::install();
+        kale_cluster::install(program);
         #[cfg(feature = "train")]
         kale_jobs::install(program, kale_train::work);
         #[cfg(feature = "s3")]

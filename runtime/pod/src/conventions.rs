@@ -18,6 +18,18 @@ pub const JOB_KIND_VARIABLE: &str = "KALE_JOB_KIND";
 pub const PROFILE_VARIABLE: &str = "KALE_COMPUTE_PROFILE";
 /// The label that holds the id of an object's run.
 pub const RUN_LABEL: &str = "kale-rs/run";
+/// The label of the pods that share a ReadWriteOnce claim, and so must share a node.
+pub const COLOCATION_LABEL: &str = "kale-rs/colocation";
+/// The label whose value differs from node to node.
+pub const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
+/// The variable that holds Argo's name for the pod, which ends in `(N)` for the Nth retry.
+pub const ARGO_NODE_VARIABLE: &str = "KALE_ARGO_NODE";
+/// The name of the task that waits for the jobs which no step has waited for.
+pub const WAIT_TASK: &str = "jobs--wait";
+/// The program's mode in which it makes the volumes at the given paths writable.
+pub const VOLUMES_MODE: &str = "volumes";
+/// The user and group of our images. It is the one that distroless images call nonroot.
+pub const USER: u32 = 65532;
 /// The label, and annotation, that tells Istio whether to add its sidecar to a pod.
 pub const ISTIO_INJECTION: &str = "sidecar.istio.io/inject";
 /// The output artifact that holds a task's metrics under KFP.

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use kale_core::context::RUN_ID_VARIABLE;
 use kale_core::task::Task;
 
 /// The program's mode that takes a [`Launch`].
@@ -27,6 +28,10 @@ pub struct Launch {
     /// The seconds that the cells may take. An orchestrator's own limit would include the time
     /// that the image takes to arrive.
     pub timeout: Option<u64>,
+    /// How often to try the cells again, where the orchestrator cannot be relied on to do so.
+    pub retries: u32,
+    /// Where claims are mounted that the orchestrator does not make writable, as [`protect`] gives it.
+    pub claims: Vec<String>,
     /// The run's id, where the orchestrator cannot put it in the environment.
     pub run: Option<String>,
     /// The integer parameters that have travelled as doubles.
@@ -43,6 +48,8 @@ impl Launch {
         let mut args = vec![MODE.into(), format!("{TASK}{}", self.name)];
         args.extend(self.jobs.iter().map(|verb| format!("--jobs={verb}")));
         args.extend(self.timeout.map(|seconds| format!("--timeout={seconds}")));
+        args.extend((self.retries > 0).then(|| format!("--retries={}", self.retries)));
+        args.extend(self.claims.iter().map(|path| format!("--claim={path}")));
         args.extend(self.run.iter().map(|id| format!("--run={id}")));
         args.extend(self.doubles.iter().map(|name| format!("--double={name}")));
         args.extend(self.page.iter().map(|path| format!("--page={path}")));
@@ -63,7 +70,11 @@ impl Launch {
                     let invalid = |_| format!("`{seconds}` is not a number of seconds");
                     launch.timeout = Some(seconds.parse().map_err(invalid)?);
                 }
-                Some(("--run", id)) => launch.run = Some(id.into()),
+                Some(("--retries", count)) => {
+                    launch.retries = count.parse().map_err(|_| format!("`{count}` is no count"))?;
+                }
+                Some(("--claim", path)) => launch.claims.push(path.into()),
+                Some(("--run", id)) => launch.run = Some(run_id(id)?),
                 Some(("--double", name)) => launch.doubles.push(name.into()),
                 Some(("--page", path)) => launch.page = Some(path.into()),
                 _ if arg == KFP => launch.kfp = args.next().cloned(),
@@ -91,6 +102,19 @@ impl Launch {
             }
         }
         Ok(task)
+    }
+}
+
+/// Before 2.5, KFP leaves the placeholder of the run's id as it is. The variable then has the id,
+/// from the pod's label.
+fn run_id(given: &str) -> Result<String, String> {
+    match given.contains("{{") {
+        false => Ok(given.into()),
+        true => std::env::var(RUN_ID_VARIABLE).ok().filter(|id| !id.is_empty()).ok_or_else(|| {
+            format!(
+                "Kubeflow Pipelines has passed `{given}` for the run's id, which needs version 2.5"
+            )
+        }),
     }
 }
 
@@ -143,6 +167,8 @@ mod tests {
     fn a_launch_survives_the_command_line() {
         let launch = Launch {
             timeout: Some(5),
+            retries: 2,
+            claims: vec!["/a=b".into()],
             run: Some("id".into()),
             doubles: vec!["p".into()],
             kfp: Some(r#"{"a": "--run=b"}"#.into()),
@@ -150,6 +176,12 @@ mod tests {
         };
         assert_eq!(task_name(launch.to_args().iter()), Some("a"));
         assert_eq!(Launch::from_args(&launch.to_args()[1..]), Ok(launch));
+    }
+
+    #[test]
+    fn a_placeholder_is_never_taken_for_the_run_s_id() {
+        let error = Launch::from_args(&["--run={{$.pipeline_job_uuid}}".into()]).unwrap_err();
+        assert!(error.contains("needs version 2.5"), "{error}");
     }
 
     #[test]

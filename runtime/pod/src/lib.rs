@@ -3,12 +3,15 @@
 //! - [`launch`] is the container's command line, and [`install`] adds the mode behind it.
 //! - [`conventions`] names its variables, labels and artifacts.
 //! - [`quantity`] reads the resources that it asks for.
+//! - [`admission`] is what its namespace requires of it.
 //! - Its log is a [`transcript`] of what happens.
 
+pub mod admission;
 pub mod conventions;
 mod kfp;
 pub mod launch;
 pub mod quantity;
+mod retry;
 mod step;
 pub mod store;
 pub mod transcript;

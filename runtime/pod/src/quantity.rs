@@ -39,13 +39,6 @@ pub fn is_exclusive(resource: &str) -> bool {
     resource.contains('/') || resource.starts_with("hugepages-")
 }
 
-/// Adds the limits without which Kubernetes refuses a request for a device.
-pub fn complete_limits(limits: &mut BTreeMap<String, String>, requests: &BTreeMap<String, String>) {
-    for (resource, amount) in requests.iter().filter(|(name, _)| is_exclusive(name)) {
-        limits.entry(resource.clone()).or_insert_with(|| amount.clone());
-    }
-}
-
 /// Whether a pod with these amounts gets any of NVIDIA's GPUs.
 pub fn has_gpus(limits: &BTreeMap<String, String>, requests: &BTreeMap<String, String>) -> bool {
     let mut counts =

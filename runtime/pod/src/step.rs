@@ -17,12 +17,14 @@ use kale_core::{files, gpu};
 use kale_tasks::attempt::Attempt;
 use kale_tasks::reuse::{BOOK_FILE, Book, POLICY_VARIABLE, Policy, Results};
 use kale_tasks::{Event, Stop};
+use rustix::fs::{Access, access};
+use rustix::io::Errno;
 use signal_hook::consts::SIGTERM;
 
-use crate::conventions::POD_NAME_VARIABLE;
-use crate::kfp;
-use crate::launch::Launch;
+use crate::conventions::{POD_NAME_VARIABLE, VOLUMES_MODE};
+use crate::launch::{Launch, unprotect};
 use crate::transcript::{self, Writer};
+use crate::{kfp, retry};
 
 pub(crate) fn main(args: &[String]) -> ExitCode {
     let launch = match Launch::from_args(args) {
@@ -48,12 +50,21 @@ pub(crate) fn main(args: &[String]) -> ExitCode {
     };
 
     print(Writer::first_line());
-    let succeeded = match &launch.jobs {
-        Some(verb) => tend_jobs(&launch, verb, &observer)
-            .inspect_err(|error| observer(Event::Error { message: error.to_string() }))
-            .is_ok(),
-        None => run_cells(&launch, &observer),
+    if let Err(error) = make_claims_writable(&launch) {
+        observer(Event::Note { text: format!("warning: a volume stays read-only: {error}") });
+    }
+    let outcome = match &launch.jobs {
+        Some(verb) => tend_jobs(&launch, verb, &observer).map(|()| {
+            // No step's event tells of this task's success, and the run's outcome depends on it.
+            observer(Event::Stored { task: launch.name.clone(), values: Vec::new() });
+            true
+        }),
+        None => retry::run(&launch, || run_cells(&launch, &observer)),
     };
+    let succeeded = outcome.unwrap_or_else(|error| {
+        observer(Event::Error { message: error.to_string() });
+        false
+    });
     if let Err(error) = write_page(&launch, &for_page.take()) {
         observer(Event::Note { text: format!("warning: the step has no page: {error}") });
     }
@@ -62,6 +73,21 @@ pub(crate) fn main(args: &[String]) -> ExitCode {
         eprintln!("warning: this log cannot be kept in the store: {error}");
     }
     if succeeded { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
+
+/// Many new volumes belong to root, and KFP cannot give a pod the `fsGroup` that changes this.
+fn make_claims_writable(launch: &Launch) -> io::Result<()> {
+    let paths = launch.claims.iter().filter_map(|path| unprotect(path));
+    let denied =
+        Vec::from_iter(paths.filter(|path| access(path, Access::WRITE_OK) == Err(Errno::ACCESS)));
+    if denied.is_empty() {
+        return Ok(());
+    }
+    let output = command(&env::current_exe()?, launch).arg(VOLUMES_MODE).args(denied).output()?;
+    match output.status.success() {
+        true => Ok(()),
+        false => Err(io::Error::other(String::from_utf8_lossy(&output.stderr).trim())),
+    }
 }
 
 fn run_cells(launch: &Launch, observer: &dyn Fn(Event)) -> bool {

@@ -1,37 +1,52 @@
 //! The program's mode in which a pod reads or tidies a store that the user's machine cannot reach.
 
-use std::io::{self, Read};
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::os::fd::AsFd;
 use std::process::ExitCode;
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
 use kale_core::context::{Run, run_key};
 use kale_core::storage::Storage;
 use kale_tasks::reuse::forget_runs;
 
-/// The mode's name. Its arguments are `read KEY OFFSET`, or `remove RUN…`.
+/// The mode's name. Its arguments are `read KEY OFFSET`, `list PREFIX` or `remove RUN…`.
 pub const MODE: &str = "store";
-/// The bytes that one `read` prints, as lines of base64. A node keeps 10 MiB of a pod's log.
-pub const PIECE: u64 = 5 << 20;
+/// The line that comes before the bytes of a blob.
+pub const HEADER: &str = "kale-blob 1\n";
+const CHUNK: u64 = 1 << 20;
 
 pub(crate) fn main(args: &[String]) -> ExitCode {
     let done = Run::current().and_then(|run| match args {
         [verb, key, offset] if verb == "read" => {
-            print(&*run.store, key, offset.parse().map_err(io::Error::other)?)
+            // Standard output itself would search the bytes for line breaks.
+            let mut out = File::from(io::stdout().as_fd().try_clone_to_owned()?);
+            send(&*run.store, key, offset.parse().map_err(io::Error::other)?, &mut out)
+        }
+        [verb, prefix] if verb == "list" => {
+            run.store.list(prefix).map(|keys| keys.iter().for_each(|key| println!("{key}")))
         }
         [verb, runs @ ..] if verb == "remove" => remove_runs(&*run.store, runs),
-        _ => Err(io::Error::other("`store` takes `read` or `remove`")),
+        _ => Err(io::Error::other("`store` takes `read`, `list` or `remove`")),
     });
     done.map_err(|error| eprintln!("{error}")).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
 }
 
-fn print(store: &dyn Storage, key: &str, offset: u64) -> io::Result<()> {
+/// Writes [`HEADER`], and then the blob in chunks. Each follows its length, as a big-endian `u32`.
+/// An empty chunk proves that the blob is complete.
+pub fn send(store: &dyn Storage, key: &str, offset: u64, out: &mut dyn Write) -> io::Result<()> {
     let missing = || io::Error::other(format!("the store has no `{key}`"));
-    let (mut blob, mut piece) = (store.read(key)?.ok_or_else(missing)?, Vec::new());
+    let (mut blob, mut chunk) = (store.read(key)?.ok_or_else(missing)?, Vec::new());
     io::copy(&mut blob.by_ref().take(offset), &mut io::sink())?;
-    blob.take(PIECE).read_to_end(&mut piece)?;
-    piece.chunks(9000).for_each(|line| println!("{}", BASE64_STANDARD.encode(line)));
-    Ok(())
+    out.write_all(HEADER.as_bytes())?;
+    loop {
+        chunk.clear();
+        let length = blob.by_ref().take(CHUNK).read_to_end(&mut chunk)?;
+        out.write_all(&(length as u32).to_be_bytes())?;
+        out.write_all(&chunk)?;
+        if length == 0 {
+            return Ok(());
+        }
+    }
 }
 
 /// Removes all that these runs have in `store`, and what leads to it.

@@ -1,10 +1,11 @@
 //! Which server holds a bucket, and who asks.
 
 use std::io::{self, ErrorKind};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use object_store::aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey};
-use object_store::{ClientOptions, RetryConfig};
+use object_store::{Certificate, ClientOptions, RetryConfig};
 
 /// The way to a bucket.
 #[derive(Clone, Default)]
@@ -13,6 +14,8 @@ pub struct Access {
     pub endpoint: Option<String>,
     /// The bucket's region, `us-east-1` by default.
     pub region: Option<String>,
+    /// A PEM file with CAs to trust beside the system's, of which an image may have none.
+    pub ca: Option<PathBuf>,
     /// The keys that sign requests.
     pub keys: Option<Keys>,
     /// Whether, without keys, the pod's or the machine's AWS role may be asked for.
@@ -49,6 +52,7 @@ impl Access {
         Self {
             endpoint: variable("KALE_S3_ENDPOINT"),
             region: variable("KALE_S3_REGION"),
+            ca: variable("KALE_S3_CA").map(PathBuf::from),
             keys: keys("KALE_S3").or_else(|| keys("AWS")),
             machine_credentials: variable("KALE_S3_MACHINE_CREDENTIALS")
                 .is_some_and(|value| value == "true" || value == "1"),
@@ -104,11 +108,18 @@ impl Access {
             .with_no_system_certificates(plain && !self.machine_credentials)
             .with_timeout_disabled()
             .with_read_timeout(Duration::from_secs(300));
+        let options = self.roots()?.into_iter().fold(options, ClientOptions::with_root_certificate);
         let builder =
             builder.with_bucket_name(bucket).with_client_options(options).with_retry(retry);
         // Not every server has the request that deletes many objects at once.
         let builder = builder.with_disable_bulk_delete(true);
         builder.build().map_err(io::Error::other)
+    }
+
+    fn roots(&self) -> io::Result<Vec<Certificate>> {
+        let Some(file) = &self.ca else { return Ok(Vec::new()) };
+        let read = |pem: Vec<u8>| Certificate::from_pem_bundle(&pem).map_err(io::Error::other);
+        std::fs::read(file).and_then(read).map_err(|error| kale_core::storage::at(file, error))
     }
 }
 

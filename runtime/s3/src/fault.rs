@@ -33,7 +33,11 @@ pub(crate) fn explain(bucket: &str, error: &Error) -> io::Error {
             let causes =
                 std::iter::successors(Some(error as &dyn std::error::Error), |e| e.source());
             let root = causes.last().unwrap_or(error);
-            (ErrorKind::Other, format!("{all} ({root}); check `s3_endpoint` and `s3_region`"))
+            let advice = match root.to_string().contains("peer certificate") {
+                true => "set `s3_ca` to the PEM file of the server's CA",
+                false => "check `s3_endpoint` and `s3_region`",
+            };
+            (ErrorKind::Other, format!("{all} ({root}); {advice}"))
         }
         None => (ErrorKind::Other, all.clone()),
     };

@@ -81,19 +81,24 @@ pub fn run(nodes: &[Node], launcher: &dyn Launcher, stop: &Stop) -> bool {
 }
 
 fn attempts(task: usize, retries: u32, launcher: &dyn Launcher, stop: &Stop) -> bool {
-    let (mut number, mut pause) = (1, FIRST_PAUSE);
+    let mut number = 1;
     while !launcher.attempt(task, number) {
         if number > retries || stop.reason().is_some() {
             return false;
         }
-        launcher.retrying(task, pause);
-        stop.sleep(pause);
+        launcher.retrying(task, pause_after(number));
+        stop.sleep(pause_after(number));
         if stop.reason().is_some() {
             return false;
         }
-        (number, pause) = (number + 1, LONGEST_PAUSE.min(pause * 2));
+        number += 1;
     }
     true
+}
+
+/// The pause that follows the failed attempt `number`, counting from 1.
+pub fn pause_after(number: u32) -> Duration {
+    LONGEST_PAUSE.min(FIRST_PAUSE.saturating_mul(2u32.saturating_pow(number - 1)))
 }
 
 #[cfg(test)]

@@ -146,7 +146,10 @@ async fn build_for_cluster(
     let mut settings = notebook.settings(&args.settings)?;
     let (plan, folder) = (notebook.pipeline.plan(), notebook.pipeline.folder());
     let engine = kinds::connect(engine, &settings).await?;
-    engine.check(plan).await?;
+    let survey = engine.check(plan).await?;
+    if args.require_store {
+        settings.required_store()?;
+    }
     if settings.store.is_none() {
         let missing = "results outlast a run only in a `store`, and none is set";
         if trials.iter().any(|trial| !trial.resumed.is_empty()) {
@@ -166,8 +169,14 @@ async fn build_for_cluster(
             .files
             .extend(values.filter(|it| !it.is_empty() && folder.join(it).exists()).cloned());
     }
-    let (program, target) =
-        compile::package(notebook, &settings, &parameters_of(trials), Some(&*engine), true).await?;
+    let (program, target) = compile::package(
+        notebook,
+        &settings,
+        &parameters_of(trials),
+        Some((&*engine, survey)),
+        true,
+    )
+    .await?;
     if let Some(folder) = &args.output_path {
         compile::write(notebook.pipeline.plan(), &program, &target, folder)?;
     }

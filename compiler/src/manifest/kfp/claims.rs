@@ -20,7 +20,7 @@ pub(super) fn name_of(mount: &Mount) -> OutputParameter {
 pub(super) fn create(plan: &Plan, target: &Target, mount: &Mount, volume: &Volume) -> Node {
     let made = name_of(mount);
     let inputs = [
-        ("access_modes", ParameterType::List, Input::constant(json!([access_mode(plan)]))),
+        ("access_modes", ParameterType::List, Input::constant(json!([access_mode(plan, target)]))),
         ("size", ParameterType::String, Input::constant(volume.new_size.clone())),
         ("pvc_name_suffix", ParameterType::String, Input::constant(format!("-{}", volume.name))),
     ];
@@ -50,7 +50,7 @@ fn built_in(
     image: &str,
     inputs: impl IntoIterator<Item = (&'static str, ParameterType, Input)>,
 ) -> Node {
-    let (mut task, mut component) = (Task::new(&key, &key), Component::default());
+    let (mut task, mut component) = (Task::new(&key), Component::default());
     for (name, kind, input) in inputs {
         component.input_definitions.parameters.insert(name.into(), Parameter::new(kind, None));
         task.inputs.parameters.insert(name.into(), input);

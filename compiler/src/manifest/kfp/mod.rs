@@ -6,6 +6,7 @@ mod parameters;
 mod platform;
 mod resources;
 mod spec;
+mod version;
 
 use std::collections::BTreeMap;
 
@@ -17,6 +18,7 @@ use self::platform::{Config, Document, Kubernetes, Platforms, Pod};
 use self::spec::{
     Component, Dag, Deployment, Executor, Info, Input, Parameter, Spec, Table, Task, TriggerPolicy,
 };
+pub use self::version::Version;
 use super::setup::{Setup, Source};
 use super::{Error, Target, Work, last_tasks, yaml};
 use crate::plan::Plan;
@@ -129,7 +131,7 @@ impl Pipeline {
 
     /// An exit handler follows one task, so the steps become a graph within the graph.
     fn with_exit_handler(&mut self, steps: Dag, nodes: &Nodes<'_>) -> Result<Dag, Error> {
-        let mut task = Task::new(ALL_STEPS, &nodes.plan.name);
+        let mut task = Task::new(ALL_STEPS);
         let mut component = Component { dag: Some(steps), ..Component::default() };
         for Typed { key, kind, .. } in nodes.parameters.values() {
             component.input_definitions.parameters.insert(key.clone(), Parameter::new(*kind, None));

@@ -2,9 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use kale_pod::conventions::{METRICS_ARTIFACT, MODEL_ARTIFACT};
-use kale_pod::launch::Launch;
+use kale_core::context::RUN_ID_VARIABLE;
+use kale_pod::conventions::{ARGO_NODE_VARIABLE, METRICS_ARTIFACT, MODEL_ARTIFACT};
+use kale_pod::launch::{Launch, protect};
 
+use super::Version;
 use super::parameters::Typed;
 use super::platform::Pod;
 use super::resources::Resources;
@@ -20,6 +22,7 @@ use crate::plan::{self, Plan, Value};
 const RUN_INPUT: &str = "kale-run";
 /// The output that holds a step's page. No value has this key.
 const PAGE_ARTIFACT: &str = "step-report";
+const A_YEAR: &str = "31536000s";
 
 pub(super) struct Node {
     pub key: String,
@@ -58,7 +61,7 @@ impl Nodes<'_> {
         }));
         let variables = setup.variables.clone().into_iter();
         let mut node = Node {
-            task: Task::new(&key, shown_as),
+            task: Task::new(&key),
             key,
             component: Component::default(),
             container: Container {
@@ -71,22 +74,30 @@ impl Nodes<'_> {
             pod: Pod::new(plan, target, &setup)?,
         };
         node.task.dependent_tasks = work.needs(plan).into_iter().map(|w| self.key(w)).collect();
-        node.task.retry_policy = setup.options.retries.filter(|&count| count > 0).map(|count| {
-            let a_year = "31536000s";
-            RetryPolicy {
-                max_retry_count: count,
-                backoff_duration: "1s",
-                backoff_factor: 2,
-                backoff_max_duration: a_year,
-            }
-        });
 
         let mut launch = launch(plan, work, |name| Some(placeholder(&parameters.get(name)?.key)));
+        launch.claims = setup.claims().map(|mount| protect(&mount.path).into()).collect();
+        launch.retries = setup.options.retries.unwrap_or(0);
+        // The pod retries its step itself, so this is for a pod that is lost. Pods can share out
+        // the attempts only through a store.
+        if launch.retries > 0 && target.store.is_some() {
+            node.task.retry_policy = Some(RetryPolicy {
+                max_retry_count: launch.retries,
+                backoff_duration: "1s",
+                backoff_factor: 1,
+                backoff_max_duration: A_YEAR,
+            });
+            let argo_s_name = "metadata.annotations['workflows.argoproj.io/node-name']";
+            node.pod.add_field_variable(ARGO_NODE_VARIABLE, argo_s_name);
+        }
         // The id names the run's part of the store, and KFP gives it only as a whole input.
         if target.store.is_some() || plan.uses_jobs {
             let id = Input::constant("{{$.pipeline_job_uuid}}");
             node.take(RUN_INPUT, ParameterType::String, id);
             launch.run = Some(placeholder(RUN_INPUT));
+            if target.kfp_version.is_none_or(|version| version < Version::RUN_ID) {
+                node.pod.add_field_variable(RUN_ID_VARIABLE, "metadata.labels['pipeline/runid']");
+            }
         }
         if let Some(task) = work.task(plan) {
             self.connect(task, &mut node, &mut launch);

@@ -1,12 +1,15 @@
 //! The pipeline file's second document, which holds what only Kubernetes understands.
 
+use kale_pod::conventions::HOSTNAME_LABEL;
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use super::Version;
 use super::spec::{Deployment, OutputParameter};
+use crate::manifest::colocation::node_term;
 use crate::manifest::pod::{Metadata, SecurityContext};
 use crate::manifest::setup::{Setup, Source};
-use crate::manifest::{Error, Target, is_default};
+use crate::manifest::{Colocation, Error, Target, is_default};
 use crate::plan::Plan;
 
 #[derive(Clone, Debug, Serialize)]
@@ -53,6 +56,10 @@ pub(super) struct Pod {
     tolerations: Vec<Value>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     empty_dir_mounts: Vec<Value>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    node_affinity: Vec<Value>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    field_path_as_env: Vec<Value>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -111,16 +118,41 @@ impl Pod {
             });
         }
         let pull_secret = |name: &String| Secret { secret_name: name.clone(), key_to_env: vec![] };
-        let labels = &setup.placement.node_selector;
+        let (mut labels, mut node_affinity) = (setup.placement.node_selector.clone(), Vec::new());
+        if let Some(Colocation::Node { name, hostname, .. }) = &target.colocation {
+            if target.kfp_version >= Some(Version::NODE_AFFINITY) {
+                node_affinity.push(node_term(name));
+            } else {
+                labels.insert(HOSTNAME_LABEL.into(), hostname.clone());
+            }
+        }
         Ok(Pod {
             pod_metadata: Metadata::of_task(setup),
             secret_as_env: secrets,
             pvc_mount: mounts,
             image_pull_secret: target.pull_secrets.iter().map(pull_secret).collect(),
-            security_context: SecurityContext::of_notebook(plan),
+            security_context: security_context(plan, target),
             node_selector: (!labels.is_empty()).then(|| json!({"labels": labels})),
             tolerations: setup.placement.tolerations.clone(),
             empty_dir_mounts,
+            node_affinity,
+            field_path_as_env: Vec::new(),
         })
     }
+
+    /// Gives the container a variable with the value of one of the pod's own fields.
+    pub fn add_field_variable(&mut self, name: &str, field: &str) {
+        self.field_path_as_env.push(json!({"name": name, "fieldPath": field}));
+    }
+}
+
+/// KFP hardens a step's container in all but `runAsNonRoot`. Older versions fail on the field.
+fn security_context(plan: &Plan, target: &Target) -> SecurityContext {
+    let mut context = SecurityContext::of_notebook(plan);
+    let is_restricted = target.admission.as_ref().is_some_and(|it| it.is_restricted);
+    let is_known = target.kfp_version.map_or(is_restricted, |it| it >= Version::SECURITY_CONTEXT);
+    if is_known && !plan.metadata.security_context.allows_root() {
+        context.run_as_non_root = Some(true);
+    }
+    context
 }

@@ -155,9 +155,10 @@ pub(super) struct Task {
 
 impl Task {
     /// A task that waits for nothing, and runs the component that is named after it.
-    pub fn new(key: &str, shown_as: &str) -> Task {
+    pub fn new(key: &str) -> Task {
         Task {
-            task_info: Name { name: shown_as.into() },
+            // Before 2.14, KFP records a task under this name and looks it up by its key.
+            task_info: Name { name: key.into() },
             component_ref: Name { name: format!("comp-{key}") },
             caching_options: Empty {},
             dependent_tasks: Vec::new(),

@@ -1,10 +1,11 @@
 //! From a job's wishes and its workers' pod to the objects that make it.
 
-use kale_jobs::{Compute, Result};
+use kale_jobs::{Compute, Kind, Result};
+use kale_pod::admission::Admission;
 use serde_json::{Value, json};
 
 use super::json::{container, merge, prune, push};
-use super::kinds::{Driver, Facts};
+use super::kinds::{Driver, Facts, TrainerApi};
 use super::label::{JOB_LABEL, JOB_OF_RUN_LABEL, Label};
 use super::owner::Owner;
 use super::queue::QUEUE_LABEL;
@@ -25,6 +26,9 @@ pub struct Blueprint {
     pub(super) restarts: usize,
     /// The run, unless the job is started from the shell.
     pub(super) run: Option<String>,
+    pub(super) admission: Admission,
+    /// How the cluster's Trainer lets a job change an installed runtime.
+    pub(super) trainer: TrainerApi,
 }
 
 /// The objects of a job. The job owns the others once they all exist.
@@ -88,7 +92,7 @@ impl Blueprint {
     }
 
     /// Gives a ready-made image the variables that `torchrun` and a PyTorch script get from a
-    /// PyTorchJob. `index` is the pod's field that holds its number.
+    /// PyTorchJob's master. `index` is the pod's field that holds its number.
     pub(super) fn tell_torch(&self, template: &mut Value, leader: &str, index: &str) {
         self.tell_script(template, leader, index);
         self.tell(
@@ -124,7 +128,7 @@ impl Blueprint {
         (rank, index): (&str, &str),
         values: [(&str, String); N],
     ) {
-        if self.is_ready_made {
+        if self.is_ready_made || self.facts.kind == Kind::PyTorchJob {
             let rank = json!({"name": rank, "valueFrom": {"fieldRef": {"fieldPath": index}}});
             let values = values.map(|(name, value)| json!({"name": name, "value": value}));
             let variables = &mut container(template)["env"];

@@ -1,13 +1,11 @@
 //! Which kinds of job a cluster has, and which of them a job gets.
 
-use k8s_openapi::api::authorization::v1::{
-    ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec,
-};
-use kale_jobs::{Error, Kind, Result};
-use kube::{Api, Client};
+use kale_jobs::{Compute, Error, Kind, Result};
+use kube::Client;
 
 use super::cannot;
-use super::kinds::{DRIVERS, Facts, driver};
+use super::kinds::{DRIVERS, Facts, TrainerApi, driver};
+use crate::access::{Permission, Subject};
 use crate::api::{code, retry};
 
 /// Whether the cluster has this kind. Kubeflow's notebooks share a group with some, so the group
@@ -32,7 +30,7 @@ pub async fn served(client: &Client) -> Result<Vec<Kind>> {
 
 /// The kinds that a job may get, the preferred first. A choice is never overridden. Left open, a
 /// job is an MPIJob only if it has an image with MPI.
-pub fn candidates(asked: Option<Kind>, served: &[Kind], has_mpi: bool) -> Result<Vec<Kind>> {
+fn candidates(asked: Option<Kind>, served: &[Kind], has_mpi: bool) -> Result<Vec<Kind>> {
     let fits = |kind: &Kind| match asked {
         Some(Kind::MpiJob) => kind.is_mpi(),
         Some(asked) => *kind == asked,
@@ -56,46 +54,76 @@ pub fn candidates(asked: Option<Kind>, served: &[Kind], has_mpi: bool) -> Result
     Ok(kinds)
 }
 
-/// The kind of the job `name`, with a note if that is not the usual one.
-pub(super) async fn choose(
-    client: &Client,
-    name: &str,
-    asked: Option<Kind>,
-    has_mpi: bool,
-) -> Result<Kind> {
-    let kinds = candidates(asked, &served(client).await?, has_mpi)?;
-    if asked.is_some() || kinds[0] == Kind::TfJob {
-        return Ok(kinds[0]);
-    }
-    // A role that was made before the cluster got its operator still allows Indexed Jobs.
-    let mut chosen = Kind::Indexed;
-    for kind in kinds {
-        if may_create(client, kind).await {
-            chosen = kind;
-            break;
-        }
-    }
-    eprintln!(
-        "note: this cluster has no TFJobs, so job `{name}` is {}",
-        driver(chosen)?.facts().one()
-    );
-    Ok(chosen)
+/// Chooses kinds for the jobs that one account creates.
+pub struct Chooser<'a> {
+    /// The cluster, and the jobs' namespace.
+    pub client: &'a Client,
+    /// Who creates the jobs.
+    pub creator: Subject<'a>,
+    /// Whether there is an image with MPI.
+    pub has_mpi: bool,
+    /// Whether the namespace enforces Pod Security `restricted`.
+    pub is_restricted: bool,
 }
 
-async fn may_create(client: &Client, kind: Kind) -> bool {
-    let Ok(resource) = driver(kind).map(|driver| driver.facts().resource()) else { return false };
-    let resource_attributes = Some(ResourceAttributes {
-        namespace: Some(client.default_namespace().into()),
-        group: Some(resource.group),
-        resource: Some(resource.plural),
-        verb: Some("create".into()),
-        ..<_>::default()
-    });
-    let spec = SelfSubjectAccessReviewSpec { resource_attributes, ..<_>::default() };
-    let (review, params) = (SelfSubjectAccessReview { spec, ..<_>::default() }, <_>::default());
-    let api = Api::all(client.clone());
-    let answer = retry(|| api.create(&params, &review)).await;
-    answer.is_ok_and(|answer| answer.status.is_some_and(|status| status.allowed))
+impl Chooser<'_> {
+    /// The kind that `compute` asks for or, if that is open, the best that the creator can create.
+    /// It is an error if no job of that kind can run.
+    pub async fn choose(&self, compute: &Compute) -> Result<Kind> {
+        let kinds = candidates(compute.kind, &served(self.client).await?, self.has_mpi)?;
+        if compute.kind == Some(Kind::TrainJob) {
+            self.check_runtime(compute).await?;
+        }
+        for &kind in kinds.iter().filter(|_| compute.kind.is_none()) {
+            if self.lacks(kind, compute).await?.is_empty() {
+                return Ok(kind);
+            }
+        }
+        // Creating the job then names the permission that is missing.
+        Ok(kinds[0])
+    }
+
+    /// As [`Self::choose`], with a note if the job `name` does not get the usual kind.
+    pub(super) async fn announce(&self, name: &str, compute: &Compute) -> Result<Kind> {
+        let chosen = self.choose(compute).await?;
+        if compute.kind.is_none() && chosen != Kind::TfJob {
+            let why = match is_served(self.client, driver(Kind::TfJob)?.facts()).await? {
+                true => "this account may not create TFJobs",
+                false => "this cluster has no TFJobs",
+            };
+            eprintln!("note: {why}, so job `{name}` is {}", driver(chosen)?.facts().one());
+        }
+        Ok(chosen)
+    }
+
+    /// The permissions for a job of `kind` that the creator is known to lack.
+    pub async fn lacks(&self, kind: Kind, compute: &Compute) -> Result<Vec<Permission>> {
+        let (driver, own) = driver(kind).map(|driver| (driver, driver.facts().resource()))?;
+        let mut needs = vec![Permission::new(&own.group, &own.plural, "create")];
+        needs.extend(driver.also_needs(compute));
+        Ok(self.creator.lacks(self.client, needs).await.unwrap_or_default())
+    }
+
+    /// A TrainJob that may not create a runtime uses the stock one, which is not hardened.
+    async fn check_runtime(&self, compute: &Compute) -> Result<()> {
+        let lacked = self.lacks(Kind::TrainJob, compute).await?;
+        let uses_stock = lacked.iter().any(|it| it.resource == "trainingruntimes");
+        if !uses_stock && compute.runtime.is_none() {
+            return Ok(());
+        }
+        match TrainerApi::of(self.client).await? {
+            TrainerApi::PodTemplateOverrides if uses_stock && self.is_restricted => {
+                Err(Error::new(format!(
+                    "a TrainJob cannot run in the namespace {}, which enforces Pod Security \
+                     `restricted`: Trainer 2.1 lets no job set a security context, and the account \
+                     may not create a runtime that has one; leave the job's kind open, or name a \
+                     hardened `runtime` in its profile",
+                    self.client.default_namespace()
+                )))
+            }
+            _ => Ok(()),
+        }
+    }
 }
 
 #[cfg(test)]

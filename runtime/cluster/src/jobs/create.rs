@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use kale_jobs::{Error, Result};
+use kale_jobs::{Error, Kind, Result};
 use kube::api::{ApiResource, DeleteParams, DynamicObject, Patch, PatchParams, PostParams};
 use kube::core::{Request, Status};
 use kube::{Api, ResourceExt};
@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 
 use super::blueprint::{Blueprint, Objects};
 use super::cannot;
+use super::kinds::TrainerApi;
 use super::label::Label;
 use super::object::Object;
 use super::owner::Owner;
@@ -23,13 +24,13 @@ impl Object {
         label: &Label,
         owner: Option<&Owner>,
     ) -> Result<()> {
-        let mut objects = blueprint.objects(self.driver, label, owner)?;
+        let mut objects = self.objects(&mut blueprint, label, owner).await?;
         if let Some(before) = &objects.before {
             let made = self.create_once(before).await;
             let is_forbidden = made.as_ref().is_err_and(|error| code(error) == Some(403));
             if is_forbidden && let Some(words) = self.driver.do_without_before(&mut blueprint) {
                 eprintln!("note: job `{}` {words}", label.name);
-                objects = blueprint.objects(self.driver, label, owner)?;
+                objects = self.objects(&mut blueprint, label, owner).await?;
             } else {
                 made.map_err(|error| self.refusal(before, error))?;
             }
@@ -57,6 +58,18 @@ impl Object {
             let _ = once(self.api_of(before).delete(&self.name, &DeleteParams::background())).await;
         }
         done
+    }
+
+    async fn objects(
+        &self,
+        blueprint: &mut Blueprint,
+        label: &Label,
+        owner: Option<&Owner>,
+    ) -> Result<Objects> {
+        if self.facts.kind == Kind::TrainJob && blueprint.compute.runtime.is_some() {
+            blueprint.trainer = TrainerApi::of(&self.client).await?;
+        }
+        blueprint.objects(self.driver, label, owner)
     }
 
     /// Makes the job the owner of its other objects, so that they go with it.

@@ -1,8 +1,8 @@
 //! Putting a pod's template together as JSON, which a profile's `patch` is too.
 
 use kale_jobs::Resources;
+use kale_pod::admission::Admission;
 use kale_pod::launch::escape;
-use kale_pod::quantity;
 use serde_json::{Value, json};
 
 /// The workers' container.
@@ -34,8 +34,9 @@ pub(super) fn literal(words: impl IntoIterator<Item = impl AsRef<str>>) -> Value
 }
 
 /// A container's `resources`.
-pub(super) fn requirements(Resources { mut limits, requests }: Resources) -> Value {
-    quantity::complete_limits(&mut limits, &requests);
+pub(super) fn requirements(resources: Resources, admission: &Admission) -> Value {
+    let Resources { mut limits, mut requests } = resources;
+    admission.complete(&mut limits, &mut requests);
     let mut requirements = json!({"limits": limits, "requests": requests});
     prune(&mut requirements);
     requirements

@@ -6,6 +6,7 @@ use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kale_jobs::Result;
 use kale_jobs::backend::{Host, INTERRUPTED};
+use kale_pod::admission::is_final_refusal;
 use kube::ResourceExt;
 use kube::api::DynamicObject;
 
@@ -59,7 +60,14 @@ impl Look {
             let is_lost =
                 is_removed || code.map_or(has_phase(pod, "Failed"), |code| code >= SIGNALLED);
             if is_lost && goes_on && object.replaces_pods() && state != Host::Succeeded {
-                state = Host::Waiting(Some("has lost its pod, and waits for a new one".into()));
+                let released = match object.shape {
+                    Some(_) => pods::release(&object.client, pod, container).await,
+                    None => None,
+                };
+                state = match released {
+                    Some(false) => Host::Failed(pods::NOT_RELEASED.into()),
+                    _ => Host::Waiting(Some("has lost its pod, and waits for a new one".into())),
+                };
             }
             if state == Host::Waiting(None) && job.as_ref().and_then(outcome) == Some(Ok(())) {
                 state = Host::Waiting(Some(TOO_LATE.into()));
@@ -129,6 +137,9 @@ async fn without_pod(object: &Object, job: Option<&DynamicObject>, patience: Pat
         warning = pods::warning_about(client, namespace, &format!("{}{suffix}", object.name)).await;
     }
     let why = match warning {
+        Some(warning) if is_final_refusal(&warning) => {
+            return Host::Failed(format!("has no pod: {warning}"));
+        }
         Some(warning) => warning,
         None if job.data["status"].is_null() => format!(
             "nothing has taken up its {kind}; check that {} runs, or choose another kind",

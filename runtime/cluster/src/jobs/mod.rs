@@ -14,8 +14,10 @@ mod object;
 mod owner;
 mod queue;
 mod ready_made;
+mod security;
 mod status;
 mod template;
+mod volumes;
 mod watch;
 mod workers;
 
@@ -26,11 +28,12 @@ use k8s_openapi::api::core::v1::Pod;
 use kale_core::context::STORE_VARIABLE;
 use kale_jobs::backend::{Backend, Place, RUN_ENDED, Record, Seat, Watch};
 use kale_jobs::{Compute, Error, Result};
+use kale_pod::admission::Admission;
 use kale_pod::conventions::JOB_KIND_VARIABLE;
 use kube::{Api, Client, Config};
 use tokio::runtime::{Builder, Runtime};
 
-pub use self::choice::{candidates, served};
+pub use self::choice::{Chooser, served};
 use self::kinds::Driver;
 pub use self::kinds::MPI_IMAGE;
 use self::label::Label;
@@ -39,10 +42,12 @@ use self::object::Object;
 use self::owner::Owner;
 pub use self::queue::KUEUE_VERSIONS;
 pub use self::ready_made::ReadyMade;
+pub(crate) use self::volumes::make_volumes_writable;
 use self::watch::Follower;
 pub use self::workers::{
     CUDA_WORKER_IMAGE_VARIABLE, MPI_WORKER_IMAGE_VARIABLE, WORKER_IMAGE_VARIABLE,
 };
+use crate::access::Subject;
 use crate::api::{self, explain, retry};
 use crate::pods::Patience;
 
@@ -145,9 +150,15 @@ impl Backend for Cluster {
                 |expected| Error::new(format!("{JOB_KIND_VARIABLE} is `{text}`, not {expected}"));
             text.parse().map_err(fault)
         });
-        let asked = compute.kind.map(Ok).or(setting).transpose()?;
-        let has_mpi = compute.image.is_none() && variable(MPI_WORKER_IMAGE_VARIABLE).is_some();
-        let driver = kinds::driver(block_on(choice::choose(client, name, asked, has_mpi))?)?;
+        let kind = compute.kind.map(Ok).or(setting).transpose()?;
+        let chooser = Chooser {
+            client,
+            creator: Subject::Caller,
+            has_mpi: compute.image.is_none() && variable(MPI_WORKER_IMAGE_VARIABLE).is_some(),
+            is_restricted: Admission::from_env().is_restricted,
+        };
+        let kind = block_on(chooser.announce(name, &Compute { kind, ..compute.clone() }))?;
+        let driver = kinds::driver(kind)?;
         let address =
             format!("{}/{}", client.default_namespace(), names::unique_name(name, unique));
         Ok(place(driver, address, compute.pods(), compute.workers()))

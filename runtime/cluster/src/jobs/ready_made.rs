@@ -5,6 +5,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use k8s_openapi::api::core::v1::Pod;
 use kale_jobs::backend::Place;
 use kale_jobs::{Compute, Error, Kind, Result};
+use kale_pod::admission::Admission;
 use kale_pod::conventions::CONTAINER;
 use kale_pod::launch::escape;
 use serde_json::{Value, json};
@@ -17,7 +18,9 @@ use super::label::{Label, Shape};
 use super::names::fixed_name;
 use super::object::Object;
 use super::template::{self, Work};
-use super::{Cluster, Listed, block_on, choice};
+use super::{Chooser, Cluster, Listed, block_on, choice};
+use crate::access::Subject;
+use crate::namespace;
 use crate::pods::START_TIMEOUT_VARIABLE;
 
 /// A job to be created.
@@ -42,7 +45,7 @@ impl ReadyMade {
     pub fn manifest(&self, namespace: Option<&str>) -> Result<Vec<Value>> {
         let driver = kinds::driver(self.compute.kind.unwrap_or(Kind::TfJob))?;
         let Objects { before, job, after } =
-            self.blueprint(driver)?.objects(driver, &self.label(0), None)?;
+            self.blueprint(driver, Admission::default())?.objects(driver, &self.label(0), None)?;
         let placed = |mut object: Value| {
             namespace.into_iter().for_each(|name| object["metadata"]["namespace"] = name.into());
             object
@@ -56,7 +59,7 @@ impl ReadyMade {
         Label { name: self.name.clone(), shape }
     }
 
-    fn blueprint(&self, driver: &dyn Driver) -> Result<Blueprint> {
+    fn blueprint(&self, driver: &dyn Driver, admission: Admission) -> Result<Blueprint> {
         kale_jobs::check_name(&self.name)?;
         self.compute.check()?;
         let (facts, name, compute) = (driver.facts(), fixed_name(&self.name), self.compute.clone());
@@ -67,7 +70,8 @@ impl ReadyMade {
         let model = json!({"spec": {"containers": containers, "imagePullSecrets": Vec::from_iter(secrets)}});
         let model: Pod = serde_json::from_value(model).expect("it is a pod");
         let work = Work::ReadyMade { command: &self.command };
-        let mut template = template::workers(&model, &name, facts.container, &compute, work)?;
+        let mut template =
+            template::workers(&model, &name, facts.container, &compute, &admission, work)?;
         // One by one, so that the last of a name wins. A TrainJob's schema allows no two.
         for (name, text) in &self.variables {
             let own = json!({"env": [{"name": name, "value": escape(text)}]});
@@ -81,6 +85,8 @@ impl ReadyMade {
             is_ready_made: true,
             restarts: 0,
             run: None,
+            admission,
+            trainer: <_>::default(),
         })
     }
 }
@@ -89,9 +95,11 @@ impl Cluster {
     /// Creates a job, and returns without waiting for its pods.
     pub fn create(&self, job: &ReadyMade) -> Result<Listed> {
         let client = self.client()?;
-        let driver =
-            kinds::driver(block_on(choice::choose(client, &job.name, job.compute.kind, false))?)?;
-        let blueprint = job.blueprint(driver)?;
+        let admission = block_on(namespace::admission(client));
+        let is_restricted = admission.is_restricted;
+        let chooser = Chooser { client, creator: Subject::Caller, has_mpi: false, is_restricted };
+        let driver = kinds::driver(block_on(chooser.announce(&job.name, &job.compute))?)?;
+        let blueprint = job.blueprint(driver, admission)?;
         let address = format!("{}/{}", client.default_namespace(), blueprint.name);
         // Jobs of two kinds would give their pods and Services the same names.
         for kind in block_on(choice::served(client))? {

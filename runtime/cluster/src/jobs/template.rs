@@ -5,8 +5,10 @@ use std::collections::BTreeMap;
 use k8s_openapi::api::core::v1::{Container, EnvVar, Pod};
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use kale_jobs::{Compute, Error, Resources, Result};
+use kale_pod::admission::Admission;
 use kale_pod::conventions::{
-    CONTAINER, GPU_SHARED_MEMORY, ISTIO_INJECTION, METADATA_KEYS_VARIABLE, gpu_toleration,
+    COLOCATION_LABEL, CONTAINER, GPU_SHARED_MEMORY, HOSTNAME_LABEL, ISTIO_INJECTION,
+    METADATA_KEYS_VARIABLE, gpu_toleration,
 };
 use kale_pod::quantity::has_gpus;
 use kube::ResourceExt;
@@ -14,6 +16,7 @@ use serde_json::{Value, json};
 
 use super::json::{container, literal, merge, prune, push, requirements};
 use super::label::JOB_LABEL;
+use super::security;
 use crate::pods::START_TIMEOUT_VARIABLE;
 
 /// How the names of volumes begin that Argo, KFP and Kubernetes add to a pod for their own use.
@@ -36,8 +39,10 @@ pub(super) fn workers(
     name: &str,
     container_name: &str,
     compute: &Compute,
+    admission: &Admission,
     work: Work<'_>,
 ) -> Result<Value> {
+    let is_ready_made = matches!(work, Work::ReadyMade { .. });
     let pod = step.spec.clone().unwrap_or_default();
     let own = pod.containers.iter().find(|each| each.name == CONTAINER).or(pod.containers.first());
     let own = own.cloned().unwrap_or_default();
@@ -47,9 +52,10 @@ pub(super) fn workers(
     volumes.retain(|volume| mounts.iter().any(|mount| mount.name == volume.name));
 
     let metadata = metadata(step, own.env.as_deref().unwrap_or_default(), name);
-    let mut workers = workers_container(own, compute, work);
+    let mut workers = workers_container(own, compute, admission, work);
     merge(&mut workers, json!({"name": container_name, "volumeMounts": mounts}));
     let mut spec = json!({
+        "affinity": pod.affinity,
         "containers": [workers],
         "volumes": volumes,
         "imagePullSecrets": pod.image_pull_secrets,
@@ -69,6 +75,13 @@ pub(super) fn workers(
     if has_gpus && !tolerations.as_array().is_some_and(|all| all.contains(&gpu_toleration())) {
         push(tolerations, gpu_toleration());
     }
+    // Workers that compute on the CPU would compete for the cores of one node.
+    if compute.pods() > 1 && !has_gpus {
+        let term = json!({"labelSelector": {"matchLabels": {JOB_LABEL: name}}, "topologyKey": HOSTNAME_LABEL});
+        let apart = &mut spec["affinity"]["podAntiAffinity"];
+        let preferences = &mut apart["preferredDuringSchedulingIgnoredDuringExecution"];
+        push(preferences, json!({"weight": 100, "podAffinityTerm": term}));
+    }
     if let Some(size) = compute.shared_memory.as_deref().or(has_gpus.then_some(GPU_SHARED_MEMORY)) {
         let name = kale_pod::conventions::SHARED_MEMORY_VOLUME;
         merge(
@@ -85,10 +98,16 @@ pub(super) fn workers(
     if let Some(patch) = compute.patch.clone() {
         apply(patch, &mut template, container_name)?;
     }
+    security::harden(&mut template, is_ready_made, admission);
     Ok(template)
 }
 
-fn workers_container(step: Container, compute: &Compute, work: Work<'_>) -> Value {
+fn workers_container(
+    step: Container,
+    compute: &Compute,
+    admission: &Admission,
+    work: Work<'_>,
+) -> Value {
     let amounts = |amounts: Option<BTreeMap<String, Quantity>>| {
         amounts.into_iter().flatten().map(|(resource, amount)| (resource, amount.0)).collect()
     };
@@ -108,8 +127,8 @@ fn workers_container(step: Container, compute: &Compute, work: Work<'_>) -> Valu
     sources.retain(|each| each.config_map_ref.as_ref().is_none_or(|map| map.name != KFP_VARIABLES));
     let mut container = json!({
         "envFrom": sources,
-        "resources": requirements(compute.resources.clone().over(own)),
-        "securityContext": step.security_context,
+        "resources": requirements(compute.resources.clone().over(own), admission),
+        "securityContext": security::without_hardening(json!(step.security_context)),
     });
     let own = match work {
         Work::ReadyMade { command } => {
@@ -142,6 +161,8 @@ fn metadata(step: &Pod, variables: &[EnvVar], job: &str) -> Value {
     };
     let mut labels = tagged(step.labels());
     labels.insert(JOB_LABEL.into(), job.into());
+    let colocation = step.labels().get_key_value(COLOCATION_LABEL);
+    labels.extend(colocation.map(|(key, value)| (key.clone(), value.clone())));
     json!({"labels": labels, "annotations": tagged(step.annotations())})
 }
 
@@ -172,7 +193,8 @@ mod tests {
             let step = json!({"spec": {"containers": [{"name": "main", "envFrom": sources}]}});
             let (step, work) =
                 (serde_json::from_value(step).unwrap(), Work::ReadyMade { command: &[] });
-            let mut template = workers(&step, "j", "node", &Compute::default(), work).unwrap();
+            let mut template =
+                workers(&step, "j", "node", &<_>::default(), &<_>::default(), work).unwrap();
             container(&mut template).get("envFrom").cloned()
         };
         let [kfp, own] = [KFP_VARIABLES, "own"].map(|name| json!({"configMapRef": {"name": name}}));
@@ -186,7 +208,7 @@ mod tests {
             let step = serde_json::from_value(json!({"spec": step})).unwrap();
             let (compute, work) =
                 (serde_json::from_value(compute).unwrap(), Work::ReadyMade { command: &[] });
-            workers(&step, "job", "main", &compute, work).unwrap()["spec"].take()
+            workers(&step, "job", "main", &compute, &<_>::default(), work).unwrap()["spec"].take()
         };
         let plain = json!({"containers": [{"name": "main"}]});
         let tolerant = json!({"containers": [{"name": "main"}], "tolerations": [gpu_toleration()]});
@@ -199,7 +221,7 @@ mod tests {
                 json!({"medium": "Memory", "sizeLimit": size})
             );
             assert_eq!(pod["containers"][0]["volumeMounts"][0]["mountPath"], "/dev/shm");
-            assert_eq!(pod["containers"][0]["resources"], resources);
+            assert_eq!(pod["containers"][0]["resources"]["limits"], resources["limits"]);
         }
         let pod = pod(plain, json!({}));
         assert!(pod["tolerations"].is_null() && pod["volumes"].is_null(), "{pod}");

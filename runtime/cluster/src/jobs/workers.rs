@@ -7,6 +7,7 @@ use kale_core::context::RUN_ID_VARIABLE;
 use kale_core::gpu;
 use kale_jobs::backend::Record;
 use kale_jobs::{Error, Result};
+use kale_pod::admission::Admission;
 use kale_pod::conventions::POD_NAME_VARIABLE;
 use serde_json::json;
 
@@ -42,6 +43,7 @@ pub(super) fn blueprint(
             ],
         },
     };
+    let admission = Admission::from_env();
     Ok(Blueprint {
         facts: object.facts,
         name: object.name.clone(),
@@ -51,11 +53,14 @@ pub(super) fn blueprint(
             &object.name,
             object.facts.container,
             &job.compute,
+            &admission,
             work,
         )?,
         is_ready_made: job.command.is_some(),
         restarts: job.restarts,
         run: Some(job.run.clone()),
+        admission,
+        trainer: <_>::default(),
     })
 }
 

@@ -4,8 +4,9 @@ mod log;
 mod state;
 
 use k8s_openapi::api::core::v1::{ContainerStatus, Event, Pod};
-use kube::api::ListParams;
+use kube::api::{DeleteParams, ListParams, Patch, PatchParams, Preconditions};
 use kube::{Api, Client, ResourceExt};
+use serde_json::json;
 
 pub use kale_jobs::backend::Host as PodState;
 pub use log::{follow_log, read_log};
@@ -15,11 +16,12 @@ pub(crate) use state::{
     REMOVED, diagnose, exit_code, has_phase, is_held_up, is_on_a_lost_node, is_over, stuck,
 };
 
-use crate::api::once;
+use crate::api::{code, once, unless_gone};
 use crate::clock::age;
 
 /// How long a start may take, in seconds, before events are searched for a reason.
 pub(crate) const QUIET_START: u64 = 10;
+const JOB_FINALIZER: &str = "batch.kubernetes.io/job-tracking";
 
 /// The state of `container`, with the faults that only events tell of, such as a volume that cannot
 /// be mounted. The words follow a subject, such as "rank 1" or "its pod".
@@ -45,6 +47,29 @@ pub async fn examine(client: &Client, pod: &Pod, container: &str, patience: Pati
     }
 }
 
+/// Removes a pod whose node is lost, and tells whether that was allowed. For any other pod it gives
+/// `None`. Until its node confirms its end such a pod stays, and no controller replaces it.
+pub async fn release(client: &Client, pod: &Pod, container: &str) -> Option<bool> {
+    is_on_a_lost_node(pod, container).then_some(())?;
+    let (pods, name) = (Api::<Pod>::namespaced(client.clone(), &pod.namespace()?), pod.name_any());
+    let preconditions = Some(Preconditions { uid: pod.uid(), resource_version: None });
+    let at_once = DeleteParams { preconditions, ..DeleteParams::default().grace_period(0) };
+    let mut done = unless_gone(once(pods.delete(&name, &at_once)).await);
+    // A Job keeps its pod until the node reports how the pod has ended.
+    if done.is_ok() && pod.finalizers().iter().any(|it| it == JOB_FINALIZER) {
+        let metadata =
+            json!({"uid": pod.uid(), "$deleteFromPrimitiveList/finalizers": [JOB_FINALIZER]});
+        let patch = Patch::Strategic(json!({"metadata": metadata}));
+        done = unless_gone(once(pods.patch(&name, &PatchParams::default(), &patch)).await);
+    }
+    // After any other error, the next look tries again.
+    Some(!done.is_err_and(|error| code(&error) == Some(403)))
+}
+
+/// The reason for which a pod cannot be replaced after [`release`] has been refused.
+pub const NOT_RELEASED: &str = "is on a lost node, and cannot be replaced without the permission \
+                                to delete and patch pods, which `kale-rs init` offers to grant";
+
 /// The kubelet tells of a failed pull in events before it does in the pod's status.
 fn explain(warning: &str) -> String {
     let of_a_pull = ["Failed to pull image", "Error: ErrImagePull", "Error: ImagePullBackOff"];
@@ -56,7 +81,7 @@ fn explain(warning: &str) -> String {
 
 /// The latest event about the object with the id `uid`, if that is a warning. This is also how a
 /// controller tells that it may not create a pod.
-pub(crate) async fn current_warning(client: &Client, namespace: &str, uid: &str) -> Option<String> {
+pub async fn current_warning(client: &Client, namespace: &str, uid: &str) -> Option<String> {
     latest_warning(client, namespace, &format!("involvedObject.uid={uid}")).await
 }
 

@@ -7,6 +7,7 @@
 use std::collections::BTreeSet;
 use std::hash::{BuildHasher, RandomState};
 use std::io::{self, ErrorKind, Read};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock, Mutex};
 use std::{env, fs};
@@ -61,6 +62,31 @@ pub fn pull_for(command: &mut std::process::Command) -> io::Result<()> {
         command.env(PULLED_VARIABLE, Vec::from_iter(folder.applied.iter().cloned()).join(" "));
         Ok(())
     })
+}
+
+/// Empties the working directory, so that the next attempt in this pod starts as a new pod would.
+pub fn discard() -> io::Result<()> {
+    in_pod("drop the files of a failed attempt", |folder| {
+        remove_contents(&folder.root)?;
+        (folder.applied, folder.shared) = Default::default();
+        Ok(())
+    })
+}
+
+/// A volume that is mounted below `folder` keeps its files.
+fn remove_contents(folder: &Path) -> io::Result<()> {
+    let device = fs::metadata(folder)?.dev();
+    for entry in fs::read_dir(folder)? {
+        let (path, metadata) = entry.and_then(|it| Ok((it.path(), it.metadata()?)))?;
+        if !metadata.is_dir() {
+            fs::remove_file(&path).map_err(|error| at(&path, error))?;
+        } else if metadata.dev() == device {
+            remove_contents(&path)?;
+            // This fails for a folder that holds a volume.
+            let _ = fs::remove_dir(&path);
+        }
+    }
+    Ok(())
 }
 
 /// Whether this process works on a copy of the notebook's folder.

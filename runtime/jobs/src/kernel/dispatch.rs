@@ -1,12 +1,12 @@
 //! The step that runs a kernel's job on a cluster.
 //!
-//! It reports through its log, the one thing that the kernel can read whatever the store is.
+//! It reports progress through its log. The job's result stays in the run's store, from which the
+//! kernel fetches it.
 
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use kale_core::curves::{self, Curve};
 use serde::{Deserialize, Serialize};
 
@@ -15,8 +15,6 @@ use crate::{Error, Handle, Job, Jobs, News, Result, Status, in_kernel};
 
 /// Starts a line that is a [`Dispatch`]. The lines of workers start with their rank.
 pub(super) const MARK: &str = "kale-dispatch ";
-/// Container runtimes break longer lines.
-const PIECE_BYTES: usize = 8000;
 /// Of each curve of a running job. A log has no room for all, again and again.
 const LIVE_POINTS: usize = 100;
 
@@ -24,11 +22,10 @@ const LIVE_POINTS: usize = 100;
 pub(super) enum Dispatch {
     Progress(curves::Progress),
     Curves(Vec<Curve>),
-    /// The next part of the result, in Base64.
-    Piece(String),
     End {
         status: Status,
-        checksum: u32,
+        /// The key of the result in the run's store, if the job has one.
+        result: Option<String>,
     },
 }
 
@@ -62,14 +59,8 @@ pub fn carry_out(order: &[u8]) -> Result<()> {
         })
     })?;
     send_news(handle, usize::MAX)?;
-    let mut result = Vec::new();
-    if let Some(mut stored) = handle.folder.open(Blob::Result)? {
-        stored.read_to_end(&mut result)?;
-    }
-    result
-        .chunks(PIECE_BYTES)
-        .for_each(|piece| Dispatch::Piece(BASE64_STANDARD.encode(piece)).send());
-    Dispatch::End { status: status.clone(), checksum: crc32fast::hash(&result) }.send();
+    let result = handle.folder.has(Blob::Result)?.then(|| handle.folder.key(Blob::Result));
+    Dispatch::End { status: status.clone(), result }.send();
     handle.folder.mark(Blob::Answered)?;
     handle.delete()?;
     if status == Status::Succeeded { Ok(()) } else { Err(Error::new(status.to_string())) }

@@ -1,30 +1,29 @@
 //! Stands on the kernel's machine for a job that runs on a cluster.
 
-use base64::prelude::{BASE64_STANDARD, Engine};
-use kale_core::now_millis;
+use std::io::{self, Write};
+
+use kale_core::{now_millis, value};
 
 use super::dispatch::{Dispatch, MARK};
 use crate::ending::{Ending, Report};
 use crate::folder::Blob;
 use crate::{Handle, Jobs, Result, Status, log};
 
+/// Copies the blob with a key out of the store of the run that holds the job.
+pub type Fetch = Box<dyn Fn(&str, &mut dyn Write) -> io::Result<()>>;
+
 /// Takes a supervisor's place in a local job, and leaves in the store what a supervisor would.
 pub struct Proxy {
     job: Handle,
     log: Vec<(u64, String)>,
-    result: Vec<u8>,
+    fetch: Fetch,
     ending: Option<Ending>,
 }
 
 impl Proxy {
     /// In the process that was started to supervise the job `id`.
-    pub fn new(id: &str) -> Result<Proxy> {
-        Ok(Proxy {
-            job: Jobs::current()?.open(id)?,
-            log: Vec::new(),
-            result: Vec::new(),
-            ending: None,
-        })
+    pub fn new(id: &str, fetch: Fetch) -> Result<Proxy> {
+        Ok(Proxy { job: Jobs::current()?.open(id)?, log: Vec::new(), fetch, ending: None })
     }
 
     /// A function that returns, with the reason, once the job should stop.
@@ -43,18 +42,14 @@ impl Proxy {
             }
             Some(Dispatch::Progress(progress)) => folder.write(Blob::Progress, &progress)?,
             Some(Dispatch::Curves(curves)) => folder.write(Blob::Curves(0), &curves)?,
-            Some(Dispatch::Piece(text)) => {
-                self.result.extend(BASE64_STANDARD.decode(text).unwrap_or_default())
-            }
-            Some(Dispatch::End { status, checksum }) => {
+            Some(Dispatch::End { status, result }) => {
                 self.ending = Some(match status {
-                    Status::Succeeded if crc32fast::hash(&self.result) == checksum => {
-                        folder.write_bytes(Blob::Result, &self.result)?;
-                        Ending::Succeeded
-                    }
-                    Status::Succeeded => failed(
-                        "gave a result that the cluster's log has not kept whole; run the notebook as a pipeline",
-                    ),
+                    Status::Succeeded => match result.map_or(Ok(()), |key| self.receive(&key)) {
+                        Ok(()) => Ending::Succeeded,
+                        Err(error) => failed(&format!(
+                            "has left its result in the run's store, but it cannot be fetched: {error}"
+                        )),
+                    },
                     Status::Failed(failure) => {
                         Ending::Failed { rank: failure.rank, cause: failure.cause }
                     }
@@ -63,6 +58,13 @@ impl Proxy {
             }
         }
         Ok(())
+    }
+
+    fn receive(&self, key: &str) -> Result<()> {
+        let folder = &self.job.folder;
+        folder.fill(Blob::Result, &mut |out| (self.fetch)(key, out))?;
+        let mut copy = folder.open(Blob::Result)?.ok_or_else(|| folder.missing(Blob::Result))?;
+        Ok(value::verify(&mut copy).map(drop)?)
     }
 
     /// Whether the run has said how the job went.

@@ -2,12 +2,13 @@
 
 use k8s_openapi::api::core::v1::Pod;
 use kale_jobs::backend::INTERRUPTED;
-use kale_jobs::{Kind, Result};
+use kale_jobs::{Compute, Kind, Result};
 use kube::ResourceExt;
 use kube::api::DynamicObject;
 use serde_json::{Value, json};
 
 use super::{Blueprint, Driver, Facts, Indexed, Member, Parts, Variables};
+use crate::access::Permission;
 use crate::jobs::label::JOB_LABEL;
 
 const INDEX_ANNOTATION: &str = "batch.kubernetes.io/job-completion-index";
@@ -46,6 +47,10 @@ impl Driver for Indexed {
             },
         });
         Ok(Parts { before: None, spec, after: Some(service) })
+    }
+
+    fn also_needs(&self, _: &Compute) -> Vec<Permission> {
+        vec![Permission::new("", "services", "create")]
     }
 
     fn member_of(&self, pod: &Pod) -> Option<Member> {

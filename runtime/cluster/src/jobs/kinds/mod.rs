@@ -7,18 +7,21 @@ mod mpi;
 mod pytorchjob;
 mod replicas;
 mod tfjob;
+mod trainer_api;
 mod trainjob;
 
 use std::fmt;
 
 use k8s_openapi::api::core::v1::Pod;
 use kale_jobs::backend::{Place, Seat};
-use kale_jobs::{Error, Kind, Meeting, Result};
+use kale_jobs::{Compute, Error, Kind, Meeting, Result};
 use kube::api::{ApiResource, DynamicObject};
 use serde_json::Value;
 
 pub use self::mpi::MPI_IMAGE;
+pub(super) use self::trainer_api::TrainerApi;
 use super::blueprint::Blueprint;
+use crate::access::Permission;
 
 macro_rules! drivers {
     ($($(#[$doc:meta])* $kind:ident = $key:literal, $title:literal;)*) => {
@@ -61,6 +64,11 @@ pub trait Driver: Sync {
 
     /// The parts of a job.
     fn parts(&self, job: &Blueprint) -> Result<Parts>;
+
+    /// The permissions that a job needs beyond creating its own object.
+    fn also_needs(&self, _compute: &Compute) -> Vec<Permission> {
+        Vec::new()
+    }
 
     /// Changes a job that may not create its [`Parts::before`] so that it needs none, if that can be
     /// done. The words follow the job's name in a note.

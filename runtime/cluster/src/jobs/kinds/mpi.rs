@@ -181,7 +181,7 @@ fn launcher_pod<V: Version>(job: &Blueprint) -> Result<Value> {
     let own = container(&mut template);
     let requests = [("cpu".into(), "100m".into()), ("memory".into(), "256Mi".into())].into();
     let least = Resources { requests, ..Resources::default() };
-    own["resources"] = requirements(job.compute.launcher.clone().over(least));
+    own["resources"] = requirements(job.compute.launcher.clone().over(least), &job.admission);
     if job.is_ready_made {
         let command = own["command"].take();
         let program = command[0]

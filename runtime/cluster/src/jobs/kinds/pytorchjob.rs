@@ -3,10 +3,14 @@
 use k8s_openapi::api::core::v1::Pod;
 use kale_jobs::backend::LOOKOUT_MODE;
 use kale_jobs::{Kind, Result};
+use kube::ResourceExt;
 use serde_json::{Value, json};
 
 use super::{Blueprint, Driver, Facts, Member, Parts, PyTorchJob, Variables, replicas};
 use crate::jobs::json::{container, push_init_container};
+
+/// Marks the pods of a job whose worker N is host N.
+const NO_MASTER_LABEL: &str = "kale-rs/no-master";
 
 impl Driver for PyTorchJob {
     fn facts(&self) -> Facts {
@@ -25,11 +29,10 @@ impl Driver for PyTorchJob {
 
     fn parts(&self, job: &Blueprint) -> Result<Parts> {
         let template = job.template_with_port("pytorchjob-port");
-        let mut roles = json!({"Master": replicas::replicas(job, 1, &template)});
-        if job.compute.pods() > 1 {
-            let template = awaiting_master(job, template);
-            roles["Worker"] = replicas::replicas(job, job.compute.pods() - 1, &template);
-        }
+        let roles = match job.admission.is_restricted {
+            true => without_master(job, template),
+            false => with_master(job, template),
+        };
         // The job succeeds with its master. Cleaning up then would end workers that are not done.
         let mut spec =
             json!({"runPolicy": replicas::run_policy(job, "None"), "pytorchReplicaSpecs": roles});
@@ -44,7 +47,11 @@ impl Driver for PyTorchJob {
     }
 
     fn member_of(&self, pod: &Pod) -> Option<Member> {
-        replicas::member_of(pod)
+        let member = replicas::member_of(pod)?;
+        match pod.labels().contains_key(NO_MASTER_LABEL) {
+            true => self.members(member.index + 1).pop(),
+            false => Some(member),
+        }
     }
 
     fn pods_in(&self, spec: &Value) -> usize {
@@ -54,6 +61,24 @@ impl Driver for PyTorchJob {
     fn seat(&self, _: &str, variable: Variables<'_>) -> Option<(usize, String)> {
         Some((variable("RANK")?.parse().ok()?, variable("MASTER_ADDR")?))
     }
+}
+
+fn with_master(job: &Blueprint, template: Value) -> Value {
+    let mut roles = json!({"Master": replicas::replicas(job, 1, &template)});
+    if job.compute.pods() > 1 {
+        let template = awaiting_master(job, template);
+        roles["Worker"] = replicas::replicas(job, job.compute.pods() - 1, &template);
+    }
+    roles
+}
+
+/// Pod Security `restricted` refuses the init container that the operator adds where a job has a
+/// master. So the first worker takes the master's place.
+fn without_master(job: &Blueprint, mut template: Value) -> Value {
+    let index = format!("metadata.labels['{}']", replicas::INDEX_LABEL);
+    job.tell_torch(&mut template, &format!("{}-worker-0", job.name), &index);
+    template["metadata"]["labels"][NO_MASTER_LABEL] = "true".into();
+    json!({"Worker": replicas::replicas(job, job.compute.pods(), &template)})
 }
 
 /// The operator's own init container fails a worker whose master has not run within 200 s, which a

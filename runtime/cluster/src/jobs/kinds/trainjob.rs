@@ -5,17 +5,18 @@
 //! unless it is told to use one that is installed.
 
 use k8s_openapi::api::core::v1::Pod;
-use kale_jobs::{Error, Kind, Result};
+use kale_jobs::{Compute, Kind, Result};
 use kube::ResourceExt;
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 use super::{Blueprint, Driver, Facts, Member, Parts, TrainJob, Variables, indexed};
+use crate::access::Permission;
 use crate::jobs::json::container;
 
 /// The runtime that Trainer ships for PyTorch.
 const STOCK_RUNTIME: &str = "torch-distributed";
 /// The name of the runtime's job, and of its container.
-const NODE: &str = "node";
+pub(super) const NODE: &str = "node";
 
 impl Driver for TrainJob {
     fn facts(&self) -> Facts {
@@ -39,14 +40,14 @@ impl Driver for TrainJob {
             &format!("{name}-{NODE}-0-0.{name}"),
             &indexed::index_field(),
         );
-        let mut trainer = json!({
+        let trainer = json!({
             "image": container(&mut template)["image"],
             "numNodes": job.compute.pods(),
             "numProcPerNode": job.compute.workers_per_pod(),
         });
         if let Some(runtime) = &job.compute.runtime {
-            let patch = patch_of(template, &mut trainer, runtime)?;
-            let spec = json!({"runtimeRef": {"name": runtime}, "trainer": trainer, "runtimePatches": [patch]});
+            let mut spec = json!({"runtimeRef": {"name": runtime}, "trainer": trainer});
+            job.trainer.apply(template, &mut spec, runtime)?;
             return Ok(Parts { spec, ..Parts::default() });
         }
         let labels = json!({"trainer.kubeflow.org/trainjob-ancestor-step": "trainer"});
@@ -60,6 +61,12 @@ impl Driver for TrainJob {
         let spec =
             json!({"runtimeRef": {"kind": "TrainingRuntime", "name": name}, "trainer": trainer});
         Ok(Parts { before: Some(runtime), spec, after: None })
+    }
+
+    fn also_needs(&self, compute: &Compute) -> Vec<Permission> {
+        let verbs = ["create", "patch"].into_iter().filter(|_| compute.runtime.is_none());
+        let group = self.facts().resource().group;
+        verbs.map(|verb| Permission::new(&group, "trainingruntimes", verb)).collect()
     }
 
     /// Kubeflow's own roles let a user read runtimes, but not make one.
@@ -91,36 +98,6 @@ impl Driver for TrainJob {
     }
 }
 
-fn job_set(nodes: Value) -> Value {
+pub(super) fn job_set(nodes: Value) -> Value {
     json!({"spec": {"replicatedJobs": [{"name": NODE, "template": nodes}]}})
-}
-
-/// Shares out `template` between `trainer` and a patch of an installed runtime.
-fn patch_of(mut template: Value, trainer: &mut Value, runtime: &str) -> Result<Value> {
-    let mut own =
-        std::mem::take(container(&mut template).as_object_mut().unwrap_or(&mut Map::new()));
-    // The images of steps name their working directory themselves.
-    own.retain(|field, _| !matches!(&**field, "image" | "imagePullPolicy" | "workingDir"));
-    for (field, there) in [
-        ("command", "command"),
-        ("args", "args"),
-        ("env", "env"),
-        ("resources", "resourcesPerNode"),
-    ] {
-        own.remove(field).into_iter().for_each(|value| trainer[there] = value);
-    }
-    let pod = template["spec"].as_object().into_iter().flatten().map(|(field, _)| field);
-    let kept = "affinity containers imagePullSecrets name nodeSelector schedulingGates \
-                securityContext serviceAccountName tolerations volumeMounts volumes";
-    if let Some(field) = own.keys().chain(pod).find(|field| !kept.split(' ').any(|it| it == *field))
-    {
-        return Err(Error::new(format!(
-            "a TrainJob cannot set `{field}` in the installed runtime {runtime}; leave it out, or \
-             let the job bring its own runtime, which takes no `runtime` in its profile and the \
-             permissions of deploy/rbac.yaml"
-        )));
-    }
-    *container(&mut template) = own.into();
-    let template = job_set(json!({"spec": {"template": template}}));
-    Ok(json!({"manager": "kale-rs.local/job", "trainingRuntimeSpec": {"template": template}}))
 }

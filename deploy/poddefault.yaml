@@ -1,0 +1,20 @@
+# Lets a Kubeflow notebook use `--on kfp`. A cluster administrator applies this to the profile:
+#
+#   kubectl apply -n NAMESPACE -f deploy/poddefault.yaml
+#
+# The user then ticks it under Configurations when creating the notebook.
+apiVersion: kubeflow.org/v1alpha1
+kind: PodDefault
+metadata:
+  name: access-ml-pipeline
+spec:
+  desc: A token for Kubeflow Pipelines
+  selector:
+    matchLabels: {access-ml-pipeline: "true"}
+  volumes:
+    - name: kfp-token
+      projected:
+        sources:
+          - serviceAccountToken: {audience: pipelines.kubeflow.org, expirationSeconds: 7200, path: token}
+  volumeMounts:
+    - {name: kfp-token, mountPath: /var/run/secrets/kubeflow/pipelines, readOnly: true}

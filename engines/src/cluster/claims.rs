@@ -1,0 +1,174 @@
+//! Whether a run's pods can mount its claims, and on which node.
+
+use k8s_openapi::api::core::v1::{Node, PersistentVolumeClaim, Pod};
+use k8s_openapi::api::storage::v1::StorageClass;
+use kale_cluster::api::once;
+use kale_cluster::pods::current_warning;
+use kale_compiler::manifest::{Colocation, Target};
+use kale_compiler::plan::Plan;
+use kale_core::program::DESCRIBE_MODE;
+use kale_pod::conventions::HOSTNAME_LABEL;
+use kube::api::ListParams;
+use kube::{Api, Client, ResourceExt};
+use serde_json::json;
+
+use super::classes;
+use super::helper::{Helper, Until, claim_source};
+use crate::settings::{Settings, Store};
+use crate::{Error, Result};
+
+/// The claims of a run that only one node at a time can mount.
+#[derive(Debug, Default)]
+pub(super) struct SingleNode {
+    pub names: Vec<String>,
+    /// The node on which a pod uses one of them now.
+    pub attached: Option<Colocation>,
+}
+
+impl SingleNode {
+    /// It is an error if a claim is missing, cannot bind, or cannot serve the run's pods.
+    pub async fn of(client: &Client, plan: &Plan, settings: &Settings) -> Result<SingleNode> {
+        let store = match &settings.store {
+            Some(Store::Volume { claim }) => {
+                Some((claim, "`store` names; `kale-rs init` can create it"))
+            }
+            _ => None,
+        };
+        let volumes = plan.metadata.volumes.iter().filter(|volume| volume.new_size.is_none());
+        let volumes = volumes.map(|volume| (&volume.name, "the notebook's `volumes` name"));
+        let (api, mut found) = (Api::default_namespaced(client.clone()), SingleNode::default());
+        for (name, source) in store.into_iter().chain(volumes) {
+            // Somebody who may not read claims may still mount them.
+            let Ok(claim) = once(api.get_opt(name)).await else { continue };
+            let namespace = client.default_namespace();
+            let claim = claim.ok_or_else(|| {
+                Error::new(format!(
+                    "the namespace {namespace} has no volume claim {name}, which {source}"
+                ))
+            })?;
+            if let Some(obstacle) = obstacle(client, &claim).await {
+                return Err(Error::new(obstacle));
+            }
+            if is_single_node(&claim) {
+                found.add(client, plan, &claim).await?;
+            }
+        }
+        Ok(found)
+    }
+
+    async fn add(
+        &mut self,
+        client: &Client,
+        plan: &Plan,
+        claim: &PersistentVolumeClaim,
+    ) -> Result<()> {
+        let name = claim.name_any();
+        let user = user_of(client, &name).await;
+        if has_mode(claim, "ReadWriteOncePod") && (user.is_some() || plan.has_concurrent_pods()) {
+            let why = user.map_or("this run has pods that run at the same time".into(), |pod| {
+                format!("the pod {} uses it", pod.name_any())
+            });
+            return Err(Error::new(format!(
+                "the claim {name} is ReadWriteOncePod, and {why}; use a claim with another access \
+                 mode, or a bucket"
+            )));
+        }
+        if let Some(pod) = user {
+            let here = beside(client, &pod).await;
+            if let (
+                Some(Colocation::Node { name: first, .. }),
+                Colocation::Node { name: second, .. },
+            ) = (&self.attached, &here)
+                && first != second
+            {
+                return Err(Error::new(format!(
+                    "no pod can mount the ReadWriteOnce claims {} and {name} together, since pods \
+                     on the nodes {first} and {second} use them; stop the pod {}, or use a \
+                     ReadWriteMany claim",
+                    self.names.join(", "),
+                    pod.name_any()
+                )));
+            }
+            self.attached = Some(here);
+        }
+        self.names.push(name);
+        Ok(())
+    }
+
+    /// Finds a node that can mount all the claims, by letting the scheduler place a pod that does.
+    pub async fn probe(
+        &self,
+        client: &Client,
+        target: &Target,
+        settings: &Settings,
+    ) -> Result<Colocation> {
+        let mount =
+            |(index, name): (_, &String)| (format!("/kale/volume-{index}"), claim_source(name));
+        let volumes = self.names.iter().enumerate().map(mount).collect();
+        let helper = Helper { args: &[DESCRIBE_MODE], volumes, ..Helper::default() };
+        let place = async |pod| Ok(beside(client, &pod).await);
+        helper.run((client, target, settings.patience()), Until::Succeeded, place).await
+    }
+}
+
+/// The node on which a pod must be to mount the claim `name` now, if any.
+pub(super) async fn where_attached(client: &Client, name: &str) -> Option<Colocation> {
+    let claim = once(Api::default_namespaced(client.clone()).get(name)).await.ok()?;
+    is_single_node(&claim).then_some(())?;
+    Some(beside(client, &user_of(client, name).await?).await)
+}
+
+/// Why `claim` is not going to get a volume, as far as that can be seen.
+pub(crate) async fn obstacle(client: &Client, claim: &PersistentVolumeClaim) -> Option<String> {
+    if claim.status.as_ref().is_some_and(|status| status.phase.as_deref() == Some("Bound")) {
+        return None;
+    }
+    let (name, namespace) = (claim.name_any(), client.default_namespace());
+    let class = claim.spec.as_ref()?.storage_class_name.clone().filter(|it| !it.is_empty())?;
+    let classes = Api::<StorageClass>::all(client.clone());
+    let why = if matches!(once(classes.get_opt(&class)).await, Ok(None)) {
+        format!("the cluster has no storage class {class}")
+    } else if !is_single_node(claim)
+        && classes::serves_many_nodes(client, &class).await == Some(false)
+    {
+        format!("its storage class {class} cannot serve ReadWriteMany")
+    } else {
+        current_warning(client, namespace, &claim.uid()?).await?
+    };
+    Some(format!(
+        "the claim {name} cannot get a volume: {why}; delete it with `kubectl -n {namespace} \
+         delete pvc {name}`, and create it with another class or access mode, as `kale-rs init` does"
+    ))
+}
+
+pub(crate) fn is_single_node(claim: &PersistentVolumeClaim) -> bool {
+    !has_mode(claim, "ReadWriteMany") && !has_mode(claim, "ReadOnlyMany")
+}
+
+fn has_mode(claim: &PersistentVolumeClaim, mode: &str) -> bool {
+    claim.spec.iter().flat_map(|spec| spec.access_modes.iter().flatten()).any(|it| it == mode)
+}
+
+/// A pod that has a node, and mounts the claim `name` there.
+async fn user_of(client: &Client, name: &str) -> Option<Pod> {
+    let alive = ListParams::default()
+        .fields("status.phase!=Succeeded,status.phase!=Failed,spec.nodeName!=");
+    let pods = once(Api::<Pod>::default_namespaced(client.clone()).list(&alive)).await.ok()?;
+    pods.into_iter().filter(|pod| pod.metadata.deletion_timestamp.is_none()).find(|pod| {
+        let volumes = pod.spec.iter().flat_map(|spec| spec.volumes.iter().flatten());
+        volumes.filter_map(|it| it.persistent_volume_claim.as_ref()).any(|it| it.claim_name == name)
+    })
+}
+
+async fn beside(client: &Client, pod: &Pod) -> Colocation {
+    let spec = pod.spec.clone().unwrap_or_default();
+    let name = spec.node_name.unwrap_or_default();
+    // The label is the node's name, unless a cloud provider names nodes in another way.
+    let node = once(Api::<Node>::all(client.clone()).get_metadata(&name)).await.ok();
+    let hostname = node.and_then(|node| node.labels().get(HOSTNAME_LABEL).cloned());
+    // Kubernetes adds the tolerations with a time limit to every pod.
+    let tolerations =
+        spec.tolerations.into_iter().flatten().filter(|it| it.toleration_seconds.is_none());
+    let tolerations = tolerations.map(|it| json!(it)).collect();
+    Colocation::Node { hostname: hostname.unwrap_or(name.clone()), name, tolerations }
+}

@@ -1,0 +1,107 @@
+//! What a cluster's storage classes can serve, for a user who may not be allowed to read them.
+
+use k8s_openapi::api::core::v1::PersistentVolumeClaim;
+use k8s_openapi::api::storage::v1::StorageClass;
+use kale_cluster::api::once;
+use kube::api::{ListParams, PostParams};
+use kube::{Api, Client, ResourceExt};
+use serde_json::json;
+
+/// Kubernetes still honours the older of the two.
+const DEFAULT_MARKS: [&str; 2] = [
+    "storageclass.kubernetes.io/is-default-class",
+    "storageclass.beta.kubernetes.io/is-default-class",
+];
+const PROVISIONER_ANNOTATION: &str = "volume.kubernetes.io/storage-provisioner";
+/// A class does not say which access modes it serves, so these are words of its provisioner's name.
+const FILE_SYSTEMS: [&str; 9] =
+    ["nfs", "efs", "fsx", "filestore", "file", "cephfs", "glusterfs", "lustre", "smb"];
+const DISKS: [&str; 10] =
+    ["ebs", "pd", "disk", "cinder", "rbd", "local", "hostpath", "lvm", "topolvm", "hetzner"];
+
+/// The class that a claim gets if it names none.
+pub(crate) async fn default_class(client: &Client) -> Option<String> {
+    if let Ok(classes) = once(Api::<StorageClass>::all(client.clone()).list(&<_>::default())).await
+    {
+        // Of several, Kubernetes takes the newest.
+        let defaults = classes.into_iter().filter(is_default);
+        return Some(defaults.max_by_key(ResourceExt::creation_timestamp)?.name_any());
+    }
+    let spec =
+        json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Mi"}}});
+    let claim = json!({"metadata": {"generateName": "kale-"}, "spec": spec});
+    let claim: PersistentVolumeClaim = serde_json::from_value(claim).expect("it is a claim");
+    let dry_run = PostParams { dry_run: true, ..PostParams::default() };
+    let claims = Api::default_namespaced(client.clone());
+    once(claims.create(&dry_run, &claim)).await.ok()?.spec?.storage_class_name
+}
+
+pub(crate) fn is_default(class: &StorageClass) -> bool {
+    DEFAULT_MARKS.iter().any(|mark| class.annotations().get(*mark).is_some_and(|it| it == "true"))
+}
+
+/// Whether a new claim of the class `chosen`, or of the default one, can be ReadWriteMany.
+///
+/// In doubt, a class that the user has chosen can, and the default cannot: most are disks.
+pub(crate) async fn can_be_shared(client: &Client, chosen: Option<&str>) -> bool {
+    match chosen {
+        Some(class) => serves_many_nodes(client, class).await.unwrap_or(true),
+        None => match default_class(client).await {
+            Some(class) => serves_many_nodes(client, &class).await.unwrap_or(false),
+            // Only a volume that an administrator has made can then bind, in its own mode.
+            None => true,
+        },
+    }
+}
+
+/// Whether `class` serves ReadWriteMany, if anything shows that.
+pub(crate) async fn serves_many_nodes(client: &Client, class: &str) -> Option<bool> {
+    let claims = Api::<PersistentVolumeClaim>::default_namespaced(client.clone());
+    let claims = once(claims.list(&ListParams::default())).await.into_iter().flatten();
+    let is_of_class = |claim: &PersistentVolumeClaim| {
+        claim.spec.as_ref().is_some_and(|it| it.storage_class_name.as_deref() == Some(class))
+    };
+    let claims = Vec::from_iter(claims.filter(is_of_class));
+    if claims.iter().any(is_a_shared_file_system) {
+        return Some(true);
+    }
+    let provisioner = match once(Api::<StorageClass>::all(client.clone()).get(class)).await {
+        Ok(class) => class.provisioner,
+        Err(_) => {
+            claims.iter().find_map(|it| it.annotations().get(PROVISIONER_ANNOTATION))?.clone()
+        }
+    };
+    judge(&provisioner)
+}
+
+fn is_a_shared_file_system(claim: &PersistentVolumeClaim) -> bool {
+    let bound_as = claim.status.iter().flat_map(|status| status.access_modes.iter().flatten());
+    bound_as.into_iter().any(|mode| mode == "ReadWriteMany")
+        && claim.spec.as_ref().is_some_and(|spec| spec.volume_mode.as_deref() != Some("Block"))
+}
+
+fn judge(provisioner: &str) -> Option<bool> {
+    let has = |known: &[&str]| provisioner.split(['.', '/', '-']).any(|word| known.contains(&word));
+    has(&FILE_SYSTEMS).then_some(true).or(has(&DISKS).then_some(false))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::judge;
+
+    #[test]
+    fn the_clouds_default_provisioners_are_disks() {
+        for disk in [
+            "ebs.csi.aws.com",
+            "pd.csi.storage.gke.io",
+            "disk.csi.azure.com",
+            "rancher.io/local-path",
+        ] {
+            assert_eq!(judge(disk), Some(false), "{disk}");
+        }
+        for shared in ["efs.csi.aws.com", "file.csi.azure.com", "cluster.local/nfs-subdir"] {
+            assert_eq!(judge(shared), Some(true), "{shared}");
+        }
+        assert_eq!(judge("csi.example.org"), None);
+    }
+}

@@ -1,0 +1,50 @@
+//! What a server says of itself.
+
+use std::time::{Duration, Instant};
+
+use kale_compiler::manifest::kfp::Version;
+use serde::Deserialize;
+
+use super::client::Client;
+use super::fault::GREET;
+use crate::{Error, Result};
+
+/// How long the API server behind the gateway may be too slow.
+const PATIENCE: Duration = Duration::from_secs(20);
+
+/// The answer of the API server, or that of the web server which stands before it at the gateway.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct Health {
+    pub multi_user: bool,
+    #[serde(alias = "apiServerTagName")]
+    tag_name: String,
+    /// The web server gives the API server one second, and otherwise leaves the other fields out.
+    #[serde(rename = "apiServerReady")]
+    is_ready: Option<bool>,
+}
+
+impl Health {
+    pub async fn of(client: &Client) -> Result<Health> {
+        let began = Instant::now();
+        loop {
+            let health: Health = client.get("healthz", &[], GREET, Duration::ZERO).await?;
+            if health.is_ready != Some(false) {
+                return Ok(health);
+            }
+            if began.elapsed() > PATIENCE {
+                return Err(Error::new(format!(
+                    "Kubeflow Pipelines at {} serves its pages, but its API server has not been \
+                     ready for {} s; try again, or ask the cluster's administrator",
+                    client.host,
+                    PATIENCE.as_secs()
+                )));
+            }
+            tokio::time::sleep(Duration::from_millis(500)).await;
+        }
+    }
+
+    pub fn version(&self) -> Option<Version> {
+        Version::of_tag(&self.tag_name)
+    }
+}

@@ -1,0 +1,78 @@
+//! The Argo Workflow behind a run. A pod that the cluster refuses to create appears nowhere else.
+
+use std::time::{Duration, Instant};
+
+use kale_cluster::api::once;
+use kale_cluster::pods::Patience;
+use kale_tasks::Event;
+use kube::api::{Api, DynamicObject, ListParams};
+
+use crate::cluster::{Standing, argo};
+use crate::connect;
+use crate::record::Status;
+use crate::settings::Settings;
+
+/// A Workflow can have a megabyte, so it is read less often than the run's state.
+const INTERVAL: Duration = Duration::from_secs(5);
+
+pub(super) struct Workflow {
+    api: Option<Api<DynamicObject>>,
+    selector: ListParams,
+    patience: Patience,
+    read_at: Option<Instant>,
+    told: Option<String>,
+}
+
+impl Workflow {
+    /// That of the run `id`. If the user may not read it, it never has anything to say.
+    pub async fn of(settings: &Settings, id: &str) -> Workflow {
+        let client = connect::kubernetes(settings).await.ok();
+        Workflow {
+            api: client.map(|client| Api::default_namespaced_with(client, &argo::workflows())),
+            selector: ListParams::default().labels(&format!("pipeline/runid={id}")),
+            patience: settings.patience(),
+            read_at: None,
+            told: None,
+        }
+    }
+
+    /// Tells why the run waits, and gives the reason if the run is not going to get on.
+    pub async fn obstacle(&mut self, observer: &mut dyn FnMut(Event)) -> Option<String> {
+        self.read_at.is_none_or(|at| at.elapsed() > INTERVAL).then_some(())?;
+        self.read_at = Some(Instant::now());
+        match self.standing().await? {
+            Standing::Stuck(why) => return Some(with_advice(why)),
+            Standing::Active(Some(why)) if self.told.as_ref() != Some(&why) => {
+                observer(Event::Note { text: format!("the run waits: {why}") });
+                self.told = Some(why);
+            }
+            _ => {}
+        }
+        None
+    }
+
+    /// Argo's reason for the run's failure.
+    pub async fn failure(&self) -> Option<String> {
+        match self.standing().await? {
+            Standing::Ended(Status::Failed, outcome) => {
+                outcome.faults.into_values().next().map(with_advice)
+            }
+            _ => None,
+        }
+    }
+
+    async fn standing(&self) -> Option<Standing> {
+        let workflow = once(self.api.as_ref()?.list(&self.selector)).await.ok()?.items.pop()?;
+        Some(argo::standing(&workflow.data, 0, self.patience))
+    }
+}
+
+fn with_advice(why: String) -> String {
+    match why.contains("must specify") {
+        false => why,
+        true => format!(
+            "{why}; a pipeline cannot give resources to the containers that Kubeflow Pipelines adds, \
+             so ask the cluster's administrator for a LimitRange with defaults, or run with `--on argo`"
+        ),
+    }
+}
