@@ -107,6 +107,15 @@ install_pytorch() {
     export KALE_TEST_TORCH=$CACHE/torch/bin/python
 }
 
+# conda's compiler links against a glibc that is older than the machine's.
+install_old_glibc() {
+    local prefix=$CACHE/old-glibc
+    [[ $(uname -m) == x86_64 ]] || return 0
+    export KALE_TEST_OLD_CC=$prefix/bin/x86_64-conda-linux-gnu-gcc
+    [[ -x $KALE_TEST_OLD_CC ]] ||
+        micromamba create -y -q -p "$prefix" -c conda-forge --override-channels gcc_impl_linux-64 sysroot_linux-64=2.28
+}
+
 # The kernel is built with the other tiers' features. Its install in the cache keeps rust-src.
 install_kernel() {
     local prefix=$CACHE/jupyter

@@ -70,7 +70,8 @@ class Job:
             status["replicaStatuses"][role] = kubeflow_jobs.count(phases[role])
 
         leading = phases[self.leader]
-        deciding = leading if self.spec.get("successPolicy") == "AllWorkers" else leading[:1]
+        awaits_all = self.spec.get("successPolicy") == "AllWorkers" or self.job["kind"] != "TFJob"
+        deciding = leading if awaits_all else leading[:1]
         if set(deciding) == {"Succeeded"}:
             set_condition(self.job, status, "Succeeded", "successfully completed.")
         elif "Running" in leading:
@@ -122,7 +123,7 @@ class Job:
         template = kubeflow_jobs.template_of(self.roles[role], self.labels(role, index) | leads)
         variables = self.tf_config if self.job["kind"] == "TFJob" else self.torch_variables
         kubeflow_jobs.add_variables(self.container(template), variables(role, index))
-        is_follower = (self.job["kind"], role) == ("PyTorchJob", "Worker")
+        is_follower = (self.leader, role) == ("Master", "Worker")
         if is_follower and kube.is_restricted(self.job):
             template["spec"].setdefault("initContainers", []).append(INIT_CONTAINER)
         return kubeflow_jobs.create_pod(self.job, self.names(role)[index], template)
@@ -145,9 +146,14 @@ class Job:
         return {"TF_CONFIG": text} if self.pod_count() > 1 else {}
 
     def torch_variables(self, role: str, index: int) -> dict[str, str]:
-        if self.leader != "Master":
-            raise ValueError("the stand-in needs a Master")
         each, rank = self.spec.get("nprocPerNode", "auto"), str(index + (role == "Worker"))
+        always = {
+            "PET_NPROC_PER_NODE": each,
+            "PET_NNODES": str(self.pod_count()),
+            "PYTHONUNBUFFERED": "1",
+        }
+        if self.leader != "Master":
+            return always
         master = {"MASTER_ADDR": self.names("Master")[0], "MASTER_PORT": str(self.port("Master"))}
         return {
             **master,
@@ -155,7 +161,5 @@ class Job:
             "WORLD_SIZE": str(self.pod_count() * (int(each) if each.isdigit() else 1)),
             "RANK": rank,
             "PET_NODE_RANK": rank,
-            "PET_NPROC_PER_NODE": each,
-            "PET_NNODES": str(self.pod_count()),
-            "PYTHONUNBUFFERED": "1",
+            **always,
         }
