@@ -5,6 +5,8 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
+const SOURCES: [&str; 4] = ["rs", "hbs", "css", "toml"];
+
 fn main() -> io::Result<()> {
     let root = Path::new("..").canonicalize()?;
     let mut runtime = vec![root.join("Cargo.toml"), root.join("Cargo.lock")];
@@ -25,6 +27,7 @@ fn main() -> io::Result<()> {
     fs::write(out.join("runtime_files.rs"), table + "]")?;
 
     // Cached programs and plans are valid only for the sources that made them.
+    files_in(&root.join("candle/corrections"), &mut runtime)?;
     let mut hash = DefaultHasher::new();
     for (name, paths) in [("KALE_RUNTIME_HASH", runtime), ("KALE_COMPILER_HASH", compiler)] {
         for path in paths {
@@ -32,7 +35,7 @@ fn main() -> io::Result<()> {
         }
         println!("cargo::rustc-env={name}={:016x}", hash.finish());
     }
-    for watched in ["Cargo.toml", "Cargo.lock", "runtime", "compiler/src"] {
+    for watched in ["Cargo.toml", "Cargo.lock", "runtime", "candle/corrections", "compiler/src"] {
         println!("cargo::rerun-if-changed={}", root.join(watched).display());
     }
     Ok(())
@@ -49,7 +52,7 @@ fn files_in(folder: &Path, files: &mut Vec<PathBuf>) -> io::Result<()> {
     for path in sorted(folder)? {
         if path.is_dir() {
             files_in(&path, files)?;
-        } else if path.extension().is_some_and(|end| end == "rs" || end == "hbs" || end == "css") {
+        } else if path.extension().is_some_and(|end| SOURCES.iter().any(|it| end == *it)) {
             files.push(path);
         }
     }

@@ -107,6 +107,17 @@ install_pytorch() {
     export KALE_TEST_TORCH=$CACHE/torch/bin/python
 }
 
+# An environment of its own, since the cluster's image with PyTorch is a copy of the other.
+install_transformers() {
+    local venv=$CACHE/transformers
+    install_pytorch
+    [[ -n ${KALE_TEST_TORCH:-} ]] || return 0
+    export KALE_TEST_TRANSFORMERS=$venv/bin/python
+    ! "$KALE_TEST_TRANSFORMERS" -c 'import transformers' 2>/dev/null || return 0
+    "$KALE_TEST_TORCH" -m venv --clear --system-site-packages "$venv"
+    "$KALE_TEST_TRANSFORMERS" -m pip install --quiet --disable-pip-version-check 'transformers==5.*'
+}
+
 # conda's compiler links against a glibc that is older than the machine's.
 install_old_glibc() {
     local prefix=$CACHE/old-glibc

@@ -19,8 +19,8 @@ pack() {
         if [[ -d $data/fashion-mnist ]]; then cp -rL "$data/fashion-mnist" "$kit/data"; break; fi
     done
 
-    KALE_BUILD_FOR_CUDA=1 cargo test --locked --no-run --message-format=json-render-diagnostics \
-        --target-dir "$CARGO_TARGET_DIR/cuda" -p kale-cuda -p kale-nn -p kale-train \
+    KALE_BUILD_FOR_CUDA=1 cargo test --config "$KALE_TEST_CANDLE" --locked --no-run --message-format=json-render-diagnostics \
+        --target-dir "$CARGO_TARGET_DIR/cuda" -p kale-candle -p kale-cuda -p kale-nn -p kale-train --lib --test layers --test operations \
         --features kale-train/cuda,candle-nn/cuda | grep -o '"executable":"[^"]*' | cut -d'"' -f4 |
         while read -r name; do cp "$name" "$kit/tests/$(basename "${name%-*}")"; done
 
@@ -48,6 +48,7 @@ case ${1:-} in
         enter fashion_mnist.ipynb
         export KALE_TEST_GPU=1
         tests/kale_cuda
+        tests/operations --exact results_and_gradients_match_the_definitions
         tests/layers --test-threads 1 operations::
         tests/kale_train --test-threads 1 --exact fit::tests::{any_number_of_workers_takes_the_steps_of_one,one_seed_fixes_a_run_with_dropout} \
             fit::tests::checkpoints::{going_on_from_any_checkpoint_gives_the_same_bits_and_history,a_checkpoint_of_format_1_still_opens}

@@ -6,6 +6,8 @@ mod behaviour;
 mod support;
 
 mod bad_input;
+mod bert;
+mod candle;
 mod commands;
 mod cuda;
 mod editors;
@@ -24,3 +26,4 @@ mod stale;
 mod starting;
 mod sweeps;
 mod training;
+mod worker_results;

@@ -4,6 +4,7 @@
 //! |---|---|
 //! | `target/` | cargo's builds |
 //! | `runtime/` | the sources of the runtime, as the last build needed them |
+//! | `candle/` | the corrected copy of candle |
 //! | `crates/KEY/` | the crate and lock file for one set of dependencies |
 //! | `programs/KEY/` | one built notebook and its crate, never changed once it is there |
 //! | `findings/KEY.json` | what the last build of a notebook told about its types |
@@ -82,14 +83,4 @@ impl Cache {
 /// Marks a program's folder as used now. Fails if there is none.
 pub(super) fn touch(folder: &Path) -> io::Result<()> {
     File::open(folder)?.set_modified(SystemTime::now())
-}
-
-/// Writes a file unless it has this text already, since cargo rebuilds whatever is newer.
-pub(super) fn update(path: &Path, text: &str) -> io::Result<()> {
-    if fs::read(path).is_ok_and(|old| old == text.as_bytes()) {
-        return Ok(());
-    }
-    let written =
-        fs::create_dir_all(path.parent().unwrap_or(path)).and_then(|()| fs::write(path, text));
-    written.map_err(|error| at(path, error))
 }

@@ -7,6 +7,7 @@ use std::process::{Command, Stdio};
 use kale_core::program::{DESCRIBE_MODE, Description};
 use serde::Deserialize;
 
+use super::failure::{Failure, cargo_failed, missing};
 use super::package::PROFILE;
 use super::rustc::Message;
 use super::{BuildOptions, BuildProgress, Linking};
@@ -84,6 +85,21 @@ impl Cargo<'_> {
             .stdout(Stdio::piped())
             .stderr(Stdio::piped());
         command
+    }
+
+    /// The resolved dependencies, each on a line that starts with its depth.
+    pub fn tree(&self) -> Result<String, Failure> {
+        let mut command = Command::new("cargo");
+        command.args(["tree", "--prefix=depth", "--edges=normal", "--quiet", "--color=never"]);
+        command.args(self.dependencies.offline.then_some("--offline"));
+        command.envs(&self.dependencies.build_variables).current_dir(self.folder);
+        let output = command.stdin(Stdio::null()).output().map_err(|it| missing("cargo", it))?;
+        match output.status.success() {
+            true => Ok(String::from_utf8_lossy(&output.stdout).into()),
+            false => {
+                Err(vec![cargo_failed(self.dependencies, &String::from_utf8_lossy(&output.stderr))])
+            }
+        }
     }
 
     pub fn build(

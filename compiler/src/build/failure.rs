@@ -14,6 +14,15 @@ pub(super) fn cannot_build(error: io::Error) -> Failure {
     vec![error.help("builds need a folder with free space, which `KALE_CACHE_DIR` can name")]
 }
 
+pub(super) fn cannot_correct(error: io::Error) -> Failure {
+    if error.kind() == io::ErrorKind::NotFound && error.raw_os_error().is_some() {
+        return missing("cargo", error);
+    }
+    let message = format!("cannot make the corrected copy of candle {}", kale_candle::VERSION);
+    let help = "check that `cargo` reaches its registry. If a file there was edited, delete that crate's folder";
+    vec![Diagnostic::error(Code::BuildFailed, message).note(error.to_string()).help(help)]
+}
+
 pub(super) fn missing(program: &str, error: io::Error) -> Failure {
     if error.kind() != io::ErrorKind::NotFound {
         return cannot_build(error);

@@ -3,12 +3,12 @@
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
+use kale_core::storage::update_file;
 use serde::{Deserialize, Serialize};
 
 use super::cargo::Cargo;
 use super::failure::{Failure, cannot_build, cargo_failed, missing};
-use super::package::Package;
-use super::{Build, BuildOptions, CACHED_RUNTIME, cache};
+use super::{Build, BuildOptions, Candle};
 use crate::codegen::CRATE_NAME;
 
 const RECORD_VARIABLE: &str = "KALE_RUSTC_RECORD";
@@ -22,6 +22,8 @@ pub struct Libraries {
     pub search_paths: Vec<String>,
     /// Every library, at any depth.
     pub files: Vec<PathBuf>,
+    /// The candles among them that lack our corrections.
+    pub uncorrected: Vec<Candle>,
 }
 
 impl Libraries {
@@ -36,7 +38,7 @@ impl Libraries {
         let libraries = Libraries {
             externs: externs.map(|(name, file)| (name.into(), file.into())).collect(),
             search_paths: values("-L").cloned().collect(),
-            files: Vec::new(),
+            ..Libraries::default()
         };
         fs::write(path, serde_json::to_vec(&libraries)?).map(|()| true)
     }
@@ -50,10 +52,9 @@ impl Build<'_> {
     ) -> Result<Libraries, Failure> {
         let _lock = self.lock()?;
         let options = &BuildOptions { features: features.into(), ..BuildOptions::default() };
-        let package = Package::new(self.flow, options, CACHED_RUNTIME);
-        let folder = &self.cache.workshop(&package.name);
-        self.prepare(folder, &package).map_err(cannot_build)?;
-        cache::update(&folder.join("src/main.rs"), "fn main() {}").map_err(cannot_build)?;
+        let (folder, uncorrected) = self.prepare(options)?;
+        let folder = &folder;
+        update_file(&folder.join("src/main.rs"), "fn main() {}").map_err(cannot_build)?;
         let record = folder.join("libraries.json");
         _ = fs::remove_file(&record);
 
@@ -66,7 +67,7 @@ impl Build<'_> {
         let cargo = Cargo { folder, target_directory, dependencies: &dependencies, options };
         let outcome = cargo.build("", self.progress).map_err(|error| missing("cargo", error))?;
         match fs::read(&record).ok().and_then(|json| serde_json::from_slice(&json).ok()) {
-            Some(recorded) => Ok(Libraries { files: outcome.libraries, ..recorded }),
+            Some(recorded) => Ok(Libraries { files: outcome.libraries, uncorrected, ..recorded }),
             None => Err(vec![cargo_failed(&dependencies, &outcome.log)]),
         }
     }

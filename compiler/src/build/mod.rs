@@ -4,6 +4,8 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
+use kale_core::storage::update_file;
+
 use crate::codegen::{self, Repair};
 use crate::digest::digest;
 use crate::findings::Findings;
@@ -12,6 +14,7 @@ use crate::notebook::Notebook;
 use crate::syntax::with_deep_stack;
 
 mod cache;
+mod candle;
 mod cargo;
 mod cuda;
 mod failure;
@@ -23,19 +26,17 @@ mod rustc;
 mod sources;
 
 pub(crate) use cache::Cache;
+pub use candle::Candle;
+pub(crate) use candle::refusal;
 use cargo::Cargo;
 pub use cuda::{Capability, Cuda, CudaProgram};
-use failure::{Failure, cannot_build, cargo_failed, missing};
+use failure::{Failure, cannot_build, cannot_correct, cargo_failed, missing};
 pub use libraries::Libraries;
-use package::Package;
 pub(crate) use package::complete_dependencies;
+use package::{CACHED, EXPORTED, Package};
 pub use program::Program;
 pub use runtime::{LOCK_FILE, RUNTIME_VERSION, write_runtime};
 use rustc::{Interpreter, Message};
-
-/// Where a crate in the cache finds the runtime, and where an exported one does.
-const CACHED_RUNTIME: &str = "../../runtime";
-const EXPORTED_RUNTIME: &str = "kale";
 
 /// Which build of a notebook to make.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -120,9 +121,10 @@ impl Build<'_> {
         if let Some(cached) = self.cached(&folder) {
             return Ok(cached);
         }
-        let package = Package::new(self.flow, options, CACHED_RUNTIME);
-        let workshop = self.cache.workshop(&package.name);
-        self.prepare(&workshop, &package).map_err(cannot_build)?;
+        let (workshop, uncorrected) = self.prepare(options)?;
+        if let Some(error) = candle::refusal(self.flow, &uncorrected) {
+            return Err(vec![error]);
+        }
         let began = std::time::SystemTime::now();
         let (executable, repairs) = self.compile(&workshop, options)?;
         let program = self.shelve(&executable, &workshop, folder, options).map_err(cannot_build)?;
@@ -149,13 +151,38 @@ impl Build<'_> {
         Some((Program::at(folder), self.cache.findings(self.key)?))
     }
 
-    fn prepare(&self, workshop: &Path, package: &Package) -> io::Result<()> {
+    /// Writes the crate, less its code. Gives its folder, and the candles that stay uncorrected.
+    fn prepare(&self, options: &BuildOptions) -> Result<(PathBuf, Vec<Candle>), Failure> {
+        let (dependencies, package) =
+            (&self.flow.dependencies, Package::new(self.flow, options, CACHED));
+        let folder = &self.cache.workshop(&package.name);
+        let (lock, corrected) = (folder.join("Cargo.lock"), folder.join(CACHED.candle));
         self.cache.prune();
-        write_runtime(&workshop.join(CACHED_RUNTIME))?;
-        cache::update(&workshop.join("Cargo.toml"), &package.manifest)?;
-        // Starting from the versions that kale-rs was tested with, all notebooks share their builds.
-        let lock = workshop.join("Cargo.lock");
-        if lock.exists() { Ok(()) } else { cache::update(&lock, LOCK_FILE) }
+        write_runtime(&folder.join(CACHED.runtime)).map_err(cannot_build)?;
+        let cargo = Cargo { folder, target_directory: &self.cache.target(), dependencies, options };
+        let resolve = |is_patched: bool| {
+            if is_patched {
+                kale_candle::write(&corrected, dependencies.offline).map_err(cannot_correct)?;
+            }
+            update_file(&folder.join("Cargo.toml"), package.manifest(is_patched))
+                .map_err(cannot_build)?;
+            // Starting from the versions that kale-rs was tested with, all notebooks share their builds.
+            if !lock.exists() {
+                update_file(&lock, LOCK_FILE).map_err(cannot_build)?;
+            }
+            match dependencies.crates.is_empty() {
+                true => Ok(Vec::new()),
+                false => cargo.tree().map(|tree| Candle::all_in(&tree)),
+            }
+        };
+        let names_candle = dependencies.name_of_package("candle-core").is_some();
+        let mut candles = resolve(names_candle || package::is_patched(folder))?;
+        // Only resolving tells that some other crate depends on candle.
+        if candles.iter().any(Candle::can_be_patched) {
+            candles = resolve(true)?;
+        }
+        candles.retain(|candle| !candle.is_in(&corrected));
+        Ok((folder.clone(), candles))
     }
 
     /// Builds the program, repairing it for as long as that can help.
@@ -171,7 +198,7 @@ impl Build<'_> {
         let (mut repairs, mut errors) = (BTreeSet::new(), Failure::new());
         loop {
             let source = with_deep_stack(|| codegen::program(notebook, flow, &repairs));
-            cache::update(&workshop.join("src/main.rs"), &source.text).map_err(cannot_build)?;
+            update_file(&workshop.join("src/main.rs"), &source.text).map_err(cannot_build)?;
             let is_first = repairs.is_empty();
             let mut progress = |progress| {
                 if is_first {
@@ -217,13 +244,11 @@ impl Build<'_> {
         if cache::touch(&folder).is_err() {
             let staging = self.cache.program("unfinished");
             let program = Program::at(&staging);
-            let manifest = Package::new(self.flow, options, EXPORTED_RUNTIME).manifest;
-            cache::update(&program.source.join("Cargo.toml"), &manifest)?;
+            let package = Package::new(self.flow, options, EXPORTED);
+            let manifest = package.manifest(package::is_patched(workshop));
+            update_file(&program.source.join("Cargo.toml"), &manifest)?;
             for file in ["Cargo.lock", "src/main.rs"] {
-                cache::update(
-                    &program.source.join(file),
-                    &fs::read_to_string(workshop.join(file))?,
-                )?;
+                update_file(&program.source.join(file), &fs::read_to_string(workshop.join(file))?)?;
             }
             fs::copy(executable, &program.executable)?;
             fs::rename(&staging, &folder)?;

@@ -1,14 +1,33 @@
 //! The crate around a notebook's program.
 
+use std::fs;
+use std::path::Path;
+
 use toml::{Table, toml};
 
-use super::{BuildOptions, RUNTIME_VERSION, cuda};
+use super::{BuildOptions, RUNTIME_VERSION, candle, cuda};
 use crate::codegen::{CODECS, CRATE_NAME};
 use crate::digest::digest;
 use crate::flow::Flow;
 use crate::syntax::dependencies::{Dependencies, add_feature};
 
 pub(super) const PROFILE: &str = "notebook";
+
+/// Where a crate finds the sources that no registry has, from its own folder.
+#[derive(Clone, Copy)]
+pub(super) struct Places {
+    pub runtime: &'static str,
+    pub candle: &'static str,
+}
+
+pub(super) const CACHED: Places = Places { runtime: "../../runtime", candle: "../../candle" };
+pub(super) const EXPORTED: Places = Places { runtime: "kale", candle: "candle" };
+
+/// Whether the crate in `folder` is built with the corrected candle.
+pub(super) fn is_patched(folder: &Path) -> bool {
+    let manifest = fs::read_to_string(folder.join("Cargo.toml")).unwrap_or_default();
+    manifest.parse::<Table>().is_ok_and(|manifest| manifest.contains_key("patch"))
+}
 
 /// Adds the crates that generated code needs beside those that the notebook asks for.
 pub(crate) fn complete_dependencies(flow: &mut Flow) {
@@ -34,12 +53,20 @@ pub(crate) fn complete_dependencies(flow: &mut Flow) {
 /// A manifest, and a name that no other manifest has.
 pub(super) struct Package {
     pub name: String,
-    pub manifest: String,
+    manifest: Table,
+    places: Places,
 }
 
 impl Package {
-    /// The manifest finds the runtime in `runtime`, which is relative to it.
-    pub fn new(flow: &Flow, options: &BuildOptions, runtime: &str) -> Package {
+    pub fn manifest(&self, is_patched: bool) -> String {
+        let mut manifest = self.manifest.clone();
+        manifest
+            .extend(is_patched.then(|| ("patch".into(), candle::patch(self.places.candle).into())));
+        manifest.to_string()
+    }
+
+    pub fn new(flow: &Flow, options: &BuildOptions, places: Places) -> Package {
+        let runtime = places.runtime;
         let (mut asked, more_features) = (flow.dependencies.clone(), &options.features);
         if options.cuda.is_some() {
             cuda::enable(&mut asked, flow.trains());
@@ -91,7 +118,7 @@ impl Package {
             }
         }
         let package = name.clone();
-        let excluded = vec![runtime];
+        let excluded = vec![runtime, places.candle];
         let manifest = toml! {
             [package]
             name = package
@@ -118,6 +145,6 @@ impl Package {
         let manifest = Table::from_iter(
             manifest.into_iter().chain([("dependencies".into(), dependencies.into())]),
         );
-        Package { name, manifest: manifest.to_string() }
+        Package { name, manifest, places }
     }
 }

@@ -3,7 +3,10 @@
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use super::{CudaProgram, EXPORTED_RUNTIME, cache, sources, write_runtime};
+use kale_core::storage::update_file;
+
+use super::package::{self, EXPORTED};
+use super::{CudaProgram, sources, write_runtime};
 
 /// A built notebook. Its files never change.
 #[derive(Clone, Debug)]
@@ -34,8 +37,11 @@ impl Program {
     /// Writes a crate that cargo can build without kale-rs.
     pub fn export_source(&self, folder: &Path) -> io::Result<()> {
         for file in ["Cargo.toml", "Cargo.lock", "src/main.rs"] {
-            cache::update(&folder.join(file), &fs::read_to_string(self.source.join(file))?)?;
+            update_file(&folder.join(file), &fs::read_to_string(self.source.join(file))?)?;
         }
-        write_runtime(&folder.join(EXPORTED_RUNTIME))
+        if package::is_patched(folder) {
+            kale_candle::write(&folder.join(EXPORTED.candle), false)?;
+        }
+        write_runtime(&folder.join(EXPORTED.runtime))
     }
 }

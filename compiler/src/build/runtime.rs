@@ -3,9 +3,8 @@
 use std::path::Path;
 use std::{fs, io};
 
+use kale_core::storage::update_file;
 use toml::Table;
-
-use super::cache::update;
 
 /// Tells one version of the runtime from another.
 pub const RUNTIME_VERSION: &str = env!("KALE_RUNTIME_HASH");
@@ -34,11 +33,11 @@ pub fn write_runtime(folder: &Path) -> io::Result<()> {
         remove_outdated(folder, &Path::new(member).join("src"))?;
     }
     workspace.insert("members".into(), members.collect::<Vec<_>>().into());
-    update(
+    update_file(
         &folder.join("Cargo.toml"),
         &Table::from_iter([("workspace".into(), workspace.into())]).to_string(),
     )?;
-    sources.try_for_each(|(path, text)| update(&folder.join(path), text))
+    sources.try_for_each(|(path, text)| update_file(&folder.join(path), text))
 }
 
 /// rustc would refuse another version's `a.rs` beside this one's `a/mod.rs`.

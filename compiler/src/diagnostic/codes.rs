@@ -24,7 +24,7 @@ pub(crate) enum Code {
     BorrowedVariable = 306,
     RedefinedType = 307,
     Rustc = 308,
-    WrongGradient = 320,
+    UncorrectedCandle = 321,
 
     BadParameter = 401,
     NotAParameter = 402,

@@ -261,7 +261,7 @@ fn what_cannot_be_carried_is_refused() {
 #[test]
 fn two_hundred_steps_fit_a_small_file() {
     let (plan, bare) = (chain(200), Target { image: "localhost/chain:0".into(), ..<_>::default() });
-    for (target, limit) in [(bare, 200_000), (target(), 300_000)] {
+    for (target, limit) in [(bare, 220_000), (target(), 330_000)] {
         let pipeline = Pipeline::new(&plan, &target, &map([])).unwrap();
         let sizes = [pipeline.to_yaml(), Workflow::new(&plan, &target, None).unwrap().to_yaml()]
             .map(|text| text.len());

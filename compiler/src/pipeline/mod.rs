@@ -77,7 +77,6 @@ impl Pipeline {
         let mut flow =
             syntax::with_deep_stack(|| flow::analyse(&notebook, &outline, &mut diagnostics));
         build::complete_dependencies(&mut flow);
-        syntax::with_deep_stack(|| training::warn_of_pooling(&notebook, &flow, &mut diagnostics));
         let key = build::key_of(&notebook, &flow);
         let findings = findings(&key);
         let analysis = Some(Analysis { settings, outline, flow, key, diagnostics });

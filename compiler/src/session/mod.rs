@@ -116,10 +116,13 @@ impl Session {
     ) -> Result<Libraries, String> {
         let Session { notebook, flow } = &mut self;
         let mut build = Build { notebook, flow, key: "", progress, cache: Cache::of_user() };
-        let lines =
-            |error: Diagnostic| [error.message].into_iter().chain(error.notes).chain(error.help);
-        let built = build.libraries(features, recorder);
-        built.map_err(|errors| errors.into_iter().flat_map(lines).collect::<Vec<_>>().join("\n"))
+        build.libraries(features, recorder).map_err(plain_text)
+    }
+
+    /// Fails if the cells train, and would do so with a candle that lacks our corrections.
+    pub fn check_training(&self, libraries: &Libraries) -> Result<(), String> {
+        build::refusal(&self.flow, &libraries.uncorrected)
+            .map_or(Ok(()), |it| Err(plain_text(vec![it])))
     }
 
     /// An `.ipynb` file with the items as they are now, and one step that runs `code`.
@@ -147,4 +150,9 @@ impl Session {
         let draw = |error| self.notebook.render(&self.notebook.locate(error), false);
         errors.into_iter().map(draw).collect::<Vec<_>>().join("\n")
     }
+}
+
+fn plain_text(errors: Vec<Diagnostic>) -> String {
+    let lines = |it: Diagnostic| [it.message].into_iter().chain(it.notes).chain(it.help);
+    errors.into_iter().flat_map(lines).collect::<Vec<_>>().join("\n")
 }

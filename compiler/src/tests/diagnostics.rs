@@ -145,22 +145,3 @@ fn an_impl_that_may_take_over_a_call_above_gets_a_warning() {
     says("i32", "5.name();", "u8", &[]);
     says("u8", "fn no_code_has_run() {}", "i32", &[]);
 }
-
-#[test]
-fn candles_pooling_is_warned_of_only_where_a_notebook_trains() {
-    let model = ":dep candle-core = \"0.11\"
-use candle_core::{Result, Tensor};
-fn pool(x: &Tensor) -> Result<Tensor> {
-    // x.max_pool2d(2)
-    dbg!(kale::nn::max_pool2d(x, 2)?.max_pool2d(2))?;
-    Tensor::max_pool2d_with_stride(x, 2, 2)
-}";
-    assert_says(&[("", model)], &[]);
-    assert_says(
-        &[("", model), ("", "fn train(x: &Tensor) { pool(x).unwrap().backward(); }")],
-        &[
-            &["cell 1:5:38", "`max_pool2d` has a wrong gradient", "kale::nn::max_pool2d("],
-            &["cell 1:6:13", "`max_pool2d_with_stride`"],
-        ],
-    );
-}

@@ -72,6 +72,9 @@ fn compile(folder: &Folder, link: &Link, only_check: bool, offline: bool) -> Res
     let request = Request::new(dependencies.cloned().unwrap_or_default(), offline, &link.briefing);
     let mut libraries = libraries::find_or_build(folder, link, &request)?;
     libraries.externs.retain(|(name, _)| request.names(name));
+    if !libraries.uncorrected.is_empty() {
+        Session::of(&link.briefing.directory, &link.briefing.cells).check_training(&libraries)?;
+    }
     let layers = Layers::covering(folder, &request.rustc, &libraries)?;
 
     let (file, output) = (folder.join("cell/lib.rs"), folder.join("cell/libctx.so"));

@@ -185,6 +185,15 @@ fn unless_missing<T>(path: &Path, result: io::Result<T>) -> io::Result<Option<T>
     }
 }
 
+/// Writes a file unless it has this content already, since cargo rebuilds whatever is newer.
+pub fn update_file(path: &Path, content: impl AsRef<[u8]>) -> io::Result<()> {
+    if fs::read(path).is_ok_and(|old| old == content.as_ref()) {
+        return Ok(());
+    }
+    let written = fs::create_dir_all(path.parent().unwrap_or(path));
+    written.and_then(|()| fs::write(path, content)).map_err(|error| at(path, error))
+}
+
 /// Adds the path to an error, since the operating system's message lacks it.
 pub fn at(path: &Path, error: io::Error) -> io::Error {
     io::Error::new(error.kind(), format!("{}: {error}", path.display()))

@@ -44,6 +44,13 @@ pub(crate) enum Blob {
     Checkpoint,
     Weights,
     Card,
+    /// What the step must show, even if it does not follow the workers' logs.
+    Warnings,
+    /// What a rank above 0 hands to rank 0 as it ends.
+    Handover {
+        rank: usize,
+        attempt: usize,
+    },
     Log(usize),
     /// What the backend had of a host's log, in case that the host leaves none.
     SalvagedLog(usize),
@@ -82,6 +89,8 @@ impl Folder {
             Blob::Checkpoint => "checkpoint.safetensors".into(),
             Blob::Weights => "model.safetensors".into(),
             Blob::Card => "card.json".into(),
+            Blob::Warnings => "warnings.json".into(),
+            Blob::Handover { rank, attempt } => format!("attempt-{attempt}/rank-{rank}.handover"),
             Blob::Log(host) => format!("host-{host}.log"),
             Blob::SalvagedLog(host) => format!("host-{host}.salvaged.log"),
             Blob::Report(host) => format!("host-{host}.report.json"),

@@ -1,4 +1,4 @@
-//! What workers keep in their job's folder: curves, progress, a checkpoint and the trained model.
+//! What workers keep in their job's folder: curves, progress, warnings, a checkpoint and the trained model.
 
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
@@ -22,6 +22,7 @@ const PAUSE_PER_COPY: u32 = 20;
 pub struct Shelf {
     folder: Folder,
     job: String,
+    id: String,
     rank: usize,
     /// The count of changes that the stored curves reflect. Its lock keeps copies in order.
     stored: Arc<Mutex<u64>>,
@@ -32,13 +33,39 @@ pub(crate) struct Sharing(Shelf);
 
 impl Shelf {
     pub(crate) fn of_worker(job: &Handle, rank: usize) -> Shelf {
+        let id = format!("{}-{}", job.record.run, job.record.id);
         let (folder, job) = (job.folder.clone(), job.record.name.clone());
-        Shelf { folder, job, rank, stored: Arc::default() }
+        Shelf { folder, job, id, rank, stored: Arc::default() }
     }
 
     /// The job's name.
     pub fn job_name(&self) -> &str {
         &self.job
+    }
+
+    /// Tells this job from all others, those of other runs included.
+    pub fn job_id(&self) -> &str {
+        &self.id
+    }
+
+    /// Has the step that waits for the job print these.
+    pub fn save_warnings(&self, warnings: &[String]) -> Result<()> {
+        self.folder.write(Blob::Warnings, &warnings)
+    }
+
+    /// Leaves `bytes` for rank 0. Unlike a collective call, this does not wait for that rank.
+    pub fn hand_over(&self, attempt: usize, bytes: &[u8]) -> Result<()> {
+        self.folder.write_bytes(Blob::Handover { rank: self.rank, attempt }, bytes)
+    }
+
+    /// Waits for what `rank` hands over. If that rank fails, its supervisor ends this process too.
+    pub fn take_over(&self, rank: usize, attempt: usize) -> Result<Vec<u8>> {
+        let blob = Blob::Handover { rank, attempt };
+        while !self.folder.has(blob)? {
+            thread::sleep(PAUSE / 5);
+        }
+        let bytes = self.folder.read_bytes(blob)?;
+        self.folder.remove(blob).map(|()| bytes)
     }
 
     /// Replaces the job's checkpoint. A reader gets the old one or the new one, whole.
@@ -127,12 +154,19 @@ impl Handle {
         Ok(all)
     }
 
-    /// Puts the curves and the card of a job that has ended among the running step's outputs, once
-    /// in a process.
+    pub(crate) fn warnings(&self) -> Result<Vec<String>> {
+        Ok(self.folder.read(Blob::Warnings)?.unwrap_or_default())
+    }
+
+    /// Puts the warnings, the curves and the card of a job that has ended among the running step's
+    /// outputs, once in a process.
     pub(crate) fn show_training(&self) -> Result<()> {
         static SHOWN: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
         let key = self.folder.key(Blob::Record);
         if lock(&SHOWN).insert(key) {
+            for warning in self.warnings()? {
+                eprintln!("warning: job `{}`: {warning}", self.record.name);
+            }
             curves::show(&self.curves()?);
             self.card()?.inspect(|card| card.show());
         }

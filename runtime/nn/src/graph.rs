@@ -1,6 +1,6 @@
 //! How the kernels take part in candle's backward pass.
 //!
-//! candle adds each gradient to a new tensor of zeros, which for a large activation costs more than most layers do.
+//! candle's graph keeps every activation until the pass has ended, and adds gradients on one thread.
 //! So in candle's graph a layer is a tensor of one number, its *token*, that depends on the tokens of its inputs. That
 //! gives the order of the pass, while the gradients themselves go from mailbox to mailbox.
 //!
@@ -16,7 +16,9 @@ use std::collections::HashMap;
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::thread::{self, ThreadId};
 
-use candle_core::{CpuStorage, CustomOp1, DType, Device, Layout, Result, Shape, Tensor, TensorId};
+use candle_core::{
+    CpuStorage, CustomOp1, CustomOp3, DType, Device, Layout, Result, Shape, Tensor, TensorId,
+};
 use kale_kernels::Backward;
 
 use crate::backward::offer;
@@ -64,7 +66,10 @@ struct Link {
 
 impl Link {
     fn find(tensor: &Tensor) -> Option<Link> {
-        lock(&LINKS).get(&tensor.id()).cloned()
+        let link = lock(&LINKS).get(&tensor.id()).cloned()?;
+        // After a write in place, the gradient must follow that write, and `detach` makes a copy.
+        let address = |it: &Tensor| std::ptr::from_ref(&*it.storage_and_layout().0);
+        (address(tensor) == address(&tensor.detach())).then_some(link)
     }
 
     fn to(tensor: &Tensor) -> Result<Link> {
@@ -98,6 +103,10 @@ impl Saved {
         Saved(input.detach(), weight.detach())
     }
 
+    pub(crate) fn tensors(&self) -> [Tensor; 2] {
+        [self.0.clone(), self.1.clone()]
+    }
+
     pub(crate) fn lend<R>(&self, pass: &Pass, kernel: impl FnOnce(Backward) -> R) -> Result<R> {
         let (input, weight) = (&*values(&self.0)?, &*values(&self.1)?);
         let Pass { output, gradient, wanted } = *pass;
@@ -115,10 +124,12 @@ pub(crate) struct Output {
 
 impl Output {
     /// Makes it a tensor that depends on `inputs`. `backward` gives their gradients in the same order, and should hold
-    /// only detached tensors, so that outputs which no backward pass reads are freed early.
+    /// only detached tensors, so that outputs which no backward pass reads are freed early. Up to two of those are
+    /// named in `reads`, and it is an error if one of them changes before the backward pass.
     pub(crate) fn record<const N: usize>(
         self,
         inputs: [Option<&Tensor>; N],
+        reads: &[Tensor],
         backward: impl Fn(Pass) -> Result<[Option<Vec<f32>>; N]> + Send + Sync + 'static,
     ) -> Result<Tensor> {
         let links =
@@ -129,12 +140,19 @@ impl Output {
             return Tensor::from_vec(self.values, self.shape, &Device::Cpu);
         }
         let (mailbox, kept) = (Arc::new(Mailbox::default()), Arc::new(OnceLock::new()));
-        let token = Tensor::cat(&tokens, 0)?.apply_op1(Layer {
-            mailbox: mailbox.clone(),
-            inputs: links.iter().map(|link| Some(link.as_ref()?.mailbox.clone())).collect(),
-            output: kept.clone(),
-            backward: Box::new(move |pass| backward(pass).map(Vec::from)),
-        })?;
+        let tokens = Tensor::cat(&tokens, 0)?;
+        let [first, second] =
+            [0, 1].map(|index| reads.get(index).map_or_else(|| tokens.detach(), Tensor::clone));
+        let token = tokens.apply_op3(
+            &first,
+            &second,
+            Layer {
+                mailbox: mailbox.clone(),
+                inputs: links.iter().map(|link| Some(link.as_ref()?.mailbox.clone())).collect(),
+                output: kept.clone(),
+                backward: Box::new(move |pass| backward(pass).map(Vec::from)),
+            },
+        )?;
         let exit =
             Exit { mailbox: mailbox.clone(), values: Mutex::new(self.values), shape: self.shape };
         let output = token.apply_op1(exit)?;
@@ -189,16 +207,38 @@ struct Layer {
     backward: Box<Kernel>,
 }
 
-impl CustomOp1 for Layer {
+impl CustomOp3 for Layer {
     fn name(&self) -> &'static str {
         "kale::nn::layer"
     }
 
-    fn cpu_fwd(&self, _: &CpuStorage, _: &Layout) -> Result<(CpuStorage, Shape)> {
+    fn cpu_fwd(
+        &self,
+        _: &CpuStorage,
+        _: &Layout,
+        _: &CpuStorage,
+        _: &Layout,
+        _: &CpuStorage,
+        _: &Layout,
+    ) -> Result<(CpuStorage, Shape)> {
         token()
     }
 
-    fn bwd(&self, tokens: &Tensor, _: &Tensor, count: &Tensor) -> Result<Option<Tensor>> {
+    fn bwd(
+        &self,
+        tokens: &Tensor,
+        _: &Tensor,
+        _: &Tensor,
+        _: &Tensor,
+        count: &Tensor,
+    ) -> Result<(Option<Tensor>, Option<Tensor>, Option<Tensor>)> {
+        // A detached tensor joins the graph again only by a write in place.
+        if self.output.get().is_some_and(Tensor::track_op) {
+            return Err(failure(
+                "the output of a `kale::nn` layer has been changed in place, and its backward pass needs that output. \
+                 Change a copy instead",
+            ));
+        }
         let gradient = self.mailbox.collect(count)?;
         let (gradient, output) = (values(&gradient)?, self.output.get().map(values).transpose()?);
         let wanted: Vec<bool> = self.inputs.iter().map(Option::is_some).collect();
@@ -213,7 +253,7 @@ impl CustomOp1 for Layer {
                 input.post(Tensor::from_vec(gradient, length, &Device::Cpu)?);
             }
         }
-        receipt(tokens)
+        Ok((receipt(tokens)?, None, None))
     }
 }
 

@@ -19,6 +19,7 @@ pub mod variables;
 pub use clipping::clip_on_device;
 pub use device::onto;
 pub use labels::count_correct;
+pub use nn::pretrained::take_warnings;
 pub use values::{to_vec, with_values_mut};
 
 /// An error that says just `cause`. candle's own constructors may add a backtrace.

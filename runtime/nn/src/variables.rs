@@ -63,11 +63,8 @@ pub fn gradients_of(parameters: &[(String, Var)], gradients: &GradStore) -> Resu
         let missing = parameters.iter().filter(|(_, parameter)| gradients.get(parameter).is_none());
         let names: Vec<String> = missing.map(|(name, _)| format!("`{name}`")).collect();
         failure(format!(
-            "no gradient reaches {}. Either the model does not use it, or a later operation has no backward pass. \
-             In candle-nn, those are `softmax_last_dim`, `LayerNorm`, `RmsNorm` and the rotary operations: \
-             use `ops::softmax`, `kale::nn::layer_norm`, `ops::rms_norm_slow` and `rope_slow` instead. \
-             Most models of candle-transformers have them inside: train the same layers from `kale::nn`, \
-             as the example `fine_tuning.ipynb` does",
+            "no gradient reaches {}. The loss does not depend on it, or does so only through `detach`, an integer \
+             type or a copy into plain numbers such as `to_vec1`",
             names.join(", ")
         ))
     })

@@ -29,7 +29,7 @@ pub use kale_nn::{nn, optim};
 pub use life::work;
 #[doc(hidden)]
 pub use roles::probe;
-pub use roles::{Arguments, DataFn, ModelFn, ScheduleFn, ScoreFn, WorkerFn};
+pub use roles::{Arguments, DataFn, LossOutput, ModelFn, ScheduleFn, ScoreFn, WorkerFn};
 pub use stored::Travels;
 pub use trained::{Epoch, Trained};
 pub use worker::{DistributedOptimizer, Figures, Tally, Worker};
@@ -43,9 +43,18 @@ fn number(what: &str, tensor: &Tensor) -> Result<f64> {
 fn scalar(what: &str, tensor: &Tensor) -> Result<Tensor> {
     if tensor.elem_count() != 1 {
         return Err(failure(format!(
-            "{what} must be one number, the mean over the batch, but it has the shape {:?}",
+            "{what} must be one number, but it has the shape {:?}",
             tensor.dims()
         )));
     }
     tensor.detach().reshape(())?.to_dtype(DType::F64)
+}
+
+fn checked_weight(what: &str, weight: f64) -> Result<f64> {
+    match weight.is_finite() && weight >= 0.0 {
+        true => Ok(weight),
+        false => Err(failure(format!(
+            "the weight of {what} must be a finite number from 0, not {weight}"
+        ))),
+    }
 }

@@ -29,13 +29,18 @@ pub fn work(place: kale_jobs::Worker) -> std::result::Result<Vec<u8>, WorkerErro
     let mut worker = Worker::new(Box::new(ring), order.settings);
     (worker.local_rank, worker.local_size) = (place.local_rank, place.local_size);
     (worker.attempt, worker.may_restart) = (place.attempt, place.attempt < place.restarts);
-    worker.shelf = Some(place.shelf);
+    (worker.job_id, worker.shelf) = (place.shelf.job_id().into(), Some(place.shelf.clone()));
     // Only a job on GPUs starts its workers in the CUDA build.
     #[cfg(feature = "cuda")]
     if place.uses_gpu {
         worker.use_gpu().map_err(|error| blame(error, worker.lost_peer))?;
     }
-    carry_out(&order.task, &mut worker).map_err(|error| blame(error, worker.lost_peer))
+    let result = carry_out(&order.task, &mut worker);
+    let warnings = kale_nn::take_warnings();
+    if rank == 0 && !warnings.is_empty() {
+        place.shelf.save_warnings(&warnings).map_err(|error| blame(error, false))?;
+    }
+    result.map_err(|error| blame(error, worker.lost_peer))
 }
 
 fn carry_out(task: &Task, worker: &mut Worker) -> Result<Vec<u8>> {

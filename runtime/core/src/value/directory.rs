@@ -3,6 +3,7 @@
 //! It is stored as its entries in order of name: a kind, the name, and a file's length and bytes or
 //! a folder's entries. `END` closes a folder.
 
+use std::cell::RefCell;
 use std::ffi::OsStr;
 use std::fs::{self, DirBuilder, File, Permissions};
 use std::hash::{BuildHasher, RandomState};
@@ -11,6 +12,7 @@ use std::ops::Deref;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use super::{Decoder, Encoder, Store, Survey, damaged};
 use crate::storage::at;
@@ -26,7 +28,14 @@ const DEEPEST: usize = 100;
 ///
 /// Each step gets a copy at a path of its own, so hand on the `Directory` and not a path in it.
 /// Symbolic links are followed.
-pub struct Directory(PathBuf);
+pub struct Directory(Arc<Temporary>);
+
+struct Temporary(PathBuf);
+
+thread_local! {
+    /// Set while [`Directory::stored_during`] runs.
+    static STORED: RefCell<Option<Vec<Directory>>> = const { RefCell::new(None) };
+}
 
 impl Directory {
     /// An empty folder.
@@ -35,7 +44,7 @@ impl Directory {
             format!("{}{:016x}", prefix(std::process::id()), RandomState::new().hash_one(()));
         let path = std::path::absolute(std::env::temp_dir())?.join(name);
         DirBuilder::new().mode(0o700).create(&path).map_err(|error| at(&path, error))?;
-        Ok(Directory(path))
+        Ok(Directory(Arc::new(Temporary(path))))
     }
 
     /// A copy of the folder at `path`, as it is now.
@@ -47,7 +56,37 @@ impl Directory {
 
     /// Where it is in this step.
     pub fn path(&self) -> &Path {
-        &self.0
+        &self.0.0
+    }
+
+    /// Also gives each directory that `action` has saved or loaded, in that order.
+    #[doc(hidden)]
+    pub fn stored_during<R>(action: impl FnOnce() -> R) -> (R, Vec<Directory>) {
+        let outer = STORED.replace(Some(Vec::new()));
+        (action(), STORED.replace(outer).unwrap_or_default())
+    }
+
+    fn note_as_stored(&self) {
+        STORED.with_borrow_mut(|all| {
+            all.iter_mut().for_each(|it| it.push(Directory(self.0.clone())))
+        });
+    }
+
+    /// The files at any depth, by their paths within it.
+    #[doc(hidden)]
+    pub fn files(&self) -> io::Result<Vec<(PathBuf, fs::Metadata)>> {
+        let (mut files, mut folders) = (Vec::new(), vec![(self.to_path_buf(), 0)]);
+        while let Some((folder, depth)) = folders.pop() {
+            for (path, metadata) in entries(&folder, depth)? {
+                match metadata.is_dir() {
+                    true => folders.push((path, depth + 1)),
+                    false => {
+                        files.push((path.strip_prefix(self).unwrap_or(&path).into(), metadata))
+                    }
+                }
+            }
+        }
+        Ok(files)
     }
 
     /// Makes a stored directory's files in `folder`, which is empty.
@@ -157,17 +196,19 @@ impl<M> Store<M> for Directory {
     }
 
     fn save(&self, out: &mut Encoder<'_>) -> io::Result<()> {
+        self.note_as_stored();
         pack(self, 0, out)
     }
 
     fn load(input: &mut Decoder<'_>) -> io::Result<Self> {
         let directory = Directory::new()?;
         Directory::unpack(input, &directory)?;
+        directory.note_as_stored();
         Ok(directory)
     }
 }
 
-impl Drop for Directory {
+impl Drop for Temporary {
     fn drop(&mut self) {
         let _ = fs::remove_dir_all(&self.0);
     }
@@ -177,18 +218,18 @@ impl Deref for Directory {
     type Target = Path;
 
     fn deref(&self) -> &Path {
-        &self.0
+        self.path()
     }
 }
 
 impl AsRef<Path> for Directory {
     fn as_ref(&self) -> &Path {
-        &self.0
+        self.path()
     }
 }
 
 impl std::fmt::Debug for Directory {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_tuple("Directory").field(&self.0).finish()
+        f.debug_tuple("Directory").field(&self.path()).finish()
     }
 }

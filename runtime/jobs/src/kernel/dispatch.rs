@@ -22,6 +22,7 @@ const LIVE_POINTS: usize = 100;
 pub(super) enum Dispatch {
     Progress(curves::Progress),
     Curves(Vec<Curve>),
+    Warnings(Vec<String>),
     End {
         status: Status,
         /// The key of the result in the run's store, if the job has one.
@@ -59,6 +60,7 @@ pub fn carry_out(order: &[u8]) -> Result<()> {
         })
     })?;
     send_news(handle, usize::MAX)?;
+    Dispatch::Warnings(handle.warnings()?).send();
     let result = handle.folder.has(Blob::Result)?.then(|| handle.folder.key(Blob::Result));
     Dispatch::End { status: status.clone(), result }.send();
     handle.folder.mark(Blob::Answered)?;

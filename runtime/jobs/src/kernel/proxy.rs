@@ -42,6 +42,7 @@ impl Proxy {
             }
             Some(Dispatch::Progress(progress)) => folder.write(Blob::Progress, &progress)?,
             Some(Dispatch::Curves(curves)) => folder.write(Blob::Curves(0), &curves)?,
+            Some(Dispatch::Warnings(warnings)) => folder.write(Blob::Warnings, &warnings)?,
             Some(Dispatch::End { status, result }) => {
                 self.ending = Some(match status {
                     Status::Succeeded => match result.map_or(Ok(()), |key| self.receive(&key)) {

@@ -56,6 +56,7 @@ fn apply(
     let saved = (!is_kept).then(|| input.detach());
     Output { values: result, shape: input.shape().clone(), is_kept }.record(
         [Some(&input)],
+        saved.clone().as_slice(),
         move |pass| {
             let input = saved.as_ref().map(values).transpose()?;
             Ok([Some(activation.backward(

@@ -138,12 +138,16 @@ impl BatchNorm {
         let (saved, offsets) = (Saved::new(&input, &weight), bias.to_vec1::<f32>()?);
         let is_kept = self.relu && shortcut.is_some();
         let output = Output { values: result, shape: input.shape().clone(), is_kept };
-        output.record([Some(&input), Some(&weight), Some(&bias), shortcut.as_ref()], move |pass| {
-            let (found, shortcut) = saved.lend(&pass, |given| {
-                shape.backward(cpu(), given, (&offsets, &statistics), pass.wanted[3])
-            })?;
-            Ok([found.input, Some(found.weight), Some(found.bias), shortcut])
-        })
+        output.record(
+            [Some(&input), Some(&weight), Some(&bias), shortcut.as_ref()],
+            &saved.tensors(),
+            move |pass| {
+                let (found, shortcut) = saved.lend(&pass, |given| {
+                    shape.backward(cpu(), given, (&offsets, &statistics), pass.wanted[3])
+                })?;
+                Ok([found.input, Some(found.weight), Some(found.bias), shortcut])
+            },
+        )
     }
 
     /// candle's own layer cannot train in half precision.

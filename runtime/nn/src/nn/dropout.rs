@@ -63,8 +63,11 @@ pub fn dropout(input: &Tensor, probability: f32) -> Result<Tensor> {
     }
     let input = input.contiguous()?;
     let result = mask.apply(cpu(), &values(&input)?);
-    Output { values: result, shape: input.shape().clone(), is_kept: false }
-        .record([Some(&input)], move |pass| Ok([Some(mask.apply(cpu(), pass.gradient))]))
+    Output { values: result, shape: input.shape().clone(), is_kept: false }.record(
+        [Some(&input)],
+        &[],
+        move |pass| Ok([Some(mask.apply(cpu(), pass.gradient))]),
+    )
 }
 
 /// [`dropout`] in training, and nothing otherwise.

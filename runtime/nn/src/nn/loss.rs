@@ -2,6 +2,7 @@
 
 use candle_core::{Result, Tensor};
 
+pub use super::classes::Classes;
 use crate::device::onto;
 use crate::failure;
 use crate::graph::Output;
@@ -17,19 +18,17 @@ pub fn cross_entropy(scores: &Tensor, labels: &Tensor) -> Result<Tensor> {
         return candle_nn::loss::cross_entropy(&scores, &for_candle(labels, &scores)?);
     }
     let (loss, gradient) = kale_kernels::cross_entropy(cpu(), &values(&scores)?, &numbers);
-    Output { values: vec![loss], shape: ().into(), is_kept: false }
-        .record([Some(&scores)], move |pass| {
-            Ok([Some(gradient.iter().map(|slope| slope * pass.gradient[0]).collect())])
-        })
+    Output { values: vec![loss], shape: ().into(), is_kept: false }.record(
+        [Some(&scores)],
+        &[],
+        move |pass| Ok([Some(gradient.iter().map(|slope| slope * pass.gradient[0]).collect())]),
+    )
 }
 
 /// The cross-entropy of `scores` from before any sigmoid, and `targets` from 0 to 1 in the same shape.
-/// Unlike candle-nn's, it stays finite for large scores.
 pub fn binary_cross_entropy_with_logit(scores: &Tensor, targets: &Tensor) -> Result<Tensor> {
-    let targets = onto(targets, scores.device())?;
-    let rest = (scores.abs()?.neg()?.exp()? + 1.0)?.log()?;
-    // candle's `relu` and `abs` both take the slope from the right at 0, which makes the sum's slope right there.
-    ((scores.relu()? - (scores * targets.to_dtype(scores.dtype())?)?)? + rest)?.mean_all()
+    let targets = onto(targets, scores.device())?.to_dtype(scores.dtype())?;
+    candle_nn::loss::binary_cross_entropy_with_logit(scores, &targets)
 }
 
 /// The mean of the squared differences.

@@ -3,6 +3,7 @@
 mod accuracy;
 mod activation;
 mod batch_norm;
+mod classes;
 mod conv;
 mod conv_fallback;
 mod dropout;
@@ -11,7 +12,7 @@ mod layer_norm;
 mod linear;
 pub mod loss;
 mod pool;
-mod pretrained;
+pub(crate) mod pretrained;
 mod weighted;
 
 use candle_core::{Result, Tensor};

@@ -103,10 +103,11 @@ fn pool(images: &Tensor, window: Window, averages: bool) -> Result<Tensor> {
         return by_candle(&images, shape)?.reshape(dims);
     }
     let (result, winners) = shape.forward(cpu(), &values(&images)?);
-    Output { values: result, shape: dims.into(), is_kept: false }
-        .record([Some(&images)], move |pass| {
-            Ok([Some(shape.backward(cpu(), pass.gradient, winners.as_deref()))])
-        })
+    Output { values: result, shape: dims.into(), is_kept: false }.record(
+        [Some(&images)],
+        &[],
+        move |pass| Ok([Some(shape.backward(cpu(), pass.gradient, winners.as_deref()))]),
+    )
 }
 
 /// Copies each window into a row, and reduces the rows.

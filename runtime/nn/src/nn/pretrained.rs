@@ -1,5 +1,6 @@
 //! Starting from weights that have been trained before.
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 
 use candle_core::{Result, Tensor};
@@ -7,9 +8,13 @@ use candle_nn::VarMap;
 
 use crate::{failure, variables};
 
+thread_local! {
+    static WARNINGS: RefCell<Vec<String>> = RefCell::default();
+}
+
 /// Sets each variable to the tensor of its name, and gives the names of those that have none, such as a new head's.
 ///
-/// Tensors that no variable is named after are ignored. It is an error if a shape differs or no name matches, and
+/// Tensors that no variable is named after get a warning. It is an error if a shape differs or no name matches, and
 /// then nothing changes.
 pub fn start_from<'a>(
     variables: &VarMap,
@@ -42,7 +47,21 @@ pub fn start_from<'a>(
         let values = tensors[name].to_dtype(variable.dtype())?.to_device(variable.device())?;
         variable.set(&values)?;
     }
+    let unused = tensors.keys().filter(|&&name| known.iter().all(|(known, _)| known != name));
+    let unused = Vec::from_iter(unused.map(|name| format!("`{name}`")));
+    if !unused.is_empty() {
+        let names = unused.join(", ");
+        let warning =
+            format!("these pretrained tensors match no parameter, and are not used: {names}");
+        eprintln!("warning: {warning}");
+        WARNINGS.with_borrow_mut(|all| all.push(warning));
+    }
     Ok(new)
+}
+
+/// The warnings that this thread has printed since the last call. A worker passes them to its step.
+pub fn take_warnings() -> Vec<String> {
+    WARNINGS.take()
 }
 
 #[cfg(test)]
@@ -72,6 +91,7 @@ mod tests {
         assert!(error.to_string().contains("`body.weight` has the shape [1, 2] in"), "{error}");
 
         assert_eq!(start(&[("body.weight", &[1, 2]), ("unused", &[3])])?, ["body.bias"]);
+        assert!(matches!(&take_warnings()[..], [only] if only.ends_with("not used: `unused`")));
         assert_eq!(to_vec::<f32>(layer.weight())?, [1.0, 1.0]);
         assert_eq!(to_vec::<f32>(layer.bias().unwrap())?, bias);
         Ok(())

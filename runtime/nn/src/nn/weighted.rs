@@ -32,7 +32,7 @@ impl Weighted<'_> {
         );
         let saved = Saved::new(&input, &weight);
         let output = Output { values: result, shape: self.shape, is_kept: self.relu };
-        output.record([Some(&input), Some(&weight), bias.as_ref()], move |pass| {
+        output.record([Some(&input), Some(&weight), bias.as_ref()], &saved.tensors(), move |pass| {
             let found = saved.lend(&pass, |given| backward(given, &note))?;
             Ok([found.input, Some(found.weight), Some(found.bias)])
         })

@@ -13,7 +13,9 @@ use crate::optim::Method;
 use crate::order::Task;
 use crate::roles::{Call, LOSSES};
 use crate::worker::COUNTS;
-use crate::{Arguments, DataFn, ModelFn, Schedule, ScheduleFn, ScoreFn, Trained, Travels};
+use crate::{
+    Arguments, DataFn, LossOutput, ModelFn, Schedule, ScheduleFn, ScoreFn, Trained, Travels,
+};
 
 /// Trains a model on one worker or many. Unless told otherwise, it trains a classifier with Adam on the cross-entropy.
 ///
@@ -105,13 +107,28 @@ impl<ModelArgs: Arguments, DataArgs: Arguments> JobBuilder<Fit<ModelArgs, DataAr
         self
     }
 
-    /// What training makes small: the mean over a batch, from a `fn` of the notebook or of `kale::nn::loss`.
-    pub fn loss(mut self, loss: impl ScoreFn<Tensor>) -> Self {
+    /// What training minimises: a `fn` of the notebook or of `kale::nn::loss`. One that returns a mean with its weight,
+    /// such as the number of tokens, needs no exchange of outputs between workers.
+    pub fn loss<Output: LossOutput>(mut self, loss: impl ScoreFn<Output>) -> Self {
         self.form.calls.loss = Some(self.score(&loss));
         self
     }
 
-    /// A further mean to report for each epoch. A classifier has `accuracy` anyway.
+    /// A label that counts neither in the cross-entropy or `nll`, nor in the accuracy.
+    pub fn ignore_index(mut self, label: impl TryInto<i64> + Display) -> Self {
+        let fault = format!("`.ignore_index({label})` must fit an `i64`");
+        self.form.recipe.ignore_index = label.try_into().ok();
+        self.faults.extend(self.form.recipe.ignore_index.is_none().then_some(fault));
+        self
+    }
+
+    /// How much a label of each class counts in the cross-entropy or `nll`.
+    pub fn class_weights<W: Into<f64>>(mut self, weights: impl IntoIterator<Item = W>) -> Self {
+        self.form.recipe.class_weights = Some(weights.into_iter().map(W::into).collect());
+        self
+    }
+
+    /// A further figure to report for each epoch. A classifier has `accuracy` anyway.
     pub fn metric<Output>(mut self, name: &str, metric: impl ScoreFn<Output>) -> Self {
         let is_taken = self.form.calls.metrics.iter().any(|(taken, _)| taken == name);
         if is_taken
@@ -173,6 +190,14 @@ impl<ModelArgs: Arguments, DataArgs: Arguments> JobBuilder<Fit<ModelArgs, DataAr
         let Fit { calls, recipe, .. } = &self.form;
         self.faults.extend(lacks_argument::<ModelArgs>(&calls.model, "model_arg"));
         self.faults.extend(lacks_argument::<DataArgs>(&calls.data, "data_arg"));
+        let has_classes = recipe.ignore_index.is_some() || recipe.class_weights.is_some();
+        if has_classes && calls.class_loss().is_none() {
+            self.faults.push(
+                "`.ignore_index(…)` and `.class_weights(…)` apply to `cross_entropy` and `nll`. \
+                 In a loss of your own, use `kale::nn::loss::Classes`"
+                    .into(),
+            );
+        }
         if recipe.watched.is_some() && recipe.patience.is_none() {
             self.faults.push("choosing the best epoch needs `.stop_early(…)`".into());
         }

@@ -21,6 +21,19 @@ pub(super) struct Entry {
     pub means: Vec<Mean>,
 }
 
+impl Entry {
+    /// Gives the loss times its weight, and that weight.
+    pub fn add_to(&self, tally: &mut Tally) -> Result<[f64; 2]> {
+        let means = read(&self.means)?;
+        if self.examples > 0 {
+            tally.add(self.examples, &[]);
+        }
+        means.iter().for_each(|&(name, mean, weight)| tally.add_weighted(name, mean, weight));
+        let loss = means.first().filter(|(.., weight)| *weight > 0.0);
+        Ok(loss.map_or([0.0; 2], |&(_, loss, weight)| [loss * weight, weight]))
+    }
+}
+
 /// Every worker's has the same steps.
 #[derive(Default)]
 pub(super) struct Ledger(Vec<Entry>);
@@ -34,21 +47,19 @@ impl Ledger {
         self.0.len() >= MOST_STEPS
     }
 
-    /// Moves the figures to `tally`, and gives each step with its loss over all workers. This is collective.
+    /// Moves the figures to `tally`, and gives each step that has a loss with that of all workers. This is collective.
     pub fn settle(&mut self, worker: &mut Worker, tally: &mut Tally) -> Result<Vec<(Entry, f64)>> {
         if self.0.is_empty() {
             return Ok(Vec::new());
         }
         let mut totals = Vec::new();
-        for Entry { examples, means, .. } in &self.0 {
-            let means = read(means)?;
-            tally.add(*examples, &means);
-            let loss = means.first().map_or(0.0, |(_, loss)| *loss);
-            totals.extend([loss * *examples as f64, *examples as f64]);
+        for entry in &self.0 {
+            totals.extend(entry.add_to(tally)?);
         }
         let totals = Tensor::new(totals, &Device::Cpu)?;
         let totals = worker.reduce("the last steps' losses", &totals, Reduction::Sum)?;
         let totals = totals.to_vec1::<f64>()?;
-        Ok(self.0.drain(..).zip(totals.chunks(2).map(|sums| sums[0] / sums[1])).collect())
+        let steps = self.0.drain(..).zip(totals.chunks(2)).filter(|(_, sums)| sums[1] > 0.0);
+        Ok(steps.map(|(entry, sums)| (entry, sums[0] / sums[1])).collect())
     }
 }

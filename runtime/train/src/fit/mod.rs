@@ -1,29 +1,36 @@
 //! The training loop that every worker of [`distribute`](crate::distribute) runs.
 
+mod collector;
+mod joint_loss;
 mod ledger;
+mod predictions;
 mod recipe;
 mod scoring;
+mod state;
 mod stopping;
 #[cfg(test)]
 mod tests;
 
 use std::time::{Duration, Instant};
 
-use candle_core::{ModuleT, Result};
+use candle_core::{ModuleT, Result, Tensor};
 use candle_nn::VarMap;
 use kale_core::curves::{Progress, log_curve, set_progress};
 use kale_nn::onto;
 
+use self::collector::Collector;
 use self::ledger::{Entry, Ledger};
+use self::predictions::Predictions;
 pub use self::recipe::Schedule;
 pub(crate) use self::recipe::{Calls, Recipe, StoredMethod};
-use self::scoring::{Scoring, read};
+use self::scoring::{LOSS, Loss, Mean, Scoring, read};
+use self::state::State;
 use self::stopping::Best;
 use crate::data::Feed;
+use crate::nn::loss::Classes;
 use crate::optim::Optimizer;
 use crate::roles::{Call, CreateModel, LoadData, Rate, Score, find};
-use crate::stored::{from_bytes, stored, to_bytes};
-use crate::worker::{Extras, Part};
+use crate::worker::{Part, Stepped};
 use crate::{Data, DistributedOptimizer, Tally, Trained, Worker, card, failure, nn};
 
 /// How long a log may stay silent within an epoch.
@@ -37,33 +44,38 @@ struct Parts {
     validation: Option<Data>,
     scoring: Scoring,
     schedule: Option<&'static Rate>,
+    /// The most bytes of outputs that the workers exchange: for a step's loss, and for an epoch's metrics.
+    limits: (usize, usize),
 }
+
+const LIMITS: (usize, usize) = (joint_loss::MOST_BYTES, collector::MOST_BYTES);
 
 /// Calls the notebook's functions, and trains with what they give.
 pub(crate) fn run(worker: &mut Worker, calls: &Calls, recipe: &Recipe) -> Result<Trained> {
     let load = |call: &Call| call.with(|function: &LoadData, argument| function(argument));
-    let score = |call: &Call| -> Score {
-        let call = call.clone();
-        Box::new(move |outputs, targets| {
-            call.with(|function: &Score, _| function(outputs, targets))
-        })
-    };
     let weights = VarMap::new();
     let builder = worker.var_builder(&weights);
-    let metrics = calls.metrics.iter().map(|(name, call)| (name.clone(), score(call)));
+    let metrics = calls.metrics.iter().map(|(name, call)| Ok((name.clone(), Score::of(call)?)));
+    let loss = match (calls.class_loss(), &calls.loss) {
+        (None, Some(call)) => Loss::Other(Score::of(call)?),
+        (of_classes, _) => of_classes.unwrap_or_default(),
+    };
+    let classes =
+        Classes { ignore_index: recipe.ignore_index, weights: recipe.class_weights.clone() };
     let parts = Parts {
         data: load(&calls.data)?,
         validation: calls.validation.as_ref().map(load).transpose()?,
         model: calls.model.with(|function: &CreateModel, argument| function(builder, argument))?,
         weights,
-        scoring: Scoring { loss: calls.loss.as_ref().map(score), metrics: metrics.collect() },
+        scoring: Scoring { loss, classes, metrics: metrics.collect::<Result<_>>()? },
+        limits: LIMITS,
         schedule: calls.schedule.as_ref().map(|call| find(&call.function)).transpose()?,
     };
     fit(worker, recipe, parts)
 }
 
 fn fit(worker: &mut Worker, recipe: &Recipe, parts: Parts) -> Result<Trained> {
-    let Parts { weights, model, data, validation, scoring, schedule } = parts;
+    let Parts { weights, model, data, validation, scoring, schedule, limits } = parts;
     let feed = Feed::new(worker, data, recipe.batch_size)?;
     let validation =
         validation.map(|data| Feed::new(worker, data, recipe.batch_size)).transpose()?;
@@ -87,8 +99,8 @@ fn fit(worker: &mut Worker, recipe: &Recipe, parts: Parts) -> Result<Trained> {
         ),
         None => println!("training on a stream of batches"),
     }
-    let state =
-        State { pace: (recipe.batch_size, feed.examples(), worker.seed()), ..State::default() };
+    let state = State::new(recipe.batch_size, feed.examples(), worker.seed());
+    let collector = Collector::new(scoring.unknown_metrics(), false, limits.1 / worker.size());
     let (tally, signature) = (Tally::start(), None);
     Training {
         worker,
@@ -102,6 +114,8 @@ fn fit(worker: &mut Worker, recipe: &Recipe, parts: Parts) -> Result<Trained> {
         optimizer,
         state,
         tally,
+        collector,
+        limits,
         ledger: Ledger::default(),
         signature,
     }
@@ -120,24 +134,12 @@ struct Training<'a> {
     optimizer: DistributedOptimizer,
     state: State,
     tally: Tally,
+    collector: Collector,
+    limits: (usize, usize),
     ledger: Ledger,
     /// As JSON, once this worker has had a batch.
     signature: Option<String>,
 }
-
-/// Where the loop stands. The epoch is the length of the worker's history.
-#[derive(Default)]
-struct State {
-    /// The batch size, the number of examples and the seed, which give a step its place in the data.
-    pace: (usize, Option<usize>, u64),
-    step: usize,
-    step_in_epoch: usize,
-    pass: usize,
-    step_in_pass: usize,
-    best: Option<Best>,
-}
-
-stored!(State { pace, step, step_in_epoch, pass, step_in_pass, best });
 
 impl Training<'_> {
     fn run(mut self) -> Result<Trained> {
@@ -212,35 +214,44 @@ impl Training<'_> {
         let (rank, number) = (self.worker.rank(), self.state.step + 1);
         self.optimizer.learning_rate = self.learning_rate()?;
         nn::seed_dropout(self.worker.seed(), rank as u64, number as u64);
-        let (loss, examples, means) =
-            match self.feed.at(self.state.pass, self.state.step_in_pass)? {
-                None => (self.optimizer.take_step(self.worker, Part::Nothing)?, 0, Vec::new()),
-                Some((inputs, targets)) => {
-                    let inputs = onto(&inputs, self.worker.device())?;
-                    let (outputs, examples) =
-                        (self.model.forward_t(&inputs, true)?, targets.dim(0)?);
-                    if self.signature.is_none() {
-                        self.signature =
-                            serde_json::to_string(&card::signature(&inputs, &outputs)).ok();
-                    }
-                    let (loss, means) = self.scoring.score(&outputs, &targets)?;
-                    // Weighted, so that the mean over workers is the mean over examples when shares are unequal.
-                    let weight = examples as f64 / self.recipe.batch_size as f64;
-                    let part = Part::UnreadLoss(&loss, weight);
-                    (self.optimizer.take_step(self.worker, part)?, examples, means)
-                }
-            };
-        let Some(loss) = loss else { return Ok(false) };
+        let batch = self.feed.at(self.state.pass, self.state.step_in_pass)?;
+        let batch = batch.map(|(inputs, targets)| self.predict(&inputs, targets)).transpose()?;
+        let loss = match self.scoring.unknown_loss().filter(|_| self.worker.size() > 1) {
+            Some(loss) => joint_loss::of(self.worker, loss, batch.as_ref(), self.limits.0)?,
+            None => {
+                batch.as_ref().map(|it| self.scoring.loss(&it.outputs, &it.targets)).transpose()?
+            }
+        };
+        let (mut part, mut examples, mut means) = (Part::Nothing, 0, Vec::new());
+        if let Some((batch, loss)) = batch.as_ref().zip(loss.as_ref()) {
+            // Only the ratios between the workers' weights matter. Most are 1 this way.
+            part = Part::UnreadLoss(&loss.0, loss.1 / self.recipe.batch_size as f64);
+            (examples, means) = (batch.examples(), vec![Mean::new(LOSS, loss)?]);
+            means.extend(self.scoring.means(&batch.outputs, &batch.targets)?);
+            self.collector.add(batch, self.worker.device(), &mut self.tally)?;
+        }
+        let loss = match self.optimizer.take_step(self.worker, part)? {
+            Stepped::NoData => return Ok(false),
+            Stepped::NoWeight => None,
+            Stepped::Loss(loss) => Some(loss),
+        };
         let entry = Entry { number, learning_rate: self.optimizer.learning_rate, examples, means };
         if self.worker.is_on_device() {
             self.ledger.add(entry);
         } else {
-            if examples > 0 {
-                self.tally.add(examples, &read(&entry.means)?);
-            }
-            self.log(&entry, loss)?;
+            entry.add_to(&mut self.tally)?;
+            loss.map(|loss| self.log(&entry, loss)).transpose()?;
         }
         Ok(true)
+    }
+
+    fn predict(&mut self, inputs: &Tensor, targets: Tensor) -> Result<Predictions> {
+        let inputs = onto(inputs, self.worker.device())?;
+        let outputs = self.model.forward_t(&inputs, true)?;
+        if self.signature.is_none() {
+            self.signature = serde_json::to_string(&card::signature(&inputs, &outputs)).ok();
+        }
+        Ok(Predictions { outputs, targets })
     }
 
     /// Reads the figures that steps have left on the device.
@@ -282,24 +293,41 @@ impl Training<'_> {
 
     fn end_epoch(&mut self) -> Result<()> {
         self.worker.weigh_statistics(&self.weights, self.tally.examples())?;
-        if let Some(feed) = &mut self.validation {
-            for step in 0.. {
-                let Some((inputs, targets)) = feed.at(0, step)? else { break };
-                let inputs = onto(&inputs, self.worker.device())?;
-                let (_, means) =
-                    self.scoring.score(&self.model.forward_t(&inputs, false)?, &targets)?;
-                self.tally.add_validation(targets.dim(0)?, &read(&means)?);
-            }
-        }
+        self.collector.finish(self.worker, &mut self.tally)?;
+        self.validate()?;
         let tally = std::mem::replace(&mut self.tally, Tally::start());
         let figures = self.worker.end_epoch_of(tally, Some(self.recipe.epochs))?;
         if self.validation.is_some() && !figures.contains_key("validation_loss") {
-            return Err(failure("the stream for validation gave no batch on any worker"));
+            return Err(failure(
+                "the validation data has no batch on any worker, or no label that counts",
+            ));
         }
         self.state.best =
             Best::after(self.state.best.take(), self.recipe, &figures, &self.weights)?;
         self.state.step_in_epoch = 0;
         Ok(())
+    }
+
+    fn validate(&mut self) -> Result<()> {
+        let Training { validation: Some(feed), scoring, worker, tally, .. } = self else {
+            return Ok(());
+        };
+        let mut unknown = scoring.unknown_metrics();
+        unknown.extend(scoring.unknown_loss().map(|loss| (LOSS.into(), loss.clone())));
+        let mut collector = Collector::new(unknown, true, self.limits.1 / worker.size());
+        for step in 0.. {
+            let Some((inputs, targets)) = feed.at(0, step)? else { break };
+            let outputs = self.model.forward_t(&onto(&inputs, worker.device())?, false)?.detach();
+            let mut means = scoring.means(&outputs, &targets)?;
+            if scoring.unknown_loss().is_none() {
+                means.push(Mean::new(LOSS, &scoring.loss(&outputs, &targets)?)?);
+            }
+            for (name, mean, weight) in read(&means)? {
+                tally.add_weighted(&format!("validation_{name}"), mean, weight);
+            }
+            collector.add(&Predictions { outputs, targets }, worker.device(), tally)?;
+        }
+        collector.finish(worker, tally)
     }
 
     fn label(&self) -> String {
@@ -318,30 +346,5 @@ impl Training<'_> {
             println!("{}, step {}{of}", self.label(), self.state.step_in_epoch);
             *last_line = Instant::now();
         }
-    }
-
-    fn save(&mut self) -> Result<()> {
-        self.settle()?;
-        let extras = || {
-            let own = to_bytes(&(self.tally.sums.clone(), self.signature.clone()))?;
-            Ok(Extras { shared: to_bytes(&self.state)?, own })
-        };
-        self.worker.save_with(self.state.step, &self.weights, &self.optimizer.state(), extras)
-    }
-
-    fn restore(&mut self) -> Result<()> {
-        let Some((_, extras)) = self.worker.restore_with(&self.weights, &self.optimizer.state())?
-        else {
-            self.tally = Tally::start();
-            return Ok(());
-        };
-        let state =
-            from_bytes::<State>(&extras.shared).ok().filter(|state| state.pace == self.state.pace);
-        self.state = state.ok_or_else(|| {
-            failure("the checkpoint is of a job with another batch size, number of examples or seed, or of a loop of your own")
-        })?;
-        let (sums, signature) = from_bytes(&extras.own)?;
-        (self.tally, self.signature) = (Tally::resume(sums), signature);
-        Ok(())
     }
 }

@@ -5,6 +5,7 @@ use std::f64::consts::PI;
 
 use candle_core::Tensor;
 
+use super::scoring::Loss;
 use crate::Travels;
 use crate::optim::Method;
 use crate::roles::Call;
@@ -28,6 +29,8 @@ pub(crate) struct Recipe {
     /// In steps. There is one after each epoch anyway.
     pub checkpoint_every: Option<usize>,
     pub pretrained: Option<BTreeMap<String, Tensor>>,
+    pub ignore_index: Option<i64>,
+    pub class_weights: Option<Vec<f64>>,
 }
 
 /// The notebook's functions that training calls.
@@ -41,6 +44,17 @@ pub(crate) struct Calls {
 }
 
 impl Calls {
+    /// The loss, if it is one over class numbers.
+    pub fn class_loss(&self) -> Option<Loss> {
+        match self.loss.as_ref().map(|call| call.function.replace(' ', "")).as_deref() {
+            None | Some("nn::loss::cross_entropy" | "candle_nn::loss::cross_entropy") => {
+                Some(Loss::CrossEntropy)
+            }
+            Some("nn::loss::nll" | "candle_nn::loss::nll") => Some(Loss::Nll),
+            Some(_) => None,
+        }
+    }
+
     /// Whether an epoch can have `figure`. Only the data shows whether it has an accuracy.
     pub fn may_give(&self, figure: &str) -> bool {
         let is_mean = |name: &str| {
@@ -66,6 +80,8 @@ stored!(Recipe {
     watched,
     checkpoint_every,
     pretrained,
+    ignore_index,
+    class_weights,
 });
 stored!(Calls { model, data, validation, loss, metrics, schedule });
 
@@ -84,6 +100,8 @@ impl Default for Recipe {
             watched: None,
             checkpoint_every: None,
             pretrained: None,
+            ignore_index: None,
+            class_weights: None,
         }
     }
 }

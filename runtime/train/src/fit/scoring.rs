@@ -1,84 +1,123 @@
 //! The loss and the metrics of one batch.
 
 use candle_core::{DType, Result, Tensor};
-use kale_nn::{count_correct, onto};
 
-use crate::roles::Score;
-use crate::{failure, nn, scalar};
+use crate::nn::loss::Classes;
+use crate::roles::{Averaging, Score};
+use crate::{failure, scalar};
+
+pub(super) const LOSS: &str = "loss";
 
 /// A mean that a batch adds to its epoch, while that is still on the device.
 pub(super) struct Mean {
     name: String,
-    sum: Tensor,
-    count: usize,
+    value: Tensor,
+    weight: f64,
 }
 
-/// Waits for the device, if there is one.
-pub(super) fn read(means: &[Mean]) -> Result<Vec<(&str, f64)>> {
-    means.iter().map(|it| Ok((&*it.name, it.sum.to_scalar::<f64>()? / it.count as f64))).collect()
+impl Mean {
+    pub fn new(name: &str, (value, weight): &(Tensor, f64)) -> Result<Mean> {
+        Ok(Mean { name: name.into(), value: scalar(name, value)?, weight: *weight })
+    }
+}
+
+/// Each mean's name, value and weight. This waits for the device, if there is one.
+pub(super) fn read(means: &[Mean]) -> Result<Vec<(&str, f64, f64)>> {
+    means.iter().map(|it| Ok((&*it.name, it.value.to_scalar()?, it.weight))).collect()
+}
+
+#[derive(Default)]
+pub(crate) enum Loss {
+    #[default]
+    CrossEntropy,
+    Nll,
+    Other(Score),
 }
 
 #[derive(Default)]
 pub(super) struct Scoring {
-    /// The cross-entropy, if absent.
-    pub loss: Option<Score>,
+    pub loss: Loss,
+    pub classes: Classes,
     pub metrics: Vec<(String, Score)>,
 }
 
 impl Scoring {
-    /// `targets` are checked where they are, so for those on the host nothing is read from a device.
-    pub fn score(&self, outputs: &Tensor, targets: &Tensor) -> Result<(Tensor, Vec<Mean>)> {
-        let apply =
-            |score: &Score, outputs| score(outputs, &onto(targets, Tensor::device(outputs))?);
-        let mean = |name: &str, sum, count| Mean { name: name.into(), sum, count };
-        let loss = match &self.loss {
-            Some(loss) => apply(loss, outputs)?,
-            None => nn::loss::cross_entropy(outputs, &labels(outputs, targets)?)?,
-        };
-        let mut means = vec![mean("loss", scalar("the loss", &loss)?, 1)];
-        let outputs = &outputs.detach();
-        if classifies(outputs, targets) && self.metrics.iter().all(|(name, _)| name != "accuracy") {
-            let correct = count_correct(outputs, targets)?;
-            means.push(mean("accuracy", correct, targets.elem_count()));
+    /// The loss, unless it is known to be a mean.
+    pub fn unknown_loss(&self) -> Option<&Score> {
+        match &self.loss {
+            Loss::Other(score) if score.averaging == Averaging::Unknown => Some(score),
+            _ => None,
         }
-        for (name, metric) in &self.metrics {
-            let value = scalar(&format!("the metric `{name}`"), &apply(metric, outputs)?)?;
-            means.push(mean(name, value, 1));
+    }
+
+    /// The metrics that are not known to be means.
+    pub fn unknown_metrics(&self) -> Vec<(String, Score)> {
+        self.metrics.iter().filter(|it| it.1.averaging == Averaging::Unknown).cloned().collect()
+    }
+
+    /// The loss and its weight. Labels on the host are checked there, with no wait for a device.
+    pub fn loss(&self, outputs: &Tensor, targets: &Tensor) -> Result<(Tensor, f64)> {
+        match &self.loss {
+            Loss::Other(score) => score.apply("the loss", outputs, targets),
+            Loss::Nll => self.classes.nll(outputs, self.labels(outputs, targets)?),
+            Loss::CrossEntropy => {
+                self.classes.cross_entropy(outputs, self.labels(outputs, targets)?)
+            }
         }
-        Ok((loss, means))
+    }
+
+    /// The metrics that are means.
+    pub fn means(&self, outputs: &Tensor, targets: &Tensor) -> Result<Vec<Mean>> {
+        let (outputs, mut means) = (&outputs.detach(), Vec::new());
+        if self.classifies(outputs, targets) && self.metrics.iter().all(|it| it.0 != "accuracy") {
+            means.push(Mean::new("accuracy", &self.classes.accuracy(outputs, targets)?)?);
+        }
+        for (name, metric) in self.metrics.iter().filter(|it| it.1.averaging == Averaging::Mean) {
+            means.push(Mean::new(name, &metric.apply(&describe(name), outputs, targets)?)?);
+        }
+        Ok(means)
+    }
+
+    /// Only shapes and types decide this. If the labels did, an epoch's accuracy would be that of some of its batches.
+    fn classifies(&self, scores: &Tensor, targets: &Tensor) -> bool {
+        // Under another loss, a sequence of labels may hold padding that only that loss knows of.
+        let are_labels = targets.rank() == 1 || !matches!(self.loss, Loss::Other(_));
+        let has_classes = matches!(scores.dims(), [rows @ .., (2..)] if rows == targets.dims());
+        targets.dtype().is_int() && are_labels && has_classes
+    }
+
+    /// `targets`, if they are class numbers and `scores` has a column for each.
+    fn labels<'a>(&self, scores: &Tensor, targets: &'a Tensor) -> Result<&'a Tensor> {
+        if !targets.dtype().is_int() {
+            return Err(failure(format!(
+                "the loss needs class numbers of an integer type, not {:?} of shape {:?}. \
+                 Convert them with `to_dtype`, or choose another loss with `.loss(…)`",
+                targets.dtype(),
+                targets.dims()
+            )));
+        }
+        let mut numbers = kale_nn::to_vec::<i64>(&targets.to_dtype(DType::I64)?)?;
+        numbers.retain(|&number| Some(number) != self.classes.ignore_index);
+        let (lowest, highest) =
+            numbers.iter().fold((0, 0), |(low, high), &each| (each.min(low), each.max(high)));
+        if lowest < 0 {
+            return Err(failure(format!(
+                "labels number the classes from 0, but one is {lowest}. If it marks padding, add `.ignore_index({lowest})`"
+            )));
+        }
+        if !matches!(scores.dims(), [rows @ .., classes] if rows == targets.dims() && *classes as i64 > highest)
+        {
+            return Err(failure(format!(
+                "the model must give a score for each class, in the shape {:?}, but it gave {:?}",
+                [targets.dims(), &[(highest as usize).saturating_add(1)]].concat(),
+                scores.dims()
+            )));
+        }
+        Ok(targets)
     }
 }
 
-/// Only shapes and types decide this. If the labels did, an epoch's accuracy would be that of some of its batches.
-fn classifies(scores: &Tensor, targets: &Tensor) -> bool {
-    targets.dtype().is_int()
-        && matches!(*scores.dims(), [rows, classes] if classes > 1 && targets.dims() == [rows])
-}
-
-/// The targets as `u32` class numbers, if they are such and `scores` has a column for each.
-fn labels(scores: &Tensor, targets: &Tensor) -> Result<Tensor> {
-    if !targets.dtype().is_int() || targets.rank() != 1 {
-        return Err(failure(format!(
-            "the cross-entropy needs one class number of an integer type for each input, not {:?} of shape {:?}. \
-             Convert them with `to_dtype`, or choose another loss with `.loss(…)`",
-            targets.dtype(),
-            targets.dims()
-        )));
-    }
-    let numbers = targets.to_dtype(DType::I64)?.to_vec1::<i64>()?;
-    let (lowest, highest) =
-        numbers.iter().fold((0, 0), |(low, high), &each| (each.min(low), each.max(high)));
-    if lowest < 0 {
-        return Err(failure(format!("labels number the classes from 0, but one is {lowest}")));
-    }
-    if !matches!(*scores.dims(), [rows, classes] if rows == numbers.len() && classes as i64 > highest)
-    {
-        return Err(failure(format!(
-            "the model must give a score for each class, in the shape [{}, {}], but it gave {:?}",
-            numbers.len(),
-            highest.saturating_add(1),
-            scores.dims()
-        )));
-    }
-    Tensor::from_iter(numbers.into_iter().map(|label| label as u32), targets.device())
+/// The figure `name`, for an error.
+pub(super) fn describe(name: &str) -> String {
+    if name == LOSS { "the loss".into() } else { format!("the metric `{name}`") }
 }

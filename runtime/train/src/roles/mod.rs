@@ -4,26 +4,27 @@
 //! value to [`__function!`](crate::__function), which files it, with its types erased, under each role that it fits.
 
 pub mod probe;
+mod score;
 #[cfg(test)]
 mod tests;
 
 use std::fmt::Display;
-use std::sync::LazyLock;
 
-use candle_core::{Device, ModuleT, Result, Tensor};
+use candle_core::{ModuleT, Result};
 use candle_nn::VarBuilder;
 use kale_core::functions::Functions;
 use kale_core::value::Store;
 
-use crate::stored::{from_bytes, stored, to_bytes};
-use crate::{Data, IntoData, Travels, Worker, failure, nn};
+pub(crate) use self::score::{Averaging, LOSSES};
+pub use self::score::{LossOutput, Score, ScoreFn};
+use crate::stored::{from_bytes, stored};
+use crate::{Data, IntoData, Travels, Worker, failure};
 
 // In the first three roles, the last parameter is the stored argument.
 pub(crate) type CreateModel =
     Box<dyn Fn(VarBuilder<'static>, &[u8]) -> Result<Box<dyn ModuleT>> + Send + Sync>;
 pub(crate) type LoadData = Box<dyn Fn(&[u8]) -> Result<Data> + Send + Sync>;
 pub(crate) type Work = Box<dyn Fn(&mut Worker, &[u8]) -> Result<Vec<u8>> + Send + Sync>;
-pub(crate) type Score = Box<dyn Fn(&Tensor, &Tensor) -> Result<Tensor> + Send + Sync>;
 pub(crate) type Rate = Box<dyn Fn(f64) -> f64 + Send + Sync>;
 
 /// What a function takes beyond what its role gives it: `()` for nothing, or `(A,)` for one value.
@@ -103,7 +104,11 @@ macro_rules! roles {
             type Output = T;
 
             fn erase(self) -> Work {
-                Box::new(move |worker, _stored| to_bytes(&self(worker, $(from_bytes::<$A>(_stored)?)?).map_err(failure)?))
+                Box::new(move |worker, _stored| {
+                    let load = || Ok(($(from_bytes::<$A>(_stored)?,)?));
+                    #[allow(non_snake_case)]
+                    worker.call(load, |worker, ($($A,)?)| self(worker, $($A)?).map_err(failure))
+                })
             }
         }
     };
@@ -111,31 +116,6 @@ macro_rules! roles {
 
 roles!();
 roles!(A);
-
-/// A loss or a metric: the mean over a batch, from the model's outputs and the targets.
-#[diagnostic::on_unimplemented(
-    message = "`{Self}` is neither a loss nor a metric",
-    note = "it must be `fn(outputs: &Tensor, targets: &Tensor) -> Result<Tensor>`; a metric may give an `f64` or `f32` instead"
-)]
-pub trait ScoreFn<Output>: 'static {
-    #[doc(hidden)]
-    fn erase(self) -> Score;
-}
-
-macro_rules! scores {
-    ($($Output:ty: $to_tensor:expr),*) => {$(
-        impl<F, E: Display> ScoreFn<$Output> for F
-        where
-            F: Fn(&Tensor, &Tensor) -> std::result::Result<$Output, E> + Send + Sync + 'static,
-        {
-            fn erase(self) -> Score {
-                Box::new(move |outputs, targets| self(outputs, targets).map_err(failure).and_then($to_tensor))
-            }
-        }
-    )*};
-}
-
-scores!(Tensor: Ok, f64: |mean| Tensor::new(mean, &Device::Cpu), f32: |mean| Tensor::new(mean, &Device::Cpu));
 
 /// A learning-rate schedule: the factor on the rate after so many epochs, a number with a fraction.
 #[diagnostic::on_unimplemented(
@@ -152,23 +132,6 @@ impl<F: Fn(f64) -> f64 + Send + Sync + 'static> ScheduleFn<()> for F {
         Box::new(self)
     }
 }
-
-/// The libraries' losses, which a notebook can name without defining them.
-pub(crate) static LOSSES: LazyLock<Functions> = LazyLock::new(|| {
-    let mut table = Functions::default();
-    macro_rules! add {
-        ($($loss:ident),*) => {$(
-            add!(nn::loss::$loss);
-            add!(candle_nn::loss::$loss);
-        )*};
-        ($loss:path) => {
-            table.add(stringify!($loss), &$loss);
-            table.add_role(stringify!($loss), ScoreFn::<Tensor>::erase($loss));
-        };
-    }
-    add!(cross_entropy, nll, mse, binary_cross_entropy_with_logit);
-    table
-});
 
 /// A function of the notebook, with its stored argument if it takes one.
 #[derive(Clone)]

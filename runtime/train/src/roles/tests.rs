@@ -1,4 +1,6 @@
+use crate::stored::to_bytes;
 use candle_core::Module;
+use candle_core::{Device, Tensor};
 
 use super::*;
 

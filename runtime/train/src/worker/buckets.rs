@@ -151,11 +151,7 @@ fn fill(
             gradients.extend(rest)?;
         }
         Part::Gradients(given) => gradients = given,
-        Part::Nothing => {
-            for (_, parameter) in parameters {
-                gradients.insert(parameter, parameter.zeros_like()?);
-            }
-        }
+        Part::Weightless | Part::Nothing => gradients = zeros(parameters)?,
     }
     // So that one error names every parameter without a gradient.
     let is_here = |it: &&(String, Var)| homes.get(&id(it)).is_none_or(|home| !sent.contains(home));
@@ -164,6 +160,14 @@ fn fill(
     let unsent = Vec::from_iter((0..buckets.len()).filter(|index| !sent.contains(index)));
     unsent.iter().try_for_each(|&index| send(index, &mut gradients, false))?;
     Ok((gradients, [sent, unsent].concat()))
+}
+
+pub(super) fn zeros(parameters: &Parameters) -> Result<GradStore> {
+    let mut gradients = GradStore::default();
+    for (_, parameter) in parameters {
+        gradients.insert(parameter, parameter.zeros_like()?);
+    }
+    Ok(gradients)
 }
 
 /// The type in which these gradients are summed. The parameters decide it, since all workers agree on those.

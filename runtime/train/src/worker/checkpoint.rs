@@ -1,7 +1,8 @@
 //! Checkpoints: one safetensors file with all that the workers need to go on as if nothing had happened.
 //!
 //! The weights have their own names, and the optimiser's state has [`OPTIMIZER`] in front. The tensor [`STATE`] holds
-//! the bytes of a stored [`State`]. The metadata has the format's version, and a CRC-32 of all tensors.
+//! the bytes of a stored [`State`]. The metadata has the format's version, the job's id, and a CRC-32
+//! of all tensors. Format 1 has no id, and other [`Extras`] of the loop of `distribute`.
 
 use std::collections::HashMap;
 use std::fs;
@@ -9,16 +10,17 @@ use std::path::Path;
 
 use candle_core::{Device, Result, Tensor};
 use candle_nn::VarMap;
-use kale_core::storage::{at, write_whole};
+use kale_core::storage::at;
 use safetensors::{SafeTensors, View};
 
-use super::{Figures, Worker};
+use super::{Figures, Worker, checkpoint_dir, finite};
 use crate::stored::{from_bytes, stored, to_bytes};
 use crate::{failure, nn, variables};
 
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 const VERSION_KEY: &str = "kale_checkpoint";
 const CHECKSUM_KEY: &str = "crc32";
+pub(super) const JOB_KEY: &str = "job";
 const OPTIMIZER: &str = "optimizer/";
 const STATE: &str = "kale/state";
 
@@ -47,6 +49,13 @@ pub(crate) struct Extras {
     pub own: Vec<u8>,
 }
 
+/// What a checkpoint has given, beside the variables.
+pub(crate) struct Restored {
+    pub format: u32,
+    pub position: usize,
+    pub extras: Extras,
+}
+
 impl Worker {
     /// Keeps rank 0's `weights` and optimiser `state`, and each worker's dropout and running statistics. `position` is
     /// where the loop will go on, in steps or in epochs.
@@ -66,7 +75,9 @@ impl Worker {
     /// Loads the last checkpoint of this job or else that of `.resume_from(…)`, and gives its position. If there is
     /// neither, it changes nothing and gives 0.
     pub fn restore_checkpoint(&mut self, weights: &VarMap, state: &VarMap) -> Result<usize> {
-        let Some((position, extras)) = self.restore_with(weights, state)? else { return Ok(0) };
+        let Some(Restored { position, extras, .. }) = self.restore_with(weights, state)? else {
+            return Ok(0);
+        };
         // A checkpoint of `distribute` has other extras.
         self.steps_with_data = from_bytes(&extras.own).unwrap_or(0);
         Ok(position)
@@ -83,6 +94,7 @@ impl Worker {
         if shelf.is_none() && self.settings.checkpoints.is_none() {
             return Ok(());
         }
+        finite::check(weights)?;
         // The steps before a checkpoint are never logged again.
         shelf.iter().try_for_each(|shelf| shelf.save_curves()).map_err(failure)?;
         let Extras { shared, own } = extras()?;
@@ -95,28 +107,19 @@ impl Worker {
         }
         let rest = to_bytes(&State { position, history: self.history.clone(), shared, ranks })?;
         let rest = (STATE.to_owned(), Tensor::new(rest, &Device::Cpu)?);
-        let file = pack(named(weights, "").chain(named(state, OPTIMIZER)).chain([rest]).collect())?;
-        self.write_to_directory(position, &file)?;
+        let file = pack(
+            named(weights, "").chain(named(state, OPTIMIZER)).chain([rest]).collect(),
+            &self.job_id,
+        )?;
+        checkpoint_dir::write(&self.settings, &self.job_id, position, &file)?;
         shelf.iter().try_for_each(|shelf| shelf.save_checkpoint(&file)).map_err(failure)
-    }
-
-    /// Only files that this process has written are ever removed.
-    fn write_to_directory(&mut self, position: usize, file: &[u8]) -> Result<()> {
-        let Some(directory) = &self.settings.checkpoints else { return Ok(()) };
-        let path = directory.join(format!("checkpoint-{position:08}.safetensors"));
-        write_whole(&path, &mut |out| out.write_all(file))?;
-        self.checkpoint_files.retain(|earlier| *earlier != path);
-        self.checkpoint_files.push(path);
-        let surplus = self.checkpoint_files.len().saturating_sub(self.settings.checkpoints_kept);
-        self.checkpoint_files.drain(..surplus).for_each(|old| _ = fs::remove_file(old));
-        Ok(())
     }
 
     pub(crate) fn restore_with(
         &mut self,
         weights: &VarMap,
         state: &VarMap,
-    ) -> Result<Option<(usize, Extras)>> {
+    ) -> Result<Option<Restored>> {
         let found = if self.rank() == 0 { self.find_checkpoint()? } else { None };
         let (source, mut file) = found.unwrap_or_default();
         let (source, length) =
@@ -127,12 +130,12 @@ impl Worker {
         file.resize(length, 0);
         self.collective(|group| group.broadcast("the checkpoint", &mut file, 0))?;
         let restored = self.restore(&file, weights, state);
-        let (position, extras) =
+        let restored =
             restored.map_err(|error| failure(format!("cannot go on from {source}: {error}")))?;
         if self.rank() == 0 {
-            println!("going on from {source}, at {position}");
+            println!("going on from {source}, at {}", restored.position);
         }
-        Ok(Some((position, extras)))
+        Ok(Some(restored))
     }
 
     /// Gives words for where it is, and its content.
@@ -152,13 +155,8 @@ impl Worker {
         self.settings.resume_from.as_deref().map(read).transpose()
     }
 
-    fn restore(
-        &mut self,
-        file: &[u8],
-        weights: &VarMap,
-        state: &VarMap,
-    ) -> Result<(usize, Extras)> {
-        let mut tensors = unpack(file)?;
+    fn restore(&mut self, file: &[u8], weights: &VarMap, state: &VarMap) -> Result<Restored> {
+        let (format, mut tensors) = unpack(file)?;
         let rest = tensors.remove(STATE).ok_or_else(damaged)?;
         let State { position, history, shared, mut ranks } = from_bytes(&rest.to_vec1()?)?;
         if ranks.len() != self.size() {
@@ -190,7 +188,7 @@ impl Worker {
         }
         nn::set_dropout_state(own.dropout);
         self.history = history;
-        Ok((position, Extras { shared, own: own.of_loop }))
+        Ok(Restored { format, position, extras: Extras { shared, own: own.of_loop } })
     }
 }
 
@@ -202,29 +200,38 @@ fn named<'a>(
     sorted.map(move |(name, variable)| (format!("{prefix}{name}"), variable.as_detached_tensor()))
 }
 
-fn pack(tensors: HashMap<String, Tensor>) -> Result<Vec<u8>> {
-    let metadata = [(VERSION_KEY, VERSION.to_string()), (CHECKSUM_KEY, checksum(&tensors))];
+fn pack(tensors: HashMap<String, Tensor>, job: &str) -> Result<Vec<u8>> {
+    let metadata = [
+        (VERSION_KEY, VERSION.to_string()),
+        (JOB_KEY, job.into()),
+        (CHECKSUM_KEY, checksum(&tensors)),
+    ];
     Ok(safetensors::serialize(
         tensors,
         Some(metadata.map(|(key, value)| (key.into(), value)).into()),
     )?)
 }
 
-fn unpack(file: &[u8]) -> Result<HashMap<String, Tensor>> {
+/// Gives the format too.
+fn unpack(file: &[u8]) -> Result<(u32, HashMap<String, Tensor>)> {
     let (_, header) = SafeTensors::read_metadata(file).map_err(|_| damaged())?;
     let field = |key: &str| header.metadata().as_ref()?.get(key);
-    match field(VERSION_KEY).and_then(|version| version.parse::<u32>().ok()) {
-        Some(VERSION) => {}
+    let format = match field(VERSION_KEY).and_then(|version| version.parse::<u32>().ok()) {
+        Some(format @ 1..=VERSION) => format,
         Some(version) => {
             return Err(failure(format!(
                 "it has format {version}, and this kale-rs reads format {VERSION}: upgrade kale-rs"
             )));
         }
         None => return Err(failure("it holds tensors, but is no checkpoint")),
-    }
+    };
     let tensors =
         candle_core::safetensors::load_buffer(file, &Device::Cpu).map_err(|_| damaged())?;
-    if field(CHECKSUM_KEY) == Some(&checksum(&tensors)) { Ok(tensors) } else { Err(damaged()) }
+    if field(CHECKSUM_KEY) == Some(&checksum(&tensors)) {
+        Ok((format, tensors))
+    } else {
+        Err(damaged())
+    }
 }
 
 fn checksum(tensors: &HashMap<String, Tensor>) -> String {

@@ -25,6 +25,8 @@ pub(crate) enum Part<'a> {
     /// The same, for a caller that does without the mean loss if that would have to be read from a device.
     UnreadLoss(&'a Tensor, f64),
     Gradients(GradStore),
+    /// The worker has data, but none of it counts.
+    Weightless,
     /// The worker has no data, but the others wait for it all the same.
     Nothing,
 }
@@ -33,6 +35,8 @@ pub(crate) enum Part<'a> {
 pub(crate) struct Means {
     pub gradients: GradStore,
     pub loss: f64,
+    /// If not, the gradients and the loss are 0.
+    pub has_weight: bool,
 }
 
 impl Worker {
@@ -41,10 +45,19 @@ impl Worker {
     /// What the layers of `kale::nn` have finished travels while the rest is computed. A parameter that has no gradient
     /// is an error that names it.
     pub fn backward(&mut self, weights: &VarMap, loss: &Tensor) -> Result<GradStore> {
-        Ok(self
-            .average(weights, Part::UnreadLoss(loss, 1.0))?
-            .map(|means| means.gradients)
-            .unwrap_or_default())
+        self.backward_weighted(weights, loss, 1.0)
+    }
+
+    /// As [`Worker::backward`], where this worker's loss is a mean with the total `weight`, such as its number of
+    /// tokens. The loss of a worker whose weight is 0 is not looked at.
+    pub fn backward_weighted(
+        &mut self,
+        weights: &VarMap,
+        loss: &Tensor,
+        weight: f64,
+    ) -> Result<GradStore> {
+        let means = self.average(weights, Part::UnreadLoss(loss, weight))?;
+        Ok(means.map(|means| means.gradients).unwrap_or_default())
     }
 
     /// Replaces the gradient of each of `weights` with its mean over all workers.
@@ -60,6 +73,15 @@ impl Worker {
     /// Gives `None` if no worker had anything to add.
     pub(crate) fn average(&mut self, weights: &VarMap, part: Part<'_>) -> Result<Option<Means>> {
         let parameters = variables::parameters(weights)?;
+        self.recent_weights.add(weights);
+        let part = match part {
+            Part::Loss(_, weight) | Part::UnreadLoss(_, weight)
+                if crate::checked_weight("the loss", weight)? == 0.0 =>
+            {
+                Part::Weightless
+            }
+            other => other,
+        };
         let (weight, loss) = match &part {
             Part::UnreadLoss(loss, weight) if self.is_on_device() => {
                 crate::scalar("the loss", loss).map(|_| (*weight, f64::NAN))?
@@ -68,17 +90,18 @@ impl Worker {
                 (*weight, crate::number("the loss", loss)?)
             }
             Part::Gradients(_) => (1.0, f64::NAN),
-            Part::Nothing => (0.0, 0.0),
+            Part::Weightless | Part::Nothing => (0.0, 0.0),
         };
-        self.steps_with_data += usize::from(weight > 0.0);
+        self.steps_with_data += usize::from(!matches!(part, Part::Nothing));
         if self.size() == 1 {
             let gradients = match part {
                 Part::Loss(loss, _) | Part::UnreadLoss(loss, _) => nn::backward(loss)?,
                 Part::Gradients(gradients) => gradients,
+                Part::Weightless => buckets::zeros(&parameters)?,
                 Part::Nothing => return Ok(None),
             };
             variables::gradients_of(&parameters, &gradients)?;
-            return Ok(Some(Means { gradients, loss }));
+            return Ok(Some(Means { gradients, loss, has_weight: weight > 0.0 }));
         }
         self.average_with_others(&parameters, part, weight, loss)
     }
@@ -99,20 +122,25 @@ impl Worker {
         let sizes = early.iter().map(|(_, parameter)| parameter.elem_count());
         let buckets = buckets::split(sizes, capacity).into_iter();
         let buckets = Vec::from_iter(buckets.map(|members| &early[members]));
+        let has_data = !matches!(part, Part::Nothing);
         let Summed { mut gradients, sums, sent } =
             self.sum_buckets(&what, parameters, &buckets, part)?;
 
         // For each bucket: whether more came after it had left, and when rank 0 had it ready.
-        let mut notes = vec![weight, weight * loss];
+        let mut notes = vec![weight, weight * loss, f64::from(has_data)];
         for (index, bucket) in buckets.iter().enumerate() {
             let has_rest = bucket.iter().any(|(_, parameter)| gradients.get(parameter).is_some());
             let place = sent.iter().position(|&each| each == index).filter(|_| self.rank() == 0);
             notes.extend([f64::from(has_rest), place.unwrap_or(0) as f64]);
         }
         let notes = self.sum_notes(&what, notes, &late, &mut gradients)?;
-        let (total, of_buckets) = (notes[0], Vec::from_iter(notes[2..].chunks(2)));
-        if total == 0.0 {
+        let (total, of_buckets) = (notes[0], Vec::from_iter(notes[3..].chunks(2)));
+        if notes[2] == 0.0 {
             return Ok(None);
+        }
+        if total == 0.0 {
+            let gradients = buckets::zeros(parameters)?;
+            return Ok(Some(Means { gradients, loss: 0.0, has_weight: false }));
         }
 
         for (index, bucket) in buckets.iter().enumerate() {
@@ -130,7 +158,7 @@ impl Worker {
         let mut order = Vec::from_iter(0..buckets.len());
         order.sort_by_key(|&index| of_buckets[index][1] as usize);
         self.orders.insert(what, order);
-        Ok(Some(Means { gradients, loss: notes[1] / total }))
+        Ok(Some(Means { gradients, loss: notes[1] / total, has_weight: true }))
     }
 
     /// Sums `notes` over the ring. The gradients of `late` go with them, and become their sums divided by the first note's.

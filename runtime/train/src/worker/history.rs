@@ -8,7 +8,7 @@ use candle_nn::VarMap;
 use kale_core::curves::{Progress, log_curve, set_progress};
 use kale_core::model::{Card, Signature};
 
-use super::Worker;
+use super::{Worker, finite};
 use crate::stored::stored;
 use crate::{Trained, card, failure};
 
@@ -29,11 +29,27 @@ pub struct Tally {
 pub(crate) struct Sums {
     examples: usize,
     seconds: f64,
-    /// Each figure's sum over examples, and how many those were.
-    figures: BTreeMap<String, (f64, usize)>,
+    /// Each figure's weighted sum, and the sum of those weights.
+    figures: BTreeMap<String, (f64, f64)>,
 }
 
 stored!(Sums { examples, seconds, figures });
+
+/// In a checkpoint of format 1, the weights are numbers of examples.
+pub(crate) struct SumsOfFormat1 {
+    examples: usize,
+    seconds: f64,
+    figures: BTreeMap<String, (f64, usize)>,
+}
+
+stored!(SumsOfFormat1 { examples, seconds, figures });
+
+impl From<SumsOfFormat1> for Sums {
+    fn from(SumsOfFormat1 { examples, seconds, figures }: SumsOfFormat1) -> Sums {
+        let figures = figures.into_iter().map(|(name, (sum, count))| (name, (sum, count as f64)));
+        Sums { examples, seconds, figures: figures.collect() }
+    }
+}
 
 impl Tally {
     /// Begins an epoch.
@@ -55,23 +71,32 @@ impl Tally {
         self.sums.examples += examples;
         self.sums.seconds +=
             std::mem::replace(&mut self.since, Instant::now()).elapsed().as_secs_f64();
-        means.iter().for_each(|(name, mean)| self.sums.add(name, mean * examples as f64, examples));
+        means.iter().for_each(|(name, mean)| self.add_weighted(name, *mean, examples as f64));
     }
 
     /// Adds a batch that was only tested. The names get `validation_` in front.
     pub fn add_validation(&mut self, examples: usize, means: &[(&str, f64)]) {
         for (name, mean) in means {
-            self.sums.add(&format!("validation_{name}"), mean * examples as f64, examples);
+            self.add_weighted(&format!("validation_{name}"), *mean, examples as f64);
         }
+    }
+
+    /// Adds a mean over something other than the examples, such as `weight` tokens.
+    pub fn add_weighted(&mut self, figure: &str, mean: f64, weight: f64) {
+        self.sums.add(figure, mean * weight, weight);
+    }
+
+    pub(crate) fn is_nan(&self, figure: &str) -> bool {
+        self.sums.figures.get(figure).is_some_and(|(sum, _)| sum.is_nan())
     }
 }
 
 impl Sums {
-    fn add(&mut self, name: &str, sum: f64, examples: usize) {
+    fn add(&mut self, name: &str, sum: f64, weight: f64) {
         // The mean of an empty batch is NaN.
-        if examples > 0 {
+        if weight > 0.0 {
             let figure = self.figures.entry(name.into()).or_default();
-            *figure = (figure.0 + sum, figure.1 + examples);
+            *figure = (figure.0 + sum, figure.1 + weight);
         }
     }
 }
@@ -93,9 +118,9 @@ impl Worker {
         for each in self.gather_values("the epoch's totals", &tally.sums)? {
             all.examples += each.examples;
             all.seconds = all.seconds.max(each.seconds);
-            each.figures.iter().for_each(|(name, (sum, count))| all.add(name, *sum, *count));
+            each.figures.iter().for_each(|(name, (sum, weight))| all.add(name, *sum, *weight));
         }
-        let mean = |(name, (sum, count)): (String, (f64, usize))| (name, sum / count as f64);
+        let mean = |(name, (sum, weight)): (String, (f64, f64))| (name, sum / weight);
         let mut figures: Figures = all.figures.into_iter().map(mean).collect();
         let epoch = self.history.len() + 1;
         if self.rank() == 0 {
@@ -136,6 +161,7 @@ impl Worker {
     }
 
     pub(crate) fn publish(&mut self, weights: &VarMap, signature: Signature) -> Result<Trained> {
+        finite::check(weights)?;
         let checksums = self.check_identical(weights)?;
         println!(
             "all {} workers hold identical weights (checksum {})",

@@ -1,8 +1,11 @@
 //! What a function that runs on every worker is given.
 
 mod buckets;
+mod call;
 mod checkpoint;
+mod checkpoint_dir;
 mod collectives;
+mod finite;
 #[cfg(feature = "cuda")]
 mod gpu;
 mod gradients;
@@ -16,7 +19,6 @@ mod statistics;
 pub(crate) mod tests;
 
 use std::collections::HashMap;
-use std::path::PathBuf;
 
 use candle_core::Device;
 use candle_nn::{VarBuilder, VarMap};
@@ -25,9 +27,10 @@ use kale_jobs::Shelf;
 
 pub(crate) use self::checkpoint::Extras;
 pub(crate) use self::gradients::Part;
-pub(crate) use self::history::COUNTS;
+pub(crate) use self::history::{COUNTS, SumsOfFormat1};
 pub use self::history::{Figures, Tally};
 pub use self::optimizer::DistributedOptimizer;
+pub(crate) use self::optimizer::Stepped;
 use self::route::Route;
 pub(crate) use self::settings::Settings;
 use crate::nn;
@@ -56,8 +59,9 @@ pub struct Worker {
     steps_with_data: usize,
     /// For each set of parameters, the order in which the buckets were last ready.
     orders: HashMap<String, Vec<usize>>,
-    /// Those that this process has written, the oldest first.
-    checkpoint_files: Vec<PathBuf>,
+    /// Marks the checkpoints in a directory as this job's.
+    pub(crate) job_id: String,
+    recent_weights: finite::RecentWeights,
 }
 
 impl Worker {
@@ -79,7 +83,8 @@ impl Worker {
             lost_peer: false,
             steps_with_data: 0,
             orders: HashMap::new(),
-            checkpoint_files: Vec::new(),
+            job_id: String::new(),
+            recent_weights: finite::RecentWeights::default(),
         }
     }
 
@@ -125,6 +130,7 @@ impl Worker {
 
     /// A builder that adds variables to `weights`, with the same starting values on every worker.
     pub fn var_builder(&self, weights: &VarMap) -> VarBuilder<'static> {
+        self.recent_weights.add(weights);
         nn::seeded_builder(weights, self.seed(), &self.device)
     }
 }

@@ -17,6 +17,15 @@ pub struct DistributedOptimizer {
     longest_gradient: Option<f64>,
 }
 
+/// What has come of a step.
+pub(crate) enum Stepped {
+    /// The weights have been updated. This is the mean loss.
+    Loss(f64),
+    /// No label of any worker counted, so nothing has changed.
+    NoWeight,
+    NoData,
+}
+
 impl DistributedOptimizer {
     /// Wraps any optimiser of `kale::optim`. For one of candle-nn's, use [`Worker::backward`].
     pub fn new(optimizer: impl Into<Optimizer>) -> Self {
@@ -30,7 +39,21 @@ impl DistributedOptimizer {
 
     /// Takes a step on the mean of the workers' losses, and gives that mean.
     pub fn backward_step(&mut self, worker: &mut Worker, loss: &Tensor) -> Result<f64> {
-        Ok(self.take_step(worker, Part::Loss(loss, 1.0))?.unwrap_or(f64::NAN))
+        self.backward_step_weighted(worker, loss, 1.0)
+    }
+
+    /// As `backward_step`, where this worker's loss is a mean with the total `weight`, such as its number of tokens.
+    /// If the weight is 0 on all workers, it changes nothing and gives 0.
+    pub fn backward_step_weighted(
+        &mut self,
+        worker: &mut Worker,
+        loss: &Tensor,
+        weight: f64,
+    ) -> Result<f64> {
+        match self.take_step(worker, Part::Loss(loss, weight))? {
+            Stepped::Loss(mean) => Ok(mean),
+            Stepped::NoWeight | Stepped::NoData => Ok(0.0),
+        }
     }
 
     /// Takes a step on the mean of the workers' gradients.
@@ -41,14 +64,16 @@ impl DistributedOptimizer {
     /// For workers whose data differs in length. Each calls this when it has run out, and then takes the steps of those
     /// that have not, until all have.
     pub fn join(&mut self, worker: &mut Worker) -> Result<()> {
-        while self.take_step(worker, Part::Nothing)?.is_some() {}
+        while !matches!(self.take_step(worker, Part::Nothing)?, Stepped::NoData) {}
         Ok(())
     }
 
-    /// Gives the mean loss, or `None` if no worker had data.
-    pub(crate) fn take_step(&mut self, worker: &mut Worker, part: Part<'_>) -> Result<Option<f64>> {
+    pub(crate) fn take_step(&mut self, worker: &mut Worker, part: Part<'_>) -> Result<Stepped> {
         let weights = self.inner.weights();
-        let Some(mut means) = worker.average(&weights, part)? else { return Ok(None) };
+        let Some(mut means) = worker.average(&weights, part)? else { return Ok(Stepped::NoData) };
+        if !means.has_weight {
+            return Ok(Stepped::NoWeight);
+        }
         match self.longest_gradient {
             Some(most) if worker.is_on_device() => {
                 clip_on_device(&weights, &mut means.gradients, most)?
@@ -57,7 +82,7 @@ impl DistributedOptimizer {
             None => {}
         }
         self.inner.step(&means.gradients)?;
-        Ok(Some(means.loss))
+        Ok(Stepped::Loss(means.loss))
     }
 }
 

@@ -21,6 +21,7 @@ fn checkpointed(
     train_with(workers, &recipe, model, |worker, parts| {
         (worker.settings.checkpoints, worker.settings.checkpoints_kept) = (Some(folder.into()), 8);
         (worker.settings.resume_from, parts.data) = (from.map(Into::into), data.clone());
+        parts.scoring.metrics = vec![("recall".into(), metrics::recall.erase())];
         validate(worker, parts)
     })
 }
@@ -35,7 +36,9 @@ fn going_on_from_any_checkpoint_gives_the_same_bits_and_history() -> Result<()> 
         for file in files {
             let resumed = checkpointed(3, &data, noisy, second.path(), Some(&file.path()))?;
             assert_eq!(resumed.checksums, whole.checksums);
-            assert_eq!(resumed.figure("loss")?, whole.figure("loss")?);
+            for name in ["loss", "recall"] {
+                assert_eq!(resumed.figure(name)?, whole.figure(name)?);
+            }
             assert_eq!(resumed.card()?.signature, whole.card()?.signature);
         }
     }
@@ -58,12 +61,12 @@ fn a_checkpoint_that_does_not_fit_is_refused() -> Result<()> {
 
     let bytes = std::fs::read(&good)?;
     let version =
-        bytes.windows(19).position(|text| text == br#"kale_checkpoint":"1"#).unwrap() + 18;
-    let flipped = |at: usize| [&bytes[..at], &[bytes[at] ^ 3], &bytes[at + 1..]].concat();
+        bytes.windows(19).position(|text| text == br#"kale_checkpoint":"2"#).unwrap() + 18;
+    let flipped = |at: usize| [&bytes[..at], &[bytes[at] ^ 1], &bytes[at + 1..]].concat();
     for (bytes, cause) in [
         (bytes[..bytes.len() - 1].into(), "damaged or cut short"),
         (flipped(bytes.len() / 2 + 600), "damaged or cut short"),
-        (flipped(version), "it has format 2, and this kale-rs reads format 1"),
+        (flipped(version), "it has format 3, and this kale-rs reads format 2"),
     ] {
         std::fs::write(&bad, bytes)?;
         assert_fails(resume(2, &data, perceptron, &bad), cause);
@@ -78,4 +81,28 @@ fn a_checkpoint_of_format_1_still_opens() -> Result<()> {
     std::fs::write(&sample, include_bytes!("../../../tests/checkpoint-1.safetensors"))?;
     let resumed = checkpointed(2, &data, perceptron, folder.path(), Some(&sample))?;
     assert_same_weights(&resumed, &checkpointed(2, &data, perceptron, folder.path(), None)?)
+}
+
+#[test]
+fn a_directory_holds_the_checkpoints_of_one_job_and_its_ancestors() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let run = |job: &str, epochs, from: Option<&str>| {
+        train_with(1, &Recipe { epochs, ..recipe(49) }, perceptron, |worker, _| {
+            (worker.job_id, worker.settings.checkpoints_kept) = (job.into(), 3);
+            worker.settings.checkpoints = Some(folder.path().into());
+            worker.settings.resume_from = from.map(|name| folder.path().join(name));
+            Ok(())
+        })
+    };
+    let positions = |within: &str| {
+        let file = |at: &usize| format!("{within}/checkpoint-{at:08}.safetensors");
+        Vec::from_iter((1..9).filter(|at| folder.path().join(file(at)).exists()))
+    };
+    run("first", 6, None)?;
+    assert_eq!(positions("."), [4, 5, 6]);
+    run("second", 3, None)?;
+    assert_eq!([positions("."), positions("archive/first")], [[1, 2, 3], [4, 5, 6]]);
+    run("third", 4, Some("checkpoint-00000002.safetensors"))?;
+    assert_eq!((positions("."), positions("archive/second")), (vec![1, 2, 3, 4], vec![3]));
+    Ok(())
 }

@@ -1,9 +1,11 @@
 mod checkpoints;
 mod devices;
+mod losses;
+mod metrics;
 mod streams;
 
 use candle_core::{DType, Device, Module, Tensor};
-use candle_nn::{VarBuilder, batch_norm, func, func_t, layer_norm, linear};
+use candle_nn::{VarBuilder, batch_norm, func, func_t, linear};
 
 use super::*;
 use crate::optim::Method;
@@ -67,6 +69,7 @@ fn train_with(
             validation: None,
             scoring: Scoring::default(),
             schedule: None,
+            limits: LIMITS,
         };
         change(worker, &mut parts)?;
         fit(worker, recipe, parts)
@@ -168,7 +171,7 @@ fn sum_of_rates(recipe: Recipe, schedule: Option<&'static Rate>) -> Result<f32> 
     };
     let recipe = Recipe { epochs: 2, steps_per_epoch: Some(2), ..sgd(1.0, recipe) };
     let trained = train_with(2, &recipe, weight, |_, parts| {
-        parts.scoring.loss = Some(Box::new(|weight, _| weight.neg()));
+        parts.scoring.loss = Loss::Other((|weight: &Tensor, _: &Tensor| weight.neg()).erase());
         parts.schedule = schedule;
         Ok(())
     })?;
@@ -205,7 +208,8 @@ fn a_regression_has_its_own_loss_and_metric() -> Result<()> {
         let points = circle(49)?.0;
         parts.data = Data::new(points.clone(), points.narrow(1, 0, 1)?.affine(3.0, 2.0)?)?;
         parts.scoring = Scoring {
-            loss: Some(nn::loss::mse.erase()),
+            loss: Loss::Other(nn::loss::mse.erase()),
+            classes: Classes::default(),
             metrics: vec![("error".into(), worst.erase())],
         };
         Ok(())
@@ -226,7 +230,8 @@ fn an_accuracy_is_over_all_examples_or_absent() -> Result<()> {
     }
     let accuracy = |model: Factory| {
         let trained = train_with(1, &sgd(1e-9, recipe(1)), model, |_, parts| {
-            parts.scoring.loss = Some(Box::new(|scores, _| scores.mean_all()));
+            parts.scoring.loss =
+                Loss::Other((|scores: &Tensor, _: &Tensor| scores.mean_all()).erase());
             Ok(())
         });
         trained.map(|trained| trained.history[0].accuracy)
@@ -261,10 +266,8 @@ fn early_stopping_gives_the_weights_of_the_best_epoch() -> Result<()> {
 #[test]
 fn faults_of_the_model_are_explained() {
     let cut_graph: Factory = |builder| {
-        let (first, norm) =
-            (linear(2, 3, builder.pp("first"))?, layer_norm(3, 1e-5, builder.pp("norm"))?);
-        let last = linear(3, 3, builder.pp("last"))?;
-        Ok(Box::new(func(move |points| points.apply(&first)?.apply(&norm)?.apply(&last))))
+        let (first, last) = (linear(2, 3, builder.pp("first"))?, linear(3, 3, builder.pp("last"))?);
+        Ok(Box::new(func(move |points| points.apply(&first)?.detach().apply(&last))))
     };
     let too_few_classes: Factory = |builder| Ok(Box::new(linear(2, 2, builder)?));
     let no_weights: Factory = |_| Ok(Box::new(func(|points| Ok(points.clone()))));
@@ -272,11 +275,15 @@ fn faults_of_the_model_are_explained() {
         let layer = linear(2, 3, builder)?;
         Ok(Box::new(func(move |points| points.log()?.apply(&layer))))
     };
+    let nan_gradient: Factory = |builder| {
+        let layer = linear(2, 3, builder)?;
+        Ok(Box::new(func(move |points| (points.apply(&layer)? * 0.0)?.sqr()?.sqrt())))
+    };
+    // The loss of its only step is finite.
+    let one_step = Recipe { epochs: 1, ..recipe(49) };
+    assert_fails(train(2, &one_step, nan_gradient), "`bias` has values that are NaN or infinite");
     for (model, cause) in [
-        (
-            cut_graph,
-            "no gradient reaches `first.bias`, `first.weight`, `norm.bias`, `norm.weight`.",
-        ),
+        (cut_graph, "no gradient reaches `first.bias`, `first.weight`."),
         (too_few_classes, "in the shape [6, 3], but it gave [6, 2]"),
         (no_weights, "nothing to train"),
         (not_a_number, "the loss is NaN in epoch 1/4"),

@@ -1,0 +1,74 @@
+//! Makes a corrected copy of candle-core and candle-nn from the registry's source.
+//!
+//! For each crate, the folder `corrections` has the modules that are added, and an `edits.toml`
+//! that connects them to candle's own code. A manifest names the copy in `[patch.crates-io]`, so
+//! every crate of a build gets it. `docs/candle.md` lists what is corrected.
+
+use std::path::Path;
+use std::{fs, io};
+
+use kale_core::storage::{at, update_file};
+use sha2::{Digest, Sha256};
+
+mod edits;
+mod registry;
+
+/// The version of candle that the corrections fit.
+pub const VERSION: &str = "0.11.1";
+/// The crates that are corrected. Each one's copy is in a folder of its name.
+pub const CRATES: [&str; 2] = ["candle-core", "candle-nn"];
+
+/// Each file's path in `corrections`, and its text.
+const CORRECTIONS: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/corrections.rs"));
+const EDITS: &str = "edits.toml";
+/// Holds the digest of the corrections, once a copy is complete.
+const STAMP: &str = "corrections.sha256";
+
+/// Makes the copy in `folder`, unless it is there already. Cargo downloads the source if needed.
+///
+/// Only files that differ are written, so cargo rebuilds nothing without cause.
+pub fn write(folder: &Path, offline: bool) -> io::Result<()> {
+    let (stamp, digest) = (folder.join(STAMP), sha256(format!("{CORRECTIONS:?}").as_bytes()));
+    if fs::read_to_string(&stamp).is_ok_and(|found| found == digest) {
+        return Ok(());
+    }
+    update_file(&stamp, b"")?;
+    for (name, source) in registry::sources(&folder.join("download"), offline)? {
+        write_crate(name, &source, &folder.join(name))?;
+    }
+    update_file(&stamp, digest.as_bytes())
+}
+
+fn write_crate(name: &str, source: &Path, copy: &Path) -> io::Result<()> {
+    let mut edits = edits::Edits::new();
+    for (path, text) in CORRECTIONS {
+        match Path::new(path).strip_prefix(name) {
+            Ok(path) if path == EDITS => edits = toml::from_str(text).map_err(io::Error::other)?,
+            Ok(path) => update_file(&copy.join(path), text.as_bytes())?,
+            Err(_) => {}
+        }
+    }
+    let mut paths = vec![source.to_path_buf()];
+    while let Some(path) = paths.pop() {
+        if path.is_dir() {
+            for entry in fs::read_dir(&path)? {
+                paths.push(entry?.path());
+            }
+            continue;
+        }
+        let relative = path.strip_prefix(source).expect("it was found there");
+        let content = match edits.remove(relative) {
+            Some(file) => fs::read_to_string(&path).and_then(|it| file.apply(&it)).map(Vec::from),
+            None => fs::read(&path),
+        };
+        update_file(&copy.join(relative), &content.map_err(|error| at(&path, error))?)?;
+    }
+    match edits.into_keys().next() {
+        Some(missing) => Err(at(&source.join(missing), io::ErrorKind::NotFound.into())),
+        None => Ok(()),
+    }
+}
+
+fn sha256(bytes: &[u8]) -> String {
+    Sha256::digest(bytes).iter().map(|byte| format!("{byte:02x}")).collect()
+}

@@ -1,0 +1,9 @@
+//! Makes the corrected candle in a folder, so that this workspace's tests can be built with it.
+
+use std::path::Path;
+use std::{env, io};
+
+fn main() -> io::Result<()> {
+    let folder = env::args_os().nth(1).ok_or(io::Error::other("usage: kale-candle FOLDER"))?;
+    kale_candle::write(Path::new(&folder), false)
+}

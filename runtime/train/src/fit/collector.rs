@@ -1,0 +1,150 @@
+//! Figures that are not known to be means, such as a recall or an F1 score.
+//!
+//! An average over batches would be wrong for these. So an epoch's outputs are kept, and each
+//! function is called once on those of all workers. Outputs that are too large for that, or that
+//! differ in shape, are scored in pieces, and each piece is checked for being a mean.
+
+use candle_core::{Device, Result};
+
+use super::predictions::Predictions;
+use super::scoring::describe;
+use crate::roles::Score;
+use crate::stored::stored;
+use crate::{Tally, Worker, failure, number};
+
+/// Of all workers together.
+pub(super) const MOST_BYTES: usize = 256 << 20;
+
+pub(super) struct Collector {
+    scores: Vec<(String, Score)>,
+    /// A validation figure that cannot be exact is an error. One of training becomes NaN.
+    is_validation: bool,
+    /// For this worker.
+    most_bytes: usize,
+    pub kept: Kept,
+}
+
+#[derive(Clone, Default)]
+pub(super) struct Kept {
+    /// All of one form.
+    batches: Vec<Predictions>,
+    bytes: usize,
+    /// Whether earlier batches of this epoch have been scored already.
+    is_partial: bool,
+}
+
+stored!(Kept { batches, bytes, is_partial });
+
+impl Kept {
+    /// Nothing, where earlier batches of the epoch may have been scored already.
+    pub fn after_earlier_batches(is_partial: bool) -> Kept {
+        Kept { is_partial, ..Kept::default() }
+    }
+}
+
+impl Collector {
+    pub fn new(scores: Vec<(String, Score)>, is_validation: bool, most_bytes: usize) -> Collector {
+        Collector { scores, is_validation, most_bytes, kept: Kept::default() }
+    }
+
+    pub fn add(&mut self, batch: &Predictions, device: &Device, tally: &mut Tally) -> Result<()> {
+        if self.scores.is_empty() {
+            return Ok(());
+        }
+        let fits = |last: &Predictions| {
+            let has_room = self.kept.bytes + batch.bytes() <= self.most_bytes;
+            has_room && batch.form().is_some() && batch.form() == last.form()
+        };
+        if !self.kept.batches.last().is_none_or(fits) {
+            self.score_piece(device, tally)?;
+        }
+        self.kept.bytes += batch.bytes();
+        self.kept.batches.push(batch.copied_to(&Device::Cpu)?);
+        Ok(())
+    }
+
+    /// Adds the epoch's figures to `tally`. This is collective.
+    pub fn finish(&mut self, worker: &mut Worker, tally: &mut Tally) -> Result<()> {
+        if self.scores.is_empty() {
+            return Ok(());
+        }
+        let Kept { batches, is_partial, .. } = &self.kept;
+        let own = if *is_partial { Some(None) } else { batches.first().map(Predictions::form) };
+        let forms = Vec::from_iter(
+            worker.gather_values("the outputs' shapes", &own)?.into_iter().flatten(),
+        );
+        if forms.iter().any(|form| form.is_none() || *form != forms[0]) {
+            self.score_piece(worker.device(), tally)?;
+        } else if !forms.is_empty() {
+            let all = worker.gather_values("the epoch's outputs", batches)?;
+            if worker.rank() == 0 {
+                let all =
+                    Predictions::joined(&in_order_of_steps(all))?.copied_to(worker.device())?;
+                for (name, score) in &self.scores {
+                    tally.add_weighted(&self.figure(name), value(name, score, &all)?, 1.0);
+                }
+            }
+        }
+        self.kept = Kept::default();
+        Ok(())
+    }
+
+    fn score_piece(&mut self, device: &Device, tally: &mut Tally) -> Result<()> {
+        let Kept { batches, .. } =
+            std::mem::replace(&mut self.kept, Kept::after_earlier_batches(true));
+        let piece = match &batches[..] {
+            [] => return Ok(()),
+            [only] => only.copied_to(device)?,
+            several => Predictions::joined(several)?.copied_to(device)?,
+        };
+        for (name, score) in &self.scores {
+            let mut whole = value(name, score, &piece)?;
+            if !is_mean(name, score, &piece, whole) {
+                let cause = format!(
+                    "{} is not a mean over examples, and the outputs differ in shape or exceed {} MiB, so it cannot \
+                     be computed over all of them. If it is a mean over something else, return `(value, weight)`",
+                    describe(name),
+                    MOST_BYTES >> 20
+                );
+                if self.is_validation {
+                    return Err(failure(format!("{cause}. Otherwise validate on fewer examples")));
+                }
+                if !tally.is_nan(name) {
+                    println!("note: the training figure is NaN, because {cause}");
+                }
+                whole = f64::NAN;
+            }
+            tally.add_weighted(&self.figure(name), whole, piece.examples() as f64);
+        }
+        Ok(())
+    }
+
+    fn figure(&self, name: &str) -> String {
+        if self.is_validation { format!("validation_{name}") } else { name.into() }
+    }
+}
+
+/// The order in which one worker would have seen them.
+fn in_order_of_steps(of_ranks: Vec<Vec<Predictions>>) -> Vec<Predictions> {
+    let mut numbered =
+        Vec::from_iter(of_ranks.into_iter().flat_map(|own| own.into_iter().enumerate()));
+    numbered.sort_by_key(|(step, _)| *step);
+    numbered.into_iter().map(|(_, batch)| batch).collect()
+}
+
+fn value(name: &str, score: &Score, of: &Predictions) -> Result<f64> {
+    number(name, &score.apply(&describe(name), &of.outputs, &of.targets)?.0)
+}
+
+/// Whether `whole` is the mean of the values of two unequal parts, as far as there are parts.
+fn is_mean(name: &str, score: &Score, piece: &Predictions, whole: f64) -> bool {
+    let (all, first) = (piece.examples(), piece.examples().div_ceil(3));
+    if piece.form().is_none() || all == 1 || !whole.is_finite() {
+        return true;
+    }
+    let sum =
+        |start, count| Result::Ok(value(name, score, &piece.part(start, count)?)? * count as f64);
+    let tolerance = if piece.outputs.dtype().size_in_bytes() < 4 { 2e-2 } else { 1e-4 };
+    let mean = sum(0, first).and_then(|it| Ok((it + sum(first, all - first)?) / all as f64));
+    mean.is_ok_and(|mean| (mean - whole).abs() <= tolerance * whole.abs() + 1e-7)
+}

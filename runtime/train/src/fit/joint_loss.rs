@@ -1,0 +1,85 @@
+//! A loss of the notebook's that reports no weight, on several workers.
+//!
+//! Such a loss need not be a mean over examples, so the workers' own losses may not add up to that
+//! of the whole batch. The workers therefore exchange their outputs. Each computes the loss of the
+//! whole batch, and its gradient with respect to its own part.
+
+use candle_core::{DType, Device, Result, Tensor, Var};
+
+use super::predictions::{Form, Predictions};
+use crate::roles::Score;
+use crate::{Worker, failure, number};
+
+/// Larger outputs, of all workers together, would take longer to exchange than the gradients.
+pub(super) const MOST_BYTES: usize = 64 << 20;
+const WHAT: &str = "the loss";
+
+/// This worker's part of the loss and its weight, if it has examples. This is collective.
+pub(super) fn of(
+    worker: &mut Worker,
+    loss: &Score,
+    own: Option<&Predictions>,
+    most_bytes: usize,
+) -> Result<Option<(Tensor, f64)>> {
+    let outline = own.map(|it| (it.form(), it.bytes(), it.examples()));
+    let outlines: Vec<(Option<Form>, usize, usize)> =
+        worker.gather_values("the outputs' shapes", &outline)?.into_iter().flatten().collect();
+    let alone = |own: &Predictions| loss.apply(WHAT, &own.outputs, &own.targets);
+    if outlines.len() <= 1 {
+        return own.map(alone).transpose();
+    }
+    let can_join = outlines.iter().all(|(form, ..)| form.is_some() && *form == outlines[0].0);
+    // A single example cannot be checked.
+    let is_worth_it = outlines.iter().map(|it| it.1).sum::<usize>() <= most_bytes
+        || outlines.iter().all(|it| it.2 == 1);
+    if !(can_join && is_worth_it) {
+        let own_is_mean =
+            own.filter(|it| it.form().is_some()).map_or(Ok(true), |it| is_mean(loss, it))?;
+        if worker.gather_values("the check of the loss", &own_is_mean)?.contains(&false) {
+            return Err(not_a_mean());
+        }
+        return own.map(alone).transpose();
+    }
+
+    let copy = own.map(|own| own.copied_to(&Device::Cpu)).transpose()?;
+    let all = worker.gather_values("the outputs", &copy)?;
+    let Some(own) = own else { return Ok(None) };
+    let device = own.outputs.device();
+    let mut parts = Vec::new();
+    for (rank, part) in all.iter().enumerate().filter_map(|(rank, it)| Some((rank, it.as_ref()?))) {
+        let copy = part.copied_to(device)?;
+        let outputs = if rank == worker.rank() { own.outputs.clone() } else { copy.outputs };
+        parts.push(Predictions { outputs, targets: copy.targets });
+    }
+    let (whole, examples) = alone(&Predictions::joined(&parts)?)?;
+    // The gradients will be averaged by examples, but these must be summed. The value stays.
+    let own_examples = own.examples() as f64;
+    let change = ((&whole - whole.detach())? * (examples / own_examples))?;
+    Ok(Some(((whole.detach() + change)?, own_examples)))
+}
+
+/// In a mean over n examples, each has 1/n of the gradient that it would have alone.
+fn is_mean(loss: &Score, all: &Predictions) -> Result<bool> {
+    let gradient = |part: &Predictions| {
+        let outputs = Var::from_tensor(&part.outputs.detach())?;
+        let found = loss.apply(WHAT, &outputs, &part.targets)?.0.backward()?.remove(&outputs);
+        found.map_or_else(|| outputs.zeros_like(), Ok)?.detach().to_dtype(DType::F64)
+    };
+    let alone = gradient(&all.part(0, 1)?)?;
+    let among_all = (gradient(all)?.narrow(0, 0, alone.dim(0)?)? * all.examples() as f64)?;
+    let size = |it: &Tensor| number(WHAT, &it.abs()?.sum_all()?);
+    let tolerance = if all.outputs.dtype().size_in_bytes() < 4 { 2e-2 } else { 1e-4 };
+    let (difference, scale) = (size(&(&alone - &among_all)?)?, size(&among_all)?);
+    // A gradient that is NaN for the whole batch gets its own error later.
+    Ok(difference <= tolerance * scale || scale.is_nan())
+}
+
+fn not_a_mean() -> candle_core::Error {
+    failure(format!(
+        "the loss is not a mean over examples, so several workers would take other steps than one. Their outputs \
+         differ in shape or exceed {} MiB, so the loss cannot be computed over all of them. If it is a mean over \
+         something else, such as the tokens that are not masked, return `(loss, weight)` with their number as the \
+         weight. Otherwise use one worker or smaller batches",
+        MOST_BYTES >> 20
+    ))
+}

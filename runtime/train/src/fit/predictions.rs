@@ -1,0 +1,65 @@
+//! Outputs and targets that can be joined with those of other batches and workers.
+
+use candle_core::{Device, Result, Tensor};
+
+use crate::stored::stored;
+
+/// What a model has given for some examples, and their targets.
+#[derive(Clone)]
+pub(super) struct Predictions {
+    pub outputs: Tensor,
+    pub targets: Tensor,
+}
+
+stored!(Predictions { outputs, targets });
+
+/// The shapes and types of one example's outputs and targets.
+pub(super) type Form = String;
+
+impl Predictions {
+    pub fn examples(&self) -> usize {
+        self.targets.dims().first().copied().unwrap_or(0)
+    }
+
+    pub fn bytes(&self) -> usize {
+        [&self.outputs, &self.targets]
+            .iter()
+            .map(|it| it.elem_count() * it.dtype().size_in_bytes())
+            .sum()
+    }
+
+    /// The rows of the outputs for each example: one, or one for each place in a flattened sequence.
+    /// `None` if the rows are not the examples, as when a model returns its own loss.
+    fn rows_each(&self) -> Option<usize> {
+        let rows = *self.outputs.dims().first()?;
+        let is_flattened = |rank| self.targets.dims()[..rank].iter().product::<usize>() == rows;
+        (1..=self.targets.rank()).any(is_flattened).then(|| rows.checked_div(self.examples()))?
+    }
+
+    /// Predictions of one form can be joined.
+    pub fn form(&self) -> Option<Form> {
+        let rows = self.rows_each()?;
+        let parts = [&self.outputs, &self.targets].map(|it| (it.dtype(), &it.dims()[1..]));
+        Some(format!("{rows} {parts:?}"))
+    }
+
+    /// Some of the examples. It must have a form.
+    pub fn part(&self, first: usize, count: usize) -> Result<Predictions> {
+        let rows = self.rows_each().unwrap_or(1);
+        let outputs = self.outputs.narrow(0, first * rows, count * rows)?.contiguous()?;
+        Ok(Predictions { outputs, targets: self.targets.narrow(0, first, count)?.contiguous()? })
+    }
+
+    pub fn joined(all: &[Predictions]) -> Result<Predictions> {
+        let join = |part: fn(&Predictions) -> &Tensor| {
+            Tensor::cat(&Vec::from_iter(all.iter().map(part)), 0)?.contiguous()
+        };
+        Ok(Predictions { outputs: join(|it| &it.outputs)?, targets: join(|it| &it.targets)? })
+    }
+
+    /// Constants on `device`, which keep nothing else in memory.
+    pub fn copied_to(&self, device: &Device) -> Result<Predictions> {
+        let copy = |it: &Tensor| it.detach().force_contiguous()?.to_device(device);
+        Ok(Predictions { outputs: copy(&self.outputs)?, targets: copy(&self.targets)? })
+    }
+}

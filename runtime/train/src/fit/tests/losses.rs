@@ -1,0 +1,99 @@
+//! Several workers take the steps of one, whatever the loss is a mean of.
+
+use super::*;
+
+type Change = fn(&mut Parts);
+
+/// With batches of 3, the last step has one example, and some shares have only ignored labels.
+fn on(workers: usize, change: Change) -> Result<Trained> {
+    train_with(workers, &sgd(0.1, recipe(12 / workers)), perceptron, |worker, parts| {
+        change(parts);
+        validate(worker, parts)
+    })
+}
+
+/// 1 for each label that counts.
+fn mask(labels: &Tensor) -> Result<Tensor> {
+    labels.eq(1u8)?.to_dtype(DType::F32)
+}
+
+fn squares(scores: &Tensor) -> Result<Tensor> {
+    (scores - 1.0)?.sqr()?.sum(1)
+}
+
+fn masked_mean(scores: &Tensor, labels: &Tensor) -> Result<Tensor> {
+    (squares(scores)? * mask(labels)?)?.sum_all()? / mask(labels)?.sum_all()?.maximum(1.0)?
+}
+
+/// It is NaN if no label counts.
+fn masked_mean_and_count(scores: &Tensor, labels: &Tensor) -> Result<(Tensor, Tensor)> {
+    let count = mask(labels)?.sum_all()?;
+    Ok((((squares(scores)? * mask(labels)?)?.sum_all()? / &count)?, count))
+}
+
+fn contrastive(scores: &Tensor, _: &Tensor) -> Result<Tensor> {
+    let own = Tensor::arange(0, scores.dim(0)? as u32, scores.device())?;
+    nn::loss::cross_entropy(&scores.matmul(&scores.t()?)?, &own)
+}
+
+fn sum(scores: &Tensor, _: &Tensor) -> Result<Tensor> {
+    squares(scores)?.sum_all()? / 20.0
+}
+
+#[test]
+fn any_loss_gives_the_steps_and_figures_of_one_worker() -> Result<()> {
+    let changes: [Change; 8] = [
+        |it| it.scoring.classes = Classes::ignoring(0),
+        |it| it.scoring.classes = Classes::weighted([0.0, 1.0, 7.5]),
+        |it| it.scoring.classes = Classes { ignore_index: Some(2), ..Classes::weighted([1, 3, 9]) },
+        |it| it.scoring.loss = Loss::Other(masked_mean.erase()),
+        |it| it.scoring.loss = Loss::Other(masked_mean_and_count.erase()),
+        |it| it.scoring.loss = Loss::Other(contrastive.erase()),
+        |it| it.scoring.loss = Loss::Other(sum.erase()),
+        |it| (it.scoring.loss, it.limits) = (Loss::Other(nn::loss::cross_entropy.erase()), (0, 0)),
+    ];
+    for (index, change) in changes.into_iter().enumerate() {
+        let alone = on(1, change)?;
+        for workers in [2, 4] {
+            let together = on(workers, change)?;
+            assert_same_weights(&alone, &together)?;
+            for name in ["loss", "accuracy", "validation_loss", "validation_accuracy"] {
+                let pairs = together.figure(name)?.into_iter().zip(alone.figure(name)?);
+                pairs.for_each(|(a, b)| assert!((a - b).abs() < 1e-4, "{index}, {name}: {a}, {b}"));
+            }
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn a_loss_that_is_no_mean_stops_the_job_if_the_outputs_cannot_be_exchanged() {
+    let changes: [Change; 3] = [
+        |it| (it.scoring.loss, it.limits.0) = (Loss::Other(masked_mean.erase()), 0),
+        |it| (it.scoring.loss, it.limits.0) = (Loss::Other(contrastive.erase()), 0),
+        |it| (it.scoring.loss, it.limits.0) = (Loss::Other(sum.erase()), 0),
+    ];
+    changes
+        .into_iter()
+        .for_each(|it| assert_fails(on(2, it), "the loss is not a mean over examples"));
+}
+
+#[test]
+fn a_step_in_which_no_label_counts_changes_nothing() -> Result<()> {
+    let points = circle(2)?.0;
+    let run = |workers, labels: &[i64]| {
+        let (labels, points) = (Tensor::new(labels, &Device::Cpu)?, points.get(0)?);
+        let batch = move |at| Result::Ok((points.unsqueeze(0)?, labels.narrow(0, at, 1)?));
+        let batches = Vec::from_iter((0..).map_while(|at| batch(at).ok()));
+        train_with(workers, &recipe(1), perceptron, |_, parts| {
+            let batches = batches.clone();
+            parts.data =
+                Data::stream(move |_| Result::Ok(batches.clone().into_iter().map(Result::Ok)));
+            parts.scoring.classes = Classes::ignoring(-100);
+            Ok(())
+        })
+    };
+    let plain = run(1, &[2, 1])?;
+    assert_same_weights(&plain, &run(1, &[2, -100, 1])?)?;
+    assert_same_weights(&plain, &run(2, &[-100, 2, -100, -100, 1])?)
+}
