@@ -197,10 +197,11 @@ impl Reader<'_> {
         Some(class.trim().into())
     }
 
-    fn claims_serve_one_node(&mut self) -> bool {
+    fn claims_serve_one_node(&mut self) -> Option<bool> {
         match self.get::<String>("volume_access_mode").as_deref() {
-            Some("rwo" | "ReadWriteOnce") => return true,
-            None | Some("rwm" | "ReadWriteMany") => {}
+            Some("rwo" | "ReadWriteOnce") => return Some(true),
+            Some("rwm" | "ReadWriteMany") => return Some(false),
+            None => {}
             Some(other) => {
                 let message = format!("`volume_access_mode` is ignored: it is `{other}`");
                 let warning = Diagnostic::warning(Code::Unsupported, message);
@@ -208,7 +209,7 @@ impl Reader<'_> {
                     .push(warning.help("steps write to a new volume: use `rwm` or `rwo`"));
             }
         }
-        false
+        None
     }
 
     fn volume(&mut self, raw: RawVolume) -> Option<Volume> {

@@ -73,8 +73,8 @@ pub struct Metadata {
     pub volumes: Vec<Volume>,
     /// The storage class of the claims that a run makes, unless it is the cluster's default.
     pub storage_class: Option<String>,
-    /// Whether one node at a time mounts those claims. Steps side by side may be on several.
-    pub claims_serve_one_node: bool,
+    /// Whether one node at a time mounts those claims, if the notebook says so.
+    pub claims_serve_one_node: Option<bool>,
     /// The identity of every pod.
     pub security_context: SecurityContext,
 }

@@ -5,7 +5,7 @@ use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use kale_compiler::manifest::{Target, argo, kfp};
+use kale_compiler::manifest::{Colocation, Target, argo, kfp};
 use kale_compiler::plan::Plan;
 use kale_compiler::{BuildOptions, Program};
 use kale_core::storage::write_whole;
@@ -57,6 +57,12 @@ pub fn main(args: Args) -> Result {
             args.output.unwrap_or_else(|| history.root().join("compiled").join(&plan.name));
         let pipeline = write(plan, &program, &target, &folder)?;
         pipeline.notes().iter().for_each(output::warning);
+        if let Some(Colocation::Node { name, .. }) = &target.colocation {
+            output::warning(format_args!(
+                "a ReadWriteOnce claim ties this pipeline to the node {name}; \
+                 upload it again if that node is replaced"
+            ));
+        }
         if !push {
             output::note(format_args!(
                 "the files name the image {}, which no cluster can pull; \

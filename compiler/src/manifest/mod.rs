@@ -70,7 +70,7 @@ pub struct Target {
 impl Target {
     /// Whether the claims that a run of `plan` creates are ReadWriteOnce.
     pub fn creates_single_node_claims(&self, plan: &Plan) -> bool {
-        self.has_single_node_class || plan.metadata.claims_serve_one_node
+        plan.metadata.claims_serve_one_node.unwrap_or(self.has_single_node_class)
     }
 }
 

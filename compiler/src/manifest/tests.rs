@@ -290,7 +290,7 @@ fn a_new_claim_has_the_notebook_s_class_or_else_the_cluster_s() {
     assert!(of_kfp(&plan).contains("constant: usual"));
 
     plan.metadata.storage_class = Some("fast".into());
-    plan.metadata.claims_serve_one_node = true;
+    plan.metadata.claims_serve_one_node = Some(true);
     assert!(of_kfp(&plan).contains("constant: fast") && of_kfp(&plan).contains("ReadWriteOnce"));
     let claim = &json!(pod::new_claims(&plan, &target, &Run::default()))[0]["spec"];
     assert_eq!(claim["storageClassName"], "fast");

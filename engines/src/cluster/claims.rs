@@ -4,16 +4,16 @@ use k8s_openapi::api::core::v1::{Node, PersistentVolumeClaim, Pod};
 use k8s_openapi::api::storage::v1::StorageClass;
 use kale_cluster::api::once;
 use kale_cluster::pods::current_warning;
-use kale_compiler::manifest::{Colocation, Target};
+use kale_compiler::manifest::{Colocation, Placement, Target};
 use kale_compiler::plan::Plan;
 use kale_core::program::DESCRIBE_MODE;
-use kale_pod::conventions::HOSTNAME_LABEL;
+use kale_pod::conventions::{HOSTNAME_LABEL, gpu_toleration};
 use kube::api::ListParams;
 use kube::{Api, Client, ResourceExt};
 use serde_json::json;
 
 use super::classes;
-use super::helper::{Helper, Until, claim_source};
+use super::helper::{Helper, NodeNeeds, Until, claim_source};
 use crate::settings::{Settings, Store};
 use crate::{Error, Result};
 
@@ -99,16 +99,44 @@ impl SingleNode {
     pub async fn probe(
         &self,
         client: &Client,
+        plan: &Plan,
         target: &Target,
         settings: &Settings,
     ) -> Result<Colocation> {
         let mount =
             |(index, name): (_, &String)| (format!("/kale/volume-{index}"), claim_source(name));
         let volumes = self.names.iter().enumerate().map(mount).collect();
-        let helper = Helper { args: &[DESCRIBE_MODE], volumes, ..Helper::default() };
+        let helper = Helper {
+            args: &[DESCRIBE_MODE],
+            volumes,
+            needs: needs_of(plan, target),
+            ..Helper::default()
+        };
         let place = async |pod| Ok(beside(client, &pod).await);
         helper.run((client, target, settings.patience()), Until::Succeeded, place).await
     }
+}
+
+/// What one node must offer to all steps of `plan`, and to their workers.
+fn needs_of(plan: &Plan, target: &Target) -> NodeNeeds {
+    let mut needs = NodeNeeds::default();
+    needs
+        .devices
+        .extend(target.cuda_image.iter().map(|_| (kale_core::gpu::RESOURCE.into(), "1".into())));
+    for task in &plan.tasks {
+        let profile = task.options.compute.as_ref().and_then(|name| target.profiles.get(name));
+        for Placement { node_selector, tolerations, .. } in profile.iter().map(|it| &it.placement) {
+            needs.labels.extend(node_selector.clone());
+            needs.tolerations.extend(tolerations.iter().cloned());
+        }
+        let limits = profile.iter().flat_map(|it| &it.options.limits).chain(&task.options.limits);
+        let devices = limits.filter(|(resource, amount)| resource.contains('/') && *amount != "0");
+        needs.devices.extend(devices.map(|(resource, _)| (resource.clone(), "1".into())));
+    }
+    needs
+        .tolerations
+        .extend(needs.devices.contains_key(kale_core::gpu::RESOURCE).then(gpu_toleration));
+    needs
 }
 
 /// The node on which a pod must be to mount the claim `name` now, if any.
@@ -171,4 +199,26 @@ async fn beside(client: &Client, pod: &Pod) -> Colocation {
         spec.tolerations.into_iter().flatten().filter(|it| it.toleration_seconds.is_none());
     let tolerations = tolerations.map(|it| json!(it)).collect();
     Colocation::Node { hostname: hostname.unwrap_or(name.clone()), name, tolerations }
+}
+
+#[cfg(test)]
+mod tests {
+    use kale_compiler::manifest::Profile;
+    use kale_compiler::plan::Task;
+
+    use super::*;
+
+    #[test]
+    fn the_probe_asks_for_the_devices_and_nodes_of_the_run() {
+        let (mut task, mut profile) = (Task::default(), Profile::default());
+        task.options.compute = Some("big".into());
+        profile.options.limits.insert("nvidia.com/gpu".into(), "2".into());
+        profile.placement.node_selector.insert("pool".into(), "a100".into());
+        let target = Target { profiles: [("big".into(), profile)].into(), ..Target::default() };
+        let needs = needs_of(&Plan { tasks: vec![task], ..Plan::default() }, &target);
+        let spec = Helper { needs, ..Helper::default() }.template(&target)["spec"].take();
+        assert_eq!(spec["containers"][0]["resources"]["limits"]["nvidia.com/gpu"], "1");
+        assert_eq!(spec["nodeSelector"], json!({"pool": "a100"}));
+        assert_eq!(spec["tolerations"], json!([gpu_toleration()]));
+    }
 }

@@ -1,5 +1,6 @@
 //! Pods in which the notebook's program does something other than run cells.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use k8s_openapi::api::batch::v1::Job;
@@ -31,6 +32,17 @@ pub(super) struct Helper<'a> {
     pub colocation: Option<&'a Colocation>,
     /// Whether the program has a standard input, which never ends.
     pub has_input: bool,
+    /// A pod that only looks for a node has the needs of the pods that will run there.
+    pub needs: NodeNeeds,
+}
+
+/// What limits the nodes on which some pods can run.
+#[derive(Default)]
+pub(super) struct NodeNeeds {
+    pub labels: BTreeMap<String, String>,
+    pub tolerations: Vec<Value>,
+    /// Amounts by resource, such as `nvidia.com/gpu`.
+    pub devices: BTreeMap<String, String>,
 }
 
 /// The moment for which a helper's pod is waited for.
@@ -52,6 +64,11 @@ impl Helper<'_> {
         let no_sidecar = json!({ISTIO_INJECTION: "false"});
         let pull_secrets = target.pull_secrets.iter().map(|name| json!({"name": name}));
         let env = self.variable.map(|(name, value)| json!({"name": name, "value": value}));
+        let NodeNeeds { mut labels, mut tolerations, devices } = self.needs;
+        labels.extend(target.node_selector.clone());
+        tolerations.extend(self.colocation.iter().flat_map(|it| it.tolerations()).cloned());
+        let mut resources = helper_resources();
+        devices.into_iter().for_each(|(name, amount)| resources["limits"][name] = amount.into());
         let container = json!({
             "name": CONTAINER,
             "image": target.image,
@@ -60,7 +77,7 @@ impl Helper<'_> {
             "env": Vec::from_iter(env),
             "stdin": self.has_input,
             "volumeMounts": mounts,
-            "resources": helper_resources(),
+            "resources": resources,
             "securityContext": restricted_context(),
         });
         json!({
@@ -70,9 +87,9 @@ impl Helper<'_> {
                 "terminationGracePeriodSeconds": 1,
                 "serviceAccountName": target.service_account,
                 "imagePullSecrets": Vec::from_iter(pull_secrets),
-                "nodeSelector": target.node_selector,
+                "nodeSelector": labels,
                 "affinity": self.colocation.map(Colocation::affinity),
-                "tolerations": self.colocation.map(Colocation::tolerations),
+                "tolerations": tolerations,
                 "containers": [container],
                 "volumes": volumes,
             },

@@ -130,14 +130,16 @@ impl Survey {
             ));
         }
         let SingleNode { names, attached } = &self.single_node;
-        let creates_one = creates_claims(plan) && target.creates_single_node_claims(plan);
+        let has_own_store = settings.store.is_none() && self.kfp_version.is_none();
+        let creates_one =
+            (has_own_store || creates_claims(plan)) && target.creates_single_node_claims(plan);
         if !plan.has_concurrent_pods() || (names.is_empty() && !creates_one) {
             return;
         }
         let claim = names.first().map_or("a new claim".into(), |name| format!("the claim {name}"));
         note(format!("{claim} is ReadWriteOnce, so all pods of the run share one node"));
         if let (Some(client), None) = (&self.node_chooser, attached) {
-            match self.single_node.probe(client, target, settings).await {
+            match self.single_node.probe(client, plan, target, settings).await {
                 Ok(node) => target.colocation = Some(node),
                 Err(error) => note(format!("warning: no node could be chosen for them: {error}")),
             }

@@ -92,7 +92,7 @@ impl Volume {
             variable: Some((STORE_VARIABLE, store)),
             volumes: vec![(STORE_MOUNT.into(), claim_source(&self.claim))],
             colocation: self.target.colocation.as_ref(),
-            has_input: false,
+            ..Helper::default()
         }
     }
 

@@ -114,7 +114,8 @@ impl<ModelArgs: Arguments, DataArgs: Arguments> JobBuilder<Fit<ModelArgs, DataAr
         self
     }
 
-    /// A label that counts neither in the cross-entropy or `nll`, nor in the accuracy.
+    /// A label that counts neither in the cross-entropy or `nll`, nor in the accuracy. A loss of your own must
+    /// ignore it itself.
     pub fn ignore_index(mut self, label: impl TryInto<i64> + Display) -> Self {
         let fault = format!("`.ignore_index({label})` must fit an `i64`");
         self.form.recipe.ignore_index = label.try_into().ok();
@@ -190,12 +191,9 @@ impl<ModelArgs: Arguments, DataArgs: Arguments> JobBuilder<Fit<ModelArgs, DataAr
         let Fit { calls, recipe, .. } = &self.form;
         self.faults.extend(lacks_argument::<ModelArgs>(&calls.model, "model_arg"));
         self.faults.extend(lacks_argument::<DataArgs>(&calls.data, "data_arg"));
-        let has_classes = recipe.ignore_index.is_some() || recipe.class_weights.is_some();
-        if has_classes && calls.class_loss().is_none() {
+        if recipe.class_weights.is_some() && calls.class_loss().is_none() {
             self.faults.push(
-                "`.ignore_index(…)` and `.class_weights(…)` apply to `cross_entropy` and `nll`. \
-                 In a loss of your own, use `kale::nn::loss::Classes`"
-                    .into(),
+                "`.class_weights(…)` applies to `cross_entropy` and `nll`. In a loss of your own, use `kale::nn::loss::Classes`".into(),
             );
         }
         if recipe.watched.is_some() && recipe.patience.is_none() {

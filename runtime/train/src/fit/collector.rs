@@ -22,6 +22,8 @@ pub(super) struct Collector {
     /// For this worker.
     most_bytes: usize,
     pub kept: Kept,
+    /// An example of the last piece, which is checked together with the next.
+    sample: Option<Predictions>,
 }
 
 #[derive(Clone, Default)]
@@ -44,7 +46,7 @@ impl Kept {
 
 impl Collector {
     pub fn new(scores: Vec<(String, Score)>, is_validation: bool, most_bytes: usize) -> Collector {
-        Collector { scores, is_validation, most_bytes, kept: Kept::default() }
+        Collector { scores, is_validation, most_bytes, kept: Kept::default(), sample: None }
     }
 
     pub fn add(&mut self, batch: &Predictions, device: &Device, tally: &mut Tally) -> Result<()> {
@@ -97,9 +99,18 @@ impl Collector {
             [only] => only.copied_to(device)?,
             several => Predictions::joined(several)?.copied_to(device)?,
         };
+        let mut splits = Vec::new();
+        if piece.form().is_some() {
+            let (all, first) = (piece.examples(), piece.examples().div_ceil(3));
+            if all > 1 {
+                splits.push(vec![piece.part(0, first)?, piece.part(first, all - first)?]);
+            }
+            let earlier = self.sample.replace(piece.part(all - 1, 1)?.copied_to(device)?);
+            splits.extend(earlier.and_then(|it| Predictions::cropped_alike(&[it, piece.clone()])));
+        }
         for (name, score) in &self.scores {
             let mut whole = value(name, score, &piece)?;
-            if !is_mean(name, score, &piece, whole) {
+            if whole.is_finite() && !splits.iter().all(|parts| is_mean(name, score, parts)) {
                 let cause = format!(
                     "{} is not a mean over examples, and the outputs differ in shape or exceed {} MiB, so it cannot \
                      be computed over all of them. If it is a mean over something else, return `(value, weight)`",
@@ -136,15 +147,14 @@ fn value(name: &str, score: &Score, of: &Predictions) -> Result<f64> {
     number(name, &score.apply(&describe(name), &of.outputs, &of.targets)?.0)
 }
 
-/// Whether `whole` is the mean of the values of two unequal parts, as far as there are parts.
-fn is_mean(name: &str, score: &Score, piece: &Predictions, whole: f64) -> bool {
-    let (all, first) = (piece.examples(), piece.examples().div_ceil(3));
-    if piece.form().is_none() || all == 1 || !whole.is_finite() {
-        return true;
-    }
-    let sum =
-        |start, count| Result::Ok(value(name, score, &piece.part(start, count)?)? * count as f64);
-    let tolerance = if piece.outputs.dtype().size_in_bytes() < 4 { 2e-2 } else { 1e-4 };
-    let mean = sum(0, first).and_then(|it| Ok((it + sum(first, all - first)?) / all as f64));
-    mean.is_ok_and(|mean| (mean - whole).abs() <= tolerance * whole.abs() + 1e-7)
+/// Whether the value of `parts` together is the mean of their own values.
+fn is_mean(name: &str, score: &Score, parts: &[Predictions]) -> bool {
+    let Ok(all) = Predictions::joined(parts) else { return true };
+    let share = |part: &Predictions| {
+        Ok(value(name, score, part)? * part.examples() as f64 / all.examples() as f64)
+    };
+    let tolerance = if all.outputs.dtype().size_in_bytes() < 4 { 2e-2 } else { 1e-4 };
+    let values =
+        value(name, score, &all).ok().zip(parts.iter().map(share).sum::<Result<f64>>().ok());
+    values.is_some_and(|(whole, mean)| (mean - whole).abs() <= tolerance * (whole.abs() + 0.01))
 }

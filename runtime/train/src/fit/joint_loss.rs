@@ -29,20 +29,24 @@ pub(super) fn of(
         return own.map(alone).transpose();
     }
     let can_join = outlines.iter().all(|(form, ..)| form.is_some() && *form == outlines[0].0);
-    // A single example cannot be checked.
+    // A single example cannot be checked without the others.
     let is_worth_it = outlines.iter().map(|it| it.1).sum::<usize>() <= most_bytes
         || outlines.iter().all(|it| it.2 == 1);
     if !(can_join && is_worth_it) {
-        let own_is_mean =
-            own.filter(|it| it.form().is_some()).map_or(Ok(true), |it| is_mean(loss, it))?;
+        let mut tried = own.filter(|it| it.form().is_some()).cloned();
+        if outlines.iter().all(|it| it.2 == 1) {
+            let all = exchange(worker, own)?.into_iter().flatten();
+            let all = Predictions::cropped_alike(&Vec::from_iter(all));
+            tried = all.and_then(|all| Predictions::joined(&all).ok());
+        }
+        let own_is_mean = tried.map_or(Ok(true), |it| is_mean(loss, &it))?;
         if worker.gather_values("the check of the loss", &own_is_mean)?.contains(&false) {
             return Err(not_a_mean());
         }
         return own.map(alone).transpose();
     }
 
-    let copy = own.map(|own| own.copied_to(&Device::Cpu)).transpose()?;
-    let all = worker.gather_values("the outputs", &copy)?;
+    let all = exchange(worker, own)?;
     let Some(own) = own else { return Ok(None) };
     let device = own.outputs.device();
     let mut parts = Vec::new();
@@ -58,6 +62,11 @@ pub(super) fn of(
     Ok(Some(((whole.detach() + change)?, own_examples)))
 }
 
+/// Each worker's predictions, on the CPU.
+fn exchange(worker: &mut Worker, own: Option<&Predictions>) -> Result<Vec<Option<Predictions>>> {
+    worker.gather_values("the outputs", &own.map(|own| own.copied_to(&Device::Cpu)).transpose()?)
+}
+
 /// In a mean over n examples, each has 1/n of the gradient that it would have alone.
 fn is_mean(loss: &Score, all: &Predictions) -> Result<bool> {
     let gradient = |part: &Predictions| {
@@ -67,11 +76,14 @@ fn is_mean(loss: &Score, all: &Predictions) -> Result<bool> {
     };
     let alone = gradient(&all.part(0, 1)?)?;
     let among_all = (gradient(all)?.narrow(0, 0, alone.dim(0)?)? * all.examples() as f64)?;
-    let size = |it: &Tensor| number(WHAT, &it.abs()?.sum_all()?);
+    let size = |it: &Tensor| number(WHAT, &it.abs()?.max_all()?);
     let tolerance = if all.outputs.dtype().size_in_bytes() < 4 { 2e-2 } else { 1e-4 };
     let (difference, scale) = (size(&(&alone - &among_all)?)?, size(&among_all)?);
+    // Near a perfect fit, a gradient is a difference of numbers near 1, with their rounding error.
+    let is_alike =
+        difference <= tolerance * (scale + 0.01) && !number(WHAT, &alone.sum_all()?)?.is_nan();
     // A gradient that is NaN for the whole batch gets its own error later.
-    Ok(difference <= tolerance * scale || scale.is_nan())
+    Ok(is_alike || number(WHAT, &among_all.sum_all()?)?.is_nan())
 }
 
 fn not_a_mean() -> candle_core::Error {

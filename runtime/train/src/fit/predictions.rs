@@ -57,6 +57,24 @@ impl Predictions {
         Ok(Predictions { outputs: join(|it| &it.outputs)?, targets: join(|it| &it.targets)? })
     }
 
+    /// `all`, cut to the sizes that they have in common, if each has one row for each example.
+    pub fn cropped_alike(all: &[Predictions]) -> Option<Vec<Predictions>> {
+        let crop = |own: &Predictions, part: fn(&Predictions) -> &Tensor| {
+            (1..part(own).rank()).try_fold(part(own).clone(), |tensor, dim| {
+                let size = all.iter().map(|it| part(it).dims().get(dim)).min()??;
+                tensor.narrow(dim, 0, *size).and_then(|it| it.contiguous()).ok()
+            })
+        };
+        let cropped = all.iter().map(|it| {
+            it.rows_each().filter(|&rows| rows == 1)?;
+            Some(Predictions {
+                outputs: crop(it, |it| &it.outputs)?,
+                targets: crop(it, |it| &it.targets)?,
+            })
+        });
+        cropped.collect()
+    }
+
     /// Constants on `device`, which keep nothing else in memory.
     pub fn copied_to(&self, device: &Device) -> Result<Predictions> {
         let copy = |it: &Tensor| it.detach().force_contiguous()?.to_device(device);

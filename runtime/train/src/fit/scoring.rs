@@ -70,7 +70,15 @@ impl Scoring {
     pub fn means(&self, outputs: &Tensor, targets: &Tensor) -> Result<Vec<Mean>> {
         let (outputs, mut means) = (&outputs.detach(), Vec::new());
         if self.classifies(outputs, targets) && self.metrics.iter().all(|it| it.0 != "accuracy") {
-            means.push(Mean::new("accuracy", &self.classes.accuracy(outputs, targets)?)?);
+            let mut classes = Classes { weights: None, ..self.classes };
+            if let (Loss::Other(_), None) = (&self.loss, classes.ignore_index) {
+                // A label that is no class can only be one that this loss ignores.
+                let (labels, count) =
+                    (kale_nn::to_vec(&targets.to_dtype(DType::I64)?)?, outputs.dim(1)?);
+                classes.ignore_index =
+                    labels.into_iter().find(|it| !(0..count as i64).contains(it));
+            }
+            means.push(Mean::new("accuracy", &classes.accuracy(outputs, targets)?)?);
         }
         for (name, metric) in self.metrics.iter().filter(|it| it.1.averaging == Averaging::Mean) {
             means.push(Mean::new(name, &metric.apply(&describe(name), outputs, targets)?)?);

@@ -8,6 +8,7 @@ use kale_nn::with_values_mut;
 use safetensors::View;
 use sha2::{Digest, Sha256};
 
+use super::no_gradient::without_gradient;
 use super::route::{Route, through_host};
 use super::{Worker, buckets};
 use crate::stored::{from_bytes, to_bytes};
@@ -21,7 +22,7 @@ impl Worker {
 
     /// Combines the workers' floating-point tensors element by element. All get the same bits.
     pub fn all_reduce(&mut self, tensor: &Tensor, reduction: Reduction) -> Result<Tensor> {
-        self.reduce(&describe(tensor), tensor, reduction)
+        without_gradient(self.reduce(&describe(tensor), tensor, reduction)?, "all_reduce", tensor)
     }
 
     /// As [`Worker::all_reduce`] with no copy, for a contiguous `f32` tensor. All that shares its memory changes too.
@@ -41,7 +42,7 @@ impl Worker {
 
     /// The tensor that the worker `root` gave.
     pub fn broadcast(&mut self, tensor: &Tensor, root: usize) -> Result<Tensor> {
-        self.copy_from(&describe(tensor), tensor, root)
+        without_gradient(self.copy_from(&describe(tensor), tensor, root)?, "broadcast", tensor)
     }
 
     /// The workers' tensors, joined in rank order along the first dimension, in which they may differ.
@@ -51,7 +52,8 @@ impl Worker {
         let rows = self.gather_values(&what, &shape[0])?;
         shape[0] = rows.iter().sum();
         let bytes = self.collective(|group| group.all_gather(&what, &tensor.data()))?.concat();
-        Tensor::from_raw_buffer(&bytes, tensor.dtype(), &shape, tensor.device())
+        let all = Tensor::from_raw_buffer(&bytes, tensor.dtype(), &shape, tensor.device())?;
+        without_gradient(all, "all_gather", tensor)
     }
 
     /// Sets every variable to its value on the worker `root`. It serves for weights and for an optimiser's state.

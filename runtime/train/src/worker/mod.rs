@@ -10,6 +10,7 @@ mod finite;
 mod gpu;
 mod gradients;
 mod history;
+mod no_gradient;
 mod optimizer;
 #[cfg_attr(not(feature = "cuda"), allow(dead_code, reason = "only a worker on a GPU has a route"))]
 pub(crate) mod route;
@@ -38,7 +39,8 @@ use crate::nn;
 /// One worker's view of its job, with Horovod's vocabulary.
 ///
 /// The methods that take `&mut self` are collective: every worker must call the same ones in the same order, with
-/// tensors of the same shape and type. Workers that do not are named in an error. Results carry no gradient.
+/// tensors of the same shape and type. Workers that do not are named in an error. A backward pass through a result is an
+/// error, unless the input was detached.
 pub struct Worker {
     communicator: Box<dyn Communicator>,
     device: Device,

@@ -97,3 +97,30 @@ fn a_step_in_which_no_label_counts_changes_nothing() -> Result<()> {
     assert_same_weights(&plain, &run(1, &[2, -100, 1])?)?;
     assert_same_weights(&plain, &run(2, &[-100, 2, -100, -100, 1])?)
 }
+
+/// Sequences of 1 to 4 points, one in each batch. All labels of a sequence are alike.
+pub fn sequences() -> Data {
+    Data::stream(|_| {
+        let all = circle(49)?;
+        Result::Ok((0..12).map(move |at| {
+            let part = |it: &Tensor| it.narrow(0, at * 4, 1 + at % 4)?.unsqueeze(0);
+            Result::Ok((part(&all.0)?, part(&all.1)?))
+        }))
+    })
+}
+
+#[test]
+fn single_examples_of_different_lengths_are_checked_together() {
+    let run = |loss: Score| {
+        train_with(2, &Recipe { epochs: 40, ..recipe(1) }, perceptron, |_, parts| {
+            (parts.data, parts.scoring.loss) = (sequences(), Loss::Other(loss.clone()));
+            Ok(())
+        })
+    };
+    let mean = |scores: &Tensor, labels: &Tensor| {
+        candle_nn::loss::cross_entropy(&(scores.flatten_to(1)? * 5.0)?, &labels.flatten_all()?)
+    };
+    assert!(run(mean.erase()).unwrap().history[39].loss < 0.01);
+    let sum = |scores: &Tensor, _: &Tensor| scores.sqr()?.sum_all();
+    assert_fails(run(sum.erase()), "the loss is not a mean over examples");
+}

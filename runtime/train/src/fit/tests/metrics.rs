@@ -49,3 +49,16 @@ fn beyond_the_limit_a_metric_that_is_no_mean_has_no_wrong_value() -> Result<()> 
     assert!(with(2, recall.erase(), 200, false)?.figure("recall")?[3].is_nan());
     Ok(())
 }
+
+#[test]
+fn a_recall_over_batches_of_different_shapes_is_refused() {
+    let flat =
+        |scores: &Tensor, labels: &Tensor| recall(&scores.flatten_to(1)?, &labels.flatten_all()?);
+    let trained = train_with(1, &recipe(4), perceptron, |_, parts| {
+        (parts.validation, parts.scoring.metrics) =
+            (Some(losses::sequences()), vec![("recall".into(), flat.erase())]);
+        parts.data = Data::new(circle(49)?.0.unsqueeze(1)?, circle(49)?.1.unsqueeze(1)?)?;
+        Ok(())
+    });
+    assert_fails(trained, "the metric `recall` is not a mean over examples");
+}
