@@ -74,7 +74,7 @@ provisioner: kale.test/stand-in
 apiVersion: storage.k8s.io/v1
 kind: StorageClass
 metadata: {name: local}
-provisioner: kale.test/stand-in
+provisioner: kale.test/local-stand-in
 volumeBindingMode: WaitForFirstConsumer
 END
     install_profile_roles

@@ -28,7 +28,9 @@ fn init_creates_what_doctor_misses_but_only_when_allowed() {
     let settings = std::fs::read_to_string(project.path("kale.toml")).unwrap();
     project.kale(&["init", "--yes", "--volume-size", "1Gi"]).success().says(&["Created the claim"]);
     let with_store = std::fs::read_to_string(project.path("kale.toml")).unwrap();
-    assert_eq!(with_store, format!("{settings}store = \"pvc://kale-store\"\n"));
+    let added = with_store.strip_prefix(&settings).unwrap().lines();
+    let mut added = added.filter(|line| !line.is_empty() && !line.starts_with('#'));
+    assert_eq!((added.next(), added.next()), (Some("store = \"pvc://kale-store\""), None));
     namespace.wait_until("the claim is bound", || {
         namespace.get("pvc/kale-store")["status"]["phase"] == "Bound"
     });

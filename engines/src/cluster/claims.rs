@@ -7,7 +7,7 @@ use kale_cluster::pods::current_warning;
 use kale_compiler::manifest::{Colocation, Placement, Target};
 use kale_compiler::plan::Plan;
 use kale_core::program::DESCRIBE_MODE;
-use kale_pod::conventions::{HOSTNAME_LABEL, gpu_toleration};
+use kale_pod::conventions::{HOSTNAME_LABEL, USER, gpu_toleration};
 use kube::api::ListParams;
 use kube::{Api, Client, ResourceExt};
 use serde_json::json;
@@ -110,6 +110,7 @@ impl SingleNode {
             args: &[DESCRIBE_MODE],
             volumes,
             needs: needs_of(plan, target),
+            volume_group: Some(plan.metadata.security_context.run_as_group.unwrap_or(USER.into())),
             ..Helper::default()
         };
         let place = async |pod| Ok(beside(client, &pod).await);

@@ -34,6 +34,8 @@ pub(super) struct Helper<'a> {
     pub has_input: bool,
     /// A pod that only looks for a node has the needs of the pods that will run there.
     pub needs: NodeNeeds,
+    /// The group that gets its volumes. For a `local` volume, only the first pod to mount it can set that.
+    pub volume_group: Option<i64>,
 }
 
 /// What limits the nodes on which some pods can run.
@@ -85,6 +87,9 @@ impl Helper<'_> {
             "spec": {
                 "restartPolicy": "Never",
                 "terminationGracePeriodSeconds": 1,
+                "securityContext": self.volume_group.map(|group| {
+                    json!({"fsGroup": group, "fsGroupChangePolicy": "OnRootMismatch"})
+                }),
                 "serviceAccountName": target.service_account,
                 "imagePullSecrets": Vec::from_iter(pull_secrets),
                 "nodeSelector": labels,

@@ -133,15 +133,21 @@ impl Survey {
         let has_own_store = settings.store.is_none() && self.kfp_version.is_none();
         let creates_one =
             (has_own_store || creates_claims(plan)) && target.creates_single_node_claims(plan);
-        if !plan.has_concurrent_pods() || (names.is_empty() && !creates_one) {
-            return;
+        let shares_node = plan.has_concurrent_pods() && (!names.is_empty() || creates_one);
+        if shares_node {
+            let claim =
+                names.first().map_or("a new claim".into(), |name| format!("the claim {name}"));
+            note(format!("{claim} is ReadWriteOnce, so all pods of the run share one node"));
         }
-        let claim = names.first().map_or("a new claim".into(), |name| format!("the claim {name}"));
-        note(format!("{claim} is ReadWriteOnce, so all pods of the run share one node"));
-        if let (Some(client), None) = (&self.node_chooser, attached) {
+        // The probe also makes the claims writable, so a run with one pod at a time needs it too.
+        if let (Some(client), None, true) =
+            (&self.node_chooser, attached, shares_node || !names.is_empty())
+        {
             match self.single_node.probe(client, plan, target, settings).await {
                 Ok(node) => target.colocation = Some(node),
-                Err(error) => note(format!("warning: no node could be chosen for them: {error}")),
+                Err(error) => {
+                    note(format!("warning: no node could be chosen for the run: {error}"))
+                }
             }
         }
     }

@@ -19,6 +19,8 @@ pub(super) struct Health {
     pub multi_user: bool,
     #[serde(alias = "apiServerTagName")]
     tag_name: String,
+    #[serde(alias = "pipelineStore")]
+    pipeline_store: String,
     /// The web server gives the API server one second, and otherwise leaves the other fields out.
     #[serde(rename = "apiServerReady")]
     is_ready: Option<bool>,
@@ -44,7 +46,12 @@ impl Health {
         }
     }
 
+    /// The released images before 2.16 were built without their tag. The store is named since 2.15.
     pub fn version(&self) -> Option<Version> {
-        Version::of_tag(&self.tag_name)
+        match (&*self.tag_name, self.pipeline_store.is_empty()) {
+            ("unknown", true) => Some(Version::UNTAGGED),
+            ("unknown", false) => Some(Version(2, 15)),
+            (tag, _) => Version::of_tag(tag),
+        }
     }
 }

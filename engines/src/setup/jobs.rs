@@ -27,7 +27,10 @@ pub(super) async fn check(cluster: &Cluster, settings: &Settings) -> Vec<Finding
             let mut lacked = chooser.lacks(kind, &usual).await.unwrap_or_default();
             // Such a TrainJob uses the installed runtime.
             lacked.retain(|it| it.resource != "trainingruntimes");
-            match lacked.is_empty() {
+            // The check of the permissions reports a missing account.
+            let is_missing =
+                cluster.has::<ServiceAccount>(account.unwrap_or("default")).await == Some(false);
+            match lacked.is_empty() || is_missing {
                 true => Finding::ok(format!(
                     "{kind}s are served, and are what jobs get; the kinds here are {keys}"
                 )),

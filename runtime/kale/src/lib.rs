@@ -22,8 +22,8 @@ pub use kale_train::{__function, datasets, distribute, distribute_fn, nn, optim}
 pub mod train {
     pub use kale_train::{
         Arguments, Card, Data, DataFn, DistributedOptimizer, Epoch, Figures, Fit, Function,
-        IntoData, JobBuilder, Layer, ModelFn, Pass, Reduction, Sampler, Schedule, ScheduleFn,
-        ScoreFn, Signature, Tally, TensorType, Trained, Travels, Worker, WorkerFn,
+        IntoData, JobBuilder, Layer, LossOutput, ModelFn, Pass, Reduction, Sampler, Schedule,
+        ScheduleFn, ScoreFn, Signature, Tally, TensorType, Trained, Travels, Worker, WorkerFn,
     };
 }
 

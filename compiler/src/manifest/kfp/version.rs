@@ -10,6 +10,8 @@ use crate::plan::{Plan, SecurityContext};
 pub struct Version(pub u32, pub u32);
 
 impl Version {
+    /// Stands for any release before 2.15, since those do not tell their version.
+    pub const UNTAGGED: Version = Version(2, 4);
     /// The first that reads resources as Kubernetes quantities.
     pub const RESOURCES: Version = Version(2, 4);
     /// The first that fills in the run's id.
@@ -53,7 +55,10 @@ impl Version {
 
 impl fmt::Display for Version {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}.{}", self.0, self.1)
+        match *self {
+            Version::UNTAGGED => f.write_str("2.4 to 2.14"),
+            _ => write!(f, "{}.{}", self.0, self.1),
+        }
     }
 }
 
