@@ -24,9 +24,13 @@ impl Flag {
     }
 }
 
+pub fn are_wanted() -> bool {
+    WANTED.load(Ordering::Relaxed)
+}
+
 /// Gives `false`, and does no work, unless events are wanted.
 fn write(line: impl FnOnce() -> Value) -> bool {
-    let wanted = WANTED.load(Ordering::Relaxed);
+    let wanted = are_wanted();
     if wanted {
         // The run goes on if its reader has gone.
         let _ = output::print(&format!("{}\n", line()));
@@ -60,14 +64,7 @@ pub fn happened(run: &Record, event: &Event) -> bool {
     })
 }
 
-/// The command's JSON document, less the steps' output, which has been told.
-pub fn end(document: &Value) -> bool {
-    write(|| {
-        let mut run = document.clone();
-        let steps = run.get_mut("steps").and_then(Value::as_array_mut).into_iter().flatten();
-        for step in steps.filter_map(Value::as_object_mut) {
-            step.retain(|key, _| !["stdout", "stderr", "outputs"].contains(&key.as_str()));
-        }
-        json!({"event": "end", "run": run})
-    })
+/// The command's JSON document.
+pub fn end(document: &impl serde::Serialize) -> bool {
+    write(|| json!({"event": "end", "run": document}))
 }

@@ -35,8 +35,12 @@ pub type Result<T = ()> = std::result::Result<T, Exit>;
 
 /// Writes a command's result. A reader that stops early, as `head` does, is no fault.
 pub fn print(text: &str) -> Result {
-    let mut stdout = io::stdout().lock();
-    match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
+    print_with(|out| out.write_all(text.as_bytes()))
+}
+
+fn print_with(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result {
+    let mut stdout = io::BufWriter::new(io::stdout().lock());
+    match write(&mut stdout).and_then(|()| stdout.flush()) {
         Err(error) if error.kind() != ErrorKind::BrokenPipe => {
             Err(Exit::Error(format!("cannot write to standard output: {error}")))
         }
@@ -44,8 +48,15 @@ pub fn print(text: &str) -> Result {
     }
 }
 
-pub fn print_json(document: &serde_json::Value) -> Result {
-    if events::end(document) { Ok(()) } else { print(&format!("{document:#}\n")) }
+pub fn print_json(document: &impl serde::Serialize) -> Result {
+    if events::end(document) {
+        return Ok(());
+    }
+    print_with(|out| {
+        serde_json::to_writer_pretty(&mut *out, document)
+            .map_err(io::Error::from)
+            .and_then(|()| writeln!(out))
+    })
 }
 
 /// Whether the `file` that `-o` names stands for standard output.

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use clap::builder::NonEmptyStringValueParser;
 use futures::future::join_all;
-use kale_engines::record::{History, Observer, Record, Status};
+use kale_engines::record::{History, Observer, Owner, Record, Status};
 use kale_engines::remote;
 
 use crate::blocking::block_on;
@@ -33,7 +33,10 @@ impl Scope {
     pub fn runs(&self) -> Result<Vec<Record>> {
         let (mut runs, errors) = self.history.list()?;
         errors.into_iter().for_each(output::warning);
-        runs.retain(|run| self.notebook.as_ref().is_none_or(|name| *name == run.notebook));
+        if let Some(name) = &self.notebook {
+            let owner = Owner::new(&self.history, &self.folder, name);
+            runs.retain(|run| owner.owns(run));
+        }
         Ok(runs)
     }
 

@@ -2,9 +2,11 @@
 
 use std::path::Path;
 
-use kale_engines::record::{Record, Status, StepRecord, StepStatus};
+use kale_engines::record::{Record, Shown, Status, StepRecord, StepStatus};
+use serde::Serialize;
 use serde_json::{Value, json};
 
+use crate::events;
 use crate::notebook::Notebook;
 use crate::output::{self, Result, counted, duration, headed, style};
 use crate::scope::RunChoice;
@@ -17,18 +19,41 @@ pub fn outline(run: &Record) -> Value {
     outline
 }
 
-/// The outline, with what each step has printed and shown.
-pub fn document(run: &Record) -> Value {
-    let mut document = outline(run);
-    for (index, step) in run.steps.iter().enumerate() {
-        let entry = &mut document["steps"][index];
-        entry["stdout"] = json!(step.shown.stdout);
-        entry["stderr"] = json!(step.shown.stderr);
-        entry["outputs"] = json!(step.shown.outputs);
+/// The outline, with what each step has printed and shown. That is never all in memory.
+#[derive(Serialize)]
+pub struct Document<'a> {
+    #[serde(flatten)]
+    pub fields: Value,
+    steps: Vec<StepDocument<'a>>,
+}
+
+#[derive(Serialize)]
+struct StepDocument<'a> {
+    #[serde(flatten)]
+    step: &'a StepRecord,
+    /// With `--events`, it has been told already.
+    #[serde(flatten)]
+    shown: Option<&'a Shown>,
+}
+
+impl Document<'_> {
+    /// For a command that has failed before any run began.
+    pub fn of_no_run() -> Self {
+        let fields = json!({"id": null, "status": Status::Failed, "metrics": {}, "errors": []});
+        Document { fields, steps: Vec::new() }
     }
-    document["curves"] = json!(run.curves());
-    document["models"] = json!(run.models());
-    document
+}
+
+pub fn document(run: &Record) -> Document<'_> {
+    let mut fields = outline(run);
+    fields.as_object_mut().expect("a record is an object").remove("steps");
+    fields["curves"] = json!(run.curves());
+    fields["models"] = json!(run.models());
+    let steps = run
+        .steps
+        .iter()
+        .map(|step| StepDocument { step, shown: (!events::are_wanted()).then_some(&step.shown) });
+    Document { fields, steps: steps.collect() }
 }
 
 /// Tells where `run` stands. With its notebook, a failure is shown in its cell.

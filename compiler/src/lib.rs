@@ -6,9 +6,11 @@
 mod diagnostic;
 mod dialect;
 mod digest;
-mod findings;
+mod reach;
 mod runtime_names;
 
+mod findings;
+mod linked;
 mod names;
 mod notebook;
 

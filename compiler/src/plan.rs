@@ -177,10 +177,20 @@ pub struct Edge {
 pub enum Cause {
     /// It reads this variable.
     Variable(String),
-    /// Both name this path.
+    /// One of them writes this path, and the other uses it.
     File(String),
-    /// One of them uses a path that cannot be worked out, or starts a process.
+    /// They may use the same file, since a path cannot be worked out.
     UnknownFile,
+    /// One of them calls a shared library, which may do anything.
+    SharedLibrary,
+    /// One of them may use the network.
+    Network,
+    /// One of them may start a process.
+    Process,
+    /// The earlier step may leave a thread, a task or a server running.
+    Thread,
+    /// The later step could notice when this variable is dropped.
+    Destructor(String),
     /// Both use this `static`.
     Static(String),
     /// The earlier step sets the environment, the working directory or a logger.
@@ -196,6 +206,12 @@ impl std::fmt::Display for Cause {
         match self {
             Cause::Variable(name) | Cause::File(name) => f.write_str(name),
             Cause::UnknownFile => f.write_str("(files)"),
+            Cause::SharedLibrary => f.write_str("(shared library)"),
+            Cause::Network => f.write_str("(network)"),
+            Cause::Process => f.write_str("(child process)"),
+            Cause::Thread => f.write_str("(thread)"),
+            Cause::Destructor(name) => write!(f, "drop({name})"),
+            Cause::Static(name) if name.contains(' ') => write!(f, "({name})"),
             Cause::Static(name) => write!(f, "static {name}"),
             Cause::ProcessState => f.write_str("(process state)"),
             Cause::Job => f.write_str("(job)"),

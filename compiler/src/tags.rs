@@ -22,6 +22,7 @@ pub(crate) enum Role {
     Step(String),
 }
 
+const INDEPENDENT: &str = "independent";
 const ROLES: &[(&str, Role)] = &[
     ("imports", Role::Imports),
     ("functions", Role::Functions),
@@ -79,9 +80,13 @@ fn parse_word(tag: &str) -> Result<Option<Tag>, Box<Diagnostic>> {
     if let Some((_, role)) = ROLES.iter().find(|(name, _)| *name == word) {
         return Ok(Some(Tag::Role(role.clone())));
     }
+    if word == INDEPENDENT {
+        return parse(&format!("{INDEPENDENT}:enabled"));
+    }
     let meant = match word.split_once([' ', '=', ';']) {
         Some((key @ ("step" | "prev"), name)) => Some(format!("{key}:{}", name.trim())),
-        _ => closest(&word, ROLES.iter().map(|(name, _)| *name)).map(String::from),
+        _ => closest(&word, ROLES.iter().map(|(name, _)| *name).chain([INDEPENDENT]))
+            .map(String::from),
     };
     near_miss(tag, meant)
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use kale_compiler::plan::Plan;
-use kale_tasks::reuse::{Book, HOLE, Recipe, Usage, Watched};
+use kale_tasks::reuse::{Book, HOLE, Recipe};
 
 use crate::{Error, Result};
 
@@ -104,15 +104,17 @@ impl Sweep {
                 depends_on,
                 may_vary,
                 starts_jobs: recipe.starts_jobs,
-                can_be_shared: has_store && !recipe.leaves_process,
+                can_be_shared: has_store
+                    && !recipe.leaves_process
+                    && (recipe.tagged == Some(true) || !recipe.effects.reaches_outside()),
             });
         }
         let trial = |values: &BTreeMap<_, _>| Trial { values: values.clone(), ..Trial::default() };
         Sweep { trials: grid.iter().map(trial).collect(), tasks }
     }
 
-    /// A step that may write the same file in two trials. Local trials share all files, and those
-    /// on a cluster the volumes that are not made for each run.
+    /// A step that may change the same file or server in two trials. Local trials share all files,
+    /// and those on a cluster the volumes that are not made for each run.
     pub fn clash<'a>(&self, plan: &Plan, book: &'a Book, is_local: bool) -> Option<&'a str> {
         let volumes = plan.metadata.volumes.iter().filter(|it| it.new_size.is_none());
         let volumes = Vec::from_iter(volumes.map(|it| &it.mount_point));
@@ -124,19 +126,10 @@ impl Sweep {
             !is_own && (is_local || is_mounted || path.starts_with(HOLE))
         };
         let clashes = |(index, recipe): &(usize, &Recipe)| {
-            let later = book.recipes[*index..].iter().flat_map(|it| &it.paths);
-            let later = later.filter(|it| it.usage != Usage::Perhaps);
-            let may_write = |own: &&Watched| match own.usage {
-                Usage::Reads => false,
-                Usage::MayWrite => true,
-                // As `.checkpoint_dir("kept")` does, it may fill a folder that is then read.
-                Usage::Perhaps => {
-                    later.clone().any(|it| Path::new(&it.path).starts_with(&own.path))
-                }
-            };
-            let mut written = recipe.paths.iter().filter(may_write);
-            let writes = recipe.watches_folder || written.any(|it| is_shared(&it.path));
-            shares_any && self.tasks[*index].may_vary && recipe.can_write && writes
+            let (task, effects) = (&self.tasks[*index], &recipe.effects);
+            let writes = effects.writes_anywhere || effects.writes.iter().any(|it| is_shared(it));
+            let is_repeated = task.may_vary || !task.can_be_shared;
+            is_repeated && (shares_any && writes || effects.reaches_outside())
         };
         book.recipes.iter().enumerate().find(clashes).map(|(_, recipe)| &*recipe.steps[0])
     }
@@ -187,37 +180,32 @@ impl Sweep {
 #[cfg(test)]
 mod tests {
     use kale_compiler::plan::{self, Volume};
+    use kale_tasks::reuse::Effects;
 
     use super::*;
 
-    /// Whether trials clash whose one step uses `paths`, with a claim at `/data` if `has_claim`.
-    fn clash(paths: &[(&str, Usage)], is_local: bool, has_claim: bool) -> bool {
+    /// Whether trials clash whose one step has `effects`, with a claim at `/data` if `has_claim`.
+    fn clash(effects: Effects, is_local: bool, has_claim: bool) -> bool {
         let task = plan::Task { parameters: vec!["lr".into()], ..plan::Task::default() };
         let mut plan = Plan { tasks: vec![task], ..Plan::default() };
         let (name, mount_point) = ("data".into(), "/data".into());
         let claim = Volume { name, mount_point, new_size: None, variable: None };
         plan.metadata.volumes.extend(has_claim.then_some(claim));
-        let watch =
-            |&(path, usage): &(&str, Usage)| Watched { path: path.into(), usage, is_handed: false };
-        let (steps, paths) = (vec!["train".into()], paths.iter().map(watch).collect());
-        let recipe = Recipe { steps, paths, can_write: true, ..Recipe::default() };
+        let recipe = Recipe { steps: vec!["train".into()], effects, ..Recipe::default() };
         let book = Book { recipes: vec![recipe], ..Book::default() };
         let grid = Sweep::grid(&[("lr".into(), vec!["1".into(), "2".into()])]).unwrap();
         Sweep::new(&plan, &book, &grid, true).clash(&plan, &book, is_local).is_some()
     }
 
     #[test]
-    fn trials_on_a_cluster_clash_only_on_a_claim_that_they_share() {
-        let (beside, mounted) = ([("m.bin", Usage::MayWrite)], [("/data/m.bin", Usage::MayWrite)]);
-        assert!(clash(&beside, true, false) && !clash(&beside, false, true));
-        assert!(clash(&mounted, false, true) && !clash(&mounted, false, false));
-        assert!(!clash(&[(&format!("/data/{HOLE}lr{HOLE}"), Usage::MayWrite)], false, true));
-    }
-
-    #[test]
-    fn trials_clash_in_a_folder_that_they_may_fill_and_then_read() {
-        let folder = ("kept", Usage::Perhaps);
-        assert!(clash(&[folder, ("kept/last", Usage::Reads)], true, false));
-        assert!(!clash(&[folder, ("data.csv", Usage::Reads)], true, false));
+    fn trials_on_a_cluster_clash_only_on_a_claim_or_a_server_that_they_share() {
+        let writing = |path: &str| Effects { writes: vec![path.into()], ..Effects::default() };
+        assert!(clash(writing("m.bin"), true, false) && !clash(writing("m.bin"), false, true));
+        assert!(
+            clash(writing("/data/m.bin"), false, true)
+                && !clash(writing("/data/m.bin"), false, false)
+        );
+        assert!(!clash(writing(&format!("/data/{HOLE}lr{HOLE}")), false, true));
+        assert!(clash(Effects { network: true, ..Effects::default() }, false, false));
     }
 }

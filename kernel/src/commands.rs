@@ -109,7 +109,11 @@ impl Commands<'_> {
                     let advice = format!("save it, or name it: `:kale {verb} NAME.ipynb`");
                     let unknown =
                         || failure(format!("cannot tell which notebook this is; {advice}"));
-                    command.arg(notebook::of_cell(self.cell, self.cell_id).ok_or_else(unknown)?);
+                    let file = notebook::of_cell(self.cell, self.cell_id).ok_or_else(unknown)?;
+                    if ["run", "compile"].contains(&verb) {
+                        front.print(true, &notebook::describe(&file));
+                    }
+                    command.arg(file);
                 }
             }
             _ => {

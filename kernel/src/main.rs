@@ -39,7 +39,10 @@ fn main() -> ExitCode {
                 println!("kale-rs-kernel {}", env!("CARGO_PKG_VERSION"))
             }
             [flag] if flag == "--help" => println!("{USAGE}"),
-            [file, ..] if !file.starts_with('-') => jupyter::serve(Path::new(file))?,
+            [file, ..] if !file.starts_with('-') => {
+                notebook::remember();
+                jupyter::serve(Path::new(file))?
+            }
             _ => return Err(USAGE.into()),
         }
         Ok(())

@@ -1,17 +1,54 @@
 //! Which file a cell belongs to. The protocol has no way to ask for that.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+use std::time::SystemTime;
 use std::{env, fs};
 
 use percent_encoding::percent_decode_str;
 use serde_json::Value;
+
+const VS_CODE: &str = "vscode-notebook-cell:";
+
+/// The file for which the kernel was started.
+static FIRST_FILE: LazyLock<Option<(u64, Option<SystemTime>)>> =
+    LazyLock::new(|| file_id(&told(None)?));
+
+/// Comes at the kernel's start.
+pub fn remember() {
+    LazyLock::force(&FIRST_FILE);
+}
+
+/// It survives a rename.
+fn file_id(path: &Path) -> Option<(u64, Option<SystemTime>)> {
+    fs::metadata(path).ok().map(|it| (it.ino(), it.created().ok()))
+}
+
+/// Says which file a command is about, and that later edits are not in it.
+pub fn describe(notebook: &Path) -> String {
+    let age =
+        fs::metadata(notebook).and_then(|it| it.modified()).ok().and_then(|it| it.elapsed().ok());
+    let age = match age.unwrap_or_default().as_secs() {
+        seconds @ ..120 => format!("{seconds} s"),
+        seconds => format!("{} min", seconds / 60),
+    };
+    format!("Using {} as it was saved {age} ago, without any later edits\n", notebook.display())
+}
 
 /// The notebook of the cell with this source and id, as an argument for a command.
 pub fn of_cell(source: &str, id: Option<&str>) -> Option<PathBuf> {
     let files = fs::read_dir(".").ok()?.flatten().map(|entry| PathBuf::from(entry.file_name()));
     let mut notebooks: Vec<_> =
         files.filter(|name| name.extension().is_some_and(|end| end == "ipynb")).collect();
-    match told(id).filter(|name| notebooks.contains(name)) {
+    // Jupyter does not tell a running kernel that its notebook has been renamed.
+    let is_first = |name: &&PathBuf| FIRST_FILE.is_some() && file_id(name) == *FIRST_FILE;
+    let renamed = notebooks
+        .iter()
+        .find(is_first)
+        .filter(|_| !id.is_some_and(|it| it.starts_with(VS_CODE)))
+        .cloned();
+    match renamed.or(told(id)).filter(|name| notebooks.contains(name)) {
         Some(name) => notebooks = vec![name],
         None if notebooks.len() > 1 => {
             notebooks.retain(|name| has_cell(name, source) == Some(true))
@@ -25,7 +62,7 @@ pub fn of_cell(source: &str, id: Option<&str>) -> Option<PathBuf> {
 
 /// The name that VS Code puts in a cell's id, or Jupyter's server in the environment.
 fn told(id: Option<&str>) -> Option<PathBuf> {
-    let address = id.and_then(|id| id.strip_prefix("vscode-notebook-cell:")?.split('#').next());
+    let address = id.and_then(|id| id.strip_prefix(VS_CODE)?.split('#').next());
     let of_vs_code = address.map(|it| percent_decode_str(it).decode_utf8_lossy().into_owned());
     let path = of_vs_code.or_else(|| env::var("JPY_SESSION_NAME").ok())?;
     // A kernel starts in its notebook's folder, whatever the path is relative to.

@@ -101,6 +101,46 @@ def test_a_value_is_never_read_as_a_type_that_was_redefined(kernel):
     assert shown.result == "(0.5, Apart(5))"
 
 
+def test_statics_exist_once_for_all_cells(kernel):
+    kernel.run("""
+        use std::{cell::Cell, sync::atomic::{AtomicU32, Ordering::SeqCst}};
+        static CALLS: AtomicU32 = AtomicU32::new(1);
+        thread_local!(static OWN: Cell<u32> = Cell::new(1));
+        fn inner() -> u32 { static N: AtomicU32 = AtomicU32::new(1); N.fetch_add(1, SeqCst) }
+        fn count() -> [u32; 3] { [CALLS.fetch_add(1, SeqCst), OWN.replace(OWN.get() + 1), inner()] }
+    """)
+    assert kernel.run("(count(), count())").result == "([1, 1, 1], [2, 2, 2])"
+    assert kernel.run("count()").result == "[3, 3, 3]"
+    kernel.run("static CALLS: AtomicU32 = AtomicU32::new(1);")
+    assert kernel.run("count()").result == "[1, 4, 4]"
+
+
+def test_files_beside_the_notebook_are_found_and_a_crates_new_type_is_not_misread(tmp_path):
+    (tmp_path / "helpers.rs").write_text("pub fn double(n: i32) -> i32 { n * 2 }")
+    (tmp_path / "shapes/src").mkdir(parents=True)
+    manifest = '[package]\nname = "shapes"\nversion = "0.1.0"\nedition = "2024"\n'
+    (tmp_path / "shapes/Cargo.toml").write_text(manifest)
+    library = tmp_path / "shapes/src/lib.rs"
+    library.write_text("pub struct Size(pub i32);")
+    with Kernel(tmp_path) as kernel:
+        kernel.run(':dep shapes = { path = "shapes" }\nmod helpers;')
+        kernel.run("let size = shapes::Size(helpers::double(21));")
+        library.write_text("pub struct Size(pub i32); pub fn other() {}")
+        assert kernel.run("size.0").result == "42"
+        library.write_text("pub struct Size(pub f32);")
+        assert "was redefined, so was lost" in kernel.fail("size.0").printed("stderr")
+
+
+def test_kale_run_names_the_saved_file_and_follows_a_rename(tmp_path):
+    save(tmp_path / "old.ipynb", (["step:mine"], 'println!("mine");'))
+    with Kernel(tmp_path, JPY_SESSION_NAME="old.ipynb") as kernel:
+        (tmp_path / "old.ipynb").rename(tmp_path / "new.ipynb")
+        save(tmp_path / "old.ipynb", (["step:other"], 'println!("other");'))
+        done = kernel.run(":kale run")
+        assert "Using new.ipynb as it was saved" in done.printed("stderr")
+        assert "mine | mine" in done.printed()
+
+
 def test_evcxrs_restart_forgets_the_variables_and_applies_the_environment(kernel):
     kernel.run("let forgotten = 1;")
     kernel.run(":env SET_IN_A_CELL=yes\n:restart")

@@ -100,13 +100,11 @@ pub fn main(args: Args) -> Result {
         }
         Ok(Done::Sweep(outcome)) => outcome,
         Err(exit) if args.json => {
-            let no_run = json!({
-                "id": null, "status": Status::Failed, "metrics": {}, "steps": [], "errors": [],
-            });
-            let mut document = begun.as_ref().map_or(no_run, summary::document);
-            document["diagnostics"] = json!(notebook.shown);
+            let mut document =
+                begun.as_ref().map_or_else(summary::Document::of_no_run, summary::document);
+            document.fields["diagnostics"] = json!(notebook.shown);
             if let Exit::Error(message) = &exit {
-                document["errors"] = json!([message]);
+                document.fields["errors"] = json!([message]);
             }
             output::print_json(&document).and(Err(exit))
         }

@@ -95,3 +95,25 @@ fn a_run_whose_end_nobody_has_seen_is_compared_as_it_ended() {
     let compared = project.kale(&["runs", "compare", "nb.rs", "nb.rs", "--json"]).success().json();
     assert_eq!(compared["runs"][0]["metrics"], json!({"score": 6.0}));
 }
+
+#[test]
+fn pods_keep_the_order_of_an_unnamed_file_and_are_cached_by_what_they_read() {
+    let namespace = Namespace::new("effects");
+    let store = r#"
+        std::thread::sleep(std::time::Duration::from_secs(2));
+        keep(&std::fs::read_to_string("input.txt")?);"#;
+    let project = Project::new(&[
+        (
+            "functions",
+            r#"fn keep(text: &str) { std::fs::write(["res", "ult"].concat(), text).unwrap() }"#,
+        ),
+        ("step:store", store),
+        ("step:pure", "let n = 1;"),
+        ("step:show", r#"print!("{}{n}", std::fs::read_to_string("result")?);"#),
+    ]);
+    let project = project.with_file("input.txt", "a").with_variables(namespace.settings());
+    assert_eq!(run(&project, &[])[1..], ["rrr", "a1"]);
+    assert_eq!(run(&project, &["--cache"])[1..], ["ccc", "a1"]);
+    fs::write(project.path("input.txt"), "b").unwrap();
+    assert_eq!(run(&project, &["--cache"])[1..], ["rcr", "b1"]);
+}

@@ -12,6 +12,7 @@ mod commands;
 mod cuda;
 mod editors;
 mod formats;
+mod history;
 mod jobs;
 mod jobs_of_a_run;
 mod kfp;

@@ -72,9 +72,9 @@ fn files_count_however_they_are_reached_but_a_later_steps_own_do_not() {
     expect(&project, &["-p", "note=2"], "ccr", "2a");
     // Neither the list of names nor the file's size changes.
     write(&project, "../outside/a", "b");
-    expect(&project, &[], "rrr", "2b");
+    expect(&project, &[], "crr", "2b");
     write(&project, "../outside/c", "c");
-    assert_eq!(expect(&project, &[], "rrr", "2bc")[0], "the file `../outside/c` is new");
+    assert_eq!(expect(&project, &[], "rrr", "2bc")[0], "the folder `../outside` has changed");
     write(&project, "../outside/c", "c");
     expect(&project, &[], "ccc", "2bc");
     fs::remove_file(project.path("out/model.txt")).unwrap();
@@ -97,10 +97,10 @@ fn variables_processes_and_prev_tags_count() {
     write(&project, ".hidden", "b");
     expect(&project, &[], "crcc", "b1?");
     let project = project.with_variables([("WORD", "w".into())]);
-    let reasons = expect(&project, &["-p", "row=2"], "rrrr", "wb2?");
+    let reasons = expect(&project, &["-p", "row=2"], "rcrr", "wb2?");
     assert_eq!(reasons[0], "the environment variable `WORD` has changed");
     // The newer execution may have undone what the older did.
-    expect(&project, &["-p", "row=1"], "crrr", "wb1?");
+    expect(&project, &["-p", "row=1"], "ccrr", "wb1?");
 }
 
 #[test]

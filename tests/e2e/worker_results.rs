@@ -72,12 +72,12 @@ fn files_warnings_and_bad_weights_of_any_rank_reach_the_step() {
     ];
     let run = Project::new(&cells).kale(&["run", "nb.ipynb", "--json"]).success().json();
     let (stdout, stderr) = (of_steps(&run, "stdout"), of_steps(&run, "stderr"));
-    assert_eq!(stdout["directories"], "first same 0 1 0 1 - - ");
-    assert_eq!(stdout["pretrained"], "[-0.25, 0.25]");
+    assert_eq!(stdout[0], "first same 0 1 0 1 - - ");
+    assert_eq!(stdout[1], "[-0.25, 0.25]");
     for (step, words) in [
-        ("directories", "`given` was written to a `Directory` of the function's argument"),
-        ("directories", "the weight `w` has values that are NaN or infinite"),
-        ("pretrained", "match no parameter, and are not used: `pooler.weight`"),
+        (0, "`given` was written to a `Directory` of the function's argument"),
+        (0, "the weight `w` has values that are NaN or infinite"),
+        (1, "match no parameter, and are not used: `pooler.weight`"),
     ] {
         assert!(stderr[step].as_str().unwrap().contains(words), "{stderr:#}");
     }

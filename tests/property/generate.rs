@@ -15,7 +15,16 @@ fn tick() -> i64 { TICKS.fetch_add(1, Ordering::SeqCst) }
 const NOTES: &str = "notes.txt";
 fn note(n: i64) { std::fs::write(NOTES, n.to_string()).unwrap() }
 fn noted(path: &str) -> i64 { std::fs::read_to_string(path).map_or(-1, |it| it.parse().unwrap()) }
+fn ask(question: String) -> i64 {
+    use std::io::Write;
+    let mut stream = std::net::TcpStream::connect(std::env::var("SERVER").unwrap()).unwrap();
+    writeln!(stream, "{question}").unwrap();
+    std::io::read_to_string(stream).unwrap().parse().unwrap()
+}
 "#;
+
+/// A file that the notebooks only read, and that is edited between two runs.
+pub const INPUT: &str = "input.txt";
 
 /// In the snippets, `@` stands for the variable and `#` for a number.
 struct Kind {
@@ -121,10 +130,19 @@ const EFFECTS: &[&str] = &[
     "note(#);",
     r#"std::fs::write("other.txt", (#).to_string()).unwrap();"#,
     r#"unsafe { std::env::set_var("PROPERTY", (#).to_string()) };"#,
+    r#"std::fs::remove_file("other.txt").ok();"#,
+    r#"ask(format!("set {}", #));"#,
+    "mylib::set_seed((#).unsigned_abs());",
+    r#"mylib::put("deep/crate.txt", &(#).to_string());"#,
 ];
 const SOURCES: &[&str] = &[
     "tick()",
     "noted(NOTES)",
+    r#"noted("input.txt")"#,
+    r#"std::fs::read("input.txt").unwrap()[0] as i64"#,
+    r#"ask("get".into())"#,
+    "mylib::next() as i64",
+    r#"mylib::get("deep/crate.txt").parse::<i64>().unwrap_or(-1)"#,
     r#"std::fs::read("./other.txt").map_or(0, |it| it[0] as i64)"#,
     r#"std::env::var("PROPERTY").map_or(0, |it| it.parse::<i64>().unwrap())"#,
 ];
@@ -175,10 +193,27 @@ pub fn notebook(seed: u64) -> Vec<(bool, String)> {
     cells
 }
 
+/// The same cells, with another value for one number.
+pub fn edited(seed: u64) -> Vec<(bool, String)> {
+    let (mut cells, mut random) = (notebook(seed), Random(!seed));
+    let numbers = cells.iter().enumerate().flat_map(|(cell, (_, code))| {
+        let is_literal = |at: &usize| code[..*at].ends_with(|it: char| it.is_ascii_digit());
+        code.match_indices("i64")
+            .map(|(at, _)| at)
+            .filter(is_literal)
+            .map(move |at| (cell, at))
+            .collect::<Vec<_>>()
+    });
+    if let Some((cell, at)) = random.pick(&Vec::from_iter(numbers)) {
+        cells[cell].1.insert(at, '1');
+    }
+    cells
+}
+
 impl Generator {
     fn number(&mut self) -> String {
         let source = match (self.random.below(8), self.random.pick(&self.live)) {
-            (0, _) if !self.is_pure => self.random.pick(SOURCES).unwrap().into(),
+            (0 | 7, _) if !self.is_pure => self.random.pick(SOURCES).unwrap().into(),
             (1..6, Some(variable)) => variable.kind.read.replace('@', variable.name),
             _ => return format!("{}i64", self.random.below(50)),
         };
@@ -219,7 +254,7 @@ impl Generator {
             (8, Some(Variable { name, .. })) => {
                 self.fill(r#"{ let mut @ = #; @ += 1; println!("{@}"); }"#, name)
             }
-            (9, _) if !self.is_pure => {
+            (9..12, _) if !self.is_pure => {
                 let effect = self.random.pick(EFFECTS).unwrap();
                 self.fill(effect, "")
             }

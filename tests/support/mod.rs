@@ -86,6 +86,7 @@ impl Project {
     }
 
     pub fn with_file(self, name: &str, text: &str) -> Project {
+        fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
         fs::write(self.path(name), text).unwrap();
         self
     }

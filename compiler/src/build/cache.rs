@@ -7,7 +7,8 @@
 //! | `candle/` | the corrected copy of candle |
 //! | `crates/KEY/` | the crate and lock file for one set of dependencies |
 //! | `programs/KEY/` | one built notebook and its crate, never changed once it is there |
-//! | `findings/KEY.json` | what the last build of a notebook told about its types |
+//! | `findings/KEY.json` | what the last build of a notebook told about its types and effects |
+//! | `sources/KEY` | the digest of a user's source file at its last build |
 
 use std::fs::{self, File};
 use std::io;

@@ -77,7 +77,9 @@ pub(crate) fn refusal(flow: &Flow, uncorrected: &[Candle]) -> Option<Diagnostic>
         has_own && !is_local && !candle.through.starts_with("candle") && candle.through != "kale"
     };
     let candle = uncorrected.iter().find(|candle| !is_private(candle))?;
-    let mut folders = crates.values().filter_map(|it| it.source.get("path")?.as_str());
+    // candle's own source defines those words.
+    let users = crates.iter().filter(|(name, it)| !CRATES.contains(&it.package(name)));
+    let mut folders = users.filter_map(|(_, it)| it.source.get("path")?.as_str());
     if !flow.says_any(TRAINING) && !folders.any(|it| mentions_training(Path::new(it).join("src"))) {
         return None;
     }

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use kale_core::program::{DESCRIBE_MODE, Description};
+use kale_core::trace;
 use serde::Deserialize;
 
 use super::failure::{Failure, cargo_failed, missing};
@@ -12,6 +13,7 @@ use super::package::PROFILE;
 use super::rustc::Message;
 use super::{BuildOptions, BuildProgress, Linking};
 use crate::codegen::{CRATE_NAME, KEY_VARIABLE};
+use crate::digest::digest;
 use crate::syntax::dependencies::Dependencies;
 
 /// What `cargo run` sets for kale-rs itself. Build scripts that watch these would run again.
@@ -27,10 +29,14 @@ pub(super) struct Outcome {
     pub log: String,
     /// The `.rlib` of every dependency.
     pub libraries: Vec<PathBuf>,
+    /// The package id and the crate name of each dependency in a folder of the user's.
+    pub local: Vec<(String, String)>,
 }
 
 #[derive(Deserialize)]
 struct Line {
+    package_id: String,
+    manifest_path: PathBuf,
     target: Target,
     message: Option<Message>,
     executable: Option<PathBuf>,
@@ -56,6 +62,11 @@ impl Cargo<'_> {
         if self.options.target.is_some() { "cargo-zigbuild" } else { "cargo" }
     }
 
+    /// Where rustc keeps what it has compiled of the notebook with these options.
+    pub fn incremental_folder(&self) -> PathBuf {
+        self.folder.join(format!("incremental-{}", &digest([format!("{:?}", self.options)])[..16]))
+    }
+
     fn command(&self, source_key: &str) -> Command {
         let mut command = Command::new(self.program());
         command.args(["rustc", "--profile", PROFILE, "--bin", CRATE_NAME, "--message-format=json"]);
@@ -66,6 +77,14 @@ impl Cargo<'_> {
         command.arg("--");
         if self.options.linking == Linking::Static {
             command.args(["-C", "target-feature=+crt-static"]);
+        }
+        // zig's linker is not known to take `--wrap`. Without a trace, a step that uses files is not reused.
+        if self.options.target.is_none() {
+            let wraps = trace::FUNCTIONS.concat().join(",--wrap=");
+            command.args(["--cfg=kale_traces", &format!("-Clink-arg=-Wl,--wrap={wraps}")]);
+        }
+        if self.options.runs_here() {
+            command.arg(format!("-Cincremental={}", self.incremental_folder().display()));
         }
         if self.options.links_glibc_statically() {
             command.args(["--cfg=kale_wraps_getaddrinfo", "-Clink-arg=-Wl,--wrap=getaddrinfo"]);
@@ -102,6 +121,26 @@ impl Cargo<'_> {
         }
     }
 
+    /// Makes the next build compile these packages again.
+    pub fn clean(&self, packages: &[(String, String)]) -> io::Result<()> {
+        if packages.is_empty() {
+            return Ok(());
+        }
+        let mut command = Command::new("cargo");
+        command
+            .args(["clean", "--quiet", "--offline", "--profile", PROFILE, "--target-dir"])
+            .arg(self.target_directory);
+        command.args(self.options.target.iter().flat_map(|target| ["--target", target]));
+        command
+            .args(packages.iter().flat_map(|(id, _)| ["--package", id]))
+            .current_dir(self.folder);
+        let output = command.stdin(Stdio::null()).output()?;
+        match output.status.success() {
+            true => Ok(()),
+            false => Err(io::Error::other(String::from_utf8_lossy(&output.stderr).into_owned())),
+        }
+    }
+
     pub fn build(
         &self,
         source_key: &str,
@@ -132,9 +171,16 @@ impl Cargo<'_> {
         }
         let json = reader.join().expect("reading does not panic")?;
         let succeeded = child.wait()?.success();
+        let cache =
+            self.target_directory.parent().unwrap_or(self.target_directory).canonicalize()?;
         for line in json.lines().filter_map(|line| serde_json::from_str::<Line>(line).ok()) {
             let is_library = |file: &PathBuf| file.extension().is_some_and(|end| end == "rlib");
             outcome.libraries.extend(line.filenames.into_iter().filter(is_library));
+            let is_local =
+                line.package_id.starts_with("path+") && !line.manifest_path.starts_with(&cache);
+            if is_local && line.message.is_none() {
+                outcome.local.push((line.package_id, line.target.name.replace('-', "_")));
+            }
             let error = line.message.filter(|message| message.level.starts_with("error"));
             if line.target.name == CRATE_NAME {
                 outcome.errors.extend(error);
@@ -145,6 +191,13 @@ impl Cargo<'_> {
         }
         Ok(outcome)
     }
+}
+
+/// What the rustc that cargo would use in `folder` prints for `flag`.
+pub(super) fn ask_rustc(folder: &Path, flag: &str) -> io::Result<String> {
+    let mut command = Command::new(std::env::var_os("RUSTC").unwrap_or("rustc".into()));
+    let output = command.arg(flag).current_dir(folder).stdin(Stdio::null()).output()?;
+    Ok(String::from_utf8_lossy(&output.stdout).trim().into())
 }
 
 /// Asks a built program for the types of its slots.

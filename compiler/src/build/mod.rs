@@ -11,6 +11,7 @@ use crate::digest::digest;
 use crate::findings::Findings;
 use crate::flow::Flow;
 use crate::notebook::Notebook;
+use crate::reach::Reaches;
 use crate::syntax::with_deep_stack;
 
 mod cache;
@@ -19,6 +20,7 @@ mod cargo;
 mod cuda;
 mod failure;
 mod libraries;
+mod objects;
 mod package;
 mod program;
 mod runtime;
@@ -28,7 +30,7 @@ mod sources;
 pub(crate) use cache::Cache;
 pub use candle::Candle;
 pub(crate) use candle::refusal;
-use cargo::Cargo;
+use cargo::{Cargo, Outcome};
 pub use cuda::{Capability, Cuda, CudaProgram};
 use failure::{Failure, cannot_build, cannot_correct, cargo_failed, missing};
 pub use libraries::Libraries;
@@ -52,6 +54,11 @@ pub struct BuildOptions {
 }
 
 impl BuildOptions {
+    /// Only such a build can tell its types and effects.
+    fn runs_here(&self) -> bool {
+        self.target.is_none() && self.cuda.is_none()
+    }
+
     /// A build for another machine uses musl.
     fn links_glibc_statically(&self) -> bool {
         self.linking == Linking::Static && self.target.is_none() && cfg!(target_env = "gnu")
@@ -110,15 +117,16 @@ impl Build<'_> {
 
     /// One executable, which is the one for GPUs if `options` has `cuda`.
     fn make(&mut self, options: &BuildOptions) -> Result<(Program, Findings), Failure> {
-        let folder = self.cache.program(&digest([self.key, &format!("{options:?}")]));
-        if let Some(cached) = self.cached(&folder) {
+        // Without a compiler, the build below says what is missing.
+        let compiler = cargo::ask_rustc(&std::env::temp_dir(), "-V").unwrap_or_default();
+        let folder = self.cache.program(&digest([self.key, &compiler, &format!("{options:?}")]));
+        if let Some(cached) = self.cached(&folder, &compiler) {
             return Ok(cached);
         }
-        // Only a build that runs here can tell its types.
-        let is_foreign = options.target.is_some() || options.cuda.is_some();
-        let described = is_foreign.then(|| self.make(&BuildOptions::default())).transpose()?;
+        let described =
+            (!options.runs_here()).then(|| self.make(&BuildOptions::default())).transpose()?;
         let _lock = self.lock()?;
-        if let Some(cached) = self.cached(&folder) {
+        if let Some(cached) = self.cached(&folder, &compiler) {
             return Ok(cached);
         }
         let (workshop, uncorrected) = self.prepare(options)?;
@@ -126,7 +134,17 @@ impl Build<'_> {
             return Err(vec![error]);
         }
         let began = std::time::SystemTime::now();
-        let (executable, repairs) = self.compile(&workshop, options)?;
+        let (target_directory, dependencies) = (&self.cache.target(), &self.flow.dependencies);
+        let cargo = &Cargo { folder: &workshop, target_directory, dependencies, options };
+        let mut repairs = BTreeSet::new();
+        let mut outcome = self.compile(cargo, &mut repairs, "")?;
+        let executable = outcome.executable.clone().expect("the build has succeeded");
+        if self.flow.is_volatile()
+            && sources::were_restored(&executable, self.cache.root()).map_err(cannot_build)?
+        {
+            cargo.clean(&outcome.local).map_err(cannot_build)?;
+            outcome = self.compile(cargo, &mut repairs, &format!("{began:?}"))?;
+        }
         let program = self.shelve(&executable, &workshop, folder, options).map_err(cannot_build)?;
         if self.flow.is_volatile()
             && let Some(sum) = sources::digest_of(&executable, self.cache.root(), began)
@@ -135,10 +153,12 @@ impl Build<'_> {
             kale_core::storage::write_whole(&path, &mut |out| out.write_all(sum.as_bytes()))
                 .map_err(cannot_build)?;
         }
-        let findings = match described {
-            Some((_, findings)) => findings,
-            None => self.describe(&program, &repairs).map_err(cannot_build)?,
-        };
+        if let Some((_, findings)) = described {
+            return Ok((program, findings));
+        }
+        let reaches = objects::analyse(cargo, &outcome).map_err(cannot_build)?;
+        let findings =
+            self.describe(&program, &repairs, reaches, compiler).map_err(cannot_build)?;
         Ok((program, findings))
     }
 
@@ -146,9 +166,12 @@ impl Build<'_> {
         self.cache.lock(&mut || (self.progress)(BuildProgress::Waiting)).map_err(cannot_build)
     }
 
-    fn cached(&self, folder: &Path) -> Option<(Program, Findings)> {
+    fn cached(&self, folder: &Path, compiler: &str) -> Option<(Program, Findings)> {
         cache::touch(folder).ok().filter(|()| !self.flow.is_volatile())?;
-        Some((Program::at(folder), self.cache.findings(self.key)?))
+        Some((
+            Program::at(folder),
+            self.cache.findings(self.key).filter(|it| it.compiler == compiler)?,
+        ))
     }
 
     /// Writes the crate, less its code. Gives its folder, and the candles that stay uncorrected.
@@ -185,33 +208,32 @@ impl Build<'_> {
         Ok((folder.clone(), candles))
     }
 
-    /// Builds the program, repairing it for as long as that can help.
+    /// Builds the program, repairing it for as long as that can help. A new `salt` makes cargo compile
+    /// the notebook's own crate again.
     fn compile(
         &mut self,
-        workshop: &Path,
-        options: &BuildOptions,
-    ) -> Result<(PathBuf, BTreeSet<Repair>), Failure> {
+        cargo: &Cargo<'_>,
+        repairs: &mut BTreeSet<Repair>,
+        salt: &str,
+    ) -> Result<Outcome, Failure> {
         let (notebook, flow) = (self.notebook, self.flow);
-        let target_directory = &self.cache.target();
-        let cargo =
-            Cargo { folder: workshop, target_directory, dependencies: &flow.dependencies, options };
-        let (mut repairs, mut errors) = (BTreeSet::new(), Failure::new());
+        let mut errors = Failure::new();
         loop {
-            let source = with_deep_stack(|| codegen::program(notebook, flow, &repairs));
-            update_file(&workshop.join("src/main.rs"), &source.text).map_err(cannot_build)?;
+            let source = with_deep_stack(|| codegen::program(notebook, flow, repairs));
+            update_file(&cargo.folder.join("src/main.rs"), &source.text).map_err(cannot_build)?;
             let is_first = repairs.is_empty();
             let mut progress = |progress| {
                 if is_first {
                     (self.progress)(progress)
                 }
             };
-            let outcome = cargo.build(&digest([&source.text]), &mut progress);
+            let outcome = cargo.build(&digest([&source.text, salt]), &mut progress);
             let outcome = outcome.map_err(|error| missing(cargo.program(), error))?;
-            if let Some(executable) = outcome.executable {
-                return Ok((executable, repairs));
+            if outcome.executable.is_some() {
+                return Ok(outcome);
             }
             let interpreter = Interpreter { notebook, flow, source: &source };
-            let found = outcome.errors.iter().flat_map(|it| interpreter.repairs(it, &repairs));
+            let found = outcome.errors.iter().flat_map(|it| interpreter.repairs(it, repairs));
             let found: Vec<Repair> = with_deep_stack(|| found.collect());
             if !outcome.errors.iter().any(Message::blames_a_repair) {
                 errors.clear();
@@ -256,13 +278,23 @@ impl Build<'_> {
         Ok(Program::at(&folder))
     }
 
-    fn describe(&self, program: &Program, repairs: &BTreeSet<Repair>) -> io::Result<Findings> {
+    fn describe(
+        &self,
+        program: &Program,
+        repairs: &BTreeSet<Repair>,
+        reaches: Reaches,
+        compiler: String,
+    ) -> io::Result<Findings> {
         let moved = repairs.iter().filter_map(|repair| match *repair {
             Repair::Moved { variable, .. } => Some(variable),
             _ => None,
         });
-        let findings =
-            Findings { description: cargo::describe(&program.executable)?, moved: moved.collect() };
+        let findings = Findings {
+            description: cargo::describe(&program.executable)?,
+            moved: moved.collect(),
+            reaches,
+            compiler,
+        };
         self.cache.keep_findings(self.key, &findings)?;
         Ok(findings)
     }

@@ -2,9 +2,10 @@
 
 use std::ops::Range;
 
-use super::{Generator, Number, Origin, Repair};
+use super::edits::Edit;
+use super::{Generator, Number, Origin, RUNTIME, Repair};
 use crate::diagnostic::Span;
-use crate::flow::Unit;
+use crate::reach::CELL_MARKER;
 use crate::syntax::commands::Preamble;
 
 const SUCCESS: &str = "::core::result::Result::Ok::<(), __kale::CellError>(())";
@@ -12,13 +13,6 @@ const SUCCESS: &str = "::core::result::Result::Ok::<(), __kale::CellError>(())";
 /// Crates that show nothing rich, so that trying `evcxr_display` for them would waste a build.
 const PLAIN_CRATES: &[&str] =
     &["anyhow", "candle", "chrono", "csv", "itertools", "rand", "rayon", "regex", "serde", "tokio"];
-
-/// Generated code to put at a byte of the cell.
-struct Insertion {
-    at: usize,
-    code: String,
-    span: Span,
-}
 
 impl Generator<'_> {
     pub(super) fn unit(&mut self, index: usize) {
@@ -29,6 +23,7 @@ impl Generator<'_> {
         let (open, close) =
             if unit.is_async { ("__kale_block_on(async move {", "})") } else { ("{", "}") };
         self.out.line(format!("__kale_program.code({}, move || {open}", unit.cell));
+        self.out.line(format!("{RUNTIME}::__mark!({CELL_MARKER}{index});"));
         for preamble in &unit.preamble {
             self.out.line(match preamble {
                 Preamble::Shell(line) => format!("__kale::shell({line:?})?;"),
@@ -38,17 +33,29 @@ impl Generator<'_> {
             });
         }
         unit.uses.keys().for_each(|&id| self.take(index, id));
-        let insertions = self.insertions(index);
+        unit.macros.iter().for_each(|span| self.copy(span.cell, span.bytes.clone()));
+        self.wrap_expressions(index);
+        let mut variables = unit.variables.clone().peekable();
         for (position, bytes) in unit.statements.iter().enumerate() {
-            self.copy_with(unit.cell, bytes.clone(), &insertions);
+            self.copy(unit.cell, bytes.clone());
             if position + 1 == unit.statements.len() {
                 self.out.line(";");
             }
+            while let Some(id) =
+                variables.next_if(|&id| bytes.contains(&self.flow.variables[id].span.bytes.start))
+            {
+                self.note_definition(id);
+            }
         }
         if let Some((bytes, format)) = &unit.result {
-            self.result(index, bytes.clone(), format, &insertions);
+            self.result(index, bytes.clone(), format);
         }
         self.hand_on(index);
+        // The cell's variables stay alive meanwhile.
+        self.out.line(match unit.is_async {
+            true => "::tokio::task::block_in_place(__kale::run_later_cells);",
+            false => "__kale::run_later_cells();",
+        });
         self.out.line(format!("{SUCCESS} {close});"));
     }
 
@@ -72,6 +79,15 @@ impl Generator<'_> {
         let at = line.find(" = ").unwrap_or_default() - name.len();
         self.out.text += &line[..at];
         self.out.line_for(Origin::StandsFor(variable.span.clone()), &line[at..]);
+        if self.is_rebound(unit, id) {
+            // Hygiene lets this macro reach the variable after a `let` has hidden it.
+            self.guess(
+                Repair::Moved { unit, variable: id },
+                format!(
+                    "macro_rules! __kale_drop_{id} {{ () => {{ ::core::mem::drop({name}) }} }}"
+                ),
+            );
+        }
         for kind in [Number::Floats, Number::Integers] {
             if self.repairs.contains(&Repair::SettleInputs(unit, kind)) {
                 for how in ["variable", "items"] {
@@ -83,14 +99,10 @@ impl Generator<'_> {
         }
     }
 
-    fn insertions(&self, index: usize) -> Vec<Insertion> {
+    fn wrap_expressions(&mut self, index: usize) {
         let unit = &self.flow.units[index];
-        let mut insertions = Vec::new();
-        let mut wrap = |bytes: Range<usize>, code: String| {
-            let span = Span { cell: unit.cell, bytes: bytes.clone() };
-            insertions.push(Insertion { at: bytes.start, code, span: span.clone() });
-            insertions.push(Insertion { at: bytes.end, code: ")".into(), span });
-        };
+        let edits = self.edits.entry(unit.cell).or_default();
+        let mut wrap = |bytes, code| edits.push(Edit::wrap(unit.cell, bytes, code));
         for id in unit.variables.clone() {
             if let Some((parameter, bytes)) = &self.flow.variables[id].parameter {
                 wrap(bytes.clone(), format!("__kale_{id}.parameter({:?},", parameter.name));
@@ -105,30 +117,9 @@ impl Generator<'_> {
                 );
             }
         }
-        // Of two wrappers that start together, the longer is the outer one.
-        insertions.sort_by_key(|it| (it.at, std::cmp::Reverse(it.span.bytes.end)));
-        insertions
     }
 
-    fn copy_with(&mut self, cell: usize, bytes: Range<usize>, insertions: &[Insertion]) {
-        let mut start = bytes.start;
-        let is_inside =
-            |it: &&Insertion| bytes.start <= it.span.bytes.start && it.span.bytes.end <= bytes.end;
-        for insertion in insertions.iter().filter(is_inside) {
-            self.copy(cell, start..insertion.at);
-            self.out.line_for(Origin::StandsFor(insertion.span.clone()), &insertion.code);
-            start = insertion.at;
-        }
-        self.copy(cell, start..bytes.end);
-    }
-
-    fn result(
-        &mut self,
-        index: usize,
-        bytes: Range<usize>,
-        format: &str,
-        insertions: &[Insertion],
-    ) {
+    fn result(&mut self, index: usize, bytes: Range<usize>, format: &str) {
         let (flow, cell) = (self.flow, self.flow.units[index].cell);
         let origin = Origin::StandsFor(Span { cell, bytes: bytes.clone() });
         let is_plain = |name: &String| PLAIN_CRATES.iter().any(|plain| name.starts_with(plain));
@@ -136,49 +127,15 @@ impl Generator<'_> {
             flow.says_any(&["evcxr_display"]) || !flow.dependencies.crates.keys().all(is_plain);
         if may_be_rich && !self.repairs.contains(&Repair::PlainDisplay(index)) {
             self.out.line_for(Origin::Guess(Repair::PlainDisplay(index)), "(");
-            self.copy_with(cell, bytes, insertions);
+            self.copy(cell, bytes);
             self.guess(Repair::PlainDisplay(index), ").evcxr_display();");
         } else {
             self.out.line_for(origin.clone(), "match &(");
-            self.copy_with(cell, bytes, insertions);
+            self.copy(cell, bytes);
             let show = format!(
                 "__kale::display(__kale_value, ::core::format_args!({format:?}, __kale_value))"
             );
             self.out.line_for(origin, format!(") {{ __kale_value => {show} }};"));
-        }
-    }
-
-    /// Puts back the variables that later cells use, and keeps the others from being dropped.
-    fn hand_on(&mut self, index: usize) {
-        let (flow, unit): (_, &Unit) = (self.flow, &self.flow.units[index]);
-        let rebinds = |id: &usize| {
-            unit.defines.iter().any(|&new| flow.variables[new].name == flow.variables[*id].name)
-        };
-        let held =
-            unit.uses.keys().copied().filter(|id| !rebinds(id)).chain(unit.defines.iter().copied());
-        let mut puts = Vec::new();
-        for variable in held.rev() {
-            let (found, moved) =
-                (&flow.variables[variable], Repair::Moved { unit: index, variable });
-            let name = self.notebook.text(&found.span);
-            let next = found.users.get(found.users.partition_point(|&user| user <= index));
-            let put = format!("__kale_{variable}.put({name});");
-            match next.map(|&next| flow.units[next].uses[&variable].only_drops) {
-                _ if unit.metrics.contains(&variable) => puts.push((variable, put)),
-                Some(false) => puts.push((variable, put)),
-                Some(true)
-                    if self.repairs.contains(&moved)
-                        && found.unit == index
-                        && found.parameter.is_none() =>
-                {
-                    self.out.line(format!("__kale_{variable}.put(());"));
-                }
-                Some(true) => self.guess(moved, put),
-                None => self.guess(moved, format!("__kale::keep({name});")),
-            }
-        }
-        for (variable, put) in puts {
-            self.out.line_for(Origin::HandsOn { unit: index, variable }, put);
         }
     }
 }

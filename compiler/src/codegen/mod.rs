@@ -1,22 +1,24 @@
 //! Writes the one program that holds all of a notebook's cells.
 
 use std::collections::BTreeSet;
-use std::ops::Range;
 
 use handlebars::Handlebars;
 use serde_json::json;
 
-use crate::diagnostic::Span;
 use crate::flow::Flow;
 use crate::flow::items::ItemKind;
 use crate::notebook::Notebook;
+use crate::reach::WORKERS_MARKER;
 
 mod cell;
 mod codecs;
+mod edits;
+mod hand_over;
 mod source;
 mod store;
 
 pub(crate) use codecs::CODECS;
+pub(crate) use edits::source_file;
 pub(crate) use source::{Origin, Source};
 pub(crate) use store::implementations as store_implementations;
 
@@ -24,6 +26,8 @@ pub(crate) use store::implementations as store_implementations;
 pub(crate) const CRATE_NAME: &str = "ctx";
 /// The variable that tells cargo which source it is building.
 pub(crate) const KEY_VARIABLE: &str = "KALE_SOURCE_KEY";
+/// The runtime, by a path that also works within the notebook's modules.
+const RUNTIME: &str = "::kale::__generated";
 const TEMPLATE: &str = include_str!("main.rs.hbs");
 
 /// The program is written with no knowledge of types. Where rustc refutes a guess, it is written
@@ -32,6 +36,14 @@ const TEMPLATE: &str = include_str!("main.rs.hbs");
 pub(crate) enum Repair {
     /// The unit has moved the variable.
     Moved { unit: usize, variable: usize },
+    /// Another variable of the unit borrows this one until the end of the notebook.
+    Borrowed { unit: usize, variable: usize },
+    /// A variable of the unit that no later cell uses borrows one that a later cell does use.
+    DropEarly(usize),
+    /// The `let` of this variable gives it no value.
+    NoValue(usize),
+    /// This file call is not of the function that its name suggests.
+    NoFileCall(usize),
     /// The unit's final expression has no `evcxr_display`.
     PlainDisplay(usize),
     /// This item, a type, cannot be stored.
@@ -56,11 +68,14 @@ struct Generator<'a> {
     notebook: &'a Notebook,
     flow: &'a Flow,
     repairs: &'a BTreeSet<Repair>,
+    edits: edits::Edits,
     out: Source,
 }
 
 pub(crate) fn program(notebook: &Notebook, flow: &Flow, repairs: &BTreeSet<Repair>) -> Source {
-    let mut generator = Generator { notebook, flow, repairs, out: Source::default() };
+    let (edits, out) = Default::default();
+    let mut generator = Generator { notebook, flow, repairs, edits, out };
+    generator.edit_sites();
     generator.notebook();
     let body = generator.out;
     let head = TEMPLATE.split("{{notebook}}").next().unwrap_or_default();
@@ -80,10 +95,6 @@ pub(crate) fn program(notebook: &Notebook, flow: &Flow, repairs: &BTreeSet<Repai
 }
 
 impl Generator<'_> {
-    fn copy(&mut self, cell: usize, bytes: Range<usize>) {
-        self.out.copy(self.notebook, Span { cell, bytes });
-    }
-
     /// Writes `line` unless `repair` has taken it back.
     fn guess(&mut self, repair: Repair, line: impl AsRef<str>) {
         if !self.repairs.contains(&repair) {
@@ -166,7 +177,9 @@ impl Generator<'_> {
                 let name = cell.map_or(path.clone(), |unit| format!("{path}@{}", unit.cell));
                 let line = format!(
                     "__kale_program.functions.add({name:?}, &{path}); \
-                     ::kale::__function!(&mut __kale_program.functions, {name:?}, {path});"
+                     ::kale::__function!(&mut __kale_program.functions, {name:?}, {path}); \
+                     {{ #[inline(never)] fn __kale_worker() {{ {RUNTIME}::__mark!({WORKERS_MARKER}0); \
+                     ::core::hint::black_box({path} as *const ()); }} __kale_worker(); }}"
                 );
                 self.guess(Repair::NoFunction(name), line);
             }

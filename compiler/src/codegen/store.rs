@@ -132,7 +132,15 @@ impl Definition {
         let members = variants.iter().flat_map(|(variant, fields)| describe(variant, fields));
         let is_struct = matches!(variants[..], [(None, _)]);
         let number = if is_struct { quote!(0usize) } else { quote!(__kale_input.count()?) };
+        let (own_parameters, ..) = generics.split_for_impl();
         Some(quote! {
+            // A stored copy would be dropped a second time. These conflict if the type has a destructor.
+            const _: () = {
+                trait __KaleHasNoDestructor {}
+                impl<T: ::core::ops::Drop> __KaleHasNoDestructor for T {}
+                impl #own_parameters __KaleHasNoDestructor for #name #arguments #clause {}
+            };
+
             impl #parameters #store for #name #arguments where #(#own_bounds,)* #(#bounds: #store,)* {
                 fn survey(__kale_survey: &mut #value::Survey) {
                     __kale_survey.define::<Self>(&[#(#members),*]);

@@ -1,11 +1,13 @@
 //! Turns the statements of one cell into a unit and its variables.
 
+use kale_tasks::reuse::HOLE;
 use syn::spanned::Spanned;
 use syn::visit::Visit;
 use syn::{Expr, Stmt};
 
 use super::effects::{self, Start};
 use super::files::Files;
+use super::local_macros::LocalMacro;
 use super::parameters::{self, Declaration};
 use super::reader::Reader;
 use super::{Unit, Use, Variable};
@@ -15,7 +17,7 @@ use crate::plan::ParameterKind;
 use crate::scan::text::{GAP, Text};
 use crate::scan::{Deed, Facts, Local, Scanner};
 use crate::syntax::commands::Preamble;
-use crate::syntax::span_of;
+use crate::syntax::{cfg, span_of};
 
 impl Reader<'_> {
     /// `format` shows a final expression, and is `None` if the cell ends in an item.
@@ -23,14 +25,17 @@ impl Reader<'_> {
         &mut self,
         mut unit: Unit,
         statements: &[&Stmt],
+        macros: Vec<LocalMacro>,
         kind: SectionKind,
         format: Option<&str>,
     ) {
         let mut scanner = Scanner::new(&self.names);
-        let mut setups = Vec::new();
+        let (mut setups, mut doubts) = (Vec::new(), Vec::new());
         for statement in statements {
             let deeds = std::mem::take(&mut scanner.facts.deeds);
+            let above = scanner.locals.len();
             scanner.visit_stmt(statement);
+            doubts.extend(self.check_conditional(unit.cell, statement, &scanner.locals, above));
             if scanner.facts.deeds.contains(&Deed::SetsLogger) && self.is_self_contained(statement)
             {
                 scanner.facts.deeds.clear();
@@ -39,8 +44,11 @@ impl Reader<'_> {
             scanner.facts.deeds.extend(deeds);
             unit.statements.push(statement.span().byte_range());
         }
-        let Scanner { facts, locals, .. } = scanner;
+        let Scanner { mut facts, locals, .. } = scanner;
         self.flow.setups.extend(setups);
+        self.diagnostics.extend(doubts);
+        self.read_source_files(&mut facts);
+        self.call_macros(&mut unit, &macros, &mut facts);
         if let Some(format) = format.filter(|_| statements.last().is_some_and(|it| has_value(it))) {
             unit.result = unit.statements.pop().map(|bytes| (bytes, format.into()));
         }
@@ -48,6 +56,14 @@ impl Reader<'_> {
         unit.is_async = facts.awaits || self.flow.units.last().is_some_and(|above| above.is_async);
         self.find_effects(&mut unit, &facts);
         self.resolve_references(&mut unit, &facts);
+        let sites = self.flow.file_sites.len();
+        self.note_sites(unit.cell, &facts, &Self::pattern_of);
+        // The cell's own parameters have lent their defaults to these paths.
+        for site in
+            self.flow.file_sites[sites..].iter_mut().filter(|_| kind == SectionKind::Parameters)
+        {
+            site.paths = site.paths.iter().map(|(_, usage)| (GAP.into(), *usage)).collect();
+        }
         if kind == SectionKind::Metrics {
             unit.metrics.extend(unit.uses.keys());
         }
@@ -57,11 +73,14 @@ impl Reader<'_> {
             unit.is_replayed = declarations.len() == statements.len() && unit.preamble.is_empty();
         }
         self.define(&mut unit, locals, declarations, kind);
+        self.keep_macros(&mut unit, macros);
         unit.metrics.iter().for_each(|&variable| self.flow.variables[variable].is_metric = true);
         if let Some(&first) = statements.first() {
             self.diagnostics.extend(self.flow.check_reach(&facts, &span_of(unit.cell, first)));
         }
         self.flow.scopes.note(&facts);
+        self.flow.used_above.extend(facts.mentions);
+        self.flow.called_above.extend(facts.members);
         self.flow.function_values.extend(facts.function_values);
         self.flow.units.push(unit);
     }
@@ -86,6 +105,31 @@ impl Reader<'_> {
         self.live.get(name).map(|&variable| self.flow.variables[variable].text.clone())
     }
 
+    fn pattern_of(&self, name: &str) -> Option<String> {
+        let variable = self.live.get(name).map(|&id| self.flow.variables[id].pattern.clone());
+        variable.or_else(|| effects::constant(&self.flow.scopes, name, 0))
+    }
+
+    /// Refuses a `let` that hides a variable in some builds only. `locals[first..]` are its names.
+    fn check_conditional(
+        &self,
+        cell: usize,
+        statement: &Stmt,
+        locals: &[Local],
+        first: usize,
+    ) -> Option<Diagnostic> {
+        let Stmt::Local(local) = statement else { return None };
+        let hides = |it: &&Local| self.live.contains_key(&it.name);
+        let name = &locals[first..]
+            .iter()
+            .find(hides)
+            .filter(|_| cfg::is_on(&local.attrs).is_none())?
+            .name;
+        let message = format!("whether this `let` hides the `{name}` above depends on the build");
+        let error = Diagnostic::error(Code::Unsupported, message).at(&span_of(cell, &local.pat));
+        Some(error.help(format!("write `let {name} = if cfg!(…) {{ … }} else {{ {name} }};`")))
+    }
+
     fn find_effects(&mut self, unit: &mut Unit, facts: &Facts) {
         if unit.has_code() {
             let text = |name: &str| self.variable_text(name);
@@ -99,6 +143,7 @@ impl Reader<'_> {
                 Preamble::SetVariable(..) => _ = unit.effects.deeds.insert(Deed::SetsEnvironment),
                 Preamble::Shell(line) => {
                     unit.effects.files.unknown = true;
+                    unit.effects.deeds.insert(Deed::StartsProcess);
                     let words = line.split_whitespace().map(|word| word.trim_matches(['"', '\'']));
                     words
                         .for_each(|word| unit.effects.files.add_text(word, self.notebook.folder()));
@@ -125,6 +170,9 @@ impl Reader<'_> {
             });
             found.may_write |= reference.may_rebind || (reference.may_write && variable.is_mut);
             variable.own_types.extend(&unit.effects.own_types);
+            if reference.may_rebind {
+                variable.pattern = GAP.into();
+            }
             if !reference.is_file_argument || variable.text.contains(GAP) {
                 unit.effects.files.add(&variable.paths);
             }
@@ -176,12 +224,17 @@ impl Reader<'_> {
                 variable.paths.unknown |=
                     parameter.kind == ParameterKind::String && !variable.paths.is_empty();
                 variable.text = GAP.into();
+                let is_fixed = !variable.is_mut;
+                variable.pattern =
+                    if is_fixed { format!("{HOLE}{}{HOLE}", variable.name) } else { GAP.into() };
                 variable.parameter = Some((parameter, value_bytes));
             }
         }
         // A variable of this cell may have been made from a parameter, of which only the default is known.
         if variables.iter().any(|it| it.parameter.is_some()) && !unit.is_replayed {
-            variables.iter_mut().for_each(|variable| variable.text = GAP.into());
+            for variable in variables.iter_mut().filter(|it| it.parameter.is_none()) {
+                (variable.text, variable.pattern) = (GAP.into(), GAP.into());
+            }
             unit.effects.files.unknown |= !unit.effects.files.is_empty();
         }
         self.flow.variables.extend(variables);
@@ -232,6 +285,7 @@ impl Reader<'_> {
             parameter: None,
             may_be_job: local.may_be_job || (is_job_cell && local.calls_own_code),
             text,
+            pattern: local.text.resolve(&|name| self.pattern_of(name)),
             paths,
             own_types: unit.effects.own_types.clone(),
         }

@@ -5,24 +5,6 @@ use crate::diagnostic::{Code, Diagnostic, Span};
 use crate::scan::{Deed, Facts};
 
 impl Flow {
-    /// Warns of a thread that nothing below can wait for. In a kernel it would go on.
-    pub(super) fn check_threads(&self, unit: &Unit) -> Option<Diagnostic> {
-        let has = |deed| unit.effects.deeds.contains(&deed);
-        let is_used_below = |&id: &usize| {
-            let mut uses = self.variables[id].users.iter().map(|&user| &self.units[user]);
-            uses.any(|user| user.cell > unit.cell && !user.uses[&id].only_drops)
-        };
-        let is_held = unit.defines.iter().chain(unit.uses.keys()).any(is_used_below);
-        (has(Deed::SpawnsThread) && !has(Deed::WaitsForThread) && !is_held).then(|| {
-            Diagnostic::warning(
-                Code::Unsupported,
-                "a thread that is never joined ends with its step",
-            )
-            .in_cell(unit.cell)
-            .help("keep its handle, and call `join` in the last cell that needs it")
-        })
-    }
-
     /// Refuses code that would reach an item's old definition through `crate` or `super`.
     pub(super) fn check_reach(&self, facts: &Facts, span: &Span) -> Option<Diagnostic> {
         let name = self.scopes.unreachable(facts)?;
@@ -32,7 +14,7 @@ impl Flow {
         Some(Diagnostic::error(Code::RedefinedType, message).at(span).help(help))
     }
 
-    /// Warns of a `:restart` in `cell`, where evcxr starts a new process.
+    /// Refuses a `:restart` in `cell`, where evcxr starts a new process, if a cell above has left state.
     pub(super) fn check_restart(&self, cell: usize) -> Option<Diagnostic> {
         let leaves_state = |unit: &Unit| {
             let deeds = [Deed::SetsEnvironment, Deed::ChangesDirectory];
@@ -41,8 +23,8 @@ impl Flow {
         };
         self.units.iter().any(leaves_state).then(|| {
             let message = "`:restart` forgets the variables, but not `static`s or the environment";
-            let warning = Diagnostic::warning(Code::IgnoredCommand, message).in_cell(cell);
-            warning.help("reset those in this cell")
+            let error = Diagnostic::error(Code::Unsupported, message).in_cell(cell);
+            error.help("remove the `:restart`, and reset those in this cell")
         })
     }
 }

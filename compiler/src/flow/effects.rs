@@ -1,6 +1,9 @@
-//! What a cell does beyond its variables, itself or through the items that it reaches.
+//! What the source suggests that a cell does beyond its variables, itself or through items.
+//!
+//! This finds the files that a pod needs and the cells that start jobs, and gives a provisional
+//! order. After a build, the order comes from [`crate::linked`].
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::path::Path;
 
 use super::files::Files;
@@ -14,7 +17,10 @@ const MOST_CONSTANTS: usize = 4;
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Effects {
+    /// With every text that looks like a path.
     pub files: Files,
+    /// Only the paths that it gives to file functions, and whether it may write each.
+    pub opened: BTreeMap<String, bool>,
     /// The `static`s that can change, each with the item that holds it.
     pub statics: BTreeSet<(usize, String)>,
     pub deeds: BTreeSet<Deed>,
@@ -143,14 +149,16 @@ impl Walk<'_> {
         facts: &Facts,
         value_of: &dyn Fn(&str) -> Option<String>,
     ) {
-        let Effects { files, statics, deeds, .. } = &mut self.effects;
+        let Effects { files, opened, statics, deeds, .. } = &mut self.effects;
         deeds.extend(&facts.deeds);
         files.unknown |= facts.deeds.contains(&Deed::StartsProcess);
         if let Some(id) = item {
             statics.extend(facts.statics.iter().map(|name| (id, name.clone())));
         }
         for (text, may_write) in &facts.files {
-            files.add_path(&text.resolve(value_of), *may_write, self.folder);
+            let path = text.resolve(value_of);
+            files.add_path(&path, *may_write, self.folder);
+            opened.entry(path).and_modify(|it| *it |= may_write).or_insert(*may_write);
         }
         for text in &facts.texts {
             files.add_text(&text.resolve(value_of), self.folder);

@@ -66,7 +66,7 @@ pub(crate) fn absolute(path: &str, folder: &Path) -> PathBuf {
 }
 
 /// The path from `folder` if it lies in there, and otherwise as it is written.
-fn normalise(path: &str, folder: &Path) -> String {
+pub(crate) fn normalise(path: &str, folder: &Path) -> String {
     let whole = absolute(path, folder);
     let short = whole.strip_prefix(clean(folder)).map_or_else(|_| clean(path.as_ref()), Into::into);
     if short.as_os_str().is_empty() { ".".into() } else { short.display().to_string() }

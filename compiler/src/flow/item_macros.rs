@@ -16,23 +16,33 @@ pub(super) fn is_item_macro(call: &syn::Macro, names: &Names) -> bool {
     KNOWN.contains(&name.as_str()) || names.item_macros.contains(&format!("{name}!"))
 }
 
+/// For each rule of a `macro_rules!`, a sample of what it gives.
+pub(super) fn samples(rules: TokenStream) -> Vec<TokenStream> {
+    let rules: Vec<TokenTree> = rules.into_iter().collect();
+    let of_rule = |rule: &[TokenTree]| {
+        let [TokenTree::Group(matcher), _, _, TokenTree::Group(body), ..] = rule else {
+            return None;
+        };
+        let mut fragments = HashMap::new();
+        each_token(matcher.stream(), &mut |before, kind| {
+            if let [.., TokenTree::Ident(name), _] = before
+                && ends_with(before, ":")
+            {
+                fragments.insert(name.to_string(), kind.to_string());
+            }
+        });
+        Some(sample(body.stream(), &fragments))
+    };
+    rules.chunks(5).filter_map(of_rule).collect()
+}
+
 /// Whether a sample of what the first rule of a `macro_rules!` gives is items alone.
 pub(super) fn expands_to_items(rules: TokenStream, names: &Names) -> bool {
-    let rule: Vec<TokenTree> = rules.into_iter().take(4).collect();
-    let [TokenTree::Group(matcher), _, _, TokenTree::Group(body)] = &rule[..] else { return false };
-    let mut fragments = HashMap::new();
-    each_token(matcher.stream(), &mut |before, kind| {
-        if let [.., TokenTree::Ident(name), _] = before
-            && ends_with(before, ":")
-        {
-            fragments.insert(name.to_string(), kind.to_string());
-        }
-    });
     let is_item = |item: &syn::Item| match item {
         syn::Item::Macro(call) => call.ident.is_some() || is_item_macro(&call.mac, names),
         _ => true,
     };
-    let file = syn::parse2::<syn::File>(sample(body.stream(), &fragments));
+    let file = syn::parse2::<syn::File>(samples(rules).into_iter().next().unwrap_or_default());
     file.is_ok_and(|file| !file.items.is_empty() && file.items.iter().all(is_item))
 }
 
@@ -61,7 +71,7 @@ fn sample(body: TokenStream, fragments: &HashMap<String, String>) -> TokenStream
                             struct Item;
                         ),
                         Some("lifetime") => quote!('a),
-                        _ => quote!(name),
+                        _ => quote!(__fragment),
                     }
                 }
             },

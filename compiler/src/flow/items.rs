@@ -11,7 +11,7 @@ use super::item_macros;
 use crate::diagnostic::Span;
 use crate::scan::text::Text;
 use crate::scan::{Facts, Names, Scanner, imports};
-use crate::syntax::{each_token, name_of, span_of};
+use crate::syntax::{cfg, each_token, name_of, span_of};
 
 /// Something that a cell defines for the cells below it.
 #[derive(Debug)]
@@ -109,9 +109,9 @@ impl Item {
             syn::Item::Enum(it) => (ItemKind::Type, Some(&it.ident)),
             syn::Item::Type(it) => (ItemKind::Type, Some(&it.ident)),
             syn::Item::Union(it) => (ItemKind::Other, Some(&it.ident)),
-            syn::Item::Const(syn::ItemConst { ident, expr, .. })
-            | syn::Item::Static(syn::ItemStatic { ident, expr, .. }) => {
-                if self.facts.statics.is_empty() {
+            syn::Item::Const(syn::ItemConst { ident, expr, attrs, .. })
+            | syn::Item::Static(syn::ItemStatic { ident, expr, attrs, .. }) => {
+                if self.facts.statics.is_empty() && !cfg::is_conditional(attrs) {
                     self.text = Scanner::new(names).text_of(expr);
                 }
                 (ItemKind::Other, Some(ident).filter(|&ident| ident != "_"))

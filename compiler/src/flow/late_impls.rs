@@ -1,6 +1,6 @@
-//! An `impl` holds for the whole program, so it can take over a call in a cell above it.
+//! An `impl` or a `*` import holds for the whole program, so it can take over a call in a cell above.
 //!
-//! Only types could tell whether it does. These are the two ways in which it can do so and still compile.
+//! Only types could tell whether it does. These are the ways in which it can do so and still compile.
 
 use super::Flow;
 use super::items::{Item, ItemKind};
@@ -13,6 +13,21 @@ const NUMBERS: &[(&str, &[&str])] = &[
 ];
 /// How the types start on which a method call goes on to another type.
 const POINTERS: &[&str] = &["&", "[", "Arc", "Box", "Cow", "PathBuf", "Rc", "String", "Vec"];
+
+/// The names of the prelude that a `*` import can replace without an error.
+const PRELUDE: &[&str] = &[
+    "drop",
+    "size_of",
+    "size_of_val",
+    "align_of",
+    "Box",
+    "Vec",
+    "String",
+    "Some",
+    "None",
+    "Ok",
+    "Err",
+];
 
 /// The tokens of an `impl` of a trait, up to its body.
 struct Header<'a> {
@@ -46,7 +61,48 @@ impl<'a> Header<'a> {
 }
 
 impl Flow {
-    /// Warns if `item`, which is about to be defined, may change what a cell above it does.
+    /// Refuses a `*` import from a notebook's module, if a name in it may change what a cell above does.
+    pub(super) fn check_late_glob(&self, item: &Item, beside: &[Item]) -> Option<Diagnostic> {
+        let ItemKind::Import { is_glob: true, .. } = item.kind else { return None };
+        let last_code = self.units.iter().rfind(|unit| unit.has_code())?.cell;
+        let is_repeat = self.scopes.named(&item.fingerprint).is_some();
+        let is_source = |it: &&Item| {
+            it.kind == ItemKind::Module
+                && it.names.iter().any(|name| item.facts.mentions.contains(name))
+        };
+        let module =
+            beside.iter().chain(self.scopes.live_items()).find(is_source).filter(|_| !is_repeat)?;
+        let words = Vec::from_iter(module.fingerprint.split(' '));
+        let is_public = |name: &str| words.windows(3).any(|it| it[0] == "pub" && it[2] == name);
+        let is_in_trait = |name: &str| {
+            words.contains(&"trait")
+                && words.windows(3).any(|it| it[0] != "pub" && it[1] == "fn" && it[2] == name)
+        };
+        let is_imported = |name: &str| {
+            self.scopes.live_items().any(|it| {
+                matches!(it.kind, ItemKind::Import { .. }) && it.fingerprint.contains(name)
+            })
+        };
+        let captures = |name: &&&str| match PRELUDE.contains(name) {
+            true => {
+                is_public(name)
+                    && self.scopes.named(name).is_none()
+                    && self.used_above.contains(**name)
+            }
+            false => {
+                is_in_trait(name)
+                    && self.called_above.contains(**name)
+                    && !is_imported(&module.names[0])
+            }
+        };
+        let name = words.iter().find(captures)?;
+        let message =
+            format!("this `*` import also holds for the cells above it, which use `{name}`");
+        let error = Diagnostic::error(Code::Unsupported, message).at(&item.span);
+        Some(error.help(format!("move it above cell {last_code}, or import by name")))
+    }
+
+    /// Refuses `item`, which is about to be defined, if it may change what a cell above it does.
     pub(super) fn check_late_impl(&self, item: &Item) -> Option<Diagnostic> {
         let late = Header::of(item)?;
         let above = || self.scopes.live_items().filter_map(|it| Some((it, Header::of(it)?)));
@@ -64,7 +120,7 @@ impl Flow {
         let (name, cell) = (late.trait_name, earlier.span.cell);
         let message = format!("this `impl` of `{name}` also holds for the cells above it");
         Some(
-            Diagnostic::warning(Code::Unsupported, message)
+            Diagnostic::error(Code::Unsupported, message)
                 .at(&item.span)
                 .note(format!(
                     "a call that evcxr gives to the `impl` in cell {cell} may get this one"

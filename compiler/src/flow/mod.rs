@@ -19,15 +19,18 @@ pub(crate) mod files;
 mod item_macros;
 pub(crate) mod items;
 mod late_impls;
+mod local_macros;
 pub(crate) mod parameters;
 mod reader;
 pub(crate) mod scopes;
+pub(crate) mod sites;
 mod unknown;
 
 use effects::Effects;
 use files::Files;
 pub(crate) use reader::analyse;
 use scopes::Scopes;
+use sites::{FileSite, SourceSite};
 
 /// The words by which a program depends on more than its source.
 const READS_AT_BUILD: &[&str] =
@@ -54,8 +57,12 @@ pub(crate) struct Flow {
     /// Statements that set up a logger from nothing but literals, with their units. Each process
     /// below repeats them.
     pub setups: Vec<(usize, Span)>,
-    /// Whether it implements `Drop` for any type.
-    pub has_destructors: bool,
+    /// The index of each is the number of its marker in the program.
+    pub file_sites: Vec<FileSite>,
+    pub source_sites: Vec<SourceSite>,
+    /// The names that the cells' statements have used so far, and the methods that they have called.
+    used_above: BTreeSet<String>,
+    called_above: BTreeSet<String>,
 }
 
 /// The code that one cell runs.
@@ -67,6 +74,8 @@ pub(crate) struct Unit {
     pub preamble: Vec<Preamble>,
     /// The byte at which its Rust starts.
     pub start: usize,
+    /// The macros of the cells above that it must define again, since they use variables.
+    pub macros: Vec<Span>,
     pub statements: Vec<Range<usize>>,
     /// The final expression, and the format that shows it.
     pub result: Option<(Range<usize>, String)>,
@@ -110,6 +119,8 @@ pub(crate) struct Variable {
     pub may_be_job: bool,
     /// Its value, if that is a text that cannot change.
     pub text: String,
+    /// The same, with a pair of `HOLE`s around the name of each parameter in it.
+    pattern: String,
     /// The paths that it may hold.
     paths: Files,
     /// The notebook's types of which it may hold a value.
@@ -145,7 +156,9 @@ impl Flow {
 
     /// Whether the program can change while the notebook does not.
     pub fn is_volatile(&self) -> bool {
-        self.dependencies.crates.values().any(|it| it.is_local()) || self.says_any(READS_AT_BUILD)
+        self.dependencies.crates.values().any(|it| it.is_local())
+            || self.says_any(READS_AT_BUILD)
+            || !self.source_sites.is_empty()
     }
 
     /// Whether the notebook uses the part of the runtime that needs candle.

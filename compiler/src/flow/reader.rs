@@ -1,12 +1,14 @@
 //! Goes through the cells in order, keeping track of the variables and items that exist.
 
 use std::collections::{BTreeSet, HashMap};
+use std::ops::Range;
 
 use proc_macro2::{TokenStream, TokenTree};
 use syn::Stmt;
 
-use super::effects::CallGraph;
+use super::effects::{self, CallGraph};
 use super::items::{self, ItemKind};
+use super::local_macros::LocalMacro;
 use super::scopes::Scopes;
 use super::unknown::UnknownNames;
 use super::{Flow, Unit};
@@ -26,6 +28,9 @@ pub(super) struct Reader<'a> {
     pub names: Names,
     pub calls: CallGraph,
     pub unknown: UnknownNames,
+    pub macros: Vec<LocalMacro>,
+    /// For a cell and the bytes of a callee, the index in `Flow::file_sites`.
+    pub site_numbers: HashMap<(usize, Range<usize>), usize>,
 }
 
 pub(crate) fn analyse(
@@ -45,10 +50,14 @@ pub(crate) fn analyse(
         runtime_names: BTreeSet::new(),
         function_values: BTreeSet::new(),
         setups: Vec::new(),
-        has_destructors: false,
+        file_sites: Vec::new(),
+        source_sites: Vec::new(),
+        used_above: BTreeSet::new(),
+        called_above: BTreeSet::new(),
     };
-    let (live, names, calls, unknown) = Default::default();
-    let mut reader = Reader { notebook, flow, diagnostics, live, names, calls, unknown };
+    let (live, names, calls, unknown, macros, site_numbers) = Default::default();
+    let mut reader =
+        Reader { notebook, flow, diagnostics, live, names, calls, unknown, macros, site_numbers };
     for &(number, section) in &outline.cells {
         let cell = notebook.cell(number);
         let commands = state.read(cell, reader.diagnostics);
@@ -74,7 +83,6 @@ pub(crate) fn analyse(
     }
     let Reader { mut flow, unknown, .. } = reader;
     unknown.report(notebook, &flow, diagnostics);
-    diagnostics.extend(flow.units.iter().filter_map(|unit| flow.check_threads(unit)));
     flow.dependencies = state.finish(diagnostics);
     for item in &flow.scopes.items {
         if let ItemKind::ExternCrate(name) = &item.kind {
@@ -96,7 +104,8 @@ impl Reader<'_> {
         let ends_cell =
             |last: &&Stmt| parsed.statements.last().is_some_and(|it| std::ptr::eq(*last, it));
         let format = statements.last().is_some_and(ends_cell).then_some(format);
-        self.statements(unit, &statements, kind, format);
+        let macros = self.read_macros(unit.cell, &parsed.statements);
+        self.statements(unit, &statements, macros, kind, format);
     }
 
     /// Defines the items among `statements`, and gives the others.
@@ -109,6 +118,11 @@ impl Reader<'_> {
         statements.iter().for_each(|statement| items::note_imports(statement, &mut self.names));
         let (mut found, mut others): (Vec<items::Item>, _) = (Vec::new(), Vec::new());
         for statement in statements {
+            if let Stmt::Local(local) = statement
+                && syntax::cfg::is_on(&local.attrs) == Some(false)
+            {
+                continue;
+            }
             if !items::is_item(statement, &self.names) {
                 others.push(statement);
                 continue;
@@ -119,8 +133,10 @@ impl Reader<'_> {
                 let warning = Diagnostic::warning(Code::NotAParameter, "a `const` is no parameter");
                 self.diagnostics.push(warning.at(&span_of(cell, statement)).help("use `let`"));
             }
-            for item in items::read(statement, cell, &self.names) {
+            for mut item in items::read(statement, cell, &self.names) {
+                self.read_source_files(&mut item.facts);
                 self.diagnostics.extend(self.flow.check_late_impl(&item));
+                self.diagnostics.extend(self.flow.check_late_glob(&item, &found));
                 self.learn(&item);
                 found.push(item);
             }
@@ -130,6 +146,10 @@ impl Reader<'_> {
         for id in placed {
             let item = &self.flow.scopes.items[id];
             self.diagnostics.extend(self.flow.check_reach(&item.facts, &item.span));
+            let (cell, facts) = (item.span.cell, item.facts.clone());
+            self.note_sites(cell, &facts, &|this, name| {
+                effects::constant(&this.flow.scopes, name, 0)
+            });
         }
         others
     }
@@ -152,15 +172,17 @@ impl Reader<'_> {
             ItemKind::Import { is_glob: true, .. } => {
                 (names.has_globs, self.unknown.may_be_imported) = (true, true)
             }
-            ItemKind::Opaque => self.unknown.may_be_imported |= item.names.is_empty(),
-            ItemKind::Impl { trait_name: Some(name), .. } => {
-                self.flow.has_destructors |= name == "Drop"
+            ItemKind::Opaque => {
+                let has_only_statics = ["thread_local", "lazy_static"]
+                    .iter()
+                    .any(|it| item.facts.mentions.contains(&format!("{it}!")));
+                self.unknown.may_be_imported |= !has_only_statics;
             }
             _ => {}
         }
     }
 
-    fn note_words(&mut self, tokens: TokenStream) {
+    pub(super) fn note_words(&mut self, tokens: TokenStream) {
         let tokens: Vec<TokenTree> = tokens.into_iter().collect();
         for (index, token) in tokens.iter().enumerate() {
             if let [.., TokenTree::Ident(owner), _, _] = &tokens[..index]

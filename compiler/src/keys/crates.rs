@@ -48,6 +48,7 @@ impl<'a> Crates<'a> {
         let mut digests = BTreeMap::new();
         digests.insert("kale-rs itself".into(), env!("KALE_COMPILER_HASH").into());
         let mut reads_sources = code.text.contains("# Bracket( path =")
+            || declares_module_file(code)
             || calls(code, "include include_str include_bytes");
         for (name, dependency) in &dependencies.crates {
             let word = name.replace('-', "_");
@@ -106,4 +107,10 @@ impl<'a> Crates<'a> {
 fn calls(code: &Tokens, macros: &str) -> bool {
     let tokens: Vec<&str> = code.text.split_whitespace().collect();
     tokens.windows(2).any(|pair| pair[1] == "!" && macros.split(' ').any(|it| it == pair[0]))
+}
+
+/// Whether `code` has a `mod name;`.
+fn declares_module_file(code: &Tokens) -> bool {
+    let tokens: Vec<&str> = code.text.split_whitespace().collect();
+    tokens.windows(3).any(|it| it[0] == "mod" && it[2] == ";")
 }

@@ -4,7 +4,6 @@
 
 use std::collections::BTreeMap;
 
-use kale_core::program::Description;
 use kale_core::task::Action;
 use kale_pod::conventions::{JOB_KIND_VARIABLE, PROFILES_VARIABLE};
 use kale_tasks::Port;
@@ -12,21 +11,23 @@ use kale_tasks::reuse::{Book, Parameter, Recipe, Tie};
 
 use crate::build::Program;
 use crate::digest::digest;
+use crate::findings::Findings;
 use crate::flow::{Flow, Unit};
 use crate::notebook::Notebook;
 use crate::outline::{Outline, Section};
-use crate::plan::{Cause, ParameterKind, Plan, Task};
+use crate::plan::{Cause, Edge, Plan, Task};
+use crate::reach::Effect;
 use crate::scan::Deed;
+use crate::schedule::footprint::{self, Footprint};
 use crate::syntax::commands::Preamble;
 use crate::syntax::words;
 
 mod crates;
-mod paths;
+mod effects;
 mod reach;
 mod tokens;
 
 use crates::Crates;
-use paths::{Conduct, Named};
 use reach::Items;
 use tokens::Tokens;
 
@@ -37,7 +38,7 @@ pub(crate) struct Built<'a> {
     pub outline: &'a Outline,
     pub flow: &'a Flow,
     pub plan: &'a Plan,
-    pub description: &'a Description,
+    pub findings: &'a Findings,
     pub program: &'a Program,
 }
 
@@ -47,15 +48,24 @@ struct Writer<'a> {
     statements: Vec<Tokens>,
     items: Items<'a>,
     crates: Crates<'a>,
-    named: BTreeMap<usize, Named>,
+    footprints: Vec<Footprint>,
     /// The type of each variable that has a slot.
     types: BTreeMap<usize, &'a str>,
     book: Book,
-    conducts: Vec<Conduct>,
+}
+
+/// All that the cells of one task are and do.
+#[derive(Default)]
+struct Conduct {
+    /// With all the items that it reaches.
+    code: Tokens,
+    footprint: Footprint,
+    /// The texts that look like paths.
+    named: Vec<String>,
 }
 
 pub(crate) fn book(built: Built<'_>) -> Book {
-    let Built { notebook, outline, flow, plan, description, program } = built;
+    let Built { notebook, flow, plan, findings, program, .. } = built;
     let statements: Vec<Tokens> = flow.units.iter().map(|unit| code_of(notebook, unit)).collect();
     let has = |deed| flow.units.iter().any(|unit| unit.effects.deeds.contains(&deed));
     let mut writer = Writer {
@@ -63,8 +73,11 @@ pub(crate) fn book(built: Built<'_>) -> Book {
         items: Items::new(notebook, flow, &statements),
         statements,
         crates: Crates::new(flow, program),
-        named: paths::by_cell(notebook, outline, flow),
-        types: flow.slotted().zip(description.slots.iter().map(|it| &*it.type_name)).collect(),
+        footprints: footprint::of_units(flow, Some(findings)),
+        types: flow
+            .slotted()
+            .zip(findings.description.slots.iter().map(|it| &*it.type_name))
+            .collect(),
         book: Book {
             pipeline: plan.name.clone(),
             notebook: notebook.path.file_name().unwrap_or_default().to_string_lossy().into(),
@@ -73,7 +86,6 @@ pub(crate) fn book(built: Built<'_>) -> Book {
             reads_runs: flow.says_any(&["earlier_output"]),
             recipes: Vec::new(),
         },
-        conducts: Vec::new(),
     };
     plan.tasks.iter().for_each(|task| writer.add(task));
     writer.book
@@ -122,6 +134,7 @@ impl Writer<'_> {
             (&options.image, &options.compute, &options.secrets, Vec::from_iter(devices));
         let surroundings = format!("{surroundings:?} {:?}", plan.metadata.volumes);
         ingredients.insert("its image, devices, secrets or volumes".into(), digest([surroundings]));
+        ingredients.insert("the Rust compiler".into(), digest([&self.built.findings.compiler]));
         ingredients.insert("the list of its metrics".into(), digest(&task.metrics));
         if recipe.starts_jobs && self.book.finds_jobs {
             ingredients.insert("its name".into(), digest(&task.steps));
@@ -136,22 +149,19 @@ impl Writer<'_> {
         recipe.variables.extend(code.variables.iter().chain(code.assigned_variables()).cloned());
         let settings = [PROFILES_VARIABLE, JOB_KIND_VARIABLE].map(String::from);
         recipe.variables.extend(settings.into_iter().filter(|_| recipe.starts_jobs));
-        recipe.any_variable = code.any_variable || code.uses_dotenv();
+        recipe.any_variable = conduct.footprint.has(Effect::ReadsAllVariables);
         for parameter in plan.parameters.iter().filter(|it| task.parameters.contains(&it.name)) {
             let (type_name, default) = (parameter.type_name.clone(), parameter.default.clone());
-            let is_text = parameter.kind == ParameterKind::String;
-            recipe
-                .parameters
-                .insert(parameter.name.clone(), Parameter { type_name, default, is_text });
+            recipe.parameters.insert(parameter.name.clone(), Parameter { type_name, default });
         }
         let tags: Vec<_> = self.sections(task).map(|section| section.options.cache).collect();
         let is_vouched = tags.iter().all(|tag| *tag == Some(true));
         recipe.tagged =
             if tags.contains(&Some(false)) { Some(false) } else { is_vouched.then_some(true) };
-        recipe.after = self.ties(task);
-        conduct.complete(&mut recipe, &self.conducts, is_vouched);
+        recipe.effects = effects::of(&conduct.footprint, conduct.named);
+        recipe.leaves_process = recipe.effects.process && code.says_any("spawn");
+        recipe.after = self.ties(task, recipe.effects.reaches_outside());
         self.book.recipes.push(recipe);
-        self.conducts.push(conduct);
     }
 
     fn sections(&self, task: &Task) -> impl Iterator<Item = &Section> {
@@ -176,9 +186,6 @@ impl Writer<'_> {
                     let port = outputs.iter().find(|it| it.name == *value).expect("it is stored");
                     let port = Port { step: step.into(), position, ..port.clone() };
                     recipe.inputs.push((task.clone(), port));
-                    conduct
-                        .sources
-                        .extend(self.conducts[producer].sources.iter().chain([&producer]));
                 }
                 Action::Save { value, .. } => {
                     let output = task.outputs.iter().find(|it| it.name == *value);
@@ -199,7 +206,11 @@ impl Writer<'_> {
                         recipe.cells.push(unit.cell);
                         recipe.starts_jobs |= unit.effects.deeds.contains(&Deed::StartsJob);
                         conduct.code.add(&self.statements[*index]);
-                        conduct.add_unit(unit, &self.named);
+                        conduct.footprint.add(&self.footprints[*index]);
+                        conduct.named.extend(unit.effects.files.named.keys().cloned());
+                        unit.macros
+                            .iter()
+                            .for_each(|span| conduct.code.add(&Tokens::of(notebook.text(span))));
                         for preamble in &unit.preamble {
                             if let Preamble::SetVariable(name, _) = preamble {
                                 recipe.variables.push(name.clone());
@@ -224,8 +235,9 @@ impl Writer<'_> {
         }
     }
 
-    /// A `prev:` tag stands for an effect that nothing else shows, as on a database.
-    fn ties(&self, task: &Task) -> Vec<(String, Tie)> {
+    /// The earlier tasks that may have changed what no trace shows, such as a database. Those are the
+    /// ones in `prev:` tags and, for a task that `reaches_outside`, those that it waits for by an effect.
+    fn ties(&self, task: &Task, reaches_outside: bool) -> Vec<(String, Tie)> {
         let Built { plan, outline, .. } = self.built;
         let steps = plan.steps.iter().filter(|step| task.steps.contains(&step.name));
         let edges: Vec<_> = steps.flat_map(|step| &step.edges).collect();
@@ -235,14 +247,15 @@ impl Writer<'_> {
             let has = |cause| {
                 edges.iter().any(|it| it.cause == cause && earlier.steps.contains(&it.from))
             };
-            let may_differ = earlier.doubt.is_some() || earlier.tagged == Some(false);
-            if has(Cause::Job) || (has(Cause::Prev) && may_differ) {
+            let is_named = named.iter().any(|it| earlier.steps.contains(it));
+            let is_effect = |it: &&Edge| {
+                !matches!(it.cause, Cause::Variable(_)) && earlier.steps.contains(&it.from)
+            };
+            let is_tied = is_named || (reaches_outside && edges.iter().any(is_effect));
+            if has(Cause::Job) || (is_tied && earlier.tagged == Some(false)) {
                 return Some((earlier.task.clone(), Tie::Execution));
             }
-            named
-                .iter()
-                .any(|it| earlier.steps.contains(it))
-                .then(|| (earlier.task.clone(), Tie::Work))
+            is_tied.then(|| (earlier.task.clone(), Tie::Work))
         };
         self.book.recipes.iter().filter_map(tie).collect()
     }

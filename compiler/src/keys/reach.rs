@@ -167,6 +167,12 @@ impl<'a> Items<'a> {
             ItemKind::Trait | ItemKind::Module if is_above && calls_member => true,
             // Only an import or an `impl` can have led to one below.
             ItemKind::Trait | ItemKind::Module if piece.is_named_in(code) && calls_member => true,
+            // Its code is in another file, and may hold any `impl` or macro.
+            ItemKind::Module
+                if !piece.code.text.contains("Brace(") || piece.code.says_any("include") =>
+            {
+                true
+            }
             ItemKind::Module if is_above && piece.code.words.contains("macro_rules") => true,
             ItemKind::ExternCrate(_) => is_above,
             ItemKind::Opaque if is_above => !piece.code.says_any("thread_local lazy_static"),

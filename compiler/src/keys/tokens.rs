@@ -18,9 +18,8 @@ pub(super) struct Tokens {
     /// Every name that it may refer to.
     pub words: BTreeSet<String>,
     pub literals: BTreeSet<String>,
-    /// The environment variables that it reads.
+    /// The environment variables that it reads by a literal name. A trace adds the others.
     pub variables: BTreeSet<String>,
-    pub any_variable: bool,
     /// The names of the functions and constants that it defines.
     pub members: BTreeSet<String>,
     pub has_impl: bool,
@@ -48,18 +47,12 @@ impl Tokens {
         self.words.extend(other.words.iter().cloned());
         self.literals.extend(other.literals.iter().cloned());
         self.variables.extend(other.variables.iter().cloned());
-        self.any_variable |= other.any_variable;
         self.has_impl |= other.has_impl;
     }
 
     /// `words` has spaces between them.
     pub fn says_any(&self, words: &str) -> bool {
         words.split_whitespace().any(|word| self.words.contains(word))
-    }
-
-    /// Whether it loads a `.env` file, whose variables yield to those that are set already.
-    pub fn uses_dotenv(&self) -> bool {
-        self.says_any("dotenv dotenvy")
     }
 
     /// The variables that it may set or remove.
@@ -125,17 +118,12 @@ impl Tokens {
                     || matches!(before.last(), None | Some(TokenTree::Group(_)))
                     || follows(["unsafe", "unsafe"]);
             }
-            "var" | "var_os" | "vars" | "vars_os" if !ends_with(before, ".") => match next {
-                Some(TokenTree::Group(call)) if call.delimiter() == Delimiter::Parenthesis => {
-                    let mut tokens = call.stream().into_iter();
-                    let only = tokens.next().filter(|_| tokens.next().is_none());
-                    match only.as_ref().and_then(string) {
-                        Some(name) => _ = self.variables.insert(name),
-                        None => self.any_variable |= !follows(["fn", "fn"]),
-                    }
+            "var" | "var_os" if !ends_with(before, ".") => {
+                if let Some(TokenTree::Group(call)) = next {
+                    self.variables
+                        .extend(call.stream().into_iter().next().as_ref().and_then(string));
                 }
-                _ => self.any_variable |= ends_with(before, "::"),
-            },
+            }
             _ => {}
         }
         self.words.insert(word);

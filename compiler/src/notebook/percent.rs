@@ -6,9 +6,12 @@ use super::Cell;
 use crate::diagnostic::{Code, Diagnostic};
 use crate::dialect;
 
+/// How many lines within the strings of one cell may look like markers.
+const MOST_QUOTED_MARKERS: usize = 32;
+
 pub(super) fn parse(text: &str) -> Result<(Vec<Cell>, Value), Box<Diagnostic>> {
     let lines: Vec<&str> = text.lines().collect();
-    let starts: Vec<usize> = (0..lines.len()).filter(|&at| marker(lines[at]).is_some()).collect();
+    let starts = cell_starts(&lines);
     let Some(&first) = starts.first() else {
         let help = r#"start each cell with a line such as `// %% tags=["step:train"]`"#;
         let message = "not a notebook: the file has no `// %%` line";
@@ -31,6 +34,26 @@ pub(super) fn parse(text: &str) -> Result<(Vec<Cell>, Value), Box<Diagnostic>> {
         cells.push(Cell::new(cells.len() + 1, is_code, &source(&lines[start + 1..end]), tags));
     }
     Ok((cells, metadata))
+}
+
+/// The lines that start a cell: the markers, less those in a string or a block comment.
+fn cell_starts(lines: &[&str]) -> Vec<usize> {
+    let markers = Vec::from_iter((0..lines.len()).filter(|&at| marker(lines[at]).is_some()));
+    // No token starts with `§`, so the text is Rust only if each marker is within a string or comment.
+    let is_rust = |start: usize, end: usize| {
+        let text = lines[start + 1..end]
+            .iter()
+            .map(|&line| if marker(line).is_some() { "§" } else { line });
+        Vec::from_iter(text).join("\n").parse::<proc_macro2::TokenStream>().is_ok()
+    };
+    let (mut starts, mut index) = (Vec::new(), 0);
+    while let Some(&start) = markers.get(index) {
+        starts.push(start);
+        let mut ends =
+            markers[index + 1..].iter().copied().chain([lines.len()]).take(MOST_QUOTED_MARKERS + 1);
+        index += 1 + ends.position(|end| is_rust(start, end)).unwrap_or(0);
+    }
+    starts
 }
 
 /// What follows `// %%`, if the line starts a cell.

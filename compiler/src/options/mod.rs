@@ -69,6 +69,8 @@ options! {
     /// Whether an earlier run's result may be used.
     cache: Option<bool> = "cache", read::switch, merge::unanimous,
         "`cache:enabled` or `cache:disabled`";
+    /// Whether the user vouches that no other step shares its files, servers or other crates' state.
+    independent: Option<bool> = "independent", read::switch, merge::unanimous, "`independent`";
     /// Whether the step gets a page of its own.
     report: Option<bool> = "report", read::switch, merge::largest,
         "`report:enabled` or `report:disabled`";

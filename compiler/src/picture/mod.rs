@@ -16,8 +16,7 @@ pub use terminal::terminal;
 use crate::plan::{Plan, Step};
 
 /// What every picture of a provisional plan says.
-pub const PROVISIONAL: &str =
-    "provisional: a build may show that some steps must share one process";
+pub const PROVISIONAL: &str = "provisional: a build may add edges, and join steps in one process";
 
 /// A plan as pictures need it.
 struct Graph<'a> {

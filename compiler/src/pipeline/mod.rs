@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use kale_core::program::Description;
 use kale_core::task::Failure;
 use kale_tasks::reuse::Book;
 use serde_json::{Map, Value};
@@ -115,7 +114,7 @@ impl Pipeline {
         match build.run(options) {
             Ok((program, findings)) => {
                 self.schedule(Some(&findings), Vec::new());
-                self.book = self.write_book(&findings.description, &program)?;
+                self.book = self.write_book(&findings, &program)?;
                 Some(program)
             }
             Err(errors) => {
@@ -125,11 +124,11 @@ impl Pipeline {
         }
     }
 
-    pub(crate) fn write_book(&self, description: &Description, program: &Program) -> Option<Book> {
+    pub(crate) fn write_book(&self, findings: &Findings, program: &Program) -> Option<Book> {
         let Analysis { outline, flow, .. } =
             self.analysis.as_ref().filter(|_| !self.has_errors())?;
         let (notebook, plan) = (&self.notebook, &self.plan);
-        let built = Built { notebook, outline, flow, plan, description, program };
+        let built = Built { notebook, outline, flow, plan, findings, program };
         Some(syntax::with_deep_stack(|| keys::book(built)))
     }
 

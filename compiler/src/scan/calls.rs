@@ -1,4 +1,5 @@
-//! Calls, and the functions that are known to touch files or the state of the process.
+//! Calls, and what the names of functions suggest: the files that a pod needs, and a provisional
+//! order. A build replaces that order with what the object files show.
 
 use syn::Expr;
 use syn::visit::Visit;
@@ -111,18 +112,13 @@ fn deed(path: &[String], owner: &str, name: &str) -> Option<Deed> {
         (_, "set_logger" | "set_boxed_logger" | "set_max_level" | "set_global_default") => {
             Deed::SetsLogger
         }
-        (_, "set_hook" | "build_global") | ("fastrand", "seed") | ("tch", "manual_seed") => {
-            Deed::SetsProcessState
-        }
         _ if JOB_STARTERS.contains(&name) => Deed::StartsJob,
-        ("thread", "spawn") => Deed::SpawnsThread,
-        (_, "channel" | "sync_channel") => Deed::WaitsForThread,
         ("Job", "find") => Deed::FindsJob,
         _ => return None,
     })
 }
 
-fn segments(path: &syn::ExprPath) -> Vec<String> {
+pub(super) fn segments(path: &syn::ExprPath) -> Vec<String> {
     path.path.segments.iter().map(|segment| name_of(&segment.ident)).collect()
 }
 
@@ -130,6 +126,7 @@ impl Scanner<'_> {
     pub(super) fn call(&mut self, call: &syn::ExprCall) {
         // Calling a closure may change what it holds.
         self.write_to(&call.func);
+        self.note_file_function(call);
         let arguments: Vec<&Expr> = call.args.iter().collect();
         let mut files = None;
         if let Expr::Path(path) = &*call.func {
@@ -153,6 +150,7 @@ impl Scanner<'_> {
     }
 
     pub(super) fn method_call(&mut self, call: &syn::ExprMethodCall) {
+        self.note_file_method(call);
         let name = name_of(&call.method);
         let arguments: Vec<&Expr> = call.args.iter().collect();
         let receiver_files = PATH_METHODS.contains(&name.as_str()).then_some(READS);
@@ -161,13 +159,19 @@ impl Scanner<'_> {
         // An atomic has a `load` too, and `OpenOptions` a `create`.
         let takes_path = !arguments.first().is_some_and(|first| is_no_path(first));
         self.visit_arguments(&arguments, file_method(&name).filter(|_| takes_path));
-        match name.as_str() {
-            "unwrap" | "expect" => self.failure_points += 1,
-            "join" if arguments.is_empty() => _ = self.facts.deeds.insert(Deed::WaitsForThread),
-            "build_global" => _ = self.facts.deeds.insert(Deed::SetsProcessState),
-            _ => {}
-        }
+        self.failure_points += usize::from(name == "unwrap" || name == "expect");
         self.facts.members.insert(name);
+    }
+
+    /// `path` with its first segment replaced by what that imports.
+    pub(super) fn full_path(&self, path: &[String]) -> Vec<String> {
+        let imported = |key: &str| self.local_imports.get(key).or(self.names.imports.get(key));
+        let is_from_fs = [FS_READERS, FS_WRITERS].iter().any(|names| names.contains(&&*path[0]));
+        match imported(&path[0]) {
+            Some(full) => [full, &path[1..]].concat(),
+            None if is_from_fs && imported("fs::*").is_some() => [&["fs".into()], path].concat(),
+            None => path.to_vec(),
+        }
     }
 
     /// Notes what the function at `path` does. With no `arguments`, it may get any.
@@ -176,13 +180,7 @@ impl Scanner<'_> {
         path: &[String],
         arguments: Option<&[&Expr]>,
     ) -> Option<FileArguments> {
-        let imported = |key: &str| self.local_imports.get(key).or(self.names.imports.get(key));
-        let is_from_fs = [FS_READERS, FS_WRITERS].iter().any(|names| names.contains(&&*path[0]));
-        let path = match imported(&path[0]) {
-            Some(full) => [full, &path[1..]].concat(),
-            None if is_from_fs && imported("fs::*").is_some() => [&["fs".into()], path].concat(),
-            None => path.to_vec(),
-        };
+        let path = self.full_path(path);
         let (owner, name) = match &path[..] {
             [.., owner, name] => (owner.as_str(), name.as_str()),
             _ => ("", path.first()?.as_str()),

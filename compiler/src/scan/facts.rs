@@ -3,6 +3,8 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
+use super::file_calls::FileCall;
+use super::sources::SourceFile;
 use super::text::Text;
 
 /// What a piece of code uses from outside itself, and does to the world.
@@ -22,6 +24,8 @@ pub(crate) struct Facts {
     pub function_values: BTreeSet<String>,
     /// The paths given to known file functions, and whether those may write.
     pub files: Vec<(Text, bool)>,
+    pub file_calls: Vec<FileCall>,
+    pub sources: Vec<SourceFile>,
     /// The other texts, some of which may be paths.
     pub texts: Vec<Text>,
     /// The `static`s that it declares and that can change.
@@ -45,18 +49,13 @@ pub(crate) struct Reference {
     pub may_rebind: bool,
 }
 
-/// An effect that no variable shows.
+/// An effect that the source shows. Only a build finds them all.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Deed {
     StartsProcess,
     SetsEnvironment,
     ChangesDirectory,
     SetsLogger,
-    /// Sets a panic hook, a global thread pool or the like.
-    SetsProcessState,
     StartsJob,
     FindsJob,
-    SpawnsThread,
-    /// Joins a thread, or makes a channel at which it may wait for one.
-    WaitsForThread,
 }

@@ -37,12 +37,14 @@ pub(super) fn string(expr: &Expr) -> Option<&LitStr> {
 impl Scanner<'_> {
     pub(super) fn macro_statement(&mut self, call: &syn::Macro) {
         let first = self.facts.references.len();
-        self.macro_call(call);
         let name = call.path.segments.last().map(|last| name_of(&last.ident)).unwrap_or_default();
         let may_bind = match self.names.items.contains(&format!("{name}!")) {
             true => self.names.binding_macros.contains(&format!("{name}!")),
             false => !is_expression(&name) && format_position(&name).is_none(),
         };
+        let outer = std::mem::replace(&mut self.place.may_bind, may_bind);
+        self.macro_call(call);
+        self.place.may_bind = outer;
         self.facts.references[first..].iter_mut().for_each(|it| it.may_rebind |= may_bind);
     }
 
@@ -61,7 +63,9 @@ impl Scanner<'_> {
         if ["cmd", "run_cmd", "run_fun"].contains(&name.as_str()) {
             self.facts.deeds.insert(Deed::StartsProcess);
         }
-        match (format_position(&name).filter(|_| is_standard), arguments(call)) {
+        let arguments = arguments(call);
+        arguments.iter().filter(|_| is_standard).for_each(|it| self.note_included_file(&name, it));
+        match (format_position(&name).filter(|_| is_standard), arguments) {
             (Some(position), Some(arguments)) => self.standard_macro(&name, position, &arguments),
             (_, arguments) => {
                 self.within(
@@ -80,6 +84,8 @@ impl Scanner<'_> {
         if let Some(target) = arguments.first().filter(|_| name.starts_with("write")) {
             self.write_to(target);
         }
+        let outer = self.place.in_quoting_macro;
+        self.place.in_quoting_macro |= ["assert", "debug_assert", "dbg"].contains(&name);
         let mut named = Vec::new();
         for (index, argument) in arguments.iter().enumerate() {
             match argument {
@@ -93,6 +99,7 @@ impl Scanner<'_> {
                 _ => self.visit_expr(argument),
             }
         }
+        self.place.in_quoting_macro = outer;
         if let Some(template) = arguments.get(position).and_then(string) {
             self.capture(template, &named);
         }

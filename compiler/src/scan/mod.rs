@@ -7,14 +7,16 @@ use proc_macro2::Ident;
 use syn::visit::{self, Visit};
 use syn::{Expr, Pat, Stmt};
 
-use crate::syntax::name_of;
+use crate::syntax::{cfg, name_of};
 
 mod calls;
 mod facts;
+pub(crate) mod file_calls;
 pub(crate) mod format_string;
 pub(crate) mod imports;
 mod macros;
 mod names;
+pub(crate) mod sources;
 pub(crate) mod text;
 mod walk;
 
@@ -60,6 +62,11 @@ pub(crate) struct Scanner<'a> {
 struct Surroundings {
     in_async: bool,
     in_unknown_macro: bool,
+    /// `assert!` and `dbg!` print their argument's text.
+    in_quoting_macro: bool,
+    in_module: bool,
+    /// In a macro that may expand to a `let`.
+    may_bind: bool,
     in_file_argument: bool,
     /// A glob or a macro may have brought names into scope that the scanner cannot see.
     may_know_more_names: bool,
@@ -91,8 +98,12 @@ impl<'a> Scanner<'a> {
     }
 
     fn refer(&mut self, name: String, bytes: Range<usize>, may_write: bool) {
+        let may_rebind = self.place.in_unknown_macro && self.place.may_bind;
         if let Some(local) = self.local(&name) {
             local.is_read = true;
+            if may_rebind {
+                local.text = Text::unknown();
+            }
             return;
         }
         self.facts.mentions.insert(name.clone());
@@ -211,7 +222,7 @@ impl<'a> Scanner<'a> {
             local.may_be_job = job_calls != self.job_calls;
             local.calls_own_code = calls_own_code;
             local.holds.clone_from(&holds);
-            if is_whole && !local.is_mut {
+            if is_whole && !local.is_mut && !cfg::is_conditional(&statement.attrs) {
                 local.text = text.clone();
             }
         }
@@ -227,7 +238,7 @@ impl<'a> Scanner<'a> {
         statements.iter().for_each(|statement| self.visit_stmt(statement));
     }
 
-    fn declare_item(&mut self, item: &syn::Item) {
+    pub fn declare_item(&mut self, item: &syn::Item) {
         match item {
             syn::Item::Fn(item) => self.declare(&item.sig.ident, false),
             syn::Item::Struct(item) => self.declare(&item.ident, false),

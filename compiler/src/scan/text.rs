@@ -128,7 +128,7 @@ impl Scanner<'_> {
                 .path
                 .get_ident()
                 .map_or_else(Text::unknown, |name| self.text_named(&name_of(name))),
-            Expr::Reference(inner) => self.text_of(&inner.expr),
+            Expr::Reference(inner) if inner.mutability.is_none() => self.text_of(&inner.expr),
             Expr::Paren(inner) => self.text_of(&inner.expr),
             Expr::Binary(sum) if matches!(sum.op, BinOp::Add(_)) => {
                 self.text_of(&sum.left).then(self.text_of(&sum.right))
@@ -151,7 +151,12 @@ impl Scanner<'_> {
     }
 
     fn text_named(&mut self, name: &str) -> Text {
-        self.local(name).map_or_else(|| Text::name(name), |local| local.text.clone())
+        let is_imported = self.local_imports.keys().any(|key| key == name || key.ends_with('*'));
+        match self.local(name) {
+            Some(local) => local.text.clone(),
+            None if is_imported => Text::unknown(),
+            None => Text::name(name),
+        }
     }
 
     fn formatted(&mut self, call: &syn::Macro) -> Option<Text> {

@@ -94,10 +94,13 @@ impl<'ast> Visit<'ast> for Scanner<'_> {
     }
 
     fn visit_item_mod(&mut self, item: &'ast syn::ItemMod) {
+        self.note_module_file(item);
+        let outer = std::mem::replace(&mut self.place.in_module, true);
         self.scoped(|this| {
             item.content.iter().flat_map(|(_, items)| items).for_each(|it| this.declare_item(it));
             visit::visit_item_mod(this, item);
         });
+        self.place.in_module = outer;
     }
 
     fn visit_stmt_macro(&mut self, statement: &'ast syn::StmtMacro) {

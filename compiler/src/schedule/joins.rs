@@ -79,6 +79,7 @@ impl Joiner<'_> {
                 let (name, type_name) = (&flow.variables[id].name, types.short_name(id));
                 let reason = match types.shares_memory(id) {
                     true => "may share memory with a tensor that the notebook changes in place",
+                    false if types.is_pinned(id) => "may lead to what only its own process has",
                     false => "cannot be stored",
                 };
                 format!("`{name}`, of the type `{type_name}`, {reason}")
@@ -97,14 +98,30 @@ impl Joiner<'_> {
     fn join_shared_state(&mut self) {
         for (cause, units) in &self.context.order.sharers {
             let Some(joined) = self.join(units.iter().copied()) else { continue };
-            let reason = match cause {
-                Cause::Static(name) => {
-                    format!("they share the `static` `{name}`, which can change")
+            let vouch = "if no other step depends on this, tag a step `independent`";
+            let (reason, help) = match cause {
+                Cause::Static(name) if name.contains(' ') => {
+                    (format!("they share {name}"), Some(vouch.into()))
                 }
-                _ => "the first sets a logger, a hook or another state of its process".into(),
+                Cause::Static(name) => (
+                    format!("they share the `static` `{name}`, which can change"),
+                    name.contains(':').then(|| vouch.into()),
+                ),
+                Cause::Thread => (
+                    "the first may leave a thread, a task or a server running".into(),
+                    Some(format!("join the thread in its cell or, {vouch}")),
+                ),
+                Cause::Destructor(name) => (
+                    format!("the others could notice when `{name}` is dropped"),
+                    Some(format!("to run them apart, call `drop({name})` after its last use")),
+                ),
+                _ => {
+                    ("the first sets a logger, a hook or another state of its process".into(), None)
+                }
             };
             let note = Diagnostic::new(Severity::Note, Code::Joined, format!("{joined}: {reason}"));
-            self.notes.push(note.in_cell(self.context.flow.units[units[0]].cell));
+            let note = note.in_cell(self.context.flow.units[units[0]].cell);
+            self.notes.push(help.into_iter().fold(note, |note, help: String| note.help(help)));
         }
     }
 
@@ -116,7 +133,7 @@ impl Joiner<'_> {
         let mut last_holder: BTreeMap<usize, usize> = BTreeMap::new();
         for (index, unit) in flow.units.iter().enumerate() {
             let holds = unit.uses.iter().any(|(&id, it)| !it.only_drops && types.is_unstorable(id))
-                || !unit.effects.statics.is_empty();
+                || !order.footprints[index].statics.is_empty();
             if let Some(step) = steps.of_unit[index].filter(|_| holds) {
                 last_holder.insert(self.sets.find(step), index);
             }

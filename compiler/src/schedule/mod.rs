@@ -11,10 +11,14 @@ use crate::flow::{Flow, Variable, parameters};
 use crate::metadata::Settings;
 use crate::outline::Outline;
 use crate::plan::{Cause, Edge, FileUse, Parameter, Plan, Step};
+use crate::reach::Effect;
 use crate::runtime_names::{DATASETS, JOB_STARTERS};
 
+mod conflicts;
+pub(crate) mod footprint;
 mod joins;
 mod order;
+mod remainders;
 mod steps;
 mod tasks;
 mod types;
@@ -42,9 +46,9 @@ pub(crate) fn plan(
     diagnostics: &mut Vec<Diagnostic>,
 ) -> Plan {
     let types = Types::new(flow, findings);
-    let order = Order::of(flow, &types);
+    let order = Order::of(flow, outline, &types, findings);
     // The steps must not depend on the types, or a build would change their names.
-    let untyped = findings.map(|_| Order::of(flow, &Types::new(flow, None)));
+    let untyped = findings.map(|_| Order::of(flow, outline, &Types::new(flow, None), None));
     let steps = Steps::of(flow, outline, untyped.as_ref().unwrap_or(&order));
     let context = Context { flow, outline, types, order, steps };
     context.types.check(diagnostics);
@@ -64,11 +68,6 @@ pub(crate) fn plan(
             .collect(),
         provisional: findings.is_none(),
     }
-}
-
-/// The files of each unit, with those that its variables hold open.
-pub(crate) fn files_of_units(flow: &Flow) -> Vec<Files> {
-    Order::of(flow, &Types::new(flow, None)).files
 }
 
 /// For each step, the steps that it waits for and why.
@@ -106,6 +105,8 @@ impl Context<'_> {
             |steps: &mut dyn Iterator<Item = usize>| steps.map(|it| self.name(it).into()).collect();
         let mut inputs = vec![BTreeSet::new(); edges.len()];
         let mut outputs = inputs.clone();
+        let changes_directory =
+            self.order.footprints.iter().any(|it| it.has(Effect::ChangesDirectory));
         for read in &self.order.reads {
             let (writer, reader) =
                 (self.steps.of_unit[read.writer], self.steps.of_unit[read.reader]);
@@ -116,8 +117,12 @@ impl Context<'_> {
             }
         }
         let describe = |(index, step): (usize, &steps::Step)| {
+            let above = &self.order.footprints[..step.units.last().map_or(0, |last| last + 1)];
+            let has_moved =
+                changes_directory && above.iter().any(|it| it.has(Effect::ChangesDirectory));
             let mut files = Files::default();
-            step.units.iter().for_each(|&unit| files.add(&self.order.files[unit]));
+            step.units.iter().for_each(|&unit| files.add(&self.flow.units[unit].effects.files));
+            files.unknown |= has_moved && !files.is_empty();
             let needs: BTreeSet<usize> = edges[index].iter().map(|&(from, _)| from).collect();
             let edge = |(from, cause): &(usize, Cause)| Edge {
                 from: self.name(*from).into(),

@@ -1,12 +1,16 @@
 //! Which cells must run after which, for the notebook's results to hold.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
 
+use super::conflicts::{self, Resources};
+use super::footprint::{self, Footprint};
+use super::remainders::{self, Remainder};
 use super::types::Types;
+use crate::findings::Findings;
 use crate::flow::Flow;
-use crate::flow::files::{Files, absolute};
+use crate::outline::Outline;
 use crate::plan::Cause;
+use crate::reach::Effect;
 use crate::scan::Deed;
 
 /// One unit taking a value from the last unit that wrote it.
@@ -23,25 +27,37 @@ pub(super) struct Order {
     pub reads: Vec<Read>,
     /// For each unit, the earlier units that it waits for.
     pub waits: Vec<Vec<(usize, Cause)>>,
-    /// For each unit, its files, with those that its variables hold open.
-    pub files: Vec<Files>,
-    /// For each unit, whether it may change the environment or the working directory.
-    sets_environment: Vec<bool>,
-    /// Units that share what lives in their process: a `static`, a logger.
+    pub footprints: Vec<Footprint>,
+    /// Units that share what lives in their process: a `static`, a logger, a thread.
     pub sharers: Vec<(Cause, Vec<usize>)>,
+    /// For each unit, whether its step has the tag `independent`.
+    is_independent: Vec<bool>,
 }
 
 impl Order {
-    pub fn of(flow: &Flow, types: &Types<'_>) -> Order {
+    pub fn of(
+        flow: &Flow,
+        outline: &Outline,
+        types: &Types<'_>,
+        findings: Option<&Findings>,
+    ) -> Order {
         let running = |unit: &usize| flow.units[*unit].has_code() && !flow.units[*unit].is_replayed;
         let units: Vec<usize> = (0..flow.units.len()).filter(running).collect();
-        let mut order = Order { waits: vec![Vec::new(); flow.units.len()], ..Order::default() };
+        let tags = flow.units.iter().map(|unit| outline.sections[unit.section].options.independent);
+        let mut order = Order {
+            waits: vec![Vec::new(); flow.units.len()],
+            footprints: footprint::of_units(flow, findings),
+            is_independent: tags.map(|tag| tag == Some(true)).collect(),
+            ..Order::default()
+        };
         order.by_variables(flow, types);
-        order.gather_effects(flow, types, &units);
         order.by_environment(&units);
-        order.by_shared_state(flow, &units);
-        order.by_files(&flow.folder, &units);
+        order.by_shared_state(&units);
+        order.by_resources(flow, types, &units);
         order.by_job_names(flow, types, &units);
+        for (cause, sharers) in &order.sharers {
+            sharers.windows(2).for_each(|pair| order.waits[pair[1]].push((pair[0], cause.clone())));
+        }
         order
     }
 
@@ -66,94 +82,86 @@ impl Order {
                 self.reads.push(Read { variable: None, writer, reader });
                 self.waits[reader].push((writer, Cause::ProcessState));
             }
-            if self.sets_environment[reader] {
+            if self.footprints[reader].has_any(&[Effect::SetsEnvironment, Effect::ChangesDirectory])
+            {
                 last = Some(reader);
             }
         }
     }
 
-    fn by_shared_state(&mut self, flow: &Flow, units: &[usize]) {
+    fn by_shared_state(&mut self, units: &[usize]) {
         let mut statics: BTreeMap<_, Vec<usize>> = BTreeMap::new();
         for &unit in units {
-            for key in &flow.units[unit].effects.statics {
-                statics.entry(key).or_default().push(unit);
+            for (symbol, name) in &self.footprints[unit].statics {
+                let is_own = !name.contains([':', ' ']);
+                if is_own || !self.is_independent[unit] {
+                    statics.entry((name, symbol)).or_default().push(unit);
+                }
             }
         }
         self.sharers
-            .extend(statics.into_iter().map(|((_, name), it)| (Cause::Static(name.clone()), it)));
+            .extend(statics.into_iter().map(|((name, _), it)| (Cause::Static(name.clone()), it)));
+        // One static of the source can be several in the object files.
+        self.sharers.dedup();
         let sets_state = |&unit: &usize| {
-            let deeds = &flow.units[unit].effects.deeds;
-            deeds.contains(&Deed::SetsLogger) || deeds.contains(&Deed::SetsProcessState)
+            self.footprints[unit].has_any(&[Effect::SetsLogger, Effect::SetsProcessState])
         };
         if let Some(first) = units.iter().position(sets_state) {
             self.sharers.push((Cause::ProcessState, units[first..].to_vec()));
         }
-        for (cause, sharers) in &self.sharers {
-            sharers.windows(2).for_each(|pair| self.waits[pair[1]].push((pair[0], cause.clone())));
-        }
     }
 
-    /// An open file, a closure or a job goes on doing what the cells that had it did.
-    fn gather_effects(&mut self, flow: &Flow, types: &Types<'_>, units: &[usize]) {
-        self.files = vec![Files::default(); flow.units.len()];
-        self.sets_environment = vec![false; flow.units.len()];
-        // For each such variable or `static`, the last unit that had it.
-        let mut last: BTreeMap<(usize, Option<&str>), usize> = BTreeMap::new();
-        let mut has_moved = false;
-        for &index in units {
-            let unit = &flow.units[index];
-            let has = |deed| unit.effects.deeds.contains(&deed);
-            let mut files = unit.effects.files.clone();
-            let mut sets_environment = has(Deed::SetsEnvironment) || has(Deed::ChangesDirectory);
-            let used = unit.uses.keys().filter(|&&id| types.is_user(id, index));
-            let variables = used
-                .chain(&unit.defines)
-                .filter(|&&id| types.is_unstorable(id) || types.is_job(id));
-            let statics =
-                unit.effects.statics.iter().map(|(item, name)| (*item, Some(name.as_str())));
-            for holder in variables.map(|&id| (id, None)).chain(statics) {
-                if let Some(earlier) = last.insert(holder, index) {
-                    files.add(&self.files[earlier]);
-                    sets_environment |= self.sets_environment[earlier];
+    fn by_resources(&mut self, flow: &Flow, types: &Types<'_>, units: &[usize]) {
+        let folder = &conflicts::resolve(&flow.folder);
+        let mut users: Vec<(usize, Resources)> = Vec::new();
+        // For each of `users`, whether it waits for each earlier one at any remove.
+        let mut ancestors: Vec<Vec<bool>> = Vec::new();
+        let mut may_be_linked = false;
+        for &unit in units {
+            let (footprint, is_independent) = (&self.footprints[unit], self.is_independent[unit]);
+            let resources = Resources::of(footprint, folder, may_be_linked, is_independent);
+            may_be_linked |=
+                !is_independent && footprint.has_any(&[Effect::MakesLinks, Effect::StartsProcess]);
+            if resources.is_empty() {
+                continue;
+            }
+            let mut is_ancestor = vec![false; users.len()];
+            for (index, (earlier, theirs)) in users.iter().enumerate().rev() {
+                if let Some(cause) =
+                    (!is_ancestor[index]).then(|| resources.conflict(theirs, folder)).flatten()
+                {
+                    self.waits[unit].push((*earlier, cause));
+                    is_ancestor
+                        .iter_mut()
+                        .zip(ancestors[index].iter().chain([&true]))
+                        .for_each(|(own, theirs)| *own |= theirs);
                 }
             }
-            // From another directory, the same words name other files.
-            has_moved |= has(Deed::ChangesDirectory);
-            files.unknown |= has_moved && !files.is_empty();
-            (self.files[index], self.sets_environment[index]) = (files, sets_environment);
+            users.push((unit, resources));
+            ancestors.push(is_ancestor);
         }
-    }
-
-    fn by_files(&mut self, folder: &Path, units: &[usize]) {
-        let mut last_unknown = None;
-        // The last unit to name each path, since the last one with an unknown path.
-        let mut last: BTreeMap<PathBuf, usize> = BTreeMap::new();
-        for &unit in units.iter().filter(|&&unit| !self.files[unit].is_empty()) {
-            let (files, waits) = (&self.files[unit], &mut self.waits[unit]);
-            for name in files.named.keys() {
-                let path = absolute(name, folder);
-                let below = last.range(path.clone()..);
-                let below = below.take_while(|(other, _)| other.starts_with(&path));
-                let above = path.ancestors().filter_map(|folder| last.get_key_value(folder));
-                let earlier = below.chain(above).map(|(_, &earlier)| earlier);
-                waits.extend(earlier.map(|earlier| (earlier, Cause::File(name.clone()))));
+        for (position, &unit) in
+            units.iter().enumerate().filter(|(_, unit)| !self.is_independent[**unit])
+        {
+            for Remainder { cause, footprint, is_seen_by_all } in
+                remainders::of(flow, types, &self.footprints, unit)
+            {
+                let left = Resources::of(&footprint, folder, false, false);
+                let notices = |(later, theirs): &&(usize, Resources)| {
+                    *later > unit && left.conflict(theirs, folder).is_some()
+                };
+                let sharers = match is_seen_by_all {
+                    true => units[position..]
+                        .iter()
+                        .copied()
+                        .filter(|&it| !self.is_independent[it])
+                        .collect(),
+                    false => Vec::from_iter(
+                        [unit].into_iter().chain(users.iter().filter(notices).map(|it| it.0)),
+                    ),
+                };
+                self.sharers.push((cause, sharers));
             }
-            let is_explained = |earlier: usize, waits: &[(usize, Cause)]| {
-                waits
-                    .iter()
-                    .any(|(from, cause)| *from == earlier && matches!(cause, Cause::File(_)))
-            };
-            let all = last.values().filter(|_| files.unknown).copied();
-            for earlier in all.chain(last_unknown) {
-                if !is_explained(earlier, waits) {
-                    waits.push((earlier, Cause::UnknownFile));
-                }
-            }
-            if files.unknown {
-                last.clear();
-                last_unknown = Some(unit);
-            }
-            last.extend(files.named.keys().map(|name| (absolute(name, folder), unit)));
         }
     }
 

@@ -100,7 +100,12 @@ impl Steps {
     /// Reports each cycle, and each `prev:` that goes against the notebook's order.
     pub fn check_order(&self, outline: &Outline, edges: &Edges, diagnostics: &mut Vec<Diagnostic>) {
         let section = |step: usize| &outline.sections[self.list[step].section];
-        let graph = graph(edges.iter().map(|edges| edges.iter().map(|&(from, _)| from)));
+        // A cycle through an effect that is only possible joins its steps instead.
+        let is_certain = |(_, cause): &&(usize, Cause)| {
+            matches!(cause, Cause::Variable(_) | Cause::File(_) | Cause::Prev)
+        };
+        let graph =
+            graph(edges.iter().map(|edges| edges.iter().filter(is_certain).map(|&(from, _)| from)));
         let mut in_cycle = BTreeSet::new();
         for members in kosaraju_scc(&graph) {
             let Some(&first) = members.iter().min() else { continue };

@@ -7,7 +7,8 @@ use kale_core::program::SlotDescription;
 use crate::codegen::CRATE_NAME;
 use crate::diagnostic::{Code, Diagnostic};
 use crate::findings::Findings;
-use crate::flow::Flow;
+use crate::flow::{Flow, Variable};
+use crate::reach::{Effect, Reach};
 
 /// The methods by which one tensor changes every other that shares its memory.
 const IN_PLACE: &[&str] = &[
@@ -23,24 +24,8 @@ const IN_PLACE: &[&str] = &[
     "KvCache",
 ];
 
-/// What is in the names of the types that finish a file, or let go of something, when dropped.
-const ACT_WHEN_DROPPED: &[&str] = &[
-    "Writer",
-    "Encoder",
-    "Backend",
-    "Guard",
-    "Temp",
-    "Span",
-    "Child",
-    "Stream",
-    "Listener",
-    "Socket",
-    "Connection",
-    "Transaction",
-    "Runtime",
-    "Ref<",
-    "RefMut<",
-];
+/// The methods that make a `String` of a path.
+const PATH_TO_TEXT: &[&str] = &["display", "to_str", "to_string_lossy", "into_string"];
 
 pub(super) struct Types<'a> {
     flow: &'a Flow,
@@ -49,8 +34,9 @@ pub(super) struct Types<'a> {
     slots: Vec<usize>,
     pub environment_slot: usize,
     changes_tensors_in_place: bool,
-    /// The variables into which a raw pointer that outlives its cell may point.
-    pointed_at: BTreeSet<usize>,
+    /// The variables that are valid only in their own process: those that a raw pointer may point
+    /// into, and paths that may lead into a `Directory`.
+    pinned: BTreeSet<usize>,
 }
 
 impl<'a> Types<'a> {
@@ -58,19 +44,57 @@ impl<'a> Types<'a> {
         let mut slots = vec![usize::MAX; flow.variables.len()];
         let environment_slot =
             flow.slotted().enumerate().map(|(slot, it)| slots[it] = slot).count();
-        let (changes_tensors_in_place, pointed_at) = (flow.says_any(IN_PLACE), BTreeSet::new());
+        let (changes_tensors_in_place, pinned) = (flow.says_any(IN_PLACE), BTreeSet::new());
         let mut types =
-            Types { flow, findings, slots, environment_slot, changes_tensors_in_place, pointed_at };
+            Types { flow, findings, slots, environment_slot, changes_tensors_in_place, pinned };
         for id in flow.slotted() {
             let is_pointer = |slot: &SlotDescription| {
                 ["*mut ", "*const ", "NonNull<"].iter().any(|it| slot.type_name.contains(it))
             };
             if types.slot(id).is_some_and(is_pointer) {
                 let unit = &flow.units[flow.variables[id].unit];
-                types.pointed_at.extend(unit.uses.keys().chain(&unit.defines));
+                types.pinned.extend(unit.uses.keys().chain(&unit.defines));
+            }
+        }
+        for (index, unit) in flow.units.iter().enumerate() {
+            let has = |id: &usize, parts: &[&str]| {
+                types
+                    .slot(*id)
+                    .is_some_and(|slot| parts.iter().any(|it| slot.type_name.contains(it)))
+            };
+            if types.own_reach_has(index, Effect::MakesDirectory)
+                || unit.uses.keys().any(|id| has(id, &["::Directory"]))
+            {
+                let written = unit.uses.iter().filter(|(_, it)| it.may_write).map(|(id, _)| id);
+                let is_path = |id: &&usize| {
+                    has(id, &["std::path::", "OsString"])
+                        || (has(id, &["String"]) && flow.says_any(PATH_TO_TEXT))
+                };
+                let paths = Vec::from_iter(unit.defines.iter().chain(written).filter(is_path));
+                types.pinned.extend(paths);
             }
         }
         types
+    }
+
+    /// Whether the unit's own code has the effect, as far as a build has told.
+    pub fn own_reach_has(&self, unit: usize, effect: Effect) -> bool {
+        self.findings.and_then(|it| it.reaches.cells.get(&unit)).is_some_and(|it| it.has(effect))
+    }
+
+    pub fn destructor(&self, variable: usize) -> Option<&'a Reach> {
+        self.findings?.reaches.destructors.get(&variable)
+    }
+
+    /// Whether no cell moves or drops the variable.
+    pub fn lives_to_the_end(&self, variable: usize) -> bool {
+        let Variable { is_shadowed, unit, .. } = self.flow.variables[variable];
+        let is_rebound_below = is_shadowed && self.flow.units[unit].defines.contains(&variable);
+        !is_rebound_below && self.findings.is_some_and(|it| !it.moved.contains(&variable))
+    }
+
+    pub fn is_pinned(&self, variable: usize) -> bool {
+        self.pinned.contains(&variable)
     }
 
     pub fn slot_number(&self, variable: usize) -> usize {
@@ -84,7 +108,7 @@ impl<'a> Types<'a> {
     pub fn is_unstorable(&self, variable: usize) -> bool {
         self.slot(variable).is_some_and(|slot| slot.nature.is_none())
             || (self.changes_tensors_in_place && self.shares_memory(variable))
-            || self.pointed_at.contains(&variable)
+            || self.pinned.contains(&variable)
     }
 
     pub fn shares_memory(&self, variable: usize) -> bool {
@@ -132,15 +156,29 @@ impl<'a> Types<'a> {
                 && self.is_unstorable(other)
                 && flow.variables[other].users.iter().any(is_later_use)
         };
-        let mut crates = flow.dependencies.crates.iter().filter(|(_, it)| it.is_local());
-        let is_users_own =
-            crates.any(|(name, _)| is_any(&[&format!("{}::", name.replace('-', "_"))]));
-        let acts = is_any(ACT_WHEN_DROPPED) || is_users_own;
-        let is_shared = is_any(&["Rc<", "Arc<", "Sender<", "Receiver<", "dyn ", "{{closure}}"])
-            || is_any(&[&own]);
-        (slot.needs_drop && !findings.moved.contains(&variable))
-            && ((flow.has_destructors && is_any(&[&own, "dyn "]))
-                || (slot.nature.is_none() && (acts || (is_shared && flow.slotted().any(outlasts)))))
+        let acts = self
+            .destructor(variable)
+            .is_some_and(|it| !it.effects.is_empty() || !it.statics.is_empty());
+        // Closing a socket or releasing a lock calls nothing that has an effect by itself.
+        let maker = findings.reaches.cells.get(&flow.variables[variable].unit);
+        let may_hold = maker.is_some_and(|it| {
+            it.has_any(&[Effect::Network, Effect::StartsProcess, Effect::WritesToDescriptor])
+                || !it.statics.is_empty()
+        });
+        let is_shared = is_any(&[
+            "Rc<",
+            "Arc<",
+            "Ref<",
+            "RefMut<",
+            "Guard",
+            "Sender<",
+            "Receiver<",
+            "dyn ",
+            "{{closure}}",
+            &own,
+        ]);
+        (slot.needs_drop && slot.nature.is_none() && !findings.moved.contains(&variable))
+            && (acts || may_hold || (is_shared && flow.slotted().any(outlasts)))
     }
 
     /// The type as a user would write it, without paths.
@@ -149,6 +187,15 @@ impl<'a> Types<'a> {
     }
 
     pub fn check(&self, diagnostics: &mut Vec<Diagnostic>) {
+        for (index, unit) in self.flow.units.iter().enumerate() {
+            if self.own_reach_has(index, Effect::ReadsStandardInput) {
+                let error =
+                    Diagnostic::error(Code::Unsupported, "a step has no standard input to read");
+                diagnostics.push(
+                    error.in_cell(unit.cell).help("read a file, or use a pipeline parameter"),
+                );
+            }
+        }
         for id in self.flow.slotted() {
             let (variable, Some(slot)) = (&self.flow.variables[id], self.slot(id)) else { return };
             let name = &variable.name;

@@ -1,15 +1,19 @@
 //! Whether a value that a kernel holds still fits the definition of its type.
 
 use std::collections::BTreeSet;
+use std::fs;
+use std::path::{Path, PathBuf};
 
 use proc_macro2::{TokenStream, TokenTree};
+use quote::ToTokens;
 
 use super::Session;
 use crate::digest::digest;
 use crate::flow::items::ItemKind;
+use crate::syntax::with_deep_stack;
 
 impl Session {
-    /// A digest of the cells' definitions that say how a value of the type `written` lies in memory.
+    /// A digest of the definitions, in cells and in the user's crates, that say how a value of the type `written` lies in memory.
     /// It is `None` if there are none.
     pub fn shape_of(&self, written: &str) -> Option<String> {
         let scopes = &self.flow.scopes;
@@ -19,7 +23,13 @@ impl Session {
         // Each name, and whether a definition has it. Only there is an import part of a shape.
         let mut next: Vec<(&str, bool)> = starts.map(|name| (name, false)).collect();
         let (mut seen, mut parts) = (BTreeSet::new(), BTreeSet::new());
+        let (mut folders, mut files) = (Vec::new(), BTreeSet::new());
         while let Some((name, is_inner)) = next.pop() {
+            let mut crates = self.flow.dependencies.crates.iter();
+            let path = crates
+                .find(|(it, _)| it.replace('-', "_") == name)
+                .and_then(|(_, it)| it.source.get("path")?.as_str());
+            folders.extend(path.map(PathBuf::from));
             let item = scopes.named(name).filter(|&id| seen.insert((id, is_inner)));
             let Some(item) = item.map(|id| &scopes.items[id]) else { continue };
             let is_part = match item.kind {
@@ -27,12 +37,61 @@ impl Session {
                 ItemKind::Import { .. } => is_inner,
                 _ => true,
             };
+            let sites = self.flow.source_sites.iter().filter(|it| {
+                it.span.cell == item.span.cell && item.span.bytes.contains(&it.span.bytes.start)
+            });
+            files.extend(sites.flat_map(|site| [site.path.clone(), site.path.with_extension("")]));
             parts.extend(is_part.then_some(&item.fingerprint));
             next.extend(item.facts.mentions.iter().map(|name| (name.as_str(), is_part)));
         }
         let bare = |text: &&String| without_remarks(text.parse().unwrap_or_default());
-        let parts: BTreeSet<String> = parts.iter().map(bare).collect();
+        let mut parts: BTreeSet<String> = parts.iter().map(bare).collect();
+        while let Some(folder) = folders.pop() {
+            if folder.canonicalize().is_ok_and(|folder| files.insert(folder.join("src"))) {
+                folders.extend(path_dependencies(&folder));
+            }
+        }
+        with_deep_stack(|| files.iter().for_each(|path| add_definitions(path, &mut parts)));
         (!parts.is_empty()).then(|| digest(parts))
+    }
+}
+
+fn path_dependencies(folder: &Path) -> Vec<PathBuf> {
+    let manifest = fs::read_to_string(folder.join("Cargo.toml")).unwrap_or_default();
+    let manifest = manifest.parse::<toml::Table>().unwrap_or_default();
+    let dependencies = manifest.get("dependencies").and_then(toml::Value::as_table);
+    dependencies
+        .iter()
+        .flat_map(|it| it.values())
+        .filter_map(|it| Some(folder.join(it.get("path")?.as_str()?)))
+        .collect()
+}
+
+/// Adds all items but functions and `impl`s, from a source file or from all in a folder.
+fn add_definitions(path: &Path, parts: &mut BTreeSet<String>) {
+    fs::read_dir(path)
+        .into_iter()
+        .flatten()
+        .flatten()
+        .for_each(|it| add_definitions(&it.path(), parts));
+    let text =
+        path.extension().filter(|end| *end == "rs").and_then(|_| fs::read_to_string(path).ok());
+    let mut items =
+        text.and_then(|text| syn::parse_file(&text).ok()).map_or(Vec::new(), |it| it.items);
+    while let Some(item) = items.pop() {
+        match item {
+            syn::Item::Fn(function) if function.sig.constness.is_none() => {}
+            syn::Item::Impl(it) if it.items.iter().all(|it| matches!(it, syn::ImplItem::Fn(_))) => {
+            }
+            syn::Item::Mod(module) => items.extend(module.content.into_iter().flat_map(|it| it.1)),
+            other => {
+                _ = parts.insert(format!(
+                    "{} {}",
+                    path.display(),
+                    without_remarks(other.to_token_stream())
+                ))
+            }
+        }
     }
 }
 

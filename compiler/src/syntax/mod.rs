@@ -8,6 +8,7 @@ use crate::diagnostic::{Code, Diagnostic, Span};
 use crate::dialect;
 use crate::notebook::Cell;
 
+pub(crate) mod cfg;
 pub(crate) mod commands;
 pub(crate) mod dependencies;
 mod tokens;
@@ -69,16 +70,17 @@ pub(crate) fn parse(cell: &Cell, start: usize) -> Result<Parsed, Box<Diagnostic>
     let parser = |input: ParseStream<'_>| {
         Ok((input.call(Attribute::parse_inner)?, input.call(Block::parse_within)?))
     };
-    let (attributes, statements) = parser.parse2(tokens.clone()).map_err(|error| {
-        let mut span = at(error.span());
-        if span.bytes.is_empty() {
-            span.bytes = cell.source.trim_end().len()..cell.source.trim_end().len();
-        }
-        // After "expected one of", syn lists every token that can start an expression or a type.
-        let message = error.to_string();
-        let cause = message.split(", expected one of").next().unwrap_or(&message);
-        syntax_error(cell, &span, cause)
-    })?;
+    let (attributes, statements) =
+        parser.parse2(tokens::end_imports(tokens.clone())).map_err(|error| {
+            let mut span = at(error.span());
+            if span.bytes.is_empty() {
+                span.bytes = cell.source.trim_end().len()..cell.source.trim_end().len();
+            }
+            // After "expected one of", syn lists every token that can start an expression or a type.
+            let message = error.to_string();
+            let cause = message.split(", expected one of").next().unwrap_or(&message);
+            syntax_error(cell, &span, cause)
+        })?;
     Ok(Parsed { attributes, statements, tokens })
 }
 

@@ -1,6 +1,6 @@
 //! Reading code by its tokens or words, where it need not parse.
 
-use proc_macro2::{Ident, TokenStream, TokenTree};
+use proc_macro2::{Ident, Punct, Spacing, TokenStream, TokenTree};
 
 /// An identifier without any `r#`.
 pub(crate) fn name_of(ident: &Ident) -> String {
@@ -29,4 +29,29 @@ pub(crate) fn ends_with(tokens: &[TokenTree], symbol: &str) -> bool {
 /// The runs of letters, digits and `_` in any text.
 pub(crate) fn words(text: &str) -> impl Iterator<Item = &str> {
     text.split(|c: char| c != '_' && !c.is_alphanumeric()).filter(|word| !word.is_empty())
+}
+
+/// Adds the semicolon to each top-level `use` that lacks one, which evcxr accepts.
+pub(super) fn end_imports(tokens: TokenStream) -> TokenStream {
+    let semicolon = || TokenTree::from(Punct::new(';', Spacing::Alone));
+    let is_mark = |token: &TokenTree, marks: &str| matches!(token, TokenTree::Punct(it) if marks.contains(it.as_char()));
+    let is_word =
+        |token: &TokenTree, word: &str| matches!(token, TokenTree::Ident(it) if it == word);
+    // Whether the tokens so far end in a complete import, if they are within one.
+    let (mut ended, mut is_complete) = (Vec::new(), None);
+    for token in tokens {
+        is_complete = match is_complete {
+            // `use<'a>` is a bound.
+            Some(_) if is_mark(&token, ";<") => None,
+            Some(_) if is_mark(&token, ":") || is_word(&token, "as") => Some(false),
+            Some(false) => Some(true),
+            Some(true) => {
+                ended.push(semicolon());
+                is_word(&token, "use").then_some(false)
+            }
+            None => is_word(&token, "use").then_some(false),
+        };
+        ended.push(token);
+    }
+    ended.into_iter().chain((is_complete == Some(true)).then(semicolon)).collect()
 }

@@ -83,10 +83,12 @@ fn options_that_take_effect_get_no_warning() {
 }
 
 #[test]
-fn a_thread_that_would_be_cut_short_gets_a_warning() {
-    let spawn = "let handle = std::thread::spawn(|| ());";
-    assert_says(&[("", spawn), ("", "1;")], &[&["cell 1", "never joined"]]);
-    assert_says(&[("", spawn), ("", "handle.join();")], &[]);
+fn a_late_glob_that_would_change_a_cell_above_is_refused() {
+    let module = "mod m { pub trait Long { fn len(self) -> u8; } pub fn drop() {} }";
+    let with = |above| [("", module), ("", above), ("", "use m::*;")];
+    assert_says(&with("[1].len();"), &[&["cell 3", "which use `len`"]]);
+    assert_says(&with("drop(1);"), &[&["cell 3", "which use `drop`"]]);
+    assert_says(&with("[1].first();"), &[]);
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! Which edits repeat the step `train`, as far as that shows without a build.
 
-use kale_tasks::reuse::{HOLE, Recipe, Tie, Usage};
+use kale_tasks::reuse::{Recipe, Tie};
 
 use super::{messages, open};
 use crate::Program;
@@ -145,63 +145,10 @@ fn layout_and_place_do_not_count_but_operators_do() {
 }
 
 #[test]
-fn a_path_follows_its_parameter() {
-    let parameters = ("pipeline-parameters", "let dir = \"data\"; let n = 1;");
-    let code = "std::fs::read(format!(\"{dir}/a.csv\"))?;";
-    let recipe = recipe(&[parameters, ("step:train", code)]);
-    let read = recipe.paths.iter().find(|it| it.usage == Usage::Reads).unwrap();
-    assert_eq!((&*read.path, recipe.watches_folder), (&*format!("{HOLE}dir{HOLE}/a.csv"), false));
-    assert_eq!(Vec::from_iter(recipe.parameters.keys()), ["dir"]);
-}
-
-#[test]
-fn what_cannot_be_told_is_doubted() {
-    let doubt = |tags, code| {
-        let above = ("step:above", "let lost = std::env::temp_dir(); ");
-        recipe(&[above, (tags, code)]).doubt.unwrap_or_default()
-    };
-    let (plain, vouched) = ("step:train", "step:train cache:enabled");
-    assert!(doubt(plain, "!date").contains("starts a process"));
-    assert_eq!(doubt(vouched, "!date"), "");
-    assert!(
-        doubt(vouched, "std::process::Command::new(\"x\").spawn()?;").contains("go on running")
-    );
-    assert!(doubt(vouched, "std::fs::read(lost.join(\"x\"))?;").contains("outside"));
-    assert!(doubt(vouched, "std::fs::read(std::env::var(\"P\")?)?;").contains("outside"));
-    let helper = recipe(&[(plain, "fn f(p: &str) { std::fs::read(p); } f(\"a\");")]);
-    assert!(helper.doubt.is_none() && helper.watches_folder);
-    let reads = recipe(&[(plain, "std::env::var(\"A\"); let t = 1; t.var(1);")]);
-    assert_eq!((reads.variables, reads.any_variable), (vec!["A".into()], false));
-    assert!(recipe(&[(plain, "use std::env::var as get; get(\"A\");")]).any_variable);
-}
-
-#[test]
-fn a_folder_counts_though_its_name_comes_in_a_variable() {
-    let watches = |cells: &[(&str, &str)], path: &str| {
-        let paths = recipe(cells).paths;
-        assert!(paths.iter().any(|it| it.path == path), "{cells:?}: {paths:?}");
-    };
-    let train = ("step:train", "other::walk(&folder);");
-    watches(&[("step:above", "let folder = \"images\";"), train], "images");
-    let parameters = ("pipeline-parameters", "let root = \"images\";");
-    let above = ("step:above", "let folder = root.to_string();");
-    watches(&[parameters, above, train], &format!("{HOLE}root{HOLE}"));
-    watches(&[("Pipeline-Parameters", parameters.1), above, train], &format!("{HOLE}root{HOLE}"));
-    // With more than parameters in it, the cell is a step, which hands them on as values.
-    let parameters = ("pipeline-parameters", "let folder = \"images\"; println!();");
-    watches(&[parameters, train], &format!("{HOLE}folder{HOLE}"));
-    assert!(recipe(&[("step:train", "kale::Directory::copy_of(other::find())?;")]).watches_folder);
-}
-
-#[test]
-fn what_decides_the_changes_to_the_environment_counts() {
+fn the_variables_that_a_step_sets_count() {
     let of = |code| recipe(&[("step:train", code)]);
-    let dotenv = of("dotenvy::dotenv()?;");
-    let watches = |path| dotenv.paths.iter().any(|it| it.path == path);
-    assert!(dotenv.any_variable && watches(".env") && watches("../.env"));
     assert_eq!(of("unsafe { std::env::set_var(\"A\", \"b c\") };").variables, ["A"]);
     assert_eq!(of(":env A=b\n:restart\n1").variables, ["A"]);
-    assert!(of("std::env::var(\"A\".to_owned() + \"B\");").any_variable);
 }
 
 #[test]

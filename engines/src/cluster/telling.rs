@@ -285,7 +285,7 @@ mod tests {
             teller.unseen(observer);
         });
         assert_eq!((step.status, step.attempts), (StepStatus::Succeeded, 1));
-        assert_eq!(step.shown.stdout, "one\ntwo\n");
+        assert_eq!(step.shown.stdout.to_string(), "one\ntwo\n");
     }
 
     #[test]

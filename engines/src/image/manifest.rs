@@ -38,6 +38,13 @@ pub(super) struct Assembled {
 impl Assembled {
     pub fn new(image: &Image, base: Base, own: &[Layer]) -> Self {
         let mut process = base.config.unwrap_or_default();
+        if !base.rootfs.diff_ids.is_empty() {
+            let content = digest(json!([process, base.rootfs.diff_ids]).to_string().as_bytes());
+            let mut variables =
+                process.get("Env").and_then(Value::as_array).cloned().unwrap_or_default();
+            variables.push(format!("{}={content}", kale_tasks::reuse::BASE_VARIABLE).into());
+            process.insert("Env".into(), variables.into());
+        }
         let user = process.get("User").and_then(Value::as_str).unwrap_or_default();
         // A base's own user may be the only one who can read its files.
         if matches!(user.split(':').next(), Some("" | "0" | "root")) {

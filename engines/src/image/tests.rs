@@ -72,7 +72,9 @@ fn a_base_keeps_its_variables_and_any_user_but_root() {
             "config": {"User": theirs, "Env": ["A=1"], "Cmd": ["bash"], "StopSignal": "SIGQUIT"},
         });
         let assembled = Assembled::new(&image, serde_json::from_value(base).unwrap(), &layers);
-        let config: Value = serde_json::from_slice(&assembled.config).unwrap();
+        let mut config: Value = serde_json::from_slice(&assembled.config).unwrap();
+        let added = config["config"]["Env"].as_array_mut().unwrap().pop().unwrap();
+        assert!(added.as_str().unwrap().starts_with("KALE_BASE_IMAGE=sha256:"));
         let expected = json!({
             "User": ours, "Env": ["A=1"], "Entrypoint": ["/kale/program"], "WorkingDir": "/kale/work",
         });

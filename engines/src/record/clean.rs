@@ -4,11 +4,11 @@ use std::collections::{HashMap, HashSet};
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use jiff::Timestamp;
 use kale_core::storage::Directory;
-use kale_tasks::reuse::{KEYS, WRITTEN, forget_runs};
+use kale_tasks::reuse::{KEYS, forget_runs};
 
 use super::{History, Record, Status};
 use crate::{Error, Result};
@@ -99,13 +99,6 @@ impl History {
         // A running step may be about to write into a key's folder.
         if left.iter().all(|run| run.status != Status::Running) {
             entries(&root.join(KEYS)).for_each(|key| drop(fs::remove_dir(key.path())));
-        }
-        let oldest = left.last().map_or_else(SystemTime::now, |run| run.started.into());
-        for mark in entries(&root.join(WRITTEN)) {
-            let made = mark.metadata().and_then(|metadata| metadata.modified());
-            if made.is_ok_and(|made| made + Duration::from_secs(1) < oldest) {
-                let _ = fs::remove_file(mark.path());
-            }
         }
         Ok(())
     }

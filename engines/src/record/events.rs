@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use kale_core::task::Failure;
 use kale_tasks::Event;
 
-use super::{Record, Shown, Status, StepRecord, StepStatus};
+use super::{Record, Shown, ShownOutput, Status, StepRecord, StepStatus};
 
 fn time(milliseconds: u64) -> Option<Timestamp> {
     Timestamp::from_millisecond(milliseconds.try_into().ok().filter(|&it| it > 0)?).ok()
@@ -34,10 +34,12 @@ impl Record {
             }
             Event::Printed { step, text, stderr } => self.change(step, |step| {
                 let Shown { stdout: out, stderr: err, .. } = &mut step.shown;
-                if *stderr { err } else { out }.push_str(text);
+                if *stderr { err } else { out }.push(text);
             }),
             Event::Displayed { step, output } => {
-                self.change(step, |step| step.shown.outputs.push(output.clone()));
+                let (cell, mime, data) =
+                    (output.cell, output.mime.clone(), output.data.as_str().into());
+                self.change(step, |step| step.shown.outputs.push(ShownOutput { cell, mime, data }));
             }
             Event::Succeeded { step, seconds } => self.change(step, |step| {
                 (step.status, step.seconds, step.failure) = (StepStatus::Succeeded, *seconds, None);

@@ -7,6 +7,7 @@
 //! - `events.jsonl` has one event a line;
 //! - `notebook.ipynb` or `notebook.rs`, and `Cargo.lock`, are what was run;
 //! - `lock` is locked for as long as a local run's process lives, however that ends;
+//! - `succeeded` replaces `lock` if the run has succeeded, but `run.json` could not say so;
 //! - `cancel` asks that process to stop.
 
 use std::fs::{self, File, TryLockError};
@@ -19,12 +20,13 @@ use kale_core::storage::write_whole;
 use kale_tasks::Event;
 use serde::Deserialize;
 
-use super::{LOCAL_ENGINE, Observer, Record, Status, VERSION};
+use super::{LOCAL_ENGINE, Observer, Record, Status, StepStatus, VERSION};
 use crate::{Error, Result};
 
 const RECORD: &str = "run.json";
 pub(super) const EVENTS: &str = "events.jsonl";
 pub(super) const LOCK: &str = "lock";
+pub(super) const SUCCEEDED: &str = "succeeded";
 const CANCEL: &str = "cancel";
 const POLL: Duration = Duration::from_millis(50);
 
@@ -119,8 +121,15 @@ impl History {
         let mut record = self.read(id)?;
         if record.status == Status::Running {
             self.replay(id, false, &mut |event| record.apply(&event))?;
-            record.errors.push("the kale-rs process that ran it was killed".into());
-            record.finish(Status::Failed);
+            if self.file(id, SUCCEEDED).exists() {
+                let unfinished =
+                    record.steps.iter_mut().filter(|it| !it.status.is_done() && !it.left_out);
+                unfinished.for_each(|step| step.status = StepStatus::Succeeded);
+                record.finish(Status::Succeeded);
+            } else {
+                record.errors.push("the kale-rs process that ran it was killed".into());
+                record.finish(Status::Failed);
+            }
         }
         Ok(record)
     }

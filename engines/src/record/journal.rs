@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use kale_tasks::Event;
 use tempfile::TempPath;
 
-use super::history::{EVENTS, LOCK};
+use super::history::{EVENTS, LOCK, SUCCEEDED};
 use super::{History, Record, Status};
 use crate::{Error, Result};
 
@@ -84,12 +84,24 @@ impl<'a> Journal<'a> {
         }
         self.record.finish(status);
         let path = self.history.file(&self.record.id, EVENTS);
+        let is_owner = matches!(self.claim, Claim::Owner { .. });
         let mut logged = self.events.map(drop);
         if let Claim::Follower(file) = self.claim {
             logged = logged.and_then(|()| Ok(file.persist(&path)?));
         }
         let curves = self.history.save_curves(&self.record);
-        let faults = [logged.map_err(Error::at(&path)), curves, self.history.save(&self.record)];
+        let saved = self.history.save(&self.record);
+        // Without its end, the record would be listed as that of a killed run. A rename needs no space.
+        let [lock, mark] = [LOCK, SUCCEEDED].map(|name| self.history.file(&self.record.id, name));
+        if saved.is_err()
+            && is_owner
+            && self.record.status == Status::Succeeded
+            && std::fs::rename(lock, mark).is_err()
+        {
+            self.record.status = Status::Failed;
+            self.record.errors.push("all steps have succeeded, but that cannot be recorded".into());
+        }
+        let faults = [logged.map_err(Error::at(&path)), curves, saved];
         for error in faults.into_iter().filter_map(Result::err) {
             let text = format!("warning: the run's record is not whole: {error}");
             (self.observer)(&self.record, &Event::Note { text });

@@ -4,6 +4,7 @@ mod clean;
 mod events;
 mod history;
 mod journal;
+mod ownership;
 #[cfg(test)]
 mod tests;
 mod training;
@@ -20,8 +21,9 @@ use jiff::Timestamp;
 pub use journal::{Journal, Observer};
 use kale_compiler::plan::Plan;
 use kale_compiler::{Pipeline, Program};
-use kale_core::task::{Failure, Output};
-use kale_tasks::Value;
+use kale_core::task::Failure;
+use kale_tasks::{Spool, Value};
+pub use ownership::Owner;
 use serde::{Deserialize, Serialize};
 pub use words::{Status, StepStatus};
 
@@ -44,6 +46,9 @@ pub struct Record {
     pub pipeline: String,
     /// The notebook's file name.
     pub notebook: String,
+    /// What identifies that file whatever it is renamed to.
+    #[serde(default)]
+    pub file_id: Option<String>,
     /// The name of what runs it, which may be an engine that only a later kale-rs has.
     pub engine: String,
     /// Where it stands.
@@ -134,11 +139,22 @@ pub struct StepRecord {
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Shown {
     /// Its standard output, less rich output.
-    pub stdout: String,
+    pub stdout: Spool,
     /// Its standard error.
-    pub stderr: String,
+    pub stderr: Spool,
     /// Its cells' final expressions, plots and tables.
-    pub outputs: Vec<Output>,
+    pub outputs: Vec<ShownOutput>,
+}
+
+/// A final expression, a plot or a table.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct ShownOutput {
+    /// The cell that has shown it.
+    pub cell: usize,
+    /// Its media type.
+    pub mime: String,
+    /// Its content.
+    pub data: Spool,
 }
 
 /// All that is needed to find a run on a cluster again, whatever the settings are by then.
@@ -198,6 +214,7 @@ impl Record {
             id: new_id(started),
             pipeline: plan.name.clone(),
             notebook: notebook.into(),
+            file_id: None,
             engine: engine.into(),
             status: Status::Running,
             started,
@@ -222,6 +239,7 @@ impl Record {
     pub fn describe(&mut self, pipeline: &Pipeline, program: &Program, plan: &Plan) {
         let book = pipeline.book();
         self.reads_runs = book.reads_runs;
+        self.file_id = ownership::file_id(&pipeline.folder().join(&self.notebook));
         self.attachments.push((self.notebook_copy(), pipeline.file().into()));
         let lock = std::fs::read_to_string(program.lock_file());
         self.attachments.extend(lock.map(|text| ("Cargo.lock", text)));

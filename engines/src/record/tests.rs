@@ -36,7 +36,7 @@ fn a_step_shows_its_last_attempt_and_counts_all() {
         .chain([&succeeded])
         .for_each(|event| record.apply(event));
     let step = &record.steps[0];
-    assert_eq!((step.attempts, &*step.shown.stdout, &step.failure), (3, "2\n", &None));
+    assert_eq!((step.attempts, &*step.shown.stdout.to_string(), &step.failure), (3, "2\n", &None));
 }
 
 #[test]

@@ -13,16 +13,19 @@ const TENSORBOARD: &str = "tensorboard";
 impl Record {
     /// The curves that its cells and jobs have logged.
     pub fn curves(&self) -> Vec<Curve> {
-        curves::shown_in(self.outputs())
+        curves::shown_in(&self.outputs(curves::MIME))
     }
 
     /// The cards of the models that it has trained.
     pub fn models(&self) -> Vec<Card> {
-        model::shown_in(self.outputs())
+        model::shown_in(&self.outputs(model::MIME))
     }
 
-    fn outputs(&self) -> impl Iterator<Item = &Output> {
-        self.steps.iter().flat_map(|step| &step.shown.outputs)
+    fn outputs(&self, mime: &str) -> Vec<Output> {
+        let all =
+            self.steps.iter().flat_map(|step| &step.shown.outputs).filter(|it| it.mime == mime);
+        all.map(|it| Output { cell: it.cell, mime: mime.into(), data: it.data.to_string() })
+            .collect()
     }
 }
 

@@ -176,7 +176,10 @@ export class Session {
       await Promise.all([this.panel.context.save(), this.check()]);
       // If it has not answered, a value must not give way to its default.
       const values = this.plan ? this.parameters : this.overrides;
-      return this.server.run(this.path, this.engine, values, resume);
+      // A resumed run keeps each value that it is not given, so it is given all that are shown.
+      const shown = resume ? (this.plan?.parameters ?? []) : [];
+      const defaults = Object.fromEntries(shown.map((it) => [it.name, it.default]));
+      return this.server.run(this.path, this.engine, { ...defaults, ...values }, resume);
     });
   }
 

@@ -129,6 +129,20 @@ def test_a_reload_finds_the_run_which_can_be_cancelled_and_resumed(lab):
     lab.shoot("resumed")
 
 
+def test_resume_uses_the_values_that_the_panel_shows(lab):
+    lab.open("reset/reset.ipynb", TAGGED)
+    lab.panel.get_by_label("hold").check()
+    lab.button("Run").click()
+    lab.wait_until_running("add")
+    lab.button("Cancel").click()
+    lab.expect_outcome("Cancelled")
+    lab.panel.get_by_role("checkbox", name="hold").uncheck()
+    lab.button("Resume").click()
+    lab.expect_outcome("Succeeded")
+    runs = json.loads(lab.server.kale("runs", "reset", "--json").stdout)["runs"]
+    assert [run["parameters"]["hold"] for run in runs] == ["false", "true"]
+
+
 def test_a_run_gets_the_given_values_even_if_no_check_has_answered(lab):
     remember = """([path, choices]) => localStorage.setItem(
         `kale-rs:1:${jupyterapp.serviceManager.serverSettings.baseUrl}:${path}`, choices)"""

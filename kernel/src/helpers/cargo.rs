@@ -80,11 +80,16 @@ fn compile(folder: &Folder, link: &Link, only_check: bool, offline: bool) -> Res
     let (file, output) = (folder.join("cell/lib.rs"), folder.join("cell/libctx.so"));
     let additions = layers.additions(&libraries, link.briefing.cells.len(), folder);
     let mut code = fs::read_to_string("src/lib.rs")?;
-    if link.briefing.cells.iter().any(|cell| may_define_type(cell)) {
-        let session = Session::of(&link.briefing.directory, &link.briefing.cells);
-        code = source::guard_variables(code, |written| session.shape_of(written));
+    let cells = &link.briefing.cells;
+    let has_types = request.has_local_crates() || cells.iter().any(|cell| may_define_type(cell));
+    if has_types || Session::may_adapt(cells) {
+        let session = Session::of(&link.briefing.directory, cells);
+        code = source::guard_variables(code, |written| session.shape_of(written))?;
+        if Session::may_adapt(cells) {
+            code = session.adapt_items(&code, layers.generation());
+        }
     }
-    fs::write(&file, source::adapt(code, &additions))?;
+    fs::write(&file, source::adapt(code, &additions, only_check)?)?;
 
     let level = &manifest["profile"]["dev"]["opt-level"];
     let level = level.as_str().map_or_else(|| level.to_string(), String::from);

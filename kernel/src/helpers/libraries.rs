@@ -57,6 +57,10 @@ impl Request {
         Request { dependencies, features, offline, variables, rustc }
     }
 
+    pub fn has_local_crates(&self) -> bool {
+        self.dependencies.values().any(|source| source.get("path").is_some())
+    }
+
     /// Whether the cells have asked for the crate that code knows as `name`.
     pub fn names(&self, name: &str) -> bool {
         name != "kale" || self.features.is_some()
@@ -88,8 +92,7 @@ pub fn find_or_build(folder: &Folder, link: &Link, request: &Request) -> Result<
     let key = digest((&json, stamp(&request.rustc), RUNTIME_VERSION));
     let memo = cache_directory().join(format!("libraries/{key}.json"));
     // Only cargo can tell whether a crate on this machine has been edited.
-    let is_local = request.dependencies.values().any(|source| source.get("path").is_some());
-    let known = fs::read(&memo).ok().filter(|_| !is_local);
+    let known = fs::read(&memo).ok().filter(|_| !request.has_local_crates());
     let known = known.and_then(|json| serde_json::from_slice::<(String, Libraries)>(&json).ok());
     if let Some((_, libraries)) = known.filter(|(state, libraries)| *state == state_of(libraries)) {
         return Ok(libraries);

@@ -2,6 +2,7 @@
 //!
 //! evcxr maps errors back by line, so no line may move.
 
+use crate::Result;
 use crate::types::{KEEP, NAME};
 
 const ENTRY: &str = "#[unsafe(no_mangle)]\npub extern \"C\" fn ";
@@ -19,28 +20,64 @@ pub struct Additions {
     pub after: String,
 }
 
-pub fn adapt(mut source: String, Additions { items, before, after }: &Additions) -> String {
-    let mut replace = |anchor: &str, changes: &[(&str, &str)]| {
-        if let Some(at) = source.rfind(anchor) {
-            let rest = source.split_off(at);
-            source += &changes.iter().fold(rest, |rest, (old, new)| rest.replacen(old, new, 1));
+fn unexpected(anchor: &str) -> Box<dyn std::error::Error + Send + Sync> {
+    format!(
+        "the source that evcxr has written lacks `{}`; this is a bug in kale-rs, please report it",
+        anchor.trim()
+    )
+    .into()
+}
+
+/// A source that is `only_checked` has no entry point.
+pub fn adapt(
+    mut source: String,
+    Additions { items, before, after }: &Additions,
+    only_checked: bool,
+) -> Result<String> {
+    // evcxr writes each of these parts only for a cell that needs it, and then also the `user`.
+    let mut replace = |user: &str, anchor: &str, changes: &[(&str, &str)]| -> Result {
+        let Some(at) = source.rfind(anchor) else {
+            return if source.contains(user) && !only_checked {
+                Err(unexpected(anchor))
+            } else {
+                Ok(())
+            };
+        };
+        let mut rest = source.split_off(at);
+        for (old, new) in changes {
+            let at = rest.find(old).ok_or_else(|| unexpected(old))?;
+            rest.replace_range(at..at + old.len(), new);
         }
+        source += &rest;
+        Ok(())
     };
     // The cells may have a `Result` of their own.
-    replace(") -> Result<(), EvcxrUserCodeError> {", &[("Result", "::core::result::Result")]);
-    replace("fn evcxr_send_text_plain", &[("text/plain", "kale/result")]);
     replace(
+        "fn evcxr_analysis_wrapper",
+        ") -> Result<(), EvcxrUserCodeError> {",
+        &[("Result", "::core::result::Result")],
+    )?;
+    replace(
+        "evcxr_send_text_plain(",
+        "fn evcxr_send_text_plain",
+        &[("text/plain", "kale/result")],
+    )?;
+    replace(
+        "EvcxrUserCodeError>",
         "struct EvcxrUserCodeError {}",
         &[
             ("fn from(", "#[track_caller] fn from("),
             ("eprintln!(", "::__kale_0::fail(::core::format_args!("),
             (", error);", ", error));"),
         ],
-    );
+    )?;
     let entry = source.rfind(&format!("{ENTRY}run_user_code_")).and_then(|at| {
         let name = source[at + ENTRY.len()..].split_once('(')?.0.to_owned();
         Some((at..at + ENTRY.len() + name.len(), name))
     });
+    if entry.is_none() && !only_checked && source.contains("run_user_code_") {
+        return Err(unexpected(ENTRY));
+    }
     source.extend(["\n", items]);
     if let Some((bytes, name)) = entry {
         source.replace_range(bytes, "\nextern \"C\" fn __kale_cell");
@@ -53,28 +90,52 @@ pub fn adapt(mut source: String, Additions { items, before, after }: &Additions)
             }}"
         );
     }
-    source
+    Ok(source)
 }
 
 /// Makes evcxr give up a variable once `shape_of` its type has changed.
 ///
 /// evcxr compares only `TypeId`s, which ignore the types of fields. It would read the bytes of an
 /// old `Model(i32)` as a new `Model(f32)`.
-pub fn guard_variables(mut source: String, shape_of: impl Fn(&str) -> Option<String>) -> String {
-    for (start, call) in [(CHECK, " && ::__kale_0::has_shape"), (KEEP, "; ::__kale_0::note_shape")]
-    {
+pub fn guard_variables(
+    mut source: String,
+    shape_of: impl Fn(&str) -> Option<String>,
+) -> Result<String> {
+    for (method, start, call) in [
+        (".check_variable::<", CHECK, " && ::__kale_0::has_shape"),
+        (".put_variable::<", KEEP, "; ::__kale_0::note_shape"),
+    ] {
         let start = format!("\n{start}");
         let guard = |piece: &str| {
             let (written, rest) = piece.split_once(NAME)?;
             let (arguments, below) = rest.split_once(';')?;
-            let (name, shape) = (arguments.split(')').next()?, shape_of(written)?);
+            let Some(shape) = shape_of(written) else { return Some(piece.into()) };
+            let name = arguments.split(')').next()?;
             Some(format!("{written}{NAME}{arguments}{call}({name:?}, {shape:?});{below}"))
         };
         let mut pieces: Vec<String> = source.split(&start).map(String::from).collect();
+        if pieces.len() == 1 && source.contains(method) {
+            return Err(unexpected(&start));
+        }
         for piece in &mut pieces[1..] {
-            *piece = guard(piece).unwrap_or_else(|| piece.clone());
+            *piece = guard(piece).ok_or_else(|| unexpected(NAME))?;
         }
         source = pieces.join(&start);
     }
-    source
+    Ok(source)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_source_that_lacks_an_anchor_is_an_error() {
+        let adapted = |source: &str| adapt(source.into(), &Additions::default(), false);
+        let entry = format!("{ENTRY}run_user_code_1() {{}}");
+        assert!(adapted(&entry).unwrap().contains("__kale_cell"));
+        assert!(adapted("#[no_mangle] fn run_user_code_1() {}").is_err());
+        assert!(adapted(&format!("fn evcxr_send_text_plain() {{}}{entry}")).is_err());
+        assert!(guard_variables("store.put_variable::<u8>(\"x\", x);".into(), |_| None).is_err());
+    }
 }

@@ -21,6 +21,7 @@ pub fn send(kind: &str, data: &str) {
 #[track_caller]
 pub fn enter() {
     SOURCE.store(Location::caller().file().as_ptr().cast_mut(), Ordering::Relaxed);
+    export_statics(Location::caller().file().as_ptr());
     let cells = std::thread::current().id();
     std::panic::set_hook(Box::new(move |panic| {
         let (thread, message) =
@@ -31,6 +32,23 @@ pub fn enter() {
         report(if thread.id() == cells { "panic" } else { "thread" }, panic.location(), message);
     }));
     send("started", "");
+}
+
+/// Puts the library that holds `address` in the global scope, so that later cells use its statics.
+#[expect(unsafe_code, reason = "std has no way to ask the dynamic linker")]
+fn export_statics(address: *const u8) {
+    const RTLD_LAZY_NOLOAD_GLOBAL: i32 = 0x105;
+    unsafe extern "C" {
+        fn dladdr(address: *const u8, info: *mut [*const u8; 4]) -> i32;
+        fn dlopen(file: *const u8, flags: i32) -> *mut u8;
+    }
+    let mut info = [std::ptr::null(); 4];
+    // SAFETY: `Dl_info` is four pointers, and the first is the path of a library that is loaded.
+    unsafe {
+        if dladdr(address, &mut info) != 0 {
+            dlopen(info[0], RTLD_LAZY_NOLOAD_GLOBAL);
+        }
+    }
 }
 
 /// Comes after a cell's code.

@@ -25,6 +25,11 @@ pub const OUTCOME: &str = "outcome.json";
 /// The blob that holds its result, as a stored value.
 pub const RESULT: &str = "result";
 
+/// The folder with what each worker has used, as [`Accesses`](crate::trace::Accesses) in JSON.
+pub const ACCESSES: &str = "accesses";
+/// How the name starts of the temporary folder in which local workers meet.
+pub const TEMPORARY_PREFIX: &str = "kale-job-";
+
 /// `STEP` for a step's first start, then `STEP-2` and so on. No step has a `-` in its name.
 pub fn start_name(step: &str, count: usize) -> String {
     if count == 1 { step.into() } else { format!("{step}-{count}") }

@@ -6,6 +6,7 @@
 //! - [`context`], [`environment`]: the run that a process is in, and what cells have set for it.
 //! - [`program`]: the skeleton that a generated program fills with cells and slots.
 //! - [`task`]: what an engine asks one process to do, and what it hears back.
+//! - [`trace`]: the files, variables and other resources that the cells have used.
 //! - [`job`]: where a job lies in the store.
 //! - [`gpu`]: how a process gets to the CUDA build.
 //! - [`curves`], [`model`]: what training leaves in a run's record.
@@ -27,6 +28,7 @@ pub mod parameter;
 pub mod program;
 pub mod storage;
 pub mod task;
+pub mod trace;
 pub mod value;
 
 pub use common::{cache_directory, lock, now_millis};

@@ -40,6 +40,11 @@ pub(crate) enum Blob {
     EarlierLog(usize),
     /// What the worker with this rank has logged so far.
     Curves(usize),
+    /// The files and variables that it has used in this attempt.
+    Accesses {
+        rank: usize,
+        attempt: usize,
+    },
     Progress,
     Checkpoint,
     Weights,
@@ -85,6 +90,7 @@ impl Folder {
             Blob::GivenUp(attempt) => format!("attempt-{attempt}/given-up.json"),
             Blob::EarlierLog(host) => format!("host-{host}.earlier.log"),
             Blob::Curves(rank) => format!("curves/{rank}.json"),
+            Blob::Accesses { rank, attempt } => format!("{}/{rank}.{attempt}", job::ACCESSES),
             Blob::Progress => "progress.json".into(),
             Blob::Checkpoint => "checkpoint.safetensors".into(),
             Blob::Weights => "model.safetensors".into(),

@@ -31,6 +31,7 @@ impl<T, M> Job<T, M> {
     /// The job of this run that was last started under `name`. A plain `Job` finds any job, and
     /// gives no result.
     pub fn find(name: &str) -> Result<Job<T, M>> {
+        let _hidden = kale_core::trace::hide();
         let record = Jobs::current()?.find(name)?.record;
         let wanted = type_name::<T>();
         if wanted != type_name::<()>() && wanted != record.output {
@@ -47,22 +48,26 @@ impl<T, M> Job<T, M> {
 
     /// Where the job stands. This answers at once.
     pub fn status(&self) -> Result<Status> {
+        let _hidden = kale_core::trace::hide();
         self.handle()?.status()
     }
 
     /// How far the workers have come, once they have said so. This answers at once.
     pub fn progress(&self) -> Result<Option<curves::Progress>> {
+        let _hidden = kale_core::trace::hide();
         self.handle()?.progress()
     }
 
     /// The curves that the workers have logged so far. This answers at once.
     pub fn curves(&self) -> Result<Vec<curves::Curve>> {
+        let _hidden = kale_core::trace::hide();
         self.handle()?.curves()
     }
 
     /// Prints all workers' lines, from the first, until the job ends. It is [`Job::wait`] that
     /// reports a failure.
     pub fn stream_logs(&self) -> Result<()> {
+        let _hidden = kale_core::trace::hide();
         let job = self.handle()?;
         follow(&job, true).and_then(|_| job.show_training())
     }
@@ -74,6 +79,7 @@ impl<T, M> Job<T, M> {
     where
         T: Store<M>,
     {
+        let _hidden = kale_core::trace::hide();
         let mut result = await_result(&self.handle()?, type_name::<T>())?;
         value::read(&mut result).map_err(|error| {
             Error::new(format!("cannot read the result of job `{}`: {error}", self.name))
@@ -82,6 +88,7 @@ impl<T, M> Job<T, M> {
 
     /// Stops the job if it still runs, and frees all that it holds. Its logs and result stay.
     pub fn delete(&self) -> Result<()> {
+        let _hidden = kale_core::trace::hide();
         let job = self.handle()?;
         job.delete()?;
         if job.folder.has(Blob::Answered)? { Ok(()) } else { job.show_training() }

@@ -22,6 +22,7 @@ use crate::{Error, Handle, Job, Jobs, Kind, Result, Spec, Status};
 /// attempt of the step made the same start, and that job still runs or has succeeded, this gives
 /// that job. Otherwise that job is deleted and a new one takes its place.
 pub fn start<T, M>(spec: Spec) -> Result<Job<T, M>> {
+    let _hidden = kale_core::trace::hide();
     start_untyped(&spec, type_name::<T>()).map(Job::of)
 }
 

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::OnceLock;
 
+use kale_core::trace;
 use rustix::process::{Signal, kill_current_process_group};
 use serde::{Deserialize, Serialize};
 
@@ -111,6 +112,8 @@ fn work(args: &[String]) -> Result<(), WorkerError> {
     let job = Jobs::current().and_then(|jobs| jobs.open(&id)).map_err(own)?;
     let shelf = Shelf::of_worker(&job, rank);
     let sharing = shelf.share_curves(attempt).map_err(own)?;
+    let payload = job.folder.read_bytes(Blob::Payload).map_err(own)?;
+    trace::start();
     let result = work(Worker {
         job: id,
         rank,
@@ -123,8 +126,10 @@ fn work(args: &[String]) -> Result<(), WorkerError> {
         shelf,
         token: format!("{}-{attempt}", job.record.token),
         meeting,
-        payload: job.folder.read_bytes(Blob::Payload).map_err(own)?,
+        payload,
     })?;
+    let accesses = serde_json::to_vec(&trace::finish()).expect("it is plain data");
+    job.folder.write_bytes(Blob::Accesses { rank, attempt }, &accesses).map_err(own)?;
     sharing.finish().map_err(own)?;
     if rank == 0 {
         job.folder.write_bytes(Blob::Result, &result).map_err(own)?;

@@ -16,7 +16,7 @@ use kale_core::task::Task;
 use kale_core::{files, gpu};
 use kale_tasks::attempt::Attempt;
 use kale_tasks::reuse::{BOOK_FILE, Book, POLICY_VARIABLE, Policy, Results};
-use kale_tasks::{Event, Stop};
+use kale_tasks::{Event, Spool, Stop};
 use rustix::fs::{Access, access};
 use rustix::io::Errno;
 use signal_hook::consts::SIGTERM;
@@ -37,16 +37,18 @@ pub(crate) fn main(args: &[String]) -> ExitCode {
     // A container's first process would ignore the signal. The cells' process ends with this one.
     let always = Arc::new(AtomicBool::new(true));
     let _ = signal_hook::flag::register_conditional_shutdown(SIGTERM, 128 + SIGTERM, always);
-    let (writer, log) = (RefCell::new(Writer::default()), RefCell::new(String::new()));
+    let (writer, log) = (RefCell::new(Writer::default()), RefCell::new(Spool::default()));
     let print = |line: String| {
         let line = line + "\n";
         let _ = io::stdout().write_all(line.as_bytes());
-        log.borrow_mut().push_str(&line);
+        log.borrow_mut().push(&line);
     };
-    let for_page = RefCell::new(Vec::new());
+    let for_page = RefCell::new(PageEvents::default());
     let observer = |event: Event| {
         print(writer.borrow_mut().line(&event));
-        for_page.borrow_mut().extend(launch.page.is_some().then_some(event));
+        if launch.page.is_some() {
+            for_page.borrow_mut().add(event);
+        }
     };
 
     print(Writer::first_line());
@@ -65,7 +67,7 @@ pub(crate) fn main(args: &[String]) -> ExitCode {
         observer(Event::Error { message: error.to_string() });
         false
     });
-    if let Err(error) = write_page(&launch, &for_page.take()) {
+    if let Err(error) = write_page(&launch, &for_page.take().events) {
         observer(Event::Note { text: format!("warning: the step has no page: {error}") });
     }
     print(Writer::last_line());
@@ -73,6 +75,37 @@ pub(crate) fn main(args: &[String]) -> ExitCode {
         eprintln!("warning: this log cannot be kept in the store: {error}");
     }
     if succeeded { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
+
+/// The events for a step's page, with as much of its output as a browser can show.
+#[derive(Default)]
+struct PageEvents {
+    events: Vec<Event>,
+    bytes: usize,
+}
+
+impl PageEvents {
+    const MOST_BYTES: usize = 16 << 20;
+    /// What an event takes in memory, beyond its text.
+    const OVERHEAD: usize = 200;
+
+    fn add(&mut self, event: Event) {
+        let (step, length) = match &event {
+            Event::Printed { step, text, .. } => (step, text.len()),
+            Event::Displayed { step, output } if !output.mime.contains("kale") => {
+                (step, output.data.len())
+            }
+            _ => return self.events.push(event),
+        };
+        let was_full = self.bytes > Self::MOST_BYTES;
+        self.bytes += length + Self::OVERHEAD;
+        if self.bytes <= Self::MOST_BYTES {
+            self.events.push(event);
+        } else if !was_full {
+            let text = "The rest of the output is in the log.\n".into();
+            self.events.push(Event::Printed { step: step.clone(), text, stderr: true });
+        }
+    }
 }
 
 /// Many new volumes belong to root, and KFP cannot give a pod the `fsGroup` that changes this.
@@ -93,7 +126,11 @@ fn make_claims_writable(launch: &Launch) -> io::Result<()> {
 fn run_cells(launch: &Launch, observer: &dyn Fn(Event)) -> bool {
     let (stop, events) = (&Stop::default(), RefCell::new(Vec::new()));
     let observer = &|event: Event| {
-        events.borrow_mut().extend(launch.kfp.as_ref().map(|_| event.clone()));
+        let is_result = match &event {
+            Event::Displayed { output, .. } => output.mime == kale_core::model::MIME,
+            other => matches!(other, Event::Metric { .. }),
+        };
+        events.borrow_mut().extend(is_result.then(|| event.clone()));
         observer(event);
     };
     let attempt = Attempt { task: &launch.task, timeout: launch.timeout, stop, observer };
@@ -198,11 +235,11 @@ fn write_page(launch: &Launch, events: &[Event]) -> io::Result<()> {
 }
 
 /// Stores the transcript, since the pod and its log may be gone before anybody has read them.
-fn keep(launch: &Launch, log: &str) -> io::Result<()> {
+fn keep(launch: &Launch, log: &Spool) -> io::Result<()> {
     let id = launch.run.clone().or_else(|| env::var(RUN_ID_VARIABLE).ok());
     let (Some(id), Some(pod), Some(_)) = (id, pod_name(), env::var_os(STORE_VARIABLE)) else {
         return Ok(());
     };
     let key = run_key(&id, &format!("{}/{pod}", transcript::FOLDER));
-    Run::current()?.store.write_bytes(&key, log.as_bytes())
+    Run::current()?.store.write(&key, &mut |out| io::copy(&mut log.reader(), out).map(drop))
 }

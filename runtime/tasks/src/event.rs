@@ -48,7 +48,8 @@ pub enum Event {
         /// Its outputs.
         values: Vec<Value>,
     },
-    /// A step has printed a line. Only its last line can lack the line break.
+    /// A step has printed a line. Only its last line, and a part of a very long one, can lack
+    /// the line break.
     Printed {
         /// The step's name.
         step: String,

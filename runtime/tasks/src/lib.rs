@@ -11,9 +11,11 @@ mod event;
 mod process;
 pub mod reuse;
 pub mod schedule;
+mod spool;
 mod stop;
 mod value;
 
 pub use event::Event;
+pub use spool::Spool;
 pub use stop::{Reason, Stop};
 pub use value::{Port, Value};

@@ -153,10 +153,10 @@ pub fn run(
         format_args!("{succeeded} of {} succeeded", counted(grid.len(), "trial")),
     );
     match launcher.args.json {
-        true => output::print_json(&json!({
-            "id": id, "status": status, "sorted_by": order.metric, "errors": errors,
-            "trials": Vec::from_iter(runs.iter().map(summary::document)),
-        }))?,
+        true => output::print_json(&Document {
+            fields: json!({"id": id, "status": status, "sorted_by": order.metric, "errors": errors}),
+            trials: runs.iter().map(summary::document).collect(),
+        })?,
         false => output::print(&table(&runs, &grid[0], plan))?,
     }
     if status == Status::Succeeded { Ok(()) } else { Err(Exit::Shown) }
@@ -168,12 +168,12 @@ fn cap(launcher: &Launcher<'_>, sweep: &Sweep) -> usize {
     let (plan, book) = (launcher.pipeline.plan(), launcher.pipeline.book());
     let clash = sweep.clash(plan, book, launcher.target.is_none());
     let Some(step) = clash else { return asked.unwrap_or(USUAL_PARALLEL) };
-    let risk = format!("`{step}` may write the same file in each trial");
+    let risk = format!("`{step}` may change the same file or server in each trial");
     match asked {
         None => {
             output::note(format_args!("{risk}, so they run one at a time; see --parallel-trials"))
         }
-        Some(2..) => output::warning(format_args!("{risk}, and then they read each other's")),
+        Some(2..) => output::warning(format_args!("{risk}, and then they disturb each other")),
         Some(_) => {}
     }
     asked.unwrap_or(1)
@@ -203,6 +203,13 @@ fn run_trial(
             remote::follow(&*engine, &launcher.history, &run, true, observer, leave).await;
         followed.map_err(|error| Exit::Error(format!("{error}; the run {} may go on", run.id)))
     })
+}
+
+#[derive(serde::Serialize)]
+struct Document<'a> {
+    #[serde(flatten)]
+    fields: serde_json::Value,
+    trials: Vec<summary::Document<'a>>,
 }
 
 fn tell_end(title: &str, run: &Record) {

@@ -12,6 +12,9 @@ use crate::scan::{Names, Scanner};
 /// The errors by which rustc asks for a type that it cannot infer yet.
 const NEEDS_TYPE: &[&str] = &["E0282", "E0283", "E0284", "E0790"];
 
+/// Those for a use of a variable that is still borrowed.
+const BORROWED: &[&str] = &["E0502", "E0503", "E0505", "E0597"];
+
 impl Interpreter<'_> {
     /// The repairs beyond those that are `made` which could remove `error`.
     pub fn repairs(&self, error: &Message, made: &BTreeSet<Repair>) -> Vec<Repair> {
@@ -23,8 +26,17 @@ impl Interpreter<'_> {
         let guess = all
             .into_iter()
             .find_map(|it| if let Origin::Guess(repair) = it { Some(repair) } else { None });
-        if let Some(repair) = guess {
-            return vec![repair];
+        let is_borrowed = BORROWED.contains(&error.code());
+        let hands_on = |(origin, _): &(Origin, _)| match *origin {
+            Origin::HandsOn { unit, .. } if is_borrowed => Some(Repair::DropEarly(unit)),
+            _ => None,
+        };
+        match guess.or_else(|| origins.iter().find_map(hands_on)) {
+            Some(Repair::Moved { unit, variable }) if is_borrowed => {
+                return vec![Repair::Borrowed { unit, variable }];
+            }
+            Some(repair) => return vec![repair],
+            None => {}
         }
         let Some((Origin::Copied(span) | Origin::StandsFor(span), _)) = origins.first() else {
             return Vec::new();

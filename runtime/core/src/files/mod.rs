@@ -202,6 +202,30 @@ impl SharedFolder {
         self.store.write_bytes(&key, &listing.to_bytes()?)?;
         self.applied.insert(key);
         self.shared = now;
+        // Of two pods that store their changes at once, at least one now sees the other's.
+        self.refuse_rivals(&listing)
+    }
+
+    /// Fails if a pod whose changes this one has not seen has given one of its files other content.
+    fn refuse_rivals(&self, own: &Listing) -> io::Result<()> {
+        let content = |key: &str| crate::digest::copy(self.open(key)?, io::sink());
+        let listings = self.store.list(&format!("{}/changes", self.prefix))?;
+        for key in listings.into_iter().filter(|key| !self.applied.contains(key)) {
+            for (name, theirs) in Listing::read(self.open(&key)?)?.entries {
+                let differs = match (own.entries.get(&name), &theirs) {
+                    (Some(Entry::File { key: own, .. }), Entry::File { key, .. }) => {
+                        content(own)? != content(key)?
+                    }
+                    (own, theirs) => own.is_some_and(|own| own != theirs),
+                };
+                if differs {
+                    return Err(io::Error::other(format!(
+                        "another pod has written `{name}` at the same time, with other content; \
+                         give each worker a path of its own, or let only rank 0 write it"
+                    )));
+                }
+            }
+        }
         Ok(())
     }
 

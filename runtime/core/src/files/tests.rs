@@ -145,3 +145,23 @@ fn a_listing_that_is_newer_or_leads_outside_is_refused() {
     assert!(refusal(r#"{"version": 2, "entries": []}"#).contains("has format 2"));
     assert!(refusal(r#"{"version": 1, "entries": {"../x": "removed"}}"#).contains("not inside"));
 }
+
+#[test]
+fn two_pods_may_write_one_path_at_once_only_with_the_same_content() -> io::Result<()> {
+    let cluster = Cluster::new();
+    let both = |name: &str, theirs: &str| {
+        let outcome = cluster.pod(|root| {
+            cluster.pod(|other| fs::write(other.join(name), theirs))?;
+            fs::write(root.join(name), "mine")
+        });
+        outcome.map(drop)
+    };
+    both("same", "mine")?;
+    assert!(
+        both("model", "theirs")
+            .unwrap_err()
+            .to_string()
+            .contains("another pod has written `model`")
+    );
+    Ok(())
+}

@@ -6,12 +6,6 @@ use std::{fmt, io};
 
 use crate::task::control::{self, Message};
 
-/// Lets a variable that no later cell uses live on, as it would in a notebook. Its destructor
-/// might delete a temporary directory, or close a channel, that later cells still need.
-pub fn keep<T>(variable: T) {
-    std::mem::forget(variable);
-}
-
 /// Shows a cell's final expression, unless it is `()`.
 pub fn display<T: ?Sized>(_value: &T, text: fmt::Arguments<'_>) {
     if type_name::<T>() != type_name::<()>() {

@@ -1,33 +1,87 @@
 //! Carries out a task's actions.
+//!
+//! A cell ends by calling [`run_later_cells`], so its variables stay alive until the task's last
+//! cell has run. They are then dropped in the order of a plain program.
 
+use std::cell::RefCell;
 use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::ExitCode;
 use std::sync::OnceLock;
 
-use super::{CellError, Codec, Program, SlotEntry};
+use super::{CellError, Code, Codec, Program, SlotEntry};
 use crate::context::Run;
 use crate::digest::{Content, Hashing};
 use crate::task::control::{self, Message};
 use crate::task::{Action, Task, value_path};
-use crate::{curves, environment, files, storage};
+use crate::{curves, environment, files, storage, trace};
 
 static TASK: OnceLock<Task> = OnceLock::new();
 
-pub(super) fn main(mut program: Program, args: &[String]) -> ExitCode {
-    let task = prepare(args).unwrap_or_else(|error| abandon(error.to_string()));
-    for action in &task.actions {
-        let outcome = catch_unwind(AssertUnwindSafe(|| perform(&mut program, task, action)));
-        if let Err(error) = outcome.unwrap_or_else(|_| Err(CellError::from_last_panic())) {
-            curves::show(&curves::take());
-            fail(error);
-        }
+#[derive(Default)]
+struct Progress {
+    program: Program,
+    /// The index of the next action.
+    next: usize,
+    is_in_cell: bool,
+    failure: Option<CellError>,
+}
+
+thread_local! {
+    static PROGRESS: RefCell<Progress> = RefCell::default();
+}
+
+pub(super) fn main(program: Program) -> ExitCode {
+    prepare().unwrap_or_else(|error| abandon(error.to_string()));
+    PROGRESS.set(Progress { program, ..Progress::default() });
+    run_later_cells();
+    let accesses = trace::finish();
+    if let Some(failure) = PROGRESS.with_borrow_mut(|progress| progress.failure.take()) {
+        fail(failure);
     }
     files::push().unwrap_or_else(|error| abandon(error.to_string()));
-    control::send(&Message::Done);
-    // Returning would run the destructors of thread-local values, which a notebook never does.
+    control::send(&Message::Done(accesses));
+    // The slots that are left hold copies of values, which another process drops.
     std::process::exit(0)
+}
+
+/// Ends the running cell, and carries out the rest of the task.
+#[inline(never)]
+pub fn run_later_cells() {
+    let task = TASK.get().expect("a task is under way");
+    end_cell();
+    let next = |progress: &mut Progress| {
+        progress.next += 1;
+        task.actions.get(progress.next - 1).filter(|_| progress.failure.is_none())
+    };
+    while let Some(action) = PROGRESS.with_borrow_mut(next) {
+        let outcome = catch_unwind(AssertUnwindSafe(|| {
+            let code = PROGRESS.with_borrow_mut(|progress| perform(progress, task, action))?;
+            code.map_or(Ok(()), |code| code())
+        }));
+        match outcome.unwrap_or_else(|_| Err(CellError::from_last_panic())) {
+            // The cell may have returned early.
+            Ok(()) => end_cell(),
+            Err(error) => {
+                curves::show(&curves::take());
+                PROGRESS.with_borrow_mut(|progress| {
+                    progress.is_in_cell = false;
+                    progress.failure.get_or_insert(error);
+                });
+            }
+        }
+    }
+    // Destructors come next.
+    trace::resume();
+}
+
+fn end_cell() {
+    trace::pause();
+    if PROGRESS.with_borrow_mut(|progress| std::mem::take(&mut progress.is_in_cell)) {
+        curves::show(&curves::take());
+        control::send(&Message::Cell(None));
+    }
 }
 
 /// The text that the task gives a parameter.
@@ -46,19 +100,27 @@ fn fail(CellError { message, place }: CellError) -> ! {
 }
 
 /// Resolves all that depends on the working directory, since a cell may change that.
-fn prepare(args: &[String]) -> io::Result<&'static Task> {
-    control::connect()?;
+fn prepare() -> io::Result<()> {
+    let args = control::connect()?;
     Run::current()?;
     files::pull()?;
     environment::note_start();
-    let mut task = Task::from_args(args).map_err(io::Error::other)?;
+    let mut task = Task::from_args(&args).map_err(io::Error::other)?;
     for path in task.value_files.values_mut() {
         *path = std::path::absolute(&path)?;
     }
-    Ok(TASK.get_or_init(|| task))
+    TASK.get_or_init(|| task);
+    trace::start();
+    Ok(())
 }
 
-fn perform(program: &mut Program, task: &Task, action: &Action) -> Result<(), CellError> {
+/// Gives the code to run, if the action is to run some.
+fn perform(
+    progress: &mut Progress,
+    task: &Task,
+    action: &Action,
+) -> Result<Option<Code>, CellError> {
+    let program = &mut progress.program;
     let foreign = || {
         let advice = "the pipeline and the program come from different notebooks; compile again";
         CellError::without_place(format!("cannot do `{action}`: {advice}"))
@@ -97,12 +159,12 @@ fn perform(program: &mut Program, task: &Task, action: &Action) -> Result<(), Ce
             let (cell, code) = program.code.get_mut(*index).ok_or_else(foreign)?;
             let code = code.take().ok_or_else(foreign)?;
             control::send(&Message::Cell(Some(*cell)));
-            code()?;
-            curves::show(&curves::take());
-            control::send(&Message::Cell(None));
+            progress.is_in_cell = true;
+            trace::resume();
+            return Ok(Some(code));
         }
     }
-    Ok(())
+    Ok(None)
 }
 
 fn load(codec: &Codec, task: &Task, value: &str) -> io::Result<()> {

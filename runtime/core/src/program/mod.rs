@@ -17,15 +17,17 @@ mod cell;
 mod codec;
 mod execute;
 mod failure;
+pub mod marks;
 mod metric;
 pub mod settle;
 mod slot;
 
-pub use cell::{display, keep, shell};
+pub use cell::{display, shell};
 pub use codec::Codec;
+pub use execute::run_later_cells;
 pub use failure::{CellError, SourceLines};
 pub use metric::Metric;
-pub use slot::{Probe, Slot};
+pub use slot::{Owner, Probe, Slot};
 
 /// The mode in which a program prints its [`Description`] as JSON.
 pub const DESCRIBE_MODE: &str = "describe";
@@ -116,7 +118,8 @@ impl Program {
         self.slot("the environment", ("", false), Some(Codec::of_environment()), None);
     }
 
-    /// Runs the program in the mode that its first argument names.
+    /// Runs the program in the mode that its first argument names. A task has no arguments, since
+    /// its cells may read them.
     pub fn main(
         modes: fn(&mut Program),
         notebook: fn(&mut Program),
@@ -138,13 +141,14 @@ impl Program {
 
     fn dispatch(self) -> ExitCode {
         let args: Vec<String> = std::env::args().skip(1).collect();
-        let Some((name, args)) = args.split_first() else { return usage() };
+        let Some((name, args)) = args.split_first() else {
+            return if control::is_supervised() { execute::main(self) } else { usage() };
+        };
         match name.as_str() {
             DESCRIBE_MODE => {
                 println!("{}", serde_json::to_string(&self.describe()).expect("it is plain data"));
                 ExitCode::SUCCESS
             }
-            control::MODE => execute::main(self, args),
             _ => match self.modes.iter().find(|(mode, _)| mode == name) {
                 Some((_, mode)) => mode(args),
                 None => usage(),

@@ -8,7 +8,7 @@ use super::{Codec, Metric, execute, metric};
 use crate::parameter::Parameter;
 use crate::value::{self, Store, Survey};
 
-/// Holds one variable. It is never dropped, as a notebook's variables never are.
+/// Holds one variable. Only the process that has defined the variable drops it.
 pub struct Slot<T: 'static>(&'static RefCell<Option<T>>);
 
 impl<T> Clone for Slot<T> {
@@ -37,6 +37,11 @@ impl<T> Slot<T> {
     #[inline(never)]
     pub fn take_if_there(self) -> Option<T> {
         self.0.take()
+    }
+
+    /// A guard that drops the variable, for the cell that defines the variable.
+    pub fn owner(self) -> Owner<T> {
+        Owner(self)
     }
 
     /// Takes the variable back. An older copy of it is not dropped: it is the same variable.
@@ -69,6 +74,16 @@ impl<T> Slot<T> {
 
     fn inspect<R>(self, inspect: impl FnOnce(&T) -> R) -> R {
         inspect(self.0.borrow().as_ref().unwrap_or_else(|| unfilled()))
+    }
+}
+
+/// Drops a slot's variable where a plain program would drop it.
+pub struct Owner<T: 'static>(Slot<T>);
+
+impl<T> Drop for Owner<T> {
+    #[inline(never)]
+    fn drop(&mut self) {
+        drop(self.0.0.take());
     }
 }
 

@@ -1,10 +1,11 @@
 //! The socket between a task's process and its supervisor, and the process's end of it.
 //!
-//! The process sends one JSON [`Message`] a line, and waits for a byte in reply. The supervisor
+//! The supervisor first sends the task's words, as a line of JSON. The process then sends one JSON
+//! [`Message`] a line, and waits for a byte in reply. The supervisor
 //! empties the output pipes before it replies, so it knows which cell printed what, and no marker
 //! is mixed into the notebook's output.
 
-use std::io::{self, Read, Write};
+use std::io::{self, BufRead, BufReader, Read, Write};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::sync::mpsc::{self, Receiver};
@@ -16,9 +17,10 @@ use serde::{Deserialize, Serialize};
 use super::{Place, descendants};
 use crate::digest::Content;
 use crate::lock;
+use crate::trace::Accesses;
 
-/// The program's mode in which it runs a task with the control socket as its standard input.
-pub const MODE: &str = "supervised";
+/// Set for a program that is to run a task, with the control socket as its standard input.
+pub const VARIABLE: &str = "KALE_SUPERVISED";
 
 /// What a process tells its supervisor.
 #[derive(Debug, Serialize, Deserialize)]
@@ -55,15 +57,21 @@ pub enum Message {
         /// Where in the notebook, if more is known than the cell.
         place: Option<Place>,
     },
-    /// The task has succeeded.
-    Done,
+    /// The task has succeeded. It has used these, unless the program cannot tell.
+    Done(Option<Accesses>),
 }
 
 static SUPERVISOR: OnceLock<Mutex<(UnixStream, Receiver<()>)>> = OnceLock::new();
 
-/// Takes the socket from standard input, and leaves the cells an empty one.
-pub(crate) fn connect() -> io::Result<()> {
+pub(crate) fn is_supervised() -> bool {
+    std::env::var_os(VARIABLE).is_some()
+}
+
+/// Takes the socket from standard input, and leaves the cells an empty one. Gives the task's words.
+pub(crate) fn connect() -> io::Result<Vec<String>> {
     let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
+    let mut words = String::new();
+    BufReader::new(&socket).read_line(&mut words)?;
     rustix::stdio::dup2_stdin(std::fs::File::open("/dev/null")?)?;
     descendants::adopt_orphans();
     let (replied, replies) = mpsc::channel();
@@ -77,7 +85,7 @@ pub(crate) fn connect() -> io::Result<()> {
         let _ = kill_current_process_group(Signal::KILL);
     })?;
     SUPERVISOR.get_or_init(|| Mutex::new((socket, replies)));
-    Ok(())
+    Ok(serde_json::from_str(&words)?)
 }
 
 /// Returns once the supervisor has the message, and all that was printed before it.

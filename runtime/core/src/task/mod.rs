@@ -1,8 +1,8 @@
 //! What an engine asks one process of the program to do, and what it hears back.
 //!
 //! The program knows its cells and slots but no plan, since only the built program can tell which
-//! steps must be joined. An engine therefore hands each process a [`Task`] on its command line,
-//! and follows it through the [`control`] socket. `kale-tasks` has that side.
+//! steps must be joined. An engine therefore hands each process a [`Task`], and follows it,
+//! through the [`control`] socket. `kale-tasks` has that side.
 
 use std::collections::BTreeMap;
 use std::fmt;

@@ -17,6 +17,7 @@ use std::sync::Arc;
 use super::{Decoder, Encoder, Store, Survey, damaged};
 use crate::storage::at;
 
+const PREFIX: &str = "kale-directory-";
 const END: usize = 0;
 const FOLDER: usize = 1;
 const FILE: usize = 2;
@@ -39,6 +40,7 @@ thread_local! {
 
 impl Directory {
     /// An empty folder.
+    #[inline(never)]
     pub fn new() -> io::Result<Directory> {
         let name =
             format!("{}{:016x}", prefix(std::process::id()), RandomState::new().hash_one(()));
@@ -48,6 +50,7 @@ impl Directory {
     }
 
     /// A copy of the folder at `path`, as it is now.
+    #[inline(always)]
     pub fn copy_of(path: impl AsRef<Path>) -> io::Result<Directory> {
         let copy = Directory::new()?;
         copy_folder(path.as_ref(), &copy, 0)?;
@@ -64,6 +67,12 @@ impl Directory {
     pub fn stored_during<R>(action: impl FnOnce() -> R) -> (R, Vec<Directory>) {
         let outer = STORED.replace(Some(Vec::new()));
         (action(), STORED.replace(outer).unwrap_or_default())
+    }
+
+    /// How the path of every directory starts.
+    #[doc(hidden)]
+    pub fn common_prefix() -> PathBuf {
+        std::env::temp_dir().join(PREFIX)
     }
 
     fn note_as_stored(&self) {
@@ -119,10 +128,10 @@ impl Directory {
 }
 
 fn prefix(process: u32) -> String {
-    format!("kale-directory-{process}-")
+    format!("{PREFIX}{process}-")
 }
 
-/// Removes the directories of a step's process that has ended, which drops none of its variables.
+/// Removes the directories of a step's process that has ended, which may not have dropped them.
 pub fn remove_directories_of(process: u32) {
     let prefix = prefix(process);
     for entry in fs::read_dir(std::env::temp_dir()).into_iter().flatten().flatten() {
@@ -149,6 +158,7 @@ fn entries(folder: &Path, depth: usize) -> io::Result<Vec<(PathBuf, fs::Metadata
     Ok(found)
 }
 
+#[inline(never)]
 fn copy_folder(from: &Path, to: &Path, depth: usize) -> io::Result<()> {
     for (path, metadata) in entries(from, depth)? {
         let copy = to.join(path.file_name().unwrap_or_default());
@@ -209,6 +219,8 @@ impl<M> Store<M> for Directory {
 }
 
 impl Drop for Temporary {
+    // The compiler knows this function by its name.
+    #[inline(never)]
     fn drop(&mut self) {
         let _ = fs::remove_dir_all(&self.0);
     }

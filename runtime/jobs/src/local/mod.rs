@@ -18,6 +18,7 @@ use std::time::{Duration, Instant};
 use std::{env, thread};
 
 use kale_core::context::{RUN_ID_VARIABLE, Run, STORE_VARIABLE};
+use kale_core::job::TEMPORARY_PREFIX;
 
 pub use self::launcher::LAUNCHER_VARIABLE;
 use self::owner::Owner;
@@ -46,7 +47,8 @@ fn is_locked(lock: &Path) -> bool {
 
 impl Backend for Local {
     fn place(&self, _: &str, unique: &str, compute: &Compute) -> Result<Place> {
-        let folder = std::path::absolute(env::temp_dir())?.join(format!("kale-job-{unique}"));
+        let folder =
+            std::path::absolute(env::temp_dir())?.join(format!("{TEMPORARY_PREFIX}{unique}"));
         let launcher = launcher::command(&env::var(LAUNCHER_VARIABLE).unwrap_or_default(), compute);
         Ok(Place { launcher, ..Place::new(Kind::Local, folder.display().to_string(), 1) })
     }
@@ -118,7 +120,10 @@ impl Backend for Local {
     fn leave(&self, job: &Record, _: bool) {
         // The address comes from the store, so only a folder that `place` could have named goes.
         let folder = Path::new(&job.place.address);
-        if folder.file_name().is_some_and(|name| name.to_string_lossy().starts_with("kale-job-")) {
+        if folder
+            .file_name()
+            .is_some_and(|name| name.to_string_lossy().starts_with(TEMPORARY_PREFIX))
+        {
             let _ = fs::remove_dir_all(folder);
         }
     }

@@ -15,6 +15,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use kale_core::digest::Content;
 use kale_core::task::{Failure, Task, control, descendants};
+use kale_core::trace::Accesses;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
 use rustix::process::{Pid, Signal, kill_process_group, test_kill_process_group};
@@ -48,6 +49,8 @@ pub struct Report {
     pub(crate) metrics: BTreeMap<String, Option<f64>>,
     /// The values that it has stored, by name.
     pub(crate) values: BTreeMap<String, Content>,
+    /// What its cells have used, if the program can tell.
+    pub(crate) accesses: Option<Accesses>,
 }
 
 /// A task's process with its descendants. Once it has ended, only those in its process group count.
@@ -81,9 +84,13 @@ impl<'a> Process<'a> {
         observer: &'a dyn Fn(Event),
     ) -> io::Result<Self> {
         let (control, theirs) = UnixStream::pair()?;
-        program.arg(control::MODE).args(task.to_args()).process_group(0);
+        program.env(control::VARIABLE, "1").process_group(0);
         program.stdin(OwnedFd::from(theirs)).stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut child = program.spawn()?;
+        // Without the other end here, the write fails if the process has ended. `follow` tells why.
+        drop(program);
+        let _ = (&control)
+            .write_all(format!("{}\n", serde_json::to_string(&task.to_args())?).as_bytes());
         let stdout = child.stdout.take().map(|pipe| (Stream::Stdout, OwnedFd::from(pipe)));
         let stderr = child.stderr.take().map(|pipe| (Stream::Stderr, OwnedFd::from(pipe)));
         let mut pipes = Vec::new();

@@ -14,6 +14,9 @@ use super::rich::{Sieve, Sifted};
 use super::{Ending, Report};
 use crate::Event;
 
+/// A longer line is passed on in parts.
+const LONGEST_LINE: usize = 1 << 20;
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Stream {
     Stdout,
@@ -85,15 +88,25 @@ impl<'a> Recorder<'a> {
             Message::Failed { message, place } => {
                 self.outcome = Some(Err(self.failure(message, place)));
             }
-            Message::Done => self.outcome = Some(Ok(())),
+            Message::Done(accesses) => {
+                (self.outcome, self.report.accesses) = (Some(Ok(())), accesses)
+            }
         }
     }
 
     pub fn printed(&mut self, stream: Stream, bytes: &[u8]) {
         for piece in bytes.split_inclusive(|&byte| byte == b'\n') {
             self.partial[stream as usize].extend(piece);
+            let line = &mut self.partial[stream as usize];
             if piece.ends_with(b"\n") {
                 self.end_line(stream);
+            } else if line.len() > LONGEST_LINE {
+                // The last character may be incomplete, and the last word may start a marker.
+                let starts_character = |&at: &usize| line[at] & 0xc0 != 0x80;
+                let at = (line.len() - 64..line.len()).find(starts_character).unwrap_or(line.len());
+                let rest = line.split_off(at);
+                self.end_line(stream);
+                self.partial[stream as usize] = rest;
             }
         }
     }
@@ -210,7 +223,7 @@ mod tests {
 
     #[test]
     fn a_joined_step_succeeds_with_its_last_section() {
-        let (events, ending) = record(&["a", "b", "a"], 3, Some(Message::Done));
+        let (events, ending) = record(&["a", "b", "a"], 3, Some(Message::Done(None)));
         let expected =
             "a starts, a prints a, b starts, b prints b, b succeeds, a prints a, a succeeds";
         assert_eq!(events, expected);

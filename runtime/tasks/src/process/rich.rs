@@ -8,6 +8,9 @@ use kale_core::task::Output;
 const BEGIN: &str = "EVCXR_BEGIN_CONTENT ";
 const END: &str = "EVCXR_END_CONTENT";
 
+/// A larger one is passed on as plain text.
+const LARGEST_OUTPUT: usize = 16 << 20;
+
 /// Parts rich output from plain text, line by line.
 #[derive(Default)]
 pub(super) struct Sieve {
@@ -39,6 +42,14 @@ impl Sieve {
         };
         let Some(last) = line.trim_end().strip_suffix(END) else {
             output.data.push_str(line);
+            if output.data.len() > LARGEST_OUTPUT {
+                return Some(Sifted::Text(format!(
+                    "{}{BEGIN}{}\n{}",
+                    take(&mut self.begun),
+                    output.mime,
+                    output.data
+                )));
+            }
             self.open = Some((name, output));
             return None;
         };

@@ -5,7 +5,7 @@ use kale_core::digest;
 use kale_core::task::value_path;
 
 use super::index::{self, Pointer};
-use super::{Receipt, Turn};
+use super::{Log, Receipt, Turn};
 use crate::{Event, Value};
 
 /// How many results with the right key are tried. They differ in their files.
@@ -14,7 +14,7 @@ const MOST_TRIED: usize = 8;
 /// A result whose blobs have been copied to this run.
 pub(super) struct Found {
     pub receipt: Receipt,
-    pub events: Vec<Event>,
+    pub events: Log,
     /// The entry in the index that led to it.
     pub pointer: Option<Pointer>,
 }
@@ -29,7 +29,7 @@ impl Turn<'_> {
         let mut reason = None;
         if let Some(run) = policy.shared.get(task).filter(|_| !self.recipe.leaves_process) {
             let missing = || format!("the trial {run}, which shares it, has not finished it");
-            match self.read(run, task).and_then(|it| self.try_out(&it.ok_or_else(missing)?)) {
+            match self.read(run, task).and_then(|it| self.try_pure(&it.ok_or_else(missing)?)) {
                 Ok(found) => return Ok(found),
                 Err(why) => reason = Some(why),
             }
@@ -39,8 +39,8 @@ impl Turn<'_> {
             let others = self.results.book.recipes.iter().any(|it| policy.caches(it));
             return Err(reason.or(others.then(|| "caching is off for it".into())));
         }
-        if let Some(doubt) = &self.recipe.doubt {
-            return Err(Some(doubt.clone()));
+        if self.recipe.leaves_process {
+            return Err(Some("it starts a process that may go on running".into()));
         }
         let resumed = || self.last_resumed().and_then(|receipt| self.try_out(&receipt));
         let cached = std::iter::once_with(|| self.of_any_run()).take(caches.into());
@@ -88,7 +88,7 @@ impl Turn<'_> {
         for pointer in pointers.take(MOST_TRIED) {
             let Pointer { run, task, .. } = &pointer;
             let removed = || format!("its result in the run {run} has been removed");
-            match self.read(run, task).and_then(|it| self.try_out(&it.ok_or_else(removed)?)) {
+            match self.read(run, task).and_then(|it| self.try_pure(&it.ok_or_else(removed)?)) {
                 Ok(found) => return Ok(Found { pointer: Some(pointer), ..found }),
                 Err(why) => _ = reason.get_or_insert(why),
             }
@@ -103,10 +103,15 @@ impl Turn<'_> {
 
     fn try_out(&self, old: &Receipt) -> Result<Found, String> {
         self.check(old)?;
-        let mut found = self.take(old)?;
-        // A parameter further up may have changed, with no effect on this task's inputs.
-        found.receipt.texts.clone_from(&self.receipt.texts);
-        Ok(found)
+        self.take(old)
+    }
+
+    /// For a run that does not continue the one which `old` is of.
+    fn try_pure(&self, old: &Receipt) -> Result<Found, String> {
+        match old.impurity.as_ref().filter(|_| self.recipe.tagged != Some(true)) {
+            Some(impurity) => Err(format!("it {impurity}; the tag `cache:enabled` vouches for it")),
+            None => self.try_out(old),
+        }
     }
 
     /// Whether running the task now would repeat what `old` stands for.
@@ -124,9 +129,9 @@ impl Turn<'_> {
         }
         if old.awaits_jobs {
             self.results.check_jobs(old)?;
-            return Err("the files that its job wrote are not known".into());
+            return Err("the files that its job has used are not known".into());
         }
-        self.results.check_files(self.recipe, &self.watcher, &self.before, old)
+        self.results.check_accesses(&self.recipe.effects, old)
     }
 
     /// Copies a result to this run, which then no longer needs the one that had it.
@@ -164,11 +169,14 @@ impl Turn<'_> {
         receipt.values.sort_by_key(|value| value.port.position);
         results.copy_files(old, &receipt)?;
 
-        let log = results.store.read_bytes(&old.part("events")).ok().flatten().unwrap_or_default();
-        let is_whole = digest::copy(&*log, std::io::sink()).is_ok_and(|it| it == old.events);
-        let events: Option<Vec<Event>> = serde_json::from_slice(&log).ok().filter(|_| is_whole);
-        let mut events = events.ok_or("its stored log is damaged or gone")?;
-        events.iter_mut().for_each(|event| relocate(event, old, &receipt));
+        let open = || results.store.read(&old.part("events")).ok().flatten();
+        let is_whole = open()
+            .is_some_and(|log| digest::copy(log, std::io::sink()).is_ok_and(|it| it == old.events));
+        let read = |log| Log::read(log, &|event| relocate(event, old, &receipt)).ok();
+        let events = open()
+            .filter(|_| is_whole)
+            .and_then(read)
+            .ok_or("its stored log is damaged or gone")?;
         Ok(Found { receipt, events, pointer: None })
     }
 }

@@ -2,9 +2,9 @@
 
 use std::io;
 
+use kale_core::trace::Accesses;
 use kale_core::{files, job};
 
-use super::watch::{self, Watcher};
 use super::{Receipt, Recipe, Results};
 
 impl Results<'_> {
@@ -36,13 +36,8 @@ impl Results<'_> {
         wanted.try_for_each(|id| job::copy(self.store, id, &receipt.origin, self.run))
     }
 
-    /// Completes the results whose jobs have succeeded with the files that the workers wrote.
+    /// Completes the results whose jobs have succeeded with what the workers have used.
     pub fn settle_jobs(&self) {
-        self.settle_beside(&[]);
-    }
-
-    /// `others` are the files that a step which waited for a job has written itself.
-    pub(super) fn settle_beside(&self, others: &[String]) {
         for recipe in self.book.recipes.iter().filter(|it| it.starts_jobs) {
             let Ok(Some(mut receipt)) = Receipt::read(self.store, self.run, &recipe.task) else {
                 continue;
@@ -51,17 +46,24 @@ impl Results<'_> {
             {
                 continue;
             }
-            let watcher = Watcher::new(self.folder, self.book, recipe, &receipt.texts);
-            let Ok(now) = watcher.look() else { continue };
-            let mut changes = watch::changes(&receipt.seen, &now);
-            changes.retain(|path, _| {
-                watcher.naming(path).is_some() || (watcher.watches(path) && !others.contains(path))
-            });
-            let flaw = self.claim(recipe, &watcher, &receipt.seen, &changes);
-            receipt.wrote.extend(changes);
-            (receipt.flaw, receipt.awaits_jobs) = (receipt.flaw.or(flaw), false);
             // Left as it was, the result is merely not used again.
-            let _ = self.keep_files(&receipt).and_then(|()| receipt.write(self.store));
+            let _ = self.settle(recipe, &mut receipt);
         }
+    }
+
+    fn settle(&self, recipe: &Recipe, receipt: &mut Receipt) -> io::Result<()> {
+        let mut all = Some(Accesses::default());
+        for id in &receipt.jobs {
+            for key in
+                self.store.list(&format!("{}/{}", job::folder(self.run, id), job::ACCESSES))?
+            {
+                let json = self.store.read_bytes(&key)?.unwrap_or_default();
+                all = all.zip(serde_json::from_slice(&json)?).map(|(all, own)| all.with(own));
+            }
+        }
+        self.take_in(all.as_ref(), &recipe.effects, receipt);
+        receipt.awaits_jobs = false;
+        self.keep_files(receipt)?;
+        receipt.write(self.store)
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use kale_core::digest::of_parts;
 
 use super::receipt::VERSION;
-use super::{Receipt, Recipe, Results, Tie};
+use super::{BASE_VARIABLE, Receipt, Recipe, Results, Tie};
 
 impl Results<'_> {
     /// The receipt of a task that is about to run, with no results in it yet.
@@ -18,6 +18,7 @@ impl Results<'_> {
             version: VERSION,
             place: (self.run.into(), recipe.task.clone()),
             origin: self.run.into(),
+            began: kale_core::now_millis(),
             ingredients: recipe.ingredients.clone(),
             types: recipe.types.clone(),
             steps: recipe.steps.clone(),
@@ -29,20 +30,19 @@ impl Results<'_> {
             let text = given.get(name).unwrap_or(&parameter.default);
             let digest = of_parts([&parameter.type_name, text]);
             receipt.ingredients.insert(format!("the parameter `{name}`"), digest);
-            receipt.texts.extend(parameter.is_text.then(|| (name.clone(), text.clone())));
         }
         for name in &recipe.variables {
-            let value = match name.as_str() {
-                kale_core::context::RUN_ID_VARIABLE => Some(self.run.into()),
-                name => std::env::var_os(name),
-            };
-            let digest = of_parts([name, &format!("{value:?}")]);
-            receipt.ingredients.insert(format!("the environment variable `{name}`"), digest);
+            receipt.ingredients.insert(
+                format!("the environment variable `{name}`"),
+                self.digest_of_variable(name),
+            );
         }
         if recipe.starts_jobs || recipe.has_profile {
             let digest = self.policy.profiles.clone();
             receipt.ingredients.extend(digest.map(|digest| ("a compute profile".into(), digest)));
         }
+        let base = std::env::var(BASE_VARIABLE).ok().filter(|_| kale_core::files::is_pod());
+        receipt.ingredients.extend(base.map(|digest| ("its base image".into(), digest)));
         if recipe.any_variable {
             let all = format!("{:?}", BTreeMap::from_iter(std::env::vars_os()));
             receipt.ingredients.insert("the environment".into(), of_parts([all]));
@@ -50,6 +50,15 @@ impl Results<'_> {
         let parts = receipt.ingredients.iter().flat_map(|(name, digest)| [name, digest]);
         receipt.key = of_parts([&self.book.pipeline].into_iter().chain(parts));
         receipt
+    }
+
+    /// Of the value with which the task's process starts.
+    pub(super) fn digest_of_variable(&self, name: &str) -> String {
+        let value = match name {
+            kale_core::context::RUN_ID_VARIABLE => Some(self.run.into()),
+            name => std::env::var_os(name),
+        };
+        of_parts([name, &format!("{value:?}")])
     }
 
     fn add_what_is_above(&self, recipe: &Recipe, receipt: &mut Receipt) -> Result<(), String> {
@@ -73,11 +82,11 @@ impl Results<'_> {
         }
         for (task, tie) in &recipe.after {
             let earlier = &above[task];
-            let is_unique = *tie == Tie::Execution || earlier.flaw.is_some();
+            let is_unique =
+                *tie == Tie::Execution || earlier.flaw.is_some() || earlier.impurity.is_some();
             let execution = if is_unique { earlier.origin.as_str() } else { "" };
             add("the work of a step that it waits for".into(), [&earlier.work(), execution, ""]);
         }
-        receipt.texts.extend(above.into_values().flat_map(|earlier| earlier.texts));
         Ok(())
     }
 }

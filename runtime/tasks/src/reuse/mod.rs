@@ -5,17 +5,19 @@
 //! and jobs are still as it says. So no orchestrator takes part, and the submitting machine need
 //! not reach the store. Whenever something cannot be told, the task runs.
 
+mod accesses;
 mod earlier;
 mod files;
 mod find;
 mod index;
 mod jobs;
 mod key;
+mod log;
 mod occupation;
 mod policy;
 mod receipt;
 mod recipe;
-mod watch;
+mod state;
 
 use std::cell::RefCell;
 use std::fs::File;
@@ -31,12 +33,12 @@ use kale_core::task::value_path;
 pub use self::earlier::{choose, earlier_output};
 use self::find::Found;
 pub use self::index::{KEYS, forget_runs};
+use self::log::Log;
 use self::occupation::Occupation;
 pub use self::policy::{POLICY_VARIABLE, Policy};
 use self::receipt::Receipt;
-pub use self::receipt::WRITTEN;
-pub use self::recipe::{BOOK_FILE, Book, HOLE, Parameter, Recipe, Tie, Usage, Watched};
-use self::watch::{Snapshot, Watcher};
+pub use self::recipe::{BASE_VARIABLE, BOOK_FILE, Book, Effects, HOLE, Parameter, Recipe, Tie};
+use self::state::{Inspector, Snapshot};
 use crate::attempt::{Attempt, Report};
 use crate::{Event, Value};
 
@@ -61,8 +63,6 @@ struct Turn<'a> {
     recipe: &'a Recipe,
     attempt: &'a Attempt<'a>,
     receipt: Receipt,
-    watcher: Watcher<'a>,
-    before: Snapshot,
 }
 
 impl Results<'_> {
@@ -74,10 +74,8 @@ impl Results<'_> {
         attempt: &Attempt<'_>,
         execute: impl FnOnce(&Attempt<'_>) -> Option<Report>,
     ) -> bool {
-        let mut receipt = self.blank_receipt(recipe, &attempt.task.parameters);
-        let watcher = Watcher::new(self.folder, self.book, recipe, &receipt.texts);
-        let before = watcher.look().map_err(|flaw| receipt.flaw = Some(flaw)).unwrap_or_default();
-        let turn = Turn { results: self, recipe, attempt, receipt, watcher, before };
+        let receipt = self.blank_receipt(recipe, &attempt.task.parameters);
+        let turn = Turn { results: self, recipe, attempt, receipt };
         let found = match &self.policy.only {
             Some(only) if *only != recipe.task => turn.as_stored(),
             _ => match turn.find() {
@@ -109,10 +107,13 @@ impl Results<'_> {
     }
 
     /// Stores a receipt with its log, and then what leads to it.
-    fn publish(&self, recipe: &Recipe, receipt: &mut Receipt, events: &[Event]) -> io::Result<()> {
-        let log = serde_json::to_vec(events)?;
-        receipt.events = digest::copy(&*log, io::sink())?;
-        self.store.write_bytes(&receipt.part("events"), &log)?;
+    fn publish(&self, recipe: &Recipe, receipt: &mut Receipt, events: &Log) -> io::Result<()> {
+        self.store.write(&receipt.part("events"), &mut |out| {
+            let mut out = digest::Hashing::new(out);
+            events.write(&mut out)?;
+            receipt.events = out.finish();
+            Ok(())
+        })?;
         receipt.write(self.store)?;
         index::add(self.store, &receipt.key, &recipe.task, self.run)?;
         self.store.write_bytes(&self.last_key(recipe), self.run.as_bytes())
@@ -156,7 +157,16 @@ impl Turn<'_> {
             let (step, run) = (step.clone(), receipt.origin.clone());
             self.tell(Event::Cached { step, run, at: now_millis() });
         }
-        events.into_iter().for_each(|event| self.tell(event));
+        if let Some(impurity) =
+            receipt.impurity.as_ref().filter(|_| self.recipe.tagged != Some(true))
+        {
+            let step = &self.recipe.steps[0];
+            let text = format!(
+                "note: `{step}` {impurity}, and its finished work is kept; `--step {step}` runs it again"
+            );
+            self.tell(Event::Note { text });
+        }
+        events.events().try_for_each(|event| event.map(|event| self.tell(event)))?;
         self.tell(Event::Stored { task: self.recipe.task.clone(), values: receipt.values });
         Ok(())
     }
@@ -170,33 +180,32 @@ impl Turn<'_> {
         for (step, reason) in recipe.steps.iter().filter_map(|it| Some((it, reason.clone()?))) {
             self.tell(Event::Rerun { step: step.clone(), reason });
         }
-        let occupation = Occupation::begin(results.folder, results.run, &self.watcher);
-        let events = RefCell::new(Vec::new());
+        let occupation = Occupation::begin(results.folder, results.run, self.paths_to_write());
+        let before = self.pod_folder();
+        self.receipt.began = now_millis();
+        let events = RefCell::new(Log::default());
         let observer = &|event: Event| {
             if !matches!(event, Event::Started { .. } | Event::Succeeded { .. }) {
-                events.borrow_mut().push(event.clone());
+                events.borrow_mut().push(&event);
             }
             (self.attempt.observer)(event);
         };
         let report = execute(&Attempt { observer, ..*self.attempt });
 
-        let receipt = &mut self.receipt;
-        match self.watcher.look() {
-            Ok(after) => receipt.wrote = watch::changes(&self.before, &after),
-            Err(flaw) => receipt.flaw = Some(flaw),
+        if let Some(report) = &report {
+            self.receipt.wrote = state::changes(&before, &self.pod_folder());
+            results.take_in(report.accesses.as_ref(), &recipe.effects, &mut self.receipt);
         }
-        let mut flaw = results.claim(recipe, &self.watcher, &self.before, &receipt.wrote);
-        if !receipt.wrote.is_empty() && occupation.was_shared() {
-            flaw = Some("another run was writing the same files when it last ran".into());
+        if !self.receipt.wrote.is_empty() && occupation.was_shared() {
+            self.receipt.flaw =
+                Some("another run was writing the same files when it last ran".into());
         }
         drop(occupation);
-        receipt.flaw = receipt.flaw.take().or(flaw);
         if let Some(Err(error)) = report.as_ref().map(|report| self.keep(report, &events.borrow()))
         {
             self.warn(format!("has succeeded, but later runs cannot use its result: {error}"));
         }
-        let named = self.receipt.wrote.keys().filter(|path| self.watcher.naming(path).is_some());
-        results.settle_beside(&named.cloned().collect::<Vec<_>>());
+        results.settle_jobs();
         if report.is_some() {
             let values = std::mem::take(&mut self.receipt.values);
             self.tell(Event::Stored { task: recipe.task.clone(), values });
@@ -204,7 +213,31 @@ impl Turn<'_> {
         report.is_some()
     }
 
-    fn keep(&mut self, report: &Report, events: &[Event]) -> io::Result<()> {
+    /// With `.` for any others.
+    fn paths_to_write(&self) -> impl Iterator<Item = String> {
+        let Effects { writes, writes_anywhere, .. } = &self.recipe.effects;
+        let value = |name: &str| {
+            let default = self.recipe.parameters.get(name).map(|it| &it.default);
+            self.attempt.task.parameters.get(name).or(default).map_or("", String::as_str)
+        };
+        let fill = move |path: &String| {
+            path.split(HOLE)
+                .enumerate()
+                .map(|(at, part)| if at % 2 == 0 { part } else { value(part) })
+                .collect()
+        };
+        writes.iter().map(fill).chain(writes_anywhere.then(|| ".".into()))
+    }
+
+    /// The files in a pod's folder, if the task can change them unseen by its trace.
+    fn pod_folder(&self) -> Snapshot {
+        match kale_core::files::is_pod() && self.recipe.effects.reaches_outside() {
+            true => Inspector::new(self.results.folder, false).whole_folder(),
+            false => Snapshot::new(),
+        }
+    }
+
+    fn keep(&mut self, report: &Report, events: &Log) -> io::Result<()> {
         let (results, recipe, receipt) = (self.results, self.recipe, &mut self.receipt);
         for port in &recipe.outputs {
             // Kubeflow keeps its artifacts where neither a later run nor `runs get` finds them.
@@ -218,10 +251,10 @@ impl Turn<'_> {
                 |content: &digest::Content| Value { port: port.clone(), content: content.clone() };
             receipt.values.extend(report.values.get(&port.name).map(value));
         }
-        receipt.seen = std::mem::take(&mut self.before);
-        receipt.seen.retain(|path, _| self.watcher.watches(path));
+        let effects = &recipe.effects;
         receipt.jobs = results.jobs_of(recipe)?;
-        receipt.awaits_jobs = !receipt.jobs.is_empty() && self.watcher.watches_any();
+        receipt.awaits_jobs = !receipt.jobs.is_empty()
+            && (effects.uses_files || effects.reads_variables || effects.reaches_outside());
         results.keep_files(receipt)?;
         results.publish(recipe, receipt, events)
     }

@@ -8,9 +8,6 @@ use std::path::{Path, PathBuf};
 
 use kale_core::{digest, files};
 
-use super::Usage;
-use super::watch::Watcher;
-
 /// Each takes a file descriptor.
 const MOST_LOCKS: usize = 100;
 
@@ -23,9 +20,7 @@ pub(super) struct Occupation {
 
 impl Occupation {
     /// `folder` is the notebook's. A pod has a copy of its own, and takes no locks.
-    pub fn begin(folder: &Path, run: &str, watcher: &Watcher<'_>) -> Occupation {
-        let named = watcher.paths.iter().filter(|it| it.usage == Usage::MayWrite);
-        let paths = named.map(|it| it.path.as_str()).chain(watcher.is_wide.then_some("."));
+    pub fn begin(folder: &Path, run: &str, paths: impl Iterator<Item = String>) -> Occupation {
         let paths = BTreeSet::from_iter(paths.filter(|_| !files::is_pod()));
         let folder = folder.join(".kale/cache/writing");
         let mut occupation = Occupation { run: run.into(), was_taken: false, locks: Vec::new() };

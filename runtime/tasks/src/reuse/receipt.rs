@@ -7,7 +7,6 @@
 //! | `runs/RUN/results/TASK.files/SHA` | The files that it wrote in a pod |
 //! | `cache/keys/` | The [index](super::index) of receipts by their keys |
 //! | `cache/last/PIPELINE/TASK` | The run that has last finished the task |
-//! | `cache/written/DIGEST` | The task that left a file in some state |
 
 use std::collections::BTreeMap;
 use std::io;
@@ -17,12 +16,10 @@ use kale_core::digest::Content;
 use kale_core::storage::Storage;
 use serde::{Deserialize, Serialize};
 
-use super::watch::{Snapshot, State};
+use super::state::{Snapshot, State};
 use crate::{Port, Value};
 
 pub(super) const VERSION: u32 = 1;
-/// The folder of the store that tells which task has written a file.
-pub const WRITTEN: &str = "cache/written";
 
 /// A task's result, with all that it depended on.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -36,15 +33,22 @@ pub(super) struct Receipt {
     pub key: String,
     pub ingredients: BTreeMap<String, String>,
     pub types: BTreeMap<String, String>,
-    /// The string parameters of this task and of those that gave it values.
-    pub texts: BTreeMap<String, String>,
     pub steps: Vec<String>,
     pub cells: Vec<usize>,
     /// The values that it stored.
     pub values: Vec<Value>,
     pub events: Content,
-    /// The watched files as they were before it ran.
+    /// The files that it has only looked at, as it found them.
     pub seen: Snapshot,
+    /// The digests of the environment variables that it has read.
+    #[serde(default)]
+    pub variables: BTreeMap<String, String>,
+    /// Why running it again may give another result, though nothing else has changed.
+    #[serde(default)]
+    pub impurity: Option<Impurity>,
+    /// When it began, in milliseconds since 1970.
+    #[serde(default)]
+    pub began: u64,
     /// The files that it has changed, as it left them.
     pub wrote: BTreeMap<String, Option<State>>,
     /// The ids of the jobs that it started, in the run `origin`.
@@ -53,6 +57,27 @@ pub(super) struct Receipt {
     pub awaits_jobs: bool,
     /// Why it must not be used again.
     pub flaw: Option<String>,
+}
+
+/// A result with one of these is finished work, which a resumed run keeps, but no value for a cache.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) enum Impurity {
+    Network,
+    Process,
+    SharedLibrary,
+    /// It has changed this file, whose earlier state it may have used.
+    Update(String),
+}
+
+impl std::fmt::Display for Impurity {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Impurity::Network => f.write_str("used the network"),
+            Impurity::Process => f.write_str("started a process"),
+            Impurity::SharedLibrary => f.write_str("calls a shared library"),
+            Impurity::Update(path) => write!(f, "updated the file `{path}`"),
+        }
+    }
 }
 
 /// The key of a part of the result of `task`.
@@ -96,12 +121,12 @@ impl Receipt {
         self.values.iter().find(|value| is_it(&value.port))
     }
 
-    /// What identifies the work that was done: the key, and the files that were only read.
+    /// What identifies the work that was done: the key, and the files and variables that were read.
     pub fn work(&self) -> String {
-        let read = self.seen.iter().filter(|(path, _)| !self.wrote.contains_key(*path));
-        let read = read.filter(|(_, state)| !state.is_folder());
-        let files = read.flat_map(|(path, state)| [path, &state.digest]);
-        kale_core::digest::of_parts([&self.key].into_iter().chain(files))
+        let files = self.seen.iter().flat_map(|(path, state)| [path, &state.digest]);
+        kale_core::digest::of_parts(
+            [&self.key].into_iter().chain(files).chain(self.variables.values()),
+        )
     }
 
     /// In words, how `ingredients` differ from its own. `None` if they do not.

@@ -8,7 +8,9 @@ use crate::Port;
 
 /// Where an image holds its [`Book`].
 pub const BOOK_FILE: &str = "/kale/recipes.json";
-/// Stands before and after a parameter's name in a [`Watched`] path, for that parameter's value.
+/// The variable that an image sets to a digest of its base, if it has one.
+pub const BASE_VARIABLE: &str = "KALE_BASE_IMAGE";
+/// Stands before and after a parameter's name in a path of [`Effects::writes`], for that parameter's value.
 pub const HOLE: char = '\u{1}';
 
 /// The recipes of one built notebook. Only that build reads it, so it needs no version.
@@ -57,18 +59,12 @@ pub struct Recipe {
     pub types: BTreeMap<String, String>,
     /// The tasks whose effects it may see, though it takes no value from them.
     pub after: Vec<(String, Tie)>,
-    /// The paths whose files may count.
-    pub paths: Vec<Watched>,
-    /// Whether it uses a path that cannot be worked out, so that the whole folder counts.
-    pub watches_folder: bool,
-    /// Whether its code has any word for writing a file.
-    pub can_write: bool,
+    /// What its code can do outside its process.
+    pub effects: Effects,
     /// Whether it starts a job, whose workers may write files after it has ended.
     pub starts_jobs: bool,
     /// Whether it has a `compute:` tag.
     pub has_profile: bool,
-    /// Why no earlier result of it can be trusted.
-    pub doubt: Option<String>,
     /// Whether it may leave a process running, which ends with its run.
     pub leaves_process: bool,
 }
@@ -80,8 +76,6 @@ pub struct Parameter {
     pub type_name: String,
     /// Its value unless the run sets it.
     pub default: String,
-    /// Whether it is a string, and so may name a file.
-    pub is_text: bool,
 }
 
 /// How a result depends on an earlier task.
@@ -93,26 +87,36 @@ pub enum Tie {
     Execution,
 }
 
-/// A path whose files may decide a task's result.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Watched {
-    /// From the notebook's folder, unless it is absolute.
-    pub path: String,
-    /// How the task uses it.
-    pub usage: Usage,
-    /// Whether a task above may write it too.
-    pub is_handed: bool,
+/// What the linked code of a task, and of its workers, can do. A trace tells what it has done.
+///
+/// The runtime's own work shows in a trace too. It counts only where the task's code can do the same.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Effects {
+    /// Whether it can read or write any file.
+    pub uses_files: bool,
+    /// Whether it can ask for a file's times.
+    pub reads_times: bool,
+    /// Whether it can read an environment variable.
+    pub reads_variables: bool,
+    /// Whether it can use the network.
+    pub network: bool,
+    /// Whether it can start a process.
+    pub process: bool,
+    /// Whether it calls a shared library, of whose work a trace shows nothing.
+    pub is_opaque: bool,
+    /// The paths that it can write, as far as the source tells them.
+    pub writes: Vec<String>,
+    /// Whether it can write other paths too.
+    pub writes_anywhere: bool,
+    /// The paths that its source names, which a child process may read.
+    pub named: Vec<String>,
 }
 
-/// How a task uses a path.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum Usage {
-    /// It only reads it.
-    Reads,
-    /// It reads or writes it.
-    MayWrite,
-    /// It has this text, which may be no path at all.
-    Perhaps,
+impl Effects {
+    /// Whether it can depend on, or change, something that no trace follows.
+    pub fn reaches_outside(&self) -> bool {
+        self.network || self.process || self.is_opaque
+    }
 }
 
 impl Book {

@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use candle_core::Result;
 use kale_core::functions::Functions;
+use kale_core::program::marks;
 use kale_core::value::Store;
 use kale_jobs::{Job, Spec};
 
@@ -93,7 +94,9 @@ impl<Form> JobBuilder<Form> {
     }
 
     /// Has rank 0 write each checkpoint to this directory too, as `checkpoint-POSITION.safetensors`.
+    #[inline(always)]
     pub fn checkpoint_dir(mut self, directory: impl Into<PathBuf>) -> Self {
+        marks::workers_write_files();
         self.settings.checkpoints = Some(directory.into());
         self
     }
@@ -105,7 +108,9 @@ impl<Form> JobBuilder<Form> {
     }
 
     /// Goes on from a checkpoint's file that an earlier job has written.
+    #[inline(always)]
     pub fn resume_from(mut self, file: impl Into<PathBuf>) -> Self {
+        marks::workers_read_files();
         self.settings.resume_from = Some(file.into());
         self
     }

@@ -237,7 +237,7 @@ fn an_accuracy_is_over_all_examples_or_absent() -> Result<()> {
         trained.map(|trained| trained.history[0].accuracy)
     };
     assert!(accuracy(biased::<1>)?.is_nan());
-    assert_eq!(accuracy(biased::<2>)?, 17.0 / 49.0);
+    assert_eq!(accuracy(biased::<3>)?, 17.0 / 49.0);
     Ok(())
 }
 

@@ -15,4 +15,4 @@ println!("between");
 let (replaced, moved, early) = (1, 2, 3);
 // %% tags=["step:show"]
 println!("{}", replaced + moved + early);
-//= stdout = "drop early\ndrop moved\nbetween\ndrop replaced\n6\n"
+//= stdout = "drop early\ndrop moved\nbetween\ndrop replaced\n6\ndrop kept\n"

@@ -1,0 +1,114 @@
+//! The places in the notebook's text that name files, with the paths that they stand for.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use syn::visit::Visit;
+
+use super::reader::Reader;
+use crate::diagnostic::Span;
+use crate::scan::file_calls::{FileCall, Usage};
+use crate::scan::sources::{Inclusion, SourceFile};
+use crate::scan::{Facts, Scanner};
+
+/// How far files that take in other files are followed.
+const DEEPEST_FILE: usize = 16;
+
+#[derive(Debug)]
+pub(crate) struct FileSite {
+    pub cell: usize,
+    pub call: FileCall,
+    /// With a `GAP` for each unknown part, and a pair of `HOLE`s around a parameter's name.
+    pub paths: BTreeSet<(String, Usage)>,
+}
+
+/// Code or data that is compiled in from a file.
+#[derive(Debug)]
+pub(crate) struct SourceSite {
+    pub span: Span,
+    pub inclusion: Inclusion,
+    /// An absolute path.
+    pub path: PathBuf,
+}
+
+impl SourceSite {
+    pub fn new(cell: usize, source: &SourceFile, folder: &Path) -> SourceSite {
+        let span = Span { cell, bytes: source.bytes.clone() };
+        SourceSite { span, inclusion: source.inclusion, path: locate(source, folder) }
+    }
+}
+
+impl Reader<'_> {
+    /// An item that is repeated below a new constant is noted again, and has the paths of both.
+    pub(super) fn note_sites(
+        &mut self,
+        cell: usize,
+        facts: &Facts,
+        value_of: &dyn Fn(&Self, &str) -> Option<String>,
+    ) {
+        for call in &facts.file_calls {
+            let resolve = |(text, usage): &(crate::scan::text::Text, Usage)| {
+                (text.resolve(&|name| value_of(self, name)), *usage)
+            };
+            let paths = Vec::from_iter(call.paths.iter().map(resolve));
+            let sites = &mut self.flow.file_sites;
+            let key = (cell, call.callee.clone());
+            let number = *self.site_numbers.entry(key).or_insert_with(|| {
+                sites.push(FileSite { cell, call: call.clone(), paths: BTreeSet::new() });
+                sites.len() - 1
+            });
+            sites[number].paths.extend(paths);
+        }
+        for source in &facts.sources {
+            let new = SourceSite::new(cell, source, self.notebook.folder());
+            if self.flow.source_sites.iter().all(|site| site.span != new.span) {
+                self.flow.source_sites.push(new);
+            }
+        }
+    }
+
+    /// Adds to `facts` what the files of code that it takes in name and do. rustc reports their errors.
+    pub(super) fn read_source_files(&mut self, facts: &mut Facts) {
+        let mut next = Vec::from_iter(
+            facts.sources.iter().map(|it| (it.clone(), self.notebook.folder().to_owned(), 0)),
+        );
+        let mut seen = BTreeSet::new();
+        while let Some((source, folder, depth)) = next.pop() {
+            let path = locate(&source, &folder);
+            if source.inclusion == Inclusion::Data
+                || depth > DEEPEST_FILE
+                || !seen.insert(path.clone())
+            {
+                continue;
+            }
+            let text = std::fs::read_to_string(&path).unwrap_or_default();
+            let Ok(tokens) = text.parse::<proc_macro2::TokenStream>() else { continue };
+            self.note_words(tokens.clone());
+            let Ok(file) = syn::parse2::<syn::File>(tokens) else { continue };
+            let found = Scanner::facts_of(&self.names, |scanner| {
+                file.items.iter().for_each(|item| scanner.declare_item(item));
+                scanner.visit_file(&file);
+            });
+            let beside = path.parent().unwrap_or(&folder);
+            next.extend(found.sources.into_iter().map(|inner| {
+                let is_below =
+                    inner.inclusion == Inclusion::Module && source.inclusion == Inclusion::Module;
+                (inner, if is_below { folder.join(&source.name) } else { beside.into() }, depth + 1)
+            }));
+            facts.deeds.extend(found.deeds);
+            facts.files.extend(found.files);
+            facts.texts.extend(found.texts);
+            facts.mentions.extend(found.mentions);
+            facts.members.extend(found.members);
+        }
+    }
+}
+
+fn locate(source: &SourceFile, folder: &Path) -> PathBuf {
+    let path = folder.join(&source.name);
+    match source.inclusion {
+        Inclusion::Module if path.join("mod.rs").exists() => path.join("mod.rs"),
+        Inclusion::Module => path.with_extension("rs"),
+        Inclusion::Code | Inclusion::Data => path,
+    }
+}

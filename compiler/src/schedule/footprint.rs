@@ -1,0 +1,168 @@
+//! What each cell can do beyond its variables.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::types::Types;
+use crate::findings::Findings;
+use crate::flow::{Flow, Unit};
+use crate::reach::{Effect, Reach};
+use crate::scan::Deed;
+use crate::scan::file_calls::Usage;
+use crate::scan::text::GAP;
+
+/// After these, any file and any server may be different.
+pub(crate) const OUTSIDE: &[Effect] =
+    &[Effect::Network, Effect::StartsProcess, Effect::CallsSharedLibrary];
+/// What a job's workers share with the steps, though they are other processes.
+const OF_WORKERS: &[Effect] = &[
+    Effect::ReadsFiles,
+    Effect::WritesFiles,
+    Effect::ReadsFileTimes,
+    Effect::ReadsVariable,
+    Effect::ReadsAllVariables,
+    Effect::Network,
+    Effect::StartsProcess,
+    Effect::CallsSharedLibrary,
+];
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Footprint {
+    pub effects: BTreeSet<Effect>,
+    /// For each one's symbol, its name.
+    pub statics: BTreeMap<String, String>,
+    /// The paths that the source tells, each with a pair of `HOLE`s around a parameter's name.
+    pub paths: BTreeSet<(String, Usage)>,
+}
+
+impl Footprint {
+    pub fn has(&self, effect: Effect) -> bool {
+        self.effects.contains(&effect)
+    }
+
+    pub fn has_any(&self, effects: &[Effect]) -> bool {
+        effects.iter().any(|&effect| self.has(effect))
+    }
+
+    pub fn uses_files(&self) -> bool {
+        !self.paths.is_empty() || self.has_any(&[Effect::ReadsFiles, Effect::WritesFiles])
+    }
+
+    /// Adds all of `other` but its statics.
+    pub fn add(&mut self, other: &Footprint) {
+        self.effects.extend(&other.effects);
+        self.paths.extend(other.paths.iter().cloned());
+    }
+
+    /// Adds what `other` can write to.
+    pub(super) fn add_outputs(&mut self, other: &Footprint) {
+        self.effects
+            .extend(OUTSIDE.iter().chain(&[Effect::WritesFiles]).filter(|&&it| other.has(it)));
+        self.paths.extend(other.paths.iter().filter(|(_, usage)| *usage == Usage::Write).cloned());
+    }
+
+    pub(super) fn of_reach(reach: &Reach, flow: &Flow) -> Footprint {
+        let (effects, statics) = (reach.effects.clone(), reach.statics.clone());
+        let mut footprint = Footprint { effects, statics, paths: BTreeSet::new() };
+        let sites = reach.file_calls.iter().filter_map(|&number| flow.file_sites.get(number));
+        sites
+            .flat_map(|site| &site.paths)
+            .for_each(|(path, usage)| footprint.add_path(path, *usage));
+        footprint
+    }
+
+    /// What the source suggests, for a provisional plan.
+    fn of_source(unit: &Unit) -> Footprint {
+        let effect = |deed: &Deed| match deed {
+            Deed::StartsProcess => Some(Effect::StartsProcess),
+            Deed::SetsEnvironment => Some(Effect::SetsEnvironment),
+            Deed::ChangesDirectory => Some(Effect::ChangesDirectory),
+            Deed::SetsLogger => Some(Effect::SetsLogger),
+            Deed::StartsJob | Deed::FindsJob => None,
+        };
+        let statics = unit
+            .effects
+            .statics
+            .iter()
+            .map(|(item, name)| (format!("{item} {name}"), name.clone()));
+        let effects = unit.effects.deeds.iter().filter_map(effect).collect();
+        let mut footprint =
+            Footprint { effects, statics: statics.collect(), paths: BTreeSet::new() };
+        for (path, &may_write) in &unit.effects.opened {
+            footprint.add_path(path, if may_write { Usage::Write } else { Usage::Read });
+        }
+        footprint
+    }
+
+    fn add_path(&mut self, path: &str, usage: Usage) {
+        match usage {
+            _ if !path.contains(GAP) => _ = self.paths.insert((path.into(), usage)),
+            Usage::Read => _ = self.effects.insert(Effect::ReadsFiles),
+            Usage::Write | Usage::CreateFolders => _ = self.effects.insert(Effect::WritesFiles),
+        }
+    }
+
+    /// From another working directory, the same words name other files.
+    fn forget_relative_paths(&mut self) {
+        for (path, usage) in std::mem::take(&mut self.paths) {
+            self.add_path(&if path.starts_with('/') { path } else { GAP.into() }, usage);
+        }
+    }
+}
+
+/// For each unit. Without `findings`, they are provisional.
+pub(crate) fn of_units(flow: &Flow, findings: Option<&Findings>) -> Vec<Footprint> {
+    let types = Types::new(flow, findings);
+    let mut all: Vec<Footprint> = Vec::new();
+    // For each variable that can hold code or an open file, and each `static`, the last unit that had it.
+    let (mut last_of_variable, mut last_of_static) = (BTreeMap::new(), BTreeMap::new());
+    let mut has_moved = false;
+    for (index, unit) in flow.units.iter().enumerate() {
+        let mut footprint = match findings {
+            _ if !unit.has_code() => Footprint::default(),
+            Some(findings) => own(flow, findings, index),
+            None => Footprint::of_source(unit),
+        };
+        let used = unit.uses.keys().filter(|&&id| types.is_user(id, index));
+        let holders =
+            used.chain(&unit.defines).filter(|&&id| types.is_unstorable(id) || types.is_job(id));
+        let mut earlier =
+            Vec::from_iter(holders.filter_map(|&id| last_of_variable.insert(id, index)));
+        earlier.extend(
+            footprint
+                .statics
+                .keys()
+                .filter_map(|symbol| last_of_static.insert(symbol.clone(), index)),
+        );
+        // A closure, an open file or a job goes on doing what the cells that had it did.
+        earlier
+            .into_iter()
+            .filter_map(|earlier| all.get(earlier))
+            .for_each(|earlier| footprint.add(earlier));
+        has_moved |= footprint.has(Effect::ChangesDirectory);
+        if has_moved {
+            footprint.forget_relative_paths();
+        }
+        all.push(footprint);
+    }
+    all
+}
+
+/// That of the unit's own code, of its variables' destructors, and of its jobs' workers.
+fn own(flow: &Flow, findings: &Findings, index: usize) -> Footprint {
+    let (unit, reaches) = (&flow.units[index], &findings.reaches);
+    let mut reach = reaches.cells.get(&index).cloned().unwrap_or_default();
+    unit.variables
+        .clone()
+        .filter_map(|id| reaches.destructors.get(&id))
+        .for_each(|it| reach.add(it));
+    if unit.effects.deeds.contains(&Deed::StartsJob) {
+        reach.effects.extend(OF_WORKERS.iter().filter(|&&it| reaches.workers.has(it)));
+        reach.file_calls.extend(&reaches.workers.file_calls);
+    }
+    // Each later process repeats such a statement.
+    let is_repeated = flow.setups.iter().any(|(origin, _)| *origin == index);
+    if is_repeated && !unit.effects.deeds.contains(&Deed::SetsLogger) {
+        reach.effects.remove(&Effect::SetsLogger);
+    }
+    Footprint::of_reach(&reach, flow)
+}

@@ -1,0 +1,166 @@
+//! Makes each `static` of a kernel exist once, though evcxr compiles the items again for every cell.
+//!
+//! Each gets an exported name. The dynamic linker then binds every later cell to the first copy.
+
+use std::ops::Range;
+
+use syn::parse::{ParseStream, Parser};
+use syn::spanned::Spanned;
+use syn::visit::{self, Visit};
+use syn::{Attribute, Expr, Ident, ItemStatic, Token, Type, Visibility};
+
+use super::Session;
+use crate::codegen;
+use crate::digest::digest;
+use crate::flow::sites::SourceSite;
+use crate::scan::{Names, Scanner};
+use crate::syntax::with_deep_stack;
+
+/// The bytes to replace, and what with. No line moves, since evcxr maps errors back by line.
+type Change = (Range<usize>, String);
+
+impl Session {
+    /// Whether [`Session::adapt_items`] has anything to do for these cells.
+    pub fn may_adapt(cells: &[String]) -> bool {
+        cells.iter().any(|cell| ["static", "mod", "include"].iter().any(|word| cell.contains(word)))
+    }
+
+    /// Changes `code`, which evcxr has written for a cell, so that its statics are shared and its other
+    /// files are found beside the notebook. With another `generation`, all statics start again.
+    pub fn adapt_items(&self, code: &str, generation: usize) -> String {
+        let mut changes = with_deep_stack(|| self.changes(code, generation));
+        changes.sort_by_key(|(bytes, _)| std::cmp::Reverse((bytes.start, bytes.end)));
+        let mut code = code.to_owned();
+        for (bytes, text) in changes {
+            let breaks = "\n".repeat(code[bytes.clone()].matches('\n').count());
+            code.replace_range(bytes, &(text + &breaks));
+        }
+        code
+    }
+
+    fn changes(&self, code: &str, generation: usize) -> Vec<Change> {
+        // rustc reports what does not parse.
+        let Ok(file) = syn::parse_str::<syn::File>(code) else { return Vec::new() };
+        let (scopes, mut changes) = (&self.flow.scopes, Vec::new());
+        for item in &file.items {
+            let text = quote::ToTokens::to_token_stream(item).to_string();
+            let Some((id, own)) = self.items().find(|(_, it)| it.fingerprint == text) else {
+                continue;
+            };
+            // An item that is repeated below a new definition starts again in a pipeline too.
+            let scope = scopes.scopes.iter().rposition(|scope| scope.items.contains(&id));
+            let shapes = own.facts.mentions.iter().filter_map(|name| self.shape_of(name));
+            let key = digest(
+                [format!("{generation} {} {scope:?}", own.span.cell), text]
+                    .into_iter()
+                    .chain(shapes),
+            );
+            Statics { key: &key, changes: &mut changes }.visit_item(item);
+        }
+        for source in Scanner::facts_of(&Names::default(), |it| it.visit_file(&file)).sources {
+            let edit = codegen::source_file(&SourceSite::new(0, &source, self.notebook.folder()));
+            changes.push(match edit.omitted.is_empty() {
+                true => (edit.bytes.start..edit.bytes.start, edit.before),
+                false => (edit.bytes, edit.before + &edit.after),
+            });
+        }
+        changes
+    }
+}
+
+struct Statics<'a> {
+    key: &'a str,
+    changes: &'a mut Vec<Change>,
+}
+
+impl Statics<'_> {
+    fn export(&mut self, at: usize, number: usize) {
+        let attribute = format!("#[unsafe(export_name = \"__kale_{}_{number}\")] ", self.key);
+        self.changes.push((at..at, attribute));
+    }
+}
+
+impl<'ast> Visit<'ast> for Statics<'_> {
+    fn visit_item_static(&mut self, item: &'ast ItemStatic) {
+        let is_named = |it: &Attribute| {
+            ["unsafe", "no_mangle", "export_name"].iter().any(|name| it.path().is_ident(name))
+        };
+        if !item.attrs.iter().any(is_named) {
+            self.export(item.span().byte_range().start, self.count());
+        }
+        visit::visit_item_static(self, item);
+    }
+
+    fn visit_item_macro(&mut self, item: &'ast syn::ItemMacro) {
+        self.expand(&item.mac, item.span().byte_range());
+    }
+
+    fn visit_stmt_macro(&mut self, statement: &'ast syn::StmtMacro) {
+        self.expand(&statement.mac, statement.span().byte_range());
+    }
+}
+
+/// One `static` in `thread_local!` or `lazy_static!`.
+struct Declaration {
+    start: usize,
+    /// From `static` to the `=`
+    head: Range<usize>,
+    name: Ident,
+    kind: Type,
+    value_end: usize,
+}
+
+fn declarations(input: ParseStream<'_>) -> syn::Result<Vec<Declaration>> {
+    let mut found = Vec::new();
+    while !input.is_empty() {
+        let start = input.span().byte_range().start;
+        input.call(Attribute::parse_outer)?;
+        input.parse::<Visibility>()?;
+        let keyword = input.parse::<Token![static]>()?.span.byte_range().start;
+        input.parse::<Option<Token![ref]>>()?;
+        let (name, _, kind) = (input.parse()?, input.parse::<Token![:]>()?, input.parse()?);
+        let head = keyword..input.parse::<Token![=]>()?.span.byte_range().end;
+        let value_end = input.parse::<Expr>()?.span().byte_range().end;
+        input.parse::<Option<Token![;]>>()?;
+        found.push(Declaration { start, head, name, kind, value_end });
+    }
+    Ok(found)
+}
+
+impl Statics<'_> {
+    /// A number that is the same in each cell's copy of the item.
+    fn count(&self) -> usize {
+        self.changes.iter().filter(|(_, text)| text.contains(self.key)).count()
+    }
+
+    /// Writes the statics that these two macros hide as plain ones, which can be exported.
+    fn expand(&mut self, call: &syn::Macro, whole: Range<usize>) {
+        let is = |name| call.path.segments.last().is_some_and(|last| last.ident == name);
+        let found = declarations.parse2(call.tokens.clone()).unwrap_or_default();
+        if !is("thread_local") && !is("lazy_static") {
+            return;
+        }
+        let mut done = whole.start;
+        for Declaration { start, head, name, kind, value_end } in &found {
+            let kind = quote::ToTokens::to_token_stream(kind);
+            let (held, open, close) = match is("thread_local") {
+                true => (
+                    format!("&'static ::std::thread::LocalKey<{kind}>"),
+                    format!("::std::thread_local!(static __KEY: {kind} ="),
+                    "); &__KEY",
+                ),
+                false => (kind.to_string(), String::new(), ""),
+            };
+            self.changes.push((done..*start, String::new()));
+            self.export(*start, self.count());
+            let lazy = "::std::sync::LazyLock";
+            self.changes.push((
+                head.clone(),
+                format!("static {name}: {lazy}<{held}> = {lazy}::new(|| {{ {open}"),
+            ));
+            self.changes.push((*value_end..*value_end, format!("{close} }});")));
+            done = *value_end;
+        }
+        self.changes.extend((!found.is_empty()).then(|| (done..whole.end, String::new())));
+    }
+}

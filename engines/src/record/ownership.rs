@@ -1,0 +1,65 @@
+//! Which runs are those of a notebook, which may have been renamed or replaced since.
+
+use std::cell::OnceCell;
+use std::collections::BTreeMap;
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::UNIX_EPOCH;
+
+use kale_compiler::Pipeline;
+
+use super::{History, Record};
+
+/// It survives a rename. The time of birth tells a file from a later one that got its inode.
+pub(super) fn file_id(path: &Path) -> Option<String> {
+    let metadata = fs::metadata(path).ok()?;
+    let born = metadata.created().ok()?.duration_since(UNIX_EPOCH).ok()?;
+    Some(format!("{}-{}", metadata.ino(), born.as_nanos()))
+}
+
+/// A notebook, as the owner of runs.
+pub struct Owner<'a> {
+    history: &'a History,
+    path: PathBuf,
+    /// The notebooks beside it and itself, by [`file_id`].
+    files: BTreeMap<String, PathBuf>,
+    pipeline: OnceCell<Pipeline>,
+}
+
+impl<'a> Owner<'a> {
+    /// The notebook `name` in `folder`, whose runs `history` holds.
+    pub fn new(history: &'a History, folder: &Path, name: &str) -> Owner<'a> {
+        let path = folder.join(name);
+        let beside = fs::read_dir(folder).into_iter().flatten().flatten().map(|it| it.path());
+        // Its own path comes last, and so wins over a link to it.
+        let notebooks =
+            beside.filter(|it| it.extension() == path.extension()).chain([path.clone()]);
+        let files = notebooks.filter_map(|path| Some((file_id(&path)?, path))).collect();
+        Owner { history, path, files, pipeline: OnceCell::new() }
+    }
+
+    /// Whether `run` is one of this notebook.
+    pub fn owns(&self, run: &Record) -> bool {
+        if let Some(file) = run.file_id.as_ref().and_then(|id| self.files.get(id)) {
+            return *file == self.path;
+        }
+        // Many editors, and git, replace a file in order to change it. Then only its content tells.
+        let then = self.path.with_file_name(&run.notebook);
+        let now = || self.pipeline.get_or_init(|| Pipeline::open(&self.path));
+        let is_step =
+            |step: &&super::StepRecord| now().plan().steps.iter().any(|it| it.name == step.name);
+        let shared_steps = || run.steps.iter().filter(is_step).count();
+        let shares_a_cell = || {
+            let Some(old) = self.history.notebook_of(run) else { return then == self.path };
+            let is_kept = |source: &String| {
+                !source.trim().is_empty() && now().cells().iter().any(|it| it.source == *source)
+            };
+            Pipeline::open(&old).cells().iter().any(|cell| is_kept(&cell.source))
+        };
+        match then == self.path {
+            true => now().plan().steps.is_empty() || shared_steps() > 0 || shares_a_cell(),
+            false => !then.exists() && shared_steps() == run.steps.len() && shares_a_cell(),
+        }
+    }
+}
