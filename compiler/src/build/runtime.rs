@@ -35,7 +35,7 @@ pub fn write_runtime(folder: &Path) -> io::Result<()> {
     workspace.insert("members".into(), members.collect::<Vec<_>>().into());
     update_file(
         &folder.join("Cargo.toml"),
-        &Table::from_iter([("workspace".into(), workspace.into())]).to_string(),
+        Table::from_iter([("workspace".into(), workspace.into())]).to_string(),
     )?;
     sources.try_for_each(|(path, text)| update_file(&folder.join(path), text))
 }
