@@ -105,9 +105,11 @@ def test_statics_exist_once_for_all_cells(kernel):
     kernel.run("""
         use std::{cell::Cell, sync::atomic::{AtomicU32, Ordering::SeqCst}};
         static CALLS: AtomicU32 = AtomicU32::new(1);
-        thread_local!(static OWN: Cell<u32> = Cell::new(1));
+        mod own { thread_local!(pub static N: super::Cell<u32> = super::Cell::new(1)); }
         fn inner() -> u32 { static N: AtomicU32 = AtomicU32::new(1); N.fetch_add(1, SeqCst) }
-        fn count() -> [u32; 3] { [CALLS.fetch_add(1, SeqCst), OWN.replace(OWN.get() + 1), inner()] }
+        fn count() -> [u32; 3] {
+            [CALLS.fetch_add(1, SeqCst), own::N.replace(own::N.get() + 1), inner()]
+        }
     """)
     assert kernel.run("(count(), count())").result == "([1, 1, 1], [2, 2, 2])"
     assert kernel.run("count()").result == "[3, 3, 3]"
