@@ -38,7 +38,7 @@ def output(kale: Path, folder: Path) -> None:
 
 
 def variables(kale: Path, folder: Path) -> None:
-    for count in (100, 400, 1600):
+    for count in (100, 200, 400):
         lets = "\n".join(f"let v{n} = vec![{next(EDITS)}u64; {n}];" for n in range(count))
         uses = "\n".join(f'println!("{{}}", v{n}.len());' for n in range(count))
         times = [execute(folder, kale, "run", notebook(folder, "vectors", *it))[0] for it in ([lets + uses], [lets, uses])]

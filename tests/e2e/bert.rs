@@ -63,7 +63,7 @@ fn the_first_20_losses_are_pytorchs() {
 
     let run = project.kale(&["run", "nb.ipynb", "--json"]).success().json();
     let numbers = |text: &str| Vec::from_iter(text.lines().map(|it| it.parse::<f64>().unwrap()));
-    let ours = numbers(of_steps(&run, "stdout")["train"].as_str().unwrap());
+    let ours = numbers(of_steps(&run, "stdout")[0].as_str().unwrap());
     let theirs = numbers(&String::from_utf8_lossy(&pytorch.stdout));
     println!("{ours:.6?}\n{theirs:.6?}");
     assert_eq!((ours.len(), theirs.len()), (20, 20));

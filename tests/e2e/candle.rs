@@ -76,5 +76,5 @@ fn a_crate_that_the_notebook_depends_on_gets_the_corrections() {
     let project =
         project.with_file("pooling/Cargo.toml", manifest).with_file("pooling/src/lib.rs", code);
     let run = project.kale(&["run", "nb.ipynb", "--json"]).success().json();
-    assert_eq!(of_steps(&run, "stdout")["one"], "[0.0, 0.0, 0.0, 1.0]");
+    assert_eq!(of_steps(&run, "stdout")[0], "[0.0, 0.0, 0.0, 1.0]");
 }

@@ -85,20 +85,16 @@ impl Program {
     }
 
     /// Adds the next piece of code, which comes from the cell with the number `cell`.
+    // Inlined once for each cell, this would make the generated function slow to optimise.
+    #[inline(never)]
     pub fn code(&mut self, cell: usize, code: impl FnOnce() -> Result<(), CellError> + 'static) {
-        self.add_code(cell, Box::new(code));
+        self.code.push((cell, Some(Box::new(code))));
     }
 
     /// Takes the next number for a cell that has nothing to run.
     #[inline(never)]
     pub fn no_code(&mut self, cell: usize) {
         self.code.push((cell, None));
-    }
-
-    // Inlined once for each cell, this would make the generated function slow to optimise.
-    #[inline(never)]
-    fn add_code(&mut self, cell: usize, code: Code) {
-        self.code.push((cell, Some(code)));
     }
 
     /// Adds the next slot.

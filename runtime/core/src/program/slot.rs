@@ -20,6 +20,8 @@ impl<T> Clone for Slot<T> {
 impl<T> Copy for Slot<T> {}
 
 // Slots of one type share these functions. Inlined, they would be optimised once for each use.
+// `extern "C"` functions cannot unwind, so a call needs no code that drops all other variables.
+#[allow(improper_ctypes_definitions)]
 impl<T> Slot<T> {
     /// An empty slot, whose type is inferred from its use.
     #[inline(never)]
@@ -29,7 +31,7 @@ impl<T> Slot<T> {
 
     /// Hands the variable to a cell.
     #[inline(never)]
-    pub fn take(self) -> T {
+    pub extern "C" fn take(self) -> T {
         self.0.take().unwrap_or_else(|| unfilled())
     }
 
@@ -40,13 +42,14 @@ impl<T> Slot<T> {
     }
 
     /// A guard that drops the variable, for the cell that defines the variable.
+    #[inline(always)]
     pub fn owner(self) -> Owner<T> {
         Owner(self)
     }
 
     /// Takes the variable back. An older copy of it is not dropped: it is the same variable.
     #[inline(never)]
-    pub fn put(self, value: T) {
+    pub extern "C" fn put(self, value: T) {
         std::mem::forget(self.0.replace(Some(value)));
     }
 

@@ -176,7 +176,11 @@ impl Trace {
             whole = base.join(path);
             path = &whole;
         }
-        let path = path.strip_prefix(&self.start).or(path.strip_prefix(".")).unwrap_or(path);
+        match path.as_os_str().as_bytes() {
+            [b'/', ..] => path = path.strip_prefix(&self.start).unwrap_or(path),
+            [b'.', ..] => path = path.strip_prefix(".").unwrap_or(path),
+            _ => {}
+        }
         let Some(path) = path.to_str() else {
             return self.give_up("the name of one of its files is not UTF-8");
         };
