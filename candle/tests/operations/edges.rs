@@ -180,3 +180,13 @@ fn a_read_keeps_the_values_from_before_a_later_write() {
     };
     assert_gives(&[1., 2.], fill_twice, 45., &[2., 44.]);
 }
+
+#[test]
+fn a_write_into_a_variable_does_not_cut_the_graph_silently() -> Result<()> {
+    let (source, target) = (variable(&[1.])?, variable(&[2.])?);
+    let error = target.slice_set(&source.sqr()?, 0, 0).unwrap_err().to_string();
+    assert!(error.contains("call `detach`"), "{error}");
+    target.slice_set(&source.sqr()?.detach(), 0, 0)?;
+    assert_eq!(target.to_dtype(DType::F64)?.to_vec1::<f64>()?, [1.]);
+    Ok(())
+}

@@ -80,8 +80,10 @@ fn is_mean(loss: &Score, all: &Predictions) -> Result<bool> {
     let tolerance = if all.outputs.dtype().size_in_bytes() < 4 { 2e-2 } else { 1e-4 };
     let (difference, scale) = (size(&(&alone - &among_all)?)?, size(&among_all)?);
     // Near a perfect fit, a gradient is a difference of numbers near 1, with their rounding error.
+    // A mean over an example's pixels or tokens divides that error by their number.
+    let floor = 0.01 * all.examples() as f64 / all.targets.elem_count() as f64;
     let is_alike =
-        difference <= tolerance * (scale + 0.01) && !number(WHAT, &alone.sum_all()?)?.is_nan();
+        difference <= tolerance * (scale + floor) && !number(WHAT, &alone.sum_all()?)?.is_nan();
     // A gradient that is NaN for the whole batch gets its own error later.
     Ok(is_alike || number(WHAT, &among_all.sum_all()?)?.is_nan())
 }

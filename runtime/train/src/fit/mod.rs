@@ -3,6 +3,7 @@
 mod collector;
 mod joint_loss;
 mod ledger;
+mod own_loss;
 mod predictions;
 mod recipe;
 mod scoring;
@@ -251,7 +252,13 @@ impl Training<'_> {
         if self.signature.is_none() {
             self.signature = serde_json::to_string(&card::signature(&inputs, &outputs)).ok();
         }
-        Ok(Predictions { outputs, targets })
+        let batch = Predictions { outputs, targets };
+        if let Some(loss) = self.scoring.unknown_loss().filter(|_| self.worker.size() > 1)
+            && own_loss::is_due(self.state.step + 1, &batch)
+        {
+            own_loss::check(&*self.model, &inputs, &batch, &[(LOSS.into(), loss.clone())])?;
+        }
+        Ok(batch)
     }
 
     /// Reads the figures that steps have left on the device.
@@ -314,10 +321,11 @@ impl Training<'_> {
         };
         let mut unknown = scoring.unknown_metrics();
         unknown.extend(scoring.unknown_loss().map(|loss| (LOSS.into(), loss.clone())));
-        let mut collector = Collector::new(unknown, true, self.limits.1 / worker.size());
+        let mut collector = Collector::new(unknown.clone(), true, self.limits.1 / worker.size());
         for step in 0.. {
             let Some((inputs, targets)) = feed.at(0, step)? else { break };
-            let outputs = self.model.forward_t(&onto(&inputs, worker.device())?, false)?.detach();
+            let inputs = onto(&inputs, worker.device())?;
+            let outputs = self.model.forward_t(&inputs, false)?.detach();
             let mut means = scoring.means(&outputs, &targets)?;
             if scoring.unknown_loss().is_none() {
                 means.push(Mean::new(LOSS, &scoring.loss(&outputs, &targets)?)?);
@@ -325,7 +333,11 @@ impl Training<'_> {
             for (name, mean, weight) in read(&means)? {
                 tally.add_weighted(&format!("validation_{name}"), mean, weight);
             }
-            collector.add(&Predictions { outputs, targets }, worker.device(), tally)?;
+            let batch = Predictions { outputs, targets };
+            if own_loss::is_due(step + 1, &batch) {
+                own_loss::check(&*self.model, &inputs, &batch, &unknown)?;
+            }
+            collector.add(&batch, worker.device(), tally)?;
         }
         collector.finish(worker, tally)
     }

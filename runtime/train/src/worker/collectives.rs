@@ -31,7 +31,9 @@ impl Worker {
         if !tensor.device().is_cpu() {
             let reduced = self.reduce(&what, tensor, reduction)?.flatten_all()?;
             return match tensor.is_contiguous() {
-                true => tensor.detach().reshape(reduced.shape())?.slice_set(&reduced, 0, 0),
+                true => {
+                    tensor.detach().reshape(reduced.shape())?.slice_set(&reduced.detach(), 0, 0)
+                }
                 false => Err(failure(format!("a contiguous tensor is needed, not {tensor:?}"))),
             };
         }

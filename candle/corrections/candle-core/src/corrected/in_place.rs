@@ -77,7 +77,7 @@ pub fn current(tensor: &Tensor) -> Result<Tensor> {
 }
 
 pub fn before_slice_set(target: &Tensor, source: &Tensor, dim: usize, start: usize) -> Result<()> {
-    match is_followed(target, &[source]) {
+    match is_followed(target, &[source])? {
         true => record(&target.narrow(dim, start, source.dim(dim)?)?, source),
         false => Ok(()),
     }
@@ -89,7 +89,7 @@ pub fn before_write(
     sources: &[&Tensor],
     result: impl FnOnce() -> Result<Tensor>,
 ) -> Result<()> {
-    if is_followed(target, sources) {
+    if is_followed(target, sources)? {
         record(target, &result()?)
     } else {
         Ok(())
@@ -98,16 +98,27 @@ pub fn before_write(
 
 /// For a custom operation, whose effect is unknown.
 pub fn before_custom(target: &Tensor, sources: &[&Tensor], name: &'static str) -> Result<()> {
+    // An optimiser of the user's may update a variable from other variables.
+    if target.memory().holds_variable {
+        return Ok(());
+    }
     before_write(target, sources, || {
         Ok(placeholder(target, target.dims())?
             .without_gradient(name, &[&[target], sources].concat()))
     })
 }
 
-/// A write to a variable sets a new starting value, as `Var::set` does.
-fn is_followed(target: &Tensor, sources: &[&Tensor]) -> bool {
-    let has_graph = target.track_op() || sources.iter().any(|source| source.track_op());
-    has_graph && !target.dtype().is_int() && !target.memory().holds_variable
+/// A write to a variable sets a new starting value, as `Var::set` does, so no gradient can pass.
+fn is_followed(target: &Tensor, sources: &[&Tensor]) -> Result<bool> {
+    let needs_gradient = sources.iter().any(|source| source.track_op());
+    match target.memory().holds_variable {
+        true if needs_gradient => crate::bail!(
+            "a value that needs a gradient cannot be written into a variable in place; \
+             call `detach` on the value, or write into a plain tensor"
+        ),
+        true => Ok(false),
+        false => Ok((needs_gradient || target.track_op()) && !target.dtype().is_int()),
+    }
 }
 
 fn record(region: &Tensor, source: &Tensor) -> Result<()> {

@@ -124,3 +124,50 @@ fn single_examples_of_different_lengths_are_checked_together() {
     let sum = |scores: &Tensor, _: &Tensor| scores.sqr()?.sum_all();
     assert_fails(run(sum.erase()), "the loss is not a mean over examples");
 }
+
+#[test]
+fn a_masked_mean_over_many_pixels_is_seen_to_be_no_mean_over_examples() {
+    let image = |value: f32| Tensor::full(value, (1, 1 << 21), &Device::Cpu);
+    let run = |loss: Score| {
+        let scaling: Factory = |weights| {
+            let scale = weights.get_with_hints(1, "scale", candle_nn::Init::Const(0.9))?;
+            Ok(Box::new(move |pixels: &Tensor| pixels.broadcast_mul(&scale)))
+        };
+        train_with(2, &Recipe { epochs: 1, ..recipe(2) }, scaling, |_, parts| {
+            // The second example of each batch is masked.
+            parts.data = Data::stream(move |_| {
+                let batch = Tensor::cat(&[image(1.0)?, image(0.0)?], 0)?;
+                Result::Ok([(); 2].map(|()| Result::Ok((batch.clone(), batch.clone()))).into_iter())
+            });
+            (parts.scoring.loss, parts.limits.0) = (Loss::Other(loss.clone()), 0);
+            Ok(())
+        })
+    };
+    let masked = |a: &Tensor, b: &Tensor| (a - b)?.sqr()?.sum_all()? / b.sum_all()?;
+    assert_fails(run(masked.erase()), "the loss is not a mean over examples");
+    run((|a: &Tensor, b: &Tensor| (a - b)?.sqr()?.mean_all()).erase()).unwrap();
+}
+
+#[test]
+fn a_model_that_returns_its_own_loss_must_give_a_mean_over_examples() {
+    let of_all: Factory = |weights| {
+        let inner = perceptron(weights)?;
+        Ok(Box::new(move |it: &Tensor| squares(&inner.forward_t(it, false)?)?.mean_all()))
+    };
+    let of_some: Factory = |weights| {
+        let inner = perceptron(weights)?;
+        Ok(Box::new(move |it: &Tensor| {
+            masked_mean(&inner.forward_t(it, false)?, &it.get_on_dim(1, 0)?.gt(0.0)?)
+        }))
+    };
+    let run = |workers: usize, model, validates| {
+        train_with(workers, &sgd(0.1, recipe(12 / workers)), model, |worker, parts| {
+            parts.scoring.loss = Loss::Other((|own: &Tensor, _: &Tensor| own.copy()).erase());
+            if validates { validate(worker, parts) } else { Ok(()) }
+        })
+    };
+    assert_same_weights(&run(1, of_all, true).unwrap(), &run(2, of_all, true).unwrap()).unwrap();
+    run(1, of_some, false).unwrap();
+    assert_fails(run(2, of_some, false), "no row for each example");
+    assert_fails(run(1, of_some, true), "no row for each example");
+}
