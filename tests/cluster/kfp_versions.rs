@@ -151,3 +151,16 @@ fn the_defaults_of_kfp_s_argo_neither_retry_a_step_nor_shorten_a_run_s_life() {
     namespace.kubectl(["delete", "pods", "--all", "--force"]);
     assert_eq!(of_steps(&run.wait().failure(&["deleted"]).json(), "attempts"), json!([1]));
 }
+
+#[test]
+fn a_server_that_may_be_older_than_2_4_gets_requests_only_for_a_quota() {
+    let Scene { project, server: _server, namespace } = Scene::new("2.5.0");
+    let uploads_requests = || {
+        project.kale(&["compile", "nb.ipynb", "--upload", "-o", "out"]).success();
+        let file = std::fs::read_to_string(project.path("out/pipeline.yaml")).unwrap();
+        file.contains("resourceCpuRequest")
+    };
+    assert!(!uploads_requests());
+    namespace.set_quota("100", "100Gi");
+    assert!(uploads_requests());
+}

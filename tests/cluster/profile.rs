@@ -113,6 +113,15 @@ fn a_trainjob_on_trainer_2_1_uses_the_stock_runtime_where_that_is_admitted() {
 }
 
 #[test]
+fn an_account_that_can_create_no_job_is_refused_before_the_build() {
+    let namespace = Namespace::new("powerless");
+    let project = job_project(namespace.settings());
+    let project = project.with_variables([("KALE_SERVICE_ACCOUNT", "default".into())]);
+    let refused = project.kale(&run_on("argo")).failure(&["nor create any other kind of job"]);
+    assert!(!refused.stderr.contains("pushed"), "{}", refused.stderr);
+}
+
+#[test]
 fn root_is_refused_before_the_build_only_where_the_namespace_forbids_it() {
     let Some(profile) = Profile::new("root") else { return };
     let cell =

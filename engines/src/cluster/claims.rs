@@ -118,7 +118,7 @@ impl SingleNode {
     }
 }
 
-/// What one node must offer to all steps of `plan`, and to their workers.
+/// What one node must offer to all steps of `plan`, and to their workers. Nothing, if no node can.
 fn needs_of(plan: &Plan, target: &Target) -> NodeNeeds {
     let mut needs = NodeNeeds::default();
     needs
@@ -127,7 +127,11 @@ fn needs_of(plan: &Plan, target: &Target) -> NodeNeeds {
     for task in &plan.tasks {
         let profile = task.options.compute.as_ref().and_then(|name| target.profiles.get(name));
         for Placement { node_selector, tolerations, .. } in profile.iter().map(|it| &it.placement) {
-            needs.labels.extend(node_selector.clone());
+            for (label, value) in node_selector {
+                if needs.labels.entry(label.clone()).or_insert_with(|| value.clone()) != value {
+                    return NodeNeeds::default();
+                }
+            }
             needs.tolerations.extend(tolerations.iter().cloned());
         }
         let limits = profile.iter().flat_map(|it| &it.options.limits).chain(&task.options.limits);

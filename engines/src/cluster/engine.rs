@@ -236,9 +236,14 @@ impl<K: Orchestrator> Engine for OnCluster<K> {
             break (Status::Failed, failure(hopeless));
         };
         let mut teller = pods.finish(observer);
-        if (is_gone || status == Status::Succeeded) && !teller.has_succeeded() {
+        if is_gone && !teller.has_succeeded() {
             // An error leaves the run open, so that no guess is recorded as its outcome.
             teller.recover(&self.settings, observer).await?;
+        } else if status == Status::Succeeded && !teller.has_succeeded() {
+            // The run stays open, so that a later `logs` can still get its metrics.
+            teller.recover(&self.settings, observer).await.map_err(|error| {
+                Error::new(format!("the run has succeeded, but its logs cannot be read: {error}"))
+            })?;
         } else if status == Status::Failed && !was_active && teller.is_empty() {
             let _ = teller.recover(&self.settings, observer).await;
         }

@@ -1,7 +1,7 @@
 //! What a run learns of its cluster before it is built.
 
 use k8s_openapi::api::core::v1::Node;
-use kale_cluster::access::Subject;
+use kale_cluster::access::{Permission, Subject};
 use kale_cluster::api::once;
 use kale_cluster::{Chooser, namespace};
 use kale_compiler::manifest::{Colocation, Target, kfp};
@@ -144,7 +144,9 @@ impl Survey {
             (&self.node_chooser, attached, shares_node || !names.is_empty())
         {
             match self.single_node.probe(client, plan, target, settings).await {
-                Ok(node) => target.colocation = Some(node),
+                Ok(node) if shares_node => target.colocation = Some(node),
+                // An attachable disk may follow the steps from node to node.
+                Ok(_) => {}
                 Err(error) => {
                     note(format!("warning: no node could be chosen for the run: {error}"))
                 }
@@ -157,7 +159,8 @@ fn creates_claims(plan: &Plan) -> bool {
     plan.metadata.volumes.iter().any(|volume| volume.new_size.is_some())
 }
 
-/// Refuses a kind of job that the settings, or a profile in a tag, ask for in vain.
+/// Refuses a kind of job that the settings, or a profile in a tag, ask for in vain, and an
+/// account that can create no kind.
 async fn check_jobs(chooser: &Chooser<'_>, plan: &Plan, settings: &Settings) -> Result<()> {
     let starters = plan.tasks.iter().filter(|task| task.starts_jobs);
     let profiles = starters.map(|task| settings.profiles.0.get(task.options.compute.as_ref()?));
@@ -166,8 +169,15 @@ async fn check_jobs(chooser: &Chooser<'_>, plan: &Plan, settings: &Settings) -> 
     for profile in profiles {
         let setting = Compute { kind: settings.job_kind, ..Compute::default() };
         let compute = profile.cloned().unwrap_or_default().over(setting);
-        if compute.kind.is_some() {
-            chooser.choose(&compute).await.map_err(Error::new)?;
+        let kind = chooser.choose(&compute).await.map_err(Error::new)?;
+        // With an open kind, this means that the account can create none at all.
+        let lacked = chooser.lacks(kind, &compute).await.map_err(Error::new)?;
+        if compute.kind.is_none() && !lacked.is_empty() {
+            return Err(Error::new(format!(
+                "the notebook starts a training job, but the run's service account may not {}, \
+                 nor create any other kind of job; run `kale-rs init`, or set `service_account`",
+                Permission::list(&lacked)
+            )));
         }
     }
     Ok(())

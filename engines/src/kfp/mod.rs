@@ -184,6 +184,7 @@ impl Engine for Kfp {
         let mut survey = self.survey(plan).await?;
         survey.kfp_version = version;
         let is_restricted = survey.admission.as_ref().is_some_and(|it| it.is_restricted);
+        let has_quota = survey.admission.as_ref().is_some_and(|it| it.needs_resources);
         match version {
             Some(version) if version < Version::SECURITY_CONTEXT && is_restricted => {
                 return Err(Error::new(format!(
@@ -194,7 +195,10 @@ impl Engine for Kfp {
                     Version::SECURITY_CONTEXT
                 )));
             }
-            Some(version) if version < Version::RESOURCES => {
+            // An untagged server may be too old for requests, so it gets them only for a quota.
+            Some(version)
+                if version < Version::RESOURCES || version == Version::UNTAGGED && !has_quota =>
+            {
                 let admission = survey.admission.get_or_insert_default();
                 (admission.requests, admission.limits) = Default::default();
             }
