@@ -117,6 +117,21 @@ def test_statics_exist_once_for_all_cells(kernel):
     assert kernel.run("count()").result == "[1, 4, 4]"
 
 
+def test_statics_in_files_beside_the_notebook_exist_once(tmp_path):
+    counter = """pub fn count() -> u32 {
+        static N: std::sync::atomic::AtomicU32 = std::sync::atomic::AtomicU32::new(1);
+        N.fetch_add(1, std::sync::atomic::Ordering::SeqCst)
+    }"""
+    (tmp_path / "helpers").mkdir()
+    (tmp_path / "helpers.rs").write_text('pub mod inner; pub const A: &str = include_str!("a.txt");')
+    (tmp_path / "helpers/inner.rs").write_text(counter)
+    (tmp_path / "a.txt").write_text("a")
+    with Kernel(tmp_path) as kernel:
+        kernel.run("mod helpers;\nuse helpers::inner::count;")
+        assert kernel.run("(count(), count(), helpers::A)").result == '(1, 2, "a")'
+        assert kernel.run("count()").result == "3"
+
+
 def test_files_beside_the_notebook_are_found_and_a_crates_new_type_is_not_misread(tmp_path):
     (tmp_path / "helpers.rs").write_text("pub fn double(n: i32) -> i32 { n * 2 }")
     (tmp_path / "shapes/src").mkdir(parents=True)

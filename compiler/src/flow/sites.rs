@@ -12,7 +12,7 @@ use crate::scan::sources::{Inclusion, SourceFile};
 use crate::scan::{Facts, Scanner};
 
 /// How far files that take in other files are followed.
-const DEEPEST_FILE: usize = 16;
+pub(crate) const DEEPEST_FILE: usize = 16;
 
 #[derive(Debug)]
 pub(crate) struct FileSite {
@@ -35,6 +35,12 @@ impl SourceSite {
     pub fn new(cell: usize, source: &SourceFile, folder: &Path) -> SourceSite {
         let span = Span { cell, bytes: source.bytes.clone() };
         SourceSite { span, inclusion: source.inclusion, path: locate(source, folder) }
+    }
+
+    /// Where this file's `inner` is looked for. `own` is the folder of its modules, if it is a module.
+    pub fn folder_for(&self, inner: &SourceFile, own: &Path) -> PathBuf {
+        let is_below = inner.inclusion == Inclusion::Module && self.inclusion == Inclusion::Module;
+        if is_below { own.into() } else { self.path.parent().unwrap_or(own).into() }
     }
 }
 
@@ -74,14 +80,14 @@ impl Reader<'_> {
         );
         let mut seen = BTreeSet::new();
         while let Some((source, folder, depth)) = next.pop() {
-            let path = locate(&source, &folder);
+            let site = SourceSite::new(0, &source, &folder);
             if source.inclusion == Inclusion::Data
                 || depth > DEEPEST_FILE
-                || !seen.insert(path.clone())
+                || !seen.insert(site.path.clone())
             {
                 continue;
             }
-            let text = std::fs::read_to_string(&path).unwrap_or_default();
+            let text = std::fs::read_to_string(&site.path).unwrap_or_default();
             let Ok(tokens) = text.parse::<proc_macro2::TokenStream>() else { continue };
             self.note_words(tokens.clone());
             let Ok(file) = syn::parse2::<syn::File>(tokens) else { continue };
@@ -89,11 +95,9 @@ impl Reader<'_> {
                 file.items.iter().for_each(|item| scanner.declare_item(item));
                 scanner.visit_file(&file);
             });
-            let beside = path.parent().unwrap_or(&folder);
             next.extend(found.sources.into_iter().map(|inner| {
-                let is_below =
-                    inner.inclusion == Inclusion::Module && source.inclusion == Inclusion::Module;
-                (inner, if is_below { folder.join(&source.name) } else { beside.into() }, depth + 1)
+                let below = site.folder_for(&inner, &folder.join(&source.name));
+                (inner, below, depth + 1)
             }));
             facts.deeds.extend(found.deeds);
             facts.files.extend(found.files);

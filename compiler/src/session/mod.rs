@@ -19,6 +19,7 @@ use crate::syntax::with_deep_stack;
 
 mod completeness;
 mod shape;
+mod side_files;
 mod statics;
 #[cfg(test)]
 mod tests;

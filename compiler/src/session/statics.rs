@@ -2,7 +2,9 @@
 //!
 //! Each gets an exported name. The dynamic linker then binds every later cell to the first copy.
 
+use std::io;
 use std::ops::Range;
+use std::path::Path;
 
 use syn::parse::{ParseStream, Parser};
 use syn::spanned::Spanned;
@@ -10,14 +12,12 @@ use syn::visit::{self, Visit};
 use syn::{Attribute, Expr, Ident, ItemStatic, Token, Type, Visibility};
 
 use super::Session;
-use crate::codegen;
+use super::side_files::SideFile;
 use crate::digest::digest;
-use crate::flow::sites::SourceSite;
-use crate::scan::{Names, Scanner};
 use crate::syntax::with_deep_stack;
 
 /// The bytes to replace, and what with. No line moves, since evcxr maps errors back by line.
-type Change = (Range<usize>, String);
+pub(super) type Change = (Range<usize>, String);
 
 impl Session {
     /// Whether [`Session::adapt_items`] has anything to do for these cells.
@@ -27,50 +27,51 @@ impl Session {
 
     /// Changes `code`, which evcxr has written for a cell, so that its statics are shared and its other
     /// files are found beside the notebook. With another `generation`, all statics start again.
-    pub fn adapt_items(&self, code: &str, generation: usize) -> String {
-        let mut changes = with_deep_stack(|| self.changes(code, generation));
-        changes.sort_by_key(|(bytes, _)| std::cmp::Reverse((bytes.start, bytes.end)));
-        let mut code = code.to_owned();
-        for (bytes, text) in changes {
-            let breaks = "\n".repeat(code[bytes.clone()].matches('\n').count());
-            code.replace_range(bytes, &(text + &breaks));
-        }
-        code
+    /// A file that must change for this is copied to `copies`.
+    pub fn adapt_items(&self, code: &str, generation: usize, copies: &Path) -> io::Result<String> {
+        Ok(apply(code, with_deep_stack(|| self.changes(code, generation, copies))?))
     }
 
-    fn changes(&self, code: &str, generation: usize) -> Vec<Change> {
+    fn changes(&self, code: &str, generation: usize, copies: &Path) -> io::Result<Vec<Change>> {
         // rustc reports what does not parse.
-        let Ok(file) = syn::parse_str::<syn::File>(code) else { return Vec::new() };
+        let Ok(file) = syn::parse_str::<syn::File>(code) else { return Ok(Vec::new()) };
         let (scopes, mut changes) = (&self.flow.scopes, Vec::new());
         for item in &file.items {
             let text = quote::ToTokens::to_token_stream(item).to_string();
-            let Some((id, own)) = self.items().find(|(_, it)| it.fingerprint == text) else {
-                continue;
-            };
-            // An item that is repeated below a new definition starts again in a pipeline too.
-            let scope = scopes.scopes.iter().rposition(|scope| scope.items.contains(&id));
-            let shapes = own.facts.mentions.iter().filter_map(|name| self.shape_of(name));
-            let key = digest(
-                [format!("{generation} {} {scope:?}", own.span.cell), text]
-                    .into_iter()
-                    .chain(shapes),
-            );
-            Statics { key: &key, changes: &mut changes }.visit_item(item);
-        }
-        for source in Scanner::facts_of(&Names::default(), |it| it.visit_file(&file)).sources {
-            let edit = codegen::source_file(&SourceSite::new(0, &source, self.notebook.folder()));
-            changes.push(match edit.omitted.is_empty() {
-                true => (edit.bytes.start..edit.bytes.start, edit.before),
-                false => (edit.bytes, edit.before + &edit.after),
+            let side_files = SideFile::of_item(item, self.notebook.folder());
+            let key = self.items().find(|(_, it)| it.fingerprint == text).map(|(id, own)| {
+                // An item that is repeated below a new definition starts again in a pipeline too.
+                let scope = scopes.scopes.iter().rposition(|scope| scope.items.contains(&id));
+                let shapes = own.facts.mentions.iter().filter_map(|name| self.shape_of(name));
+                let place = [format!("{generation} {} {scope:?}", own.span.cell), text.clone()];
+                digest(
+                    place.into_iter().chain(shapes).chain(side_files.iter().map(SideFile::version)),
+                )
             });
+            if let Some(key) = &key {
+                Statics { key, changes: &mut changes }.visit_item(item);
+            }
+            for side_file in side_files {
+                changes.push(side_file.locate(key.as_deref(), copies)?.0);
+            }
         }
-        changes
+        Ok(changes)
     }
 }
 
-struct Statics<'a> {
-    key: &'a str,
-    changes: &'a mut Vec<Change>,
+pub(super) fn apply(code: &str, mut changes: Vec<Change>) -> String {
+    changes.sort_by_key(|(bytes, _)| std::cmp::Reverse((bytes.start, bytes.end)));
+    let mut code = code.to_owned();
+    for (bytes, text) in changes {
+        let breaks = "\n".repeat(code[bytes.clone()].matches('\n').count());
+        code.replace_range(bytes, &(text + &breaks));
+    }
+    code
+}
+
+pub(super) struct Statics<'a> {
+    pub key: &'a str,
+    pub changes: &'a mut Vec<Change>,
 }
 
 impl Statics<'_> {

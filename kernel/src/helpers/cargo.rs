@@ -86,7 +86,7 @@ fn compile(folder: &Folder, link: &Link, only_check: bool, offline: bool) -> Res
         let session = Session::of(&link.briefing.directory, cells);
         code = source::guard_variables(code, |written| session.shape_of(written))?;
         if Session::may_adapt(cells) {
-            code = session.adapt_items(&code, layers.generation());
+            code = session.adapt_items(&code, layers.generation(), &folder.join("files"))?;
         }
     }
     fs::write(&file, source::adapt(code, &additions, only_check)?)?;
