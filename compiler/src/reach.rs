@@ -22,6 +22,7 @@ pub(crate) enum Effect {
     MakesDirectory,
     /// To a file, a pipe or a socket that is open already
     WritesToDescriptor,
+    LocksFile,
     Network,
     /// It binds a socket, which others can reach for as long as the process lives.
     Listens,

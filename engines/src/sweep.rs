@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use kale_compiler::plan::Plan;
-use kale_tasks::reuse::{Book, HOLE, Recipe};
+use kale_tasks::reuse::{Book, Effects, HOLE, Recipe};
 
 use crate::{Error, Result};
 
@@ -125,13 +125,29 @@ impl Sweep {
             let is_mounted = volumes.iter().any(|it| Path::new(path).starts_with(it));
             !is_own && (is_local || is_mounted || path.starts_with(HOLE))
         };
+        let overlap = |a: &Effects, b: &Effects| {
+            let meets = |path: &String| b.writes.iter().any(|it| Path::new(it).starts_with(path));
+            a.writes.iter().any(|it| meets(it) || b.writes_anywhere)
+                || a.writes_anywhere && (b.writes_anywhere || !b.writes.is_empty())
+        };
+        // A step runs again if a later one has changed its output.
+        let is_overwritten = |index: usize| {
+            let (own, mut later) = (&book.recipes[index].effects, index + 1..self.tasks.len());
+            later.any(|it| !self.tasks[it].may_vary && overlap(own, &book.recipes[it].effects))
+        };
         let clashes = |(index, recipe): &(usize, &Recipe)| {
             let (task, effects) = (&self.tasks[*index], &recipe.effects);
             let writes = effects.writes_anywhere || effects.writes.iter().any(|it| is_shared(it));
             let is_repeated = task.may_vary || !task.can_be_shared;
-            is_repeated && (shares_any && writes || effects.reaches_outside())
+            let writes_again = shares_any && writes && (is_repeated || is_overwritten(*index));
+            writes_again || is_repeated && effects.reaches_outside()
         };
         book.recipes.iter().enumerate().find(clashes).map(|(_, recipe)| &*recipe.steps[0])
+    }
+
+    /// Whether `task` is the same in all trials.
+    pub fn is_common(&self, task: &str) -> bool {
+        self.tasks.iter().any(|it| it.name == task && !it.may_vary)
     }
 
     /// The number of trials that have started and not ended.
@@ -180,7 +196,6 @@ impl Sweep {
 #[cfg(test)]
 mod tests {
     use kale_compiler::plan::{self, Volume};
-    use kale_tasks::reuse::Effects;
 
     use super::*;
 

@@ -34,7 +34,8 @@ fn runs_follow_a_renamed_notebook_and_not_its_name() {
 fn a_file_that_an_editor_replaces_keeps_its_runs_and_another_notebook_gets_none() {
     let project = Project::new(&CELLS);
     project.kale(&["run", "nb.ipynb"]).success();
-    for (cells, runs) in [(&[CELLS[0], ("step:show", "n")][..], 1), (&[("step:other", "2")], 0)] {
+    let unrelated = [("step:other", "2"), ("step:show", "3")];
+    for (cells, runs) in [(&[CELLS[0], ("step:show", "n")][..], 1), (&unrelated, 0)] {
         fs::write(project.path("saved"), ipynb(cells)).unwrap();
         fs::rename(project.path("saved"), project.path("nb.ipynb")).unwrap();
         assert_eq!(count(&project, "nb.ipynb"), runs);

@@ -214,7 +214,7 @@ impl Generator {
     fn number(&mut self) -> String {
         let source = match (self.random.below(8), self.random.pick(&self.live)) {
             (0 | 7, _) if !self.is_pure => self.random.pick(SOURCES).unwrap().into(),
-            (1..6, Some(variable)) => variable.kind.read.replace('@', variable.name),
+            (1..=5, Some(variable)) => variable.kind.read.replace('@', variable.name),
             _ => return format!("{}i64", self.random.below(50)),
         };
         format!("(({source}) % 97)")

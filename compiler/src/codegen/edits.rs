@@ -76,7 +76,11 @@ fn file_call(number: usize, FileSite { call, .. }: &FileSite) -> Edit {
         format!("{marks}::file_call_{arity}({{ {RUNTIME}::__mark!({FILE_CALL_MARKER}{number});");
     let (before, after) = match call.argument {
         None => (format!("{start} {marks}::same("), format!(", ::{function}) }})")),
-        Some(_) => (format!("{start} ::{function} }})(&("), "),".into()),
+        // Unlike `&`, this does not follow the `Deref` of a type with its own method of that name.
+        Some(_) => {
+            let owner = function.rsplit_once("::").map_or(function, |(owner, _)| owner);
+            (format!("{start} ::{function} }})({marks}::receiver::<::{owner}>(&("), ")),".into())
+        }
     };
     let omitted = bytes.end..call.argument.unwrap_or(bytes.end);
     Edit { bytes, before, after, omitted, origin: Origin::Guess(Repair::NoFileCall(number)) }

@@ -49,7 +49,7 @@ impl Generator<'_> {
                     self.out.line(format!("__kale_{variable}.put(());"));
                 }
                 _ if found.has_slot() => self.unless_moved(index, variable, put),
-                _ if self.repairs.contains(&Repair::DropEarly(index)) => {
+                _ if self.repairs.contains(&Repair::DropEarly(variable)) => {
                     self.unless_moved(index, variable, format!("::core::mem::drop({name});"));
                 }
                 _ => self.unless_moved(index, variable, format!("&{name};")),

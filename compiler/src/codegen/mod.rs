@@ -38,7 +38,7 @@ pub(crate) enum Repair {
     Moved { unit: usize, variable: usize },
     /// Another variable of the unit borrows this one until the end of the notebook.
     Borrowed { unit: usize, variable: usize },
-    /// A variable of the unit that no later cell uses borrows one that a later cell does use.
+    /// This variable, which no later cell uses, borrows one that a later cell does use.
     DropEarly(usize),
     /// The `let` of this variable gives it no value.
     NoValue(usize),

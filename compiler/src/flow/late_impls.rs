@@ -2,8 +2,12 @@
 //!
 //! Only types could tell whether it does. These are the ways in which it can do so and still compile.
 
+use std::fs;
+use std::path::Path;
+
 use super::Flow;
 use super::items::{Item, ItemKind};
+use super::sites::SourceSite;
 use crate::diagnostic::{Code, Diagnostic};
 
 /// The type that an untyped number falls back to, and the others that it takes if no more `impl`s fit.
@@ -61,22 +65,20 @@ impl<'a> Header<'a> {
 }
 
 impl Flow {
-    /// Refuses a `*` import from a notebook's module, if a name in it may change what a cell above does.
+    /// Refuses a `*` import from the user's own code, if a name there may change what a cell above does.
     pub(super) fn check_late_glob(&self, item: &Item, beside: &[Item]) -> Option<Diagnostic> {
         let ItemKind::Import { is_glob: true, .. } = item.kind else { return None };
         let last_code = self.units.iter().rfind(|unit| unit.has_code())?.cell;
-        let is_repeat = self.scopes.named(&item.fingerprint).is_some();
-        let is_source = |it: &&Item| {
-            it.kind == ItemKind::Module
-                && it.names.iter().any(|name| item.facts.mentions.contains(name))
-        };
-        let module =
-            beside.iter().chain(self.scopes.live_items()).find(is_source).filter(|_| !is_repeat)?;
-        let words = Vec::from_iter(module.fingerprint.split(' '));
+        self.scopes.named(&item.fingerprint).is_none().then_some(())?;
+        let (origin, code) = self.origin_of_glob(item, beside)?;
+        let words = code.split(|it: char| !it.is_alphanumeric() && it != '_');
+        let words = Vec::from_iter(words.filter(|word| !word.is_empty()));
         let is_public = |name: &str| words.windows(3).any(|it| it[0] == "pub" && it[2] == name);
         let is_in_trait = |name: &str| {
             words.contains(&"trait")
-                && words.windows(3).any(|it| it[0] != "pub" && it[1] == "fn" && it[2] == name)
+                && words
+                    .windows(3)
+                    .any(|it| !["pub", "crate"].contains(&it[0]) && it[1] == "fn" && it[2] == name)
         };
         let is_imported = |name: &str| {
             self.scopes.live_items().any(|it| {
@@ -90,9 +92,7 @@ impl Flow {
                     && self.used_above.contains(**name)
             }
             false => {
-                is_in_trait(name)
-                    && self.called_above.contains(**name)
-                    && !is_imported(&module.names[0])
+                is_in_trait(name) && self.called_above.contains(**name) && !is_imported(&origin)
             }
         };
         let name = words.iter().find(captures)?;
@@ -100,6 +100,22 @@ impl Flow {
             format!("this `*` import also holds for the cells above it, which use `{name}`");
         let error = Diagnostic::error(Code::Unsupported, message).at(&item.span);
         Some(error.help(format!("move it above cell {last_code}, or import by name")))
+    }
+
+    /// The name and the code of the module, or of the path dependency, that `glob` imports from.
+    fn origin_of_glob(&self, glob: &Item, beside: &[Item]) -> Option<(String, String)> {
+        let is_named = |name: &String| glob.facts.mentions.contains(name);
+        let is_source = |it: &&Item| it.kind == ItemKind::Module && it.names.iter().any(is_named);
+        if let Some(module) = beside.iter().chain(self.scopes.live_items()).find(is_source) {
+            let sites = module.facts.sources.iter().map(|it| SourceSite::new(0, it, &self.folder));
+            let files = String::from_iter(sites.map(|site| code_in(&site.path)));
+            return Some((module.names[0].clone(), module.fingerprint.clone() + &files));
+        }
+        self.dependencies.crates.iter().find_map(|(key, dependency)| {
+            let name = Some(key.replace('-', "_")).filter(is_named)?;
+            let folder = Path::new(dependency.source.get("path")?.as_str()?);
+            Some((name, code_in(&folder.join("src"))))
+        })
     }
 
     /// Refuses `item`, which is about to be defined, if it may change what a cell above it does.
@@ -128,4 +144,20 @@ impl Flow {
                 .help(format!("move it to cell {cell}, so that both give the same result")),
         )
     }
+}
+
+/// The tokens of a Rust file, or of all those below a folder.
+fn code_in(path: &Path) -> String {
+    if path.symlink_metadata().is_ok_and(|it| it.is_dir()) {
+        return fs::read_dir(path)
+            .into_iter()
+            .flatten()
+            .flatten()
+            .map(|it| code_in(&it.path()))
+            .collect();
+    }
+    let text =
+        path.extension().filter(|&it| it == "rs").and_then(|_| fs::read_to_string(path).ok());
+    let tokens = text.and_then(|text| text.parse::<proc_macro2::TokenStream>().ok());
+    format!(" {}", tokens.unwrap_or_default())
 }

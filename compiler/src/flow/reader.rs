@@ -61,6 +61,7 @@ pub(crate) fn analyse(
     for &(number, section) in &outline.cells {
         let cell = notebook.cell(number);
         let commands = state.read(cell, reader.diagnostics);
+        reader.flow.dependencies.clone_from(&state.dependencies);
         if commands.forgets_variables {
             reader.live.clear();
             if !commands.forgets_items {

@@ -8,13 +8,14 @@ use crate::reach::Reach;
 /// Crates whose statics are caches, counters or thread pools, and which use nothing outside the
 /// process, except in the modules that [`trusted_effects`] names. `*` stands for any ending.
 const PURE_CRATES: &str = "core alloc compiler_builtins hashbrown std_detect panic_unwind unwind \
-    candle_* gemm* pulp dyn_stack half float8 safetensors tokenizers ndarray* matrixmultiply nalgebra simba faer* \
+    candle_core candle_nn candle_transformers candle_kernels candle_flash_attn \
+    gemm* pulp dyn_stack half float8 safetensors tokenizers ndarray* matrixmultiply nalgebra simba faer* \
     polars* rayon* crossbeam* num_cpus parking_lot* once_cell regex* aho_corasick memchr simdutf8 \
     ahash foldhash getrandom rand rand_* ppv_lite86 raw_cpuid cpufeatures sha1 sha2 crc32fast \
     log tracing tracing_core anyhow backtrace iana_time_zone \
     kale_nn kale_kernels kale_cuda kale_jobs kale_cluster kale_collective kale_datasets kale_tasks kale_s3";
 /// Crates whose statics are as harmless, but whose code is followed for its other effects.
-const STATELESS_CRATES: &str = "kale kale_core kale_train tokio* mio signal_hook_registry tempfile chrono jiff* time \
+const STATELESS_CRATES: &str = "kale kale_core kale_train tokio* mio signal_hook_registry tempfile memmap2 chrono jiff* time \
     plotters* font_kit ttf_parser image hyper* reqwest ureq* h2 rustls* ring aws_lc* indicatif console";
 
 /// Functions at which a walk stops, by the start of their names.
@@ -43,7 +44,6 @@ const STOPS: &[(&str, &[Effect])] = &[
         &[StartsProcess],
     ),
     ("std::env::vars", &[ReadsAllVariables]),
-    ("std::thread::scoped::ScopeData", &[JoinsThread]),
     (
         "log::set_logger log::set_boxed_logger tracing_core::dispatcher::set_global_default",
         &[SetsLogger],
@@ -51,6 +51,14 @@ const STOPS: &[(&str, &[Effect])] = &[
     (
         "rayon_core::registry::init_global_registry rayon_core::registry::set_global_registry",
         &[SetsProcessState],
+    ),
+    (
+        "kale_nn::nn::dropout::seed_dropout kale_nn::nn::dropout::set_dropout_state kale_nn::device::set_bf16",
+        &[SetsProcessState],
+    ),
+    (
+        "candle_core::safetensors::MmapedSafetensors::new candle_core::safetensors::MmapedSafetensors::multi",
+        &[ReadsFiles],
     ),
     ("kale_core::program::marks::workers_read_files", &[ReadsFiles]),
     ("kale_core::program::marks::workers_write_files", &[WritesFiles]),
@@ -77,7 +85,8 @@ const C_FUNCTIONS: &[(&str, &[Effect])] = &[
         &[WritesFiles],
     ),
     ("link linkat symlink symlinkat", &[WritesFiles, MakesLinks]),
-    ("write writev pwrite fflush fclose send shutdown flock kill", &[WritesToDescriptor]),
+    ("write writev pwrite fflush fclose send shutdown kill", &[WritesToDescriptor]),
+    ("flock lockf", &[WritesToDescriptor, LocksFile]),
     ("socket getaddrinfo gethostbyname", &[Network]),
     ("listen", &[Listens]),
     ("fork vfork posix_spawn posix_spawnp execv execve execvp system popen", &[StartsProcess]),
@@ -114,9 +123,10 @@ impl Trust {
     /// After a call into `krate`.
     pub fn within(self, krate: &str, is_local: bool) -> Trust {
         match self {
-            _ if self == Trust::Trusted || is_listed(STATELESS_CRATES, krate) => Trust::Trusted,
-            _ if is_standard(krate) => self,
+            Trust::Trusted => Trust::Trusted,
             _ if is_local => Trust::Own,
+            _ if is_listed(STATELESS_CRATES, krate) => Trust::Trusted,
+            _ if is_standard(krate) => self,
             _ => Trust::Foreign,
         }
     }
@@ -148,13 +158,14 @@ pub(super) fn plain_name(symbol: &str) -> String {
 }
 
 /// `krate` is the one whose object file has the symbol, which for generic code is the caller's.
-pub(super) fn rule(name: &str, krate: &str) -> Rule {
+pub(super) fn rule(name: &str, krate: &str, is_local: bool) -> Rule {
     let stop = STOPS.iter().find(|(starts, _)| starts.split(' ').any(|it| name.starts_with(it)));
-    match stop {
-        // A generic function may hold the notebook's own code, as `catch_unwind` does.
-        Some(_) if krate.is_empty() && name.starts_with("std::") => Rule::Follow,
+    // A generic function of std may hold the caller's code, as those that start a thread do.
+    match stop.filter(|_| is_standard(krate) || !name.starts_with("std::")) {
         Some((_, effects)) => Rule::Stop(effects),
-        None if is_listed(PURE_CRATES, krate) => Rule::Stop(trusted_effects(name, krate)),
+        None if !is_local && is_listed(PURE_CRATES, krate) => {
+            Rule::Stop(trusted_effects(name, krate))
+        }
         None => Rule::Follow,
     }
 }
@@ -168,12 +179,12 @@ fn trusted_effects(name: &str, krate: &str) -> &'static [Effect] {
         "ndarray_npy" => true,
         _ => {
             krate.starts_with("polars")
-                && has("polars_io:: scan Reader sink_ ::io::")
+                && has("polars_io:: polars_sql:: scan Reader ::sink ::io::")
                 && !has("drop_in_place")
         }
     };
     match is_about_files {
-        true if has("sink_ create_ write_npy write_npz save serialize_to") => &[WritesFiles],
+        true if has("::sink create_ write_npy write_npz save serialize_to") => &[WritesFiles],
         true => &[ReadsFiles],
         false => &[],
     }
@@ -184,6 +195,11 @@ pub(super) fn spawns_task(name: &str) -> bool {
     ["tokio::task::spawn::", "tokio::runtime::task::list::OwnedTasks"]
         .iter()
         .any(|it| name.starts_with(it))
+}
+
+/// Whether the function is part of `thread::scope`, which waits for its threads without `pthread_join`.
+pub(super) fn is_thread_scope(name: &str) -> bool {
+    name.starts_with("std::thread::scoped::scope") || name.ends_with("std::thread::scoped::Scope>")
 }
 
 /// Whether the function drops a trait object, and so calls a destructor that only a vtable names.
@@ -197,8 +213,9 @@ pub(super) fn is_destructor(name: &str) -> bool {
 
 /// Whether a writable static can carry a result from one cell to another.
 pub(super) fn is_state(name: &str, krate: &str, trust: Trust) -> bool {
-    let is_bookkeeping =
-        ["__kale", "__CALLSITE", "_cpuid::STORAGE", "DW.ref."].iter().any(|it| name.contains(it));
+    let is_bookkeeping = ["__kale_block_on", "__CALLSITE", "_cpuid::STORAGE", "DW.ref."]
+        .iter()
+        .any(|it| name.contains(it));
     trust != Trust::Trusted && !is_standard(krate) && !is_bookkeeping
 }
 

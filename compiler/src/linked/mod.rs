@@ -112,7 +112,11 @@ impl Graph<'_> {
             if trust == Trust::Own && known::spawns_task(&name) {
                 node.own.reach.effects.insert(Effect::SpawnsThread);
             }
-            if let Rule::Stop(effects) = known::rule(&name, &krate) {
+            if known::is_thread_scope(&name) {
+                node.own.reach.effects.insert(Effect::JoinsThread);
+            }
+            let is_local = krate.is_empty() || self.local_crates.contains(&krate);
+            if let Rule::Stop(effects) = known::rule(&name, &krate, is_local) {
                 let counts =
                     |it: &&Effect| **it != Effect::ReadsStandardInput || trust == Trust::Own;
                 node.own.reach.effects.extend(effects.iter().filter(counts));
@@ -127,7 +131,6 @@ impl Graph<'_> {
             if known::is_destructor(&name) && !self.objects.is_code(section) {
                 node.own.vtable_destructors.push(next);
             }
-            let is_local = krate.is_empty() || self.local_crates.contains(&krate);
             let next_trust = trust.within(&krate, is_local);
             if self.objects.is_writable(next) && known::is_state(&name, &krate, next_trust) {
                 node.own.reach.statics.insert(symbol.into(), known::short_name(&name, &krate));

@@ -22,9 +22,15 @@ pub(crate) enum Usage {
 use Usage::{CreateFolders, Read, Write};
 
 /// A full path, the number of arguments, and the use of each leading argument that is a path.
+/// The paths of [`SAVE_TENSORS`] and of methods start at the second argument.
 type Function = (&'static str, usize, &'static [Usage]);
 
+const SAVE_TENSORS: Function = ("candle_core::safetensors::save", 2, &[Write]);
+/// Any `x.save(path)` is taken for this, until rustc refutes that.
+const SAVE_WEIGHTS: Function = ("candle_nn::VarMap::save", 2, &[Write]);
 const FUNCTIONS: &[Function] = &[
+    SAVE_TENSORS,
+    ("candle_core::safetensors::load", 2, &[Read]),
     ("std::fs::read", 1, &[Read]),
     ("std::fs::read_to_string", 1, &[Read]),
     ("std::fs::read_dir", 1, &[Read]),
@@ -68,7 +74,8 @@ impl Scanner<'_> {
     pub(super) fn note_file_function(&mut self, call: &syn::ExprCall) {
         let found = self.callee(call).and_then(|path| FUNCTIONS.iter().find(|it| it.0 == path));
         if let Some(function) = found.filter(|it| it.1 == call.args.len()) {
-            self.note_file_call(function, &call.func, None, call.args.iter());
+            let paths = call.args.iter().skip((*function == SAVE_TENSORS).into());
+            self.note_file_call(function, &call.func, None, paths);
         }
     }
 
@@ -77,12 +84,14 @@ impl Scanner<'_> {
         while let Expr::MethodCall(inner) = start {
             start = &inner.receiver;
         }
-        let Expr::Call(start) = start else { return };
-        let Some(start) = self.callee(start).filter(|_| call.args.len() == 1) else { return };
         let method = format!("::{}", call.method);
-        if let Some((_, function)) =
-            METHODS.iter().find(|it| it.0 == start && it.1.0.ends_with(&method))
-        {
+        let function = match start {
+            Expr::Call(start) => self.callee(start).and_then(|start| {
+                Some(&METHODS.iter().find(|it| it.0 == start && it.1.0.ends_with(&method))?.1)
+            }),
+            _ => (call.method == "save").then_some(&SAVE_WEIGHTS),
+        };
+        if let Some(function) = function.filter(|_| call.args.len() == 1) {
             let argument = call.args[0].span().byte_range().start;
             self.note_file_call(function, &call.receiver, Some(argument), call.args.iter());
         }

@@ -122,6 +122,9 @@ impl Scanner<'_> {
         match expr {
             Expr::Lit(literal) => match &literal.lit {
                 Lit::Str(text) => Text::literal(&text.value()),
+                Lit::Int(number) if !number.suffix().starts_with('f') => {
+                    Text::literal(number.base10_digits())
+                }
                 _ => Text::unknown(),
             },
             Expr::Path(path) => path
@@ -130,7 +133,7 @@ impl Scanner<'_> {
                 .map_or_else(Text::unknown, |name| self.text_named(&name_of(name))),
             Expr::Reference(inner) if inner.mutability.is_none() => self.text_of(&inner.expr),
             Expr::Paren(inner) => self.text_of(&inner.expr),
-            Expr::Binary(sum) if matches!(sum.op, BinOp::Add(_)) => {
+            Expr::Binary(sum) if matches!(sum.op, BinOp::Add(_)) && is_string(expr) => {
                 self.text_of(&sum.left).then(self.text_of(&sum.right))
             }
             Expr::MethodCall(call) if CONVERSIONS.iter().any(|name| call.method == name) => {
@@ -181,6 +184,20 @@ impl Scanner<'_> {
             text = text.then(part);
         }
         Some(text)
+    }
+}
+
+/// Whether `expr` is plainly a string, so that a `+` in it is no sum of numbers.
+fn is_string(expr: &Expr) -> bool {
+    match expr {
+        Expr::Lit(literal) => matches!(literal.lit, Lit::Str(_)),
+        Expr::Binary(sum) => is_string(&sum.right) || is_string(&sum.left),
+        Expr::MethodCall(call) => {
+            ["to_string", "to_owned", "as_str"].iter().any(|it| call.method == it)
+        }
+        Expr::Reference(_) | Expr::Macro(_) => true,
+        Expr::Call(call) => is_constructor(&call.func),
+        _ => false,
     }
 }
 

@@ -162,7 +162,7 @@ impl<'a> Types<'a> {
         // Closing a socket or releasing a lock calls nothing that has an effect by itself.
         let maker = findings.reaches.cells.get(&flow.variables[variable].unit);
         let may_hold = maker.is_some_and(|it| {
-            it.has_any(&[Effect::Network, Effect::StartsProcess, Effect::WritesToDescriptor])
+            it.has_any(&[Effect::Network, Effect::StartsProcess, Effect::LocksFile])
                 || !it.statics.is_empty()
         });
         let is_shared = is_any(&[
@@ -171,6 +171,7 @@ impl<'a> Types<'a> {
             "Ref<",
             "RefMut<",
             "Guard",
+            "Pipe",
             "Sender<",
             "Receiver<",
             "dyn ",

@@ -26,7 +26,7 @@ impl Record {
             Event::Rerun { step, reason } => {
                 self.change(step, |step| _ = step.reason.get_or_insert_with(|| reason.clone()));
             }
-            Event::Stored { task, values } => {
+            Event::Stored { task, values, .. } => {
                 for step in self.steps.iter_mut().filter(|step| step.task == *task) {
                     let own = values.iter().filter(|value| value.port.step == step.name);
                     step.values = own.cloned().collect();

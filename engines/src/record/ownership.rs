@@ -47,9 +47,9 @@ impl<'a> Owner<'a> {
         // Many editors, and git, replace a file in order to change it. Then only its content tells.
         let then = self.path.with_file_name(&run.notebook);
         let now = || self.pipeline.get_or_init(|| Pipeline::open(&self.path));
-        let is_step =
-            |step: &&super::StepRecord| now().plan().steps.iter().any(|it| it.name == step.name);
-        let shared_steps = || run.steps.iter().filter(is_step).count();
+        let steps = || &now().plan().steps;
+        let keeps_steps =
+            || run.steps.iter().all(|old| steps().iter().any(|it| it.name == old.name));
         let shares_a_cell = || {
             let Some(old) = self.history.notebook_of(run) else { return then == self.path };
             let is_kept = |source: &String| {
@@ -58,8 +58,11 @@ impl<'a> Owner<'a> {
             Pipeline::open(&old).cells().iter().any(|cell| is_kept(&cell.source))
         };
         match then == self.path {
-            true => now().plan().steps.is_empty() || shared_steps() > 0 || shares_a_cell(),
-            false => !then.exists() && shared_steps() == run.steps.len() && shares_a_cell(),
+            true => {
+                let has_same_steps = steps().len() == run.steps.len() && keeps_steps();
+                steps().is_empty() || has_same_steps || shares_a_cell()
+            }
+            false => !then.exists() && keeps_steps() && shares_a_cell(),
         }
     }
 }

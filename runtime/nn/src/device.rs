@@ -16,6 +16,8 @@ thread_local! {
 
 /// Turns mixed precision on or off for this thread. With it, convolutions and dense layers multiply
 /// their `f32` inputs and weights in bf16. The weights themselves, and all else, stay `f32`.
+// The compiler finds the calls of this function by its symbol.
+#[inline(never)]
 pub fn set_bf16(is_on: bool) {
     IS_BF16.set(is_on);
 }

@@ -58,7 +58,11 @@ pub(crate) fn main(args: &[String]) -> ExitCode {
     let outcome = match &launch.jobs {
         Some(verb) => tend_jobs(&launch, verb, &observer).map(|()| {
             // No step's event tells of this task's success, and the run's outcome depends on it.
-            observer(Event::Stored { task: launch.name.clone(), values: Vec::new() });
+            observer(Event::Stored {
+                task: launch.name.clone(),
+                values: Vec::new(),
+                writes_again: false,
+            });
             true
         }),
         None => retry::run(&launch, || run_cells(&launch, &observer)),

@@ -126,7 +126,8 @@ fn runtime() -> io::Result<&'static Runtime> {
     static RUNTIME: OnceLock<io::Result<Runtime>> = OnceLock::new();
     let runtime = RUNTIME.get_or_init(|| {
         let mut builder = tokio::runtime::Builder::new_multi_thread();
-        builder.worker_threads(1).thread_name("kale-s3").enable_all().build()
+        builder.worker_threads(1).thread_name("kale-s3").on_thread_start(kale_core::trace::pause);
+        builder.enable_all().build()
     });
     runtime.as_ref().map_err(|error| io::Error::other(error.to_string()))
 }

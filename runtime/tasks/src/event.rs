@@ -47,6 +47,9 @@ pub enum Event {
         task: String,
         /// Its outputs.
         values: Vec<Value>,
+        /// Whether it has written files, and other trials of a sweep cannot reuse its result.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        writes_again: bool,
     },
     /// A step has printed a line. Only its last line, and a part of a very long one, can lack
     /// the line break.

@@ -68,6 +68,8 @@ fn read(dataset: &Dataset, split: Split) -> Result<(Tensor, Tensor)> {
         Split::Train => &dataset.train,
         Split::Test => &dataset.test,
     };
+    // The files are verified by their checksums, so where they come from is no input.
+    let _hidden = kale_core::trace::hide();
     let places = Places::from_environment(Some(Run::current()?.store.clone()));
     let mut pixels = places.read(dataset, &part.images).map_err(failure)?;
     pixels.drain(..IMAGES_HEADER);

@@ -72,7 +72,7 @@ impl Args {
 }
 
 enum News {
-    Stored { run: String, task: String },
+    Stored { run: String, task: String, writes_again: bool },
     Ended(Box<Result<Record>>),
 }
 
@@ -85,7 +85,9 @@ pub fn run(
     let (plan, book) = (launcher.pipeline.plan(), launcher.pipeline.book());
     let has_store = launcher.target.is_none() || launcher.settings.store.is_some();
     let mut sweep = Sweep::new(plan, book, grid, has_store);
-    let most = cap(launcher, &sweep);
+    let clash = sweep.clash(plan, book, launcher.target.is_none());
+    let (mut most, mut has_clash) = (cap(launcher, clash), clash.is_some());
+    let shares_files = launcher.target.is_none() || !plan.metadata.volumes.is_empty();
     let (id, stop) = (record::sweep_id(), &super::stop_on_interrupt());
     let (sender, inbox) = mpsc::channel();
     let (mut runs, mut errors, submitting) = (Vec::new(), Vec::new(), &Mutex::new(()));
@@ -103,9 +105,9 @@ pub fn run(
                 output::status("Started", title(index));
                 scope.spawn(move || {
                     let observer = &mut |run: &Record, event: &Event| {
-                        if let Event::Stored { task, .. } = event {
+                        if let &Event::Stored { ref task, writes_again, .. } = event {
                             let (run, task) = (run.store_id().into(), task.clone());
-                            let _ = sender.send((index, News::Stored { run, task }));
+                            let _ = sender.send((index, News::Stored { run, task, writes_again }));
                         }
                     };
                     let ended = run_trial(launcher, &trial, stop, submitting, observer);
@@ -117,7 +119,11 @@ pub fn run(
             }
             let (index, ended) = match inbox.recv().expect("this thread has a sender") {
                 (index, News::Ended(ended)) => (index, *ended),
-                (index, News::Stored { run, task }) => {
+                (index, News::Stored { run, task, writes_again }) => {
+                    // No other trial has started yet, since each waits for a common task.
+                    if writes_again && shares_files && !has_clash && sweep.is_common(&task) {
+                        (most, has_clash) = (cap(launcher, Some(&task)), true);
+                    }
                     sweep.stored(index, &run, &task);
                     continue;
                 }
@@ -163,10 +169,8 @@ pub fn run(
 }
 
 /// Trials must not read each other's files.
-fn cap(launcher: &Launcher<'_>, sweep: &Sweep) -> usize {
+fn cap(launcher: &Launcher<'_>, clash: Option<&str>) -> usize {
     let asked = launcher.args.sweep.parallel_trials.map(NonZero::get);
-    let (plan, book) = (launcher.pipeline.plan(), launcher.pipeline.book());
-    let clash = sweep.clash(plan, book, launcher.target.is_none());
     let Some(step) = clash else { return asked.unwrap_or(USUAL_PARALLEL) };
     let risk = format!("`{step}` may change the same file or server in each trial");
     match asked {

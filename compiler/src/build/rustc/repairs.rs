@@ -27,16 +27,17 @@ impl Interpreter<'_> {
             .into_iter()
             .find_map(|it| if let Origin::Guess(repair) = it { Some(repair) } else { None });
         let is_borrowed = BORROWED.contains(&error.code());
-        let hands_on = |(origin, _): &(Origin, _)| match *origin {
-            Origin::HandsOn { unit, .. } if is_borrowed => Some(Repair::DropEarly(unit)),
-            _ => None,
-        };
-        match guess.or_else(|| origins.iter().find_map(hands_on)) {
+        match guess {
             Some(Repair::Moved { unit, variable }) if is_borrowed => {
                 return vec![Repair::Borrowed { unit, variable }];
             }
             Some(repair) => return vec![repair],
             None => {}
+        }
+        for (origin, _) in origins.iter().filter(|_| is_borrowed) {
+            if let Origin::HandsOn { unit, .. } = *origin {
+                return self.borrowers(error, unit).into_iter().map(Repair::DropEarly).collect();
+            }
         }
         let Some((Origin::Copied(span) | Origin::StandsFor(span), _)) = origins.first() else {
             return Vec::new();
@@ -64,6 +65,17 @@ impl Interpreter<'_> {
             repairs.push(Repair::SettleReceiver(unit, receiver, *kind));
         }
         repairs
+    }
+
+    /// The variables of `unit` whose destructors, by `error`, still need a borrow. All, if it names none.
+    fn borrowers(&self, error: &Message, unit: usize) -> Vec<usize> {
+        let is_named = |&id: &usize| {
+            let words = format!("when `{}` is dropped", self.flow.variables[id].name);
+            error.spans.iter().flat_map(|span| &span.label).any(|label| label.contains(&words))
+        };
+        let all = &self.flow.units[unit].defines;
+        let named = Vec::from_iter(all.iter().copied().filter(is_named));
+        if named.is_empty() { all.to_vec() } else { named }
     }
 
     fn is_in_item(&self, span: &Span) -> bool {

@@ -26,6 +26,7 @@ use std::sync::{LazyLock, OnceLock};
 
 use k8s_openapi::api::core::v1::Pod;
 use kale_core::context::STORE_VARIABLE;
+use kale_core::trace;
 use kale_jobs::backend::{Backend, Place, RUN_ENDED, Record, Seat, Watch};
 use kale_jobs::{Compute, Error, Result};
 use kale_pod::admission::Admission;
@@ -53,13 +54,21 @@ use crate::pods::Patience;
 
 static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
     let mut builder = Builder::new_multi_thread();
-    builder.worker_threads(1).thread_name("kale-cluster").enable_all();
+    builder
+        .worker_threads(1)
+        .thread_name("kale-cluster")
+        .on_thread_start(trace::pause)
+        .enable_all();
     builder.build().expect("a thread can be started")
 });
 
 /// Waits on a thread of its own, because the calling cell may be inside another runtime.
 fn block_on<T: Send>(work: impl Future<Output = T> + Send) -> T {
-    let done = std::thread::scope(|scope| scope.spawn(|| RUNTIME.block_on(work)).join());
+    let wait = || {
+        trace::pause();
+        RUNTIME.block_on(work)
+    };
+    let done = std::thread::scope(|scope| scope.spawn(wait).join());
     done.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }
 

@@ -47,6 +47,12 @@ pub fn same<F>(written: F, _expected: F) -> F {
     written
 }
 
+/// Compiles only if `value` is a `T` or a plain pointer to one.
+#[inline(always)]
+pub fn receiver<T>(value: &impl std::borrow::Borrow<T>) -> &T {
+    value.borrow()
+}
+
 /// Wraps a file function whose path the compiler has read from the source.
 #[inline(always)]
 pub fn file_call_1<A, R>(function: impl FnOnce(A) -> R) -> impl FnOnce(A) -> R {

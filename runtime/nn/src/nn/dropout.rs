@@ -19,6 +19,8 @@ thread_local! {
 
 /// Fixes the masks that this thread draws from now on. Any change in an argument gives unrelated ones.
 /// A loop that calls this before each step can resume at any step, with no state to save.
+// The compiler finds the calls of this function by its symbol.
+#[inline(never)]
 pub fn seed_dropout(seed: u64, rank: u64, step: u64) {
     STATE.set([seed, rank, step, 0]);
 }
@@ -29,6 +31,7 @@ pub fn dropout_state() -> [u64; 4] {
 }
 
 /// Goes on from a [`dropout_state`].
+#[inline(never)]
 pub fn set_dropout_state(state: [u64; 4]) {
     STATE.set(state);
 }

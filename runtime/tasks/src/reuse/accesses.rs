@@ -28,33 +28,29 @@ impl Results<'_> {
                 receipt.flaw.take().or(has_any.then(|| "its program keeps no trace".into()));
             return;
         };
-        let starts_process = effects.process && accesses.process;
         let outside = [
-            (effects.network && accesses.network, Impurity::Network),
-            (starts_process, Impurity::Process),
+            (accesses.network, Impurity::Network),
+            (accesses.process, Impurity::Process),
             (effects.is_opaque, Impurity::SharedLibrary),
         ];
         let outside = outside.into_iter().find_map(|(has, impurity)| has.then_some(impurity));
         receipt.impurity = outside.or(receipt.impurity.take());
-        let names = accesses.variables.iter().filter(|_| effects.reads_variables);
-        for name in names.filter(|name| !name.starts_with(OWN_VARIABLES)) {
+        for name in accesses.variables.iter().filter(|name| !name.starts_with(OWN_VARIABLES)) {
             receipt.variables.insert(name.clone(), self.digest_of_variable(name));
         }
 
         let mut inspector = Inspector::new(self.folder, effects.reads_times);
-        if effects.uses_files {
-            receipt.flaw = receipt.flaw.take().or(accesses.gap.clone());
-            let own = self.own_places();
-            let mut files = Vec::from_iter(&accesses.files);
-            files.retain(|(path, _)| !own.iter().any(|own| path.starts_with(own)));
-            // What is written comes first, since it explains changes to what is read.
-            files.sort_by_key(|&(path, access)| (!access.has(Access::WRITE), path));
-            files
-                .into_iter()
-                .for_each(|(path, &access)| add_file(&mut inspector, path, access, receipt));
-        }
+        receipt.flaw = receipt.flaw.take().or(accesses.gap.clone());
+        let own = self.own_places();
+        let mut files = Vec::from_iter(&accesses.files);
+        files.retain(|(path, _)| !own.iter().any(|own| path.starts_with(own)));
+        // What is written comes first, since it explains changes to what is read.
+        files.sort_by_key(|&(path, access)| (!access.has(Access::WRITE), path));
+        files
+            .into_iter()
+            .for_each(|(path, &access)| add_file(&mut inspector, path, access, receipt));
         // No trace shows what a child process uses, so the source is the best evidence.
-        for path in effects.named.iter().filter(|_| starts_process || effects.is_opaque) {
+        for path in effects.named.iter().filter(|_| accesses.process || effects.is_opaque) {
             let state = inspector.look(path, Depth::Content);
             if !state.is_absent() && !receipt.wrote.contains_key(path) {
                 receipt.seen.entry(path.clone()).or_insert(state);

@@ -30,6 +30,8 @@ pub fn earlier_output<T: Store<M>, M>(run: &str, name: &str) -> io::Result<T> {
     if run.is_empty() || !run.chars().all(|c| c.is_ascii_alphanumeric() || c == '-') {
         return Err(io::Error::other(format!("`{run}` is no run's id; `kale-rs runs` lists them")));
     }
+    // A run's outputs never change, so they are no input that must be checked.
+    let _hidden = kale_core::trace::hide();
     // A kernel belongs to no run, but works beside the notebook's history.
     let (own, beside) = (Run::current()?, Directory::new(".kale")?);
     for store in [&*own.store, &beside as &dyn Storage] {

@@ -61,7 +61,15 @@ impl Results<'_> {
                 all = all.zip(serde_json::from_slice(&json)?).map(|(all, own)| all.with(own));
             }
         }
-        self.take_in(all.as_ref(), &recipe.effects, receipt);
+        let effects = &recipe.effects;
+        if let Some(all) = &mut all {
+            // A worker's trace also holds the runtime's own work, such as the rendezvous.
+            all.network &= effects.network;
+            all.process &= effects.process;
+            all.variables.retain(|_| effects.reads_variables);
+            all.files.retain(|_, _| effects.uses_files);
+        }
+        self.take_in(all.as_ref(), effects, receipt);
         receipt.awaits_jobs = false;
         self.keep_files(receipt)?;
         receipt.write(self.store)

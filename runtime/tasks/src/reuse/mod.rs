@@ -125,6 +125,15 @@ impl Turn<'_> {
         (self.attempt.observer)(event);
     }
 
+    fn tell_stored(&self, receipt: &Receipt) {
+        let is_impure = receipt.impurity.is_some() && self.recipe.tagged != Some(true);
+        self.tell(Event::Stored {
+            task: self.recipe.task.clone(),
+            values: receipt.values.clone(),
+            writes_again: !receipt.wrote.is_empty() && (is_impure || receipt.flaw.is_some()),
+        });
+    }
+
     fn warn(&self, text: String) {
         self.tell(Event::Note { text: format!("warning: `{}` {text}", self.recipe.steps[0]) });
     }
@@ -167,7 +176,7 @@ impl Turn<'_> {
             self.tell(Event::Note { text });
         }
         events.events().try_for_each(|event| event.map(|event| self.tell(event)))?;
-        self.tell(Event::Stored { task: self.recipe.task.clone(), values: receipt.values });
+        self.tell_stored(&receipt);
         Ok(())
     }
 
@@ -207,8 +216,7 @@ impl Turn<'_> {
         }
         results.settle_jobs();
         if report.is_some() {
-            let values = std::mem::take(&mut self.receipt.values);
-            self.tell(Event::Stored { task: recipe.task.clone(), values });
+            self.tell_stored(&self.receipt);
         }
         report.is_some()
     }
