@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use crate::behaviour::id_of;
 use crate::support::{Project, ipynb, of_steps, repository};
 
-const RELEASES: [&str; 3] = ["record-1", "record-2", "value-2"];
+const RELEASES: &[&str] = &["0.1.0"];
 
 fn fixture(release: &str, name: &str) -> PathBuf {
     repository().join("tests/fixtures").join(release).join(name)
@@ -30,7 +30,7 @@ fn open(release: &str, project: Project) -> (Project, Directory, Value) {
 
 #[test]
 fn records_values_and_jobs_open() {
-    for release in RELEASES {
+    for &release in RELEASES {
         let (project, _history, run) = open(release, Project::empty());
         assert_eq!((&run["status"], &run["metrics"]), (&json!("succeeded"), &json!({"sum": 9.0})));
         assert_eq!(of_steps(&run, "stdout"), json!(["made\n", "", "9\n"]));
@@ -57,7 +57,7 @@ fn records_values_and_jobs_open() {
 
 #[test]
 fn transcripts_and_lists_of_files_open() {
-    for release in ["record-1", "record-2"] {
+    for &release in RELEASES {
         let (text, mut reader) =
             (fs::read_to_string(fixture(release, "transcript")), Reader::default());
         let events: Vec<_> = text.unwrap().lines().filter_map(|line| reader.event(line)).collect();
@@ -67,7 +67,7 @@ fn transcripts_and_lists_of_files_open() {
             "{events:?}"
         );
     }
-    let listing = Listing::read(File::open(fixture("record-1", "files.json")).unwrap()).unwrap();
+    let listing = Listing::read(File::open(fixture("0.1.0", "files.json")).unwrap()).unwrap();
     assert_eq!(listing.entries.len(), 4);
 }
 
@@ -79,7 +79,7 @@ fn results_and_directories_open_and_newer_formats_are_refused() {
         print!("{} {numbers:?}", std::fs::read_to_string(folder.join("sub/a.txt"))?);
         assert!(kale::earlier_output::<Vec<u64>>(run, "numbers").is_err());"#;
     let project = Project::new(&[("pipeline-parameters", "let run = \"\";"), ("step:load", load)]);
-    let (project, history, run) = open("record-2", project);
+    let (project, history, run) = open("0.1.0", project);
     let (id, given) = (id_of(&run), &format!("run={}", id_of(&run)));
     let loaded = project.kale(&["run", "nb.ipynb", "--json", "-p", given]).success().json();
     assert_eq!(loaded["steps"][0]["stdout"], "a [1, 2, 3]");
@@ -107,7 +107,7 @@ fn a_value_of_the_notebook_s_own_type_opens() {
         if let [Mark::Dot, Mark::At(Point { x, y })] = &marks[..] { print!("{x} {y}") }"#;
     let cells =
         [("functions", types), ("pipeline-parameters", "let run = \"\";"), ("step:load", load)];
-    let (project, _history, run) = open("value-2", Project::new(&cells));
+    let (project, _history, run) = open("0.1.0", Project::new(&cells));
     let given = &format!("run={}", id_of(&run));
     let loaded = project.kale(&["run", "nb.ipynb", "--json", "-p", given]).success().json();
     assert_eq!(loaded["steps"][0]["stdout"], "1 2");

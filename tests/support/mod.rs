@@ -33,7 +33,8 @@ pub fn python() -> Command {
 /// Says that a test, or part of one, has not run. `eprintln!` would be captured.
 pub fn skipped(what: &str) {
     use std::io::Write;
-    writeln!(std::io::stderr(), "skipped: {what}").unwrap();
+    // One write, so that no other test's output splits the line.
+    std::io::stderr().write_all(format!("skipped: {what}\n").as_bytes()).unwrap();
 }
 
 /// Whether the long tests run. If not, this says that `what` is skipped.

@@ -252,7 +252,7 @@ mod tests {
     use super::*;
     use crate::record::StepStatus;
 
-    const BEGIN: [&str; 2] = ["[kale] transcript 1", r#"[kale] {"event":"started","step":"a"}"#];
+    const BEGIN: [&str; 2] = ["[kale] transcript 2", r#"[kale] {"event":"started","step":"a"}"#];
     const SUCCEEDED: &str = r#"[kale] {"event":"succeeded","step":"a","seconds":1.0}"#;
     const FAILED: &str = r#"[kale] {"event":"failed","failure":{"step":"a","message":"no","place":null},"seconds":1.0}"#;
 

@@ -8,10 +8,10 @@ use std::sync::Arc;
 
 pub use export::export;
 use kale_core::context::run_key;
-use kale_core::digest::{self, Hashing};
+use kale_core::digest::Hashing;
 use kale_core::storage::{Directory, Storage};
 use kale_core::task::value_path;
-use kale_tasks::{Port, Value};
+use kale_tasks::Value;
 
 use crate::cluster::{Reader, Volume, open_store};
 use crate::record::{History, LOCAL_ENGINE, Record};
@@ -114,29 +114,4 @@ impl RunStore {
             Way::Pod(volume) => volume.remove(ids).await,
         }
     }
-}
-
-/// The values of `run`. A record of the first format does not list them, but its folder does.
-pub fn values_of(history: &History, run: &Record) -> Vec<Value> {
-    if run.version > 1 || run.engine != LOCAL_ENGINE {
-        return run.values();
-    }
-    let read = |path: &Path| {
-        let name = path.file_name()?.to_str()?;
-        let (variable, cell) = name.trim_end_matches('x').rsplit_once('_')?;
-        let port = Port {
-            name: name.into(),
-            variable: variable.into(),
-            step: format!("cell_{cell}"),
-            position: cell.parse().ok()?,
-            ..Port::default()
-        };
-        let content = digest::copy(std::fs::File::open(path).ok()?, std::io::sink()).ok()?;
-        Some(Value { port, content })
-    };
-    let files = std::fs::read_dir(history.root().join(run_key(&run.id, "values")));
-    let mut values: Vec<Value> =
-        files.into_iter().flatten().filter_map(|it| read(&it.ok()?.path())).collect();
-    values.sort_by_key(|value| value.port.position);
-    values
 }

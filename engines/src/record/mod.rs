@@ -47,7 +47,6 @@ pub struct Record {
     /// The notebook's file name.
     pub notebook: String,
     /// What identifies that file whatever it is renamed to.
-    #[serde(default)]
     pub file_id: Option<String>,
     /// The name of what runs it, which may be an engine that only a later kale-rs has.
     pub engine: String,
@@ -68,22 +67,18 @@ pub struct Record {
     /// Where a cluster has it.
     pub remote: Option<Remote>,
     /// The names of the parameters that the user has set.
-    #[serde(default)]
     pub given: Vec<String>,
     /// The image of its pods, by digest.
     pub image: Option<String>,
     /// The address of a cluster's store.
     pub store: Option<String>,
     /// The run that it continues, then the one which that continued, and so on.
-    #[serde(default)]
     pub resumed: Vec<String>,
     /// The id of the sweep of which it is a trial.
     pub sweep: Option<String>,
     /// Whether it can start jobs, or use those of earlier runs.
-    #[serde(default)]
     pub uses_jobs: bool,
     /// Whether its notebook loads outputs of earlier runs.
-    #[serde(default)]
     pub reads_runs: bool,
     /// The files that go beside a new record, by name.
     #[serde(skip)]
@@ -108,10 +103,8 @@ pub struct StepRecord {
     /// Why it failed.
     pub failure: Option<Failure>,
     /// Its cells.
-    #[serde(default)]
     pub cells: Vec<usize>,
     /// The steps that it waits for.
-    #[serde(default)]
     pub needs: Vec<String>,
     /// A digest of its task's code, with the items and crates that it uses.
     pub code: Option<String>,
@@ -125,7 +118,6 @@ pub struct StepRecord {
     /// Why it ran, though earlier results were asked for.
     pub reason: Option<String>,
     /// The values that it has stored.
-    #[serde(default)]
     pub values: Vec<Value>,
     /// Whether the run was for another step alone.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]

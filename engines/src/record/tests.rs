@@ -91,14 +91,14 @@ fn two_followers_double_no_line() {
 fn a_newer_or_damaged_record_is_named_and_hides_no_other() {
     let folder = tempfile::tempdir().unwrap();
     let history = History::of(folder.path());
-    let version_1 = include_str!("sample_v1.json");
-    for (id, text) in [("newer", r#"{"version": 3}"#), ("damaged", "{"), ("old", version_1)] {
+    let whole = &*serde_json::to_string(&record("local")).unwrap();
+    for (id, text) in [("newer", r#"{"version": 3}"#), ("damaged", "{"), ("whole", whole)] {
         history.reserve(id).unwrap();
         fs::write(history.file(id, "run.json"), text).unwrap();
     }
     let (records, errors) = history.list().unwrap();
     assert_eq!((records.len(), errors.len()), (1, 2));
-    assert_eq!(records[0].metrics["accuracy"], Some(0.5));
+    assert_eq!(records[0].id, "whole");
     assert!(history.load("newer").unwrap_err().to_string().contains("upgrade"));
     assert!(history.load("damaged").unwrap_err().to_string().contains("is damaged"));
 }

@@ -39,7 +39,7 @@ impl Story {
 pub struct Report<'a> {
     run: &'a Record,
     story: &'a Story,
-    /// A record of the first format has no copy of its notebook.
+    /// `None` if the record's copy of the notebook is missing or unreadable.
     notebook: Option<(PathBuf, Pipeline)>,
 }
 

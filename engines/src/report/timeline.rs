@@ -8,7 +8,7 @@ use crate::record::{Record, StepRecord, StepStatus};
 
 struct Attempt {
     step: String,
-    /// In seconds since 1970. A record of the first format has no such times, and gives 0.
+    /// In seconds since 1970.
     start: f64,
     /// `None` if its end was not seen.
     seconds: Option<f64>,

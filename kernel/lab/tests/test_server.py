@@ -82,9 +82,9 @@ def test_names_and_values_stay_text(server):
 
 
 def test_of_a_long_log_the_end_is_kept(server):
-    record = {"version": 1, "id": "1", "pipeline": "p", "notebook": "long.ipynb", "engine": "local"}
+    record = {"version": 2, "id": "1", "pipeline": "p", "notebook": "long.ipynb", "engine": "local"}
     record.update(status="failed", started="2026-01-01T00:00:00Z", steps=[], errors=[])
-    record.update(parameters={}, metrics={})
+    record.update(parameters={}, metrics={}, given=[], resumed=[], uses_jobs=False, reads_runs=False)
     lines = [{"event": "note", "text": f"{n} " + "x" * 100_000} for n in range(50)]
     folder = write(server.root / "log/long.ipynb", NOTEBOOK).parent
     write(folder / ".kale/runs/1/run.json", json.dumps(record))

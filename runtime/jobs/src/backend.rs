@@ -100,10 +100,8 @@ pub struct Place {
     /// The number of hosts.
     pub hosts: usize,
     /// A command such as `mpirun -np 4`, with which the only host starts the workers elsewhere.
-    #[serde(default)]
     pub launcher: Vec<String>,
     /// The number of pods in which the launcher starts them.
-    #[serde(default)]
     pub carriers: usize,
 }
 
@@ -131,16 +129,12 @@ pub struct Record {
     /// The number of workers on all hosts together.
     pub workers: usize,
     /// How often all workers may be started again after a failure.
-    #[serde(default)]
     pub restarts: usize,
     /// What it asks of a cluster.
-    #[serde(default)]
     pub compute: Compute,
     /// For a job from a ready-made image, what its pods run. Such a job has no supervisors.
-    #[serde(default)]
     pub command: Option<Vec<String>>,
     /// For a job on GPUs, the build that its workers run. Their supervisors run the ordinary one.
-    #[serde(default)]
     pub cuda_program: Option<PathBuf>,
     /// Where it runs.
     pub place: Place,

@@ -53,8 +53,7 @@ pub fn kept_parameters(args: &Args, plan: &Plan, earlier: &[Option<Record>]) -> 
     };
     let mut kept = run.parameters.clone();
     kept.retain(|name, _| {
-        // The first format does not tell which were given.
-        (run.version == 1 || run.given.contains(name))
+        run.given.contains(name)
             && plan.parameters.iter().any(|it| it.name == *name)
             && args.parameters.iter().all(|(given, _)| given != name)
             && args.sweep.axes.iter().all(|(swept, _)| swept != name)

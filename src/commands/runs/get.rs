@@ -35,7 +35,7 @@ pub struct Args {
 
 pub fn main(args: Args) -> Result {
     let (scope, run) = super::find_fresh(&args.run, &args.within, &args.settings)?;
-    let values = outputs::values_of(&scope.history, &run);
+    let values = run.values();
     let (Some(wanted), Some(path)) = (&args.value, &args.output) else {
         let row = |Value { port, content }: &Value| {
             [&port.variable, &port.step, &output::size(content.bytes), &port.type_name]

@@ -1,8 +1,8 @@
 //! The file that holds one value.
 //!
 //! Version 2: `KALEVAL`, the version byte, the type's name, the definitions of the notebook's types
-//! within it, the value, and a CRC-32 of all that. Version 1 has no definitions. Numbers are
-//! little-endian, and lengths are LEB128.
+//! within it, the value, and a CRC-32 of all that. Numbers are little-endian,
+//! and lengths are LEB128.
 
 use std::io::{self, BufReader, BufWriter, ErrorKind, Read, Write};
 
@@ -103,15 +103,15 @@ impl Header {
         if &magic != MAGIC {
             return Err(io::Error::new(ErrorKind::InvalidData, "this is not a kale-rs value"));
         }
-        if !(1..=VERSION).contains(&version) {
+        if version != VERSION {
             let message = format!(
-                "the value has format {version}, and this kale-rs reads formats up to {VERSION}: \
-                 upgrade kale-rs"
+                "the value has format {version}, and this kale-rs reads format {VERSION}: \
+                 upgrade kale-rs if it is older, or else run the step again"
             );
             return Err(io::Error::new(ErrorKind::Unsupported, message));
         }
         let type_name = input.text()?;
-        let count = if version == 1 { 0 } else { input.count()? };
+        let count = input.count()?;
         let definitions = (0..count).map(|_| input.text()).collect::<io::Result<_>>()?;
         Ok(Header { type_name, definitions })
     }

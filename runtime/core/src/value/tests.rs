@@ -70,12 +70,10 @@ fn any_damage_is_noticed() {
 }
 
 #[test]
-fn each_format_opens() {
-    for header in [&b"KALEVAL\x01\x02u8"[..], b"KALEVAL\x02\x02u8\x00"] {
-        let mut file = [header, &[7]].concat();
-        file.extend(crc32fast::hash(&file).to_le_bytes());
-        assert_eq!(read::<u8, ()>(&mut &file[..]).unwrap(), 7);
-    }
+fn format_2_opens() {
+    let mut file = b"KALEVAL\x02\x02u8\x00\x07".to_vec();
+    file.extend(crc32fast::hash(&file).to_le_bytes());
+    assert_eq!(read::<u8, ()>(&mut &file[..]).unwrap(), 7);
 }
 
 #[test]
