@@ -105,9 +105,9 @@ fn step_name(tag: &str, name: &str) -> Result<String, Box<Diagnostic>> {
     if name.chars().all(allowed) && !digit_first {
         return Ok(name);
     }
-    let mended = name.replace(|c| !allowed(c), "_");
-    let mended = if digit_first { format!("step_{mended}") } else { mended };
-    let help = format!("use letters, digits and `_`, with no digit first, as in `{mended}`");
+    let fixed = name.replace(|c| !allowed(c), "_");
+    let fixed = if digit_first { format!("step_{fixed}") } else { fixed };
+    let help = format!("use letters, digits and `_`, with no digit first, as in `{fixed}`");
     let message = format!("the tag `{tag}` has no valid step name");
     Err(Diagnostic::error(Code::BadTag, message).help(help).into())
 }

@@ -8,7 +8,7 @@ use kale_compiler::plan::Plan;
 use kale_tasks::Event;
 
 use crate::Result;
-use crate::cluster::Survey;
+use crate::cluster::ClusterFacts;
 use crate::record::{Record, Remote, Status};
 
 /// A built notebook whose images have been pushed.
@@ -40,7 +40,7 @@ pub trait Engine {
     }
 
     /// Finds out, before minutes go into a build, whether and how `plan` can run here.
-    async fn check(&self, plan: &Plan) -> Result<Survey>;
+    async fn check(&self, plan: &Plan) -> Result<ClusterFacts>;
 
     /// Starts the run and returns at once. `note` hears what the user should know.
     async fn submit(&self, run: &Submission<'_>, note: &mut dyn FnMut(String)) -> Result<Remote>;

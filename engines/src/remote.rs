@@ -10,11 +10,11 @@ use crate::settings::Settings;
 use crate::{Error, Result, kinds};
 
 /// How long a cluster may take to say where a run stands.
-const STATUS_PATIENCE: Duration = Duration::from_secs(15);
+const STATUS_TIMEOUT: Duration = Duration::from_secs(15);
 /// How long the logs of an ended run may take, which on a claim includes the start of a pod.
-const COLLECT_PATIENCE: Duration = Duration::from_secs(120);
+const COLLECT_TIMEOUT: Duration = Duration::from_secs(120);
 /// How long the log may hold up a run's cancellation.
-const LOG_PATIENCE: Duration = Duration::from_secs(10);
+const LOG_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// `settings`, with the context and the namespace in which `run` was started.
 pub(crate) fn settings_of(run: &Record, settings: &Settings) -> Result<Settings> {
@@ -101,8 +101,8 @@ pub async fn refresh(history: &History, run: &mut Record, settings: &Settings) -
         let engine = reconnect(run, settings).await?;
         Ok(engine.has_ended(run).await?.then_some(engine))
     };
-    if let Some(engine) = within(STATUS_PATIENCE, ask).await? {
-        *run = within(COLLECT_PATIENCE, collect(&*engine, history, run)).await?;
+    if let Some(engine) = within(STATUS_TIMEOUT, ask).await? {
+        *run = within(COLLECT_TIMEOUT, collect(&*engine, history, run)).await?;
     }
     Ok(())
 }
@@ -124,7 +124,7 @@ pub async fn cancel(engine: &dyn Engine, history: &History, run: &Record) -> Res
     let mut journal = Journal::follow(history, run.clone(), silent)?;
     let add = &mut |event| journal.add(&event);
     // A log that cannot be read is no reason to let the run go on.
-    let told = tokio::time::timeout(LOG_PATIENCE, engine.follow(run, false, add)).await;
+    let told = tokio::time::timeout(LOG_TIMEOUT, engine.follow(run, false, add)).await;
     if let Ok(Ok(status)) = told
         && status != Status::Running
     {
@@ -160,7 +160,7 @@ mod tests {
             unreachable!()
         }
 
-        async fn check(&self, _: &Plan) -> Result<crate::cluster::Survey> {
+        async fn check(&self, _: &Plan) -> Result<crate::cluster::ClusterFacts> {
             unreachable!()
         }
 

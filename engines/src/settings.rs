@@ -12,7 +12,7 @@ mod values;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use kale_cluster::pods::Patience;
+use kale_cluster::pods::StartTimeouts;
 use kale_compiler::{Capability, Pipeline};
 pub use kale_jobs::{Compute, Kind as JobKind, Profiles};
 pub use kfp::{Kfp, KfpLogin};
@@ -212,8 +212,8 @@ impl Settings {
     }
 
     /// How long a pod that cannot start is waited for.
-    pub fn patience(&self) -> Patience {
-        self.start_timeout.map_or_else(Patience::default, Patience::of)
+    pub fn patience(&self) -> StartTimeouts {
+        self.start_timeout.map_or_else(StartTimeouts::default, StartTimeouts::of)
     }
 
     /// The registry, for a command that cannot do without one.

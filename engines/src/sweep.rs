@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use kale_compiler::plan::Plan;
-use kale_tasks::reuse::{Book, Effects, HOLE, Recipe};
+use kale_tasks::reuse::{CacheKeys, Effects, HOLE, TaskFingerprint};
 
 use crate::{Error, Result};
 
@@ -78,12 +78,12 @@ impl Sweep {
     /// Trials share nothing unless they have a store in common.
     pub fn new(
         plan: &Plan,
-        book: &Book,
+        cache_keys: &CacheKeys,
         grid: &[BTreeMap<String, String>],
         has_store: bool,
     ) -> Sweep {
         let mut tasks: Vec<Task> = Vec::new();
-        for (task, recipe) in plan.tasks.iter().zip(&book.recipes) {
+        for (task, fingerprint) in plan.tasks.iter().zip(&cache_keys.fingerprints) {
             let is_swept = |name: &&String| grid[0].contains_key(*name);
             let mut depends_on = BTreeSet::from_iter(task.parameters.iter().filter(is_swept));
             let may_vary =
@@ -103,10 +103,10 @@ impl Sweep {
                 name: task.name.clone(),
                 depends_on,
                 may_vary,
-                starts_jobs: recipe.starts_jobs,
+                starts_jobs: fingerprint.starts_jobs,
                 can_be_shared: has_store
-                    && !recipe.leaves_process
-                    && (recipe.tagged == Some(true) || !recipe.effects.reaches_outside()),
+                    && !fingerprint.leaves_process
+                    && (fingerprint.tagged == Some(true) || !fingerprint.effects.reaches_outside()),
             });
         }
         let trial = |values: &BTreeMap<_, _>| Trial { values: values.clone(), ..Trial::default() };
@@ -115,7 +115,12 @@ impl Sweep {
 
     /// A step that may change the same file or server in two trials. Local trials share all files,
     /// and those on a cluster the volumes that are not made for each run.
-    pub fn clash<'a>(&self, plan: &Plan, book: &'a Book, is_local: bool) -> Option<&'a str> {
+    pub fn clash<'a>(
+        &self,
+        plan: &Plan,
+        cache_keys: &'a CacheKeys,
+        is_local: bool,
+    ) -> Option<&'a str> {
         let volumes = plan.metadata.volumes.iter().filter(|it| it.new_size.is_none());
         let volumes = Vec::from_iter(volumes.map(|it| &it.mount_point));
         let shares_any = is_local || !volumes.is_empty();
@@ -132,17 +137,25 @@ impl Sweep {
         };
         // A step runs again if a later one has changed its output.
         let is_overwritten = |index: usize| {
-            let (own, mut later) = (&book.recipes[index].effects, index + 1..self.tasks.len());
-            later.any(|it| !self.tasks[it].may_vary && overlap(own, &book.recipes[it].effects))
+            let (own, mut later) =
+                (&cache_keys.fingerprints[index].effects, index + 1..self.tasks.len());
+            later.any(|it| {
+                !self.tasks[it].may_vary && overlap(own, &cache_keys.fingerprints[it].effects)
+            })
         };
-        let clashes = |(index, recipe): &(usize, &Recipe)| {
-            let (task, effects) = (&self.tasks[*index], &recipe.effects);
+        let clashes = |(index, fingerprint): &(usize, &TaskFingerprint)| {
+            let (task, effects) = (&self.tasks[*index], &fingerprint.effects);
             let writes = effects.writes_anywhere || effects.writes.iter().any(|it| is_shared(it));
             let is_repeated = task.may_vary || !task.can_be_shared;
             let writes_again = shares_any && writes && (is_repeated || is_overwritten(*index));
             writes_again || is_repeated && effects.reaches_outside()
         };
-        book.recipes.iter().enumerate().find(clashes).map(|(_, recipe)| &*recipe.steps[0])
+        cache_keys
+            .fingerprints
+            .iter()
+            .enumerate()
+            .find(clashes)
+            .map(|(_, fingerprint)| &*fingerprint.steps[0])
     }
 
     /// Whether `task` is the same in all trials.
@@ -206,10 +219,11 @@ mod tests {
         let (name, mount_point) = ("data".into(), "/data".into());
         let claim = Volume { name, mount_point, new_size: None, variable: None };
         plan.metadata.volumes.extend(has_claim.then_some(claim));
-        let recipe = Recipe { steps: vec!["train".into()], effects, ..Recipe::default() };
-        let book = Book { recipes: vec![recipe], ..Book::default() };
+        let fingerprint =
+            TaskFingerprint { steps: vec!["train".into()], effects, ..TaskFingerprint::default() };
+        let cache_keys = CacheKeys { fingerprints: vec![fingerprint], ..CacheKeys::default() };
         let grid = Sweep::grid(&[("lr".into(), vec!["1".into(), "2".into()])]).unwrap();
-        Sweep::new(&plan, &book, &grid, true).clash(&plan, &book, is_local).is_some()
+        Sweep::new(&plan, &cache_keys, &grid, true).clash(&plan, &cache_keys, is_local).is_some()
     }
 
     #[test]

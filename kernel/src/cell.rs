@@ -241,7 +241,7 @@ impl Evaluator {
         answer.into_iter().for_each(|answer| self.hub.front.display(None, answer.into()));
         let Some(fault) = outcome.fault else { return Ok(outcome.result) };
         let compiled = std::fs::read_to_string(self.hub.folder.join("cell/lib.rs"));
-        Err(Failure::of_fault(fault, &compiled.unwrap_or_default(), &self.cells))
+        Err(Failure::of_failure(fault, &compiled.unwrap_or_default(), &self.cells))
     }
 
     /// Code that is being typed may be the first to use the runtime.

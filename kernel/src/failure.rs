@@ -5,7 +5,7 @@ use std::ops::Range;
 use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
 use evcxr::{CompilationError, Error};
 
-use crate::link::Fault;
+use crate::link::CellFailure;
 use crate::prepared::Prepared;
 
 const LOST: &str = "The variables are lost; functions, types and imports are kept.";
@@ -38,7 +38,7 @@ impl Failure {
     }
 
     pub fn cannot_start(error: Error) -> Failure {
-        let help = "`kale-rs doctor` checks the toolchain; run the cell again once that is mended";
+        let help = "`kale-rs doctor` checks the toolchain; run the cell again once that is fixed";
         Failure::plain("KernelError", format!("cannot start evcxr: {error}\n{help}"))
     }
 
@@ -70,8 +70,8 @@ impl Failure {
     }
 
     /// `compiled` is the source in which the fault has its position.
-    pub fn of_fault(
-        Fault { is_panic, message, position }: Fault,
+    pub fn of_failure(
+        CellFailure { is_panic, message, position }: CellFailure,
         compiled: &str,
         cells: &[String],
     ) -> Failure {

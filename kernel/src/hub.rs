@@ -15,7 +15,7 @@ use crate::failure::Failure;
 use crate::folder::Folder;
 use crate::front::{Bundle, Front};
 use crate::jobs::{self, Board};
-use crate::link::{Briefing, Fault, Note, Role, read_line, write_line};
+use crate::link::{Briefing, CellFailure, Note, Role, read_line, write_line};
 use crate::progress::BuildLine;
 
 /// How long a cell that was waiting for a job gets to return by itself, and so keep its variables.
@@ -35,7 +35,7 @@ pub struct Hub {
 #[derive(Default)]
 pub struct Outcome {
     pub result: Option<Bundle>,
-    pub fault: Option<Fault>,
+    pub fault: Option<CellFailure>,
     /// How its process has ended, if it has.
     pub ended: Option<String>,
     /// Whether the cell must be given to evcxr again, which has given up a variable.

@@ -41,7 +41,7 @@ pub struct Briefing {
 
 /// A panic, or an error that `?` has passed up.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Fault {
+pub struct CellFailure {
     pub is_panic: bool,
     pub message: String,
     /// The line and column in the compiled source, if that is where it happened.
@@ -75,7 +75,7 @@ pub enum Note {
     Job(String),
     /// The cell has logged these curves.
     Curves(Vec<Curve>),
-    Failed(Fault),
+    Failed(CellFailure),
     /// The cell has not run, since a variable's type has been redefined.
     LostVariable,
     /// The cell's code has returned.

@@ -9,7 +9,7 @@ use kale_compiler::manifest::{Colocation, Target, argo, kfp};
 use kale_compiler::plan::Plan;
 use kale_compiler::{BuildOptions, Program};
 use kale_core::storage::write_whole;
-use kale_engines::cluster::Survey;
+use kale_engines::cluster::ClusterFacts;
 use kale_engines::cuda::Destination;
 use kale_engines::engine::Engine;
 use kale_engines::record::History;
@@ -84,7 +84,7 @@ pub async fn package(
     notebook: &mut Notebook,
     settings: &Settings,
     trials: &[&BTreeMap<String, String>],
-    checked: Option<(&dyn Engine, Survey)>,
+    checked: Option<(&dyn Engine, ClusterFacts)>,
     push: bool,
 ) -> Result<(Program, Target)> {
     let profiles = cluster::check_profiles(notebook.pipeline.plan(), settings);
@@ -95,19 +95,19 @@ pub async fn package(
         output::warning(error);
     }
     let plan = notebook.pipeline.plan();
-    let (engine, survey) = checked.unzip();
-    let survey = survey.unwrap_or_else(|| Survey::offline(settings));
-    let options = cluster::build_options(plan, settings, engine, survey.architecture);
+    let (engine, facts) = checked.unzip();
+    let facts = facts.unwrap_or_else(|| ClusterFacts::offline(settings));
+    let options = cluster::build_options(plan, settings, engine, facts.architecture);
     let destination = if push { Destination::Cluster } else { Destination::Files };
-    let cuda = notebook.cuda(settings, trials, destination(survey.architecture))?;
+    let cuda = notebook.cuda(settings, trials, destination(facts.architecture))?;
     let (program, parameters) = (notebook.build(&BuildOptions { cuda, ..options })?, trials[0]);
     notebook.review(notebook.pipeline.check_parameters(parameters))?;
     let spinner = Spinner::new(if push { "Pushing" } else { "Packing" });
     let note = &mut |text| spinner.note(text);
     let mut target =
         cluster::prepare(&notebook.pipeline, &program, settings, parameters, push, note).await?;
-    survey.complete(&mut target);
-    survey.place(&mut target, notebook.pipeline.plan(), settings, note).await;
+    facts.complete(&mut target);
+    facts.place(&mut target, notebook.pipeline.plan(), settings, note).await;
     Ok((program, target))
 }
 

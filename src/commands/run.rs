@@ -207,7 +207,7 @@ async fn on_a_cluster(
     remote::follow(&*engine, &launcher.history, run, true, observer, leave).await.map_err(|error| {
         let words = RunChoice::words(&run.id, launcher.pipeline.folder());
         Exit::Error(format!(
-            "{error}\nThe run may go on: `kale-rs logs --follow {words}` finds it."
+            "{error}\nThe run may still be running: `kale-rs logs --follow {words}` finds it."
         ))
     })
 }

@@ -295,7 +295,7 @@ fn the_checkpoints_that_workers_write_do_not_repeat_the_training() {
     if !is_full("resuming a training that writes checkpoints") {
         return;
     }
-    let notebook = include_str!("../fixtures/record-1/notebook.rs");
+    let notebook = include_str!("../fixtures/0.1.0/notebook.rs");
     let notebook = notebook.replace(".workers(1)", ".workers(1).checkpoint_dir(\"kept\")");
     let project = Project::empty().with_file("nb.rs", &notebook);
     let run =

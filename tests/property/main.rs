@@ -123,12 +123,12 @@ impl Built {
         run: &str,
         choose: &mut dyn FnMut(usize) -> usize,
     ) -> (String, usize) {
-        let (plan, book, folder): (_, _, &Path) =
-            (self.pipeline.plan(), self.pipeline.book(), world.folder.path());
+        let (plan, cache_keys, folder): (_, _, &Path) =
+            (self.pipeline.plan(), self.pipeline.cache_keys(), world.folder.path());
         let (store, policy) =
             (folder.join(".kale"), &Policy { cache: Some(true), ..Policy::default() });
         let results =
-            Results { store: &Directory::new(&store).unwrap(), run, book, policy, folder };
+            Results { store: &Directory::new(&store).unwrap(), run, cache_keys, policy, folder };
         let events = RefCell::new(Vec::new());
         let observer = &|event| events.borrow_mut().push(event);
         let mut waiting: Vec<usize> = (0..plan.tasks.len()).collect();
@@ -142,8 +142,8 @@ impl Built {
             world.enter(command.env(RUN_ID_VARIABLE, run).env(STORE_VARIABLE, &store));
             let task = Task { actions: plan.tasks[next].actions.clone(), ..Task::default() };
             let attempt = Attempt { task: &task, timeout: None, stop: &Stop::default(), observer };
-            let has_succeeded =
-                results.attempt(&book.recipes[next], &attempt, |it| it.run(command, drop));
+            let has_succeeded = results
+                .attempt(&cache_keys.fingerprints[next], &attempt, |it| it.run(command, drop));
             assert!(has_succeeded, "{}\n{:?}", self.script, events.borrow().last());
         }
         let (mut printed, mut cached) = (BTreeMap::<_, String>::new(), 0);

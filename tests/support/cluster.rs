@@ -35,7 +35,7 @@ pub const BASE_IMAGE: &str = "localhost/base:test";
 pub const MPI_IMAGE: &str = "10.244.0.1:5000/bases/openmpi:test";
 
 /// Long enough for a machine that is doing several other things.
-const PATIENCE: Duration = Duration::from_secs(300);
+const TIMEOUT: Duration = Duration::from_secs(300);
 
 pub fn repository() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR"))
@@ -271,7 +271,7 @@ impl Namespace {
     pub fn wait_until(&self, what: &str, mut holds: impl FnMut() -> bool) {
         let (start, mut pause) = (Instant::now(), Duration::from_millis(250));
         while !holds() {
-            assert!(start.elapsed() < PATIENCE, "timed out waiting until {what}");
+            assert!(start.elapsed() < TIMEOUT, "timed out waiting until {what}");
             std::thread::sleep(pause);
             pause = Duration::from_secs(1).min(pause * 2);
         }

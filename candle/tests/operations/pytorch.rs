@@ -32,10 +32,9 @@ fn describe(name: &str, case: &Case, random: &mut Random) -> Result<Value> {
 #[test]
 fn results_and_gradients_are_pytorchs() -> Result<()> {
     let Some(python) = env::var_os("KALE_TEST_FULL").and(env::var_os("KALE_TEST_TORCH")) else {
-        eprintln!(
-            "skipped: this needs KALE_TEST_FULL, and a Python with PyTorch in KALE_TEST_TORCH"
-        );
-        return Ok(());
+        // `eprintln!` would be captured.
+        let line = "skipped: the operations' comparisons need `scripts/test full`, and PyTorch in KALE_TEST_TORCH\n";
+        return Ok(std::io::Write::write_all(&mut std::io::stderr(), line.as_bytes())?);
     };
     let (file, mut lines) = (tempfile::NamedTempFile::new()?, String::new());
     for (name, generate) in operations() {

@@ -142,9 +142,9 @@ impl Definition {
             };
 
             impl #parameters #store for #name #arguments where #(#own_bounds,)* #(#bounds: #store,)* {
-                fn survey(__kale_survey: &mut #value::Survey) {
-                    __kale_survey.define::<Self>(&[#(#members),*]);
-                    #(__kale_survey.visit::<#parts, __KaleM>();)*
+                fn walk(__kale_walker: &mut #value::TypeWalker) {
+                    __kale_walker.define::<Self>(&[#(#members),*]);
+                    #(__kale_walker.visit::<#parts, __KaleM>();)*
                 }
 
                 fn save(&self, __kale_out: &mut #value::Encoder<'_>) -> #result<()> {
@@ -159,7 +159,7 @@ impl Definition {
     }
 }
 
-/// A variant and its fields, as `Survey::define` takes them.
+/// A variant and its fields, as `TypeWalker::define` takes them.
 fn describe(variant: &Option<Ident>, fields: &Fields) -> Vec<TokenStream> {
     let option = quote!(::std::option::Option);
     let prefix = variant.as_ref().map(|variant| format!("{variant}.")).unwrap_or_default();

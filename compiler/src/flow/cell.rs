@@ -15,7 +15,7 @@ use crate::diagnostic::{Code, Diagnostic, Span};
 use crate::outline::SectionKind;
 use crate::plan::ParameterKind;
 use crate::scan::text::{GAP, Text};
-use crate::scan::{Deed, Facts, Local, Scanner};
+use crate::scan::{Facts, Local, Scanner, SideEffect};
 use crate::syntax::commands::Preamble;
 use crate::syntax::{cfg, span_of};
 
@@ -32,16 +32,17 @@ impl Reader<'_> {
         let mut scanner = Scanner::new(&self.names);
         let (mut setups, mut doubts) = (Vec::new(), Vec::new());
         for statement in statements {
-            let deeds = std::mem::take(&mut scanner.facts.deeds);
+            let side_effects = std::mem::take(&mut scanner.facts.side_effects);
             let above = scanner.locals.len();
             scanner.visit_stmt(statement);
             doubts.extend(self.check_conditional(unit.cell, statement, &scanner.locals, above));
-            if scanner.facts.deeds.contains(&Deed::SetsLogger) && self.is_self_contained(statement)
+            if scanner.facts.side_effects.contains(&SideEffect::SetsLogger)
+                && self.is_self_contained(statement)
             {
-                scanner.facts.deeds.clear();
+                scanner.facts.side_effects.clear();
                 setups.push((self.flow.units.len(), span_of(unit.cell, statement)));
             }
-            scanner.facts.deeds.extend(deeds);
+            scanner.facts.side_effects.extend(side_effects);
             unit.statements.push(statement.span().byte_range());
         }
         let Scanner { mut facts, locals, .. } = scanner;
@@ -97,7 +98,7 @@ impl Reader<'_> {
         let ends_well = !matches!(statement, Stmt::Macro(_));
         (facts.references.iter().all(|it| it.name.starts_with(char::is_uppercase))
             && locals.is_empty())
-            && (facts.deeds.len() == 1 && facts.files.is_empty() && !facts.awaits)
+            && (facts.side_effects.len() == 1 && facts.files.is_empty() && !facts.awaits)
             && (!facts.mentions.iter().any(is_own) && !prints && ends_well)
     }
 
@@ -140,10 +141,12 @@ impl Reader<'_> {
         }
         for preamble in &unit.preamble {
             match preamble {
-                Preamble::SetVariable(..) => _ = unit.effects.deeds.insert(Deed::SetsEnvironment),
+                Preamble::SetVariable(..) => {
+                    _ = unit.effects.side_effects.insert(SideEffect::SetsEnvironment)
+                }
                 Preamble::Shell(line) => {
                     unit.effects.files.unknown = true;
-                    unit.effects.deeds.insert(Deed::StartsProcess);
+                    unit.effects.side_effects.insert(SideEffect::StartsProcess);
                     let words = line.split_whitespace().map(|word| word.trim_matches(['"', '\'']));
                     words
                         .for_each(|word| unit.effects.files.add_text(word, self.notebook.folder()));
@@ -273,7 +276,7 @@ impl Reader<'_> {
             }
         }
         // The call may stand in a function of the notebook.
-        let is_job_cell = unit.effects.deeds.contains(&Deed::StartsJob);
+        let is_job_cell = unit.effects.side_effects.contains(&SideEffect::StartsJob);
         Variable {
             name: local.name.clone(),
             span: Span { cell: unit.cell, bytes: local.bytes.clone() },

@@ -2,7 +2,7 @@
 
 use super::{Flow, Unit};
 use crate::diagnostic::{Code, Diagnostic, Span};
-use crate::scan::{Deed, Facts};
+use crate::scan::{Facts, SideEffect};
 
 impl Flow {
     /// Refuses code that would reach an item's old definition through `crate` or `super`.
@@ -17,9 +17,9 @@ impl Flow {
     /// Refuses a `:restart` in `cell`, where evcxr starts a new process, if a cell above has left state.
     pub(super) fn check_restart(&self, cell: usize) -> Option<Diagnostic> {
         let leaves_state = |unit: &Unit| {
-            let deeds = [Deed::SetsEnvironment, Deed::ChangesDirectory];
+            let side_effects = [SideEffect::SetsEnvironment, SideEffect::ChangesDirectory];
             !unit.effects.statics.is_empty()
-                || deeds.iter().any(|it| unit.effects.deeds.contains(it))
+                || side_effects.iter().any(|it| unit.effects.side_effects.contains(it))
         };
         self.units.iter().any(leaves_state).then(|| {
             let message = "`:restart` forgets the variables, but not `static`s or the environment";

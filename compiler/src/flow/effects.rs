@@ -10,7 +10,7 @@ use super::files::Files;
 use super::items::ItemKind;
 use super::scopes::Scopes;
 use crate::scan::text::Text;
-use crate::scan::{Deed, Facts};
+use crate::scan::{Facts, SideEffect};
 
 /// How many constants may stand between a text and its value.
 const MOST_CONSTANTS: usize = 4;
@@ -23,7 +23,7 @@ pub(crate) struct Effects {
     pub opened: BTreeMap<String, bool>,
     /// The `static`s that can change, each with the item that holds it.
     pub statics: BTreeSet<(usize, String)>,
-    pub deeds: BTreeSet<Deed>,
+    pub side_effects: BTreeSet<SideEffect>,
     /// The notebook's types of which the cell may have a value.
     pub own_types: BTreeSet<usize>,
 }
@@ -149,9 +149,9 @@ impl Walk<'_> {
         facts: &Facts,
         value_of: &dyn Fn(&str) -> Option<String>,
     ) {
-        let Effects { files, opened, statics, deeds, .. } = &mut self.effects;
-        deeds.extend(&facts.deeds);
-        files.unknown |= facts.deeds.contains(&Deed::StartsProcess);
+        let Effects { files, opened, statics, side_effects, .. } = &mut self.effects;
+        side_effects.extend(&facts.side_effects);
+        files.unknown |= facts.side_effects.contains(&SideEffect::StartsProcess);
         if let Some(id) = item {
             statics.extend(facts.statics.iter().map(|name| (id, name.clone())));
         }

@@ -99,7 +99,7 @@ impl Reader<'_> {
                 let below = site.folder_for(&inner, &folder.join(&source.name));
                 (inner, below, depth + 1)
             }));
-            facts.deeds.extend(found.deeds);
+            facts.side_effects.extend(found.side_effects);
             facts.files.extend(found.files);
             facts.texts.extend(found.texts);
             facts.mentions.extend(found.mentions);

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use kale_core::task::Action;
 use kale_pod::conventions::{JOB_KIND_VARIABLE, PROFILES_VARIABLE};
 use kale_tasks::Port;
-use kale_tasks::reuse::{Book, Parameter, Recipe, Tie};
+use kale_tasks::reuse::{CacheKeys, Parameter, TaskFingerprint, Tie};
 
 use crate::build::Program;
 use crate::digest::digest;
@@ -17,7 +17,7 @@ use crate::notebook::Notebook;
 use crate::outline::{Outline, Section};
 use crate::plan::{Cause, Edge, Plan, Task};
 use crate::reach::Effect;
-use crate::scan::Deed;
+use crate::scan::SideEffect;
 use crate::schedule::footprint::{self, Footprint};
 use crate::syntax::commands::Preamble;
 use crate::syntax::words;
@@ -51,12 +51,12 @@ struct Writer<'a> {
     footprints: Vec<Footprint>,
     /// The type of each variable that has a slot.
     types: BTreeMap<usize, &'a str>,
-    book: Book,
+    cache_keys: CacheKeys,
 }
 
 /// All that the cells of one task are and do.
 #[derive(Default)]
-struct Conduct {
+struct TaskCode {
     /// With all the items that it reaches.
     code: Tokens,
     footprint: Footprint,
@@ -64,10 +64,12 @@ struct Conduct {
     named: Vec<String>,
 }
 
-pub(crate) fn book(built: Built<'_>) -> Book {
+pub(crate) fn cache_keys(built: Built<'_>) -> CacheKeys {
     let Built { notebook, flow, plan, findings, program, .. } = built;
     let statements: Vec<Tokens> = flow.units.iter().map(|unit| code_of(notebook, unit)).collect();
-    let has = |deed| flow.units.iter().any(|unit| unit.effects.deeds.contains(&deed));
+    let has = |side_effect| {
+        flow.units.iter().any(|unit| unit.effects.side_effects.contains(&side_effect))
+    };
     let mut writer = Writer {
         built,
         items: Items::new(notebook, flow, &statements),
@@ -78,17 +80,17 @@ pub(crate) fn book(built: Built<'_>) -> Book {
             .slotted()
             .zip(findings.description.slots.iter().map(|it| &*it.type_name))
             .collect(),
-        book: Book {
+        cache_keys: CacheKeys {
             pipeline: plan.name.clone(),
             notebook: notebook.path.file_name().unwrap_or_default().to_string_lossy().into(),
             uses_jobs: plan.uses_jobs,
-            finds_jobs: has(Deed::FindsJob),
+            finds_jobs: has(SideEffect::FindsJob),
             reads_runs: flow.says_any(&["earlier_output"]),
-            recipes: Vec::new(),
+            fingerprints: Vec::new(),
         },
     };
     plan.tasks.iter().for_each(|task| writer.add(task));
-    writer.book
+    writer.cache_keys
 }
 
 fn code_of(notebook: &Notebook, unit: &Unit) -> Tokens {
@@ -109,24 +111,25 @@ fn code_of(notebook: &Notebook, unit: &Unit) -> Tokens {
 impl Writer<'_> {
     fn add(&mut self, task: &Task) {
         let Built { notebook, flow, plan, .. } = self.built;
-        let mut recipe = Recipe {
+        let mut fingerprint = TaskFingerprint {
             task: task.name.clone(),
             steps: task.steps.clone(),
             has_profile: task.options.compute.is_some(),
             caches: task.options.cache == Some(true),
-            ..Recipe::default()
+            ..TaskFingerprint::default()
         };
-        let mut conduct = Conduct::default();
-        self.read_actions(task, &mut recipe, &mut conduct);
-        let code = &mut conduct.code;
+        let mut task_code = TaskCode::default();
+        self.read_actions(task, &mut fingerprint, &mut task_code);
+        let code = &mut task_code.code;
         flow.attributes.iter().for_each(|span| code.add(&Tokens::of(notebook.text(span))));
         let mut ingredients = BTreeMap::from([("its code".into(), digest([&code.text]))]);
 
         // A value brings its type's methods and crates, which the code need not name.
-        let types = recipe.inputs.iter().map(|(_, port)| words(&port.type_name));
+        let types = fingerprint.inputs.iter().map(|(_, port)| words(&port.type_name));
         code.words.extend(types.flatten().map(String::from));
-        ingredients.extend(self.items.follow(code, &recipe.cells));
-        ingredients.extend(self.crates.used_by(code, recipe.cells.last().copied().unwrap_or(0)));
+        ingredients.extend(self.items.follow(code, &fingerprint.cells));
+        ingredients
+            .extend(self.crates.used_by(code, fingerprint.cells.last().copied().unwrap_or(0)));
         let options = &task.options;
         let devices =
             options.limits.iter().chain(&options.requests).filter(|it| it.0.contains('/'));
@@ -136,84 +139,97 @@ impl Writer<'_> {
         ingredients.insert("its image, devices, secrets or volumes".into(), digest([surroundings]));
         ingredients.insert("the Rust compiler".into(), digest([&self.built.findings.compiler]));
         ingredients.insert("the list of its metrics".into(), digest(&task.metrics));
-        if recipe.starts_jobs && self.book.finds_jobs {
+        if fingerprint.starts_jobs && self.cache_keys.finds_jobs {
             ingredients.insert("its name".into(), digest(&task.steps));
         }
         // Two steps that are written alike may each draw their own random numbers.
         let own_code = &ingredients["its code"];
-        let twins = self.book.recipes.iter().filter(|it| it.ingredients["its code"] == *own_code);
+        let twins = self
+            .cache_keys
+            .fingerprints
+            .iter()
+            .filter(|it| it.ingredients["its code"] == *own_code);
         ingredients.insert("the number of steps like it".into(), twins.count().to_string());
-        recipe.ingredients = ingredients;
+        fingerprint.ingredients = ingredients;
 
         // Only changes are handed on, and setting what is set already is none.
-        recipe.variables.extend(code.variables.iter().chain(code.assigned_variables()).cloned());
+        fingerprint
+            .variables
+            .extend(code.variables.iter().chain(code.assigned_variables()).cloned());
         let settings = [PROFILES_VARIABLE, JOB_KIND_VARIABLE].map(String::from);
-        recipe.variables.extend(settings.into_iter().filter(|_| recipe.starts_jobs));
-        recipe.any_variable = conduct.footprint.has(Effect::ReadsAllVariables);
+        fingerprint.variables.extend(settings.into_iter().filter(|_| fingerprint.starts_jobs));
+        fingerprint.any_variable = task_code.footprint.has(Effect::ReadsAllVariables);
         for parameter in plan.parameters.iter().filter(|it| task.parameters.contains(&it.name)) {
             let (type_name, default) = (parameter.type_name.clone(), parameter.default.clone());
-            recipe.parameters.insert(parameter.name.clone(), Parameter { type_name, default });
+            fingerprint.parameters.insert(parameter.name.clone(), Parameter { type_name, default });
         }
         let tags: Vec<_> = self.sections(task).map(|section| section.options.cache).collect();
         let is_vouched = tags.iter().all(|tag| *tag == Some(true));
-        recipe.tagged =
+        fingerprint.tagged =
             if tags.contains(&Some(false)) { Some(false) } else { is_vouched.then_some(true) };
-        recipe.effects = effects::of(&conduct.footprint, conduct.named);
-        recipe.leaves_process = recipe.effects.process && code.says_any("spawn");
-        recipe.after = self.ties(task, recipe.effects.reaches_outside());
-        self.book.recipes.push(recipe);
+        fingerprint.effects = effects::of(&task_code.footprint, task_code.named);
+        fingerprint.leaves_process = fingerprint.effects.process && code.says_any("spawn");
+        fingerprint.after = self.ties(task, fingerprint.effects.reaches_outside());
+        self.cache_keys.fingerprints.push(fingerprint);
     }
 
     fn sections(&self, task: &Task) -> impl Iterator<Item = &Section> {
         self.built.outline.sections.iter().filter(|section| task.steps.contains(&section.name))
     }
 
-    fn read_actions(&self, task: &Task, recipe: &mut Recipe, conduct: &mut Conduct) {
+    fn read_actions(
+        &self,
+        task: &Task,
+        fingerprint: &mut TaskFingerprint,
+        task_code: &mut TaskCode,
+    ) {
         let Built { notebook, flow, .. } = self.built;
         let mut step = "";
         for action in &task.actions {
-            let position = recipe.cells.len();
+            let position = fingerprint.cells.len();
             match action {
                 Action::Step(name) => {
                     step = name;
                     let index = task.steps.iter().position(|it| it == name);
-                    conduct.code.text += &format!("step {index:?}\n");
+                    task_code.code.text += &format!("step {index:?}\n");
                 }
                 Action::Load { value, .. } => {
                     let input = task.inputs.iter().find(|it| it.name == *value);
                     let producer = input.expect("a task lists what it loads").producer;
-                    let Recipe { task, outputs, .. } = &self.book.recipes[producer];
+                    let TaskFingerprint { task, outputs, .. } =
+                        &self.cache_keys.fingerprints[producer];
                     let port = outputs.iter().find(|it| it.name == *value).expect("it is stored");
                     let port = Port { step: step.into(), position, ..port.clone() };
-                    recipe.inputs.push((task.clone(), port));
+                    fingerprint.inputs.push((task.clone(), port));
                 }
                 Action::Save { value, .. } => {
                     let output = task.outputs.iter().find(|it| it.name == *value);
                     let output = output.expect("a task lists what it stores");
-                    recipe.outputs.push(Port {
+                    fingerprint.outputs.push(Port {
                         name: output.name.clone(),
                         variable: output.variable.clone(),
                         step: step.into(),
                         position: position - 1,
                         type_name: output.type_name.clone(),
-                        shape: self.items.shape(&output.type_name, recipe.cells[position - 1]),
+                        shape: self.items.shape(&output.type_name, fingerprint.cells[position - 1]),
                     });
                 }
                 Action::Run(index) => match flow.units.get(*index) {
                     // Only the values of the parameters that it uses count.
                     Some(unit) if unit.is_replayed => {}
                     Some(unit) => {
-                        recipe.cells.push(unit.cell);
-                        recipe.starts_jobs |= unit.effects.deeds.contains(&Deed::StartsJob);
-                        conduct.code.add(&self.statements[*index]);
-                        conduct.footprint.add(&self.footprints[*index]);
-                        conduct.named.extend(unit.effects.files.named.keys().cloned());
+                        fingerprint.cells.push(unit.cell);
+                        fingerprint.starts_jobs |=
+                            unit.effects.side_effects.contains(&SideEffect::StartsJob);
+                        task_code.code.add(&self.statements[*index]);
+                        task_code.footprint.add(&self.footprints[*index]);
+                        task_code.named.extend(unit.effects.files.named.keys().cloned());
                         unit.macros
                             .iter()
-                            .for_each(|span| conduct.code.add(&Tokens::of(notebook.text(span))));
+                            .for_each(|span| task_code.code.add(&Tokens::of(notebook.text(span))));
                         for preamble in &unit.preamble {
                             if let Preamble::SetVariable(name, _) = preamble {
-                                recipe.variables.push(name.clone());
+                                fingerprint.variables.push(name.clone());
                             }
                         }
                         for id in &unit.defines {
@@ -222,12 +238,14 @@ impl Writer<'_> {
                                 flow.variables[*id].name,
                                 position + 1
                             );
-                            recipe.types.extend(self.types.get(id).map(|&it| (name, it.into())));
+                            fingerprint
+                                .types
+                                .extend(self.types.get(id).map(|&it| (name, it.into())));
                         }
                     }
                     None => {
                         let (_, span) = &flow.setups[index - flow.units.len()];
-                        conduct.code.add(&Tokens::of(notebook.text(span)));
+                        task_code.code.add(&Tokens::of(notebook.text(span)));
                     }
                 },
                 Action::Metric(_) => {}
@@ -243,7 +261,7 @@ impl Writer<'_> {
         let edges: Vec<_> = steps.flat_map(|step| &step.edges).collect();
         let named = self.sections(task).flat_map(|section| &section.prev);
         let named: Vec<&String> = named.map(|&(index, _)| &outline.sections[index].name).collect();
-        let tie = |earlier: &Recipe| {
+        let tie = |earlier: &TaskFingerprint| {
             let has = |cause| {
                 edges.iter().any(|it| it.cause == cause && earlier.steps.contains(&it.from))
             };
@@ -257,6 +275,6 @@ impl Writer<'_> {
             }
             is_tied.then(|| (earlier.task.clone(), Tie::Work))
         };
-        self.book.recipes.iter().filter_map(tie).collect()
+        self.cache_keys.fingerprints.iter().filter_map(tie).collect()
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use kale_core::task::Failure;
-use kale_tasks::reuse::Book;
+use kale_tasks::reuse::CacheKeys;
 use serde_json::{Map, Value};
 
 use crate::build::{self, Build, BuildOptions, BuildProgress, Cache, Program};
@@ -27,7 +27,7 @@ pub struct Pipeline {
     /// `None` if the file could not be read.
     analysis: Option<Analysis>,
     plan: Plan,
-    book: Book,
+    cache_keys: CacheKeys,
     diagnostics: Vec<Diagnostic>,
 }
 
@@ -60,8 +60,8 @@ impl Pipeline {
             Ok(()) => Self::analyse(notebook, |key| Cache::of_user().findings(key)),
             Err(error) => {
                 let diagnostics = vec![notebook.locate(*error)];
-                let (plan, book) = Default::default();
-                Pipeline { notebook, analysis: None, plan, book, diagnostics }
+                let (plan, cache_keys) = Default::default();
+                Pipeline { notebook, analysis: None, plan, cache_keys, diagnostics }
             }
         }
     }
@@ -79,8 +79,8 @@ impl Pipeline {
         let key = build::key_of(&notebook, &flow);
         let findings = findings(&key);
         let analysis = Some(Analysis { settings, outline, flow, key, diagnostics });
-        let (plan, book, diagnostics) = Default::default();
-        let mut pipeline = Pipeline { notebook, analysis, plan, book, diagnostics };
+        let (plan, cache_keys, diagnostics) = Default::default();
+        let mut pipeline = Pipeline { notebook, analysis, plan, cache_keys, diagnostics };
         pipeline.schedule(findings.as_ref(), Vec::new());
         pipeline
     }
@@ -114,7 +114,7 @@ impl Pipeline {
         match build.run(options) {
             Ok((program, findings)) => {
                 self.schedule(Some(&findings), Vec::new());
-                self.book = self.write_book(&findings, &program)?;
+                self.cache_keys = self.write_cache_keys(&findings, &program)?;
                 Some(program)
             }
             Err(errors) => {
@@ -124,12 +124,16 @@ impl Pipeline {
         }
     }
 
-    pub(crate) fn write_book(&self, findings: &Findings, program: &Program) -> Option<Book> {
+    pub(crate) fn write_cache_keys(
+        &self,
+        findings: &Findings,
+        program: &Program,
+    ) -> Option<CacheKeys> {
         let Analysis { outline, flow, .. } =
             self.analysis.as_ref().filter(|_| !self.has_errors())?;
         let (notebook, plan) = (&self.notebook, &self.plan);
         let built = Built { notebook, outline, flow, plan, findings, program };
-        Some(syntax::with_deep_stack(|| keys::book(built)))
+        Some(syntax::with_deep_stack(|| keys::cache_keys(built)))
     }
 
     /// The errors, warnings and notes, in the order of their cells.
@@ -148,8 +152,8 @@ impl Pipeline {
     }
 
     /// What the results of the last build's tasks depend on.
-    pub fn book(&self) -> &Book {
-        &self.book
+    pub fn cache_keys(&self) -> &CacheKeys {
+        &self.cache_keys
     }
 
     /// The notebook's cells. There are none if it could not be read.

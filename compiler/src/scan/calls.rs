@@ -5,7 +5,7 @@ use syn::Expr;
 use syn::visit::Visit;
 
 use super::text::Text;
-use super::{Deed, Scanner};
+use super::{Scanner, SideEffect};
 use crate::runtime_names::JOB_STARTERS;
 use crate::syntax::name_of;
 
@@ -102,18 +102,18 @@ pub(super) fn file_method(name: &str) -> Option<FileArguments> {
     })
 }
 
-fn deed(path: &[String], owner: &str, name: &str) -> Option<Deed> {
+fn side_effect(path: &[String], owner: &str, name: &str) -> Option<SideEffect> {
     Some(match (owner, name) {
-        ("Command", "new") => Deed::StartsProcess,
-        (_, "set_var" | "remove_var") => Deed::SetsEnvironment,
-        _ if path[0].starts_with("dotenv") => Deed::SetsEnvironment,
-        (_, "set_current_dir") => Deed::ChangesDirectory,
-        _ if LOGGERS.contains(&path[0].as_str()) => Deed::SetsLogger,
+        ("Command", "new") => SideEffect::StartsProcess,
+        (_, "set_var" | "remove_var") => SideEffect::SetsEnvironment,
+        _ if path[0].starts_with("dotenv") => SideEffect::SetsEnvironment,
+        (_, "set_current_dir") => SideEffect::ChangesDirectory,
+        _ if LOGGERS.contains(&path[0].as_str()) => SideEffect::SetsLogger,
         (_, "set_logger" | "set_boxed_logger" | "set_max_level" | "set_global_default") => {
-            Deed::SetsLogger
+            SideEffect::SetsLogger
         }
-        _ if JOB_STARTERS.contains(&name) => Deed::StartsJob,
-        ("Job", "find") => Deed::FindsJob,
+        _ if JOB_STARTERS.contains(&name) => SideEffect::StartsJob,
+        ("Job", "find") => SideEffect::FindsJob,
         _ => return None,
     })
 }
@@ -185,9 +185,10 @@ impl Scanner<'_> {
             [.., owner, name] => (owner.as_str(), name.as_str()),
             _ => ("", path.first()?.as_str()),
         };
-        if let Some(deed) = deed(&path, owner, name) {
-            self.job_calls += usize::from(matches!(deed, Deed::StartsJob | Deed::FindsJob));
-            self.facts.deeds.insert(deed);
+        if let Some(side_effect) = side_effect(&path, owner, name) {
+            self.job_calls +=
+                usize::from(matches!(side_effect, SideEffect::StartsJob | SideEffect::FindsJob));
+            self.facts.side_effects.insert(side_effect);
         }
         let files = file_function(owner, name)?;
         if arguments.is_none() {

@@ -30,7 +30,7 @@ pub(crate) struct Facts {
     pub texts: Vec<Text>,
     /// The `static`s that it declares and that can change.
     pub statics: BTreeSet<String>,
-    pub deeds: BTreeSet<Deed>,
+    pub side_effects: BTreeSet<SideEffect>,
     /// Whether it has an `.await` outside any `async`.
     pub awaits: bool,
 }
@@ -51,7 +51,7 @@ pub(crate) struct Reference {
 
 /// An effect that the source shows. Only a build finds them all.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Deed {
+pub(crate) enum SideEffect {
     StartsProcess,
     SetsEnvironment,
     ChangesDirectory,

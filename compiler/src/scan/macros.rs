@@ -6,7 +6,7 @@ use syn::visit::Visit;
 use syn::{Block, Expr, Lit, LitStr, Token};
 
 use super::text::Text;
-use super::{Deed, Scanner, calls, format_string};
+use super::{Scanner, SideEffect, calls, format_string};
 use crate::syntax::{each_token, ends_with, name_of};
 
 /// For a macro of the standard library, the index at which it may have a format string.
@@ -61,7 +61,7 @@ impl Scanner<'_> {
             && !self.place.in_async
             && !self.names.items.contains(&format!("{name}!"));
         if ["cmd", "run_cmd", "run_fun"].contains(&name.as_str()) {
-            self.facts.deeds.insert(Deed::StartsProcess);
+            self.facts.side_effects.insert(SideEffect::StartsProcess);
         }
         let arguments = arguments(call);
         arguments.iter().filter(|_| is_standard).for_each(|it| self.note_included_file(&name, it));

@@ -20,7 +20,7 @@ pub(crate) mod sources;
 pub(crate) mod text;
 mod walk;
 
-pub(crate) use facts::{Deed, Facts, Reference};
+pub(crate) use facts::{Facts, Reference, SideEffect};
 pub(crate) use names::Names;
 use text::Text;
 

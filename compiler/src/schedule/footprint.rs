@@ -6,7 +6,7 @@ use super::types::Types;
 use crate::findings::Findings;
 use crate::flow::{Flow, Unit};
 use crate::reach::{Effect, Reach};
-use crate::scan::Deed;
+use crate::scan::SideEffect;
 use crate::scan::file_calls::Usage;
 use crate::scan::text::GAP;
 
@@ -72,19 +72,19 @@ impl Footprint {
 
     /// What the source suggests, for a provisional plan.
     fn of_source(unit: &Unit) -> Footprint {
-        let effect = |deed: &Deed| match deed {
-            Deed::StartsProcess => Some(Effect::StartsProcess),
-            Deed::SetsEnvironment => Some(Effect::SetsEnvironment),
-            Deed::ChangesDirectory => Some(Effect::ChangesDirectory),
-            Deed::SetsLogger => Some(Effect::SetsLogger),
-            Deed::StartsJob | Deed::FindsJob => None,
+        let effect = |side_effect: &SideEffect| match side_effect {
+            SideEffect::StartsProcess => Some(Effect::StartsProcess),
+            SideEffect::SetsEnvironment => Some(Effect::SetsEnvironment),
+            SideEffect::ChangesDirectory => Some(Effect::ChangesDirectory),
+            SideEffect::SetsLogger => Some(Effect::SetsLogger),
+            SideEffect::StartsJob | SideEffect::FindsJob => None,
         };
         let statics = unit
             .effects
             .statics
             .iter()
             .map(|(item, name)| (format!("{item} {name}"), name.clone()));
-        let effects = unit.effects.deeds.iter().filter_map(effect).collect();
+        let effects = unit.effects.side_effects.iter().filter_map(effect).collect();
         let mut footprint =
             Footprint { effects, statics: statics.collect(), paths: BTreeSet::new() };
         for (path, &may_write) in &unit.effects.opened {
@@ -155,13 +155,13 @@ fn own(flow: &Flow, findings: &Findings, index: usize) -> Footprint {
         .clone()
         .filter_map(|id| reaches.destructors.get(&id))
         .for_each(|it| reach.add(it));
-    if unit.effects.deeds.contains(&Deed::StartsJob) {
+    if unit.effects.side_effects.contains(&SideEffect::StartsJob) {
         reach.effects.extend(OF_WORKERS.iter().filter(|&&it| reaches.workers.has(it)));
         reach.file_calls.extend(&reaches.workers.file_calls);
     }
     // Each later process repeats such a statement.
     let is_repeated = flow.setups.iter().any(|(origin, _)| *origin == index);
-    if is_repeated && !unit.effects.deeds.contains(&Deed::SetsLogger) {
+    if is_repeated && !unit.effects.side_effects.contains(&SideEffect::SetsLogger) {
         reach.effects.remove(&Effect::SetsLogger);
     }
     Footprint::of_reach(&reach, flow)

@@ -11,7 +11,7 @@ use crate::flow::Flow;
 use crate::outline::Outline;
 use crate::plan::Cause;
 use crate::reach::Effect;
-use crate::scan::Deed;
+use crate::scan::SideEffect;
 
 /// One unit taking a value from the last unit that wrote it.
 #[derive(Clone, Copy, Debug)]
@@ -170,8 +170,8 @@ impl Order {
         let (mut last_finder, mut others) = (None, Vec::new());
         for &index in units {
             let unit = &flow.units[index];
-            let finds = unit.effects.deeds.contains(&Deed::FindsJob);
-            let starts = unit.effects.deeds.contains(&Deed::StartsJob);
+            let finds = unit.effects.side_effects.contains(&SideEffect::FindsJob);
+            let starts = unit.effects.side_effects.contains(&SideEffect::StartsJob);
             if finds || starts || unit.uses.keys().any(|&id| types.is_job(id)) {
                 let earlier = if finds { std::mem::take(&mut others) } else { Vec::new() };
                 let cause = |from| (from, Cause::Job);

@@ -11,7 +11,7 @@ use crate::diagnostic::{Code, Diagnostic, listed};
 use crate::names;
 use crate::outline::Section;
 use crate::plan::{Options, Task, Value};
-use crate::scan::Deed;
+use crate::scan::SideEffect;
 
 /// A variable, or the environment, as one unit left it.
 type Version = (usize, Option<usize>);
@@ -138,7 +138,8 @@ impl<'a> Builder<'a> {
             if !flow.units[unit].has_code() {
                 continue;
             }
-            task.starts_jobs |= flow.units[unit].effects.deeds.contains(&Deed::StartsJob);
+            task.starts_jobs |=
+                flow.units[unit].effects.side_effects.contains(&SideEffect::StartsJob);
             for read in &self.reads[unit] {
                 let version = (read.writer, read.variable);
                 if flow.units[read.writer].is_replayed {

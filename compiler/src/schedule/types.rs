@@ -106,20 +106,20 @@ impl<'a> Types<'a> {
     }
 
     pub fn is_unstorable(&self, variable: usize) -> bool {
-        self.slot(variable).is_some_and(|slot| slot.nature.is_none())
+        self.slot(variable).is_some_and(|slot| slot.traits.is_none())
             || (self.changes_tensors_in_place && self.shares_memory(variable))
             || self.pinned.contains(&variable)
     }
 
     pub fn shares_memory(&self, variable: usize) -> bool {
-        self.slot(variable).and_then(|slot| slot.nature).is_some_and(|it| it.shares_memory)
+        self.slot(variable).and_then(|slot| slot.traits).is_some_and(|it| it.shares_memory)
     }
 
     /// Whether even a use through `&` may change the variable.
     pub fn changes_when_used(&self, variable: usize) -> bool {
         match self.slot(variable) {
             Some(slot) => {
-                self.is_unstorable(variable) || slot.nature.is_some_and(|it| it.changes_when_used)
+                self.is_unstorable(variable) || slot.traits.is_some_and(|it| it.changes_when_used)
             }
             None => self.flow.variables[variable].may_be_job,
         }
@@ -178,7 +178,7 @@ impl<'a> Types<'a> {
             "{{closure}}",
             &own,
         ]);
-        (slot.needs_drop && slot.nature.is_none() && !findings.moved.contains(&variable))
+        (slot.needs_drop && slot.traits.is_none() && !findings.moved.contains(&variable))
             && (acts || may_hold || (is_shared && flow.slotted().any(outlasts)))
     }
 

@@ -1,21 +1,21 @@
 //! Which edits repeat the step `train`, as far as that shows without a build.
 
-use kale_tasks::reuse::{Recipe, Tie};
+use kale_tasks::reuse::{TaskFingerprint, Tie};
 
 use super::{messages, open};
 use crate::Program;
 
 #[track_caller]
-fn recipe(cells: &[(&str, &str)]) -> Recipe {
+fn fingerprint(cells: &[(&str, &str)]) -> TaskFingerprint {
     let pipeline = open(cells);
     let program = Program {
         executable: "/nowhere/program".into(),
         source: "/nowhere/crate".into(),
         cuda: None,
     };
-    let book = pipeline.write_book(&Default::default(), &program);
-    let book = book.unwrap_or_else(|| panic!("{:?}", messages(&pipeline)));
-    book.recipes.into_iter().find(|it| it.steps.contains(&"train".into())).unwrap()
+    let cache_keys = pipeline.write_cache_keys(&Default::default(), &program);
+    let cache_keys = cache_keys.unwrap_or_else(|| panic!("{:?}", messages(&pipeline)));
+    cache_keys.fingerprints.into_iter().find(|it| it.steps.contains(&"train".into())).unwrap()
 }
 
 /// Whether replacing `@` by 1 and by 2 makes a difference, in the cells above, of and below `train`.
@@ -23,7 +23,8 @@ fn recipe(cells: &[(&str, &str)]) -> Recipe {
 fn repeats(cells: [&str; 3]) -> bool {
     let [one, two] = ["1", "2"].map(|digit| {
         let [above, own, below] = cells.map(|cell| cell.replace('@', digit));
-        recipe(&[("functions", &above), ("step:train", &own), ("step:late", &below)]).ingredients
+        fingerprint(&[("functions", &above), ("step:train", &own), ("step:late", &below)])
+            .ingredients
     });
     one != two
 }
@@ -135,7 +136,7 @@ fn comments_and_what_a_step_cannot_reach_do_not_count() {
 
 #[test]
 fn layout_and_place_do_not_count_but_operators_do() {
-    let of = |cells: &[(&str, &str)]| recipe(cells).ingredients;
+    let of = |cells: &[(&str, &str)]| fingerprint(cells).ingredients;
     let plain = of(&[("functions", "fn f() {}"), ("step:train", "let a=-1;f();")]);
     let moved = [("skip", "1"), ("step:train", "fn f() {\n}\n\nlet a = -1;\nf( );")];
     assert_eq!(plain, of(&moved));
@@ -146,7 +147,7 @@ fn layout_and_place_do_not_count_but_operators_do() {
 
 #[test]
 fn the_variables_that_a_step_sets_count() {
-    let of = |code| recipe(&[("step:train", code)]);
+    let of = |code| fingerprint(&[("step:train", code)]);
     assert_eq!(of("unsafe { std::env::set_var(\"A\", \"b c\") };").variables, ["A"]);
     assert_eq!(of(":env A=b\n:restart\n1").variables, ["A"]);
 }
@@ -154,7 +155,8 @@ fn the_variables_that_a_step_sets_count() {
 #[test]
 fn a_step_that_must_not_be_cached_repeats_those_that_only_wait_for_it() {
     let tie = |tags| {
-        recipe(&[(tags, "other::insert();"), ("step:train prev:fill", "other::query();")]).after[0]
+        fingerprint(&[(tags, "other::insert();"), ("step:train prev:fill", "other::query();")])
+            .after[0]
             .1
     };
     assert_eq!([tie("step:fill"), tie("step:fill cache:disabled")], [Tie::Work, Tie::Execution]);

@@ -7,7 +7,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use flate2::read::GzDecoder;
 use kale_cluster::api::resource;
 use kale_cluster::clock::age;
-use kale_cluster::pods::Patience;
+use kale_cluster::pods::StartTimeouts;
 use kale_compiler::manifest::argo::Workflow;
 use kale_conductor::Outcome;
 use kale_pod::admission::is_final_refusal;
@@ -15,13 +15,13 @@ use kube::Client;
 use kube::api::{ApiResource, DynamicObject};
 use serde_json::{Value, json};
 
-use super::engine::{Orchestrator, Standing, UNREAD_LIFETIME, run_of};
+use super::engine::{Orchestrator, RunState, UNREAD_LIFETIME, run_of};
 use crate::engine::Submission;
 use crate::record::Status;
 use crate::{Error, Result};
 
 /// The seconds after which a Workflow that has no status is taken to have no controller.
-const CONTROLLER_PATIENCE: u64 = 120;
+const CONTROLLER_TIMEOUT: u64 = 120;
 
 pub(crate) struct Argo;
 
@@ -45,12 +45,12 @@ impl Orchestrator for Argo {
         Ok(workflow)
     }
 
-    async fn standing(
+    async fn run_state(
         _client: &Client,
         workflow: &DynamicObject,
-        patience: Patience,
-    ) -> Result<Standing> {
-        Ok(standing(&workflow.data, age(workflow.metadata.creation_timestamp.as_ref()), patience))
+        patience: StartTimeouts,
+    ) -> Result<RunState> {
+        Ok(run_state(&workflow.data, age(workflow.metadata.creation_timestamp.as_ref()), patience))
     }
 
     fn lifetime(seconds: u32) -> Value {
@@ -68,7 +68,7 @@ pub(crate) fn workflows() -> ApiResource {
 }
 
 /// Where a Workflow stands that is so many `seconds` old.
-pub(crate) fn standing(workflow: &Value, seconds: u64, patience: Patience) -> Standing {
+pub(crate) fn run_state(workflow: &Value, seconds: u64, patience: StartTimeouts) -> RunState {
     let status = &workflow["status"];
     let unpacked = unpack(text(&status["compressedNodes"]));
     let nodes = unpacked.as_ref().unwrap_or(&status["nodes"]).as_object();
@@ -76,23 +76,23 @@ pub(crate) fn standing(workflow: &Value, seconds: u64, patience: Patience) -> St
     let mut pods: Vec<_> = nodes.filter(|node| node["type"] == "Pod").collect();
     pods.sort_by_key(|node| (text(&node["startedAt"]), text(&node["name"])));
     match text(&status["phase"]) {
-        "Succeeded" => Standing::Ended(Status::Succeeded, Outcome::default()),
-        "Failed" | "Error" => Standing::Ended(Status::Failed, outcome(workflow, &pods, seconds)),
-        "" if seconds > CONTROLLER_PATIENCE => Standing::Stuck(format!(
+        "Succeeded" => RunState::Ended(Status::Succeeded, Outcome::default()),
+        "Failed" | "Error" => RunState::Ended(Status::Failed, outcome(workflow, &pods, seconds)),
+        "" if seconds > CONTROLLER_TIMEOUT => RunState::Stuck(format!(
             "no Argo controller has taken up the Workflow in {seconds} s; check that \
              one runs and watches this namespace, or use `--on kubernetes`"
         )),
-        "Pending" => Standing::Active(status["message"].as_str().map(str::to_owned)),
+        "Pending" => RunState::Active(status["message"].as_str().map(str::to_owned)),
         _ => {
             // A pod that was refused exists only as a node, which Argo tries again.
             let waiting = pods.iter().filter(|node| node["phase"] == "Pending");
             let mut refused = waiting.filter(|node| text(&node["message"]).contains("forbidden"));
-            let Some(node) = refused.next() else { return Standing::Active(None) };
+            let Some(node) = refused.next() else { return RunState::Active(None) };
             let words = format!("a pod cannot be created: {}", text(&node["message"]));
             let since = serde_json::from_value(node["startedAt"].clone()).ok();
             match age(since.as_ref()) > patience.for_room || is_final_refusal(&words) {
-                true => Standing::Stuck(words),
-                false => Standing::Active(Some(words)),
+                true => RunState::Stuck(words),
+                false => RunState::Active(Some(words)),
             }
         }
     }
@@ -158,7 +158,8 @@ mod tests {
         let packed = json!(BASE64_STANDARD.encode(packer.finish().unwrap()));
         for (key, nodes) in [("nodes", nodes), ("compressedNodes", packed)] {
             let workflow = json!({"status": {"phase": "Failed", key: nodes}});
-            let Standing::Ended(status, outcome) = standing(&workflow, 1, Patience::default())
+            let RunState::Ended(status, outcome) =
+                run_state(&workflow, 1, StartTimeouts::default())
             else {
                 panic!("the Workflow has ended")
             };

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use kale_cluster::api::{explain, once, resource, retry, unless_gone};
-use kale_cluster::pods::Patience;
+use kale_cluster::pods::StartTimeouts;
 use kale_compiler::manifest::{RUN_LABEL, Run};
 use kale_compiler::plan::Plan;
 use kale_conductor::Outcome;
@@ -15,7 +15,7 @@ use kube::api::{
 use kube::{Api, Client, ResourceExt};
 use serde_json::{Value, json};
 
-use super::{Pods, Survey};
+use super::{ClusterFacts, Pods};
 use crate::engine::{Engine, Submission};
 use crate::record::{Record, Remote, Status};
 use crate::settings::Settings;
@@ -31,7 +31,7 @@ const CANCELLED: &str = "cancelled";
 const INTERVAL: Duration = Duration::from_millis(700);
 
 /// Where a run's object stands.
-pub(crate) enum Standing {
+pub(crate) enum RunState {
     /// It has not ended. If it cannot start yet, this says why.
     Active(Option<String>),
     Ended(Status, Outcome),
@@ -61,11 +61,11 @@ pub(super) trait Orchestrator {
         Ok(Vec::new())
     }
 
-    async fn standing(
+    async fn run_state(
         client: &Client,
         object: &DynamicObject,
-        patience: Patience,
-    ) -> Result<Standing>;
+        patience: StartTimeouts,
+    ) -> Result<RunState>;
 
     /// The part of a spec by which the object is deleted so long after its end.
     fn lifetime(seconds: u32) -> Value;
@@ -100,17 +100,17 @@ impl<K: Orchestrator> OnCluster<K> {
         move |error| Error::new(explain(&error, &format!("{verb} {}s", K::resource().kind)))
     }
 
-    async fn standing(&self, name: &str) -> Result<Standing> {
+    async fn run_state(&self, name: &str) -> Result<RunState> {
         let object = retry(|| self.objects.get_opt(name)).await.map_err(Self::refused("read"))?;
         Ok(match object.as_ref().map(|object| (object, object.annotations().get(STOPPED))) {
             Some((_, Some(reason))) if reason == CANCELLED => {
-                Standing::Ended(Status::Cancelled, Outcome::default())
+                RunState::Ended(Status::Cancelled, Outcome::default())
             }
-            Some((_, Some(reason))) => Standing::Ended(Status::Failed, failure(reason.clone())),
+            Some((_, Some(reason))) => RunState::Ended(Status::Failed, failure(reason.clone())),
             Some((object, _)) if object.metadata.deletion_timestamp.is_none() => {
-                K::standing(&self.client, object, self.settings.patience()).await?
+                K::run_state(&self.client, object, self.settings.patience()).await?
             }
-            _ => Standing::Gone(format!(
+            _ => RunState::Gone(format!(
                 "the run's {} {name} has been deleted from the namespace {}",
                 K::resource().kind,
                 self.client.default_namespace()
@@ -160,7 +160,7 @@ impl<K: Orchestrator> Engine for OnCluster<K> {
         K::FEATURES
     }
 
-    async fn check(&self, plan: &Plan) -> Result<Survey> {
+    async fn check(&self, plan: &Plan) -> Result<ClusterFacts> {
         self.settings.required_registry()?;
         if K::NEEDS_STORE {
             self.settings.required_store()?;
@@ -170,7 +170,7 @@ impl<K: Orchestrator> Engine for OnCluster<K> {
             listed => listed.map(drop).map_err(Self::refused("list")),
         }?;
         let account = self.settings.service_account.as_deref().unwrap_or("default");
-        Survey::of_run(&self.client, plan, &self.settings, account).await
+        ClusterFacts::of_run(&self.client, plan, &self.settings, account).await
     }
 
     async fn submit(&self, run: &Submission<'_>, _note: &mut dyn FnMut(String)) -> Result<Remote> {
@@ -193,8 +193,8 @@ impl<K: Orchestrator> Engine for OnCluster<K> {
     }
 
     async fn has_ended(&self, run: &Record) -> Result<bool> {
-        let standing = self.standing(&run.remote()?.id).await?;
-        Ok(matches!(standing, Standing::Ended(..) | Standing::Gone(_)))
+        let run_state = self.run_state(&run.remote()?.id).await?;
+        Ok(matches!(run_state, RunState::Ended(..) | RunState::Gone(_)))
     }
 
     async fn follow(
@@ -208,17 +208,17 @@ impl<K: Orchestrator> Engine for OnCluster<K> {
         let mut pods = Pods::new(&self.client, &self.settings, &selector, run, wait).await;
         let (mut told, mut is_gone, mut was_active) = (None, false, false);
         let (mut status, mut outcome) = loop {
-            let standing = self.standing(name).await?;
+            let run_state = self.run_state(name).await?;
             pods.catch_up(observer).await?;
-            let hopeless = match standing {
-                Standing::Ended(status, outcome) => break (status, outcome),
-                Standing::Gone(words) => {
+            let hopeless = match run_state {
+                RunState::Ended(status, outcome) => break (status, outcome),
+                RunState::Gone(words) => {
                     is_gone = true;
                     break (Status::Failed, failure(words));
                 }
-                Standing::Stuck(words) => words,
-                Standing::Active(_) if pods.is_stuck() => Pods::STUCK.into(),
-                Standing::Active(reason) => {
+                RunState::Stuck(words) => words,
+                RunState::Active(_) if pods.is_stuck() => Pods::STUCK.into(),
+                RunState::Active(reason) => {
                     was_active = true;
                     if let Some(reason) = reason.filter(|reason| Some(reason) != told.as_ref()) {
                         observer(Event::Note { text: format!("the run waits: {reason}") });
@@ -235,24 +235,24 @@ impl<K: Orchestrator> Engine for OnCluster<K> {
             was_active = true;
             break (Status::Failed, failure(hopeless));
         };
-        let mut teller = pods.finish(observer);
-        if is_gone && !teller.has_succeeded() {
+        let mut relay = pods.finish(observer);
+        if is_gone && !relay.has_succeeded() {
             // An error leaves the run open, so that no guess is recorded as its outcome.
-            teller.recover(&self.settings, observer).await?;
-        } else if status == Status::Succeeded && !teller.has_succeeded() {
+            relay.recover(&self.settings, observer).await?;
+        } else if status == Status::Succeeded && !relay.has_succeeded() {
             // The run stays open, so that a later `logs` can still get its metrics.
-            teller.recover(&self.settings, observer).await.map_err(|error| {
+            relay.recover(&self.settings, observer).await.map_err(|error| {
                 Error::new(format!("the run has succeeded, but its logs cannot be read: {error}"))
             })?;
-        } else if status == Status::Failed && !was_active && teller.is_empty() {
-            let _ = teller.recover(&self.settings, observer).await;
+        } else if status == Status::Failed && !was_active && relay.is_empty() {
+            let _ = relay.recover(&self.settings, observer).await;
         }
-        if is_gone && teller.has_succeeded() {
+        if is_gone && relay.has_succeeded() {
             (status, outcome) = (Status::Succeeded, Outcome::default());
-        } else if is_gone && teller.has_failure() {
+        } else if is_gone && relay.has_failure() {
             outcome = Outcome::default();
         }
-        outcome.faults.into_iter().for_each(|(task, words)| teller.blame(&task, words, observer));
+        outcome.faults.into_iter().for_each(|(task, words)| relay.blame(&task, words, observer));
         outcome.error.into_iter().for_each(|message| observer(Event::Error { message }));
         if let Err(error) = self.patch(name, json!({"spec": K::lifetime(READ_LIFETIME)})).await {
             observer(Event::Note {

@@ -7,7 +7,7 @@ use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1::Pod;
 use kale_cluster::api::{explain, once, retry};
 use kale_cluster::batch::{JobState, inspect};
-use kale_cluster::pods::{Patience, has_started, read_log};
+use kale_cluster::pods::{StartTimeouts, has_started, read_log};
 use kale_compiler::manifest::{CONTAINER, Colocation, PROGRAM, Target};
 use kale_pod::admission::{helper_resources, restricted_context};
 use kale_pod::conventions::ISTIO_INJECTION;
@@ -104,7 +104,7 @@ impl Helper<'_> {
     /// Starts the pod in a Job, gives it to `work` once it has got so far, and deletes the Job.
     pub async fn run<T>(
         self,
-        (client, target, patience): (&Client, &Target, Patience),
+        (client, target, patience): (&Client, &Target, StartTimeouts),
         until: Until,
         work: impl AsyncFnOnce(Pod) -> Result<T>,
     ) -> Result<T> {
@@ -137,7 +137,12 @@ async fn renew_lease(jobs: &Api<Job>, name: &str) -> std::convert::Infallible {
     }
 }
 
-async fn await_pod(client: &Client, name: &str, until: Until, patience: Patience) -> Result<Pod> {
+async fn await_pod(
+    client: &Client,
+    name: &str,
+    until: Until,
+    patience: StartTimeouts,
+) -> Result<Pod> {
     let jobs = Api::<Job>::default_namespaced(client.clone());
     let cannot = |action| move |error| Error::new(explain(&error, action));
     loop {

@@ -5,25 +5,25 @@ use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1::Pod;
 use kale_cluster::api::explain;
 use kale_cluster::batch::{JobState, inspect};
-use kale_cluster::pods::{Patience, START_TIMEOUT_VARIABLE};
+use kale_cluster::pods::{START_TIMEOUT_VARIABLE, StartTimeouts};
 use kale_compiler::manifest::pod::{self, Template};
 use kale_compiler::manifest::{CONTAINER, RUN_LABEL, Run, Work};
-use kale_conductor::{MODE, Outcome, Part, RUN_FAILED, Script};
+use kale_conductor::{MODE, Outcome, Part, RUN_FAILED, RunSpec};
 use kale_tasks::schedule::Node;
 use kube::Client;
 use kube::api::{ApiResource, DynamicObject};
 use serde_json::{Value, json};
 
-use super::engine::{Orchestrator, Standing, UNREAD_LIFETIME, run_of};
+use super::engine::{Orchestrator, RunState, UNREAD_LIFETIME, run_of};
 use super::helper::Helper;
 use crate::engine::Submission;
 use crate::record::Status;
 use crate::{Error, Result};
 
-const SCRIPT_FOLDER: &str = "/kale/script";
-const SCRIPT_FILE: &str = "run.json";
+const RUN_SPEC_FOLDER: &str = "/kale/script";
+const RUN_SPEC_FILE: &str = "run.json";
 /// What a ConfigMap can hold.
-const LARGEST_SCRIPT: usize = 1 << 20;
+const LARGEST_RUN_SPEC: usize = 1 << 20;
 
 pub(crate) struct Kubernetes;
 
@@ -38,12 +38,12 @@ impl Orchestrator for Kubernetes {
     }
 
     fn object(run: &Submission<'_>) -> Result<Value> {
-        let (name, script) = (name(run), format!("{SCRIPT_FOLDER}/{SCRIPT_FILE}"));
+        let (name, script) = (name(run), format!("{RUN_SPEC_FOLDER}/{RUN_SPEC_FILE}"));
         let patience = run.target.variables.get(START_TIMEOUT_VARIABLE);
         let conductor = Helper {
             args: &[MODE, &script],
             variable: patience.map(|seconds| (START_TIMEOUT_VARIABLE, &**seconds)),
-            volumes: vec![(SCRIPT_FOLDER.into(), json!({"configMap": {"name": name}}))],
+            volumes: vec![(RUN_SPEC_FOLDER.into(), json!({"configMap": {"name": name}}))],
             ..Helper::default()
         };
         let mut template = conductor.template(run.target);
@@ -66,9 +66,9 @@ impl Orchestrator for Kubernetes {
     fn belongings(run: &Submission<'_>) -> Result<Vec<Value>> {
         let own = run_of(run);
         let script = serde_json::to_string(&script(run, &own)?).map_err(Error::new)?;
-        if script.len() >= LARGEST_SCRIPT {
+        if script.len() >= LARGEST_RUN_SPEC {
             return Err(Error::new(format!(
-                "the run takes {} bytes to describe, and Kubernetes holds {LARGEST_SCRIPT}; \
+                "the run takes {} bytes to describe, and Kubernetes holds {LARGEST_RUN_SPEC}; \
                  use fewer steps, or pass long parameters as files",
                 script.len()
             )));
@@ -78,7 +78,7 @@ impl Orchestrator for Kubernetes {
             "kind": "ConfigMap",
             "metadata": {"name": name(run), "labels": {RUN_LABEL: run.id}},
             "immutable": true,
-            "data": {SCRIPT_FILE: script},
+            "data": {RUN_SPEC_FILE: script},
         });
         let claims =
             pod::new_claims(run.plan, run.target, &own).into_iter().map(|claim| json!(claim));
@@ -86,22 +86,22 @@ impl Orchestrator for Kubernetes {
         Ok(claims.chain([script]).collect())
     }
 
-    async fn standing(
+    async fn run_state(
         client: &Client,
         object: &DynamicObject,
-        patience: Patience,
-    ) -> Result<Standing> {
+        patience: StartTimeouts,
+    ) -> Result<RunState> {
         let job: Job = object.clone().try_parse().map_err(Error::new)?;
         let inspected = inspect(client, &job, patience).await;
         let (state, pod) = inspected.map_err(|error| Error::new(explain(&error, "list pods")))?;
         let about = |words| format!("the Job that conducts the run has failed: {words}");
         Ok(match state {
-            JobState::Active(reason) => Standing::Active(reason),
-            JobState::Succeeded => Standing::Ended(Status::Succeeded, Outcome::default()),
-            JobState::Stuck(words) => Standing::Stuck(about(words)),
+            JobState::Active(reason) => RunState::Active(reason),
+            JobState::Succeeded => RunState::Ended(Status::Succeeded, Outcome::default()),
+            JobState::Stuck(words) => RunState::Stuck(about(words)),
             JobState::Failed(words) => {
                 let silent = Outcome { error: Some(about(words)), ..Outcome::default() };
-                Standing::Ended(Status::Failed, pod.and_then(outcome).unwrap_or(silent))
+                RunState::Ended(Status::Failed, pod.and_then(outcome).unwrap_or(silent))
             }
         })
     }
@@ -115,7 +115,7 @@ fn name(run: &Submission<'_>) -> String {
     format!("kale-{}", run.id)
 }
 
-fn script(run: &Submission<'_>, own: &Run) -> Result<Script> {
+fn script(run: &Submission<'_>, own: &Run) -> Result<RunSpec> {
     let plan = run.plan;
     let part = |work: Work| -> Result<Part> {
         let template = Template::new(plan, run.target, own, work).map_err(Error::new)?;
@@ -131,8 +131,8 @@ fn script(run: &Submission<'_>, own: &Run) -> Result<Script> {
     };
     let tasks = graph.iter().map(task).collect::<Result<_>>()?;
     let exit = Work::on_exit(plan).map(part).transpose()?;
-    let (version, timeout) = (Script::VERSION, plan.metadata.timeout);
-    Ok(Script { version, name: name(run), timeout, tasks, exit })
+    let (version, timeout) = (RunSpec::VERSION, plan.metadata.timeout);
+    Ok(RunSpec { version, name: name(run), timeout, tasks, exit })
 }
 
 fn outcome(conductor: Pod) -> Option<Outcome> {

@@ -4,26 +4,26 @@ pub(crate) mod argo;
 pub(crate) mod claims;
 pub(crate) mod classes;
 mod engine;
+mod facts;
 mod helper;
 mod kubernetes;
+mod pod_events;
 mod pods;
 mod prepare;
 mod profiles;
-mod survey;
-mod telling;
 mod volume;
 
 use std::sync::Arc;
 
 pub(crate) use argo::Argo;
-pub(crate) use engine::{OnCluster, Standing};
+pub(crate) use engine::{OnCluster, RunState};
+pub use facts::ClusterFacts;
 use kale_core::storage::{Directory, Storage};
 pub(crate) use kubernetes::Kubernetes;
+pub(crate) use pod_events::EventRelay;
 pub use pods::Pods;
 pub use prepare::{build_options, prepare};
 pub use profiles::check_profiles;
-pub use survey::Survey;
-pub(crate) use telling::Teller;
 pub(crate) use volume::{Reader, Volume};
 
 use crate::settings::{Settings, Store};

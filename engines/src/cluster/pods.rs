@@ -6,7 +6,7 @@ use std::time::Duration;
 use k8s_openapi::api::core::v1::Pod;
 use kale_cluster::api::{OUTAGE, explain, retry};
 use kale_cluster::pods::{
-    Patience, PodState, cannot_start, examine, follow_log, has_started, read_log, release,
+    PodState, StartTimeouts, cannot_start, examine, follow_log, has_started, read_log, release,
 };
 use kale_compiler::manifest::CONTAINER;
 use kale_pod::launch;
@@ -17,13 +17,13 @@ use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::telling::Teller;
+use super::pod_events::EventRelay;
 use crate::record::Record;
 use crate::settings::Settings;
 use crate::{Error, Result};
 
 /// How long the log of a pod that has ended may stay silent before the rest is given up.
-const LOG_PATIENCE: Duration = OUTAGE.saturating_mul(2);
+const LOG_TIMEOUT: Duration = OUTAGE.saturating_mul(2);
 const WORKFLOW_LABEL: &str = "workflows.argoproj.io/workflow";
 
 /// Tells the events in the logs of a run's pods: each once, and a step's after those it waited for.
@@ -33,11 +33,11 @@ const WORKFLOW_LABEL: &str = "workflows.argoproj.io/workflow";
 pub struct Pods<'a> {
     client: Client,
     api: Api<Pod>,
-    patience: Patience,
+    patience: StartTimeouts,
     selector: ListParams,
     record: &'a Record,
     live: bool,
-    teller: Teller<'a>,
+    relay: EventRelay<'a>,
     seen: BTreeMap<String, Seen>,
     streams: JoinSet<()>,
     stuck: bool,
@@ -74,8 +74,8 @@ impl<'a> Pods<'a> {
     ) -> Self {
         // The store only fills the gaps in logs, so a run can be followed without it.
         let store = super::open_store(settings).await.ok().flatten();
-        let mut teller = Teller::new(record);
-        teller.store = store.map(|store| (store, record.store_id().into()));
+        let mut relay = EventRelay::new(record);
+        relay.store = store.map(|store| (store, record.store_id().into()));
         Self {
             client: client.clone(),
             patience: settings.patience(),
@@ -83,7 +83,7 @@ impl<'a> Pods<'a> {
             selector: ListParams::default().labels(selector),
             record,
             live,
-            teller,
+            relay,
             seen: BTreeMap::new(),
             streams: JoinSet::new(),
             stuck: false,
@@ -117,7 +117,7 @@ impl<'a> Pods<'a> {
             // Argo makes a pod again, under its old name, if it had not seen it run.
             if present.contains_key(&name) {
                 self.seen.remove(&name);
-                self.teller.forget(&name);
+                self.relay.forget(&name);
             }
         }
         for (task, pod) in pods {
@@ -137,14 +137,14 @@ impl<'a> Pods<'a> {
     }
 
     /// Tells the rest of a run that has ended, and gives what has been told of it.
-    pub(crate) fn finish(mut self, observer: &mut dyn FnMut(Event)) -> Teller<'a> {
+    pub(crate) fn finish(mut self, observer: &mut dyn FnMut(Event)) -> EventRelay<'a> {
         self.tell_arrived(observer);
-        self.teller.unseen(observer);
-        self.teller
+        self.relay.unseen(observer);
+        self.relay
     }
 
     async fn update(&mut self, task: &str, pod: &Pod, observer: &mut dyn FnMut(Event)) {
-        let (name, title) = (pod.name_any(), self.teller.title(task));
+        let (name, title) = (pod.name_any(), self.relay.title(task));
         let unseen = || Seen { uid: pod.uid(), task: task.into(), stage: Stage::Waiting(None) };
         let state = examine(&self.client, pod, CONTAINER, self.patience).await;
         match (&mut self.seen.entry(name.clone()).or_insert_with(unseen).stage, &state) {
@@ -195,12 +195,12 @@ impl<'a> Pods<'a> {
             Stage::Closed => return,
             Stage::Waiting(_) => {}
             Stage::Reading(mut lines) => {
-                while let Ok(Some(line)) = timeout(LOG_PATIENCE, lines.recv()).await {
-                    tell(&mut self.teller, name, line, observer);
+                while let Ok(Some(line)) = timeout(LOG_TIMEOUT, lines.recv()).await {
+                    tell(&mut self.relay, name, line, observer);
                 }
             }
         }
-        self.teller.close((name, &seen.task), fault, observer);
+        self.relay.close((name, &seen.task), fault, observer);
     }
 
     fn tell_arrived(&mut self, observer: &mut dyn FnMut(Event)) {
@@ -208,15 +208,15 @@ impl<'a> Pods<'a> {
             while let Stage::Reading(lines) = &mut seen.stage
                 && let Ok(line) = lines.try_recv()
             {
-                tell(&mut self.teller, name, line, observer);
+                tell(&mut self.relay, name, line, observer);
             }
         }
     }
 }
 
-fn tell(teller: &mut Teller<'_>, pod: &str, line: Line, observer: &mut dyn FnMut(Event)) {
+fn tell(relay: &mut EventRelay<'_>, pod: &str, line: Line, observer: &mut dyn FnMut(Event)) {
     match line {
-        Ok(line) => teller.line(pod, &line, observer),
+        Ok(line) => relay.line(pod, &line, observer),
         Err(words) => observer(Event::Note { text: format!("warning: {words}") }),
     }
 }

@@ -65,9 +65,9 @@ pub async fn prepare(
     staged.notes.iter().cloned().for_each(&mut *note);
 
     let architecture = architecture_of_program(&program.executable)?;
-    let book = tempfile::NamedTempFile::new().map_err(Error::new)?;
-    let recipes = serde_json::to_vec(pipeline.book()).map_err(Error::new)?;
-    std::fs::write(&book, recipes).map_err(Error::at(book.path()))?;
+    let cache_keys = tempfile::NamedTempFile::new().map_err(Error::new)?;
+    let fingerprints = serde_json::to_vec(pipeline.cache_keys()).map_err(Error::new)?;
+    std::fs::write(&cache_keys, fingerprints).map_err(Error::at(cache_keys.path()))?;
     let mut plain = Image::new(&plan.name, architecture);
     if let Some(Store::S3(s3)) = &settings.store
         && s3.pods_use_tls()
@@ -78,7 +78,7 @@ pub async fn prepare(
     let plain = plain
         .data(IMAGE_STORE, staged.folder.path())
         .file(PROGRAM, &program.executable)
-        .file(kale_tasks::reuse::BOOK_FILE, book.path());
+        .file(kale_tasks::reuse::CACHE_KEYS_FILE, cache_keys.path());
     let mut publish = async |image: Image| {
         let Some(registry) = &registry else { return image.local_reference().map_err(Error::new) };
         let pushed = image.push(registry).await.map_err(Error::new)?;

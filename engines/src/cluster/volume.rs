@@ -7,7 +7,7 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod};
 use kale_cluster::api::{explain, once};
-use kale_cluster::pods::Patience;
+use kale_cluster::pods::StartTimeouts;
 use kale_compiler::manifest::{CONTAINER, PROGRAM, STORE_MOUNT, Target};
 use kale_core::context::STORE_VARIABLE;
 use kale_pod::store::{HEADER, MODE};
@@ -18,7 +18,7 @@ use tokio::time::timeout;
 
 use super::helper::{Helper, Until, claim_source};
 use super::prepare::surroundings;
-use super::{Survey, claims};
+use super::{ClusterFacts, claims};
 use crate::record::Record;
 use crate::settings::Settings;
 use crate::{Error, Result, connect};
@@ -33,7 +33,7 @@ pub(crate) struct Volume {
     client: Client,
     claim: String,
     target: Target,
-    patience: Patience,
+    patience: StartTimeouts,
 }
 
 /// A running pod that has the claim. Each request is a command that is executed in it.
@@ -56,7 +56,7 @@ impl Volume {
         })?;
         let client = connect::kubernetes(settings).await?;
         let mut target = Target { image, ..surroundings(settings) };
-        Survey::of_nodes(&client, settings).await.complete(&mut target);
+        ClusterFacts::of_nodes(&client, settings).await.complete(&mut target);
         target.colocation = claims::where_attached(&client, claim).await;
         Ok(Volume { client, claim: claim.into(), target, patience: settings.patience() })
     }

@@ -7,7 +7,7 @@ use reqwest::{Method, RequestBuilder, redirect};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::fault::{Answer, Fault, Kind, Reply, is_internal};
+use super::fault::{Answer, Kind, Reply, RequestError, is_internal};
 use crate::connect::{self, with_causes};
 use crate::settings::{KfpLogin, Settings};
 use crate::{Error, Result};
@@ -98,7 +98,7 @@ impl Client {
     ) -> Answer<T> {
         let unreachable = |error: reqwest::Error| {
             let cause = with_causes(&error.without_url());
-            Fault::new(
+            RequestError::new(
                 Kind::Passing,
                 &self.host,
                 &format!("cannot be reached: {cause}; check `kfp_host`"),

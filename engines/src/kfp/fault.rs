@@ -19,7 +19,7 @@ pub(super) fn is_internal(host: &str) -> bool {
 }
 
 /// A request that has failed.
-pub(super) struct Fault {
+pub(super) struct RequestError {
     pub kind: Kind,
     error: Error,
 }
@@ -33,18 +33,18 @@ pub(super) enum Kind {
     Refused,
 }
 
-impl From<Fault> for Error {
-    fn from(fault: Fault) -> Error {
+impl From<RequestError> for Error {
+    fn from(fault: RequestError) -> Error {
         fault.error
     }
 }
 
-pub(super) type Answer<T> = std::result::Result<T, Fault>;
+pub(super) type Answer<T> = std::result::Result<T, RequestError>;
 
-impl Fault {
+impl RequestError {
     /// `cause` follows "Kubeflow Pipelines at HOST".
-    pub fn new(kind: Kind, host: &str, cause: &str) -> Fault {
-        Fault { kind, error: Error::new(format!("Kubeflow Pipelines at {host} {cause}")) }
+    pub fn new(kind: Kind, host: &str, cause: &str) -> RequestError {
+        RequestError { kind, error: Error::new(format!("Kubeflow Pipelines at {host} {cause}")) }
     }
 
     /// Whether the object `id` does not exist. A gateway that has lost its route does not name it.
@@ -53,9 +53,9 @@ impl Fault {
     }
 }
 
-impl From<Error> for Fault {
-    fn from(error: Error) -> Fault {
-        Fault { kind: Kind::Refused, error }
+impl From<Error> for RequestError {
+    fn from(error: Error) -> RequestError {
+        RequestError { kind: Kind::Refused, error }
     }
 }
 
@@ -69,7 +69,7 @@ pub(super) struct Reply {
 
 impl Reply {
     /// `purpose` completes "it refuses to".
-    pub fn fault(&self, host: &str, purpose: &str, has_login: bool) -> Fault {
+    pub fn fault(&self, host: &str, purpose: &str, has_login: bool) -> RequestError {
         let Reply { status, location, body } = self;
         let json: Value = serde_json::from_str(body).unwrap_or_default();
         let message = ["message", "error_message", "error"].iter().find_map(|k| json[k].as_str());
@@ -111,7 +111,7 @@ impl Reply {
             }
             _ => (Kind::Refused, format!("refuses to {purpose} ({status}): {said}")),
         };
-        Fault::new(kind, host, &cause)
+        RequestError::new(kind, host, &cause)
     }
 }
 

@@ -8,15 +8,15 @@ use kale_tasks::Event;
 use kube::api::{Api, ListParams};
 
 use super::workflow::Workflow;
-use super::{Kfp, Standing, id_of};
-use crate::cluster::{Pods, Teller};
+use super::{Kfp, RunState, id_of};
+use crate::cluster::{EventRelay, Pods};
 use crate::record::{Record, Status};
 use crate::{Result, connect};
 
 /// How long the server may be away while a run is followed.
 const OUTAGE: Duration = Duration::from_secs(300);
 const INTERVAL: Duration = Duration::from_secs(1);
-const PROBE_PATIENCE: Duration = Duration::from_secs(10);
+const PROBE_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(super) async fn follow(
     kfp: &Kfp,
@@ -32,8 +32,8 @@ pub(super) async fn follow(
     };
     let (mut pods, mut warned, mut was_active) = (None, false, false);
     let mut workflow = Workflow::of(&kfp.settings, id).await;
-    let Standing { mut status, mut cause, is_gone } = loop {
-        let standing = kfp.standing(id, if wait { OUTAGE } else { Duration::ZERO }).await?;
+    let RunState { mut status, mut cause, is_gone } = loop {
+        let run_state = kfp.run_state(id, if wait { OUTAGE } else { Duration::ZERO }).await?;
         if pods.is_none() {
             match find_pods(kfp, run, id, wait).await {
                 Ok(found) => pods = Some(found),
@@ -47,20 +47,20 @@ pub(super) async fn follow(
         if let Some(pods) = &mut pods {
             pods.catch_up(tell).await?;
         }
-        if standing.status != Status::Running {
-            break standing;
+        if run_state.status != Status::Running {
+            break run_state;
         }
         was_active = true;
         if pods.is_some()
             && let Some(cause) = workflow.obstacle(tell).await
         {
             kfp.terminate(id).await?;
-            break Standing::failed(cause);
+            break RunState::failed(cause);
         }
         match &mut pods {
             Some(pods) if pods.is_stuck() => {
                 kfp.terminate(id).await?;
-                break Standing::failed(Pods::STUCK.into());
+                break RunState::failed(Pods::STUCK.into());
             }
             _ if !wait => return Ok(Status::Running),
             Some(pods) => pods.listen(INTERVAL, tell).await,
@@ -70,19 +70,19 @@ pub(super) async fn follow(
     let sees_pods = pods.is_some();
     // What is known of a cancelled run's pods is only that they were killed.
     if status != Status::Cancelled {
-        let mut teller = pods.map_or_else(|| Teller::new(run), |pods| pods.finish(tell));
-        let is_untold = teller.is_empty() && !(was_active && sees_pods);
-        if is_gone && !teller.has_succeeded() {
+        let mut relay = pods.map_or_else(|| EventRelay::new(run), |pods| pods.finish(tell));
+        let is_untold = relay.is_empty() && !(was_active && sees_pods);
+        if is_gone && !relay.has_succeeded() {
             // An error leaves the run open, so that no guess is recorded as its outcome.
-            teller.recover(&kfp.settings, tell).await?;
-        } else if (is_untold || status == Status::Succeeded && !teller.has_succeeded())
-            && let Err(error) = teller.recover(&kfp.settings, tell).await
+            relay.recover(&kfp.settings, tell).await?;
+        } else if (is_untold || status == Status::Succeeded && !relay.has_succeeded())
+            && let Err(error) = relay.recover(&kfp.settings, tell).await
         {
             tell(Event::Note {
                 text: format!("warning: the store's logs cannot be read: {error}"),
             });
         }
-        if is_gone && teller.has_succeeded() {
+        if is_gone && relay.has_succeeded() {
             status = Status::Succeeded;
         }
     }
@@ -109,7 +109,7 @@ async fn find_pods<'a>(
     let selector = format!("pipeline/runid={id}");
     let (api, one) =
         (Api::<Pod>::default_namespaced(client.clone()), ListParams::default().limit(1));
-    let probe = tokio::time::timeout(PROBE_PATIENCE, api.list_metadata(&one)).await;
+    let probe = tokio::time::timeout(PROBE_TIMEOUT, api.list_metadata(&one)).await;
     (probe.map_err(|_| "the cluster does not answer")?)
         .map_err(|error| kale_cluster::api::explain(&error, "list pods"))?;
     Ok(Pods::new(&client, &kfp.settings, &selector, run, live).await)

@@ -10,7 +10,7 @@ use super::fault::GREET;
 use crate::{Error, Result};
 
 /// How long the API server behind the gateway may be too slow.
-const PATIENCE: Duration = Duration::from_secs(20);
+const TIMEOUT: Duration = Duration::from_secs(20);
 
 /// The answer of the API server, or that of the web server which stands before it at the gateway.
 #[derive(Default, Deserialize)]
@@ -34,12 +34,12 @@ impl Health {
             if health.is_ready != Some(false) {
                 return Ok(health);
             }
-            if began.elapsed() > PATIENCE {
+            if began.elapsed() > TIMEOUT {
                 return Err(Error::new(format!(
                     "Kubeflow Pipelines at {} serves its pages, but its API server has not been \
                      ready for {} s; try again, or ask the cluster's administrator",
                     client.host,
-                    PATIENCE.as_secs()
+                    TIMEOUT.as_secs()
                 )));
             }
             tokio::time::sleep(Duration::from_millis(500)).await;

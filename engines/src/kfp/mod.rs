@@ -8,7 +8,7 @@ mod client;
 mod fault;
 mod follow;
 mod health;
-mod standing;
+mod run_state;
 #[cfg(test)]
 mod tests;
 mod workflow;
@@ -28,8 +28,8 @@ use self::catalogue::{Catalogue, is_id};
 use self::client::Client;
 use self::fault::Kind;
 use self::health::Health;
-use self::standing::Standing;
-use crate::cluster::{Survey, argo};
+use self::run_state::RunState;
+use crate::cluster::{ClusterFacts, argo};
 use crate::engine::{Engine, Submission};
 use crate::record::{Record, Remote, Status};
 use crate::settings::{Settings, SettingsError, Store};
@@ -81,22 +81,22 @@ impl Kfp {
     }
 
     /// Many users reach only Kubeflow's gateway, or have a kubeconfig for another cluster.
-    async fn survey(&self, plan: &Plan) -> Result<Survey> {
+    async fn facts(&self, plan: &Plan) -> Result<ClusterFacts> {
         let settings = Settings { namespace: Some(self.pod_namespace()), ..self.settings.clone() };
         let Ok(client) = connect::kubernetes(&settings).await else {
-            return Ok(Survey::offline(&settings));
+            return Ok(ClusterFacts::offline(&settings));
         };
         let workflows =
             Api::<DynamicObject>::default_namespaced_with(client.clone(), &argo::workflows());
         if once(workflows.list_metadata(&ListParams::default().limit(1))).await.is_err() {
-            return Ok(Survey::of_nodes(&client, &settings).await);
+            return Ok(ClusterFacts::of_nodes(&client, &settings).await);
         }
         let is_standalone = client.default_namespace() == USUAL_NAMESPACE;
         let usual = if is_standalone { "pipeline-runner" } else { "default-editor" };
         let account = settings.service_account.as_deref().unwrap_or(usual);
-        let mut survey = Survey::of_run(&client, plan, &settings, account).await?;
-        survey.node_chooser = Some(client);
-        Ok(survey)
+        let mut facts = ClusterFacts::of_run(&client, plan, &settings, account).await?;
+        facts.node_chooser = Some(client);
+        Ok(facts)
     }
 
     /// This engine, turned to the namespace of `run`'s pods.
@@ -112,13 +112,13 @@ impl Kfp {
         )
     }
 
-    async fn standing(&self, id: &str, patience: Duration) -> Result<Standing> {
+    async fn run_state(&self, id: &str, patience: Duration) -> Result<RunState> {
         let path = &format!("runs/{id}");
         match self.client.get(path, &[], "show the run", patience).await {
             Err(fault) if fault.is_absence_of(id) => {
-                Ok(Standing::gone(format!("the run {id} has been deleted from Kubeflow Pipelines")))
+                Ok(RunState::gone(format!("the run {id} has been deleted from Kubeflow Pipelines")))
             }
-            run => Ok(Standing::of(&run?)),
+            run => Ok(RunState::of(&run?)),
         }
     }
 
@@ -129,7 +129,7 @@ impl Kfp {
         // proves nothing: it writes CANCELING before it tries to stop the pods.
         if let Err(fault) = self.client.send::<Value>(request, "stop the run").await
             && (fault.kind == Kind::Passing
-                || self.standing(id, Duration::ZERO).await?.status == Status::Running)
+                || self.run_state(id, Duration::ZERO).await?.status == Status::Running)
         {
             return Err(fault.into());
         }
@@ -168,7 +168,7 @@ impl Engine for Kfp {
         false
     }
 
-    async fn check(&self, plan: &Plan) -> Result<Survey> {
+    async fn check(&self, plan: &Plan) -> Result<ClusterFacts> {
         let version = self.probe().await?;
         version.map(|version| version.check(plan)).transpose().map_err(Error::new)?;
         self.settings.required_registry()?;
@@ -181,10 +181,10 @@ impl Engine for Kfp {
                  set `store` to pvc://CLAIM or s3://BUCKET",
             ));
         }
-        let mut survey = self.survey(plan).await?;
-        survey.kfp_version = version;
-        let is_restricted = survey.admission.as_ref().is_some_and(|it| it.is_restricted);
-        let has_quota = survey.admission.as_ref().is_some_and(|it| it.needs_resources);
+        let mut facts = self.facts(plan).await?;
+        facts.kfp_version = version;
+        let is_restricted = facts.admission.as_ref().is_some_and(|it| it.is_restricted);
+        let has_quota = facts.admission.as_ref().is_some_and(|it| it.needs_resources);
         match version {
             Some(version) if version < Version::SECURITY_CONTEXT && is_restricted => {
                 return Err(Error::new(format!(
@@ -199,12 +199,12 @@ impl Engine for Kfp {
             Some(version)
                 if version < Version::RESOURCES || version == Version::UNTAGGED && !has_quota =>
             {
-                let admission = survey.admission.get_or_insert_default();
+                let admission = facts.admission.get_or_insert_default();
                 (admission.requests, admission.limits) = Default::default();
             }
             _ => {}
         }
-        Ok(survey)
+        Ok(facts)
     }
 
     async fn submit(&self, run: &Submission<'_>, note: &mut dyn FnMut(String)) -> Result<Remote> {
@@ -232,7 +232,7 @@ impl Engine for Kfp {
     }
 
     async fn has_ended(&self, run: &Record) -> Result<bool> {
-        Ok(self.standing(id_of(run)?, Duration::ZERO).await?.status != Status::Running)
+        Ok(self.run_state(id_of(run)?, Duration::ZERO).await?.status != Status::Running)
     }
 
     async fn follow(

@@ -13,7 +13,7 @@ fn a_run_s_state_and_history_give_its_status() {
         (json!({"state": "FAILED"}), Status::Failed),
         (terminated, Status::Cancelled),
     ] {
-        assert_eq!(Standing::of(&run).status, status, "{run}");
+        assert_eq!(RunState::of(&run).status, status, "{run}");
     }
 }
 

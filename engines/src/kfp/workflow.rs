@@ -3,11 +3,11 @@
 use std::time::{Duration, Instant};
 
 use kale_cluster::api::once;
-use kale_cluster::pods::Patience;
+use kale_cluster::pods::StartTimeouts;
 use kale_tasks::Event;
 use kube::api::{Api, DynamicObject, ListParams};
 
-use crate::cluster::{Standing, argo};
+use crate::cluster::{RunState, argo};
 use crate::connect;
 use crate::record::Status;
 use crate::settings::Settings;
@@ -18,7 +18,7 @@ const INTERVAL: Duration = Duration::from_secs(5);
 pub(super) struct Workflow {
     api: Option<Api<DynamicObject>>,
     selector: ListParams,
-    patience: Patience,
+    patience: StartTimeouts,
     read_at: Option<Instant>,
     told: Option<String>,
 }
@@ -40,9 +40,9 @@ impl Workflow {
     pub async fn obstacle(&mut self, observer: &mut dyn FnMut(Event)) -> Option<String> {
         self.read_at.is_none_or(|at| at.elapsed() > INTERVAL).then_some(())?;
         self.read_at = Some(Instant::now());
-        match self.standing().await? {
-            Standing::Stuck(why) => return Some(with_advice(why)),
-            Standing::Active(Some(why)) if self.told.as_ref() != Some(&why) => {
+        match self.run_state().await? {
+            RunState::Stuck(why) => return Some(with_advice(why)),
+            RunState::Active(Some(why)) if self.told.as_ref() != Some(&why) => {
                 observer(Event::Note { text: format!("the run waits: {why}") });
                 self.told = Some(why);
             }
@@ -53,17 +53,17 @@ impl Workflow {
 
     /// Argo's reason for the run's failure.
     pub async fn failure(&self) -> Option<String> {
-        match self.standing().await? {
-            Standing::Ended(Status::Failed, outcome) => {
+        match self.run_state().await? {
+            RunState::Ended(Status::Failed, outcome) => {
                 outcome.faults.into_values().next().map(with_advice)
             }
             _ => None,
         }
     }
 
-    async fn standing(&self) -> Option<Standing> {
+    async fn run_state(&self) -> Option<RunState> {
         let workflow = once(self.api.as_ref()?.list(&self.selector)).await.ok()?.items.pop()?;
-        Some(argo::standing(&workflow.data, 0, self.patience))
+        Some(argo::run_state(&workflow.data, 0, self.patience))
     }
 }
 

@@ -19,7 +19,7 @@ use kale_core::task::Task;
 pub use kale_core::task::descendants;
 use kale_jobs::Jobs;
 use kale_tasks::attempt::{Attempt, ProcessTree};
-use kale_tasks::reuse::{Book, Policy, Results};
+use kale_tasks::reuse::{CacheKeys, Policy, Results};
 use kale_tasks::schedule::{self, Launcher, Node};
 use kale_tasks::{Event, Reason, Stop};
 
@@ -45,7 +45,7 @@ pub struct Local<'a> {
     /// The most tasks that run at once.
     pub parallel: Option<NonZero<usize>>,
     /// What the results of its tasks depend on.
-    pub book: &'a Book,
+    pub cache_keys: &'a CacheKeys,
     /// Which earlier results it may use.
     pub policy: &'a Policy,
     /// What it says of jobs: the compute profiles, and the launcher.
@@ -171,8 +171,8 @@ impl Run<'_> {
     }
 
     fn results(&self) -> Results<'_> {
-        let Local { book, policy, folder, .. } = *self.local;
-        Results { store: &*self.store, run: &self.id, book, policy, folder }
+        let Local { cache_keys, policy, folder, .. } = *self.local;
+        Results { store: &*self.store, run: &self.id, cache_keys, policy, folder }
     }
 
     fn tell(&self, event: Event) {
@@ -182,7 +182,7 @@ impl Run<'_> {
 
 impl Launcher for Run<'_> {
     fn attempt(&self, task: usize, _number: u32) -> bool {
-        let Local { plan, program, folder, parameters, book, .. } = *self.local;
+        let Local { plan, program, folder, parameters, cache_keys, .. } = *self.local;
         let planned = &plan.tasks[task];
         let mut parameters = parameters.clone();
         parameters.retain(|name, _| planned.parameters.contains(name));
@@ -199,8 +199,9 @@ impl Launcher for Run<'_> {
         let observer = &|event| self.tell(event);
         let attempt =
             Attempt { task, timeout: planned.options.timeout, stop: &self.stop, observer };
-        let recipe = book.recipe(&planned.name).expect("the book is of the plan's build");
-        self.results().attempt(recipe, &attempt, |attempt| {
+        let fingerprint =
+            cache_keys.fingerprint(&planned.name).expect("the book is of the plan's build");
+        self.results().attempt(fingerprint, &attempt, |attempt| {
             if own_cuda.is_some_and(|path| !attempt.finds_gpu(path)) {
                 return None;
             }

@@ -3,7 +3,6 @@
 mod export;
 
 use std::io::{Seek, Write};
-use std::path::Path;
 use std::sync::Arc;
 
 pub use export::export;
@@ -14,7 +13,7 @@ use kale_core::task::value_path;
 use kale_tasks::Value;
 
 use crate::cluster::{Reader, Volume, open_store};
-use crate::record::{History, LOCAL_ENGINE, Record};
+use crate::record::{History, Record};
 use crate::settings::{Settings, Store};
 use crate::{Error, Result, remote};
 

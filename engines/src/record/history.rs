@@ -183,14 +183,14 @@ impl History {
 
     /// Asks the local run `id` to stop, and waits until it has.
     pub fn cancel(&self, id: &str) -> Result<()> {
-        const PATIENCE: Duration = Duration::from_secs(90);
+        const TIMEOUT: Duration = Duration::from_secs(90);
         let path = self.file(id, CANCEL);
         fs::write(&path, "").map_err(Error::at(&path))?;
         let asked = std::time::Instant::now();
         while self.lives(id) {
-            if asked.elapsed() > PATIENCE {
+            if asked.elapsed() > TIMEOUT {
                 return Err(Error::new(format!(
-                    "the run {id} has been asked to stop, but goes on; is its process suspended?"
+                    "the run {id} has been asked to stop, but is still running; is its process suspended?"
                 )));
             }
             std::thread::sleep(POLL);

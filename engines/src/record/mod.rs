@@ -229,14 +229,14 @@ impl Record {
 
     /// Adds what a built notebook tells. Of its steps, only those of `plan` are to run.
     pub fn describe(&mut self, pipeline: &Pipeline, program: &Program, plan: &Plan) {
-        let book = pipeline.book();
-        self.reads_runs = book.reads_runs;
+        let cache_keys = pipeline.cache_keys();
+        self.reads_runs = cache_keys.reads_runs;
         self.file_id = ownership::file_id(&pipeline.folder().join(&self.notebook));
         self.attachments.push((self.notebook_copy(), pipeline.file().into()));
         let lock = std::fs::read_to_string(program.lock_file());
         self.attachments.extend(lock.map(|text| ("Cargo.lock", text)));
         for step in &mut self.steps {
-            let ingredients = book.recipe(&step.task).map(|it| it.ingredients.values());
+            let ingredients = cache_keys.fingerprint(&step.task).map(|it| it.ingredients.values());
             step.code = ingredients.map(kale_core::digest::of_parts);
             if !plan.tasks.iter().any(|task| task.name == step.task) {
                 (step.left_out, step.status) = (true, StepStatus::Skipped);

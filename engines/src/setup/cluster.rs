@@ -9,7 +9,7 @@ use kube::api::ListParams;
 use kube::{Api, Client, Resource};
 use serde::de::DeserializeOwned;
 
-use super::{Finding, PATIENCE};
+use super::{Finding, TIMEOUT};
 use crate::connect::{self, refusal};
 use crate::settings::{Architecture, Settings};
 use crate::{Error, Result};
@@ -38,7 +38,7 @@ impl Cluster {
             let nodes = Api::<Node>::all(client.clone()).list(&ListParams::default()).await;
             Ok((version, nodes.ok().map(|nodes| nodes.items)))
         };
-        let answer: kube::Result<_> = tokio::time::timeout(PATIENCE / 3, ask)
+        let answer: kube::Result<_> = tokio::time::timeout(TIMEOUT / 3, ask)
             .await
             .map_err(|_| silent("it does not answer".into()))?;
         let (version, nodes) = answer.map_err(|error| silent(refusal(&error)))?;

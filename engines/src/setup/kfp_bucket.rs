@@ -13,7 +13,7 @@ use crate::settings::{Settings, Store};
 const SECRET: &str = "mlpipeline-minio-artifact";
 /// Kubeflow 1.10 has no ConfigMap that names the server.
 const ENDPOINT_OF_1_10: &str = "http://minio-service.kubeflow:9000";
-const CONNECT_PATIENCE: Duration = Duration::from_secs(3);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// The settings for that store, if the namespace has its keys and this machine can use it.
 pub(super) async fn settings(
@@ -53,7 +53,7 @@ async fn works(cluster: &Cluster, found: &[(&'static str, String)]) -> Option<()
     // From outside the cluster its name does not resolve, which the S3 client would retry.
     let url = reqwest::Url::parse(s3.endpoint.as_deref()?).ok()?;
     let server = tokio::net::TcpStream::connect((url.host_str()?, url.port_or_known_default()?));
-    tokio::time::timeout(CONNECT_PATIENCE, server).await.ok()?.ok()?;
+    tokio::time::timeout(CONNECT_TIMEOUT, server).await.ok()?.ok()?;
     let bucket = connect::bucket(&s3, &cluster.client).await.ok()?;
     tokio::task::spawn_blocking(move || round_trip(&bucket)).await.ok()?.ok()
 }

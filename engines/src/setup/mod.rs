@@ -23,7 +23,7 @@ pub use proposal::{Offer, Proposal, VolumeWish};
 pub use target::examine_engine;
 
 /// How long one area may take, so that a server which never answers cannot hold up the rest.
-const PATIENCE: Duration = Duration::from_secs(90);
+const TIMEOUT: Duration = Duration::from_secs(90);
 
 /// How much a [`Finding`] matters.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -112,6 +112,6 @@ pub async fn examine(settings: &Settings, report: &mut dyn FnMut(&'static str, F
 }
 
 async fn bounded(check: impl Future<Output = Vec<Finding>>) -> Vec<Finding> {
-    let findings = tokio::time::timeout(PATIENCE, check).await;
-    findings.unwrap_or_else(|_| vec![Finding::silence(PATIENCE)])
+    let findings = tokio::time::timeout(TIMEOUT, check).await;
+    findings.unwrap_or_else(|_| vec![Finding::silence(TIMEOUT)])
 }

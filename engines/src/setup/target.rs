@@ -9,16 +9,16 @@ use crate::record::LOCAL_ENGINE;
 use crate::settings::Settings;
 use crate::{Result, kinds};
 
-const PATIENCE: Duration = Duration::from_secs(20);
+const TIMEOUT: Duration = Duration::from_secs(20);
 
 /// Makes the checks with which a run of `plan` on the engine `name` would begin.
 pub async fn examine_engine(name: &str, settings: &Settings, plan: &Plan) -> Finding {
     if name == LOCAL_ENGINE {
         return toolchain::check(None).await.swap_remove(0);
     }
-    match tokio::time::timeout(PATIENCE, reach(name, settings, plan)).await {
+    match tokio::time::timeout(TIMEOUT, reach(name, settings, plan)).await {
         Ok(reached) => reached.map_or_else(Finding::fault, Finding::ok),
-        Err(_) => Finding::silence(PATIENCE),
+        Err(_) => Finding::silence(TIMEOUT),
     }
 }
 

@@ -2,11 +2,11 @@
 
 mod analyzer;
 mod cargo;
-mod carrier;
 mod layers;
 mod libraries;
+mod output_parser;
 mod relay;
-mod sorter;
+mod remote_job_proxy;
 mod source;
 #[cfg(test)]
 #[allow(dead_code, unused_macros, reason = "it is compiled for cells; here it is only checked")]
@@ -23,7 +23,7 @@ type Helper = fn(&Folder, &[String]) -> Result;
 
 const HELPERS: [(&str, Helper); 7] = [
     ("cargo", cargo::main),
-    ("carrier", carrier::main),
+    ("carrier", remote_job_proxy::main),
     ("libraries", libraries::main),
     ("recorder", libraries::record),
     ("relay", relay::main),

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-use super::sorter::Sorter;
+use super::output_parser::OutputParser;
 use crate::Result;
 use crate::folder::Folder;
 use crate::link::{Link, Note, Role};
@@ -30,7 +30,7 @@ struct Pipes {
 
 impl Pipes {
     /// Waits for output, and tells whether standard output is still open.
-    fn read(&mut self, patience: Duration, sorter: &mut Sorter) -> io::Result<bool> {
+    fn read(&mut self, patience: Duration, output_parser: &mut OutputParser) -> io::Result<bool> {
         let mut pipes =
             [PollFd::new(&self.stdout, PollFlags::IN), PollFd::new(&self.stderr, PollFlags::IN)];
         let patience = Timespec::try_from(patience).map_err(io::Error::other)?;
@@ -38,11 +38,11 @@ impl Pipes {
         let [has_stdout, has_stderr] = pipes.map(|pipe| !pipe.revents().is_empty());
         if has_stderr {
             let count = self.stderr.read(&mut self.buffer)?;
-            sorter.stderr(&self.buffer[..count]);
+            output_parser.stderr(&self.buffer[..count]);
         }
         if has_stdout {
             let count = self.stdout.read(&mut self.buffer)?;
-            sorter.stdout(&self.buffer[..count]);
+            output_parser.stdout(&self.buffer[..count]);
             return Ok(count > 0);
         }
         Ok(true)
@@ -68,29 +68,33 @@ pub fn main(folder: &Folder, _: &[String]) -> Result {
         .spawn()?;
     let (stdout, stderr) = runner.stdout.take().zip(runner.stderr.take()).expect("they are piped");
     let mut pipes = Pipes { stdout, stderr, buffer: vec![0; PIPE_BYTES] };
-    let (mut sorter, mut due) = (Sorter::default(), None::<Instant>);
+    let (mut output_parser, mut due) = (OutputParser::default(), None::<Instant>);
     loop {
         let patience = due.map_or(IDLE, |due| due.saturating_duration_since(Instant::now()));
-        if !pipes.read(patience, &mut sorter)? || runner.try_wait()?.is_some() {
+        if !pipes.read(patience, &mut output_parser)? || runner.try_wait()?.is_some() {
             break;
         }
-        if !sorter.for_evcxr.is_empty() {
-            pipes.read(Duration::ZERO, &mut sorter)?;
+        if !output_parser.for_evcxr.is_empty() {
+            pipes.read(Duration::ZERO, &mut output_parser)?;
         }
-        let for_evcxr = std::mem::take(&mut sorter.for_evcxr);
+        let for_evcxr = std::mem::take(&mut output_parser.for_evcxr);
         if !for_evcxr.is_empty() || due.is_some_and(|due| due <= Instant::now()) {
-            sorter.notes.drain(..).for_each(|note| link.send(&note));
+            output_parser.notes.drain(..).for_each(|note| link.send(&note));
             link.sync();
             io::stdout().write_all(for_evcxr.as_bytes())?;
             due = None;
-        } else if !sorter.notes.is_empty() {
+        } else if !output_parser.notes.is_empty() {
             due.get_or_insert(Instant::now() + BATCH);
         }
     }
     let status = runner.wait()?;
-    pipes.read(Duration::ZERO, &mut sorter)?;
-    sorter.end_cell();
-    sorter.notes.iter().chain([&Note::Ended(status.to_string())]).for_each(|note| link.send(note));
+    pipes.read(Duration::ZERO, &mut output_parser)?;
+    output_parser.end_cell();
+    output_parser
+        .notes
+        .iter()
+        .chain([&Note::Ended(status.to_string())])
+        .for_each(|note| link.send(note));
     link.sync();
     Ok(())
 }

@@ -11,7 +11,7 @@ use kale_compiler::{Capability, Cuda};
 use kale_jobs::Spec;
 use serde_json::Value;
 
-use super::carrier::{self, RUN_FILE};
+use super::remote_job_proxy::{self, RUN_FILE};
 use crate::Result;
 use crate::folder::Folder;
 use crate::link::{Link, Note, Role, read_line};
@@ -45,9 +45,9 @@ pub fn main(folder: &Folder, args: &[String]) -> Result {
             let names: Vec<String> = args[1..].iter().cloned().chain(profile).collect();
             let mut flags = vec!["--on", engine, "--require-store"];
             flags.extend(wants_gpus.then_some("--cuda-build=true"));
-            let carrier = submit(folder, &link, &session, &flags, &names, &order)?;
+            let remote_job_proxy = submit(folder, &link, &session, &flags, &names, &order)?;
             // The run has the CUDA build, so here the carrier stands for both.
-            vec![carrier; 1 + usize::from(wants_gpus)]
+            vec![remote_job_proxy; 1 + usize::from(wants_gpus)]
         }
     };
     link.sync();
@@ -83,7 +83,7 @@ fn submit(
     let step = format!("cell_{}", link.briefing.cells.len());
     let notebook = file(".ipynb", session.notebook_with_step(&step, &code).as_bytes())?;
 
-    let mut command = carrier::kale_rs(directory);
+    let mut command = remote_job_proxy::kale_rs(directory);
     command.arg("run").arg(notebook.path()).args(flags).args(["--detach", "--json", "--events"]);
     let mut said = tempfile::tempfile()?;
     let mut child = command

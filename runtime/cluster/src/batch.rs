@@ -10,7 +10,7 @@ use kube::{Api, Client, ResourceExt};
 use crate::api::retry;
 use crate::clock::age;
 use crate::pods::{
-    Patience, PodState, QUIET_START, cannot_start, current_warning, examine, is_held_up,
+    PodState, QUIET_START, StartTimeouts, cannot_start, current_warning, examine, is_held_up,
     is_on_a_lost_node, release,
 };
 
@@ -31,7 +31,7 @@ pub enum JobState {
 pub async fn inspect(
     client: &Client,
     job: &Job,
-    patience: Patience,
+    patience: StartTimeouts,
 ) -> kube::Result<(JobState, Option<Pod>)> {
     let pods = Api::<Pod>::default_namespaced(client.clone());
     let own = format!("controller-uid={}", job.uid().unwrap_or_default());
@@ -84,7 +84,7 @@ fn with_pod(job: &Job, pod: &Pod, state: PodState) -> JobState {
 }
 
 /// Only an event tells why the Job's controller may not create the pod.
-async fn without_pod(client: &Client, job: &Job, patience: Patience) -> JobState {
+async fn without_pod(client: &Client, job: &Job, patience: StartTimeouts) -> JobState {
     let waited = age(job.metadata.creation_timestamp.as_ref());
     if waited < QUIET_START {
         return JobState::Active(None);
@@ -126,7 +126,7 @@ mod tests {
         let statuses = statuses.map(|(name, state)| json!({"name": name, "state": state}));
         let status = json!({"phase": phase, "containerStatuses": Vec::from_iter(statuses)});
         let pod = serde_json::from_value(json!({"metadata": metadata, "status": status})).unwrap();
-        let state = diagnose(&pod, CONTAINER, Patience::of(0));
+        let state = diagnose(&pod, CONTAINER, StartTimeouts::of(0));
         with_pod(&serde_json::from_value(job).unwrap(), &pod, state)
     }
 

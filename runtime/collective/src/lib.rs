@@ -13,7 +13,7 @@ mod roll_call;
 mod slots;
 
 pub use error::{Error, Result};
-pub use rendezvous::{Meeting, Membership};
+pub use rendezvous::{Membership, Rendezvous};
 pub use ring::Ring;
 
 /// One rank's end of a group of workers.

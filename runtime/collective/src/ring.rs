@@ -217,18 +217,18 @@ impl Number for f64 {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Meeting;
+    use crate::Rendezvous;
 
     #[test]
     fn sockets_and_shared_memory_give_the_same_bits() {
         let folder = tempfile::tempdir().unwrap();
         let run = |rank| {
-            let (meeting, timeout) =
-                (Meeting::File(folder.path().join("address")), Duration::from_secs(120));
+            let (rendezvous, timeout) =
+                (Rendezvous::File(folder.path().join("address")), Duration::from_secs(120));
             let member = Membership {
                 rank,
                 size: 3,
-                meeting,
+                rendezvous,
                 token: "job".into(),
                 join_timeout: timeout,
                 timeout,
@@ -271,10 +271,16 @@ mod tests {
     ) -> Vec<Error> {
         let folder = tempfile::tempdir().unwrap();
         let run = |rank| {
-            let meeting = Meeting::File(folder.path().join("address"));
+            let rendezvous = Rendezvous::File(folder.path().join("address"));
             let join_timeout = Duration::from_secs(120);
-            let member =
-                Membership { rank, size: 4, meeting, token: "job".into(), join_timeout, timeout };
+            let member = Membership {
+                rank,
+                size: 4,
+                rendezvous,
+                token: "job".into(),
+                join_timeout,
+                timeout,
+            };
             let mut ring = Ring::join(&member).unwrap();
             if rank == 2 {
                 ring.roll_call(Answer::new(call)).unwrap();

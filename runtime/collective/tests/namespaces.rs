@@ -7,7 +7,7 @@ use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 use std::{env, io};
 
-use kale_collective::{Communicator, Meeting, Membership, Reduction, Ring, Values};
+use kale_collective::{Communicator, Membership, Reduction, Rendezvous, Ring, Values};
 
 const RANK_VARIABLE: &str = "KALE_TEST_RANK";
 const TEST: &str = "a_cut_link_is_named";
@@ -67,11 +67,11 @@ impl Drop for Network {
 
 /// Sums until that fails. It prints a line after the first right sum, and then the error.
 fn be_rank(rank: usize) {
-    let (meeting, token) = (Meeting::Address("10.0.0.2:2222".into()), "job".into());
+    let (rendezvous, token) = (Rendezvous::Address("10.0.0.2:2222".into()), "job".into());
     let member = Membership {
         rank,
         size: SIZE,
-        meeting,
+        rendezvous,
         token,
         join_timeout: 20 * TIMEOUT,
         timeout: TIMEOUT,

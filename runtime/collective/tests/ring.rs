@@ -7,14 +7,21 @@ use std::sync::Barrier;
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
-use kale_collective::{Communicator, Error, Meeting, Membership, Reduction, Ring, Values};
+use kale_collective::{Communicator, Error, Membership, Reduction, Rendezvous, Ring, Values};
 
 const PATIENT: Duration = Duration::from_secs(120);
 const IMPATIENT: Duration = Duration::from_secs(4);
 
 fn member(folder: &Path, rank: usize, size: usize) -> Membership {
-    let meeting = Meeting::File(folder.join("address"));
-    Membership { rank, size, meeting, token: "job".into(), join_timeout: PATIENT, timeout: PATIENT }
+    let rendezvous = Rendezvous::File(folder.join("address"));
+    Membership {
+        rank,
+        size,
+        rendezvous,
+        token: "job".into(),
+        join_timeout: PATIENT,
+        timeout: PATIENT,
+    }
 }
 
 fn on_threads<T: Send>(count: usize, body: impl Fn(&Path, usize) -> T + Sync) -> Vec<T> {
@@ -197,8 +204,9 @@ fn ranks_that_disagree_on_the_size_are_told() {
 fn a_rank_keeps_trying_until_rank_0_is_there() {
     // Something else has the port at first, as when a name still points at an old pod.
     let squatter = TcpListener::bind("127.0.0.1:0").unwrap();
-    let meeting = Meeting::Address(squatter.local_addr().unwrap().to_string());
-    let member = |rank| Membership { meeting: meeting.clone(), ..member(Path::new(""), rank, 2) };
+    let rendezvous = Rendezvous::Address(squatter.local_addr().unwrap().to_string());
+    let member =
+        |rank| Membership { rendezvous: rendezvous.clone(), ..member(Path::new(""), rank, 2) };
     thread::scope(|scope| {
         let early = scope.spawn(|| sum_of_ranks(&member(1)));
         drop(squatter.accept().unwrap());

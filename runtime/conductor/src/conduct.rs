@@ -8,7 +8,7 @@ use k8s_openapi::api::batch::v1::{Job, JobSpec};
 use kale_cluster::api::{self, explain, is_transient, retry};
 use kale_cluster::batch::{JobState, inspect};
 use kale_cluster::clock::age;
-use kale_cluster::pods::Patience;
+use kale_cluster::pods::StartTimeouts;
 use kale_core::lock;
 use kale_tasks::schedule::{self, Launcher, Node};
 use kale_tasks::{Reason, Stop};
@@ -16,13 +16,13 @@ use kube::api::{DeleteParams, ObjectMeta, PostParams};
 use kube::{Api, Client, Resource, ResourceExt};
 use tokio::runtime::Runtime;
 
-use crate::{Outcome, Part, RUN_FAILED, Script};
+use crate::{Outcome, Part, RUN_FAILED, RunSpec};
 
 const TERMINATION_LOG: &str = "/dev/termination-log";
 /// Each running task has a thread here, and polls the API server.
 const MOST_RUNNING: usize = 64;
 /// How long an API server may be away before the run is given up.
-const OUTAGE_PATIENCE: Duration = Duration::from_secs(600);
+const OUTAGE_TIMEOUT: Duration = Duration::from_secs(600);
 
 /// The error of a call, and what that was to do.
 type Fault = (kube::Error, &'static str);
@@ -38,7 +38,7 @@ pub(crate) fn main(args: &[String]) -> ExitCode {
 }
 
 struct Conductor {
-    script: Script,
+    script: RunSpec,
     runtime: Runtime,
     client: Client,
     jobs: Api<Job>,
@@ -51,8 +51,8 @@ impl Conductor {
     fn new(args: &[String]) -> Result<Self, String> {
         let [path] = args else { return Err("`conduct` takes the path of a script".into()) };
         let text = std::fs::read(path).map_err(|error| format!("{path}: {error}"))?;
-        let script = serde_json::from_slice::<Script>(&text).ok();
-        let script = script.filter(|script| script.version == Script::VERSION);
+        let script = serde_json::from_slice::<RunSpec>(&text).ok();
+        let script = script.filter(|script| script.version == RunSpec::VERSION);
         let script = script.ok_or(format!("{path} is not a script of this version of kale-rs"))?;
 
         let mut builder = tokio::runtime::Builder::new_multi_thread();
@@ -107,7 +107,7 @@ impl Conductor {
                 Ok(ended) => return ended,
                 Err((error, action)) => {
                     let words = explain(&error, action);
-                    if !is_transient(&error) || answered.elapsed() > OUTAGE_PATIENCE {
+                    if !is_transient(&error) || answered.elapsed() > OUTAGE_TIMEOUT {
                         break JobState::Stuck(words);
                     }
                     println!("{name}: {words}");
@@ -148,7 +148,7 @@ impl Conductor {
         let Some(job) = job else {
             return Ok(JobState::Failed(format!("its Job {name} was deleted")));
         };
-        let inspected = inspect(&self.client, &job, Patience::from_env()).await;
+        let inspected = inspect(&self.client, &job, StartTimeouts::from_env()).await;
         inspected.map(|(state, _)| state).map_err(|error| (error, "list pods"))
     }
 

@@ -1,6 +1,6 @@
 //! Carries out a run from inside a cluster that has no workflow controller.
 //!
-//! The *conductor* is the notebook's own program in a Job. It reads a [`Script`], makes one more
+//! The *conductor* is the notebook's own program in a Job. It reads a [`RunSpec`], makes one more
 //! Job for each attempt at a task, and leaves an [`Outcome`] as its termination message. It keeps
 //! no state: its Jobs have fixed names, so a conductor that replaces an evicted one finds them.
 
@@ -12,7 +12,7 @@ use k8s_openapi::api::core::v1::PodTemplateSpec;
 use kale_tasks::schedule::Node;
 use serde::{Deserialize, Serialize};
 
-/// The program's mode that conducts. Its argument is the path of a [`Script`].
+/// The program's mode that conducts. Its argument is the path of a [`RunSpec`].
 pub const MODE: &str = "conduct";
 /// The exit code of a run that has failed. After any other failure, a new conductor takes over.
 pub const RUN_FAILED: u8 = 1;
@@ -24,8 +24,8 @@ pub fn install(program: &mut kale_core::program::Program) {
 
 /// A run, as its conductor needs it.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Script {
-    /// The format, which is [`Script::VERSION`].
+pub struct RunSpec {
+    /// The format, which is [`RunSpec::VERSION`].
     pub version: u32,
     /// The name of the conductor's Job, which owns all others.
     pub name: String,
@@ -37,7 +37,7 @@ pub struct Script {
     pub exit: Option<Part>,
 }
 
-impl Script {
+impl RunSpec {
     /// The format that this build writes and reads.
     pub const VERSION: u32 = 1;
 }

@@ -11,7 +11,7 @@ use kale_core::storage::write_whole;
 use crate::DataFile;
 
 /// The longest that a server may take to accept a connection, or to send its next bytes.
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Downloads `file` to `cached` from the first mirror that has it. Processes that ask at once take turns, and only
 /// the first downloads.
@@ -51,7 +51,7 @@ pub(crate) fn read_cached(file: &DataFile, cached: &Path) -> Option<Vec<u8>> {
 }
 
 fn fetch(file: &DataFile, url: &str) -> io::Result<Vec<u8>> {
-    let patience = Some(PATIENCE);
+    let patience = Some(TIMEOUT);
     let request = ureq::get(url)
         .config()
         .timeout_resolve(patience)

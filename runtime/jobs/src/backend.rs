@@ -10,8 +10,8 @@ use std::sync::{Arc, OnceLock};
 use serde::{Deserialize, Serialize};
 
 pub use crate::log::mark;
-pub use crate::lookout::LOOKOUT_MODE;
-use crate::{Compute, Kind, Meeting, Result};
+pub use crate::wait_for_dns::WAIT_FOR_DNS_MODE;
+use crate::{Compute, Kind, Rendezvous, Result};
 
 /// The exit code of a supervisor that was ended by a peer's failure, or from outside.
 pub const INTERRUPTED: u8 = crate::worker::PEER_FAILED;
@@ -40,7 +40,7 @@ pub trait Backend: Send + Sync {
     fn remove(&self, job: &Record) -> Result<()>;
 
     /// In a supervisor: which host this is, and where the workers meet.
-    fn seat(&self, job: &Record) -> Result<Seat>;
+    fn host_rank(&self, job: &Record) -> Result<HostRank>;
 
     /// In a supervisor: returns once the job should stop, above all because its run has ended.
     fn await_stop(&self, job: &Record) -> String;
@@ -63,7 +63,7 @@ pub struct Update {
     /// The state of each host.
     pub hosts: Vec<Host>,
     /// The state of each pod in which a launcher starts workers.
-    pub carriers: Vec<Host>,
+    pub mpi_worker_pods: Vec<Host>,
     /// New lines, each with the number of its host.
     pub lines: Vec<(usize, String)>,
 }
@@ -83,11 +83,11 @@ pub enum Host {
 
 /// A supervisor's place in its job.
 #[derive(Clone, Debug)]
-pub struct Seat {
+pub struct HostRank {
     /// The host's number, from 0.
     pub host: usize,
     /// Where the workers find rank 0.
-    pub meeting: Meeting,
+    pub rendezvous: Rendezvous,
 }
 
 /// Where a job runs.
@@ -102,13 +102,14 @@ pub struct Place {
     /// A command such as `mpirun -np 4`, with which the only host starts the workers elsewhere.
     pub launcher: Vec<String>,
     /// The number of pods in which the launcher starts them.
-    pub carriers: usize,
+    #[serde(rename = "carriers")]
+    pub mpi_worker_pods: usize,
 }
 
 impl Place {
     /// A place whose hosts run their workers themselves.
     pub fn new(kind: Kind, address: String, hosts: usize) -> Place {
-        Place { kind, address, hosts, launcher: Vec::new(), carriers: 0 }
+        Place { kind, address, hosts, launcher: Vec::new(), mpi_worker_pods: 0 }
     }
 
     /// Whether a launcher starts the workers.

@@ -9,7 +9,7 @@ use kale_core::value;
 use crate::backend::{Backend, Record, Update};
 use crate::folder::{Blob, Folder};
 use crate::log::{self, Shown};
-use crate::verdict::{Evidence, judge, with_carriers};
+use crate::verdict::{Evidence, judge, with_mpi_worker_pods};
 use crate::{Error, Result, Status};
 
 /// How often the store is asked while the backend has no news of the hosts.
@@ -141,7 +141,8 @@ impl Handle {
                 observer(News::Line(&line));
                 shown[host].add(line);
             }
-            let is_same = (&update.hosts, &update.carriers) == (&seen.hosts, &seen.carriers);
+            let is_same =
+                (&update.hosts, &update.mpi_worker_pods) == (&seen.hosts, &seen.mpi_worker_pods);
             if is_same && judged.elapsed() < RECHECK {
                 continue;
             }
@@ -157,15 +158,18 @@ impl Handle {
     }
 
     /// The store is read after the hosts were seen, so it holds whatever explains their state.
-    fn judge(&self, Update { hosts, carriers, .. }: &Update) -> Result<Status> {
+    fn judge(&self, Update { hosts, mpi_worker_pods, .. }: &Update) -> Result<Status> {
         let mut evidence = Vec::new();
         for (number, host) in hosts.iter().cloned().enumerate() {
             let report = self.folder.read(Blob::Report(number))?;
             evidence.push(Evidence { first_rank: self.record.ranks(number).start, host, report });
         }
-        if !carriers.is_empty() {
-            evidence =
-                with_carriers(evidence.remove(0), carriers, self.record.compute.workers_per_pod());
+        if !mpi_worker_pods.is_empty() {
+            evidence = with_mpi_worker_pods(
+                evidence.remove(0),
+                mpi_worker_pods,
+                self.record.compute.workers_per_pod(),
+            );
         }
         let mut status = judge(&evidence, now_millis());
         if let Status::Failed(failure) = &mut status {

@@ -5,7 +5,7 @@ use std::io::{self, Read, Write};
 use std::marker::PhantomData;
 
 use kale_core::curves;
-use kale_core::value::{self, Decoder, Encoder, Store, Survey};
+use kale_core::value::{self, Decoder, Encoder, Store, TypeWalker};
 
 use crate::backend::Record;
 use crate::folder::Blob;
@@ -145,9 +145,9 @@ impl<T, M> std::fmt::Debug for Job<T, M> {
 }
 
 impl<T, M, Any> Store<Any> for Job<T, M> {
-    fn survey(survey: &mut Survey) {
+    fn walk(walker: &mut TypeWalker) {
         // This keeps the steps that use one job in order, so `delete` never overtakes `wait`.
-        survey.nature.changes_when_used = true;
+        walker.traits.changes_when_used = true;
     }
 
     fn save(&self, out: &mut Encoder<'_>) -> io::Result<()> {

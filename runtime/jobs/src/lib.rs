@@ -6,6 +6,7 @@
 //! store. How a job went is worked out from those reports, so it does not depend on the job's kind
 //! and outlasts the job. The backend is asked only about hosts that have not reported.
 
+mod artifacts;
 pub mod backend;
 mod compute;
 mod ending;
@@ -20,19 +21,19 @@ pub mod kernel;
 mod kind;
 mod local;
 mod log;
-mod lookout;
 mod profiles;
 mod run;
-mod shelf;
 mod spec;
 mod start;
 mod status;
 mod supervisor;
 mod verdict;
+mod wait_for_dns;
 mod worker;
 
 use kale_core::program::Program;
 
+pub use artifacts::JobArtifacts;
 pub use compute::{Compute, MAX_WORKERS, Resources};
 pub use error::{Error, Result};
 pub use handle::{Handle, News};
@@ -42,11 +43,10 @@ pub use kind::Kind;
 pub use local::LAUNCHER_VARIABLE;
 pub use profiles::Profiles;
 pub use run::Jobs;
-pub use shelf::Shelf;
 pub use spec::{Spec, check_name};
 pub use start::start;
 pub use status::{Failure, Status};
-pub use worker::{Meeting, Work, Worker, WorkerError};
+pub use worker::{Rendezvous, Work, Worker, WorkerError};
 
 /// Lets the program serve jobs whose workers do `work`, and end the jobs of a run.
 pub fn install(program: &mut Program, work: Work) {
@@ -54,6 +54,6 @@ pub fn install(program: &mut Program, work: Work) {
     program.add_mode(worker::MODE, worker::main);
     program.add_mode(kale_core::job::HOST_MODE, supervisor::main);
     program.add_mode(supervisor::launch::rank::MODE, supervisor::launch::rank::main);
-    program.add_mode(lookout::LOOKOUT_MODE, lookout::main);
+    program.add_mode(wait_for_dns::WAIT_FOR_DNS_MODE, wait_for_dns::main);
     program.add_mode(kale_core::job::RUN_MODE, run::main);
 }

@@ -42,7 +42,7 @@ impl Spec {
                 Ok(profile) => compute = compute.over(profile.clone()),
                 // A notebook that was written for somebody's cluster runs on any laptop.
                 Err(_) if backend::cluster().is_none() => eprintln!(
-                    "note: kale.toml has no [compute.{name}], so this local job does without"
+                    "note: kale.toml has no [compute.{name}], so this local job uses the defaults"
                 ),
                 Err(error) => return Err(error),
             }

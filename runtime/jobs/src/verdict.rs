@@ -16,9 +16,9 @@ pub(crate) struct Evidence {
 
 /// The evidence of a job whose only host is a launcher. The pods that carry its workers, `each` in
 /// one, only idle: they matter while the launcher is at work, and only if they do not run.
-pub(crate) fn with_carriers(
+pub(crate) fn with_mpi_worker_pods(
     mut launcher: Evidence,
-    carriers: &[Host],
+    mpi_worker_pods: &[Host],
     each: usize,
 ) -> Vec<Evidence> {
     if launcher.report.is_some() || launcher.host == Host::Succeeded {
@@ -27,12 +27,12 @@ pub(crate) fn with_carriers(
     if let Host::Waiting(Some(words)) | Host::Failed(words) = &mut launcher.host {
         words.insert_str(0, "has a launcher that ");
     }
-    let carrier = |(index, host): (usize, &Host)| Evidence {
+    let proxy = |(index, host): (usize, &Host)| Evidence {
         first_rank: index * each,
         host: host.clone(),
         report: None,
     };
-    carriers.iter().enumerate().map(carrier).chain([launcher]).collect()
+    mpi_worker_pods.iter().enumerate().map(proxy).chain([launcher]).collect()
 }
 
 /// The status at the time `now`. A failure's last lines are left to the caller.
@@ -115,9 +115,9 @@ mod tests {
 
     #[test]
     fn a_launcher_outlasts_the_pods_of_its_workers() {
-        let status = |host, carriers: &[Host]| {
+        let status = |host, mpi_worker_pods: &[Host]| {
             let launcher = Evidence { first_rank: 0, host, report: None };
-            judge(&with_carriers(launcher, carriers, 4), 0).to_string()
+            judge(&with_mpi_worker_pods(launcher, mpi_worker_pods, 4), 0).to_string()
         };
         let gone = || Host::Failed("is gone".into());
         assert_eq!(status(Host::Succeeded, &[gone(), gone()]), "succeeded");

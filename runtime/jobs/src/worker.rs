@@ -11,7 +11,7 @@ use rustix::process::{Signal, kill_current_process_group};
 use serde::{Deserialize, Serialize};
 
 use crate::folder::Blob;
-use crate::{Error, Jobs, Shelf};
+use crate::{Error, JobArtifacts, Jobs};
 
 pub(crate) const MODE: &str = "job-worker";
 /// The exit code of a worker that has failed only because a peer has.
@@ -41,18 +41,18 @@ pub struct Worker {
     /// How often that may happen.
     pub restarts: usize,
     /// Where it can keep things for later attempts, and for whoever follows the job.
-    pub shelf: Shelf,
+    pub artifacts: JobArtifacts,
     /// A secret that the workers of this attempt share, and no others.
     pub token: String,
     /// Where to find rank 0.
-    pub meeting: Meeting,
+    pub rendezvous: Rendezvous,
     /// What the job was started with.
     pub payload: Vec<u8>,
 }
 
 /// Where the workers of a job find rank 0.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Meeting {
+pub enum Rendezvous {
     /// All workers are on one machine. Rank 0 chooses a port, and writes its address to this file.
     File(PathBuf),
     /// Rank 0 listens at this `host:port`. The name may not resolve until its host has started.
@@ -76,16 +76,16 @@ pub(crate) fn set_work(work: Work) {
 
 /// What a worker is told on its command line.
 #[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Ticket {
+pub(crate) struct WorkerArgs {
     pub job: String,
     pub rank: usize,
     pub local_rank: usize,
     pub local_size: usize,
     pub attempt: usize,
-    pub meeting: Meeting,
+    pub rendezvous: Rendezvous,
 }
 
-impl Ticket {
+impl WorkerArgs {
     pub fn args(&self) -> io::Result<[String; 2]> {
         Ok([MODE.into(), serde_json::to_string(self)?])
     }
@@ -103,15 +103,15 @@ pub(crate) fn main(args: &[String]) -> ExitCode {
 
 fn work(args: &[String]) -> Result<(), WorkerError> {
     let own = |error: Error| WorkerError::Own(error.to_string());
-    let ticket = args.first().and_then(|text| serde_json::from_str(text).ok());
-    let (Some(ticket), Some(work)) = (ticket, WORK.get()) else {
+    let worker_args = args.first().and_then(|text| serde_json::from_str(text).ok());
+    let (Some(worker_args), Some(work)) = (worker_args, WORK.get()) else {
         return Err(WorkerError::Own("only a job can start a worker".into()));
     };
-    let Ticket { job: id, rank, local_rank, local_size, attempt, meeting } = ticket;
+    let WorkerArgs { job: id, rank, local_rank, local_size, attempt, rendezvous } = worker_args;
     end_with_supervisor().map_err(|error| own(error.into()))?;
     let job = Jobs::current().and_then(|jobs| jobs.open(&id)).map_err(own)?;
-    let shelf = Shelf::of_worker(&job, rank);
-    let sharing = shelf.share_curves(attempt).map_err(own)?;
+    let artifacts = JobArtifacts::of_worker(&job, rank);
+    let sharing = artifacts.share_curves(attempt).map_err(own)?;
     let payload = job.folder.read_bytes(Blob::Payload).map_err(own)?;
     trace::start();
     let result = work(Worker {
@@ -123,9 +123,9 @@ fn work(args: &[String]) -> Result<(), WorkerError> {
         uses_gpu: job.record.cuda_program.is_some(),
         attempt,
         restarts: job.record.restarts,
-        shelf,
+        artifacts,
         token: format!("{}-{attempt}", job.record.token),
-        meeting,
+        rendezvous,
         payload,
     })?;
     let accesses = serde_json::to_vec(&trace::finish()).expect("it is plain data");

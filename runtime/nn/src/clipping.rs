@@ -4,7 +4,7 @@ use candle_core::backprop::GradStore;
 use candle_core::{DType, Result, Tensor};
 use candle_nn::VarMap;
 
-use crate::values::{is_served, values};
+use crate::values::{is_cpu_f32, values};
 use crate::{failure, variables};
 
 /// Scales the gradients of `weights` so that their norm, as one vector, is at most `limit`. Returns what it was.
@@ -13,7 +13,7 @@ pub fn clip_gradient_norm(weights: &VarMap, gradients: &mut GradStore, limit: f6
     let parameters = variables::parameters(weights)?;
     let found = variables::gradients_of(&parameters, gradients)?;
     let squares = |gradient: &Tensor| -> Result<f64> {
-        if !is_served(gradient) {
+        if !is_cpu_f32(gradient) {
             return gradient.to_dtype(DType::F64)?.sqr()?.sum_all()?.to_scalar();
         }
         // Several sums at once, since each addition waits for the one before.

@@ -38,8 +38,8 @@ pub(crate) fn product(
         return multiply(input, &weight);
     }
     // candle has no bf16 products for the CPU. A GPU adds in `f32` too, so rounding gives the same.
-    let carrier = if input.device().is_cpu() { DType::F32 } else { DType::BF16 };
-    let round = |values: &Tensor| values.to_dtype(DType::BF16)?.to_dtype(carrier);
+    let compute_type = if input.device().is_cpu() { DType::F32 } else { DType::BF16 };
+    let round = |values: &Tensor| values.to_dtype(DType::BF16)?.to_dtype(compute_type);
     round(&multiply(&round(input)?, &round(&weight)?)?)?.to_dtype(DType::F32)
 }
 

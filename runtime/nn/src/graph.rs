@@ -34,25 +34,26 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 #[derive(Default)]
-struct Mailbox {
+struct GradAccumulator {
     /// Flat gradients. Several threads may go through one graph at once.
-    letters: Mutex<Vec<(ThreadId, Tensor)>>,
+    gradients: Mutex<Vec<(ThreadId, Tensor)>>,
     /// The tensors that [`LINKS`] leads here from.
     names: Mutex<Vec<TensorId>>,
 }
 
-impl Mailbox {
+impl GradAccumulator {
     fn post(&self, gradient: Tensor) {
-        lock(&self.letters).push((thread::current().id(), gradient));
+        lock(&self.gradients).push((thread::current().id(), gradient));
     }
 
     fn collect(&self, token_gradient: &Tensor) -> Result<Tensor> {
         let (count, me) = (values(token_gradient)?[0] as usize, thread::current().id());
-        let letters: Vec<_> = lock(&self.letters).extract_if(.., |letter| letter.0 == me).collect();
-        let mut letters = letters.into_iter().rev().take(count).map(|letter| letter.1);
-        let first = letters.next().ok_or_else(|| failure("a layer has lost its gradient"))?;
-        letters.try_fold(first, |sum, letter| {
-            let both = kale_kernels::add(cpu(), &values(&sum)?, &values(&letter)?);
+        let gradients: Vec<_> =
+            lock(&self.gradients).extract_if(.., |gradient| gradient.0 == me).collect();
+        let mut gradients = gradients.into_iter().rev().take(count).map(|gradient| gradient.1);
+        let first = gradients.next().ok_or_else(|| failure("a layer has lost its gradient"))?;
+        gradients.try_fold(first, |sum, gradient| {
+            let both = kale_kernels::add(cpu(), &values(&sum)?, &values(&gradient)?);
             Tensor::from_vec(both, sum.shape(), &Device::Cpu)
         })
     }
@@ -61,7 +62,7 @@ impl Mailbox {
 #[derive(Clone)]
 struct Link {
     token: Tensor,
-    mailbox: Arc<Mailbox>,
+    accumulator: Arc<GradAccumulator>,
 }
 
 impl Link {
@@ -76,12 +77,12 @@ impl Link {
         if let Some(link) = Link::find(tensor) {
             return Ok(link);
         }
-        let mailbox = Arc::new(Mailbox::default());
-        Ok(Link { token: tensor.apply_op1(Entry(mailbox.clone()))?, mailbox })
+        let accumulator = Arc::new(GradAccumulator::default());
+        Ok(Link { token: tensor.apply_op1(Entry(accumulator.clone()))?, accumulator })
     }
 
     fn stands_for(self, tensor: &Tensor) {
-        lock(&self.mailbox.names).push(tensor.id());
+        lock(&self.accumulator.names).push(tensor.id());
         lock(&LINKS).insert(tensor.id(), self);
     }
 }
@@ -139,7 +140,7 @@ impl Output {
         if tokens.is_empty() {
             return Tensor::from_vec(self.values, self.shape, &Device::Cpu);
         }
-        let (mailbox, kept) = (Arc::new(Mailbox::default()), Arc::new(OnceLock::new()));
+        let (accumulator, kept) = (Arc::new(GradAccumulator::default()), Arc::new(OnceLock::new()));
         let tokens = Tensor::cat(&tokens, 0)?;
         let [first, second] =
             [0, 1].map(|index| reads.get(index).map_or_else(|| tokens.detach(), Tensor::clone));
@@ -147,19 +148,22 @@ impl Output {
             &first,
             &second,
             Layer {
-                mailbox: mailbox.clone(),
-                inputs: links.iter().map(|link| Some(link.as_ref()?.mailbox.clone())).collect(),
+                accumulator: accumulator.clone(),
+                inputs: links.iter().map(|link| Some(link.as_ref()?.accumulator.clone())).collect(),
                 output: kept.clone(),
                 backward: Box::new(move |pass| backward(pass).map(Vec::from)),
             },
         )?;
-        let exit =
-            Exit { mailbox: mailbox.clone(), values: Mutex::new(self.values), shape: self.shape };
+        let exit = Exit {
+            accumulator: accumulator.clone(),
+            values: Mutex::new(self.values),
+            shape: self.shape,
+        };
         let output = token.apply_op1(exit)?;
         if self.is_kept {
             kept.get_or_init(|| output.detach());
         }
-        Link { token, mailbox }.stands_for(&output);
+        Link { token, accumulator }.stands_for(&output);
         Ok(output)
     }
 }
@@ -182,7 +186,7 @@ fn receipt(tokens: &Tensor) -> Result<Option<Tensor>> {
     Tensor::ones(tokens.shape(), DType::F32, &Device::Cpu).map(Some)
 }
 
-struct Entry(Arc<Mailbox>);
+struct Entry(Arc<GradAccumulator>);
 
 impl CustomOp1 for Entry {
     fn name(&self) -> &'static str {
@@ -201,8 +205,8 @@ impl CustomOp1 for Entry {
 type Kernel = dyn Fn(Pass) -> Result<Vec<Option<Vec<f32>>>> + Send + Sync;
 
 struct Layer {
-    mailbox: Arc<Mailbox>,
-    inputs: Vec<Option<Arc<Mailbox>>>,
+    accumulator: Arc<GradAccumulator>,
+    inputs: Vec<Option<Arc<GradAccumulator>>>,
     output: Arc<OnceLock<Tensor>>,
     backward: Box<Kernel>,
 }
@@ -239,7 +243,7 @@ impl CustomOp3 for Layer {
                  Change a copy instead",
             ));
         }
-        let gradient = self.mailbox.collect(count)?;
+        let gradient = self.accumulator.collect(count)?;
         let (gradient, output) = (values(&gradient)?, self.output.get().map(values).transpose()?);
         let wanted: Vec<bool> = self.inputs.iter().map(Option::is_some).collect();
         let pass = Pass {
@@ -258,7 +262,7 @@ impl CustomOp3 for Layer {
 }
 
 struct Exit {
-    mailbox: Arc<Mailbox>,
+    accumulator: Arc<GradAccumulator>,
     values: Mutex<Vec<f32>>,
     shape: Shape,
 }
@@ -273,7 +277,7 @@ impl CustomOp1 for Exit {
     }
 
     fn bwd(&self, token: &Tensor, _: &Tensor, gradient: &Tensor) -> Result<Option<Tensor>> {
-        self.mailbox.post(gradient.reshape(gradient.elem_count())?);
+        self.accumulator.post(gradient.reshape(gradient.elem_count())?);
         receipt(token)
     }
 }
@@ -281,7 +285,7 @@ impl CustomOp1 for Exit {
 /// The output holds its `Exit`, and its views hold the output, so by now all of them are gone.
 impl Drop for Exit {
     fn drop(&mut self) {
-        for name in std::mem::take(&mut *lock(&self.mailbox.names)) {
+        for name in std::mem::take(&mut *lock(&self.accumulator.names)) {
             // Dropping a link may drop other outputs, so the lock must be free by then.
             let link = lock(&LINKS).remove(&name);
             drop(link);

@@ -5,7 +5,6 @@
 
 mod backward;
 mod clipping;
-mod crew;
 mod device;
 mod graph;
 mod labels;
@@ -13,6 +12,7 @@ mod machine;
 pub mod nn;
 pub mod optim;
 pub mod random;
+mod thread_pool;
 mod values;
 pub mod variables;
 

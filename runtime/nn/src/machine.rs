@@ -5,7 +5,7 @@ use std::{env, thread};
 
 use kale_kernels::{Cpu, Isa, keep_freed_memory};
 
-use crate::crew::spread;
+use crate::thread_pool::spread;
 
 static CPU: LazyLock<Cpu> = LazyLock::new(|| {
     keep_freed_memory();

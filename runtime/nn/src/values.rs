@@ -10,7 +10,7 @@ use candle_core::{
 use crate::failure;
 
 /// Whether the kernels can work on `tensor`.
-pub(crate) fn is_served(tensor: &Tensor) -> bool {
+pub(crate) fn is_cpu_f32(tensor: &Tensor) -> bool {
     tensor.device().is_cpu() && tensor.dtype() == DType::F32
 }
 
@@ -30,7 +30,7 @@ impl Deref for Values<'_> {
 
 fn extent(tensor: &Tensor) -> Result<Range<usize>> {
     match tensor.layout().contiguous_offsets() {
-        Some((start, end)) if is_served(tensor) => Ok(start..end),
+        Some((start, end)) if is_cpu_f32(tensor) => Ok(start..end),
         _ => Err(failure(format!("a contiguous f32 tensor on the CPU is needed, not {tensor:?}"))),
     }
 }

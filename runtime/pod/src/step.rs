@@ -15,7 +15,7 @@ use kale_core::storage::write_whole;
 use kale_core::task::Task;
 use kale_core::{files, gpu};
 use kale_tasks::attempt::Attempt;
-use kale_tasks::reuse::{BOOK_FILE, Book, POLICY_VARIABLE, Policy, Results};
+use kale_tasks::reuse::{CACHE_KEYS_FILE, CacheKeys, POLICY_VARIABLE, Policy, Results};
 use kale_tasks::{Event, Spool, Stop};
 use rustix::fs::{Access, access};
 use rustix::io::Errno;
@@ -170,10 +170,10 @@ fn run_or_reuse(launch: &Launch, attempt: &Attempt<'_>) -> io::Result<bool> {
     };
     let done = with_results(launch, |results| {
         let foreign = || io::Error::other("the image is of another notebook; compile again");
-        let recipe = results.book.recipe(&launch.name).ok_or_else(foreign)?;
+        let fingerprint = results.cache_keys.fingerprint(&launch.name).ok_or_else(foreign)?;
         let mut program = command(path, launch);
         files::pull_for(&mut program)?;
-        Ok(results.attempt(recipe, attempt, |attempt| execute(attempt, program)))
+        Ok(results.attempt(fingerprint, attempt, |attempt| execute(attempt, program)))
     })?;
     done.map_or_else(|| Ok(execute(attempt, command(path, launch)).is_some()), Ok)
 }
@@ -183,14 +183,15 @@ fn with_results<T>(
     launch: &Launch,
     work: impl FnOnce(Results<'_>) -> io::Result<T>,
 ) -> io::Result<Option<T>> {
-    let (Some(_), Ok(book)) = (env::var_os(STORE_VARIABLE), std::fs::read(BOOK_FILE)) else {
+    let (Some(_), Ok(cache_keys)) = (env::var_os(STORE_VARIABLE), std::fs::read(CACHE_KEYS_FILE))
+    else {
         return Ok(None);
     };
     let run = Run::current_or_named(launch.run.clone())?;
-    let book: &Book = &serde_json::from_slice(&book)?;
+    let cache_keys: &CacheKeys = &serde_json::from_slice(&cache_keys)?;
     let policy = &Policy::from_text(&env::var(POLICY_VARIABLE).unwrap_or_default());
     let folder = &env::current_dir()?;
-    work(Results { store: &*run.store, run: &run.id, book, policy, folder }).map(Some)
+    work(Results { store: &*run.store, run: &run.id, cache_keys, policy, folder }).map(Some)
 }
 
 /// Runs the program's mode `jobs`, whose standard error is its reason for failing.

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use candle_core::Result;
-use kale_collective::{Meeting, Membership, Ring};
+use kale_collective::{Membership, Rendezvous, Ring};
 use kale_jobs::WorkerError;
 
 use crate::order::{Order, Task};
@@ -17,19 +17,26 @@ const JOIN_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 /// The whole life of a worker process. Returns the job's result, as a stored value.
 pub fn work(place: kale_jobs::Worker) -> std::result::Result<Vec<u8>, WorkerError> {
     let order: Order = from_bytes(&place.payload).map_err(|error| blame(error, false))?;
-    let meeting = match place.meeting {
-        kale_jobs::Meeting::File(path) => Meeting::File(path),
-        kale_jobs::Meeting::Address(address) => Meeting::Address(address),
+    let rendezvous = match place.rendezvous {
+        kale_jobs::Rendezvous::File(path) => Rendezvous::File(path),
+        kale_jobs::Rendezvous::Address(address) => Rendezvous::Address(address),
     };
     let (rank, size, token, timeout) =
         (place.rank, place.size, place.token, order.settings.timeout);
-    let member =
-        Membership { rank, size, meeting, token, join_timeout: JOIN_TIMEOUT.max(timeout), timeout };
+    let member = Membership {
+        rank,
+        size,
+        rendezvous,
+        token,
+        join_timeout: JOIN_TIMEOUT.max(timeout),
+        timeout,
+    };
     let ring = Ring::join(&member).map_err(|error| blame(&error, error.is_caused_by_peer()))?;
     let mut worker = Worker::new(Box::new(ring), order.settings);
     (worker.local_rank, worker.local_size) = (place.local_rank, place.local_size);
     (worker.attempt, worker.may_restart) = (place.attempt, place.attempt < place.restarts);
-    (worker.job_id, worker.shelf) = (place.shelf.job_id().into(), Some(place.shelf.clone()));
+    (worker.job_id, worker.artifacts) =
+        (place.artifacts.job_id().into(), Some(place.artifacts.clone()));
     // Only a job on GPUs starts its workers in the CUDA build.
     #[cfg(feature = "cuda")]
     if place.uses_gpu {
@@ -38,7 +45,7 @@ pub fn work(place: kale_jobs::Worker) -> std::result::Result<Vec<u8>, WorkerErro
     let result = carry_out(&order.task, &mut worker);
     let warnings = kale_nn::take_warnings();
     if rank == 0 && !warnings.is_empty() {
-        place.shelf.save_warnings(&warnings).map_err(|error| blame(error, false))?;
+        place.artifacts.save_warnings(&warnings).map_err(|error| blame(error, false))?;
     }
     result.map_err(|error| blame(error, worker.lost_peer))
 }

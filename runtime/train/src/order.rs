@@ -5,7 +5,7 @@ use std::io;
 use kale_core::value::{Decoder, Encoder, Store};
 
 use crate::Travels;
-use crate::fit::{Calls, Recipe};
+use crate::fit::{Calls, TrainingConfig};
 use crate::roles::Call;
 use crate::stored::stored;
 use crate::worker::Settings;
@@ -17,7 +17,7 @@ pub(crate) struct Order {
 }
 
 pub(crate) enum Task {
-    Fit(Box<(Calls, Recipe)>),
+    Fit(Box<(Calls, TrainingConfig)>),
     Function(Call),
 }
 

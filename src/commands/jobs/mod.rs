@@ -111,7 +111,7 @@ pub fn main(args: Args) -> Result {
                     printed = output::print(&format!("{line}\n"));
                 }
             };
-            jobs::find(&place.jobs(Some(&job))?, &job)?.logs(follow, show, teller(&job))?;
+            jobs::find(&place.jobs(Some(&job))?, &job)?.logs(follow, show, relay(&job))?;
             printed
         }
         Verb::Wait { job, timeout, place } => {
@@ -128,7 +128,7 @@ pub fn main(args: Args) -> Result {
 }
 
 /// Says why a job waits, whenever that changes.
-fn teller(job: &str) -> impl FnMut(&str) {
+fn relay(job: &str) -> impl FnMut(&str) {
     let mut told = String::new();
     move |reason| {
         if told != reason {
@@ -139,7 +139,7 @@ fn teller(job: &str) -> impl FnMut(&str) {
 }
 
 fn wait(job: &Job, timeout: Option<u64>) -> Result {
-    let (began, mut tell, name) = (Instant::now(), teller(&job.name), &job.name);
+    let (began, mut tell, name) = (Instant::now(), relay(&job.name), &job.name);
     let status = job.wait(&mut |status| {
         status.reason().inspect(|reason| tell(reason));
         timeout.is_none_or(|seconds| began.elapsed().as_secs() < seconds)

@@ -98,7 +98,7 @@ impl<'a> Launcher<'a> {
             folder: self.pipeline.folder(),
             parameters: &trial.given,
             parallel: self.args.parallel,
-            book: self.pipeline.book(),
+            cache_keys: self.pipeline.cache_keys(),
             policy: &self.policy(trial),
             settings: &self.settings,
             cancel,
@@ -146,7 +146,7 @@ async fn build_for_cluster(
     let mut settings = notebook.settings(&args.settings)?;
     let (plan, folder) = (notebook.pipeline.plan(), notebook.pipeline.folder());
     let engine = kinds::connect(engine, &settings).await?;
-    let survey = engine.check(plan).await?;
+    let facts = engine.check(plan).await?;
     if args.require_store {
         settings.required_store()?;
     }
@@ -173,7 +173,7 @@ async fn build_for_cluster(
         notebook,
         &settings,
         &parameters_of(trials),
-        Some((&*engine, survey)),
+        Some((&*engine, facts)),
         true,
     )
     .await?;

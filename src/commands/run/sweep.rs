@@ -82,10 +82,10 @@ pub fn run(
     trials: &[Trial],
     order: &Order,
 ) -> Result {
-    let (plan, book) = (launcher.pipeline.plan(), launcher.pipeline.book());
+    let (plan, cache_keys) = (launcher.pipeline.plan(), launcher.pipeline.cache_keys());
     let has_store = launcher.target.is_none() || launcher.settings.store.is_some();
-    let mut sweep = Sweep::new(plan, book, grid, has_store);
-    let clash = sweep.clash(plan, book, launcher.target.is_none());
+    let mut sweep = Sweep::new(plan, cache_keys, grid, has_store);
+    let clash = sweep.clash(plan, cache_keys, launcher.target.is_none());
     let (mut most, mut has_clash) = (cap(launcher, clash), clash.is_some());
     let shares_files = launcher.target.is_none() || !plan.metadata.volumes.is_empty();
     let (id, stop) = (record::sweep_id(), &super::stop_on_interrupt());
@@ -205,7 +205,9 @@ fn run_trial(
         };
         let followed =
             remote::follow(&*engine, &launcher.history, &run, true, observer, leave).await;
-        followed.map_err(|error| Exit::Error(format!("{error}; the run {} may go on", run.id)))
+        followed.map_err(|error| {
+            Exit::Error(format!("{error}; the run {} may still be running", run.id))
+        })
     })
 }
 
@@ -224,7 +226,7 @@ fn tell_end(title: &str, run: &Record) {
         Status::Succeeded => {
             (style().green(), "Finished", Vec::from_iter(summary::metrics(run, "=")).join(" "))
         }
-        Status::Running => (style().cyan(), "Left", "it goes on".into()),
+        Status::Running => (style().cyan(), "Left", "it is still running".into()),
         Status::Cancelled => (style().yellow(), "Cancelled", "it did not finish".into()),
         Status::Failed => (style().red(), "Failed", causes.next().unwrap_or_default()),
     };

@@ -101,7 +101,7 @@ pub fn earlier_runs(args: &Args, grid: &[Parameters]) -> Result<Vec<Option<Recor
     }
     if found.iter().all(Option::is_none) {
         let none = match args.engine() {
-            Some(engine) => format!("there is no earlier {engine} run to go on from"),
+            Some(engine) => format!("there is no earlier {engine} run to resume"),
             None => scope.has_no_runs(),
         };
         if args.step.is_some() || matches!(args.resume, Some(Some(_))) {

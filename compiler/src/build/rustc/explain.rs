@@ -31,7 +31,7 @@ impl Interpreter<'_> {
         if diagnostic.cell.is_none() && !error.spans.is_empty() {
             let message =
                 format!("rustc refuses the code around the cells: {}", diagnostic.message);
-            let help = "if evcxr runs the notebook, this is a fault of kale-rs; please report it";
+            let help = "if evcxr runs the notebook, this is a bug in kale-rs; please report it";
             return Some(Diagnostic::error(Code::Internal, message).help(help));
         }
         for child in &error.children {

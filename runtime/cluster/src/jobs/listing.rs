@@ -13,7 +13,7 @@ use super::object::Object;
 use super::status::{last_lines, status};
 use super::{Cluster, block_on, cannot, logs};
 use crate::api::{code, retry};
-use crate::pods::Patience;
+use crate::pods::StartTimeouts;
 
 /// A job that has not been deleted.
 #[derive(Clone, Debug)]
@@ -130,7 +130,7 @@ impl Cluster {
     }
 
     /// It is not for us to give up on another's job.
-    fn patience_with(&self, job: &Listed) -> Patience {
-        if job.shape.is_some() { self.patience } else { Patience::of(u64::MAX) }
+    fn patience_with(&self, job: &Listed) -> StartTimeouts {
+        if job.shape.is_some() { self.patience } else { StartTimeouts::of(u64::MAX) }
     }
 }

@@ -12,13 +12,17 @@ use super::look::Look;
 use super::object::Object;
 use super::status::status;
 use super::{RUNTIME, block_on, cannot};
-use crate::pods::{Patience, follow_log, is_over};
+use crate::pods::{StartTimeouts, follow_log, is_over};
 
 /// How long a pod that has outlasted its job, as a parameter server does, is still listened to.
 const AFTERWORD: Duration = Duration::from_secs(3);
 
 /// Gives the lines so far, pod by pod.
-pub(super) fn read(object: &Object, patience: Patience, show: &mut dyn FnMut(&str)) -> Result<()> {
+pub(super) fn read(
+    object: &Object,
+    patience: StartTimeouts,
+    show: &mut dyn FnMut(&str),
+) -> Result<()> {
     let look = block_on(Look::at(object, patience))?;
     for pod in look.members.iter().filter_map(|(it, _)| object.pod_of(it, &look.pods)) {
         block_on(object.log(pod))?.iter().for_each(|line| show(line));
@@ -29,7 +33,7 @@ pub(super) fn read(object: &Object, patience: Patience, show: &mut dyn FnMut(&st
 /// Gives all lines until the job ends. `waiting` hears why it has not started.
 pub(super) fn follow(
     object: Object,
-    patience: Patience,
+    patience: StartTimeouts,
     show: &mut dyn FnMut(&str),
     waiting: &mut dyn FnMut(&str),
 ) -> Result<()> {
@@ -52,7 +56,7 @@ enum News {
 /// Follows each pod from its start until it has ended, or the job has.
 async fn follow_all(
     object: Arc<Object>,
-    patience: Patience,
+    patience: StartTimeouts,
     news: mpsc::Sender<News>,
 ) -> Result<()> {
     let mut streams = BTreeMap::<Option<String>, JoinHandle<kube::Result<()>>>::new();

@@ -16,7 +16,7 @@ use super::queue;
 use crate::api::changed;
 use crate::clock::{self, age};
 use crate::pods::{
-    self, Patience, QUIET_START, REMOVED, current_warning, exit_code, has_phase, stuck,
+    self, QUIET_START, REMOVED, StartTimeouts, current_warning, exit_code, has_phase, stuck,
 };
 
 /// The longest time between two looks. Events, and the time that a pod has waited, change no pod.
@@ -36,7 +36,7 @@ pub(super) struct Look {
 }
 
 impl Look {
-    pub async fn at(object: &Object, patience: Patience) -> Result<Look> {
+    pub async fn at(object: &Object, patience: StartTimeouts) -> Result<Look> {
         // The job is read first, so that pods which it has created are not missed.
         let (job, mut list) = (object.get().await?, object.pods().await?);
         list.items.retain(|pod| job.as_ref().is_none_or(|job| !is_left_over(pod, job)));
@@ -116,7 +116,11 @@ fn members(object: &Object, pods: &[Pod]) -> Vec<Member> {
 }
 
 /// The state of a member that has no pod.
-async fn without_pod(object: &Object, job: Option<&DynamicObject>, patience: Patience) -> Host {
+async fn without_pod(
+    object: &Object,
+    job: Option<&DynamicObject>,
+    patience: StartTimeouts,
+) -> Host {
     let (Object { client, namespace, facts, .. }, kind) = (object, object.facts.kind);
     let Some(job) = job else {
         return Host::Failed(format!("was lost: its {kind} was deleted from outside"));

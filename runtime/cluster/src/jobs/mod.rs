@@ -27,7 +27,7 @@ use std::sync::{LazyLock, OnceLock};
 use k8s_openapi::api::core::v1::Pod;
 use kale_core::context::STORE_VARIABLE;
 use kale_core::trace;
-use kale_jobs::backend::{Backend, Place, RUN_ENDED, Record, Seat, Watch};
+use kale_jobs::backend::{Backend, HostRank, Place, RUN_ENDED, Record, Watch};
 use kale_jobs::{Compute, Error, Result};
 use kale_pod::admission::Admission;
 use kale_pod::conventions::JOB_KIND_VARIABLE;
@@ -50,7 +50,7 @@ pub use self::workers::{
 };
 use crate::access::Subject;
 use crate::api::{self, explain, retry};
-use crate::pods::Patience;
+use crate::pods::StartTimeouts;
 
 static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
     let mut builder = Builder::new_multi_thread();
@@ -82,7 +82,7 @@ fn place(driver: &dyn Driver, address: String, pods: usize, workers: usize) -> P
     let (kind, launcher) = (driver.facts().kind, driver.launcher(workers));
     match launcher.is_empty() {
         true => Place::new(kind, address, pods),
-        false => Place { launcher, carriers: pods, ..Place::new(kind, address, 1) },
+        false => Place { launcher, mpi_worker_pods: pods, ..Place::new(kind, address, 1) },
     }
 }
 
@@ -98,23 +98,23 @@ pub struct Cluster {
     client: OnceLock<Client>,
     /// The pod that this process runs in. Only a pod can start a job.
     pod: Option<String>,
-    patience: Patience,
+    patience: StartTimeouts,
 }
 
 impl Cluster {
     /// A cluster as seen from outside, where jobs can be followed and deleted.
     pub fn new(config: Config) -> Cluster {
-        let patience = Patience::from_env();
+        let patience = StartTimeouts::from_env();
         Cluster { config: Some(config), client: OnceLock::new(), pod: None, patience }
     }
 
     /// Sets how long a pod that cannot start is waited for.
-    pub fn with_patience(self, patience: Patience) -> Cluster {
+    pub fn with_patience(self, patience: StartTimeouts) -> Cluster {
         Cluster { patience, ..self }
     }
 
     pub(crate) fn of_pod(pod: String) -> Cluster {
-        let patience = Patience::from_env();
+        let patience = StartTimeouts::from_env();
         Cluster { config: None, client: OnceLock::new(), pod: Some(pod), patience }
     }
 
@@ -198,8 +198,8 @@ impl Backend for Cluster {
         block_on(self.object(job)?.delete(true))
     }
 
-    fn seat(&self, job: &Record) -> Result<Seat> {
-        kinds::seat(&job.place, &variable)
+    fn host_rank(&self, job: &Record) -> Result<HostRank> {
+        kinds::host_rank(&job.place, &variable)
     }
 
     fn await_stop(&self, _: &Record) -> String {

@@ -35,12 +35,12 @@ pub(super) struct Object {
 
 impl Object {
     pub fn at(client: &Client, place: &Place, shape: Option<Shape>) -> Result<Object> {
-        let (Place { kind, address, hosts, carriers, .. }, client) =
+        let (Place { kind, address, hosts, mpi_worker_pods, .. }, client) =
             (place.clone(), client.clone());
         let (namespace, name) = (address.split_once('/'))
             .ok_or_else(|| Error::new(format!("`{address}` is not the address of a {kind}")))?;
         let (namespace, name, driver) = (namespace.into(), name.into(), kinds::driver(kind)?);
-        let members = driver.members(if place.is_launched() { carriers } else { hosts });
+        let members = driver.members(if place.is_launched() { mpi_worker_pods } else { hosts });
         Ok(Object { client, driver, facts: driver.facts(), namespace, name, hosts, members, shape })
     }
 

@@ -36,7 +36,7 @@ impl Owner {
                 Ok(object) => object,
                 Err(error) if owner.kind == "Workflow" => {
                     let why = explain(&error, "read this run's Workflow");
-                    eprintln!("warning: workers will go on if the run is terminated: {why}");
+                    eprintln!("warning: workers will keep running if the run is terminated: {why}");
                     return Ok(Some(owner));
                 }
                 Err(error) => return Err(cannot("find this step's run")(error)),

@@ -19,10 +19,10 @@ use serde_json::{Value, json};
 use super::{Cluster, block_on, cannot, variable};
 use crate::api::{once, retry};
 use crate::batch::{JobState, inspect};
-use crate::pods::Patience;
+use crate::pods::StartTimeouts;
 
 /// The volume is attached to the node already, so only a full quota can hold the pod back for long.
-const PATIENCE: u64 = 120;
+const TIMEOUT: u64 = 120;
 
 /// The arguments are the paths at which the claims are mounted.
 pub(crate) fn make_volumes_writable(paths: &[String]) -> ExitCode {
@@ -40,7 +40,11 @@ async fn run(client: &Client, job: &Job) -> Result<()> {
         created.map_err(cannot("create the Job that changes the volume's group"))?.name_any();
     let outcome = loop {
         let job = retry(|| jobs.get(&name)).await.map_err(cannot("read Jobs"))?;
-        match inspect(client, &job, Patience::of(PATIENCE)).await.map_err(cannot("list pods"))?.0 {
+        match inspect(client, &job, StartTimeouts::of(TIMEOUT))
+            .await
+            .map_err(cannot("list pods"))?
+            .0
+        {
             JobState::Active(_) => tokio::time::sleep(Duration::from_millis(400)).await,
             JobState::Succeeded => break Ok(()),
             JobState::Failed(why) | JobState::Stuck(why) => {

@@ -14,7 +14,7 @@ use super::look::Look;
 use super::object::Object;
 use super::{RUNTIME, block_on};
 use crate::api::explain;
-use crate::pods::{Patience, follow_log};
+use crate::pods::{StartTimeouts, follow_log};
 
 /// The most lines in one update, so that a flood does not keep the job's end from being seen.
 const BATCH: usize = 4096;
@@ -27,20 +27,20 @@ enum News {
 pub(super) struct Follower {
     object: Object,
     logs: bool,
-    patience: Patience,
+    patience: StartTimeouts,
     members: Vec<Host>,
     /// It starts with the second update, since `Job::status` asks for only one.
     background: Option<(Receiver<News>, JoinSet<()>)>,
 }
 
 impl Follower {
-    pub fn new(object: Object, logs: bool, patience: Patience) -> Follower {
+    pub fn new(object: Object, logs: bool, patience: StartTimeouts) -> Follower {
         Follower { object, logs, patience, members: Vec::new(), background: None }
     }
 
     fn update(&self, lines: Vec<(usize, String)>) -> Update {
-        let (hosts, carriers) = self.members.split_at(self.object.hosts);
-        Update { hosts: hosts.into(), carriers: carriers.into(), lines }
+        let (hosts, mpi_worker_pods) = self.members.split_at(self.object.hosts);
+        Update { hosts: hosts.into(), mpi_worker_pods: mpi_worker_pods.into(), lines }
     }
 }
 
@@ -68,7 +68,7 @@ impl Watch for Follower {
     }
 }
 
-async fn follow(object: Object, logs: bool, patience: Patience, news: Sender<News>) {
+async fn follow(object: Object, logs: bool, patience: StartTimeouts, news: Sender<News>) {
     let (mut streams, mut streamed) = (JoinSet::new(), BTreeSet::new());
     loop {
         let look = match Look::at(&object, patience).await {

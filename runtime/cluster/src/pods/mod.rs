@@ -11,10 +11,10 @@ use serde_json::json;
 pub use kale_jobs::backend::Host as PodState;
 pub use log::{follow_log, read_log};
 use state::{CANNOT_PULL, PULL_ADVICE};
-pub use state::{Patience, START_TIMEOUT_VARIABLE, cannot_start, has_started};
 pub(crate) use state::{
     REMOVED, diagnose, exit_code, has_phase, is_held_up, is_on_a_lost_node, is_over, stuck,
 };
+pub use state::{START_TIMEOUT_VARIABLE, StartTimeouts, cannot_start, has_started};
 
 use crate::api::{code, once, unless_gone};
 use crate::clock::age;
@@ -25,7 +25,12 @@ const JOB_FINALIZER: &str = "batch.kubernetes.io/job-tracking";
 
 /// The state of `container`, with the faults that only events tell of, such as a volume that cannot
 /// be mounted. The words follow a subject, such as "rank 1" or "its pod".
-pub async fn examine(client: &Client, pod: &Pod, container: &str, patience: Patience) -> PodState {
+pub async fn examine(
+    client: &Client,
+    pod: &Pod,
+    container: &str,
+    patience: StartTimeouts,
+) -> PodState {
     let state = diagnose(pod, container, patience);
     let waited = age(pod.metadata.creation_timestamp.as_ref());
     let (namespace, uid) = (pod.namespace().unwrap_or_default(), pod.uid().unwrap_or_default());
@@ -91,7 +96,7 @@ pub(crate) async fn warning_about(client: &Client, namespace: &str, name: &str) 
 }
 
 /// A large image may break off late, and while it is pulled again the pod still shows the old error.
-fn may_still_pull(events: &[Event], patience: Patience) -> bool {
+fn may_still_pull(events: &[Event], patience: StartTimeouts) -> bool {
     let is = |event: &Event, reason| event.reason.as_deref() == Some(reason);
     let failures = events.iter().filter(|event| is(event, "Failed"));
     let since_first = failures.map(|event| age(event.first_timestamp.as_ref())).max();
@@ -148,7 +153,7 @@ mod tests {
                 first_timestamp: Some(Time(Timestamp::now() - SignedDuration::from_secs(ago))),
                 ..Event::default()
             };
-            may_still_pull(&Vec::from_iter(story.iter().map(event)), Patience::default())
+            may_still_pull(&Vec::from_iter(story.iter().map(event)), StartTimeouts::default())
         };
         assert!(
             may(&[("Pulling", 300), ("Failed", 10)]) && may(&[("Failed", 300), ("Pulling", 9)])

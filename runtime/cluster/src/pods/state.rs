@@ -5,7 +5,7 @@ use k8s_openapi::api::core::v1::{ContainerStateTerminated, ContainerStatus, Pod,
 use super::{PodState, status_of};
 use crate::clock::age;
 
-/// The variable that sets both parts of [`Patience`], in seconds.
+/// The variable that sets both parts of [`StartTimeouts`], in seconds.
 pub const START_TIMEOUT_VARIABLE: &str = "KALE_START_TIMEOUT";
 pub(crate) const REMOVED: &str = "was terminated from outside: evicted, preempted or deleted";
 pub(super) const CANNOT_PULL: &str = "cannot pull the image";
@@ -16,34 +16,34 @@ const LINGER: u64 = 30;
 
 /// The seconds for which a pod that cannot start is waited for. Kubernetes would wait for ever.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Patience {
+pub struct StartTimeouts {
     /// For a node, a volume or a quota. A cluster may have to grow first.
     pub for_room: u64,
     /// For an image or a secret, which seldom turn up by themselves.
     pub for_repair: u64,
 }
 
-impl Default for Patience {
-    fn default() -> Patience {
-        Patience { for_room: 900, for_repair: 120 }
+impl Default for StartTimeouts {
+    fn default() -> StartTimeouts {
+        StartTimeouts { for_room: 900, for_repair: 120 }
     }
 }
 
-impl Patience {
+impl StartTimeouts {
     /// The same for every cause.
-    pub fn of(seconds: u64) -> Patience {
-        Patience { for_room: seconds, for_repair: seconds }
+    pub fn of(seconds: u64) -> StartTimeouts {
+        StartTimeouts { for_room: seconds, for_repair: seconds }
     }
 
     /// What [`START_TIMEOUT_VARIABLE`] says, or else the default.
-    pub fn from_env() -> Patience {
+    pub fn from_env() -> StartTimeouts {
         let seconds = std::env::var(START_TIMEOUT_VARIABLE).ok().and_then(|text| text.parse().ok());
-        seconds.map_or_else(Patience::default, Patience::of)
+        seconds.map_or_else(StartTimeouts::default, StartTimeouts::of)
     }
 }
 
 /// The state of `container`, as far as the pod's status tells.
-pub(crate) fn diagnose(pod: &Pod, container: &str, patience: Patience) -> PodState {
+pub(crate) fn diagnose(pod: &Pod, container: &str, patience: StartTimeouts) -> PodState {
     let Some(status) = &pod.status else { return PodState::Waiting(None) };
     let ended = end_of(pod, container);
     if ended.is_some_and(|ended| ended.exit_code == 0) {
@@ -225,7 +225,7 @@ mod tests {
             "status": status,
         });
         let pod = serde_json::from_value(pod).unwrap();
-        format!("{:?}", diagnose(&pod, "main", Patience::of(patience)))
+        format!("{:?}", diagnose(&pod, "main", StartTimeouts::of(patience)))
     }
 
     fn container(state: Value) -> Value {

@@ -29,7 +29,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
 /// Where rank 0 is.
 #[derive(Clone, Debug)]
-pub enum Meeting {
+pub enum Rendezvous {
     /// For workers on one machine: rank 0 listens on a free loopback port, and writes its address to this file.
     File(PathBuf),
     /// Rank 0's `host:port`. The name need not resolve yet.
@@ -44,7 +44,7 @@ pub struct Membership {
     /// The number of workers.
     pub size: usize,
     /// Where rank 0 is.
-    pub meeting: Meeting,
+    pub rendezvous: Rendezvous,
     /// The same on all ranks, and different for each job. It keeps strays out; it is sent unencrypted.
     pub token: String,
     /// How long to wait for the others to start.
@@ -112,7 +112,7 @@ fn admit_link(
 
 fn lead(member: &Membership) -> Result<(Role, Door, SocketAddr)> {
     let mut door = member
-        .meeting
+        .rendezvous
         .listen()
         .and_then(Door::new)
         .map_err(because("rank 0 cannot listen".into()))?;
@@ -175,7 +175,7 @@ fn welcome(follower: &mut Control, welcome: Welcome) {
 fn follow(member: &Membership) -> Result<(Role, Door, SocketAddr)> {
     let deadline = Instant::now() + member.join_timeout;
     let (leader, door, next) = retry(deadline, || {
-        let stream = member.meeting.connect()?;
+        let stream = member.rendezvous.connect()?;
         let leader_address = stream.peer_addr()?;
         // The interface that reaches rank 0 is the one by which the other ranks reach this one.
         let listener = TcpListener::bind((stream.local_addr()?.ip(), 0))?;
@@ -188,7 +188,7 @@ fn follow(member: &Membership) -> Result<(Role, Door, SocketAddr)> {
     })
     .map_err(because(format!(
         "rank 0 ({}) did not admit rank {} within {:?}",
-        member.meeting.describe(),
+        member.rendezvous.describe(),
         member.rank,
         member.join_timeout
     )))?;
@@ -208,23 +208,23 @@ impl Membership {
     }
 }
 
-impl Meeting {
+impl Rendezvous {
     fn listen(&self) -> io::Result<TcpListener> {
         match self {
-            Meeting::File(path) => {
+            Rendezvous::File(path) => {
                 let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
                 let partial = path.with_added_extension("partial");
                 fs::write(&partial, listener.local_addr()?.to_string())?;
                 fs::rename(partial, path)?;
                 Ok(listener)
             }
-            Meeting::Address(address)
+            Rendezvous::Address(address)
                 if address.parse().is_ok_and(|at: SocketAddr| at.ip().is_loopback()) =>
             {
                 TcpListener::bind(address)
             }
             // A pod's own name may not resolve yet. The IPv6 wildcard takes IPv4 as well.
-            Meeting::Address(address) => {
+            Rendezvous::Address(address) => {
                 let port = address.rsplit_once(':').and_then(|(_, port)| port.parse().ok());
                 let port =
                     port.ok_or_else(|| io::Error::other(format!("`{address}` has no port")))?;
@@ -236,8 +236,8 @@ impl Meeting {
 
     fn connect(&self) -> io::Result<TcpStream> {
         let addresses = match self {
-            Meeting::File(path) => fs::read_to_string(path)?.to_socket_addrs()?,
-            Meeting::Address(address) => address.to_socket_addrs()?,
+            Rendezvous::File(path) => fs::read_to_string(path)?.to_socket_addrs()?,
+            Rendezvous::Address(address) => address.to_socket_addrs()?,
         };
         let mut failure = ErrorKind::AddrNotAvailable.into();
         for address in addresses {
@@ -251,8 +251,8 @@ impl Meeting {
 
     fn describe(&self) -> String {
         match self {
-            Meeting::File(path) => format!("at the address in {}", path.display()),
-            Meeting::Address(address) => format!("at {address}"),
+            Rendezvous::File(path) => format!("at the address in {}", path.display()),
+            Rendezvous::Address(address) => format!("at {address}"),
         }
     }
 }
@@ -293,7 +293,7 @@ mod tests {
         let member = |rank| Membership {
             rank,
             size: 2,
-            meeting: Meeting::File(folder.path().join("address")),
+            rendezvous: Rendezvous::File(folder.path().join("address")),
             token: "job".into(),
             join_timeout: timeout,
             timeout,

@@ -3,14 +3,14 @@
 use std::io::{self, Read, Write};
 
 use crate::environment;
-use crate::value::Nature;
+use crate::value::TypeTraits;
 
 type Save = Box<dyn Fn(&mut dyn Write) -> io::Result<()>>;
 type Load = Box<dyn Fn(&mut dyn Read) -> io::Result<()>>;
 
 /// Stores and loads the content of one slot.
 pub struct Codec {
-    pub(super) nature: fn() -> Option<Nature>,
+    pub(super) traits: fn() -> Option<TypeTraits>,
     pub(super) save: Save,
     pub(super) load: Load,
 }
@@ -18,7 +18,7 @@ pub struct Codec {
 impl Codec {
     pub(super) fn of_environment() -> Codec {
         Codec {
-            nature: || Some(Nature::default()),
+            traits: || Some(TypeTraits::default()),
             save: Box::new(environment::save),
             load: Box::new(environment::load),
         }

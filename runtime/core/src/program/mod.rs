@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::functions::Functions;
 use crate::task::control;
-use crate::value::Nature;
+use crate::value::TypeTraits;
 
 mod cell;
 mod codec;
@@ -71,7 +71,7 @@ pub struct SlotDescription {
     /// The type as `std::any::type_name` gives it.
     pub type_name: String,
     /// `None` if the type cannot be stored.
-    pub nature: Option<Nature>,
+    pub traits: Option<TypeTraits>,
     /// Whether the slot was offered as a metric, and holds a number.
     pub is_metric: bool,
     /// Whether dropping the value runs any code.
@@ -155,7 +155,7 @@ impl Program {
     fn describe(&self) -> Description {
         let describe = |slot: &SlotEntry| SlotDescription {
             type_name: slot.type_name.into(),
-            nature: slot.codec.as_ref().and_then(|codec| (codec.nature)()),
+            traits: slot.codec.as_ref().and_then(|codec| (codec.traits)()),
             is_metric: slot.metric.is_some(),
             needs_drop: slot.needs_drop,
         };

@@ -6,7 +6,7 @@ use std::ops::Deref;
 
 use super::{Codec, Metric, execute, metric};
 use crate::parameter::Parameter;
-use crate::value::{self, Store, Survey};
+use crate::value::{self, Store, TypeWalker};
 
 /// Holds one variable. Only the process that has defined the variable drops it.
 pub struct Slot<T: 'static>(&'static RefCell<Option<T>>);
@@ -107,7 +107,7 @@ impl<T: Store<M>, M: 'static> Probe<T, M> {
     pub fn codec(&self) -> Option<Codec> {
         let slot = self.0;
         Some(Codec {
-            nature: Survey::of::<T, M>,
+            traits: TypeWalker::of::<T, M>,
             save: Box::new(move |out| slot.inspect(|value| value::write(value, out))),
             load: Box::new(move |input| value::read(input).map(|value| slot.put(value))),
         })

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap, LinkedList, VecDeque};
 use std::io;
 
-use super::{Decoder, Encoder, Store, Survey, damaged};
+use super::{Decoder, Encoder, Store, TypeWalker, damaged};
 
 pub(super) fn save_slice<T: Store<M>, M>(items: &[T], out: &mut Encoder<'_>) -> io::Result<()> {
     out.count(items.len())?;
@@ -15,8 +15,8 @@ pub(super) fn load_items<T: Store<M>, M>(input: &mut Decoder<'_>) -> io::Result<
 }
 
 impl<T: Store<M>, M> Store<M> for Vec<T> {
-    fn survey(survey: &mut Survey) {
-        survey.visit::<T, M>();
+    fn walk(walker: &mut TypeWalker) {
+        walker.visit::<T, M>();
     }
 
     fn save(&self, out: &mut Encoder<'_>) -> io::Result<()> {
@@ -33,8 +33,8 @@ impl<T: Store<M>, M> Store<M> for Vec<T> {
 }
 
 impl<T: Store<M>, M, const N: usize> Store<M> for [T; N] {
-    fn survey(survey: &mut Survey) {
-        survey.visit::<T, M>();
+    fn walk(walker: &mut TypeWalker) {
+        walker.visit::<T, M>();
     }
 
     fn save(&self, out: &mut Encoder<'_>) -> io::Result<()> {
@@ -47,8 +47,8 @@ impl<T: Store<M>, M, const N: usize> Store<M> for [T; N] {
 }
 
 impl<T: Store<M>, M> Store<M> for Box<[T]> {
-    fn survey(survey: &mut Survey) {
-        survey.visit::<T, M>();
+    fn walk(walker: &mut TypeWalker) {
+        walker.visit::<T, M>();
     }
 
     fn save(&self, out: &mut Encoder<'_>) -> io::Result<()> {
@@ -64,8 +64,8 @@ impl<T: Store<M>, M> Store<M> for Box<[T]> {
 macro_rules! constants {
     ($([$($generics:tt)*] $type:ty),*) => {$(
         impl<T: Store<M>, M, $($generics)*> Store<M> for &$type {
-            fn survey(survey: &mut Survey) {
-                survey.visit_shared::<T, M>();
+            fn walk(walker: &mut TypeWalker) {
+                walker.visit_shared::<T, M>();
             }
 
             fn save(&self, out: &mut Encoder<'_>) -> io::Result<()> {
@@ -84,8 +84,8 @@ constants!([][T], [const N: usize] [T; N]);
 macro_rules! sequences {
     ($($type:ident $(: $bound:ident)?),*) => {$(
         impl<T: Store<M> $(+ $bound)?, M> Store<M> for $type<T> {
-            fn survey(survey: &mut Survey) {
-                survey.visit::<T, M>();
+            fn walk(walker: &mut TypeWalker) {
+                walker.visit::<T, M>();
             }
 
             fn save(&self, out: &mut Encoder<'_>) -> io::Result<()> {
@@ -102,8 +102,8 @@ macro_rules! sequences {
 sequences!(VecDeque, LinkedList, BTreeSet: Ord, BinaryHeap: Ord);
 
 impl<K: Store<M> + Ord, V: Store<M>, M> Store<M> for BTreeMap<K, V> {
-    fn survey(survey: &mut Survey) {
-        survey.visit::<(K, V), M>();
+    fn walk(walker: &mut TypeWalker) {
+        walker.visit::<(K, V), M>();
     }
 
     fn save(&self, out: &mut Encoder<'_>) -> io::Result<()> {

@@ -14,7 +14,7 @@ use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::{Decoder, Encoder, Store, Survey, damaged};
+use super::{Decoder, Encoder, Store, TypeWalker, damaged};
 use crate::storage::at;
 
 const PREFIX: &str = "kale-directory-";
@@ -200,9 +200,9 @@ fn unpack_file(input: &mut Decoder<'_>, path: &Path, mode: u32) -> io::Result<()
 }
 
 impl<M> Store<M> for Directory {
-    fn survey(survey: &mut Survey) {
+    fn walk(walker: &mut TypeWalker) {
         // Any step that knows its path can write to it.
-        survey.nature.changes_when_used = true;
+        walker.traits.changes_when_used = true;
     }
 
     fn save(&self, out: &mut Encoder<'_>) -> io::Result<()> {

@@ -6,7 +6,7 @@
 
 use std::io::{self, BufReader, BufWriter, ErrorKind, Read, Write};
 
-use super::{Store, Survey};
+use super::{Store, TypeWalker};
 
 const MAGIC: &[u8; 7] = b"KALEVAL";
 const VERSION: u8 = 2;
@@ -18,7 +18,7 @@ compile_error!("values are stored as little-endian memory");
 
 /// Writes `value` as a whole file.
 pub fn write<T: Store<M>, M>(value: &T, out: &mut dyn Write) -> io::Result<()> {
-    write_with(std::any::type_name::<T>(), &Survey::definitions::<T, M>(), out, &|out| {
+    write_with(std::any::type_name::<T>(), &TypeWalker::definitions::<T, M>(), out, &|out| {
         value.save(out)
     })
 }
@@ -27,7 +27,7 @@ pub fn write<T: Store<M>, M>(value: &T, out: &mut dyn Write) -> io::Result<()> {
 pub fn read<T: Store<M>, M>(input: &mut dyn Read) -> io::Result<T> {
     let mut value = None;
     read_with(input, &mut |header, input| {
-        header.check(&Survey::definitions::<T, M>())?;
+        header.check(&TypeWalker::definitions::<T, M>())?;
         T::load(input).map(|loaded| value = Some(loaded))
     })?;
     value.ok_or_else(damaged)

@@ -10,7 +10,7 @@ use std::io;
 use std::marker::PhantomData;
 
 use super::collections::load_items;
-use super::{Decoder, Encoder, Store, Survey, damaged};
+use super::{Decoder, Encoder, Store, TypeWalker, damaged};
 
 crate::__store_as!([H, M] M; BuildHasherDefault<H> as PhantomData<()>, |_| PhantomData, |_| {
     Some(Self::new())
@@ -22,8 +22,8 @@ where
     V: Store<M>,
     S: Store<M> + BuildHasher,
 {
-    fn survey(survey: &mut Survey) {
-        survey.visit::<(K, V, S), M>();
+    fn walk(walker: &mut TypeWalker) {
+        walker.visit::<(K, V, S), M>();
     }
 
     fn save(&self, out: &mut Encoder<'_>) -> io::Result<()> {
@@ -49,8 +49,8 @@ where
     T: Store<M> + Hash + Eq,
     S: Store<M> + BuildHasher,
 {
-    fn survey(survey: &mut Survey) {
-        survey.visit::<(T, S), M>();
+    fn walk(walker: &mut TypeWalker) {
+        walker.visit::<(T, S), M>();
     }
 
     fn save(&self, out: &mut Encoder<'_>) -> io::Result<()> {

@@ -13,14 +13,14 @@ mod format;
 mod hashed;
 mod scalars;
 mod seed;
-mod survey;
 #[cfg(test)]
 mod tests;
+mod walker;
 mod wrappers;
 
 pub use directory::{Directory, remove_directories_of};
 pub use format::{Decoder, Encoder, damaged, inspect, read, verify, write};
-pub use survey::{Nature, Survey, short_type_name};
+pub use walker::{TypeTraits, TypeWalker, short_type_name};
 
 /// A type whose values come back from bytes exactly as they were.
 ///
@@ -33,8 +33,8 @@ pub use survey::{Nature, Survey, short_type_name};
     note = "numbers, strings, tensors, collections, and structs and enums of those can"
 )]
 pub trait Store<M>: Sized {
-    /// Tells `survey` what is special about this type, and visits the types that it contains.
-    fn survey(_survey: &mut Survey) {}
+    /// Tells `walker` what is special about this type, and visits the types that it contains.
+    fn walk(_walker: &mut TypeWalker) {}
 
     /// Writes the value.
     fn save(&self, out: &mut Encoder<'_>) -> io::Result<()>;

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{self, Ordering::SeqCst};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use super::{Decoder, Encoder, Store, Survey, damaged};
+use super::{Decoder, Encoder, Store, TypeWalker, damaged};
 
 macro_rules! numbers {
     ($($type:ty),*) => {$(
@@ -44,8 +44,8 @@ numbers!(i8, i16, i32, i64, i128, isize, u8, u16, u32, u64, u128, usize, f32, f6
 macro_rules! __store_as {
     ([$($generics:tt)*] $marker:ty; $type:ty as $stored:ty, $to:expr, $from:expr) => {
         impl<$($generics)*> $crate::value::Store<$marker> for $type {
-            fn survey(survey: &mut $crate::value::Survey) {
-                survey.visit::<$stored, $marker>();
+            fn walk(walker: &mut $crate::value::TypeWalker) {
+                walker.visit::<$stored, $marker>();
             }
 
             fn save(&self, out: &mut $crate::value::Encoder<'_>) -> ::std::io::Result<()> {
@@ -124,8 +124,8 @@ impl<M> Store<M> for &str {
 macro_rules! atomics {
     ($($atomic:ident $type:ty),*) => {$(
         impl<M> Store<M> for atomic::$atomic {
-            fn survey(survey: &mut Survey) {
-                survey.nature.changes_when_used = true;
+            fn walk(walker: &mut TypeWalker) {
+                walker.traits.changes_when_used = true;
             }
 
             fn save(&self, out: &mut Encoder<'_>) -> io::Result<()> {

@@ -12,7 +12,7 @@ use std::io;
 use std::mem::{needs_drop, transmute_copy};
 use std::sync::LazyLock;
 
-use super::{Decoder, Encoder, Store, Survey};
+use super::{Decoder, Encoder, Store, TypeWalker};
 
 type Keys = [u64; 2];
 
@@ -49,8 +49,8 @@ fn unknown() -> io::Error {
 }
 
 impl<M> Store<M> for RandomState {
-    fn survey(survey: &mut Survey) {
-        survey.unfaithful |= !is_two_keys();
+    fn walk(walker: &mut TypeWalker) {
+        walker.unfaithful |= !is_two_keys();
     }
 
     fn save(&self, out: &mut Encoder<'_>) -> io::Result<()> {
@@ -72,6 +72,6 @@ mod tests {
         let seed = RandomState::new();
         let copy = to_keys(&seed).and_then(from_keys).unwrap();
         assert_eq!(copy.hash_one("text"), seed.hash_one("text"));
-        assert!(Survey::of::<std::collections::HashSet<u8>, ()>().is_some());
+        assert!(TypeWalker::of::<std::collections::HashSet<u8>, ()>().is_some());
     }
 }

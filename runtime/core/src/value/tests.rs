@@ -86,9 +86,9 @@ fn a_newer_format_is_refused() {
 
 #[test]
 fn interior_mutability_is_found_at_any_depth() {
-    assert_eq!(Survey::of::<Vec<u8>, ()>(), Some(Nature::default()));
-    assert!(Survey::of::<Vec<(u8, Option<Mutex<u8>>)>, ()>().unwrap().changes_when_used);
-    assert_eq!(Survey::of::<&[Mutex<u8>], ()>(), None);
+    assert_eq!(TypeWalker::of::<Vec<u8>, ()>(), Some(TypeTraits::default()));
+    assert!(TypeWalker::of::<Vec<(u8, Option<Mutex<u8>>)>, ()>().unwrap().changes_when_used);
+    assert_eq!(TypeWalker::of::<&[Mutex<u8>], ()>(), None);
 }
 
 #[test]
@@ -96,7 +96,7 @@ fn only_what_changes_behind_a_shared_pointer_cannot_be_copied() {
     struct Node;
     crate::__store_as!([] (); Node as (&'static [Node], Mutex<u8>),
         |_| (&[], Mutex::new(0)), |_| Some(Node));
-    assert_eq!(Survey::of::<Node, ()>(), None);
-    assert_eq!(Survey::of::<(Mutex<u8>, &[Mutex<u8>]), ()>(), None);
-    assert!(Survey::of::<(Mutex<u8>, &[u8]), ()>().is_some());
+    assert_eq!(TypeWalker::of::<Node, ()>(), None);
+    assert_eq!(TypeWalker::of::<(Mutex<u8>, &[Mutex<u8>]), ()>(), None);
+    assert!(TypeWalker::of::<(Mutex<u8>, &[u8]), ()>().is_some());
 }

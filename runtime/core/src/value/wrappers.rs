@@ -9,14 +9,14 @@ use std::num::{Saturating, Wrapping};
 use std::ops::{Range, RangeFrom, RangeInclusive, RangeTo, RangeToInclusive};
 use std::sync::{Mutex, RwLock};
 
-use super::{Decoder, Encoder, Store, Survey, damaged};
+use super::{Decoder, Encoder, Store, TypeWalker, damaged};
 
 macro_rules! tuples {
     ($(($($part:ident $index:tt)*))*) => {$(
         #[allow(unused_variables, reason = "the empty tuple has nothing to store")]
         impl<M, $($part: Store<M>),*> Store<M> for ($($part,)*) {
-            fn survey(survey: &mut Survey) {
-                $(survey.visit::<$part, M>();)*
+            fn walk(walker: &mut TypeWalker) {
+                $(walker.visit::<$part, M>();)*
             }
 
             fn save(&self, out: &mut Encoder<'_>) -> io::Result<()> {
@@ -42,9 +42,9 @@ tuples! {
 macro_rules! one_part {
     ($($type:ty $(where T: $bound:ident)?, $changes:literal, |$this:ident| $part:expr, $new:expr;)*) => {$(
         impl<T: Store<M> $(+ $bound)?, M> Store<M> for $type {
-            fn survey(survey: &mut Survey) {
-                survey.nature.changes_when_used |= $changes;
-                survey.visit::<T, M>();
+            fn walk(walker: &mut TypeWalker) {
+                walker.traits.changes_when_used |= $changes;
+                walker.visit::<T, M>();
             }
 
             fn save(&self, out: &mut Encoder<'_>) -> io::Result<()> {
@@ -88,8 +88,8 @@ crate::__store_as!([T: Store<M> + Clone, M] M; Range<T> as (T, T),
 
 /// An inclusive range remembers having been iterated to its end, which only an iterator can redo.
 impl<T: Store<M> + PartialOrd, M> Store<M> for RangeInclusive<T> {
-    fn survey(survey: &mut Survey) {
-        survey.visit::<T, M>();
+    fn walk(walker: &mut TypeWalker) {
+        walker.visit::<T, M>();
     }
 
     fn save(&self, out: &mut Encoder<'_>) -> io::Result<()> {
@@ -106,8 +106,8 @@ impl<T: Store<M> + PartialOrd, M> Store<M> for RangeInclusive<T> {
 }
 
 impl<T: Store<M>, M> Store<M> for Option<T> {
-    fn survey(survey: &mut Survey) {
-        survey.visit::<T, M>();
+    fn walk(walker: &mut TypeWalker) {
+        walker.visit::<T, M>();
     }
 
     fn save(&self, out: &mut Encoder<'_>) -> io::Result<()> {
@@ -125,8 +125,8 @@ impl<T: Store<M>, M> Store<M> for Option<T> {
 }
 
 impl<T: Store<M>, E: Store<M>, M> Store<M> for Result<T, E> {
-    fn survey(survey: &mut Survey) {
-        survey.visit::<(T, E), M>();
+    fn walk(walker: &mut TypeWalker) {
+        walker.visit::<(T, E), M>();
     }
 
     fn save(&self, out: &mut Encoder<'_>) -> io::Result<()> {

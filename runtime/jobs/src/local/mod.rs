@@ -6,7 +6,7 @@
 //! - `log` takes the supervisor's output, so the job holds none of the step's pipes;
 //! - `owner` names the process that the job must not outlive;
 //! - `stop` asks the supervisor to end;
-//! - `meeting` is the workers'.
+//! - `rendezvous` is the workers'.
 
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::{BufRead, BufReader, ErrorKind};
@@ -22,15 +22,15 @@ use kale_core::job::TEMPORARY_PREFIX;
 
 pub use self::launcher::LAUNCHER_VARIABLE;
 use self::owner::Owner;
-use crate::backend::{Backend, Host, Place, RUN_ENDED, Record, Seat, Update, Watch};
-use crate::{Compute, Error, Kind, Meeting, Result};
+use crate::backend::{Backend, Host, HostRank, Place, RUN_ENDED, Record, Update, Watch};
+use crate::{Compute, Error, Kind, Rendezvous, Result};
 
 mod launcher;
 mod owner;
 
 const POLL: Duration = Duration::from_millis(25);
 /// How long a supervisor may take to stop its workers and store their log.
-const STOP_PATIENCE: Duration = Duration::from_secs(60);
+const STOP_TIMEOUT: Duration = Duration::from_secs(60);
 /// The most lines in one update, so that a flood does not keep the job's end from being seen.
 const BATCH: usize = 4096;
 
@@ -93,7 +93,7 @@ impl Backend for Local {
         let _ = fs::write(file(job, "stop"), "");
         let asked = Instant::now();
         while is_locked(&file(job, "lock")) {
-            if asked.elapsed() > STOP_PATIENCE {
+            if asked.elapsed() > STOP_TIMEOUT {
                 return Err(Error::new(format!("the workers of job `{}` do not stop", job.name)));
             }
             thread::sleep(POLL);
@@ -102,8 +102,8 @@ impl Backend for Local {
         Ok(())
     }
 
-    fn seat(&self, job: &Record) -> Result<Seat> {
-        Ok(Seat { host: 0, meeting: Meeting::File(file(job, "meeting")) })
+    fn host_rank(&self, job: &Record) -> Result<HostRank> {
+        Ok(HostRank { host: 0, rendezvous: Rendezvous::File(file(job, "meeting")) })
     }
 
     fn await_stop(&self, job: &Record) -> String {
@@ -154,6 +154,6 @@ impl Watch for Tail {
             self.partial.clear();
         }
         self.idle = lines.len() < BATCH;
-        Ok(Update { hosts: vec![host], carriers: Vec::new(), lines })
+        Ok(Update { hosts: vec![host], mpi_worker_pods: Vec::new(), lines })
     }
 }

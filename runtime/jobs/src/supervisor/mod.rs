@@ -9,19 +9,19 @@ use std::{io, thread};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
-use self::crew::Crew;
 use self::launch::Launched;
 use self::spool::Spool;
-use crate::backend::{INTERRUPTED, REPLACE_ME, Seat};
+use self::worker_processes::WorkerProcesses;
+use crate::backend::{HostRank, INTERRUPTED, REPLACE_ME};
 use crate::ending::{Ending, Report};
 use crate::folder::Blob;
-use crate::worker::Ticket;
+use crate::worker::WorkerArgs;
 use crate::{Error, Handle, Jobs, Result};
 
-mod crew;
 pub(crate) mod launch;
 mod restarts;
 mod spool;
+mod worker_processes;
 
 /// How long the workers may go on after one has lost a peer, so that the culprit can show itself.
 const GRACE: Duration = Duration::from_secs(5);
@@ -64,30 +64,31 @@ fn supervise(args: &[String]) -> Result<Option<Ending>> {
     let signals = Signals::new([SIGTERM, SIGINT])?;
     let job = Jobs::current()?.open(id)?;
     let backend = job.backend()?;
-    let seat = backend.seat(&job.record)?;
+    let host_rank = backend.host_rank(&job.record)?;
 
     // An operator replaces a pod that has vanished, even if it had ended.
-    if let Some(Report { ending, .. }) = job.folder.read(Blob::Report(seat.host))? {
+    if let Some(Report { ending, .. }) = job.folder.read(Blob::Report(host_rank.host))? {
         return Ok(Some(ending));
     }
     // The bound holds back a worker that prints faster than its lines can be written.
     let (sender, events) = mpsc::sync_channel(256);
-    listen_outside(&job, &seat, signals, &sender)?;
-    let spool = Spool::new(&job, seat.host)?;
-    let mut host = Supervisor { job: &job, seat: &seat, sender, events, spool, outside: None };
+    listen_outside(&job, &host_rank, signals, &sender)?;
+    let spool = Spool::new(&job, host_rank.host)?;
+    let mut host =
+        Supervisor { job: &job, host_rank: &host_rank, sender, events, spool, outside: None };
     let Some(report) = host.run_attempts()? else {
-        host.spool.store(&job.folder, Blob::EarlierLog(seat.host))?;
+        host.spool.store(&job.folder, Blob::EarlierLog(host_rank.host))?;
         return Ok(None);
     };
-    host.spool.store(&job.folder, Blob::Log(seat.host))?;
-    job.folder.write(Blob::Report(seat.host), &report)?;
+    host.spool.store(&job.folder, Blob::Log(host_rank.host))?;
+    job.folder.write(Blob::Report(host_rank.host), &report)?;
     backend.leave(&job.record, matches!(report.ending, Ending::Stopped(_)));
     Ok(Some(report.ending))
 }
 
 fn listen_outside(
     job: &Handle,
-    seat: &Seat,
+    host_rank: &HostRank,
     mut signals: Signals,
     sender: &SyncSender<Event>,
 ) -> Result<()> {
@@ -95,7 +96,7 @@ fn listen_outside(
         let sender = sender.clone();
         thread::Builder::new().spawn(move || sender.send(Event::Outside(Report::now(wait()))).ok())
     };
-    let rank = job.record.ranks(seat.host).start;
+    let rank = job.record.ranks(host_rank.host).start;
     listen(Box::new(move || {
         signals.forever().next();
         Ending::Interrupted { rank, cause: TERMINATED.into() }
@@ -107,7 +108,7 @@ fn listen_outside(
 
 struct Supervisor<'a> {
     job: &'a Handle,
-    seat: &'a Seat,
+    host_rank: &'a HostRank,
     sender: SyncSender<Event>,
     events: Receiver<Event>,
     spool: Spool,
@@ -117,13 +118,13 @@ struct Supervisor<'a> {
 
 impl Supervisor<'_> {
     fn run_workers(&mut self, attempt: usize) -> Result<Report> {
-        let (job, seat) = (self.job, self.seat);
+        let (job, host_rank) = (self.job, self.host_rank);
         self.spool.keep();
         kale_core::files::pull()?;
         let mut workers = match self.start_workers(attempt) {
             Ok(workers) => workers,
             Err(error) => {
-                let rank = job.record.ranks(seat.host).start;
+                let rank = job.record.ranks(host_rank.host).start;
                 let cause = format!("was not started: {error}");
                 return Ok(Report::now(Ending::Failed { rank, cause }));
             }
@@ -132,7 +133,10 @@ impl Supervisor<'_> {
         if let Err(why) = workers.finish(report.ending == Ending::Succeeded) {
             report.ending = Ending::Failed { rank: 0, cause: format!("had finished, but {why}") };
         }
-        if report.ending == Ending::Succeeded && seat.host == 0 && !job.folder.has(Blob::Result)? {
+        if report.ending == Ending::Succeeded
+            && host_rank.host == 0
+            && !job.folder.has(Blob::Result)?
+        {
             let cause = "exited before its function had returned".into();
             report.ending = Ending::Failed { rank: 0, cause };
         }
@@ -143,33 +147,34 @@ impl Supervisor<'_> {
     }
 
     fn start_workers(&self, attempt: usize) -> Result<Box<dyn Workers>> {
-        let (job, ranks) = (self.job, self.job.record.ranks(self.seat.host));
+        let (job, ranks) = (self.job, self.job.record.ranks(self.host_rank.host));
         if job.record.place.is_launched() {
             return Ok(Box::new(Launched::start(job, attempt, &self.sender)?));
         }
-        let ticket = |rank| Ticket {
+        let worker_args = |rank| WorkerArgs {
             job: job.record.id.clone(),
             rank,
             local_rank: rank - ranks.start,
             local_size: ranks.len(),
             attempt,
-            meeting: self.seat.meeting.clone(),
+            rendezvous: self.host_rank.rendezvous.clone(),
         };
-        Ok(Box::new(Crew::start(job, ranks.clone().map(ticket), &self.sender)?))
+        Ok(Box::new(WorkerProcesses::start(job, ranks.clone().map(worker_args), &self.sender)?))
     }
 
     /// Takes the workers' lines until all have ended, and ends them all once one has failed.
-    fn attend(&mut self, crew: &mut dyn Workers, attempt: usize) -> io::Result<Report> {
-        let mut open_pipes = crew.running();
+    fn attend(&mut self, worker_processes: &mut dyn Workers, attempt: usize) -> io::Result<Report> {
+        let mut open_pipes = worker_processes.running();
         let (mut report, mut killed) = (None::<Report>, false);
         let (mut kill_at, mut last_exit, mut asked) = (None, Instant::now(), Instant::now());
-        while crew.running() > 0 || (open_pipes > 0 && last_exit.elapsed() < 10 * DRAIN) {
+        while worker_processes.running() > 0 || (open_pipes > 0 && last_exit.elapsed() < 10 * DRAIN)
+        {
             match self.events.recv_timeout(DRAIN) {
                 Ok(Event::Line(line)) => self.spool.add(&line)?,
                 // It may be a pipe of an earlier attempt.
                 Ok(Event::Closed) => open_pipes = open_pipes.saturating_sub(1),
                 Ok(Event::Exited(rank, ending)) => {
-                    crew.note_exit(rank);
+                    worker_processes.note_exit(rank);
                     last_exit = Instant::now();
                     let grace = match ending {
                         Ending::Failed { .. } if !killed => Duration::ZERO,
@@ -179,13 +184,13 @@ impl Supervisor<'_> {
                     (report, kill_at) = (Some(Report::now(ending)), Some(last_exit + grace));
                 }
                 Ok(Event::Outside(outside)) => {
-                    if crew.running() > 0 {
+                    if worker_processes.running() > 0 {
                         report.get_or_insert(outside.clone());
                         kill_at = Some(Instant::now());
                     }
                     self.outside = Some(outside);
                 }
-                Err(RecvTimeoutError::Timeout) if crew.running() == 0 => break,
+                Err(RecvTimeoutError::Timeout) if worker_processes.running() == 0 => break,
                 Err(_) => {}
             }
             if report.is_none() && asked.elapsed() > DRAIN {
@@ -194,7 +199,7 @@ impl Supervisor<'_> {
                 kill_at = report.as_ref().map(|_| asked);
             }
             if !killed && kill_at.is_some_and(|time| time <= Instant::now()) {
-                crew.kill();
+                worker_processes.kill();
                 killed = true;
             }
         }

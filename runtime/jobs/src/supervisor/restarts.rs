@@ -10,7 +10,7 @@ use std::time::Duration;
 use super::{Event, Supervisor, TERMINATED};
 use crate::ending::{Ending, Report};
 use crate::folder::Blob;
-use crate::{Kind, Meeting, Result};
+use crate::{Kind, Rendezvous, Result};
 
 /// How often a host that has finished asks after the others.
 const POLL: Duration = Duration::from_millis(250);
@@ -50,7 +50,7 @@ impl Supervisor<'_> {
     }
 
     fn take_part(&mut self, attempt: usize) -> Result<Report> {
-        let (folder, host) = (&self.job.folder, self.seat.host);
+        let (folder, host) = (&self.job.folder, self.host_rank.host);
         if folder.has(Blob::Seated { host, attempt })? {
             let rank = self.job.record.ranks(host).start;
             return Ok(Report::now(match folder.has(Blob::Finished { host, attempt })? {
@@ -90,7 +90,7 @@ impl Supervisor<'_> {
     }
 
     fn prepare_restart(&mut self, attempt: usize) -> Result<()> {
-        if let Meeting::File(address) = &self.seat.meeting {
+        if let Rendezvous::File(address) = &self.host_rank.rendezvous {
             // Its port may be somebody else's by now. Rank 0 may not have lived to write it.
             let _ = fs::remove_file(address);
         }

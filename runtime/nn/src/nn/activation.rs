@@ -5,7 +5,7 @@ use kale_kernels::Activation;
 
 use crate::graph::Output;
 use crate::machine::cpu;
-use crate::values::{is_served, values};
+use crate::values::{is_cpu_f32, values};
 
 /// `max(x, 0)`. As in PyTorch, and unlike in candle, the slope at 0 is 0 and NaN stays NaN.
 pub fn relu(input: &Tensor) -> Result<Tensor> {
@@ -48,7 +48,7 @@ fn apply(
     activation: Activation,
     general: impl Fn(&Tensor) -> Result<Tensor>,
 ) -> Result<Tensor> {
-    if !is_served(input) {
+    if !is_cpu_f32(input) {
         return general(input);
     }
     let (input, is_kept) = (input.contiguous()?, activation.keeps_output());

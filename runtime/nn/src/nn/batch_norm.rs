@@ -9,7 +9,7 @@ use crate::device::{beside, check_alike, handed_over};
 use crate::failure;
 use crate::graph::{Output, Saved};
 use crate::machine::cpu;
-use crate::values::{is_served, values};
+use crate::values::{is_cpu_f32, values};
 
 /// Batch normalisation of `(batch, channels, …)` tensors, with the same variables and results as
 /// [`candle_nn::BatchNorm`], which trains faster.
@@ -111,7 +111,7 @@ impl BatchNorm {
             Some((weight, bias)) => (weight.contiguous()?, bias.contiguous()?),
             None => (self.running_mean().ones_like()?, self.running_mean().zeros_like()?),
         };
-        if !is_served(input) || !self.removes_mean || input.elem_count() == 0 {
+        if !is_cpu_f32(input) || !self.removes_mean || input.elem_count() == 0 {
             let output =
                 self.by_candle(input, shape, (&handed_over(&weight)?, &handed_over(&bias)?))?;
             return relu_if(self.relu, shortcut.into_iter().try_fold(output, |sum, it| sum + it)?);

@@ -10,7 +10,7 @@ use super::{conv_fallback, max_pool2d, pool};
 use crate::device::{beside, check_alike, handed_over, is_mixed, product};
 use crate::failure;
 use crate::machine::cpu;
-use crate::values::is_served;
+use crate::values::is_cpu_f32;
 
 /// A two-dimensional convolution with the same weights and results as [`candle_nn::Conv2d`], which trains faster.
 #[derive(Clone, Debug)]
@@ -192,7 +192,7 @@ impl Module for Conv2d {
         check_alike("conv2d", images, &[Some(self.weight()), self.bias()])?;
         if self.config().groups > 1 {
             return self.in_groups(images, shape);
-        } else if !is_served(images) || is_mixed(images) {
+        } else if !is_cpu_f32(images) || is_mixed(images) {
             return self.by_candle(images, shape, convolved);
         }
         let (weight, bias, dims) =

@@ -10,7 +10,7 @@ use crate::failure;
 use crate::graph::Output;
 use crate::machine::cpu;
 use crate::random::generator;
-use crate::values::{is_served, values};
+use crate::values::{is_cpu_f32, values};
 
 thread_local! {
     /// The arguments of [`seed_dropout`], and how many masks have been drawn since.
@@ -56,7 +56,7 @@ pub fn dropout(input: &Tensor, probability: f32) -> Result<Tensor> {
             kale_cuda::dropout_factors(device, count, mask.key, mask.threshold(), mask.scale())?;
         return input * factors.reshape(input.shape())?.to_dtype(input.dtype())?;
     }
-    if !is_served(input) {
+    if !is_cpu_f32(input) {
         let factors = Tensor::from_vec(
             mask.apply(cpu(), &vec![1.0; input.elem_count()]),
             input.shape(),

@@ -9,7 +9,7 @@ use super::weighted::Weighted;
 use crate::device::{beside, check_alike, handed_over, is_mixed, product};
 use crate::failure;
 use crate::machine::cpu;
-use crate::values::is_served;
+use crate::values::is_cpu_f32;
 
 /// A fully connected layer with the same weights and results as [`candle_nn::Linear`], which trains faster.
 #[derive(Clone, Debug)]
@@ -75,7 +75,7 @@ impl Module for Linear {
         let shape = Dense { batch: leading.iter().product(), inputs, outputs, relu: self.relu };
         let dims = [leading, &[outputs]].concat();
         let is_plain = self.bias().is_none_or(|bias| bias.dims() == [outputs]);
-        if !is_served(input) || is_mixed(input) || !is_plain || shape.batch * inputs * outputs == 0
+        if !is_cpu_f32(input) || is_mixed(input) || !is_plain || shape.batch * inputs * outputs == 0
         {
             let rows = input.reshape((shape.batch, inputs))?;
             let mut rows = product(&rows, self.weight(), |rows, weight| {

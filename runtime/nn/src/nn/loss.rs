@@ -8,13 +8,13 @@ use crate::failure;
 use crate::graph::Output;
 use crate::labels::{check_labels, class_numbers, for_candle};
 use crate::machine::cpu;
-use crate::values::{is_served, values};
+use crate::values::{is_cpu_f32, values};
 
 /// The cross-entropy of `scores` from before any softmax, of the shape `(n, classes)`, and `n` class numbers.
 pub fn cross_entropy(scores: &Tensor, labels: &Tensor) -> Result<Tensor> {
     let numbers = read_labels("cross_entropy", scores, labels)?;
     let scores = scores.contiguous()?;
-    if !is_served(&scores) {
+    if !is_cpu_f32(&scores) {
         return candle_nn::loss::cross_entropy(&scores, &for_candle(labels, &scores)?);
     }
     let (loss, gradient) = kale_kernels::cross_entropy(cpu(), &values(&scores)?, &numbers);

@@ -9,7 +9,7 @@ use kale_kernels::{Pooling, Window};
 use crate::failure;
 use crate::graph::{Output, reshape};
 use crate::machine::cpu;
-use crate::values::{is_served, values};
+use crate::values::{is_cpu_f32, values};
 
 /// The maximum of each `kernel`-sized window of `(batch, channels, height, width)` images. Windows do not overlap.
 ///
@@ -99,7 +99,7 @@ fn pool(images: &Tensor, window: Window, averages: bool) -> Result<Tensor> {
     let (rows, columns) = fit(name, window, (height, width))?;
     let shape = Pooling { planes: batch * channels, size: (height, width), window, averages };
     let (images, dims) = (images.contiguous()?, (batch, channels, rows, columns));
-    if !is_served(&images) {
+    if !is_cpu_f32(&images) {
         return by_candle(&images, shape)?.reshape(dims);
     }
     let (result, winners) = shape.forward(cpu(), &values(&images)?);

@@ -10,7 +10,7 @@ use candle_nn::VarMap;
 
 pub use crate::clipping::clip_gradient_norm;
 use crate::machine::cpu;
-use crate::values::{is_served, values, with_values_mut};
+use crate::values::{is_cpu_f32, values, with_values_mut};
 use crate::variables;
 pub use method::Method;
 use method::{Step, check_not_negative};
@@ -97,7 +97,7 @@ impl Optimizer {
         for (((_, parameter), state), gradient) in
             self.parameters.iter().zip(&self.kept).zip(gradients)
         {
-            if !is_served(parameter) || !is_served(&gradient) {
+            if !is_cpu_f32(parameter) || !is_cpu_f32(&gradient) {
                 step.by_candle(parameter, &gradient, state)?;
                 continue;
             }

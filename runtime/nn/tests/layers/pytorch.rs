@@ -92,10 +92,9 @@ fn differing<'a>(python: &OsStr, pairs: Vec<[&'a str; 2]>, seed: u64) -> Result<
 #[test]
 fn twenty_steps_have_pytorchs_losses() -> Result<()> {
     let Some(python) = env::var_os("KALE_TEST_FULL").and(env::var_os("KALE_TEST_TORCH")) else {
-        eprintln!(
-            "skipped: this needs KALE_TEST_FULL, and a Python with PyTorch in KALE_TEST_TORCH"
-        );
-        return Ok(());
+        // `eprintln!` would be captured.
+        let line = "skipped: the layers' comparisons need `scripts/test full`, and PyTorch in KALE_TEST_TORCH\n";
+        return Ok(std::io::Write::write_all(&mut std::io::stderr(), line.as_bytes())?);
     };
     let with_each = |name| ["SGD", "Adam", "AdamW", "Adadelta"].map(|method| [name, method]);
     let mut pairs = ["A", "B", "C", "MLP", "ResNet"].map(with_each).concat();

@@ -10,7 +10,7 @@ use kale_core::task::control::Message;
 use kale_core::task::{Action, Failure, Output, Place, Task};
 use rustix::process::Signal;
 
-use super::rich::{Sieve, Sifted};
+use super::rich::{OutputParser, Sifted};
 use super::{Ending, Report};
 use crate::Event;
 
@@ -35,7 +35,7 @@ pub(super) struct Recorder<'a> {
     cell: Option<usize>,
     /// The unfinished line of each stream.
     partial: [Vec<u8>; 2],
-    sieve: Sieve,
+    parser: OutputParser,
     report: Report,
     /// The process's last word.
     outcome: Option<Result<(), Failure>>,
@@ -64,7 +64,7 @@ impl<'a> Recorder<'a> {
             since: Instant::now(),
             cell: None,
             partial: Default::default(),
-            sieve: Sieve::default(),
+            parser: OutputParser::default(),
             report: Report::default(),
             outcome: None,
         }
@@ -74,7 +74,7 @@ impl<'a> Recorder<'a> {
         match message {
             Message::Step(name) => self.begin_section(name),
             Message::Cell(cell) => {
-                self.sieve.end_cell().into_iter().for_each(|last| self.display(last));
+                self.parser.end_cell().into_iter().for_each(|last| self.display(last));
                 self.cell = cell;
                 if let Some(cell) = cell {
                     (self.observer)(Event::Cell { step: self.current.clone(), cell });
@@ -144,7 +144,7 @@ impl<'a> Recorder<'a> {
     /// Gives the seconds that the running step has taken so far.
     fn end_section(&mut self) -> f64 {
         self.end_line(Stream::Stdout);
-        let (text, outputs) = self.sieve.finish();
+        let (text, outputs) = self.parser.finish();
         self.print(Stream::Stdout, text);
         self.end_line(Stream::Stderr);
         outputs.into_iter().for_each(|output| self.display(output));
@@ -164,7 +164,7 @@ impl<'a> Recorder<'a> {
         let text = String::from_utf8_lossy(&line);
         match stream {
             Stream::Stderr => self.print(stream, text.into()),
-            Stream::Stdout => match self.sieve.line(&text, self.cell.unwrap_or(0)) {
+            Stream::Stdout => match self.parser.line(&text, self.cell.unwrap_or(0)) {
                 Some(Sifted::Text(text)) => self.print(stream, text),
                 Some(Sifted::Output(output)) => self.display(output),
                 None => {}

@@ -13,7 +13,7 @@ const LARGEST_OUTPUT: usize = 16 << 20;
 
 /// Parts rich output from plain text, line by line.
 #[derive(Default)]
-pub(super) struct Sieve {
+pub(super) struct OutputParser {
     /// The start of a line into which an output has been printed.
     begun: String,
     /// The output that is being printed, and its name if it has one.
@@ -27,7 +27,7 @@ pub(super) enum Sifted {
     Output(Output),
 }
 
-impl Sieve {
+impl OutputParser {
     /// Takes a line that `cell` has printed, and gives what that completes.
     pub fn line(&mut self, line: &str, cell: usize) -> Option<Sifted> {
         let Some((name, mut output)) = self.open.take() else {
@@ -88,15 +88,16 @@ mod tests {
     #[track_caller]
     fn check(printed: &str, text: &str, outputs: &[&str]) {
         let printed = printed.replace('<', BEGIN).replace('>', END);
-        let (mut sieve, mut plain, mut rich) = (Sieve::default(), String::new(), Vec::new());
+        let (mut parser, mut plain, mut rich) =
+            (OutputParser::default(), String::new(), Vec::new());
         for line in printed.split_inclusive('\n') {
-            match sieve.line(line, 1) {
+            match parser.line(line, 1) {
                 Some(Sifted::Text(line)) => plain += &line,
                 Some(Sifted::Output(output)) => rich.push(output),
                 None => {}
             }
         }
-        let (rest, last) = sieve.finish();
+        let (rest, last) = parser.finish();
         let rich = rich.iter().chain(&last).map(|it| format!("{}: {}", it.mime, it.data));
         assert_eq!(plain + &rest, text);
         assert_eq!(Vec::from_iter(rich), outputs);

@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 use kale_core::context::STORE_VARIABLE;
 use kale_core::trace::{Access, Accesses};
 
-use super::receipt::Impurity;
+use super::entry::Impurity;
 use super::state::{Depth, Inspector, is_copy};
-use super::{Effects, Receipt, Results};
+use super::{CacheEntry, Effects, Results};
 
 /// Variables that kale-rs itself sets, differently for each run. One that the source names is in the key.
 const OWN_VARIABLES: &str = "KALE_";
@@ -19,13 +19,12 @@ impl Results<'_> {
         &self,
         accesses: Option<&Accesses>,
         effects: &Effects,
-        receipt: &mut Receipt,
+        entry: &mut CacheEntry,
     ) {
         let Some(accesses) = accesses else {
             let has_any =
                 effects.uses_files || effects.reads_variables || effects.reaches_outside();
-            receipt.flaw =
-                receipt.flaw.take().or(has_any.then(|| "its program keeps no trace".into()));
+            entry.flaw = entry.flaw.take().or(has_any.then(|| "its program keeps no trace".into()));
             return;
         };
         let outside = [
@@ -34,26 +33,24 @@ impl Results<'_> {
             (effects.is_opaque, Impurity::SharedLibrary),
         ];
         let outside = outside.into_iter().find_map(|(has, impurity)| has.then_some(impurity));
-        receipt.impurity = outside.or(receipt.impurity.take());
+        entry.impurity = outside.or(entry.impurity.take());
         for name in accesses.variables.iter().filter(|name| !name.starts_with(OWN_VARIABLES)) {
-            receipt.variables.insert(name.clone(), self.digest_of_variable(name));
+            entry.variables.insert(name.clone(), self.digest_of_variable(name));
         }
 
         let mut inspector = Inspector::new(self.folder, effects.reads_times);
-        receipt.flaw = receipt.flaw.take().or(accesses.gap.clone());
+        entry.flaw = entry.flaw.take().or(accesses.gap.clone());
         let own = self.own_places();
         let mut files = Vec::from_iter(&accesses.files);
         files.retain(|(path, _)| !own.iter().any(|own| path.starts_with(own)));
         // What is written comes first, since it explains changes to what is read.
         files.sort_by_key(|&(path, access)| (!access.has(Access::WRITE), path));
-        files
-            .into_iter()
-            .for_each(|(path, &access)| add_file(&mut inspector, path, access, receipt));
+        files.into_iter().for_each(|(path, &access)| add_file(&mut inspector, path, access, entry));
         // No trace shows what a child process uses, so the source is the best evidence.
         for path in effects.named.iter().filter(|_| accesses.process || effects.is_opaque) {
             let state = inspector.look(path, Depth::Content);
-            if !state.is_absent() && !receipt.wrote.contains_key(path) {
-                receipt.seen.entry(path.clone()).or_insert(state);
+            if !state.is_absent() && !entry.wrote.contains_key(path) {
+                entry.seen.entry(path.clone()).or_insert(state);
             }
         }
     }
@@ -71,19 +68,19 @@ impl Results<'_> {
         places.iter().map(|place| place.display().to_string()).collect()
     }
 
-    /// Whether the files and variables are as `receipt` needs them. The error names one that is not.
+    /// Whether the files and variables are as `entry` needs them. The error names one that is not.
     pub(super) fn check_accesses(
         &self,
         effects: &Effects,
-        receipt: &Receipt,
+        entry: &CacheEntry,
     ) -> Result<(), String> {
         if let Some((name, _)) =
-            receipt.variables.iter().find(|it| self.digest_of_variable(it.0) != *it.1)
+            entry.variables.iter().find(|it| self.digest_of_variable(it.0) != *it.1)
         {
             return Err(format!("the environment variable `{name}` has changed"));
         }
         let mut inspector = Inspector::new(self.folder, effects.reads_times);
-        for (path, seen) in &receipt.seen {
+        for (path, seen) in &entry.seen {
             let how = match inspector.change(path, seen) {
                 None => continue,
                 Some(now) if now.is_absent() => "is gone",
@@ -94,7 +91,7 @@ impl Results<'_> {
             return Err(format!("the {what} `{path}` {how}"));
         }
         // A pod starts without the task's files, and gets them from the store.
-        for (path, left) in receipt.wrote.iter().filter(|(path, _)| !is_copy(path)) {
+        for (path, left) in entry.wrote.iter().filter(|(path, _)| !is_copy(path)) {
             let now = inspector.look(path, Depth::Stamp);
             // Only the stamp tells its own writing from the same bytes as a new input.
             match left {
@@ -112,7 +109,7 @@ impl Results<'_> {
     }
 }
 
-fn add_file(inspector: &mut Inspector<'_>, path: &str, access: Access, receipt: &mut Receipt) {
+fn add_file(inspector: &mut Inspector<'_>, path: &str, access: Access, entry: &mut CacheEntry) {
     if access.has(Access::WRITE) {
         let left = Some(inspector.look(path, Depth::Stamp)).filter(|it| !it.is_absent());
         let is_folder = left.as_ref().is_some_and(|it| it.is_folder());
@@ -121,34 +118,34 @@ fn add_file(inspector: &mut Inspector<'_>, path: &str, access: Access, receipt: 
             && !is_folder
             && !(left.is_none() && access.has(Access::MISSING))
         {
-            receipt.impurity.get_or_insert_with(|| Impurity::Update(path.into()));
+            entry.impurity.get_or_insert_with(|| Impurity::Update(path.into()));
         }
         // In a pod, nothing would show that the file which it has started from is another one now.
         if is_copy(path) && access.has(Access::UPDATE) && !access.has(Access::MISSING) && !is_folder
         {
-            receipt.flaw.get_or_insert_with(|| format!("it updates the file `{path}` in its pod"));
+            entry.flaw.get_or_insert_with(|| format!("it updates the file `{path}` in its pod"));
         }
-        receipt.seen.remove(path);
-        receipt.wrote.insert(path.into(), left);
+        entry.seen.remove(path);
+        entry.wrote.insert(path.into(), left);
         return;
     }
-    if receipt.wrote.contains_key(path) {
+    if entry.wrote.contains_key(path) {
         return;
     }
     let state = inspector
         .look(path, if access.has(Access::READ) { Depth::Content } else { Depth::Metadata });
     let holds_output = || {
         let folder = Path::new(if path == "." { "" } else { path });
-        receipt.wrote.keys().any(|written| Path::new(written).parent() == Some(folder))
+        entry.wrote.keys().any(|written| Path::new(written).parent() == Some(folder))
     };
     // A pod writes all its files as it starts, and nobody else can change them.
-    let is_recent = state.changed > receipt.began && !is_copy(path) && !state.is_folder();
+    let is_recent = state.changed > entry.began && !is_copy(path) && !state.is_folder();
     let was_changed = match access.has(Access::MISSING) {
         true => !state.is_absent(),
         false => is_recent && !(state.is_listing() && holds_output()),
     };
-    if was_changed && receipt.impurity.as_ref().is_none_or(|it| matches!(it, Impurity::Update(_))) {
-        receipt.flaw.get_or_insert_with(|| format!("the file `{path}` was changed while it ran"));
+    if was_changed && entry.impurity.as_ref().is_none_or(|it| matches!(it, Impurity::Update(_))) {
+        entry.flaw.get_or_insert_with(|| format!("the file `{path}` was changed while it ran"));
     }
-    receipt.seen.insert(path.into(), state);
+    entry.seen.insert(path.into(), state);
 }

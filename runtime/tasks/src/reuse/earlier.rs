@@ -8,7 +8,7 @@ use kale_core::storage::{Directory, Storage};
 use kale_core::task::value_path;
 use kale_core::value::{self, Store};
 
-use super::Receipt;
+use super::CacheEntry;
 use crate::Value;
 
 /// The last of `values` that `wanted` means: a variable, or `STEP.VARIABLE`.
@@ -35,7 +35,7 @@ pub fn earlier_output<T: Store<M>, M>(run: &str, name: &str) -> io::Result<T> {
     // A kernel belongs to no run, but works beside the notebook's history.
     let (own, beside) = (Run::current()?, Directory::new(".kale")?);
     for store in [&*own.store, &beside as &dyn Storage] {
-        let receipts = Receipt::all(store, run)?;
+        let receipts = CacheEntry::all(store, run)?;
         if receipts.is_empty() {
             continue;
         }
@@ -56,9 +56,9 @@ pub fn earlier_output<T: Store<M>, M>(run: &str, name: &str) -> io::Result<T> {
 }
 
 /// The cells of joined steps may lie on both sides of another task's.
-fn in_notebook_order(receipts: &[Receipt]) -> Vec<Value> {
+fn in_notebook_order(receipts: &[CacheEntry]) -> Vec<Value> {
     let mut values = Vec::new();
-    for Receipt { values: own, cells, .. } in receipts {
+    for CacheEntry { values: own, cells, .. } in receipts {
         values.extend(own.iter().map(|value| (cells.get(value.port.position), value)));
     }
     values.sort_by_key(|(cell, _)| *cell);
@@ -72,12 +72,12 @@ mod tests {
 
     #[test]
     fn a_variable_is_as_its_last_cell_stored_it() {
-        let receipt = |step: &str, cells: &[usize]| {
+        let entry = |step: &str, cells: &[usize]| {
             let port = Port { variable: "x".into(), step: step.into(), ..Port::default() };
             let values = vec![Value { port, content: Default::default() }];
-            Receipt { cells: cells.into(), values, ..Receipt::default() }
+            CacheEntry { cells: cells.into(), values, ..CacheEntry::default() }
         };
-        let values = in_notebook_order(&[receipt("between", &[3]), receipt("joined", &[1, 5])]);
+        let values = in_notebook_order(&[entry("between", &[3]), entry("joined", &[1, 5])]);
         assert_eq!(choose(&values, "run", "x").unwrap().port.step, "between");
         assert_eq!(choose(&values, "run", "joined.x").unwrap().port.step, "joined");
     }

@@ -6,13 +6,13 @@ use std::io;
 use kale_core::files::{self, Entry};
 
 use super::state::{State, is_copy};
-use super::{Receipt, Results};
+use super::{CacheEntry, Results};
 
 impl Results<'_> {
     /// Stores the files that a task has written in its pod.
-    pub(super) fn keep_files(&self, receipt: &Receipt) -> io::Result<()> {
-        for (path, state) in copies(receipt) {
-            self.store.write(&blob(receipt, state), &mut |out| {
+    pub(super) fn keep_files(&self, entry: &CacheEntry) -> io::Result<()> {
+        for (path, state) in copies(entry) {
+            self.store.write(&blob(entry, state), &mut |out| {
                 io::copy(&mut File::open(self.folder.join(path))?, out).map(drop)
             })?;
         }
@@ -20,7 +20,7 @@ impl Results<'_> {
     }
 
     /// Gives `new` the stored files of `old`, if they are whole.
-    pub(super) fn copy_files(&self, old: &Receipt, new: &Receipt) -> Result<(), String> {
+    pub(super) fn copy_files(&self, old: &CacheEntry, new: &CacheEntry) -> Result<(), String> {
         for (path, state) in copies(old) {
             let what = format!("output `{path}`");
             self.copy_checked(&blob(old, state), &blob(new, state), &state.digest, &what)?;
@@ -29,14 +29,14 @@ impl Results<'_> {
     }
 
     /// Makes this pod's folder, and so those of later pods, as the task left its own.
-    pub(super) fn restore_files(&self, receipt: &Receipt) -> io::Result<()> {
-        for (path, state) in receipt.wrote.iter().filter(|it| is_copy(it.0)) {
+    pub(super) fn restore_files(&self, entry: &CacheEntry) -> io::Result<()> {
+        for (path, state) in entry.wrote.iter().filter(|it| is_copy(it.0)) {
             let entry = match state {
                 None => Entry::Removed,
                 Some(state) if state.is_folder() => Entry::Folder,
                 Some(state) if !state.is_content() => continue,
                 Some(state) => {
-                    Entry::File { key: blob(receipt, state), executable: state.executable }
+                    Entry::File { key: blob(entry, state), executable: state.executable }
                 }
             };
             let open = |key: &str| self.store.read(key)?.ok_or(io::ErrorKind::NotFound.into());
@@ -46,11 +46,11 @@ impl Results<'_> {
     }
 }
 
-fn copies(receipt: &Receipt) -> impl Iterator<Item = (&String, &State)> {
-    let all = receipt.wrote.iter().filter_map(|(path, state)| Some((path, state.as_ref()?)));
+fn copies(entry: &CacheEntry) -> impl Iterator<Item = (&String, &State)> {
+    let all = entry.wrote.iter().filter_map(|(path, state)| Some((path, state.as_ref()?)));
     all.filter(|(path, state)| is_copy(path) && state.is_content())
 }
 
-fn blob(receipt: &Receipt, state: &State) -> String {
-    receipt.part(&format!("files/{}", state.digest))
+fn blob(entry: &CacheEntry, state: &State) -> String {
+    entry.part(&format!("files/{}", state.digest))
 }

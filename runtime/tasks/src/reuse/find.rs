@@ -5,7 +5,7 @@ use kale_core::digest;
 use kale_core::task::value_path;
 
 use super::index::{self, Pointer};
-use super::{Log, Receipt, Turn};
+use super::{CacheEntry, CachedAttempt, Log};
 use crate::{Event, Value};
 
 /// How many results with the right key are tried. They differ in their files.
@@ -13,36 +13,36 @@ const MOST_TRIED: usize = 8;
 
 /// A result whose blobs have been copied to this run.
 pub(super) struct Found {
-    pub receipt: Receipt,
+    pub entry: CacheEntry,
     pub events: Log,
     /// The entry in the index that led to it.
     pub pointer: Option<Pointer>,
 }
 
-impl Turn<'_> {
+impl CachedAttempt<'_> {
     /// The error says why the task has to run, unless no reuse was asked for.
     pub(super) fn find(&self) -> Result<Found, Option<String>> {
-        let (policy, task) = (self.results.policy, &self.recipe.task);
+        let (policy, task) = (self.results.policy, &self.fingerprint.task);
         if policy.only.is_some() {
             return Err(None);
         }
         let mut reason = None;
-        if let Some(run) = policy.shared.get(task).filter(|_| !self.recipe.leaves_process) {
+        if let Some(run) = policy.shared.get(task).filter(|_| !self.fingerprint.leaves_process) {
             let missing = || format!("the trial {run}, which shares it, has not finished it");
             match self.read(run, task).and_then(|it| self.try_pure(&it.ok_or_else(missing)?)) {
                 Ok(found) => return Ok(found),
                 Err(why) => reason = Some(why),
             }
         }
-        let (resumes, caches) = (!policy.resumed.is_empty(), policy.caches(self.recipe));
+        let (resumes, caches) = (!policy.resumed.is_empty(), policy.caches(self.fingerprint));
         if !resumes && !caches {
-            let others = self.results.book.recipes.iter().any(|it| policy.caches(it));
+            let others = self.results.cache_keys.fingerprints.iter().any(|it| policy.caches(it));
             return Err(reason.or(others.then(|| "caching is off for it".into())));
         }
-        if self.recipe.leaves_process {
-            return Err(Some("it starts a process that may go on running".into()));
+        if self.fingerprint.leaves_process {
+            return Err(Some("it starts a process that may keep running".into()));
         }
-        let resumed = || self.last_resumed().and_then(|receipt| self.try_out(&receipt));
+        let resumed = || self.last_resumed().and_then(|entry| self.try_out(&entry));
         let cached = std::iter::once_with(|| self.of_any_run()).take(caches.into());
         for outcome in resumes.then(resumed).into_iter().chain(cached) {
             match outcome {
@@ -60,23 +60,23 @@ impl Turn<'_> {
         Ok((self.take(&old)?, outdated))
     }
 
-    fn read(&self, run: &str, task: &str) -> Result<Option<Receipt>, String> {
-        Receipt::read(self.results.store, run, task).map_err(|error| error.to_string())
+    fn read(&self, run: &str, task: &str) -> Result<Option<CacheEntry>, String> {
+        CacheEntry::read(self.results.store, run, task).map_err(|error| error.to_string())
     }
 
     fn pointers(&self) -> Vec<Pointer> {
-        index::find(self.results.store, &self.receipt.key).unwrap_or_default()
+        index::find(self.results.store, &self.entry.key).unwrap_or_default()
     }
 
     /// The newest result among the runs that this one continues. An older one does not count: the
     /// newer may have undone its effects.
-    fn last_resumed(&self) -> Result<Receipt, String> {
+    fn last_resumed(&self) -> Result<CacheEntry, String> {
         let pointers = self.pointers();
         for run in &self.results.policy.resumed {
             // A cell that is put in above changes the name of an untagged step.
             let renamed = pointers.iter().find(|it| it.run == *run).map(|it| &it.task);
-            if let Some(receipt) = self.read(run, renamed.unwrap_or(&self.recipe.task))? {
-                return Ok(receipt);
+            if let Some(entry) = self.read(run, renamed.unwrap_or(&self.fingerprint.task))? {
+                return Ok(entry);
             }
         }
         Err("it has not finished before".into())
@@ -94,29 +94,30 @@ impl Turn<'_> {
             }
         }
         let last = || {
-            let run = self.results.store.read_bytes(&self.results.last_key(self.recipe)).ok()??;
-            let last = self.read(&String::from_utf8(run).ok()?, &self.recipe.task).ok()??;
-            last.differences(&self.receipt.ingredients)
+            let run =
+                self.results.store.read_bytes(&self.results.last_key(self.fingerprint)).ok()??;
+            let last = self.read(&String::from_utf8(run).ok()?, &self.fingerprint.task).ok()??;
+            last.differences(&self.entry.ingredients)
         };
         Err(reason.or_else(last).unwrap_or_else(|| "it has no stored result".into()))
     }
 
-    fn try_out(&self, old: &Receipt) -> Result<Found, String> {
+    fn try_out(&self, old: &CacheEntry) -> Result<Found, String> {
         self.check(old)?;
         self.take(old)
     }
 
     /// For a run that does not continue the one which `old` is of.
-    fn try_pure(&self, old: &Receipt) -> Result<Found, String> {
-        match old.impurity.as_ref().filter(|_| self.recipe.tagged != Some(true)) {
+    fn try_pure(&self, old: &CacheEntry) -> Result<Found, String> {
+        match old.impurity.as_ref().filter(|_| self.fingerprint.tagged != Some(true)) {
             Some(impurity) => Err(format!("it {impurity}; the tag `cache:enabled` vouches for it")),
             None => self.try_out(old),
         }
     }
 
     /// Whether running the task now would repeat what `old` stands for.
-    fn check(&self, old: &Receipt) -> Result<(), String> {
-        let new = &self.receipt;
+    fn check(&self, old: &CacheEntry) -> Result<(), String> {
+        let new = &self.entry;
         let fault = new.flaw.clone().or_else(|| old.differences(&new.ingredients));
         if let Some(fault) = fault.or_else(|| old.flaw.clone()) {
             return Err(fault);
@@ -131,17 +132,17 @@ impl Turn<'_> {
             self.results.check_jobs(old)?;
             return Err("the files that its job has used are not known".into());
         }
-        self.results.check_accesses(&self.recipe.effects, old)
+        self.results.check_accesses(&self.fingerprint.effects, old)
     }
 
     /// Copies a result to this run, which then no longer needs the one that had it.
-    fn take(&self, old: &Receipt) -> Result<Found, String> {
-        let (results, recipe) = (self.results, self.recipe);
-        let (steps, cells) = (recipe.steps.clone(), recipe.cells.clone());
-        let (place, values) = (self.receipt.place.clone(), Vec::new());
-        let mut receipt = Receipt { place, steps, cells, values, ..old.clone() };
+    fn take(&self, old: &CacheEntry) -> Result<Found, String> {
+        let (results, fingerprint) = (self.results, self.fingerprint);
+        let (steps, cells) = (fingerprint.steps.clone(), fingerprint.cells.clone());
+        let (place, values) = (self.entry.place.clone(), Vec::new());
+        let mut entry = CacheEntry { place, steps, cells, values, ..old.clone() };
         results.check_jobs(old)?;
-        for port in &recipe.outputs {
+        for port in &fingerprint.outputs {
             let name = &port.variable;
             let unstored = || format!("a later step now uses `{name}`, which it has not stored");
             let stored = old.value(port).ok_or_else(unstored)?;
@@ -151,38 +152,37 @@ impl Turn<'_> {
             let from = run_key(&old.place.0, &value_path(&stored.port.name));
             let to = run_key(results.run, &value_path(&port.name));
             results.copy_checked(&from, &to, &stored.content.sha256, &format!("value `{name}`"))?;
-            receipt.values.push(Value { port: port.clone(), content: stored.content.clone() });
+            entry.values.push(Value { port: port.clone(), content: stored.content.clone() });
         }
         // A later cell may come to use these again.
         for mut spare in old.values.iter().cloned() {
             let from = run_key(&old.place.0, &value_path(&spare.port.name));
             spare.port.name = format!("spare-{}", digest::of_parts([&spare.content.sha256]));
             let to = run_key(results.run, &value_path(&spare.port.name));
-            if receipt.value(&spare.port).is_none()
-                && results.store.copy(&from, &to).unwrap_or(false)
+            if entry.value(&spare.port).is_none() && results.store.copy(&from, &to).unwrap_or(false)
             {
-                follow(&mut spare.port.step, &old.steps, &receipt.steps);
-                receipt.values.push(spare);
+                follow(&mut spare.port.step, &old.steps, &entry.steps);
+                entry.values.push(spare);
             }
         }
         // Of a variable's values, the last is the one that `runs get` gives.
-        receipt.values.sort_by_key(|value| value.port.position);
-        results.copy_files(old, &receipt)?;
+        entry.values.sort_by_key(|value| value.port.position);
+        results.copy_files(old, &entry)?;
 
         let open = || results.store.read(&old.part("events")).ok().flatten();
         let is_whole = open()
             .is_some_and(|log| digest::copy(log, std::io::sink()).is_ok_and(|it| it == old.events));
-        let read = |log| Log::read(log, &|event| relocate(event, old, &receipt)).ok();
+        let read = |log| Log::read(log, &|event| relocate(event, old, &entry)).ok();
         let events = open()
             .filter(|_| is_whole)
             .and_then(read)
             .ok_or("its stored log is damaged or gone")?;
-        Ok(Found { receipt, events, pointer: None })
+        Ok(Found { entry, events, pointer: None })
     }
 }
 
 /// Gives an event the names and numbers that its step and cell have now.
-fn relocate(event: &mut Event, old: &Receipt, new: &Receipt) {
+fn relocate(event: &mut Event, old: &CacheEntry, new: &CacheEntry) {
     let (step, cell) = match event {
         Event::Cell { step, cell } => (step, Some(cell)),
         Event::Displayed { step, output } => (step, Some(&mut output.cell)),

@@ -5,21 +5,21 @@ use std::io;
 use kale_core::trace::Accesses;
 use kale_core::{files, job};
 
-use super::{Receipt, Recipe, Results};
+use super::{CacheEntry, Results, TaskFingerprint};
 
 impl Results<'_> {
-    /// The last attempt at each job that the steps of `recipe` have started in this run.
-    pub(super) fn jobs_of(&self, recipe: &Recipe) -> io::Result<Vec<String>> {
-        if !self.book.uses_jobs {
+    /// The last attempt at each job that the steps of `fingerprint` have started in this run.
+    pub(super) fn jobs_of(&self, fingerprint: &TaskFingerprint) -> io::Result<Vec<String>> {
+        if !self.cache_keys.uses_jobs {
             return Ok(Vec::new());
         }
-        job::started_by(self.store, self.run, &recipe.steps)
+        job::started_by(self.store, self.run, &fingerprint.steps)
     }
 
     /// Whether all of a result's jobs have succeeded, and their results are whole.
-    pub(super) fn check_jobs(&self, receipt: &Receipt) -> Result<(), String> {
-        let run = &receipt.origin;
-        for id in &receipt.jobs {
+    pub(super) fn check_jobs(&self, entry: &CacheEntry) -> Result<(), String> {
+        let run = &entry.origin;
+        for id in &entry.jobs {
             if !job::has_succeeded(self.store, run, id) {
                 return Err(format!("its job in the run {run} has not succeeded, or is gone"));
             }
@@ -31,29 +31,29 @@ impl Results<'_> {
     }
 
     /// Lets `Job::find` in this run find the jobs of a result that is used again.
-    pub(super) fn adopt_jobs(&self, receipt: &Receipt) -> io::Result<()> {
-        let mut wanted = receipt.jobs.iter().filter(|_| self.book.finds_jobs);
-        wanted.try_for_each(|id| job::copy(self.store, id, &receipt.origin, self.run))
+    pub(super) fn adopt_jobs(&self, entry: &CacheEntry) -> io::Result<()> {
+        let mut wanted = entry.jobs.iter().filter(|_| self.cache_keys.finds_jobs);
+        wanted.try_for_each(|id| job::copy(self.store, id, &entry.origin, self.run))
     }
 
     /// Completes the results whose jobs have succeeded with what the workers have used.
     pub fn settle_jobs(&self) {
-        for recipe in self.book.recipes.iter().filter(|it| it.starts_jobs) {
-            let Ok(Some(mut receipt)) = Receipt::read(self.store, self.run, &recipe.task) else {
+        for fingerprint in self.cache_keys.fingerprints.iter().filter(|it| it.starts_jobs) {
+            let Ok(Some(mut entry)) = CacheEntry::read(self.store, self.run, &fingerprint.task)
+            else {
                 continue;
             };
-            if !receipt.awaits_jobs || self.check_jobs(&receipt).is_err() || files::pull().is_err()
-            {
+            if !entry.awaits_jobs || self.check_jobs(&entry).is_err() || files::pull().is_err() {
                 continue;
             }
             // Left as it was, the result is merely not used again.
-            let _ = self.settle(recipe, &mut receipt);
+            let _ = self.settle(fingerprint, &mut entry);
         }
     }
 
-    fn settle(&self, recipe: &Recipe, receipt: &mut Receipt) -> io::Result<()> {
+    fn settle(&self, fingerprint: &TaskFingerprint, entry: &mut CacheEntry) -> io::Result<()> {
         let mut all = Some(Accesses::default());
-        for id in &receipt.jobs {
+        for id in &entry.jobs {
             for key in
                 self.store.list(&format!("{}/{}", job::folder(self.run, id), job::ACCESSES))?
             {
@@ -61,7 +61,7 @@ impl Results<'_> {
                 all = all.zip(serde_json::from_slice(&json)?).map(|(all, own)| all.with(own));
             }
         }
-        let effects = &recipe.effects;
+        let effects = &fingerprint.effects;
         if let Some(all) = &mut all {
             // A worker's trace also holds the runtime's own work, such as the rendezvous.
             all.network &= effects.network;
@@ -69,9 +69,9 @@ impl Results<'_> {
             all.variables.retain(|_| effects.reads_variables);
             all.files.retain(|_, _| effects.uses_files);
         }
-        self.take_in(all.as_ref(), effects, receipt);
-        receipt.awaits_jobs = false;
-        self.keep_files(receipt)?;
-        receipt.write(self.store)
+        self.take_in(all.as_ref(), effects, entry);
+        entry.awaits_jobs = false;
+        self.keep_files(entry)?;
+        entry.write(self.store)
     }
 }

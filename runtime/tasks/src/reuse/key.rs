@@ -4,52 +4,52 @@ use std::collections::BTreeMap;
 
 use kale_core::digest::of_parts;
 
-use super::receipt::VERSION;
-use super::{BASE_VARIABLE, Receipt, Recipe, Results, Tie};
+use super::entry::VERSION;
+use super::{BASE_VARIABLE, CacheEntry, Results, TaskFingerprint, Tie};
 
 impl Results<'_> {
     /// The receipt of a task that is about to run, with no results in it yet.
-    pub(super) fn blank_receipt(
+    pub(super) fn blank_entry(
         &self,
-        recipe: &Recipe,
+        fingerprint: &TaskFingerprint,
         given: &BTreeMap<String, String>,
-    ) -> Receipt {
-        let mut receipt = Receipt {
+    ) -> CacheEntry {
+        let mut entry = CacheEntry {
             version: VERSION,
-            place: (self.run.into(), recipe.task.clone()),
+            place: (self.run.into(), fingerprint.task.clone()),
             origin: self.run.into(),
             began: kale_core::now_millis(),
-            ingredients: recipe.ingredients.clone(),
-            types: recipe.types.clone(),
-            steps: recipe.steps.clone(),
-            cells: recipe.cells.clone(),
-            ..Receipt::default()
+            ingredients: fingerprint.ingredients.clone(),
+            types: fingerprint.types.clone(),
+            steps: fingerprint.steps.clone(),
+            cells: fingerprint.cells.clone(),
+            ..CacheEntry::default()
         };
-        receipt.flaw = self.add_what_is_above(recipe, &mut receipt).err();
-        for (name, parameter) in &recipe.parameters {
+        entry.flaw = self.add_what_is_above(fingerprint, &mut entry).err();
+        for (name, parameter) in &fingerprint.parameters {
             let text = given.get(name).unwrap_or(&parameter.default);
             let digest = of_parts([&parameter.type_name, text]);
-            receipt.ingredients.insert(format!("the parameter `{name}`"), digest);
+            entry.ingredients.insert(format!("the parameter `{name}`"), digest);
         }
-        for name in &recipe.variables {
-            receipt.ingredients.insert(
+        for name in &fingerprint.variables {
+            entry.ingredients.insert(
                 format!("the environment variable `{name}`"),
                 self.digest_of_variable(name),
             );
         }
-        if recipe.starts_jobs || recipe.has_profile {
+        if fingerprint.starts_jobs || fingerprint.has_profile {
             let digest = self.policy.profiles.clone();
-            receipt.ingredients.extend(digest.map(|digest| ("a compute profile".into(), digest)));
+            entry.ingredients.extend(digest.map(|digest| ("a compute profile".into(), digest)));
         }
         let base = std::env::var(BASE_VARIABLE).ok().filter(|_| kale_core::files::is_pod());
-        receipt.ingredients.extend(base.map(|digest| ("its base image".into(), digest)));
-        if recipe.any_variable {
+        entry.ingredients.extend(base.map(|digest| ("its base image".into(), digest)));
+        if fingerprint.any_variable {
             let all = format!("{:?}", BTreeMap::from_iter(std::env::vars_os()));
-            receipt.ingredients.insert("the environment".into(), of_parts([all]));
+            entry.ingredients.insert("the environment".into(), of_parts([all]));
         }
-        let parts = receipt.ingredients.iter().flat_map(|(name, digest)| [name, digest]);
-        receipt.key = of_parts([&self.book.pipeline].into_iter().chain(parts));
-        receipt
+        let parts = entry.ingredients.iter().flat_map(|(name, digest)| [name, digest]);
+        entry.key = of_parts([&self.cache_keys.pipeline].into_iter().chain(parts));
+        entry
     }
 
     /// Of the value with which the task's process starts.
@@ -61,26 +61,34 @@ impl Results<'_> {
         of_parts([name, &format!("{value:?}")])
     }
 
-    fn add_what_is_above(&self, recipe: &Recipe, receipt: &mut Receipt) -> Result<(), String> {
+    fn add_what_is_above(
+        &self,
+        fingerprint: &TaskFingerprint,
+        entry: &mut CacheEntry,
+    ) -> Result<(), String> {
         let mut above = BTreeMap::new();
-        let tasks = recipe.inputs.iter().map(|it| &it.0).chain(recipe.after.iter().map(|it| &it.0));
+        let tasks = fingerprint
+            .inputs
+            .iter()
+            .map(|it| &it.0)
+            .chain(fingerprint.after.iter().map(|it| &it.0));
         for task in tasks {
             if !above.contains_key(task) {
-                let read = Receipt::read(self.store, self.run, task).ok().flatten();
+                let read = CacheEntry::read(self.store, self.run, task).ok().flatten();
                 above.insert(task, read.ok_or(format!("the result of `{task}` was not recorded"))?);
             }
         }
         let mut add = |name: String, parts: [&str; 3]| {
-            let digest = receipt.ingredients.entry(name).or_default();
+            let digest = entry.ingredients.entry(name).or_default();
             *digest = of_parts([digest.as_str()].into_iter().chain(parts));
         };
-        for (task, port) in &recipe.inputs {
+        for (task, port) in &fingerprint.inputs {
             let value = above[task].values.iter().find(|it| it.port.name == port.name);
             let value = value.ok_or(format!("the input `{}` was not recorded", port.variable))?;
             let parts = [&*port.position.to_string(), &port.shape, &value.content.sha256];
             add(format!("the input `{}`", port.variable), parts);
         }
-        for (task, tie) in &recipe.after {
+        for (task, tie) in &fingerprint.after {
             let earlier = &above[task];
             let is_unique =
                 *tie == Tie::Execution || earlier.flaw.is_some() || earlier.impurity.is_some();

@@ -1,23 +1,23 @@
 //! Doing without a task whose result an earlier run has stored.
 //!
-//! The compiler writes a [`Recipe`] for each task. Whatever supervises the task, on a laptop or in
+//! The compiler writes a [`TaskFingerprint`] for each task. Whatever supervises the task, on a laptop or in
 //! its pod, completes that to a key, and looks for a receipt with this key whose files, values
 //! and jobs are still as it says. So no orchestrator takes part, and the submitting machine need
 //! not reach the store. Whenever something cannot be told, the task runs.
 
 mod accesses;
 mod earlier;
+mod entry;
 mod files;
 mod find;
+mod fingerprint;
 mod index;
 mod jobs;
 mod key;
 mod log;
-mod occupation;
 mod policy;
-mod receipt;
-mod recipe;
 mod state;
+mod write_guard;
 
 use std::cell::RefCell;
 use std::fs::File;
@@ -31,14 +31,16 @@ use kale_core::storage::{Storage, write_whole};
 use kale_core::task::value_path;
 
 pub use self::earlier::{choose, earlier_output};
+use self::entry::CacheEntry;
 use self::find::Found;
+pub use self::fingerprint::{
+    BASE_VARIABLE, CACHE_KEYS_FILE, CacheKeys, Effects, HOLE, Parameter, TaskFingerprint, Tie,
+};
 pub use self::index::{KEYS, forget_runs};
 use self::log::Log;
-use self::occupation::Occupation;
 pub use self::policy::{POLICY_VARIABLE, Policy};
-use self::receipt::Receipt;
-pub use self::recipe::{BASE_VARIABLE, BOOK_FILE, Book, Effects, HOLE, Parameter, Recipe, Tie};
 use self::state::{Inspector, Snapshot};
+use self::write_guard::ConcurrentWriteGuard;
 use crate::attempt::{Attempt, Report};
 use crate::{Event, Value};
 
@@ -50,7 +52,7 @@ pub struct Results<'a> {
     /// The run's id in that store.
     pub run: &'a str,
     /// Its recipes.
-    pub book: &'a Book,
+    pub cache_keys: &'a CacheKeys,
     /// What it may use.
     pub policy: &'a Policy,
     /// The folder in which its cells run.
@@ -58,11 +60,11 @@ pub struct Results<'a> {
 }
 
 /// One attempt at one task.
-struct Turn<'a> {
+struct CachedAttempt<'a> {
     results: &'a Results<'a>,
-    recipe: &'a Recipe,
+    fingerprint: &'a TaskFingerprint,
     attempt: &'a Attempt<'a>,
-    receipt: Receipt,
+    entry: CacheEntry,
 }
 
 impl Results<'_> {
@@ -70,14 +72,14 @@ impl Results<'_> {
     /// Tells whether the task has succeeded.
     pub fn attempt(
         &self,
-        recipe: &Recipe,
+        fingerprint: &TaskFingerprint,
         attempt: &Attempt<'_>,
         execute: impl FnOnce(&Attempt<'_>) -> Option<Report>,
     ) -> bool {
-        let receipt = self.blank_receipt(recipe, &attempt.task.parameters);
-        let turn = Turn { results: self, recipe, attempt, receipt };
+        let entry = self.blank_entry(fingerprint, &attempt.task.parameters);
+        let turn = CachedAttempt { results: self, fingerprint, attempt, entry };
         let found = match &self.policy.only {
-            Some(only) if *only != recipe.task => turn.as_stored(),
+            Some(only) if *only != fingerprint.task => turn.as_stored(),
             _ => match turn.find() {
                 Ok(found) => Ok(found),
                 Err(reason) => return turn.execute(reason, execute),
@@ -88,8 +90,8 @@ impl Results<'_> {
         found.and_then(adopt).map_err(|message| attempt.fail(message)).is_ok()
     }
 
-    fn last_key(&self, recipe: &Recipe) -> String {
-        format!("cache/last/{}/{}", self.book.pipeline, recipe.task)
+    fn last_key(&self, fingerprint: &TaskFingerprint) -> String {
+        format!("cache/last/{}/{}", self.cache_keys.pipeline, fingerprint.task)
     }
 
     /// The copy is what gets checked, since the original may be removed at any time.
@@ -107,35 +109,40 @@ impl Results<'_> {
     }
 
     /// Stores a receipt with its log, and then what leads to it.
-    fn publish(&self, recipe: &Recipe, receipt: &mut Receipt, events: &Log) -> io::Result<()> {
-        self.store.write(&receipt.part("events"), &mut |out| {
+    fn publish(
+        &self,
+        fingerprint: &TaskFingerprint,
+        entry: &mut CacheEntry,
+        events: &Log,
+    ) -> io::Result<()> {
+        self.store.write(&entry.part("events"), &mut |out| {
             let mut out = digest::Hashing::new(out);
             events.write(&mut out)?;
-            receipt.events = out.finish();
+            entry.events = out.finish();
             Ok(())
         })?;
-        receipt.write(self.store)?;
-        index::add(self.store, &receipt.key, &recipe.task, self.run)?;
-        self.store.write_bytes(&self.last_key(recipe), self.run.as_bytes())
+        entry.write(self.store)?;
+        index::add(self.store, &entry.key, &fingerprint.task, self.run)?;
+        self.store.write_bytes(&self.last_key(fingerprint), self.run.as_bytes())
     }
 }
 
-impl Turn<'_> {
+impl CachedAttempt<'_> {
     fn tell(&self, event: Event) {
         (self.attempt.observer)(event);
     }
 
-    fn tell_stored(&self, receipt: &Receipt) {
-        let is_impure = receipt.impurity.is_some() && self.recipe.tagged != Some(true);
+    fn tell_stored(&self, entry: &CacheEntry) {
+        let is_impure = entry.impurity.is_some() && self.fingerprint.tagged != Some(true);
         self.tell(Event::Stored {
-            task: self.recipe.task.clone(),
-            values: receipt.values.clone(),
-            writes_again: !receipt.wrote.is_empty() && (is_impure || receipt.flaw.is_some()),
+            task: self.fingerprint.task.clone(),
+            values: entry.values.clone(),
+            writes_again: !entry.wrote.is_empty() && (is_impure || entry.flaw.is_some()),
         });
     }
 
     fn warn(&self, text: String) {
-        self.tell(Event::Note { text: format!("warning: `{}` {text}", self.recipe.steps[0]) });
+        self.tell(Event::Note { text: format!("warning: `{}` {text}", self.fingerprint.steps[0]) });
     }
 
     fn as_stored(&self) -> Result<Found, String> {
@@ -148,35 +155,35 @@ impl Turn<'_> {
         Ok(found)
     }
 
-    fn adopt(&self, Found { mut receipt, events, pointer }: Found) -> io::Result<()> {
+    fn adopt(&self, Found { mut entry, events, pointer }: Found) -> io::Result<()> {
         let Results { store, run, .. } = *self.results;
-        for Value { port, .. } in &receipt.values {
+        for Value { port, .. } in &entry.values {
             if let Some(path) = self.attempt.task.value_files.get(&port.name) {
                 let blob = store.read(&run_key(run, &value_path(&port.name)))?;
                 let mut blob = blob.ok_or(io::ErrorKind::NotFound)?;
                 write_whole(path, &mut |out| io::copy(&mut blob, out).map(drop))?;
             }
         }
-        self.results.restore_files(&receipt)?;
-        self.results.adopt_jobs(&receipt)?;
-        self.results.publish(self.recipe, &mut receipt, &events)?;
+        self.results.restore_files(&entry)?;
+        self.results.adopt_jobs(&entry)?;
+        self.results.publish(self.fingerprint, &mut entry, &events)?;
         // Otherwise the copies of one result would crowd out those for other files.
         let _ = pointer.map(|pointer| pointer.remove(store));
-        for step in &self.recipe.steps {
-            let (step, run) = (step.clone(), receipt.origin.clone());
+        for step in &self.fingerprint.steps {
+            let (step, run) = (step.clone(), entry.origin.clone());
             self.tell(Event::Cached { step, run, at: now_millis() });
         }
         if let Some(impurity) =
-            receipt.impurity.as_ref().filter(|_| self.recipe.tagged != Some(true))
+            entry.impurity.as_ref().filter(|_| self.fingerprint.tagged != Some(true))
         {
-            let step = &self.recipe.steps[0];
+            let step = &self.fingerprint.steps[0];
             let text = format!(
                 "note: `{step}` {impurity}, and its finished work is kept; `--step {step}` runs it again"
             );
             self.tell(Event::Note { text });
         }
         events.events().try_for_each(|event| event.map(|event| self.tell(event)))?;
-        self.tell_stored(&receipt);
+        self.tell_stored(&entry);
         Ok(())
     }
 
@@ -185,13 +192,15 @@ impl Turn<'_> {
         reason: Option<String>,
         execute: impl FnOnce(&Attempt<'_>) -> Option<Report>,
     ) -> bool {
-        let (results, recipe) = (self.results, self.recipe);
-        for (step, reason) in recipe.steps.iter().filter_map(|it| Some((it, reason.clone()?))) {
+        let (results, fingerprint) = (self.results, self.fingerprint);
+        for (step, reason) in fingerprint.steps.iter().filter_map(|it| Some((it, reason.clone()?)))
+        {
             self.tell(Event::Rerun { step: step.clone(), reason });
         }
-        let occupation = Occupation::begin(results.folder, results.run, self.paths_to_write());
+        let write_guard =
+            ConcurrentWriteGuard::begin(results.folder, results.run, self.paths_to_write());
         let before = self.pod_folder();
-        self.receipt.began = now_millis();
+        self.entry.began = now_millis();
         let events = RefCell::new(Log::default());
         let observer = &|event: Event| {
             if !matches!(event, Event::Started { .. } | Event::Succeeded { .. }) {
@@ -202,30 +211,30 @@ impl Turn<'_> {
         let report = execute(&Attempt { observer, ..*self.attempt });
 
         if let Some(report) = &report {
-            self.receipt.wrote = state::changes(&before, &self.pod_folder());
-            results.take_in(report.accesses.as_ref(), &recipe.effects, &mut self.receipt);
+            self.entry.wrote = state::changes(&before, &self.pod_folder());
+            results.take_in(report.accesses.as_ref(), &fingerprint.effects, &mut self.entry);
         }
-        if !self.receipt.wrote.is_empty() && occupation.was_shared() {
-            self.receipt.flaw =
+        if !self.entry.wrote.is_empty() && write_guard.was_shared() {
+            self.entry.flaw =
                 Some("another run was writing the same files when it last ran".into());
         }
-        drop(occupation);
+        drop(write_guard);
         if let Some(Err(error)) = report.as_ref().map(|report| self.keep(report, &events.borrow()))
         {
             self.warn(format!("has succeeded, but later runs cannot use its result: {error}"));
         }
         results.settle_jobs();
         if report.is_some() {
-            self.tell_stored(&self.receipt);
+            self.tell_stored(&self.entry);
         }
         report.is_some()
     }
 
     /// With `.` for any others.
     fn paths_to_write(&self) -> impl Iterator<Item = String> {
-        let Effects { writes, writes_anywhere, .. } = &self.recipe.effects;
+        let Effects { writes, writes_anywhere, .. } = &self.fingerprint.effects;
         let value = |name: &str| {
-            let default = self.recipe.parameters.get(name).map(|it| &it.default);
+            let default = self.fingerprint.parameters.get(name).map(|it| &it.default);
             self.attempt.task.parameters.get(name).or(default).map_or("", String::as_str)
         };
         let fill = move |path: &String| {
@@ -239,15 +248,15 @@ impl Turn<'_> {
 
     /// The files in a pod's folder, if the task can change them unseen by its trace.
     fn pod_folder(&self) -> Snapshot {
-        match kale_core::files::is_pod() && self.recipe.effects.reaches_outside() {
+        match kale_core::files::is_pod() && self.fingerprint.effects.reaches_outside() {
             true => Inspector::new(self.results.folder, false).whole_folder(),
             false => Snapshot::new(),
         }
     }
 
     fn keep(&mut self, report: &Report, events: &Log) -> io::Result<()> {
-        let (results, recipe, receipt) = (self.results, self.recipe, &mut self.receipt);
-        for port in &recipe.outputs {
+        let (results, fingerprint, entry) = (self.results, self.fingerprint, &mut self.entry);
+        for port in &fingerprint.outputs {
             // Kubeflow keeps its artifacts where neither a later run nor `runs get` finds them.
             if let Some(path) = self.attempt.task.value_files.get(&port.name) {
                 let key = run_key(results.run, &value_path(&port.name));
@@ -257,13 +266,13 @@ impl Turn<'_> {
             }
             let value =
                 |content: &digest::Content| Value { port: port.clone(), content: content.clone() };
-            receipt.values.extend(report.values.get(&port.name).map(value));
+            entry.values.extend(report.values.get(&port.name).map(value));
         }
-        let effects = &recipe.effects;
-        receipt.jobs = results.jobs_of(recipe)?;
-        receipt.awaits_jobs = !receipt.jobs.is_empty()
+        let effects = &fingerprint.effects;
+        entry.jobs = results.jobs_of(fingerprint)?;
+        entry.awaits_jobs = !entry.jobs.is_empty()
             && (effects.uses_files || effects.reads_variables || effects.reaches_outside());
-        results.keep_files(receipt)?;
-        results.publish(recipe, receipt, events)
+        results.keep_files(entry)?;
+        results.publish(fingerprint, entry, events)
     }
 }

@@ -47,8 +47,8 @@ impl Policy {
         policy
     }
 
-    /// Whether the task of `recipe` may use the result of any run.
-    pub fn caches(&self, recipe: &super::Recipe) -> bool {
-        self.cache.map_or(recipe.caches, |on| on && recipe.tagged != Some(false))
+    /// Whether the task of `fingerprint` may use the result of any run.
+    pub fn caches(&self, fingerprint: &super::TaskFingerprint) -> bool {
+        self.cache.map_or(fingerprint.caches, |on| on && fingerprint.tagged != Some(false))
     }
 }

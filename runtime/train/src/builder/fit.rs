@@ -8,7 +8,7 @@ use kale_core::value::Store;
 use kale_jobs::Job;
 
 use super::{JobBuilder, call, lacks_argument};
-use crate::fit::{Calls, Recipe, StoredMethod};
+use crate::fit::{Calls, StoredMethod, TrainingConfig};
 use crate::optim::Method;
 use crate::order::Task;
 use crate::roles::{Call, LOSSES};
@@ -29,52 +29,52 @@ pub fn distribute<ModelArgs: Arguments, DataArgs: Arguments>(
     let (model, data) = (call(&create_model, &mut faults), call(&load_data, &mut faults));
     let calls =
         Calls { model, data, validation: None, loss: None, metrics: Vec::new(), schedule: None };
-    JobBuilder::new(Fit { calls, recipe: Recipe::default(), types: PhantomData }, faults)
+    JobBuilder::new(Fit { calls, config: TrainingConfig::default(), types: PhantomData }, faults)
 }
 
 /// The form of [`JobBuilder`] that [`distribute`] makes.
 pub struct Fit<ModelArgs, DataArgs> {
     calls: Calls,
-    recipe: Recipe,
+    config: TrainingConfig,
     types: PhantomData<(ModelArgs, DataArgs)>,
 }
 
 impl<ModelArgs: Arguments, DataArgs: Arguments> JobBuilder<Fit<ModelArgs, DataArgs>> {
     /// How many epochs to train for. The default is 1.
     pub fn epochs(mut self, epochs: impl TryInto<usize> + Display) -> Self {
-        self.form.recipe.epochs = self.count("epochs", epochs);
+        self.form.config.epochs = self.count("epochs", epochs);
         self
     }
 
     /// How many steps make an epoch. Each epoch goes on in the data where the last stopped. The default is one pass.
     pub fn steps_per_epoch(mut self, steps: impl TryInto<usize> + Display) -> Self {
-        self.form.recipe.steps_per_epoch = Some(self.count("steps_per_epoch", steps));
+        self.form.config.steps_per_epoch = Some(self.count("steps_per_epoch", steps));
         self
     }
 
     /// How many examples each worker takes in a step. The default is 128.
     pub fn batch_size(mut self, batch_size: impl TryInto<usize> + Display) -> Self {
-        self.form.recipe.batch_size = self.count("batch_size", batch_size);
+        self.form.config.batch_size = self.count("batch_size", batch_size);
         self
     }
 
     /// Starts from these weights, by name. The model's others, such as a new head's, start afresh, and the log names
     /// them.
     pub fn start_from(mut self, weights: impl IntoIterator<Item = (String, Tensor)>) -> Self {
-        self.form.recipe.pretrained = Some(weights.into_iter().collect());
+        self.form.config.pretrained = Some(weights.into_iter().collect());
         self
     }
 
     /// How the weights are updated. The default is `Method::adam()`.
     pub fn optimizer(mut self, method: Method) -> Self {
         self.faults.extend(method.check().err().map(|error| error.to_string()));
-        self.form.recipe.optimizer = StoredMethod(method);
+        self.form.config.optimizer = StoredMethod(method);
         self
     }
 
     /// The optimiser's learning rate, which is not scaled by the number of workers. The default is 0.001.
     pub fn learning_rate(mut self, rate: impl Into<f64>) -> Self {
-        self.form.recipe.learning_rate = self.positive("learning_rate", rate.into());
+        self.form.config.learning_rate = self.positive("learning_rate", rate.into());
         self
     }
 
@@ -85,7 +85,7 @@ impl<ModelArgs: Arguments, DataArgs: Arguments> JobBuilder<Fit<ModelArgs, DataAr
                 "`.schedule({schedule:?})` needs finite numbers from 0, and `every` from 1"
             ));
         }
-        (self.form.recipe.schedule, self.form.calls.schedule) = (schedule, None);
+        (self.form.config.schedule, self.form.calls.schedule) = (schedule, None);
         self
     }
 
@@ -97,13 +97,13 @@ impl<ModelArgs: Arguments, DataArgs: Arguments> JobBuilder<Fit<ModelArgs, DataAr
 
     /// Has the learning rate rise evenly over the first `steps` steps, on top of any schedule.
     pub fn warm_up(mut self, steps: impl TryInto<usize> + Display) -> Self {
-        self.form.recipe.warm_up = self.count_from_zero("warm_up", steps);
+        self.form.config.warm_up = self.count_from_zero("warm_up", steps);
         self
     }
 
     /// Scales the averaged gradients down whenever their norm, taken over all parameters, is above `most`.
     pub fn clip_gradient_norm(mut self, most: impl Into<f64>) -> Self {
-        self.form.recipe.longest_gradient = Some(self.positive("clip_gradient_norm", most.into()));
+        self.form.config.max_grad_norm = Some(self.positive("clip_gradient_norm", most.into()));
         self
     }
 
@@ -118,14 +118,14 @@ impl<ModelArgs: Arguments, DataArgs: Arguments> JobBuilder<Fit<ModelArgs, DataAr
     /// ignore it itself.
     pub fn ignore_index(mut self, label: impl TryInto<i64> + Display) -> Self {
         let fault = format!("`.ignore_index({label})` must fit an `i64`");
-        self.form.recipe.ignore_index = label.try_into().ok();
-        self.faults.extend(self.form.recipe.ignore_index.is_none().then_some(fault));
+        self.form.config.ignore_index = label.try_into().ok();
+        self.faults.extend(self.form.config.ignore_index.is_none().then_some(fault));
         self
     }
 
     /// How much a label of each class counts in the cross-entropy or `nll`.
     pub fn class_weights<W: Into<f64>>(mut self, weights: impl IntoIterator<Item = W>) -> Self {
-        self.form.recipe.class_weights = Some(weights.into_iter().map(W::into).collect());
+        self.form.config.class_weights = Some(weights.into_iter().map(W::into).collect());
         self
     }
 
@@ -164,55 +164,55 @@ impl<ModelArgs: Arguments, DataArgs: Arguments> JobBuilder<Fit<ModelArgs, DataAr
     /// Stops after `patience` epochs in a row that were not the best, and gives the weights of the best. That is the
     /// one with the lowest `validation_loss`, or the lowest `loss` if there is no validation.
     pub fn stop_early(mut self, patience: impl TryInto<usize> + Display) -> Self {
-        self.form.recipe.patience = Some(self.count("stop_early", patience));
+        self.form.config.patience = Some(self.count("stop_early", patience));
         self
     }
 
     /// Makes the best epoch that with the highest `figure`, such as `validation_accuracy`.
     pub fn maximize(mut self, figure: &str) -> Self {
-        self.form.recipe.watched = Some((figure.into(), true));
+        self.form.config.watched = Some((figure.into(), true));
         self
     }
 
     /// Makes the best epoch that with the lowest `figure`.
     pub fn minimize(mut self, figure: &str) -> Self {
-        self.form.recipe.watched = Some((figure.into(), false));
+        self.form.config.watched = Some((figure.into(), false));
         self
     }
 
     /// Takes a checkpoint after so many steps, as well as after each epoch.
     pub fn checkpoint_every(mut self, steps: impl TryInto<usize> + Display) -> Self {
-        self.form.recipe.checkpoint_every = Some(self.count("checkpoint_every", steps));
+        self.form.config.checkpoint_every = Some(self.count("checkpoint_every", steps));
         self
     }
 
     /// Starts the workers, and returns at once.
     pub fn start(mut self) -> Result<Job<Trained>> {
-        let Fit { calls, recipe, .. } = &self.form;
+        let Fit { calls, config, .. } = &self.form;
         self.faults.extend(lacks_argument::<ModelArgs>(&calls.model, "model_arg"));
         self.faults.extend(lacks_argument::<DataArgs>(&calls.data, "data_arg"));
-        if recipe.class_weights.is_some() && calls.class_loss().is_none() {
+        if config.class_weights.is_some() && calls.class_loss().is_none() {
             self.faults.push(
                 "`.class_weights(…)` applies to `cross_entropy` and `nll`. In a loss of your own, use `kale::nn::loss::Classes`".into(),
             );
         }
-        if recipe.watched.is_some() && recipe.patience.is_none() {
+        if config.watched.is_some() && config.patience.is_none() {
             self.faults.push("choosing the best epoch needs `.stop_early(…)`".into());
         }
-        if let Some((figure, _)) = &recipe.watched
+        if let Some((figure, _)) = &config.watched
             && !calls.may_give(figure)
         {
             self.faults.push(format!(
                 "no epoch will have a `{figure}`: check its name, `.metric(…)` and `.validation(…)`"
             ));
         }
-        if recipe.checkpoint_every.is_some()
+        if config.checkpoint_every.is_some()
             && self.spec.restarts == 0
             && self.settings.checkpoints.is_none()
         {
             eprintln!("note: no checkpoint is kept without `.restarts(…)` or `.checkpoint_dir(…)`");
         }
-        self.launch(|form| Task::Fit(Box::new((form.calls, form.recipe))))
+        self.launch(|form| Task::Fit(Box::new((form.calls, form.config))))
     }
 
     fn positive(&mut self, setting: &str, value: f64) -> f64 {

@@ -121,7 +121,7 @@ impl Collector {
                     return Err(failure(format!("{cause}. Otherwise validate on fewer examples")));
                 }
                 if !tally.is_nan(name) {
-                    println!("note: the training figure is NaN, because {cause}");
+                    println!("note: the training metric is NaN, because {cause}");
                 }
                 whole = f64::NAN;
             }

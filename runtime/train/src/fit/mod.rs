@@ -1,11 +1,11 @@
 //! The training loop that every worker of [`distribute`](crate::distribute) runs.
 
 mod collector;
+mod config;
 mod joint_loss;
-mod ledger;
 mod own_loss;
+mod pending_metrics;
 mod predictions;
-mod recipe;
 mod scoring;
 mod state;
 mod stopping;
@@ -20,10 +20,10 @@ use kale_core::curves::{Progress, log_curve, set_progress};
 use kale_nn::onto;
 
 use self::collector::Collector;
-use self::ledger::{Entry, Ledger};
+pub use self::config::Schedule;
+pub(crate) use self::config::{Calls, StoredMethod, TrainingConfig};
+use self::pending_metrics::{Entry, PendingMetrics};
 use self::predictions::Predictions;
-pub use self::recipe::Schedule;
-pub(crate) use self::recipe::{Calls, Recipe, StoredMethod};
 use self::scoring::{LOSS, Loss, Mean, Scoring, read};
 use self::state::State;
 use self::stopping::Best;
@@ -52,7 +52,7 @@ struct Parts {
 const LIMITS: (usize, usize) = (joint_loss::MOST_BYTES, collector::MOST_BYTES);
 
 /// Calls the notebook's functions, and trains with what they give.
-pub(crate) fn run(worker: &mut Worker, calls: &Calls, recipe: &Recipe) -> Result<Trained> {
+pub(crate) fn run(worker: &mut Worker, calls: &Calls, config: &TrainingConfig) -> Result<Trained> {
     let load = |call: &Call| call.with(|function: &LoadData, argument| function(argument));
     let weights = VarMap::new();
     let builder = worker.var_builder(&weights);
@@ -62,7 +62,7 @@ pub(crate) fn run(worker: &mut Worker, calls: &Calls, recipe: &Recipe) -> Result
         (of_classes, _) => of_classes.unwrap_or_default(),
     };
     let classes =
-        Classes { ignore_index: recipe.ignore_index, weights: recipe.class_weights.clone() };
+        Classes { ignore_index: config.ignore_index, weights: config.class_weights.clone() };
     let parts = Parts {
         data: load(&calls.data)?,
         validation: calls.validation.as_ref().map(load).transpose()?,
@@ -72,15 +72,15 @@ pub(crate) fn run(worker: &mut Worker, calls: &Calls, recipe: &Recipe) -> Result
         limits: LIMITS,
         schedule: calls.schedule.as_ref().map(|call| find(&call.function)).transpose()?,
     };
-    fit(worker, recipe, parts)
+    fit(worker, config, parts)
 }
 
-fn fit(worker: &mut Worker, recipe: &Recipe, parts: Parts) -> Result<Trained> {
+fn fit(worker: &mut Worker, config: &TrainingConfig, parts: Parts) -> Result<Trained> {
     let Parts { weights, model, data, validation, scoring, schedule, limits } = parts;
-    let feed = Feed::new(worker, data, recipe.batch_size)?;
+    let feed = Feed::new(worker, data, config.batch_size)?;
     let validation =
-        validation.map(|data| Feed::new(worker, data, recipe.batch_size)).transpose()?;
-    if let Some(pretrained) = &recipe.pretrained {
+        validation.map(|data| Feed::new(worker, data, config.batch_size)).transpose()?;
+    if let Some(pretrained) = &config.pretrained {
         let new = nn::start_from(&weights, pretrained)?;
         if worker.rank() == 0 && !new.is_empty() {
             println!("starting from the given weights, but afresh for {}", new.join(", "));
@@ -88,24 +88,24 @@ fn fit(worker: &mut Worker, recipe: &Recipe, parts: Parts) -> Result<Trained> {
     }
     // The seed already makes them equal, unless the model's function has set some by other means.
     worker.broadcast_variables(&weights, 0)?;
-    let optimizer = Optimizer::new(&weights, recipe.optimizer.0, recipe.learning_rate)?;
+    let optimizer = Optimizer::new(&weights, config.optimizer.0, config.learning_rate)?;
     let mut optimizer = DistributedOptimizer::new(optimizer);
-    if let Some(most) = recipe.longest_gradient {
+    if let Some(most) = config.max_grad_norm {
         optimizer = optimizer.clip_gradient_norm(most);
     }
     match feed.examples() {
         Some(all) => println!(
             "training on {all} examples, {} of them a step on this worker",
-            recipe.batch_size
+            config.batch_size
         ),
         None => println!("training on a stream of batches"),
     }
-    let state = State::new(recipe.batch_size, feed.examples(), worker.seed());
+    let state = State::new(config.batch_size, feed.examples(), worker.seed());
     let collector = Collector::new(scoring.unknown_metrics(), false, limits.1 / worker.size());
     let (tally, signature) = (Tally::start(), None);
     Training {
         worker,
-        recipe,
+        config,
         weights,
         model,
         feed,
@@ -117,7 +117,7 @@ fn fit(worker: &mut Worker, recipe: &Recipe, parts: Parts) -> Result<Trained> {
         tally,
         collector,
         limits,
-        ledger: Ledger::default(),
+        pending_metrics: PendingMetrics::default(),
         signature,
     }
     .run()
@@ -125,7 +125,7 @@ fn fit(worker: &mut Worker, recipe: &Recipe, parts: Parts) -> Result<Trained> {
 
 struct Training<'a> {
     worker: &'a mut Worker,
-    recipe: &'a Recipe,
+    config: &'a TrainingConfig,
     weights: VarMap,
     model: Box<dyn ModuleT>,
     feed: Feed,
@@ -137,7 +137,7 @@ struct Training<'a> {
     tally: Tally,
     collector: Collector,
     limits: (usize, usize),
-    ledger: Ledger,
+    pending_metrics: PendingMetrics,
     /// As JSON, once this worker has had a batch.
     signature: Option<String>,
 }
@@ -145,7 +145,7 @@ struct Training<'a> {
 impl Training<'_> {
     fn run(mut self) -> Result<Trained> {
         self.restore()?;
-        while self.epochs_done() < self.recipe.epochs && !self.has_lost_patience() {
+        while self.epochs_done() < self.config.epochs && !self.should_stop_early() {
             self.train_one_epoch()?;
             self.end_epoch()?;
             self.save()?;
@@ -168,17 +168,17 @@ impl Training<'_> {
     }
 
     fn steps_per_epoch(&self) -> Option<usize> {
-        self.recipe.steps_per_epoch.or(self.feed.steps_per_pass())
+        self.config.steps_per_epoch.or(self.feed.steps_per_pass())
     }
 
-    fn has_lost_patience(&self) -> bool {
+    fn should_stop_early(&self) -> bool {
         let waited = self.state.best.as_ref().map(|best| self.epochs_done() - best.epoch);
-        waited.zip(self.recipe.patience).is_some_and(|(waited, patience)| waited >= patience)
+        waited.zip(self.config.patience).is_some_and(|(waited, patience)| waited >= patience)
     }
 
     fn train_one_epoch(&mut self) -> Result<()> {
         let mut last_line = Instant::now();
-        while self.recipe.steps_per_epoch.is_none_or(|steps| self.state.step_in_epoch < steps) {
+        while self.config.steps_per_epoch.is_none_or(|steps| self.state.step_in_epoch < steps) {
             if self.feed.steps_per_pass() == Some(self.state.step_in_pass) || !self.step()? {
                 if std::mem::take(&mut self.state.step_in_pass) == 0 {
                     return Err(failure(format!(
@@ -187,7 +187,7 @@ impl Training<'_> {
                     )));
                 }
                 self.state.pass += 1;
-                match self.recipe.steps_per_epoch {
+                match self.config.steps_per_epoch {
                     Some(_) => continue,
                     None => break,
                 }
@@ -195,12 +195,12 @@ impl Training<'_> {
             self.state.step += 1;
             self.state.step_in_epoch += 1;
             self.state.step_in_pass += 1;
-            if self.ledger.is_full() {
+            if self.pending_metrics.is_full() {
                 self.settle()?;
             }
             self.tell_progress(&mut last_line);
             if self
-                .recipe
+                .config
                 .checkpoint_every
                 .is_some_and(|every| self.state.step.is_multiple_of(every))
             {
@@ -226,7 +226,7 @@ impl Training<'_> {
         let (mut part, mut examples, mut means) = (Part::Nothing, 0, Vec::new());
         if let Some((batch, loss)) = batch.as_ref().zip(loss.as_ref()) {
             // Only the ratios between the workers' weights matter. Most are 1 this way.
-            part = Part::UnreadLoss(&loss.0, loss.1 / self.recipe.batch_size as f64);
+            part = Part::UnreadLoss(&loss.0, loss.1 / self.config.batch_size as f64);
             (examples, means) = (batch.examples(), vec![Mean::new(LOSS, loss)?]);
             means.extend(self.scoring.means(&batch.outputs, &batch.targets)?);
             self.collector.add(batch, self.worker.device(), &mut self.tally)?;
@@ -238,7 +238,7 @@ impl Training<'_> {
         };
         let entry = Entry { number, learning_rate: self.optimizer.learning_rate, examples, means };
         if self.worker.is_on_device() {
-            self.ledger.add(entry);
+            self.pending_metrics.add(entry);
         } else {
             entry.add_to(&mut self.tally)?;
             loss.map(|loss| self.log(&entry, loss)).transpose()?;
@@ -263,7 +263,7 @@ impl Training<'_> {
 
     /// Reads the figures that steps have left on the device.
     fn settle(&mut self) -> Result<()> {
-        let steps = self.ledger.settle(self.worker, &mut self.tally)?;
+        let steps = self.pending_metrics.settle(self.worker, &mut self.tally)?;
         steps.iter().try_for_each(|(entry, loss)| self.log(entry, *loss))
     }
 
@@ -282,7 +282,7 @@ impl Training<'_> {
     }
 
     fn learning_rate(&self) -> Result<f64> {
-        let Recipe { learning_rate, schedule, warm_up, epochs, .. } = self.recipe;
+        let TrainingConfig { learning_rate, schedule, warm_up, epochs, .. } = self.config;
         let part = self
             .steps_per_epoch()
             .map_or(0.0, |steps| self.state.step_in_epoch as f64 / steps as f64);
@@ -303,14 +303,14 @@ impl Training<'_> {
         self.collector.finish(self.worker, &mut self.tally)?;
         self.validate()?;
         let tally = std::mem::replace(&mut self.tally, Tally::start());
-        let figures = self.worker.end_epoch_of(tally, Some(self.recipe.epochs))?;
+        let figures = self.worker.end_epoch_of(tally, Some(self.config.epochs))?;
         if self.validation.is_some() && !figures.contains_key("validation_loss") {
             return Err(failure(
                 "the validation data has no batch on any worker, or no label that counts",
             ));
         }
         self.state.best =
-            Best::after(self.state.best.take(), self.recipe, &figures, &self.weights)?;
+            Best::after(self.state.best.take(), self.config, &figures, &self.weights)?;
         self.state.step_in_epoch = 0;
         Ok(())
     }
@@ -343,7 +343,7 @@ impl Training<'_> {
     }
 
     fn label(&self) -> String {
-        format!("epoch {}/{}", self.epochs_done() + 1, self.recipe.epochs)
+        format!("epoch {}/{}", self.epochs_done() + 1, self.config.epochs)
     }
 
     fn tell_progress(&self, last_line: &mut Instant) {
@@ -351,7 +351,7 @@ impl Training<'_> {
             return;
         }
         let steps = self.steps_per_epoch();
-        let total = steps.map(|steps| steps as u64 * self.recipe.epochs as u64);
+        let total = steps.map(|steps| steps as u64 * self.config.epochs as u64);
         set_progress(Progress { done: self.state.step as u64, total, note: self.label() });
         if last_line.elapsed() > PROGRESS_INTERVAL {
             let of = steps.map(|steps| format!("/{steps}")).unwrap_or_default();

@@ -27,6 +27,16 @@ impl State {
     pub fn new(batch_size: usize, examples: Option<usize>, seed: u64) -> State {
         State { pace: (batch_size, examples, seed), ..State::default() }
     }
+
+    /// The first setting in which this state of a checkpoint differs from that of `job`.
+    fn difference_from(&self, job: &State) -> Option<String> {
+        let settings = |State { pace: (batch_size, examples, seed), .. }: &State| {
+            let data = examples.map_or("a stream of data".into(), |it| format!("{it} examples"));
+            [format!("batch size {batch_size}"), data, format!("seed {seed}")]
+        };
+        let (old, new) = settings(self).into_iter().zip(settings(job)).find(|it| it.0 != it.1)?;
+        Some(format!("the checkpoint has {old}, and this job has {new}"))
+    }
 }
 
 impl Training<'_> {
@@ -47,10 +57,13 @@ impl Training<'_> {
             return Ok(());
         };
         let Extras { shared, own } = restored.extras;
-        let state = from_bytes::<State>(&shared).ok().filter(|state| state.pace == self.state.pace);
-        self.state = state.ok_or_else(|| {
-            failure("the checkpoint is of a job with another batch size, number of examples or seed, or of a loop of your own")
+        let state = from_bytes::<State>(&shared).map_err(|_| {
+            failure("cannot resume: the checkpoint was written by a loop of your own, not by `distribute`")
         })?;
+        if let Some(difference) = state.difference_from(&self.state) {
+            return Err(failure(format!("cannot resume: {difference}")));
+        }
+        self.state = state;
         let sums;
         (sums, self.signature, self.collector.kept) = if restored.format == 1 {
             let (sums, signature): (SumsOfFormat1, _) = from_bytes(&own)?;

@@ -3,7 +3,7 @@
 use candle_core::{Result, Tensor};
 use candle_nn::VarMap;
 
-use super::Recipe;
+use super::TrainingConfig;
 use crate::stored::stored;
 use crate::{Figures, failure, variables};
 
@@ -22,19 +22,19 @@ impl Best {
     /// Gives the better of `best` and the epoch that has just ended.
     pub fn after(
         best: Option<Best>,
-        recipe: &Recipe,
+        config: &TrainingConfig,
         figures: &Figures,
         weights: &VarMap,
     ) -> Result<Option<Best>> {
-        if recipe.patience.is_none() {
+        if config.patience.is_none() {
             return Ok(None);
         }
         let loss = if figures.contains_key("validation_loss") { "validation_loss" } else { "loss" };
-        let (figure, more_is_better) = recipe.watched.clone().unwrap_or((loss.into(), false));
+        let (figure, more_is_better) = config.watched.clone().unwrap_or((loss.into(), false));
         let value = *figures.get(&figure).ok_or_else(|| {
             let known = Vec::from_iter(figures.keys().map(String::as_str)).join(", ");
             failure(format!(
-                "early stopping watches `{figure}`, but the figures of an epoch are {known}"
+                "early stopping watches `{figure}`, but the metrics of an epoch are {known}"
             ))
         })?;
         // The job that wrote a checkpoint may have watched another figure.

@@ -10,7 +10,7 @@ use std::time::SystemTime;
 
 use candle_core::Result;
 use kale_core::storage::at;
-use kale_core::value::{Directory, Store, Survey};
+use kale_core::value::{Directory, Store, TypeWalker};
 
 use super::Worker;
 use crate::stored::{from_bytes, to_bytes};
@@ -50,19 +50,20 @@ impl Worker {
             }
         }
         // The type decides, since all ranks must agree on whether there is a handover.
-        let may_hold_one = Survey::of::<T, Travels>().is_none_or(|it| it.changes_when_used);
-        let Some(shelf) = self.shelf.as_ref().filter(|_| may_hold_one && self.size() > 1) else {
+        let may_hold_one = TypeWalker::of::<T, Travels>().is_none_or(|it| it.changes_when_used);
+        let Some(artifacts) = self.artifacts.as_ref().filter(|_| may_hold_one && self.size() > 1)
+        else {
             return bytes;
         };
         if self.rank() > 0 {
             let changes = returned.iter().map(|directory| changes(directory, &before));
             let changes = to_bytes(&changes.collect::<Result<Vec<_>>>()?)?;
-            shelf.hand_over(self.attempt, &changes).map_err(failure)?;
+            artifacts.hand_over(self.attempt, &changes).map_err(failure)?;
             return bytes;
         }
         for rank in 1..self.size() {
             let changes: Vec<Directory> =
-                from_bytes(&shelf.take_over(rank, self.attempt).map_err(failure)?)?;
+                from_bytes(&artifacts.take_over(rank, self.attempt).map_err(failure)?)?;
             for (index, theirs) in changes.iter().enumerate() {
                 merge(
                     theirs,

@@ -90,13 +90,13 @@ impl Worker {
         state: &VarMap,
         extras: impl FnOnce() -> Result<Extras>,
     ) -> Result<()> {
-        let shelf = self.shelf.clone().filter(|_| self.may_restart);
-        if shelf.is_none() && self.settings.checkpoints.is_none() {
+        let artifacts = self.artifacts.clone().filter(|_| self.may_restart);
+        if artifacts.is_none() && self.settings.checkpoints.is_none() {
             return Ok(());
         }
         finite::check(weights)?;
         // The steps before a checkpoint are never logged again.
-        shelf.iter().try_for_each(|shelf| shelf.save_curves()).map_err(failure)?;
+        artifacts.iter().try_for_each(|artifacts| artifacts.save_curves()).map_err(failure)?;
         let Extras { shared, own } = extras()?;
         let statistics =
             named(weights, "").filter(|(name, _)| variables::is_statistic(name)).collect();
@@ -112,7 +112,7 @@ impl Worker {
             &self.job_id,
         )?;
         checkpoint_dir::write(&self.settings, &self.job_id, position, &file)?;
-        shelf.iter().try_for_each(|shelf| shelf.save_checkpoint(&file)).map_err(failure)
+        artifacts.iter().try_for_each(|artifacts| artifacts.save_checkpoint(&file)).map_err(failure)
     }
 
     pub(crate) fn restore_with(
@@ -131,18 +131,21 @@ impl Worker {
         self.collective(|group| group.broadcast("the checkpoint", &mut file, 0))?;
         let restored = self.restore(&file, weights, state);
         let restored =
-            restored.map_err(|error| failure(format!("cannot go on from {source}: {error}")))?;
+            restored.map_err(|error| failure(format!("cannot resume from {source}: {error}")))?;
         if self.rank() == 0 {
-            println!("going on from {source}, at {}", restored.position);
+            println!("resuming from {source}, at {}", restored.position);
         }
         Ok(Some(restored))
     }
 
     /// Gives words for where it is, and its content.
     fn find_checkpoint(&self) -> Result<Option<(String, Vec<u8>)>> {
-        let shelf = self.shelf.as_ref().filter(|_| self.attempt > 0);
-        if let Some(file) =
-            shelf.map(|shelf| shelf.checkpoint()).transpose().map_err(failure)?.flatten()
+        let artifacts = self.artifacts.as_ref().filter(|_| self.attempt > 0);
+        if let Some(file) = artifacts
+            .map(|artifacts| artifacts.checkpoint())
+            .transpose()
+            .map_err(failure)?
+            .flatten()
         {
             return Ok(Some(("the job's last checkpoint".into(), file)));
         }

@@ -168,7 +168,7 @@ impl Worker {
             checksums.len(),
             checksums[0]
         );
-        let job = self.shelf.as_ref().map_or("model", |shelf| shelf.job_name());
+        let job = self.artifacts.as_ref().map_or("model", |artifacts| artifacts.job_name());
         let card = Card {
             name: self.settings.model_name.as_deref().unwrap_or(job).into(),
             version: self.settings.model_version.as_deref().unwrap_or("1").into(),
@@ -177,8 +177,8 @@ impl Worker {
             ..card::describe(weights, &self.history)
         };
         let trained = Trained::new(weights, &card, &self.history, checksums)?;
-        if let Some(shelf) = self.shelf.as_ref().filter(|_| self.rank() == 0) {
-            shelf.save_model(trained.file(), &card).map_err(failure)?;
+        if let Some(artifacts) = self.artifacts.as_ref().filter(|_| self.rank() == 0) {
+            artifacts.save_model(trained.file(), &card).map_err(failure)?;
         }
         Ok(trained)
     }

@@ -24,7 +24,7 @@ use std::collections::HashMap;
 use candle_core::Device;
 use candle_nn::{VarBuilder, VarMap};
 use kale_collective::Communicator;
-use kale_jobs::Shelf;
+use kale_jobs::JobArtifacts;
 
 pub(crate) use self::checkpoint::Extras;
 pub(crate) use self::gradients::Part;
@@ -53,7 +53,7 @@ pub struct Worker {
     pub(crate) attempt: usize,
     pub(crate) may_restart: bool,
     /// Absent only in tests.
-    pub(crate) shelf: Option<Shelf>,
+    pub(crate) artifacts: Option<JobArtifacts>,
     pub(crate) history: Vec<Figures>,
     /// A collective call failed only because another worker had.
     pub(crate) lost_peer: bool,
@@ -80,7 +80,7 @@ impl Worker {
             settings,
             attempt: 0,
             may_restart: false,
-            shelf: None,
+            artifacts: None,
             history: Vec::new(),
             lost_peer: false,
             steps_with_data: 0,

@@ -14,7 +14,7 @@ use crate::optim::{Optimizer, clip_gradient_norm};
 /// of the optimiser inside. Its steps are collective.
 pub struct DistributedOptimizer {
     inner: Optimizer,
-    longest_gradient: Option<f64>,
+    max_grad_norm: Option<f64>,
 }
 
 /// What has come of a step.
@@ -29,12 +29,12 @@ pub(crate) enum Stepped {
 impl DistributedOptimizer {
     /// Wraps any optimiser of `kale::optim`. For one of candle-nn's, use [`Worker::backward`].
     pub fn new(optimizer: impl Into<Optimizer>) -> Self {
-        DistributedOptimizer { inner: optimizer.into(), longest_gradient: None }
+        DistributedOptimizer { inner: optimizer.into(), max_grad_norm: None }
     }
 
     /// Scales the averaged gradients down whenever their norm, taken over all parameters, is above `most`.
     pub fn clip_gradient_norm(self, most: f64) -> Self {
-        DistributedOptimizer { longest_gradient: Some(most), ..self }
+        DistributedOptimizer { max_grad_norm: Some(most), ..self }
     }
 
     /// Takes a step on the mean of the workers' losses, and gives that mean.
@@ -74,7 +74,7 @@ impl DistributedOptimizer {
         if !means.has_weight {
             return Ok(Stepped::NoWeight);
         }
-        match self.longest_gradient {
+        match self.max_grad_norm {
             Some(most) if worker.is_on_device() => {
                 clip_on_device(&weights, &mut means.gradients, most)?
             }

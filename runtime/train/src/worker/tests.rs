@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use candle_core::backprop::GradStore;
 use candle_core::{CpuStorage, DType, Layout, Result, Shape, Tensor, Var};
-use kale_collective::{Meeting, Membership, Reduction, Ring, Values};
+use kale_collective::{Membership, Reduction, Rendezvous, Ring, Values};
 use safetensors::View;
 
 use super::*;
@@ -15,10 +15,16 @@ pub(crate) fn on_workers<T: Send>(
 ) -> Vec<Result<T>> {
     let folder = tempfile::tempdir().unwrap();
     let run = |rank| {
-        let (meeting, timeout) =
-            (Meeting::File(folder.path().join("address")), Duration::from_secs(120));
-        let member =
-            Membership { rank, size, meeting, token: "job".into(), join_timeout: timeout, timeout };
+        let (rendezvous, timeout) =
+            (Rendezvous::File(folder.path().join("address")), Duration::from_secs(120));
+        let member = Membership {
+            rank,
+            size,
+            rendezvous,
+            token: "job".into(),
+            join_timeout: timeout,
+            timeout,
+        };
         let mut worker = Worker::new(Box::new(Ring::join(&member).unwrap()), Settings::default());
         #[cfg(feature = "cuda")]
         if std::env::var_os("KALE_TEST_GPU").is_some() {

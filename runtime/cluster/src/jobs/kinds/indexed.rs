@@ -67,7 +67,7 @@ impl Driver for Indexed {
         spec["completions"].as_u64().unwrap_or(1) as usize
     }
 
-    fn seat(&self, job: &str, variable: Variables<'_>) -> Option<(usize, String)> {
+    fn host_rank(&self, job: &str, variable: Variables<'_>) -> Option<(usize, String)> {
         Some((variable("JOB_COMPLETION_INDEX")?.parse().ok()?, leader(job)))
     }
 }

@@ -13,8 +13,8 @@ mod trainjob;
 use std::fmt;
 
 use k8s_openapi::api::core::v1::Pod;
-use kale_jobs::backend::{Place, Seat};
-use kale_jobs::{Compute, Error, Kind, Meeting, Result};
+use kale_jobs::backend::{HostRank, Place};
+use kale_jobs::{Compute, Error, Kind, Rendezvous, Result};
 use kube::api::{ApiResource, DynamicObject};
 use serde_json::Value;
 
@@ -98,7 +98,7 @@ pub trait Driver: Sync {
     fn pods_in(&self, spec: &Value) -> usize;
 
     /// A host's number and the name of host 0, from the variables that its controller has set.
-    fn seat(&self, job: &str, variable: Variables<'_>) -> Option<(usize, String)>;
+    fn host_rank(&self, job: &str, variable: Variables<'_>) -> Option<(usize, String)>;
 
     /// The command with which a pod of its own starts `workers` in the others, if one does.
     fn launcher(&self, _workers: usize) -> Vec<String> {
@@ -162,28 +162,35 @@ pub fn driver(kind: Kind) -> Result<&'static dyn Driver> {
 }
 
 /// A supervisor's place. It never guesses its rank.
-pub fn seat(place: &Place, variable: Variables<'_>) -> Result<Seat> {
+pub fn host_rank(place: &Place, variable: Variables<'_>) -> Result<HostRank> {
     let (driver, Place { kind, hosts, address, .. }) = (driver(place.kind)?, place);
     let job = address.rsplit('/').next().unwrap_or_default();
     let found = match hosts {
         // A lone pod is told nothing by some operators.
         1 => Some((0, "127.0.0.1".into())),
-        _ => driver.seat(job, variable).filter(|(host, _)| host < hosts),
+        _ => driver.host_rank(job, variable).filter(|(host, _)| host < hosts),
     };
     let (host, leader) = found.ok_or_else(|| {
         Error::new(format!("its {kind} does not tell this pod which of {hosts} it is"))
     })?;
-    Ok(Seat { host, meeting: Meeting::Address(format!("{leader}:{}", driver.facts().port)) })
+    Ok(HostRank {
+        host,
+        rendezvous: Rendezvous::Address(format!("{leader}:{}", driver.facts().port)),
+    })
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn seat_of(kind: Kind, hosts: usize, variables: &[(&str, &str)]) -> Option<(usize, Meeting)> {
+    fn host_rank_of(
+        kind: Kind,
+        hosts: usize,
+        variables: &[(&str, &str)],
+    ) -> Option<(usize, Rendezvous)> {
         let variable = |name: &str| Some(variables.iter().find(|it| it.0 == name)?.1.into());
-        let seat = seat(&Place::new(kind, "ns/j".into(), hosts), &variable).ok()?;
-        Some((seat.host, seat.meeting))
+        let host_rank = host_rank(&Place::new(kind, "ns/j".into(), hosts), &variable).ok()?;
+        Some((host_rank.host, host_rank.rendezvous))
     }
 
     #[test]
@@ -200,20 +207,23 @@ mod tests {
 
     #[test]
     fn a_worker_never_guesses_its_rank() {
-        let at = |host, address: &str| Some((host, Meeting::Address(address.into())));
+        let at = |host, address: &str| Some((host, Rendezvous::Address(address.into())));
         let config = r#"{"cluster": {"worker": ["a:2222", "b:2222"]}, "task": {"index": 1}}"#;
         let torch = [("PET_NODE_RANK", "1"), ("PET_MASTER_ADDR", "m")];
-        assert_eq!(seat_of(Kind::TfJob, 2, &[("TF_CONFIG", config)]), at(1, "a:2222"));
+        assert_eq!(host_rank_of(Kind::TfJob, 2, &[("TF_CONFIG", config)]), at(1, "a:2222"));
         let own = r#"{"cluster":{"worker":{"1":"j-worker-1.n.svc:2222"}},"task":{"index":1}}"#;
-        assert_eq!(seat_of(Kind::TfJob, 2, &[("TF_CONFIG", own)]), at(1, "j-worker-0.n.svc:2222"));
-        assert_eq!(seat_of(Kind::TfJob, 1, &[]), at(0, "127.0.0.1:2222"));
-        assert_eq!(seat_of(Kind::TfJob, 2, &torch), None);
-        assert_eq!(seat_of(Kind::TrainJob, 2, &torch), at(1, "m:29500"));
-        assert_eq!(seat_of(Kind::PyTorchJob, 2, &[("RANK", "1")]), None);
         assert_eq!(
-            seat_of(Kind::Indexed, 2, &[("JOB_COMPLETION_INDEX", "1")]),
+            host_rank_of(Kind::TfJob, 2, &[("TF_CONFIG", own)]),
+            at(1, "j-worker-0.n.svc:2222")
+        );
+        assert_eq!(host_rank_of(Kind::TfJob, 1, &[]), at(0, "127.0.0.1:2222"));
+        assert_eq!(host_rank_of(Kind::TfJob, 2, &torch), None);
+        assert_eq!(host_rank_of(Kind::TrainJob, 2, &torch), at(1, "m:29500"));
+        assert_eq!(host_rank_of(Kind::PyTorchJob, 2, &[("RANK", "1")]), None);
+        assert_eq!(
+            host_rank_of(Kind::Indexed, 2, &[("JOB_COMPLETION_INDEX", "1")]),
             at(1, "j-0.j:2222")
         );
-        assert_eq!(seat_of(Kind::Indexed, 2, &[("JOB_COMPLETION_INDEX", "2")]), None);
+        assert_eq!(host_rank_of(Kind::Indexed, 2, &[("JOB_COMPLETION_INDEX", "2")]), None);
     }
 }

@@ -139,7 +139,7 @@ impl<V: Version> Driver for V {
     }
 
     /// The launcher is the only host.
-    fn seat(&self, _: &str, _: Variables<'_>) -> Option<(usize, String)> {
+    fn host_rank(&self, _: &str, _: Variables<'_>) -> Option<(usize, String)> {
         None
     }
 

@@ -1,7 +1,7 @@
 //! The Training Operator's PyTorchJob. Its master is host 0, and its worker N is host N + 1.
 
 use k8s_openapi::api::core::v1::Pod;
-use kale_jobs::backend::LOOKOUT_MODE;
+use kale_jobs::backend::WAIT_FOR_DNS_MODE;
 use kale_jobs::{Kind, Result};
 use kube::ResourceExt;
 use serde_json::{Value, json};
@@ -58,7 +58,7 @@ impl Driver for PyTorchJob {
         replicas::pods_in(&spec["pytorchReplicaSpecs"])
     }
 
-    fn seat(&self, _: &str, variable: Variables<'_>) -> Option<(usize, String)> {
+    fn host_rank(&self, _: &str, variable: Variables<'_>) -> Option<(usize, String)> {
         Some((variable("RANK")?.parse().ok()?, variable("MASTER_ADDR")?))
     }
 }
@@ -88,7 +88,7 @@ fn awaiting_master(job: &Blueprint, mut template: Value) -> Value {
         let first = json!({
             "name": "kale-lookout",
             "command": container(&mut template)["command"],
-            "args": [LOOKOUT_MODE, format!("{}-master-0", job.name)],
+            "args": [WAIT_FOR_DNS_MODE, format!("{}-master-0", job.name)],
         });
         push_init_container(&mut template, first);
     }

@@ -45,7 +45,7 @@ impl Driver for TfJob {
         replicas::pods_in(&spec["tfReplicaSpecs"])
     }
 
-    fn seat(&self, _: &str, variable: Variables<'_>) -> Option<(usize, String)> {
+    fn host_rank(&self, _: &str, variable: Variables<'_>) -> Option<(usize, String)> {
         let config: Value = serde_json::from_str(&variable("TF_CONFIG")?).ok()?;
         let index = config["task"]["index"].as_u64()? as usize;
         let leader = match &config["cluster"]["worker"] {

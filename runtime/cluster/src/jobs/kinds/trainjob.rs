@@ -93,7 +93,7 @@ impl Driver for TrainJob {
         spec["trainer"]["numNodes"].as_u64().unwrap_or(1) as usize
     }
 
-    fn seat(&self, _: &str, variable: Variables<'_>) -> Option<(usize, String)> {
+    fn host_rank(&self, _: &str, variable: Variables<'_>) -> Option<(usize, String)> {
         Some((variable("PET_NODE_RANK")?.parse().ok()?, variable("PET_MASTER_ADDR")?))
     }
 }

@@ -14,7 +14,7 @@ macro_rules! store_candle {
             use ::std::prelude::rust_2024::*;
             use ::$candle::{DType, Device, Shape, Storage, Tensor, WithDType};
             use $crate::value::codecs::safetensors;
-            use $crate::value::{Decoder, Encoder, Store, Survey, damaged};
+            use $crate::value::{Decoder, Encoder, Store, TypeWalker, damaged};
 
     $crate::__store_as!([] $marker; DType as String,
                 |dtype| dtype.as_str().into(), |name| name.parse().ok());
@@ -55,8 +55,8 @@ macro_rules! store_candle {
             }
 
             impl Store<$marker> for Tensor {
-                fn survey(survey: &mut Survey) {
-                    survey.nature.shares_memory = true;
+                fn walk(walker: &mut TypeWalker) {
+                    walker.traits.shares_memory = true;
                 }
 
                 fn save(&self, out: &mut Encoder<'_>) -> Result<()> {

@@ -8,11 +8,11 @@ macro_rules! store_ndarray {
             use ::std::io::Result;
             use ::std::prelude::rust_2024::*;
             use ::$ndarray::{Array, Axis, Dimension, ShapeBuilder};
-            use $crate::value::{Decoder, Encoder, Store, Survey, damaged};
+            use $crate::value::{Decoder, Encoder, Store, TypeWalker, damaged};
 
             impl<A: Store<$marker> + Clone, D: Dimension> Store<$marker> for Array<A, D> {
-                fn survey(survey: &mut Survey) {
-                    survey.visit::<A, $marker>();
+                fn walk(walker: &mut TypeWalker) {
+                    walker.visit::<A, $marker>();
                 }
 
                 fn save(&self, out: &mut Encoder<'_>) -> Result<()> {

@@ -13,7 +13,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::ending::Ending;
-use crate::worker::Ticket;
+use crate::worker::WorkerArgs;
 
 /// A worker's longest line, of control characters as JSON spells them.
 const LONGEST_MESSAGE: u64 = 8 << 20;
@@ -56,7 +56,7 @@ pub(super) enum Up {
 /// What it is told. When the connection ends instead, it kills its worker.
 #[derive(Serialize, Deserialize)]
 pub(super) enum Down {
-    Start(Ticket),
+    Start(WorkerArgs),
     /// All workers have succeeded.
     Finish,
 }

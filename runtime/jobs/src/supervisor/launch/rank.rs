@@ -17,7 +17,7 @@ use signal_hook::iterator::Signals;
 
 use super::link::{self, Down, Hello, Invitation, Up};
 use crate::ending::{Ending, Report};
-use crate::supervisor::crew::Crew;
+use crate::supervisor::worker_processes::WorkerProcesses;
 use crate::supervisor::{DRAIN, Event, TERMINATED, Workers};
 use crate::{Error, Jobs, Result};
 
@@ -68,16 +68,16 @@ fn serve(args: &[String]) -> Result<()> {
     let (token, attempt) = (job.record.token.clone(), invitation.attempt);
     link::send(&up, &Hello { token, attempt, rank, size, machine: link::machine(), port })?;
     let mut down = BufReader::new(up.try_clone()?);
-    let Some(Down::Start(ticket)) = link::receive(&mut down) else { return Ok(()) };
+    let Some(Down::Start(worker_args)) = link::receive(&mut down) else { return Ok(()) };
     // One process has to do this for its machine, since it remembers what it has fetched.
-    let keeps_files = ticket.local_rank == 0;
+    let keeps_files = worker_args.local_rank == 0;
     if keeps_files {
         files::pull()?;
         link::send(&up, &Up::Ready)?;
     }
 
     let (sender, events) = mpsc::sync_channel(256);
-    let crew = Crew::start(&job, [ticket], &sender)?;
+    let worker_processes = WorkerProcesses::start(&job, [worker_args], &sender)?;
     let terminated =
         move || Event::Outside(Report::now(Ending::Interrupted { rank, cause: TERMINATED.into() }));
     let to_signal = sender.clone();
@@ -88,7 +88,7 @@ fn serve(args: &[String]) -> Result<()> {
         let _ = sender.send(terminated());
         is_finished
     })?;
-    let ending = relay(&crew, events, &up);
+    let ending = relay(&worker_processes, events, &up);
     let has_succeeded = ending == Ending::Succeeded;
     let _ = link::send(&up, &Up::Ended(ending));
     if has_succeeded && last_word.join().unwrap_or(false) && keeps_files {
@@ -117,7 +117,7 @@ fn connect(invitation: &Invitation) -> Result<TcpStream> {
 }
 
 /// Passes on the worker's lines until it has ended, and gives how it did.
-fn relay(crew: &Crew, events: Receiver<Event>, up: &TcpStream) -> Ending {
+fn relay(worker_processes: &WorkerProcesses, events: Receiver<Event>, up: &TcpStream) -> Ending {
     let (mut ending, mut has_exited, mut is_closed) = (None, false, false);
     while !(has_exited && is_closed) {
         match events.recv_timeout(DRAIN) {
@@ -130,7 +130,7 @@ fn relay(crew: &Crew, events: Receiver<Event>, up: &TcpStream) -> Ending {
             Ok(Event::Outside(_)) if has_exited => break,
             Ok(Event::Outside(report)) => {
                 ending.get_or_insert(report.ending);
-                crew.kill();
+                worker_processes.kill();
             }
             Err(RecvTimeoutError::Timeout) if !has_exited => {}
             Err(_) => break,

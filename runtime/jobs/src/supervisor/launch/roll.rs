@@ -8,9 +8,9 @@ use std::time::Duration;
 use super::POLL;
 use super::link::{self, Down, Hello, Up};
 use super::process::Launcher;
-use crate::Meeting;
+use crate::Rendezvous;
 use crate::backend::Record;
-use crate::worker::Ticket;
+use crate::worker::WorkerArgs;
 
 /// How long a connection may take to say who it is.
 const HELLO_TIMEOUT: Duration = Duration::from_secs(10);
@@ -59,11 +59,15 @@ pub(super) fn call(
     let tickets = tickets(job, attempt, &arrivals);
     // The first rank of each machine fetches the run's files, which the others need too.
     for are_first in [true, false] {
-        let turn = || tickets.iter().filter(|ticket| (ticket.local_rank == 0) == are_first);
-        for ticket in turn() {
-            let _ = link::send(arrivals[ticket.rank].1.get_ref(), &Down::Start(ticket.clone()));
+        let turn =
+            || tickets.iter().filter(|worker_args| (worker_args.local_rank == 0) == are_first);
+        for worker_args in turn() {
+            let _ = link::send(
+                arrivals[worker_args.rank].1.get_ref(),
+                &Down::Start(worker_args.clone()),
+            );
         }
-        for &Ticket { rank, .. } in turn().filter(|_| are_first) {
+        for &WorkerArgs { rank, .. } in turn().filter(|_| are_first) {
             let Some(Up::Ready) = link::receive(&mut arrivals[rank].1) else {
                 return Err((rank, "its process has gone".into()));
             };
@@ -80,22 +84,22 @@ fn greet(link: TcpStream) -> Option<Arrival> {
     Some((hello, link))
 }
 
-fn tickets(job: &Record, attempt: usize, arrivals: &[Arrival]) -> Vec<Ticket> {
-    let meeting = Meeting::Address(
+fn tickets(job: &Record, attempt: usize, arrivals: &[Arrival]) -> Vec<WorkerArgs> {
+    let rendezvous = Rendezvous::Address(
         SocketAddr::new(address_of_rank_0(arrivals), arrivals[0].0.port).to_string(),
     );
-    let ticket = |(hello, _): &Arrival| {
+    let worker_args = |(hello, _): &Arrival| {
         let neighbours = arrivals.iter().filter(|(other, _)| other.machine == hello.machine);
-        Ticket {
+        WorkerArgs {
             job: job.id.clone(),
             rank: hello.rank,
             local_rank: neighbours.clone().filter(|(other, _)| other.rank < hello.rank).count(),
             local_size: neighbours.count(),
             attempt,
-            meeting: meeting.clone(),
+            rendezvous: rendezvous.clone(),
         }
     };
-    arrivals.iter().map(ticket).collect()
+    arrivals.iter().map(worker_args).collect()
 }
 
 /// Some pods have no name in DNS. If rank 0 is on this machine, it is where the others reach that.

@@ -10,15 +10,15 @@ fn checkpointed(
     from: Option<&Path>,
 ) -> Result<Trained> {
     let schedule = Schedule::Cosine { to: 0.1 };
-    let recipe = Recipe {
+    let config = TrainingConfig {
         epochs: 3,
         steps_per_epoch: Some(3),
         checkpoint_every: Some(1),
         patience: Some(9),
         schedule,
-        ..recipe(4)
+        ..config(4)
     };
-    train_with(workers, &recipe, model, |worker, parts| {
+    train_with(workers, &config, model, |worker, parts| {
         (worker.settings.checkpoints, worker.settings.checkpoints_kept) = (Some(folder.into()), 8);
         (worker.settings.resume_from, parts.data) = (from.map(Into::into), data.clone());
         parts.scoring.metrics = vec![("recall".into(), metrics::recall.erase())];
@@ -56,7 +56,7 @@ fn a_checkpoint_that_does_not_fit_is_refused() -> Result<()> {
     assert_fails(resume(3, &data, perceptron, &good), "it is of 2 workers, and this job has 3");
     assert_fails(resume(2, &data, noisy, &good), "it has no `first.bias` of shape [8]");
     let other = circle(40)?.into_data()?;
-    assert_fails(resume(2, &other, perceptron, &good), "another batch size, number of examples");
+    assert_fails(resume(2, &other, perceptron, &good), "has 49 examples, and this job has 40");
     assert_fails(resume(1, &data, perceptron, &bad), "`.resume_from` needs a checkpoint's file");
 
     let bytes = std::fs::read(&good)?;
@@ -87,7 +87,7 @@ fn a_checkpoint_of_format_1_still_opens() -> Result<()> {
 fn a_directory_holds_the_checkpoints_of_one_job_and_its_ancestors() -> Result<()> {
     let folder = tempfile::tempdir()?;
     let run = |job: &str, epochs, from: Option<&str>| {
-        train_with(1, &Recipe { epochs, ..recipe(49) }, perceptron, |worker, _| {
+        train_with(1, &TrainingConfig { epochs, ..config(49) }, perceptron, |worker, _| {
             (worker.job_id, worker.settings.checkpoints_kept) = (job.into(), 3);
             worker.settings.checkpoints = Some(folder.path().into());
             worker.settings.resume_from = from.map(|name| folder.path().join(name));

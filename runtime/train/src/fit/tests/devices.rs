@@ -7,10 +7,11 @@ use crate::worker::route::tests::as_on_a_device;
 fn buckets_and_late_figures_change_no_result() -> Result<()> {
     // With 4 workers, some have no example in a pass's last step.
     for (workers, model) in [(1, noisy as Factory), (4, perceptron)] {
-        let recipe = Recipe { epochs: 2, longest_gradient: Some(0.3), ..sgd(0.5, recipe(3)) };
-        let recipe = Recipe { steps_per_epoch: Some(if workers == 1 { 8 } else { 60 }), ..recipe };
-        let plain = train_with(workers, &recipe, model, validate)?;
-        let late = train_with(workers, &recipe, model, |worker, parts| {
+        let config = TrainingConfig { epochs: 2, max_grad_norm: Some(0.3), ..sgd(0.5, config(3)) };
+        let config =
+            TrainingConfig { steps_per_epoch: Some(if workers == 1 { 8 } else { 60 }), ..config };
+        let plain = train_with(workers, &config, model, validate)?;
+        let late = train_with(workers, &config, model, |worker, parts| {
             as_on_a_device(worker).and_then(|()| validate(worker, parts))
         })?;
         assert_same_weights(&plain, &late)?;
@@ -24,7 +25,7 @@ fn buckets_and_late_figures_change_no_result() -> Result<()> {
 
 #[test]
 fn a_late_loss_of_nan_names_its_own_step() {
-    let trained = train_with(2, &recipe(4), perceptron, |worker, parts| {
+    let trained = train_with(2, &config(4), perceptron, |worker, parts| {
         let (points, labels) = circle(49)?;
         parts.data = ((points * f64::NAN)?, labels).into_data()?;
         as_on_a_device(worker)
@@ -39,8 +40,8 @@ fn mixed_precision_learns_as_much_and_keeps_f32_weights() -> Result<()> {
             (nn::linear(2, 8, builder.pp("a"))?, nn::linear(8, 3, builder.pp("b"))?);
         Ok(Box::new(func(move |points| points.apply(&first)?.tanh()?.apply(&last))))
     };
-    let exact = train(2, &recipe(6), dense)?;
-    let mixed = train_with(2, &recipe(6), dense, |_, _| {
+    let exact = train(2, &config(6), dense)?;
+    let mixed = train_with(2, &config(6), dense, |_, _| {
         nn::set_bf16(true);
         Ok(())
     })?;

@@ -6,7 +6,7 @@ type Change = fn(&mut Parts);
 
 /// With batches of 3, the last step has one example, and some shares have only ignored labels.
 fn on(workers: usize, change: Change) -> Result<Trained> {
-    train_with(workers, &sgd(0.1, recipe(12 / workers)), perceptron, |worker, parts| {
+    train_with(workers, &sgd(0.1, config(12 / workers)), perceptron, |worker, parts| {
         change(parts);
         validate(worker, parts)
     })
@@ -85,7 +85,7 @@ fn a_step_in_which_no_label_counts_changes_nothing() -> Result<()> {
         let (labels, points) = (Tensor::new(labels, &Device::Cpu)?, points.get(0)?);
         let batch = move |at| Result::Ok((points.unsqueeze(0)?, labels.narrow(0, at, 1)?));
         let batches = Vec::from_iter((0..).map_while(|at| batch(at).ok()));
-        train_with(workers, &recipe(1), perceptron, |_, parts| {
+        train_with(workers, &config(1), perceptron, |_, parts| {
             let batches = batches.clone();
             parts.data =
                 Data::stream(move |_| Result::Ok(batches.clone().into_iter().map(Result::Ok)));
@@ -112,7 +112,7 @@ pub fn sequences() -> Data {
 #[test]
 fn single_examples_of_different_lengths_are_checked_together() {
     let run = |loss: Score| {
-        train_with(2, &Recipe { epochs: 40, ..recipe(1) }, perceptron, |_, parts| {
+        train_with(2, &TrainingConfig { epochs: 40, ..config(1) }, perceptron, |_, parts| {
             (parts.data, parts.scoring.loss) = (sequences(), Loss::Other(loss.clone()));
             Ok(())
         })
@@ -133,7 +133,7 @@ fn a_masked_mean_over_many_pixels_is_seen_to_be_no_mean_over_examples() {
             let scale = weights.get_with_hints(1, "scale", candle_nn::Init::Const(0.9))?;
             Ok(Box::new(move |pixels: &Tensor| pixels.broadcast_mul(&scale)))
         };
-        train_with(2, &Recipe { epochs: 1, ..recipe(2) }, scaling, |_, parts| {
+        train_with(2, &TrainingConfig { epochs: 1, ..config(2) }, scaling, |_, parts| {
             // The second example of each batch is masked.
             parts.data = Data::stream(move |_| {
                 let batch = Tensor::cat(&[image(1.0)?, image(0.0)?], 0)?;
@@ -161,7 +161,7 @@ fn a_model_that_returns_its_own_loss_must_give_a_mean_over_examples() {
         }))
     };
     let run = |workers: usize, model, validates| {
-        train_with(workers, &sgd(0.1, recipe(12 / workers)), model, |worker, parts| {
+        train_with(workers, &sgd(0.1, config(12 / workers)), model, |worker, parts| {
             parts.scoring.loss = Loss::Other((|own: &Tensor, _: &Tensor| own.copy()).erase());
             if validates { validate(worker, parts) } else { Ok(()) }
         })

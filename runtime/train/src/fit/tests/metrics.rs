@@ -15,7 +15,7 @@ fn recall_and_count(scores: &Tensor, labels: &Tensor) -> Result<(f64, f64)> {
 }
 
 fn with(workers: usize, metric: Score, most_bytes: usize, validates: bool) -> Result<Trained> {
-    train_with(workers, &recipe(4 / workers), perceptron, |worker, parts| {
+    train_with(workers, &config(4 / workers), perceptron, |worker, parts| {
         (parts.scoring.metrics, parts.limits.1) =
             (vec![("recall".into(), metric.clone())], most_bytes);
         if validates { validate(worker, parts) } else { Ok(()) }
@@ -54,7 +54,7 @@ fn beyond_the_limit_a_metric_that_is_no_mean_has_no_wrong_value() -> Result<()> 
 fn a_recall_over_batches_of_different_shapes_is_refused() {
     let flat =
         |scores: &Tensor, labels: &Tensor| recall(&scores.flatten_to(1)?, &labels.flatten_all()?);
-    let trained = train_with(1, &recipe(4), perceptron, |_, parts| {
+    let trained = train_with(1, &config(4), perceptron, |_, parts| {
         (parts.validation, parts.scoring.metrics) =
             (Some(losses::sequences()), vec![("recall".into(), flat.erase())]);
         parts.data = Data::new(circle(49)?.0.unsqueeze(1)?, circle(49)?.1.unsqueeze(1)?)?;

@@ -44,18 +44,18 @@ fn noisy(builder: VarBuilder<'static>) -> Result<Box<dyn ModuleT>> {
     })))
 }
 
-fn recipe(batch_size: usize) -> Recipe {
-    Recipe { epochs: 4, batch_size, learning_rate: 0.05, ..Recipe::default() }
+fn config(batch_size: usize) -> TrainingConfig {
+    TrainingConfig { epochs: 4, batch_size, learning_rate: 0.05, ..TrainingConfig::default() }
 }
 
-fn sgd(learning_rate: f64, recipe: Recipe) -> Recipe {
-    Recipe { optimizer: StoredMethod(Method::sgd(0.0)), learning_rate, ..recipe }
+fn sgd(learning_rate: f64, config: TrainingConfig) -> TrainingConfig {
+    TrainingConfig { optimizer: StoredMethod(Method::sgd(0.0)), learning_rate, ..config }
 }
 
 /// Trains on the circle, after `change` has had its say.
 fn train_with(
     workers: usize,
-    recipe: &Recipe,
+    config: &TrainingConfig,
     model: Factory,
     change: impl Fn(&mut Worker, &mut Parts) -> Result<()> + Sync,
 ) -> Result<Trained> {
@@ -72,17 +72,17 @@ fn train_with(
             limits: LIMITS,
         };
         change(worker, &mut parts)?;
-        fit(worker, recipe, parts)
+        fit(worker, config, parts)
     });
     results.swap_remove(0)
 }
 
-fn train(workers: usize, recipe: &Recipe, model: Factory) -> Result<Trained> {
-    train_with(workers, recipe, model, |_, _| Ok(()))
+fn train(workers: usize, config: &TrainingConfig, model: Factory) -> Result<Trained> {
+    train_with(workers, config, model, |_, _| Ok(()))
 }
 
-fn train_on(workers: usize, recipe: &Recipe, data: Data) -> Result<Trained> {
-    train_with(workers, recipe, perceptron, |_, parts| {
+fn train_on(workers: usize, config: &TrainingConfig, data: Data) -> Result<Trained> {
+    train_with(workers, config, perceptron, |_, parts| {
         parts.data = data.clone();
         Ok(())
     })
@@ -108,9 +108,9 @@ fn assert_fails<T: std::fmt::Debug>(result: Result<T>, cause: &str) {
 fn any_number_of_workers_takes_the_steps_of_one() -> Result<()> {
     // The last step of each pass has 1 example for batches of 12, and 4 for batches of 15.
     for (workers, batch_size) in [(2, 6), (4, 3), (3, 5)] {
-        let recipe = |size| Recipe { longest_gradient: Some(0.3), ..sgd(0.5, recipe(size)) };
-        let alone = train_with(1, &recipe(workers * batch_size), perceptron, validate)?;
-        let together = train_with(workers, &recipe(batch_size), perceptron, validate)?;
+        let config = |size| TrainingConfig { max_grad_norm: Some(0.3), ..sgd(0.5, config(size)) };
+        let alone = train_with(1, &config(workers * batch_size), perceptron, validate)?;
+        let together = train_with(workers, &config(batch_size), perceptron, validate)?;
         assert_eq!(together.checksums, vec![together.checksums[0].clone(); workers]);
         assert_same_weights(&alone, &together)?;
         for name in ["loss", "accuracy", "examples", "validation_loss", "validation_accuracy"] {
@@ -124,15 +124,15 @@ fn any_number_of_workers_takes_the_steps_of_one() -> Result<()> {
 #[test]
 fn training_goes_on_from_the_given_weights() -> Result<()> {
     // With all examples in one batch, each epoch is the same step of plain SGD.
-    let recipe = |epochs| Recipe { epochs, ..sgd(0.5, recipe(49)) };
-    let first = train(1, &recipe(2), perceptron)?.tensors()?;
-    let further = Recipe { pretrained: Some(first.into_iter().collect()), ..recipe(3) };
-    assert_same_weights(&train(2, &further, perceptron)?, &train(1, &recipe(5), perceptron)?)
+    let config = |epochs| TrainingConfig { epochs, ..sgd(0.5, config(49)) };
+    let first = train(1, &config(2), perceptron)?.tensors()?;
+    let further = TrainingConfig { pretrained: Some(first.into_iter().collect()), ..config(3) };
+    assert_same_weights(&train(2, &further, perceptron)?, &train(1, &config(5), perceptron)?)
 }
 
 #[test]
 fn the_result_is_a_model_that_has_learnt_with_its_card() -> Result<()> {
-    let trained = train_with(2, &recipe(6), perceptron, validate)?;
+    let trained = train_with(2, &config(6), perceptron, validate)?;
     let folder = tempfile::tempdir()?;
     trained.save(folder.path().join("model"))?;
     let loaded = Trained::load(folder.path().join("model"))?;
@@ -152,10 +152,15 @@ fn the_result_is_a_model_that_has_learnt_with_its_card() -> Result<()> {
 #[test]
 fn one_seed_fixes_a_run_with_dropout() -> Result<()> {
     let run = |seed| {
-        train_with(3, &Recipe { steps_per_epoch: Some(3), ..recipe(4) }, noisy, |worker, parts| {
-            (worker.settings.seed, parts.data) = (seed, circle(48)?.into_data()?);
-            Ok(())
-        })
+        train_with(
+            3,
+            &TrainingConfig { steps_per_epoch: Some(3), ..config(4) },
+            noisy,
+            |worker, parts| {
+                (worker.settings.seed, parts.data) = (seed, circle(48)?.into_data()?);
+                Ok(())
+            },
+        )
     };
     assert_eq!(run(1)?.checksums, run(1)?.checksums);
     assert_ne!(run(1)?.checksums, run(2)?.checksums);
@@ -164,13 +169,13 @@ fn one_seed_fixes_a_run_with_dropout() -> Result<()> {
 }
 
 /// The loss is minus the weight, so each step of SGD adds its learning rate to that.
-fn sum_of_rates(recipe: Recipe, schedule: Option<&'static Rate>) -> Result<f32> {
+fn sum_of_rates(config: TrainingConfig, schedule: Option<&'static Rate>) -> Result<f32> {
     let weight: Factory = |builder| {
         let weight = builder.get(1, "w")?;
         Ok(Box::new(func(move |_| Ok(weight.clone()))))
     };
-    let recipe = Recipe { epochs: 2, steps_per_epoch: Some(2), ..sgd(1.0, recipe) };
-    let trained = train_with(2, &recipe, weight, |_, parts| {
+    let config = TrainingConfig { epochs: 2, steps_per_epoch: Some(2), ..sgd(1.0, config) };
+    let trained = train_with(2, &config, weight, |_, parts| {
         parts.scoring.loss = Loss::Other((|weight: &Tensor, _: &Tensor| weight.neg()).erase());
         parts.schedule = schedule;
         Ok(())
@@ -180,19 +185,19 @@ fn sum_of_rates(recipe: Recipe, schedule: Option<&'static Rate>) -> Result<f32> 
 
 #[test]
 fn schedules_warm_up_and_clipping_set_the_size_of_each_step() -> Result<()> {
-    let with = |schedule| Recipe { schedule, ..recipe(4) };
+    let with = |schedule| TrainingConfig { schedule, ..config(4) };
     let own: &Rate = Box::leak(Box::new(Box::new(|epochs: f64| epochs) as Rate));
-    for (recipe, function, sum) in [
+    for (config, function, sum) in [
         (with(Schedule::Constant), None, 4.0),
         (with(Schedule::Steps { every: 1, factor: 0.5 }), None, 3.0),
         (with(Schedule::Exponential { factor: 0.25 }), None, 1.875),
         (with(Schedule::Linear { to: 0.2 }), None, 2.8),
         (with(Schedule::Cosine { to: 0.0 }), None, 2.5),
-        (recipe(4), Some(own), 3.0),
-        (Recipe { warm_up: 3, ..recipe(4) }, None, 3.0),
-        (Recipe { longest_gradient: Some(0.25), ..recipe(4) }, None, 1.0),
+        (config(4), Some(own), 3.0),
+        (TrainingConfig { warm_up: 3, ..config(4) }, None, 3.0),
+        (TrainingConfig { max_grad_norm: Some(0.25), ..config(4) }, None, 1.0),
     ] {
-        let found = sum_of_rates(recipe, function)?;
+        let found = sum_of_rates(config, function)?;
         assert!((found - sum).abs() < 1e-4, "{found} is not {sum}");
     }
     Ok(())
@@ -204,7 +209,7 @@ fn a_regression_has_its_own_loss_and_metric() -> Result<()> {
     let worst = |outputs: &Tensor, targets: &Tensor| {
         (outputs - targets)?.abs()?.mean_all()?.to_scalar::<f32>()
     };
-    let trained = train_with(2, &sgd(0.5, recipe(5)), line, |_, parts| {
+    let trained = train_with(2, &sgd(0.5, config(5)), line, |_, parts| {
         let points = circle(49)?.0;
         parts.data = Data::new(points.clone(), points.narrow(1, 0, 1)?.affine(3.0, 2.0)?)?;
         parts.scoring = Scoring {
@@ -229,7 +234,7 @@ fn an_accuracy_is_over_all_examples_or_absent() -> Result<()> {
         Ok(Box::new(func(move |points| (&bias.0 - &bias.1)?.broadcast_left(points.dim(0)?))))
     }
     let accuracy = |model: Factory| {
-        let trained = train_with(1, &sgd(1e-9, recipe(1)), model, |_, parts| {
+        let trained = train_with(1, &sgd(1e-9, config(1)), model, |_, parts| {
             parts.scoring.loss =
                 Loss::Other((|scores: &Tensor, _: &Tensor| scores.mean_all()).erase());
             Ok(())
@@ -249,17 +254,17 @@ fn early_stopping_gives_the_weights_of_the_best_epoch() -> Result<()> {
         parts.validation = Some(Data::new(points.neg()?, labels)?);
         Ok(())
     };
-    let patient = |watched| Recipe { epochs: 6, patience: Some(2), watched, ..recipe(6) };
+    let patient = |watched| TrainingConfig { epochs: 6, patience: Some(2), watched, ..config(6) };
     let stopped = train_with(2, &patient(None), perceptron, misleading)?;
     assert_eq!(stopped.history.len(), 3);
     assert_eq!(
         stopped.checksums,
-        train(2, &Recipe { epochs: 1, ..recipe(6) }, perceptron)?.checksums
+        train(2, &TrainingConfig { epochs: 1, ..config(6) }, perceptron)?.checksums
     );
     let watching =
         |name: &str| train_with(2, &patient(Some((name.into(), true))), perceptron, misleading);
     assert_eq!(watching("validation_loss")?.history.len(), 6);
-    assert_fails(watching("f1"), "watches `f1`, but the figures of an epoch are accuracy");
+    assert_fails(watching("f1"), "watches `f1`, but the metrics of an epoch are accuracy");
     Ok(())
 }
 
@@ -280,7 +285,7 @@ fn faults_of_the_model_are_explained() {
         Ok(Box::new(func(move |points| (points.apply(&layer)? * 0.0)?.sqr()?.sqrt())))
     };
     // The loss of its only step is finite.
-    let one_step = Recipe { epochs: 1, ..recipe(49) };
+    let one_step = TrainingConfig { epochs: 1, ..config(49) };
     assert_fails(train(2, &one_step, nan_gradient), "`bias` has values that are NaN or infinite");
     for (model, cause) in [
         (cut_graph, "no gradient reaches `first.bias`, `first.weight`."),
@@ -290,7 +295,7 @@ fn faults_of_the_model_are_explained() {
         // The last step of a pass has one example.
         (noisy, "`norm.running_var` is NaN"),
     ] {
-        (1..=2).for_each(|workers| assert_fails(train(workers, &recipe(6), model), cause));
+        (1..=2).for_each(|workers| assert_fails(train(workers, &config(6), model), cause));
     }
 }
 
@@ -303,11 +308,11 @@ fn faults_of_the_data_are_explained() -> Result<()> {
         (Tensor::new(&[-1i64, 1], &Device::Cpu)?, "but one is -1"),
     ] {
         assert_fails(
-            Data::new(inputs.clone(), labels).and_then(|data| train_on(1, &recipe(2), data)),
+            Data::new(inputs.clone(), labels).and_then(|data| train_on(1, &config(2), data)),
             cause,
         );
     }
-    let different = train_with(2, &recipe(2), perceptron, |worker, parts| {
+    let different = train_with(2, &config(2), perceptron, |worker, parts| {
         parts.data = circle(10 + worker.rank())?.into_data()?;
         Ok(())
     });

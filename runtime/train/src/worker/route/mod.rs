@@ -19,7 +19,7 @@ use crate::failure;
 /// How often ranks that wait for NCCL make sure of each other.
 const PULSE: Duration = Duration::from_millis(200);
 /// How long an abort is waited for. The process is about to end in any case.
-const ABORT_PATIENCE: Duration = Duration::from_secs(5);
+const ABORT_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// What a worker needs of NCCL to form a group.
 pub(crate) trait Library: Send + 'static {
@@ -73,7 +73,7 @@ impl Worker {
     }
 }
 
-const WAY_OUT: &str = "NCCL_DEBUG=INFO shows more, and KALE_NCCL=off does without NCCL";
+const WAY_OUT: &str = "NCCL_DEBUG=INFO shows more, and KALE_NCCL=off trains without NCCL";
 
 /// What keeps workers from NCCL, given each one's GPU and its reason for having no library.
 fn obstacle(workers: &[(String, Option<String>)]) -> Option<String> {
@@ -144,7 +144,7 @@ fn sum_directly(
     let agreed = group.all_gather(what, &[]);
     agreed.and_then(|_| watch(group, what, timeout, move || own.sum(&values))).inspect_err(|_| {
         let link = link.clone();
-        let _ = apart(move || link.abort()).recv_timeout(ABORT_PATIENCE);
+        let _ = apart(move || link.abort()).recv_timeout(ABORT_TIMEOUT);
     })
 }
 

@@ -8,18 +8,18 @@ use super::Store;
 
 /// What a planner must know about a type that can be stored.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Nature {
+pub struct TypeTraits {
     /// It can change through a shared reference, so every use counts as a write.
     pub changes_when_used: bool,
     /// It may share memory with a value that cannot be stored, as a tensor does with a `Var`.
     pub shares_memory: bool,
 }
 
-/// Works out the [`Nature`] of a type from those of its parts, and gathers their definitions.
+/// Works out the [`TypeTraits`] of a type from those of its parts, and gathers their definitions.
 #[derive(Default)]
-pub struct Survey {
+pub struct TypeWalker {
     /// What has been found so far.
-    pub nature: Nature,
+    pub traits: TypeTraits,
     pub(super) unfaithful: bool,
     visited: Vec<&'static str>,
     definitions: Vec<String>,
@@ -27,19 +27,19 @@ pub struct Survey {
     within: Vec<&'static str>,
 }
 
-impl Survey {
+impl TypeWalker {
     /// The nature of `T`, or `None` if a copy of it would not behave as the original.
-    pub fn of<T: Store<M>, M>() -> Option<Nature> {
-        let mut survey = Survey::default();
-        survey.visit::<T, M>();
-        (!survey.unfaithful).then_some(survey.nature)
+    pub fn of<T: Store<M>, M>() -> Option<TypeTraits> {
+        let mut walker = TypeWalker::default();
+        walker.visit::<T, M>();
+        (!walker.unfaithful).then_some(walker.traits)
     }
 
     /// The notebook's structs and enums within `T`, on which the meaning of its bytes depends.
     pub(super) fn definitions<T: Store<M>, M>() -> Vec<String> {
-        let mut survey = Survey::default();
-        survey.visit::<T, M>();
-        survey.definitions
+        let mut walker = TypeWalker::default();
+        walker.visit::<T, M>();
+        walker.definitions
     }
 
     /// Takes in the members of `T` in their order, each with its type's name if it has a type.
@@ -51,7 +51,7 @@ impl Survey {
     pub fn visit<T: Store<M>, M>(&mut self) {
         if !self.visited.contains(&type_name::<T>()) {
             self.visited.push(type_name::<T>());
-            T::survey(self);
+            T::walk(self);
         }
     }
 
@@ -63,10 +63,10 @@ impl Survey {
         }
         // The part may hold a type that has been visited already, but not as one that is shared.
         let within = [&self.within[..], &[type_name::<T>()]].concat();
-        let mut part = Survey { within, ..Survey::default() };
+        let mut part = TypeWalker { within, ..TypeWalker::default() };
         part.visit::<T, M>();
-        self.unfaithful |= part.unfaithful || part.nature.changes_when_used;
-        self.nature.shares_memory |= part.nature.shares_memory;
+        self.unfaithful |= part.unfaithful || part.traits.changes_when_used;
+        self.traits.shares_memory |= part.traits.shares_memory;
         self.definitions.append(&mut part.definitions);
     }
 }

@@ -18,7 +18,7 @@ use crate::{Error, Result};
 const ARCHITECTURE_LABEL: &str = "kubernetes.io/arch";
 
 /// The facts on which a build and its manifests depend.
-pub struct Survey {
+pub struct ClusterFacts {
     /// What to build for.
     pub architecture: Architecture,
     /// Whether a node may be of another architecture.
@@ -32,10 +32,10 @@ pub struct Survey {
     pub(crate) node_chooser: Option<Client>,
 }
 
-impl Survey {
+impl ClusterFacts {
     /// What is known without asking a cluster.
-    pub fn offline(settings: &Settings) -> Survey {
-        Survey::of_architectures(settings.architecture, &[])
+    pub fn offline(settings: &Settings) -> ClusterFacts {
+        ClusterFacts::of_architectures(settings.architecture, &[])
     }
 
     /// Asks the cluster all that a run of `plan` as `account` depends on, and refuses what cannot run.
@@ -44,9 +44,9 @@ impl Survey {
         plan: &Plan,
         settings: &Settings,
         account: &str,
-    ) -> Result<Survey> {
-        let (mut survey, admission) =
-            futures::join!(Survey::of_nodes(client, settings), namespace::admission(client));
+    ) -> Result<ClusterFacts> {
+        let (mut facts, admission) =
+            futures::join!(ClusterFacts::of_nodes(client, settings), namespace::admission(client));
         if admission.is_restricted && plan.metadata.security_context.allows_root() {
             return Err(Error::new(format!(
                 "the notebook's `security_context` asks for root, but the namespace {} enforces \
@@ -60,19 +60,19 @@ impl Survey {
             check_jobs(&Chooser { client, creator, has_mpi: true, is_restricted }, plan, settings)
                 .await?;
         }
-        survey.admission = Some(admission);
-        survey.single_node = SingleNode::of(client, plan, settings).await?;
+        facts.admission = Some(admission);
+        facts.single_node = SingleNode::of(client, plan, settings).await?;
         // With no store, a Workflow creates a claim of its own.
         if settings.store.is_none() || creates_claims(plan) {
             let chosen = plan.metadata.storage_class.as_deref();
-            survey.has_single_node_class = !classes::can_be_shared(client, chosen).await;
-            survey.default_storage_class = classes::default_class(client).await;
+            facts.has_single_node_class = !classes::can_be_shared(client, chosen).await;
+            facts.default_storage_class = classes::default_class(client).await;
         }
-        Ok(survey)
+        Ok(facts)
     }
 
     /// Asks only for the nodes' architecture.
-    pub(crate) async fn of_nodes(client: &Client, settings: &Settings) -> Survey {
+    pub(crate) async fn of_nodes(client: &Client, settings: &Settings) -> ClusterFacts {
         let nodes = architectures_of_nodes(client).await;
         let chosen = match settings.architecture {
             // A user of Kubeflow may list no nodes.
@@ -80,12 +80,12 @@ impl Survey {
             None if nodes.is_empty() => architecture_of_server(client).await,
             chosen => chosen,
         };
-        Survey::of_architectures(chosen, &nodes)
+        ClusterFacts::of_architectures(chosen, &nodes)
     }
 
-    fn of_architectures(chosen: Option<Architecture>, nodes: &[String]) -> Survey {
+    fn of_architectures(chosen: Option<Architecture>, nodes: &[String]) -> ClusterFacts {
         let most = Architecture::most_common(nodes.iter().filter_map(|label| label.parse().ok()));
-        Survey {
+        ClusterFacts {
             architecture: chosen.or(most).unwrap_or(Architecture::HOST),
             may_be_mixed: match nodes {
                 [] => chosen.is_some(),
@@ -205,9 +205,10 @@ mod tests {
 
     fn choice(chosen: Option<Architecture>, nodes: &str) -> (Architecture, Option<String>) {
         let nodes: Vec<String> = nodes.split_whitespace().map(String::from).collect();
-        let (survey, mut target) = (Survey::of_architectures(chosen, &nodes), Target::default());
-        survey.complete(&mut target);
-        (survey.architecture, target.node_selector.remove(ARCHITECTURE_LABEL))
+        let (facts, mut target) =
+            (ClusterFacts::of_architectures(chosen, &nodes), Target::default());
+        facts.complete(&mut target);
+        (facts.architecture, target.node_selector.remove(ARCHITECTURE_LABEL))
     }
 
     #[test]

@@ -13,7 +13,7 @@ use rustix::process::{Pid, Signal, kill_process_group};
 use super::{Event, Workers};
 use crate::ending::Ending;
 use crate::folder::Blob;
-use crate::worker::{self, Ticket};
+use crate::worker::{self, WorkerArgs};
 use crate::{Handle, Kind, Result, log};
 
 /// A longer line is broken, so that output with no line ends cannot fill the memory.
@@ -26,25 +26,25 @@ const BACKTRACE_VARIABLE: &str = "RUST_LIB_BACKTRACE";
 const PANICKED: i32 = 101;
 
 /// The workers that still run, by rank: each one's process group, and the pipe that it dies with.
-pub(super) struct Crew(BTreeMap<usize, (Pid, Option<ChildStdin>)>);
+pub(super) struct WorkerProcesses(BTreeMap<usize, (Pid, Option<ChildStdin>)>);
 
-impl Crew {
+impl WorkerProcesses {
     pub fn start(
         job: &Handle,
-        tickets: impl IntoIterator<Item = Ticket>,
+        tickets: impl IntoIterator<Item = WorkerArgs>,
         events: &SyncSender<Event>,
-    ) -> Result<Crew> {
+    ) -> Result<WorkerProcesses> {
         let changes: EnvironmentChanges = job.folder.read(Blob::Environment)?.unwrap_or_default();
         let cores = thread::available_parallelism().map_or(1, usize::from);
         let program = match &job.record.cuda_program {
             Some(program) => kale_core::gpu::check(program).map(|()| program.clone())?,
             None => env::current_exe()?,
         };
-        let mut crew = Crew(BTreeMap::new());
-        for ticket in tickets {
-            let (rank, threads) = (ticket.rank, cores / ticket.local_size);
+        let mut worker_processes = WorkerProcesses(BTreeMap::new());
+        for worker_args in tickets {
+            let (rank, threads) = (worker_args.rank, cores / worker_args.local_size);
             let mut command = Command::new(&program);
-            command.args(ticket.args()?);
+            command.args(worker_args.args()?);
             if env::var_os(THREADS_VARIABLE).is_none() {
                 command.env(THREADS_VARIABLE, threads.max(1).to_string());
             }
@@ -60,7 +60,7 @@ impl Crew {
             let (output, input) = io::pipe()?;
             command.stdin(Stdio::piped()).stdout(input.try_clone()?).stderr(input);
             let mut child = command.process_group(0).spawn()?;
-            crew.0.insert(rank, (Pid::from_child(&child), child.stdin.take()));
+            worker_processes.0.insert(rank, (Pid::from_child(&child), child.stdin.take()));
 
             let sender = events.clone();
             thread::Builder::new().spawn(move || relay(rank, output, &sender))?;
@@ -72,11 +72,11 @@ impl Crew {
                 let _ = sender.send(Event::Exited(rank, ending));
             })?;
         }
-        Ok(crew)
+        Ok(worker_processes)
     }
 }
 
-impl Workers for Crew {
+impl Workers for WorkerProcesses {
     fn running(&self) -> usize {
         self.0.len()
     }

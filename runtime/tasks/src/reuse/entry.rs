@@ -2,7 +2,7 @@
 //!
 //! | Key | Content |
 //! |---|---|
-//! | `runs/RUN/results/TASK.json` | The [`Receipt`]. It is written after all that it names. |
+//! | `runs/RUN/results/TASK.json` | The [`CacheEntry`]. It is written after all that it names. |
 //! | `runs/RUN/results/TASK.events` | What the task printed, showed and reported |
 //! | `runs/RUN/results/TASK.files/SHA` | The files that it wrote in a pod |
 //! | `cache/keys/` | The [index](super::index) of receipts by their keys |
@@ -23,7 +23,7 @@ pub(super) const VERSION: u32 = 1;
 
 /// A task's result, with all that it depended on.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(super) struct Receipt {
+pub(super) struct CacheEntry {
     pub version: u32,
     /// The run that holds it, and its task there. Both come from where it lies.
     #[serde(skip)]
@@ -85,9 +85,9 @@ fn key_of(run: &str, task: &str, part: &str) -> String {
     run_key(run, &format!("results/{task}.{part}"))
 }
 
-impl Receipt {
+impl CacheEntry {
     /// The receipt of `task` in `run`, if that has finished it.
-    pub fn read(store: &dyn Storage, run: &str, task: &str) -> io::Result<Option<Receipt>> {
+    pub fn read(store: &dyn Storage, run: &str, task: &str) -> io::Result<Option<CacheEntry>> {
         let Some(bytes) = store.read_bytes(&key_of(run, task, "json"))? else { return Ok(None) };
         let damaged = |_| io::Error::other(format!("its result in the run {run} is damaged"));
         let document: serde_json::Value = serde_json::from_slice(&bytes).map_err(damaged)?;
@@ -96,15 +96,15 @@ impl Receipt {
                 "a newer kale-rs stored its result in the run {run}; upgrade to use it"
             )));
         }
-        let receipt = serde_json::from_value(document).map_err(damaged)?;
-        Ok(Some(Receipt { place: (run.into(), task.into()), ..receipt }))
+        let entry = serde_json::from_value(document).map_err(damaged)?;
+        Ok(Some(CacheEntry { place: (run.into(), task.into()), ..entry }))
     }
 
     /// The receipts of all the tasks that `run` has finished.
-    pub fn all(store: &dyn Storage, run: &str) -> io::Result<Vec<Receipt>> {
+    pub fn all(store: &dyn Storage, run: &str) -> io::Result<Vec<CacheEntry>> {
         let keys = store.list(&run_key(run, "results"))?;
         let tasks = keys.iter().filter_map(|key| key.rsplit('/').next()?.strip_suffix(".json"));
-        tasks.filter_map(|task| Receipt::read(store, run, task).transpose()).collect()
+        tasks.filter_map(|task| CacheEntry::read(store, run, task).transpose()).collect()
     }
 
     pub fn part(&self, part: &str) -> String {

@@ -29,7 +29,7 @@ struct Transcript {
     step: Option<String>,
 }
 
-pub(crate) struct Teller<'a> {
+pub(crate) struct EventRelay<'a> {
     record: &'a Record,
     /// The store, and the run's id in it.
     pub store: Option<(Arc<dyn Storage>, String)>,
@@ -41,7 +41,7 @@ pub(crate) struct Teller<'a> {
     has_waited_for_jobs: bool,
 }
 
-impl<'a> Teller<'a> {
+impl<'a> EventRelay<'a> {
     pub fn new(record: &'a Record) -> Self {
         let (pods, ended, blamed) = Default::default();
         Self { record, store: None, pods, ended, blamed, has_waited_for_jobs: false }
@@ -259,7 +259,7 @@ mod tests {
     /// The step `a` after `script`, with these pods' transcripts in the store.
     fn step_after(
         stored: &[(&str, &[&str])],
-        script: impl FnOnce(&mut Teller<'_>, &mut dyn FnMut(Event)),
+        script: impl FnOnce(&mut EventRelay<'_>, &mut dyn FnMut(Event)),
     ) -> crate::record::StepRecord {
         let step = Step { name: "a".into(), ..Step::default() };
         let task = Task { name: "a".into(), steps: vec!["a".into()], ..Task::default() };
@@ -271,18 +271,18 @@ mod tests {
             let text = [&BEGIN, *lines, &["[kale] end"]].concat().join("\n");
             store.write_bytes(&run_key("r", &format!("{FOLDER}/{pod}")), text.as_bytes()).unwrap();
         }
-        let (mut teller, mut record) = (Teller::new(&fresh), fresh.clone());
-        teller.store = Some((Arc::new(store), "r".into()));
-        script(&mut teller, &mut |event| record.apply(&event));
+        let (mut relay, mut record) = (EventRelay::new(&fresh), fresh.clone());
+        relay.store = Some((Arc::new(store), "r".into()));
+        script(&mut relay, &mut |event| record.apply(&event));
         record.steps.remove(0)
     }
 
     #[test]
     fn the_store_completes_a_log_that_broke_off() {
-        let step = step_after(&[("p", &["one", "two", SUCCEEDED])], |teller, observer| {
-            [BEGIN[0], BEGIN[1], "one"].iter().for_each(|line| teller.line("p", line, observer));
-            teller.close(("p", "a"), Some("its pod was deleted".into()), observer);
-            teller.unseen(observer);
+        let step = step_after(&[("p", &["one", "two", SUCCEEDED])], |relay, observer| {
+            [BEGIN[0], BEGIN[1], "one"].iter().for_each(|line| relay.line("p", line, observer));
+            relay.close(("p", "a"), Some("its pod was deleted".into()), observer);
+            relay.unseen(observer);
         });
         assert_eq!((step.status, step.attempts), (StepStatus::Succeeded, 1));
         assert_eq!(step.shown.stdout.to_string(), "one\ntwo\n");
@@ -291,27 +291,27 @@ mod tests {
     #[test]
     fn of_attempts_that_were_never_seen_the_success_comes_last() {
         let stored: [(_, &[_]); 2] = [("p", &[SUCCEEDED]), ("q", &[FAILED])];
-        let step = step_after(&stored, |teller, observer| teller.unseen(observer));
+        let step = step_after(&stored, |relay, observer| relay.unseen(observer));
         assert_eq!((step.status, step.attempts), (StepStatus::Succeeded, 2));
     }
 
     #[test]
     fn a_pod_that_has_retried_counts_by_its_last_attempt() {
-        let step = step_after(&[("p", &[FAILED, BEGIN[1], SUCCEEDED])], |teller, observer| {
-            teller.unseen(observer);
-            assert!(teller.has_succeeded() && !teller.has_failure());
+        let step = step_after(&[("p", &[FAILED, BEGIN[1], SUCCEEDED])], |relay, observer| {
+            relay.unseen(observer);
+            assert!(relay.has_succeeded() && !relay.has_failure());
         });
         assert_eq!((step.status, step.attempts), (StepStatus::Succeeded, 2));
     }
 
     #[test]
     fn a_steps_own_cause_is_not_replaced_by_its_pods() {
-        let step = step_after(&[("p", &[FAILED])], |teller, observer| {
-            teller.close(("p", "a"), Some("its pod exited with code 1".into()), observer);
-            teller.blame("a", "Argo reports: Error".into(), observer);
+        let step = step_after(&[("p", &[FAILED])], |relay, observer| {
+            relay.close(("p", "a"), Some("its pod exited with code 1".into()), observer);
+            relay.blame("a", "Argo reports: Error".into(), observer);
         });
         assert_eq!((step.failure.unwrap().message, step.attempts), ("no".into(), 1));
-        let step = step_after(&[], |teller, observer| teller.blame("a", "lost".into(), observer));
+        let step = step_after(&[], |relay, observer| relay.blame("a", "lost".into(), observer));
         assert_eq!(step.failure.unwrap().message, "lost");
     }
 }

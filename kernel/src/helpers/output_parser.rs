@@ -3,7 +3,7 @@
 use kale_core::task::bundle_entry;
 
 use crate::front::{Bundle, PLAIN};
-use crate::link::{Fault, Note};
+use crate::link::{CellFailure, Note};
 use crate::text::Decoder;
 
 const BEGIN: &str = "EVCXR_BEGIN_CONTENT ";
@@ -16,7 +16,7 @@ const MARKS: [&str; 7] =
     [BEGIN, END, COMPLETE, PANICKED, "EVCXR_ERROR_OCCURRED", CHANGED, "EVCXR_INPUT_REQUEST"];
 
 #[derive(Default)]
-pub struct Sorter {
+pub struct OutputParser {
     /// For the kernel.
     pub notes: Vec<Note>,
     /// Whole lines.
@@ -28,10 +28,10 @@ pub struct Sorter {
     /// The header and the text of a block that has yet to end.
     block: Option<(String, String)>,
     /// The last panic, which the cell may still catch, and whether it has been shown.
-    panic: Option<(Fault, bool)>,
+    panic: Option<(CellFailure, bool)>,
 }
 
-impl Sorter {
+impl OutputParser {
     pub fn stderr(&mut self, bytes: &[u8]) {
         let text = self.stderr.decode(bytes);
         self.text(true, &text);
@@ -82,7 +82,7 @@ impl Sorter {
             _ if line.starts_with(END) => return self.text(false, &format!("{line}\n")),
             _ if line.starts_with(CHANGED) => self.notes.push(Note::LostVariable),
             PANICKED => {
-                let unknown = || Fault {
+                let unknown = || CellFailure {
                     is_panic: true,
                     message: "the cell panicked".into(),
                     position: None,
@@ -117,7 +117,7 @@ impl Sorter {
         let fault = |is_panic| {
             let (position, message) = content.split_once('\n').unwrap_or_default();
             let numbers = |(line, column): (&str, &str)| line.parse().ok().zip(column.parse().ok());
-            Fault {
+            CellFailure {
                 is_panic,
                 message: message.into(),
                 position: position.split_once(':').and_then(numbers),
@@ -169,8 +169,8 @@ mod tests {
                        EVCXR_EXECUTION_COMPLETE\n";
         let bundle = |value: Value| value.as_object().unwrap().clone();
         for size in 1..=printed.len() {
-            let mut sorter = Sorter::default();
-            printed.as_bytes().chunks(size).for_each(|piece| sorter.stdout(piece));
+            let mut output_parser = OutputParser::default();
+            printed.as_bytes().chunks(size).for_each(|piece| output_parser.stdout(piece));
             let data = bundle(json!({"text/html": "<b>\nE</b>", "text/plain": "b"}));
             let expected = [
                 Note::Text { stderr: false, text: "é EVCXR_OTHER E\nno break".into() },
@@ -178,8 +178,8 @@ mod tests {
                 Note::Result(bundle(json!({"application/json": [1]}))),
                 Note::Finished,
             ];
-            assert_eq!(sorter.notes, expected, "in pieces of {size}");
-            assert_eq!(sorter.for_evcxr, "EVCXR_EXECUTION_COMPLETE\n");
+            assert_eq!(output_parser.notes, expected, "in pieces of {size}");
+            assert_eq!(output_parser.for_evcxr, "EVCXR_EXECUTION_COMPLETE\n");
         }
     }
 }

@@ -12,7 +12,7 @@ use crate::roles::Call;
 use crate::stored::stored;
 use crate::worker::COUNTS;
 
-pub(crate) struct Recipe {
+pub(crate) struct TrainingConfig {
     pub epochs: usize,
     /// One pass over the data, if absent.
     pub steps_per_epoch: Option<usize>,
@@ -22,7 +22,7 @@ pub(crate) struct Recipe {
     pub learning_rate: f64,
     pub schedule: Schedule,
     pub warm_up: usize,
-    pub longest_gradient: Option<f64>,
+    pub max_grad_norm: Option<f64>,
     pub patience: Option<usize>,
     /// The figure that early stopping watches, and whether more of it is better.
     pub watched: Option<(String, bool)>,
@@ -67,7 +67,7 @@ impl Calls {
     }
 }
 
-stored!(Recipe {
+stored!(TrainingConfig {
     epochs,
     steps_per_epoch,
     batch_size,
@@ -75,7 +75,7 @@ stored!(Recipe {
     learning_rate,
     schedule,
     warm_up,
-    longest_gradient,
+    max_grad_norm,
     patience,
     watched,
     checkpoint_every,
@@ -85,9 +85,9 @@ stored!(Recipe {
 });
 stored!(Calls { model, data, validation, loss, metrics, schedule });
 
-impl Default for Recipe {
+impl Default for TrainingConfig {
     fn default() -> Self {
-        Recipe {
+        TrainingConfig {
             epochs: 1,
             steps_per_epoch: None,
             batch_size: 128,
@@ -95,7 +95,7 @@ impl Default for Recipe {
             learning_rate: 1e-3,
             schedule: Schedule::Constant,
             warm_up: 0,
-            longest_gradient: None,
+            max_grad_norm: None,
             patience: None,
             watched: None,
             checkpoint_every: None,

@@ -12,18 +12,23 @@ use kale_core::{digest, files};
 const MOST_LOCKS: usize = 100;
 
 /// A lock for each path that a task may write. It holds the id of the last run to come.
-pub(super) struct Occupation {
+pub(super) struct ConcurrentWriteGuard {
     run: String,
     was_taken: bool,
     locks: Vec<(PathBuf, File)>,
 }
 
-impl Occupation {
+impl ConcurrentWriteGuard {
     /// `folder` is the notebook's. A pod has a copy of its own, and takes no locks.
-    pub fn begin(folder: &Path, run: &str, paths: impl Iterator<Item = String>) -> Occupation {
+    pub fn begin(
+        folder: &Path,
+        run: &str,
+        paths: impl Iterator<Item = String>,
+    ) -> ConcurrentWriteGuard {
         let paths = BTreeSet::from_iter(paths.filter(|_| !files::is_pod()));
         let folder = folder.join(".kale/cache/writing");
-        let mut occupation = Occupation { run: run.into(), was_taken: false, locks: Vec::new() };
+        let mut write_guard =
+            ConcurrentWriteGuard { run: run.into(), was_taken: false, locks: Vec::new() };
         for path in paths.into_iter().take(MOST_LOCKS) {
             let lock = folder.join(digest::of_parts([path]));
             let Ok(mut file) = fs::create_dir_all(&folder).and_then(|()| File::create(&lock))
@@ -31,11 +36,11 @@ impl Occupation {
                 continue;
             };
             let _ = file.write_all(run.as_bytes());
-            occupation.was_taken |= matches!(file.try_lock(), Err(TryLockError::WouldBlock));
+            write_guard.was_taken |= matches!(file.try_lock(), Err(TryLockError::WouldBlock));
             let _ = file.try_lock_shared();
-            occupation.locks.push((lock, file));
+            write_guard.locks.push((lock, file));
         }
-        occupation
+        write_guard
     }
 
     pub fn was_shared(&self) -> bool {

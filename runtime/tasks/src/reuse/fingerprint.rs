@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::Port;
 
-/// Where an image holds its [`Book`].
-pub const BOOK_FILE: &str = "/kale/recipes.json";
+/// Where an image holds its [`CacheKeys`].
+pub const CACHE_KEYS_FILE: &str = "/kale/recipes.json";
 /// The variable that an image sets to a digest of its base, if it has one.
 pub const BASE_VARIABLE: &str = "KALE_BASE_IMAGE";
 /// Stands before and after a parameter's name in a path of [`Effects::writes`], for that parameter's value.
@@ -15,7 +15,7 @@ pub const HOLE: char = '\u{1}';
 
 /// The recipes of one built notebook. Only that build reads it, so it needs no version.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Book {
+pub struct CacheKeys {
     /// The pipeline's name.
     pub pipeline: String,
     /// The notebook's file name.
@@ -27,12 +27,12 @@ pub struct Book {
     /// Whether any step loads an output of an earlier run.
     pub reads_runs: bool,
     /// One for each task, in the plan's order.
-    pub recipes: Vec<Recipe>,
+    pub fingerprints: Vec<TaskFingerprint>,
 }
 
 /// All that a task's result depends on. No cell's number and no task's name goes into a key.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Recipe {
+pub struct TaskFingerprint {
     /// The task's name.
     pub task: String,
     /// Its steps.
@@ -119,9 +119,9 @@ impl Effects {
     }
 }
 
-impl Book {
+impl CacheKeys {
     /// The recipe of the task with this name.
-    pub fn recipe(&self, task: &str) -> Option<&Recipe> {
-        self.recipes.iter().find(|recipe| recipe.task == task)
+    pub fn fingerprint(&self, task: &str) -> Option<&TaskFingerprint> {
+        self.fingerprints.iter().find(|fingerprint| fingerprint.task == task)
     }
 }

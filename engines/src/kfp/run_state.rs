@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use crate::record::Status;
 
-pub(super) struct Standing {
+pub(super) struct RunState {
     pub status: Status,
     /// What to say if it has failed.
     pub cause: String,
@@ -12,16 +12,16 @@ pub(super) struct Standing {
     pub is_gone: bool,
 }
 
-impl Standing {
-    pub fn failed(cause: String) -> Standing {
-        Standing { status: Status::Failed, cause, is_gone: false }
+impl RunState {
+    pub fn failed(cause: String) -> RunState {
+        RunState { status: Status::Failed, cause, is_gone: false }
     }
 
-    pub fn gone(cause: String) -> Standing {
-        Standing { is_gone: true, ..Standing::failed(cause) }
+    pub fn gone(cause: String) -> RunState {
+        RunState { is_gone: true, ..RunState::failed(cause) }
     }
 
-    pub fn of(run: &Value) -> Standing {
+    pub fn of(run: &Value) -> RunState {
         let terminated = in_state(&run["state_history"], "CANCELING").next().is_some();
         let status = match run["state"].as_str().unwrap_or_default() {
             "SUCCEEDED" => Status::Succeeded,
@@ -40,7 +40,7 @@ impl Standing {
             // The history lacks CANCELING if the run ended before the server looked again.
             None => ", or was terminated; its page may say why".into(),
         };
-        Standing { status, cause, is_gone: false }
+        RunState { status, cause, is_gone: false }
     }
 }
 

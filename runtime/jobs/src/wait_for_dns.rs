@@ -13,7 +13,7 @@ use crate::backend::REPLACE_ME;
 use crate::{Error, Result};
 
 /// It takes the name. There is no time limit, since whoever follows the job knows why that pod is late.
-pub const LOOKOUT_MODE: &str = "job-lookout";
+pub const WAIT_FOR_DNS_MODE: &str = "job-lookout";
 const PAUSE: Duration = Duration::from_millis(500);
 
 pub(crate) fn main(args: &[String]) -> ExitCode {

@@ -36,9 +36,9 @@ impl Entry {
 
 /// Every worker's has the same steps.
 #[derive(Default)]
-pub(super) struct Ledger(Vec<Entry>);
+pub(super) struct PendingMetrics(Vec<Entry>);
 
-impl Ledger {
+impl PendingMetrics {
     pub fn add(&mut self, entry: Entry) {
         self.0.push(entry);
     }

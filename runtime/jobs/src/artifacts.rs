@@ -19,7 +19,7 @@ const PAUSE_PER_COPY: u32 = 20;
 
 /// One worker's access to its job's folder.
 #[derive(Clone)]
-pub struct Shelf {
+pub struct JobArtifacts {
     folder: Folder,
     job: String,
     id: String,
@@ -29,13 +29,13 @@ pub struct Shelf {
 }
 
 /// Stores the curves once more when the worker ends, even by a panic.
-pub(crate) struct Sharing(Shelf);
+pub(crate) struct Sharing(JobArtifacts);
 
-impl Shelf {
-    pub(crate) fn of_worker(job: &Handle, rank: usize) -> Shelf {
+impl JobArtifacts {
+    pub(crate) fn of_worker(job: &Handle, rank: usize) -> JobArtifacts {
         let id = format!("{}-{}", job.record.run, job.record.id);
         let (folder, job) = (job.folder.clone(), job.record.name.clone());
-        Shelf { folder, job, id, rank, stored: Arc::default() }
+        JobArtifacts { folder, job, id, rank, stored: Arc::default() }
     }
 
     /// The job's name.
@@ -106,12 +106,12 @@ impl Shelf {
         if attempt > 0 {
             curves::inherit(self.folder.read(Blob::Curves(self.rank))?.unwrap_or_default());
         }
-        let shelf = self.clone();
+        let artifacts = self.clone();
         thread::Builder::new().name("kale-curves".into()).spawn(move || {
             loop {
                 let began = Instant::now();
                 // A store that fails for a while is no reason to stop training.
-                let _ = shelf.save_curves();
+                let _ = artifacts.save_curves();
                 thread::sleep(PAUSE.max(began.elapsed() * PAUSE_PER_COPY));
             }
         })?;
