@@ -1,4 +1,4 @@
-//! The conductor's process.
+//! The run controller's process.
 
 use std::process::ExitCode;
 use std::sync::{Mutex, MutexGuard};
@@ -19,12 +19,12 @@ use tokio::runtime::Runtime;
 use crate::{Outcome, Part, RUN_FAILED, RunSpec};
 
 const TERMINATION_LOG: &str = "/dev/termination-log";
-/// Each running task has a thread here, and polls the API server.
+/// Limits concurrency, since each running task takes a thread and polls the API server.
 const MOST_RUNNING: usize = 64;
-/// How long an API server may be away before the run is given up.
+/// How long the API server may be unreachable before the run fails.
 const OUTAGE_TIMEOUT: Duration = Duration::from_secs(600);
 
-/// The error of a call, and what that was to do.
+/// The error of an API call, and a description of the attempted action.
 type Fault = (kube::Error, &'static str);
 
 pub(crate) fn main(args: &[String]) -> ExitCode {
@@ -80,7 +80,8 @@ impl Conductor {
         if let (false, Some(reason @ Reason::TimedOut(_))) = (succeeded, self.stop.reason()) {
             self.outcome().error = Some(reason.to_string());
         }
-        // Workers stop by themselves when the run has ended, so this one's failure is not the run's.
+        // Workers stop by themselves when the run ends, so a failed exit task does not fail the
+        // run.
         if let Some(exit) = &self.script.exit
             && self.stop.reason() != Some(Reason::Cancelled)
         {
@@ -89,7 +90,7 @@ impl Conductor {
         succeeded
     }
 
-    /// Runs `part` as the Job whose name ends in `suffix`, or takes up the one that exists.
+    /// Runs `part` as the Job whose name ends in `suffix`. Reattaches to the Job if it exists.
     fn run(&self, part: &Part, suffix: &str, stop: &Stop) -> JobState {
         let name = format!("{}-{suffix}", self.script.name);
         let (began, mut answered, mut created) = (Instant::now(), Instant::now(), false);
@@ -126,7 +127,7 @@ impl Conductor {
 
     async fn create(&self, name: &str, part: &Part) -> Result<(), Fault> {
         let mut owner = self.own.controller_owner_ref(&());
-        // Setting this takes a permission of its own on some clusters.
+        // On some clusters, setting `blockOwnerDeletion` needs an extra permission.
         owner.iter_mut().for_each(|owner| owner.block_owner_deletion = None);
         let metadata = ObjectMeta {
             name: Some(name.into()),
@@ -161,7 +162,7 @@ impl Launcher for Conductor {
     fn attempt(&self, task: usize, number: u32) -> bool {
         let (_, part) = &self.script.tasks[task];
         println!("{}: attempt {number}", part.name);
-        // The index keeps the name unique, and the whole within a label's 63 characters.
+        // The index keeps the name unique. Truncation keeps it within a label's 63 characters.
         let short = part.name.get(..20).unwrap_or(&part.name).trim_end_matches('-');
         let state = self.run(part, &format!("{short}-{task}-{number}"), &self.stop);
         println!("{}: {state:?}", part.name);

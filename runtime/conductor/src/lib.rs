@@ -1,8 +1,9 @@
-//! Carries out a run from inside a cluster that has no workflow controller.
+//! Executes a run from inside a cluster that has no workflow controller.
 //!
-//! The *conductor* is the notebook's own program in a Job. It reads a [`RunSpec`], makes one more
-//! Job for each attempt at a task, and leaves an [`Outcome`] as its termination message. It keeps
-//! no state: its Jobs have fixed names, so a conductor that replaces an evicted one finds them.
+//! The *run controller* is the notebook's own program, running in a Job. It reads a [`RunSpec`],
+//! creates another Job for each task attempt, and writes an [`Outcome`] as its termination message.
+//! The controller is stateless: the Jobs have fixed names, so a replacement for an evicted
+//! controller finds them.
 
 mod conduct;
 
@@ -12,28 +13,28 @@ use k8s_openapi::api::core::v1::PodTemplateSpec;
 use kale_tasks::schedule::Node;
 use serde::{Deserialize, Serialize};
 
-/// The program's mode that conducts. Its argument is the path of a [`RunSpec`].
+/// The program mode that runs the controller. Its argument is the path of a [`RunSpec`].
 pub const MODE: &str = "conduct";
-/// The exit code of a run that has failed. After any other failure, a new conductor takes over.
+/// The exit code for a failed run. After any other failure, a new controller resumes the run.
 pub const RUN_FAILED: u8 = 1;
 
-/// Adds the conductor's mode to a notebook's program.
+/// Adds the run controller's mode to a notebook's program.
 pub fn install(program: &mut kale_core::program::Program) {
     program.add_mode(MODE, conduct::main);
 }
 
-/// A run, as its conductor needs it.
+/// The description of a run that the run controller executes.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct RunSpec {
-    /// The format, which is [`RunSpec::VERSION`].
+    /// The format version, which must be [`RunSpec::VERSION`].
     pub version: u32,
-    /// The name of the conductor's Job, which owns all others.
+    /// The name of the run controller's Job, which owns all other Jobs of the run.
     pub name: String,
-    /// The seconds that the run may take.
+    /// The run's timeout, in seconds.
     pub timeout: Option<u64>,
     /// The tasks. A [`Node`]'s needs are indices into this list.
     pub tasks: Vec<(Node, Part)>,
-    /// What runs last, whatever the outcome.
+    /// The exit task, which runs last whatever the outcome.
     pub exit: Option<Part>,
 }
 
@@ -42,27 +43,28 @@ impl RunSpec {
     pub const VERSION: u32 = 1;
 }
 
-/// Work that takes one pod.
+/// A task that runs in one pod.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Part {
     /// The task's name.
     pub name: String,
-    /// Its pod.
+    /// The template of the task's pod.
     pub template: PodTemplateSpec,
 }
 
-/// The causes of failure that no step's log holds.
+/// The causes of failure that appear in no step's log.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Outcome {
-    /// By the task's name, why its last attempt failed.
+    /// Why each task's last attempt failed, by task name.
     #[serde(default)]
     pub faults: BTreeMap<String, String>,
-    /// A cause that lies in no task.
+    /// An error that is not specific to a task.
     pub error: Option<String>,
 }
 
 impl Outcome {
-    /// Kubernetes keeps the last 4096 bytes of a termination message, which would be no JSON.
+    /// Shortens the outcome to fit a termination message. Kubernetes keeps only the last 4096
+    /// bytes, which would not be valid JSON.
     fn to_message(&self) -> String {
         let shorten = |text: &mut String| text.truncate(text.floor_char_boundary(600));
         let mut short = self.clone();

@@ -1,11 +1,11 @@
-//! Small things that every crate needs.
+//! Small utilities shared by all crates.
 
 use std::env;
 use std::path::PathBuf;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::UNIX_EPOCH;
 
-/// Locks `mutex` even if a thread has panicked with it, since cells may panic and must be reported.
+/// Locks `mutex` even if it is poisoned, since a cell may panic and the panic must be reported.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -8,10 +8,10 @@ use crate::storage::{self, Storage};
 
 /// The variable that holds the run's id.
 pub const RUN_ID_VARIABLE: &str = "KALE_RUN_ID";
-/// The variable that holds the store's address, as [`storage::open`] takes it.
+/// The variable that holds the store's address, in the form that [`storage::open`] accepts.
 pub const STORE_VARIABLE: &str = "KALE_RUN_STORE";
-/// The variable that holds the id of the process which the run's local jobs must not outlive.
-/// Where it is not set, that is the parent of the process that runs the cells.
+/// The variable that holds the id of the process which the run's local jobs must not outlive. The
+/// default is the parent of the process that runs the cells.
 pub const OWNER_VARIABLE: &str = "KALE_RUN_OWNER_PID";
 
 static STEP: Mutex<Option<String>> = Mutex::new(None);
@@ -27,7 +27,7 @@ pub(crate) fn enter_step(name: &str) {
 
 /// A run's id and its store.
 pub struct Run {
-    /// Names the run among all others in the store.
+    /// Identifies the run within the store.
     pub id: String,
     /// The address that `store` was opened from.
     pub store_address: String,
@@ -38,9 +38,9 @@ pub struct Run {
 impl Run {
     /// The run that the environment names.
     ///
-    /// Where it names no store, one in the temporary directory serves, so that a program works
-    /// under an orchestrator that knows nothing of kale-rs. The first answer is kept, because a
-    /// cell may change the environment or the working directory.
+    /// If no store is named, a store in the temporary directory is used, so that a program works
+    /// under an orchestrator that is unaware of kale-rs. The result of the first call is cached,
+    /// because a cell may change the environment or the working directory.
     pub fn current() -> io::Result<&'static Run> {
         Run::current_or_named(None)
     }

@@ -1,4 +1,4 @@
-//! The hashes by which values and files are known to be the same. What is stored has SHA-256.
+//! The hashes that identify values and files. Stored hashes are SHA-256.
 
 use std::hash::{DefaultHasher, Hasher};
 use std::io::{self, BufRead, BufReader, Read, Write};
@@ -7,16 +7,16 @@ use std::thread::JoinHandle;
 
 use sha2::{Digest, Sha256};
 
-/// Beyond so many bytes a thread does the hashing, which takes about as long as the writing.
+/// Beyond this many bytes, hashing moves to a thread, since it takes about as long as writing.
 const LARGE: u64 = 8 << 20;
 const BUFFER: usize = 1 << 18;
 
-/// Two lower-case digits for each byte.
+/// Hexadecimal text, with two lower-case digits for each byte.
 pub fn hex(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
-/// Passes on what is written, and hashes it.
+/// A writer that hashes the bytes that it forwards.
 pub struct Hashing<W> {
     out: W,
     hash: Sha256,
@@ -24,22 +24,22 @@ pub struct Hashing<W> {
     helper: Option<(SyncSender<Vec<u8>>, JoinHandle<Sha256>)>,
 }
 
-/// What identifies some bytes.
+/// The size and hash that identify a sequence of bytes.
 #[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Content {
-    /// Their number.
+    /// The size in bytes.
     pub bytes: u64,
-    /// Their hash, in hexadecimal.
+    /// The SHA-256 hash, in hexadecimal.
     pub sha256: String,
 }
 
 impl<W: Write> Hashing<W> {
-    /// Starts with nothing written.
+    /// Wraps `out`.
     pub fn new(out: W) -> Self {
         Hashing { out, hash: Sha256::new(), bytes: 0, helper: None }
     }
 
-    /// What has been written.
+    /// Returns the size and hash of all bytes written.
     pub fn finish(self) -> Content {
         let hash = self.helper.map_or(self.hash, |(pieces, thread)| {
             drop(pieces);
@@ -74,16 +74,16 @@ impl<W: Write> Write for Hashing<W> {
     }
 }
 
-/// Copies `input` to its end, and tells what that was.
+/// Copies all of `input` to `out`, and returns the size and hash of the bytes.
 pub fn copy(input: impl Read, out: impl Write) -> io::Result<Content> {
     let mut out = Hashing::new(out);
     io::copy(&mut BufReader::with_capacity(BUFFER, input), &mut out)?;
     Ok(out.finish())
 }
 
-/// A fast hash of `input`, which only the same build of a program is sure to repeat.
+/// A fast hash of `input`, guaranteed to be stable only within one build of a program.
 ///
-/// A CRC would not do: it is the same for all files of one length that end in their own.
+/// A CRC is unsuitable: all files of one length that end in their own CRC have the same CRC.
 pub fn quick(input: impl Read) -> io::Result<u64> {
     let (mut input, mut hash) = (BufReader::with_capacity(BUFFER, input), DefaultHasher::new());
     while let piece @ [_, ..] = input.fill_buf()? {
@@ -94,7 +94,7 @@ pub fn quick(input: impl Read) -> io::Result<u64> {
     Ok(hash.finish())
 }
 
-/// 32 digits of a hash of `parts`. Where one part ends and the next begins counts too.
+/// 32 hexadecimal digits of a hash of `parts`. The boundaries between parts affect the hash.
 pub fn of_parts<T: AsRef<[u8]>>(parts: impl IntoIterator<Item = T>) -> String {
     let mut out = Hashing::new(io::sink());
     for part in parts {

@@ -1,6 +1,7 @@
 //! The changes that cells make to the environment and the working directory, as a stored value.
 //!
-//! Only changes travel. The rest belongs to each process: pods differ in their names and secrets.
+//! Only the changes are transferred. The rest of the environment is specific to each process: pods
+//! differ in their names and secrets.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -12,7 +13,8 @@ use std::{env, io};
 use crate::storage::at;
 use crate::value;
 
-/// The variables that were set or removed, and the directory, relative to the first where it can be.
+/// The variables that were set or removed, and the working directory, relative to the initial
+/// working directory where possible.
 type Changes = (BTreeMap<OsString, Option<OsString>>, PathBuf);
 
 struct State {
@@ -33,7 +35,7 @@ pub(crate) fn note_start() {
     LazyLock::force(&AT_START);
 }
 
-/// What cells have changed so far, for a process on another machine.
+/// The changes that cells have made so far, for a process on another machine.
 #[derive(Debug, Default, serde::Serialize, serde::Deserialize)]
 pub struct EnvironmentChanges {
     variables: Vec<(OsString, Option<OsString>)>,
@@ -66,7 +68,7 @@ pub(crate) fn save(out: &mut dyn Write) -> io::Result<()> {
     value::write::<_, ()>(&changes(), out)
 }
 
-/// Puts the changes that [`save`] wrote in the place of this process's own.
+/// Replaces this process's changes with the changes that [`save`] wrote.
 pub(crate) fn load(input: &mut dyn Read) -> io::Result<()> {
     apply(value::read::<_, ()>(input)?)
 }
@@ -87,8 +89,8 @@ fn apply((variables, directory): Changes) -> io::Result<()> {
         (name, original)
     });
     for (name, value) in undone.chain(variables) {
-        // SAFETY: This repeats what a cell above did, on the thread that runs the cells and between
-        // two of them. The runtime's own threads read the environment only through `std`'s lock.
+        // SAFETY: This replays an earlier cell's change, between two cells, on the thread that runs
+        // the cells. The runtime's own threads read the environment only through `std`'s lock.
         unsafe {
             match value {
                 Some(value) => env::set_var(name, value),

@@ -1,6 +1,7 @@
 //! The table in which a worker finds the notebook's functions.
 //!
-//! A worker may be another build of the program, so a function travels by name, never by address.
+//! A worker may run another build of the program, so functions are passed by name, never by
+//! address.
 
 use std::any::{Any, TypeId};
 use std::collections::HashMap;
@@ -26,12 +27,13 @@ impl Functions {
         INSTALLED.get_or_init(|| self);
     }
 
-    /// Records the name of a `fn` item. Each item has a type of its own, which identifies it.
+    /// Records the name of a `fn` item. Each item has a unique type, which identifies the item.
     pub fn add<F: 'static>(&mut self, name: &'static str, _function: &F) {
         self.names.insert(TypeId::of::<F>(), name);
     }
 
-    /// Records one way to call the function `name`: a wrapper whose type `R` says what for.
+    /// Records one way to call the function `name`: a wrapper whose type `R` identifies its
+    /// purpose.
     pub fn add_role<R: Any + Send + Sync>(&mut self, name: &'static str, role: R) {
         self.roles.entry(name).or_default().push(Box::new(role));
     }

@@ -1,13 +1,14 @@
-//! How a process that needs a GPU gets to the notebook's CUDA build.
+//! How a process that needs a GPU switches to the notebook's CUDA build.
 //!
-//! That build cannot even be loaded without a driver. So every pod and every job starts in the
-//! ordinary build, which can say what is missing, and only the cells or the workers run in the other.
+//! The CUDA build cannot even be loaded without a driver. So every pod and every job starts in the
+//! ordinary build, which can report what is missing. Only the cells or the workers run in the CUDA
+//! build.
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::{env, io};
 
-/// What Kubernetes calls NVIDIA's GPUs.
+/// The Kubernetes resource name of NVIDIA GPUs.
 pub const RESOURCE: &str = "nvidia.com/gpu";
 /// The variable that holds the path of the CUDA build, if one was made.
 pub const PROGRAM_VARIABLE: &str = "KALE_CUDA_PROGRAM";
@@ -27,13 +28,14 @@ pub fn program() -> io::Result<PathBuf> {
     })
 }
 
-/// In an image, the build that starts anywhere. The CUDA build's name there is that with a suffix.
+/// The path of the ordinary (non-CUDA) build in an image. The CUDA build has the same path with an
+/// added extension.
 pub fn ordinary_program() -> io::Result<PathBuf> {
     let own = env::current_exe()?;
     Ok(if program().is_ok_and(|cuda| cuda == own) { own.with_extension("") } else { own })
 }
 
-/// An error that says why the CUDA build `program` cannot use a GPU on this machine.
+/// Checks that the CUDA build `program` can use a GPU on this machine. The error gives the cause.
 pub fn check(program: &Path) -> io::Result<()> {
     let output = Command::new(program).arg(CHECK_MODE).stdin(Stdio::null()).output();
     let output = output.map_err(|error| {
@@ -50,7 +52,7 @@ pub fn check(program: &Path) -> io::Result<()> {
 const IMAGE: &str = "In a pod, the image needs the CUDA runtime of the toolkit that built the \
                      program, and a glibc that is no older than that machine's: see `cuda_image`";
 
-/// `said` is the dynamic loader's complaint, or else the program's own.
+/// `said` is the error output of the dynamic loader, or else of the program itself.
 fn explain_start(said: &str) -> String {
     if said.contains("libcuda.so.1: cannot open") {
         return "this machine has no NVIDIA driver: libcuda.so.1 is missing. Install the driver; \
@@ -63,7 +65,7 @@ fn explain_start(said: &str) -> String {
     }
 }
 
-/// What to do about an error with this `message`, if that comes from a GPU and has a known cause.
+/// Advice for an error `message`, if the error comes from a GPU and has a known cause.
 pub fn advice(message: &str) -> Option<&'static str> {
     let says = |words: &[&str]| words.iter().any(|word| message.contains(word));
     if says(&["CUDA_ERROR_OUT_OF_MEMORY", "_STATUS_ALLOC_FAILED", "_STATUS_ALLOCATION_FAILED"]) {

@@ -1,4 +1,4 @@
-//! What differs when the cells run in the Jupyter kernel, and not in a program of their own.
+//! Behaviour that differs when the cells run in the Jupyter kernel instead of a compiled program.
 
 use std::collections::BTreeSet;
 use std::io::{self, Write};
@@ -9,7 +9,8 @@ use crate::lock;
 static BUILDER: OnceLock<&'static str> = OnceLock::new();
 static FUNCTIONS: Mutex<BTreeSet<&'static str>> = Mutex::new(BTreeSet::new());
 
-/// The kernel calls this before each cell. `builder` is the program that makes one for workers.
+/// The kernel calls this before each cell. `builder` is the executable that builds the workers'
+/// program.
 pub fn enter(cell: usize, builder: &'static str) {
     BUILDER.get_or_init(|| builder);
     crate::context::enter_step(&format!("cell_{cell}"));
@@ -23,12 +24,12 @@ pub fn leave() {
     }
 }
 
-/// What [`enter`] was given. It is `None` outside a kernel.
+/// The `builder` that was passed to [`enter`], or `None` outside a kernel.
 pub fn builder() -> Option<&'static str> {
     BUILDER.get().copied()
 }
 
-/// Tells the kernel something. Outside one, this does nothing.
+/// Sends a message to the kernel. Does nothing outside a kernel.
 pub fn tell(kind: &str, data: &str) {
     if builder().is_some() {
         let block = format!("EVCXR_BEGIN_CONTENT kale/{kind}\n{data}\nEVCXR_END_CONTENT\n");
@@ -36,7 +37,7 @@ pub fn tell(kind: &str, data: &str) {
     }
 }
 
-/// The paths of the functions that have been handed to a job.
+/// The paths of the functions that have been passed to a job.
 pub fn functions() -> Vec<&'static str> {
     lock(&FUNCTIONS).iter().copied().collect()
 }

@@ -1,8 +1,8 @@
-//! The part of a job that crates below `kale-jobs` must know too: its id, the blobs by which it
-//! counts in a task's result, and the modes that others start or spare.
+//! Job ids, store keys and program modes, shared with the crates below `kale-jobs`. Those crates
+//! include jobs in a task's cached result, start these modes, or avoid killing them.
 //!
-//! A *start* is a step's first, second or later call that makes a job. Each attempt at a start has
-//! the id `START.ATTEMPT`, and the folder `runs/RUN/jobs/ID`.
+//! A *start* is a step's first, second or later call that creates a job. Each attempt at a start
+//! has the id `START.ATTEMPT`, and the directory `runs/RUN/jobs/ID`.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -11,23 +11,23 @@ use crate::context::run_key;
 use crate::storage::Storage;
 use crate::value;
 
-/// The program's mode in which it supervises one host's workers.
+/// The program mode that supervises one host's workers.
 pub const HOST_MODE: &str = "job-host";
-/// The program's mode in which it waits for a run's jobs, or ends them.
+/// The program mode that waits for a run's jobs, or stops them.
 pub const RUN_MODE: &str = "jobs";
 
-/// The format of everything in a job's folder.
+/// The format version of everything in a job's directory.
 pub const VERSION: u64 = 1;
-/// The blob from whose writing on the job exists.
+/// The job's record. The job exists once this blob has been written.
 pub const RECORD: &str = "job.json";
-/// The blob that says how it has ended.
+/// The blob that records how the job ended.
 pub const OUTCOME: &str = "outcome.json";
-/// The blob that holds its result, as a stored value.
+/// The blob that holds the job's result, as a stored value.
 pub const RESULT: &str = "result";
 
-/// The folder with what each worker has used, as [`Accesses`](crate::trace::Accesses) in JSON.
+/// The directory that holds each worker's [`Accesses`](crate::trace::Accesses), in JSON.
 pub const ACCESSES: &str = "accesses";
-/// How the name starts of the temporary folder in which local workers meet.
+/// The name prefix of the temporary directory for the rendezvous of local workers.
 pub const TEMPORARY_PREFIX: &str = "kale-job-";
 
 /// `STEP` for a step's first start, then `STEP-2` and so on. No step has a `-` in its name.
@@ -40,7 +40,7 @@ pub fn id(start: &str, attempt: usize) -> String {
     format!("{start}.{attempt}")
 }
 
-/// The folder of the job `id` in `run`.
+/// The directory of the job `id` in `run`.
 pub fn folder(run: &str, id: &str) -> String {
     run_key(run, &format!("jobs/{id}"))
 }
@@ -72,13 +72,13 @@ pub fn has_succeeded(store: &dyn Storage, run: &str, id: &str) -> bool {
     outcome.is_some_and(|it| it["version"] == VERSION && it["content"] == "succeeded")
 }
 
-/// Whether the job's result is there, and whole.
+/// Whether the job's result exists and is intact.
 pub fn has_result(store: &dyn Storage, run: &str, id: &str) -> bool {
     let result = store.read(&format!("{}/{RESULT}", folder(run, id))).ok().flatten();
     result.is_some_and(|mut result| value::verify(&mut result).is_ok())
 }
 
-/// Gives the run `to` a copy of a job of the run `from`.
+/// Copies the job `id` from the run `from` to the run `to`.
 pub fn copy(store: &dyn Storage, id: &str, from: &str, to: &str) -> io::Result<()> {
     let (from, to) = (folder(from, id), folder(to, id));
     let (mut keys, record) = (store.list(&from)?, format!("{from}/{RECORD}"));

@@ -1,15 +1,15 @@
-//! What every notebook's program links, and what the compiler and the engines share with it.
+//! The library that every notebook's program links, shared with the compiler and the engines.
 //!
-//! - [`value`]: how a variable becomes bytes and comes back exactly.
-//! - [`storage`]: where those bytes live.
+//! - [`value`]: exact serialisation of variables.
+//! - [`storage`]: the blob store that holds serialised values.
 //! - [`files`]: how files reach a pod, and pass from one pod to the next.
-//! - [`context`], [`environment`]: the run that a process is in, and what cells have set for it.
+//! - [`context`], [`environment`]: a process's run, and the environment changes that cells make.
 //! - [`program`]: the skeleton that a generated program fills with cells and slots.
-//! - [`task`]: what an engine asks one process to do, and what it hears back.
+//! - [`task`]: the protocol between an engine and a task's process.
 //! - [`trace`]: the files, variables and other resources that the cells have used.
-//! - [`job`]: where a job lies in the store.
-//! - [`gpu`]: how a process gets to the CUDA build.
-//! - [`curves`], [`model`]: what training leaves in a run's record.
+//! - [`job`]: a job's id and its keys in the store.
+//! - [`gpu`]: how a process switches to the CUDA build.
+//! - [`curves`], [`model`]: the training curves and model cards in a run's record.
 //!
 //! This crate is compiled for every notebook, so its dependencies are few and small.
 

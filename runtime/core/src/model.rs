@@ -11,58 +11,58 @@ use crate::task::control::{self, Message};
 /// The media type of a [`Card`] in JSON.
 pub const MIME: &str = "application/vnd.kale.model+json";
 
-/// What a trained model is.
+/// The description of a trained model.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Card {
-    /// Its name.
+    /// The model's name.
     pub name: String,
-    /// Its version, in the user's words.
+    /// The model's version, as free text from the user.
     pub version: String,
-    /// Whatever else the user has said of it.
+    /// Other user-defined metadata.
     pub tags: BTreeMap<String, String>,
-    /// What it takes and gives.
+    /// The model's input and output types.
     pub signature: Signature,
     /// The layers that have weights.
     pub layers: Vec<Layer>,
-    /// How many numbers were trained.
+    /// The number of trained parameters.
     pub parameter_count: u64,
-    /// Each epoch's figures by name. `None` stands for NaN or an infinity.
+    /// Each epoch's metrics by name. `None` stands for NaN or an infinity.
     pub history: Vec<BTreeMap<String, Option<f64>>>,
-    /// The job that trained it.
+    /// The job that trained the model.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub job: Option<String>,
-    /// The key of its safetensors file in the run's store.
+    /// The key of the model's safetensors file in the run's store.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub weights: Option<String>,
 }
 
-/// The tensors that a model takes and gives.
+/// The types of a model's input and output tensors.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Signature {
-    /// What it takes.
+    /// The input types.
     pub inputs: Vec<TensorType>,
-    /// What it gives.
+    /// The output types.
     pub outputs: Vec<TensorType>,
 }
 
 /// The type of a tensor.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TensorType {
-    /// The type of its elements, such as `f32`.
+    /// The element type, such as `f32`.
     pub dtype: String,
-    /// Its dimensions. `None` is that of the batch.
+    /// The dimensions. `None` is the batch dimension.
     pub shape: Vec<Option<usize>>,
 }
 
-/// The weights that share a prefix.
+/// The weights whose names share a prefix.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Layer {
-    /// That prefix.
+    /// The shared prefix.
     pub name: String,
-    /// How many of its numbers were trained.
+    /// The number of trained parameters in the layer.
     pub parameters: u64,
-    /// The shape of each of its tensors, such as `weight` and `bias`.
+    /// The shape of each tensor by name, such as `weight` and `bias`.
     pub tensors: BTreeMap<String, Vec<usize>>,
 }
 

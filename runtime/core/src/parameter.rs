@@ -37,7 +37,7 @@ macro_rules! floats {
 
             fn parse(text: &str) -> Result<Self, String> {
                 match text.trim().replace('_', "").parse::<Self>() {
-                    // Digits that overflow parse as infinity, which is not what was typed.
+                    // A number that overflows parses as infinity, which the user did not ask for.
                     Ok(value) if value.is_finite() || !text.contains(char::is_numeric) => Ok(value),
                     _ => Err(format!("a number such as 0.5 or 1e-3 that fits an {}", Self::TYPE)),
                 }

@@ -1,4 +1,4 @@
-//! The store: named blobs that are visible only when whole.
+//! The store: named blobs that become visible only when completely written.
 
 use std::fs::{self, File};
 use std::io::{self, BufWriter, ErrorKind, Read, Write};
@@ -12,21 +12,22 @@ use crate::lock;
 /// Writes a blob's content.
 pub type Fill<'a> = &'a mut dyn FnMut(&mut dyn Write) -> io::Result<()>;
 
-/// A place for blobs. A key is a relative path with `/` between its parts.
+/// A blob store. A key is a relative path with `/` between its parts.
 pub trait Storage: Send + Sync {
-    /// Stores what `fill` writes. Readers see the old blob, or none, until the new one is whole.
+    /// Stores what `fill` writes. Readers see the old blob, or none, until the new blob is
+    /// complete.
     fn write(&self, key: &str, fill: Fill<'_>) -> io::Result<()>;
 
-    /// Opens a blob, or gives `None` if there is none.
+    /// Opens a blob, or returns `None` if the blob does not exist.
     fn read(&self, key: &str) -> io::Result<Option<Box<dyn Read + Send>>>;
 
-    /// The sorted keys of all blobs below the folder `prefix`, at any depth.
+    /// The sorted keys of all blobs below the directory `prefix`, at any depth.
     fn list(&self, prefix: &str) -> io::Result<Vec<String>>;
 
-    /// Removes a blob. It is no error if there is none.
+    /// Removes a blob. A missing blob is not an error.
     fn remove(&self, key: &str) -> io::Result<()>;
 
-    /// Stores the blob `from` under `to` as well. Tells whether there was one.
+    /// Copies the blob `from` to `to`. Returns whether `from` existed.
     fn copy(&self, from: &str, to: &str) -> io::Result<bool> {
         copy_bytes(self, from, to)
     }
@@ -55,7 +56,7 @@ pub type Opener = fn(address: &str) -> io::Result<Arc<dyn Storage>>;
 
 static SCHEMES: Mutex<Vec<(&str, Opener)>> = Mutex::new(Vec::new());
 
-/// Teaches [`open`] the addresses that start with `scheme://`.
+/// Registers the opener that [`open`] uses for addresses that start with `scheme://`.
 pub fn register_scheme(scheme: &'static str, opener: Opener) {
     lock(&SCHEMES).push((scheme, opener));
 }
@@ -97,8 +98,9 @@ impl Directory {
         Ok(self.root.join(key))
     }
 
-    /// A laptop and pods write as different users, so new folders are as open as the store's own.
-    /// What fails here fails again, with its message, when the blob is written.
+    /// A laptop and pods write as different users, so new directories get the permissions of the
+    /// store's root. Errors are ignored here: they recur, and are reported, when the blob is
+    /// written.
     fn make_shared_folders(&self, folder: &Path) {
         let Ok(root) = fs::metadata(&self.root) else { return };
         if let Some(parent) = folder.parent().filter(|_| !folder.exists()) {
@@ -146,7 +148,7 @@ impl Storage for Directory {
         unless_missing(&path, fs::remove_file(&path)).map(drop)
     }
 
-    /// Blobs are replaced and never changed, so two keys can share one file.
+    /// Blobs are replaced, never modified in place, so two keys can share one file.
     fn copy(&self, from: &str, to: &str) -> io::Result<bool> {
         let path = self.path(to)?;
         self.make_shared_folders(path.parent().unwrap_or(&path));
@@ -157,10 +159,10 @@ impl Storage for Directory {
 /// The extension of a file that is still being written.
 const PARTIAL: &str = "kale-partial";
 
-/// Writes a file under another name and then renames it, making its folder if need be.
+/// Writes a file atomically, through a temporary name. Creates the parent directory if needed.
 pub fn write_whole(path: &Path, fill: Fill<'_>) -> io::Result<()> {
     static WRITES: AtomicU64 = AtomicU64::new(0);
-    // Pods that share a volume also share process ids, so the time is part of the name.
+    // Pods that share a volume may have the same process id, so the name includes the time.
     let time = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos();
     let count = WRITES.fetch_add(1, Ordering::Relaxed);
     let partial = path.with_file_name(format!(".{}-{time}-{count}.{PARTIAL}", std::process::id()));
@@ -168,7 +170,7 @@ pub fn write_whole(path: &Path, fill: Fill<'_>) -> io::Result<()> {
         fs::create_dir_all(path.parent().unwrap_or(path))?;
         let mut file = BufWriter::new(File::create(&partial)?);
         fill(&mut file)?;
-        // A network file system may show others the content only once the file is closed.
+        // A network file system may show the content to other clients only once the file is closed.
         drop(file.into_inner()?);
         fs::rename(&partial, path)
     };
@@ -194,7 +196,7 @@ pub fn update_file(path: &Path, content: impl AsRef<[u8]>) -> io::Result<()> {
     written.and_then(|()| fs::write(path, content)).map_err(|error| at(path, error))
 }
 
-/// Adds the path to an error, since the operating system's message lacks it.
+/// Adds the path to an error, since the operating system's message omits the path.
 pub fn at(path: &Path, error: io::Error) -> io::Error {
     io::Error::new(error.kind(), format!("{}: {error}", path.display()))
 }

@@ -29,7 +29,7 @@ pub static FASHION_MNIST: Dataset = in_mnist_layout(
     ],
 );
 
-/// The data set with this name, or the one that the function of this name in `kale::datasets` reads.
+/// Finds a data set by its name, or by the name of its function in `kale::datasets`.
 pub fn find(name: &str) -> Option<&'static Dataset> {
     [&MNIST, &FASHION_MNIST].into_iter().find(|dataset| dataset.name == name.replace('_', "-"))
 }

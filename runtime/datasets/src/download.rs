@@ -13,8 +13,8 @@ use crate::DataFile;
 /// The longest that a server may take to accept a connection, or to send its next bytes.
 const TIMEOUT: Duration = Duration::from_secs(30);
 
-/// Downloads `file` to `cached` from the first mirror that has it. Processes that ask at once take turns, and only
-/// the first downloads.
+/// Downloads `file` to `cached` from the first mirror that has the file. Concurrent processes wait
+/// for a lock, and only the first downloads.
 pub(crate) fn download_once(
     file: &DataFile,
     mirrors: &[String],
@@ -26,7 +26,7 @@ pub(crate) fn download_once(
         .map_err(|error| {
             io::Error::other(format!("cannot write {}: {error}", lock_path.display()))
         })?;
-    // Some network file systems have no locks. There the worst that happens is a second download.
+    // Some network file systems have no locks. The worst case there is a second download.
     let _ = lock.lock();
     if let Some(content) = read_cached(file, cached) {
         return Ok(content);

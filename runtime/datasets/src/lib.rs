@@ -1,8 +1,9 @@
 //! Finds, downloads and checks the files of well-known data sets.
 //!
-//! This crate knows nothing of tensors, so that the `kale-rs` command can use it to put a data set in a cluster's
-//! store. Every file is checked against the SHA-256 of its uncompressed content, wherever it comes from. That is what
-//! makes plain HTTP safe here, and spares each notebook the build of a TLS library.
+//! This crate does not depend on tensors, so that the `kale-rs` command can use it to upload a data
+//! set to a cluster's store. Every file, from any source, is checked against the SHA-256 of its
+//! uncompressed content. The check makes plain HTTP safe here, so notebooks need not build a TLS
+//! library.
 
 mod catalogue;
 mod download;
@@ -20,9 +21,9 @@ pub use places::Places;
 /// A data set of labelled images, in the IDX format.
 #[derive(Debug)]
 pub struct Dataset {
-    /// The name of its folder.
+    /// The name of the data set's directory.
     pub name: &'static str,
-    /// Addresses under which its gzipped files are published.
+    /// The base URLs of the gzipped files.
     mirrors: &'static [&'static str],
     /// The files to train on.
     pub train: Part,
@@ -54,7 +55,7 @@ impl Dataset {
 }
 
 impl DataFile {
-    /// Reads `source` and checks that it is this file.
+    /// Reads `source` and checks that its content has this file's SHA-256.
     fn read_checked(&self, source: impl Read) -> io::Result<Vec<u8>> {
         let mut content = Vec::with_capacity(self.length + 1);
         source.take(self.length as u64 + 1).read_to_end(&mut content)?;

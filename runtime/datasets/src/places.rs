@@ -1,4 +1,4 @@
-//! Where data sets are looked for.
+//! The search path for data sets.
 
 use std::env;
 use std::fs::File;
@@ -15,16 +15,17 @@ use crate::{DataFile, Dataset};
 
 /// The places that may hold a data set, in the order in which they are tried.
 pub struct Places {
-    /// Folders that the user or the system filled, with a folder for each data set in them.
+    /// Directories provided by the user or the system, with a subdirectory for each data set.
     pub(crate) folders: Vec<PathBuf>,
     pub(crate) cache: PathBuf,
     pub(crate) store: Option<Arc<dyn Storage>>,
-    /// Takes the publishers' place. It too has a folder for each data set.
+    /// A URL that replaces the publishers' URLs. It also has a subdirectory for each data set.
     pub(crate) mirror: Option<String>,
 }
 
 impl Places {
-    /// `KALE_DATA_DIR`, Debian's packages, the user's cache, `store`, and then `KALE_DATA_MIRROR` or the publisher.
+    /// Searches `KALE_DATA_DIR`, Debian's packages, the user's cache, `store`, and then
+    /// `KALE_DATA_MIRROR` or the publisher.
     pub fn from_environment(store: Option<Arc<dyn Storage>>) -> Places {
         let path = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
         let cache = kale_core::cache_directory();
@@ -64,7 +65,7 @@ impl Places {
             .map_err(|error| self.unavailable(dataset, error))
     }
 
-    /// Copies to `store` the files of `dataset` that it lacks, so that pods need no route to the internet.
+    /// Uploads the files of `dataset` that `store` lacks, so that pods need no internet access.
     pub fn upload(&self, dataset: &Dataset, store: &dyn Storage) -> io::Result<()> {
         for file in dataset.files() {
             if store.read(&content_key(file.sha256))?.is_none() {
@@ -94,7 +95,7 @@ impl Places {
     }
 }
 
-/// A wrong file here is an error, not a miss: whoever put it there means it to be used.
+/// A file with wrong content is an error, not a miss, since the file was provided on purpose.
 fn read_provided(dataset: &Dataset, file: &DataFile, folder: &Path) -> io::Result<Option<Vec<u8>>> {
     for (name, gzipped) in [(file.name.to_owned(), false), (format!("{}.gz", file.name), true)] {
         let path = folder.join(name);

@@ -31,7 +31,8 @@ fn gzip(content: &[u8]) -> Vec<u8> {
     encoder.finish().unwrap()
 }
 
-/// A stand-in for the publisher, which answers every request alike. Returns its address and a count of requests.
+/// A mock publisher that gives every request the same response. Returns its address and a request
+/// counter.
 fn serve(status: &'static str, body: Vec<u8>) -> (String, Arc<AtomicUsize>) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = format!("http://{}", listener.local_addr().unwrap());
@@ -139,7 +140,7 @@ fn a_pod_reads_what_was_uploaded() {
     let store = Arc::new(Directory::new(laptop.path().join("store")).unwrap());
     places(laptop.path(), None).upload(&TINY, &*store).unwrap();
 
-    // A second upload would fail for want of the files.
+    // These places have no files, so an attempt to upload again would fail.
     places(pod.path(), None).upload(&TINY, &*store).unwrap();
     assert_eq!(read(&Places { store: Some(store), ..places(pod.path(), None) }).unwrap(), PIXELS);
 }

@@ -7,7 +7,8 @@ use crate::Store;
 /// Loads the output `name` of the run with the id `run`. The name is a variable's, or
 /// `STEP.VARIABLE`.
 ///
-/// For a type that is or holds one of another crate, such as a tensor, use the macro of this name.
+/// If the type is or contains a type from another crate, such as a tensor, use the macro of the
+/// same name.
 pub fn earlier_output<T: Store<()>>(run: impl AsRef<str>, name: &str) -> io::Result<T> {
     kale_tasks::reuse::earlier_output(run.as_ref(), name)
 }

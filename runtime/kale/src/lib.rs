@@ -1,4 +1,4 @@
-//! What a notebook uses as `kale::…`.
+//! The API that a notebook uses as `kale::…`.
 //!
 //! Each part sits behind a feature, which the compiler turns on when the notebook needs it.
 
@@ -17,7 +17,7 @@ pub use kale_jobs::{
 #[cfg(feature = "train")]
 pub use kale_train::{__function, datasets, distribute, distribute_fn, nn, optim};
 
-/// The types that [`distribute`] and [`distribute_fn`] take and give.
+/// The argument and result types of [`distribute`] and [`distribute_fn`].
 #[cfg(feature = "train")]
 pub mod train {
     pub use kale_train::{
@@ -27,7 +27,7 @@ pub mod train {
     };
 }
 
-/// What generated programs use. It is no part of the interface.
+/// Support for generated programs. Not part of the public interface.
 #[doc(hidden)]
 pub mod __generated {
     pub use kale_core::*;
@@ -37,13 +37,13 @@ pub mod __generated {
     pub use kale_resolver::wrap_getaddrinfo;
     pub use kale_tasks::reuse::earlier_output;
 
-    /// What `store_with_serde!` calls.
+    /// The functions that `store_with_serde!` calls.
     #[cfg(feature = "serde")]
     pub mod with_serde {
         pub use crate::with_serde::{load, save};
     }
 
-    /// Adds what the enabled features bring: modes of the program, and kinds of store.
+    /// Registers the program modes and store schemes of the enabled features.
     pub fn install(program: &mut program::Program) {
         kale_pod::install(program);
         #[cfg(feature = "conductor")]

@@ -1,4 +1,4 @@
-//! Storing another crate's type through serde, for a notebook that vouches for it.
+//! Stores another crate's type through serde, if the notebook opts in.
 
 use std::io;
 
@@ -8,7 +8,8 @@ use serde::de::DeserializeOwned;
 
 /// Lets values of these types pass between steps through their `Serialize` and `Deserialize`.
 ///
-/// Use it only where those keep all of a value: they may skip a field, or copy what an `Rc` shares.
+/// Use this macro only if those implementations preserve the whole value: they may skip a field, or
+/// duplicate data that an `Rc` shares.
 #[macro_export]
 #[expect(clippy::crate_in_macro_def, reason = "the marker belongs to the generated crate")]
 macro_rules! store_with_serde {
@@ -30,7 +31,7 @@ macro_rules! store_with_serde {
     )+};
 }
 
-/// Writes CBOR, which unlike JSON has every float, every integer and any key.
+/// Writes CBOR, which unlike JSON can represent every float, every integer and any map key.
 pub fn save<T: Serialize>(value: &T, out: &mut Encoder<'_>) -> io::Result<()> {
     ciborium::into_writer(value, out).map_err(io::Error::other)
 }

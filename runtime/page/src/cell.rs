@@ -1,4 +1,4 @@
-//! A cell with its outputs. Its HTML is sandboxed, and its pictures can run no script.
+//! Renders a cell with its outputs. HTML outputs are sandboxed, and images cannot run scripts.
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
@@ -6,12 +6,12 @@ use kale_core::task::Output;
 
 use crate::{Html, Piece, html};
 
-/// Of longer text, this much is shown from each end.
+/// Longer text is truncated to this many bytes from each end.
 const SHOWN_BYTES: usize = 50_000;
 const FRAME_STYLE: &str = "body { margin: 8px; font: 14px system-ui, sans-serif } \
     table { border-collapse: collapse } td, th { padding: 3px 10px; border-bottom: 1px solid #ddd }";
 
-/// A code cell. `about` follows its number.
+/// Renders a code cell. `about` is shown after the cell's number.
 pub fn cell(number: usize, about: Html, source: &str, outputs: Html) -> Html {
     html!(
         "<article class='cell' id='cell-{}'><div class='about'>Cell {} {}</div>\n\
@@ -54,7 +54,7 @@ fn rich(Output { mime, data, .. }: &Output) -> Html {
     }
 }
 
-/// A guess, since measuring would take a script. The reader can drag the frame's corner.
+/// An estimate, since measuring would need a script. The user can resize the frame.
 fn height_of(markup: &str) -> usize {
     let picture = |(at, _): (usize, &str)| {
         let tag = markup[at..].split('>').next().unwrap_or_default();

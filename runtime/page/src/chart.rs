@@ -1,5 +1,5 @@
-//! Curves as SVG charts. They need no style sheet and take the text's colour, so a notebook in any
-//! theme can show them too.
+//! Curves as SVG charts. The charts need no style sheet and inherit the text colour, so they also
+//! display in a notebook with any theme.
 
 use std::collections::BTreeSet;
 use std::fmt::Write;
@@ -14,13 +14,14 @@ const RIGHT: f64 = 424.0;
 const TOP: f64 = 10.0;
 const BOTTOM: f64 = 186.0;
 const COLOURS: [&str; 6] = ["#3b82f6", "#e08a00", "#a855f7", "#06a5c4", "#e255b0", "#a1785c"];
-/// A curve with no more points than this shows each as a dot.
+/// A curve with at most this many points shows each point as a dot.
 const FEW_POINTS: usize = 30;
-/// About as many as the plot is wide.
+/// The number of columns for downsampling: about the plot's width.
 const COLUMNS: usize = 360;
 const GRID: &str = "display: grid; grid-template-columns: repeat(auto-fill, minmax(min(380px, 100%), 1fr)); gap: 20px";
 
-/// One chart for each name. Validation goes with its training curve, and jobs go together.
+/// One chart for each curve name. A validation curve shares the chart of its training curve, and
+/// all jobs share the charts.
 pub fn charts(curves: &[Curve]) -> Html {
     let mut groups: Vec<(String, Vec<&Curve>)> = Vec::new();
     for curve in curves {
@@ -46,7 +47,7 @@ impl Axis {
     fn around(values: impl Iterator<Item = f64> + Clone, finest: f64) -> Axis {
         let low = values.clone().reduce(f64::min).unwrap_or(0.0);
         let high = values.reduce(f64::max).unwrap_or(1.0);
-        // Each is divided first, since the difference of two large numbers may overflow.
+        // Divide each bound first, since the difference of two large numbers may overflow.
         let wanted = match high / 5.0 - low / 5.0 {
             part if part > high.abs() * 1e-5 && part > f64::MIN_POSITIVE => part,
             _ if high.abs() > 1e-300 => high.abs() / 10.0,
@@ -139,7 +140,8 @@ fn line(points: &[Point], colour: &str, place: impl Fn(u64, f64) -> String) -> H
     )
 }
 
-/// The ends, and of each column the extremes and a gap. A mean would hide a spike.
+/// Downsamples `points` to both ends, plus each column's minimum, maximum and first gap. A mean
+/// would hide a spike.
 fn discernible(points: &[Point]) -> Vec<Point> {
     let Some(last) = points.len().checked_sub(1) else { return Vec::new() };
     let (width, mut kept) = (points.len().div_ceil(COLUMNS), BTreeSet::from([0, last]));

@@ -1,4 +1,4 @@
-//! Markup into which text can get only by being escaped.
+//! HTML construction that always escapes text.
 
 use std::fmt::Display;
 
@@ -12,7 +12,7 @@ impl Html {
         Html(markup.into())
     }
 
-    /// Whether there is nothing in it.
+    /// Whether the markup is empty.
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
@@ -29,9 +29,10 @@ impl FromIterator<Html> for Html {
     }
 }
 
-/// What can stand in markup. `Html` is not `Display`, so it is the only type that is not escaped.
+/// A value that can be inserted into markup. `Html` is not `Display`, and is the only type that is
+/// not escaped.
 pub trait Content {
-    /// It as markup, fit for an element or a quoted attribute.
+    /// The value as markup, safe in an element or a quoted attribute.
     fn markup(&self) -> impl Display;
 }
 
@@ -47,17 +48,17 @@ impl<T: Display> Content for T {
     }
 }
 
-/// `text`, fit for the content of an element or for an attribute in quotes.
+/// Escapes `text` for the content of an element or for a quoted attribute.
 pub fn escape(text: &str) -> String {
     let text = text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
     text.replace('"', "&quot;").replace('\'', "&#39;")
 }
 
-/// Like `format!` with only `{}`: it escapes each argument that is no [`Html`](crate::Html).
+/// Like `format!` with only `{}`, but escapes each argument that is not [`Html`](crate::Html).
 #[macro_export]
 macro_rules! html {
     ($template:literal $(, $argument:expr)* $(,)?) => {
-        // Through `concat!`, a template cannot capture a variable, which would not be escaped.
+        // `concat!` stops the template from capturing a variable, which would not be escaped.
         $crate::Html::trusted(format!(
             concat!($template) $(, $crate::Content::markup(&$argument))*
         ))

@@ -1,6 +1,6 @@
 //! The parts of a report, which a step's pod, `kale-rs report` and the kernel put together.
 //!
-//! Every notebook's program links this, so it uses no template engine.
+//! Every notebook's program links this crate, so the crate uses no template engine.
 
 mod cell;
 mod chart;
@@ -20,7 +20,7 @@ use kale_tasks::Event;
 pub use outputs::{Outputs, Piece};
 
 const STYLE: &str = include_str!("style.css");
-/// No script runs and nothing is fetched. The frames of cells' HTML inherit this.
+/// The content security policy: no scripts and no fetches. The frames of HTML outputs inherit it.
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; img-src data:; \
                       font-src data:; media-src data:; base-uri 'none'; form-action 'none'";
 
@@ -78,7 +78,7 @@ pub fn failure(failure: &Failure) -> Html {
     html!("<pre class='failure'><b>{} failed{}</b>\n{}</pre>", failure.step, place, failure.message)
 }
 
-/// A number to five significant digits; a whole one in full.
+/// Formats a number to five significant digits, or an integer in full.
 pub fn figure(value: Option<f64>) -> String {
     let Some(value) = value else { return "not finite".into() };
     if value.fract() == 0.0 && value.abs() < 1e15 {

@@ -7,7 +7,7 @@ use kale_tasks::Event;
 /// One of a cell's outputs.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Piece {
-    /// Lines that came in a row on one stream.
+    /// Consecutive lines from one stream.
     Text {
         /// The lines.
         text: String,
@@ -33,7 +33,7 @@ struct Step {
 }
 
 impl Outputs {
-    /// Takes in what has happened.
+    /// Records an event.
     pub fn add(&mut self, event: &Event) {
         let Some(name) = event.step() else { return };
         let at = self.steps.iter().position(|step| step.name == name).unwrap_or_else(|| {
@@ -57,7 +57,7 @@ impl Outputs {
         }
     }
 
-    /// The outputs of one cell. Those of no cell have the number 0.
+    /// The outputs of one cell. Outputs that belong to no cell have the number 0.
     pub fn of_cell(&self, number: usize) -> impl Iterator<Item = &Piece> {
         visible(self.steps.iter()).filter(move |(cell, _)| *cell == number).map(|(_, piece)| piece)
     }
@@ -72,7 +72,7 @@ impl Outputs {
         self.steps.iter().find(|step| step.name == name).map_or(0, |step| step.cell)
     }
 
-    /// All that is no printed text, with the curves and the cards.
+    /// All outputs other than printed text, including curves and model cards.
     pub fn rich(&self) -> Vec<&Output> {
         let all = self.steps.iter().flat_map(|step| &step.pieces);
         all.filter_map(|(_, piece)| if let Piece::Rich(it) = piece { Some(it) } else { None })
@@ -84,7 +84,7 @@ impl Outputs {
     }
 }
 
-/// Curves and cards travel as outputs, but have sections of their own.
+/// Omits curves and model cards, which are sent as outputs but have their own sections.
 fn visible<'a>(steps: impl Iterator<Item = &'a Step>) -> impl Iterator<Item = &'a (usize, Piece)> {
     steps.flat_map(|step| &step.pieces).filter(|(_, piece)| match piece {
         Piece::Rich(output) => ![curves::MIME, model::MIME].contains(&output.mime.as_str()),

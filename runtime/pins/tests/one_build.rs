@@ -5,7 +5,8 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-/// Each crate at or below `package`, with its features, given these of `kale` and these `:dep`s.
+/// `package` and its transitive dependencies, each with its features, for a notebook with these
+/// `features` of `kale` and these `:dep`s.
 fn below(package: &str, features: &[&str], dependencies: &[&str]) -> BTreeSet<String> {
     let runtime = Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap();
     let folder = tempfile::tempdir().unwrap();

@@ -17,13 +17,13 @@ pub type Amounts = BTreeMap<String, String>;
 /// The requirements of one namespace.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Admission {
-    /// Whether it enforces Pod Security `restricted`.
+    /// Whether the namespace enforces Pod Security `restricted`.
     pub is_restricted: bool,
     /// Whether a quota may refuse a container that states no resources.
     pub needs_resources: bool,
     /// The requests of a container that states neither a request nor a limit.
     pub requests: Amounts,
-    /// The limits of a container that states none. There are some only if a quota requires them.
+    /// The limits of a container that states none. Empty unless a quota requires limits.
     pub limits: Amounts,
 }
 
@@ -35,7 +35,7 @@ impl Default for Admission {
 }
 
 impl Admission {
-    /// What [`VARIABLE`] says, or else the default.
+    /// Reads [`VARIABLE`], or else returns the default.
     pub fn from_env() -> Admission {
         let text = std::env::var(VARIABLE).ok().and_then(|text| unprotect(&text));
         text.and_then(|text| serde_json::from_str(&text).ok()).unwrap_or_default()
@@ -46,9 +46,9 @@ impl Admission {
         protect(&json!(self).to_string()).into()
     }
 
-    /// Adds the amounts without which a container would be refused.
+    /// Adds the requests and limits without which a container would be rejected.
     pub fn complete(&self, limits: &mut Amounts, requests: &mut Amounts) {
-        // Kubernetes takes a limit for the request too.
+        // Kubernetes defaults a missing request to the limit.
         for (resource, amount) in self.requests.iter().filter(|it| !limits.contains_key(it.0)) {
             requests.entry(resource.clone()).or_insert_with(|| amount.clone());
         }
@@ -82,7 +82,7 @@ pub fn helper_resources() -> Value {
     })
 }
 
-/// Whether the API server will refuse a pod for this reason however long one waits.
+/// Whether the API server's rejection `message` is permanent, so that waiting cannot help.
 pub fn is_final_refusal(message: &str) -> bool {
     ["violates PodSecurity", "must specify"].iter().any(|words| message.contains(words))
 }

@@ -1,4 +1,4 @@
-//! The names and defaults on which manifests, pods and the engines that follow them agree.
+//! The names and defaults shared by manifests, pods and the engines that monitor the pods.
 
 /// The name of the container that runs a task, under every orchestrator.
 pub const CONTAINER: &str = "main";
@@ -8,7 +8,7 @@ pub const POD_NAME_VARIABLE: &str = "KALE_POD_NAME";
 pub const METADATA_KEYS_VARIABLE: &str = "KALE_POD_METADATA";
 /// The name of the volume behind a `/dev/shm` that a compute profile asks for.
 pub const SHARED_MEMORY_VOLUME: &str = "kale-shared-memory";
-/// The size of that volume in a pod with GPUs, unless its profile says. NCCL needs more than 64 MB.
+/// The default size of the `/dev/shm` volume in a pod with GPUs. NCCL needs more than 64 MB.
 pub const GPU_SHARED_MEMORY: &str = "2Gi";
 /// The variable that holds the compute profiles.
 pub const PROFILES_VARIABLE: &str = "KALE_COMPUTE_PROFILES";
@@ -24,11 +24,11 @@ pub const COLOCATION_LABEL: &str = "kale-rs/colocation";
 pub const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
 /// The variable that holds Argo's name for the pod, which ends in `(N)` for the Nth retry.
 pub const ARGO_NODE_VARIABLE: &str = "KALE_ARGO_NODE";
-/// The name of the task that waits for the jobs which no step has waited for.
+/// The name of the task that waits for the jobs that no step has waited for.
 pub const WAIT_TASK: &str = "jobs--wait";
-/// The program's mode in which it makes the volumes at the given paths writable.
+/// The program mode that makes the volumes at the given paths writable.
 pub const VOLUMES_MODE: &str = "volumes";
-/// The user and group of our images. It is the one that distroless images call nonroot.
+/// The user and group id of kale-rs images, which distroless images call `nonroot`.
 pub const USER: u32 = 65532;
 /// The label, and annotation, that tells Istio whether to add its sidecar to a pod.
 pub const ISTIO_INJECTION: &str = "sidecar.istio.io/inject";
@@ -37,7 +37,7 @@ pub const METRICS_ARTIFACT: &str = "metrics";
 /// The output artifact that is a trained model's safetensors file. No value has this name.
 pub const MODEL_ARTIFACT: &str = "model";
 
-/// What lets a pod onto the nodes that are kept for those which use GPUs.
+/// The toleration that lets a pod run on nodes reserved for GPU workloads.
 pub fn gpu_toleration() -> serde_json::Value {
     serde_json::json!({"key": kale_core::gpu::RESOURCE, "operator": "Exists", "effect": "NoSchedule"})
 }

@@ -1,4 +1,4 @@
-//! The file through which a task tells KFP of its metrics and artifacts.
+//! The file through which a task reports its metrics and artifacts to KFP.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -19,7 +19,7 @@ struct ExecutorInput {
     outputs: Outputs,
 }
 
-/// Part of KFP's executor input and, less the file's name, its executor output.
+/// Part of KFP's executor input. Without `output_file`, also the executor output.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Outputs {
@@ -71,7 +71,7 @@ pub(crate) fn write_output(executor_input: &str, task: &Task, events: &[Event]) 
 
 fn copy_weights(card: &Card, path: &Path) -> io::Result<()> {
     let key = card.weights.as_deref().unwrap_or_default();
-    // A cached step shows the card of an earlier run, which may have been cleaned away.
+    // A cached step shows the card of an earlier run, which `clean` may have removed.
     let Some(mut weights) = Run::current()?.store.read(key)? else {
         eprintln!("warning: the artifact `{MODEL_ARTIFACT}` has no file: the store has no `{key}`");
         return Ok(());

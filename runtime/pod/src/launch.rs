@@ -7,36 +7,37 @@ use base64::prelude::BASE64_STANDARD;
 use kale_core::context::RUN_ID_VARIABLE;
 use kale_core::task::Task;
 
-/// The program's mode that takes a [`Launch`].
+/// The program mode that takes a [`Launch`].
 pub const MODE: &str = "step";
-/// A double holds every integer below this, and no other integer is rounded to one of those.
+/// A double represents every integer below this bound exactly, and no other integer rounds to a
+/// value below the bound.
 pub const EXACT_INTEGERS: f64 = (1u64 << 53) as f64;
 
 const TASK: &str = "--task=";
 const KFP: &str = "--kfp";
 const ENCODED: &str = "kale-base64:";
 
-/// What one container does. In a manifest, its texts may be an orchestrator's placeholders.
+/// The work of one container. In a manifest, the strings may be an orchestrator's placeholders.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Launch {
     /// The task's name.
     pub name: String,
-    /// The cells to run. Its parameters' values are as [`protect`] gives them.
+    /// The cells to run. The parameter values are encoded by [`protect`].
     pub task: Task,
     /// Instead of cells, what to do with the run's jobs: `wait` or `end`.
     pub jobs: Option<String>,
-    /// The seconds that the cells may take. An orchestrator's own limit would include the time
-    /// that the image takes to arrive.
+    /// The cells' timeout, in seconds. An orchestrator's own timeout would include the image pull.
     pub timeout: Option<u64>,
-    /// How often to try the cells again, where the orchestrator cannot be relied on to do so.
+    /// How many times to retry the cells, where the orchestrator's retries are unreliable.
     pub retries: u32,
-    /// Where claims are mounted that the orchestrator does not make writable, as [`protect`] gives it.
+    /// The mount paths of claims that the orchestrator does not make writable, encoded by
+    /// [`protect`].
     pub claims: Vec<String>,
     /// The run's id, where the orchestrator cannot put it in the environment.
     pub run: Option<String>,
-    /// The integer parameters that have travelled as doubles.
+    /// The integer parameters that were passed as doubles.
     pub doubles: Vec<String>,
-    /// The file to which the task's HTML page goes.
+    /// The path at which to write the task's HTML page.
     pub page: Option<String>,
     /// KFP's executor input, as JSON.
     pub kfp: Option<String>,
@@ -105,8 +106,8 @@ impl Launch {
     }
 }
 
-/// Before 2.5, KFP leaves the placeholder of the run's id as it is. The variable then has the id,
-/// from the pod's label.
+/// Before 2.5, KFP does not substitute the run id's placeholder. The id then comes from the
+/// environment variable, which is set from the pod's label.
 fn run_id(given: &str) -> Result<String, String> {
     match given.contains("{{") {
         false => Ok(given.into()),
@@ -118,7 +119,7 @@ fn run_id(given: &str) -> Result<String, String> {
     }
 }
 
-/// The name of the task that a container with these arguments runs, if it runs one.
+/// The name of the task that a container with these arguments runs, if any.
 pub fn task_name<'a>(mut args: impl Iterator<Item = &'a String>) -> Option<&'a str> {
     args.find_map(|arg| arg.strip_prefix(TASK))
 }
@@ -127,7 +128,7 @@ pub fn task_name<'a>(mut args: impl Iterator<Item = &'a String>) -> Option<&'a s
 ///
 /// Argo expands `{{…}}`, Kubernetes `$(…)` and `$$`, and KFP passes a value through both, inside
 /// JSON that is quoted again. KFP's server also expands macros such as `[[RunUUID]]`. Plain text
-/// stays readable; any other is encoded.
+/// stays readable; all other text is base64-encoded.
 pub fn protect(text: &str) -> Cow<'_, str> {
     let risky = |c: char| c.is_control() || "{}$\"\\".contains(c);
     if text.contains(risky)
@@ -141,12 +142,13 @@ pub fn protect(text: &str) -> Cow<'_, str> {
     }
 }
 
-/// `text` for a container's command or variable, where Kubernetes would expand `$(NAME)` and `$$`.
+/// Escapes `text` for a container's command or variable, where Kubernetes expands `$(NAME)` and
+/// `$$`.
 pub fn escape(text: &str) -> String {
     text.replace('$', "$$")
 }
 
-/// The text that [`protect`] was given.
+/// Reverses [`protect`].
 pub fn unprotect(text: &str) -> Option<String> {
     match text.strip_prefix(ENCODED) {
         Some(encoded) => String::from_utf8(BASE64_STANDARD.decode(encoded).ok()?).ok(),

@@ -1,10 +1,10 @@
 //! A notebook's program as the container of a step.
 //!
-//! - [`launch`] is the container's command line, and [`install`] adds the mode behind it.
-//! - [`conventions`] names its variables, labels and artifacts.
-//! - [`quantity`] reads the resources that it asks for.
-//! - [`admission`] is what its namespace requires of it.
-//! - Its log is a [`transcript`] of what happens.
+//! - [`launch`] is the container's command line, and [`install`] adds the mode that executes it.
+//! - [`conventions`] names the container's variables, labels and artifacts.
+//! - [`quantity`] parses resource quantities.
+//! - [`admission`] describes what a namespace requires of a pod.
+//! - [`transcript`] encodes events in the container's log.
 
 pub mod admission;
 pub mod conventions;

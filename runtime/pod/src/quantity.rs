@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-/// The amount that `text` stands for, or `None` if it is no quantity.
+/// The amount that `text` stands for, or `None` if `text` is not a valid quantity.
 pub fn parse(text: &str) -> Option<f64> {
     let digits = text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len());
     let (number, unit) = text.split_at(digits);
@@ -16,11 +16,11 @@ pub fn parse(text: &str) -> Option<f64> {
         (_, Some(power)) => 3 * power,
         (_, None) => unit.strip_prefix(['e', 'E'])?.parse().ok()?,
     };
-    // A product would be rounded twice, and make `700m` more than `0.7`.
+    // Multiplying would round twice, and make `700m` greater than `0.7`.
     format!("{number}e{exponent}").parse().ok().filter(|amount: &f64| amount.is_finite())
 }
 
-/// Whether a pod can ask for `resource`. A device has its maker's domain, as in `nvidia.com/gpu`.
+/// Whether a pod can request `resource`. A device has its vendor's domain, as in `nvidia.com/gpu`.
 pub fn is_resource(resource: &str) -> bool {
     let is_fit = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
     match resource.split_once('/') {
@@ -34,7 +34,7 @@ pub fn is_resource(resource: &str) -> bool {
     }
 }
 
-/// Whether `resource` comes only whole and cannot be shared, so that a request needs its limit.
+/// Whether `resource` is indivisible and cannot be shared, so that a request needs a limit too.
 pub fn is_exclusive(resource: &str) -> bool {
     resource.contains('/') || resource.starts_with("hugepages-")
 }

@@ -1,8 +1,8 @@
 //! Retries inside a pod, for Kubeflow Pipelines.
 //!
 //! KFP's own retries follow the default policy of its Argo, which covers either a failed step or a
-//! lost pod, and seldom both. So a pod retries a failed step itself. The store counts the attempts,
-//! so that a pod which KFP starts in place of this one makes only those that are left.
+//! lost pod, and seldom both. So a pod retries a failed step itself. The attempt count is kept in
+//! the store, so that a replacement pod makes only the remaining attempts.
 
 use std::{env, io, thread};
 
@@ -13,7 +13,7 @@ use kale_tasks::schedule::pause_after;
 use crate::conventions::ARGO_NODE_VARIABLE;
 use crate::launch::Launch;
 
-/// Calls `attempt` until it succeeds or no attempt is left, and tells whether it has succeeded.
+/// Calls `attempt` until it succeeds or no attempt is left. Returns whether an attempt succeeded.
 pub(crate) fn run(launch: &Launch, attempt: impl Fn() -> bool) -> io::Result<bool> {
     if launch.retries == 0 {
         return Ok(attempt());
@@ -21,7 +21,7 @@ pub(crate) fn run(launch: &Launch, attempt: impl Fn() -> bool) -> io::Result<boo
     let run = env::var_os(STORE_VARIABLE).map(|_| Run::current_or_named(launch.run.clone()));
     let counter = run.transpose()?.map(|run| (run, run.key(&format!("attempts/{}", launch.name))));
     let mut made = 0;
-    // The Retry button of KFP's page starts again at the first pod, which ignores the old count.
+    // The Retry button in KFP's UI starts again at the first pod, which ignores the old count.
     if let Some((run, key)) = &counter
         && is_replacement(&env::var(ARGO_NODE_VARIABLE).unwrap_or_default())
     {

@@ -1,5 +1,5 @@
-//! The program's mode in a step's pod. It starts itself again to run the cells, so that it
-//! survives their crash and can say what happened.
+//! The program's mode in a step's pod. The program runs the cells in a child process of the same
+//! executable, so that it survives a crash of the cells and can report the cause.
 
 use std::cell::RefCell;
 use std::env;
@@ -34,7 +34,8 @@ pub(crate) fn main(args: &[String]) -> ExitCode {
             return ExitCode::from(2);
         }
     };
-    // A container's first process would ignore the signal. The cells' process ends with this one.
+    // Without a handler, a container's PID 1 ignores SIGTERM. The cells' process exits with this
+    // process.
     let always = Arc::new(AtomicBool::new(true));
     let _ = signal_hook::flag::register_conditional_shutdown(SIGTERM, 128 + SIGTERM, always);
     let (writer, log) = (RefCell::new(Writer::default()), RefCell::new(Spool::default()));
@@ -57,7 +58,7 @@ pub(crate) fn main(args: &[String]) -> ExitCode {
     }
     let outcome = match &launch.jobs {
         Some(verb) => tend_jobs(&launch, verb, &observer).map(|()| {
-            // No step's event tells of this task's success, and the run's outcome depends on it.
+            // No step event reports this task's success, which the run's outcome depends on.
             observer(Event::Stored {
                 task: launch.name.clone(),
                 values: Vec::new(),
@@ -90,7 +91,7 @@ struct PageEvents {
 
 impl PageEvents {
     const MOST_BYTES: usize = 16 << 20;
-    /// What an event takes in memory, beyond its text.
+    /// The memory that an event takes in addition to its text, in bytes.
     const OVERHEAD: usize = 200;
 
     fn add(&mut self, event: Event) {
@@ -112,7 +113,7 @@ impl PageEvents {
     }
 }
 
-/// Many new volumes belong to root, and KFP cannot give a pod the `fsGroup` that changes this.
+/// Many new volumes belong to root, and KFP cannot set the pod's `fsGroup` to change the ownership.
 fn make_claims_writable(launch: &Launch) -> io::Result<()> {
     let paths = launch.claims.iter().filter_map(|path| unprotect(path));
     let denied =
@@ -194,7 +195,7 @@ fn with_results<T>(
     work(Results { store: &*run.store, run: &run.id, cache_keys, policy, folder }).map(Some)
 }
 
-/// Runs the program's mode `jobs`, whose standard error is its reason for failing.
+/// Runs the program mode `jobs`. On failure, the mode's standard error becomes the error message.
 fn tend_jobs(launch: &Launch, verb: &str, observer: &dyn Fn(Event)) -> io::Result<()> {
     let mut command = command(&env::current_exe()?, launch);
     command.args([kale_core::job::RUN_MODE, verb]).stdout(Stdio::piped()).stderr(Stdio::piped());
@@ -215,12 +216,12 @@ fn tend_jobs(launch: &Launch, verb: &str, observer: &dyn Fn(Event)) -> io::Resul
     if status.success() { Ok(()) } else { Err(io::Error::other(complaint)) }
 }
 
-/// `program` is a build of this one.
+/// `program` is a build of the running program.
 fn command(program: &Path, launch: &Launch) -> Command {
     let mut command = Command::new(program);
     command.envs(launch.run.iter().map(|id| (RUN_ID_VARIABLE, id)));
     command.envs(pod_name().map(|name| (POD_NAME_VARIABLE, name)));
-    // Outside a pod, workers must outlive this process, and end with whatever started it.
+    // Outside a pod, workers must outlive this process, and exit with this process's parent.
     if let (None, Some(parent)) = (env::var_os(OWNER_VARIABLE), rustix::process::getppid()) {
         command.env(OWNER_VARIABLE, parent.as_raw_nonzero().to_string());
     }
@@ -239,7 +240,7 @@ fn write_page(launch: &Launch, events: &[Event]) -> io::Result<()> {
     write_whole(path.as_ref(), &mut |out| out.write_all(page.as_bytes()))
 }
 
-/// Stores the transcript, since the pod and its log may be gone before anybody has read them.
+/// Stores the transcript, since the pod and its log may be deleted before anybody reads the log.
 fn keep(launch: &Launch, log: &Spool) -> io::Result<()> {
     let id = launch.run.clone().or_else(|| env::var(RUN_ID_VARIABLE).ok());
     let (Some(id), Some(pod), Some(_)) = (id, pod_name(), env::var_os(STORE_VARIABLE)) else {

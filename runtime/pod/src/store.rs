@@ -1,4 +1,4 @@
-//! The program's mode in which a pod reads or tidies a store that the user's machine cannot reach.
+//! The program mode in which a pod reads or cleans a store that the user's machine cannot reach.
 
 use std::fs::File;
 use std::io::{self, Read, Write};
@@ -18,7 +18,7 @@ const CHUNK: u64 = 1 << 20;
 pub(crate) fn main(args: &[String]) -> ExitCode {
     let done = Run::current().and_then(|run| match args {
         [verb, key, offset] if verb == "read" => {
-            // Standard output itself would search the bytes for line breaks.
+            // Bypass `Stdout`, whose line buffering would scan the bytes for line breaks.
             let mut out = File::from(io::stdout().as_fd().try_clone_to_owned()?);
             send(&*run.store, key, offset.parse().map_err(io::Error::other)?, &mut out)
         }
@@ -31,8 +31,8 @@ pub(crate) fn main(args: &[String]) -> ExitCode {
     done.map_err(|error| eprintln!("{error}")).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
 }
 
-/// Writes [`HEADER`], and then the blob in chunks. Each follows its length, as a big-endian `u32`.
-/// An empty chunk proves that the blob is complete.
+/// Writes [`HEADER`], and then the blob in chunks. Each chunk is prefixed with its length, as a
+/// big-endian `u32`. An empty chunk marks the blob as complete.
 pub fn send(store: &dyn Storage, key: &str, offset: u64, out: &mut dyn Write) -> io::Result<()> {
     let missing = || io::Error::other(format!("the store has no `{key}`"));
     let (mut blob, mut chunk) = (store.read(key)?.ok_or_else(missing)?, Vec::new());
@@ -49,7 +49,7 @@ pub fn send(store: &dyn Storage, key: &str, offset: u64, out: &mut dyn Write) ->
     }
 }
 
-/// Removes all that these runs have in `store`, and what leads to it.
+/// Removes all blobs of these runs from `store`, and the cache index entries that point to them.
 pub fn remove_runs(store: &dyn Storage, runs: &[String]) -> io::Result<()> {
     forget_runs(store, |run| runs.iter().any(|it| it == run))?;
     for run in runs.iter().filter(|run| !run.is_empty() && !run.contains(['/', '.'])) {

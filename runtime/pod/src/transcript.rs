@@ -1,9 +1,9 @@
-//! A pod's events as lines of its log, which is the one channel that reaches the user's machine
-//! whatever the store is.
+//! Encodes a pod's events as log lines. The log is the only channel that reaches the user's machine
+//! with every kind of store.
 //!
-//! People read that log too, in Kubeflow's pages or with kubectl. So what a step prints stays as it
-//! is, standard error gets a prefix, and only the other events are JSON. Kubernetes merges a
-//! container's two streams in no fixed order, so all of it goes to standard output.
+//! People also read the log, in Kubeflow's UI or with kubectl. So a step's standard output is
+//! unchanged, standard error gets a prefix, and only the other events are JSON. Kubernetes merges a
+//! container's two streams in no fixed order, so the whole transcript goes to standard output.
 use kale_tasks::Event;
 
 const VERSION: u32 = 2;
@@ -12,7 +12,7 @@ const END: &str = "[kale] end";
 const EVENT: &str = "[kale] ";
 const STDERR: &str = "[stderr] ";
 
-/// The folder, within a run's part of the store, that keeps each ended pod's transcript.
+/// The directory, within a run's part of the store, that keeps each ended pod's transcript.
 pub const FOLDER: &str = "transcripts";
 
 /// Turns events into lines, which have no line break.
@@ -55,7 +55,7 @@ pub struct Reader {
 
 impl Reader {
     /// The event in `line`, which has no line break. The lines that an orchestrator writes before
-    /// and after the transcript hold none.
+    /// and after the transcript contain no event.
     pub fn event(&mut self, line: &str) -> Option<Event> {
         if !self.inside {
             let version: u32 = line.strip_prefix(BEGIN)?.parse().ok()?;
@@ -80,7 +80,7 @@ impl Reader {
         Some(Event::Printed { step: self.step.clone(), text: format!("{text}\n"), stderr })
     }
 
-    /// Takes up a transcript whose start is lost, if `line` shows that this is one. A node keeps
+    /// Starts reading mid-transcript if the start is lost and `line` is an event line. A node keeps
     /// only the last megabytes of a log.
     pub fn enter_at(&mut self, line: &str) -> bool {
         let is_late = !self.inside
@@ -96,8 +96,8 @@ impl Reader {
     }
 }
 
-/// Whether `line` has the form in which KFP's launcher or Argo's executor logs. They use standard
-/// error, so what they say before or after the program can land in the middle of its output.
+/// Whether `line` has the log format of KFP's launcher or Argo's executor. Both log to standard
+/// error, so lines written before or after the program can appear amid the program's output.
 fn is_orchestrator_s(line: &str) -> bool {
     let is_glog = line.starts_with(['I', 'W', 'E', 'F'])
         && line.get(1..5).is_some_and(|date| date.bytes().all(|byte| byte.is_ascii_digit()))

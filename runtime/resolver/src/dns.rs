@@ -1,4 +1,4 @@
-//! One question to one name server.
+//! A single DNS query to a single name server.
 
 use std::hash::{BuildHasher, RandomState};
 use std::io::{self, Read, Write};
@@ -8,7 +8,7 @@ use std::time::Duration;
 use simple_dns::rdata::RData;
 use simple_dns::{CLASS, Name, Packet, PacketFlag, Question, RCODE, TYPE};
 
-/// The addresses of the type `kind` that `name` has. It is an error if the server cannot tell.
+/// The addresses of the type `kind` that `name` has. Fails if the server gives no definite answer.
 pub(crate) fn query(
     server: SocketAddr,
     name: &str,
@@ -92,7 +92,7 @@ pub(crate) mod tests {
         reply.build_bytes_vec().unwrap()
     }
 
-    /// Starts a stand-in for a name server that has one name.
+    /// Starts a mock name server that resolves one name.
     pub fn serve(known: &'static str, truncates: bool) -> SocketAddr {
         let bind = |_| {
             let tcp = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).ok()?;

@@ -1,7 +1,8 @@
 //! Host name lookup for a program that is statically linked against glibc before 2.34.
 //!
 //! Such a glibc loads its lookup code from shared libraries, which a pod's image does not have. So
-//! static programs are linked with `--wrap=getaddrinfo`, which also covers the notebook's own crates.
+//! static programs are linked with `--wrap=getaddrinfo`, which also covers the notebook's own
+//! crates.
 
 #![cfg(all(target_os = "linux", target_env = "gnu"))]
 #![allow(unsafe_code, reason = "this crate replaces a function of the C library")]
@@ -91,10 +92,10 @@ unsafe fn resolve(
     hints: *const addrinfo,
     list: *mut *mut addrinfo,
 ) -> c_int {
-    // SAFETY: `hints` is null or valid, and all zeroes are the hints that restrict nothing.
+    // SAFETY: `hints` is null or valid, and all-zero hints restrict nothing.
     let asked = unsafe { hints.as_ref().copied().unwrap_or(std::mem::zeroed()) };
     let numeric = addrinfo { ai_flags: asked.ai_flags | libc::AI_NUMERICHOST, ..asked };
-    // SAFETY: the caller vouches for `service` and `list`.
+    // SAFETY: the caller guarantees that `service` and `list` are valid.
     let mut status = unsafe { real(node.as_ptr(), service, &numeric, list) };
     if status != libc::EAI_NONAME || asked.ai_flags & libc::AI_NUMERICHOST != 0 {
         return status;

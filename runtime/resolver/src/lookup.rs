@@ -9,13 +9,13 @@ use simple_dns::TYPE;
 
 use crate::dns;
 
-/// The addresses of `name`, of which an unknown name has none. It is an error if no server answers.
+/// The addresses of `name`, or an empty list for an unknown name. Fails if no server answers.
 pub(crate) fn addresses(name: &str) -> io::Result<Vec<IpAddr>> {
     let listed = in_hosts(&fs::read_to_string("/etc/hosts").unwrap_or_default(), name);
     if !listed.is_empty() {
         return Ok(listed);
     }
-    // glibc too skips the lines that it does not understand.
+    // Skip lines that do not parse, as glibc does.
     let (config, _) = Config::parse_with_errors(&fs::read("/etc/resolv.conf")?);
     let servers = config.get_nameservers_or_local().into_iter();
     let servers = Vec::from_iter(servers.map(|server| SocketAddr::new(server.into(), 53)));

@@ -1,4 +1,4 @@
-//! Which server holds a bucket, and who asks.
+//! The endpoint and credentials for a bucket.
 
 use std::io::{self, ErrorKind};
 use std::path::PathBuf;
@@ -7,20 +7,20 @@ use std::time::Duration;
 use object_store::aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey};
 use object_store::{Certificate, ClientOptions, RetryConfig};
 
-/// The way to a bucket.
+/// The connection settings for a bucket.
 #[derive(Clone, Default)]
 pub struct Access {
-    /// The server's URL, where it is not Amazon's.
+    /// The server's URL, if the server is not Amazon S3.
     pub endpoint: Option<String>,
     /// The bucket's region, `us-east-1` by default.
     pub region: Option<String>,
-    /// A PEM file with CAs to trust beside the system's, of which an image may have none.
+    /// A PEM file with CAs to trust in addition to the system's CAs, which an image may lack.
     pub ca: Option<PathBuf>,
     /// The keys that sign requests.
     pub keys: Option<Keys>,
-    /// Whether, without keys, the pod's or the machine's AWS role may be asked for.
+    /// Whether to use the pod's or the machine's AWS role if there are no keys.
     ///
-    /// That means requests to a metadata address, so it is never done unasked.
+    /// Using the role sends requests to a metadata address, so the user must opt in.
     pub machine_credentials: bool,
 }
 
@@ -36,9 +36,10 @@ pub struct Keys {
 }
 
 impl Access {
-    /// Reads the `KALE_S3_…` variables, and AWS's own keys where those give none.
+    /// Reads the `KALE_S3_…` variables. If they hold no keys, uses the `AWS_…` keys.
     ///
-    /// AWS's variables never choose the server, or a run's pods and its user could reach two.
+    /// `AWS_…` variables never select the server, since a run's pods and its user could then reach
+    /// different servers.
     pub fn from_environment() -> Self {
         Self::from_variables(variable)
     }
@@ -89,7 +90,7 @@ impl Access {
             }
         };
         if let Some(endpoint) = &self.endpoint {
-            // The library panics at its first request to anything else.
+            // With an invalid URL, `object_store` panics on the first request.
             let url = reqwest::Url::parse(endpoint).ok().filter(reqwest::Url::has_host);
             let invalid =
                 || io::Error::new(ErrorKind::InvalidInput, "the S3 endpoint is not a URL");
@@ -102,7 +103,7 @@ impl Access {
         #[allow(deprecated, reason = "the other provider, aws-lc, is slow to build")]
         let _ = rustls::crypto::ring::default_provider().install_default();
         let plain = self.endpoint.as_ref().is_some_and(|url| url.starts_with("http://"));
-        // The default limit is on a whole request, which a large blob would exceed.
+        // The default timeout covers a whole request, and a large blob would exceed it.
         let options = ClientOptions::new()
             .with_allow_http(plain)
             .with_no_system_certificates(plain && !self.machine_credentials)
@@ -111,7 +112,7 @@ impl Access {
         let options = self.roots()?.into_iter().fold(options, ClientOptions::with_root_certificate);
         let builder =
             builder.with_bucket_name(bucket).with_client_options(options).with_retry(retry);
-        // Not every server has the request that deletes many objects at once.
+        // Not every server supports bulk deletion.
         let builder = builder.with_disable_bulk_delete(true);
         builder.build().map_err(io::Error::other)
     }
@@ -127,8 +128,8 @@ fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())
 }
 
-/// Reads how to get the role's keys. The library's `from_env` would also take a server from
-/// variables that are meant for the notebook, and prefer it to ours.
+/// Reads the variables for obtaining the role's keys. The library's `from_env` would also read an
+/// endpoint from variables meant for the notebook, and prefer that endpoint to the store's.
 fn with_role(variable: impl Fn(&str) -> Option<String>) -> AmazonS3Builder {
     use AmazonS3ConfigKey as Key;
     let keys = [

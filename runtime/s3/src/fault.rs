@@ -1,4 +1,4 @@
-//! A server's refusals in the user's words.
+//! Translates S3 errors into messages for the user.
 //!
 //! The library's message holds the whole reply, in which S3 repeats key ids and session tokens.
 //! So only a reply's code and message are passed on.
@@ -9,7 +9,7 @@ use object_store::Error;
 
 pub(crate) fn explain(bucket: &str, error: &Error) -> io::Error {
     let all = error.to_string();
-    // The library gives no status for a list, so the reply's own code decides.
+    // The library gives no status for a list request, so use the error code in the reply.
     let (kind, cause) = match element(&all, "Code") {
         Some(NO_BUCKET) => {
             (ErrorKind::NotFound, "it does not exist; create it, or correct `store`".into())
@@ -46,7 +46,7 @@ pub(crate) fn explain(bucket: &str, error: &Error) -> io::Error {
 
 const NO_BUCKET: &str = "NoSuchBucket";
 
-/// A bucket that is missing is an error, though it has the same status as a missing blob.
+/// Maps a missing blob to `None`. A missing bucket has the same status, but remains an error.
 pub(crate) fn unless_missing<T>(result: Result<T, Error>) -> Result<Option<T>, Error> {
     match result {
         Err(Error::NotFound { source, .. }) if !source.to_string().contains(NO_BUCKET) => Ok(None),

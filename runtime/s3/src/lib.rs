@@ -1,7 +1,7 @@
-//! A store in an S3 bucket, on Amazon's servers or any that speak their protocol.
+//! A store in an S3 bucket, on Amazon S3 or any compatible server.
 //!
 //! Blobs stream in both directions. S3 shows an object only when its upload is complete, so a
-//! reader never sees part of one.
+//! reader never sees a partial blob.
 
 mod access;
 mod fault;
@@ -22,14 +22,14 @@ pub use access::{Access, Keys};
 use fault::{explain, unless_missing};
 use transfer::{Download, Upload};
 
-/// Teaches [`storage::open`] `s3://` addresses, with the [`Access`] that the environment gives now.
+/// Registers `s3://` addresses with [`storage::open`], using the current environment's [`Access`].
 pub fn register() {
-    // A cell may set AWS_… variables for ends of its own before the store is first used.
+    // A cell may set AWS_… variables for its own purposes before the store is first used.
     static ACCESS: OnceLock<Access> = OnceLock::new();
     ACCESS.get_or_init(Access::from_environment);
     storage::register_scheme("s3", |address| {
-        // A step outlasts a server's restart, for about two minutes. The library's limit on the
-        // whole time also ends the resuming of a long download.
+        // Retry for about two minutes, so that a step survives a server restart. The library's
+        // `retry_timeout` also limits how long a download can be resumed.
         let backoff = BackoffConfig { init_backoff: Duration::from_secs(1), ..Default::default() };
         let retry =
             RetryConfig { backoff, max_retries: 15, retry_timeout: Duration::from_secs(6 * 3600) };
@@ -51,7 +51,7 @@ pub struct Bucket {
 }
 
 impl Bucket {
-    /// The store at `s3://BUCKET/PREFIX`. The server is not asked anything yet.
+    /// Opens the store at `s3://BUCKET/PREFIX`, without sending a request.
     pub fn open(address: &str, access: &Access) -> io::Result<Self> {
         Self::with_retry(address, access, RetryConfig::default())
     }
@@ -80,7 +80,8 @@ impl Bucket {
         Ok(self.prefix.parts().chain(key.parts()).collect())
     }
 
-    /// Runs a request on the crate's own runtime, so the caller may be in another one, or in none.
+    /// Runs a request on this crate's Tokio runtime, so the caller may be in another runtime or
+    /// none.
     fn run<T: Send + 'static>(
         &self,
         request: impl Future<Output = Result<T, Error>> + Send + 'static,

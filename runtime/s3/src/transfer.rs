@@ -1,4 +1,4 @@
-//! Blocking ends for uploads and downloads, which hold a few parts in memory and never the blob.
+//! Blocking adapters for uploads and downloads. They buffer a few parts, never the whole blob.
 
 use std::collections::VecDeque;
 use std::io::{self, Cursor, Read, Write};
@@ -11,12 +11,12 @@ use tokio::task::JoinHandle;
 
 use crate::Bucket;
 
-/// S3 takes 10,000 parts, so a blob can have 160 GiB.
+/// The part size. S3 accepts 10,000 parts, which limits a blob to about 156 GiB.
 const PART: usize = 16 << 20;
 const MOST_PARTS: usize = 10_000;
 const PARTS_IN_FLIGHT: usize = 3;
 
-/// A blob of less than one part is one request. Dropped unfinished, it leaves nothing behind.
+/// A blob smaller than one part takes a single request. Dropping an unfinished upload aborts it.
 pub(crate) struct Upload<'a> {
     bucket: &'a Bucket,
     path: Path,
@@ -83,7 +83,7 @@ impl<'a> Upload<'a> {
 
 impl Write for Upload<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        // A full part waits for more bytes, so that the last part is never empty.
+        // Send a full part only when more bytes arrive, so that the last part is never empty.
         if self.part.len() == PART && !bytes.is_empty() {
             self.send_part()?;
         }
@@ -111,7 +111,7 @@ type Chunks = BoxStream<'static, Result<Vec<u8>, Error>>;
 
 pub(crate) struct Download {
     bucket: Bucket,
-    /// `None` after a failure, which must never pass for the blob's end.
+    /// `None` after an error, which must never be mistaken for the end of the blob.
     chunks: Option<Chunks>,
     chunk: Cursor<Vec<u8>>,
     ended: bool,

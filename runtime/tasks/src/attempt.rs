@@ -13,22 +13,22 @@ use crate::{Event, Stop};
 
 /// One run of a task's process.
 pub struct Attempt<'a> {
-    /// The work.
+    /// The task to run.
     pub task: &'a Task,
-    /// The seconds that it may take.
+    /// The timeout, in seconds.
     pub timeout: Option<u64>,
-    /// Ends it early.
+    /// Stops the attempt early.
     pub stop: &'a Stop,
-    /// Hears what happens, the failure included.
+    /// Receives the attempt's events, including a failure.
     pub observer: &'a dyn Fn(Event),
 }
 
 impl Attempt<'_> {
-    /// Runs the task, and gives the report of a success.
+    /// Runs the task, and returns the report if the task succeeds.
     ///
     /// `program` is the built program with its directory and environment, and no arguments.
-    /// `started` gets the process's tree. A failure kills that; after a success, what the cells
-    /// left running is the caller's to end, since a later step may talk to it.
+    /// `started` receives the process tree. A failure kills the tree. After a success, the caller
+    /// must kill any process that the cells left running, since a later step may still use it.
     pub fn run(&self, program: Command, started: impl FnOnce(ProcessTree)) -> Option<Report> {
         match self.follow(program, started) {
             Ok(Ending::Succeeded(report)) => {
@@ -45,13 +45,13 @@ impl Attempt<'_> {
         None
     }
 
-    /// Whether the CUDA build `program` can use a GPU here. If not, the attempt has failed.
+    /// Whether the CUDA build `program` can use a GPU here. If not, reports the attempt as failed.
     pub fn finds_gpu(&self, program: &Path) -> bool {
         let checked = kale_core::gpu::check(program);
         checked.inspect_err(|error| self.fail(format!("it asks for a GPU, but {error}"))).is_ok()
     }
 
-    /// Reports a failure that lies outside the cells, as one of the task's first step.
+    /// Reports a failure outside the cells, attributed to the task's first step.
     pub fn fail(&self, message: String) {
         (self.observer)(Event::failed(self.task.first_step().unwrap_or_default(), message));
     }

@@ -1,4 +1,4 @@
-//! What happens in a run. Records and transcripts store these, so their shape is a format.
+//! The events of a run. Records and transcripts store events, so their shape is a stored format.
 
 use kale_core::now_millis;
 use kale_core::task::{Failure, Output};
@@ -18,20 +18,20 @@ pub enum Event {
         #[serde(default)]
         at: u64,
     },
-    /// A step's result is taken from an earlier run. What it printed and showed then follows.
+    /// A step's result is reused from an earlier run. The step's recorded output follows.
     Cached {
         /// The step's name.
         step: String,
-        /// The run in which it ran, as the store knows it.
+        /// The store's id for the run in which the step ran.
         run: String,
         /// The milliseconds since 1970.
         at: u64,
     },
-    /// A step is about to run, though earlier results were asked for.
+    /// A step is about to run, although reuse of earlier results was requested.
     Rerun {
         /// The step's name.
         step: String,
-        /// Why, as a clause.
+        /// The reason, as a clause.
         reason: String,
     },
     /// What a step prints from now on comes from this cell.
@@ -45,20 +45,20 @@ pub enum Event {
     Stored {
         /// The task's name.
         task: String,
-        /// Its outputs.
+        /// The task's outputs.
         values: Vec<Value>,
-        /// Whether it has written files, and other trials of a sweep cannot reuse its result.
+        /// Whether the task wrote files, and other trials of a sweep cannot reuse its result.
         #[serde(default, skip_serializing_if = "std::ops::Not::not")]
         writes_again: bool,
     },
-    /// A step has printed a line. Only its last line, and a part of a very long one, can lack
-    /// the line break.
+    /// A step has printed a line. Only the step's last line, or a fragment of a very long line, can
+    /// lack the line break.
     Printed {
         /// The step's name.
         step: String,
         /// The line.
         text: String,
-        /// Whether it went to standard error.
+        /// Whether the line went to standard error.
         #[serde(default, skip_serializing_if = "std::ops::Not::not")]
         stderr: bool,
     },
@@ -66,21 +66,21 @@ pub enum Event {
     Displayed {
         /// The step's name.
         step: String,
-        /// What it showed.
+        /// The displayed output.
         output: Output,
     },
     /// An attempt at a step has succeeded.
     Succeeded {
         /// The step's name.
         step: String,
-        /// The time that it took.
+        /// The attempt's duration.
         seconds: f64,
     },
     /// An attempt at a step has failed.
     Failed {
         /// The step, the cause and the place.
         failure: Failure,
-        /// The time that it took.
+        /// The attempt's duration.
         seconds: f64,
     },
     /// A step has reported a metric.
@@ -95,7 +95,7 @@ pub enum Event {
         /// The line, without its line break.
         text: String,
     },
-    /// The run has failed for a reason that lies in no step.
+    /// The run has failed for a reason that is not specific to a step.
     Error {
         /// The cause.
         message: String,
@@ -103,17 +103,17 @@ pub enum Event {
 }
 
 impl Event {
-    /// A step begins now.
+    /// The event for a step that starts now.
     pub fn started(step: &str) -> Event {
         Event::Started { step: step.into(), at: now_millis() }
     }
 
-    /// A step's failure that has no place in the notebook.
+    /// The event for a step's failure that has no location in the notebook.
     pub fn failed(step: &str, message: String) -> Event {
         Event::Failed { failure: Failure { step: step.into(), message, place: None }, seconds: 0.0 }
     }
 
-    /// The step that it belongs to.
+    /// The step that the event belongs to.
     pub fn step(&self) -> Option<&str> {
         match self {
             Event::Started { step, .. }

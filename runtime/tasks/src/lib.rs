@@ -1,8 +1,8 @@
 //! Runs a plan's tasks, on a laptop and in pods alike.
 //!
 //! - [`schedule`] decides when a task starts, and [`attempt`] runs its process once.
-//! - [`reuse`] does without a task whose result is stored.
-//! - [`Event`]s tell what happens.
+//! - [`reuse`] skips a task whose result is cached.
+//! - [`Event`]s report the progress of a run.
 //!
 //! Every notebook's program links this crate, so it has no heavy dependency.
 

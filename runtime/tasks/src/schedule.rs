@@ -1,4 +1,4 @@
-//! When each task starts. How it starts is a [`Launcher`]'s business.
+//! The scheduler, which decides when each task of the DAG starts. A [`Launcher`] starts the tasks.
 
 use std::collections::BTreeSet;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -9,38 +9,39 @@ use serde::{Deserialize, Serialize};
 
 use crate::Stop;
 
-/// The pause before the first retry. It doubles with each further one.
+/// The delay before the first retry. The delay doubles with each further retry.
 pub const FIRST_PAUSE: Duration = Duration::from_secs(1);
-/// The pause at which the doubling stops.
+/// The maximum delay between retries.
 pub const LONGEST_PAUSE: Duration = Duration::from_secs(60);
-/// How often a launcher that had no room is asked again.
+/// How often to poll a launcher that had no capacity.
 const ROOM_INTERVAL: Duration = Duration::from_millis(250);
 
-/// A task, as far as its timing goes.
+/// A task as a node of the DAG.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Node {
     /// The indices of the tasks that must succeed first.
     pub needs: Vec<usize>,
-    /// How often to try again after a failure.
+    /// How many times to retry after a failure.
     pub retries: u32,
 }
 
 /// Starts tasks. Each running task has a thread of its own.
 pub trait Launcher: Sync {
-    /// Runs a task once, and tells whether it succeeded. `number` counts its attempts from 1.
+    /// Runs a task once, and returns whether it succeeded. `number` counts the attempts from 1.
     fn attempt(&self, task: usize, number: u32) -> bool;
 
-    /// Whether another task may start beside `running` others, of which there is at least one.
+    /// Whether another task may start while `running` tasks are running. `running` is at least 1.
     fn has_room(&self, running: usize) -> bool;
 
     /// Announces that a task will be tried again after `pause`.
     fn retrying(&self, task: usize, pause: Duration);
 }
 
-/// Runs every task whose needs succeed, and tells whether all of them did.
+/// Runs every task whose dependencies succeed, and returns whether all tasks succeeded.
 ///
-/// A failure holds back only the tasks that depend on it, so which tasks run does not depend on
-/// timing. Once `stop` is requested no task starts; ending the running ones is up to `launcher`.
+/// A failure blocks only the tasks that depend on the failed task, so which tasks run does not
+/// depend on timing. Once `stop` is requested, no task starts; `launcher` must stop the running
+/// tasks.
 pub fn run(nodes: &[Node], launcher: &dyn Launcher, stop: &Stop) -> bool {
     let mut waits_for: Vec<usize> = nodes.iter().map(|node| node.needs.len()).collect();
     let mut dependants = vec![Vec::new(); nodes.len()];

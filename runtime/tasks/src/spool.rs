@@ -1,4 +1,4 @@
-//! Text of any length, of which little stays in memory.
+//! A text buffer of any length that spills to a temporary file.
 
 use std::fs::{self, File};
 use std::io::{self, Read};
@@ -10,12 +10,12 @@ use std::{env, fmt, process};
 
 /// The bytes that all spools of a process keep in memory before they use the file.
 const IN_MEMORY: u64 = 8 << 20;
-/// After that, each writes this much at a time.
+/// Beyond `IN_MEMORY`, a spool writes to the file in pieces of at least this size.
 const PIECE: usize = 32 << 10;
 
 static TAKEN: AtomicU64 = AtomicU64::new(0);
 static FILE_LENGTH: AtomicU64 = AtomicU64::new(0);
-/// It has no name, and only grows, so that a spool's clone can share its pieces.
+/// The spill file. It is unlinked and append-only, so that clones of a spool can share pieces.
 static FILE: LazyLock<io::Result<File>> = LazyLock::new(|| {
     let path =
         env::temp_dir().join(format!("kale-output-{}-{}", process::id(), kale_core::now_millis()));
@@ -23,10 +23,10 @@ static FILE: LazyLock<io::Result<File>> = LazyLock::new(|| {
     fs::remove_file(path).map(|()| file)
 });
 
-/// A text that can only grow. If no temporary file can be written, all of it stays in memory.
+/// An append-only text. If no temporary file can be written, the whole text stays in memory.
 #[derive(Clone, Default)]
 pub struct Spool {
-    /// The start of the text, as ranges of the file. Each holds whole characters.
+    /// The start of the text, as ranges of the file. Each range holds whole characters.
     pieces: Vec<Range<u64>>,
     tail: String,
 }
@@ -81,7 +81,7 @@ impl<P: Iterator<Item = io::Result<Vec<u8>>>> Read for Reader<P> {
 }
 
 impl From<&str> for Spool {
-    /// For a text that is complete.
+    /// Creates a spool for a text that will not grow.
     fn from(text: &str) -> Spool {
         let mut spool = Spool::default();
         spool.push(text);

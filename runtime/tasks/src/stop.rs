@@ -9,9 +9,9 @@ use kale_core::lock;
 /// Why a run ends early.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reason {
-    /// The user asked for it.
+    /// The user cancelled the run.
     Cancelled,
-    /// It has taken the whole of this limit.
+    /// The run exceeded this timeout.
     TimedOut(Duration),
 }
 
@@ -36,24 +36,24 @@ pub struct Stop {
 }
 
 impl Stop {
-    /// Asks the run to end. The first reason stands.
+    /// Asks the run to end. Only the first reason is kept.
     pub fn request(&self, reason: Reason) {
         self.lock().get_or_insert(reason);
         self.changed.notify_all();
     }
 
-    /// Why the run is to end, if it is.
+    /// Why the run is to end, if a stop has been requested.
     pub fn reason(&self) -> Option<Reason> {
         *self.lock()
     }
 
-    /// Sleeps for `time`, or until the run is to end.
+    /// Sleeps for `time`, or until a stop is requested.
     pub fn sleep(&self, time: Duration) {
         self.wait(time, || false);
     }
 
-    /// Calls `work`, and from another thread `abort` if `limit` passes or the run is to end first.
-    /// Also tells whether `abort` was called.
+    /// Calls `work`. If `limit` passes or a stop is requested first, calls `abort` from another
+    /// thread. Also returns whether `abort` was called.
     pub fn guard<T>(
         &self,
         limit: Option<Duration>,
@@ -67,7 +67,7 @@ impl Stop {
                 done.get().is_none().then(abort).is_some()
             });
             let result = std::panic::catch_unwind(std::panic::AssertUnwindSafe(work));
-            // Under the lock, the watchdog cannot be between its test and its wait.
+            // While the lock is held, the watchdog cannot be between its check and its wait.
             let held = self.lock();
             let _ = done.set(());
             drop(held);

@@ -1,4 +1,4 @@
-//! The values that pass between tasks, as recipes, receipts and events name them.
+//! The values that pass between tasks, as described in fingerprints, cache entries and events.
 
 use kale_core::digest::Content;
 use serde::{Deserialize, Serialize};
@@ -6,27 +6,27 @@ use serde::{Deserialize, Serialize};
 /// A value that a task loads or stores.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Port {
-    /// Its name in the store.
+    /// The value's name in the store.
     pub name: String,
     /// The variable's name in the notebook.
     pub variable: String,
-    /// The step that loads or stores it.
+    /// The step that loads or stores the value.
     pub step: String,
-    /// At which of the task's cells, counted from 0, that happens.
+    /// The index, from 0, of the task's cell at which the value is loaded or stored.
     pub position: usize,
-    /// Its Rust type.
+    /// The value's Rust type.
     pub type_name: String,
-    /// A digest of that type, and of the notebook's definitions in it.
+    /// A digest of the type, and of the notebook's definitions within the type.
     pub shape: String,
 }
 
 /// A value in a run's part of the store.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Value {
-    /// What it is.
+    /// The value's name, origin and type.
     #[serde(flatten)]
     pub port: Port,
-    /// Its size and hash.
+    /// The value's size and hash.
     #[serde(flatten)]
     pub content: Content,
 }

@@ -1,7 +1,7 @@
-//! Named series of numbers, such as the loss at each step, and how far a loop has come.
+//! Named series of numbers, such as the loss at each step, and the progress of a loop.
 //!
-//! A process collects what it logs. A step shows that as an output of type [`MIME`], which puts it
-//! in the run's record on every engine. A worker keeps it in its job's folder.
+//! Each process collects the curves that it logs. A step emits them as an output of type [`MIME`],
+//! so they reach the run's record on every engine. A worker stores them in its job's directory.
 
 use std::fmt::Display;
 use std::sync::{Mutex, MutexGuard};
@@ -18,17 +18,17 @@ pub use tensorboard::{save_tensorboard, tensorboard};
 
 /// The media type of a JSON list of [`Curve`]s.
 pub const MIME: &str = "application/vnd.kale.curves+json";
-/// A longer curve is thinned evenly when it leaves its process.
+/// A curve with more points is downsampled evenly when it is exported from its process.
 const MOST_POINTS: usize = 10_000;
 
 /// A named series of numbers.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Curve {
-    /// The job whose worker logged it. It is `None` if a cell did.
+    /// The job whose worker logged the curve, or `None` if a cell logged it.
     pub job: Option<String>,
-    /// Its name.
+    /// The curve's name.
     pub name: String,
-    /// Its points, in the order in which they were logged.
+    /// The points, in the order in which they were logged.
     pub points: Vec<Point>,
 }
 
@@ -36,11 +36,11 @@ pub struct Curve {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(from = "(u64, Option<f64>, f64)", into = "(u64, Option<f64>, f64)")]
 pub struct Point {
-    /// Its place on the horizontal axis.
+    /// The position on the horizontal axis.
     pub step: u64,
     /// `None` stands for NaN or an infinity.
     pub value: Option<f64>,
-    /// When it was logged, in seconds since 1970.
+    /// When the point was logged, in seconds since 1970.
     pub time: f64,
 }
 
@@ -56,20 +56,20 @@ impl From<Point> for (u64, Option<f64>, f64) {
     }
 }
 
-/// How far a loop has come.
+/// The progress of a loop.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Progress {
-    /// The steps that have been taken.
+    /// The number of completed steps.
     pub done: u64,
-    /// The steps that there will be, if that is known.
+    /// The total number of steps, if known.
     pub total: Option<u64>,
-    /// A few words, such as `epoch 2/4`.
+    /// A short status, such as `epoch 2/4`.
     pub note: String,
 }
 
 struct Logged {
     curves: Vec<Curve>,
-    /// The curves that an earlier attempt began, and that this one has yet to add to.
+    /// The curves of an earlier attempt to which the current attempt has not yet added a point.
     inherited: Vec<String>,
     progress: Option<Progress>,
     changes: u64,
@@ -115,32 +115,32 @@ impl Logged {
     }
 }
 
-/// Says how far this process has come.
+/// Sets the progress of this process.
 pub fn set_progress(progress: Progress) {
     let mut logged = logged();
     logged.progress = Some(progress);
     logged.changes += 1;
 }
 
-/// Takes over the curves of an earlier attempt. The steps that are logged again are replaced.
+/// Continues the curves of an earlier attempt. Steps that are logged again are replaced.
 pub fn inherit(curves: Vec<Curve>) {
     let mut logged = logged();
     logged.inherited = curves.iter().map(|curve| curve.name.clone()).collect();
     logged.curves = curves;
 }
 
-/// A number that grows whenever [`snapshot`] would give something new.
+/// A counter that increases whenever the result of [`snapshot`] changes.
 pub fn changes() -> u64 {
     logged().changes
 }
 
-/// All that this process has logged, and its progress.
+/// All curves that this process has logged, and its progress.
 pub fn snapshot() -> (Vec<Curve>, Option<Progress>) {
     let logged = logged();
     (logged.curves.iter().map(Curve::thinned).collect(), logged.progress.clone())
 }
 
-/// What this process has logged since the last call.
+/// Removes and returns the curves that this process has logged since the last call.
 pub fn take() -> Vec<Curve> {
     std::mem::take(&mut logged().curves).iter().map(Curve::thinned).collect()
 }
@@ -153,7 +153,8 @@ pub fn show(curves: &[Curve]) {
     }
 }
 
-/// The curves among `outputs`. Cells add to a curve; a job's is shown whole, so the last counts.
+/// The curves among `outputs`. Cells append to a curve. A job's curve is always emitted in full, so
+/// the last copy replaces earlier copies.
 pub fn shown_in<'a>(outputs: impl IntoIterator<Item = &'a Output>) -> Vec<Curve> {
     let shown = outputs.into_iter().filter(|output| output.mime == MIME);
     let mut curves = Vec::<Curve>::new();
@@ -168,7 +169,7 @@ pub fn shown_in<'a>(outputs: impl IntoIterator<Item = &'a Output>) -> Vec<Curve>
 }
 
 impl Curve {
-    /// The first and the last point stay.
+    /// Downsamples the curve, keeping the first and the last point.
     fn thinned(&self) -> Curve {
         let count = self.points.len();
         let kept = count.min(MOST_POINTS);

@@ -1,6 +1,6 @@
 //! TensorBoard's event files: TFRecords that each hold a protobuf `Event`.
 //!
-//! Scalars take five fields of that message, which is too little to build a protobuf library for.
+//! Scalars need only five fields of `Event`, too few to justify building a protobuf library.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -11,10 +11,10 @@ use crate::storage::write_whole;
 
 /// TensorBoard reads the files that have `tfevents` in their names.
 const FILE_NAME: &str = "events.out.tfevents.0.kale-rs";
-/// The folder of the curves that cells have logged. No job's name is made to start with `_`.
+/// The directory for the curves that cells log. Generated job names never start with `_`.
 const NOTEBOOK: &str = "_notebook";
 
-/// Writes what `tensorboard --logdir FOLDER` shows: an event file in a folder for each job.
+/// Writes the input of `tensorboard --logdir FOLDER`: a directory with an event file for each job.
 pub fn save_tensorboard(folder: impl AsRef<Path>, curves: &[Curve]) -> io::Result<()> {
     let mut by_job = BTreeMap::<_, Vec<Curve>>::new();
     for curve in curves {
@@ -27,7 +27,7 @@ pub fn save_tensorboard(folder: impl AsRef<Path>, curves: &[Curve]) -> io::Resul
     })
 }
 
-/// A job's name is the user's text, and must not lead out of the folder.
+/// Sanitises a job's name, which is user input and must not escape the directory.
 fn folder_name(job: &str) -> String {
     let fit = |c: char| if c.is_alphanumeric() || c == '-' { c } else { '_' };
     job.chars().take(60).map(fit).collect()

@@ -1,4 +1,4 @@
-//! The stored description of some files, or of changes to them.
+//! The stored description of a set of files, or of changes to files.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File, Permissions};
@@ -10,29 +10,29 @@ use serde::{Deserialize, Serialize};
 
 const VERSION: u32 = 1;
 
-/// What some paths are to become.
+/// The target state of a set of paths.
 #[derive(Debug, Default, PartialEq)]
 pub struct Listing {
-    /// By path, relative to the working directory.
+    /// The entries by path, relative to the working directory.
     pub entries: BTreeMap<String, Entry>,
 }
 
-/// What one path is to become.
+/// The target state of one path.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Entry {
     /// A file.
     File {
-        /// The blob that holds its content.
+        /// The key of the blob that holds the content.
         key: String,
-        /// Whether it can be run.
+        /// Whether the file is executable.
         executable: bool,
     },
-    /// A folder. What it already holds is kept.
+    /// A directory. Its existing content is kept.
     Folder,
     /// A symbolic link with this target.
     Link(PathBuf),
-    /// Nothing.
+    /// The path must not exist.
     Removed,
 }
 
@@ -43,7 +43,7 @@ struct Versioned<T> {
 }
 
 impl Listing {
-    /// The listing as it is stored.
+    /// Serialises the listing.
     pub fn to_bytes(&self) -> io::Result<Vec<u8>> {
         Ok(serde_json::to_vec(&Versioned { version: VERSION, entries: &self.entries })?)
     }
@@ -74,7 +74,7 @@ impl Listing {
 }
 
 impl Entry {
-    /// Makes `path` what this entry says, whatever it was.
+    /// Makes `path` match this entry, replacing whatever is there.
     pub fn create(
         &self,
         path: &Path,

@@ -1,8 +1,9 @@
-//! Makes the working directories of a run's pods behave like the one folder of a local run.
+//! Makes the working directories of a run's pods behave like the single directory of a local run.
 //!
-//! A pod starts with an empty working directory. [`pull`] fills it with the files from beside the notebook, and with
-//! the changes that the run's other pods have stored so far. [`push`] stores this pod's own. Outside a pod, where all
-//! processes share the notebook's folder, both do nothing.
+//! A pod starts with an empty working directory. [`pull`] fills the directory with the files from
+//! beside the notebook, and with the changes that the run's other pods have stored so far. [`push`]
+//! stores this pod's changes. Outside a pod, where all processes share the notebook's directory,
+//! both functions do nothing.
 
 use std::collections::BTreeSet;
 use std::hash::{BuildHasher, RandomState};
@@ -26,13 +27,13 @@ use snapshot::Snapshot;
 
 /// The directory in which every pod starts.
 pub const WORKING_DIRECTORY: &str = "/kale/work";
-/// A folder of the image that is read like a store. It holds [`INPUTS_KEY`], and the inputs themselves where the
-/// submitting machine cannot write to the run's store.
+/// A directory in the image that is read like a store. It holds [`INPUTS_KEY`], and also the input
+/// files if the submitting machine cannot write to the run's store.
 pub const IMAGE_STORE: &str = "/kale/inputs";
 /// The key, in [`IMAGE_STORE`], of the [`Listing`] of the files from beside the notebook.
 pub const INPUTS_KEY: &str = "files.json";
 
-/// The variable that lists what a process's parent has fetched for it.
+/// The variable that names the listings which the parent process has already pulled.
 const PULLED_VARIABLE: &str = "KALE_FILES_PULLED";
 
 /// The key of a blob that is stored once for all runs, under the SHA-256 of its content.
@@ -45,7 +46,8 @@ pub fn open_input(store: &dyn Storage, key: &str) -> io::Result<Option<Box<dyn R
     open_either(&Directory::new(IMAGE_STORE)?, store, key)
 }
 
-/// Brings the working directory up to date. A process calls this before any cell can change its directory.
+/// Brings the working directory up to date. A process calls this before any cell can change its
+/// directory.
 pub fn pull() -> io::Result<()> {
     in_pod("fetch the run's files", SharedFolder::pull)
 }
@@ -73,7 +75,7 @@ pub fn discard() -> io::Result<()> {
     })
 }
 
-/// A volume that is mounted below `folder` keeps its files.
+/// Empties `folder`, except for the files of volumes that are mounted below it.
 fn remove_contents(folder: &Path) -> io::Result<()> {
     let device = fs::metadata(folder)?.dev();
     for entry in fs::read_dir(folder)? {
@@ -82,14 +84,14 @@ fn remove_contents(folder: &Path) -> io::Result<()> {
             fs::remove_file(&path).map_err(|error| at(&path, error))?;
         } else if metadata.dev() == device {
             remove_contents(&path)?;
-            // This fails for a folder that holds a volume.
+            // This fails for a directory that holds a volume.
             let _ = fs::remove_dir(&path);
         }
     }
     Ok(())
 }
 
-/// Whether this process works on a copy of the notebook's folder.
+/// Whether this process works on a copy of the notebook's directory.
 pub fn is_pod() -> bool {
     static IS_POD: LazyLock<bool> =
         LazyLock::new(|| env::current_dir().is_ok_and(|at| at == Path::new(WORKING_DIRECTORY)));
@@ -135,7 +137,7 @@ struct SharedFolder {
     prefix: String,
     /// The keys of the listings that `root` reflects.
     applied: BTreeSet<String>,
-    /// What `root` holds, less the changes that have not been pushed.
+    /// The state of `root`, excluding the changes that have not been pushed.
     shared: Snapshot,
 }
 
@@ -159,7 +161,8 @@ impl SharedFolder {
                 continue;
             }
             let mut entries = Vec::from_iter(Listing::read(self.open(&key)?)?.entries);
-            // Once a folder has become a link, the names of its old files lead to other files.
+            // Apply removals first: once a directory has become a link, its old paths resolve to
+            // other files.
             entries.sort_by_key(|(_, entry)| *entry != Entry::Removed);
             for (name, entry) in entries {
                 let path = self.root.join(&name);
@@ -179,7 +182,8 @@ impl SharedFolder {
         if now == self.shared {
             return Ok(());
         }
-        // A pod that has seen another's listing has seen more than that one had, so its own sorts later.
+        // A pod that has applied another pod's listing has applied more listings than that pod had,
+        // so the new id sorts later.
         let id = format!("{:08}-{:016x}", self.applied.len(), RandomState::new().hash_one(()));
         let mut listing = Listing::default();
         let removed = self.shared.keys().filter(|name| !now.contains_key(*name));
@@ -197,16 +201,16 @@ impl SharedFolder {
             })?;
             listing.entries.insert(name.clone(), entry);
         }
-        // The listing comes last, so that other pods see all of the changes or none.
+        // The listing is written last, so that other pods see all of the changes or none.
         let key = format!("{}/changes/{id}.json", self.prefix);
         self.store.write_bytes(&key, &listing.to_bytes()?)?;
         self.applied.insert(key);
         self.shared = now;
-        // Of two pods that store their changes at once, at least one now sees the other's.
+        // If two pods push concurrently, at least one of them now sees the other's listing.
         self.refuse_rivals(&listing)
     }
 
-    /// Fails if a pod whose changes this one has not seen has given one of its files other content.
+    /// Fails if a listing that this pod has not applied gives different content to a path in `own`.
     fn refuse_rivals(&self, own: &Listing) -> io::Result<()> {
         let content = |key: &str| crate::digest::copy(self.open(key)?, io::sink());
         let listings = self.store.list(&format!("{}/changes", self.prefix))?;

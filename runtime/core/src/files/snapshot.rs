@@ -1,4 +1,4 @@
-//! Noticing what has changed in a folder.
+//! Detects changes in a directory.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -10,12 +10,12 @@ use super::Entry;
 use crate::digest;
 use crate::storage::at;
 
-/// The state of everything in a folder, by relative path.
+/// The state of everything in a directory, by relative path.
 pub(super) type Snapshot = BTreeMap<String, State>;
 
 #[derive(PartialEq)]
 pub(super) enum State {
-    /// Times are too coarse to tell whether a file that has just been fetched was then changed.
+    /// Compared by hash, since timestamps are too coarse to show a change just after a fetch.
     File {
         hash: u64,
         executable: bool,
@@ -25,7 +25,8 @@ pub(super) enum State {
 }
 
 impl State {
-    /// The entry that recreates this. For a file, `store` stores the content and gives its key.
+    /// The entry that recreates this state. For a file, `store` stores the content and returns its
+    /// key.
     pub(super) fn entry(&self, store: impl FnOnce() -> io::Result<String>) -> io::Result<Entry> {
         Ok(match self {
             State::File { executable, .. } => {
@@ -57,7 +58,7 @@ pub(super) fn take(root: &Path) -> io::Result<Snapshot> {
     Ok(snapshot)
 }
 
-/// `None` for what is missing, and for what cannot be copied, such as a socket.
+/// `None` if `path` is missing or cannot be copied, such as a socket.
 pub(super) fn state_of(path: &Path) -> io::Result<Option<State>> {
     let Ok(metadata) = fs::symlink_metadata(path) else { return Ok(None) };
     Ok(if metadata.is_dir() {

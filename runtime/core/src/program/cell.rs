@@ -1,4 +1,4 @@
-//! What the code generated around a cell calls.
+//! Functions called by the generated code around a cell.
 
 use std::any::type_name;
 use std::process::{Command, Stdio};

@@ -1,4 +1,4 @@
-//! Carries out a task's actions.
+//! Executes a task's actions.
 //!
 //! A cell ends by calling [`run_later_cells`], so its variables stay alive until the task's last
 //! cell has run. They are then dropped in the order of a plain program.
@@ -42,11 +42,11 @@ pub(super) fn main(program: Program) -> ExitCode {
     }
     files::push().unwrap_or_else(|error| abandon(error.to_string()));
     control::send(&Message::Done(accesses));
-    // The slots that are left hold copies of values, which another process drops.
+    // The remaining slots hold copies of values whose destructors run in another process.
     std::process::exit(0)
 }
 
-/// Ends the running cell, and carries out the rest of the task.
+/// Ends the running cell, and executes the rest of the task.
 #[inline(never)]
 pub fn run_later_cells() {
     let task = TASK.get().expect("a task is under way");
@@ -72,7 +72,7 @@ pub fn run_later_cells() {
             }
         }
     }
-    // Destructors come next.
+    // Trace the destructors, which run next.
     trace::resume();
 }
 
@@ -84,7 +84,7 @@ fn end_cell() {
     }
 }
 
-/// The text that the task gives a parameter.
+/// The task's value for the parameter `name`, as text.
 pub(super) fn parameter(name: &str) -> Option<&'static str> {
     TASK.get()?.parameters.get(name).map(String::as_str)
 }
@@ -99,7 +99,7 @@ fn fail(CellError { message, place }: CellError) -> ! {
     std::process::exit(1)
 }
 
-/// Resolves all that depends on the working directory, since a cell may change that.
+/// Resolves everything that depends on the working directory, before a cell can change directory.
 fn prepare() -> io::Result<()> {
     let args = control::connect()?;
     Run::current()?;
@@ -114,7 +114,7 @@ fn prepare() -> io::Result<()> {
     Ok(())
 }
 
-/// Gives the code to run, if the action is to run some.
+/// Performs `action`. For `Action::Run`, returns the code for the caller to run.
 fn perform(
     progress: &mut Progress,
     task: &Task,

@@ -11,7 +11,8 @@ use crate::task::Place;
 pub struct SourceLines {
     /// The generated file, as `file!()` names it.
     pub file: &'static str,
-    /// For each run of lines: the first generated line, their count, the cell, and its first line.
+    /// For each range of lines: the first generated line, the line count, the cell, and the first
+    /// line within the cell.
     pub runs: &'static [[u32; 4]],
 }
 
@@ -27,7 +28,7 @@ fn place(location: &Location<'_>) -> Option<Place> {
     Some(Place { cell: cell as usize, position: Some(position) })
 }
 
-/// Why a cell failed. As in evcxr, `?` makes one from any error that can be displayed.
+/// Why a cell failed. As in evcxr, `?` converts any error that implements `Display`.
 pub struct CellError {
     pub(super) message: String,
     pub(super) place: Option<Place>,

@@ -1,10 +1,10 @@
-//! What generated code calls so that the compiler can find its way through the object files.
+//! Markers that generated code calls, so that the compiler can analyse the object files.
 //!
-//! The compiler knows these functions by their names. None of them changes what a cell does.
+//! The compiler recognises these functions by name. None of them changes a cell's behaviour.
 
 use std::hint::black_box;
 
-/// Makes the calling function refer to a static called `$name`, which tells what that function is.
+/// Makes the calling function refer to a static called `$name`, which identifies the function.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __mark {
@@ -41,7 +41,7 @@ pub fn refer(marker: &'static u8) {
     black_box(marker);
 }
 
-/// Gives `written`, and compiles only if that is the same function as `expected`.
+/// Returns `written`. Compiles only if `written` and `_expected` are the same function.
 #[inline(always)]
 pub fn same<F>(written: F, _expected: F) -> F {
     written
@@ -59,13 +59,13 @@ pub fn file_call_1<A, R>(function: impl FnOnce(A) -> R) -> impl FnOnce(A) -> R {
     move |first| file_call(move || function(first))
 }
 
-/// The same, for a function of two arguments.
+/// Like [`file_call_1`], for a function of two arguments.
 #[inline(always)]
 pub fn file_call_2<A, B, R>(function: impl FnOnce(A, B) -> R) -> impl FnOnce(A, B) -> R {
     move |first, second| file_call(move || function(first, second))
 }
 
-/// The compiler does not follow this function.
+/// The compiler's call-graph analysis stops at this function.
 #[inline(never)]
 fn file_call<R>(call: impl FnOnce() -> R) -> R {
     call()
@@ -77,7 +77,7 @@ pub fn workers_read_files() {
     black_box(0u8);
 }
 
-/// Declares that they write files.
+/// Declares that the workers of the calling cell's job write files.
 #[inline(never)]
 pub fn workers_write_files() {
     black_box(1u8);

@@ -1,8 +1,8 @@
 //! The skeleton of a generated program.
 //!
 //! The generated code is one function that makes a [`Slot`] for each variable that outlives its
-//! cell, and a closure for each cell. rustc infers every slot's type from the closures, whichever
-//! of them a process goes on to run.
+//! cell, and a closure for each cell. rustc infers every slot's type from all the closures,
+//! regardless of which closures a process runs.
 
 use std::process::ExitCode;
 use std::sync::OnceLock;
@@ -32,10 +32,11 @@ pub use slot::{Owner, Probe, Slot};
 /// The mode in which a program prints its [`Description`] as JSON.
 pub const DESCRIBE_MODE: &str = "describe";
 
-/// The number and the source of each cell, for the page that a step writes about itself.
+/// The number and the source of each cell, for a step's HTML page.
 pub static CELLS: OnceLock<&[(usize, &str)]> = OnceLock::new();
 
-/// Something else that the program can be, such as a worker. It gets the arguments after its name.
+/// An alternative entry point of the program, such as a worker. It receives the arguments that
+/// follow the mode's name.
 pub type Mode = fn(&[String]) -> ExitCode;
 
 type Code = Box<dyn FnOnce() -> Result<(), CellError>>;
@@ -58,7 +59,7 @@ struct SlotEntry {
     metric: Option<metric::Reader>,
 }
 
-/// What only the built program knows: the types of its slots.
+/// The types of a program's slots, which only the built program can report.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Description {
     /// One entry for each slot, by number.
@@ -85,13 +86,13 @@ impl Program {
     }
 
     /// Adds the next piece of code, which comes from the cell with the number `cell`.
-    // Inlined once for each cell, this would make the generated function slow to optimise.
+    // If inlined for each cell, this method would make the generated function slow to optimise.
     #[inline(never)]
     pub fn code(&mut self, cell: usize, code: impl FnOnce() -> Result<(), CellError> + 'static) {
         self.code.push((cell, Some(Box::new(code))));
     }
 
-    /// Takes the next number for a cell that has nothing to run.
+    /// Reserves the next code index for a cell that has nothing to run.
     #[inline(never)]
     pub fn no_code(&mut self, cell: usize) {
         self.code.push((cell, None));
@@ -109,13 +110,14 @@ impl Program {
         self.slots.push(SlotEntry { name, type_name, needs_drop, codec, metric });
     }
 
-    /// Adds, as the next slot, the changes that cells make to the environment and working directory.
+    /// Adds, as the next slot, the changes that cells make to the environment and working
+    /// directory.
     pub fn environment_slot(&mut self) {
         self.slot("the environment", ("", false), Some(Codec::of_environment()), None);
     }
 
-    /// Runs the program in the mode that its first argument names. A task has no arguments, since
-    /// its cells may read them.
+    /// Runs the program in the mode that its first argument names. A task is started with no
+    /// arguments, since its cells may read the command line.
     pub fn main(
         modes: fn(&mut Program),
         notebook: fn(&mut Program),

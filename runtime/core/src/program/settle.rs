@@ -1,9 +1,9 @@
-//! Fixes the type of a number that no cell has given one.
+//! Forces the default type on a number whose type no cell has determined.
 //!
-//! evcxr compiles each cell alone, so `let x = 4.0;` is an `f64` from the next cell on. In one
-//! function it stays undecided until the end, and `x.sqrt()` does not compile. Where that happens,
-//! the compiler adds calls to this module. They work because rustc settles an undecided number as
-//! soon as a trait has just one implementation that could apply to it.
+//! evcxr compiles each cell separately, so `let x = 4.0;` is an `f64` from the next cell on. Within
+//! one function, the type stays unresolved until the end, and `x.sqrt()` does not compile. In that
+//! case the compiler adds calls to this module. The calls work because rustc resolves ("settles") a
+//! numeric type as soon as only one implementation of a trait could apply to it.
 
 use std::cell::{Cell, Ref, RefCell, RefMut};
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque};
@@ -12,9 +12,9 @@ use std::ops::{Deref, Range, RangeInclusive};
 use std::rc::Rc;
 use std::sync::{Arc, Mutex, MutexGuard, RwLock};
 
-/// Marks the search for undecided floats.
+/// Selects floats whose type is unresolved.
 pub struct Floats;
-/// Marks the search for undecided integers.
+/// Selects integers whose type is unresolved.
 pub struct Integers;
 
 /// Holds for types in which every number of the kind `K` is an `f64`, or an `i32`.
@@ -46,7 +46,8 @@ pub fn receiver<K, T: Settled<K>>(receiver: T) -> T {
     receiver
 }
 
-/// Settles a variable if it can, and otherwise does nothing. See [`super::Probe`] for how.
+/// Settles a variable's type if possible, and otherwise does nothing. See [`super::Probe`] for the
+/// technique.
 pub struct Attempt<K, T>(PhantomData<(K, T)>);
 
 /// The [`Attempt`] for `variable`.
@@ -72,7 +73,7 @@ impl<K, T: IntoIterator<Item: Settled<K>>> Items<K, T> {
     pub fn settle(&self) {}
 }
 
-/// Where method lookup ends for a type that cannot be settled.
+/// The fallback of method lookup for a type that cannot be settled.
 pub struct Unsettled;
 
 impl Unsettled {

@@ -1,4 +1,4 @@
-//! The typed place in which a variable waits between cells.
+//! Typed storage for a variable between cells.
 
 use std::cell::RefCell;
 use std::marker::PhantomData;
@@ -19,8 +19,8 @@ impl<T> Clone for Slot<T> {
 
 impl<T> Copy for Slot<T> {}
 
-// Slots of one type share these functions. Inlined, they would be optimised once for each use.
-// `extern "C"` functions cannot unwind, so a call needs no code that drops all other variables.
+// Slots of one type share these functions. If inlined, they would be optimised once for each use.
+// `extern "C"` functions cannot unwind, so a call needs no code to drop the other variables.
 #[allow(improper_ctypes_definitions)]
 impl<T> Slot<T> {
     /// An empty slot, whose type is inferred from its use.
@@ -29,13 +29,13 @@ impl<T> Slot<T> {
         Slot(Box::leak(Box::default()))
     }
 
-    /// Hands the variable to a cell.
+    /// Moves the variable out, for a cell to use.
     #[inline(never)]
     pub extern "C" fn take(self) -> T {
         self.0.take().unwrap_or_else(|| unfilled())
     }
 
-    /// Hands the variable, if this process has it, to the cell that drops it.
+    /// Moves the variable out, if this process has it, for the cell that drops it.
     #[inline(never)]
     pub fn take_if_there(self) -> Option<T> {
         self.0.take()
@@ -47,7 +47,8 @@ impl<T> Slot<T> {
         Owner(self)
     }
 
-    /// Takes the variable back. An older copy of it is not dropped: it is the same variable.
+    /// Moves the variable back in. An older copy is forgotten, not dropped: both are the same
+    /// variable.
     #[inline(never)]
     pub extern "C" fn put(self, value: T) {
         std::mem::forget(self.0.replace(Some(value)));
@@ -70,7 +71,7 @@ impl<T> Slot<T> {
         (std::any::type_name::<T>(), std::mem::needs_drop::<T>())
     }
 
-    /// Asks what the slot's type can do, with `M` as the marker for [`Store`].
+    /// Probes which traits the slot's type implements, with `M` as the marker for [`Store`].
     pub fn probe<M>(self) -> Probe<T, M> {
         Probe(self, PhantomData)
     }
@@ -95,9 +96,9 @@ fn unfilled() -> ! {
     execute::abandon(format!("a `return` has left a variable with no value: {way_out}"))
 }
 
-/// Tells at compile time whether `T` has a trait, without failing if it has not.
+/// Detects at compile time whether `T` implements a trait, without an error if `T` does not.
 ///
-/// Each method exists only where its bound holds. Otherwise method lookup goes on through `Deref`
+/// Each method exists only where its bound holds. Otherwise method lookup continues through `Deref`
 /// to the method of the same name on [`Incapable`].
 pub struct Probe<T: 'static, M>(Slot<T>, PhantomData<M>);
 
@@ -130,7 +131,7 @@ impl<T, M> Deref for Probe<T, M> {
     }
 }
 
-/// The answers of a [`Probe`] whose type lacks the trait.
+/// The fallback methods of a [`Probe`] whose type lacks the trait.
 pub struct Incapable;
 
 impl Incapable {

@@ -1,9 +1,10 @@
-//! The socket between a task's process and its supervisor, and the process's end of it.
+//! The control socket between a task's process and its supervisor, and the process's side of the
+//! protocol.
 //!
-//! The supervisor first sends the task's words, as a line of JSON. The process then sends one JSON
-//! [`Message`] a line, and waits for a byte in reply. The supervisor
-//! empties the output pipes before it replies, so it knows which cell printed what, and no marker
-//! is mixed into the notebook's output.
+//! The supervisor first sends the task's arguments, as a line of JSON. The process then sends one
+//! JSON [`Message`] per line, and waits for a one-byte reply to each. The supervisor drains the
+//! output pipes before it replies, so it can attribute output to cells without any marker in the
+//! notebook's output.
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::os::fd::AsFd;
@@ -22,14 +23,14 @@ use crate::trace::Accesses;
 /// Set for a program that is to run a task, with the control socket as its standard input.
 pub const VARIABLE: &str = "KALE_SUPERVISED";
 
-/// What a process tells its supervisor.
+/// A message from a task's process to its supervisor.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Message {
-    /// What follows belongs to this step.
+    /// The following messages and output belong to this step.
     Step(String),
-    /// It has come to this cell, or to the end of one.
+    /// The process has started this cell. `None` means that the running cell has ended.
     Cell(Option<usize>),
-    /// The cell shows something.
+    /// The cell displays an output.
     Display {
         /// The media type.
         mime: String,
@@ -45,19 +46,19 @@ pub enum Message {
     },
     /// A value has been stored.
     Stored {
-        /// Its name in the store.
+        /// The value's name in the store.
         value: String,
-        /// Its size and hash.
+        /// The value's size and hash.
         content: Content,
     },
     /// The task has failed.
     Failed {
         /// The cause.
         message: String,
-        /// Where in the notebook, if more is known than the cell.
+        /// The location in the notebook, if known more precisely than the cell.
         place: Option<Place>,
     },
-    /// The task has succeeded. It has used these, unless the program cannot tell.
+    /// The task has succeeded. Holds the task's accesses, unless the program cannot trace them.
     Done(Option<Accesses>),
 }
 
@@ -67,7 +68,8 @@ pub(crate) fn is_supervised() -> bool {
     std::env::var_os(VARIABLE).is_some()
 }
 
-/// Takes the socket from standard input, and leaves the cells an empty one. Gives the task's words.
+/// Takes the socket from standard input, and gives the cells an empty standard input. Returns the
+/// task's arguments.
 pub(crate) fn connect() -> io::Result<Vec<String>> {
     let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     let mut words = String::new();
@@ -88,7 +90,7 @@ pub(crate) fn connect() -> io::Result<Vec<String>> {
     Ok(serde_json::from_str(&words)?)
 }
 
-/// Returns once the supervisor has the message, and all that was printed before it.
+/// Returns once the supervisor has received the message, and all output printed before it.
 pub(crate) fn send(message: &Message) {
     let _ = io::stdout().flush();
     let Some(supervisor) = SUPERVISOR.get() else { return };

@@ -1,29 +1,30 @@
-//! The processes that one has started, at any remove and in any process group.
+//! The descendants of a process, at any depth and in any process group.
 //!
-//! Only Linux tells which they are. Elsewhere these functions do nothing.
+//! Descendants can be found only on Linux. Elsewhere these functions do nothing.
 
 use std::collections::BTreeSet;
 use std::fs;
 
 use rustix::process::{Pid, Signal, getpid, kill_process};
 
-/// From now on, a descendant whose parent ends stays a descendant, as a daemon otherwise would not.
+/// Makes this process a subreaper, so that an orphan, such as a daemon, remains its descendant.
 pub fn adopt_orphans() {
     #[cfg(target_os = "linux")]
     let _ = rustix::process::set_child_subreaper(Some(getpid()));
 }
 
-/// Lets this process outlive its terminal, and whatever has started it.
+/// Lets this process outlive its terminal and its parent.
 pub fn leave_session() {
     let _ = rustix::process::setsid();
 }
 
-/// Kills all of this process's.
+/// Kills all descendants of this process.
 pub fn kill() {
     kill_below(getpid(), |_| false);
 }
 
-/// Kills those of a step's process, but for its jobs: a retry takes them up, and the run ends them.
+/// Kills the descendants of a step's process, except its jobs: a retry reattaches to the jobs, and
+/// the run stops them.
 pub fn kill_of_step(step: Pid) {
     kill_below(step, |pid| {
         let line = fs::read(format!("/proc/{}/cmdline", pid.as_raw_pid())).unwrap_or_default();
@@ -32,7 +33,7 @@ pub fn kill_of_step(step: Pid) {
 }
 
 fn kill_below(root: Pid, is_spared: impl Fn(Pid) -> bool) {
-    // A stopped process starts no other, so the search comes to an end.
+    // A stopped process cannot fork, so the search terminates.
     let mut found = BTreeSet::from([root.as_raw_pid()]);
     let mut stopped = Vec::new();
     loop {
@@ -60,12 +61,13 @@ fn parents() -> impl Iterator<Item = (Pid, i32)> {
     })
 }
 
-/// What the system tells of a process.
+/// A process's status, from `/proc`.
 pub struct Stat {
     parent: i32,
-    /// Whether it has ended, and nobody has waited for it.
+    /// Whether the process has exited but has not been reaped.
     pub is_zombie: bool,
-    /// When it started, in ticks. That tells it from a stranger who is given its id later.
+    /// The start time, in ticks. It distinguishes the process from a later process with the same
+    /// id.
     pub started: u64,
 }
 
@@ -74,7 +76,7 @@ impl Stat {
     pub fn of(pid: i32) -> Option<Stat> {
         let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
         let stat = String::from_utf8_lossy(&stat);
-        // The fields follow the program's name, which may hold anything.
+        // The fields follow the program's name, which may contain any character.
         let mut fields = stat.rsplit_once(')')?.1.split_whitespace();
         let (is_zombie, parent) = (fields.next()? == "Z", fields.next()?.parse().ok()?);
         Some(Stat { parent, is_zombie, started: fields.nth(17)?.parse().ok()? })

@@ -1,8 +1,8 @@
-//! What an engine asks one process of the program to do, and what it hears back.
+//! The protocol between an engine and one process of the program.
 //!
-//! The program knows its cells and slots but no plan, since only the built program can tell which
-//! steps must be joined. An engine therefore hands each process a [`Task`], and follows it,
-//! through the [`control`] socket. `kale-tasks` has that side.
+//! The program contains its cells and slots but no plan, since the steps that must be joined are
+//! known only after the build. An engine therefore sends each process a [`Task`], and monitors the
+//! process, through the [`control`] socket. `kale-tasks` implements the engine's side.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -52,7 +52,7 @@ pub enum Action {
 }
 
 impl Task {
-    /// The step that takes the blame for a failure outside any cell.
+    /// The step to which a failure outside any cell is attributed.
     pub fn first_step(&self) -> Option<&str> {
         self.actions.iter().find_map(|action| match action {
             Action::Step(name) => Some(name.as_str()),
@@ -86,7 +86,7 @@ impl Task {
     }
 }
 
-/// Where the value `name` lies within its run's part of the store.
+/// The path of the value `name` within its run's part of the store.
 pub fn value_path(name: &str) -> String {
     format!("values/{name}")
 }

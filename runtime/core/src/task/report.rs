@@ -1,8 +1,8 @@
-//! What a task shows, and why it fails.
+//! A task's outputs and failures.
 
 use serde::{Deserialize, Serialize};
 
-/// Something that a cell showed.
+/// An output that a cell displayed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Output {
     /// The cell's number.
@@ -27,7 +27,7 @@ pub struct Failure {
     pub step: String,
     /// The cause, such as `panicked: attempt to add with overflow`.
     pub message: String,
-    /// Where in the notebook, if a cell was running.
+    /// The location in the notebook, if a cell was running.
     pub place: Option<Place>,
 }
 

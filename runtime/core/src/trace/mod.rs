@@ -1,7 +1,8 @@
-//! Records what the cells of a process use from outside it.
+//! Records the external resources that the cells of a process use.
 //!
-//! The linker sends the program's calls of libc through the functions of [`wrap_libc!`](crate::wrap_libc), which report
-//! here. Calls that a shared library makes are not seen; the compiler takes such a library for a child process.
+//! The linker routes the program's libc calls through the functions of
+//! [`wrap_libc!`](crate::wrap_libc), which report to this module. Calls from a shared library are
+//! not seen, so the compiler treats such a library like a child process.
 
 use std::cell::Cell;
 use std::collections::{BTreeSet, HashMap};
@@ -21,28 +22,28 @@ pub use wrappers::FUNCTIONS;
 #[doc(hidden)]
 pub use wrappers::{libc, report};
 
-/// Beyond this, checking the files would take longer than most steps.
+/// The most files to trace. Checking more would take longer than most steps.
 pub const MOST_FILES: usize = 200_000;
-/// These hold the state of the machine, and no data.
+/// Directories that are not traced, since they hold machine state and no data.
 const SYSTEM_FOLDERS: [&str; 3] = ["/proc/", "/sys/", "/dev/"];
 
-/// What the cells of one process have used.
+/// The external resources that the cells of one process have used.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Accesses {
-    /// By path. A relative one starts where the process did.
+    /// File accesses by path. A relative path is relative to the initial working directory.
     pub files: HashMap<String, Access>,
-    /// The names of the environment variables that they have read.
+    /// The names of the environment variables that the cells have read.
     pub variables: BTreeSet<String>,
-    /// Whether they have opened a socket.
+    /// Whether the cells have opened a socket.
     pub network: bool,
-    /// Whether they have started a process.
+    /// Whether the cells have started a process.
     pub process: bool,
     /// Why `files` is not complete.
     pub gap: Option<String>,
 }
 
 impl Accesses {
-    /// Those of two processes together.
+    /// Merges the accesses of two processes.
     pub fn with(mut self, other: Accesses) -> Accesses {
         for (path, access) in other.files {
             let known = self.files.entry(path).or_default();
@@ -60,18 +61,18 @@ impl Accesses {
 pub struct Access(u8);
 
 impl Access {
-    /// Its kind and size were asked for.
+    /// The path's file type and size were queried.
     pub const STAT: Access = Access(1);
-    /// The content of a file was read, or the names in a folder.
+    /// A file's content was read, or a directory was listed.
     pub const READ: Access = Access(2);
-    /// It was created, changed or removed.
+    /// The path was created, changed or removed.
     pub const WRITE: Access = Access(4);
-    /// It did not exist when it was first looked for.
+    /// The path did not exist when it was first accessed.
     pub const MISSING: Access = Access(8);
-    /// It was written after it had been looked at, or with its earlier content kept.
+    /// The path was written after being read or queried, or with its earlier content kept.
     pub const UPDATE: Access = Access(16);
 
-    /// Whether it has any of the bits of `other`.
+    /// Whether `self` has any of the bits of `other`.
     pub fn has(self, other: Access) -> bool {
         self.0 & other.0 != 0
     }
@@ -96,7 +97,8 @@ static IS_LINKED: AtomicBool = AtomicBool::new(false);
 static IS_STARTED: AtomicBool = AtomicBool::new(false);
 
 thread_local! {
-    /// Set while this thread does the runtime's own work. It has no destructor, so it is always there.
+    /// Set while this thread does the runtime's own work. The flag has no destructor, so it is
+    /// accessible even while the thread exits.
     static IS_PAUSED: Cell<bool> = const { Cell::new(false) };
 }
 
@@ -113,7 +115,7 @@ pub fn start() {
     IS_STARTED.store(true, Relaxed);
 }
 
-/// Ends the recording. `None` if this program cannot record.
+/// Ends the recording. Returns `None` if this program cannot record.
 pub fn finish() -> Option<Accesses> {
     IS_STARTED.store(false, Relaxed);
     lock(&TRACE).take().map(|trace| trace.accesses)
@@ -152,7 +154,7 @@ fn record(change: impl FnOnce(&mut Trace)) {
     }
 }
 
-/// The runtime changes the directory too, when it repeats what a cell above did.
+/// Applies even while paused: the runtime also changes directory, to replay an earlier cell.
 fn note_change_of_directory() {
     if IS_STARTED.load(Relaxed) {
         lock(&TRACE).iter_mut().for_each(|trace| trace.has_changed_directory = true);
@@ -160,7 +162,7 @@ fn note_change_of_directory() {
 }
 
 impl Trace {
-    /// A relative `path` starts at the open folder `base`, or else at the working directory.
+    /// A relative `path` starts at the open directory `base`, or else at the working directory.
     fn add_file(&mut self, base: Option<i32>, path: &[u8], access: Access) {
         let mut path = Path::new(OsStr::from_bytes(path));
         let base = match base {
@@ -193,7 +195,7 @@ impl Trace {
         let path = if path.is_empty() { "." } else { path };
         let known = self.accesses.files.entry(path.into()).or_default();
         *known = match *known {
-            // What it reads now, it has made itself.
+            // The process wrote this path earlier, so a later read is not an input.
             earlier if earlier.has(Access::WRITE) => earlier,
             Access(0) => access,
             earlier if access.has(Access::WRITE) => earlier | access | Access::UPDATE,

@@ -4,7 +4,8 @@
 
 pub use libc;
 
-/// Calls `$each!` with the list: each function's signature, and the statement that reports a call of it.
+/// Calls `$each!` with the list of traced functions: each signature, and the statement that reports
+/// a call.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __traced_functions {
@@ -76,7 +77,7 @@ macro_rules! __define_wrappers {
 
             #[unsafe(export_name = concat!("__wrap_", stringify!($name)))]
             unsafe extern "C" fn wrapper($($argument: $kind),*) -> $output {
-                // SAFETY: the caller meets the contract of libc's function, so its texts are C strings.
+                // SAFETY: the caller meets the libc function's contract, so `Text`s are C strings.
                 unsafe {
                     let $result = real($($argument),*);
                     keeping_errno(|| $report);
@@ -87,7 +88,8 @@ macro_rules! __define_wrappers {
     )*};
 }
 
-/// Defines the symbols that `--wrap` needs for each of [`FUNCTIONS`]. It links only with those flags.
+/// Defines the symbols that `--wrap` needs for each of [`FUNCTIONS`]. It links only with those
+/// flags.
 #[macro_export]
 macro_rules! wrap_libc {
     () => {
@@ -135,7 +137,7 @@ macro_rules! wrap_libc {
     };
 }
 
-/// What the wrappers call. The unsafe functions need texts that are null or C strings.
+/// The functions that the wrappers call. Each `Text` argument must be null or a C string.
 #[expect(clippy::missing_safety_doc, missing_docs)]
 pub mod report {
     use std::ffi::{CStr, c_char, c_int, c_void};
@@ -162,7 +164,7 @@ pub mod report {
     unsafe fn add(base: c_int, path: Text, access: Access) {
         // SAFETY: the caller has a C string.
         let path = unsafe { bytes(path) };
-        // With an empty path, a call is about a file that is open already.
+        // With an empty path, the call refers to a file that is already open.
         if !path.is_empty() {
             record(|trace| trace.add_file((base != libc::AT_FDCWD).then_some(base), path, access));
         }
@@ -247,7 +249,8 @@ pub mod report {
         record(|trace| trace.accesses.process = true);
     }
 
-    /// After `fork`, another thread's lock would never be released.
+    /// Stops tracing in a forked child, where a lock held by another thread would never be
+    /// released.
     pub fn stop_in_child() {
         IS_STARTED.store(false, Relaxed);
     }

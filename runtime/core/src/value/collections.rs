@@ -21,7 +21,7 @@ impl<T: Store<M>, M> Store<M> for Vec<T> {
 
     fn save(&self, out: &mut Encoder<'_>) -> io::Result<()> {
         save_slice(self, out)?;
-        // A cell can print the capacity, so that is part of the value.
+        // A cell can print the capacity, so the capacity is part of the value.
         out.count(self.capacity() - self.len())
     }
 
@@ -60,7 +60,7 @@ impl<T: Store<M>, M> Store<M> for Box<[T]> {
     }
 }
 
-/// Like `&str`, a borrowed constant comes back as leaked memory.
+/// As with `&str`, a borrowed constant is loaded into leaked memory.
 macro_rules! constants {
     ($([$($generics:tt)*] $type:ty),*) => {$(
         impl<T: Store<M>, M, $($generics)*> Store<M> for &$type {
@@ -80,7 +80,7 @@ macro_rules! constants {
 }
 constants!([][T], [const N: usize] [T; N]);
 
-/// These are rebuilt from their items in order. A heap made from a heap's items moves none.
+/// These collections are rebuilt from their items in order. Rebuilding a heap moves no item.
 macro_rules! sequences {
     ($($type:ident $(: $bound:ident)?),*) => {$(
         impl<T: Store<M> $(+ $bound)?, M> Store<M> for $type<T> {

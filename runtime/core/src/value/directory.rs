@@ -1,7 +1,7 @@
-//! A folder whose files travel with it.
+//! A directory that is stored together with its files.
 //!
-//! It is stored as its entries in order of name: a kind, the name, and a file's length and bytes or
-//! a folder's entries. `END` closes a folder.
+//! The stored form lists the entries in order of name: a kind, the name, and then a file's length
+//! and bytes or a subdirectory's entries. `END` closes a directory.
 
 use std::cell::RefCell;
 use std::ffi::OsStr;
@@ -22,12 +22,12 @@ const END: usize = 0;
 const FOLDER: usize = 1;
 const FILE: usize = 2;
 const EXECUTABLE: usize = 3;
-/// A link that leads to a folder which holds it gets this far.
+/// The depth limit, which stops the recursion through a link to an ancestor directory.
 const DEEPEST: usize = 100;
 
-/// A temporary folder that can be handed to later steps and to workers, with all that is in it.
+/// A temporary directory that can be passed, with all its content, to later steps and to workers.
 ///
-/// Each step gets a copy at a path of its own, so hand on the `Directory` and not a path in it.
+/// Each step gets a copy at a different path, so pass the `Directory` and not a path inside it.
 /// Symbolic links are followed.
 pub struct Directory(Arc<Temporary>);
 
@@ -39,7 +39,7 @@ thread_local! {
 }
 
 impl Directory {
-    /// An empty folder.
+    /// An empty directory.
     #[inline(never)]
     pub fn new() -> io::Result<Directory> {
         let name =
@@ -49,7 +49,7 @@ impl Directory {
         Ok(Directory(Arc::new(Temporary(path))))
     }
 
-    /// A copy of the folder at `path`, as it is now.
+    /// A copy of the directory at `path`, as it is now.
     #[inline(always)]
     pub fn copy_of(path: impl AsRef<Path>) -> io::Result<Directory> {
         let copy = Directory::new()?;
@@ -57,19 +57,19 @@ impl Directory {
         Ok(copy)
     }
 
-    /// Where it is in this step.
+    /// The directory's path in this step.
     pub fn path(&self) -> &Path {
         &self.0.0
     }
 
-    /// Also gives each directory that `action` has saved or loaded, in that order.
+    /// Calls `action`, and also returns each directory that `action` saved or loaded, in order.
     #[doc(hidden)]
     pub fn stored_during<R>(action: impl FnOnce() -> R) -> (R, Vec<Directory>) {
         let outer = STORED.replace(Some(Vec::new()));
         (action(), STORED.replace(outer).unwrap_or_default())
     }
 
-    /// How the path of every directory starts.
+    /// The path prefix that all `Directory` values share.
     #[doc(hidden)]
     pub fn common_prefix() -> PathBuf {
         std::env::temp_dir().join(PREFIX)
@@ -81,7 +81,7 @@ impl Directory {
         });
     }
 
-    /// The files at any depth, by their paths within it.
+    /// The files at any depth, by relative path.
     #[doc(hidden)]
     pub fn files(&self) -> io::Result<Vec<(PathBuf, fs::Metadata)>> {
         let (mut files, mut folders) = (Vec::new(), vec![(self.to_path_buf(), 0)]);
@@ -98,7 +98,7 @@ impl Directory {
         Ok(files)
     }
 
-    /// Makes a stored directory's files in `folder`, which is empty.
+    /// Extracts a stored directory into `folder`, which must be empty.
     #[doc(hidden)]
     pub fn unpack(input: &mut Decoder<'_>, folder: &Path) -> io::Result<()> {
         let (mut path, mut depth) = (folder.to_owned(), 0);
@@ -131,7 +131,7 @@ fn prefix(process: u32) -> String {
     format!("{PREFIX}{process}-")
 }
 
-/// Removes the directories of a step's process that has ended, which may not have dropped them.
+/// Removes the directories of a step's process, which may have exited without dropping them.
 pub fn remove_directories_of(process: u32) {
     let prefix = prefix(process);
     for entry in fs::read_dir(std::env::temp_dir()).into_iter().flatten().flatten() {
@@ -201,7 +201,7 @@ fn unpack_file(input: &mut Decoder<'_>, path: &Path, mode: u32) -> io::Result<()
 
 impl<M> Store<M> for Directory {
     fn walk(walker: &mut TypeWalker) {
-        // Any step that knows its path can write to it.
+        // Any step that knows the directory's path can write to the directory.
         walker.traits.changes_when_used = true;
     }
 
@@ -219,7 +219,7 @@ impl<M> Store<M> for Directory {
 }
 
 impl Drop for Temporary {
-    // The compiler knows this function by its name.
+    // The compiler recognises this function by name.
     #[inline(never)]
     fn drop(&mut self) {
         let _ = fs::remove_dir_all(&self.0);

@@ -1,8 +1,8 @@
 //! The file that holds one value.
 //!
 //! Version 2: `KALEVAL`, the version byte, the type's name, the definitions of the notebook's types
-//! within it, the value, and a CRC-32 of all that. Numbers are little-endian,
-//! and lengths are LEB128.
+//! within that type, the value, and a CRC-32 of all preceding bytes. Numbers are little-endian, and
+//! lengths are LEB128.
 
 use std::io::{self, BufReader, BufWriter, ErrorKind, Read, Write};
 
@@ -33,7 +33,7 @@ pub fn read<T: Store<M>, M>(input: &mut dyn Read) -> io::Result<T> {
     value.ok_or_else(damaged)
 }
 
-/// Reads a file that [`write`] wrote with `load`, which is told the name of its type.
+/// Reads a file that [`write`] wrote by calling `load`, which receives the stored type's name.
 pub fn inspect(
     input: &mut dyn Read,
     load: &mut dyn FnMut(&str, &mut Decoder<'_>) -> io::Result<()>,
@@ -41,9 +41,9 @@ pub fn inspect(
     read_with(input, &mut |header, input| load(&header.type_name, input))
 }
 
-/// Checks that a file of any type is whole.
+/// Checks that a value file of any type is intact.
 pub fn verify(input: &mut dyn Read) -> io::Result<()> {
-    /// The CRC-32 of any bytes that end in their own.
+    /// The CRC-32 of any bytes that end in their own CRC-32.
     const RESIDUE: u32 = 0x2144_df1c;
     let mut out = Checksummed { out: &mut io::sink(), sum: crc32fast::Hasher::new() };
     let length = io::copy(input, &mut out)?;
@@ -54,7 +54,7 @@ pub fn verify(input: &mut dyn Read) -> io::Result<()> {
     }
 }
 
-/// The error for bytes that no value could have been stored as.
+/// The error for bytes that are not a valid encoding of any value.
 pub fn damaged() -> io::Error {
     io::Error::new(ErrorKind::InvalidData, "the stored value is damaged or cut short")
 }
@@ -116,7 +116,7 @@ impl Header {
         Ok(Header { type_name, definitions })
     }
 
-    /// Fields are stored by position, so under another definition they could load as each other.
+    /// Fields are stored by position, so a changed definition could load one field as another.
     fn check(&self, current: &[String]) -> io::Result<()> {
         match self.definitions.iter().zip(current).find(|(stored, current)| stored != current) {
             None => Ok(()),

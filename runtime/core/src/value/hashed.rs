@@ -1,8 +1,8 @@
-//! [`Store`] for `HashMap` and `HashSet`, which come back in the same order.
+//! [`Store`] for `HashMap` and `HashSet`, preserving their iteration order.
 //!
-//! The order is arbitrary, but a notebook may rely on its staying the same: one cell lists the
-//! keys and the next the values. It follows from the hasher's seed, the capacity and the order of
-//! insertion, so the first two are stored and the third is searched for.
+//! The order is arbitrary, but a notebook may rely on a stable order: one cell lists the keys and
+//! the next the values. The order depends on the hasher's seed, the capacity and the insertion
+//! order. The seed and the capacity are stored, and the insertion order is found by search.
 
 use std::collections::{HashMap, HashSet};
 use std::hash::{BuildHasher, BuildHasherDefault, Hash, Hasher};
@@ -88,11 +88,12 @@ fn load_ordered<T: Store<M>, M>(
     Ok(entries)
 }
 
-/// The index from which to insert the entries, going around, to get them back in their order.
+/// The index from which to insert the entries, wrapping around, to restore their order.
 ///
-/// An entry that collides moves on through the table, and from its end to its start. Inserting in
-/// the stored order therefore repeats the layout, if it begins where no entry has moved past. That
-/// place is found by trial, on a table that holds only the hashes. Removals can leave none.
+/// A colliding entry probes forward through the table, and wraps from the end to the start.
+/// Inserting in the stored order therefore reproduces the layout, provided that insertion starts at
+/// a position that no entry has probed past. The position is found by trial, on a table that holds
+/// only the hashes. After removals, no such position may exist.
 fn find_start(hashes: &[u64], capacity: usize) -> io::Result<Option<usize>> {
     const TRIALS: usize = 256;
     let count = hashes.len();
@@ -122,7 +123,7 @@ impl Hash for Entry {
     }
 }
 
-/// Gives back the one `u64` that it is fed.
+/// An identity hasher for a single `u64`.
 #[derive(Default)]
 struct Unchanged(u64);
 

@@ -1,4 +1,4 @@
-//! Storing values exactly.
+//! Exact serialisation of values.
 //!
 //! [`Store`] is the trait. This crate implements it for the standard library, [`codecs`] holds
 //! macros that implement it for other crates, and the compiler implements it for a notebook's own
@@ -22,18 +22,18 @@ pub use directory::{Directory, remove_directories_of};
 pub use format::{Decoder, Encoder, damaged, inspect, read, verify, write};
 pub use walker::{TypeTraits, TypeWalker, short_type_name};
 
-/// A type whose values come back from bytes exactly as they were.
+/// A type whose values can be serialised and restored exactly.
 ///
 /// `M` is a marker with no other meaning: a crate that defines a marker may implement
 /// `Store<Marker>` for a type of another crate. All other implementations hold for every `M`.
 ///
-/// A notebook may name it in a bound. Its methods are not part of the interface.
+/// A notebook may name this trait in a bound. The methods are not part of the public interface.
 #[diagnostic::on_unimplemented(
     message = "a value of the type `{Self}` cannot be stored",
     note = "numbers, strings, tensors, collections, and structs and enums of those can"
 )]
 pub trait Store<M>: Sized {
-    /// Tells `walker` what is special about this type, and visits the types that it contains.
+    /// Records this type's properties in `walker`, and visits the types that this type contains.
     fn walk(_walker: &mut TypeWalker) {}
 
     /// Writes the value.
@@ -42,7 +42,7 @@ pub trait Store<M>: Sized {
     /// Reads what [`Store::save`] wrote.
     fn load(input: &mut Decoder<'_>) -> io::Result<Self>;
 
-    /// Writes many values, without their count. Numbers do this in one piece.
+    /// Writes many values, without their count. Numeric types use a single write.
     fn save_all(values: &[Self], out: &mut Encoder<'_>) -> io::Result<()> {
         values.iter().try_for_each(|value| value.save(out))
     }

@@ -38,7 +38,7 @@ macro_rules! numbers {
 }
 numbers!(i8, i16, i32, i64, i128, isize, u8, u16, u32, u64, u128, usize, f32, f64);
 
-/// Implements [`Store`] for a type by way of another. The second closure gives an `Option`.
+/// Implements [`Store`] for a type by converting to another type. `$from` returns an `Option`.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __store_as {
@@ -110,7 +110,7 @@ impl<M> Store<M> for String {
     }
 }
 
-/// The text is leaked, which is how it comes to live as long as a literal does.
+/// The loaded text is leaked, so that it lives as long as a literal.
 impl<M> Store<M> for &str {
     fn save(&self, out: &mut Encoder<'_>) -> io::Result<()> {
         out.text(self)

@@ -1,9 +1,9 @@
 //! [`Store`] for `RandomState`, the seed of a hash table.
 //!
-//! The standard library has no way to read or set a seed, and without it no table could come back
-//! in its order. So this module relies on a private fact: a `RandomState` is two `u64` keys. Where
-//! [`is_two_keys`] finds otherwise, the type counts as one that cannot be stored, and the steps
-//! that share a table are joined.
+//! The standard library has no way to read or set a seed, and a table's order cannot be restored
+//! without the seed. So this module relies on an implementation detail: a `RandomState` is two
+//! `u64` keys. If [`is_two_keys`] finds otherwise, the type counts as non-serialisable, and the
+//! steps that share a table are joined.
 
 #![expect(unsafe_code, reason = "the standard library offers no way to read or set a seed")]
 
@@ -21,7 +21,7 @@ const IS_PLAIN_DATA: bool = size_of::<RandomState>() == size_of::<Keys>()
     && size_of::<Option<RandomState>>() > size_of::<Keys>()
     && !needs_drop::<RandomState>();
 
-/// Whether zeros give the hasher that has no seed, and every byte has an effect, so is no padding.
+/// Whether zero keys give the unseeded hasher, and every byte affects the hash, so is not padding.
 fn is_two_keys() -> bool {
     static ANSWER: LazyLock<bool> = LazyLock::new(|| {
         let hash = |bits: u128| Some(from_keys(bytemuck::cast(bits))?.hash_one(0u8));

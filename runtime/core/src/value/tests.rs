@@ -39,7 +39,7 @@ fn values_come_back_exactly() {
 fn hash_tables_keep_their_order() {
     let random: HashMap<u32, u32> = (0..70).map(|key| (key, key * 2)).collect();
     assert!(copy(&random).iter().eq(&random));
-    // Under one seed in 500, a table that is full to its capacity gets the warning instead.
+    // For one seed in 500, a table filled to capacity loses its order, with a warning.
     check_order(read::<RandomState, ()>(&mut &bytes(&[1u64, 2])[..]).unwrap());
     check_order(BuildHasherDefault::<DefaultHasher>::new());
 }

@@ -1,4 +1,4 @@
-//! What can be learnt about a type from the types that it contains.
+//! Derives the properties of a type from the types that it contains.
 
 use std::any::type_name;
 
@@ -6,48 +6,49 @@ use serde::{Deserialize, Serialize};
 
 use super::Store;
 
-/// What a planner must know about a type that can be stored.
+/// The properties of a serialisable type that the planner needs.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TypeTraits {
-    /// It can change through a shared reference, so every use counts as a write.
+    /// A value can change through a shared reference, so every use counts as a write.
     pub changes_when_used: bool,
-    /// It may share memory with a value that cannot be stored, as a tensor does with a `Var`.
+    /// A value may share memory with a non-serialisable value, as a tensor does with a `Var`.
     pub shares_memory: bool,
 }
 
 /// Works out the [`TypeTraits`] of a type from those of its parts, and gathers their definitions.
 #[derive(Default)]
 pub struct TypeWalker {
-    /// What has been found so far.
+    /// The properties found so far.
     pub traits: TypeTraits,
     pub(super) unfaithful: bool,
     visited: Vec<&'static str>,
     definitions: Vec<String>,
-    /// The shared parts within which this survey looks.
+    /// The shared types that enclose the part being walked.
     within: Vec<&'static str>,
 }
 
 impl TypeWalker {
-    /// The nature of `T`, or `None` if a copy of it would not behave as the original.
+    /// The properties of `T`, or `None` if a copy of a `T` would not behave like the original.
     pub fn of<T: Store<M>, M>() -> Option<TypeTraits> {
         let mut walker = TypeWalker::default();
         walker.visit::<T, M>();
         (!walker.unfaithful).then_some(walker.traits)
     }
 
-    /// The notebook's structs and enums within `T`, on which the meaning of its bytes depends.
+    /// The definitions of the notebook's structs and enums within `T`, which determine its
+    /// encoding.
     pub(super) fn definitions<T: Store<M>, M>() -> Vec<String> {
         let mut walker = TypeWalker::default();
         walker.visit::<T, M>();
         walker.definitions
     }
 
-    /// Takes in the members of `T` in their order, each with its type's name if it has a type.
+    /// Records the members of `T` in order, each with its type's name if the member has a type.
     pub fn define<T>(&mut self, members: &[(&str, Option<&str>)]) {
         self.definitions.push(definition(type_name::<T>(), members));
     }
 
-    /// Takes in the type of a part. A type that contains itself is visited once.
+    /// Visits the type of a part. A recursive type is visited once.
     pub fn visit<T: Store<M>, M>(&mut self) {
         if !self.visited.contains(&type_name::<T>()) {
             self.visited.push(type_name::<T>());
@@ -55,13 +56,13 @@ impl TypeWalker {
         }
     }
 
-    /// Takes in the type of a part that others may point at too. A copy of that is faithful only
-    /// if the part never changes.
+    /// Visits the type of a part that other values may also point to. A copy of such a part is
+    /// faithful only if the part never changes.
     pub(super) fn visit_shared<T: Store<M>, M>(&mut self) {
         if self.within.contains(&type_name::<T>()) {
             return;
         }
-        // The part may hold a type that has been visited already, but not as one that is shared.
+        // Use a new walker: the part may hold a type that was visited before, but not as shared.
         let within = [&self.within[..], &[type_name::<T>()]].concat();
         let mut part = TypeWalker { within, ..TypeWalker::default() };
         part.visit::<T, M>();
@@ -71,7 +72,7 @@ impl TypeWalker {
     }
 }
 
-/// It has no paths, since a newer Rust or crate may move a type that it leaves as it was.
+/// Omits module paths, since a newer Rust or crate may move a type without changing the type.
 fn definition(name: &str, members: &[(&str, Option<&str>)]) -> String {
     let members = members.iter().map(|(member, of_type)| match of_type {
         Some(of_type) => format!("{member}: {}", short_type_name(of_type)),

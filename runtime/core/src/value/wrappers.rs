@@ -38,7 +38,7 @@ tuples! {
     (A 0 B 1 C 2 D 3 E 4 F 5 G 6 H 7 I 8 J 9 K 10 L 11)
 }
 
-/// Each row gives a type, whether it changes when used, how to reach its `T`, and how to make it.
+/// Each row gives a type, its `changes_when_used`, an accessor for its `T`, and its constructor.
 macro_rules! one_part {
     ($($type:ty $(where T: $bound:ident)?, $changes:literal, |$this:ident| $part:expr, $new:expr;)*) => {$(
         impl<T: Store<M> $(+ $bound)?, M> Store<M> for $type {
@@ -86,7 +86,7 @@ crate::__store_as!([T: Store<M> + Clone, M] M; Range<T> as (T, T),
     |range| (range.start.clone(), range.end.clone()),
     |(start, end)| Some(start..end));
 
-/// An inclusive range remembers having been iterated to its end, which only an iterator can redo.
+/// An inclusive range has a private "exhausted" flag, which only iteration can set again.
 impl<T: Store<M> + PartialOrd, M> Store<M> for RangeInclusive<T> {
     fn walk(walker: &mut TypeWalker) {
         walker.visit::<T, M>();

@@ -1,4 +1,4 @@
-//! Starting a task's process, following it, and ending it with all that it started.
+//! Starts and monitors a task's process, and kills the process with its descendants.
 
 mod recorder;
 mod rich;
@@ -35,36 +35,38 @@ pub(crate) struct Process<'a> {
 /// How a task's process has ended.
 pub(crate) enum Ending {
     Succeeded(Report),
-    /// `seconds` are those of the step that has failed.
+    /// `seconds` is the duration of the failed step.
     Failed {
         failure: Failure,
         seconds: f64,
     },
 }
 
-/// What a task that has succeeded leaves behind.
+/// The results of a successful task.
 #[derive(Debug, Default)]
 pub struct Report {
     /// `None` stands for NaN or an infinity, which JSON lacks.
     pub(crate) metrics: BTreeMap<String, Option<f64>>,
-    /// The values that it has stored, by name.
+    /// The values that the task stored, by name.
     pub(crate) values: BTreeMap<String, Content>,
-    /// What its cells have used, if the program can tell.
+    /// The resources that the cells used, if the program can trace them.
     pub(crate) accesses: Option<Accesses>,
 }
 
-/// A task's process with its descendants. Once it has ended, only those in its process group count.
+/// A task's process with its descendants. After the process exits, the tree covers only its process
+/// group.
 #[derive(Clone)]
 pub struct ProcessTree {
     group: Pid,
-    /// Once the group is empty, its id may be given to a stranger.
+    /// Whether the group is empty. The group's id may then be reused by an unrelated process.
     empty: Arc<AtomicBool>,
-    /// Once the process has been waited for, its id no longer leads to its descendants.
+    /// Whether the process has been reaped. Its id then no longer leads to its descendants.
     ended: Arc<AtomicBool>,
 }
 
 impl ProcessTree {
-    /// Kills them all. After the task has ended, this kills what its cells left running.
+    /// Kills the whole tree. After the task has ended, kills the processes that its cells left
+    /// running.
     pub fn kill(&self) {
         if !self.ended.load(Ordering::SeqCst) {
             let _ = kill_process_group(self.group, Signal::STOP);
@@ -77,7 +79,7 @@ impl ProcessTree {
 }
 
 impl<'a> Process<'a> {
-    /// Starts `task`. The process ends by itself if the calling one is killed.
+    /// Starts `task`. The new process exits by itself if the calling process is killed.
     pub fn start(
         mut program: Command,
         task: &Task,
@@ -87,7 +89,8 @@ impl<'a> Process<'a> {
         program.env(control::VARIABLE, "1").process_group(0);
         program.stdin(OwnedFd::from(theirs)).stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut child = program.spawn()?;
-        // Without the other end here, the write fails if the process has ended. `follow` tells why.
+        // Close this process's copy of the child's socket, so that the write fails if the child has
+        // exited. `follow` reports the cause.
         drop(program);
         let _ = (&control)
             .write_all(format!("{}\n", serde_json::to_string(&task.to_args())?).as_bytes());
@@ -109,7 +112,7 @@ impl<'a> Process<'a> {
         self.tree.clone()
     }
 
-    /// Waits for the task to end, and tells its observer what happens meanwhile.
+    /// Waits for the task to end, and sends events to the observer meanwhile.
     pub fn follow(mut self) -> io::Result<Ending> {
         let relayed = self.relay();
         if relayed.is_err() {
@@ -147,7 +150,7 @@ impl<'a> Process<'a> {
         }
     }
 
-    /// Reads what the pipes hold now, and no more: a cell's thread may print without end.
+    /// Reads only the bytes that the pipes hold now, since a cell's thread may print indefinitely.
     fn drain(&mut self) -> io::Result<()> {
         let mut open = Vec::new();
         for (stream, mut pipe) in self.pipes.drain(..) {

@@ -25,9 +25,10 @@ pub(super) enum Stream {
 
 pub(super) struct Recorder<'a> {
     observer: &'a dyn Fn(Event),
-    /// By name. Joined steps can alternate.
+    /// The steps by name. Joined steps can interleave.
     steps: BTreeMap<String, Step>,
-    /// The running step. What happens before the first step, such as a loader's error, is its.
+    /// The running step. Anything before the first step, such as a loader error, is attributed to
+    /// the first step.
     current: String,
     /// Whether any step has begun.
     is_under_way: bool,
@@ -37,13 +38,13 @@ pub(super) struct Recorder<'a> {
     partial: [Vec<u8>; 2],
     parser: OutputParser,
     report: Report,
-    /// The process's last word.
+    /// The outcome that the process reported in its final message.
     outcome: Option<Result<(), Failure>>,
 }
 
 #[derive(Default)]
 struct Step {
-    /// How many runs of its cells have yet to begin.
+    /// How many of the step's sections (runs of consecutive cells) have not yet begun.
     sections_left: usize,
     has_begun: bool,
     seconds: f64,
@@ -111,7 +112,7 @@ impl<'a> Recorder<'a> {
         }
     }
 
-    /// A failure is no event yet, since only the caller knows whether it has killed the process.
+    /// Emits no event for a failure, since only the caller knows whether it killed the process.
     pub fn finish(mut self, status: ExitStatus) -> Ending {
         let seconds = self.end_section();
         match self.outcome.take().unwrap_or_else(|| Err(self.failure(sudden_end(status), None))) {
@@ -141,7 +142,7 @@ impl<'a> Recorder<'a> {
         }
     }
 
-    /// Gives the seconds that the running step has taken so far.
+    /// Ends the current section, and returns the seconds that the running step has taken so far.
     fn end_section(&mut self) -> f64 {
         self.end_line(Stream::Stdout);
         let (text, outputs) = self.parser.finish();
@@ -184,7 +185,7 @@ impl<'a> Recorder<'a> {
     }
 }
 
-/// Why a process that said nothing has ended.
+/// Explains why a process exited without reporting an outcome.
 fn sudden_end(status: ExitStatus) -> String {
     match status.signal().and_then(Signal::from_named_raw) {
         Some(Signal::KILL) => "its process was killed, perhaps for using too much memory".into(),
@@ -199,7 +200,7 @@ mod tests {
 
     use super::*;
 
-    /// Each step prints its name with no line break. Gives the events in words, and the ending.
+    /// Each step prints its name with no line break. Returns the events as text, and the ending.
     fn record(sections: &[&str], reached: usize, last: Option<Message>) -> (String, Ending) {
         let actions = sections.iter().map(|name| Action::Step(name.to_string())).collect();
         let words = RefCell::new(Vec::new());

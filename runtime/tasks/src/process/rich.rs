@@ -4,21 +4,22 @@ use std::mem::take;
 
 use kale_core::task::Output;
 
-/// It may stand anywhere in a line. The media type follows and, as in the kernel, perhaps a name.
+/// This marker may appear anywhere in a line. The media type follows and, as in the kernel, an
+/// optional name.
 const BEGIN: &str = "EVCXR_BEGIN_CONTENT ";
 const END: &str = "EVCXR_END_CONTENT";
 
-/// A larger one is passed on as plain text.
+/// A larger output is passed on as plain text.
 const LARGEST_OUTPUT: usize = 16 << 20;
 
-/// Parts rich output from plain text, line by line.
+/// Separates rich output from plain text, line by line.
 #[derive(Default)]
 pub(super) struct OutputParser {
-    /// The start of a line into which an output has been printed.
+    /// The plain text that preceded a rich output on the same line.
     begun: String,
     /// The output that is being printed, and its name if it has one.
     open: Option<(String, Output)>,
-    /// The last output of each name. It waits for its cell's end, since another may replace it.
+    /// The last output of each name, held until the cell ends, since a later output may replace it.
     named: Vec<(String, Output)>,
 }
 
@@ -28,7 +29,7 @@ pub(super) enum Sifted {
 }
 
 impl OutputParser {
-    /// Takes a line that `cell` has printed, and gives what that completes.
+    /// Consumes a line that `cell` printed, and returns any text or output that the line completes.
     pub fn line(&mut self, line: &str, cell: usize) -> Option<Sifted> {
         let Some((name, mut output)) = self.open.take() else {
             let Some((before, header)) = line.split_once(BEGIN) else {
@@ -67,12 +68,12 @@ impl OutputParser {
         None
     }
 
-    /// The outputs that have waited for the end of their cell.
+    /// Returns the named outputs that were held until the end of the cell.
     pub fn end_cell(&mut self) -> Vec<Output> {
         self.named.drain(..).map(|(_, output)| output).collect()
     }
 
-    /// All that is left when the step ends, whole or not.
+    /// Returns the remaining text and outputs at the end of the step, even if incomplete.
     pub fn finish(&mut self) -> (String, Vec<Output>) {
         let mut outputs = self.end_cell();
         outputs.extend(self.open.take().map(|(_, output)| output));

@@ -1,4 +1,4 @@
-//! Turns a trace into the conditions under which a result holds, and checks those.
+//! Turns a trace into the conditions under which a cache entry is valid, and checks the conditions.
 
 use std::env;
 use std::path::{Path, PathBuf};
@@ -10,11 +10,12 @@ use super::entry::Impurity;
 use super::state::{Depth, Inspector, is_copy};
 use super::{CacheEntry, Effects, Results};
 
-/// Variables that kale-rs itself sets, differently for each run. One that the source names is in the key.
+/// The prefix of the variables that kale-rs sets differently for each run. If the source names such
+/// a variable, the variable is part of the cache key.
 const OWN_VARIABLES: &str = "KALE_";
 
 impl Results<'_> {
-    /// Adds what a process of the task, or a worker of its job, has used.
+    /// Adds to `entry` the accesses of the task's process, or of its job's workers.
     pub(super) fn take_in(
         &self,
         accesses: Option<&Accesses>,
@@ -43,10 +44,10 @@ impl Results<'_> {
         let own = self.own_places();
         let mut files = Vec::from_iter(&accesses.files);
         files.retain(|(path, _)| !own.iter().any(|own| path.starts_with(own)));
-        // What is written comes first, since it explains changes to what is read.
+        // Handle writes first, since they explain changes to the paths that were read.
         files.sort_by_key(|&(path, access)| (!access.has(Access::WRITE), path));
         files.into_iter().for_each(|(path, &access)| add_file(&mut inspector, path, access, entry));
-        // No trace shows what a child process uses, so the source is the best evidence.
+        // A child process is not traced, so the paths named in the source are the best evidence.
         for path in effects.named.iter().filter(|_| accesses.process || effects.is_opaque) {
             let state = inspector.look(path, Depth::Content);
             if !state.is_absent() && !entry.wrote.contains_key(path) {
@@ -55,7 +56,7 @@ impl Results<'_> {
         }
     }
 
-    /// How the paths start that the runtime uses on behalf of a cell.
+    /// The prefixes of the paths that the runtime uses on behalf of a cell.
     fn own_places(&self) -> Vec<String> {
         let store = env::var_os(STORE_VARIABLE).map(PathBuf::from);
         let folders =
@@ -68,7 +69,7 @@ impl Results<'_> {
         places.iter().map(|place| place.display().to_string()).collect()
     }
 
-    /// Whether the files and variables are as `entry` needs them. The error names one that is not.
+    /// Checks that the files and variables still match `entry`. The error names the first mismatch.
     pub(super) fn check_accesses(
         &self,
         effects: &Effects,
@@ -93,7 +94,8 @@ impl Results<'_> {
         // A pod starts without the task's files, and gets them from the store.
         for (path, left) in entry.wrote.iter().filter(|(path, _)| !is_copy(path)) {
             let now = inspector.look(path, Depth::Stamp);
-            // Only the stamp tells its own writing from the same bytes as a new input.
+            // Only the stamp distinguishes the task's own output from a new input with the same
+            // bytes.
             match left {
                 Some(_) if now.is_absent() => return Err(format!("its output `{path}` is gone")),
                 Some(left) if !now.is_still(left) => {
@@ -120,7 +122,7 @@ fn add_file(inspector: &mut Inspector<'_>, path: &str, access: Access, entry: &m
         {
             entry.impurity.get_or_insert_with(|| Impurity::Update(path.into()));
         }
-        // In a pod, nothing would show that the file which it has started from is another one now.
+        // In a pod, a later change to the file's initial content could not be detected.
         if is_copy(path) && access.has(Access::UPDATE) && !access.has(Access::MISSING) && !is_folder
         {
             entry.flaw.get_or_insert_with(|| format!("it updates the file `{path}` in its pod"));
@@ -138,7 +140,7 @@ fn add_file(inspector: &mut Inspector<'_>, path: &str, access: Access, entry: &m
         let folder = Path::new(if path == "." { "" } else { path });
         entry.wrote.keys().any(|written| Path::new(written).parent() == Some(folder))
     };
-    // A pod writes all its files as it starts, and nobody else can change them.
+    // A pod writes all its files at startup, and nothing outside the pod can change them.
     let is_recent = state.changed > entry.began && !is_copy(path) && !state.is_folder();
     let was_changed = match access.has(Access::MISSING) {
         true => !state.is_absent(),

@@ -11,7 +11,7 @@ use kale_core::value::{self, Store};
 use super::CacheEntry;
 use crate::Value;
 
-/// The last of `values` that `wanted` means: a variable, or `STEP.VARIABLE`.
+/// The last of `values` that matches `wanted`: a variable's name, or `STEP.VARIABLE`.
 pub fn choose<'a>(values: &'a [Value], run: &str, wanted: &str) -> io::Result<&'a Value> {
     let full = |value: &Value| format!("{}.{}", value.port.step, value.port.variable);
     let is_it = |value: &&Value| value.port.variable == wanted || full(value) == wanted;
@@ -30,9 +30,9 @@ pub fn earlier_output<T: Store<M>, M>(run: &str, name: &str) -> io::Result<T> {
     if run.is_empty() || !run.chars().all(|c| c.is_ascii_alphanumeric() || c == '-') {
         return Err(io::Error::other(format!("`{run}` is no run's id; `kale-rs runs` lists them")));
     }
-    // A run's outputs never change, so they are no input that must be checked.
+    // A run's outputs never change, so they need not be traced as inputs.
     let _hidden = kale_core::trace::hide();
-    // A kernel belongs to no run, but works beside the notebook's history.
+    // A kernel belongs to no run, but its working directory holds the notebook's run history.
     let (own, beside) = (Run::current()?, Directory::new(".kale")?);
     for store in [&*own.store, &beside as &dyn Storage] {
         let receipts = CacheEntry::all(store, run)?;
@@ -55,7 +55,7 @@ pub fn earlier_output<T: Store<M>, M>(run: &str, name: &str) -> io::Result<T> {
     )))
 }
 
-/// The cells of joined steps may lie on both sides of another task's.
+/// Sorts values by cell, since the cells of joined steps may surround another task's cells.
 fn in_notebook_order(receipts: &[CacheEntry]) -> Vec<Value> {
     let mut values = Vec::new();
     for CacheEntry { values: own, cells, .. } in receipts {

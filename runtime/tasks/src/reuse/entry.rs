@@ -1,12 +1,12 @@
-//! What a finished task leaves in the store, so that a later run can do without it.
+//! The cache entry that a finished task stores, so that a later run can skip the task.
 //!
 //! | Key | Content |
 //! |---|---|
-//! | `runs/RUN/results/TASK.json` | The [`CacheEntry`]. It is written after all that it names. |
-//! | `runs/RUN/results/TASK.events` | What the task printed, showed and reported |
-//! | `runs/RUN/results/TASK.files/SHA` | The files that it wrote in a pod |
-//! | `cache/keys/` | The [index](super::index) of receipts by their keys |
-//! | `cache/last/PIPELINE/TASK` | The run that has last finished the task |
+//! | `runs/RUN/results/TASK.json` | The [`CacheEntry`], written after all blobs that it names |
+//! | `runs/RUN/results/TASK.events` | The task's printed text, outputs and metrics |
+//! | `runs/RUN/results/TASK.files/SHA` | The files that the task wrote in a pod |
+//! | `cache/keys/` | The [index](super::index) of cache entries by cache key |
+//! | `cache/last/PIPELINE/TASK` | The run that most recently finished the task |
 
 use std::collections::BTreeMap;
 use std::io;
@@ -21,11 +21,11 @@ use crate::{Port, Value};
 
 pub(super) const VERSION: u32 = 1;
 
-/// A task's result, with all that it depended on.
+/// A task's result, with everything that the result depended on.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct CacheEntry {
     pub version: u32,
-    /// The run that holds it, and its task there. Both come from where it lies.
+    /// The run that holds the entry, and the task's name in that run. Both come from the store key.
     #[serde(skip)]
     pub place: (String, String),
     /// The run in which the cells ran.
@@ -35,37 +35,37 @@ pub(super) struct CacheEntry {
     pub types: BTreeMap<String, String>,
     pub steps: Vec<String>,
     pub cells: Vec<usize>,
-    /// The values that it stored.
+    /// The values that the task stored.
     pub values: Vec<Value>,
     pub events: Content,
-    /// The files that it has only looked at, as it found them.
+    /// The files that the task only read or queried, as the task found them.
     pub seen: Snapshot,
-    /// The digests of the environment variables that it has read.
+    /// The digests of the environment variables that the task read.
     #[serde(default)]
     pub variables: BTreeMap<String, String>,
-    /// Why running it again may give another result, though nothing else has changed.
+    /// Why a rerun may give a different result, even if nothing else has changed.
     #[serde(default)]
     pub impurity: Option<Impurity>,
-    /// When it began, in milliseconds since 1970.
+    /// When the task began, in milliseconds since 1970.
     #[serde(default)]
     pub began: u64,
-    /// The files that it has changed, as it left them.
+    /// The files that the task changed, as the task left them.
     pub wrote: BTreeMap<String, Option<State>>,
-    /// The ids of the jobs that it started, in the run `origin`.
+    /// The ids of the jobs that the task started, in the run `origin`.
     pub jobs: Vec<String>,
-    /// Whether `wrote` lacks what those may yet write.
+    /// Whether `wrote` still lacks the files that those jobs may write.
     pub awaits_jobs: bool,
-    /// Why it must not be used again.
+    /// Why the entry must not be reused.
     pub flaw: Option<String>,
 }
 
-/// A result with one of these is finished work, which a resumed run keeps, but no value for a cache.
+/// Why a result is not cacheable. A resumed run still keeps such a result, as finished work.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) enum Impurity {
     Network,
     Process,
     SharedLibrary,
-    /// It has changed this file, whose earlier state it may have used.
+    /// The task changed this file, and may have used the file's earlier content.
     Update(String),
 }
 
@@ -80,13 +80,13 @@ impl std::fmt::Display for Impurity {
     }
 }
 
-/// The key of a part of the result of `task`.
+/// The store key of a part of the result of `task`.
 fn key_of(run: &str, task: &str, part: &str) -> String {
     run_key(run, &format!("results/{task}.{part}"))
 }
 
 impl CacheEntry {
-    /// The receipt of `task` in `run`, if that has finished it.
+    /// The cache entry of `task` in `run`, if the run has finished the task.
     pub fn read(store: &dyn Storage, run: &str, task: &str) -> io::Result<Option<CacheEntry>> {
         let Some(bytes) = store.read_bytes(&key_of(run, task, "json"))? else { return Ok(None) };
         let damaged = |_| io::Error::other(format!("its result in the run {run} is damaged"));
@@ -100,7 +100,7 @@ impl CacheEntry {
         Ok(Some(CacheEntry { place: (run.into(), task.into()), ..entry }))
     }
 
-    /// The receipts of all the tasks that `run` has finished.
+    /// The cache entries of all the tasks that `run` has finished.
     pub fn all(store: &dyn Storage, run: &str) -> io::Result<Vec<CacheEntry>> {
         let keys = store.list(&run_key(run, "results"))?;
         let tasks = keys.iter().filter_map(|key| key.rsplit('/').next()?.strip_suffix(".json"));
@@ -115,13 +115,13 @@ impl CacheEntry {
         store.write_bytes(&self.part("json"), &serde_json::to_vec(self)?)
     }
 
-    /// The stored value that stands where `port` does.
+    /// The stored value with the same variable and position as `port`.
     pub fn value(&self, port: &Port) -> Option<&Value> {
         let is_it = |it: &Port| (&it.variable, it.position) == (&port.variable, port.position);
         self.values.iter().find(|value| is_it(&value.port))
     }
 
-    /// What identifies the work that was done: the key, and the files and variables that were read.
+    /// A digest of the work done: the cache key, and the files and variables that were read.
     pub fn work(&self) -> String {
         let files = self.seen.iter().flat_map(|(path, state)| [path, &state.digest]);
         kale_core::digest::of_parts(
@@ -129,13 +129,14 @@ impl CacheEntry {
         )
     }
 
-    /// In words, how `ingredients` differ from its own. `None` if they do not.
+    /// Describes how `ingredients` differ from the entry's ingredients. `None` if they are equal.
     pub fn differences(&self, ingredients: &BTreeMap<String, String>) -> Option<String> {
         const MOST: usize = 3;
         let (old, new) = (&self.ingredients, ingredients);
         let differ = |name: &&String| old.get(*name).is_some_and(|digest| *digest != new[*name]);
         let mut names: Vec<&String> = new.keys().filter(differ).collect();
-        // What has come or gone mostly follows from what has changed.
+        // Added or removed ingredients mostly follow from changed ones, so they are only a
+        // fallback.
         if names.is_empty() {
             let all = old.keys().chain(new.keys());
             names.extend(all.filter(|name| old.get(*name) != new.get(*name)));

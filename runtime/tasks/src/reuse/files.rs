@@ -19,7 +19,7 @@ impl Results<'_> {
         Ok(())
     }
 
-    /// Gives `new` the stored files of `old`, if they are whole.
+    /// Copies the stored files of `old` to `new`, and checks that they are intact.
     pub(super) fn copy_files(&self, old: &CacheEntry, new: &CacheEntry) -> Result<(), String> {
         for (path, state) in copies(old) {
             let what = format!("output `{path}`");
@@ -28,7 +28,7 @@ impl Results<'_> {
         Ok(())
     }
 
-    /// Makes this pod's folder, and so those of later pods, as the task left its own.
+    /// Replays the task's file changes in this pod's directory, and pushes them for later pods.
     pub(super) fn restore_files(&self, entry: &CacheEntry) -> io::Result<()> {
         for (path, state) in entry.wrote.iter().filter(|it| is_copy(it.0)) {
             let entry = match state {

@@ -1,4 +1,4 @@
-//! Finding an earlier result that still holds, or the reason why there is none.
+//! Finds a cache entry that is still valid, or the reason for a cache miss.
 
 use kale_core::context::run_key;
 use kale_core::digest;
@@ -8,19 +8,20 @@ use super::index::{self, Pointer};
 use super::{CacheEntry, CachedAttempt, Log};
 use crate::{Event, Value};
 
-/// How many results with the right key are tried. They differ in their files.
+/// How many entries with a matching cache key are tried. Such entries differ in their files.
 const MOST_TRIED: usize = 8;
 
 /// A result whose blobs have been copied to this run.
 pub(super) struct Found {
     pub entry: CacheEntry,
     pub events: Log,
-    /// The entry in the index that led to it.
+    /// The index entry that pointed to the result.
     pub pointer: Option<Pointer>,
 }
 
 impl CachedAttempt<'_> {
-    /// The error says why the task has to run, unless no reuse was asked for.
+    /// Finds a reusable result. The error says why the task must run, unless no reuse was
+    /// requested.
     pub(super) fn find(&self) -> Result<Found, Option<String>> {
         let (policy, task) = (self.results.policy, &self.fingerprint.task);
         if policy.only.is_some() {
@@ -53,7 +54,7 @@ impl CachedAttempt<'_> {
         Err(reason)
     }
 
-    /// For `--step`: what the task last stored, and the reason if that is out of date.
+    /// For `--step`: the task's last stored result and, if the result is out of date, the reason.
     pub(super) fn find_as_stored(&self) -> Result<(Found, Option<String>), String> {
         let old = self.last_resumed()?;
         let outdated = self.check(&old).err();
@@ -68,12 +69,12 @@ impl CachedAttempt<'_> {
         index::find(self.results.store, &self.entry.key).unwrap_or_default()
     }
 
-    /// The newest result among the runs that this one continues. An older one does not count: the
-    /// newer may have undone its effects.
+    /// The newest result among the runs that this run resumes. Older results are ignored, since the
+    /// newer execution may have undone their effects.
     fn last_resumed(&self) -> Result<CacheEntry, String> {
         let pointers = self.pointers();
         for run in &self.results.policy.resumed {
-            // A cell that is put in above changes the name of an untagged step.
+            // Inserting a cell above an untagged step changes the step's name.
             let renamed = pointers.iter().find(|it| it.run == *run).map(|it| &it.task);
             if let Some(entry) = self.read(run, renamed.unwrap_or(&self.fingerprint.task))? {
                 return Ok(entry);
@@ -107,7 +108,8 @@ impl CachedAttempt<'_> {
         self.take(old)
     }
 
-    /// For a run that does not continue the one which `old` is of.
+    /// Tries `old` for a run that does not resume the run of `old`. An impure result is rejected
+    /// unless the task is tagged `cache:enabled`.
     fn try_pure(&self, old: &CacheEntry) -> Result<Found, String> {
         match old.impurity.as_ref().filter(|_| self.fingerprint.tagged != Some(true)) {
             Some(impurity) => Err(format!("it {impurity}; the tag `cache:enabled` vouches for it")),
@@ -115,7 +117,7 @@ impl CachedAttempt<'_> {
         }
     }
 
-    /// Whether running the task now would repeat what `old` stands for.
+    /// Checks that running the task now would reproduce `old`.
     fn check(&self, old: &CacheEntry) -> Result<(), String> {
         let new = &self.entry;
         let fault = new.flaw.clone().or_else(|| old.differences(&new.ingredients));
@@ -135,7 +137,7 @@ impl CachedAttempt<'_> {
         self.results.check_accesses(&self.fingerprint.effects, old)
     }
 
-    /// Copies a result to this run, which then no longer needs the one that had it.
+    /// Copies a result to this run, which then no longer depends on the source run.
     fn take(&self, old: &CacheEntry) -> Result<Found, String> {
         let (results, fingerprint) = (self.results, self.fingerprint);
         let (steps, cells) = (fingerprint.steps.clone(), fingerprint.cells.clone());
@@ -154,7 +156,7 @@ impl CachedAttempt<'_> {
             results.copy_checked(&from, &to, &stored.content.sha256, &format!("value `{name}`"))?;
             entry.values.push(Value { port: port.clone(), content: stored.content.clone() });
         }
-        // A later cell may come to use these again.
+        // Also keep the values that are now unused, since a later cell may use them again.
         for mut spare in old.values.iter().cloned() {
             let from = run_key(&old.place.0, &value_path(&spare.port.name));
             spare.port.name = format!("spare-{}", digest::of_parts([&spare.content.sha256]));
@@ -165,7 +167,7 @@ impl CachedAttempt<'_> {
                 entry.values.push(spare);
             }
         }
-        // Of a variable's values, the last is the one that `runs get` gives.
+        // `runs get` returns the last of a variable's values.
         entry.values.sort_by_key(|value| value.port.position);
         results.copy_files(old, &entry)?;
 
@@ -181,7 +183,7 @@ impl CachedAttempt<'_> {
     }
 }
 
-/// Gives an event the names and numbers that its step and cell have now.
+/// Updates an event to the current name of its step and the current number of its cell.
 fn relocate(event: &mut Event, old: &CacheEntry, new: &CacheEntry) {
     let (step, cell) = match event {
         Event::Cell { step, cell } => (step, Some(cell)),
@@ -193,7 +195,7 @@ fn relocate(event: &mut Event, old: &CacheEntry, new: &CacheEntry) {
     cell.into_iter().for_each(|cell| follow(cell, &old.cells, &new.cells));
 }
 
-/// Moves `it` from its place in `old` to the same in `new`.
+/// Replaces `it` with the element of `new` at the index that `it` has in `old`, or else the last.
 fn follow<T: Clone + PartialEq>(it: &mut T, old: &[T], new: &[T]) {
     let index = old.iter().position(|other| other == it);
     if let Some(now) = index.and_then(|index| new.get(index)).or(new.last()) {

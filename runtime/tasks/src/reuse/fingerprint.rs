@@ -1,4 +1,4 @@
-//! What the compiler knows of each task's result, before any task has run.
+//! The compile-time part of each task's cache key.
 
 use std::collections::BTreeMap;
 
@@ -8,12 +8,14 @@ use crate::Port;
 
 /// Where an image holds its [`CacheKeys`].
 pub const CACHE_KEYS_FILE: &str = "/kale/recipes.json";
-/// The variable that an image sets to a digest of its base, if it has one.
+/// The variable that an image sets to a digest of its base image, if any.
 pub const BASE_VARIABLE: &str = "KALE_BASE_IMAGE";
-/// Stands before and after a parameter's name in a path of [`Effects::writes`], for that parameter's value.
+/// Delimits a parameter's name in a path of [`Effects::writes`]. The parameter's value replaces the
+/// name.
 pub const HOLE: char = '\u{1}';
 
-/// The recipes of one built notebook. Only that build reads it, so it needs no version.
+/// The task fingerprints of one built notebook. Only the same build reads them, so the format needs
+/// no version.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct CacheKeys {
     /// The pipeline's name.
@@ -26,101 +28,104 @@ pub struct CacheKeys {
     pub finds_jobs: bool,
     /// Whether any step loads an output of an earlier run.
     pub reads_runs: bool,
-    /// One for each task, in the plan's order.
+    /// One fingerprint for each task, in the plan's order.
     pub fingerprints: Vec<TaskFingerprint>,
 }
 
-/// All that a task's result depends on. No cell's number and no task's name goes into a key.
+/// Everything that a task's result depends on. Cell numbers and task names are not part of a cache
+/// key.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct TaskFingerprint {
     /// The task's name.
     pub task: String,
-    /// Its steps.
+    /// The task's steps.
     pub steps: Vec<String>,
-    /// The cells of those that have code.
+    /// The cells of those steps that contain code.
     pub cells: Vec<usize>,
-    /// What its `cache:` tags say.
+    /// The value of the task's `cache:` tags.
     pub tagged: Option<bool>,
     /// Whether the tags, or else the notebook's defaults, ask for caching.
     pub caches: bool,
-    /// The digests of its code, items and crates, each under the words by which users know it.
+    /// The digests of the task's code, items and crates, each keyed by its description for users.
     pub ingredients: BTreeMap<String, String>,
-    /// The parameters that it uses, by name.
+    /// The parameters that the task uses, by name.
     pub parameters: BTreeMap<String, Parameter>,
-    /// The environment variables that it reads.
+    /// The environment variables that the task reads.
     pub variables: Vec<String>,
-    /// Whether it also reads one whose name cannot be worked out.
+    /// Whether the task also reads a variable whose name cannot be determined.
     pub any_variable: bool,
-    /// The values that it loads, each with the name of the task that stores it.
+    /// The values that the task loads, each with the name of the producer task.
     pub inputs: Vec<(String, Port)>,
-    /// The values that it stores.
+    /// The values that the task stores.
     pub outputs: Vec<Port>,
-    /// The types of its variables, as far as they are known, which later cells may have decided.
+    /// The known types of the task's variables, which may have been inferred from later cells.
     pub types: BTreeMap<String, String>,
-    /// The tasks whose effects it may see, though it takes no value from them.
+    /// The tasks whose side effects this task may observe, although it loads no value from them.
     pub after: Vec<(String, Tie)>,
-    /// What its code can do outside its process.
+    /// The side effects that the task's code can have.
     pub effects: Effects,
-    /// Whether it starts a job, whose workers may write files after it has ended.
+    /// Whether the task starts a job, whose workers may write files after the task has ended.
     pub starts_jobs: bool,
-    /// Whether it has a `compute:` tag.
+    /// Whether the task has a `compute:` tag.
     pub has_profile: bool,
-    /// Whether it may leave a process running, which ends with its run.
+    /// Whether the task may leave a process running until the end of the run.
     pub leaves_process: bool,
 }
 
 /// A parameter of a task.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Parameter {
-    /// Its Rust type.
+    /// The parameter's Rust type.
     pub type_name: String,
-    /// Its value unless the run sets it.
+    /// The value that applies unless the run sets the parameter.
     pub default: String,
 }
 
 /// How a result depends on an earlier task.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Tie {
-    /// It holds for as long as that task does the same.
+    /// The result is valid as long as the earlier task does the same work.
     Work,
-    /// It holds only for one execution of that task.
+    /// The result is valid only for one execution of the earlier task.
     Execution,
 }
 
-/// What the linked code of a task, and of its workers, can do. A trace tells what it has done.
+/// The side effects that the linked code of a task, and of its workers, can have. A trace records
+/// the actual effects.
 ///
-/// The runtime's own work shows in a trace too. It counts only where the task's code can do the same.
+/// A trace also includes the runtime's own work. Such an access counts only if the task's code can
+/// have the same effect.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Effects {
-    /// Whether it can read or write any file.
+    /// Whether the code can read or write any file.
     pub uses_files: bool,
-    /// Whether it can ask for a file's times.
+    /// Whether the code can read a file's timestamps.
     pub reads_times: bool,
-    /// Whether it can read an environment variable.
+    /// Whether the code can read an environment variable.
     pub reads_variables: bool,
-    /// Whether it can use the network.
+    /// Whether the code can use the network.
     pub network: bool,
-    /// Whether it can start a process.
+    /// Whether the code can start a process.
     pub process: bool,
-    /// Whether it calls a shared library, of whose work a trace shows nothing.
+    /// Whether the code calls a shared library, whose accesses are not traced.
     pub is_opaque: bool,
-    /// The paths that it can write, as far as the source tells them.
+    /// The paths that the code can write, as far as they are known from the source.
     pub writes: Vec<String>,
-    /// Whether it can write other paths too.
+    /// Whether the code can write other paths too.
     pub writes_anywhere: bool,
-    /// The paths that its source names, which a child process may read.
+    /// The paths that the source names, which a child process may read.
     pub named: Vec<String>,
 }
 
 impl Effects {
-    /// Whether it can depend on, or change, something that no trace follows.
+    /// Whether the code can depend on, or change, something that is not traced.
     pub fn reaches_outside(&self) -> bool {
         self.network || self.process || self.is_opaque
     }
 }
 
 impl CacheKeys {
-    /// The recipe of the task with this name.
+    /// The fingerprint of the task with this name.
     pub fn fingerprint(&self, task: &str) -> Option<&TaskFingerprint> {
         self.fingerprints.iter().find(|fingerprint| fingerprint.task == task)
     }

@@ -1,4 +1,4 @@
-//! The index that leads from a key to the runs which have a result with that key.
+//! The index from a cache key to the runs that have a result with that key.
 //!
 //! An entry is an empty blob named `cache/keys/KEY/TIME.TASK.RUN`.
 
@@ -7,7 +7,7 @@ use std::io;
 use kale_core::now_millis;
 use kale_core::storage::Storage;
 
-/// The folder of the store that holds the index.
+/// The directory of the store that holds the index.
 pub const KEYS: &str = "cache/keys";
 
 /// An entry of the index.
@@ -38,7 +38,7 @@ pub(super) fn find(store: &dyn Storage, key: &str) -> io::Result<Vec<Pointer>> {
     Ok(store.list(&format!("{KEYS}/{key}"))?.into_iter().rev().filter_map(Pointer::parse).collect())
 }
 
-/// Removes the entries that lead to a run which `is_gone`.
+/// Removes the entries that point to a run for which `is_gone` is true.
 pub fn forget_runs(store: &dyn Storage, is_gone: impl Fn(&str) -> bool) -> io::Result<()> {
     let pointers = store.list(KEYS)?.into_iter().filter_map(Pointer::parse);
     pointers.filter(|it| is_gone(&it.run)).try_for_each(|it| it.remove(store))

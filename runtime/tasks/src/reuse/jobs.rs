@@ -16,7 +16,7 @@ impl Results<'_> {
         job::started_by(self.store, self.run, &fingerprint.steps)
     }
 
-    /// Whether all of a result's jobs have succeeded, and their results are whole.
+    /// Checks that all of a result's jobs have succeeded, and that their results are intact.
     pub(super) fn check_jobs(&self, entry: &CacheEntry) -> Result<(), String> {
         let run = &entry.origin;
         for id in &entry.jobs {
@@ -30,13 +30,13 @@ impl Results<'_> {
         Ok(())
     }
 
-    /// Lets `Job::find` in this run find the jobs of a result that is used again.
+    /// Lets `Job::find` in this run find the jobs of a reused result.
     pub(super) fn adopt_jobs(&self, entry: &CacheEntry) -> io::Result<()> {
         let mut wanted = entry.jobs.iter().filter(|_| self.cache_keys.finds_jobs);
         wanted.try_for_each(|id| job::copy(self.store, id, &entry.origin, self.run))
     }
 
-    /// Completes the results whose jobs have succeeded with what the workers have used.
+    /// Adds the workers' accesses to each cache entry whose jobs have succeeded.
     pub fn settle_jobs(&self) {
         for fingerprint in self.cache_keys.fingerprints.iter().filter(|it| it.starts_jobs) {
             let Ok(Some(mut entry)) = CacheEntry::read(self.store, self.run, &fingerprint.task)
@@ -46,7 +46,7 @@ impl Results<'_> {
             if !entry.awaits_jobs || self.check_jobs(&entry).is_err() || files::pull().is_err() {
                 continue;
             }
-            // Left as it was, the result is merely not used again.
+            // On an error the entry stays incomplete, which only prevents its reuse.
             let _ = self.settle(fingerprint, &mut entry);
         }
     }

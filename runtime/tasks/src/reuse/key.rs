@@ -1,4 +1,4 @@
-//! The part of a task's key that only the run knows: its parameters, inputs and environment.
+//! The run-time part of a task's cache key: parameters, inputs and environment.
 
 use std::collections::BTreeMap;
 
@@ -8,7 +8,7 @@ use super::entry::VERSION;
 use super::{BASE_VARIABLE, CacheEntry, Results, TaskFingerprint, Tie};
 
 impl Results<'_> {
-    /// The receipt of a task that is about to run, with no results in it yet.
+    /// The cache entry of a task that is about to run, with no results yet.
     pub(super) fn blank_entry(
         &self,
         fingerprint: &TaskFingerprint,
@@ -52,7 +52,7 @@ impl Results<'_> {
         entry
     }
 
-    /// Of the value with which the task's process starts.
+    /// A digest of the value that the variable `name` has when the task's process starts.
     pub(super) fn digest_of_variable(&self, name: &str) -> String {
         let value = match name {
             kale_core::context::RUN_ID_VARIABLE => Some(self.run.into()),

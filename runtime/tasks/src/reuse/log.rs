@@ -1,4 +1,4 @@
-//! What a task has printed, shown and reported. It is stored as a JSON array of any length.
+//! A task's printed text, outputs and metrics, stored as a JSON array of any length.
 
 use std::fmt;
 use std::io::{self, BufRead, BufReader, Read, Write};
@@ -8,7 +8,7 @@ use serde::de::{SeqAccess, Visitor};
 
 use crate::{Event, Spool};
 
-/// One event a line.
+/// Events as JSON, one per line.
 #[derive(Default)]
 pub(super) struct Log(Spool);
 
@@ -30,7 +30,7 @@ impl Log {
         out.write_all(b"]").and_then(|()| out.flush())
     }
 
-    /// Reads what [`Log::write`] wrote, and has `change` adapt each event.
+    /// Reads what [`Log::write`] wrote, and applies `change` to each event.
     pub fn read(input: impl Read, change: &dyn Fn(&mut Event)) -> io::Result<Log> {
         Ok(serde_json::Deserializer::from_reader(BufReader::new(input))
             .deserialize_seq(Events(change))?)

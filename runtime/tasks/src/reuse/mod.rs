@@ -1,9 +1,9 @@
-//! Doing without a task whose result an earlier run has stored.
+//! Caching: skips a task whose result an earlier run has stored.
 //!
-//! The compiler writes a [`TaskFingerprint`] for each task. Whatever supervises the task, on a laptop or in
-//! its pod, completes that to a key, and looks for a receipt with this key whose files, values
-//! and jobs are still as it says. So no orchestrator takes part, and the submitting machine need
-//! not reach the store. Whenever something cannot be told, the task runs.
+//! The compiler writes a [`TaskFingerprint`] for each task. The task's supervisor, on a laptop or
+//! in the task's pod, extends the fingerprint to a cache key. It then looks for a cache entry with
+//! that key whose files, values and jobs are unchanged. So no orchestrator is involved, and the
+//! submitting machine needs no access to the store. If anything cannot be verified, the task runs.
 
 mod accesses;
 mod earlier;
@@ -44,18 +44,18 @@ use self::write_guard::ConcurrentWriteGuard;
 use crate::attempt::{Attempt, Report};
 use crate::{Event, Value};
 
-/// The results of one run, and those that it may take from others.
+/// The results of one run, and the results that the run may reuse from other runs.
 #[derive(Clone, Copy)]
 pub struct Results<'a> {
-    /// The store of them all.
+    /// The store that holds all these results.
     pub store: &'a dyn Storage,
     /// The run's id in that store.
     pub run: &'a str,
-    /// Its recipes.
+    /// The fingerprints of the run's tasks.
     pub cache_keys: &'a CacheKeys,
-    /// What it may use.
+    /// Which earlier results the run may reuse.
     pub policy: &'a Policy,
-    /// The folder in which its cells run.
+    /// The working directory of the run's cells.
     pub folder: &'a Path,
 }
 
@@ -68,8 +68,8 @@ struct CachedAttempt<'a> {
 }
 
 impl Results<'_> {
-    /// Takes the task's result from an earlier run, or else gets it from `execute` and stores it.
-    /// Tells whether the task has succeeded.
+    /// Reuses the task's result from an earlier run, or else calls `execute` and stores the result.
+    /// Returns whether the task succeeded.
     pub fn attempt(
         &self,
         fingerprint: &TaskFingerprint,
@@ -94,7 +94,7 @@ impl Results<'_> {
         format!("cache/last/{}/{}", self.cache_keys.pipeline, fingerprint.task)
     }
 
-    /// The copy is what gets checked, since the original may be removed at any time.
+    /// Copies a blob and verifies the copy, since the original may be removed at any time.
     fn copy_checked(&self, from: &str, to: &str, sha256: &str, what: &str) -> Result<(), String> {
         let copy = || match self.store.copy(from, to)? {
             true => self.store.read(to)?.map(|blob| digest::copy(blob, io::sink())).transpose(),
@@ -108,7 +108,7 @@ impl Results<'_> {
         }
     }
 
-    /// Stores a receipt with its log, and then what leads to it.
+    /// Stores a cache entry with its log, and then the index entries that point to it.
     fn publish(
         &self,
         fingerprint: &TaskFingerprint,
@@ -167,7 +167,8 @@ impl CachedAttempt<'_> {
         self.results.restore_files(&entry)?;
         self.results.adopt_jobs(&entry)?;
         self.results.publish(self.fingerprint, &mut entry, &events)?;
-        // Otherwise the copies of one result would crowd out those for other files.
+        // Otherwise copies of one result would displace entries that have the same key but other
+        // files.
         let _ = pointer.map(|pointer| pointer.remove(store));
         for step in &self.fingerprint.steps {
             let (step, run) = (step.clone(), entry.origin.clone());
@@ -230,7 +231,7 @@ impl CachedAttempt<'_> {
         report.is_some()
     }
 
-    /// With `.` for any others.
+    /// The paths that the task may write. `.` stands for paths that are not known.
     fn paths_to_write(&self) -> impl Iterator<Item = String> {
         let Effects { writes, writes_anywhere, .. } = &self.fingerprint.effects;
         let value = |name: &str| {
@@ -246,7 +247,7 @@ impl CachedAttempt<'_> {
         writes.iter().map(fill).chain(writes_anywhere.then(|| ".".into()))
     }
 
-    /// The files in a pod's folder, if the task can change them unseen by its trace.
+    /// A snapshot of the pod's directory, if the task can change files without being traced.
     fn pod_folder(&self) -> Snapshot {
         match kale_core::files::is_pod() && self.fingerprint.effects.reaches_outside() {
             true => Inspector::new(self.results.folder, false).whole_folder(),
@@ -257,7 +258,7 @@ impl CachedAttempt<'_> {
     fn keep(&mut self, report: &Report, events: &Log) -> io::Result<()> {
         let (results, fingerprint, entry) = (self.results, self.fingerprint, &mut self.entry);
         for port in &fingerprint.outputs {
-            // Kubeflow keeps its artifacts where neither a later run nor `runs get` finds them.
+            // Kubeflow keeps its artifacts where neither a later run nor `runs get` can find them.
             if let Some(path) = self.attempt.task.value_files.get(&port.name) {
                 let key = run_key(results.run, &value_path(&port.name));
                 results

@@ -5,23 +5,23 @@ use std::collections::BTreeMap;
 /// The variable that holds a pod's [`Policy`].
 pub const POLICY_VARIABLE: &str = "KALE_RUN_REUSE";
 
-/// Which earlier results a run may use. Runs are named as their store knows them.
+/// Which earlier results a run may use. Runs are named by their ids in the store.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Policy {
-    /// In place of the notebook's defaults, whether to use the results of any run.
+    /// Whether to reuse the results of any run. Overrides the notebook's defaults.
     pub cache: Option<bool>,
-    /// The run that this one continues, then the one which that continued, and so on.
+    /// The run that this run resumes, then the run which that run resumed, and so on.
     pub resumed: Vec<String>,
-    /// For a task that trials of a sweep share, the trial that has run it.
+    /// For each task that the trials of a sweep share, the trial that ran the task.
     pub shared: BTreeMap<String, String>,
-    /// The one task to run. The others give what they have stored, whatever has changed since.
+    /// The only task to run. The other tasks reuse their stored results, even if out of date.
     pub only: Option<String>,
-    /// The digest of what compute profiles say that can change a result.
+    /// The digest of the compute profile settings that can change a result.
     pub profiles: Option<String>,
 }
 
 impl Policy {
-    /// As words that no orchestrator expands. The default has none.
+    /// Encodes the policy as text that no orchestrator expands. The default policy is empty text.
     pub fn to_text(&self) -> String {
         let cache = self.cache.iter().map(|on| format!("cache={on}"));
         let resumed = self.resumed.iter().map(|run| format!("resume={run}"));

@@ -1,4 +1,4 @@
-//! The state of a file or a folder, as far as a task can have depended on it.
+//! The state of a file or a directory, as far as a task can have depended on it.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File, Metadata};
@@ -10,29 +10,29 @@ use std::path::Path;
 use kale_core::{digest, files};
 use serde::{Deserialize, Serialize};
 
-/// The bytes that are read for one task. Its other files are known by their stamps alone.
+/// The most bytes that are hashed for one task. Further files are identified by stamp alone.
 const MOST_HASHED: u64 = 64 << 20;
-/// What opening a file costs, in bytes.
+/// The minimum that one file counts towards `MOST_HASHED`, for the cost of opening the file.
 const LEAST_COST: u64 = 256 << 10;
 const FOLDER: &str = "folder";
 const ABSENT: &str = "absent";
-/// These start the digests of a folder's names, and of a file that was not opened.
+/// The digest prefixes of a directory listing, and of a file that was not opened.
 const NAMES: &str = "names ";
 const SIZE: &str = "size ";
 
-/// By path.
+/// File states by path.
 pub(super) type Snapshot = BTreeMap<String, State>;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct State {
     pub digest: String,
-    /// It changes with every write. A pod's own copy of a file has none.
+    /// Size, inode and ctime, so every write changes the stamp. Empty for a pod's copy of a file.
     pub stamp: String,
     pub executable: bool,
-    /// In nanoseconds since 1970, if the task can ask for that.
+    /// The mtime in nanoseconds since 1970, if the task can read timestamps.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub modified: Option<i64>,
-    /// When it was last changed, in milliseconds since 1970.
+    /// The ctime, in milliseconds since 1970.
     #[serde(skip)]
     pub changed: u64,
 }
@@ -54,26 +54,26 @@ impl State {
         self.digest.len() == 64 && !self.digest.contains([' ', '-'])
     }
 
-    /// Whether nothing has touched the file between the two looks.
+    /// Whether the file is untouched between the two states.
     pub fn is_still(&self, other: &State) -> bool {
         let is_alike = !self.stamp.is_empty() || self.digest == other.digest;
         is_alike && (&self.stamp, self.executable) == (&other.stamp, other.executable)
     }
 }
 
-/// Whether `path` is in a pod's copy of the notebook's folder, which goes with the pod.
+/// Whether `path` is in a pod's copy of the notebook's directory, which is deleted with the pod.
 pub(super) fn is_copy(path: &str) -> bool {
     files::is_pod() && !Path::new(path).is_absolute() && !path.starts_with("..")
 }
 
-/// How closely to look at a path.
+/// How much of a path's state to inspect.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Depth {
-    /// Its kind, and a file's size
+    /// The file type, and a file's size
     Metadata,
-    /// A file's stamp, which is enough to tell that nothing has touched it
+    /// A file's stamp, which is enough to show that the file is untouched
     Stamp,
-    /// A file's content, or a folder's names
+    /// A file's content, or a directory's listing
     Content,
 }
 
@@ -119,7 +119,7 @@ impl Inspector<'_> {
         Some(digest::copy(File::open(path).ok()?.take(metadata.len()), io::sink()).ok()?.sha256)
     }
 
-    /// What a task that has found `seen` would find now, unless that is the same.
+    /// The current state of `name`, or `None` if a task would see no difference from `seen`.
     pub fn change(&mut self, name: &str, seen: &State) -> Option<State> {
         let depth = match seen {
             _ if seen.is_listing() => Depth::Content,
@@ -140,7 +140,7 @@ impl Inspector<'_> {
         (!is_untouched && (now.digest != seen.digest || !has_same_time)).then_some(now)
     }
 
-    /// All that is in a pod's folder, since a child process may write any of it.
+    /// A snapshot of a pod's whole directory, since a child process may write any file there.
     pub fn whole_folder(&mut self) -> Snapshot {
         let (mut found, mut folders) = (Snapshot::new(), vec![String::new()]);
         while let Some(folder) = folders.pop() {
@@ -166,7 +166,7 @@ fn names(folder: &Path) -> String {
     format!("{NAMES}{}", digest::of_parts(names.iter().map(|name| name.as_bytes())))
 }
 
-/// What has become of each path that differs.
+/// The new state of each path that differs, with `None` for a removed path.
 pub(super) fn changes(before: &Snapshot, after: &Snapshot) -> BTreeMap<String, Option<State>> {
     let paths = before.keys().chain(after.keys());
     let is_still =

@@ -1,5 +1,5 @@
-//! Noticing another run that writes the same files at the same time, in which case neither could
-//! tell whose they are.
+//! Detects another run that writes the same files concurrently. Neither run could then tell which
+//! run wrote the files.
 
 use std::collections::BTreeSet;
 use std::fs::{self, File, TryLockError};
@@ -8,10 +8,11 @@ use std::path::{Path, PathBuf};
 
 use kale_core::{digest, files};
 
-/// Each takes a file descriptor.
+/// Each lock takes a file descriptor.
 const MOST_LOCKS: usize = 100;
 
-/// A lock for each path that a task may write. It holds the id of the last run to come.
+/// A lock file for each path that a task may write. The file holds the id of the last run to open
+/// it.
 pub(super) struct ConcurrentWriteGuard {
     run: String,
     was_taken: bool,
@@ -19,7 +20,7 @@ pub(super) struct ConcurrentWriteGuard {
 }
 
 impl ConcurrentWriteGuard {
-    /// `folder` is the notebook's. A pod has a copy of its own, and takes no locks.
+    /// `folder` is the notebook's directory. A pod has its own copy, and takes no locks.
     pub fn begin(
         folder: &Path,
         run: &str,

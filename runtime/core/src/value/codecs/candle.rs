@@ -1,8 +1,8 @@
-//! candle's tensors, as safetensors. A `Var` is left out on purpose: it shares its memory.
+//! candle's tensors, as safetensors. `Var` is deliberately unsupported, since it shares its memory.
 
 /// Implements `Store<$marker>` for candle's `Tensor`, `Device`, `DType` and `Shape`.
 ///
-/// A tensor on a GPU is refused, unless `leaves_gpu` lets it come back on the CPU.
+/// A tensor on a GPU is an error, unless `leaves_gpu` is set. The tensor then loads on the CPU.
 #[macro_export]
 macro_rules! store_candle {
     ($marker:ty, $candle:ident) => {
@@ -34,7 +34,7 @@ macro_rules! store_candle {
                 }
             }
 
-            /// Writes straight from the tensor's memory, since a copy would double the peak.
+            /// Writes directly from the tensor's memory, since a copy would double peak memory.
             fn save_elements<T>(tensor: &Tensor, out: &mut Encoder<'_>) -> Result<()>
             where
                 T: WithDType + Store<$marker>,

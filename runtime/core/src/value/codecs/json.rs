@@ -1,4 +1,4 @@
-//! serde_json's values. JSON text would round some floats on its way back.
+//! serde_json's values. A round trip through JSON text would round some floats.
 
 /// Implements `Store<$marker>` for serde_json's `Value`, `Map` and `Number`.
 #[macro_export]

@@ -1,7 +1,8 @@
 //! Macros that implement [`Store`](super::Store) for the types of other crates.
 //!
-//! Each takes a marker type and the crate's name. It expands in the crate that owns the marker, so
-//! it serves whichever version that crate uses, and this crate depends on none of them.
+//! Each macro takes a marker type and the other crate's name. The macro expands in the crate that
+//! owns the marker, so it works with whichever version is used there, and `kale-core` depends on
+//! none of these crates.
 
 mod candle;
 mod chrono;

@@ -1,4 +1,4 @@
-//! ndarray's owned arrays, with their strides: the order of a sum depends on those.
+//! ndarray's owned arrays, with their strides, which determine the order of summation.
 
 /// Implements `Store<$marker>` for ndarray's `Array`.
 #[macro_export]

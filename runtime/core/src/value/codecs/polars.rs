@@ -1,8 +1,8 @@
 //! polars' frames and series. The compiler turns on polars' features `ipc` and `dtype-categorical`.
 //!
-//! Arrow IPC carries a series' name, type and values. It loses the rest, which is stored beside it:
-//! the chunks, on which the order of a sum depends; the sorted flag, which picks algorithms; the
-//! codes of categories; and that a column is one repeated value.
+//! Arrow IPC preserves a series' name, type and values. The rest is stored separately: the chunks,
+//! which determine the order of summation; the sorted flag, which selects algorithms; the category
+//! codes; and whether a column is one repeated value.
 
 /// Implements `Store<$marker>` for polars' `DataFrame`, `Series` and `Column`.
 #[macro_export]
@@ -18,7 +18,7 @@ macro_rules! store_polars {
 
             const ORDERS: [IsSorted; 3] = [IsSorted::Not, IsSorted::Ascending, IsSorted::Descending];
 
-            /// The lengths of the chunks, the place in `ORDERS`, and each categorical's categories.
+            /// The chunk lengths, the index into `ORDERS`, and each categorical's categories.
             type Layout = (Vec<usize>, usize, Vec<Vec<String>>);
 
             /// The categorical types at any depth. polars' own type for structs needs a feature.
@@ -41,7 +41,8 @@ macro_rules! store_polars {
                 Ok(codes.filter_map(|code| mapping.cat_to_str(code)).map(String::from).collect())
             }
 
-            /// A process numbers categories as it meets them, and reading would meet them by row.
+            /// Registers categories in their stored order. polars assigns codes on first use, so
+            /// reading alone would assign them in row order.
             fn register(name: &str, dtype: &DataType, categories: &[String]) -> Result<()> {
                 let mapping = dtype.cat_mapping().map_err(Error::other)?;
                 let mut is_same = true;
@@ -79,7 +80,7 @@ macro_rules! store_polars {
                     let (lengths, order, known) = <Layout as Store<$marker>>::load(input)?;
                     let schema = reader.schema().map_err(Error::other)?;
                     let field = schema.iter_values().next().ok_or_else(damaged)?;
-                    // polars forgets the codes as soon as no type refers to them.
+                    // Keep the types alive: polars discards the codes once no type refers to them.
                     let types = categoricals(field);
                     for (dtype, categories) in types.iter().zip(&known) {
                         register(&field.name, dtype, categories)?;

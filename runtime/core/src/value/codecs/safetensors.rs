@@ -32,7 +32,7 @@ pub fn write_header(
     out.write_all(&header)
 }
 
-/// Reads the header, and gives the element type, the shape and the size of the elements in bytes.
+/// Reads the header, and returns the element type, the shape and the size of the data in bytes.
 pub fn read_header(input: &mut Decoder<'_>) -> io::Result<(String, Vec<usize>, usize)> {
     let length = u64::from_le_bytes(input.array()?);
     let Header { tensor } = serde_json::from_reader(input.take(length)).map_err(|_| damaged())?;
