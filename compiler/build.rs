@@ -1,4 +1,4 @@
-//! Embeds the runtime's sources. They are on no registry, and every notebook's program links them.
+//! Embeds the runtime's sources, which are on no registry. Every notebook's program links them.
 
 use std::fmt::Write;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -26,7 +26,7 @@ fn main() -> io::Result<()> {
     let out = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets it"));
     fs::write(out.join("runtime_files.rs"), table + "]")?;
 
-    // Cached programs and plans are valid only for the sources that made them.
+    // Cached programs and plans are valid only for the sources that produced them.
     files_in(&root.join("candle/corrections"), &mut runtime)?;
     let mut hash = DefaultHasher::new();
     for (name, paths) in [("KALE_RUNTIME_HASH", runtime), ("KALE_COMPILER_HASH", compiler)] {

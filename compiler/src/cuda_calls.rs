@@ -1,7 +1,8 @@
 //! Whether a run's parameters make the argument of a `.cuda(…)` true.
 //!
-//! No code runs for this, so it follows only literals, names, logic and comparisons. A job whose
-//! argument cannot be followed, and turns out true, says that it lacks the CUDA build.
+//! No code is run, so the evaluation covers only literals, names, logic and comparisons. If an
+//! argument cannot be evaluated here and is true at run time, the job reports that the CUDA build
+//! is missing.
 
 use std::cmp::Ordering;
 use std::collections::BTreeMap;
@@ -14,7 +15,7 @@ use crate::flow::Flow;
 use crate::notebook::Notebook;
 use crate::plan::{Parameter, ParameterKind};
 
-/// How many names are followed from one to the next.
+/// The longest chain of names that is followed.
 const MOST_HOPS: usize = 8;
 
 #[derive(Clone, PartialEq, PartialOrd)]
@@ -53,7 +54,7 @@ fn value_of(parameter: &Parameter, given: &BTreeMap<String, String>) -> Option<V
     }
 }
 
-/// Names are taken for the same wherever they stand, as a function's `cuda` is for the parameter's.
+/// Ignores Rust's scopes: a function's argument `cuda` is assumed to be the parameter `cuda`.
 #[derive(Default)]
 struct Scope {
     parameters: BTreeMap<String, Value>,

@@ -1,9 +1,9 @@
-//! evcxr's `:` commands by name, which both a script's reader and a cell's must know.
+//! The names of evcxr's `:` commands, which the script reader and the cell parser both need.
 
 /// The commands that change what a notebook computes or shows.
 const HONOURED: &[&str] = &["dep", "offline", "build_env", "env", "restart", "clear", "fmt"];
 
-/// The other commands, and why a pipeline does without them.
+/// The other commands, and why a pipeline ignores them.
 const IGNORED: &[(&[&str], &str)] = &[
     (
         &["opt", "linker", "codegen_backend", "allow_static_linking", "toolchain"],
@@ -52,7 +52,7 @@ pub(crate) fn is_known(line: &str) -> bool {
     split(line).is_some_and(|(name, _)| names().any(|known| known == name))
 }
 
-/// Why a pipeline does without the command `name`, if it does.
+/// Why a pipeline ignores the command `name`. `None` if the command is not ignored.
 pub(crate) fn why_ignored(name: &str) -> Option<&'static str> {
     IGNORED.iter().find(|(names, _)| names.contains(&name)).map(|(_, reason)| *reason)
 }

@@ -1,8 +1,8 @@
-//! The hash by which builds, results and long names are told apart.
+//! The hash that identifies builds, results and long names.
 
 use sha2::{Digest, Sha256};
 
-/// 32 hexadecimal digits that stand for `parts`, and for where each of them ends.
+/// A hash of `parts` and of the boundaries between them, as 32 hexadecimal digits.
 pub(crate) fn digest<T: AsRef<[u8]>>(parts: impl IntoIterator<Item = T>) -> String {
     let mut hash = Sha256::new();
     for part in parts {

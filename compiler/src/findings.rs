@@ -1,4 +1,4 @@
-//! What `build` hands to `schedule`, and keeps in its cache.
+//! The results that `build` passes to `schedule`, and keeps in its cache.
 
 use std::collections::BTreeSet;
 
@@ -11,9 +11,9 @@ use crate::reach::Reaches;
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Findings {
     pub description: Description,
-    /// The variables that are moved before a cell binds their name anew.
+    /// The variables that a cell has moved, according to rustc's errors.
     pub moved: BTreeSet<usize>,
     pub reaches: Reaches,
-    /// What `rustc -V` said.
+    /// The output of `rustc -V`.
     pub compiler: String,
 }

@@ -1,7 +1,7 @@
 //! Compiles a notebook to a plan, a program and pipeline manifests.
 //!
-//! The modules stand in layers, in the order in which a notebook passes through them. Each uses
-//! only those above its own layer. [`Pipeline`] calls them.
+//! The modules form layers, in the order in which a notebook passes through them. Each module uses
+//! only the layers above its own. [`Pipeline`] calls the modules.
 
 mod diagnostic;
 mod dialect;

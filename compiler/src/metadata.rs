@@ -11,7 +11,7 @@ use crate::notebook::Notebook;
 use crate::plan::{Metadata, Options, SecurityContext, Volume};
 use crate::tags::{self, Tag};
 
-/// What the metadata says, less what only Kale's own panel needs.
+/// The metadata, without the keys that only Kale's own panel needs.
 #[derive(Debug, Default)]
 pub(crate) struct Settings {
     pub name: String,
@@ -19,7 +19,8 @@ pub(crate) struct Settings {
     pub step_defaults: Options,
 }
 
-/// Keys that change nothing here, and why, for when they are set. An empty reason needs no word.
+/// Keys that have no effect here, each with the reason that a warning gives if the key is set. An
+/// empty reason means no warning.
 const IGNORED: &[(&str, &str)] = &[
     ("katib_run", "Katib experiments are not supported, so the pipeline runs once"),
     ("autosnapshot", "snapshots of volumes are not supported"),

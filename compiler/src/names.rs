@@ -2,8 +2,8 @@
 
 use crate::digest::digest;
 
-/// `text` as at most `length` of `a-z`, `0-9` and `-`, starting with a letter. Where letters are
-/// lost, a hash keeps different texts apart.
+/// Converts `text` to at most `length` characters of `a-z`, `0-9` and `-`, starting with a letter.
+/// If letters are lost, a hash keeps the results for different texts distinct.
 pub(crate) fn label(text: &str, prefix: &str, length: usize) -> String {
     let lower = text.to_lowercase();
     let mut words: Vec<&str> =

@@ -16,10 +16,10 @@ pub(crate) struct Outline {
     pub cells: Vec<(usize, usize)>,
 }
 
-/// A tagged cell, with the untagged ones after it and any later cells of the same step.
+/// A tagged cell, with the untagged cells after it and any later cells of the same step.
 #[derive(Clone, Debug)]
 pub(crate) struct Section {
-    /// The name that it has if it becomes a step.
+    /// The section's name if it becomes a step.
     pub name: String,
     pub kind: SectionKind,
     pub first_cell: usize,
@@ -49,7 +49,7 @@ impl Outline {
     pub fn of(notebook: &Notebook, diagnostics: &mut Vec<Diagnostic>) -> Outline {
         let cells: Vec<Tagged> =
             notebook.cells.iter().filter_map(|cell| read_tags(cell, diagnostics)).collect();
-        // A tag's name is taken before any is made up, wherever the tag stands.
+        // Names from tags are reserved before any name is generated, wherever the tags are.
         let mut by_name: HashMap<String, Option<usize>> = HashMap::new();
         for tagged in &cells {
             if let Some(Role::Step(name)) = &tagged.role {
@@ -150,7 +150,7 @@ impl Tagged<'_> {
     }
 }
 
-/// Gives `None` for a cell that is not code.
+/// Returns `None` for a cell that is skipped or is not code.
 fn read_tags<'a>(cell: &'a Cell, diagnostics: &mut Vec<Diagnostic>) -> Option<Tagged<'a>> {
     let mut tagged = Tagged { cell, role: None, prev: Vec::new(), options: Vec::new() };
     let mut roles = Vec::new();

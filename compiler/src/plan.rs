@@ -17,25 +17,25 @@ pub struct Plan {
     pub parameters: Vec<Parameter>,
     /// The steps, in notebook order.
     pub steps: Vec<Step>,
-    /// The processes. Each comes after all that it needs.
+    /// The processes, in topological order.
     pub tasks: Vec<Task>,
     /// Whether the notebook can start or use a training job.
     pub uses_jobs: bool,
     /// The functions of `kale::datasets` that the notebook names, such as `fashion_mnist`.
     pub datasets: Vec<String>,
-    /// Whether no build has told the types yet, so that steps may still have to be joined.
+    /// Whether no build has reported the types yet, so that more steps may have to be joined.
     pub provisional: bool,
 }
 
 impl Plan {
-    /// Whether two of its pods can run at the same time.
+    /// Whether two of the plan's pods can run at the same time.
     pub fn has_concurrent_pods(&self) -> bool {
         let follows =
             |(index, task): (usize, &Task)| index == 0 || task.needs.contains(&(index - 1));
         self.uses_jobs || !self.tasks.iter().enumerate().all(follows)
     }
 
-    /// This plan with only the task named `last`, and all that it needs.
+    /// This plan with only the task named `last` and its transitive dependencies.
     pub fn up_to(&self, last: &str) -> Plan {
         let mut is_kept: Vec<bool> = self.tasks.iter().map(|task| task.name == last).collect();
         for (index, task) in self.tasks.iter().enumerate().rev() {
@@ -65,15 +65,15 @@ pub struct Metadata {
     pub experiment_name: Option<String>,
     /// The id of the KFP experiment, which may be from another installation.
     pub experiment_id: Option<String>,
-    /// Where KFP is, if no setting says.
+    /// The address of KFP, used if no setting gives one.
     pub kfp_host: Option<String>,
     /// The seconds that the whole run may take.
     pub timeout: Option<u64>,
     /// The volumes of every pod.
     pub volumes: Vec<Volume>,
-    /// The storage class of the claims that a run makes, unless it is the cluster's default.
+    /// The storage class of the claims that a run creates. `None` means the cluster's default.
     pub storage_class: Option<String>,
-    /// Whether one node at a time mounts those claims, if the notebook says so.
+    /// Whether those claims are ReadWriteOnce, if the notebook specifies an access mode.
     pub claims_serve_one_node: Option<bool>,
     /// The identity of every pod.
     pub security_context: SecurityContext,
@@ -82,11 +82,11 @@ pub struct Metadata {
 /// A volume that every pod mounts.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Volume {
-    /// The claim's name, or for a new claim the end of its name.
+    /// The claim's name or, for a new claim, the suffix of its name.
     pub name: String,
     /// An absolute path.
     pub mount_point: String,
-    /// For a claim that the run makes, its size as a Kubernetes quantity.
+    /// For a claim that the run creates, its size as a Kubernetes quantity.
     pub new_size: Option<String>,
     /// The environment variable that holds `mount_point`.
     pub variable: Option<String>,
@@ -104,7 +104,7 @@ pub struct SecurityContext {
 }
 
 impl SecurityContext {
-    /// Whether the notebook wants its pods to be able to run as root.
+    /// Whether the notebook allows its pods to run as root.
     pub fn allows_root(&self) -> bool {
         self.run_as_user == Some(0) || self.run_as_non_root == Some(false)
     }
@@ -115,13 +115,13 @@ impl SecurityContext {
 pub struct Parameter {
     /// The variable's name.
     pub name: String,
-    /// Its Rust type, as `kale_core::parameter::validate` takes it. Before a build, this is a guess
-    /// for a number that has no annotation.
+    /// The Rust type, in the form that `kale_core::parameter::validate` accepts. Before a build,
+    /// the type of a number without an annotation is a guess.
     #[serde(rename = "type")]
     pub type_name: String,
-    /// What orchestrators know it as.
+    /// The kind of type that orchestrators see.
     pub kind: ParameterKind,
-    /// Its default, as `-p` would take it.
+    /// The default value, in the form that `-p` accepts.
     pub default: String,
 }
 
@@ -129,7 +129,7 @@ pub struct Parameter {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum ParameterKind {
-    /// Any integer type. It may not fit a double.
+    /// Any integer type. The value may not fit a double.
     Integer,
     /// `f32` or `f64`.
     Float,
@@ -142,23 +142,23 @@ pub enum ParameterKind {
 /// One or more cells under one name.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Step {
-    /// Its name: lower-case letters of any script, digits and `_`.
+    /// The step's name: lower-case letters of any script, digits and `_`.
     pub name: String,
-    /// Its cells, counting every cell of the file from 1.
+    /// The step's cells, counting every cell of the file from 1.
     pub cells: Vec<usize>,
-    /// The steps that it waits for, in notebook order.
+    /// The steps that this step waits for, in notebook order.
     pub needs: Vec<String>,
-    /// Why it waits for each of them.
+    /// The reasons for each entry in `needs`.
     pub edges: Vec<Edge>,
-    /// The variables that it takes from other steps or from the parameters.
+    /// The variables that this step reads from other steps or from the parameters.
     pub inputs: Vec<String>,
-    /// The variables that other steps take from it.
+    /// The variables that other steps read from this step.
     pub outputs: Vec<String>,
     /// The steps that run in the same process.
     pub joined_with: Vec<String>,
-    /// The files that it names.
+    /// The files that the step names.
     pub files: Vec<FileUse>,
-    /// Whether it also uses a path that cannot be worked out, or starts a process.
+    /// Whether the step also uses a path that cannot be determined, or starts a process.
     pub unknown_files: bool,
 }
 
@@ -175,27 +175,27 @@ pub struct Edge {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(tag = "kind", content = "name", rename_all = "snake_case")]
 pub enum Cause {
-    /// It reads this variable.
+    /// The later step reads this variable.
     Variable(String),
-    /// One of them writes this path, and the other uses it.
+    /// One step writes this path, and the other step uses it.
     File(String),
-    /// They may use the same file, since a path cannot be worked out.
+    /// The steps may use the same file, since a path cannot be determined.
     UnknownFile,
-    /// One of them calls a shared library, which may do anything.
+    /// One of the steps calls a shared library, which may do anything.
     SharedLibrary,
-    /// One of them may use the network.
+    /// One of the steps may use the network.
     Network,
-    /// One of them may start a process.
+    /// One of the steps may start a process.
     Process,
     /// The earlier step may leave a thread, a task or a server running.
     Thread,
-    /// The later step could notice when this variable is dropped.
+    /// The later step could observe when this variable is dropped.
     Destructor(String),
-    /// Both use this `static`.
+    /// Both steps use this `static`.
     Static(String),
     /// The earlier step sets the environment, the working directory or a logger.
     ProcessState,
-    /// One of them finds a job by its name, which may be the job that the other uses.
+    /// One step looks up a job by name, which may be the job that the other step uses.
     Job,
     /// A `prev:` tag.
     Prev,
@@ -223,9 +223,9 @@ impl std::fmt::Display for Cause {
 /// A path that a step names.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub struct FileUse {
-    /// The path as written, less any `./`. A relative one starts at the notebook's folder.
+    /// The path as written, without any `./`. A relative path starts at the notebook's directory.
     pub path: String,
-    /// `false` if the step surely only reads it.
+    /// `false` if the step is known to only read the path.
     pub may_write: bool,
 }
 
@@ -234,37 +234,37 @@ pub struct FileUse {
 pub struct Task {
     /// Unique in the plan: up to 30 of `a-z`, `0-9` and `-`, starting with a letter.
     pub name: String,
-    /// Its steps, in notebook order.
+    /// The task's steps, in notebook order.
     pub steps: Vec<String>,
-    /// The indices of the tasks that it waits for.
+    /// The indices of the tasks that this task waits for.
     pub needs: Vec<usize>,
     /// What the process does. See `kale_core::task::Task`.
     pub actions: Vec<Action>,
-    /// The names of the parameters that it uses.
+    /// The names of the parameters that the task uses.
     pub parameters: Vec<String>,
-    /// The values that it loads.
+    /// The values that the task loads.
     pub inputs: Vec<Value>,
-    /// The values that it stores.
+    /// The values that the task stores.
     pub outputs: Vec<Value>,
-    /// The names of the metrics that it reports.
+    /// The names of the metrics that the task reports.
     pub metrics: Vec<String>,
-    /// Whether it waits for a job that may give a trained model.
+    /// Whether the task waits for a job that may produce a trained model.
     pub gives_model: bool,
-    /// Whether one of its steps starts a job.
+    /// Whether one of the task's steps starts a job.
     pub starts_jobs: bool,
-    /// Its steps' options, merged, with the notebook's defaults filled in.
+    /// The merged options of the task's steps, with the notebook's defaults filled in.
     pub options: Options,
 }
 
-/// A variable as one task hands it to others.
+/// A variable's value, as one task passes it to other tasks.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Value {
-    /// Its name in actions and in the store. Unique in the plan: `a-z`, `0-9` and `_`.
+    /// The value's name in actions and in the store. Unique in the plan: `a-z`, `0-9` and `_`.
     pub name: String,
     /// The variable's name in the notebook.
     pub variable: String,
-    /// Its type as `std::any::type_name` gives it, or nothing before a build.
+    /// The type as `std::any::type_name` gives it. Empty before a build.
     pub type_name: String,
-    /// The index of the task that stores it.
+    /// The index of the task that stores the value.
     pub producer: usize,
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-/// The names of the statics by which generated code marks itself. A number follows each.
+/// The name prefixes of the marker statics in the generated code. A number follows each prefix.
 pub(crate) const CELL_MARKER: &str = "__KALE_CELL_";
 pub(crate) const DESTRUCTOR_MARKER: &str = "__KALE_DESTRUCTOR_";
 pub(crate) const FILE_CALL_MARKER: &str = "__KALE_FILE_CALL_";
@@ -12,29 +12,29 @@ pub(crate) const WORKERS_MARKER: &str = "__KALE_WORKERS_";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) enum Effect {
-    /// Any files, beyond those of [`Reach::file_calls`]
+    /// The code may read any file, in addition to those of [`Reach::file_calls`].
     ReadsFiles,
     WritesFiles,
-    /// After this, two paths may lead to one file.
+    /// The code creates links, after which two paths may lead to the same file.
     MakesLinks,
     ReadsFileTimes,
-    /// It makes a `kale::Directory`.
+    /// The code creates a `kale::Directory`.
     MakesDirectory,
-    /// To a file, a pipe or a socket that is open already
+    /// The code writes to a file, a pipe or a socket that is already open.
     WritesToDescriptor,
     LocksFile,
     Network,
-    /// It binds a socket, which others can reach for as long as the process lives.
+    /// The code listens on a socket, which stays reachable for as long as the process lives.
     Listens,
     StartsProcess,
-    /// A function that is in no object file, and may do anything
+    /// The code calls a function that is in no object file, and that may do anything.
     CallsSharedLibrary,
     ReadsVariable,
     ReadsAllVariables,
     SetsEnvironment,
     ChangesDirectory,
     SetsLogger,
-    /// A panic hook, a global thread pool or the like
+    /// The code sets a panic hook, a global thread pool or similar state.
     SetsProcessState,
     SpawnsThread,
     JoinsThread,
@@ -45,9 +45,9 @@ pub(crate) enum Effect {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Reach {
     pub effects: BTreeSet<Effect>,
-    /// The statics that can change: for each one's symbol, its name.
+    /// The statics that can change, as a map from symbol to display name.
     pub statics: BTreeMap<String, String>,
-    /// The numbers of the calls whose paths the source tells.
+    /// The indices of the file calls whose paths are known from the source.
     pub file_calls: BTreeSet<usize>,
 }
 
@@ -70,10 +70,10 @@ impl Reach {
 /// The reach of each part of a program.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Reaches {
-    /// By unit.
+    /// By unit index.
     pub cells: BTreeMap<usize, Reach>,
-    /// By variable.
+    /// By variable index.
     pub destructors: BTreeMap<usize, Reach>,
-    /// That of all functions which a job's workers can call.
+    /// The combined reach of all functions that a job's workers can call.
     pub workers: Reach,
 }

@@ -6,7 +6,7 @@ pub(crate) const JOB_STARTERS: &[&str] = &["distribute", "distribute_fn", "image
 /// The functions of `kale::datasets`.
 pub(crate) const DATASETS: &[&str] = &["fashion_mnist", "mnist"];
 
-/// What it has without the feature `train`, which builds candle.
+/// The names that `kale` exports without the feature `train`, which builds candle.
 pub(crate) const WITHOUT_CANDLE: &[&str] = &[
     "Curve",
     "Directory",

@@ -32,12 +32,12 @@ const ROLES: &[(&str, Role)] = &[
 ];
 
 impl Cell {
-    /// Whether it has the tag `skip`.
+    /// Whether the cell has the tag `skip`.
     pub fn is_skipped(&self) -> bool {
         self.has_role(Role::Skip)
     }
 
-    /// Whether it has the tag `pipeline-parameters`.
+    /// Whether the cell has the tag `pipeline-parameters`.
     pub fn declares_parameters(&self) -> bool {
         self.has_role(Role::Parameters)
     }
@@ -48,7 +48,7 @@ impl Cell {
     }
 }
 
-/// Reads one tag. A tag of another tool gives `None`.
+/// Parses one tag. Returns `None` for another tool's tag.
 pub(crate) fn parse(tag: &str) -> Result<Option<Tag>, Box<Diagnostic>> {
     let tag = tag.trim();
     let Some((key, value)) = tag.split_once(':') else { return parse_word(tag) };

@@ -6,7 +6,7 @@ use crate::flow::Flow;
 use crate::notebook::Notebook;
 use crate::plan::Plan;
 
-/// Marks the tasks that wait for a job which may give a model.
+/// Marks the tasks that wait for a job that may produce a model.
 pub(crate) fn mark_models(notebook: &Notebook, flow: &Flow, plan: &mut Plan) {
     if !(plan.uses_jobs && flow.says_any(&["distribute", "trained"])) {
         return;

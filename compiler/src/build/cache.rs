@@ -1,4 +1,4 @@
-//! The folder that all of a user's notebooks share.
+//! The cache directory that all of a user's notebooks share.
 //!
 //! | Path | What it holds |
 //! |---|---|
@@ -6,8 +6,8 @@
 //! | `runtime/` | the sources of the runtime, as the last build needed them |
 //! | `candle/` | the corrected copy of candle |
 //! | `crates/KEY/` | the crate and lock file for one set of dependencies |
-//! | `programs/KEY/` | one built notebook and its crate, never changed once it is there |
-//! | `findings/KEY.json` | what the last build of a notebook told about its types and effects |
+//! | `programs/KEY/` | one built notebook and its crate, immutable once written |
+//! | `findings/KEY.json` | the types and effects that the last build of a notebook found |
 //! | `sources/KEY` | the digest of a user's source file at its last build |
 
 use std::fs::{self, File};
@@ -37,7 +37,7 @@ impl Cache {
         self.0.join("target")
     }
 
-    /// Where the package `name` is built.
+    /// The directory in which the package `name` is built.
     pub fn workshop(&self, name: &str) -> PathBuf {
         self.0.join("crates").join(name)
     }
@@ -58,7 +58,7 @@ impl Cache {
         self.0.join("programs").join(key)
     }
 
-    /// Holds off other builds until the file is dropped. Calls `waiting` if one is under way.
+    /// Blocks other builds until the file is dropped. Calls `waiting` if a build is under way.
     pub fn lock(&self, waiting: &mut dyn FnMut()) -> io::Result<File> {
         let path = self.0.join("lock");
         let file = fs::create_dir_all(&self.0).and_then(|()| File::create(&path));
@@ -70,7 +70,7 @@ impl Cache {
         Ok(file)
     }
 
-    /// Removes the programs that no command has asked for in a month.
+    /// Removes the programs that no command has used for a month.
     pub fn prune(&self) {
         for entry in fs::read_dir(self.0.join("programs")).into_iter().flatten().flatten() {
             let used = entry.metadata().and_then(|metadata| metadata.modified());
@@ -81,7 +81,7 @@ impl Cache {
     }
 }
 
-/// Marks a program's folder as used now. Fails if there is none.
+/// Marks a program's directory as just used. Fails if the directory does not exist.
 pub(super) fn touch(folder: &Path) -> io::Result<()> {
     File::open(folder)?.set_modified(SystemTime::now())
 }

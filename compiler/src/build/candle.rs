@@ -14,14 +14,14 @@ use crate::syntax::words;
 /// Code with none of these words computes no gradient.
 const TRAINING: &[&str] = &["distribute", "distribute_fn", "backward", "backward_step"];
 
-/// One of the crates that we correct, as a build resolves it.
+/// One of the candle crates that kale-rs corrects, as cargo resolved it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Candle {
     name: String,
     version: String,
-    /// Its folder or git address, unless it comes from the registry.
+    /// The crate's path or git URL. `None` for a crate from the registry.
     origin: Option<String>,
-    /// The direct dependency through which the program gets it.
+    /// The direct dependency that pulls this crate in.
     through: String,
 }
 
@@ -46,7 +46,7 @@ impl Candle {
         found
     }
 
-    /// Whether the corrected copy could take its place.
+    /// Whether the corrected copy could replace this crate.
     pub(super) fn can_be_patched(&self) -> bool {
         self.origin.is_none() && self.version == VERSION
     }
@@ -70,14 +70,15 @@ pub(crate) fn refusal(flow: &Flow, uncorrected: &[Candle]) -> Option<Diagnostic>
     let declared = |candle: &Candle| {
         crates.iter().find(|(name, it)| it.package(name) == candle.through).map(|(_, it)| it)
     };
-    // The tensors of another version that a library keeps to itself cannot mix with the notebook's.
+    // A library that uses another candle version internally cannot mix its tensors with the
+    // notebook's.
     let has_own = flow.dependencies.name_of_package("candle-core").is_some();
     let is_private = |candle: &&Candle| {
         let is_local = declared(candle).is_some_and(|it| it.is_local());
         has_own && !is_local && !candle.through.starts_with("candle") && candle.through != "kale"
     };
     let candle = uncorrected.iter().find(|candle| !is_private(candle))?;
-    // candle's own source defines those words.
+    // Skip candle's own source, which defines the words in `TRAINING`.
     let users = crates.iter().filter(|(name, it)| !CRATES.contains(&it.package(name)));
     let mut folders = users.filter_map(|(_, it)| it.source.get("path")?.as_str());
     if !flow.says_any(TRAINING) && !folders.any(|it| mentions_training(Path::new(it).join("src"))) {

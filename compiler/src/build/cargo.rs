@@ -1,4 +1,4 @@
-//! Calls cargo, and asks a built program for its types.
+//! Runs cargo, and queries a built program for its types.
 
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
@@ -16,7 +16,8 @@ use crate::codegen::{CRATE_NAME, KEY_VARIABLE};
 use crate::digest::digest;
 use crate::syntax::dependencies::Dependencies;
 
-/// What `cargo run` sets for kale-rs itself. Build scripts that watch these would run again.
+/// The variables that `cargo run` sets for kale-rs itself. If cargo inherited them, build scripts
+/// that watch them would rerun.
 const INHERITED: &[&str] =
     &["CARGO_PKG_", "CARGO_MANIFEST_", "CARGO_BIN_", "CARGO_CRATE_", "OUT_DIR"];
 
@@ -25,11 +26,11 @@ pub(super) struct Outcome {
     pub executable: Option<PathBuf>,
     /// rustc's errors in the notebook's own crate.
     pub errors: Vec<Message>,
-    /// All that cargo said, and the errors in other crates.
+    /// Cargo's output, and rustc's errors in other crates.
     pub log: String,
     /// The `.rlib` of every dependency.
     pub libraries: Vec<PathBuf>,
-    /// The package id and the crate name of each dependency in a folder of the user's.
+    /// The package id and the crate name of each of the user's path dependencies.
     pub local: Vec<(String, String)>,
 }
 
@@ -57,12 +58,12 @@ pub(super) struct Cargo<'a> {
 }
 
 impl Cargo<'_> {
-    /// The program that builds. rustc cannot link for another machine without help.
+    /// The build tool to run. rustc alone cannot link for another target.
     pub fn program(&self) -> &'static str {
         if self.options.target.is_some() { "cargo-zigbuild" } else { "cargo" }
     }
 
-    /// Where rustc keeps what it has compiled of the notebook with these options.
+    /// rustc's incremental compilation directory for the notebook with these options.
     pub fn incremental_folder(&self) -> PathBuf {
         self.folder.join(format!("incremental-{}", &digest([format!("{:?}", self.options)])[..16]))
     }
@@ -73,12 +74,14 @@ impl Cargo<'_> {
         command.args(["--color=never", "--target-dir"]).arg(self.target_directory);
         command.args(self.dependencies.offline.then_some("--offline"));
         command.args(self.options.target.iter().flat_map(|target| ["--target", target]));
-        // A flag after `--` reaches the notebook's crate alone, so all builds share their dependencies.
+        // A flag after `--` applies only to the notebook's crate, so all builds share their
+        // compiled dependencies.
         command.arg("--");
         if self.options.linking == Linking::Static {
             command.args(["-C", "target-feature=+crt-static"]);
         }
-        // zig's linker is not known to take `--wrap`. Without a trace, a step that uses files is not reused.
+        // zig's linker is not known to support `--wrap`. Without a trace, a step that uses files is
+        // never reused.
         if self.options.target.is_none() {
             let wraps = trace::FUNCTIONS.concat().join(",--wrap=");
             command.args(["--cfg=kale_traces", &format!("-Clink-arg=-Wl,--wrap={wraps}")]);
@@ -193,7 +196,7 @@ impl Cargo<'_> {
     }
 }
 
-/// What the rustc that cargo would use in `folder` prints for `flag`.
+/// Runs the rustc that cargo would use in `folder` with `flag`, and returns the output.
 pub(super) fn ask_rustc(folder: &Path, flag: &str) -> io::Result<String> {
     let mut command = Command::new(std::env::var_os("RUSTC").unwrap_or("rustc".into()));
     let output = command.arg(flag).current_dir(folder).stdin(Stdio::null()).output()?;

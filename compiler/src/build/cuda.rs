@@ -1,4 +1,4 @@
-//! What a build for NVIDIA's GPUs needs of this machine, and what it changes.
+//! What a CUDA build requires of this machine, and how it differs from a CPU build.
 
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
@@ -7,7 +7,7 @@ use std::{env, fmt};
 
 use crate::syntax::dependencies::{Dependencies, add_feature};
 
-/// The crates whose feature `cuda` gives their operations kernels for a GPU.
+/// The crates whose `cuda` feature enables GPU kernels.
 const CANDLE: [&str; 3] = ["candle-core", "candle-nn", "candle-transformers"];
 
 /// A compute capability, such as 9.0: the generation of GPU that kernels are compiled for.
@@ -15,10 +15,10 @@ const CANDLE: [&str; 3] = ["candle-core", "candle-nn", "candle-transformers"];
 pub struct Capability(u32);
 
 impl Capability {
-    /// The oldest that has bf16. A build for it also runs on every later GPU.
+    /// The oldest capability with bf16. A build for this capability also runs on every later GPU.
     pub const USUAL: Capability = Capability(80);
 
-    /// That of this machine's oldest GPU.
+    /// The capability of this machine's oldest GPU.
     pub fn of_this_machine() -> Result<Capability, &'static str> {
         let said = output_of("nvidia-smi".into(), &["--query-gpu=compute_cap", "--format=csv"]);
         let all = said.iter().flat_map(|it| it.lines()).filter_map(|line| line.trim().parse().ok());
@@ -31,7 +31,7 @@ impl Capability {
 impl FromStr for Capability {
     type Err = &'static str;
 
-    /// It takes `9.0`, and the `90` and `sm_90` of NVIDIA's tools.
+    /// Accepts `9.0`, and the forms `90` and `sm_90` that NVIDIA's tools use.
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let digits = match text.split_once('.') {
             Some((major, minor)) if minor.len() == 1 => format!("{major}{minor}"),
@@ -58,7 +58,8 @@ struct Toolkit {
 }
 
 impl Toolkit {
-    /// The one in `CUDA_HOME` if that is set. Otherwise the first on `PATH` or in a usual place.
+    /// The toolkit in `CUDA_HOME` if that variable is set. Otherwise the first toolkit on `PATH` or
+    /// in a standard location.
     fn find() -> Result<Toolkit, String> {
         if let Some(root) = env::var_os("CUDA_HOME").filter(|it| !it.is_empty()) {
             let missing = format!("CUDA_HOME, {}, has no `bin/nvcc` that works", root.display());
@@ -79,7 +80,8 @@ impl Toolkit {
         Some(Toolkit { root, version: (major.parse().ok()?, minor.parse().ok()?) })
     }
 
-    /// NVIDIA's image with this toolkit's libraries and NCCL, on the newest Ubuntu that it has.
+    /// NVIDIA's image with this toolkit's libraries and NCCL, on the newest Ubuntu available for
+    /// it.
     fn runtime_image(&self) -> String {
         let ((major, minor), is_recent) = (self.version, self.version >= (12, 6));
         let ubuntu = if is_recent { "24.04" } else { "22.04" };
@@ -90,25 +92,26 @@ impl Toolkit {
 /// A build for GPUs.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Cuda {
-    /// What compiles the kernels.
+    /// The toolkit that compiles the kernels.
     toolkit: Toolkit,
-    /// What they are compiled for.
+    /// The capability that the kernels are compiled for.
     capability: Capability,
-    /// Whether it loads the toolkit's own libraries. Otherwise an image must have them.
+    /// Whether the program loads the toolkit's own libraries. Otherwise an image must provide them.
     runs_here: bool,
 }
 
-/// A notebook's build for GPUs. It cannot start without a driver.
+/// A notebook's CUDA build, which cannot start without an NVIDIA driver.
 #[derive(Clone, Debug)]
 pub struct CudaProgram {
     /// The program.
     pub executable: PathBuf,
-    /// An image that has the libraries which it was linked with.
+    /// An image with the libraries that the program was linked against.
     pub runtime_image: String,
 }
 
 impl Cuda {
-    /// A build with this machine's toolkit. The error has all that is missing, `capability`'s too.
+    /// A build with this machine's toolkit. The error lists everything that is missing, including
+    /// any error in `capability`.
     pub fn new(capability: Result<Capability, &str>, runs_here: bool) -> Result<Cuda, String> {
         match (Toolkit::find(), capability) {
             (Ok(toolkit), Ok(capability)) => Ok(Cuda { toolkit, capability, runs_here }),
@@ -122,7 +125,7 @@ impl Cuda {
         CudaProgram { executable, runtime_image: self.toolkit.runtime_image() }
     }
 
-    /// What the build scripts of cudarc, candle-kernels and kale-cuda read.
+    /// The environment variables for the build scripts of cudarc, candle-kernels and kale-cuda.
     pub(super) fn variables(&self) -> [(&'static str, String); 5] {
         let Toolkit { root, version: (major, minor) } = &self.toolkit;
         [
@@ -134,18 +137,18 @@ impl Cuda {
         ]
     }
 
-    /// Flags for rustc. The folders of `stubs`, which only a linker may see, are not among these.
+    /// Flags for rustc. They omit the `stubs` directories, which are for link time only.
     pub(super) fn link_flags(&self) -> Vec<String> {
         let folders = ["lib", "lib64"].map(|name| self.toolkit.root.join(name));
         let folders = folders.iter().filter(|it| self.runs_here && it.is_dir());
-        // Unlike the newer kind of search path, this one also serves what those libraries load.
+        // Unlike `DT_RUNPATH`, `DT_RPATH` also applies to the libraries' own dependencies.
         let flag =
             |it: &PathBuf| format!("-Clink-arg=-Wl,--disable-new-dtags,-rpath,{}", it.display());
         folders.map(flag).collect()
     }
 }
 
-/// Turns on the GPU's kernels in every crate of candle that the program links.
+/// Enables the GPU kernels in every candle crate that the program links.
 pub(super) fn enable(dependencies: &mut Dependencies, trains: bool) {
     if trains && dependencies.name_of_package("candle-nn").is_none() {
         dependencies.require("candle-nn");

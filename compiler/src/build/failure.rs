@@ -1,4 +1,4 @@
-//! The faults of a build that are not in the notebook's code.
+//! Build errors whose cause is outside the notebook's code.
 
 use std::io;
 

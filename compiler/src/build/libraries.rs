@@ -1,4 +1,4 @@
-//! Builds a notebook's dependencies alone, for a kernel that compiles each cell against them.
+//! Builds only a notebook's dependencies, for a kernel that compiles each cell against them.
 
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
@@ -13,22 +13,22 @@ use crate::codegen::CRATE_NAME;
 
 const RECORD_VARIABLE: &str = "KALE_RUSTC_RECORD";
 
-/// What rustc must be told in order to use some built crates.
+/// The arguments that rustc needs in order to use some compiled crates.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Libraries {
-    /// The direct dependencies, under the names that code knows them by.
+    /// The direct dependencies, under the names that code uses for them.
     pub externs: Vec<(String, PathBuf)>,
     /// The values for `-L`.
     pub search_paths: Vec<String>,
     /// Every library, at any depth.
     pub files: Vec<PathBuf>,
-    /// The candles among them that lack our corrections.
+    /// The candle crates among these libraries that lack kale-rs's corrections.
     pub uncorrected: Vec<Candle>,
 }
 
 impl Libraries {
-    /// For a wrapper of rustc: notes `args` if they are for the notebook's own crate, and tells
-    /// whether they were. The wrapper must then fail, so that cargo calls it again next time.
+    /// For a rustc wrapper: records `args` and returns `true` if they are for the notebook's own
+    /// crate. The wrapper must then fail, so that cargo calls it again in the next build.
     pub fn record(args: &[String]) -> io::Result<bool> {
         let values =
             |flag| args.windows(2).filter(move |pair| pair[0] == flag).map(|pair| &pair[1]);
@@ -58,7 +58,7 @@ impl Build<'_> {
         let record = folder.join("libraries.json");
         _ = fs::remove_file(&record);
 
-        // Cargo gives this wrapper only the notebook's own crate, so no other is built anew.
+        // Cargo uses this wrapper only for the notebook's own crate, so no other crate is rebuilt.
         let mut dependencies = self.flow.dependencies.clone();
         let variables = [("RUSTC_WORKSPACE_WRAPPER", recorder), (RECORD_VARIABLE, &record)];
         let variables = variables.map(|(name, path)| (name.into(), path.display().to_string()));

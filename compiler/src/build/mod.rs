@@ -43,48 +43,48 @@ use rustc::{Interpreter, Message};
 /// Which build of a notebook to make.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct BuildOptions {
-    /// Features of the `kale` crate, beyond those that the notebook's code calls for.
+    /// Features of the `kale` crate, in addition to those that the notebook's code needs.
     pub features: Vec<String>,
-    /// How to link it.
+    /// How to link the program.
     pub linking: Linking,
-    /// The triple of another kind of machine.
+    /// The target triple, for cross-compilation.
     pub target: Option<String>,
     /// A second build, for GPUs.
     pub cuda: Option<Cuda>,
 }
 
 impl BuildOptions {
-    /// Only such a build can tell its types and effects.
+    /// Only a build that runs on this machine can report its types and effects.
     fn runs_here(&self) -> bool {
         self.target.is_none() && self.cuda.is_none()
     }
 
-    /// A build for another machine uses musl.
+    /// A cross-compiled build uses musl instead.
     fn links_glibc_statically(&self) -> bool {
         self.linking == Linking::Static && self.target.is_none() && cfg!(target_env = "gnu")
     }
 }
 
-/// How a program finds the C library.
+/// How a program links the C library.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Linking {
-    /// On the machine.
+    /// The program loads the machine's C library.
     #[default]
     Dynamic,
-    /// In itself, so that it runs in an empty image.
+    /// The program contains the C library, so it runs in an empty image.
     Static,
 }
 
 /// What a build is doing.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum BuildProgress {
-    /// Another build holds the cache.
+    /// Another build holds the cache lock.
     Waiting,
-    /// It has started on this crate.
+    /// Cargo has started to compile this crate.
     Compiling(String),
 }
 
-/// What identifies a notebook's code, and so its findings.
+/// The cache key for a notebook's code, and therefore for its findings.
 pub(crate) fn key_of(notebook: &Notebook, flow: &Flow) -> String {
     let cells = flow.units.iter().map(|unit| {
         let cell = notebook.cell(unit.cell);
@@ -115,9 +115,9 @@ impl Build<'_> {
         Ok((program, findings))
     }
 
-    /// One executable, which is the one for GPUs if `options` has `cuda`.
+    /// Builds one executable: the CUDA build if `options.cuda` is set.
     fn make(&mut self, options: &BuildOptions) -> Result<(Program, Findings), Failure> {
-        // Without a compiler, the build below says what is missing.
+        // If rustc is missing, the build below reports the error.
         let compiler = cargo::ask_rustc(&std::env::temp_dir(), "-V").unwrap_or_default();
         let folder = self.cache.program(&digest([self.key, &compiler, &format!("{options:?}")]));
         if let Some(cached) = self.cached(&folder, &compiler) {
@@ -174,7 +174,8 @@ impl Build<'_> {
         ))
     }
 
-    /// Writes the crate, less its code. Gives its folder, and the candles that stay uncorrected.
+    /// Writes the crate, except for its code. Returns the crate's directory, and the candle crates
+    /// that stay uncorrected.
     fn prepare(&self, options: &BuildOptions) -> Result<(PathBuf, Vec<Candle>), Failure> {
         let (dependencies, package) =
             (&self.flow.dependencies, Package::new(self.flow, options, CACHED));
@@ -189,7 +190,8 @@ impl Build<'_> {
             }
             update_file(&folder.join("Cargo.toml"), package.manifest(is_patched))
                 .map_err(cannot_build)?;
-            // Starting from the versions that kale-rs was tested with, all notebooks share their builds.
+            // All notebooks start from the versions that kale-rs was tested with, so they share
+            // compiled dependencies.
             if !lock.exists() {
                 update_file(&lock, LOCK_FILE).map_err(cannot_build)?;
             }
@@ -200,7 +202,7 @@ impl Build<'_> {
         };
         let names_candle = dependencies.name_of_package("candle-core").is_some();
         let mut candles = resolve(names_candle || package::is_patched(folder))?;
-        // Only resolving tells that some other crate depends on candle.
+        // Only dependency resolution shows that another crate depends on candle.
         if candles.iter().any(Candle::can_be_patched) {
             candles = resolve(true)?;
         }
@@ -208,8 +210,8 @@ impl Build<'_> {
         Ok((folder.clone(), candles))
     }
 
-    /// Builds the program, repairing it for as long as that can help. A new `salt` makes cargo compile
-    /// the notebook's own crate again.
+    /// Builds the program, and retries for as long as the errors suggest new repairs. A new `salt`
+    /// makes cargo recompile the notebook's own crate.
     fn compile(
         &mut self,
         cargo: &Cargo<'_>,
@@ -252,7 +254,7 @@ impl Build<'_> {
         }
     }
 
-    /// Copies the build to where no later one will overwrite it.
+    /// Copies the build to a directory where no later build will overwrite it.
     fn shelve(
         &self,
         executable: &Path,

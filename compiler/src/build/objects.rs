@@ -1,6 +1,6 @@
 //! The object files of a build, from which [`crate::linked`] finds what each cell can do.
 //!
-//! rustc removes those that it has linked, but keeps copies for its next incremental build.
+//! rustc removes the object files after linking, but keeps copies for its next incremental build.
 
 use std::path::{Path, PathBuf};
 use std::{fs, io};
@@ -9,7 +9,7 @@ use super::cargo::{self, Cargo, Outcome};
 use crate::linked::{self, Inputs};
 use crate::reach::Reaches;
 
-/// The libraries beside `std` that no notebook links. They define some of its symbols again.
+/// The libraries shipped with `std` that no notebook links. They redefine some symbols of `std`.
 const UNLINKED: &[&str] = &["libtest-", "libproc_macro-", "libprofiler", "libpanic_abort-"];
 
 fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
@@ -20,7 +20,7 @@ fn name_of(path: &Path) -> &str {
     path.file_name().and_then(|name| name.to_str()).unwrap_or_default()
 }
 
-/// Those of the last compilation, in `CRATE/SESSION/`.
+/// The object files of the last compilation, in `CRATE/SESSION/`.
 fn own(incremental: &Path) -> Vec<PathBuf> {
     let sessions = entries(incremental).flat_map(|krate| entries(&krate));
     let finished = sessions.filter(|it| it.is_dir() && !name_of(it).ends_with("-working"));

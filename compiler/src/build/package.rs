@@ -13,7 +13,7 @@ use crate::syntax::dependencies::{Dependencies, add_feature};
 
 pub(super) const PROFILE: &str = "notebook";
 
-/// Where a crate finds the sources that no registry has, from its own folder.
+/// The paths to the sources that are on no registry, relative to the generated crate.
 #[derive(Clone, Copy)]
 pub(super) struct Places {
     pub runtime: &'static str,
@@ -29,7 +29,7 @@ pub(super) fn is_patched(folder: &Path) -> bool {
     manifest.parse::<Table>().is_ok_and(|manifest| manifest.contains_key("patch"))
 }
 
-/// Adds the crates that generated code needs beside those that the notebook asks for.
+/// Adds the crates that the generated code needs to the notebook's own dependencies.
 pub(crate) fn complete_dependencies(flow: &mut Flow) {
     let (trains, is_async) = (flow.trains(), flow.units.iter().any(|unit| unit.is_async));
     let dependencies: &mut Dependencies = &mut flow.dependencies;
@@ -50,7 +50,7 @@ pub(crate) fn complete_dependencies(flow: &mut Flow) {
     }
 }
 
-/// A manifest, and a name that no other manifest has.
+/// A manifest, and a package name that is unique to it.
 pub(super) struct Package {
     pub name: String,
     manifest: Table,
@@ -98,7 +98,8 @@ impl Package {
         let name = format!("notebook-{}", &digest(identity)[..16]);
         dependencies.insert("kale".into(), kale.into());
 
-        // The notebook's own code is checked as in evcxr. Published crates are built for speed.
+        // The notebook's own code has the same runtime checks as in evcxr. Published crates are
+        // built for speed.
         let own = toml! {
             opt-level = 2
             overflow-checks = true
@@ -111,7 +112,7 @@ impl Package {
         let local = local.map(|(name, it)| it.package(name));
         let mut by_package: Table =
             local.chain([name.as_str()]).map(|it| (it.into(), own.clone().into())).collect();
-        // These only wait for the network, and their speed is not worth a minute of compiling.
+        // These clients are network-bound, so optimising them is not worth a minute of compiling.
         for (feature, client) in [("kubernetes", "kale-cluster"), ("conductor", "kale-conductor")] {
             if more_features.iter().any(|it| it == feature || it == "conductor") {
                 by_package.insert(client.into(), toml! { opt-level = 0 }.into());

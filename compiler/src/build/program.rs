@@ -1,4 +1,4 @@
-//! A build's result, as it lies in the cache.
+//! A built program in the cache.
 
 use std::path::{Path, PathBuf};
 use std::{fs, io};
@@ -13,9 +13,9 @@ use super::{CudaProgram, sources, write_runtime};
 pub struct Program {
     /// The program.
     pub executable: PathBuf,
-    /// The folder of its crate, less the runtime.
+    /// The directory of the program's crate, without the runtime.
     pub(crate) source: PathBuf,
-    /// Its build for GPUs, if one was asked for.
+    /// The CUDA build, if one was requested.
     pub cuda: Option<CudaProgram>,
 }
 
@@ -24,12 +24,12 @@ impl Program {
         Program { executable: folder.join("program"), source: folder.join("crate"), cuda: None }
     }
 
-    /// The versions of its crates.
+    /// The path of the program's `Cargo.lock`.
     pub fn lock_file(&self) -> PathBuf {
         self.source.join("Cargo.lock")
     }
 
-    /// A digest of the user's other files that it was compiled from, if that is known.
+    /// A digest of the user's other files that were compiled into the program, if known.
     pub(crate) fn sources(&self) -> Option<String> {
         fs::read_to_string(self.source.with_file_name(sources::FILE)).ok()
     }

@@ -6,7 +6,7 @@ use std::{fs, io};
 use kale_core::storage::update_file;
 use toml::Table;
 
-/// Tells one version of the runtime from another.
+/// A hash that identifies this version of the runtime.
 pub const RUNTIME_VERSION: &str = env!("KALE_RUNTIME_HASH");
 /// The versions of other crates that kale-rs was tested with.
 pub const LOCK_FILE: &str = include_str!("../../../Cargo.lock");
@@ -24,7 +24,8 @@ fn workspace() -> Table {
 
 /// Writes the runtime's crates as a workspace of their own, in `folder`.
 ///
-/// Over another version, only what differs is written, so cargo builds only that again.
+/// If `folder` holds another version, only the files that differ are written, so cargo rebuilds
+/// only what has changed.
 pub fn write_runtime(folder: &Path) -> io::Result<()> {
     let mut workspace = workspace();
     let mut sources = RUNTIME.iter().filter(|(path, _)| path.starts_with("runtime"));
@@ -40,7 +41,7 @@ pub fn write_runtime(folder: &Path) -> io::Result<()> {
     sources.try_for_each(|(path, text)| update_file(&folder.join(path), text))
 }
 
-/// rustc would refuse another version's `a.rs` beside this one's `a/mod.rs`.
+/// Removes stale files, since rustc rejects an old `a.rs` beside a new `a/mod.rs`.
 fn remove_outdated(root: &Path, folder: &Path) -> io::Result<()> {
     for entry in fs::read_dir(root.join(folder)).into_iter().flatten() {
         let entry = entry?;

@@ -1,4 +1,4 @@
-//! The user's files that a program was compiled from: those of path dependencies, and included ones.
+//! The user's files that a program was compiled from: path dependencies and included files.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -9,10 +9,10 @@ use kale_core::storage::write_whole;
 
 use crate::digest::digest;
 
-/// The file beside a program that holds their digest.
+/// The file beside a program that holds the digest of those source files.
 pub(super) const FILE: &str = "sources";
 
-/// Reads the list that cargo leaves beside `executable`.
+/// Reads the dep-info file that cargo writes beside `executable`.
 fn files(executable: &Path, cache: &Path) -> Option<BTreeSet<PathBuf>> {
     let list = fs::read_to_string(executable.with_extension("d")).ok()?.replace("\\ ", "\0");
     let listed = list.lines().next()?.split_once(": ")?.1.split(' ');
@@ -26,8 +26,9 @@ fn files(executable: &Path, cache: &Path) -> Option<BTreeSet<PathBuf>> {
     Some(files)
 }
 
-/// Records each file's content, and tells whether one has changed without getting a newer time, as
-/// a file from a backup does. Cargo goes by times alone, so it has then kept an outdated build.
+/// Records a digest of each file, and returns whether any file has changed without a newer
+/// modification time, as when it is restored from a backup. Cargo compares only times, so in that
+/// case it has kept a stale build.
 pub(super) fn were_restored(executable: &Path, cache: &Path) -> io::Result<bool> {
     let mut were_restored = false;
     for path in files(executable, cache).unwrap_or_default() {
@@ -42,8 +43,8 @@ pub(super) fn were_restored(executable: &Path, cache: &Path) -> io::Result<bool>
     Ok(were_restored)
 }
 
-/// `None` if a file cannot be read, or has changed since the build `began`, so that it is not known
-/// which version the program holds.
+/// Returns `None` if a file cannot be read, or has changed since the build `began`, because the
+/// version in the program is then unknown.
 pub(super) fn digest_of(executable: &Path, cache: &Path, began: SystemTime) -> Option<String> {
     let mut parts = Vec::new();
     for path in files(executable, cache)? {

@@ -1,4 +1,5 @@
-//! The closure of one cell: it takes its variables from their slots, runs, and puts them back.
+//! Generates a cell's closure, which takes variables from their slots, runs the cell, and puts the
+//! variables back.
 
 use std::ops::Range;
 
@@ -10,7 +11,7 @@ use crate::syntax::commands::Preamble;
 
 const SUCCESS: &str = "::core::result::Result::Ok::<(), __kale::CellError>(())";
 
-/// Crates that show nothing rich, so that trying `evcxr_display` for them would waste a build.
+/// Crates with no rich output, for which trying `evcxr_display` would waste a build.
 const PLAIN_CRATES: &[&str] =
     &["anyhow", "candle", "chrono", "csv", "itertools", "rand", "rayon", "regex", "serde", "tokio"];
 
@@ -51,7 +52,7 @@ impl Generator<'_> {
             self.result(index, bytes.clone(), format);
         }
         self.hand_on(index);
-        // The cell's variables stay alive meanwhile.
+        // The cell's variables stay alive while the later cells run.
         self.out.line(match unit.is_async {
             true => "::tokio::task::block_in_place(__kale::run_later_cells);",
             false => "__kale::run_later_cells();",
@@ -75,12 +76,12 @@ impl Generator<'_> {
             "let {}{name} = __kale_{id}.take();",
             if variable.is_mut { "mut " } else { "" }
         );
-        // What rustc says of the name, such as that it needs a `mut`, belongs at its own `let`.
+        // A rustc error about the name, such as a missing `mut`, belongs at the original `let`.
         let at = line.find(" = ").unwrap_or_default() - name.len();
         self.out.text += &line[..at];
         self.out.line_for(Origin::StandsFor(variable.span.clone()), &line[at..]);
         if self.is_rebound(unit, id) {
-            // Hygiene lets this macro reach the variable after a `let` has hidden it.
+            // Hygiene lets this macro reach the variable after a `let` has shadowed it.
             self.guess(
                 Repair::Moved { unit, variable: id },
                 format!(

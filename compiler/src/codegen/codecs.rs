@@ -2,7 +2,7 @@
 
 pub(crate) struct Codec {
     pub package: &'static str,
-    /// The macro of the runtime that implements `Store` for its types.
+    /// The runtime's macro that implements `Store` for the crate's types.
     pub store: &'static str,
     /// The features of the crate that the macro needs.
     pub features: &'static [&'static str],

@@ -1,4 +1,4 @@
-//! The generated code that stands within a cell's own text.
+//! The generated code that is inserted into a cell's own text.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -16,7 +16,7 @@ pub(crate) struct Edit {
     pub bytes: Range<usize>,
     pub before: String,
     pub after: String,
-    /// The cell's text within this range is left out. It starts at either end of `bytes`.
+    /// The range of the cell's text to omit. The range starts at either end of `bytes`.
     pub omitted: Range<usize>,
     pub origin: Origin,
 }
@@ -28,11 +28,11 @@ impl Edit {
     }
 }
 
-/// By cell.
+/// Edits by cell number.
 pub(super) type Edits = BTreeMap<usize, Vec<Edit>>;
 
 impl Generator<'_> {
-    /// The edits at the places that name files.
+    /// Adds the edits for the places that name files.
     pub(super) fn edit_sites(&mut self) {
         for (number, site) in self.flow.file_sites.iter().enumerate() {
             if !self.repairs.contains(&Repair::NoFileCall(number)) {
@@ -48,7 +48,8 @@ impl Generator<'_> {
     pub(super) fn copy(&mut self, cell: usize, bytes: Range<usize>) {
         let edits = self.edits.get(&cell).into_iter().flatten();
         let edits = edits.filter(|it| bytes.start <= it.bytes.start && it.bytes.end <= bytes.end);
-        // At one byte, the inner edits end first, and then the outer ones start first.
+        // At the same byte, inner edits close before outer ones, and then outer edits open before
+        // inner ones.
         let mut points = Vec::new();
         for edit in edits {
             let Range { start, end } = edit.bytes;
@@ -68,7 +69,7 @@ impl Generator<'_> {
     }
 }
 
-/// Marks the call, and hides the function from the walk through the object files.
+/// Marks the call, and hides the called function from the object file analysis.
 fn file_call(number: usize, FileSite { call, .. }: &FileSite) -> Edit {
     let (function, arity, bytes) = (call.function, call.arity, call.callee.clone());
     let marks = format!("{RUNTIME}::program::marks");
@@ -86,7 +87,7 @@ fn file_call(number: usize, FileSite { call, .. }: &FileSite) -> Edit {
     Edit { bytes, before, after, omitted, origin: Origin::Guess(Repair::NoFileCall(number)) }
 }
 
-/// Makes rustc look beside the notebook, and not beside the generated file.
+/// Makes rustc resolve the path relative to the notebook, not to the generated file.
 pub(crate) fn source_file(SourceSite { span, inclusion, path }: &SourceSite) -> Edit {
     let (bytes, origin) = (span.bytes.clone(), Origin::StandsFor(span.clone()));
     let literal = |path: &std::path::Path| format!("{:?}", path.display().to_string());

@@ -1,13 +1,13 @@
-//! What becomes of a cell's variables at its end.
+//! What happens to a cell's variables when the cell ends.
 //!
-//! A variable is dropped by the cell that has defined it, after all later cells of the process. As in
-//! evcxr, a later cell that binds its name again drops it earlier.
+//! A variable is dropped by the cell that defined it, after all later cells of the process have
+//! run. As in evcxr, a later cell that shadows the variable drops it earlier.
 
 use super::{Generator, Origin, RUNTIME, Repair};
 use crate::reach::DESTRUCTOR_MARKER;
 
 impl Generator<'_> {
-    /// Follows the variable's `let`.
+    /// Writes the code that follows the variable's `let`.
     pub(super) fn note_definition(&mut self, id: usize) {
         let variable = &self.flow.variables[id];
         let name = self.notebook.text(&variable.span);
@@ -19,7 +19,7 @@ impl Generator<'_> {
         self.guess(Repair::NoValue(id), mark);
     }
 
-    /// Whether `unit` binds the name of a variable from above again.
+    /// Whether `unit` shadows the variable `id` of an earlier cell.
     pub(super) fn is_rebound(&self, unit: usize, id: usize) -> bool {
         let variables = &self.flow.variables;
         variables[id].is_shadowed
@@ -29,7 +29,7 @@ impl Generator<'_> {
                 .any(|&new| variables[new].name == variables[id].name)
     }
 
-    /// Puts the variables that have slots back, and finds out which of the others have been moved.
+    /// Puts variables back in their slots, and probes which of the other variables have been moved.
     pub(super) fn hand_on(&mut self, index: usize) {
         let (flow, unit) = (self.flow, &self.flow.units[index]);
         let (rebound, mut held): (Vec<usize>, _) =

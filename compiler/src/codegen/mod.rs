@@ -24,37 +24,38 @@ pub(crate) use store::implementations as store_implementations;
 
 /// evcxr's name for the crate, which `type_name` shows.
 pub(crate) const CRATE_NAME: &str = "ctx";
-/// The variable that tells cargo which source it is building.
+/// The environment variable that tells cargo which source it is building.
 pub(crate) const KEY_VARIABLE: &str = "KALE_SOURCE_KEY";
 /// The runtime, by a path that also works within the notebook's modules.
 const RUNTIME: &str = "::kale::__generated";
 const TEMPLATE: &str = include_str!("main.rs.hbs");
 
-/// The program is written with no knowledge of types. Where rustc refutes a guess, it is written
-/// again with one of these.
+/// A correction to the generated program. The program is generated without type information, so it
+/// contains guesses. If rustc rejects a guess, the program is regenerated with a repair.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Repair {
     /// The unit has moved the variable.
     Moved { unit: usize, variable: usize },
     /// Another variable of the unit borrows this one until the end of the notebook.
     Borrowed { unit: usize, variable: usize },
-    /// This variable, which no later cell uses, borrows one that a later cell does use.
+    /// This variable, which no later cell uses, borrows a variable that a later cell does use.
     DropEarly(usize),
     /// The `let` of this variable gives it no value.
     NoValue(usize),
-    /// This file call is not of the function that its name suggests.
+    /// This file call does not call the function that its name suggests.
     NoFileCall(usize),
     /// The unit's final expression has no `evcxr_display`.
     PlainDisplay(usize),
     /// This item, a type, cannot be stored.
     NoStore(usize),
-    /// This version of a crate does not fit its codec.
+    /// This version of a crate is incompatible with its codec.
     NoCodec(&'static str),
-    /// This path is no function that a worker could call.
+    /// This path is not a function that a worker could call.
     NoFunction(String),
     /// The unit needs the numbers in its inputs to have their default types.
     SettleInputs(usize, Number),
-    /// The unit needs that of the receiver of a method, given by its first byte and its end.
+    /// The unit needs the numbers in a method's receiver to have their default types. The pair is
+    /// the receiver's start and end byte.
     SettleReceiver(usize, (usize, usize), Number),
 }
 
@@ -95,7 +96,7 @@ pub(crate) fn program(notebook: &Notebook, flow: &Flow, repairs: &BTreeSet<Repai
 }
 
 impl Generator<'_> {
-    /// Writes `line` unless `repair` has taken it back.
+    /// Writes `line` unless `repair` has been applied.
     fn guess(&mut self, repair: Repair, line: impl AsRef<str>) {
         if !self.repairs.contains(&repair) {
             self.out.line_for(Origin::Guess(repair), line);
@@ -154,7 +155,7 @@ impl Generator<'_> {
         }
     }
 
-    /// Enters the functions of a scope in the table in which workers find them.
+    /// Registers a scope's functions in the table in which workers look them up.
     fn register_functions(&mut self, index: usize) {
         let (flow, scope) = (self.flow, &self.flow.scopes.scopes[index]);
         if !flow.trains() {

@@ -1,4 +1,4 @@
-//! Generated text that knows where each of its parts came from.
+//! Generated text, with the origin of each of its parts.
 
 use std::ops::Range;
 
@@ -12,13 +12,13 @@ const MOST_PADDING: usize = 1000;
 /// Why a part of the program exists.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Origin {
-    /// It is this text of the notebook, unchanged.
+    /// The part is an unchanged copy of this notebook text.
     Copied(Span),
-    /// It stands for this text.
+    /// The part is generated code that represents this notebook text.
     StandsFor(Span),
-    /// It is a guess, which this repair takes back.
+    /// The part is a guess, which this repair removes.
     Guess(Repair),
-    /// It hands the variable on at the end of the unit.
+    /// The part passes the variable to later cells at the end of the unit.
     HandsOn { unit: usize, variable: usize },
 }
 
@@ -40,7 +40,7 @@ impl Source {
         self.line(line);
     }
 
-    /// Copies text of the notebook onto lines of its own, in the columns that it has there.
+    /// Copies notebook text onto separate lines, keeping its original columns.
     pub fn copy(&mut self, notebook: &Notebook, span: Span) {
         let before = &notebook.cell(span.cell).source[..span.bytes.start];
         let column = before.chars().rev().take_while(|&c| c != '\n').take(MOST_PADDING).count();
@@ -48,14 +48,14 @@ impl Source {
         self.line_for(Origin::Copied(span.clone()), notebook.text(&span));
     }
 
-    /// Makes this the part of `whole` that starts at `offset`.
+    /// Embeds this source in `whole`, where its text starts at `offset`.
     pub fn within(self, whole: String, offset: usize) -> Source {
         let shift =
             |(bytes, origin): (Range<usize>, _)| (bytes.start + offset..bytes.end + offset, origin);
         Source { text: whole, parts: self.parts.into_iter().map(shift).collect() }
     }
 
-    /// The origin of a range of the text. A copied one is narrowed to that range.
+    /// The origin of a range of the text. An `Origin::Copied` is narrowed to that range.
     pub fn origin(&self, bytes: Range<usize>) -> Option<Origin> {
         let index =
             self.parts.partition_point(|(part, _)| part.start <= bytes.start).checked_sub(1)?;

@@ -1,8 +1,8 @@
 //! Implements `Store` for the notebook's structs and enums, field by field.
 //!
-//! Each implementation holds only where its fields can be stored, so a type with a field that cannot
-//! still compiles. A bound that leads back to the type itself could never be proved, so for a
-//! recursive field the bounds name only the parts that do not.
+//! Each implementation has a `Store` bound on its fields, so a type with a non-serialisable field
+//! still compiles. A bound that leads back to the type itself could never be proved, so the bounds
+//! for a recursive field name only its non-recursive parts.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -16,12 +16,12 @@ use crate::syntax::each_token;
 struct Definition {
     name: Ident,
     generics: Generics,
-    /// A struct has one, with no name. An alias has none.
+    /// A struct has one unnamed variant. An alias has `None`.
     variants: Option<Vec<(Option<Ident>, Fields)>>,
     parts: Vec<Type>,
 }
 
-/// For the source of each type in one scope, its implementation if it needs one.
+/// Given the source of each type in one scope, returns each type's implementation, if it needs one.
 pub(crate) fn implementations(sources: &[&str]) -> Vec<Option<String>> {
     let definitions: Vec<_> =
         sources.iter().map(|source| define(syn::parse_str(source).ok()?)).collect();
@@ -134,7 +134,8 @@ impl Definition {
         let number = if is_struct { quote!(0usize) } else { quote!(__kale_input.count()?) };
         let (own_parameters, ..) = generics.split_for_impl();
         Some(quote! {
-            // A stored copy would be dropped a second time. These conflict if the type has a destructor.
+            // A stored copy would be dropped a second time, so these `impl`s conflict if the type
+            // has a destructor.
             const _: () = {
                 trait __KaleHasNoDestructor {}
                 impl<T: ::core::ops::Drop> __KaleHasNoDestructor for T {}

@@ -1,4 +1,4 @@
-//! What the compiler has to say about a notebook.
+//! The compiler's errors, warnings and notes about a notebook.
 
 use std::ops::Range;
 
@@ -8,16 +8,16 @@ mod codes;
 
 pub(crate) use codes::Code;
 
-/// An error, a warning or a note. It is read as JSON, or drawn by `Pipeline::render`.
+/// An error, a warning or a note, which is serialised as JSON or rendered by `Pipeline::render`.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Diagnostic {
-    /// Whether it keeps the notebook from running.
+    /// Whether the diagnostic prevents the notebook from running.
     pub(crate) severity: Severity,
     /// A code that `docs/errors.md` explains, or rustc's own.
     pub(crate) code: String,
     /// The cause.
     pub(crate) message: String,
-    /// The place, as in `nb.ipynb: cell 3:2:14`.
+    /// The location, as in `nb.ipynb: cell 3:2:14`.
     pub(crate) location: String,
     /// The cell, counting every cell of the file from 1.
     pub(crate) cell: Option<usize>,
@@ -27,9 +27,9 @@ pub struct Diagnostic {
     pub(crate) column: Option<usize>,
     /// More about the cause.
     pub(crate) notes: Vec<String>,
-    /// The ways out.
+    /// Suggested fixes.
     pub(crate) help: Vec<String>,
-    /// The code to underline. The first is the fault itself, and JSON has only what is said of that.
+    /// The code to underline. The first label is the primary one, and the JSON has only its text.
     #[serde(rename = "label", serialize_with = "first_label")]
     pub(crate) labels: Vec<(Span, String)>,
 }
@@ -44,9 +44,9 @@ fn first_label<S: serde::Serializer>(labels: &[(Span, String)], to: S) -> Result
 pub(crate) enum Severity {
     /// The notebook cannot run.
     Error,
-    /// It runs, but perhaps not as its author meant.
+    /// The notebook runs, but perhaps not as its author intended.
     Warning,
-    /// It runs as meant, in a way that is worth knowing.
+    /// The notebook runs as intended, in a way that is worth knowing.
     Note,
 }
 
@@ -112,13 +112,13 @@ impl Diagnostic {
         self.code == code.to_string()
     }
 
-    /// Whether this keeps the notebook from running.
+    /// Whether the diagnostic prevents the notebook from running.
     pub fn is_error(&self) -> bool {
         self.severity == Severity::Error
     }
 }
 
-/// The candidate that `word` is most likely a slip for.
+/// The candidate of which `word` is most likely a misspelling.
 pub(crate) fn closest<'a>(
     word: &str,
     candidates: impl IntoIterator<Item = &'a str>,
@@ -134,7 +134,7 @@ pub(crate) fn closest<'a>(
         .map(|(_, candidate)| candidate)
 }
 
-/// Names in backquotes, as a sentence lists them.
+/// Formats names as an English list, each in backquotes.
 pub(crate) fn listed<T: AsRef<str>>(names: impl IntoIterator<Item = T>) -> String {
     const MOST: usize = 12;
     let mut names: Vec<_> = names.into_iter().map(|name| format!("`{}`", name.as_ref())).collect();

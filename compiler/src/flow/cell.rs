@@ -20,7 +20,7 @@ use crate::syntax::commands::Preamble;
 use crate::syntax::{cfg, span_of};
 
 impl Reader<'_> {
-    /// `format` shows a final expression, and is `None` if the cell ends in an item.
+    /// `format` is the format string for a final expression, or `None` if the cell ends in an item.
     pub(super) fn statements(
         &mut self,
         mut unit: Unit,
@@ -59,7 +59,8 @@ impl Reader<'_> {
         self.resolve_references(&mut unit, &facts);
         let sites = self.flow.file_sites.len();
         self.note_sites(unit.cell, &facts, &Self::pattern_of);
-        // The cell's own parameters have lent their defaults to these paths.
+        // These paths were resolved with the defaults of the cell's parameters, which a run may
+        // change.
         for site in
             self.flow.file_sites[sites..].iter_mut().filter(|_| kind == SectionKind::Parameters)
         {
@@ -111,7 +112,8 @@ impl Reader<'_> {
         variable.or_else(|| effects::constant(&self.flow.scopes, name, 0))
     }
 
-    /// Refuses a `let` that hides a variable in some builds only. `locals[first..]` are its names.
+    /// Rejects a `let` that shadows a variable in some builds only. `locals[first..]` are the names
+    /// that the `let` binds.
     fn check_conditional(
         &self,
         cell: usize,
@@ -223,7 +225,7 @@ impl Reader<'_> {
             locals.iter().map(|local| self.variable(unit, local)).collect();
         for Declaration { parameter, name_bytes, value_bytes } in declarations {
             if let Some(variable) = variables.iter_mut().find(|it| it.span.bytes == name_bytes) {
-                // A run may set it to any path.
+                // A run may set the parameter to any path.
                 variable.paths.unknown |=
                     parameter.kind == ParameterKind::String && !variable.paths.is_empty();
                 variable.text = GAP.into();
@@ -233,7 +235,8 @@ impl Reader<'_> {
                 variable.parameter = Some((parameter, value_bytes));
             }
         }
-        // A variable of this cell may have been made from a parameter, of which only the default is known.
+        // A variable of this cell may be derived from a parameter, whose value is known only by its
+        // default.
         if variables.iter().any(|it| it.parameter.is_some()) && !unit.is_replayed {
             for variable in variables.iter_mut().filter(|it| it.parameter.is_none()) {
                 (variable.text, variable.pattern) = (GAP.into(), GAP.into());
@@ -275,7 +278,7 @@ impl Reader<'_> {
                 None => paths.add_text(&held.resolve(&value_of), folder),
             }
         }
-        // The call may stand in a function of the notebook.
+        // The call that starts the job may be inside one of the notebook's functions.
         let is_job_cell = unit.effects.side_effects.contains(&SideEffect::StartsJob);
         Variable {
             name: local.name.clone(),

@@ -1,11 +1,11 @@
-//! What a kernel would do in one way, and one program cannot.
+//! Rejects code whose behaviour in a kernel cannot be reproduced in a single program.
 
 use super::{Flow, Unit};
 use crate::diagnostic::{Code, Diagnostic, Span};
 use crate::scan::{Facts, SideEffect};
 
 impl Flow {
-    /// Refuses code that would reach an item's old definition through `crate` or `super`.
+    /// Rejects code that would reach an item's old definition through `crate` or `super`.
     pub(super) fn check_reach(&self, facts: &Facts, span: &Span) -> Option<Diagnostic> {
         let name = self.scopes.unreachable(facts)?;
         let message = format!("`{name}` is defined anew, so `crate` or `super` cannot reach it");
@@ -14,7 +14,8 @@ impl Flow {
         Some(Diagnostic::error(Code::RedefinedType, message).at(span).help(help))
     }
 
-    /// Refuses a `:restart` in `cell`, where evcxr starts a new process, if a cell above has left state.
+    /// Rejects a `:restart` in `cell` if an earlier cell has left process state, which evcxr would
+    /// reset by starting a new process.
     pub(super) fn check_restart(&self, cell: usize) -> Option<Diagnostic> {
         let leaves_state = |unit: &Unit| {
             let side_effects = [SideEffect::SetsEnvironment, SideEffect::ChangesDirectory];

@@ -1,4 +1,4 @@
-//! What the source suggests that a cell does beyond its variables, itself or through items.
+//! Estimates a cell's side effects from its source and from the items that it uses.
 //!
 //! This finds the files that a pod needs and the cells that start jobs, and gives a provisional
 //! order. After a build, the order comes from [`crate::linked`].
@@ -12,14 +12,14 @@ use super::scopes::Scopes;
 use crate::scan::text::Text;
 use crate::scan::{Facts, SideEffect};
 
-/// How many constants may stand between a text and its value.
+/// The longest chain of constants that is followed to resolve a string.
 const MOST_CONSTANTS: usize = 4;
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Effects {
-    /// With every text that looks like a path.
+    /// The files that the cell names, including every string that looks like a path.
     pub files: Files,
-    /// Only the paths that it gives to file functions, and whether it may write each.
+    /// Only the paths that the cell passes to file functions, and whether it may write each.
     pub opened: BTreeMap<String, bool>,
     /// The `static`s that can change, each with the item that holds it.
     pub statics: BTreeSet<(usize, String)>,
@@ -31,18 +31,18 @@ pub(crate) struct Effects {
 /// Where a walk through the notebook's items starts.
 pub(super) struct Start<'a> {
     pub facts: &'a Facts,
-    /// Gives the text of a name that is a variable.
+    /// Returns the string value of the variable with this name, if there is such a variable.
     pub variable: &'a dyn Fn(&str) -> Option<String>,
-    /// The notebook's types that its variables may hold.
+    /// The notebook's types that the cell's variables may hold.
     pub own_types: BTreeSet<usize>,
 }
 
 /// Follows code into the notebook's items.
 #[derive(Default)]
 pub(super) struct CallGraph {
-    /// For a method's name, each item that has one, and its index there.
+    /// For each method name, the items that have such a method, and the method's index in each.
     members: HashMap<String, Vec<(usize, usize)>>,
-    /// The `impl`s of other crates' traits. Operators, formatting and dropping call them unnamed.
+    /// The `impl`s of other crates' traits, which operators, formatting and drops call implicitly.
     implicit: BTreeSet<usize>,
     known: HashSet<usize>,
 }
@@ -103,7 +103,7 @@ struct Walk<'a> {
 impl Walk<'_> {
     fn follow(&mut self, mut next: Vec<Callee>) {
         let scopes = self.scopes;
-        // The methods of a type count only once the walk has met that type.
+        // The methods of a type are followed only once the walk has reached that type.
         let mut waiting: HashMap<usize, Vec<Callee>> = HashMap::new();
         while let Some((id, member)) = next.pop() {
             let item = &scopes.items[id];
@@ -128,7 +128,7 @@ impl Walk<'_> {
         };
         self.scopes.named(name).filter(|&owner| {
             let owner = &self.scopes.items[owner];
-            // A value can have the type that an alias stands for without naming it.
+            // A value can have an alias's type without the code naming the alias.
             owner.kind == ItemKind::Type
                 && !owner.fingerprint.split(' ').take(3).any(|it| it == "type")
         })

@@ -9,7 +9,7 @@ use crate::scan::text::GAP;
 pub(crate) struct Files {
     /// For each path, whether it may be written.
     pub named: BTreeMap<String, bool>,
-    /// Whether there is a path that cannot be worked out.
+    /// Whether the code uses a path that cannot be determined.
     pub unknown: bool,
 }
 
@@ -25,13 +25,13 @@ impl Files {
         !self.unknown && self.named.is_empty()
     }
 
-    /// Adds a text that is known to be a path.
+    /// Adds a string that is known to be a path.
     pub(super) fn add_path(&mut self, text: &str, may_write: bool, folder: &Path) {
         let path = match text.find([GAP, '*']) {
             None => text,
             Some(gap) => {
                 self.unknown = true;
-                // Naming the folder above the gap brings its files to a pod.
+                // Record the directory above the unknown part, so that a pod gets its files.
                 let Some((above, _)) = text[..gap].rsplit_once('/') else { return };
                 above
             }
@@ -41,7 +41,7 @@ impl Files {
         }
     }
 
-    /// Adds a text if it has the looks of a path.
+    /// Adds a string if it looks like a path.
     pub(super) fn add_text(&mut self, text: &str, folder: &Path) {
         let is_extension = |end: &str| {
             end.starts_with(|c: char| c.is_ascii_alphabetic() || c == '7')
@@ -60,12 +60,13 @@ impl Files {
     }
 }
 
-/// Where `path` leads from `folder`, if no link is on the way.
+/// Resolves `path` against `folder` lexically, ignoring symbolic links.
 pub(crate) fn absolute(path: &str, folder: &Path) -> PathBuf {
     clean(&folder.join(path))
 }
 
-/// The path from `folder` if it lies in there, and otherwise as it is written.
+/// Makes `path` relative to `folder` if it is inside that directory, and otherwise keeps it as
+/// written.
 pub(crate) fn normalise(path: &str, folder: &Path) -> String {
     let whole = absolute(path, folder);
     let short = whole.strip_prefix(clean(folder)).map_or_else(|_| clean(path.as_ref()), Into::into);

@@ -1,4 +1,4 @@
-//! Whether a macro call stands for items, which the cells below can use, or for statements.
+//! Whether a macro call expands to items, which later cells can use, or to statements.
 
 use std::collections::HashMap;
 
@@ -8,7 +8,7 @@ use quote::quote;
 use crate::scan::Names;
 use crate::syntax::{each_token, ends_with, name_of};
 
-/// Macros of well-known crates that stand for items.
+/// Macros of well-known crates that expand to items.
 const KNOWN: &[&str] = &["thread_local", "lazy_static", "bitflags", "store_with_serde", "include"];
 
 pub(super) fn is_item_macro(call: &syn::Macro, names: &Names) -> bool {
@@ -16,7 +16,7 @@ pub(super) fn is_item_macro(call: &syn::Macro, names: &Names) -> bool {
     KNOWN.contains(&name.as_str()) || names.item_macros.contains(&format!("{name}!"))
 }
 
-/// For each rule of a `macro_rules!`, a sample of what it gives.
+/// A sample expansion of each rule of a `macro_rules!`.
 pub(super) fn samples(rules: TokenStream) -> Vec<TokenStream> {
     let rules: Vec<TokenTree> = rules.into_iter().collect();
     let of_rule = |rule: &[TokenTree]| {
@@ -36,7 +36,7 @@ pub(super) fn samples(rules: TokenStream) -> Vec<TokenStream> {
     rules.chunks(5).filter_map(of_rule).collect()
 }
 
-/// Whether a sample of what the first rule of a `macro_rules!` gives is items alone.
+/// Whether the sample expansion of the first rule of a `macro_rules!` consists only of items.
 pub(super) fn expands_to_items(rules: TokenStream, names: &Names) -> bool {
     let is_item = |item: &syn::Item| match item {
         syn::Item::Macro(call) => call.ident.is_some() || is_item_macro(&call.mac, names),
@@ -46,7 +46,8 @@ pub(super) fn expands_to_items(rules: TokenStream, names: &Names) -> bool {
     file.is_ok_and(|file| !file.items.is_empty() && file.items.iter().all(is_item))
 }
 
-/// `body` with each repetition once, and a stand-in of its kind for each `$name`.
+/// `body` with each repetition expanded once, and each `$name` replaced by a placeholder of the
+/// same fragment kind.
 fn sample(body: TokenStream, fragments: &HashMap<String, String>) -> TokenStream {
     let is_any = |token: &TokenTree, marks: &str| matches!(token, TokenTree::Punct(it) if marks.contains(it.as_char()));
     let (mut tokens, mut filled) = (body.into_iter(), TokenStream::new());

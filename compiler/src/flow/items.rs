@@ -17,13 +17,14 @@ use crate::syntax::{cfg, each_token, name_of, span_of};
 #[derive(Debug)]
 pub(crate) struct Item {
     pub kind: ItemKind,
-    /// Usually one. A macro's name ends in `!`.
+    /// Usually a single name. A macro's name ends in `!`.
     pub names: Vec<String>,
     pub span: Span,
-    /// Its tokens, by which a repeated definition is known.
+    /// The item's tokens, which identify a repeated definition.
     pub fingerprint: String,
     pub facts: Facts,
-    /// The facts of each function inside it, by which it can be reached without its own name.
+    /// The facts of each function in the item. Code can reach the item through such a function
+    /// without naming the item.
     pub members: Vec<(String, Facts)>,
     /// For a constant, its value.
     pub text: Text,
@@ -41,7 +42,7 @@ pub(crate) enum ItemKind {
         self_type: Option<String>,
         trait_name: Option<String>,
     },
-    /// One import, with the text that stands for it.
+    /// A single import, with its `use` statement as text.
     Import {
         source: String,
         is_glob: bool,
@@ -51,7 +52,7 @@ pub(crate) enum ItemKind {
     Macro {
         makes_items: bool,
     },
-    /// Something whose names the compiler cannot all see.
+    /// An item that may define names that the compiler cannot see.
     Opaque,
     Other,
 }
@@ -63,7 +64,7 @@ pub(super) fn is_item(statement: &Stmt, names: &Names) -> bool {
     }
 }
 
-/// Adds the imports of `statement` to `names`, since even the items above it can use them.
+/// Adds the imports of `statement` to `names`, since even earlier items can use those imports.
 pub(super) fn note_imports(statement: &Stmt, names: &mut Names) {
     if let Stmt::Item(syn::Item::Use(item)) = statement {
         names.imports.extend(imports::flatten(item).into_iter().map(|it| (it.key(), it.path)));

@@ -1,6 +1,8 @@
-//! An `impl` or a `*` import holds for the whole program, so it can take over a call in a cell above.
+//! An `impl` or a `*` import applies to the whole program, so it can change which function a call
+//! in an earlier cell resolves to.
 //!
-//! Only types could tell whether it does. These are the ways in which it can do so and still compile.
+//! A definite answer would need types. This module checks the cases in which such a change still
+//! compiles.
 
 use std::fs;
 use std::path::Path;
@@ -10,12 +12,13 @@ use super::items::{Item, ItemKind};
 use super::sites::SourceSite;
 use crate::diagnostic::{Code, Diagnostic};
 
-/// The type that an untyped number falls back to, and the others that it takes if no more `impl`s fit.
+/// The fallback type of an untyped number, and the other types that the number is inferred to have
+/// if only their `impl` fits.
 const NUMBERS: &[(&str, &[&str])] = &[
     ("i32", &["i8", "i16", "i64", "i128", "isize", "u8", "u16", "u32", "u64", "u128", "usize"]),
     ("f64", &["f32"]),
 ];
-/// How the types start on which a method call goes on to another type.
+/// The first tokens of the types through which a method call dereferences to another type.
 const POINTERS: &[&str] = &["&", "[", "Arc", "Box", "Cow", "PathBuf", "Rc", "String", "Vec"];
 
 /// The names of the prelude that a `*` import can replace without an error.
@@ -65,7 +68,8 @@ impl<'a> Header<'a> {
 }
 
 impl Flow {
-    /// Refuses a `*` import from the user's own code, if a name there may change what a cell above does.
+    /// Rejects a `*` import from the user's own code if an imported name may change what an earlier
+    /// cell does.
     pub(super) fn check_late_glob(&self, item: &Item, beside: &[Item]) -> Option<Diagnostic> {
         let ItemKind::Import { is_glob: true, .. } = item.kind else { return None };
         let last_code = self.units.iter().rfind(|unit| unit.has_code())?.cell;
@@ -118,7 +122,7 @@ impl Flow {
         })
     }
 
-    /// Refuses `item`, which is about to be defined, if it may change what a cell above it does.
+    /// Rejects `item`, which is about to be defined, if it may change what an earlier cell does.
     pub(super) fn check_late_impl(&self, item: &Item) -> Option<Diagnostic> {
         let late = Header::of(item)?;
         let above = || self.scopes.live_items().filter_map(|it| Some((it, Header::of(it)?)));
@@ -146,7 +150,7 @@ impl Flow {
     }
 }
 
-/// The tokens of a Rust file, or of all those below a folder.
+/// The tokens of a Rust file, or of all Rust files under a directory.
 fn code_in(path: &Path) -> String {
     if path.symlink_metadata().is_ok_and(|it| it.is_dir()) {
         return fs::read_dir(path)

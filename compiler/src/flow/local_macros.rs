@@ -1,7 +1,7 @@
 //! Macros whose rules use a cell's variables.
 //!
-//! Such a macro works only where it is defined below those variables. So each cell that calls it
-//! takes the variables, and repeats the definition.
+//! Such a macro works only if it is defined after those variables. So each cell that calls the
+//! macro takes the variables, and repeats the macro's definition.
 
 use std::collections::BTreeSet;
 
@@ -16,12 +16,12 @@ use crate::scan::{Facts, Reference, Scanner};
 use crate::syntax::{name_of, span_of};
 
 pub(super) struct LocalMacro {
-    /// With its `!`.
+    /// The macro's name, including the `!`.
     name: String,
     span: Span,
     /// The names of the variables and the macros that its rules use.
     mentions: BTreeSet<String>,
-    /// What those names have meant in its own cell.
+    /// The variables that those names referred to in the macro's own cell.
     variables: Vec<usize>,
 }
 
@@ -52,7 +52,8 @@ impl Reader<'_> {
         statements.iter().filter_map(read).collect()
     }
 
-    /// Lets `unit` use the variables of the macros that it calls. `own` are those that it defines.
+    /// Adds the variables of the macros that `unit` calls to its references. `own` are the macros
+    /// that `unit` defines.
     pub(super) fn call_macros(&self, unit: &mut Unit, own: &[LocalMacro], facts: &mut Facts) {
         let mut called = facts.mentions.clone();
         for found in self.macros.iter().chain(own).rev() {
@@ -81,7 +82,8 @@ impl Reader<'_> {
         }
     }
 
-    /// Once `unit` has defined its variables, keeps those of its macros that use any variable.
+    /// Records the macros of `unit` that use a variable. Call this after `unit` has defined its
+    /// variables.
     pub(super) fn keep_macros(&mut self, unit: &mut Unit, own: Vec<LocalMacro>) {
         for mut found in own {
             self.macros.retain(|older| older.name != found.name);

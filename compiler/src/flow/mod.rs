@@ -1,6 +1,6 @@
 //! What each cell defines, reads and writes, when the cells run top to bottom.
 //!
-//! Nothing here knows a type. What only types can tell is left to [`crate::schedule`].
+//! This module has no type information. Decisions that need types are left to [`crate::schedule`].
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -32,17 +32,17 @@ pub(crate) use reader::analyse;
 use scopes::Scopes;
 use sites::{FileSite, SourceSite};
 
-/// The words by which a program depends on more than its source.
+/// The macros and attributes that make a program depend on more than its source.
 const READS_AT_BUILD: &[&str] =
     &["include!", "include_str!", "include_bytes!", "env!", "option_env!", "#path"];
 
 /// A notebook's code, cell by cell.
 #[derive(Debug)]
 pub(crate) struct Flow {
-    /// The absolute path at which relative ones start.
+    /// The absolute path that relative paths are resolved against.
     pub folder: PathBuf,
     pub units: Vec<Unit>,
-    /// One for each top-level binding. A name that is bound again is another variable.
+    /// One entry for each top-level binding. A name that is bound again is a new variable.
     pub variables: Vec<Variable>,
     pub scopes: Scopes,
     pub dependencies: Dependencies,
@@ -52,15 +52,16 @@ pub(crate) struct Flow {
     pub words: BTreeSet<String>,
     /// The words that follow `kale::`, with `{` for a list and `*` for a glob.
     pub runtime_names: BTreeSet<String>,
-    /// The paths that may be functions handed on as values.
+    /// The paths that may be functions passed as values.
     pub function_values: BTreeSet<String>,
-    /// Statements that set up a logger from nothing but literals, with their units. Each process
-    /// below repeats them.
+    /// Statements that set up a logger using only literals, with their units. Each later process
+    /// repeats these statements.
     pub setups: Vec<(usize, Span)>,
-    /// The index of each is the number of its marker in the program.
+    /// A site's index is the number of its marker in the program.
     pub file_sites: Vec<FileSite>,
     pub source_sites: Vec<SourceSite>,
-    /// The names that the cells' statements have used so far, and the methods that they have called.
+    /// The names that the cells' statements have used so far, and the methods that they have
+    /// called.
     used_above: BTreeSet<String>,
     called_above: BTreeSet<String>,
 }
@@ -69,26 +70,26 @@ pub(crate) struct Flow {
 #[derive(Debug, Default)]
 pub(crate) struct Unit {
     pub cell: usize,
-    /// Its section in the outline.
+    /// The unit's section in the outline.
     pub section: usize,
     pub preamble: Vec<Preamble>,
-    /// The byte at which its Rust starts.
+    /// The byte at which the cell's Rust code starts.
     pub start: usize,
-    /// The macros of the cells above that it must define again, since they use variables.
+    /// The macros of earlier cells that the unit must define again, because they use variables.
     pub macros: Vec<Span>,
     pub statements: Vec<Range<usize>>,
-    /// The final expression, and the format that shows it.
+    /// The final expression, and the format string that displays it.
     pub result: Option<(Range<usize>, String)>,
     pub is_async: bool,
-    /// Whether it only declares parameters, so that each process can run it for itself.
+    /// Whether the unit only declares parameters, so that each process can run the unit itself.
     pub is_replayed: bool,
-    /// The variables of the cells above that it uses.
+    /// The variables of earlier cells that the unit uses.
     pub uses: BTreeMap<usize, Use>,
-    /// All that it binds at its top level.
+    /// All variables that the unit binds at its top level.
     pub variables: Range<usize>,
-    /// Those of its variables that it does not itself bind again.
+    /// The unit's variables that the unit does not itself shadow.
     pub defines: Vec<usize>,
-    /// The variables that it reports.
+    /// The variables that the unit reports as metrics.
     pub metrics: Vec<usize>,
     pub effects: Effects,
 }
@@ -97,38 +98,38 @@ pub(crate) struct Unit {
 pub(crate) struct Use {
     pub span: Span,
     pub may_write: bool,
-    /// The cell binds the name anew, and needs the old value only to drop it.
+    /// The cell shadows the variable, and needs the old value only to drop it.
     pub only_drops: bool,
 }
 
 #[derive(Debug)]
 pub(crate) struct Variable {
     pub name: String,
-    /// Its name in its `let`.
+    /// The variable's name in its `let`.
     pub span: Span,
     pub unit: usize,
     pub is_mut: bool,
-    /// The later units that use it, in order.
+    /// The later units that use the variable, in order.
     pub users: Vec<usize>,
-    /// Whether a later cell binds its name again.
+    /// Whether a later binding, in the same cell or a later cell, shadows the variable.
     pub is_shadowed: bool,
     pub is_metric: bool,
-    /// For a parameter, also where its default stands.
+    /// For a parameter, its description and the byte range of its default.
     pub parameter: Option<(Parameter, Range<usize>)>,
-    /// A guess, for as long as no build has told its type.
+    /// A guess, which is used until a build has reported the variable's type.
     pub may_be_job: bool,
-    /// Its value, if that is a text that cannot change.
+    /// The variable's value, if it is an immutable string.
     pub text: String,
-    /// The same, with a pair of `HOLE`s around the name of each parameter in it.
+    /// Like `text`, with a pair of `HOLE`s around the name of each parameter in the string.
     pattern: String,
-    /// The paths that it may hold.
+    /// The paths that the variable may hold.
     paths: Files,
-    /// The notebook's types of which it may hold a value.
+    /// The notebook's types whose values the variable may hold.
     own_types: BTreeSet<usize>,
 }
 
 impl Variable {
-    /// Whether it outlives its cell, or is of interest to the run.
+    /// Whether a later cell uses the variable, or the variable is a metric or a parameter.
     pub fn has_slot(&self) -> bool {
         !self.users.is_empty() || self.is_metric || self.parameter.is_some()
     }

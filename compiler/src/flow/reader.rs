@@ -23,7 +23,7 @@ pub(super) struct Reader<'a> {
     pub notebook: &'a Notebook,
     pub flow: Flow,
     pub diagnostics: &'a mut Vec<Diagnostic>,
-    /// The variable that each name now means.
+    /// The variable that each name currently refers to.
     pub live: HashMap<String, usize>,
     pub names: Names,
     pub calls: CallGraph,
@@ -109,7 +109,7 @@ impl Reader<'_> {
         self.statements(unit, &statements, macros, kind, format);
     }
 
-    /// Defines the items among `statements`, and gives the others.
+    /// Defines the items among `statements`, and returns the other statements.
     fn take_items<'s>(
         &mut self,
         cell: usize,

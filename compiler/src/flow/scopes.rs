@@ -1,8 +1,8 @@
-//! Which items each cell sees, and where they stand in the program.
+//! Which items each cell sees, and where the items are placed in the program.
 //!
-//! Items stand at the root of the crate, as in evcxr. One that replaces another, or that would change
-//! what a cell above means, opens a block around the cells below. Whatever used the old item is
-//! repeated in that block, so that it uses the new one from there on.
+//! Items are placed at the crate root, as in evcxr. An item that replaces another, or that would
+//! change the meaning of an earlier cell, opens a block around the remaining cells. Every item that
+//! used the old item is repeated in that block, and so uses the new item from there on.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
@@ -21,15 +21,16 @@ pub(crate) struct Scopes {
     pub items: Vec<Item>,
     /// The root, then each block.
     pub scopes: Vec<Scope>,
-    /// The types and traits that were defined anew, with the unit where that happened.
+    /// The types and traits that were redefined, each with the unit that redefined it.
     pub redefined: Vec<(usize, String)>,
     by_name: HashMap<String, usize>,
     live: BTreeSet<usize>,
-    /// The `impl`s that followed an item in its cell. evcxr replaces them with it.
+    /// For each item, the `impl`s that followed it in its cell. evcxr replaces them together with
+    /// the item.
     followers: HashMap<usize, Vec<usize>>,
     /// The items that mention each name, or call each `.method`.
     users: HashMap<String, Vec<usize>>,
-    /// The names that have had a meaning so far.
+    /// The names that have been defined or used so far.
     seen: HashSet<String>,
     /// The methods that have been called so far.
     called: HashSet<String>,
@@ -83,13 +84,14 @@ impl Scopes {
         self.called.extend(facts.members.iter().cloned());
     }
 
-    /// A name that `facts` seeks at the root, where an older item of that name may stand.
+    /// A name that `facts` looks up at the crate root, where an older item of that name may be.
     pub fn unreachable<'a>(&self, facts: &'a Facts) -> Option<&'a String> {
         let sought = if facts.rooted.contains("*") { &facts.mentions } else { &facts.rooted };
         sought.iter().find(|&name| name != "main" && self.nested.contains(name))
     }
 
-    /// Takes in the items of one cell. Gives those that it has placed, old ones included.
+    /// Adds the items of one cell. Returns all items that were placed, including repeated old
+    /// items.
     pub fn add(&mut self, unit: usize, items: Vec<Item>) -> Vec<usize> {
         let fresh = self.register(items);
         let (mut stale, mut opens_block) = (Vec::new(), false);
@@ -121,7 +123,7 @@ impl Scopes {
         repeated.into_iter().chain(fresh).collect()
     }
 
-    /// Stores the items that are not mere repeats, and gives their numbers.
+    /// Stores the items that are not identical redefinitions, and returns their indices.
     fn register(&mut self, items: Vec<Item>) -> Vec<usize> {
         let mut groups: Vec<Vec<Item>> = Vec::new();
         let mut leader: Option<usize> = None;
@@ -155,7 +157,7 @@ impl Scopes {
         let key = group[0].names.first().unwrap_or(&group[0].fingerprint);
         self.named(key).is_some_and(|old| {
             let old = std::iter::once(&old).chain(self.followers.get(&old).into_iter().flatten());
-            // Defining a `static` again starts it afresh.
+            // Redefining a `static` resets its value.
             group[0].facts.statics.is_empty()
                 && old
                     .map(|&id| &self.items[id].fingerprint)
@@ -163,8 +165,8 @@ impl Scopes {
         })
     }
 
-    /// Removes what the item `id` replaces, and adds the names that change their meaning to `stale`.
-    /// Tells whether it needs a new block.
+    /// Removes what the item `id` replaces, and adds the names whose meaning changes to `stale`.
+    /// Returns whether the item needs a new block.
     fn displace(&mut self, id: usize, stale: &mut Vec<String>) -> bool {
         let item = &self.items[id];
         stale.extend(self.type_changed_by(item).cloned());
@@ -190,8 +192,9 @@ impl Scopes {
         !contested.is_empty()
     }
 
-    /// Whether to repeat the items that mention a `name` which none has had so far. Repeating a type
-    /// ends its values, so that is done only if a glob or the prelude may have given another meaning.
+    /// Whether to repeat the items that mention `name`, which no item has defined so far. Repeating
+    /// a type invalidates its values, so a type is repeated only if a glob or the prelude may have
+    /// given `name` another meaning.
     fn may_have_meant_more(&self, name: &str, is_import: bool) -> bool {
         let is_glob =
             |&id: &usize| matches!(self.items[id].kind, ItemKind::Import { is_glob: true, .. });
@@ -201,8 +204,9 @@ impl Scopes {
             || !self.dependents(vec![name.into()]).iter().any(is_type)
     }
 
-    /// What changes with the trait `id`: calls of its methods, as `.name`, and the notebook's types
-    /// that implement it. A trait in an outer block would go on serving those.
+    /// What must be repeated when the trait `id` changes: calls of its methods, as `.name`, and the
+    /// notebook's types that implement it. Otherwise the old trait, in an outer block, would still
+    /// apply to those calls and types.
     fn served_by(&self, id: usize) -> Vec<String> {
         let item = &self.items[id];
         if item.kind != ItemKind::Trait {
@@ -218,7 +222,7 @@ impl Scopes {
         types.chain(item.members.iter().map(|(name, _)| format!(".{name}"))).collect()
     }
 
-    /// Whether `item` brings a trait whose methods could take over calls above it.
+    /// Whether `item` brings a trait into scope whose methods could capture earlier calls.
     fn may_capture_calls(&self, item: &Item) -> bool {
         match (&item.kind, item.names.first().map(String::as_str)) {
             (ItemKind::Trait, _) => item.members.iter().any(|(name, _)| self.called.contains(name)),
@@ -228,8 +232,9 @@ impl Scopes {
         }
     }
 
-    /// The type from above that `item` gives a destructor, or a method that hides one of a trait. An
-    /// `impl` holds for the whole program, so the cells above must keep a type of their own.
+    /// The earlier type to which `item` adds a destructor, or a method that shadows a trait's
+    /// method. An `impl` applies to the whole program, so the earlier cells must keep their own
+    /// copy of the type.
     fn type_changed_by<'a>(&self, item: &'a Item) -> Option<&'a String> {
         let ItemKind::Impl { self_type, trait_name } = &item.kind else { return None };
         let name = self_type.as_ref().filter(|&name| self.by_name.contains_key(name))?;
@@ -253,7 +258,7 @@ impl Scopes {
         changes.then_some(name)
     }
 
-    /// The notebook's type or trait that must be defined anew for the `impl` `id` to change.
+    /// The notebook's type or trait that must be redefined for the `impl` `id` to change.
     fn anchor(&self, id: usize) -> Option<String> {
         let ItemKind::Impl { self_type, trait_name } = &self.items[id].kind else { return None };
         let is_own = |name: &&String| {
@@ -263,7 +268,7 @@ impl Scopes {
         self_type.iter().chain(trait_name).find(is_own).cloned()
     }
 
-    /// The live items that have, or use, one of the `stale` names or the name of another such item.
+    /// The live items that define or use one of the `stale` names, directly or through other items.
     fn dependents(&self, mut stale: Vec<String>) -> BTreeSet<usize> {
         let mut done: HashSet<String> = stale.iter().cloned().collect();
         let mut found = BTreeSet::new();
@@ -284,7 +289,7 @@ impl Scopes {
         found
     }
 
-    /// Those of the `fresh` items that cannot stand at the root.
+    /// The `fresh` items that cannot be placed at the crate root.
     fn needing_block(&mut self, fresh: &[usize]) -> BTreeSet<usize> {
         let mut inner = BTreeSet::new();
         loop {

@@ -1,4 +1,4 @@
-//! The places in the notebook's text that name files, with the paths that they stand for.
+//! The places in the notebook's text that name files, with the resolved paths.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -11,7 +11,7 @@ use crate::scan::file_calls::{FileCall, Usage};
 use crate::scan::sources::{Inclusion, SourceFile};
 use crate::scan::{Facts, Scanner};
 
-/// How far files that take in other files are followed.
+/// The maximum depth to which included files are followed.
 pub(crate) const DEEPEST_FILE: usize = 16;
 
 #[derive(Debug)]
@@ -37,7 +37,8 @@ impl SourceSite {
         SourceSite { span, inclusion: source.inclusion, path: locate(source, folder) }
     }
 
-    /// Where this file's `inner` is looked for. `own` is the folder of its modules, if it is a module.
+    /// The directory in which to look up `inner`, which this file includes. If this file is a
+    /// module, `own` is the directory of its submodules.
     pub fn folder_for(&self, inner: &SourceFile, own: &Path) -> PathBuf {
         let is_below = inner.inclusion == Inclusion::Module && self.inclusion == Inclusion::Module;
         if is_below { own.into() } else { self.path.parent().unwrap_or(own).into() }
@@ -45,7 +46,8 @@ impl SourceSite {
 }
 
 impl Reader<'_> {
-    /// An item that is repeated below a new constant is noted again, and has the paths of both.
+    /// An item that is repeated after a constant's redefinition is recorded again, so its sites
+    /// have the paths for both values.
     pub(super) fn note_sites(
         &mut self,
         cell: usize,
@@ -73,7 +75,8 @@ impl Reader<'_> {
         }
     }
 
-    /// Adds to `facts` what the files of code that it takes in name and do. rustc reports their errors.
+    /// Adds to `facts` the names and effects of the code files that it includes. Errors in those
+    /// files are left to rustc.
     pub(super) fn read_source_files(&mut self, facts: &mut Facts) {
         let mut next = Vec::from_iter(
             facts.sources.iter().map(|it| (it.clone(), self.notebook.folder().to_owned(), 0)),

@@ -8,7 +8,7 @@ use crate::notebook::Notebook;
 use crate::syntax::words;
 
 const PRELUDE: &[&str] = &["drop", "size_of", "size_of_val", "align_of", "align_of_val", "self"];
-/// Looking for a near name takes time for each variable, so a flood of errors goes without.
+/// Each suggestion is compared with every variable, so errors beyond this count get no suggestion.
 const MOST_SUGGESTIONS: usize = 50;
 
 #[derive(Default)]
@@ -34,7 +34,7 @@ impl UnknownNames {
     }
 
     pub fn add<'a>(&mut self, name: &str, span: Span, known: impl Iterator<Item = &'a String>) {
-        // rustc is left to judge variants, constants and types.
+        // Variants, constants and types are left to rustc.
         let is_other = name.starts_with(char::is_uppercase) || PRELUDE.contains(&name);
         if is_other || self.excused.contains(name) || !self.seen.insert((name.into(), span.cell)) {
             return;

@@ -26,7 +26,7 @@ struct Package {
 pub(super) struct Crates<'a> {
     flow: &'a Flow,
     lock: Option<Lock>,
-    /// What stands for the whole program, where no part of it can be told apart.
+    /// A digest of the whole program, used where no finer digest is available.
     program: String,
     sources: Option<String>,
 }
@@ -42,7 +42,8 @@ impl<'a> Crates<'a> {
         }
     }
 
-    /// The digests of all beyond the notebook that goes into `code`, whose last cell is `last`.
+    /// The digests of everything outside the notebook that goes into `code`, whose last cell is
+    /// `last`.
     pub fn used_by(&self, code: &Tokens, last: usize) -> BTreeMap<String, String> {
         let dependencies = &self.flow.dependencies;
         let mut digests = BTreeMap::new();
@@ -82,7 +83,7 @@ impl<'a> Crates<'a> {
         digests
     }
 
-    /// A digest of the versions of `name` and of all that it uses.
+    /// A digest of the versions of the crate `name` and of its transitive dependencies.
     fn versions(&self, name: &str) -> String {
         let Some(Lock { package: packages }) = &self.lock else { return self.program.clone() };
         let (mut found, mut next) = (BTreeSet::new(), vec![name]);

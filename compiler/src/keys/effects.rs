@@ -1,4 +1,4 @@
-//! What a task can do outside its process, which tells its supervisor how to read its trace.
+//! What a task can do outside its process. The supervisor needs this to interpret the task's trace.
 
 use kale_tasks::reuse::Effects;
 
@@ -6,7 +6,7 @@ use crate::reach::Effect;
 use crate::scan::file_calls::Usage;
 use crate::schedule::footprint::Footprint;
 
-/// `named` are the texts in its source that look like paths.
+/// `named` are the strings in the task's source that look like paths.
 pub(super) fn of(footprint: &Footprint, named: Vec<String>) -> Effects {
     let written = footprint.paths.iter().filter(|(_, usage)| *usage == Usage::Write);
     let process = footprint.has(Effect::StartsProcess);

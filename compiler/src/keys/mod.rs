@@ -1,6 +1,7 @@
-//! Works out what each task's result depends on, so that a later run can tell whether it holds.
+//! Computes the inputs to each task's cache key, so that a later run can tell whether a cached
+//! result is still valid.
 //!
-//! A stale result is far worse than a repeated step, so whatever may count does.
+//! A stale result is far worse than a rerun, so the key covers everything that might matter.
 
 use std::collections::BTreeMap;
 
@@ -54,13 +55,13 @@ struct Writer<'a> {
     cache_keys: CacheKeys,
 }
 
-/// All that the cells of one task are and do.
+/// The code and effects of one task's cells.
 #[derive(Default)]
 struct TaskCode {
-    /// With all the items that it reaches.
+    /// The cells' code, with all the items that it reaches.
     code: Tokens,
     footprint: Footprint,
-    /// The texts that look like paths.
+    /// The strings that look like paths.
     named: Vec<String>,
 }
 
@@ -103,7 +104,7 @@ fn code_of(notebook: &Notebook, unit: &Unit) -> Tokens {
         code.add(&statement);
     }
     code.text.extend(unit.result.iter().map(|(_, format)| format.as_str()));
-    // That method shows a final expression.
+    // A final expression may be displayed through `evcxr_display`.
     code.words.extend(unit.result.iter().map(|_| "evcxr_display".into()));
     code
 }
@@ -124,7 +125,8 @@ impl Writer<'_> {
         flow.attributes.iter().for_each(|span| code.add(&Tokens::of(notebook.text(span))));
         let mut ingredients = BTreeMap::from([("its code".into(), digest([&code.text]))]);
 
-        // A value brings its type's methods and crates, which the code need not name.
+        // An input value brings in its type's methods and crates, even if the code does not name
+        // them.
         let types = fingerprint.inputs.iter().map(|(_, port)| words(&port.type_name));
         code.words.extend(types.flatten().map(String::from));
         ingredients.extend(self.items.follow(code, &fingerprint.cells));
@@ -142,7 +144,8 @@ impl Writer<'_> {
         if fingerprint.starts_jobs && self.cache_keys.finds_jobs {
             ingredients.insert("its name".into(), digest(&task.steps));
         }
-        // Two steps that are written alike may each draw their own random numbers.
+        // Two steps with identical code may draw different random numbers, so their keys must
+        // differ.
         let own_code = &ingredients["its code"];
         let twins = self
             .cache_keys
@@ -152,7 +155,8 @@ impl Writer<'_> {
         ingredients.insert("the number of steps like it".into(), twins.count().to_string());
         fingerprint.ingredients = ingredients;
 
-        // Only changes are handed on, and setting what is set already is none.
+        // Only changes to the environment are passed on, and setting a variable to its current
+        // value is not a change. So the variables that the task sets are part of its key too.
         fingerprint
             .variables
             .extend(code.variables.iter().chain(code.assigned_variables()).cloned());
@@ -215,7 +219,7 @@ impl Writer<'_> {
                     });
                 }
                 Action::Run(index) => match flow.units.get(*index) {
-                    // Only the values of the parameters that it uses count.
+                    // Only the values of the parameters that the task uses are part of the key.
                     Some(unit) if unit.is_replayed => {}
                     Some(unit) => {
                         fingerprint.cells.push(unit.cell);
@@ -253,8 +257,9 @@ impl Writer<'_> {
         }
     }
 
-    /// The earlier tasks that may have changed what no trace shows, such as a database. Those are the
-    /// ones in `prev:` tags and, for a task that `reaches_outside`, those that it waits for by an effect.
+    /// The earlier tasks that may have changed state that no trace shows, such as a database: the
+    /// tasks named in `prev:` tags and, if the task `reaches_outside`, the tasks that it waits for
+    /// because of an effect.
     fn ties(&self, task: &Task, reaches_outside: bool) -> Vec<(String, Tie)> {
         let Built { plan, outline, .. } = self.built;
         let steps = plan.steps.iter().filter(|step| task.steps.contains(&step.name));

@@ -1,6 +1,6 @@
 //! The notebook's items that some code may use.
 //!
-//! This goes by words alone, with no regard to scopes, and so errs towards too many.
+//! The search matches words and ignores scopes, so it errs towards including too many items.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -11,7 +11,7 @@ use crate::flow::items::ItemKind;
 use crate::notebook::Notebook;
 use crate::syntax::words;
 
-/// What makes an item count though nothing names it.
+/// The attributes that make an item reachable even if no code names it.
 const LINKED: &str = "no_mangle export_name global_allocator ctor distributed_slice";
 /// The traits of the standard library whose import can change which method a call means.
 const RIVAL_TRAITS: &str = "Borrow BorrowMut Read Write";
@@ -25,7 +25,8 @@ struct Piece<'a> {
     /// For an `impl`, the words before its body.
     header: BTreeSet<String>,
     is_linked: bool,
-    /// If it holds an `impl`, itself or through a macro, the words of both.
+    /// If the piece contains an `impl`, directly or through a macro, the words of the piece and of
+    /// the macros that it names.
     impl_words: Option<BTreeSet<String>>,
 }
 
@@ -78,10 +79,11 @@ impl<'a> Items<'a> {
         items
     }
 
-    /// Adds to `code`, which stands in `cells`, all that it reaches, and gives the digests of that.
+    /// Adds to `code`, which comes from `cells`, every item that it reaches. Returns the digests of
+    /// those items.
     pub fn follow(&self, code: &mut Tokens, cells: &[usize]) -> BTreeMap<String, String> {
         let mut reached = BTreeSet::new();
-        // An `impl` in a later cell can use the items that stand between.
+        // An `impl` in a later cell can use the items that are defined in between.
         let mut below = Tokens::default();
         loop {
             let before = reached.len();
@@ -103,7 +105,8 @@ impl<'a> Items<'a> {
         let mut digests = BTreeMap::<String, String>::new();
         let reached: Vec<&Piece<'_>> = reached.iter().map(|&index| &self.pieces[index]).collect();
         for piece in &reached {
-            // Which of the cells see it counts, since it may replace another.
+            // The item may replace another, so the key includes which of the cells can see the
+            // item.
             let rank = cells.partition_point(|&cell| cell < piece.cell).to_string();
             let sum = digests.entry(piece.title()).or_default();
             *sum = digest([&*sum, &rank, &piece.code.text]);
@@ -116,7 +119,7 @@ impl<'a> Items<'a> {
         digests
     }
 
-    /// What identifies the way in which a value of this type, made in `cell`, is stored.
+    /// A digest that identifies the serialised format of a value of this type, created in `cell`.
     pub fn shape(&self, type_name: &str, cell: usize) -> String {
         let mut code = Tokens { text: type_name.into(), ..Tokens::default() };
         code.words.extend(words(type_name).map(String::from));
@@ -135,7 +138,7 @@ impl<'a> Items<'a> {
         let is_above = cells.last().is_some_and(|&last| piece.cell <= last);
         let says = |word: &String| code.words.contains(word);
         let calls_member = piece.code.members.iter().any(says);
-        // An `impl` holds for the whole program, wherever it stands.
+        // An `impl` applies to the whole program, wherever it is defined.
         let serves = |words: &BTreeSet<String>| {
             words.iter().any(|word| self.types.contains(word.as_str()) && says(word))
         };
@@ -149,7 +152,7 @@ impl<'a> Items<'a> {
                 let has = |own: &BTreeSet<&str>| piece.header.iter().any(|it| own.contains(&**it));
                 let own_trait = trait_name.as_ref().filter(|it| self.traits.contains(it.as_str()));
                 let is_called = calls_member || own_trait.is_some_and(says);
-                // Operators, formatting and dropping call other crates' traits unnamed.
+                // Operators, formatting and drops call other crates' traits implicitly.
                 let is_implicit = trait_name.is_some() && own_trait.is_none();
                 match has(&self.types) {
                     true => serves(&piece.header) && (is_above || is_called || is_implicit),
@@ -160,14 +163,14 @@ impl<'a> Items<'a> {
                 let is_own = piece.code.words.iter().any(|it| self.module(it).is_some());
                 match is_above {
                     true => *is_glob || may_import_trait(source, &piece.names),
-                    // No kernel would take it, but here it holds for the cells above too.
+                    // Unlike in a kernel, a later import applies to the earlier cells too.
                     false => is_own && (piece.is_named_in(code) || self.brings_member(piece, code)),
                 }
             }
             ItemKind::Trait | ItemKind::Module if is_above && calls_member => true,
-            // Only an import or an `impl` can have led to one below.
+            // A later trait or module can only have been reached through an import or an `impl`.
             ItemKind::Trait | ItemKind::Module if piece.is_named_in(code) && calls_member => true,
-            // Its code is in another file, and may hold any `impl` or macro.
+            // The module's code is in another file, and may contain any `impl` or macro.
             ItemKind::Module
                 if !piece.code.text.contains("Brace(") || piece.code.says_any("include") =>
             {
@@ -194,7 +197,7 @@ impl<'a> Items<'a> {
     }
 }
 
-/// A trait is used without its name.
+/// Whether the import may be of a trait, which code can use without naming it.
 fn may_import_trait(source: &str, names: &[&str]) -> bool {
     let is_standard = ["std", "core", "alloc"].contains(&words(source).nth(1).unwrap_or_default());
     match names {
@@ -207,7 +210,7 @@ fn may_import_trait(source: &str, names: &[&str]) -> bool {
 impl Piece<'_> {
     fn is_named_in(&self, code: &Tokens) -> bool {
         self.names.iter().any(|&name| {
-            // A derive may make `FooBuilder` of `Foo`.
+            // A derive may generate `FooBuilder` from `Foo`.
             let is_made = || self.code.is_expanded && code.words.iter().any(|it| it.contains(name));
             code.words.contains(name) || is_made()
         })

@@ -6,26 +6,26 @@ use proc_macro2::{Delimiter, Group, Spacing, TokenStream, TokenTree};
 
 use crate::syntax::{ends_with, name_of, words};
 
-/// The pairs of marks that mean something else when they stand apart.
+/// The pairs of punctuation characters whose meaning changes if a space separates them.
 const OPERATORS: &str = "&& || << >> += -= *= /= %= ^= &= |= == != <= >= .. .= :: -> =>";
-/// Attributes and derives that make no names, and do nothing with documentation.
+/// Attributes and derives that generate no names and do not read doc comments.
 const PLAIN: &str = "doc derive allow expect warn inline must_use repr cfg default serde Debug \
                      Clone Copy Default PartialEq Eq PartialOrd Ord Hash Serialize Deserialize";
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Tokens {
     pub text: String,
-    /// Every name that it may refer to.
+    /// Every name that the code may refer to.
     pub words: BTreeSet<String>,
     pub literals: BTreeSet<String>,
-    /// The environment variables that it reads by a literal name. A trace adds the others.
+    /// The environment variables that the code reads by a literal name. A trace adds the others.
     pub variables: BTreeSet<String>,
-    /// The names of the functions and constants that it defines.
+    /// The names of the functions and constants that the code defines.
     pub members: BTreeSet<String>,
     pub has_impl: bool,
-    /// Whether it has an attribute or derive of some crate, which may make anything of it.
+    /// Whether the code has a third-party attribute or derive, which may expand to anything.
     pub is_expanded: bool,
-    /// The documentation, which is left out of `text` unless it is expanded.
+    /// The doc comments, which are left out of `text` unless `is_expanded` is set.
     pub docs: String,
 }
 
@@ -50,12 +50,12 @@ impl Tokens {
         self.has_impl |= other.has_impl;
     }
 
-    /// `words` has spaces between them.
+    /// Whether the code contains any of the space-separated `words`.
     pub fn says_any(&self, words: &str) -> bool {
         words.split_whitespace().any(|word| self.words.contains(word))
     }
 
-    /// The variables that it may set or remove.
+    /// The environment variables that the code may set or remove.
     pub fn assigned_variables(&self) -> impl Iterator<Item = &String> {
         let assigns = self.says_any("set_var remove_var");
         self.literals.iter().filter(move |text| assigns && words(text).eq([text.as_str()]))

@@ -1,6 +1,7 @@
 //! What is known about libc, the standard library, our runtime and a few trusted crates.
 //!
-//! All other code is followed to its end. So a name that is missing here costs parallelism at worst.
+//! All other code is followed completely, so a name that is missing here costs parallelism at
+//! worst.
 
 use crate::reach::Effect::{self, *};
 use crate::reach::Reach;
@@ -14,11 +15,11 @@ const PURE_CRATES: &str = "core alloc compiler_builtins hashbrown std_detect pan
     ahash foldhash getrandom rand rand_* ppv_lite86 raw_cpuid cpufeatures sha1 sha2 crc32fast \
     log tracing tracing_core anyhow backtrace iana_time_zone \
     kale_nn kale_kernels kale_cuda kale_jobs kale_cluster kale_collective kale_datasets kale_tasks kale_s3";
-/// Crates whose statics are as harmless, but whose code is followed for its other effects.
+/// Crates whose statics are equally harmless, but whose code is followed for its other effects.
 const STATELESS_CRATES: &str = "kale kale_core kale_train tokio* mio signal_hook_registry tempfile memmap2 chrono jiff* time \
     plotters* font_kit ttf_parser image hyper* reqwest ureq* h2 rustls* ring aws_lc* indicatif console";
 
-/// Functions at which a walk stops, by the start of their names.
+/// Functions at which a walk stops, by name prefix.
 const STOPS: &[(&str, &[Effect])] = &[
     ("std::panicking::set_hook std::panicking::take_hook", &[SetsProcessState]),
     (
@@ -33,7 +34,8 @@ const STOPS: &[(&str, &[Effect])] = &[
     ("std::io::stdio::stdin", &[ReadsStandardInput]),
     ("std::io::stdio::_print std::io::stdio::_eprint", &[Prints]),
     ("std::io::stdio", &[]),
-    // These open their files as a writer does, so libc's functions would not show the difference.
+    // These functions open files through the same libc calls as a writer, so libc would not show
+    // that they only read.
     ("std::fs::read::inner std::fs::read_to_string::inner", &[ReadsFiles]),
     (
         "std::fs::Metadata::modified std::fs::Metadata::created std::fs::Metadata::accessed",
@@ -73,7 +75,7 @@ const STOPS: &[(&str, &[Effect])] = &[
     ("kale_train::datasets kale_train::worker kale_train::builder kale_train::roles::score", &[]),
 ];
 
-/// The functions of libc that reach beyond the process, or change what all of it shares.
+/// The libc functions that act outside the process, or change process-wide state.
 const C_FUNCTIONS: &[(&str, &[Effect])] = &[
     (
         "stat lstat fstatat __xstat __lxstat __fxstatat access faccessat opendir readlink realpath",
@@ -95,10 +97,11 @@ const C_FUNCTIONS: &[(&str, &[Effect])] = &[
     ("chdir fchdir", &[ChangesDirectory]),
     ("pthread_join", &[JoinsThread]),
 ];
-/// Those that have a state of their own. All cells that call any of them share one process.
+/// The libc functions with internal state. All cells that call any of them share one process.
 const STATEFUL_C_FUNCTIONS: &str = "rand srand random srandom *rand48 strtok setlocale umask signal sigaction \
     setrlimit atexit fesetround alarm";
-/// Those that only compute, or work on what the caller has opened. `__*` also covers rustc's allocator.
+/// The libc functions that only compute, or work on what the caller has opened. `__*` also covers
+/// rustc's allocator.
 const PURE_C_FUNCTIONS: &str = "mem* bcmp bzero str* wcs* malloc calloc realloc free posix_memalign aligned_alloc \
     abort exit qsort bsearch *printf puts putchar fput* fwrite fread fget* ato* is* to* abs labs \
     sin* cos* tan* asin* acos* atan* exp* log* pow* sqrt* cbrt* erf* hypot* *gamma* fmod* fma* fmin* fdim* fabs* \
@@ -112,15 +115,15 @@ const PURE_C_FUNCTIONS: &str = "mem* bcmp bzero str* wcs* malloc calloc realloc 
 /// Whose code a walk is in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Trust {
-    /// The notebook's, or that of a crate in one of the user's folders
+    /// The code of the notebook or of a path dependency.
     Own,
     Foreign,
-    /// A trusted crate has called it, for that crate's own purposes.
+    /// Code that a trusted crate calls for its own purposes.
     Trusted,
 }
 
 impl Trust {
-    /// After a call into `krate`.
+    /// The trust level after a call into `krate`.
     pub fn within(self, krate: &str, is_local: bool) -> Trust {
         match self {
             Trust::Trusted => Trust::Trusted,
@@ -151,16 +154,17 @@ pub(super) fn is_standard(krate: &str) -> bool {
     krate == "std"
 }
 
-/// A symbol's path, alike for both of rustc's manglings: `<a::B>::c` becomes `a::B::c`.
+/// A symbol's path, normalised across rustc's two manglings: `<a::B>::c` becomes `a::B::c`.
 pub(super) fn plain_name(symbol: &str) -> String {
     let name = format!("{:#}", rustc_demangle::demangle(symbol));
     name.strip_prefix('<').map_or(name.clone(), |rest| rest.replacen(">::", "::", 1))
 }
 
-/// `krate` is the one whose object file has the symbol, which for generic code is the caller's.
+/// `krate` is the crate whose object file has the symbol. For generic code, that is the caller's
+/// crate.
 pub(super) fn rule(name: &str, krate: &str, is_local: bool) -> Rule {
     let stop = STOPS.iter().find(|(starts, _)| starts.split(' ').any(|it| name.starts_with(it)));
-    // A generic function of std may hold the caller's code, as those that start a thread do.
+    // A generic function of std, such as one that starts a thread, may contain the caller's code.
     match stop.filter(|_| is_standard(krate) || !name.starts_with("std::")) {
         Some((_, effects)) => Rule::Stop(effects),
         None if !is_local && is_listed(PURE_CRATES, krate) => {
@@ -170,7 +174,7 @@ pub(super) fn rule(name: &str, krate: &str, is_local: bool) -> Rule {
     }
 }
 
-/// Those of a function of a crate in [`PURE_CRATES`].
+/// The effects of a function from a crate in [`PURE_CRATES`].
 fn trusted_effects(name: &str, krate: &str) -> &'static [Effect] {
     let has = |words: &str| words.split(' ').any(|word| name.contains(word));
     let is_about_files = match krate {
@@ -219,7 +223,7 @@ pub(super) fn is_state(name: &str, krate: &str, trust: Trust) -> bool {
     trust != Trust::Trusted && !is_standard(krate) && !is_bookkeeping
 }
 
-/// A static's name for people: `COUNT` in the notebook, and `mylib::SEED` in a crate.
+/// A static's display name: `COUNT` in the notebook, and `mylib::SEED` in a crate.
 pub(super) fn short_name(name: &str, krate: &str) -> String {
     let is_own_name =
         |part: &&str| part.chars().all(|it| !it.is_lowercase()) && !part.starts_with(['_', '{']);
@@ -228,7 +232,7 @@ pub(super) fn short_name(name: &str, krate: &str) -> String {
     if krate.is_empty() { last.into() } else { format!("{krate}::{last}") }
 }
 
-/// Adds what a call of a function does that no object file defines.
+/// Adds the effects of calling a function that no object file defines.
 pub(super) fn apply_c_function(symbol: &str, is_in_std: bool, trust: Trust, reach: &mut Reach) {
     let name = symbol.strip_suffix("64").unwrap_or(symbol);
     let mut share = |state: &str| _ = reach.statics.insert(state.into(), state.into());

@@ -1,8 +1,9 @@
 //! Finds what each cell can do by following the relocations in the program's object files.
 //!
-//! Unlike source text, these show the code after `cfg`, macros, generics and imports have had their
-//! effect, in any crate. A call through a pointer counts where the pointer is made. The value that
-//! holds the pointer cannot be stored, so [`crate::schedule`] passes its effects on.
+//! Unlike source text, object files show the code of every crate after `cfg`, macros, generics and
+//! imports have been resolved. A call through a pointer is attributed to the code that creates the
+//! pointer. The value that holds the pointer is not serialisable, so [`crate::schedule`] propagates
+//! the effects to the value's users.
 
 use std::collections::{HashMap, HashSet};
 use std::io;
@@ -20,10 +21,10 @@ use objects::{Objects, Section, Target};
 
 /// The files that a program has been linked from.
 pub(crate) struct Inputs<'a> {
-    /// The notebook's own.
+    /// The notebook's own object files.
     pub objects: &'a [PathBuf],
     pub libraries: &'a [PathBuf],
-    /// The crates in folders of the user's.
+    /// The names of the user's path dependencies.
     pub local_crates: &'a [String],
 }
 
@@ -52,17 +53,17 @@ fn number_after(name: &str, marker: &str) -> Option<usize> {
     name.rsplit_once(marker)?.1.split(':').next()?.parse().ok()
 }
 
-/// What some sections do, without the sections that they refer to.
+/// The effects of some sections, excluding the sections that they refer to.
 #[derive(Default)]
 struct Found {
     reach: Reach,
-    /// With the number of each one's variable.
+    /// Each marked destructor, with the index of its variable.
     marked_destructors: Vec<(usize, Section)>,
     vtable_destructors: Vec<Section>,
     drops_trait_object: bool,
 }
 
-/// One section, when it is reached with some trust.
+/// One section, reached at one trust level.
 #[derive(Default)]
 struct Node {
     own: Found,

@@ -21,13 +21,13 @@ pub(super) struct Section(usize, usize);
 /// What a relocation refers to, with the name of its symbol.
 pub(super) enum Target {
     Local(Section, String),
-    /// It is defined in another object file, or in a shared library.
+    /// The symbol is defined in another object file, or in a shared library.
     Global(String),
 }
 
 #[derive(Default)]
 struct Object {
-    /// Empty for the notebook's own.
+    /// Empty for the notebook's own object files.
     krate: String,
     /// Each symbol's name, and its section unless it is undefined.
     symbols: Vec<(String, Option<usize>)>,
@@ -45,7 +45,7 @@ struct Library {
 #[derive(Default)]
 pub(super) struct Objects {
     objects: Vec<Object>,
-    /// How many of those are the notebook's.
+    /// How many of `objects` are the notebook's own.
     own: usize,
     /// The global symbols of the objects that have been read.
     defined: HashMap<String, Section>,
@@ -115,7 +115,8 @@ impl Objects {
         Ok(())
     }
 
-    /// Each section of the notebook's that refers to a static whose name has one of `markers`.
+    /// Each section of the notebook's code that refers to a static whose name contains one of
+    /// `markers`.
     pub fn users_of_statics(&self, markers: &[&str]) -> Vec<(Section, String)> {
         let mut found = Vec::new();
         for (number, object) in self.objects[..self.own].iter().enumerate() {
@@ -143,7 +144,7 @@ impl Objects {
         &self.objects[section.0].krate
     }
 
-    /// `None` if no object file defines it.
+    /// Returns `None` if no object file defines the target.
     pub fn crate_of_target(&self, target: &Target) -> Option<&str> {
         match target {
             Target::Local(section, _) => Some(self.crate_of(*section)),

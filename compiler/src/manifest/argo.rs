@@ -33,7 +33,7 @@ pub struct Workflow {
 }
 
 impl Workflow {
-    /// The Workflow of `run`, or without one, a Workflow that can be submitted again and again.
+    /// The Workflow of `run`. Without a run, the Workflow can be submitted repeatedly.
     pub fn new(plan: &Plan, target: &Target, run: Option<&Run>) -> Result<Workflow, Error> {
         let id = run.map_or("{{workflow.name}}", |run| &run.id);
         let graph = Work::graph(plan)?;
@@ -41,7 +41,7 @@ impl Workflow {
             let dependencies = work.needs(plan).iter().map(|need| need.name(plan).into()).collect();
             Node { name: work.name(plan).into(), template: work.name(plan).into(), dependencies }
         };
-        // As in a local run, a failure holds back only the steps that depend on it.
+        // As in a local run, a failure blocks only the steps that depend on the failed step.
         let dag = Dag { fail_fast: false, tasks: graph.iter().map(node).collect() };
         let mut templates =
             vec![Template::Dag { name: ENTRYPOINT, dag, retry_strategy: Retries::new(0) }];
@@ -52,7 +52,7 @@ impl Workflow {
             let value = |name: &str| format!("{{{{workflow.parameters.{}}}}}", parameter_key(name));
             let launch = launch(plan, work, |name| Some(value(name)));
             let container = Box::new(Container::new(plan, &setup, &launch, id));
-            // The other volumes are the Workflow's.
+            // The other volumes are declared on the Workflow.
             setup.mounts.retain(|mount| matches!(mount.source, Source::Memory(_)));
             templates.push(Template::Pod {
                 name: work.name(plan).into(),
@@ -100,7 +100,7 @@ fn run_label(run: &Run) -> BTreeMap<&'static str, String> {
     [(super::RUN_LABEL, run.id.clone())].into()
 }
 
-/// Values travel through the store, so a Workflow for which none is set brings its own.
+/// Values are passed through the store, so the Workflow creates its own store if none is set.
 fn setup(plan: &Plan, target: &Target, work: Work) -> Result<Setup, Error> {
     let mut setup = Setup::new(plan, target, work)?.refuse_tags()?;
     if target.store.is_none() {
@@ -111,7 +111,8 @@ fn setup(plan: &Plan, target: &Target, work: Work) -> Result<Setup, Error> {
 }
 
 /// Argo adds two containers to each pod, by default with no security context and no resources.
-/// Where the namespace is known to admit them, the controller's own settings for them stand.
+/// If the namespace is known to admit those containers, the Argo controller's own settings for them
+/// are left unchanged.
 fn executor_patch(plan: &Plan, target: &Target) -> Option<String> {
     let (admission, mut fields) = (target.admission.as_ref(), Map::new());
     let context = &plan.metadata.security_context;
@@ -131,7 +132,7 @@ fn executor_patch(plan: &Plan, target: &Target) -> Option<String> {
     (!fields.is_empty()).then(|| patch.to_string())
 }
 
-/// Argo makes each claim, and a volume that is named as the claim's template.
+/// Argo creates each claim, and a volume with the same name as the claim's template.
 fn new_claims(plan: &Plan, target: &Target, setup: &Setup) -> Vec<Claim> {
     let claim = |mount: &Mount| {
         let Source::NewClaim(_) = mount.source else { return None };
@@ -258,13 +259,14 @@ struct Backoff {
 }
 
 impl Retries {
-    /// A template with no strategy would get the controller's default, so even 0 is written.
+    /// A template with no strategy would get the Argo controller's default, so even 0 is written.
     fn new(limit: u32) -> Retries {
         if limit == 0 {
             return Retries { limit, retry_policy: None, backoff: None };
         }
         let seconds = |pause: Duration| format!("{}s", pause.as_secs());
-        // Older versions of Argo know no `cap`, so it is there only where it matters.
+        // Older versions of Argo do not support `cap`, so the field is set only where it has an
+        // effect.
         let cap = (pause_after(limit) == LONGEST_PAUSE).then(|| seconds(LONGEST_PAUSE));
         let backoff = Backoff { duration: seconds(FIRST_PAUSE), factor: 2, cap };
         // Argo's default policy would not retry a pod that was deleted.

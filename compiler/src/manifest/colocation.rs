@@ -12,17 +12,18 @@ pub enum Colocation {
     Node {
         /// The node's name.
         name: String,
-        /// Its label `kubernetes.io/hostname`, for a KFP that has no node affinity.
+        /// The node's `kubernetes.io/hostname` label, for KFP versions without node affinity.
         hostname: String,
         /// The tolerations of a pod that runs there.
         tolerations: Vec<Value>,
     },
-    /// Beside the other pods whose label has this value, or anywhere while there is none.
+    /// On the same node as the other pods whose label has this value, or on any node if there is no
+    /// such pod yet.
     Together(String),
 }
 
 impl Colocation {
-    /// Beside the other pods, of any run, that mount `claim`.
+    /// On the same node as the other pods, of any run, that mount `claim`.
     pub fn around(claim: &str) -> Colocation {
         Colocation::Together(names::label(claim, "claim", 63))
     }
@@ -51,7 +52,7 @@ impl Colocation {
     }
 }
 
-/// Selects one node. KFP spells this as Kubernetes does.
+/// A term that selects one node. KFP uses the same format as Kubernetes.
 pub(super) fn node_term(name: &str) -> Value {
     json!({"matchFields": [{"key": "metadata.name", "operator": "In", "values": [name]}]})
 }

@@ -1,4 +1,4 @@
-//! A plan as orchestrators take it: a KFP pipeline, an Argo Workflow, or plain pods.
+//! Converts a plan to a KFP pipeline, an Argo Workflow, or plain pods.
 //!
 //! Every container runs the notebook's program, so no source is in a manifest. Parameters' text
 //! goes through [`kale_pod::launch::protect`], since Argo and Kubernetes would expand parts of it.
@@ -26,13 +26,13 @@ use crate::plan::{Parameter, Plan, SecretKey, Task};
 
 /// Where an image holds the notebook's program.
 pub const PROGRAM: &str = "/kale/program";
-/// Where an image on a base holds the CUDA build, if one was made.
+/// The path of the CUDA build, if there is one, in an image that is built on a base image.
 pub const CUDA_PROGRAM: &str = "/kale/program.cuda";
 /// Where pods mount a store that is a directory or a claim.
 pub const STORE_MOUNT: &str = "/kale/store";
 pub use kale_pod::conventions::{CONTAINER, RUN_LABEL};
 
-/// What the settings, and the cluster itself, say about the cluster.
+/// What is known about the cluster, from the settings and from the cluster itself.
 #[derive(Clone, Debug, Default)]
 pub struct Target {
     /// The image that holds [`PROGRAM`].
@@ -47,21 +47,21 @@ pub struct Target {
     pub store: Option<Store>,
     /// Variables for every container.
     pub variables: BTreeMap<String, String>,
-    /// Secrets for every container, by the variable that they fill.
+    /// Secrets for every container, by the environment variable that they set.
     pub secrets: BTreeMap<String, SecretKey>,
-    /// The pods' service account. KFP takes it with the run, not from the pipeline.
+    /// The pods' service account. KFP reads the account from the run, not from the pipeline.
     pub service_account: Option<String>,
     /// The secrets with which images are pulled.
     pub pull_secrets: Vec<String>,
     /// The labels of the nodes that can run the images.
     pub node_selector: BTreeMap<String, String>,
-    /// KFP must be told this, or it asks for a class called `standard`.
+    /// The cluster's default storage class. Without it, KFP requests a class called `standard`.
     pub default_storage_class: Option<String>,
     /// Whether the storage class of new claims may be unable to serve several nodes.
     pub has_single_node_class: bool,
     /// Where pods must run to share the ReadWriteOnce claims that exist.
     pub colocation: Option<Colocation>,
-    /// What the namespace requires of pods, if the cluster was asked.
+    /// What the namespace requires of pods, if the cluster was queried.
     pub admission: Option<Admission>,
     /// The version of Kubeflow Pipelines, if that is known.
     pub kfp_version: Option<kfp::Version>,
@@ -88,13 +88,13 @@ pub enum Store {
 /// One run of a plan.
 #[derive(Clone, Debug, Default)]
 pub struct Run {
-    /// Its id, which must be a DNS label.
+    /// The run's id, which must be a DNS label.
     pub id: String,
     /// The text of each parameter that is not left at its default.
     pub parameters: BTreeMap<String, String>,
 }
 
-/// Something in a notebook or its settings that a manifest cannot carry.
+/// Something in a notebook or its settings that a manifest cannot express.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Error(String);
 
@@ -111,14 +111,14 @@ impl std::error::Error for Error {}
 pub enum Work {
     /// Runs the plan's task with this index.
     Task(usize),
-    /// After all tasks have succeeded, waits for the jobs that none has waited for.
+    /// After all tasks have succeeded, waits for the jobs that no task has waited for.
     WaitForJobs,
-    /// However the run has ended, deletes its jobs.
+    /// Deletes the run's jobs, whatever the run's outcome.
     EndJobs,
 }
 
 impl Work {
-    /// Its name in manifests and transcripts. No task has two dashes in a row.
+    /// The name in manifests and transcripts. No task's name has two dashes in a row.
     pub fn name(self, plan: &Plan) -> &str {
         match self {
             Work::Task(index) => &plan.tasks[index].name,
@@ -127,7 +127,7 @@ impl Work {
         }
     }
 
-    /// The plan's task, if it runs one.
+    /// The plan's task, if this work runs a task.
     pub fn task(self, plan: &Plan) -> Option<&Task> {
         match self {
             Work::Task(index) => Some(&plan.tasks[index]),
@@ -135,7 +135,7 @@ impl Work {
         }
     }
 
-    /// All that has to succeed for a run to succeed.
+    /// All the work that must succeed for a run to succeed.
     pub fn graph(plan: &Plan) -> Result<Vec<Work>, Error> {
         if plan.tasks.is_empty() {
             return Err(Error("the notebook has no step to run; add a cell with code".into()));
@@ -149,7 +149,7 @@ impl Work {
         plan.uses_jobs.then_some(Work::EndJobs)
     }
 
-    /// What it waits for within [`Work::graph`].
+    /// The dependencies of this work within [`Work::graph`].
     pub fn needs(self, plan: &Plan) -> Vec<Work> {
         match self {
             Work::Task(index) => plan.tasks[index].needs.iter().copied().map(Work::Task).collect(),
@@ -159,13 +159,14 @@ impl Work {
     }
 }
 
-/// The tasks that no other waits for.
+/// The tasks that no other task waits for.
 fn last_tasks(plan: &Plan) -> Vec<Work> {
     let needed: BTreeSet<usize> = plan.tasks.iter().flat_map(|task| task.needs.clone()).collect();
     (0..plan.tasks.len()).filter(|index| !needed.contains(index)).map(Work::Task).collect()
 }
 
-/// What orchestrators know a parameter by. They take only ASCII, and no variable has a dash.
+/// A parameter's key in a manifest. Orchestrators accept only ASCII. A converted name has a dash,
+/// so it cannot clash with a variable's name.
 fn parameter_key(name: &str) -> String {
     match name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
         true => name.into(),
@@ -173,7 +174,7 @@ fn parameter_key(name: &str) -> String {
     }
 }
 
-/// The text that a parameter has in a run that is `given` some.
+/// A parameter's text: the value in `given`, or else the default.
 fn parameter_text<'a>(parameter: &'a Parameter, given: &'a BTreeMap<String, String>) -> &'a str {
     given.get(&parameter.name).unwrap_or(&parameter.default)
 }

@@ -21,7 +21,7 @@ pub struct Template {
 }
 
 impl Template {
-    /// The pod that does `work` for `run`. Retrying it is the caller's business.
+    /// The pod that does `work` for `run`. The caller is responsible for retries.
     pub fn new(plan: &Plan, target: &Target, run: &Run, work: Work) -> Result<Template, Error> {
         let mut setup = Setup::new(plan, target, work)?;
         setup.colocate(plan, target, &run.id);
@@ -44,7 +44,7 @@ impl Template {
     }
 }
 
-/// The claims that must be made for `run`, before the pods of [`Template::new`].
+/// The claims that must be created for `run` before the pods of [`Template::new`].
 pub fn new_claims(plan: &Plan, target: &Target, run: &Run) -> Vec<Claim> {
     let volumes = plan.metadata.volumes.iter();
     let claim = |name, size| Claim::new(plan, target, claim_name(run, name), size);
@@ -65,7 +65,7 @@ pub(super) struct Metadata {
 }
 
 impl Metadata {
-    /// What every pod of a run has. With Istio's sidecar, a pod would never end.
+    /// The metadata of every pod of a run. Istio's sidecar is disabled, or the pod would never end.
     pub(super) fn of_run(id: &str) -> Metadata {
         let no_sidecar = (ISTIO_INJECTION.to_owned(), "false".to_owned());
         let labels = [(RUN_LABEL.into(), id.into()), no_sidecar.clone()].into();
@@ -198,7 +198,7 @@ enum VolumeSource {
 }
 
 impl Volume {
-    /// `new_claim` gives the full name of a claim that the run makes, unless it is left out.
+    /// `new_claim` returns the full name of a claim that the run creates, or `None` to omit it.
     pub(super) fn all(setup: &Setup, new_claim: impl Fn(&str) -> Option<String>) -> Vec<Volume> {
         let claim = |claim_name| VolumeSource::PersistentVolumeClaim { claim_name };
         let volumes = setup.mounts.iter().filter_map(|mount| {
@@ -289,7 +289,7 @@ impl SecurityContext {
 
     pub(super) fn new(plan: &Plan, setup: &Setup) -> SecurityContext {
         let mut context = SecurityContext::of_notebook(plan);
-        // Many volumes start as root's alone.
+        // Many new volumes are writable only by root.
         if setup.claims().next().is_some() {
             context.fs_group = Some(context.run_as_group.unwrap_or(USER.into()));
             context.fs_group_change_policy = Some("OnRootMismatch");

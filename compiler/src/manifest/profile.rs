@@ -12,15 +12,15 @@ use crate::plan::Options;
 /// The part of a profile that a step's own pod can have.
 #[derive(Clone, Debug, Default)]
 pub struct Profile {
-    /// The limits, requests and image. The step's tags win over them.
+    /// The limits, requests and image. The step's tags override them.
     pub options: Options,
-    /// Where the pod goes, and as whom it runs.
+    /// The pod's scheduling constraints and service account.
     pub placement: Placement,
     /// The size of `/dev/shm`.
     pub shared_memory: Option<String>,
 }
 
-/// Fields that a pod and an Argo template spell alike.
+/// Fields that have the same format in a pod and in an Argo template.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Placement {

@@ -1,4 +1,4 @@
-//! What a pod needs around it, whichever orchestrator starts it.
+//! A pod's image, environment, volumes and placement, whichever orchestrator starts the pod.
 
 use std::collections::BTreeMap;
 
@@ -19,9 +19,9 @@ pub(super) const STORE_VOLUME: &str = "kale-store";
 
 pub(super) struct Setup {
     pub image: String,
-    /// The values are as Kubernetes takes them, with each `$` doubled.
+    /// The values are escaped for Kubernetes, with each `$` doubled.
     pub variables: BTreeMap<String, String>,
-    /// The task's, with what the target adds.
+    /// The task's options, with the target's additions.
     pub options: Options,
     pub mounts: Vec<Mount>,
     pub placement: Placement,
@@ -36,17 +36,17 @@ pub(super) struct Mount {
 
 pub(super) enum Source {
     Claim(String),
-    /// A claim that the run makes for itself, from this name.
+    /// A claim that the run creates for itself, named after this string.
     NewClaim(String),
     Node(String),
-    /// Memory, of this size.
+    /// An in-memory volume of this size.
     Memory(String),
 }
 
 impl Setup {
     pub fn new(plan: &Plan, target: &Target, work: Work) -> Result<Setup, Error> {
         let mut options = work.task(plan).map(|task| task.options.clone()).unwrap_or_default();
-        // A step that starts jobs leaves its profile to them. It does not need their GPUs itself.
+        // If a step starts jobs, its profile applies to the jobs. The step itself needs no GPUs.
         let starts_jobs = work.task(plan).is_some_and(|task| task.starts_jobs);
         let profile = options.compute.as_ref().and_then(|name| target.profiles.get(name));
         let mut profile = profile.filter(|_| !starts_jobs).cloned().unwrap_or_default();
@@ -95,7 +95,8 @@ impl Setup {
         }));
         let tagged = options.compute.clone().filter(|_| plan.uses_jobs);
         variables.extend(tagged.map(|name| (PROFILE_VARIABLE.into(), name)));
-        // Workers take these over from their step's pod, where they lie among its controllers'.
+        // Workers copy these labels and annotations from their step's pod, which also carries those
+        // of its Kubernetes controllers.
         let keys: Vec<_> =
             options.labels.keys().chain(options.annotations.keys()).cloned().collect();
         if plan.uses_jobs && !keys.is_empty() {
@@ -124,7 +125,7 @@ impl Setup {
         Ok(Setup { image: image.clone(), variables, options, mounts, placement })
     }
 
-    /// Keeps the pod on one node with the others that mount its ReadWriteOnce claims.
+    /// Keeps the pod on the same node as the other pods that mount its ReadWriteOnce claims.
     pub fn colocate(&mut self, plan: &Plan, target: &Target, run_id: &str) {
         let has_new = self.mounts.iter().any(|mount| matches!(mount.source, Source::NewClaim(_)));
         let own = has_new && target.creates_single_node_claims(plan);
@@ -142,7 +143,8 @@ impl Setup {
         self.mounts.iter().filter(is_claim)
     }
 
-    /// Argo, which also runs KFP's pipelines, takes `{{` for the start of a tag and has no escape.
+    /// Argo, which also runs KFP's pipelines, reads `{{` as the start of a template tag, and has no
+    /// escape for it.
     pub fn refuse_tags(self) -> Result<Setup, Error> {
         let annotations = self.options.annotations.iter().map(|(key, text)| (&**key, text));
         let variables = self.variables.iter().map(|(name, text)| (&**name, text));
@@ -167,7 +169,7 @@ impl Mount {
     }
 }
 
-/// The command line of `work`. `value` gives what stands for the parameter with a name.
+/// The command line of `work`. `value` maps a parameter's name to its value or placeholder.
 pub(super) fn launch(plan: &Plan, work: Work, value: impl Fn(&str) -> Option<String>) -> Launch {
     let mut launch = Launch { name: work.name(plan).into(), ..Launch::default() };
     match work {

@@ -1,4 +1,4 @@
-//! Puts a diagnostic at its place in a notebook, and draws it as rustc would.
+//! Locates a diagnostic in a notebook, and renders it in rustc's style.
 
 use annotate_snippets::{AnnotationKind, Group, Level, Origin, Renderer, Snippet};
 

@@ -1,7 +1,7 @@
 //! Jupyter's format, in any minor version of nbformat 4.
 //!
-//! Only the fields that a compiler needs are read, so a fault in any other cannot fail the file,
-//! and outputs are passed over without being kept.
+//! Only the fields that the compiler needs are read, so an error in another field cannot make the
+//! file unreadable. Outputs are skipped and not kept in memory.
 
 use serde::Deserialize;
 use serde_json::Value;
@@ -86,7 +86,7 @@ pub(super) fn parse(text: &str) -> Result<(Vec<Cell>, Value), Box<Diagnostic>> {
     Ok((cells.collect(), metadata.kubeflow_notebook))
 }
 
-/// Editors fill in different fields and leave others stale, so any word of Rust is enough.
+/// Editors fill in different fields and leave others stale, so any field that names Rust is enough.
 fn require_rust(metadata: &RawMetadata) -> Result<(), Box<Diagnostic>> {
     let kernel = &metadata.kernelspec;
     let fields = [&kernel["language"], &metadata.language_info["name"], &kernel["name"]];

@@ -31,16 +31,16 @@ pub(crate) struct Notebook {
 pub struct Cell {
     /// Counts every cell from 1.
     pub number: usize,
-    /// Whether it is neither Markdown nor raw.
+    /// Whether the cell is neither Markdown nor raw.
     pub is_code: bool,
     /// The text, with `\n` for every line break.
     pub source: String,
-    /// Its tags, with those of other tools.
+    /// The cell's tags, including those of other tools.
     pub tags: Vec<String>,
 }
 
 impl Notebook {
-    /// A notebook with no cells yet, at which even a failure to read it can be reported.
+    /// A notebook with no cells yet, which gives a location even to a failure to read the file.
     pub fn at(path: &Path) -> Notebook {
         let absolute = std::path::absolute(path).unwrap_or_else(|_| path.into());
         Notebook { label: path.display().to_string(), path: absolute, ..Notebook::default() }
@@ -56,7 +56,7 @@ impl Notebook {
         let text = text.trim_start_matches('\u{feff}');
         let is_script = self.path.extension().is_some_and(|end| end.eq_ignore_ascii_case("rs"));
         let parsed = if is_script { percent::parse(text) } else { ipynb::parse(text) };
-        // A script with conflict markers parses, so they are looked for in any case.
+        // A script with conflict markers still parses, so scripts are always checked for them.
         if parsed.is_err() || is_script {
             recognise_damage(text)?;
         }
@@ -132,7 +132,7 @@ fn read_text(path: &Path) -> Result<String, Box<Diagnostic>> {
     })
 }
 
-/// Names what version control leaves in place of a notebook.
+/// Reports a Git LFS pointer or merge conflict markers in place of a notebook.
 fn recognise_damage(text: &str) -> Result<(), Box<Diagnostic>> {
     let (message, help) = if text.starts_with("version https://git-lfs") {
         ("this is a Git LFS pointer, not the notebook itself".into(), "run `git lfs pull`")

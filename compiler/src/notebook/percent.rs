@@ -36,10 +36,11 @@ pub(super) fn parse(text: &str) -> Result<(Vec<Cell>, Value), Box<Diagnostic>> {
     Ok((cells, metadata))
 }
 
-/// The lines that start a cell: the markers, less those in a string or a block comment.
+/// The lines that start a cell: the markers, except those in a string or a block comment.
 fn cell_starts(lines: &[&str]) -> Vec<usize> {
     let markers = Vec::from_iter((0..lines.len()).filter(|&at| marker(lines[at]).is_some()));
-    // No token starts with `§`, so the text is Rust only if each marker is within a string or comment.
+    // No token starts with `§`, so the text is valid Rust only if each marker is inside a string or
+    // a comment.
     let is_rust = |start: usize, end: usize| {
         let text = lines[start + 1..end]
             .iter()
@@ -59,7 +60,7 @@ fn cell_starts(lines: &[&str]) -> Vec<usize> {
 /// What follows `// %%`, if the line starts a cell.
 fn marker(line: &str) -> Option<&str> {
     let rest = line.trim_start().strip_prefix("//")?.trim_start().strip_prefix("%%")?;
-    // Each further `%` makes it a cell within a cell, which Jupytext takes for a cell like any other.
+    // Each further `%` marks a sub-cell, which Jupytext treats like any other cell.
     let options = rest.trim_start_matches('%');
     (rest.is_empty() || options.starts_with(char::is_whitespace) || options.starts_with("tags"))
         .then_some(options)
@@ -93,7 +94,8 @@ fn source(lines: &[&str]) -> String {
     uncommented.collect::<Vec<_>>().join("\n").trim_end().into()
 }
 
-/// Kale's metadata from the YAML between two `// ---` lines, and the count of lines up to there.
+/// Kale's metadata from the YAML between two `// ---` lines, and the number of lines up to the end
+/// of that header.
 fn header(lines: &[&str]) -> Result<(Value, usize), Box<Diagnostic>> {
     let mut fences = (0..lines.len()).filter(|&at| lines[at].trim() == "// ---");
     let (Some(start), Some(end)) = (fences.next(), fences.next()) else {

@@ -1,4 +1,4 @@
-//! How two values of an option become one: a step's over a default, and those of joined steps.
+//! Merges two values of an option: a step's value with a default, or the values of joined steps.
 
 use std::collections::BTreeMap;
 
@@ -6,13 +6,13 @@ use kale_pod::quantity;
 
 use super::SecretKey;
 
-/// The value of joined steps, or what they cannot agree on.
+/// The merged value of joined steps, or a description of their conflict.
 type Merged<T> = Result<T, String>;
 type Map<V> = BTreeMap<String, V>;
 
 /// The type of an option: one value, or one for each key.
 pub(super) trait Setting {
-    /// What one tag gives.
+    /// The value that one tag sets.
     type Entry;
 
     fn of(entry: Self::Entry) -> Self;
@@ -52,17 +52,17 @@ pub(super) fn largest<T: Copy + Ord>(own: &T, theirs: &T) -> Merged<T> {
     Ok(*own.max(theirs))
 }
 
-/// A step with no bound may take any amount, and so may a process that runs it.
+/// If either step has no bound, the process that runs both steps has none.
 pub(super) fn sum(own: &Option<u64>, theirs: &Option<u64>) -> Merged<Option<u64>> {
     Ok(own.zip(*theirs).map(|(own, theirs)| own + theirs))
 }
 
-/// On only if both ask for that, and off if one forbids it.
+/// Enabled only if both steps enable the option, and disabled if either step disables it.
 pub(super) fn unanimous(own: &Option<bool>, theirs: &Option<bool>) -> Merged<Option<bool>> {
     Ok(if own == theirs { *own } else { own.iter().chain(theirs).copied().find(|on| !on) })
 }
 
-/// Refuses two values, which a message calls `plural`.
+/// Rejects two different values. `plural` is the noun for them in the error message.
 pub(super) fn same(
     plural: &str,
 ) -> impl Fn(&Option<String>, &Option<String>) -> Merged<Option<String>> {

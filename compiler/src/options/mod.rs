@@ -13,9 +13,9 @@ use merge::Setting;
 /// How one option is written.
 pub(crate) struct OptionTag {
     pub key: &'static str,
-    /// What a message shows of a tag that is malformed.
+    /// The expected syntax, for the error about a malformed tag.
     pub form: &'static str,
-    /// Reads what follows the key. `None` means that it is malformed.
+    /// Parses the text after the key. Returns `None` if the text is malformed.
     pub read: fn(&str) -> Option<Options>,
 }
 
@@ -35,7 +35,7 @@ macro_rules! options {
         },)*];
 
         impl Options {
-            /// These options, with `defaults` wherever they are silent.
+            /// These options, with unset values taken from `defaults`.
             pub(crate) fn over(&self, defaults: &Options) -> Options {
                 Options { $($field: self.$field.over(&defaults.$field),)* }
             }
@@ -60,7 +60,7 @@ options! {
     /// The pod's annotations.
     annotations: BTreeMap<String, String> = "annotation", read::pair, merge::first,
         "`annotation:KEY:VALUE`, with a key such as `example.com/owner`";
-    /// Secrets, by the environment variable that they fill.
+    /// Secrets, by the environment variable that they set.
     secrets: BTreeMap<String, SecretKey> = "secret", read::secret, merge::all_secrets,
         "`secret:NAME:KEY:VARIABLE`, as in `secret:hub:token:HF_TOKEN`";
     /// The base image.
@@ -69,12 +69,13 @@ options! {
     /// Whether an earlier run's result may be used.
     cache: Option<bool> = "cache", read::switch, merge::unanimous,
         "`cache:enabled` or `cache:disabled`";
-    /// Whether the user vouches that no other step shares its files, servers or other crates' state.
+    /// Whether the user asserts that the step shares no files, servers or other crates' state with
+    /// another step.
     independent: Option<bool> = "independent", read::switch, merge::unanimous, "`independent`";
     /// Whether the step gets a page of its own.
     report: Option<bool> = "report", read::switch, merge::largest,
         "`report:enabled` or `report:disabled`";
-    /// How often to try again after a failure.
+    /// How many times to retry after a failure.
     retries: Option<u32> = "retry", read::retries, merge::largest,
         "`retry:COUNT`, with a count from 0 to 100";
     /// The seconds that one attempt may take.
@@ -95,12 +96,12 @@ pub struct SecretKey {
 }
 
 impl Options {
-    /// Whether both set the same option to different values.
+    /// Whether `self` and `other` set the same option to different values.
     pub(crate) fn contradicts(&self, other: &Options) -> bool {
         self.over(other) != other.over(self)
     }
 
-    /// The options of a process that runs both steps, or what they cannot agree on.
+    /// The options of a process that runs both steps, or a description of their conflict.
     pub(crate) fn joined(&self, other: &Options) -> Result<Options, String> {
         let mut joined = self.merge_fields(other)?;
         // One step's limit must not fall below another's request.
@@ -109,7 +110,8 @@ impl Options {
         Ok(joined)
     }
 
-    /// Raises each request for a device to its limit, since Kubernetes refuses any other.
+    /// Raises each request for a device to its limit, since Kubernetes requires the two to be
+    /// equal.
     pub(crate) fn request_whole_devices(&mut self) {
         for (resource, request) in &mut self.requests {
             if let Some(limit) =
@@ -120,7 +122,7 @@ impl Options {
         }
     }
 
-    /// A resource of which more is requested than its limit allows.
+    /// A resource whose request exceeds its limit.
     pub(crate) fn overdrawn(&self) -> Option<&str> {
         let exceeds = |(resource, request): &(&String, &String)| {
             let limit = self.limits.get(*resource);

@@ -1,4 +1,4 @@
-//! Reads what follows an option's key. `None` means that it is malformed.
+//! Parses the text after an option's key. `None` means that the text is malformed.
 
 use kale_pod::quantity;
 

@@ -1,14 +1,14 @@
 //! Places a graph in rows, from the top down.
 //!
-//! Steps take the even rows. An arrow has a place of its own in each row that it crosses, the last
-//! of which holds its label, so no label or line lies on a step.
+//! Steps take the even rows. An arrow has its own place in each row that it crosses, and the last
+//! such place holds its label, so no label or line overlaps a step.
 
 use super::Graph;
 
 const GAP: f64 = 18.0;
 const SWEEPS: usize = 4;
 
-/// A stretch of one row.
+/// A horizontal segment of one row.
 pub(super) struct Place {
     pub row: usize,
     pub centre: f64,
@@ -28,7 +28,7 @@ impl Layout {
     pub fn new(graph: &Graph<'_>, step_widths: &[f64], label_widths: &[f64]) -> Layout {
         let place = |row, width| Place { row, centre: 0.0, width, above: vec![], below: vec![] };
         let mut places: Vec<Place> = step_widths.iter().map(|&width| place(0, width)).collect();
-        // Among joined steps an arrow can point upwards. It is laid out as its reverse.
+        // Among joined steps an arrow can point upwards. Such an arrow is laid out reversed.
         let ends: Vec<_> =
             graph.arrows.iter().map(|a| (a.from.min(a.to), a.from.max(a.to))).collect();
         let mut in_order = ends.clone();
@@ -55,7 +55,7 @@ impl Layout {
     }
 }
 
-/// Moves each place towards its neighbours, going down and up by turns.
+/// Moves each place towards its neighbours, in alternating downward and upward sweeps.
 fn spread(places: &mut [Place]) {
     let mut rows = vec![Vec::new(); places.iter().map(|place| place.row + 1).max().unwrap_or(0)];
     places.iter().enumerate().for_each(|(at, place)| rows[place.row].push(at));

@@ -7,7 +7,7 @@ const JOINED: &str = "one process";
 
 /// The plan as a Mermaid flowchart.
 pub fn mermaid(plan: &Plan) -> String {
-    // Mermaid reads Markdown and HTML even within quotes, but not what an entity stands for.
+    // Mermaid interprets Markdown and HTML even within quotes, unless they are written as entities.
     let quoted = |text: &str| {
         let plain = |c: char| c.is_alphanumeric() || " _,./()-".contains(c);
         let escape = |c| if plain(c) { c.to_string() } else { format!("#{};", c as u32) };

@@ -15,12 +15,12 @@ pub use terminal::terminal;
 
 use crate::plan::{Plan, Step};
 
-/// What every picture of a provisional plan says.
+/// The notice on every picture of a provisional plan.
 pub const PROVISIONAL: &str = "provisional: a build may add edges, and join steps in one process";
 
 /// A plan as pictures need it.
 struct Graph<'a> {
-    /// Each comes after those that it needs, except among joined steps that need each other.
+    /// In topological order, except among joined steps that depend on each other.
     steps: Vec<&'a Step>,
     arrows: Vec<Arrow>,
 }
@@ -66,7 +66,7 @@ impl<'a> Graph<'a> {
     }
 }
 
-/// One line, whatever a file's name holds.
+/// Joins the causes into one line, replacing any control characters in file names.
 fn label(mut causes: Vec<String>) -> String {
     const MOST: usize = 5;
     if causes.len() > MOST + 1 {

@@ -68,7 +68,7 @@ fn draw(plan: &Plan, style: &str, wrap: Wrap<'_>) -> String {
         let label = points[last - 1];
         points[0].1 += BOX_HEIGHT / 2.0;
         points[last].1 -= BOX_HEIGHT / 2.0;
-        // Arrows that end at one step keep their heads apart.
+        // Arrowheads that end at the same step are spread apart.
         let reach = places[route[last]].width / 2.0 - 10.0;
         points[last].0 += ((label.0 - points[last].0) / 2.0).clamp(-reach, reach);
         if arrow.from > arrow.to {
@@ -103,7 +103,7 @@ fn draw(plan: &Plan, style: &str, wrap: Wrap<'_>) -> String {
     )
 }
 
-/// A path that is upright at each of the points.
+/// A path that is vertical at each of the points.
 fn curve(points: &[(f64, f64)]) -> String {
     let mut path = format!("M{:.1} {:.1}", points[0].0, points[0].1);
     for pair in points.windows(2) {

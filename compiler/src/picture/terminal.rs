@@ -31,7 +31,7 @@ pub fn terminal(plan: &Plan) -> String {
     text
 }
 
-/// Each step holds a lane from its own row to that of the last step which needs it.
+/// Each step occupies a lane from its own row to the row of the last step that depends on it.
 fn lines(graph: &Graph<'_>) -> Vec<String> {
     let mut last_reader: Vec<usize> = (0..graph.steps.len()).collect();
     for arrow in &graph.arrows {

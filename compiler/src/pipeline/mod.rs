@@ -1,4 +1,4 @@
-//! The compiler's front door: a notebook, analysed and ready to be built.
+//! The compiler's entry point: a notebook, analysed and ready to be built.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -31,7 +31,7 @@ pub struct Pipeline {
     diagnostics: Vec<Diagnostic>,
 }
 
-/// What holds whatever a build finds.
+/// The results that do not depend on a build.
 #[derive(Debug)]
 struct Analysis {
     settings: Settings,
@@ -42,13 +42,13 @@ struct Analysis {
 }
 
 impl Pipeline {
-    /// Reads and analyses a notebook. Whatever is wrong with it is among its diagnostics.
+    /// Reads and analyses a notebook. Any errors are reported in the diagnostics.
     pub fn open(path: &Path) -> Pipeline {
         Self::read(path, None, Map::new())
     }
 
-    /// Like [`Pipeline::open`]. `unsaved` is an editor's text, which stands for the file's, and
-    /// `overrides` replace keys of Kale's metadata.
+    /// Like [`Pipeline::open`]. `unsaved` is an editor's text, which is used instead of the file's
+    /// content, and `overrides` replace keys of Kale's metadata.
     pub fn read(path: &Path, unsaved: Option<&str>, overrides: Map<String, Value>) -> Pipeline {
         let mut notebook = Notebook::at(path);
         let outcome = match unsaved {
@@ -90,7 +90,7 @@ impl Pipeline {
             return;
         };
         let mut diagnostics = diagnostics.clone();
-        // A build has the last word on the names that only a glob could explain.
+        // A build supersedes the warnings about names that only a glob could define.
         let is_doubt = |it: &Diagnostic| !it.is_error() && it.has_code(Code::UnknownVariable);
         diagnostics.retain(|it| !is_doubt(it) || (findings.is_none() && errors.is_empty()));
         diagnostics.extend(errors);
@@ -100,13 +100,13 @@ impl Pipeline {
         self.diagnostics.sort_by_key(|it| (it.cell, it.line, it.column));
     }
 
-    /// Builds the program and completes the plan. With `None`, the diagnostics say why not.
+    /// Builds the program and completes the plan. If this returns `None`, the diagnostics say why.
     pub fn build(
         &mut self,
         options: &BuildOptions,
         progress: &mut dyn FnMut(BuildProgress),
     ) -> Option<Program> {
-        // A fault that a cached plan shows may have been mended in a crate beside the notebook.
+        // An error in a cached plan may since have been fixed in a path dependency.
         self.schedule(None, Vec::new());
         let Analysis { flow, key, .. } = self.analysis.as_ref().filter(|_| !self.has_errors())?;
         let mut build =
@@ -146,17 +146,17 @@ impl Pipeline {
         self.diagnostics.iter().any(Diagnostic::is_error)
     }
 
-    /// The plan of the last build while that is current, and otherwise a provisional one.
+    /// The plan from the last build if that build is current, and otherwise a provisional plan.
     pub fn plan(&self) -> &Plan {
         &self.plan
     }
 
-    /// What the results of the last build's tasks depend on.
+    /// The inputs to the cache keys of the last build's tasks.
     pub fn cache_keys(&self) -> &CacheKeys {
         &self.cache_keys
     }
 
-    /// The notebook's cells. There are none if it could not be read.
+    /// The notebook's cells. Empty if the notebook could not be read.
     pub fn cells(&self) -> &[Cell] {
         &self.notebook.cells
     }
@@ -182,17 +182,17 @@ impl Pipeline {
         syntax::with_deep_stack(|| cuda_calls::first_true(&self.notebook, flow, given))
     }
 
-    /// The absolute path of the notebook's folder.
+    /// The absolute path of the notebook's directory.
     pub fn folder(&self) -> &Path {
         self.notebook.folder()
     }
 
-    /// Draws a diagnostic with its excerpt of the notebook.
+    /// Renders a diagnostic with its excerpt of the notebook.
     pub fn render(&self, diagnostic: &Diagnostic, colour: bool) -> String {
         self.notebook.render(diagnostic, colour)
     }
 
-    /// Puts the failure of a step at its place in the notebook.
+    /// Converts a step's failure to a diagnostic at its location in the notebook.
     pub fn explain(&self, failure: &Failure) -> Diagnostic {
         let message = format!("the step `{}` failed: {}", failure.step, failure.message);
         let mut error = Diagnostic::error(Code::StepFailed, message);

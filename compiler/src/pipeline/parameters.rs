@@ -6,8 +6,8 @@ use super::Pipeline;
 use crate::diagnostic::{Code, Diagnostic, closest, listed};
 
 impl Pipeline {
-    /// The errors in the values that a run gives the parameters. Before a build, a number without an
-    /// annotation may still turn out to have any type of its kind.
+    /// The errors in the values that a run gives the parameters. Before a build, a number without
+    /// an annotation may still turn out to have any type of its kind.
     pub fn check_parameters(&self, given: &BTreeMap<String, String>) -> Vec<Diagnostic> {
         let errors = given.iter().filter_map(|(name, text)| self.check_parameter(name, text));
         errors.map(|error| self.notebook.locate(error)).collect()

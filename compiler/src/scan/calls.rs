@@ -1,5 +1,5 @@
-//! Calls, and what the names of functions suggest: the files that a pod needs, and a provisional
-//! order. A build replaces that order with what the object files show.
+//! Guesses the effects of calls from function names, to find the files that a pod needs and a
+//! provisional order. A build replaces that order with one derived from the object files.
 
 use syn::Expr;
 use syn::visit::Visit;
@@ -124,7 +124,7 @@ pub(super) fn segments(path: &syn::ExprPath) -> Vec<String> {
 
 impl Scanner<'_> {
     pub(super) fn call(&mut self, call: &syn::ExprCall) {
-        // Calling a closure may change what it holds.
+        // Calling a closure may mutate what the closure has captured.
         self.write_to(&call.func);
         self.note_file_function(call);
         let arguments: Vec<&Expr> = call.args.iter().collect();
@@ -163,7 +163,7 @@ impl Scanner<'_> {
         self.facts.members.insert(name);
     }
 
-    /// `path` with its first segment replaced by what that imports.
+    /// `path` with its first segment expanded through the imports.
     pub(super) fn full_path(&self, path: &[String]) -> Vec<String> {
         let imported = |key: &str| self.local_imports.get(key).or(self.names.imports.get(key));
         let is_from_fs = [FS_READERS, FS_WRITERS].iter().any(|names| names.contains(&&*path[0]));
@@ -174,7 +174,8 @@ impl Scanner<'_> {
         }
     }
 
-    /// Notes what the function at `path` does. With no `arguments`, it may get any.
+    /// Records the effects of the function at `path`. If `arguments` is `None`, the function may be
+    /// called with any arguments.
     pub(super) fn use_of_function(
         &mut self,
         path: &[String],
@@ -205,7 +206,8 @@ impl Scanner<'_> {
                 continue;
             };
             let text = self.text_of(argument);
-            // The texts inside what cannot be worked out still tell which files a pod needs.
+            // Even if the path is unknown, the strings inside the argument show which files a pod
+            // needs.
             if text == Text::unknown() {
                 self.visit_expr(argument);
             } else {

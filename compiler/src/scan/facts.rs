@@ -7,31 +7,31 @@ use super::file_calls::FileCall;
 use super::sources::SourceFile;
 use super::text::Text;
 
-/// What a piece of code uses from outside itself, and does to the world.
+/// The external names that a piece of code uses, and the code's side effects.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Facts {
-    /// The names in the place of a value that the code does not bind itself.
+    /// The free names in value position: those that the code does not bind itself.
     pub references: Vec<Reference>,
     /// The first segment of every such path. A macro's name ends in `!`.
     pub mentions: BTreeSet<String>,
-    /// The names that it reaches through `crate`, `self` or `super`, with `*` for a glob.
+    /// The names that the code reaches through `crate`, `self` or `super`, with `*` for a glob.
     pub rooted: BTreeSet<String>,
-    /// The names that its patterns bind.
+    /// The names that the code's patterns bind.
     pub binds: BTreeSet<String>,
     /// The names of methods, and the later segments of paths.
     pub members: BTreeSet<String>,
-    /// The paths that may be functions handed on as values.
+    /// The paths that may be functions passed as values.
     pub function_values: BTreeSet<String>,
-    /// The paths given to known file functions, and whether those may write.
+    /// The paths passed to known file functions, and whether each function may write.
     pub files: Vec<(Text, bool)>,
     pub file_calls: Vec<FileCall>,
     pub sources: Vec<SourceFile>,
-    /// The other texts, some of which may be paths.
+    /// The other strings, some of which may be paths.
     pub texts: Vec<Text>,
-    /// The `static`s that it declares and that can change.
+    /// The `static`s that the code declares and that can change.
     pub statics: BTreeSet<String>,
     pub side_effects: BTreeSet<SideEffect>,
-    /// Whether it has an `.await` outside any `async`.
+    /// Whether the code has an `.await` outside any `async`.
     pub awaits: bool,
 }
 
@@ -43,13 +43,13 @@ pub(crate) struct Reference {
     pub may_write: bool,
     /// `false` among a macro's tokens, where a name may mean anything.
     pub is_certain: bool,
-    /// Whether [`Facts::files`] already accounts for it.
+    /// Whether [`Facts::files`] already accounts for this reference.
     pub is_file_argument: bool,
-    /// Whether a macro may bind the name anew, which needs no `mut`.
+    /// Whether a macro may shadow the name, which needs no `mut`.
     pub may_rebind: bool,
 }
 
-/// An effect that the source shows. Only a build finds them all.
+/// An effect that is visible in the source. Only a build finds all effects.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum SideEffect {
     StartsProcess,

@@ -1,7 +1,7 @@
-//! Calls of file functions whose paths stand in the source.
+//! Calls of file functions whose paths appear in the source.
 //!
-//! The object files show only that code may use some file. For these calls the source tells which,
-//! and whether it is written. rustc checks that each is the function that it seems to be.
+//! The object files show only that code may use some file. For these calls, the source shows which
+//! file, and whether the file is written. rustc checks that each call is to the expected function.
 
 use std::ops::Range;
 
@@ -15,7 +15,7 @@ use super::text::Text;
 pub(crate) enum Usage {
     Read,
     Write,
-    /// `create_dir_all`, which also makes the folders above, and can be repeated.
+    /// `create_dir_all`, which also creates parent directories, and is idempotent.
     CreateFolders,
 }
 
@@ -26,7 +26,7 @@ use Usage::{CreateFolders, Read, Write};
 type Function = (&'static str, usize, &'static [Usage]);
 
 const SAVE_TENSORS: Function = ("candle_core::safetensors::save", 2, &[Write]);
-/// Any `x.save(path)` is taken for this, until rustc refutes that.
+/// Any `x.save(path)` is assumed to be this function, until rustc rejects the guess.
 const SAVE_WEIGHTS: Function = ("candle_nn::VarMap::save", 2, &[Write]);
 const FUNCTIONS: &[Function] = &[
     SAVE_TENSORS,
@@ -51,7 +51,8 @@ const FUNCTIONS: &[Function] = &[
     ("image::open", 1, &[Read]),
     ("image::ImageReader::open", 1, &[Read]),
 ];
-/// Methods that take `&self` and a path, after the function that starts their receiver.
+/// Methods that take `&self` and a path, each paired with the function that starts the receiver's
+/// call chain.
 const METHODS: &[(&str, Function)] = &[
     ("std::fs::OpenOptions::new", ("std::fs::OpenOptions::open", 2, &[Write])),
     ("std::fs::File::options", ("std::fs::OpenOptions::open", 2, &[Write])),
@@ -100,7 +101,7 @@ impl Scanner<'_> {
     fn callee(&self, call: &syn::ExprCall) -> Option<String> {
         let Expr::Path(path) = &*call.func else { return None };
         let path = self.full_path(&super::calls::segments(path)).join("::");
-        // These have come from a `*` import.
+        // Assume that these names come from a `*` import.
         let prefix = match path.split("::").next()? {
             "fs" => "std::",
             "File" | "OpenOptions" => "std::fs::",
@@ -116,7 +117,7 @@ impl Scanner<'_> {
         argument: Option<usize>,
         arguments: impl Iterator<Item = &'e Expr>,
     ) {
-        // A macro may show or parse the text that it is given, so that text must stay as it is.
+        // A macro may print or parse its argument's text, so that text must not be edited.
         if self.place.in_unknown_macro || self.place.in_quoting_macro {
             return;
         }

@@ -3,7 +3,7 @@
 #[derive(Debug, PartialEq)]
 pub(crate) enum Piece<'a> {
     Literal(&'a str),
-    /// What stands before and after the `:` between braces.
+    /// A placeholder: the text before and after the `:` between braces.
     Hole {
         argument: &'a str,
         format: &'a str,

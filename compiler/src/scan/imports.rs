@@ -1,4 +1,4 @@
-//! Takes a `use` item apart into single imports, which evcxr replaces one by one.
+//! Splits a `use` item into single imports, which evcxr replaces one by one.
 
 use std::ops::Range;
 
@@ -9,11 +9,11 @@ use crate::syntax::name_of;
 pub(crate) struct Import {
     /// The segments without any `r#`. A glob ends in `*`.
     pub path: Vec<String>,
-    /// The name that it brings, unless it is a glob or `as _`.
+    /// The imported name. `None` for a glob or `as _`.
     pub name: Option<String>,
     /// What follows `use`.
     pub tree: String,
-    /// Where its last segment stands.
+    /// The byte range of the last segment.
     pub bytes: Range<usize>,
 }
 
@@ -22,7 +22,7 @@ impl Import {
         self.path.last().is_some_and(|last| last == "*")
     }
 
-    /// Its key in [`super::Names::imports`].
+    /// The import's key in [`super::Names::imports`].
     pub fn key(&self) -> String {
         let tail = &self.path[self.path.len().saturating_sub(2)..];
         self.name.clone().unwrap_or_else(|| tail.join("::"))

@@ -1,4 +1,5 @@
-//! Macro calls. Those of the standard library are understood; any other may write all that it names.
+//! Scans macro calls. The standard library's macros are known. Any other macro is assumed to write
+//! every variable that it names.
 
 use proc_macro2::{TokenStream, TokenTree};
 use syn::punctuated::Punctuated;
@@ -9,7 +10,7 @@ use super::text::Text;
 use super::{Scanner, SideEffect, calls, format_string};
 use crate::syntax::{each_token, ends_with, name_of};
 
-/// For a macro of the standard library, the index at which it may have a format string.
+/// For a macro of the standard library, the index of the argument that may be a format string.
 fn format_position(name: &str) -> Option<usize> {
     Some(match name.strip_prefix("debug_").unwrap_or(name) {
         "print" | "println" | "eprint" | "eprintln" | "format" | "format_args" => 0,
@@ -74,7 +75,7 @@ impl Scanner<'_> {
                         this.unknown_macro(call, arguments);
                     },
                 );
-                // It may have been a `let`.
+                // The macro may have expanded to a `let`.
                 self.place.may_know_more_names |= !is_expression(&name);
             }
         }

@@ -1,4 +1,4 @@
-//! Walks a piece of Rust with Rust's scopes, and notes what it uses and does.
+//! Walks Rust code, following Rust's scoping rules, and records what the code uses and does.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -31,30 +31,31 @@ pub(crate) struct Local {
     pub bytes: Range<usize>,
     pub is_mut: bool,
     pub is_read: bool,
-    /// Its value, as far as that is text.
+    /// The value, if it is a string, as far as the source shows it.
     pub text: Text,
-    /// The texts that it may hold somewhere inside.
+    /// The strings that the value may contain.
     pub holds: Vec<Text>,
     pub may_be_job: bool,
-    /// Whether its value comes from an item of the notebook.
+    /// Whether the value comes from an item of the notebook.
     pub calls_own_code: bool,
 }
 
-/// Where a method's name and its receiver stand.
+/// The byte ranges of a method's name and of its receiver.
 pub(crate) type MethodCall = (Range<usize>, Range<usize>);
 
 pub(crate) struct Scanner<'a> {
     pub facts: Facts,
-    /// What is in scope, innermost last. After a cell's statements, these are its variables.
+    /// The names in scope, innermost last. After a cell's statements, these are the cell's
+    /// variables.
     pub locals: Vec<Local>,
     /// If set, collects every method call.
     pub method_calls: Option<Vec<MethodCall>>,
     names: &'a Names,
     local_imports: HashMap<String, Vec<String>>,
     place: Surroundings,
-    /// Counts the calls that may give a job.
+    /// Counts the calls that may return a job.
     job_calls: usize,
-    /// Counts `?` and its like.
+    /// Counts `?`, `unwrap` and `expect`.
     failure_points: usize,
 }
 
@@ -119,7 +120,7 @@ impl<'a> Scanner<'a> {
         });
     }
 
-    /// Counts the variables in which the place `expr` lies as written.
+    /// Marks the variable that contains the place `expr` as written.
     fn write_to(&mut self, expr: &Expr) {
         match expr {
             Expr::Path(path) => {
@@ -135,7 +136,7 @@ impl<'a> Scanner<'a> {
         }
     }
 
-    /// Like [`Self::write_to`], for the left of `=`, which may take a value apart.
+    /// Like [`Self::write_to`], for the left side of `=`, which may destructure a value.
     fn assign_to(&mut self, expr: &Expr) {
         match expr {
             Expr::Tuple(tuple) => tuple.elems.iter().for_each(|part| self.assign_to(part)),
@@ -174,7 +175,7 @@ impl<'a> Scanner<'a> {
         });
     }
 
-    /// Brings a pattern's names into scope. `value` is what it is matched against.
+    /// Brings a pattern's names into scope. `value` is the expression that is matched.
     fn bind(&mut self, pattern: &Pat, is_refutable: bool, value: Option<&Expr>) {
         let mut idents = PatternIdents(Vec::new());
         idents.visit_pat(pattern);
@@ -205,7 +206,8 @@ impl<'a> Scanner<'a> {
             self.visit_local_init(init);
         }
         let text = value.map_or_else(Text::unknown, |value| self.text_of(value));
-        // What can fail has used its paths, as `read("a.csv")?` has, and no longer holds them.
+        // Assume that a fallible expression, such as `read("a.csv")?`, has used its paths, and that
+        // the result does not contain them.
         let mut holds = Vec::new();
         if failure_points == self.failure_points {
             holds.extend_from_slice(&self.facts.texts[texts..]);

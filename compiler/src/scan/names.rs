@@ -10,7 +10,7 @@ const PLAIN_TYPES: &[&str] = &[
     "u8", "u16", "u32", "u64", "u128", "usize", "Option", "Duration", "String", "Vec", "fn",
 ];
 
-/// What the items above have defined.
+/// What the earlier items have defined.
 #[derive(Debug, Default)]
 pub(crate) struct Names {
     pub items: HashSet<String>,
@@ -20,7 +20,7 @@ pub(crate) struct Names {
     plain_types: HashSet<String>,
     /// The notebook's macros that expand to items.
     pub item_macros: HashSet<String>,
-    /// Those of its macros that may expand to a `let`.
+    /// The notebook's macros that may expand to a `let`.
     pub binding_macros: HashSet<String>,
     pub has_globs: bool,
 }
@@ -33,7 +33,7 @@ impl Names {
         }
     }
 
-    /// Whether a word in a type leaves it unable to change through a shared reference.
+    /// Whether `word`, which is part of a type, adds no interior mutability.
     pub(super) fn is_plain(&self, word: &str) -> bool {
         PLAIN_TYPES.contains(&word) || self.plain_types.contains(word)
     }

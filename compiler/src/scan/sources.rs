@@ -1,4 +1,4 @@
-//! The places at which code takes in another file: `mod name;`, `#[path]` and `include!`.
+//! The places where code includes another file: `mod name;`, `#[path]` and `include!`.
 
 use std::ops::Range;
 

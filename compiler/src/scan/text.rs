@@ -1,4 +1,4 @@
-//! Works out the value of an expression that builds a string or a path.
+//! Statically evaluates an expression that builds a string or a path.
 
 use std::path::Path;
 
@@ -8,11 +8,11 @@ use super::format_string::{self, Piece};
 use super::{Scanner, macros};
 use crate::syntax::name_of;
 
-/// Bounds a text that is built from others, each of which could double it.
+/// Limits the size of a concatenated string, which could otherwise double with each definition.
 const MOST_PARTS: usize = 32;
 const LONGEST_PATH: usize = 4096;
 
-/// Methods that give the same text in another type.
+/// Methods that return the same string as another type.
 const CONVERSIONS: &[&str] = &[
     "to_string",
     "to_owned",
@@ -29,7 +29,7 @@ const CONVERSIONS: &[&str] = &[
     "expect",
 ];
 
-/// A string, as far as the source tells it.
+/// A string, as far as it is known from the source.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Text(Vec<Part>);
 
@@ -38,12 +38,12 @@ enum Part {
     Literal(String),
     /// A constant, or a variable of a cell above.
     Name(String),
-    /// A folder, and a path from there.
+    /// A directory, and a path relative to it.
     Join(Text, Text),
     Unknown,
 }
 
-/// What stands for an unknown part in a resolved text.
+/// The placeholder for an unknown part of a resolved string.
 pub(crate) const GAP: char = '\0';
 
 impl Text {
@@ -91,7 +91,7 @@ impl Text {
             Part::Literal(text) => text.clone(),
             Part::Name(name) => value_of(name).unwrap_or_else(|| GAP.into()),
             Part::Join(folder, tail) => match (folder.resolve(value_of), tail.resolve(value_of)) {
-                // It may be the `join` of a slice, whose argument is no path.
+                // The call may be a slice's `join`, whose argument is not a path.
                 (folder, tail) if folder.contains(GAP) => format!("{folder}/{tail}"),
                 (folder, tail) => Path::new(&folder).join(tail).display().to_string(),
             },
@@ -104,7 +104,7 @@ impl Text {
 }
 
 impl Scanner<'_> {
-    /// Notes `expr` if it makes a text, in case that is a path for a function that we do not know.
+    /// Records `expr` if it builds a string, which may be a path for an unknown function.
     pub(super) fn note_text(&mut self, expr: &Expr) {
         let makes_text = match expr {
             Expr::Lit(literal) => matches!(literal.lit, Lit::Str(_)),
@@ -187,7 +187,7 @@ impl Scanner<'_> {
     }
 }
 
-/// Whether `expr` is plainly a string, so that a `+` in it is no sum of numbers.
+/// Whether `expr` is clearly a string, so that a `+` in it is a concatenation.
 fn is_string(expr: &Expr) -> bool {
     match expr {
         Expr::Lit(literal) => matches!(literal.lit, Lit::Str(_)),

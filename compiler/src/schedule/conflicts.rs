@@ -1,4 +1,4 @@
-//! Whether two cells may meet on a file, a server or a child process.
+//! Whether two cells may conflict over a file, a server or a child process.
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
@@ -12,14 +12,14 @@ use crate::plan::Cause;
 use crate::reach::Effect;
 use crate::scan::file_calls::Usage;
 
-/// As in Linux.
+/// The most symbolic links that are followed in one path, as in Linux.
 const MOST_LINKS: usize = 40;
 
-/// A file or folder that the source names.
+/// A file or directory that the source names.
 struct Place {
     name: String,
     usage: Usage,
-    /// With every symbolic link resolved.
+    /// The path, with every symbolic link resolved.
     path: PathBuf,
     /// The device and inode of a file that has several hard links.
     inode: Option<(u64, u64)>,
@@ -30,14 +30,15 @@ struct Place {
 pub(super) struct Resources {
     places: Vec<Place>,
     reads_any: bool,
-    /// Why it may change anything.
+    /// The reason, if the cell may change any external resource.
     changes_any: Option<Cause>,
-    /// Whether the user vouches for all but `places`.
+    /// Whether the user asserts that the cell conflicts with no other cell, except through
+    /// `places`.
     is_independent: bool,
 }
 
 impl Resources {
-    /// `may_be_linked` tells that an earlier cell may have made links, which cannot be seen yet.
+    /// `may_be_linked` means that an earlier cell may create links, which do not exist yet.
     pub fn of(
         footprint: &Footprint,
         folder: &Path,
@@ -100,7 +101,7 @@ impl Resources {
         self.changes_any.clone().max(other.changes_any.clone()).or(unknown)
     }
 
-    /// Whether what a cell does to `own` can matter to what `other` does to `theirs`.
+    /// Whether a cell's use of `own` can affect the use of `theirs` by the cell `other`.
     fn meets(own: &Place, other: &Resources, theirs: &Place, folder: &Path) -> bool {
         let is_nested = own.path.starts_with(&theirs.path) || theirs.path.starts_with(&own.path);
         match (own.usage, theirs.usage) {
@@ -110,7 +111,7 @@ impl Resources {
                 let above = theirs.path.parent().unwrap_or(&theirs.path);
                 let is_made =
                     |it: &Place| it.usage == Usage::CreateFolders && it.path.starts_with(above);
-                // The folders above the notebook's exist in any case.
+                // The notebook's directory and its ancestors always exist.
                 let mut shared = own.path.ancestors().filter(|it| !folder.starts_with(it));
                 let needs_folder = usage == Usage::Write
                     && !other.places.iter().any(is_made)

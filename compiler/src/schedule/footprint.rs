@@ -10,10 +10,10 @@ use crate::scan::SideEffect;
 use crate::scan::file_calls::Usage;
 use crate::scan::text::GAP;
 
-/// After these, any file and any server may be different.
+/// The effects that may change any file and any server.
 pub(crate) const OUTSIDE: &[Effect] =
     &[Effect::Network, Effect::StartsProcess, Effect::CallsSharedLibrary];
-/// What a job's workers share with the steps, though they are other processes.
+/// The effects of a job's workers that can affect steps, even though workers are other processes.
 const OF_WORKERS: &[Effect] = &[
     Effect::ReadsFiles,
     Effect::WritesFiles,
@@ -28,9 +28,9 @@ const OF_WORKERS: &[Effect] = &[
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Footprint {
     pub effects: BTreeSet<Effect>,
-    /// For each one's symbol, its name.
+    /// A map from each static's symbol to its display name.
     pub statics: BTreeMap<String, String>,
-    /// The paths that the source tells, each with a pair of `HOLE`s around a parameter's name.
+    /// The paths known from the source, with a pair of `HOLE`s around each parameter's name.
     pub paths: BTreeSet<(String, Usage)>,
 }
 
@@ -101,7 +101,7 @@ impl Footprint {
         }
     }
 
-    /// From another working directory, the same words name other files.
+    /// Treats relative paths as unknown, since they name other files in another working directory.
     fn forget_relative_paths(&mut self) {
         for (path, usage) in std::mem::take(&mut self.paths) {
             self.add_path(&if path.starts_with('/') { path } else { GAP.into() }, usage);
@@ -109,11 +109,11 @@ impl Footprint {
     }
 }
 
-/// For each unit. Without `findings`, they are provisional.
+/// The footprint of each unit. Without `findings`, the footprints are provisional.
 pub(crate) fn of_units(flow: &Flow, findings: Option<&Findings>) -> Vec<Footprint> {
     let types = Types::new(flow, findings);
     let mut all: Vec<Footprint> = Vec::new();
-    // For each variable that can hold code or an open file, and each `static`, the last unit that had it.
+    // The last unit that used each `static`, and each variable that can hold code or an open file.
     let (mut last_of_variable, mut last_of_static) = (BTreeMap::new(), BTreeMap::new());
     let mut has_moved = false;
     for (index, unit) in flow.units.iter().enumerate() {
@@ -133,7 +133,7 @@ pub(crate) fn of_units(flow: &Flow, findings: Option<&Findings>) -> Vec<Footprin
                 .keys()
                 .filter_map(|symbol| last_of_static.insert(symbol.clone(), index)),
         );
-        // A closure, an open file or a job goes on doing what the cells that had it did.
+        // A closure, an open file or a job carries the effects of the earlier cells that used it.
         earlier
             .into_iter()
             .filter_map(|earlier| all.get(earlier))
@@ -147,7 +147,7 @@ pub(crate) fn of_units(flow: &Flow, findings: Option<&Findings>) -> Vec<Footprin
     all
 }
 
-/// That of the unit's own code, of its variables' destructors, and of its jobs' workers.
+/// The footprint of the unit's own code, of its variables' destructors, and of its jobs' workers.
 fn own(flow: &Flow, findings: &Findings, index: usize) -> Footprint {
     let (unit, reaches) = (&flow.units[index], &findings.reaches);
     let mut reach = reaches.cells.get(&index).cloned().unwrap_or_default();
@@ -159,7 +159,7 @@ fn own(flow: &Flow, findings: &Findings, index: usize) -> Footprint {
         reach.effects.extend(OF_WORKERS.iter().filter(|&&it| reaches.workers.has(it)));
         reach.file_calls.extend(&reaches.workers.file_calls);
     }
-    // Each later process repeats such a statement.
+    // Each later process repeats a self-contained statement that sets up a logger.
     let is_repeated = flow.setups.iter().any(|(origin, _)| *origin == index);
     if is_repeated && !unit.effects.side_effects.contains(&SideEffect::SetsLogger) {
         reach.effects.remove(&Effect::SetsLogger);

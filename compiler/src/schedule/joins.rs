@@ -1,4 +1,4 @@
-//! Which steps must run in one process, because they share what cannot be stored.
+//! Which steps must run in one process, because they share state that is not serialisable.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
@@ -10,7 +10,7 @@ use super::{Context, Edges, steps};
 use crate::diagnostic::{Code, Diagnostic, Severity, listed};
 use crate::plan::Cause;
 
-/// The steps of each process. A group comes after all that it needs.
+/// The steps of each process. The groups are in topological order.
 pub(super) struct Groups {
     pub members: Vec<Vec<usize>>,
     pub needs: Vec<BTreeSet<usize>>,
@@ -22,7 +22,7 @@ struct Joiner<'a> {
     edges: &'a Edges,
     sets: UnionFind<usize>,
     notes: Vec<Diagnostic>,
-    /// The steps that a note accounts for.
+    /// The steps whose join a note already explains.
     explained: BTreeSet<usize>,
 }
 
@@ -51,7 +51,7 @@ impl Groups {
 }
 
 impl Joiner<'_> {
-    /// Joins the steps of `units`. Gives the start of a note if they are not all one step.
+    /// Joins the steps of `units`. Returns the start of a note, unless all units are in one step.
     fn join(&mut self, units: impl Iterator<Item = usize>) -> Option<String> {
         let steps: BTreeSet<usize> =
             units.filter_map(|unit| self.context.steps.of_unit[unit]).collect();
@@ -125,11 +125,12 @@ impl Joiner<'_> {
         }
     }
 
-    /// A tensor may be a view of weights that a later cell of its process trains, and a stored copy
-    /// would miss that. Tells whether it joined any steps.
+    /// A tensor may alias weights that a later cell of the producer's process trains, and a stored
+    /// copy would miss the updates. This joins such a tensor's producer and consumer, and returns
+    /// whether any steps were joined.
     fn join_shared_memory(&mut self) -> bool {
         let Context { flow, types, steps, order, .. } = self.context;
-        // For each group, the last unit that holds something unstorable.
+        // For each group, the last unit that uses a non-serialisable value or a `static`.
         let mut last_holder: BTreeMap<usize, usize> = BTreeMap::new();
         for (index, unit) in flow.units.iter().enumerate() {
             let holds = unit.uses.iter().any(|(&id, it)| !it.only_drops && types.is_unstorable(id))
@@ -161,7 +162,7 @@ impl Joiner<'_> {
         false
     }
 
-    /// Takes in the steps on any path between two joined steps.
+    /// Adds to each group the steps on any path between two of its steps.
     fn close(&mut self) {
         let needs = self.needs_by_representative();
         for cycle in kosaraju_scc(&steps::graph(needs.iter().map(|needs| needs.iter().copied()))) {
@@ -180,7 +181,7 @@ impl Joiner<'_> {
         needs
     }
 
-    /// The groups in notebook order, as far as their needs allow.
+    /// The groups in notebook order, as far as their dependencies allow.
     fn sorted(&self) -> Groups {
         let count = self.edges.len();
         let needs = self.needs_by_representative();

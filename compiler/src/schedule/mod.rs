@@ -1,4 +1,5 @@
-//! Makes the plan: which steps wait for which, which share a process, and what each process does.
+//! The scheduler: builds the DAG of steps, groups the steps into processes, and lists each
+//! process's actions.
 
 use std::collections::BTreeSet;
 
@@ -28,7 +29,7 @@ use order::Order;
 use steps::Steps;
 use types::Types;
 
-/// All that the parts of the schedule read.
+/// The inputs that all parts of the scheduler share.
 struct Context<'a> {
     flow: &'a Flow,
     outline: &'a Outline,

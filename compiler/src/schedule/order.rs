@@ -1,4 +1,4 @@
-//! Which cells must run after which, for the notebook's results to hold.
+//! Which cells must run after which, to preserve the notebook's results.
 
 use std::collections::BTreeMap;
 
@@ -13,7 +13,7 @@ use crate::plan::Cause;
 use crate::reach::Effect;
 use crate::scan::SideEffect;
 
-/// One unit taking a value from the last unit that wrote it.
+/// One unit's read of a value from the last unit that wrote it.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Read {
     /// `None` for the environment and the working directory.
@@ -28,7 +28,7 @@ pub(super) struct Order {
     /// For each unit, the earlier units that it waits for.
     pub waits: Vec<Vec<(usize, Cause)>>,
     pub footprints: Vec<Footprint>,
-    /// Units that share what lives in their process: a `static`, a logger, a thread.
+    /// Units that share process-local state: a `static`, a logger or a thread.
     pub sharers: Vec<(Cause, Vec<usize>)>,
     /// For each unit, whether its step has the tag `independent`.
     is_independent: Vec<bool>,
@@ -114,7 +114,8 @@ impl Order {
     fn by_resources(&mut self, flow: &Flow, types: &Types<'_>, units: &[usize]) {
         let folder = &conflicts::resolve(&flow.folder);
         let mut users: Vec<(usize, Resources)> = Vec::new();
-        // For each of `users`, whether it waits for each earlier one at any remove.
+        // For each entry of `users`, whether it depends, directly or transitively, on each earlier
+        // entry.
         let mut ancestors: Vec<Vec<bool>> = Vec::new();
         let mut may_be_linked = false;
         for &unit in units {

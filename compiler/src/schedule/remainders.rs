@@ -1,7 +1,7 @@
 //! What a cell leaves running or pending at its end: a thread, a server or a destructor.
 //!
-//! In a plain program these last until the end. So the later cells that could notice must run in
-//! the same process.
+//! In a plain program, these last until the program ends. So the later cells that could observe
+//! them must run in the same process.
 
 use super::footprint::{Footprint, OUTSIDE};
 use super::types::Types;
@@ -11,9 +11,9 @@ use crate::reach::Effect;
 
 pub(super) struct Remainder {
     pub cause: Cause,
-    /// What may still happen.
+    /// The effects that may still occur.
     pub footprint: Footprint,
-    /// Whether it must last until the last cell has ended, as a thread that prints must.
+    /// Whether the remainder must last until the last cell has ended, as for a thread that prints.
     pub is_seen_by_all: bool,
 }
 
@@ -51,7 +51,7 @@ pub(super) fn of(
     for id in unit.variables.clone().filter(|&id| types.lives_to_the_end(id)) {
         let Some(reach) = types.destructor(id) else { continue };
         let mut footprint = Footprint::of_reach(reach, flow);
-        // It may finish any file or connection that its cells have opened.
+        // The destructor may flush any file or connection that the variable's cells have opened.
         if footprint.has(Effect::WritesToDescriptor) {
             types
                 .users(id)

@@ -1,4 +1,4 @@
-//! Which sections of the outline are steps, and whether they can run in any order at all.
+//! Which sections of the outline are steps, and whether the steps form a valid DAG.
 
 use std::collections::BTreeSet;
 
@@ -100,7 +100,7 @@ impl Steps {
     /// Reports each cycle, and each `prev:` that goes against the notebook's order.
     pub fn check_order(&self, outline: &Outline, edges: &Edges, diagnostics: &mut Vec<Diagnostic>) {
         let section = |step: usize| &outline.sections[self.list[step].section];
-        // A cycle through an effect that is only possible joins its steps instead.
+        // A cycle through a merely possible effect is not an error: the cycle's steps are joined.
         let is_certain = |(_, cause): &&(usize, Cause)| {
             matches!(cause, Cause::Variable(_) | Cause::File(_) | Cause::Prev)
         };

@@ -77,7 +77,8 @@ fn options(
     options
 }
 
-/// Refuses a request above its limit, where one of the two is a default. The outline has the rest.
+/// Rejects a request above its limit when one of the two is a default. The outline checks the other
+/// cases.
 fn check_defaults(section: &Section, defaults: &Options) -> Option<Diagnostic> {
     let options = section.options.over(defaults);
     let resource = options.overdrawn().filter(|_| section.options.overdrawn().is_none())?;
@@ -128,7 +129,7 @@ impl<'a> Builder<'a> {
         let Context { flow, steps, .. } = self.context;
         let of_step = |&step: &usize| steps.list[step].units.iter().map(move |&unit| (unit, step));
         let units: BTreeMap<usize, usize> = members.iter().flat_map(of_step).collect();
-        // The versions that have been in this process, and the code that it has run.
+        // The value versions that this process has loaded, and the code that it has run.
         let (mut present, mut has_run) = (BTreeSet::new(), BTreeSet::new());
         let mut current = None;
         for (&unit, &step) in &units {
@@ -195,7 +196,8 @@ impl<'a> Builder<'a> {
         }
     }
 
-    /// A name that several cells report has the value of the last, whichever of them ends first.
+    /// If several cells report the same name, the last cell in the notebook wins, whatever the
+    /// order in which the cells finish.
     fn last_report_of(&self, name: &str) -> Option<usize> {
         let flow = self.context.flow;
         flow.units

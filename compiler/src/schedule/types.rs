@@ -1,4 +1,4 @@
-//! What is known about the variables' types: nothing before a build, and all after one.
+//! What is known about the variables' types: nothing before a build, and everything after a build.
 
 use std::collections::BTreeSet;
 
@@ -10,7 +10,7 @@ use crate::findings::Findings;
 use crate::flow::{Flow, Variable};
 use crate::reach::{Effect, Reach};
 
-/// The methods by which one tensor changes every other that shares its memory.
+/// The methods that mutate a tensor in place, and so change every tensor that aliases it.
 const IN_PLACE: &[&str] = &[
     "slice_set",
     "scatter_set",
@@ -24,18 +24,18 @@ const IN_PLACE: &[&str] = &[
     "KvCache",
 ];
 
-/// The methods that make a `String` of a path.
+/// The methods that convert a path to a `String`.
 const PATH_TO_TEXT: &[&str] = &["display", "to_str", "to_string_lossy", "into_string"];
 
 pub(super) struct Types<'a> {
     flow: &'a Flow,
     findings: Option<&'a Findings>,
-    /// For each variable that has a slot, its number.
+    /// The slot number of each variable that has a slot.
     slots: Vec<usize>,
     pub environment_slot: usize,
     changes_tensors_in_place: bool,
-    /// The variables that are valid only in their own process: those that a raw pointer may point
-    /// into, and paths that may lead into a `Directory`.
+    /// The variables that are valid only in their own process: variables that a raw pointer may
+    /// point into, and paths that may lead into a `Directory`.
     pinned: BTreeSet<usize>,
 }
 
@@ -77,7 +77,7 @@ impl<'a> Types<'a> {
         types
     }
 
-    /// Whether the unit's own code has the effect, as far as a build has told.
+    /// Whether a build has found the effect in the unit's own code.
     pub fn own_reach_has(&self, unit: usize, effect: Effect) -> bool {
         self.findings.and_then(|it| it.reaches.cells.get(&unit)).is_some_and(|it| it.has(effect))
     }
@@ -140,7 +140,7 @@ impl<'a> Types<'a> {
         !self.flow.units[unit].uses[&variable].only_drops || self.drop_shows(variable, unit)
     }
 
-    /// Whether any cell could tell that `unit`, which binds the name anew, drops the variable.
+    /// Whether any cell could observe that `unit`, which shadows the variable, drops it.
     fn drop_shows(&self, variable: usize, unit: usize) -> bool {
         let flow = self.flow;
         let (Some(findings), Some(slot)) = (self.findings, self.slot(variable)) else {
@@ -148,7 +148,8 @@ impl<'a> Types<'a> {
         };
         let own = format!("{CRATE_NAME}::");
         let is_any = |parts: &[&str]| parts.iter().any(|part| slot.type_name.contains(part));
-        // Such a one may count the references to a value, or wait at the other end of a channel.
+        // A variable that outlives the drop may read a reference count, or wait at the other end of
+        // a channel.
         let outlasts = |other: usize| {
             let is_later_use =
                 |&user: &usize| user > unit && !flow.units[user].uses[&other].only_drops;
@@ -211,7 +212,8 @@ impl<'a> Types<'a> {
         }
     }
 
-    /// Old code would go on serving a value whose type has since been defined anew.
+    /// Rejects a use of a value after its type has been redefined, since the value would still use
+    /// the old definition's code.
     fn outlives_its_type(&self, id: usize, type_name: &str) -> Option<Diagnostic> {
         let (flow, variable) = (self.flow, &self.flow.variables[id]);
         let paths = type_name.split(|c: char| !c.is_alphanumeric() && !"_:{}".contains(c));

@@ -1,4 +1,4 @@
-//! Whether typed code is whole.
+//! Whether the code typed into a console is complete.
 
 use crate::notebook::Cell;
 use crate::syntax::{self, with_deep_stack};
@@ -6,15 +6,15 @@ use crate::syntax::{self, with_deep_stack};
 /// Whether a console should run what has been typed, or wait for more.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Completeness {
-    /// It parses.
+    /// The code parses.
     Complete,
-    /// It stops short.
+    /// The code ends prematurely.
     Incomplete,
-    /// Nothing that follows could mend it.
+    /// No further input could fix the code.
     Invalid,
 }
 
-/// Judges Rust that has no commands above it.
+/// Checks Rust code that has no evcxr commands above it.
 pub fn completeness(code: &str) -> Completeness {
     let cell = Cell::new(1, true, code, Vec::new());
     let Some(error) = with_deep_stack(|| syntax::parse(&cell, 0).err()) else {

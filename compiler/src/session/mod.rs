@@ -26,7 +26,7 @@ mod tests;
 
 pub use completeness::{Completeness, completeness};
 
-/// What some cells have defined, and what they ask for.
+/// The definitions and dependencies of some cells.
 pub struct Session {
     notebook: Notebook,
     flow: Flow,
@@ -39,7 +39,7 @@ impl Session {
         notebook.label = "kernel".into();
         let cell = |(index, source): (usize, &String)| Cell::new(index + 1, true, source, vec![]);
         notebook.cells = cells.iter().enumerate().map(cell).collect();
-        // evcxr has the last word on what is right in a kernel.
+        // In a kernel, evcxr reports the errors, so these diagnostics are discarded.
         let ignored = &mut Vec::new();
         let outline = Outline::of(&notebook, ignored);
         let mut flow = with_deep_stack(|| flow::analyse(&notebook, &outline, ignored));
@@ -50,7 +50,8 @@ impl Session {
     /// The features of the `kale` crate that the cells need, if they use it at all.
     pub fn runtime_features(&self) -> Option<Vec<&'static str>> {
         let flow = &self.flow;
-        // A feature that came later would cost the values of the cells' own types, such as a model.
+        // Enabling a feature later would discard the values of the cells' own types, such as a
+        // model.
         let trains = flow.trains() || flow.dependencies.name_of_package("candle-core").is_some();
         let wanted = [("train", trains), ("serde", flow.says_any(&["store_with_serde"]))];
         let is_used = !flow.runtime_names.is_empty() && flow.scopes.named("kale").is_none();
@@ -69,7 +70,8 @@ impl Session {
         Some(unit.result.as_ref()?.0.start)
     }
 
-    /// One line for each of the cells' own types, which lets it travel to a worker and back.
+    /// A `Store` implementation for each of the cells' own types, one line each, so that values can
+    /// be sent to a worker and back.
     pub fn store_implementations(&self) -> Vec<String> {
         let types = self.items().filter(|(_, item)| item.kind == ItemKind::Type);
         let texts: Vec<&str> = types.map(|(_, item)| self.notebook.text(&item.span)).collect();
@@ -82,8 +84,8 @@ impl Session {
         items.filter(|(id, item)| self.flow.scopes.is_live(*id) && item.names != ["main"])
     }
 
-    /// Builds a program that has the items as they are now, runs no cell, and offers `functions`
-    /// to its workers.
+    /// Builds a program that contains the current items, runs no cell, and lets its workers call
+    /// `functions`.
     pub fn build_workers(
         mut self,
         functions: BTreeSet<String>,
@@ -107,7 +109,8 @@ impl Session {
         built.map(|(program, _)| program).map_err(|errors| self.render(errors))
     }
 
-    /// Builds the cells' dependencies as a pipeline would, so that the two share that work.
+    /// Builds the cells' dependencies as a pipeline would, so that the kernel and pipelines share
+    /// the compiled crates.
     ///
     /// `recorder` is a program that wraps rustc and calls [`Libraries::record`].
     pub fn build_libraries(
@@ -127,7 +130,7 @@ impl Session {
             .map_or(Ok(()), |it| Err(plain_text(vec![it])))
     }
 
-    /// An `.ipynb` file with the items as they are now, and one step that runs `code`.
+    /// An `.ipynb` file with the current items, and one step that runs `code`.
     pub fn notebook_with_step(&self, name: &str, code: &str) -> String {
         let dependencies = &self.flow.dependencies;
         let mut lines = vec![format!(":offline {}", u8::from(dependencies.offline))];

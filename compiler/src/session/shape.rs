@@ -13,14 +13,15 @@ use crate::flow::items::ItemKind;
 use crate::syntax::with_deep_stack;
 
 impl Session {
-    /// A digest of the definitions, in cells and in the user's crates, that say how a value of the type `written` lies in memory.
-    /// It is `None` if there are none.
+    /// A digest of the definitions, in cells and in the user's crates, that determine the memory
+    /// layout of the type `written`. Returns `None` if there are no such definitions.
     pub fn shape_of(&self, written: &str) -> Option<String> {
         let scopes = &self.flow.scopes;
         let paths = written.split(|sign: char| !sign.is_alphanumeric() && !"_:".contains(sign));
         let starts =
             paths.filter_map(|path| path.split("::").find(|it| !["crate", "self"].contains(it)));
-        // Each name, and whether a definition has it. Only there is an import part of a shape.
+        // Each name, and whether it occurs inside a definition. An import affects the layout only
+        // if its name does.
         let mut next: Vec<(&str, bool)> = starts.map(|name| (name, false)).collect();
         let (mut seen, mut parts) = (BTreeSet::new(), BTreeSet::new());
         let (mut folders, mut files) = (Vec::new(), BTreeSet::new());
@@ -67,7 +68,8 @@ fn path_dependencies(folder: &Path) -> Vec<PathBuf> {
         .collect()
 }
 
-/// Adds all items but functions and `impl`s, from a source file or from all in a folder.
+/// Adds all items except functions and `impl`s, from a source file or from all files in a
+/// directory.
 fn add_definitions(path: &Path, parts: &mut BTreeSet<String>) {
     fs::read_dir(path)
         .into_iter()
@@ -95,7 +97,7 @@ fn add_definitions(path: &Path, parts: &mut BTreeSet<String>) {
     }
 }
 
-/// The tokens as text, less the attributes that say nothing of a layout.
+/// The tokens as text, without the attributes that do not affect the memory layout.
 fn without_remarks(tokens: TokenStream) -> String {
     let mut text = String::new();
     for token in tokens {

@@ -1,6 +1,6 @@
-//! The files that a kernel's cells take in with `mod name;`, `#[path]` or `include!`.
+//! The files that a kernel's cells include with `mod name;`, `#[path]` or `include!`.
 //!
-//! A file with a `static` is compiled from a copy, in which each `static` is shared between cells.
+//! A file with a `static` is compiled from a copy, in which cells share each `static`.
 
 use std::path::Path;
 use std::{fs, io};
@@ -22,7 +22,7 @@ pub(super) struct SideFile {
 }
 
 impl SideFile {
-    /// Those that `item` names, from a notebook in `folder`.
+    /// The files that `item` names, for a notebook in `folder`.
     pub fn of_item(item: &syn::Item, folder: &Path) -> Vec<SideFile> {
         let sources = Scanner::facts_of(&Names::default(), |it| it.visit_item(item)).sources;
         sources.iter().map(|source| SideFile::read(source, folder, 0)).collect()
@@ -43,14 +43,14 @@ impl SideFile {
         SideFile { site, code, inner }
     }
 
-    /// A digest of its code, with that of the files which it takes in.
+    /// A digest of this file's code, and of the files that it includes.
     pub fn version(&self) -> String {
         let own = self.code.iter().map(|(text, _)| text.clone());
         digest(own.chain(self.inner.iter().map(SideFile::version)))
     }
 
-    /// The change that makes rustc read this file, or a copy of it in `copies`, and whether it is a copy.
-    /// Without a `key`, no `static` is shared.
+    /// The change that makes rustc read this file or a copy in `copies`, and whether a copy is
+    /// used. Without a `key`, no `static` is shared.
     pub fn locate(mut self, key: Option<&str>, copies: &Path) -> io::Result<(Change, bool)> {
         let mut is_copied = false;
         if let Some(((text, file), key)) = self.code.as_ref().zip(key) {

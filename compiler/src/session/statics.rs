@@ -1,6 +1,8 @@
-//! Makes each `static` of a kernel exist once, though evcxr compiles the items again for every cell.
+//! Keeps a single instance of each `static` in a kernel, although evcxr recompiles the items for
+//! every cell.
 //!
-//! Each gets an exported name. The dynamic linker then binds every later cell to the first copy.
+//! Each `static` gets an exported name. The dynamic linker then binds every later cell to the first
+//! instance.
 
 use std::io;
 use std::ops::Range;
@@ -16,7 +18,7 @@ use super::side_files::SideFile;
 use crate::digest::digest;
 use crate::syntax::with_deep_stack;
 
-/// The bytes to replace, and what with. No line moves, since evcxr maps errors back by line.
+/// A byte range and its replacement. Line numbers are preserved, since evcxr maps errors by line.
 pub(super) type Change = (Range<usize>, String);
 
 impl Session {
@@ -25,9 +27,9 @@ impl Session {
         cells.iter().any(|cell| ["static", "mod", "include"].iter().any(|word| cell.contains(word)))
     }
 
-    /// Changes `code`, which evcxr has written for a cell, so that its statics are shared and its other
-    /// files are found beside the notebook. With another `generation`, all statics start again.
-    /// A file that must change for this is copied to `copies`.
+    /// Rewrites `code`, which evcxr has generated for a cell, so that its statics are shared and
+    /// its included files are found beside the notebook. A new `generation` resets all statics. An
+    /// included file that needs rewriting is copied to `copies`.
     pub fn adapt_items(&self, code: &str, generation: usize, copies: &Path) -> io::Result<String> {
         Ok(apply(code, with_deep_stack(|| self.changes(code, generation, copies))?))
     }
@@ -40,7 +42,8 @@ impl Session {
             let text = quote::ToTokens::to_token_stream(item).to_string();
             let side_files = SideFile::of_item(item, self.notebook.folder());
             let key = self.items().find(|(_, it)| it.fingerprint == text).map(|(id, own)| {
-                // An item that is repeated below a new definition starts again in a pipeline too.
+                // An item that is repeated after a redefinition has its statics reset in a pipeline
+                // too.
                 let scope = scopes.scopes.iter().rposition(|scope| scope.items.contains(&id));
                 let shapes = own.facts.mentions.iter().filter_map(|name| self.shape_of(name));
                 let place = [format!("{generation} {} {scope:?}", own.span.cell), text.clone()];
@@ -104,7 +107,7 @@ impl<'ast> Visit<'ast> for Statics<'_> {
 /// One `static` in `thread_local!` or `lazy_static!`.
 struct Declaration {
     start: usize,
-    /// From `static` to the `=`
+    /// The bytes from `static` to the `=`.
     head: Range<usize>,
     name: Ident,
     kind: Type,
@@ -134,7 +137,8 @@ impl Statics<'_> {
         self.changes.iter().filter(|(_, text)| text.contains(self.key)).count()
     }
 
-    /// Writes the statics that these two macros hide as plain ones, which can be exported.
+    /// Rewrites the statics inside `thread_local!` and `lazy_static!` as plain statics, which can
+    /// be exported.
     fn expand(&mut self, call: &syn::Macro, whole: Range<usize>) {
         let is = |name| call.path.segments.last().is_some_and(|last| last.ident == name);
         let found = declarations.parse2(call.tokens.clone()).unwrap_or_default();

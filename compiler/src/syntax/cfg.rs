@@ -1,4 +1,4 @@
-//! `#[cfg]` attributes, as far as they hold for every build of a notebook.
+//! Evaluates the `#[cfg]` attributes that have the same value in every build of a notebook.
 
 use syn::punctuated::Punctuated;
 use syn::{Attribute, Expr, Lit, Meta, Token};
@@ -7,7 +7,7 @@ pub(crate) fn is_conditional(attributes: &[Attribute]) -> bool {
     attributes.iter().any(|it| it.path().is_ident("cfg"))
 }
 
-/// Whether the code is compiled. `None` if that depends on the build, as the architecture does.
+/// Whether the code is compiled. `None` if the answer depends on the build, as for an architecture.
 pub(crate) fn is_on(attributes: &[Attribute]) -> Option<bool> {
     let conditions = attributes.iter().filter(|it| it.path().is_ident("cfg"));
     all(conditions.map(|it| holds(&it.parse_args().ok()?)))

@@ -1,11 +1,11 @@
-//! evcxr's `:` commands and `!` lines, which stand above a cell's first line of Rust.
+//! evcxr's `:` commands and `!` lines, which precede a cell's first line of Rust.
 
 use super::dependencies::Dependencies;
 use crate::diagnostic::{Code, Diagnostic, Span, closest};
 use crate::dialect::{names, split, why_ignored};
 use crate::notebook::{Cell, Notebook};
 
-/// Something that a cell does before its Rust.
+/// An action that a cell performs before its Rust code.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Preamble {
     Shell(String),
@@ -17,7 +17,7 @@ pub(crate) struct CommandState {
     pub dependencies: Dependencies,
     /// How a final expression is shown.
     pub format: String,
-    /// What `:env` has set since the last `:restart`, which is when evcxr applies it.
+    /// What `:env` has set since the last `:restart`. evcxr applies these at the next `:restart`.
     pending_variables: Vec<(Preamble, Span)>,
 }
 

@@ -7,7 +7,7 @@ use toml::{Table, Value};
 
 use crate::diagnostic::{Code, Diagnostic, Span};
 
-/// What a notebook asks of cargo.
+/// A notebook's dependencies and cargo settings.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Dependencies {
     pub crates: BTreeMap<String, Dependency>,
@@ -18,7 +18,7 @@ pub(crate) struct Dependencies {
 
 #[derive(Clone, Debug)]
 pub(crate) struct Dependency {
-    /// As in a manifest, in its long form. A path is absolute.
+    /// The dependency's manifest entry, in table form. Any path is absolute.
     pub source: Table,
     /// The `:dep` line, if there is one.
     pub span: Option<Span>,
@@ -30,7 +30,7 @@ impl Dependency {
         self.source.get("package").and_then(Value::as_str).unwrap_or(key)
     }
 
-    /// Whether it is a folder of the user's, whose code can change at any time.
+    /// Whether this is a path dependency, whose code can change at any time.
     pub fn is_local(&self) -> bool {
         self.source.contains_key("path")
     }
@@ -64,7 +64,7 @@ impl Dependencies {
         Ok(())
     }
 
-    /// Reads what follows `:dep`: a name, `name = source`, or a crate's folder.
+    /// Parses the text after `:dep`: a name, `name = source`, or a crate's directory.
     pub fn declare(&mut self, argument: &str, span: &Span) -> Result<(), Box<Diagnostic>> {
         if argument.starts_with(['.', '/']) {
             let manifest = read_toml(&self.folder.join(argument).join("Cargo.toml"))?;
@@ -79,7 +79,8 @@ impl Dependencies {
         table.into_iter().try_for_each(|(name, source)| self.add(&name, source, Some(span)))
     }
 
-    /// Asks for any version of a crate, unless the notebook has asked for it already.
+    /// Adds a dependency on any version of a crate, unless the notebook already depends on the
+    /// crate.
     pub fn require(&mut self, name: &str) {
         let built_in = ["std", "core", "alloc", "proc_macro", "test", "self", "kale"];
         if !built_in.contains(&name) && self.named(name).is_none() {
@@ -88,12 +89,12 @@ impl Dependencies {
         }
     }
 
-    /// The dependency that code knows as `name`.
+    /// The dependency that code refers to as `name`.
     pub fn named(&self, name: &str) -> Option<&Dependency> {
         self.crates.iter().find(|(key, _)| key.replace('-', "_") == name).map(|(_, found)| found)
     }
 
-    /// The name by which code knows the crate `package`, which a notebook may have renamed.
+    /// The name that code uses for the crate `package`, which a notebook may have renamed.
     pub fn name_of_package(&self, package: &str) -> Option<String> {
         let found = self.crates.iter().find(|(key, found)| found.package(key) == package);
         found.map(|(key, _)| key.replace('-', "_"))

@@ -19,10 +19,10 @@ const MAX_CELL_BYTES: usize = 1 << 20;
 const MAX_BRACKETS: usize = 128;
 const MAX_CHAIN: usize = 10_000;
 
-/// The stack that parsing and walking a cell may need within these limits.
+/// The stack size that parsing and walking a cell may need within these limits.
 const STACK_BYTES: usize = 1 << 30;
 
-/// Runs `work` on a thread whose stack holds any cell within the limits.
+/// Runs `work` on a thread whose stack is large enough for any cell within the limits.
 pub(crate) fn with_deep_stack<T: Send>(work: impl FnOnce() -> T + Send) -> T {
     std::thread::scope(|scope| {
         let thread = std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, work);
@@ -40,7 +40,7 @@ pub(crate) struct Parsed {
     pub tokens: TokenStream,
 }
 
-/// Where `node` stands in the cell `cell`.
+/// The span of `node` in the cell `cell`.
 pub(crate) fn span_of(cell: usize, node: &impl syn::spanned::Spanned) -> Span {
     Span { cell, bytes: node.span().byte_range() }
 }
@@ -76,7 +76,8 @@ pub(crate) fn parse(cell: &Cell, start: usize) -> Result<Parsed, Box<Diagnostic>
             if span.bytes.is_empty() {
                 span.bytes = cell.source.trim_end().len()..cell.source.trim_end().len();
             }
-            // After "expected one of", syn lists every token that can start an expression or a type.
+            // After "expected one of", syn lists every token that can start an expression or a
+            // type.
             let message = error.to_string();
             let cause = message.split(", expected one of").next().unwrap_or(&message);
             syntax_error(cell, &span, cause)

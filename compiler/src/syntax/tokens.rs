@@ -8,7 +8,8 @@ pub(crate) fn name_of(ident: &Ident) -> String {
     name.strip_prefix("r#").map(String::from).unwrap_or(name)
 }
 
-/// Calls `visit` with each token at any depth, after the tokens before it within its brackets.
+/// Calls `visit` for each token at any depth, passing the tokens that precede it within the same
+/// brackets, and the token itself.
 pub(crate) fn each_token(tokens: TokenStream, visit: &mut impl FnMut(&[TokenTree], &TokenTree)) {
     let tokens: Vec<TokenTree> = tokens.into_iter().collect();
     for (index, token) in tokens.iter().enumerate() {

@@ -1,4 +1,4 @@
-//! Which edits repeat the step `train`, as far as that shows without a build.
+//! Which edits make the step `train` rerun, as far as can be tested without a build.
 
 use kale_tasks::reuse::{TaskFingerprint, Tie};
 
@@ -18,7 +18,8 @@ fn fingerprint(cells: &[(&str, &str)]) -> TaskFingerprint {
     cache_keys.fingerprints.into_iter().find(|it| it.steps.contains(&"train".into())).unwrap()
 }
 
-/// Whether replacing `@` by 1 and by 2 makes a difference, in the cells above, of and below `train`.
+/// Whether replacing `@` by 1 and by 2 gives different cache keys. The cells are the one above
+/// `train`, `train` itself, and the one below.
 #[track_caller]
 fn repeats(cells: [&str; 3]) -> bool {
     let [one, two] = ["1", "2"].map(|digit| {

@@ -1,4 +1,4 @@
-//! Holds the modules to the layers that `lib.rs` draws.
+//! Checks that the modules respect the layers in `lib.rs`.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use crate::syntax::words;
 
-/// The files of the module whose folder would be `path`, less its tests.
+/// The files of the module whose directory would be `path`, excluding its tests.
 fn files(path: &Path) -> Vec<PathBuf> {
     match fs::read_dir(path) {
         _ if path.file_stem().is_some_and(|stem| stem == "tests") => Vec::new(),

@@ -1,4 +1,4 @@
-//! Tests of all that needs no build. `tests/cases` has those that run a notebook.
+//! The tests that need no build. The tests that run a notebook are in `tests/cases`.
 
 use std::path::Path;
 

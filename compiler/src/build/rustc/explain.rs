@@ -1,4 +1,4 @@
-//! How an error reads at its cell, with no word of the generated code.
+//! Turns a rustc error into a diagnostic at its cell, with no mention of the generated code.
 
 use super::{Interpreter, Message, RustcSpan};
 use crate::codegen::Origin;
@@ -7,7 +7,7 @@ use crate::diagnostic::{Code, Diagnostic, Severity};
 const MOVED: &str = "E0382";
 
 impl Interpreter<'_> {
-    /// `None` for a line that only sums up, such as "aborting due to 2 errors".
+    /// Returns `None` for a summary line, such as "aborting due to 2 errors".
     pub fn diagnostic(&self, error: &Message) -> Option<Diagnostic> {
         if error.message.starts_with("aborting due to") {
             return None;
@@ -69,7 +69,7 @@ impl Interpreter<'_> {
         if suggestions.iter().any(|it| !it.is_empty()) {
             text = format!("{text}: `{}`", suggestions.join("` … `"));
         }
-        // JSON has the heading of this list, but not the list.
+        // rustc's JSON contains the heading of this list, but not the list.
         let is_empty_list = child.message.starts_with("the following other types");
         if is_about_glue || is_empty_list || is_generated(&child.message) || is_generated(&text) {
             diagnostic
@@ -100,7 +100,7 @@ impl Interpreter<'_> {
         }
     }
 
-    /// The error for a variable that a later cell uses, but that cannot leave its own.
+    /// The error for a variable that a later cell uses, but that cannot be passed out of its cell.
     fn crossing(&self, error: &Message, origins: &[(Origin, &str)]) -> Option<Diagnostic> {
         let (unit, id) = origins.iter().rev().find_map(|(origin, _)| match *origin {
             Origin::HandsOn { unit, variable } => Some((unit, variable)),
@@ -153,7 +153,7 @@ fn is_generated(text: &str) -> bool {
         .any(|it| text.contains(it))
 }
 
-/// rustc's words, less the names that the notebook does not have.
+/// rustc's message, without the names that exist only in the generated code.
 fn plain(text: &str) -> String {
     let mut text = text
         .replace("__kale_notebook::", "")

@@ -45,13 +45,14 @@ impl Message {
         self.code.as_ref().map_or("", |code| &code.code)
     }
 
-    /// Whether it only says that a repair does not fit, so that the errors before it tell more.
+    /// Whether this error only shows that a repair failed, in which case the previous build's
+    /// errors are more useful.
     pub fn blames_a_repair(&self) -> bool {
         self.message.contains("Settled<")
     }
 }
 
-/// Reads rustc's errors against the source that they are about.
+/// Maps rustc's errors to the generated source and the notebook.
 pub(super) struct Interpreter<'a> {
     pub notebook: &'a Notebook,
     pub flow: &'a Flow,
@@ -66,7 +67,7 @@ impl Interpreter<'_> {
         own.flatten().or_else(|| self.origin(&span.expansion.as_ref()?.span))
     }
 
-    /// The origins of an error's spans, with their labels. The primary ones come first.
+    /// The origins of an error's spans, with their labels. Primary spans come first.
     fn origins<'m>(&self, error: &'m Message) -> Vec<(Origin, &'m str)> {
         let mut spans: Vec<&RustcSpan> = error.spans.iter().collect();
         spans.sort_by_key(|span| !span.is_primary);

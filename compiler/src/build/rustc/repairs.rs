@@ -9,17 +9,17 @@ use crate::codegen::{Number, Origin, Repair};
 use crate::diagnostic::Span;
 use crate::scan::{Names, Scanner};
 
-/// The errors by which rustc asks for a type that it cannot infer yet.
+/// The error codes for a type that rustc cannot infer yet.
 const NEEDS_TYPE: &[&str] = &["E0282", "E0283", "E0284", "E0790"];
 
-/// Those for a use of a variable that is still borrowed.
+/// The error codes for a use of a variable that is still borrowed.
 const BORROWED: &[&str] = &["E0502", "E0503", "E0505", "E0597"];
 
 impl Interpreter<'_> {
-    /// The repairs beyond those that are `made` which could remove `error`.
+    /// The repairs that could remove `error`, other than those already `made`.
     pub fn repairs(&self, error: &Message, made: &BTreeSet<Repair>) -> Vec<Repair> {
         let origins = self.origins(error);
-        // Where a borrow and its owner are both handed on, the later span is the borrow's.
+        // If a borrow and its owner are both passed to later cells, the later span is the borrow's.
         let of_notes = error.children.iter().filter(|child| child.level == "note");
         let of_notes = of_notes.flat_map(|child| &child.spans).filter_map(|span| self.origin(span));
         let all = origins.iter().rev().map(|(origin, _)| origin.clone()).chain(of_notes);
@@ -52,7 +52,7 @@ impl Interpreter<'_> {
                     && error.message.contains(word))
         };
         let kinds: Vec<Number> = kinds.filter(may_need).map(|(_, kind)| kind).collect();
-        // A macro or a closure of a cell above may hold the place of the error, so try those below too.
+        // The error may be in a macro or closure that later cells use, so try those cells too.
         let units =
             if self.is_in_item(span) { unit..self.flow.units.len() } else { unit..unit + 1 };
         let units = units.filter(|&unit| !self.flow.units[unit].uses.is_empty());
@@ -67,7 +67,8 @@ impl Interpreter<'_> {
         repairs
     }
 
-    /// The variables of `unit` whose destructors, by `error`, still need a borrow. All, if it names none.
+    /// The variables of `unit` whose destructors still need a borrow, according to `error`. If the
+    /// error names no variable, returns all of the unit's variables.
     fn borrowers(&self, error: &Message, unit: usize) -> Vec<usize> {
         let is_named = |&id: &usize| {
             let words = format!("when `{}` is dropped", self.flow.variables[id].name);
@@ -83,7 +84,7 @@ impl Interpreter<'_> {
         items.any(|item| item.cell == span.cell && item.bytes.contains(&span.bytes.start))
     }
 
-    /// Where the receiver of the method whose name is at `method` stands.
+    /// The byte range of the receiver of the method whose name is at `method`.
     fn receiver(&self, unit: usize, method: &Span) -> Option<(usize, usize)> {
         let parsed =
             crate::syntax::parse(self.notebook.cell(method.cell), self.flow.units[unit].start)

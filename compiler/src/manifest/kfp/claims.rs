@@ -1,4 +1,4 @@
-//! The tasks with which KFP makes a run's own claims, and deletes them after its success.
+//! The KFP tasks that create a run's own claims, and delete them after the run succeeds.
 
 use serde_json::json;
 
@@ -44,7 +44,7 @@ pub(super) fn delete(mount: &Mount, after: &[String]) -> Node {
     node
 }
 
-/// KFP's driver knows these tasks by their image, and starts no container for them.
+/// KFP's driver recognises these tasks by their image, and starts no container for them.
 fn built_in(
     key: String,
     image: &str,

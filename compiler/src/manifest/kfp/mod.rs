@@ -1,4 +1,4 @@
-//! The pipeline file of Kubeflow Pipelines. Values travel in it as artifacts.
+//! The pipeline file of Kubeflow Pipelines, in which values are passed as artifacts.
 
 mod claims;
 mod node;
@@ -23,7 +23,7 @@ use super::setup::{Setup, Source};
 use super::{Error, Target, Work, last_tasks, yaml};
 use crate::plan::Plan;
 
-/// The task that holds all others where an exit handler follows them.
+/// The task that contains all other tasks when the pipeline has an exit handler.
 const ALL_STEPS: &str = "all--steps";
 
 /// A pipeline, and the parameters of one run of it.
@@ -36,8 +36,8 @@ pub struct Pipeline {
 }
 
 impl Pipeline {
-    /// `given` holds the text of the parameters that a run sets. It changes the file only where
-    /// a number has to travel as text.
+    /// `given` holds the text of the parameters that a run sets. These values change the file only
+    /// where a number has to be passed as a string.
     pub fn new(
         plan: &Plan,
         target: &Target,
@@ -114,7 +114,7 @@ impl Pipeline {
         }
     }
 
-    /// Adds the nodes' components and executors, and gives the graph of their tasks.
+    /// Adds the nodes' components and executors, and returns the DAG of their tasks.
     fn add(&mut self, nodes: Vec<Node>) -> Dag {
         let mut dag = Dag::default();
         for Node { key, task, mut component, container, pod } in nodes {
@@ -129,7 +129,7 @@ impl Pipeline {
         dag
     }
 
-    /// An exit handler follows one task, so the steps become a graph within the graph.
+    /// An exit handler follows a single task, so the steps become a nested DAG.
     fn with_exit_handler(&mut self, steps: Dag, nodes: &Nodes<'_>) -> Result<Dag, Error> {
         let mut task = Task::new(ALL_STEPS);
         let mut component = Component { dag: Some(steps), ..Component::default() };
@@ -140,7 +140,7 @@ impl Pipeline {
         }
         self.spec.components.0.insert(task.component_ref.name.clone(), component);
 
-        // The run's own claims are out of this task's sight, and it needs only the store.
+        // This task cannot access the run's own claims, and needs only the store.
         let mut bare = nodes.plan.clone();
         bare.metadata.volumes.clear();
         let mut end = Nodes { plan: &bare, ..*nodes }.node(Work::EndJobs, &mut self.notes)?;
@@ -152,7 +152,8 @@ impl Pipeline {
     }
 }
 
-/// Makes the run's own claims before every node of `graph`, and deletes them after the `last`.
+/// Creates the run's own claims before every node of `graph`, and deletes them after the tasks in
+/// `last`.
 fn add_claims(graph: &mut Vec<Node>, nodes: &Nodes<'_>, last: &[String]) -> Result<(), Error> {
     let (Nodes { plan, target, .. }, steps) = (nodes, graph.len());
     let mounts = Setup::new(plan, target, Work::EndJobs)?.mounts;

@@ -32,16 +32,17 @@ pub(super) struct Node {
     pub pod: Pod,
 }
 
-/// What all nodes of a pipeline are made from.
+/// The inputs that all nodes of a pipeline are built from.
 pub(super) struct Nodes<'a> {
     pub plan: &'a Plan,
     pub target: &'a Target,
-    /// By the variable's name.
+    /// The parameters, by variable name.
     pub parameters: &'a BTreeMap<&'a str, Typed>,
 }
 
 impl Nodes<'_> {
-    /// A task's key in its graph. KFP adds a task `NAME-driver` for each of ours.
+    /// A task's key in its DAG. KFP adds a task `NAME-driver` for each task, so a key must not end
+    /// in `-driver`.
     pub fn key(&self, work: Work) -> String {
         let name = work.name(self.plan);
         if name.ends_with("-driver") { format!("{name}--step") } else { name.into() }
@@ -78,8 +79,8 @@ impl Nodes<'_> {
         let mut launch = launch(plan, work, |name| Some(placeholder(&parameters.get(name)?.key)));
         launch.claims = setup.claims().map(|mount| protect(&mount.path).into()).collect();
         launch.retries = setup.options.retries.unwrap_or(0);
-        // The pod retries its step itself, so this is for a pod that is lost. Pods can share out
-        // the attempts only through a store.
+        // The pod retries its step itself, so this policy is for a lost pod. Pods can share the
+        // count of attempts only through a store.
         if launch.retries > 0 && target.store.is_some() {
             node.task.retry_policy = Some(RetryPolicy {
                 max_retry_count: launch.retries,
@@ -90,7 +91,7 @@ impl Nodes<'_> {
             let argo_s_name = "metadata.annotations['workflows.argoproj.io/node-name']";
             node.pod.add_field_variable(ARGO_NODE_VARIABLE, argo_s_name);
         }
-        // The id names the run's part of the store, and KFP gives it only as a whole input.
+        // The id names the run's part of the store. KFP substitutes the id only as a whole input.
         if target.store.is_some() || plan.uses_jobs {
             let id = Input::constant("{{$.pipeline_job_uuid}}");
             node.take(RUN_INPUT, ParameterType::String, id);
@@ -176,7 +177,7 @@ fn artifact_key(value: &Value) -> String {
     }
 }
 
-/// KFP's pages show trained weights as a model.
+/// KFP's UI shows trained weights as a model.
 fn schema(value: &Value) -> &'static str {
     let is = |krate, name| value.type_name.starts_with(krate) && value.type_name.ends_with(name);
     match is("kale_train::", "::Trained") || is("candle_nn::", "::VarMap") {

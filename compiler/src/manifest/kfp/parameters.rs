@@ -1,4 +1,4 @@
-//! A notebook's parameters as KFP's, which carries every number as a double.
+//! Converts a notebook's parameters to KFP parameters. KFP represents every number as a double.
 
 use std::collections::BTreeMap;
 
@@ -19,7 +19,8 @@ pub(super) struct Typed {
 }
 
 impl Typed {
-    /// A parameter is text if its own type in KFP would change its default or its given value.
+    /// A parameter becomes a string if its natural KFP type would change its default or given
+    /// value.
     pub fn new(parameter: &Parameter, given: &BTreeMap<String, String>) -> Typed {
         let key = parameter_key(&parameter.name);
         let texts = [parameter.default.as_str(), parameter_text(parameter, given)];

@@ -1,4 +1,4 @@
-//! The pipeline file's second document, which holds what only Kubernetes understands.
+//! The pipeline file's second document, which holds the Kubernetes-specific settings.
 
 use kale_pod::conventions::HOSTNAME_LABEL;
 use serde::Serialize;
@@ -36,7 +36,7 @@ pub(super) struct Config {
     pub active_deadline_seconds: u64,
 }
 
-/// Names are constants in their first spelling, which every version of KFP 2 reads.
+/// Names are written as constants in the original fields, which every version of KFP 2 reads.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct Pod {
@@ -146,7 +146,7 @@ impl Pod {
     }
 }
 
-/// KFP hardens a step's container in all but `runAsNonRoot`. Older versions fail on the field.
+/// KFP hardens a step's container except for `runAsNonRoot`. Older versions fail on that field.
 fn security_context(plan: &Plan, target: &Target) -> SecurityContext {
     let mut context = SecurityContext::of_notebook(plan);
     let is_restricted = target.admission.as_ref().is_some_and(|it| it.is_restricted);

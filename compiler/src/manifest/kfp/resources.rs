@@ -1,4 +1,4 @@
-//! Limits and requests, of which KFP knows processors, memory and one device.
+//! Limits and requests. KFP supports only CPU, memory and one device.
 
 use std::collections::BTreeMap;
 
@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use crate::plan::Options;
 
-/// Each amount is there in the old spelling and the new, as the SDK writes it.
+/// Each amount is written in both the old and the new field, as the SDK does.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub(super) struct Resources {
     #[serde(flatten)]
@@ -28,7 +28,7 @@ struct Accelerator {
 }
 
 impl Resources {
-    /// Also gives the tags for which KFP has no place.
+    /// Also returns the tags that KFP cannot express.
     pub fn new(options: &Options) -> (Resources, Vec<String>) {
         let (mut resources, mut left_out) = (Resources::default(), Vec::new());
         let device = options.limits.iter().find(|(resource, _)| resource.contains('/'));

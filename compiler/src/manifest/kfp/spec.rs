@@ -9,7 +9,8 @@ use serde_saphyr::FlowMap;
 
 use crate::manifest::is_default;
 
-/// Above this many entries, each takes one line. Indentation would be half of the file.
+/// Above this many entries, each entry is written on one line, because indentation would take up
+/// half of the file.
 const ROOMY: usize = 24;
 
 /// One entry for each task.
@@ -35,7 +36,7 @@ impl<T: Serialize> Serialize for Table<T> {
     }
 }
 
-/// Within braces, the YAML readers of KFP's server and SDK end an unquoted text at a `?`.
+/// Within braces, the YAML parsers of KFP's server and SDK end an unquoted string at a `?`.
 fn fits_one_line(entry: &impl Serialize) -> bool {
     serde_json::to_string(entry).is_ok_and(|text| !text.contains('?'))
 }
@@ -71,7 +72,7 @@ pub(super) struct Component {
     pub dag: Option<Dag>,
 }
 
-/// Something for each of a component's parameters and artifacts.
+/// A value for each of a component's parameters and artifacts.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub(super) struct Ports<P, A> {
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
@@ -141,7 +142,7 @@ pub(super) struct Dag {
 pub(super) struct Task {
     pub task_info: Name,
     pub component_ref: Name,
-    /// Always empty, which turns KFP's cache off: its key covers neither files nor variables.
+    /// Always empty, which disables KFP's cache, whose key covers neither files nor variables.
     pub caching_options: Empty,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub dependent_tasks: Vec<String>,
@@ -157,7 +158,7 @@ impl Task {
     /// A task that waits for nothing, and runs the component that is named after it.
     pub fn new(key: &str) -> Task {
         Task {
-            // Before 2.14, KFP records a task under this name and looks it up by its key.
+            // Before 2.14, KFP records a task under this name but looks the task up by its key.
             task_info: Name { name: key.into() },
             component_ref: Name { name: format!("comp-{key}") },
             caching_options: Empty {},
@@ -223,7 +224,8 @@ pub(super) struct RetryPolicy {
     pub max_retry_count: u32,
     pub backoff_duration: &'static str,
     pub backoff_factor: u32,
-    /// The backend makes this the limit on all attempts together, and takes its absence for 0 s.
+    /// The backend uses this as the time limit for all attempts together, and treats a missing
+    /// value as 0 s.
     pub backoff_max_duration: &'static str,
 }
 

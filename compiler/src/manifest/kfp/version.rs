@@ -10,25 +10,26 @@ use crate::plan::{Plan, SecurityContext};
 pub struct Version(pub u32, pub u32);
 
 impl Version {
-    /// Stands for any release before 2.15, since those do not tell their version.
+    /// Represents any release before 2.15, since those releases do not report their version.
     pub const UNTAGGED: Version = Version(2, 4);
-    /// The first that reads resources as Kubernetes quantities.
+    /// The first version that reads resources as Kubernetes quantities.
     pub const RESOURCES: Version = Version(2, 4);
-    /// The first that fills in the run's id.
+    /// The first version that fills in the run's id.
     pub(super) const RUN_ID: Version = Version(2, 5);
-    /// The first, of those that Kubeflow has shipped, whose driver applies a node affinity.
+    /// The first version shipped with Kubeflow whose driver applies a node affinity.
     pub(super) const NODE_AFFINITY: Version = Version(2, 15);
-    /// The first that hardens its pods, and lets a task choose its user.
+    /// The first version that hardens its pods, and lets a task choose its user.
     pub const SECURITY_CONTEXT: Version = Version(2, 16);
     const TIMEOUT: Version = Version(2, 17);
 
-    /// Reads a release's tag, such as `2.5.0` or `v2.16.0-rc.1`. A development build has none.
+    /// Parses a release tag, such as `2.5.0` or `v2.16.0-rc.1`. Returns `None` for a development
+    /// build.
     pub fn of_tag(tag: &str) -> Option<Version> {
         let mut numbers = tag.trim_start_matches('v').split('.').map(str::parse);
         Some(Version(numbers.next()?.ok()?, numbers.next()?.ok()?))
     }
 
-    /// It is an error if `plan` needs a later version.
+    /// Fails if `plan` needs a later version.
     pub fn check(self, plan: &Plan) -> Result<(), Error> {
         let has_resources = plan.tasks.iter().map(|task| &task.options).any(|options| {
             !options.limits.is_empty() || !options.requests.is_empty() || options.compute.is_some()
