@@ -34,7 +34,7 @@ pub struct RunSpec {
     pub timeout: Option<u64>,
     /// The tasks. A [`Node`]'s needs are indices into this list.
     pub tasks: Vec<(Node, Part)>,
-    /// The exit task, which runs last whatever the outcome.
+    /// The exit task, which runs last, unless a stuck Job has cancelled the run.
     pub exit: Option<Part>,
 }
 
