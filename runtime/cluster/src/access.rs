@@ -1,4 +1,4 @@
-//! What a user or a service account may do, asked of the API server itself.
+//! Queries the API server for the permissions of a user or a service account.
 
 use k8s_openapi::api::authentication::v1::SelfSubjectReview;
 use k8s_openapi::api::authorization::v1::{
@@ -13,11 +13,11 @@ use crate::api::{once, retry};
 /// One verb on one resource, in the client's namespace.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Permission {
-    /// The API group, which is empty for the core one.
+    /// The API group, which is empty for the core group.
     pub group: String,
-    /// The plural, or `PLURAL/SUBRESOURCE`.
+    /// The resource's plural name, or `PLURAL/SUBRESOURCE`.
     pub resource: String,
-    /// Such as `create`.
+    /// The verb, such as `create`.
     pub verb: String,
 }
 
@@ -27,7 +27,7 @@ impl Permission {
         Permission { group: group.into(), resource: resource.into(), verb: verb.into() }
     }
 
-    /// Such as "create/delete jobs, get pods/log".
+    /// Formats `permissions` as in "create/delete jobs, get pods/log".
     pub fn list(permissions: &[Permission]) -> String {
         let by_resource = permissions.chunk_by(|a, b| a.resource == b.resource).map(|same| {
             let verbs: Vec<_> = same.iter().map(|each| &*each.verb).collect();
@@ -37,12 +37,12 @@ impl Permission {
     }
 }
 
-/// Whose permissions are asked about.
+/// The identity whose permissions are checked.
 #[derive(Clone, Copy, Debug)]
 pub enum Subject<'a> {
     /// The client's own identity.
     Caller,
-    /// Another service account of the namespace. Only administrators may ask about it.
+    /// Another service account of the namespace. Only administrators may check its permissions.
     Account(&'a str),
 }
 
@@ -59,7 +59,7 @@ impl<'a> Subject<'a> {
         }
     }
 
-    /// Those of `needs` that the subject does not have.
+    /// The permissions in `needs` that the subject does not have.
     pub async fn lacks(
         self,
         client: &Client,

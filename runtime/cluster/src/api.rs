@@ -1,4 +1,4 @@
-//! Calls to the Kubernetes API that outlast its restart, and their errors in words.
+//! Kubernetes API calls that survive a restart of the API server, and messages for their errors.
 
 use std::io;
 use std::time::Duration;
@@ -13,14 +13,14 @@ use tower::util::MapResponseLayer;
 
 use crate::clock;
 
-/// How long the API server may be away.
+/// How long the API server may be unavailable.
 pub const OUTAGE: Duration = Duration::from_secs(120);
-/// How long one call may take. A connection can die without a word.
+/// The timeout of one call. A connection can fail silently.
 const CALL: Duration = Duration::from_secs(30);
-/// How long a refusal is doubted after an outage.
+/// How long a 401 or 403 response is retried after an outage.
 const WARM_UP: Duration = Duration::from_secs(15);
 
-/// A client for `config`. It must be made inside the runtime that is to serve it.
+/// A client for `config`. The client must be created inside the async runtime that will drive it.
 pub fn client(config: Config) -> kube::Result<Client> {
     // rustls panics if a notebook's crates bring a second provider and none is chosen.
     #[allow(deprecated, reason = "the other provider would need CMake to cross-build")]
@@ -34,7 +34,8 @@ pub fn resource(api_version: &str, kind: &str) -> ApiResource {
     ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind))
 }
 
-/// Makes `call` once. Without this or [`retry`], a client waits for ever for its answer.
+/// Makes `call` once, with a timeout. Without this function or [`retry`], a client can wait for
+/// ever for a response.
 pub async fn once<T>(call: impl Future<Output = kube::Result<T>>) -> kube::Result<T> {
     timeout(CALL, call).await.unwrap_or_else(|_| Err(timed_out()))
 }
@@ -45,7 +46,7 @@ pub(crate) fn timed_out() -> kube::Error {
 
 /// Makes `call` until the server answers it, for up to [`OUTAGE`].
 ///
-/// A call may have taken effect although its answer was lost, so it must be safe to repeat.
+/// A call may have taken effect although its response was lost, so the call must be idempotent.
 pub async fn retry<T, F>(mut call: impl FnMut() -> F) -> kube::Result<T>
 where
     F: Future<Output = kube::Result<T>>,
@@ -57,7 +58,7 @@ where
             Ok(answer) => return Ok(answer),
             Err(error) => error,
         };
-        // A server that has just started refuses calls until it has read its roles.
+        // A server that has just started rejects calls until it has loaded its RBAC roles.
         let doubted = matches!(code(&error), Some(401 | 403))
             && last_fault.map_or(start.elapsed() < WARM_UP / 10, |at| at.elapsed() < WARM_UP);
         if is_transient(&error) && start.elapsed() < OUTAGE {
@@ -70,7 +71,7 @@ where
     }
 }
 
-/// The HTTP status with which the server has answered, if it has.
+/// The HTTP status of the server's response, if there was a response.
 pub fn code(error: &kube::Error) -> Option<u16> {
     match error {
         kube::Error::Api(status) => Some(status.code),
@@ -78,7 +79,7 @@ pub fn code(error: &kube::Error) -> Option<u16> {
     }
 }
 
-/// Takes it for a success if the object to be changed or deleted has gone.
+/// Treats a 404 as success, for a call that changes or deletes an object.
 pub fn unless_gone<T>(answer: kube::Result<T>) -> kube::Result<()> {
     match answer {
         Err(error) if code(&error) == Some(404) => Ok(()),
@@ -89,7 +90,8 @@ pub fn unless_gone<T>(answer: kube::Result<T>) -> kube::Result<()> {
 /// Whether the same call may well succeed later.
 pub fn is_transient(error: &kube::Error) -> bool {
     match error {
-        // A quota's bookkeeping answers so when two objects are created at once, and creates nothing.
+        // Quota accounting returns a conflict when two objects are created at once, and creates
+        // nothing.
         kube::Error::Api(status) if status.is_conflict() => true,
         kube::Error::Api(status) => matches!(status.code, 408 | 429 | 500..),
         kube::Error::HyperError(_) | kube::Error::Service(_) | kube::Error::ReadEvents(_) => true,
@@ -97,7 +99,7 @@ pub fn is_transient(error: &kube::Error) -> bool {
     }
 }
 
-/// A message for `error`, which kept us from `action`, such as `create the TFJob`.
+/// A message for `error`, which prevented `action`, such as `create the TFJob`.
 pub fn explain(error: &kube::Error, action: &str) -> String {
     let kube::Error::Api(status) = error else {
         let causes = std::iter::successors(Some(error as &dyn std::error::Error), |e| e.source());
@@ -106,7 +108,7 @@ pub fn explain(error: &kube::Error, action: &str) -> String {
     };
     let advice = match status.code {
         401 => "; the credentials are wrong or have expired, so log in to the cluster again",
-        // Quotas and admission policies answer 403 too, and speak for themselves.
+        // Quotas and admission policies return 403 too, and their messages need no advice.
         403 if status.message.contains(" cannot ") => {
             "; a permission is missing: `kale-rs doctor` lists those that a run needs, \
              and `kale-rs init` offers to grant them"
@@ -129,7 +131,7 @@ where
         let event = std::pin::pin!(api.watch(&params, version).await.ok()?).next().await?.ok()?;
         (!matches!(event, WatchEvent::Error(_))).then_some(())
     };
-    // Changes come in bursts, and a server that fails needs some peace.
+    // Pause, because changes come in bursts. Back off for longer if the watch has failed.
     let pause = if timeout(limit, watch).await == Ok(None) { 1000 } else { 100 };
     sleep(Duration::from_millis(pause)).await;
 }

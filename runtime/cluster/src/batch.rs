@@ -1,4 +1,4 @@
-//! What has become of a batch Job of one pod.
+//! The state of a batch Job with one pod.
 
 use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1::Pod;
@@ -14,20 +14,20 @@ use crate::pods::{
     is_on_a_lost_node, release,
 };
 
-/// Where a Job stands. Its words are whole clauses.
+/// The state of a Job. The messages are complete clauses.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum JobState {
-    /// It has not ended. If it cannot get on, this says why.
+    /// The Job has not ended. If it is blocked, the message says why.
     Active(Option<String>),
-    /// Its pod has succeeded.
+    /// The Job's pod has succeeded.
     Succeeded,
-    /// Its pod has failed or has gone.
+    /// The Job's pod has failed or was removed.
     Failed(String),
-    /// Its pod is not going to start, though Kubernetes goes on trying.
+    /// The Job's pod will not start, though Kubernetes keeps trying.
     Stuck(String),
 }
 
-/// Looks at a Job and at its newest pod, which is returned too. It fails if pods cannot be listed.
+/// Returns a Job's state and its newest pod. Fails if pods cannot be listed.
 pub async fn inspect(
     client: &Client,
     job: &Job,
@@ -38,7 +38,7 @@ pub async fn inspect(
     let own = ListParams::default().labels(&own);
     let pod = retry(|| pods.list(&own)).await?.into_iter().max_by_key(Pod::creation_timestamp);
     let state = match &pod {
-        // The controller replaces such a pod only when it has gone.
+        // The Job controller replaces a pod on a lost node only after the pod has been removed.
         Some(pod) if is_replaceable(job) && release(client, pod, CONTAINER).await == Some(true) => {
             JobState::Active(None)
         }
@@ -63,7 +63,7 @@ fn removed() -> JobState {
     JobState::Failed("its pod was deleted or evicted".into())
 }
 
-/// A Job ends only after its pod, which a webhook's sidecar or a lost node can put off for ever.
+/// A Job ends only after its pod ends, which an injected sidecar or a lost node can delay for ever.
 fn with_pod(job: &Job, pod: &Pod, state: PodState) -> JobState {
     let words = match state {
         PodState::Succeeded => return JobState::Succeeded,
@@ -83,7 +83,7 @@ fn with_pod(job: &Job, pod: &Pod, state: PodState) -> JobState {
     }
 }
 
-/// Only an event tells why the Job's controller may not create the pod.
+/// Only an event shows why the Job controller cannot create the pod.
 async fn without_pod(client: &Client, job: &Job, patience: StartTimeouts) -> JobState {
     let waited = age(job.metadata.creation_timestamp.as_ref());
     if waited < QUIET_START {

@@ -1,4 +1,5 @@
-//! The cluster's time. Its objects are stamped with it, and this machine's clock may differ.
+//! The cluster's clock. Object timestamps use the cluster's clock, from which this machine's clock
+//! may differ.
 
 use std::sync::atomic::{AtomicI64, Ordering};
 
@@ -8,15 +9,15 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::fmt::rfc2822::DateTimeParser;
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 
-/// The seconds by which the API server's clock is ahead of ours.
+/// The seconds by which the API server's clock is ahead of the local clock.
 static LEAD: AtomicI64 = AtomicI64::new(0);
 
-/// The time now, as the API server's latest reply implies.
+/// The current cluster time, estimated from the API server's latest response.
 pub fn now() -> Timestamp {
     Timestamp::now() + SignedDuration::from_secs(LEAD.load(Ordering::Relaxed))
 }
 
-/// The seconds since `time`, and 0 if there is none or it lies ahead.
+/// The seconds since `time`, or 0 if `time` is `None` or in the future.
 pub fn age(time: Option<&Time>) -> u64 {
     let seconds = time.map(|time| now().as_second() - time.0.as_second());
     seconds.and_then(|seconds| seconds.try_into().ok()).unwrap_or(0)

@@ -1,7 +1,7 @@
-//! Jobs whose workers are pods, and what else it takes to follow a pod.
+//! Jobs whose workers are pods, and Kubernetes helpers for following pods.
 //!
-//! [`Cluster`] is the backend behind a `Job` whose step runs in a pod. The other modules also
-//! serve the conductor and the engines, which follow the pods of steps.
+//! [`Cluster`] is the backend behind a `Job` whose step runs in a pod. The other modules also serve
+//! the run controller and the engines, which follow the pods of steps.
 
 pub mod access;
 pub mod api;
@@ -20,8 +20,8 @@ pub use jobs::{
 };
 use kale_pod::conventions::{POD_NAME_VARIABLE, VOLUMES_MODE};
 
-/// Makes a program that a manifest has started in a pod run its jobs on that pod's cluster.
-/// Anywhere else this does nothing, whatever kubeconfig there is.
+/// If a manifest started this program in a pod, makes the program run its jobs on that pod's
+/// cluster. Elsewhere jobs stay local, even if there is a kubeconfig.
 pub fn install(program: &mut kale_core::program::Program) {
     program.add_mode(VOLUMES_MODE, jobs::make_volumes_writable);
     if let Ok(pod) = env::var(POD_NAME_VARIABLE) {

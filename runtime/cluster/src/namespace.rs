@@ -1,4 +1,4 @@
-//! Asks a namespace what it requires of pods.
+//! Finds a namespace's admission requirements for pods.
 
 use k8s_openapi::api::core::v1::{LimitRange, LimitRangeItem, Namespace, Pod, ResourceQuota};
 use kale_pod::admission::{Admission, helper_resources};
@@ -10,9 +10,9 @@ use serde_json::json;
 use crate::api::once;
 
 const ENFORCE_LABEL: &str = "pod-security.kubernetes.io/enforce";
-/// Where a quota requires a limit: the resource, its largest default, and the unit that this is in.
+/// For quotas that require a limit: the resource, its largest default limit, and that limit's unit.
 const DEFAULT_LIMITS: [(&str, f64, &str); 2] = [("cpu", 2000.0, "m"), ("memory", 4096.0, "Mi")];
-/// A default limit leaves room for a step, two workers and the containers that go with them.
+/// A default limit leaves room for a step, two workers and their auxiliary containers.
 const PODS_IN_A_QUOTA: f64 = 4.0;
 
 /// The requirements of the client's namespace, as far as the client may see them.
@@ -31,7 +31,8 @@ pub async fn admission(client: &Client) -> Admission {
     Admission { is_restricted, ..resources.unwrap_or_default() }
 }
 
-/// A dry run also shows a default for the whole cluster, and a webhook that hardens every pod.
+/// Unlike the namespace's label, a dry run also detects a cluster-wide default, and a webhook that
+/// hardens every pod.
 async fn is_restricted(client: &Client) -> bool {
     let container = json!({"name": "main", "image": "kale-rs", "resources": helper_resources()});
     let pod = json!({"metadata": {"generateName": "kale-"}, "spec": {"containers": [container]}});
@@ -48,7 +49,8 @@ async fn is_restricted(client: &Client) -> bool {
     }
 }
 
-/// What a LimitRange gives a container is the administrator's choice, and wins over our defaults.
+/// A LimitRange's container defaults are the administrator's choice, and override kale-rs's
+/// defaults.
 fn resources(quotas: &[ResourceQuota], defaults: &[LimitRangeItem]) -> Admission {
     let hard = |key: &str| {
         let amounts =

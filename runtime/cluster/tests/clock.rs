@@ -1,4 +1,4 @@
-//! The clock is the process's, so its test has a process of its own.
+//! The clock offset is global to the process, so this test has its own executable.
 
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;

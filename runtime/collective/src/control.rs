@@ -1,4 +1,4 @@
-//! Connections that carry small messages, one JSON document to a line.
+//! Connections that carry small messages, one JSON document per line.
 
 use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
 use std::net::TcpStream;
@@ -8,7 +8,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-/// Bounds what a stray connection can make a worker keep in memory.
+/// Limits the memory that an unrelated connection can make a worker use.
 const LONGEST_MESSAGE: usize = 1 << 20;
 
 /// A non-blocking connection, with the part of a message that has arrived so far.
@@ -45,7 +45,7 @@ impl Control {
         Ok(())
     }
 
-    /// The next message. One that has already arrived is returned even when the deadline has passed.
+    /// The next message. A message that has already arrived is returned even after the deadline.
     pub(crate) fn receive<T: DeserializeOwned>(&mut self, deadline: Instant) -> io::Result<T> {
         loop {
             if let Some(message) = self.try_receive()? {
@@ -69,7 +69,8 @@ impl Control {
     }
 }
 
-/// The bytes that a non-blocking read or write moved, where the end of the stream is an error.
+/// The number of bytes that a non-blocking read or write transferred. The end of the stream is an
+/// error.
 pub(crate) fn transferred(result: io::Result<usize>) -> io::Result<usize> {
     match result {
         Ok(0) => Err(closed()),
@@ -80,9 +81,9 @@ pub(crate) fn transferred(result: io::Result<usize>) -> io::Result<usize> {
     }
 }
 
-/// Sleeps until one of the sockets may be ready. Fails with `TimedOut` once the deadline has passed.
+/// Sleeps until one of the sockets may be ready. Fails with `TimedOut` after the deadline.
 pub(crate) fn wait(sockets: &mut [PollFd<'_>], deadline: Instant) -> io::Result<()> {
-    // macOS takes the time-out as a 32-bit count of milliseconds.
+    // macOS takes the timeout as a 32-bit count of milliseconds.
     const LONGEST_SLEEP: Duration = Duration::from_secs(3600);
     let left = deadline.saturating_duration_since(Instant::now()).min(LONGEST_SLEEP);
     if left.is_zero() {

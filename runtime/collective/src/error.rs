@@ -5,7 +5,8 @@ use serde::{Deserialize, Serialize};
 /// The result of a collective operation.
 pub type Result<T> = std::result::Result<T, Error>;
 
-/// Why a group could not form, or a collective operation failed. Rank 0 passes its finding on to the other ranks.
+/// Why a group could not form, or a collective operation failed. Rank 0 sends its diagnosis to the
+/// other ranks.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 pub enum Error {
     /// The group did not form.
@@ -17,18 +18,18 @@ pub enum Error {
     Gone {
         /// The rank that ended.
         rank: usize,
-        /// What the others were doing.
+        /// The call that the other ranks were in.
         call: String,
     },
 
     /// Ranks are connected but did not answer in time.
     #[error("{} did not take part in {call} within {timeout:?}: stalled, or cut off", name_ranks(.ranks))]
     Stalled {
-        /// The silent ranks.
+        /// The ranks that did not answer.
         ranks: Vec<usize>,
-        /// What the others were doing.
+        /// The call that the other ranks were in.
         call: String,
-        /// How long they waited.
+        /// How long the other ranks waited.
         timeout: Duration,
     },
 
@@ -51,7 +52,8 @@ pub enum Error {
 }
 
 impl Error {
-    /// Whether this is only the echo of another rank's end, whose own error is the one to show.
+    /// Whether this error only results from another rank's exit. That rank's own error is the one
+    /// to show.
     pub fn is_caused_by_peer(&self) -> bool {
         matches!(self, Error::Gone { .. })
     }

@@ -1,8 +1,8 @@
 //! Collective operations between the workers of one job.
 //!
-//! [`Communicator`] is the interface, and [`Ring`] implements it over TCP and, within a machine, shared memory.
-//! Every rank must make the same calls in
-//! the same order. Ranks that do not, that die or that stall are named in an [`Error`]; no call waits for ever.
+//! [`Communicator`] is the interface, and [`Ring`] implements it over TCP and, within a machine,
+//! shared memory. Every rank must make the same calls in the same order. An [`Error`] names the
+//! ranks that make different calls, die or stall. No call waits for ever.
 
 mod control;
 mod error;
@@ -16,10 +16,11 @@ pub use error::{Error, Result};
 pub use rendezvous::{Membership, Rendezvous};
 pub use ring::Ring;
 
-/// One rank's end of a group of workers.
+/// One rank's handle to a group of workers.
 ///
-/// `what` describes the data in a few words, such as `"gradients"`. It must be the same on all ranks, so a caller can
-/// use it to have shapes compared. After an error the group is broken, and every later call fails.
+/// `what` describes the data in a few words, such as `"gradients"`. The description must be the
+/// same on all ranks, so a caller can include shapes in it to check that they match. After an error
+/// the group is broken, and every later call fails.
 pub trait Communicator: Send {
     /// This worker's number, from 0.
     fn rank(&self) -> usize;
@@ -27,16 +28,16 @@ pub trait Communicator: Send {
     /// The number of workers.
     fn size(&self) -> usize;
 
-    /// Combines the ranks' values element by element. All ranks end with the same bits.
+    /// Combines the ranks' values element by element. All ranks get bit-identical results.
     fn all_reduce(&mut self, what: &str, values: Values<'_>, reduction: Reduction) -> Result<()>;
 
-    /// Overwrites `bytes` with those of rank `root`. All ranks must give the same length.
+    /// Overwrites `bytes` with the bytes of rank `root`. All ranks must pass the same length.
     fn broadcast(&mut self, what: &str, bytes: &mut [u8], root: usize) -> Result<()>;
 
     /// Returns every rank's bytes, in rank order. Their lengths may differ.
     fn all_gather(&mut self, what: &str, bytes: &[u8]) -> Result<Vec<Vec<u8>>>;
 
-    /// Returns once every rank has called it.
+    /// Returns once every rank has reached the barrier.
     fn barrier(&mut self) -> Result<()>;
 }
 

@@ -11,15 +11,15 @@ use serde::{Deserialize, Serialize};
 use crate::control::{transferred, wait};
 use crate::slots::{SLOTS, Slots};
 
-/// Data moves in pieces of this many bytes, so that a rank works on one while the next is under way.
+/// The chunk size in bytes. A rank processes one chunk while the next is in flight.
 pub(crate) const PIECE: usize = 512 << 10;
-/// Less than this is quicker on the socket than through shared memory.
+/// Below this many bytes, the socket is faster than shared memory.
 const SMALL: usize = 16 << 10;
 
-/// Works a piece that has arrived, the second, into the first.
+/// Merges a received chunk, the second argument, into the first argument.
 pub(crate) type Merge<'a> = &'a dyn Fn(&mut [u8], &[u8]);
 
-/// A non-blocking connection to a neighbour, and the memory that is shared with it, if any.
+/// A non-blocking connection to a neighbour, and the memory shared with that neighbour, if any.
 pub(crate) struct Link {
     pub(crate) stream: TcpStream,
     pub(crate) slots: Option<Slots>,
@@ -28,14 +28,15 @@ pub(crate) struct Link {
 pub(crate) struct Links {
     pub(crate) to_next: Link,
     pub(crate) from_previous: Link,
-    /// The longest time for which no byte may move.
+    /// The longest time to wait without transferring a byte.
     timeout: Duration,
     pub(crate) traffic: Traffic,
-    /// Room for a piece, aligned for any number.
+    /// A buffer for one chunk, aligned for every numeric type.
     scratch: Vec<u64>,
 }
 
-/// The bytes that have passed through a rank. Those that one rank has sent and the next lacks show a cut link.
+/// A rank's byte counts. If one rank has sent more than the next has received, the link between
+/// them is broken.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub(crate) struct Traffic {
     pub(crate) sent: u64,
@@ -48,7 +49,7 @@ impl Links {
         Links { to_next, from_previous, timeout, traffic: Traffic::default(), scratch }
     }
 
-    /// Ends the links after a failure, once all that is still under way has arrived.
+    /// Closes the links after a failure, once all data in flight has arrived.
     pub(crate) fn close(mut self) -> Traffic {
         const SILENCE: Duration = Duration::from_millis(500);
         let _ = self.to_next.stream.shutdown(Shutdown::Both);
@@ -58,15 +59,17 @@ impl Links {
         self.traffic
     }
 
-    /// Sends and receives at once: if every rank sent first, all would block on full buffers. Each neighbour must give
-    /// its side the same length. What arrives overwrites `incoming`, unless there is a `merge`.
+    /// Sends and receives concurrently: if every rank sent first, all would block on full buffers.
+    /// Both ends of a link must pass the same length. Received data overwrites `incoming`, unless
+    /// there is a `merge`.
     pub(crate) fn exchange(
         &mut self,
         outgoing: &[u8],
         incoming: &mut [u8],
         merge: Option<Merge<'_>>,
     ) -> io::Result<()> {
-        // Both count the bytes that the receiver has dealt with, or that the socket has taken.
+        // `sent` and `received` count the bytes that the receiver has processed, or that the socket
+        // has accepted.
         let (mut sent, mut received, mut offered) = (0, 0, 0);
         let mut deadline = Instant::now() + self.timeout;
         while sent < outgoing.len() || received < incoming.len() {
@@ -90,7 +93,8 @@ impl Links {
         Ok(())
     }
 
-    /// Sends what it can without waiting, and says what it waits for. `offered` counts the pieces put into slots.
+    /// Sends as much as possible without blocking, and returns the event to poll for. `offered`
+    /// counts the chunks written to slots.
     fn send(&mut self, all: &[u8], offered: &mut usize, sent: &mut usize) -> io::Result<PollFlags> {
         let Link { stream, slots } = &mut self.to_next;
         let Some(slots) = slots.as_mut().filter(|_| all.len() >= SMALL) else {
@@ -112,7 +116,7 @@ impl Links {
         Ok(PollFlags::OUT)
     }
 
-    /// Takes in what has arrived of `all` after the byte `done`, and says how much that was.
+    /// Receives the available bytes of `all` from offset `done`, and returns their number.
     fn receive(
         &mut self,
         all: &mut [u8],
@@ -134,7 +138,8 @@ impl Links {
                 slots.with(start / PIECE, |slot| {
                     merge.unwrap_or(&<[u8]>::copy_from_slice)(piece, &slot[..length])
                 });
-                // No more than a byte for each slot ever goes this way, so there is room for it.
+                // At most one byte per slot is in flight in this direction, so the socket buffer
+                // has room.
                 stream.write_all(&[0]).map(|()| length)
             }
             (None, Some(merge)) => {

@@ -1,4 +1,4 @@
-//! The collective operations, on ranks that each send to the next.
+//! The collective operations, on a ring in which each rank sends to the next.
 
 use std::io;
 use std::ops::{Add, Div};
@@ -23,7 +23,8 @@ pub struct Ring {
 }
 
 impl Ring {
-    /// Waits until all ranks have come. They may start in any order. A group of one opens no socket.
+    /// Waits until all ranks have joined. Ranks may start in any order. A group of one opens no
+    /// socket.
     pub fn join(member: &Membership) -> Result<Ring> {
         let Membership { rank, size, timeout, .. } = *member;
         if rank >= size {
@@ -34,7 +35,7 @@ impl Ring {
             _ => meet(member).map(|(role, links)| (role, Some(links)))?,
         };
         let mut ring = Ring { rank, size, timeout, role, links, failure: None };
-        // No data may follow a link's hello before its reader is done with that.
+        // No data may be sent on a link until the receiver has finished reading the handshake.
         ring.roll_call(Answer::new(rendezvous::CALL))?;
         Ok(ring)
     }
@@ -50,14 +51,15 @@ impl Ring {
         })
     }
 
-    /// Moves data. If that fails, a second roll call finds out whose fault it was.
+    /// Transfers data. If the transfer fails, a second roll call finds the cause.
     fn transfer(
         &mut self,
         call: &str,
         work: impl FnOnce(&mut Links) -> io::Result<()>,
     ) -> Result<()> {
         let Some(Err(cause)) = self.links.as_mut().map(work) else { return Ok(()) };
-        // Closing the links passes the failure round the ring, which brings every live rank to the roll call.
+        // Closing the links propagates the failure round the ring, which brings every live rank to
+        // the roll call.
         let traffic = self.links.take().map(Links::close).unwrap_or_default();
         let fault = format!("rank {} in {call}: {cause}", self.rank);
         self.roll_call(Answer { link_fault: Some(fault.clone()), traffic, ..Answer::new(call) })?;
@@ -83,7 +85,8 @@ impl Ring {
             parts.extend(rest.split_off_mut(..length * (part + 1) / size - length * part / size));
         }
         self.transfer(&call, |links| {
-            // Each part is reduced by one rank and then copied, which is why all ranks get the same bits.
+            // Each part is reduced by one rank and then copied, so all ranks get bit-identical
+            // results.
             reduce_scatter(links, &mut parts, rank, reduction)?;
             if reduction == Reduction::Mean {
                 let count = T::from_count(size);
@@ -163,7 +166,7 @@ fn reduce_scatter<T: Number>(
     })
 }
 
-/// Passes each rank's own part round the ring, until all have all.
+/// Passes each rank's own part round the ring, until every rank has every part.
 fn circulate(links: &mut Links, parts: &mut [&mut [u8]], rank: usize) -> io::Result<()> {
     (0..parts.len() - 1).try_for_each(|step| {
         let (outgoing, incoming) = pair(parts, rank, step);
@@ -171,7 +174,8 @@ fn circulate(links: &mut Links, parts: &mut [&mut [u8]], rank: usize) -> io::Res
     })
 }
 
-/// The part that lies `back` places before `rank`'s, which is sent, and the one before that, which is received.
+/// The part to send, which is `back` places before the part of `rank`, and the part to receive,
+/// which is one place before that.
 fn pair<'a, T>(parts: &'a mut [&mut [T]], rank: usize, back: usize) -> (&'a [T], &'a mut [T]) {
     let size = parts.len();
     let sent = (rank + size - back) % size;
@@ -240,7 +244,7 @@ mod tests {
                 if !shares {
                     (links.to_next.slots, links.from_previous.slots) = (None, None);
                 }
-                // Each part is more than the slots hold, and ends in a piece of one number.
+                // Each part is larger than all slots together, and its last chunk holds one number.
                 let mut values = Vec::from_iter(
                     (0..3 * (5 * PIECE / 8 + 1)).map(|index| (index * (rank + 1)) as f64),
                 );
@@ -255,14 +259,15 @@ mod tests {
         std::thread::scope(|scope| (0..3).for_each(|rank| _ = scope.spawn(move || run(rank))));
     }
 
-    /// Rank 2 of 4 answers the roll call of an all-reduce and then does `fault`. Returns the other ranks' errors.
+    /// Rank 2 of 4 answers the roll call of an all-reduce and then calls `fault`. Returns the other
+    /// ranks' errors.
     fn fail_in_mid_transfer(timeout: Duration, fault: fn(Ring) -> Option<Ring>) -> Vec<Error> {
         let sum =
             |ring: &mut Ring| ring.all_reduce("x", Values::F32(&mut [1.0; 64]), Reduction::Sum);
         fail_during("all_reduce(Sum) of x (64 × f32)", sum, timeout, fault)
     }
 
-    /// The same for any `work` that begins with `call`.
+    /// As `fail_in_mid_transfer`, for any `work` that begins with `call`.
     fn fail_during(
         call: &str,
         work: fn(&mut Ring) -> Result<()>,
@@ -312,7 +317,7 @@ mod tests {
 
     #[test]
     fn rank_0_is_not_blamed_for_being_stuck_in_a_transfer_that_another_has_finished() {
-        // Rank 1 only sends, and so goes on to the barrier.
+        // Rank 1 only sends, and so continues to the barrier.
         let work =
             |ring: &mut Ring| ring.broadcast("x", &mut [0; 8], 1).and_then(|()| ring.barrier());
         let call = "broadcast from rank 1 of x (8 bytes)";

@@ -1,7 +1,8 @@
-//! The check with which every collective operation begins.
+//! The roll call: the check with which every collective operation begins.
 //!
-//! In a ring, one silent rank silences all, and each can blame only its neighbour. So every rank first tells rank 0
-//! what it is about to do. Rank 0 sees who is missing or disagrees, and gives everyone the same verdict.
+//! In a ring, one unresponsive rank blocks all ranks, and each rank can observe only its neighbour.
+//! So every rank first sends its next call to rank 0. Rank 0 detects missing ranks and mismatched
+//! calls, and sends the same result to all ranks.
 
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
@@ -14,12 +15,12 @@ use crate::error::name_ranks;
 use crate::links::Traffic;
 use crate::{Error, Result};
 
-/// What one rank says at a roll call.
+/// One rank's message in a roll call.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Answer {
-    /// The operation and its arguments, in words.
+    /// A description of the operation and its arguments.
     pub(crate) call: String,
-    /// How many bytes this rank contributes, where ranks may differ in that.
+    /// The number of bytes that this rank contributes, for operations in which ranks may differ.
     pub(crate) bytes: usize,
     /// Set when the rank is reporting a failed transfer.
     pub(crate) link_fault: Option<String>,
@@ -34,7 +35,7 @@ impl Answer {
 
 #[derive(Serialize, Deserialize)]
 enum Notice {
-    /// Rank 0 has arrived, so a further delay is somebody else's.
+    /// Rank 0 has reached the roll call, so another rank causes any further delay.
     Present,
     Verdict(Result<Vec<usize>>),
 }
@@ -48,7 +49,7 @@ pub(crate) enum Role {
 }
 
 impl Role {
-    /// Waits for all ranks to answer alike, and returns each one's `bytes`.
+    /// Waits for all ranks to report the same call, and returns each rank's `bytes`.
     pub(crate) fn roll_call(&mut self, answer: Answer, timeout: Duration) -> Result<Vec<usize>> {
         match self {
             Role::Leader(followers) => {
@@ -73,13 +74,13 @@ impl Role {
 fn announce(followers: &mut [Control], notice: &Notice, timeout: Duration) {
     let deadline = Instant::now() + timeout;
     for follower in followers {
-        // A rank that has gone is found when its next answer is due.
+        // A rank that has exited is detected when its next answer is due.
         let _ = follower.send(notice, deadline);
     }
 }
 
-/// How long to wait for another rank, rank 0 included. One that is stuck in the last transfer, through no fault of its own,
-/// comes only after a time-out of its own.
+/// How long to wait for another rank, including rank 0. A healthy rank that is blocked in the
+/// previous transfer arrives only after its own timeout.
 fn patience(timeout: Duration) -> Duration {
     timeout + (timeout / 2).min(Duration::from_secs(5))
 }
@@ -124,7 +125,8 @@ fn judge(answers: &[Answer]) -> Result<Vec<usize>> {
     Err(Error::Mismatch(calls.join(", and ")))
 }
 
-/// The links on which data was lost. Only a rank that has failed has taken in all that came.
+/// The links on which data was lost. Only a rank whose transfer has failed has drained its incoming
+/// link, so only its count is reliable.
 fn cuts(answers: &[Answer]) -> Vec<String> {
     let links = (0..answers.len()).map(|from| (from, (from + 1) % answers.len()));
     let is_cut = |&(from, to): &(usize, usize)| {
@@ -142,10 +144,11 @@ fn follow(
     answer: &Answer,
     timeout: Duration,
 ) -> io::Result<Result<Vec<usize>>> {
-    // After a failed transfer, rank 0 may need a whole time-out of its own to notice.
+    // After a failed transfer, rank 0 may need a full timeout to notice the failure.
     let wait = if answer.link_fault.is_some() { 2 * timeout } else { patience(timeout) };
     let mut deadline = Instant::now() + wait;
-    // Even if rank 0 has gone, its last verdict may be waiting to be read, and says more than this error would.
+    // Ignore a send error. Even if rank 0 has exited, its last verdict may still be readable, and
+    // is more informative.
     let _ = leader.send(answer, deadline);
     loop {
         match leader.receive(deadline)? {

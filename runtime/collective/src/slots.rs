@@ -1,7 +1,8 @@
-//! Memory that two neighbours on one machine share, since TCP would spend most of its time copying in the kernel.
+//! Shared memory between two neighbours on one machine, where TCP would spend most of its time
+//! copying in the kernel.
 //!
-//! It holds only data. Whose turn it is to use a slot is said on the link's socket, so a neighbour that dies or stalls
-//! is noticed as on any other link.
+//! The memory holds only data. Ownership of a slot is passed over the link's socket, so a neighbour
+//! that dies or stalls is detected as on any other link.
 
 use std::fs::{self, File};
 use std::hash::{BuildHasher, RandomState};
@@ -15,12 +16,13 @@ use serde::{Deserialize, Serialize};
 
 use crate::links::PIECE;
 
-/// How many pieces can be under way.
+/// The number of chunks that can be in flight.
 pub(crate) const SLOTS: usize = 4;
 
 pub(crate) struct Slots {
     memory: MmapRaw,
-    /// The neighbour opens it by its descriptor. It has no name, so no crash leaves it behind.
+    /// The neighbour opens this file by its descriptor. The file is unlinked, so a crash cannot
+    /// leak it.
     _file: File,
 }
 
@@ -29,7 +31,8 @@ pub(crate) struct Slots {
 pub(crate) struct Offer {
     process: u32,
     descriptor: RawFd,
-    /// The file begins with it. In another container, the same numbers would name another file.
+    /// Random bytes with which the file begins. In another container, the same process id and
+    /// descriptor would refer to another file.
     mark: [u8; 8],
 }
 
@@ -40,7 +43,7 @@ impl Slots {
         let mut file =
             File::options().read(true).write(true).create_new(true).mode(0o600).open(&path)?;
         fs::remove_file(path)?;
-        // Filled, so that a full /dev/shm is an error now and not a SIGBUS later.
+        // Fill the file, so that a full /dev/shm is an error now and not a SIGBUS later.
         let mark = mark.to_le_bytes();
         file.write_all(&mark.repeat(SLOTS * PIECE / mark.len()))?;
         let offer = Offer { process, descriptor: file.as_raw_fd(), mark };
@@ -57,12 +60,13 @@ impl Slots {
         Some(Slots { memory: MmapRaw::map_raw(&file).ok()?, _file: file })
     }
 
-    /// Lends the slot of the piece `number`. It must be this rank's turn.
+    /// Calls `work` with the slot of chunk `number`. This rank must currently own the slot.
     #[expect(unsafe_code)]
     pub(crate) fn with(&mut self, number: usize, work: impl FnOnce(&mut [u8])) {
         fence(Ordering::Acquire);
-        // SAFETY: the slot lies within the mapping, and the file never shrinks. The sender has the slot until it says
-        // that it is full, and the receiver until it says that it is empty, so never both at once.
+        // SAFETY: the slot lies within the mapping, and the file never shrinks. The sender owns the
+        // slot until it signals that the slot is full, and the receiver owns it until it signals
+        // that the slot is empty, so they never access it concurrently.
         work(unsafe {
             std::slice::from_raw_parts_mut(
                 self.memory.as_mut_ptr().add(number % SLOTS * PIECE),

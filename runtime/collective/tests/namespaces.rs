@@ -1,6 +1,6 @@
-//! Ranks in network namespaces of their own, behind a router that can lose their packets.
+//! Ranks in separate network namespaces, behind a router that can drop their packets.
 //!
-//! The test starts its own program again in each namespace. Nothing in them has a way out.
+//! The test re-runs its own executable in each namespace. The namespaces have no external route.
 
 use std::io::{BufRead, BufReader, Write};
 use std::process::{Child, Command, Stdio};
@@ -65,7 +65,8 @@ impl Drop for Network {
     }
 }
 
-/// Sums until that fails. It prints a line after the first right sum, and then the error.
+/// Repeats an all-reduce until it fails. Prints a line after the first correct sum, and then the
+/// error.
 fn be_rank(rank: usize) {
     let (rendezvous, token) = (Rendezvous::Address("10.0.0.2:2222".into()), "job".into());
     let member = Membership {
@@ -121,7 +122,7 @@ fn a_cut_link_is_named() {
             }
         });
         for (rank, error) in errors_after(&second, "from 10.0.2.2").iter().enumerate() {
-            // Rank 2 may still hear rank 0's verdict. If not, it seems to it that rank 0 is silent.
+            // Rank 2 may still receive rank 0's verdict. If not, rank 2 reports rank 0 as stalled.
             assert!(rank == 2 || error.starts_with("rank 2 did not take part"), "{error}");
             assert!(error.ends_with("within 6s: stalled, or cut off"), "{error}");
         }

@@ -93,7 +93,7 @@ fn every_operation_works_on_any_number_of_ranks() {
 
 #[test]
 fn data_larger_than_the_socket_buffers_gives_the_same_bits_everywhere() {
-    // The parts differ in length, and one of them just spills into a further piece.
+    // The parts differ in length, and one part just spills into an extra chunk.
     const LENGTH: usize = 3 * (1 << 20) + 1;
     let value = |rank: usize, index: usize| 0.1 * (rank + 1) as f32 + 1e-3 * (index % 977) as f32;
     let results = on_ranks(3, |mut ring| {
@@ -202,7 +202,7 @@ fn ranks_that_disagree_on_the_size_are_told() {
 
 #[test]
 fn a_rank_keeps_trying_until_rank_0_is_there() {
-    // Something else has the port at first, as when a name still points at an old pod.
+    // Another listener has the port at first, as when a name still points at an old pod.
     let squatter = TcpListener::bind("127.0.0.1:0").unwrap();
     let rendezvous = Rendezvous::Address(squatter.local_addr().unwrap().to_string());
     let member =
@@ -225,7 +225,7 @@ fn stray_connections_neither_join_nor_disturb() {
                 [&b""[..], b"GET / HTTP/1.1\r\n\r\n", b"{\"protocol\":", &vec![b'x'; 2 << 20]]
             {
                 let mut stray = TcpStream::connect(&address).unwrap();
-                // Rank 0 hangs up on the long one.
+                // Rank 0 closes the connection that sends the oversized greeting.
                 let _ = stray.write_all(greeting);
                 strays.push(stray);
             }

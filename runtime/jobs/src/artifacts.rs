@@ -1,4 +1,5 @@
-//! What workers keep in their job's folder: curves, progress, warnings, a checkpoint and the trained model.
+//! The artifacts that workers store in their job's directory: curves, progress, warnings, a
+//! checkpoint and the trained model.
 
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
@@ -14,17 +15,17 @@ use crate::{Handle, Result};
 
 /// The shortest pause between two copies of a worker's curves.
 const PAUSE: Duration = Duration::from_millis(500);
-/// The pause is at least this many times what a copy takes, so a slow store costs little.
+/// The pause is at least this many times the duration of a copy, to limit the cost of a slow store.
 const PAUSE_PER_COPY: u32 = 20;
 
-/// One worker's access to its job's folder.
+/// One worker's access to its job's directory in the store.
 #[derive(Clone)]
 pub struct JobArtifacts {
     folder: Folder,
     job: String,
     id: String,
     rank: usize,
-    /// The count of changes that the stored curves reflect. Its lock keeps copies in order.
+    /// The number of changes that the stored curves include. The lock keeps copies in order.
     stored: Arc<Mutex<u64>>,
 }
 
@@ -43,22 +44,23 @@ impl JobArtifacts {
         &self.job
     }
 
-    /// Tells this job from all others, those of other runs included.
+    /// An id that is unique among the jobs of all runs.
     pub fn job_id(&self) -> &str {
         &self.id
     }
 
-    /// Has the step that waits for the job print these.
+    /// Stores `warnings`, which the step that waits for the job then prints.
     pub fn save_warnings(&self, warnings: &[String]) -> Result<()> {
         self.folder.write(Blob::Warnings, &warnings)
     }
 
-    /// Leaves `bytes` for rank 0. Unlike a collective call, this does not wait for that rank.
+    /// Stores `bytes` for rank 0. Unlike a collective call, this method does not wait for rank 0.
     pub fn hand_over(&self, attempt: usize, bytes: &[u8]) -> Result<()> {
         self.folder.write_bytes(Blob::Handover { rank: self.rank, attempt }, bytes)
     }
 
-    /// Waits for what `rank` hands over. If that rank fails, its supervisor ends this process too.
+    /// Waits for the bytes that `rank` passes to [`Self::hand_over`]. If that rank fails, the
+    /// supervisor ends this process too.
     pub fn take_over(&self, rank: usize, attempt: usize) -> Result<Vec<u8>> {
         let blob = Blob::Handover { rank, attempt };
         while !self.folder.has(blob)? {
@@ -68,25 +70,26 @@ impl JobArtifacts {
         self.folder.remove(blob).map(|()| bytes)
     }
 
-    /// Replaces the job's checkpoint. A reader gets the old one or the new one, whole.
+    /// Replaces the job's checkpoint atomically.
     pub fn save_checkpoint(&self, bytes: &[u8]) -> Result<()> {
         self.folder.write_bytes(Blob::Checkpoint, bytes)
     }
 
-    /// The checkpoint that an earlier attempt has left.
+    /// The checkpoint that an earlier attempt saved, if any.
     pub fn checkpoint(&self) -> Result<Option<Vec<u8>>> {
         let has_one = self.folder.has(Blob::Checkpoint)?;
         has_one.then(|| self.folder.read_bytes(Blob::Checkpoint)).transpose()
     }
 
-    /// Keeps a safetensors file and its card. The step that waits for the job shows the card.
+    /// Stores a safetensors file and its model card. The step that waits for the job shows the
+    /// card.
     pub fn save_model(&self, weights: &[u8], card: &Card) -> Result<()> {
         self.folder.write_bytes(Blob::Weights, weights)?;
         let (job, weights) = (Some(self.job.clone()), Some(self.folder.key(Blob::Weights)));
         self.folder.write(Blob::Card, &Card { job, weights, ..card.clone() })
     }
 
-    /// Stores what this process has logged, unless that is stored already.
+    /// Stores the curves that this process has logged, if they have changed since the last save.
     pub fn save_curves(&self) -> Result<()> {
         let mut stored = lock(&self.stored);
         let changes = curves::changes();
@@ -101,7 +104,7 @@ impl JobArtifacts {
         Ok(())
     }
 
-    /// Keeps the stored curves up to date from now on.
+    /// Starts a thread that keeps the stored curves up to date.
     pub(crate) fn share_curves(&self, attempt: usize) -> Result<Sharing> {
         if attempt > 0 {
             curves::inherit(self.folder.read(Blob::Curves(self.rank))?.unwrap_or_default());
@@ -110,7 +113,7 @@ impl JobArtifacts {
         thread::Builder::new().name("kale-curves".into()).spawn(move || {
             loop {
                 let began = Instant::now();
-                // A store that fails for a while is no reason to stop training.
+                // A temporary store error must not stop training.
                 let _ = artifacts.save_curves();
                 thread::sleep(PAUSE.max(began.elapsed() * PAUSE_PER_COPY));
             }
@@ -127,18 +130,19 @@ impl Sharing {
 
 impl Drop for Sharing {
     fn drop(&mut self) {
-        // The worker's own error says more.
+        // The worker's own error is more informative than a failure to save.
         let _ = self.0.save_curves();
     }
 }
 
 impl Handle {
-    /// How far rank 0 has come, once it has said so.
+    /// The progress that rank 0 last reported, if any.
     pub fn progress(&self) -> Result<Option<Progress>> {
         self.folder.read(Blob::Progress)
     }
 
-    /// The curves that the workers have logged so far. Those of other ranks than 0 say their rank.
+    /// The curves that the workers have logged so far. For ranks above 0, a curve's name includes
+    /// the rank.
     pub fn curves(&self) -> Result<Vec<Curve>> {
         let mut all = Vec::new();
         for rank in self.folder.which(self.record.workers, Blob::Curves)? {
@@ -158,8 +162,8 @@ impl Handle {
         Ok(self.folder.read(Blob::Warnings)?.unwrap_or_default())
     }
 
-    /// Puts the warnings, the curves and the card of a job that has ended among the running step's
-    /// outputs, once in a process.
+    /// Adds an ended job's warnings, curves and model card to the running step's outputs, at most
+    /// once per process.
     pub(crate) fn show_training(&self) -> Result<()> {
         static SHOWN: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
         let key = self.folder.key(Blob::Record);
@@ -173,7 +177,7 @@ impl Handle {
         Ok(())
     }
 
-    /// The card of the model that the job has trained, if it has.
+    /// The card of the model that the job has trained, if any.
     pub fn card(&self) -> Result<Option<Card>> {
         self.folder.read(Blob::Card)
     }

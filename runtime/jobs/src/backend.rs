@@ -1,8 +1,8 @@
-//! The interface behind which every kind of job sits.
+//! The interface that every job backend implements.
 //!
 //! A job has one or more *hosts*, with the same number of workers on each. A backend only has to
-//! run [`Record::supervisor_args`] on every host, say what has become of the hosts, and pass on
-//! what they print.
+//! run [`Record::supervisor_args`] on every host, report the hosts' state, and forward their
+//! output.
 
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
@@ -15,15 +15,15 @@ use crate::{Compute, Kind, Rendezvous, Result};
 
 /// The exit code of a supervisor that was ended by a peer's failure, or from outside.
 pub const INTERRUPTED: u8 = crate::worker::PEER_FAILED;
-/// The exit code of a supervisor that was ended from outside, and wants to be replaced.
+/// The exit code of a supervisor that was terminated from outside and should be replaced.
 pub const REPLACE_ME: u8 = 143;
-/// Why a job that outlasts its run is stopped.
+/// The reason given for stopping a job that outlives its run.
 pub const RUN_ENDED: &str = "its run has ended";
 
 /// Runs jobs of some kinds.
 pub trait Backend: Send + Sync {
-    /// Chooses the kind and place of a new job, and creates nothing. `unique` is a few letters and
-    /// digits that no other job has.
+    /// Chooses the kind and address of a new job, and creates nothing. `unique` is a short
+    /// alphanumeric string that no other job has.
     fn place(&self, name: &str, unique: &str, compute: &Compute) -> Result<Place>;
 
     /// Starts the hosts, and returns without waiting for them.
@@ -32,32 +32,33 @@ pub trait Backend: Send + Sync {
     /// Begins to watch the hosts and, with `logs`, their output from its first line.
     fn watch(&self, job: &Record, logs: bool) -> Result<Box<dyn Watch>>;
 
-    /// All that a host has printed so far. It is empty if the host is gone.
+    /// The lines that a host has printed so far. The list is empty if the host no longer exists.
     fn log(&self, job: &Record, host: usize) -> Result<Vec<String>>;
 
-    /// Ends the hosts, waits for them to go, and removes all that [`Backend::start`] made. It is
-    /// no error if that has been done before.
+    /// Stops the hosts, waits for them to exit, and removes everything that [`Backend::start`]
+    /// created. This method is idempotent.
     fn remove(&self, job: &Record) -> Result<()>;
 
-    /// In a supervisor: which host this is, and where the workers meet.
+    /// Called in a supervisor. Returns the host's number and the workers' rendezvous.
     fn host_rank(&self, job: &Record) -> Result<HostRank>;
 
-    /// In a supervisor: returns once the job should stop, above all because its run has ended.
+    /// Called in a supervisor. Blocks until the job should stop, usually because its run has ended,
+    /// and returns the reason.
     fn await_stop(&self, job: &Record) -> String;
 
-    /// In a supervisor: tidies up after the host has reported. If the job was `stopped`, nobody
-    /// may be left to remove it.
+    /// Called in a supervisor. Cleans up after the host has stored its report. If the job was
+    /// `stopped`, no other process may be left to remove the job.
     fn leave(&self, job: &Record, stopped: bool);
 }
 
 /// Follows the hosts of one job.
 pub trait Watch {
-    /// The hosts' state and their new lines. The first call returns at once, and the others when
-    /// there is news, or within about a second.
+    /// The hosts' state and their new lines. The first call returns at once. Later calls return
+    /// when something changes, or within about a second.
     fn next(&mut self) -> Result<Update>;
 }
 
-/// What a [`Watch`] has seen.
+/// The result of one poll of a [`Watch`].
 #[derive(Debug, Default)]
 pub struct Update {
     /// The state of each host.
@@ -68,20 +69,20 @@ pub struct Update {
     pub lines: Vec<(usize, String)>,
 }
 
-/// What a backend can tell of a host from outside.
+/// A host's state, as a backend observes it from outside.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Host {
-    /// It has yet to start, for the reason given if there is more to it than start-up.
+    /// The host has not started. A reason is given if the delay is more than normal start-up.
     Waiting(Option<String>),
-    /// Its supervisor runs.
+    /// The host's supervisor is running.
     Running,
-    /// Its supervisor ended with success.
+    /// The host's supervisor exited successfully.
     Succeeded,
-    /// It has ended otherwise, or will never start. The words follow "rank N".
+    /// The host has failed, or will never start. The message is a phrase that follows "rank N".
     Failed(String),
 }
 
-/// A supervisor's place in its job.
+/// A supervisor's host number and rendezvous.
 #[derive(Clone, Debug)]
 pub struct HostRank {
     /// The host's number, from 0.
@@ -95,13 +96,13 @@ pub struct HostRank {
 pub struct Place {
     /// The kind that was chosen.
     pub kind: Kind,
-    /// What the backend knows the job by, such as a namespace and an object's name.
+    /// The backend's identifier for the job, such as a namespace and an object's name.
     pub address: String,
     /// The number of hosts.
     pub hosts: usize,
     /// A command such as `mpirun -np 4`, with which the only host starts the workers elsewhere.
     pub launcher: Vec<String>,
-    /// The number of pods in which the launcher starts them.
+    /// The number of pods in which the launcher starts the workers.
     #[serde(rename = "carriers")]
     pub mpi_worker_pods: usize,
 }
@@ -118,31 +119,32 @@ impl Place {
     }
 }
 
-/// What is fixed about a job when it starts.
+/// The properties of a job that are fixed when it starts.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Record {
     /// The run's id.
     pub run: String,
-    /// Names the job among those of its run.
+    /// The job's id, which is unique within its run.
     pub id: String,
-    /// The name that the notebook knows it by. Several jobs may have had it.
+    /// The job's name in the notebook. Several jobs may share a name.
     pub name: String,
     /// The number of workers on all hosts together.
     pub workers: usize,
-    /// How often all workers may be started again after a failure.
+    /// The maximum number of times that all workers are restarted after a failure.
     pub restarts: usize,
-    /// What it asks of a cluster.
+    /// The job's cluster requirements.
     pub compute: Compute,
-    /// For a job from a ready-made image, what its pods run. Such a job has no supervisors.
+    /// For a job from a ready-made image, the command that its pods run. Such a job has no
+    /// supervisors.
     pub command: Option<Vec<String>>,
-    /// For a job on GPUs, the build that its workers run. Their supervisors run the ordinary one.
+    /// For a GPU job, the CUDA build that the workers run. The supervisors run the CPU build.
     pub cuda_program: Option<PathBuf>,
-    /// Where it runs.
+    /// Where the job runs.
     pub place: Place,
-    /// When it was started, in milliseconds since 1970.
+    /// When the job was started, in milliseconds since 1970.
     pub started: u64,
     pub(crate) token: String,
-    /// Tells this build of the program from others.
+    /// A digest that identifies this build of the program.
     pub(crate) program: String,
     /// The type of the result.
     pub(crate) output: String,

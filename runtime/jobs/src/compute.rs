@@ -1,4 +1,4 @@
-//! What a job asks of a cluster. A compute profile is a [`Compute`] with a name.
+//! A job's cluster requirements. A compute profile is a named [`Compute`].
 
 use std::collections::BTreeMap;
 
@@ -10,26 +10,28 @@ use crate::{Error, Kind, Result};
 
 /// The most workers that a job can have.
 pub const MAX_WORKERS: usize = 1024;
-/// Fewer bytes are a slip in the unit: Kubernetes reads `8` as bytes, and `512m` as half of one.
+/// A smaller size in bytes means a wrong unit: Kubernetes reads `8` as 8 bytes, and `512m` as half
+/// a byte.
 const LEAST_SIZE: f64 = 1e6;
 
-/// Where a job's pods go and what they get. What is not set is as in the pod of the job's step.
+/// The placement and resources of a job's pods. Unset fields are inherited from the pod of the step
+/// that starts the job.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Compute {
-    /// What to create on a cluster. Elsewhere every job is local.
+    /// The kind of job to create on a cluster. Outside a cluster, every job is local.
     pub kind: Option<Kind>,
     /// The number of workers in all pods together.
     pub workers: Option<usize>,
-    /// How many of them share a pod. MPI calls these slots.
+    /// The number of workers in each pod, which MPI calls slots.
     pub workers_per_pod: Option<usize>,
-    /// What each pod of workers gets.
+    /// The resources of each worker pod.
     pub resources: Resources,
-    /// What the pod that runs `mpirun` gets.
+    /// The resources of the pod that runs `mpirun`.
     pub launcher: Resources,
-    /// A ready-made image, or the base under the notebook's program.
+    /// A ready-made image, or the base image for the notebook's program.
     pub image: Option<String>,
-    /// The image that holds the notebook's program on top of `image`, once that has been made.
+    /// The image that adds the notebook's program to `image`, once it has been built.
     pub program_image: Option<String>,
     /// The labels that a node must have.
     pub node_selector: BTreeMap<String, String>,
@@ -39,9 +41,9 @@ pub struct Compute {
     pub service_account: Option<String>,
     /// The size of `/dev/shm`.
     pub shared_memory: Option<String>,
-    /// The Kueue queue in which the job waits for its turn.
+    /// The Kueue queue to which the job is submitted.
     pub queue: Option<String>,
-    /// The ClusterTrainingRuntime that a TrainJob is made from, in place of one of its own.
+    /// The ClusterTrainingRuntime that a TrainJob uses instead of creating its own runtime.
     pub runtime: Option<String>,
     /// Merged last into the template of the workers' pods.
     pub patch: Option<Value>,
@@ -51,9 +53,9 @@ pub struct Compute {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Resources {
-    /// The most that a pod may use.
+    /// The maximum amounts that a pod may use.
     pub limits: BTreeMap<String, String>,
-    /// What a node must have free for it.
+    /// The amounts that a node must have free for the pod.
     pub requests: BTreeMap<String, String>,
 }
 
@@ -73,7 +75,7 @@ impl Compute {
         self.workers() / self.workers_per_pod()
     }
 
-    /// These wishes, with those of `profile` wherever they are silent.
+    /// Returns `self`, with the unset fields filled in from `profile`.
     pub fn over(self, profile: Compute) -> Compute {
         let (image, program_image) = match self.image {
             Some(own) => (Some(own), self.program_image),
@@ -97,7 +99,8 @@ impl Compute {
         }
     }
 
-    /// Refuses what no cluster would take. An operator accepts it, and then makes no pod.
+    /// Rejects values that no cluster accepts. An operator would accept such a job, and then create
+    /// no pod.
     pub fn check(&self) -> Result<()> {
         let (workers, each) = (self.workers(), self.workers_per_pod());
         for (whole, count) in [("a pod", each), ("a job", workers)] {
@@ -120,7 +123,7 @@ impl Compute {
 }
 
 impl Resources {
-    /// These amounts, and those of `others` for each resource that these do not name.
+    /// Returns `self`, plus the amounts in `others` for each resource that `self` does not name.
     pub fn over(self, mut others: Resources) -> Resources {
         let is_named =
             |name: &String| self.limits.contains_key(name) || self.requests.contains_key(name);

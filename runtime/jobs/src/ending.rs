@@ -1,4 +1,4 @@
-//! The report that a supervisor leaves in the store.
+//! The report that a supervisor writes to the store.
 
 use kale_core::now_millis;
 use serde::{Deserialize, Serialize};
@@ -15,12 +15,12 @@ pub(crate) struct Report {
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Ending {
     Succeeded,
-    /// A worker failed by itself.
+    /// A worker failed with an error of its own.
     Failed {
         rank: usize,
         cause: String,
     },
-    /// A worker lost a peer, or the host was told to end. Another host's failure may be behind it.
+    /// A worker lost a peer, or the host was terminated. The cause may be another host's failure.
     Interrupted {
         rank: usize,
         cause: String,

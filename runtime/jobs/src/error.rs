@@ -1,4 +1,4 @@
-//! What can go wrong with a job.
+//! The error type of job operations.
 
 use std::process::ExitCode;
 use std::{fmt, io};
@@ -15,7 +15,7 @@ pub struct Error {
 }
 
 impl Error {
-    /// An error whose message names the cause and, if there is one, the way out.
+    /// Creates an error. The message should name the cause and, if there is one, the fix.
     #[doc(hidden)]
     pub fn new(message: impl Into<String>) -> Error {
         Error { message: message.into(), failure: None }
@@ -25,7 +25,7 @@ impl Error {
         Error { message: format!("job `{job}` failed: {failure}"), failure: Some(failure) }
     }
 
-    /// The worker's failure, if that is what this error reports.
+    /// The worker's failure, if this error reports one.
     pub fn failure(&self) -> Option<&Failure> {
         self.failure.as_ref()
     }
@@ -57,7 +57,7 @@ impl From<Error> for io::Error {
     }
 }
 
-/// Reports the error of one of the program's modes.
+/// Prints the error, if any, of one of the program's modes, and returns the exit code.
 pub(crate) fn exit_code(done: Result<()>) -> ExitCode {
     done.map_or_else(
         |error| {

@@ -1,6 +1,6 @@
 //! One job's part of the store: `runs/RUN/jobs/ID/`.
 //!
-//! Each blob is written whole, since a store can neither append nor lock.
+//! Each blob is written whole, since a store supports neither appending nor locking.
 
 use std::io::Read;
 use std::sync::Arc;
@@ -14,17 +14,18 @@ use serde_json::{Value, json};
 
 use crate::{Error, Result};
 
-/// The blobs of a job. Those whose names end in `.json` hold their version.
+/// The blobs of a job. A blob whose name ends in `.json` contains its format version.
 #[derive(Clone, Copy)]
 pub(crate) enum Blob {
     Record,
     Payload,
-    /// The variables that cells have set or removed, for workers that do not inherit them.
+    /// The environment variables that cells have set or removed, for workers that do not inherit
+    /// them.
     Environment,
-    /// The backend has been asked to start the job, so a host that is missing is lost.
+    /// The backend has been asked to start the job, so a missing host counts as lost.
     Launched,
-    /// A supervisor has begun this attempt on this host, so a second one knows that it is a
-    /// replacement.
+    /// A supervisor has begun this attempt on this host. A second supervisor that finds this marker
+    /// is a replacement.
     Seated {
         host: usize,
         attempt: usize,
@@ -34,13 +35,13 @@ pub(crate) enum Blob {
         host: usize,
         attempt: usize,
     },
-    /// Why this attempt has made way for the next.
+    /// Why this attempt was abandoned for the next.
     GivenUp(usize),
-    /// The log of a host that was ended from outside, for its replacement to go on with.
+    /// The log of a host that was terminated from outside. The replacement host continues this log.
     EarlierLog(usize),
-    /// What the worker with this rank has logged so far.
+    /// The curves that the worker with this rank has logged so far.
     Curves(usize),
-    /// The files and variables that it has used in this attempt.
+    /// The files and environment variables that this rank has accessed in this attempt.
     Accesses {
         rank: usize,
         attempt: usize,
@@ -49,20 +50,20 @@ pub(crate) enum Blob {
     Checkpoint,
     Weights,
     Card,
-    /// What the step must show, even if it does not follow the workers' logs.
+    /// Warnings that the step must show, even if it does not follow the workers' logs.
     Warnings,
-    /// What a rank above 0 hands to rank 0 as it ends.
+    /// The data that a rank above 0 passes to rank 0 when it finishes.
     Handover {
         rank: usize,
         attempt: usize,
     },
     Log(usize),
-    /// What the backend had of a host's log, in case that the host leaves none.
+    /// The backend's copy of a host's log, in case the host stores no log.
     SalvagedLog(usize),
     Report(usize),
     Result,
     Outcome,
-    /// The outcome has reached a step, or a later attempt has taken this job's place.
+    /// A step has received the outcome, or a later attempt of the step has replaced this job.
     Answered,
     Deleted,
 }
@@ -116,7 +117,8 @@ impl Folder {
         Ok(self.open(blob)?.is_some())
     }
 
-    /// Those of `0..count` whose blob is there, with one request. The blobs share a folder.
+    /// The indices in `0..count` whose blob exists, found with one request. The blobs must share a
+    /// directory.
     pub fn which(&self, count: usize, blob: impl Fn(usize) -> Blob) -> Result<Vec<usize>> {
         let first = self.key(blob(0));
         let keys = self.store.list(first.rsplit_once('/').map_or("", |(folder, _)| folder))?;
@@ -135,7 +137,7 @@ impl Folder {
         Ok(self.store.write_bytes(&self.key(blob), bytes)?)
     }
 
-    /// Reads a blob that has to be there.
+    /// Reads a blob. A missing blob is an error.
     pub fn read_bytes(&self, blob: Blob) -> Result<Vec<u8>> {
         self.store.read_bytes(&self.key(blob))?.ok_or_else(|| self.missing(blob))
     }
@@ -145,7 +147,7 @@ impl Folder {
         self.write_bytes(blob, document.to_string().as_bytes())
     }
 
-    /// Writes a blob that says all by being there.
+    /// Writes a marker: a blob of which only the existence matters.
     pub fn mark(&self, blob: Blob) -> Result<()> {
         self.write(blob, &now_millis())
     }

@@ -1,4 +1,4 @@
-//! What can be done with a job, whatever its kind and its result.
+//! Operations on a job that do not depend on its kind or its result type.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -12,10 +12,11 @@ use crate::log::{self, Shown};
 use crate::verdict::{Evidence, judge, with_mpi_worker_pods};
 use crate::{Error, Result, Status};
 
-/// How often the store is asked while the backend has no news of the hosts.
+/// How often the store is polled while the backend reports no change in the hosts.
 const RECHECK: Duration = Duration::from_secs(1);
 
-/// A job as an engine or the command sees it. A notebook has a [`Job`](crate::Job) instead.
+/// A job, as used by an engine or the `kale-rs` command. A notebook uses a [`Job`](crate::Job)
+/// instead.
 pub struct Handle {
     pub(crate) record: Record,
     pub(crate) folder: Folder,
@@ -23,7 +24,7 @@ pub struct Handle {
     pub(crate) backend: Option<Arc<dyn Backend>>,
 }
 
-/// Something that happens while a job is followed.
+/// An event that occurs while a job is followed.
 #[derive(Clone, Copy, Debug)]
 pub enum News<'a> {
     /// A line of a worker's log, which starts with its rank.
@@ -33,7 +34,7 @@ pub enum News<'a> {
 }
 
 impl Handle {
-    /// What is fixed about the job.
+    /// The job's fixed properties.
     pub fn record(&self) -> &Record {
         &self.record
     }
@@ -43,7 +44,7 @@ impl Handle {
         self.folder.has(Blob::Deleted)
     }
 
-    /// Where the job stands now. This changes nothing.
+    /// The job's current status. This method has no side effects.
     pub fn status(&self) -> Result<Status> {
         match self.outcome()? {
             Some(outcome) => Ok(outcome),
@@ -51,7 +52,7 @@ impl Handle {
         }
     }
 
-    /// Gives every line of the log so far, and returns at once.
+    /// Passes each line of the log so far to `show`, and returns without waiting for more.
     pub fn logs(&self, show: &mut dyn FnMut(&str)) -> Result<()> {
         let mut shown = vec![Shown::default(); self.record.place.hosts];
         for (host, shown) in shown.iter_mut().enumerate() {
@@ -65,8 +66,8 @@ impl Handle {
         log::replay(&self.folder, &shown, show)
     }
 
-    /// Waits for the job to end and gives its final status. With `logs`, `observer` gets every
-    /// line from the first to the last, once.
+    /// Waits for the job to end and returns its final status. With `logs`, `observer` receives
+    /// every line of the log exactly once.
     pub fn follow(&self, logs: bool, observer: &mut dyn FnMut(News<'_>)) -> Result<Status> {
         let mut shown = vec![Shown::default(); self.record.place.hosts];
         let outcome = match self.outcome()? {
@@ -83,7 +84,8 @@ impl Handle {
         Ok(outcome)
     }
 
-    /// Stops the job if it runs, and frees all that it holds. Its outcome, logs and result stay.
+    /// Stops the job if it is running, and frees its resources. Its outcome, logs and result are
+    /// kept.
     pub fn delete(&self) -> Result<()> {
         self.delete_because("it was deleted")
     }
@@ -92,7 +94,8 @@ impl Handle {
         if self.is_deleted()? {
             return Ok(());
         }
-        // The outcome comes first, or whoever follows the job would blame the vanishing workers.
+        // Store the outcome first, or a process that follows the job would report the removed
+        // workers as a failure.
         let status = self.status()?;
         self.settle(if status.has_ended() { status } else { Status::Stopped(reason.into()) })?;
         self.release()?;
@@ -157,7 +160,8 @@ impl Handle {
         }
     }
 
-    /// The store is read after the hosts were seen, so it holds whatever explains their state.
+    /// Derives the job's status. The store is read after the hosts were observed, so it contains
+    /// any report that explains their state.
     fn judge(&self, Update { hosts, mpi_worker_pods, .. }: &Update) -> Result<Status> {
         let mut evidence = Vec::new();
         for (number, host) in hosts.iter().cloned().enumerate() {
@@ -186,12 +190,12 @@ impl Handle {
         }
     }
 
-    /// Stores the outcome, unless someone else has been quicker.
+    /// Stores the outcome, unless another process has already stored one.
     fn settle(&self, status: Status) -> Result<Status> {
         match self.outcome()? {
             Some(outcome) => Ok(outcome),
             None => {
-                // No supervisor stores the log of a ready-made image, or a result.
+                // A job from a ready-made image has no supervisor to store its log or its result.
                 if self.record.command.is_some() && status == Status::Succeeded {
                     self.keep_logs()?;
                     self.folder.fill(Blob::Result, &mut |out| value::write::<_, ()>(&(), out))?;
@@ -201,7 +205,7 @@ impl Handle {
         }
     }
 
-    /// Removes the hosts, after keeping the logs of those that may never store their own.
+    /// Saves the logs of hosts that may never store their own, and then removes the hosts.
     fn release(&self) -> Result<()> {
         self.keep_logs()?;
         self.backend()?.remove(&self.record)
@@ -223,7 +227,7 @@ impl Handle {
         Ok(())
     }
 
-    /// A log that cannot be had, as on a dead node, must not hide a failure or prevent a deletion.
+    /// An unavailable log, as on a dead node, must not hide a failure or prevent a deletion.
     fn salvage(&self, host: usize) -> Vec<String> {
         self.backend().and_then(|backend| backend.log(&self.record, host)).unwrap_or_default()
     }

@@ -2,7 +2,7 @@
 
 use crate::{Compute, Error, Job, Result, Spec};
 
-/// Describes a job whose pods run `image` as it is. It needs a cluster.
+/// Describes a job whose pods run `image` unmodified. The job needs a cluster.
 pub fn image_job(image: impl Into<String>) -> ImageJob {
     let compute = Compute { image: Some(image.into()), ..Compute::default() };
     ImageJob { spec: Spec { compute, command: Some(vec![]), ..Spec::default() }, faults: vec![] }
@@ -18,8 +18,8 @@ pub struct ImageJob {
 impl ImageJob {
     crate::spec_methods!();
 
-    /// The program that each pod runs and its arguments, in place of the image's own. An MPIJob
-    /// runs it under `mpirun`.
+    /// The program that each pod runs, with its arguments, instead of the image's default command.
+    /// An MPIJob runs the program under `mpirun`.
     pub fn command(mut self, words: impl IntoIterator<Item = impl ToString>) -> Self {
         self.spec.command = Some(words.into_iter().map(|word| word.to_string()).collect());
         self
@@ -30,7 +30,7 @@ impl ImageJob {
         if !self.faults.is_empty() {
             return Err(Error::new(format!("cannot start the job: {}", self.faults.join("; "))));
         }
-        // This is what tells a retried step whether its earlier job is the same.
+        // A retried step compares payloads to decide whether it can reuse its earlier job.
         let identity = (&self.spec.compute.image, &self.spec.command);
         self.spec.payload = serde_json::to_vec(&identity).expect("it is plain data");
         crate::start(self.spec)

@@ -1,4 +1,4 @@
-//! What a start does differently in the Jupyter kernel, whose cells are no program.
+//! Starting a job from the Jupyter kernel, where the cells are not compiled into one executable.
 
 use std::cell::RefCell;
 use std::env;
@@ -15,7 +15,7 @@ thread_local! {
     static PROGRAMS: RefCell<Vec<PathBuf>> = const { RefCell::new(Vec::new()) };
 }
 
-/// Puts the job's progress under the running cell.
+/// Shows the job's progress under the running cell.
 pub(crate) fn show(id: &str) {
     interactive::tell("job", id);
 }
@@ -25,19 +25,19 @@ pub(crate) fn program() -> io::Result<PathBuf> {
     PROGRAMS.with_borrow(|all| all.first().cloned()).map_or_else(env::current_exe, Ok)
 }
 
-/// The build that the workers of that job run, if they use GPUs.
+/// The build that the workers run if the job being started uses GPUs.
 pub(crate) fn cuda_program() -> io::Result<PathBuf> {
     PROGRAMS.with_borrow(|all| all.get(1).cloned()).map_or_else(gpu::program, Ok)
 }
 
-/// In a kernel, has [`program`] made. Its builder gets the functions as arguments, and the job as
-/// its input.
+/// In a kernel, builds [`program`]. The builder receives the functions as arguments, and the job's
+/// spec on standard input.
 pub(crate) fn prepare(spec: &Spec) -> Result<()> {
     let Some(builder) = interactive::builder() else { return Ok(()) };
     let mut command = Command::new(builder);
     command.args(interactive::functions()).stdin(Stdio::piped());
     let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
-    // A builder that has stopped reading will say why.
+    // A builder that has stopped reading reports the reason on standard error.
     let _ = child.stdin.take().expect("it is piped").write_all(&order(spec)?);
     let output = child.wait_with_output()?;
     let [paths, said] =
@@ -50,12 +50,12 @@ pub(crate) fn prepare(spec: &Spec) -> Result<()> {
     Ok(())
 }
 
-/// One line of JSON, and then the payload.
+/// Serialises `spec` as one line of JSON, followed by the payload.
 fn order(spec: &Spec) -> io::Result<Vec<u8>> {
     Ok([&serde_json::to_vec(spec)?[..], b"\n", &spec.payload].concat())
 }
 
-/// The job that was the builder's input.
+/// Parses the spec that was the builder's input.
 pub(crate) fn read_order(order: &[u8]) -> io::Result<Spec> {
     let mut parts = order.splitn(2, |&byte| byte == b'\n');
     let spec = serde_json::from_slice(parts.next().unwrap_or_default())?;

@@ -1,4 +1,4 @@
-//! The job that a notebook holds.
+//! A notebook's handle to a job.
 
 use std::any::type_name;
 use std::io::{self, Read, Write};
@@ -28,8 +28,8 @@ impl<T, M> Job<T, M> {
         Job { run, id, name, output: PhantomData }
     }
 
-    /// The job of this run that was last started under `name`. A plain `Job` finds any job, and
-    /// gives no result.
+    /// The job of this run that was last started under `name`. A `Job` without type arguments finds
+    /// a job of any result type, and returns no result.
     pub fn find(name: &str) -> Result<Job<T, M>> {
         let _hidden = kale_core::trace::hide();
         let record = Jobs::current()?.find(name)?.record;
@@ -41,40 +41,41 @@ impl<T, M> Job<T, M> {
         Ok(Job::of(record))
     }
 
-    /// The name that [`Job::find`] takes. Unless one was chosen, it is made from the step's.
+    /// The name that [`Job::find`] takes. By default it is derived from the step's name.
     pub fn name(&self) -> &str {
         &self.name
     }
 
-    /// Where the job stands. This answers at once.
+    /// The job's status. This method does not wait for the job.
     pub fn status(&self) -> Result<Status> {
         let _hidden = kale_core::trace::hide();
         self.handle()?.status()
     }
 
-    /// How far the workers have come, once they have said so. This answers at once.
+    /// The progress that the workers last reported, if any. This method does not wait for the job.
     pub fn progress(&self) -> Result<Option<curves::Progress>> {
         let _hidden = kale_core::trace::hide();
         self.handle()?.progress()
     }
 
-    /// The curves that the workers have logged so far. This answers at once.
+    /// The curves that the workers have logged so far. This method does not wait for the job.
     pub fn curves(&self) -> Result<Vec<curves::Curve>> {
         let _hidden = kale_core::trace::hide();
         self.handle()?.curves()
     }
 
-    /// Prints all workers' lines, from the first, until the job ends. It is [`Job::wait`] that
-    /// reports a failure.
+    /// Prints all workers' logs from the first line until the job ends. A failure of the job is
+    /// reported by [`Job::wait`], not by this method.
     pub fn stream_logs(&self) -> Result<()> {
         let _hidden = kale_core::trace::hide();
         let job = self.handle()?;
         follow(&job, true).and_then(|_| job.show_training())
     }
 
-    /// Waits for the job to end, and gives its result.
+    /// Waits for the job to end, and returns its result.
     ///
-    /// If it has failed, the error names the worker at fault and gives its last lines.
+    /// If the job has failed, the error names the worker that caused the failure and includes that
+    /// worker's last log lines.
     pub fn wait(&self) -> Result<T>
     where
         T: Store<M>,
@@ -86,7 +87,7 @@ impl<T, M> Job<T, M> {
         })
     }
 
-    /// Stops the job if it still runs, and frees all that it holds. Its logs and result stay.
+    /// Stops the job if it is still running, and frees its resources. Its logs and result are kept.
     pub fn delete(&self) -> Result<()> {
         let _hidden = kale_core::trace::hide();
         let job = self.handle()?;
@@ -123,7 +124,7 @@ fn await_result(job: &Handle, wanted: &str) -> Result<Box<dyn Read + Send>> {
     job.folder.open(Blob::Result)?.ok_or_else(|| job.folder.missing(Blob::Result))
 }
 
-/// A closed pipe is no reason to give up on a job, so errors are dropped.
+/// Ignores write errors, since a closed pipe must not abort the wait for a job.
 fn print(job: &str, news: News<'_>) {
     let _ = match news {
         News::Line(line) => writeln!(io::stdout(), "{line}"),
@@ -146,7 +147,7 @@ impl<T, M> std::fmt::Debug for Job<T, M> {
 
 impl<T, M, Any> Store<Any> for Job<T, M> {
     fn walk(walker: &mut TypeWalker) {
-        // This keeps the steps that use one job in order, so `delete` never overtakes `wait`.
+        // This flag orders the steps that use one job, so `delete` never runs ahead of `wait`.
         walker.traits.changes_when_used = true;
     }
 

@@ -1,12 +1,12 @@
-//! The kinds of job, by name. What each one is on a cluster is `kale-cluster`'s business.
+//! The names of the job kinds. `kale-cluster` defines the Kubernetes objects of each kind.
 
 use std::fmt;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-/// Hands the macro `$then` the kinds that a cluster can have, each with its key and its title, in
-/// the order in which a job that names none gets them. `kale-cluster` makes its drivers from this.
+/// Invokes the macro `$then` with the cluster job kinds, each with its key and its title, in order
+/// of preference for a job that names no kind. `kale-cluster` generates its drivers from this list.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! cluster_kinds {
@@ -18,11 +18,12 @@ macro_rules! cluster_kinds {
             PyTorchJob = "pytorchjob", "PyTorchJob";
             /// A TrainJob of Kubeflow Trainer.
             TrainJob = "trainjob", "TrainJob";
-            /// An MPIJob of mpi-operator or, where the cluster has that one instead, [`Kind::MpiJobV1`].
+            /// An MPIJob of mpi-operator, or [`Kind::MpiJobV1`] if the cluster has only that
+            /// version.
             MpiJob = "mpijob", "MPIJob";
             /// An MPIJob of Kubeflow's Training Operator.
             MpiJobV1 = "mpijob-v1", "MPIJob (v1)";
-            /// An Indexed Job, which every Kubernetes has.
+            /// An Indexed Job, which every Kubernetes cluster supports.
             Indexed = "indexed", "Indexed Job";
         }
     };
@@ -48,11 +49,11 @@ macro_rules! define {
 
         impl Kind {
             const ON_CLUSTERS: &[Kind] = &[$(Kind::$kind),*];
-            /// The keys that a user may choose from, in words.
+            /// The keys that a user may choose from, as a phrase for messages.
             #[doc(hidden)]
             pub const CHOICES: &str = one_of!($($key)*);
 
-            /// Its name in settings and in JSON, such as `tfjob`.
+            /// The kind's name in settings and in JSON, such as `tfjob`.
             pub fn key(self) -> &'static str {
                 match self {
                     Kind::Local => "local",
@@ -75,14 +76,14 @@ macro_rules! define {
 cluster_kinds!(define);
 
 impl Kind {
-    /// Whether it is one of the two versions of the MPIJob.
+    /// Whether the kind is one of the two versions of MPIJob.
     #[doc(hidden)]
     pub fn is_mpi(self) -> bool {
         matches!(self, Kind::MpiJob | Kind::MpiJobV1)
     }
 }
 
-/// Reads the key of a kind that a cluster can have. The error lists those.
+/// Parses the key of a cluster job kind. The error lists the valid keys.
 impl FromStr for Kind {
     type Err = &'static str;
 

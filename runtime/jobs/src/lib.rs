@@ -1,10 +1,11 @@
-//! Jobs of several workers: starting, following and ending them. Tensors play no part here.
+//! Starting, following and stopping multi-worker jobs. This crate does not deal with tensors.
 //!
 //! A step calls [`start`] and gets a [`Job`]. A [`backend`] then runs the notebook's own program
-//! once on each of the job's hosts (this machine, or a pod), as a *supervisor*. That starts the
-//! host's [`Worker`]s, marks their lines with their rank, and leaves its log and a report in the
-//! store. How a job went is worked out from those reports, so it does not depend on the job's kind
-//! and outlasts the job. The backend is asked only about hosts that have not reported.
+//! once on each of the job's hosts (this machine, or a pod), as a *supervisor*. The supervisor
+//! starts the host's [`Worker`]s, prefixes their lines with their rank, and writes its log and a
+//! report to the store. The job's outcome is derived from these reports, so it does not depend on
+//! the job's kind and remains available after the job is deleted. The backend's view of a host is
+//! used only if the host has not reported.
 
 mod artifacts;
 pub mod backend;
@@ -48,7 +49,7 @@ pub use start::start;
 pub use status::{Failure, Status};
 pub use worker::{Rendezvous, Work, Worker, WorkerError};
 
-/// Lets the program serve jobs whose workers do `work`, and end the jobs of a run.
+/// Adds the program modes that run jobs, whose workers call `work`, and that end a run's jobs.
 pub fn install(program: &mut Program, work: Work) {
     worker::set_work(work);
     program.add_mode(worker::MODE, worker::main);

@@ -12,10 +12,10 @@ use crate::Result;
 use crate::folder::{Blob, Folder};
 
 const HEADER: &str = "kale-log ";
-/// How much of its log a failure shows.
+/// The number of log lines that a failure shows.
 const LAST_LINES: usize = 12;
 
-/// What each line of a worker starts with.
+/// The prefix of each line that a worker prints.
 pub fn mark(rank: usize) -> String {
     format!("[rank {rank}] ")
 }
@@ -78,8 +78,8 @@ impl Shown {
         self.last = line;
     }
 
-    /// How many stored lines that covers. It is more than were shown if the backend had already
-    /// dropped the start of the log, as a kubelet does with a long one.
+    /// The number of stored lines to skip on replay. This exceeds the number shown if the backend
+    /// had already dropped the start of the log, as the kubelet does with a long log.
     fn covers(&self, folder: &Folder, host: usize) -> Result<usize> {
         let Some(before) = self.count.checked_sub(1) else { return Ok(0) };
         for (index, line) in open(folder, host)?.into_iter().flatten().enumerate().skip(before) {
@@ -91,7 +91,7 @@ impl Shown {
     }
 }
 
-/// Gives the stored lines of all hosts that have not been shown, in the order of their times.
+/// Passes the stored lines of all hosts that have not been shown to `show`, in timestamp order.
 pub(crate) fn replay(folder: &Folder, shown: &[Shown], show: &mut dyn FnMut(&str)) -> Result<()> {
     let mut logs = Vec::new();
     for (host, shown) in shown.iter().enumerate() {

@@ -1,4 +1,4 @@
-//! The compute profiles of `kale.toml`, and their way to a step.
+//! The compute profiles of `kale.toml`, and how they are passed to a step.
 
 use std::collections::BTreeMap;
 use std::env;
@@ -17,7 +17,7 @@ const VERSION: u32 = 1;
 pub struct Profiles(pub BTreeMap<String, Compute>);
 
 impl Profiles {
-    /// Those that this process was given.
+    /// The profiles in this process's environment.
     pub fn of_this_process() -> Result<Profiles> {
         let text = env::var(PROFILES_VARIABLE).unwrap_or_default();
         if text.is_empty() {
@@ -31,14 +31,16 @@ impl Profiles {
         }
     }
 
-    /// The variables that give a step these profiles, and the one that its `tag` names.
+    /// The environment variables that pass these profiles to a step, along with the profile name in
+    /// the step's `tag`.
     pub fn variables(&self, tag: Option<&str>) -> Vec<(&'static str, String)> {
         let text = serde_json::to_string(&(VERSION, self)).expect("it is plain data");
         let all = (!self.0.is_empty()).then(|| (PROFILES_VARIABLE, protect(&text).into()));
         all.into_iter().chain(tag.map(|name| (PROFILE_VARIABLE, name.into()))).collect()
     }
 
-    /// Stands for all that can change a result: the numbers of workers, the images and the devices.
+    /// A digest of the settings that can change a result: worker counts, images, devices and
+    /// patches.
     pub fn digest(&self) -> Option<String> {
         let part = |(name, it): (&String, &Compute)| {
             let amounts = it.resources.limits.iter().chain(&it.resources.requests);

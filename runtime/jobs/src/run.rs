@@ -33,7 +33,7 @@ impl Jobs {
         Ok(Jobs { cluster: backend::cluster(), ..Jobs::new(run.store.clone(), &run.id) })
     }
 
-    /// Reaches the jobs that are not local through `backend`.
+    /// Uses `backend` for the jobs that are not local.
     pub fn with_cluster(self, backend: Arc<dyn Backend>) -> Jobs {
         Jobs { cluster: Some(backend), ..self }
     }
@@ -62,8 +62,9 @@ impl Jobs {
         Err(Error::new(format!("this run has no job named `{name}`; it has started {known}")))
     }
 
-    /// Waits for the jobs that no step has waited for. It is an error if one of them fails, or is
-    /// stopped without having been deleted. `observer` is told, with the job's name, why it waits.
+    /// Waits for the jobs that no step has waited for. Returns an error if one of them fails, or is
+    /// stopped without having been deleted. `observer` receives a job's name and the reason for the
+    /// wait.
     pub fn wait_all(&self, observer: &mut dyn FnMut(&str, &str)) -> Result<()> {
         for job in self.list()? {
             if job.folder.has(Blob::Answered)? {
@@ -85,7 +86,8 @@ impl Jobs {
         Ok(())
     }
 
-    /// Deletes every job, and stops those that run. A job that resists does not spare the others.
+    /// Stops and deletes every job. An error for one job does not prevent the deletion of the
+    /// others.
     pub fn end_all(&self) -> Result<()> {
         let ids = job::ids(&*self.store, &self.run)?;
         let end = |id: &String| self.open(id)?.delete_because(RUN_ENDED);

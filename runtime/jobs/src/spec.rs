@@ -1,4 +1,4 @@
-//! A job that has yet to be started, and the methods that all builders of one share.
+//! The spec of a job that has not been started, and the methods that all job builders share.
 
 use std::env;
 
@@ -14,25 +14,27 @@ const MAX_NAME: usize = 128;
 /// A job to be started.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Spec {
-    /// The name under which it can be found again. By default it is made from the step's.
+    /// The name by which the job can be found. By default it is derived from the step's name.
     pub name: Option<String>,
-    /// The profile that fills in `compute`. By default it is that of the step's `compute:` tag.
+    /// The profile that fills in `compute`. The default is the profile in the step's `compute:`
+    /// tag.
     pub profile: Option<String>,
-    /// What the call itself asks for.
+    /// The requirements that the builder's methods have set.
     pub compute: Compute,
-    /// How often all workers may be started again after a failure.
+    /// The maximum number of times that all workers are restarted after a failure.
     pub restarts: usize,
-    /// Whether its workers compute on GPUs. By default they do if their pods are given some.
+    /// Whether the workers compute on GPUs. By default they do if their pods have GPUs.
     pub cuda: Option<bool>,
-    /// For a job from a ready-made image, what its pods run. An empty one is the image's own.
+    /// For a job from a ready-made image, the command that its pods run. If the list is empty, the
+    /// pods run the image's default command.
     pub command: Option<Vec<String>>,
-    /// What every worker gets. A retried step takes up its job only if these bytes are the same.
+    /// The input of every worker. A retried step reuses its job only if these bytes are unchanged.
     #[serde(skip)]
     pub payload: Vec<u8>,
 }
 
 impl Spec {
-    /// All that the job asks for, with its profile's part, checked.
+    /// Merges the job's requirements with its profile, and validates the result.
     pub fn resolve(&self) -> Result<Compute> {
         self.name.as_deref().map_or(Ok(()), check_name)?;
         let tagged = || env::var(PROFILE_VARIABLE).ok().filter(|name| !name.is_empty());
@@ -40,7 +42,7 @@ impl Spec {
         if let Some(name) = self.profile.clone().or_else(tagged) {
             match Profiles::of_this_process()?.get(&name) {
                 Ok(profile) => compute = compute.over(profile.clone()),
-                // A notebook that was written for somebody's cluster runs on any laptop.
+                // A notebook that was written for a cluster must also run locally.
                 Err(_) if backend::cluster().is_none() => eprintln!(
                     "note: kale.toml has no [compute.{name}], so this local job uses the defaults"
                 ),
@@ -50,8 +52,8 @@ impl Spec {
         compute.check().map(|()| compute)
     }
 
-    /// Whether the workers compute on GPUs. If so, `compute` gets one for each, unless it names a
-    /// number itself. `can` tells whether there is a cluster, or else a CUDA build.
+    /// Whether the workers compute on GPUs. If so, adds one GPU per worker to `compute`, unless
+    /// `compute` already asks for GPUs. `can` is whether a cluster or a CUDA build is available.
     pub(crate) fn claim_gpus(&self, compute: &mut Compute, can: bool) -> bool {
         let Resources { limits, requests } = &compute.resources;
         let is_given = quantity::has_gpus(limits, requests);
@@ -73,7 +75,8 @@ impl Spec {
     }
 }
 
-/// Refuses what cannot be a job's name. Any other is made fit for its kind.
+/// Rejects an invalid job name. A valid name is later adapted to the naming rules of the job's
+/// kind.
 pub fn check_name(name: &str) -> Result<()> {
     match (1..=MAX_NAME).contains(&name.chars().count()) && !name.contains(char::is_control) {
         true => Ok(()),
@@ -81,8 +84,8 @@ pub fn check_name(name: &str) -> Result<()> {
     }
 }
 
-/// Gives a builder the methods that every job has. It needs the fields `spec`, a [`Spec`], and
-/// `faults`, the `Vec<String>` that its `start` reports.
+/// Adds the methods that all job builders share. The builder needs the fields `spec`, a [`Spec`],
+/// and `faults`, a `Vec<String>` of errors that its `start` reports.
 #[macro_export]
 macro_rules! spec_methods {
     () => {
@@ -104,19 +107,19 @@ macro_rules! spec_methods {
             self
         }
 
-        /// What the job is on a cluster. A local run has local workers whatever this says.
+        /// The kind of job on a cluster. A local run always has local workers.
         pub fn kind(mut self, kind: $crate::Kind) -> Self {
             self.spec.compute.kind = Some(kind);
             self
         }
 
-        /// The compute profile in `kale.toml` that says what the other methods leave open.
+        /// The compute profile in `kale.toml` that supplies the values no other method sets.
         pub fn profile(mut self, name: impl Into<String>) -> Self {
             self.spec.profile = Some(name.into());
             self
         }
 
-        /// On a cluster, the most of a resource that each pod may use, as in the tag `limit:`.
+        /// On a cluster, each pod's limit for a resource, as in the tag `limit:`.
         pub fn limit(mut self, resource: &str, amount: impl std::fmt::Display) -> Self {
             self.spec.compute.resources.limits.insert(resource.into(), amount.to_string());
             self

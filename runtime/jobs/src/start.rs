@@ -1,4 +1,4 @@
-//! Starting a job, or taking up the one that an earlier attempt of the step started.
+//! Starting a job, or reusing the job that an earlier attempt of the step started.
 
 use std::any::type_name;
 use std::collections::BTreeMap;
@@ -18,9 +18,9 @@ use crate::{Error, Handle, Job, Jobs, Kind, Result, Spec, Status};
 
 /// Starts a job and returns at once.
 ///
-/// A start is known by its step and by how many starts that step has made before. If an earlier
-/// attempt of the step made the same start, and that job still runs or has succeeded, this gives
-/// that job. Otherwise that job is deleted and a new one takes its place.
+/// A call is identified by its step and by the number of jobs that the step has started before. If
+/// an earlier attempt of the step made the same call, and that job is still running or has
+/// succeeded, this function returns that job. Otherwise the earlier job is deleted and replaced.
 pub fn start<T, M>(spec: Spec) -> Result<Job<T, M>> {
     let _hidden = kale_core::trace::hide();
     start_untyped(&spec, type_name::<T>()).map(Job::of)
@@ -108,11 +108,11 @@ fn launch(job: &Handle, backend: &dyn Backend, payload: &[u8]) -> Result<()> {
         kale_core::files::push()?;
         job.folder.write(Blob::Environment, &EnvironmentChanges::current())?;
     }
-    // The record comes before the workers, so that the end of the run finds them whatever happens.
+    // Store the record before the workers start, so that the run's clean-up always finds them.
     job.folder.write(Blob::Record, &job.record)?;
     if let Err(error) = backend.start(&job.record) {
         job.folder.write(Blob::Outcome, &Status::Stopped("it could not be started".into()))?;
-        // What refused the start may refuse this too, and the first error says more.
+        // The removal may fail for the same reason as the start, whose error is more informative.
         let _ = backend.remove(&job.record);
         job.folder.mark(Blob::Deleted)?;
         return Err(error);
@@ -120,7 +120,7 @@ fn launch(job: &Handle, backend: &dyn Backend, payload: &[u8]) -> Result<()> {
     job.folder.mark(Blob::Launched)
 }
 
-/// The name of the running step's next start.
+/// The name that identifies the running step's next call of `start`.
 fn next_origin() -> String {
     static STARTS: Mutex<BTreeMap<String, usize>> = Mutex::new(BTreeMap::new());
     let step = context::current_step().unwrap_or_else(|| "job".into());
@@ -129,7 +129,7 @@ fn next_origin() -> String {
     kale_core::job::start_name(&step, *count)
 }
 
-/// The time, but never the same twice, since it orders the jobs that share a name.
+/// The current time, made strictly increasing because it orders the jobs that share a name.
 fn next_time() -> u64 {
     static LAST: Mutex<u64> = Mutex::new(0);
     let mut last = lock(&LAST);
@@ -137,7 +137,7 @@ fn next_time() -> u64 {
     *last
 }
 
-/// After an edit, the same payload names other code.
+/// A digest of the executable. After an edit, the same payload refers to different code.
 fn program_identity() -> io::Result<String> {
     Ok(format!("{:016x}", digest::quick(File::open(crate::in_kernel::program()?)?)?))
 }

@@ -1,15 +1,15 @@
-//! Where a job stands.
+//! The status of a job.
 
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-/// Where a job stands. Deleting a job that has ended does not change this.
+/// The status of a job. Deleting a job that has ended does not change its status.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Status {
-    /// Some worker has yet to start, for the reason given if there is more to it than start-up.
+    /// Some worker has not started. A reason is given if the delay is more than normal start-up.
     Waiting(Option<String>),
     /// All workers have started.
     Running,
@@ -21,14 +21,14 @@ pub enum Status {
     Stopped(String),
 }
 
-/// The worker that made a job fail. Those that failed only because it did are not named.
+/// The worker that caused a job to fail. Workers that failed only as a consequence are not named.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Failure {
     /// The worker's rank.
     pub rank: usize,
-    /// What happened to it, as words that follow "rank N".
+    /// What happened to the worker, as a phrase that follows "rank N".
     pub cause: String,
-    /// The end of its log.
+    /// The last lines of the worker's log.
     pub last_lines: Vec<String>,
 }
 

@@ -1,21 +1,23 @@
-//! Works out where a job stands, and who is to blame if it has failed.
+//! Derives a job's status and, if the job has failed, the rank that caused the failure.
 
 use crate::backend::Host;
 use crate::ending::{Ending, Report};
 use crate::{Failure, Status};
 
-/// How long the real culprit gets to show itself once a host has been interrupted, in milliseconds.
+/// How long to wait for a report of the root cause once a host has been interrupted, in
+/// milliseconds.
 const GRACE: u64 = 20_000;
 
-/// One host as the backend saw it, and its report as it was read after that.
+/// One host's state as the backend observed it, and the host's report, which was read afterwards.
 pub(crate) struct Evidence {
     pub first_rank: usize,
     pub host: Host,
     pub report: Option<Report>,
 }
 
-/// The evidence of a job whose only host is a launcher. The pods that carry its workers, `each` in
-/// one, only idle: they matter while the launcher is at work, and only if they do not run.
+/// The evidence for a job whose only host is a launcher. The worker pods, with `each` workers per
+/// pod, have no supervisor. They affect the status only until the launcher has finished, and only
+/// if they are not running.
 pub(crate) fn with_mpi_worker_pods(
     mut launcher: Evidence,
     mpi_worker_pods: &[Host],
@@ -35,7 +37,7 @@ pub(crate) fn with_mpi_worker_pods(
     mpi_worker_pods.iter().enumerate().map(proxy).chain([launcher]).collect()
 }
 
-/// The status at the time `now`. A failure's last lines are left to the caller.
+/// The status at the time `now`. The caller fills in a failure's last lines.
 pub(crate) fn judge(hosts: &[Evidence], now: u64) -> Status {
     let failed = |rank: usize, cause: &String| {
         Status::Failed(Failure { rank, cause: cause.clone(), last_lines: Vec::new() })

@@ -1,4 +1,4 @@
-//! The program's mode in which it holds back a pod until another pod's name resolves.
+//! The program mode that delays a pod's start until another pod's name resolves.
 
 use std::net::ToSocketAddrs;
 use std::process::ExitCode;
@@ -12,7 +12,8 @@ use signal_hook::flag::register_conditional_shutdown;
 use crate::backend::REPLACE_ME;
 use crate::{Error, Result};
 
-/// It takes the name. There is no time limit, since whoever follows the job knows why that pod is late.
+/// The mode's argument is the name to resolve. There is no timeout, since the process that follows
+/// the job diagnoses why the other pod is late.
 pub const WAIT_FOR_DNS_MODE: &str = "job-lookout";
 const PAUSE: Duration = Duration::from_millis(500);
 
@@ -22,7 +23,7 @@ pub(crate) fn main(args: &[String]) -> ExitCode {
 
 fn await_name(args: &[String]) -> Result<()> {
     let [name] = args else { return Err(Error::new("only a job can start a lookout")) };
-    // A container's first process gets only the signals that it handles.
+    // A container's PID 1 receives only the signals for which it has a handler.
     register_conditional_shutdown(SIGTERM, REPLACE_ME.into(), Arc::new(true.into()))?;
     while (name.as_str(), 0).to_socket_addrs().is_err() {
         thread::sleep(PAUSE);

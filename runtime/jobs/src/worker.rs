@@ -1,4 +1,4 @@
-//! The program's mode in which it is one worker of a job.
+//! The program mode that runs one worker of a job.
 
 use std::io::{self, Read};
 use std::os::fd::AsFd;
@@ -17,36 +17,36 @@ pub(crate) const MODE: &str = "job-worker";
 /// The exit code of a worker that has failed only because a peer has.
 pub(crate) const PEER_FAILED: u8 = 86;
 
-/// What the workers of a program do. Rank 0 returns the job's result, as
-/// [`kale_core::value::write`] writes it.
+/// The function that a program's workers run. Rank 0 returns the job's result, serialised by
+/// [`kale_core::value::write`].
 pub type Work = fn(Worker) -> Result<Vec<u8>, WorkerError>;
 
-/// What a worker knows of its job.
+/// A worker's view of its job.
 #[non_exhaustive]
 pub struct Worker {
-    /// Names the job among those of its run.
+    /// The job's id, which is unique within its run.
     pub job: String,
     /// This worker's number, from 0.
     pub rank: usize,
     /// The number of workers.
     pub size: usize,
-    /// This worker's number among those on its host.
+    /// This worker's number among the workers on its host.
     pub local_rank: usize,
     /// The number of workers on this host.
     pub local_size: usize,
-    /// Whether it is to compute on a GPU.
+    /// Whether this worker should compute on a GPU.
     pub uses_gpu: bool,
-    /// How often the workers have been started again.
+    /// The number of restarts so far.
     pub attempt: usize,
-    /// How often that may happen.
+    /// The maximum number of restarts.
     pub restarts: usize,
-    /// Where it can keep things for later attempts, and for whoever follows the job.
+    /// Storage for later attempts, and for processes that follow the job.
     pub artifacts: JobArtifacts,
-    /// A secret that the workers of this attempt share, and no others.
+    /// A secret that only the workers of this attempt share.
     pub token: String,
     /// Where to find rank 0.
     pub rendezvous: Rendezvous,
-    /// What the job was started with.
+    /// The payload with which the job was started.
     pub payload: Vec<u8>,
 }
 
@@ -62,9 +62,10 @@ pub enum Rendezvous {
 /// Why a worker has failed.
 #[derive(Debug)]
 pub enum WorkerError {
-    /// The fault is its own.
+    /// The worker's own error.
     Own(String),
-    /// It has lost a peer, so the job's failure is blamed on that peer if it has failed too.
+    /// The worker has lost a peer. If that peer has failed too, the job's failure is attributed to
+    /// the peer.
     Peer(String),
 }
 
@@ -74,7 +75,7 @@ pub(crate) fn set_work(work: Work) {
     WORK.get_or_init(|| work);
 }
 
-/// What a worker is told on its command line.
+/// A worker's command-line arguments.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct WorkerArgs {
     pub job: String,
@@ -137,7 +138,8 @@ fn work(args: &[String]) -> Result<(), WorkerError> {
     Ok(())
 }
 
-/// Standard input is a pipe that the supervisor holds open, so it closes however that one ends.
+/// Kills this process group when the supervisor exits. Standard input is a pipe that the supervisor
+/// holds open, so the pipe closes however the supervisor ends.
 fn end_with_supervisor() -> io::Result<()> {
     let mut lifeline = std::fs::File::from(io::stdin().as_fd().try_clone_to_owned()?);
     rustix::stdio::dup2_stdin(std::fs::File::open("/dev/null")?)?;

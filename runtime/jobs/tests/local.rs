@@ -1,4 +1,4 @@
-//! Jobs on local processes, each call from a process of its own, as steps make them.
+//! Tests of local jobs. Each call is made from a separate process, as in a pipeline's steps.
 
 use std::path::Path;
 use std::process::{Child, Command, Output, Stdio};
@@ -35,7 +35,7 @@ impl Run {
         command
     }
 
-    /// Reads both pipes to their end, so a job that held one of them would make this hang.
+    /// Reads both pipes to their end, so this call hangs if a job keeps either pipe open.
     fn output(&self, args: &[&str]) -> Output {
         finish(self.command(args).spawn().unwrap())
     }
@@ -56,7 +56,7 @@ impl Run {
         fs::write(self.folder.path().join("gate"), "").unwrap();
     }
 
-    /// For each worker: its supervisor, itself and its child.
+    /// Three process ids for each worker: the supervisor, the worker and the worker's child.
     fn processes(&self) -> Vec<i32> {
         let files = fs::read_dir(self.folder.path().join("processes")).into_iter().flatten();
         let mut files: Vec<_> = files.map(|entry| entry.unwrap().path()).collect();
@@ -82,7 +82,7 @@ fn is_empty(folder: &Path) -> bool {
     fs::read_dir(folder).unwrap().next().is_none()
 }
 
-/// A zombie is dead, although a container's first process may never collect it.
+/// A zombie counts as dead, since a container's PID 1 may never reap it.
 fn is_alive(id: i32) -> bool {
     let state = fs::read_to_string(format!("/proc/{id}/stat")).unwrap_or_default();
     test_kill_process(Pid::from_raw(id).unwrap()).is_ok() && !state.contains(") Z ")
@@ -196,7 +196,7 @@ fn a_run_takes_the_outcome_of_a_job_that_no_step_waited_for() {
     let run = Run::with_job(2, "panic");
     run.release();
     assert!(run.fails(&["jobs", "wait"]).contains("rank 1 panicked"));
-    // A step that has been told of the failure may have dealt with it.
+    // A step that has received the failure may have handled it.
     run.fails(&["do", "wait"]);
     run.succeeds(&["jobs", "wait"]);
 }

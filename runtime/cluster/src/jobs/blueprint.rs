@@ -1,4 +1,4 @@
-//! From a job's wishes and its workers' pod to the objects that make it.
+//! Builds a job's Kubernetes objects from its spec and its workers' pod template.
 
 use kale_jobs::{Compute, Kind, Result};
 use kale_pod::admission::Admission;
@@ -10,10 +10,10 @@ use super::label::{JOB_LABEL, JOB_OF_RUN_LABEL, Label};
 use super::owner::Owner;
 use super::queue::QUEUE_LABEL;
 
-/// How long a run's job that nobody has deleted stays after its end, in seconds.
+/// How long a run's job is kept after it ends, unless it is deleted earlier, in seconds.
 const TIME_TO_LIVE: u32 = 3600;
 
-/// All that a [`Driver`] makes a job from.
+/// The input from which a [`Driver`] builds a job.
 pub struct Blueprint {
     pub(super) facts: Facts,
     /// The name of the job's objects.
@@ -24,14 +24,14 @@ pub struct Blueprint {
     /// Whether the pods run the user's command, and not the notebook's program.
     pub(super) is_ready_made: bool,
     pub(super) restarts: usize,
-    /// The run, unless the job is started from the shell.
+    /// The run's id, or `None` for a job that is started from the shell.
     pub(super) run: Option<String>,
     pub(super) admission: Admission,
     /// How the cluster's Trainer lets a job change an installed runtime.
     pub(super) trainer: TrainerApi,
 }
 
-/// The objects of a job. The job owns the others once they all exist.
+/// The objects of a job. Once all exist, `job` owns the other objects.
 pub(super) struct Objects {
     pub before: Option<Value>,
     pub job: Value,
@@ -47,7 +47,8 @@ impl Blueprint {
     ) -> Result<Objects> {
         let mut parts = driver.parts(self)?;
         if self.compute.queue.is_some() {
-            // Kueue would do this itself. Without Kueue, the job must not run as if it had its turn.
+            // Kueue would suspend the job itself. On a cluster without Kueue, the job must not run
+            // as if it had been admitted.
             let field = self.facts.suspend.split('/').skip(1);
             *field.fold(&mut parts.spec, |within, field| &mut within[field]) = true.into();
         }
@@ -76,7 +77,7 @@ impl Blueprint {
         })
     }
 
-    /// A job from the shell stays, with its logs, until it is deleted.
+    /// Adds a TTL to a run's job. A job from the shell is kept, with its logs, until it is deleted.
     pub(super) fn with_time_to_live(&self, mut policy: Value) -> Value {
         if self.run.is_some() {
             policy["ttlSecondsAfterFinished"] = TIME_TO_LIVE.into();
@@ -91,8 +92,8 @@ impl Blueprint {
         template
     }
 
-    /// Gives a ready-made image the variables that `torchrun` and a PyTorch script get from a
-    /// PyTorchJob's master. `index` is the pod's field that holds its number.
+    /// Gives a ready-made image the variables that `torchrun` and a PyTorch script get in a
+    /// PyTorchJob with a master. `index` is the path of the field that holds the pod's number.
     pub(super) fn tell_torch(&self, template: &mut Value, leader: &str, index: &str) {
         self.tell_script(template, leader, index);
         self.tell(
@@ -116,7 +117,7 @@ impl Blueprint {
                 ("MASTER_ADDR", leader.into()),
                 ("MASTER_PORT", self.facts.port.to_string()),
                 ("WORLD_SIZE", self.compute.workers().to_string()),
-                // Otherwise Python's lines reach the log only now and then.
+                // Otherwise Python buffers its output, and lines reach the log late.
                 ("PYTHONUNBUFFERED", "1".into()),
             ],
         );

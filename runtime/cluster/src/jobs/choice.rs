@@ -1,4 +1,4 @@
-//! Which kinds of job a cluster has, and which of them a job gets.
+//! Finds the job kinds that a cluster supports, and chooses a kind for a job.
 
 use kale_jobs::{Compute, Error, Kind, Result};
 use kube::Client;
@@ -8,8 +8,8 @@ use super::kinds::{DRIVERS, Facts, TrainerApi, driver};
 use crate::access::{Permission, Subject};
 use crate::api::{code, retry};
 
-/// Whether the cluster has this kind. Kubeflow's notebooks share a group with some, so the group
-/// alone proves nothing.
+/// Whether the cluster serves this kind. Kubeflow Notebooks share an API group with some kinds, so
+/// checking for the group is not enough.
 async fn is_served(client: &Client, facts: Facts) -> Result<bool> {
     let wanted = facts.resource();
     match retry(|| client.list_api_group_resources(&wanted.api_version)).await {
@@ -19,7 +19,7 @@ async fn is_served(client: &Client, facts: Facts) -> Result<bool> {
     }
 }
 
-/// The kinds that the cluster has, the preferred first.
+/// The kinds that the cluster serves, in order of preference.
 pub async fn served(client: &Client) -> Result<Vec<Kind>> {
     let mut kinds = Vec::new();
     for facts in DRIVERS.iter().map(|driver| driver.facts()) {
@@ -28,8 +28,8 @@ pub async fn served(client: &Client) -> Result<Vec<Kind>> {
     Ok(kinds)
 }
 
-/// The kinds that a job may get, the preferred first. A choice is never overridden. Left open, a
-/// job is an MPIJob only if it has an image with MPI.
+/// The kinds that a job may use, in order of preference. An explicit choice is never overridden.
+/// Without one, a job can be an MPIJob only if it has an image with MPI.
 fn candidates(asked: Option<Kind>, served: &[Kind], has_mpi: bool) -> Result<Vec<Kind>> {
     let fits = |kind: &Kind| match asked {
         Some(Kind::MpiJob) => kind.is_mpi(),
@@ -67,8 +67,8 @@ pub struct Chooser<'a> {
 }
 
 impl Chooser<'_> {
-    /// The kind that `compute` asks for or, if that is open, the best that the creator can create.
-    /// It is an error if no job of that kind can run.
+    /// The kind that `compute` asks for or, by default, the most preferred kind that the creator
+    /// may create. Returns an error if no job of that kind can run.
     pub async fn choose(&self, compute: &Compute) -> Result<Kind> {
         let kinds = candidates(compute.kind, &served(self.client).await?, self.has_mpi)?;
         if compute.kind == Some(Kind::TrainJob) {
@@ -83,7 +83,7 @@ impl Chooser<'_> {
         Ok(kinds[0])
     }
 
-    /// As [`Self::choose`], with a note if the job `name` does not get the usual kind.
+    /// As [`Self::choose`], but prints a note if the job `name` falls back from the default kind.
     pub(super) async fn announce(&self, name: &str, compute: &Compute) -> Result<Kind> {
         let chosen = self.choose(compute).await?;
         if compute.kind.is_none() && chosen != Kind::TfJob {
@@ -104,7 +104,7 @@ impl Chooser<'_> {
         Ok(self.creator.lacks(self.client, needs).await.unwrap_or_default())
     }
 
-    /// A TrainJob that may not create a runtime uses the stock one, which is not hardened.
+    /// A TrainJob that may not create a runtime uses the stock runtime, which is not hardened.
     async fn check_runtime(&self, compute: &Compute) -> Result<()> {
         let lacked = self.lacks(Kind::TrainJob, compute).await?;
         let uses_stock = lacked.iter().any(|it| it.resource == "trainingruntimes");

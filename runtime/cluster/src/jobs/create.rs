@@ -1,4 +1,4 @@
-//! Creating a job's objects, each once, and none that the cluster's schema does not know.
+//! Creates a job's objects idempotently, with strict validation against the cluster's schema.
 
 use std::time::Duration;
 
@@ -17,7 +17,7 @@ use super::owner::Owner;
 use crate::api::{code, once, resource, retry};
 
 impl Object {
-    /// Creates the job, or leaves nothing of it.
+    /// Creates the job. On an error, removes the objects that were already created.
     pub async fn create(
         &self,
         mut blueprint: Blueprint,
@@ -72,7 +72,7 @@ impl Object {
         blueprint.objects(self.driver, label, owner)
     }
 
-    /// Makes the job the owner of its other objects, so that they go with it.
+    /// Makes the job the owner of its other objects, so that they are deleted with the job.
     async fn adopt(
         &self,
         job: &DynamicObject,
@@ -101,14 +101,15 @@ impl Object {
         Api::namespaced_with(self.client.clone(), &self.namespace, &resource)
     }
 
-    /// An object that exists with the same annotations is from a call whose answer was lost.
+    /// Creates `object`. An existing object with the same annotations counts as success: it comes
+    /// from an earlier call whose response was lost.
     async fn create_once(&self, object: &Value) -> kube::Result<DynamicObject> {
         let api = self.api_of(object);
         let create = || async {
             let request = Request::new(api.resource_url())
                 .create(&PostParams::default(), object.to_string().into());
             let mut request = request.map_err(kube::Error::BuildRequest)?;
-            // Otherwise a field that the cluster does not know is dropped in silence.
+            // Otherwise the API server silently drops unknown fields.
             let strict = format!("{}?fieldValidation=Strict", api.resource_url()).parse();
             strict.into_iter().for_each(|uri| *request.uri_mut() = uri);
             self.client.request::<DynamicObject>(request).await
@@ -116,7 +117,8 @@ impl Object {
         match retry(create).await {
             Err(kube::Error::Api(status)) if status.is_already_exists() => {
                 let existing = match retry(|| api.get(&self.name)).await {
-                    // A step may not read a Service. Its job's name is unique, so this is its own.
+                    // A step may not read a Service. The job's name is unique, so the existing
+                    // Service belongs to this job.
                     Err(error) if code(&error) == Some(403) => {
                         serde_json::from_value(object.clone()).ok()
                     }
@@ -143,7 +145,7 @@ impl Object {
     }
 }
 
-/// The error for a name that an object of `kind` has.
+/// The error for a name that an object of `kind` already uses.
 pub(super) fn taken(kind: &str, name: &str) -> Error {
     Error::new(format!(
         "the {kind} {name} exists already; choose another name, or delete that job first"

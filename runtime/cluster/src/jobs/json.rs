@@ -1,4 +1,4 @@
-//! Putting a pod's template together as JSON, which a profile's `patch` is too.
+//! Helpers that build a pod template as JSON, the format of a profile's `patch`.
 
 use kale_jobs::Resources;
 use kale_pod::admission::Admission;
@@ -10,7 +10,7 @@ pub(super) fn container(template: &mut Value) -> &mut Value {
     &mut template["spec"]["containers"][0]
 }
 
-/// Adds a container that runs before the workers', with that one's image, resources and rights.
+/// Adds an init container with the image, resources and security context of the workers' container.
 pub(super) fn push_init_container(template: &mut Value, mut first: Value) {
     let own = container(template);
     for field in ["image", "imagePullPolicy", "resources", "securityContext"] {
@@ -28,7 +28,7 @@ pub(super) fn push(list: &mut Value, item: Value) {
     }
 }
 
-/// The words of a command, kept from Kubernetes, which would expand `$(NAME)`.
+/// The words of a command, escaped so that Kubernetes does not expand `$(NAME)`.
 pub(super) fn literal(words: impl IntoIterator<Item = impl AsRef<str>>) -> Value {
     words.into_iter().map(|word| escape(word.as_ref())).collect()
 }
@@ -42,8 +42,9 @@ pub(super) fn requirements(resources: Resources, admission: &Admission) -> Value
     requirements
 }
 
-/// Merges tables key by key. In a list, a table is merged into the one that has its `mountPath` or
-/// else its `name`, and is added if there is none. Anything else replaces what is there.
+/// Merges objects key by key. In a list, an object is merged into the item with the same
+/// `mountPath` or else the same `name`, and is appended if there is no such item. Any other value
+/// replaces the target.
 pub(super) fn merge(target: &mut Value, patch: Value) {
     match (target, patch) {
         (Value::Object(target), Value::Object(patch)) => {
@@ -64,7 +65,7 @@ pub(super) fn merge(target: &mut Value, patch: Value) {
     }
 }
 
-/// Leaves out the fields of `object` that say nothing, and the nulls within the others.
+/// Removes the null and empty fields of `object`, and the nulls directly within its other fields.
 pub(super) fn prune(object: &mut Value) {
     let Some(fields) = object.as_object_mut() else { return };
     fields.retain(|_, value| match value {

@@ -1,4 +1,4 @@
-//! What a job's labels and annotations say about it.
+//! The metadata in a job's labels and annotations.
 
 use kale_jobs::backend::Record;
 use kube::ResourceExt;
@@ -8,16 +8,17 @@ use serde_json::{Value, json};
 
 /// The label of a job's objects and pods, which holds the object's name.
 pub(super) const JOB_LABEL: &str = "kale-rs/job";
-/// The label of a job's object that holds its run's id. The label of steps would make it one.
+/// The label of a job's object that holds its run's id. With the run label that steps use, the job
+/// would count as a step.
 pub(super) const JOB_OF_RUN_LABEL: &str = "kale-rs/job-of-run";
 const NAME_ANNOTATION: &str = "kale-rs/job-name";
-/// Its name holds the version of its format.
+/// The annotation's name includes its format version.
 const SHAPE_ANNOTATION: &str = "kale-rs/job-shape.v1";
 
-/// What a job's annotations say to whoever has no store.
+/// The contents of a job's annotations, for readers without access to the store.
 #[derive(Clone, Debug)]
 pub(super) struct Label {
-    /// The name that its user knows it by.
+    /// The job's user-facing name.
     pub name: String,
     pub shape: Shape,
 }
@@ -27,7 +28,8 @@ pub(super) struct Shape {
     pub workers_per_pod: usize,
     pub restarts: usize,
     pub is_ready_made: bool,
-    /// When it was asked for, in milliseconds since 1970. This tells it from an earlier namesake.
+    /// When the job was requested, in milliseconds since 1970. The time distinguishes the job from
+    /// an earlier job with the same name.
     pub started: u64,
 }
 
@@ -41,7 +43,7 @@ impl Label {
         }
     }
 
-    /// It is `None` for a job that others have created.
+    /// Returns `None` for a job that kale-rs did not create.
     pub fn of_object(object: &DynamicObject) -> Option<Label> {
         let name = object.annotations().get(NAME_ANNOTATION)?.clone();
         let shape = object.annotations().get(SHAPE_ANNOTATION);

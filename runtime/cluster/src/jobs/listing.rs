@@ -1,5 +1,5 @@
-//! A namespace's jobs as Kubernetes knows them, whoever has created them, for a machine that may
-//! not reach their store.
+//! Lists a namespace's jobs, including those of other tools, from the Kubernetes API alone. The
+//! client need not have access to the jobs' store.
 
 use kale_jobs::backend::Place;
 use kale_jobs::{Kind, Result, Status};
@@ -18,15 +18,15 @@ use crate::pods::StartTimeouts;
 /// A job that has not been deleted.
 #[derive(Clone, Debug)]
 pub struct Listed {
-    /// The name that its user knows it by.
+    /// The job's user-facing name.
     pub name: String,
-    /// The id of its run, if a run has started it.
+    /// The id of the run that started the job, if any.
     pub run: Option<String>,
-    /// Its kind, its namespace and its object.
+    /// The job's kind, namespace and object name.
     pub place: Place,
-    /// The number of its workers. Of another's job, each pod counts as one.
+    /// The number of workers. In a job that kale-rs did not create, each pod counts as one worker.
     pub workers: usize,
-    /// When it was started, in milliseconds since 1970.
+    /// When the job was started, in milliseconds since 1970.
     pub started: u64,
     shape: Option<Shape>,
 }
@@ -82,13 +82,14 @@ impl Cluster {
         Ok(jobs)
     }
 
-    /// Where a job stands, as far as its object and its pods tell.
+    /// A job's status, derived from its object and its pods.
     pub fn status(&self, job: &Listed) -> Result<Status> {
         let object = self.object_of(job)?;
         Ok(status(&object, &block_on(Look::at(&object, self.patience_with(job)))?))
     }
 
-    /// Gives a job's status whenever it may have changed, until that is final or `go_on` is false.
+    /// Passes a job's status to `go_on` whenever it may have changed, until the status is final or
+    /// `go_on` returns false.
     pub fn wait(&self, job: &Listed, go_on: &mut dyn FnMut(&Status) -> bool) -> Result<Status> {
         let object = self.object_of(job)?;
         loop {
@@ -104,8 +105,8 @@ impl Cluster {
         }
     }
 
-    /// Gives each line of the workers' logs: those so far, or with `follow`, all until the job
-    /// ends. `waiting` hears why it has not started.
+    /// Passes each line of the workers' logs to `show`: the lines so far or, with `follow`, all
+    /// lines until the job ends. `waiting` receives the reason why the job has not started.
     pub fn logs(
         &self,
         job: &Listed,
@@ -120,7 +121,7 @@ impl Cluster {
         }
     }
 
-    /// Deletes a job, and waits for its workers to go. A step that waits for it fails.
+    /// Deletes a job, and waits for its pods to be removed. A step that waits for the job fails.
     pub fn delete(&self, job: &Listed) -> Result<()> {
         block_on(self.object_of(job)?.delete(true))
     }
@@ -129,7 +130,7 @@ impl Cluster {
         Object::at(self.client()?, &job.place, job.shape.clone())
     }
 
-    /// It is not for us to give up on another's job.
+    /// Start timeouts do not apply to a job that kale-rs did not create.
     fn patience_with(&self, job: &Listed) -> StartTimeouts {
         if job.shape.is_some() { self.patience } else { StartTimeouts::of(u64::MAX) }
     }

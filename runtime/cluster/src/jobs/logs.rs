@@ -14,10 +14,10 @@ use super::status::status;
 use super::{RUNTIME, block_on, cannot};
 use crate::pods::{StartTimeouts, follow_log, is_over};
 
-/// How long a pod that has outlasted its job, as a parameter server does, is still listened to.
+/// How long to keep reading the log of a pod that outlives its job, such as a parameter server.
 const AFTERWORD: Duration = Duration::from_secs(3);
 
-/// Gives the lines so far, pod by pod.
+/// Passes the lines so far to `show`, pod by pod.
 pub(super) fn read(
     object: &Object,
     patience: StartTimeouts,
@@ -30,7 +30,8 @@ pub(super) fn read(
     Ok(())
 }
 
-/// Gives all lines until the job ends. `waiting` hears why it has not started.
+/// Passes all lines to `show` until the job ends. `waiting` receives the reason why the job has not
+/// started.
 pub(super) fn follow(
     object: Object,
     patience: StartTimeouts,

@@ -1,4 +1,4 @@
-//! Telling from a job's object and pods how its members stand.
+//! Derives the state of a job's members from its object and its pods.
 
 use std::time::Duration;
 
@@ -19,16 +19,18 @@ use crate::pods::{
     self, QUIET_START, REMOVED, StartTimeouts, current_warning, exit_code, has_phase, stuck,
 };
 
-/// The longest time between two looks. Events, and the time that a pod has waited, change no pod.
+/// The longest time between two snapshots. New events and expiring timeouts do not trigger the pod
+/// watch.
 const LOOK_INTERVAL: Duration = Duration::from_secs(5);
-/// The least exit code of a container that a signal has ended.
+/// The lowest exit code of a container that a signal has terminated.
 const SIGNALLED: i32 = 128;
-/// The operator holds back a PyTorchJob's workers until they find their master, which must still run.
+/// The operator delays a PyTorchJob's workers until they find their master, which must still be
+/// running.
 const TOO_LATE: &str = "has not started, and may never: rank 0 has ended without waiting for it";
 
-/// A job at one moment.
+/// A snapshot of a job.
 pub(super) struct Look {
-    /// It is `None` if the job has been deleted.
+    /// `None` if the job has been deleted.
     pub job: Option<DynamicObject>,
     pub members: Vec<(Member, Host)>,
     pub pods: Vec<Pod>,
@@ -89,7 +91,7 @@ impl Look {
         Ok(Look { job, members: members.collect(), pods: list.items, version })
     }
 
-    /// Returns when there may be more to see.
+    /// Returns when this snapshot may be out of date.
     pub async fn outdated(&self, object: &Object) {
         changed(&object.pod_api(), &object.selector(), &self.version, LOOK_INTERVAL).await;
     }
@@ -99,12 +101,13 @@ impl Look {
     }
 }
 
-/// The pods of an earlier job of the same name have the same labels, and may take long to go.
+/// The pods of an earlier job with the same name have the same labels, and may be slow to
+/// terminate.
 fn is_left_over(pod: &Pod, job: &DynamicObject) -> bool {
     pod.metadata.deletion_timestamp.is_some() && pod.creation_timestamp() < job.creation_timestamp()
 }
 
-/// Another's job may have any roles, which only its pods show.
+/// A job that kale-rs did not create may have any roles, which only its pods show.
 fn members(object: &Object, pods: &[Pod]) -> Vec<Member> {
     let mut seen = Vec::from_iter(pods.iter().filter_map(|pod| object.driver.member_of(pod)));
     if object.shape.is_some() || seen.is_empty() {
@@ -155,12 +158,12 @@ async fn without_pod(
     stuck(format!("has no pod: {why}"), waited, patience.for_room)
 }
 
-/// When the job was last let out of its queue. Its time there does not count against it.
+/// When the job last left its queue. Time in the queue does not count towards the start timeout.
 fn resumed(job: &DynamicObject) -> Option<Time> {
     let mut conditions = job.data["status"]["conditions"].as_array()?.iter();
     let suspension = conditions.find(|each| each["type"] == "Suspended")?;
     match suspension["status"] == "True" {
-        // The controller has yet to notice.
+        // The job was resumed, but the controller has not yet updated the condition.
         true => Some(Time(clock::now())),
         false => serde_json::from_value(suspension["lastTransitionTime"].clone()).ok(),
     }

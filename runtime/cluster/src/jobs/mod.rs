@@ -62,7 +62,7 @@ static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
     builder.build().expect("a thread can be started")
 });
 
-/// Waits on a thread of its own, because the calling cell may be inside another runtime.
+/// Blocks on a separate thread, because the calling cell may be inside another async runtime.
 fn block_on<T: Send>(work: impl Future<Output = T> + Send) -> T {
     let wait = || {
         trace::pause();
@@ -72,12 +72,12 @@ fn block_on<T: Send>(work: impl Future<Output = T> + Send) -> T {
     done.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }
 
-/// Turns the error of a call into the user's words.
+/// Converts an API error into a user-facing error.
 fn cannot(action: impl AsRef<str>) -> impl FnOnce(kube::Error) -> Error {
     move |error| Error::new(explain(&error, action.as_ref()))
 }
 
-/// Where a job of `workers` in `pods` is, at `address`.
+/// The [`Place`] of a job at `address`, with `workers` workers in `pods` pods.
 fn place(driver: &dyn Driver, address: String, pods: usize, workers: usize) -> Place {
     let (kind, launcher) = (driver.facts().kind, driver.launcher(workers));
     match launcher.is_empty() {
@@ -86,14 +86,14 @@ fn place(driver: &dyn Driver, address: String, pods: usize, workers: usize) -> P
     }
 }
 
-/// A variable that is set and not empty.
+/// The value of an environment variable, if it is set and not empty.
 fn variable(name: &str) -> Option<String> {
     env::var(name).ok().filter(|value| !value.is_empty())
 }
 
 /// A cluster on which jobs run. Its methods block, inside an async runtime or outside.
 pub struct Cluster {
-    /// `None` stands for the identity of this process's pod.
+    /// `None` selects the in-cluster configuration of this process's pod.
     config: Option<Config>,
     client: OnceLock<Client>,
     /// The pod that this process runs in. Only a pod can start a job.
@@ -108,7 +108,7 @@ impl Cluster {
         Cluster { config: Some(config), client: OnceLock::new(), pod: None, patience }
     }
 
-    /// Sets how long a pod that cannot start is waited for.
+    /// Sets the timeouts for pods that cannot start.
     pub fn with_patience(self, patience: StartTimeouts) -> Cluster {
         Cluster { patience, ..self }
     }
@@ -118,7 +118,7 @@ impl Cluster {
         Cluster { config: None, client: OnceLock::new(), pod: Some(pod), patience }
     }
 
-    /// Connects on first use, since most steps and all workers' processes never need to.
+    /// Connects on first use, since most steps and all worker processes never need a connection.
     fn client(&self) -> Result<&Client> {
         if let Some(client) = self.client.get() {
             return Ok(client);
@@ -214,7 +214,7 @@ impl Backend for Cluster {
     }
 
     fn leave(&self, job: &Record, stopped: bool) {
-        // If this fails, the job's time to live removes it.
+        // If the deletion fails, the job's TTL removes the job.
         if let (true, Ok(object)) = (stopped, self.object(job)) {
             let _ = block_on(object.delete(false));
         }

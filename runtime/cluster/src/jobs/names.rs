@@ -1,9 +1,10 @@
-//! Names for a job's objects, from the name that its user has given it.
+//! Derives the name of a job's objects from the job's user-facing name.
 
-/// The longest name that leaves room for what any controller appends, within a host's 63 characters.
+/// The longest name that leaves room for any controller's suffix within a host name's 63
+/// characters.
 const LONGEST_NAME: usize = 39;
 
-/// The name of an object for the job `job`, which ends in `unique`.
+/// An object name that is derived from `job` and ends in `unique`.
 pub(super) fn unique_name(job: &str, unique: &str) -> String {
     let lower = job.to_lowercase();
     let words = lower.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
@@ -15,7 +16,8 @@ pub(super) fn unique_name(job: &str, unique: &str) -> String {
     format!("{}-{unique}", stem.trim_end_matches('-'))
 }
 
-/// `job` itself if every kind can have that name. Otherwise one that no other job's name gives.
+/// Returns `job` if that name is valid for every kind. Otherwise returns a valid name that ends in
+/// a hash of `job`, to keep different jobs apart.
 pub(super) fn fixed_name(job: &str) -> String {
     let is_fit = job.len() <= LONGEST_NAME
         && job.starts_with(|c: char| c.is_ascii_lowercase())

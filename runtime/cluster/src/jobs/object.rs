@@ -1,4 +1,4 @@
-//! A job's object in Kubernetes: its pods, and its end.
+//! A job's Kubernetes object: its pods, its outcome and its deletion.
 
 use std::time::Duration;
 
@@ -15,7 +15,7 @@ use super::label::Shape;
 use crate::api::{changed, retry, unless_gone};
 use crate::pods::read_log;
 
-/// How long deleted workers are waited for. Those on a lost node never go.
+/// How long to wait for deleted pods to disappear. Pods on a lost node never do.
 const DEPARTURE: Duration = Duration::from_secs(90);
 
 /// The object of one job, which need not exist.
@@ -29,7 +29,7 @@ pub(super) struct Object {
     /// The number of hosts, which come first among the members.
     pub hosts: usize,
     pub members: Vec<Member>,
-    /// It is `None` for a job that others have created.
+    /// `None` for a job that kale-rs did not create.
     pub shape: Option<Shape>,
 }
 
@@ -64,7 +64,7 @@ impl Object {
         self.members.len() > self.hosts
     }
 
-    /// Whether a pod that is lost has a replacement that goes on with its work.
+    /// Whether a lost pod gets a replacement that continues its work.
     pub fn replaces_pods(&self) -> bool {
         self.shape.as_ref().is_none_or(|shape| shape.restarts > 0)
     }
@@ -86,7 +86,7 @@ impl Object {
         if self.replaces_pods() { own.max_by_key(birth) } else { own.min_by_key(birth) }
     }
 
-    /// The container that does a pod's work. Only some kinds prescribe its name.
+    /// The name of a pod's main container. Only some kinds prescribe this name.
     pub fn container<'a>(&self, pod: &'a Pod) -> &'a str {
         let mut names = pod.spec.iter().flat_map(|spec| &spec.containers).map(|it| &*it.name);
         names
@@ -96,8 +96,8 @@ impl Object {
             .unwrap_or_default()
     }
 
-    /// What the lines of a pod start with, where no supervisor has marked them. It is `None` for a
-    /// pod whose workers' lines are in their launcher's log.
+    /// The prefix for a pod's lines, which is empty if a supervisor has already added one. Returns
+    /// `None` for a pod whose workers' lines are in the launcher's log.
     pub fn mark(&self, pod: &Pod) -> Option<String> {
         let member = self.driver.member_of(pod)?;
         if self.is_launched() {
@@ -108,7 +108,7 @@ impl Object {
         Some(if shape.is_ready_made { kale_jobs::backend::mark(rank) } else { String::new() })
     }
 
-    /// The marked lines that a pod has printed so far.
+    /// The lines that a pod has printed so far, with their prefix.
     pub async fn log(&self, pod: &Pod) -> Result<Vec<String>> {
         let (name, mut lines) = (pod.name_any(), Vec::new());
         if let Some(mark) = self.mark(pod) {
@@ -119,9 +119,9 @@ impl Object {
         Ok(lines)
     }
 
-    /// Deletes the job if it is there and, with `wait`, waits for its pods to go.
+    /// Deletes the job if it exists and, with `wait`, waits for its pods to be removed.
     pub async fn delete(&self, wait: bool) -> Result<()> {
-        // Without a policy, a batch Job's pods would be left running.
+        // Without a propagation policy, a batch Job's pods would be left running.
         let (api, params) = (self.api(), DeleteParams::background());
         let deleted = retry(|| api.delete(&self.name, &params)).await;
         unless_gone(deleted).map_err(cannot(self.action("delete")))?;
@@ -138,15 +138,15 @@ impl Object {
     }
 }
 
-/// The message of the condition `kind` of a job or a run, if that holds. A job can have both
-/// `Succeeded` and `Failed`, and its last condition need not be its outcome.
+/// The message of the condition `kind` of a job or a run, if the condition is true. A job can have
+/// both `Succeeded` and `Failed`, and its last condition need not be its outcome.
 pub(super) fn condition<'a>(object: &'a DynamicObject, kind: &str) -> Option<&'a str> {
     let mut conditions = object.data["status"]["conditions"].as_array()?.iter();
     let holding = conditions.find(|each| each["type"] == kind && each["status"] == "True")?;
     Some(holding["message"].as_str().unwrap_or_default())
 }
 
-/// What a job's controller says of its end: nothing yet, success, or why it has failed.
+/// The outcome that a job's controller reports: none yet, success, or the reason for a failure.
 pub(super) fn outcome(job: &DynamicObject) -> Option<Result<(), &str>> {
     let failure = condition(job, "Failed").or(condition(job, "FailureTarget"));
     failure.map(Err).or(condition(job, "Succeeded").or(condition(job, "Complete")).map(|_| Ok(())))

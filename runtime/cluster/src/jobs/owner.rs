@@ -1,4 +1,4 @@
-//! The object that stands for a run, which its jobs must not outlive.
+//! The Kubernetes object that represents a run. The run's jobs must not outlive this object.
 
 use std::time::Duration;
 
@@ -13,7 +13,7 @@ use super::cannot;
 use super::object::condition;
 use crate::api::{explain, resource, retry};
 
-/// The variable in which a worker's pod has its [`Owner`], as JSON.
+/// The environment variable that holds a worker pod's [`Owner`], as JSON.
 pub(super) const VARIABLE: &str = "KALE_RUN_OWNER";
 const INTERVAL: Duration = Duration::from_secs(5);
 
@@ -28,7 +28,7 @@ pub(super) struct Owner {
 }
 
 impl Owner {
-    /// The run of the step in `pod`: its Workflow, or the outermost Job around it.
+    /// The run of the step in `pod`: its Workflow, or the outermost Job that owns the pod.
     pub async fn of(client: &Client, pod: &Pod) -> Result<Option<Owner>> {
         let Some(mut owner) = Owner::among(pod.owner_references()) else { return Ok(None) };
         loop {
@@ -52,7 +52,7 @@ impl Owner {
         serde_json::from_str(&std::env::var(VARIABLE).ok()?).ok()
     }
 
-    /// Returns once the run has ended. An API server that fails is no reason to stop training.
+    /// Returns once the run has ended. API errors are ignored, since they must not stop training.
     pub async fn await_end(&self, client: &Client) {
         while !self.get(client).await.is_ok_and(|object| self.has_ended(object.as_ref())) {
             tokio::time::sleep(INTERVAL).await;

@@ -1,4 +1,4 @@
-//! Why a job is held back: by Kueue, or by somebody who has suspended it.
+//! Explains why a job is suspended: by Kueue, or by a user.
 
 use kube::api::{DynamicObject, ListParams};
 use kube::{Api, ResourceExt};
@@ -10,7 +10,7 @@ pub(super) const QUEUE_LABEL: &str = "kueue.x-k8s.io/queue-name";
 /// The versions of Kueue's API, the newest first.
 pub const KUEUE_VERSIONS: [&str; 2] = ["v1beta2", "v1beta1"];
 
-/// The words, after "rank N", for a job that is suspended. That may last for as long as it takes.
+/// For a suspended job, the reason as a phrase that follows "rank N". Suspension has no timeout.
 pub(super) async fn holding(object: &Object, job: &DynamicObject) -> Option<String> {
     let kind = object.facts.kind;
     job.data["spec"].pointer(object.facts.suspend).filter(|switch| **switch == true)?;
@@ -21,7 +21,7 @@ pub(super) async fn holding(object: &Object, job: &DynamicObject) -> Option<Stri
     Some(format!("has no pod: its {kind} waits in the queue {queue}{why}"))
 }
 
-/// Kueue keeps its reasons in the job's Workload.
+/// Kueue records why a job is not admitted in the job's Workload.
 async fn kueue_says(object: &Object, job: &DynamicObject) -> Option<String> {
     let of_job = ListParams::default().labels(&format!("kueue.x-k8s.io/job-uid={}", job.uid()?));
     for version in KUEUE_VERSIONS {

@@ -1,4 +1,4 @@
-//! Jobs from a ready-made image that belong to no run, as the shell starts them.
+//! Jobs from a ready-made image that are started from the shell and belong to no run.
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
@@ -26,22 +26,23 @@ use crate::pods::START_TIMEOUT_VARIABLE;
 /// A job to be created.
 #[derive(Clone, Debug, Default)]
 pub struct ReadyMade {
-    /// Its name. Its objects have that too, unless it is too long or has other characters.
+    /// The job's name. Its objects use the same name, unless the name is too long or has invalid
+    /// characters.
     pub name: String,
-    /// What it asks for, with the image.
+    /// The job's requirements, including the image.
     pub compute: Compute,
-    /// What its pods run. An empty one is the image's own.
+    /// The command that the pods run. If the list is empty, they run the image's default command.
     pub command: Vec<String>,
-    /// Its pods' variables.
+    /// The pods' environment variables.
     pub variables: Vec<(String, String)>,
-    /// The secrets with which its image is pulled.
+    /// The image pull secrets.
     pub pull_secrets: Vec<String>,
     /// The `start_timeout` setting.
     pub start_timeout: Option<u64>,
 }
 
 impl ReadyMade {
-    /// Its objects in the order of their creation. No cluster is asked, so an open kind is a TFJob.
+    /// The job's objects, in creation order. No cluster is queried, so the default kind is a TFJob.
     pub fn manifest(&self, namespace: Option<&str>) -> Result<Vec<Value>> {
         let driver = kinds::driver(self.compute.kind.unwrap_or(Kind::TfJob))?;
         let Objects { before, job, after } =
@@ -72,7 +73,8 @@ impl ReadyMade {
         let work = Work::ReadyMade { command: &self.command };
         let mut template =
             template::workers(&model, &name, facts.container, &compute, &admission, work)?;
-        // One by one, so that the last of a name wins. A TrainJob's schema allows no two.
+        // Merge one by one, so that the last value of a name wins. A TrainJob's schema forbids
+        // duplicates.
         for (name, text) in &self.variables {
             let own = json!({"env": [{"name": name, "value": escape(text)}]});
             merge(container(&mut template), own);

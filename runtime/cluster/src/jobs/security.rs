@@ -4,7 +4,7 @@ use kale_pod::admission::{Admission, restricted_context};
 use kale_pod::conventions::USER;
 use serde_json::Value;
 
-/// A step's `context`, less what [`harden`] decides for the workers.
+/// A step's security `context`, without the fields that [`harden`] decides for the workers.
 pub(super) fn without_hardening(mut context: Value) -> Value {
     let hardening = restricted_context();
     if let Some(fields) = context.as_object_mut() {
@@ -13,10 +13,11 @@ pub(super) fn without_hardening(mut context: Value) -> Value {
     context
 }
 
-/// Makes the pod meet Pod Security `restricted`, wherever its template is silent.
+/// Fills in the template's unset fields so that the pod meets Pod Security `restricted`.
 ///
-/// A ready-made image, or a container that a profile adds, may need root. So those are hardened only
-/// where they would otherwise be refused, and then get a user, since their image may have none.
+/// A ready-made image, or a container that a profile adds, may need root. Such containers are
+/// hardened only if the namespace would otherwise reject them. They then also get a `runAsUser`,
+/// since their image may set no user.
 pub(super) fn harden(template: &mut Value, is_ready_made: bool, admission: &Admission) {
     let pod = template["spec"]["securityContext"].clone();
     for list in ["containers", "initContainers"] {
@@ -36,7 +37,7 @@ pub(super) fn harden(template: &mut Value, is_ready_made: bool, admission: &Admi
             if !runs_our_image && setting("runAsUser").is_null() {
                 context["runAsUser"] = USER.into();
             }
-            // A profile of the pod's own is at least as strict as the runtime's.
+            // A pod's `Localhost` seccomp profile is at least as strict as the runtime's default.
             context
                 .as_object_mut()
                 .expect("it is an object")

@@ -1,4 +1,4 @@
-//! Where a job stands, for a machine that cannot read its workers' reports in the store.
+//! A job's status, for a machine that cannot read the supervisors' reports in the store.
 
 use kale_jobs::backend::{Host, INTERRUPTED};
 use kale_jobs::{Failure, Status};
@@ -8,10 +8,10 @@ use super::look::Look;
 use super::object::{Object, outcome};
 use crate::pods::exit_code;
 
-/// How many lines of its log a failure shows.
+/// The number of log lines that a failure shows.
 const LAST_LINES: usize = 12;
 
-/// The rank by which each member goes, in the order in which they are asked for a reason.
+/// Each member's index and rank, in the order in which members are searched for a reason.
 fn ranked<'a>(object: &'a Object, look: &'a Look) -> impl Iterator<Item = (usize, usize)> + Clone {
     let each = object.shape.as_ref().map_or(1, |shape| shape.workers_per_pod);
     let launchers = usize::from(object.is_launched() && look.members[0].0.leads());
@@ -19,7 +19,7 @@ fn ranked<'a>(object: &'a Object, look: &'a Look) -> impl Iterator<Item = (usize
     workers.chain((0..launchers).map(|at| (at, 0)))
 }
 
-/// A failure's last lines are left to the caller.
+/// The job's status. The caller fills in a failure's last lines.
 pub(super) fn status(object: &Object, look: &Look) -> Status {
     let Some(job) = &look.job else { return Status::Stopped("it was deleted".into()) };
     let pod = |at: usize| object.pod_of(&look.members[at].0, &look.pods);
@@ -29,7 +29,8 @@ pub(super) fn status(object: &Object, look: &Look) -> Status {
         _ => words.into(),
     };
     let failed = |rank, cause| Status::Failed(Failure { rank, cause, last_lines: vec![] });
-    // The controller of another's job removes its pods for reasons of its own, such as a deadline.
+    // If kale-rs did not create the job, the controller may remove pods for other reasons, such as
+    // a deadline.
     let can_tell = |at| {
         object.shape.is_some() || pod(at).is_some_and(|it| it.metadata.deletion_timestamp.is_none())
     };
@@ -42,7 +43,8 @@ pub(super) fn status(object: &Object, look: &Look) -> Status {
     };
     let failure = failures.min_by_key(|&(at, _)| is_victim(at)).map(|(_, failure)| failure);
     let states = || look.members.iter().map(|(_, state)| state);
-    // Another's job may restart its pods, or be done before they are. Only its controller knows.
+    // A job that kale-rs did not create may restart its pods, or finish before they do. Only its
+    // controller knows the outcome.
     match (outcome(job), failure) {
         (Some(Ok(())), _) if object.shape.is_none() => return Status::Succeeded,
         _ if object.shape.is_some()
@@ -66,7 +68,7 @@ pub(super) fn status(object: &Object, look: &Look) -> Status {
     waiting.reduce(Option::or).map_or(Status::Running, Status::Waiting)
 }
 
-/// A log that cannot be had must not hide the failure.
+/// An unavailable log must not hide the failure.
 pub(super) async fn last_lines(object: &Object, look: &Look, rank: usize) -> Vec<String> {
     let at = ranked(object, look).find(|it| it.1 == rank).filter(|_| !object.is_launched());
     let Some(pod) = object.pod_of(&look.members[at.map_or(0, |it| it.0)].0, &look.pods) else {

@@ -1,4 +1,4 @@
-//! The workers' pod, made from the pod of the step that starts them and from the job's wishes.
+//! The workers' pod template, built from the pod of the starting step and from the job's spec.
 
 use std::collections::BTreeMap;
 
@@ -19,17 +19,18 @@ use super::label::JOB_LABEL;
 use super::security;
 use crate::pods::START_TIMEOUT_VARIABLE;
 
-/// How the names of volumes begin that Argo, KFP and Kubernetes add to a pod for their own use.
+/// The name prefixes of the volumes that Argo, KFP and Kubernetes add to a pod for their own use.
 const FOREIGN_VOLUMES: [&str; 5] =
     ["var-run-argo", "tmp-dir-argo", "argo-", "kfp-launcher", "kube-api-access-"];
-/// KFP gives each step the variables of this ConfigMap, and a TrainJob has no field for that.
+/// KFP adds this ConfigMap to each step's `envFrom`, a field that a TrainJob does not have.
 const KFP_VARIABLES: &str = "metadata-grpc-configmap";
 
 /// What the workers' pods run.
 pub(super) enum Work<'a> {
-    /// The notebook's program, with these variables beside the step's.
+    /// The notebook's program, with `variables` in addition to the step's environment.
     Program { image: Option<String>, path: String, args: [String; 2], variables: Vec<Value> },
-    /// The image of the job's wishes. An empty command is the image's own.
+    /// The image in the job's spec. If `command` is empty, the pods run the image's default
+    /// command.
     ReadyMade { command: &'a [String] },
 }
 
@@ -150,7 +151,8 @@ fn workers_container(
     container
 }
 
-/// Only what the notebook's tags gave the step is copied. The rest is its controllers'.
+/// Copies only the labels and annotations from the notebook's tags. The others belong to the step's
+/// controllers.
 fn metadata(step: &Pod, variables: &[EnvVar], job: &str) -> Value {
     let keys = variables.iter().find(|variable| variable.name == METADATA_KEYS_VARIABLE);
     let keys = keys.and_then(|variable| variable.value.as_deref()).unwrap_or_default();
@@ -166,7 +168,8 @@ fn metadata(step: &Pod, variables: &[EnvVar], job: &str) -> Value {
     json!({"labels": labels, "annotations": tagged(step.annotations())})
 }
 
-/// In a patch, a container with no name is the workers', whose name depends on the kind.
+/// In a patch, a container without a name means the workers' container, whose name depends on the
+/// kind.
 fn apply(mut patch: Value, template: &mut Value, container_name: &str) -> Result<()> {
     let containers = patch.pointer_mut("/spec/containers").and_then(Value::as_array_mut);
     for container in containers.into_iter().flatten().filter_map(Value::as_object_mut) {

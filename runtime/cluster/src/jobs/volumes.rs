@@ -1,7 +1,7 @@
-//! The program's mode that makes the claims of a step's pod writable under Kubeflow Pipelines.
+//! The program mode that makes the volume claims of a step's pod writable under Kubeflow Pipelines.
 //!
-//! The kubelet hands a volume to a group when it mounts the volume for a pod with `fsGroup`, which
-//! KFP cannot set. So the step starts such a pod on its own node, and waits for its end.
+//! The kubelet changes a volume's group when it mounts the volume for a pod with `fsGroup`, which
+//! KFP cannot set. So the step starts such a pod on its own node, and waits for that pod to finish.
 
 use std::process::ExitCode;
 use std::time::Duration;
@@ -21,7 +21,7 @@ use crate::api::{once, retry};
 use crate::batch::{JobState, inspect};
 use crate::pods::StartTimeouts;
 
-/// The volume is attached to the node already, so only a full quota can hold the pod back for long.
+/// The volume is already attached to the node, so only a full quota can delay the pod for long.
 const TIMEOUT: u64 = 120;
 
 /// The arguments are the paths at which the claims are mounted.

@@ -16,7 +16,7 @@ use super::{RUNTIME, block_on};
 use crate::api::explain;
 use crate::pods::{StartTimeouts, follow_log};
 
-/// The most lines in one update, so that a flood does not keep the job's end from being seen.
+/// The maximum number of lines in one update, so that heavy output cannot hide the job's end.
 const BATCH: usize = 4096;
 
 enum News {
@@ -29,7 +29,8 @@ pub(super) struct Follower {
     logs: bool,
     patience: StartTimeouts,
     members: Vec<Host>,
-    /// It starts with the second update, since `Job::status` asks for only one.
+    /// The background task starts with the second update, since `Job::status` needs only one
+    /// update.
     background: Option<(Receiver<News>, JoinSet<()>)>,
 }
 
@@ -88,7 +89,7 @@ async fn follow(object: Object, logs: bool, patience: StartTimeouts, news: Sende
     }
 }
 
-/// A log that cannot be followed does not fail the job. The store has it when the job ends.
+/// A log that cannot be followed does not fail the job. The store has the log when the job ends.
 async fn stream(object: Object, host: usize, pod: Pod, news: Sender<News>) {
     let (name, mark) = (pod.name_any(), object.mark(&pod).unwrap_or_default());
     let pass_on = |line| drop(news.send(News::Line(host, format!("{mark}{line}"))));

@@ -1,4 +1,4 @@
-//! What the pods of a run's job run, and from which image.
+//! The command and the image of the pods of a run's job.
 
 use std::env;
 
@@ -17,7 +17,7 @@ use super::owner::{self, Owner};
 use super::template::{self, Work};
 use super::{MPI_IMAGE, variable};
 
-/// The variable that names the workers' image, whatever else does.
+/// The variable that names the workers' image. It overrides all other settings.
 pub const WORKER_IMAGE_VARIABLE: &str = "KALE_WORKER_IMAGE";
 /// The variable that names the image with the program on top of the `mpi_image` setting.
 pub const MPI_WORKER_IMAGE_VARIABLE: &str = "KALE_MPI_WORKER_IMAGE";
@@ -64,7 +64,7 @@ pub(super) fn blueprint(
     })
 }
 
-/// The image of the workers, unless that is their step's.
+/// The workers' image, or `None` if they use their step's image.
 fn image(job: &Record) -> Result<Option<String>> {
     if let Some(image) = variable(WORKER_IMAGE_VARIABLE).or(job.compute.program_image.clone()) {
         return Ok(Some(image));
@@ -75,7 +75,7 @@ fn image(job: &Record) -> Result<Option<String>> {
              out the name of the profile with that image"
         )));
     }
-    // A step with GPUs is on a CUDA runtime already, perhaps on one of the user's choice.
+    // A step with GPUs already uses a CUDA runtime image, which the user may have chosen.
     if job.cuda_program.is_some() && !job.place.is_launched() {
         return Ok(
             variable(CUDA_WORKER_IMAGE_VARIABLE).filter(|_| variable(gpu::STEP_VARIABLE).is_none())

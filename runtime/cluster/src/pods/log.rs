@@ -1,4 +1,4 @@
-//! A container's log, each line once, however often the connection breaks.
+//! Reads a container's log, each line exactly once, however often the connection breaks.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -13,12 +13,12 @@ use tokio::time::{Instant, sleep, timeout};
 use super::{is_over, status_of};
 use crate::api::{OUTAGE, code, is_transient, retry, timed_out};
 
-/// After this much silence the stream is opened anew, since it may have died without a word.
+/// A stream that is idle for this long is reopened, since it may have failed silently.
 const SILENCE: Duration = Duration::from_secs(60);
 const PAUSE: Duration = Duration::from_millis(300);
 
-/// Gives each line, without its break, until the container has ended or its pod is gone. It waits
-/// for a container that has yet to start, or to start again.
+/// Passes each line, without its line break, to `each` until the container has ended or its pod is
+/// gone. Waits for a container that has yet to start or restart.
 pub async fn follow_log(
     pods: &Api<Pod>,
     pod: &str,
@@ -28,7 +28,7 @@ pub async fn follow_log(
     read(pods, pod, container, true, each).await
 }
 
-/// As [`follow_log`], but it gives only the lines that are there now.
+/// As [`follow_log`], but reads only the lines that exist now.
 pub async fn read_log(
     pods: &Api<Pod>,
     pod: &str,
@@ -51,7 +51,7 @@ async fn read(
         if *uid.get_or_insert_with(|| pod.metadata.uid.clone()) != pod.metadata.uid {
             return Ok(());
         }
-        // Only a reading that began after the container's end is sure to be whole.
+        // Only a read that began after the container ended is sure to be complete.
         let is_last = is_over(&pod, container) || !follow;
         let params = LogParams {
             container: Some(container.into()),
@@ -84,7 +84,7 @@ async fn read(
     }
 }
 
-/// While a container waits to be started again, its node gives the log of its last run.
+/// While a container waits to restart, its node serves the log of its last run.
 fn has_log(status: &ContainerStatus) -> bool {
     let last_run = status.last_state.as_ref().and_then(|last| last.terminated.as_ref());
     status.state.as_ref().is_some_and(|now| now.running.is_some() || now.terminated.is_some())
@@ -98,7 +98,7 @@ async fn stream(
     cursor: &mut Cursor,
     each: &mut impl FnMut(String),
 ) -> kube::Result<()> {
-    // A node may send not even its headers before the first line.
+    // A node may not even send the response headers before the first line.
     let silence = || if params.follow { Ok(()) } else { Err(timed_out()) };
     let Ok(opened) = timeout(SILENCE, pods.log_stream(name, params)).await else {
         return silence();
@@ -111,7 +111,7 @@ async fn stream(
             Ok(read) => read.map_err(kube::Error::ReadEvents)?,
         };
         let is_whole = line.pop_if(|last| *last == b'\n').is_some();
-        // While the container runs, the rest of a line comes with the next reading.
+        // While the container runs, an incomplete line is left for the next read.
         if is_whole || !params.follow {
             cursor.admit(&String::from_utf8_lossy(&line)).into_iter().for_each(|t| each(t.into()));
         }
@@ -121,15 +121,15 @@ async fn stream(
     }
 }
 
-/// Remembers the latest lines by their times, since a stream resumes only at a whole second.
+/// Tracks the latest lines by timestamp, since a stream can resume only at a whole second.
 #[derive(Default)]
 struct Cursor {
-    /// How many lines with each time have been given, and how many this reading has met.
+    /// For each timestamp: the number of lines delivered, and the number seen in the current read.
     recent: BTreeMap<Timestamp, (usize, usize)>,
 }
 
 impl Cursor {
-    /// Where the next reading starts. A second's margin covers lines that are out of order.
+    /// Where the next read starts. A margin of one second covers lines that are out of order.
     fn start(&self) -> Option<Timestamp> {
         Timestamp::from_second(self.recent.last_key_value()?.0.as_second() - 1).ok()
     }
@@ -139,7 +139,8 @@ impl Cursor {
         self.start()
     }
 
-    /// The text of a line that is new. One without a time is the node's remark, not the log's.
+    /// The text of `line`, if the line is new. A line without a timestamp is a message from the
+    /// node, and not part of the log.
     fn admit<'a>(&mut self, line: &'a str) -> Option<&'a str> {
         let (time, text) = line.split_once(' ')?;
         let (given, met) = self.recent.entry(time.parse().ok()?).or_default();

@@ -1,4 +1,4 @@
-//! Following a pod: its state in the user's words, and its log.
+//! Following a pod: its state, with user-facing messages, and its log.
 
 mod log;
 mod state;
@@ -23,8 +23,8 @@ use crate::clock::age;
 pub(crate) const QUIET_START: u64 = 10;
 const JOB_FINALIZER: &str = "batch.kubernetes.io/job-tracking";
 
-/// The state of `container`, with the faults that only events tell of, such as a volume that cannot
-/// be mounted. The words follow a subject, such as "rank 1" or "its pod".
+/// The state of `container`, including errors that only events report, such as a volume that cannot
+/// be mounted. The message is a phrase that follows a subject, such as "rank 1" or "its pod".
 pub async fn examine(
     client: &Client,
     pod: &Pod,
@@ -52,22 +52,23 @@ pub async fn examine(
     }
 }
 
-/// Removes a pod whose node is lost, and tells whether that was allowed. For any other pod it gives
-/// `None`. Until its node confirms its end such a pod stays, and no controller replaces it.
+/// Force-deletes a pod whose node is lost, and returns whether that was permitted. Returns `None`
+/// for any other pod. A pod on a lost node otherwise stays until the node confirms its termination,
+/// and no controller replaces it.
 pub async fn release(client: &Client, pod: &Pod, container: &str) -> Option<bool> {
     is_on_a_lost_node(pod, container).then_some(())?;
     let (pods, name) = (Api::<Pod>::namespaced(client.clone(), &pod.namespace()?), pod.name_any());
     let preconditions = Some(Preconditions { uid: pod.uid(), resource_version: None });
     let at_once = DeleteParams { preconditions, ..DeleteParams::default().grace_period(0) };
     let mut done = unless_gone(once(pods.delete(&name, &at_once)).await);
-    // A Job keeps its pod until the node reports how the pod has ended.
+    // A Job's finalizer keeps the pod until the node reports how the pod has ended.
     if done.is_ok() && pod.finalizers().iter().any(|it| it == JOB_FINALIZER) {
         let metadata =
             json!({"uid": pod.uid(), "$deleteFromPrimitiveList/finalizers": [JOB_FINALIZER]});
         let patch = Patch::Strategic(json!({"metadata": metadata}));
         done = unless_gone(once(pods.patch(&name, &PatchParams::default(), &patch)).await);
     }
-    // After any other error, the next look tries again.
+    // After any error other than 403, the next poll tries again.
     Some(!done.is_err_and(|error| code(&error) == Some(403)))
 }
 
@@ -75,7 +76,7 @@ pub async fn release(client: &Client, pod: &Pod, container: &str) -> Option<bool
 pub const NOT_RELEASED: &str = "is on a lost node, and cannot be replaced without the permission \
                                 to delete and patch pods, which `kale-rs init` offers to grant";
 
-/// The kubelet tells of a failed pull in events before it does in the pod's status.
+/// The kubelet reports a failed image pull in events before it updates the pod's status.
 fn explain(warning: &str) -> String {
     let of_a_pull = ["Failed to pull image", "Error: ErrImagePull", "Error: ImagePullBackOff"];
     match of_a_pull.iter().any(|start| warning.starts_with(start)) {
@@ -84,8 +85,8 @@ fn explain(warning: &str) -> String {
     }
 }
 
-/// The latest event about the object with the id `uid`, if that is a warning. This is also how a
-/// controller tells that it may not create a pod.
+/// The latest event about the object with the id `uid`, if that event is a warning. A controller
+/// also uses such an event to report that it cannot create a pod.
 pub async fn current_warning(client: &Client, namespace: &str, uid: &str) -> Option<String> {
     latest_warning(client, namespace, &format!("involvedObject.uid={uid}")).await
 }
@@ -95,7 +96,7 @@ pub(crate) async fn warning_about(client: &Client, namespace: &str, name: &str) 
     latest_warning(client, namespace, &format!("involvedObject.name={name}")).await
 }
 
-/// A large image may break off late, and while it is pulled again the pod still shows the old error.
+/// The pull of a large image may fail late, and during the retry the pod still shows the old error.
 fn may_still_pull(events: &[Event], patience: StartTimeouts) -> bool {
     let is = |event: &Event, reason| event.reason.as_deref() == Some(reason);
     let failures = events.iter().filter(|event| is(event, "Failed"));
@@ -108,7 +109,7 @@ async fn latest_warning(client: &Client, namespace: &str, fields: &str) -> Optio
     events(client, namespace, fields).await.pop().filter(is_warning)?.message
 }
 
-/// The oldest first. There are none if they cannot be read.
+/// The matching events, oldest first. The list is empty if events cannot be read.
 async fn events(client: &Client, namespace: &str, fields: &str) -> Vec<Event> {
     let events = Api::<Event>::namespaced(client.clone(), namespace);
     let about = ListParams::default().fields(fields);

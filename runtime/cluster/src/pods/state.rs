@@ -1,4 +1,4 @@
-//! What a pod's status means.
+//! Interprets a pod's status.
 
 use k8s_openapi::api::core::v1::{ContainerStateTerminated, ContainerStatus, Pod, PodCondition};
 
@@ -11,15 +11,16 @@ pub(crate) const REMOVED: &str = "was terminated from outside: evicted, preempte
 pub(super) const CANNOT_PULL: &str = "cannot pull the image";
 pub(super) const PULL_ADVICE: &str =
     "check that nodes reach the registry, and the `pull_secrets` setting";
-/// The seconds within which a pod ends by itself, once its work is over or its grace has run out.
+/// The seconds within which a pod normally ends, once its main container has exited or its grace
+/// period has expired.
 const LINGER: u64 = 30;
 
-/// The seconds for which a pod that cannot start is waited for. Kubernetes would wait for ever.
+/// The timeouts, in seconds, for a pod that cannot start. Kubernetes would wait for ever.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct StartTimeouts {
-    /// For a node, a volume or a quota. A cluster may have to grow first.
+    /// The timeout for a node, a volume or a quota. The cluster may have to scale up first.
     pub for_room: u64,
-    /// For an image or a secret, which seldom turn up by themselves.
+    /// The timeout for a missing image or secret, which seldom appears without a user's action.
     pub for_repair: u64,
 }
 
@@ -30,19 +31,19 @@ impl Default for StartTimeouts {
 }
 
 impl StartTimeouts {
-    /// The same for every cause.
+    /// The same timeout for every cause.
     pub fn of(seconds: u64) -> StartTimeouts {
         StartTimeouts { for_room: seconds, for_repair: seconds }
     }
 
-    /// What [`START_TIMEOUT_VARIABLE`] says, or else the default.
+    /// The timeouts from [`START_TIMEOUT_VARIABLE`], or else the defaults.
     pub fn from_env() -> StartTimeouts {
         let seconds = std::env::var(START_TIMEOUT_VARIABLE).ok().and_then(|text| text.parse().ok());
         seconds.map_or_else(StartTimeouts::default, StartTimeouts::of)
     }
 }
 
-/// The state of `container`, as far as the pod's status tells.
+/// The state of `container`, derived from the pod's status alone.
 pub(crate) fn diagnose(pod: &Pod, container: &str, patience: StartTimeouts) -> PodState {
     let Some(status) = &pod.status else { return PodState::Waiting(None) };
     let ended = end_of(pod, container);
@@ -60,7 +61,7 @@ pub(crate) fn diagnose(pod: &Pod, container: &str, patience: StartTimeouts) -> P
     }
     if let Some(unscheduled) = condition(pod, "PodScheduled", "False") {
         let why = unscheduled.message.as_deref().unwrap_or("no node has room for it");
-        // What follows is about preemption, and repeats the count of nodes.
+        // Drop the rest of the message, which is about preemption and repeats the count of nodes.
         let why = why.split(" preemption:").next().unwrap_or(why).trim_end_matches(['.', ',']);
         let waited = age(pod.metadata.creation_timestamp.as_ref());
         return stuck(format!("cannot be scheduled: {why}"), waited, patience.for_room);
@@ -93,22 +94,22 @@ pub fn has_started(pod: &Pod, container: &str) -> bool {
     status_of(pod, container).is_some_and(is_running) || end_of(pod, container).is_some()
 }
 
-/// Of a pod that counts as failed: whether Kubernetes still tries to start `container`. The phase
-/// alone does not tell, since it stays `Pending` for a moment after a quick end.
+/// For a pod that counts as failed: whether Kubernetes is still trying to start `container`. The
+/// phase alone is not enough, since it stays `Pending` for a moment after a quick exit.
 pub fn cannot_start(pod: &Pod, container: &str) -> bool {
     has_phase(pod, "Pending")
         && pod.metadata.deletion_timestamp.is_none()
         && !has_started(pod, container)
 }
 
-/// Such a pod is deleted, but its containers seem to run for ever.
+/// A pod on a lost node is marked for deletion, but its containers appear to run for ever.
 pub(crate) fn is_on_a_lost_node(pod: &Pod, container: &str) -> bool {
     age(pod.metadata.deletion_timestamp.as_ref()) > LINGER
         && end_of(pod, container).is_none()
         && !has_phase(pod, "Failed")
 }
 
-/// Whether another container keeps the pod going, although `container` has long ended.
+/// Whether another container keeps the pod running long after `container` has exited.
 pub(crate) fn is_held_up(pod: &Pod, container: &str) -> bool {
     let mut all = pod.status.iter().flat_map(|status| status.container_statuses.iter().flatten());
     end_of(pod, container).is_some_and(|end| age(end.finished_at.as_ref()) > LINGER)
@@ -116,7 +117,7 @@ pub(crate) fn is_held_up(pod: &Pod, container: &str) -> bool {
         && all.any(is_running)
 }
 
-/// Whether `container` will print no more. In some pods one that has exited is started again.
+/// Whether `container` will print nothing more. Some restart policies restart an exited container.
 pub(crate) fn is_over(pod: &Pod, container: &str) -> bool {
     let policy = pod.spec.as_ref().and_then(|spec| spec.restart_policy.as_deref());
     has_phase(pod, "Succeeded")

@@ -1,4 +1,4 @@
-//! A port at which only the job's own connections get in.
+//! A listener that admits only connections with the job's token.
 
 use std::collections::VecDeque;
 use std::io;
@@ -10,10 +10,11 @@ use rustix::event::{PollFd, PollFlags};
 use super::Hello;
 use crate::control::{Control, wait};
 
-/// How many connections may be open without having said hello. Past that, the oldest is dropped.
+/// The maximum number of open connections that have not sent a `Hello`. Beyond this number, the
+/// oldest is dropped.
 const MOST_STRANGERS: usize = 128;
 
-/// A listener, with the connections that have not yet said who they are.
+/// A listener, with the connections that have not yet sent a `Hello`.
 pub(super) struct Door {
     listener: TcpListener,
     strangers: VecDeque<Control>,
@@ -25,10 +26,11 @@ impl Door {
         Ok(Door { listener, strangers: VecDeque::new() })
     }
 
-    /// The next connection that shows the token.
+    /// The next connection that presents the token.
     pub(super) fn admit(&mut self, token: &str, deadline: Instant) -> io::Result<(Hello, Control)> {
         loop {
-            // A failure here is a connection that was reset before it was accepted, or none at all.
+            // An error here means that no connection is pending, or that one was reset before it
+            // was accepted.
             if let Ok(stranger) =
                 self.listener.accept().and_then(|(stream, _)| Control::new(stream))
             {

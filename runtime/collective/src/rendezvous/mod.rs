@@ -1,7 +1,8 @@
-//! How the ranks find each other, knowing only where rank 0 is.
+//! The rendezvous: how the ranks find each other, given only the address of rank 0.
 //!
-//! Each rank connects to rank 0 and says where it listens. Once all have come, rank 0 tells each the address of the
-//! next. A connection that does not open with the job's token is dropped, and holds nobody up.
+//! Each rank connects to rank 0 and sends its own listening address. Once all ranks have connected,
+//! rank 0 sends each rank the address of the next. A connection that does not start with the job's
+//! token is dropped, and blocks no rank.
 
 mod door;
 
@@ -21,7 +22,7 @@ use crate::roll_call::Role;
 use crate::slots::{Offer, Slots};
 use crate::{Error, Result};
 
-/// What errors say that the ranks were doing.
+/// The name of the call in rendezvous errors.
 pub(crate) const CALL: &str = "the rendezvous";
 const PROTOCOL: u32 = 2;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -30,13 +31,14 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 /// Where rank 0 is.
 #[derive(Clone, Debug)]
 pub enum Rendezvous {
-    /// For workers on one machine: rank 0 listens on a free loopback port, and writes its address to this file.
+    /// For workers on one machine: rank 0 listens on a free loopback port, and writes its address
+    /// to this file.
     File(PathBuf),
     /// Rank 0's `host:port`. The name need not resolve yet.
     Address(String),
 }
 
-/// One worker's place in a group.
+/// The parameters with which one worker joins a group.
 #[derive(Clone)]
 pub struct Membership {
     /// This worker's number, from 0.
@@ -45,7 +47,8 @@ pub struct Membership {
     pub size: usize,
     /// Where rank 0 is.
     pub rendezvous: Rendezvous,
-    /// The same on all ranks, and different for each job. It keeps strays out; it is sent unencrypted.
+    /// The same on all ranks, and different for each job. The token keeps out unrelated
+    /// connections, and is sent unencrypted.
     pub token: String,
     /// How long to wait for the others to start.
     pub join_timeout: Duration,
@@ -62,11 +65,12 @@ struct Hello {
     size: usize,
     /// Where the sender listens. Absent on a link of the ring.
     address: Option<SocketAddr>,
-    /// On a link within one machine. The receiver answers whether it has taken them.
+    /// The offer of shared memory, on a link within one machine. The receiver replies whether it
+    /// has accepted the offer.
     slots: Option<Offer>,
 }
 
-/// Rank 0's reply: where the next rank listens, which is absent when that is rank 0 itself.
+/// Rank 0's reply: the address of the next rank, or `None` if the next rank is rank 0.
 type Welcome = Result<Option<SocketAddr>>;
 
 /// Connects a group of two or more.
@@ -130,7 +134,7 @@ fn lead(member: &Membership) -> Result<(Role, Door, SocketAddr)> {
     Ok((Role::Leader(followers), door, addresses[0]))
 }
 
-/// Fills `arrivals`, whose first place is rank 1's.
+/// Fills `arrivals`, in which index 0 is rank 1.
 fn gather(
     member: &Membership,
     door: &mut Door,
@@ -158,7 +162,7 @@ fn gather(
         {
             format!("two workers claim rank {rank}")
         } else {
-            // A rank whose earlier connection has closed was restarted, and takes its place again.
+            // A rank whose earlier connection has closed was restarted, and rejoins.
             arrivals[rank - 1] = Some((control, address));
             continue;
         };
@@ -168,7 +172,7 @@ fn gather(
 }
 
 fn welcome(follower: &mut Control, welcome: Welcome) {
-    // A rank that has gone is named when its link is due.
+    // A rank that has exited is reported later, when its ring link is set up.
     let _ = follower.send(&welcome, Instant::now() + CONNECT_TIMEOUT);
 }
 
@@ -181,7 +185,7 @@ fn follow(member: &Membership) -> Result<(Role, Door, SocketAddr)> {
         let listener = TcpListener::bind((stream.local_addr()?.ip(), 0))?;
         let mut leader = Control::new(stream)?;
         leader.send(&member.hello(Some(listener.local_addr()?)), deadline)?;
-        // Rank 0 began its own wait before now, so its verdict on who is missing arrives before this runs out.
+        // Rank 0 started waiting earlier, so its list of missing ranks arrives before this timeout.
         let welcome: Welcome =
             leader.receive(Instant::now() + member.join_timeout + CONNECT_TIMEOUT)?;
         Ok((leader, Door::new(listener)?, welcome.map(|next| next.unwrap_or(leader_address))))
@@ -223,7 +227,7 @@ impl Rendezvous {
             {
                 TcpListener::bind(address)
             }
-            // A pod's own name may not resolve yet. The IPv6 wildcard takes IPv4 as well.
+            // A pod's own name may not resolve yet. The IPv6 wildcard address also accepts IPv4.
             Rendezvous::Address(address) => {
                 let port = address.rsplit_once(':').and_then(|(_, port)| port.parse().ok());
                 let port =
@@ -273,7 +277,8 @@ fn because(fault: String) -> impl FnOnce(io::Error) -> Error {
     move |cause| Error::Rendezvous(format!("{fault}: {cause}"))
 }
 
-/// A link that `rank` has closed means that it has ended, so this rank must not take the blame.
+/// Maps a closed link to `Error::Gone`, so that the failure is attributed to `rank`, which has
+/// exited, and not to this rank.
 fn gone_or(rank: usize, other: impl FnOnce(io::Error) -> Error) -> impl FnOnce(io::Error) -> Error {
     move |cause| match cause.kind() {
         ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset | ErrorKind::BrokenPipe => {

@@ -1,7 +1,7 @@
 //! The step that runs a kernel's job on a cluster.
 //!
-//! It reports progress through its log. The job's result stays in the run's store, from which the
-//! kernel fetches it.
+//! The step reports progress through its log. The job's result stays in the run's store, from which
+//! the kernel fetches it.
 
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
@@ -13,9 +13,10 @@ use serde::{Deserialize, Serialize};
 use crate::folder::Blob;
 use crate::{Error, Handle, Job, Jobs, News, Result, Status, in_kernel};
 
-/// Starts a line that is a [`Dispatch`]. The lines of workers start with their rank.
+/// The prefix of a line that holds a [`Dispatch`]. Workers' lines start with their rank.
 pub(super) const MARK: &str = "kale-dispatch ";
-/// Of each curve of a running job. A log has no room for all, again and again.
+/// The maximum number of points sent for each curve of a running job. Sending all points repeatedly
+/// would overflow the log.
 const LIVE_POINTS: usize = 100;
 
 #[derive(Serialize, Deserialize)]

@@ -1,8 +1,9 @@
 //! Jobs that a cell starts in the Jupyter kernel.
 //!
-//! There the cells are no program, so the kernel makes one from the items defined so far, and that
-//! supervises a local job. For workers on a cluster it submits a run whose one step calls
-//! [`carry_out`], and gives a program that passes the run's news on through a [`Proxy`].
+//! In the kernel the cells are not compiled into one executable, so the kernel builds one from the
+//! items defined so far. That executable supervises a local job. For workers on a cluster, the
+//! kernel instead submits a run whose only step calls [`carry_out`], and supplies a program that
+//! relays the run's updates through a [`Proxy`].
 
 mod dispatch;
 mod proxy;
@@ -11,7 +12,7 @@ pub use self::dispatch::carry_out;
 pub use self::proxy::Proxy;
 use crate::{Job, in_kernel};
 
-/// Makes a job that ends a cell appear with its progress and curves.
+/// Displays the progress and curves of a job that is a cell's final expression.
 pub trait Show {
     /// evcxr calls this for a final expression.
     fn evcxr_display(&self);

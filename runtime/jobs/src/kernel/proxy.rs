@@ -1,4 +1,4 @@
-//! Stands on the kernel's machine for a job that runs on a cluster.
+//! The local proxy, on the kernel's machine, for a job that runs on a cluster.
 
 use std::io::{self, Write};
 
@@ -9,10 +9,10 @@ use crate::ending::{Ending, Report};
 use crate::folder::Blob;
 use crate::{Handle, Jobs, Result, Status, log};
 
-/// Copies the blob with a key out of the store of the run that holds the job.
+/// Copies the blob with the given key from the store of the remote job's run.
 pub type Fetch = Box<dyn Fn(&str, &mut dyn Write) -> io::Result<()>>;
 
-/// Takes a supervisor's place in a local job, and leaves in the store what a supervisor would.
+/// Replaces the supervisor of a local job, and writes the same blobs to the store as a supervisor.
 pub struct Proxy {
     job: Handle,
     log: Vec<(u64, String)>,
@@ -21,18 +21,18 @@ pub struct Proxy {
 }
 
 impl Proxy {
-    /// In the process that was started to supervise the job `id`.
+    /// Creates the proxy, in the process that was started to supervise the job `id`.
     pub fn new(id: &str, fetch: Fetch) -> Result<Proxy> {
         Ok(Proxy { job: Jobs::current()?.open(id)?, log: Vec::new(), fetch, ending: None })
     }
 
-    /// A function that returns, with the reason, once the job should stop.
+    /// Returns a function that blocks until the job should stop, and then returns the reason.
     pub fn stop_signal(&self) -> Result<impl FnOnce() -> String + Send + use<>> {
         let (backend, record) = (self.job.backend()?.clone(), self.job.record.clone());
         Ok(move || backend.await_stop(&record))
     }
 
-    /// Takes in a line that the run has printed.
+    /// Processes a line that the remote run has printed.
     pub fn hear(&mut self, line: &str) -> Result<()> {
         let folder = &self.job.folder;
         match line.strip_prefix(MARK).and_then(|json| serde_json::from_str(json).ok()) {
@@ -68,12 +68,13 @@ impl Proxy {
         Ok(value::verify(&mut copy).map(drop)?)
     }
 
-    /// Whether the run has said how the job went.
+    /// Whether the remote run has reported the job's outcome.
     pub fn has_ended(&self) -> bool {
         self.ending.is_some()
     }
 
-    /// Reports how the job went. `stopped` is what [`Proxy::stop_signal`] has given, if anything.
+    /// Stores the job's log and report. `stopped` is the reason from [`Proxy::stop_signal`], if
+    /// any.
     pub fn finish(self, stopped: Option<String>) -> Result<()> {
         let Proxy { job, log: lines, ending, .. } = self;
         job.folder.fill(Blob::Log(0), &mut |out| {

@@ -1,4 +1,4 @@
-//! The `launcher` setting, which has a local job's workers started by `mpirun` or the like.
+//! The `launcher` setting, which starts a local job's workers through `mpirun` or a similar tool.
 
 use std::path::Path;
 
@@ -7,7 +7,7 @@ use crate::Compute;
 /// The variable that holds the setting.
 pub const LAUNCHER_VARIABLE: &str = "KALE_LAUNCHER";
 
-/// How the known launchers are told the number of workers.
+/// The arguments that pass the number of workers to each known launcher.
 const COUNTS: [(&str, &str); 4] = [
     ("mpirun", "-np {workers} --bind-to none"),
     ("mpiexec", "-np {workers}"),
@@ -15,7 +15,7 @@ const COUNTS: [(&str, &str); 4] = [
     ("torchrun", "--standalone --nproc-per-node {workers} --no-python"),
 ];
 
-/// The words that go before the program's.
+/// The launcher's command line, which precedes the program and its arguments.
 pub(super) fn command(setting: &str, compute: &Compute) -> Vec<String> {
     let mut words = Vec::from_iter(setting.split_whitespace());
     let program = words.first().and_then(|word| Path::new(word).file_name());

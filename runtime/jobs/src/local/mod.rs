@@ -1,12 +1,13 @@
 //! Jobs whose workers are processes on this machine.
 //!
-//! Such a job has one host. While it runs, it has a private folder in the temporary directory:
+//! A local job has one host. While the job runs, it has a private directory in the temporary
+//! directory:
 //!
 //! - `lock` is locked for as long as the supervisor lives, however it ends;
-//! - `log` takes the supervisor's output, so the job holds none of the step's pipes;
+//! - `log` receives the supervisor's output, so the job holds none of the step's pipes;
 //! - `owner` names the process that the job must not outlive;
 //! - `stop` asks the supervisor to end;
-//! - `rendezvous` is the workers'.
+//! - `meeting` is the workers' rendezvous file.
 
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::{BufRead, BufReader, ErrorKind};
@@ -31,7 +32,7 @@ mod owner;
 const POLL: Duration = Duration::from_millis(25);
 /// How long a supervisor may take to stop its workers and store their log.
 const STOP_TIMEOUT: Duration = Duration::from_secs(60);
-/// The most lines in one update, so that a flood does not keep the job's end from being seen.
+/// The maximum number of lines in one update, so that heavy output cannot hide the job's end.
 const BATCH: usize = 4096;
 
 pub(crate) struct Local;
@@ -71,7 +72,7 @@ impl Backend for Local {
             .stderr(log)
             .process_group(0)
             .spawn()?;
-        // A step that lives on would otherwise collect zombies.
+        // Reap the supervisor, or a long-lived step would accumulate zombies.
         thread::Builder::new().spawn(move || supervisor.wait())?;
         Ok(())
     }
@@ -89,7 +90,7 @@ impl Backend for Local {
     }
 
     fn remove(&self, job: &Record) -> Result<()> {
-        // This fails if the supervisor has already taken its folder away.
+        // The write fails if the supervisor has already removed its directory.
         let _ = fs::write(file(job, "stop"), "");
         let asked = Instant::now();
         while is_locked(&file(job, "lock")) {
@@ -118,7 +119,8 @@ impl Backend for Local {
     }
 
     fn leave(&self, job: &Record, _: bool) {
-        // The address comes from the store, so only a folder that `place` could have named goes.
+        // The address comes from the store, so remove only a directory that `place` could have
+        // named.
         let folder = Path::new(&job.place.address);
         if folder
             .file_name()
@@ -132,7 +134,7 @@ impl Backend for Local {
 struct Tail {
     lock: PathBuf,
     log: Option<BufReader<File>>,
-    /// A line whose end has yet to be written.
+    /// An incomplete last line.
     partial: Vec<u8>,
     idle: bool,
 }

@@ -8,15 +8,15 @@ use kale_core::task::descendants::Stat;
 use rustix::io::Errno;
 use rustix::process::{Pid, test_kill_process};
 
-/// The process that stands for a run: kale-rs, or whatever else orchestrates the steps.
+/// The process that owns a run: kale-rs, or another orchestrator of the steps.
 pub(super) struct Owner {
     pid: i32,
-    /// When it started, where the system tells. A stranger may be given its id after it.
+    /// The process's start time, if the system reports it. This detects reuse of the process id.
     birth: Option<String>,
 }
 
 impl Owner {
-    /// The process that the environment names, or else this one's parent.
+    /// The process that the environment names, or else the parent of this process.
     pub fn of_this_run() -> io::Result<Owner> {
         let pid = match env::var(OWNER_VARIABLE) {
             Ok(text) => text.parse().ok().filter(|&pid| pid > 0).ok_or_else(|| {

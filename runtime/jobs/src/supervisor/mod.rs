@@ -1,5 +1,5 @@
-//! The program's mode in which it is one host of a job: it runs that host's workers, keeps their
-//! log, and reports how they ended.
+//! The program mode that supervises one host of a job. The supervisor runs the host's workers,
+//! stores their log, and reports how they ended.
 
 use std::process::ExitCode;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
@@ -23,9 +23,11 @@ mod restarts;
 mod spool;
 mod worker_processes;
 
-/// How long the workers may go on after one has lost a peer, so that the culprit can show itself.
+/// How long the workers may continue after one has lost a peer, so that the worker that caused the
+/// failure can report its own error.
 const GRACE: Duration = Duration::from_secs(5);
-/// How long a pipe is read in silence after its worker has ended. A daemon may hold it for ever.
+/// How long to wait on an idle pipe after its worker has exited. A daemon may keep the pipe open
+/// for ever.
 const DRAIN: Duration = Duration::from_secs(2);
 const TERMINATED: &str = "was terminated from outside: evicted, preempted or deleted";
 
@@ -44,7 +46,7 @@ trait Workers {
     fn running(&self) -> usize;
     fn note_exit(&mut self, rank: usize);
     fn kill(&self);
-    /// Tidies up once all have ended. The error says what has spoilt their success.
+    /// Cleans up once all workers have ended. An error turns their success into a failure.
     fn finish(self: Box<Self>, has_succeeded: bool) -> Result<(), String>;
 }
 
@@ -58,7 +60,7 @@ pub(crate) fn main(args: &[String]) -> ExitCode {
     }
 }
 
-/// Gives `None` if the host has left its work to a replacement.
+/// Returns `None` if a replacement host is to continue the work.
 fn supervise(args: &[String]) -> Result<Option<Ending>> {
     let [id] = args else { return Err(Error::new("only a job can start its host")) };
     let signals = Signals::new([SIGTERM, SIGINT])?;
@@ -70,7 +72,7 @@ fn supervise(args: &[String]) -> Result<Option<Ending>> {
     if let Some(Report { ending, .. }) = job.folder.read(Blob::Report(host_rank.host))? {
         return Ok(Some(ending));
     }
-    // The bound holds back a worker that prints faster than its lines can be written.
+    // The bound applies backpressure to a worker that prints faster than its lines can be written.
     let (sender, events) = mpsc::sync_channel(256);
     listen_outside(&job, &host_rank, signals, &sender)?;
     let spool = Spool::new(&job, host_rank.host)?;
@@ -112,7 +114,7 @@ struct Supervisor<'a> {
     sender: SyncSender<Event>,
     events: Receiver<Event>,
     spool: Spool,
-    /// What has told the host to end, if anything has.
+    /// The external event that has told the host to stop, if any.
     outside: Option<Report>,
 }
 
@@ -162,7 +164,8 @@ impl Supervisor<'_> {
         Ok(Box::new(WorkerProcesses::start(job, ranks.clone().map(worker_args), &self.sender)?))
     }
 
-    /// Takes the workers' lines until all have ended, and ends them all once one has failed.
+    /// Logs the workers' lines until all workers have ended, and kills them all once one has
+    /// failed.
     fn attend(&mut self, worker_processes: &mut dyn Workers, attempt: usize) -> io::Result<Report> {
         let mut open_pipes = worker_processes.running();
         let (mut report, mut killed) = (None::<Report>, false);
@@ -171,7 +174,7 @@ impl Supervisor<'_> {
         {
             match self.events.recv_timeout(DRAIN) {
                 Ok(Event::Line(line)) => self.spool.add(&line)?,
-                // It may be a pipe of an earlier attempt.
+                // The pipe may belong to an earlier attempt.
                 Ok(Event::Closed) => open_pipes = open_pipes.saturating_sub(1),
                 Ok(Event::Exited(rank, ending)) => {
                     worker_processes.note_exit(rank);

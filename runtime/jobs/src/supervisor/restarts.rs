@@ -1,8 +1,9 @@
-//! Starting all workers again after a failure.
+//! Restarting all workers after a failure.
 //!
-//! The hosts agree through the store, and need no leader. The current *attempt* is the first that
-//! nobody has given up. A host whose workers fail gives it up, and so does one that finds that it
-//! replaces a host which was in it. A host whose workers succeed stays until all have.
+//! The hosts coordinate through the store, and need no leader. The current *attempt* is the first
+//! that no host has abandoned. A host abandons the attempt if its workers fail, or if it replaces a
+//! host that took part in the attempt. A host whose workers succeed waits until all hosts have
+//! succeeded.
 
 use std::fs;
 use std::time::Duration;
@@ -12,11 +13,11 @@ use crate::ending::{Ending, Report};
 use crate::folder::Blob;
 use crate::{Kind, Rendezvous, Result};
 
-/// How often a host that has finished asks after the others.
+/// How often a host that has finished polls for the other hosts.
 const POLL: Duration = Duration::from_millis(250);
 
 impl Supervisor<'_> {
-    /// Gives the host's final report, or `None` if a replacement is to go on.
+    /// Returns the host's final report, or `None` if a replacement host is to continue.
     pub(super) fn run_attempts(&mut self) -> Result<Option<Report>> {
         let (folder, record) = (&self.job.folder, &self.job.record);
         let mut attempt = 0;
@@ -32,7 +33,8 @@ impl Supervisor<'_> {
                 Ending::Stopped(_) => return Ok(Some(report)),
                 Ending::Succeeded if self.all_finish(attempt)? => return Ok(Some(report)),
                 Ending::Succeeded => {}
-                // A peer's echo says less than the failure itself.
+                // Keep the original failure, which is more informative than the interruption it
+                // caused.
                 Ending::Interrupted { .. } if folder.has(Blob::GivenUp(attempt))? => {}
                 Ending::Failed { rank, cause } | Ending::Interrupted { rank, cause } => {
                     folder.write(Blob::GivenUp(attempt), &(rank, cause))?;
@@ -66,7 +68,8 @@ impl Supervisor<'_> {
         Ok(report)
     }
 
-    /// Waits for the other hosts. It is `false` if the attempt is given up, or this host must end.
+    /// Waits for the other hosts. Returns `false` if the attempt is abandoned, or this host must
+    /// stop.
     fn all_finish(&mut self, attempt: usize) -> Result<bool> {
         let (folder, hosts) = (&self.job.folder, self.job.record.place.hosts);
         while folder.which(hosts, |host| Blob::Finished { host, attempt })?.len() < hosts {
@@ -80,8 +83,8 @@ impl Supervisor<'_> {
         Ok(true)
     }
 
-    /// Workers that are stalled, or that have yet to meet, would not notice by themselves. If the
-    /// store does not answer, it is asked again.
+    /// Checks whether another host has abandoned the attempt. Workers that are stalled, or are
+    /// still in the rendezvous, would not notice. After a store error, the next call tries again.
     pub(super) fn given_up_elsewhere(&self, attempt: usize) -> Option<Report> {
         let is_possible = attempt < self.job.record.restarts && self.job.record.place.hosts > 1;
         let given_up = is_possible.then(|| self.job.folder.read(Blob::GivenUp(attempt)).ok());
@@ -91,7 +94,8 @@ impl Supervisor<'_> {
 
     fn prepare_restart(&mut self, attempt: usize) -> Result<()> {
         if let Rendezvous::File(address) = &self.host_rank.rendezvous {
-            // Its port may be somebody else's by now. Rank 0 may not have lived to write it.
+            // Another process may have the old port by now. The file is missing if rank 0 died
+            // before writing it.
             let _ = fs::remove_file(address);
         }
         let why = self.job.folder.read::<(usize, String)>(Blob::GivenUp(attempt))?;

@@ -1,4 +1,4 @@
-//! A host's log until it goes to the store, in a file that has no name.
+//! Buffers a host's log in an unlinked temporary file until the log is stored.
 
 use std::env;
 use std::fs::{self, File};
@@ -11,12 +11,13 @@ use crate::{Handle, Result, log};
 
 pub(super) struct Spool {
     file: BufWriter<File>,
-    /// A host that only finds that it replaces another must not hide what is left of that one's log.
+    /// Whether to store the log. A replacement host that runs no workers must not hide what remains
+    /// of its predecessor's log.
     is_kept: bool,
 }
 
 impl Spool {
-    /// It goes on from the log of the host that this one replaces.
+    /// Creates a spool that continues the log of the replaced host, if there is one.
     pub fn new(job: &Handle, host: usize) -> Result<Spool> {
         let name = format!("kale-log-{:08x}-{host}", crc32fast::hash(job.record.token.as_bytes()));
         let path = env::temp_dir().join(name);
@@ -33,12 +34,12 @@ impl Spool {
         Ok(Spool { file, is_kept: earlier.is_some() })
     }
 
-    /// Has the log stored even if it stays empty.
+    /// Ensures that the log is stored even if it stays empty.
     pub fn keep(&mut self) {
         self.is_kept = true;
     }
 
-    /// Keeps a line, and prints it for the backend to pass on.
+    /// Appends a line to the log, and prints the line for the backend to forward.
     pub fn add(&mut self, line: &str) -> io::Result<()> {
         log::write_line(&mut self.file, now_millis(), line)?;
         io::stdout().write_all(format!("{line}\n").as_bytes())

@@ -16,7 +16,7 @@ use crate::folder::Blob;
 use crate::worker::{self, WorkerArgs};
 use crate::{Handle, Kind, Result, log};
 
-/// A longer line is broken, so that output with no line ends cannot fill the memory.
+/// A longer line is split, so that output without line breaks cannot exhaust memory.
 const LONGEST_LINE: u64 = 1 << 20;
 /// Without this variable, each worker would start a thread for every core of the host.
 const THREADS_VARIABLE: &str = "RAYON_NUM_THREADS";
@@ -25,7 +25,8 @@ const BACKTRACE_VARIABLE: &str = "RUST_LIB_BACKTRACE";
 /// The exit code of a Rust program that has panicked.
 const PANICKED: i32 = 101;
 
-/// The workers that still run, by rank: each one's process group, and the pipe that it dies with.
+/// The running workers, by rank. Each has a process group, and a stdin pipe whose closing kills the
+/// worker.
 pub(super) struct WorkerProcesses(BTreeMap<usize, (Pid, Option<ChildStdin>)>);
 
 impl WorkerProcesses {
@@ -56,7 +57,7 @@ impl WorkerProcesses {
             if job.record.place.kind == Kind::Local {
                 command.current_dir(".");
             }
-            // One pipe for both streams keeps a worker's lines in the order of their printing.
+            // One pipe for stdout and stderr keeps a worker's lines in order.
             let (output, input) = io::pipe()?;
             command.stdin(Stdio::piped()).stdout(input.try_clone()?).stderr(input);
             let mut child = command.process_group(0).spawn()?;
@@ -67,7 +68,8 @@ impl WorkerProcesses {
             let sender = events.clone();
             thread::Builder::new().spawn(move || {
                 let ending = ending(rank, child.wait());
-                // What the worker has left running would outlive the job.
+                // Kill the processes that the worker has left running, or they would outlive the
+                // job.
                 let _ = kill_process_group(Pid::from_child(&child), Signal::KILL);
                 let _ = sender.send(Event::Exited(rank, ending));
             })?;

@@ -1,4 +1,4 @@
-//! A stand-in for a notebook's program. Each of its modes is what one step would do with a job.
+//! A stand-in for a notebook's program. Each mode performs one step's operation on a job.
 
 use std::process::{Command, ExitCode};
 use std::time::Duration;
@@ -36,7 +36,8 @@ fn step(args: &[&str]) -> Result<()> {
     Ok(())
 }
 
-/// Every worker starts a child, and notes both ids. Then rank 1 does what the payload says.
+/// Every worker starts a child and records the process ids. Then the payload selects the worker's
+/// behaviour.
 fn work(worker: Worker) -> Result<Vec<u8>, WorkerError> {
     let Worker { rank, size, .. } = worker;
     let child = Command::new("sleep").arg("600").spawn().map(|child| child.id()).unwrap();

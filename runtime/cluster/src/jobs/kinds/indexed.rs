@@ -1,4 +1,4 @@
-//! Kubernetes' own Indexed Job, with a headless Service that gives its pods their names.
+//! Kubernetes' own Indexed Job, with a headless Service that gives its pods DNS names.
 
 use k8s_openapi::api::core::v1::Pod;
 use kale_jobs::backend::INTERRUPTED;
@@ -57,7 +57,7 @@ impl Driver for Indexed {
         Some(Member { role: "worker".into(), index: index_of(pod)? })
     }
 
-    /// Most batch Jobs are something else, such as a step, or a part of a job of another kind.
+    /// Most batch Jobs are not training jobs: they may be steps, or parts of a job of another kind.
     fn is_job(&self, job: &DynamicObject) -> bool {
         job.data["spec"]["completionMode"] == "Indexed"
             && !job.labels().contains_key("jobset.sigs.k8s.io/jobset-name")
@@ -84,7 +84,8 @@ pub(super) fn index_of(pod: &Pod) -> Option<usize> {
     pod.annotations().get(INDEX_ANNOTATION)?.parse().ok()
 }
 
-/// The `spec` of a batch Job. It replaces a pod only if the job may restart, and the pod was lost.
+/// The `spec` of a batch Job, which replaces a pod only if the job may restart and the pod was
+/// lost.
 pub(super) fn job_spec(job: &Blueprint, mut template: Value) -> Value {
     template["spec"]["restartPolicy"] = "Never".into();
     let mut spec = json!({"backoffLimit": job.restarts * job.compute.pods(), "template": template});

@@ -1,6 +1,7 @@
-//! All that differs between the kinds of job.
+//! The behaviour that differs between job kinds.
 //!
-//! Each line in the list of `kale-jobs` gives a type here, which a file of its own makes a [`Driver`].
+//! Each entry in `kale_jobs::cluster_kinds!` generates a type here. A submodule implements
+//! [`Driver`] for that type.
 
 mod indexed;
 mod mpi;
@@ -27,39 +28,39 @@ macro_rules! drivers {
     ($($(#[$doc:meta])* $kind:ident = $key:literal, $title:literal;)*) => {
         $(struct $kind;)*
 
-        /// Every kind, in the order in which a job that names none gets them.
+        /// The driver of every kind, in order of preference for a job that names no kind.
         pub const DRIVERS: &[&dyn Driver] = &[$(&$kind),*];
     };
 }
 
 kale_jobs::cluster_kinds!(drivers);
 
-/// What is fixed about a kind.
+/// The fixed properties of a kind.
 #[derive(Clone, Copy)]
 pub struct Facts {
     /// The name of the kind.
     pub kind: Kind,
-    /// `a` or `an`, whichever comes before that name.
+    /// The article for the kind's name: `a` or `an`.
     pub article: &'static str,
-    /// The `apiVersion` and `kind` of its object.
+    /// The `apiVersion` and `kind` of the job's object.
     pub api: [&'static str; 2],
-    /// What has to be installed for it.
+    /// The operator that must be installed for this kind.
     pub operator: &'static str,
     /// The name of the workers' container.
     pub container: &'static str,
-    /// Where rank 0 waits for the others.
+    /// The port on which rank 0 listens for the other ranks.
     pub port: u16,
-    /// The labels of its pods, up to the job's name.
+    /// The label selector of the job's pods, to which the job's name is appended.
     pub selector: &'static str,
-    /// The pointer to the switch in its `spec` that holds it back.
+    /// The JSON pointer to the field in `spec` that suspends the job.
     pub suspend: &'static str,
-    /// How the name ends of a batch Job through which the controller makes pods.
+    /// The name suffix of the batch Job through which the controller creates pods, if it uses one.
     pub inner_job: Option<&'static str>,
 }
 
 /// One kind of job.
 pub trait Driver: Sync {
-    /// What is fixed about it.
+    /// The kind's fixed properties.
     fn facts(&self) -> Facts;
 
     /// The parts of a job.
@@ -70,13 +71,14 @@ pub trait Driver: Sync {
         Vec::new()
     }
 
-    /// Changes a job that may not create its [`Parts::before`] so that it needs none, if that can be
-    /// done. The words follow the job's name in a note.
+    /// For a job that may not create its [`Parts::before`], changes the job to need no such object,
+    /// if possible. Returns a phrase that follows the job's name in a note.
     fn do_without_before(&self, _job: &mut Blueprint) -> Option<String> {
         None
     }
 
-    /// Whether the job was refused only because its [`Parts::before`] has not been noticed yet.
+    /// Whether the job was rejected only because the operator has not yet seen its
+    /// [`Parts::before`].
     fn misses_before(&self, _refusal: &str) -> bool {
         false
     }
@@ -86,27 +88,29 @@ pub trait Driver: Sync {
         Member::numbered("worker", pods).collect()
     }
 
-    /// The member that a pod is.
+    /// The member that `pod` runs.
     fn member_of(&self, pod: &Pod) -> Option<Member>;
 
-    /// Whether anybody's `object` of this kind is a training job in its own right.
+    /// Whether `object`, which another tool may have created, is a standalone training job.
     fn is_job(&self, _object: &DynamicObject) -> bool {
         true
     }
 
-    /// The number of pods of workers in anybody's `spec`.
+    /// The number of worker pods in `spec`, which another tool may have written.
     fn pods_in(&self, spec: &Value) -> usize;
 
-    /// A host's number and the name of host 0, from the variables that its controller has set.
+    /// This host's number and the name of host 0, from the variables that the job's controller
+    /// sets.
     fn host_rank(&self, job: &str, variable: Variables<'_>) -> Option<(usize, String)>;
 
-    /// The command with which a pod of its own starts `workers` in the others, if one does.
+    /// The command with which a launcher pod starts `workers` in the other pods. The command is
+    /// empty for a kind without a launcher.
     fn launcher(&self, _workers: usize) -> Vec<String> {
         Vec::new()
     }
 }
 
-/// Looks up a variable of the environment.
+/// Looks up an environment variable.
 pub type Variables<'a> = &'a dyn Fn(&str) -> Option<String>;
 
 /// What a job is made of. The objects get the job's name and labels.
@@ -119,7 +123,7 @@ pub struct Parts {
     pub after: Option<Value>,
 }
 
-/// One pod's part in its job, which a replacement takes over.
+/// A pod's role and index in its job. A replacement pod is the same member.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Member {
     pub role: String,
@@ -131,7 +135,7 @@ impl Member {
         (0..count).map(move |index| Member { role: role.into(), index })
     }
 
-    /// Whether its role comes before the workers'.
+    /// Whether the member's role is ordered before the workers.
     pub fn leads(&self) -> bool {
         matches!(&*self.role, "launcher" | "master" | "chief")
     }
@@ -150,7 +154,7 @@ impl Facts {
         crate::api::resource(api_version, kind)
     }
 
-    /// Such as `an MPIJob`.
+    /// The kind's name with its article, such as `an MPIJob`.
     pub fn one(&self) -> String {
         format!("{} {}", self.article, self.kind)
     }
@@ -161,12 +165,12 @@ pub fn driver(kind: Kind) -> Result<&'static dyn Driver> {
     found.ok_or_else(|| Error::new(format!("a cluster cannot run a {kind}")))
 }
 
-/// A supervisor's place. It never guesses its rank.
+/// A supervisor's host number and rendezvous. An unknown host number is an error, never a guess.
 pub fn host_rank(place: &Place, variable: Variables<'_>) -> Result<HostRank> {
     let (driver, Place { kind, hosts, address, .. }) = (driver(place.kind)?, place);
     let job = address.rsplit('/').next().unwrap_or_default();
     let found = match hosts {
-        // A lone pod is told nothing by some operators.
+        // Some operators set no variables for a job with one pod.
         1 => Some((0, "127.0.0.1".into())),
         _ => driver.host_rank(job, variable).filter(|(host, _)| host < hosts),
     };

@@ -1,8 +1,8 @@
-//! The MPIJob, in both its versions. A launcher runs `mpirun`, which starts the workers in pods
-//! that otherwise idle. It reaches them by ssh in `v2beta1`, and by `kubectl exec` in `v1`.
+//! Both versions of the MPIJob. A launcher runs `mpirun`, which starts the workers in otherwise
+//! idle pods. The launcher reaches these pods by ssh in `v2beta1`, and by `kubectl exec` in `v1`.
 //!
-//! The image has to bring only the programs. The scripts here set up the rest for whichever user
-//! the pods run as.
+//! The image needs to provide only the executables. The scripts here set up the rest for whichever
+//! user the pods run as.
 
 use k8s_openapi::api::core::v1::Pod;
 use kale_jobs::{Error, Kind, Resources, Result};
@@ -30,12 +30,14 @@ exec $(command -v ssh) -F /dev/null -l kale -p 2222 -i /kale/mpi/key -o BatchMod
   -o ConnectTimeout=10 -o UserKnownHostsFile=/kale/mpi/known_hosts \"\$@\"" >bin/ssh
 chmod +x bin/ssh"##;
 
-/// The job's one key is the user's and every host's. ssh wants a copy that only its user can read.
+/// The job's one key serves as the user key and as every host key. ssh requires a copy that only
+/// its user can read.
 const COPY_KEY: &str = r#"(umask 077; cat /kale/ssh/id_rsa >/kale/mpi/key)
 echo "* $(cat /kale/ssh/id_rsa.pub)" >/kale/mpi/known_hosts
 "#;
 
-/// A login gets the container's variables and directory, as a command of `kubectl exec` does.
+/// An ssh login gets the container's environment and working directory, as a `kubectl exec` command
+/// does.
 const SERVE_SSH: &str = r#"(umask 077; export -p >/kale/mpi/environment)
 mkdir -p /run/sshd 2>/dev/null
 exec "$(PATH=$PATH:/usr/sbin command -v sshd)" -De -f /dev/null -p 2222 -h /kale/mpi/key \
@@ -45,8 +47,8 @@ exec "$(PATH=$PATH:/usr/sbin command -v sshd)" -De -f /dev/null -p 2222 -h /kale
 
 const IDLE: &str = "trap exit TERM; sleep 2147483647 & wait";
 
-/// Waits until every worker's pod can be reached, and then runs its arguments. Each setting is there
-/// for Open MPI 4 and for 5.
+/// Waits until every worker pod is reachable, and then runs its arguments. The settings cover both
+/// Open MPI 4 and 5.
 const LAUNCH: &str = r#"export PATH=/kale/mpi/bin:$PATH
 agent=${OMPI_MCA_plm_rsh_agent:-ssh}
 end=$(($(date +%s) + ${KALE_START_TIMEOUT:-900} + 60))
@@ -167,7 +169,7 @@ fn worker_pod<V: Version>(job: &Blueprint) -> Value {
     own["command"] = literal(script::<V>(if V::USES_SSH { SERVE_SSH } else { IDLE }));
     own["terminationMessagePolicy"] = "FallbackToLogsOnError".into();
     own.as_object_mut().map(|own| own.remove("args"));
-    // The file of sshd has this capability in `MPI_IMAGE`, so it cannot be run without.
+    // The sshd binary in `MPI_IMAGE` has this file capability, and cannot be executed without it.
     if let Some(rights) = own.pointer_mut("/securityContext/capabilities").filter(|_| V::USES_SSH) {
         push(&mut rights["add"], "NET_BIND_SERVICE".into());
     }

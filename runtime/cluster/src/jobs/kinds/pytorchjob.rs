@@ -33,7 +33,8 @@ impl Driver for PyTorchJob {
             true => without_master(job, template),
             false => with_master(job, template),
         };
-        // The job succeeds with its master. Cleaning up then would end workers that are not done.
+        // The job succeeds when its master does. Cleaning up pods then would kill unfinished
+        // workers.
         let mut spec =
             json!({"runPolicy": replicas::run_policy(job, "None"), "pytorchReplicaSpecs": roles});
         if job.is_ready_made {
@@ -81,8 +82,9 @@ fn without_master(job: &Blueprint, mut template: Value) -> Value {
     json!({"Worker": replicas::replicas(job, job.compute.pods(), &template)})
 }
 
-/// The operator's own init container fails a worker whose master has not run within 200 s, which a
-/// new node or a large image can take. So the program waits first. A ready-made image cannot.
+/// The operator's own init container fails a worker whose master has not started within 200 s, and
+/// a new node or a large image can take longer. So an earlier init container runs the program to
+/// wait for the master. A ready-made image does not contain the program, so it cannot wait.
 fn awaiting_master(job: &Blueprint, mut template: Value) -> Value {
     if !job.is_ready_made {
         let first = json!({

@@ -11,20 +11,22 @@ pub(super) const INDEX_LABEL: &str = "training.kubeflow.org/replica-index";
 const ROLE_LABELS: [&str; 2] =
     ["training.kubeflow.org/replica-type", "training.kubeflow.org/job-role"];
 
-/// `ExitCode` replaces a pod that a signal has ended, and no other.
+/// The restart policy `ExitCode` replaces only pods that a signal has terminated.
 pub(super) fn replicas(job: &Blueprint, count: usize, template: &Value) -> Value {
     let policy = if job.restarts > 0 { "ExitCode" } else { "Never" };
     json!({"replicas": count, "restartPolicy": policy, "template": template})
 }
 
-/// It has no `backoffLimit`, with which operators before 1.9.4 delete a failed job's pods and logs.
+/// The policy has no `backoffLimit`. With one, operators before 1.9.4 delete a failed job's pods
+/// and logs.
 pub(super) fn run_policy(job: &Blueprint, pods_to_clean: &str) -> Value {
     job.with_time_to_live(json!({"cleanPodPolicy": pods_to_clean}))
 }
 
 pub(super) fn member_of(pod: &Pod) -> Option<Member> {
     let role = ROLE_LABELS.iter().find_map(|label| pod.labels().get(*label))?.to_lowercase();
-    // Its name ends in its number. A launcher that is a worker too shifts the others' labels.
+    // The index comes from the pod's name, since a launcher that is also a worker shifts the other
+    // pods' index labels.
     let index =
         if role == "launcher" { 0 } else { pod.name_any().rsplit('-').next()?.parse().ok()? };
     Some(Member { role, index })

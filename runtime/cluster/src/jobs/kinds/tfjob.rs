@@ -30,7 +30,8 @@ impl Driver for TfJob {
             "runPolicy": replicas::run_policy(job, "Running"),
             "tfReplicaSpecs": {"Worker": replicas::replicas(job, job.compute.pods(), &template)},
         });
-        // Otherwise the operator fails the job as soon as a pod is being deleted, whatever its policy.
+        // Otherwise the operator fails the job as soon as a pod is being deleted, whatever the
+        // restart policy.
         if job.restarts > 0 && !job.is_ready_made {
             spec["enableDynamicWorker"] = json!(true);
         }
@@ -49,7 +50,7 @@ impl Driver for TfJob {
         let config: Value = serde_json::from_str(&variable("TF_CONFIG")?).ok()?;
         let index = config["task"]["index"].as_u64()? as usize;
         let leader = match &config["cluster"]["worker"] {
-            // A dynamic worker is told only its own address.
+            // A dynamic worker's `TF_CONFIG` holds only its own address.
             Value::Object(own) => {
                 let own = own.values().next()?.as_str()?;
                 let (job, domain) = own.split_once(&format!("-worker-{index}."))?;

@@ -1,4 +1,5 @@
-//! How a TrainJob changes the pods of an installed runtime, which differs between Trainer's versions.
+//! How a TrainJob changes the pods of an installed runtime. The API differs between versions of
+//! Trainer.
 
 use kale_jobs::{Error, Result};
 use kube::Client;
@@ -10,7 +11,7 @@ use crate::api::retry;
 use crate::jobs::cannot;
 use crate::jobs::json::container;
 
-/// The fields of a pod, and of its container, that both ways can set.
+/// The pod and container fields that both APIs can set.
 const SETTABLE: &str = "affinity containers imagePullSecrets name nodeSelector schedulingGates \
                         securityContext serviceAccountName tolerations volumeMounts volumes";
 
@@ -20,12 +21,12 @@ pub(in crate::jobs) enum TrainerApi {
     /// Trainer 2.2 and later.
     #[default]
     RuntimePatches,
-    /// Trainer 2.1. It has no `securityContext`.
+    /// Trainer 2.1. This API has no `securityContext`.
     PodTemplateOverrides,
 }
 
 impl TrainerApi {
-    /// Reads the TrainJob's published schema. Unlike the CRD, every account may read that.
+    /// Reads the TrainJob's OpenAPI schema, which every account may read, unlike the CRD.
     pub async fn of(client: &Client) -> Result<TrainerApi> {
         let path = format!("/openapi/v3/apis/{}", TrainJob.facts().resource().api_version);
         let request = || http::Request::get(&path).body(Vec::new()).expect("the path is valid");
@@ -61,7 +62,7 @@ impl TrainerApi {
         };
         let mut own =
             std::mem::take(container(&mut template).as_object_mut().unwrap_or(&mut Map::new()));
-        // The images of steps name their working directory themselves.
+        // Step images set their own working directory.
         own.retain(|field, _| !matches!(&**field, "image" | "imagePullPolicy" | "workingDir"));
         for (field, there) in [
             ("command", "command"),
@@ -77,7 +78,8 @@ impl TrainerApi {
             return Err(refusal(field));
         }
         if self == TrainerApi::PodTemplateOverrides {
-            // The image has our user, and the step's pod has already given the volumes its group.
+            // The image sets the kale-rs user, and the step's pod has already set the volumes'
+            // group.
             let contexts =
                 [&mut own, pod].map(|it| it.remove("securityContext").unwrap_or_default());
             let mut identity = ["runAsUser", "runAsGroup"].into_iter();

@@ -1,8 +1,8 @@
 //! Kubeflow Trainer's TrainJob.
 //!
-//! A TrainJob takes its pods from a runtime, and can change only some of their fields, in a way
-//! that differs from one version to the next. So each job brings a TrainingRuntime of its own,
-//! unless it is told to use one that is installed.
+//! A TrainJob takes its pod template from a runtime, and can change only some fields, through an
+//! API that differs between versions. So each job creates its own TrainingRuntime, unless the job
+//! is configured to use an installed runtime.
 
 use k8s_openapi::api::core::v1::Pod;
 use kale_jobs::{Compute, Kind, Result};
@@ -69,7 +69,7 @@ impl Driver for TrainJob {
         verbs.map(|verb| Permission::new(&group, "trainingruntimes", verb)).collect()
     }
 
-    /// Kubeflow's own roles let a user read runtimes, but not make one.
+    /// Kubeflow's own roles let a user read runtimes, but not create them.
     fn do_without_before(&self, job: &mut Blueprint) -> Option<String> {
         job.compute.runtime = Some(STOCK_RUNTIME.into());
         Some(format!("may not bring its own TrainingRuntime, so it uses {STOCK_RUNTIME}"))

@@ -1,7 +1,7 @@
 //! The connection between a supervisor and a rank that a launcher has started.
 //!
-//! Lines go this way, and not through the launcher, which cuts them at any byte when it mixes the
-//! ranks' output, and drops the last ones when a rank fails.
+//! Log lines use this connection because a launcher splits lines at arbitrary bytes when it
+//! interleaves the ranks' output, and drops the last lines when a rank fails.
 
 use std::fs;
 use std::io::{self, BufRead, BufReader, Read, Write};
@@ -15,10 +15,10 @@ use serde::{Deserialize, Serialize};
 use crate::ending::Ending;
 use crate::worker::WorkerArgs;
 
-/// A worker's longest line, of control characters as JSON spells them.
+/// Enough for a worker's longest line, even if it consists of JSON-escaped control characters.
 const LONGEST_MESSAGE: u64 = 8 << 20;
 
-/// What a rank is told on its command line. Anybody on its machine can read that.
+/// A rank's command-line arguments. Every user of the rank's machine can read them.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Invitation {
     pub run: String,
@@ -26,7 +26,7 @@ pub(super) struct Invitation {
     pub job: String,
     pub attempt: usize,
     pub directory: PathBuf,
-    /// The supervisor's machine, and the other names and addresses that it may be reached by.
+    /// The supervisor's host name. `addresses` lists other ways to reach that machine.
     pub machine: String,
     pub addresses: Vec<String>,
     pub port: u16,
@@ -40,20 +40,21 @@ pub(super) struct Hello {
     pub rank: usize,
     pub size: usize,
     pub machine: String,
-    /// A port that is free on its machine.
+    /// A free port on the rank's machine.
     pub port: u16,
 }
 
-/// What a rank says after that.
+/// A rank's messages after its [`Hello`].
 #[derive(Serialize, Deserialize)]
 pub(super) enum Up {
-    /// Its machine has the run's files.
+    /// The rank's machine has fetched the run's files.
     Ready,
     Line(String),
     Ended(Ending),
 }
 
-/// What it is told. When the connection ends instead, it kills its worker.
+/// The supervisor's messages to a rank. If the connection closes instead, the rank kills its
+/// worker.
 #[derive(Serialize, Deserialize)]
 pub(super) enum Down {
     Start(WorkerArgs),
@@ -67,14 +68,15 @@ pub(super) fn send(mut link: &TcpStream, message: &impl Serialize) -> io::Result
     link.write_all(&line)
 }
 
-/// It is `None` if the connection has ended, or has brought something else.
+/// Returns `None` if the connection has closed, or the message is not a `T`.
 pub(super) fn receive<T: DeserializeOwned>(link: &mut BufReader<TcpStream>) -> Option<T> {
     let mut line = Vec::new();
     link.take(LONGEST_MESSAGE).read_until(b'\n', &mut line).ok()?;
     serde_json::from_slice(&line).ok()
 }
 
-/// This machine's name. rustix has it behind a feature that would have candle built again.
+/// This machine's host name. rustix provides it behind a feature that would force a rebuild of
+/// candle.
 pub(super) fn machine() -> String {
     let name = fs::read("/proc/sys/kernel/hostname");
     let name = name.or_else(|_| Command::new("hostname").output().map(|output| output.stdout));

@@ -1,8 +1,8 @@
 //! Workers that a launcher starts: `mpirun`, `srun` or `torchrun`.
 //!
-//! The supervisor runs the launcher, and that runs the program once for each [`rank`]. Every rank
-//! connects to the supervisor, learns its neighbours, and sends its worker's lines and ending. From
-//! there on the supervisor treats the workers as it does its own.
+//! The supervisor runs the launcher, which runs the program once for each [`rank`]. Every rank
+//! connects to the supervisor, receives its worker's arguments, and sends back the worker's lines
+//! and outcome. The supervisor then handles these workers like workers that it started itself.
 
 mod link;
 mod process;
@@ -37,13 +37,13 @@ const LOST: &str = "was lost with its pod or machine: evicted, preempted, delete
 pub(super) struct Launched {
     running: BTreeSet<usize>,
     is_killed: Arc<AtomicBool>,
-    /// It gives the launcher and the ranks' connections once all ranks have ended.
+    /// The thread returns the launcher and the ranks' connections once all ranks have ended.
     attendant: JoinHandle<(Launcher, Vec<TcpStream>)>,
 }
 
 impl Launched {
     pub fn start(job: &Handle, attempt: usize, events: &SyncSender<Event>) -> Result<Launched> {
-        // The IPv6 wildcard takes IPv4 as well.
+        // The IPv6 wildcard address also accepts IPv4 connections.
         let door = TcpListener::bind((Ipv6Addr::UNSPECIFIED, 0))
             .or_else(|_| TcpListener::bind((Ipv4Addr::UNSPECIFIED, 0)))?;
         door.set_nonblocking(true)?;
@@ -111,7 +111,7 @@ impl Workers for Launched {
     }
 }
 
-/// Passes on what the ranks say until all have ended, and gives their connections.
+/// Forwards the ranks' messages until all ranks have ended, and returns their connections.
 fn listen(
     links: Vec<BufReader<TcpStream>>,
     launcher: &mut Launcher,
@@ -151,7 +151,8 @@ fn hear(rank: usize, mut link: BufReader<TcpStream>, events: &SyncSender<Event>)
     let _ = (events.send(Event::Closed), events.send(Event::Exited(rank, ending)));
 }
 
-/// What the launcher has printed is all that tells why, so only now is it worth showing.
+/// Reports every rank as failed. The launcher's output is the only explanation of a failed start,
+/// so it is shown only in this case.
 fn fail_to_start(
     job: &Record,
     (culprit, why): roll::Absence,

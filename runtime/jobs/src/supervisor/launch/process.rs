@@ -28,7 +28,7 @@ impl Launcher {
     pub fn start(words: &[String], invitation: &str) -> Result<Launcher> {
         let mut command = Command::new(&words[0]);
         command.args(&words[1..]).arg(env::current_exe()?).args([rank::MODE, invitation]);
-        // The run itself may be one rank of something, such as a batch script.
+        // The run may itself be a rank under another launcher, as in a batch script.
         rank::VARIABLES.iter().for_each(|[rank, _]| _ = command.env_remove(rank));
         let (output, input) = io::pipe()?;
         command.stdin(Stdio::null()).stdout(input.try_clone()?).stderr(input).process_group(0);
@@ -43,7 +43,8 @@ impl Launcher {
         let reader = thread::Builder::new().spawn(move || {
             for line in BufReader::new(output).split(b'\n').map_while(Result::ok) {
                 let mut kept = lock(&kept);
-                // Open MPI draws boxes, which would push its words out of a failure's last lines.
+                // Skip Open MPI's separator lines, which would crowd its message out of a failure's
+                // last lines.
                 if line.iter().any(u8::is_ascii_alphanumeric) {
                     kept.push_back(String::from_utf8_lossy(&line).into_owned());
                 }
@@ -55,7 +56,7 @@ impl Launcher {
         Ok(Launcher { child, lines, reader })
     }
 
-    /// Whether it has ended well, or how it has otherwise.
+    /// The launcher's outcome, or `None` if it is still running.
     pub fn ended(&mut self) -> Option<Result<(), String>> {
         match self.child.try_wait() {
             Ok(status) => status.map(|status| match status.success() {
@@ -66,7 +67,8 @@ impl Launcher {
         }
     }
 
-    /// Gives it `patience` to end, and then ends it. Only if it is asked does it end its ranks.
+    /// Waits up to `patience` for the launcher to exit, and then terminates it. SIGTERM is sent
+    /// first, because a launcher that is killed does not stop its ranks.
     pub fn end(&mut self, patience: Duration) -> Result<(), String> {
         for (patience, signal) in [(patience, Signal::TERM), (FAREWELL, Signal::KILL)] {
             let since = Instant::now();
@@ -82,7 +84,7 @@ impl Launcher {
         Err("its launcher did not end".into())
     }
 
-    /// The end of what it has printed, once it has ended.
+    /// The last lines that the launcher printed. Call this method after the launcher has exited.
     pub fn last_lines(&self) -> Vec<String> {
         let since = Instant::now();
         while !self.reader.is_finished() && since.elapsed() < FAREWELL / 5 {

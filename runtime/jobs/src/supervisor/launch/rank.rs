@@ -1,5 +1,5 @@
-//! The program's mode in which a launcher has started it. It runs the worker of its rank, and
-//! tells the job's supervisor how that fares.
+//! The program mode that a launcher starts. The process runs the worker of its rank, and reports
+//! the worker's output and outcome to the job's supervisor.
 
 use std::io::BufReader;
 use std::net::{TcpListener, TcpStream, ToSocketAddrs};
@@ -24,8 +24,8 @@ use crate::{Error, Jobs, Result};
 pub(crate) const MODE: &str = "job-rank";
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// Where torchrun, Open MPI, MPICH and Slurm put a rank and the number of ranks. One launcher may
-/// run under another, and then the inner comes first here.
+/// The variables in which torchrun, Open MPI, MPICH and Slurm put the rank and the number of ranks.
+/// Launchers can be nested, so inner launchers are listed first.
 pub(super) const VARIABLES: [[&str; 2]; 4] = [
     ["RANK", "WORLD_SIZE"],
     ["OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"],
@@ -33,8 +33,8 @@ pub(super) const VARIABLES: [[&str; 2]; 4] = [
     ["SLURM_PROCID", "SLURM_STEP_NUM_TASKS"],
 ];
 
-/// It succeeds even if its worker fails, or the launcher would kill the others before they have
-/// had their say.
+/// Exits successfully even if the worker fails. Otherwise the launcher would kill the other ranks
+/// before they have reported.
 pub(crate) fn main(args: &[String]) -> ExitCode {
     crate::error::exit_code(serve(args))
 }
@@ -43,7 +43,7 @@ fn serve(args: &[String]) -> Result<()> {
     let invitation = args.first().and_then(|text| serde_json::from_str(&unprotect(text)?).ok());
     let invitation: Invitation =
         invitation.ok_or_else(|| Error::new("only a job can start a rank"))?;
-    // A launcher passes few variables to another machine.
+    // A launcher passes few environment variables to another machine.
     let run = [(RUN_ID_VARIABLE, &invitation.run), (STORE_VARIABLE, &invitation.store)];
     if run.iter().any(|(name, value)| env::var(name).as_ref() != Ok(value)) {
         return Err(Command::new(env::current_exe()?).arg(MODE).args(args).envs(run).exec().into());
@@ -69,7 +69,8 @@ fn serve(args: &[String]) -> Result<()> {
     link::send(&up, &Hello { token, attempt, rank, size, machine: link::machine(), port })?;
     let mut down = BufReader::new(up.try_clone()?);
     let Some(Down::Start(worker_args)) = link::receive(&mut down) else { return Ok(()) };
-    // One process has to do this for its machine, since it remembers what it has fetched.
+    // One process per machine both fetches and stores the run's files, since only that process
+    // knows which files it has fetched.
     let keeps_files = worker_args.local_rank == 0;
     if keeps_files {
         files::pull()?;
@@ -116,7 +117,7 @@ fn connect(invitation: &Invitation) -> Result<TcpStream> {
     )))
 }
 
-/// Passes on the worker's lines until it has ended, and gives how it did.
+/// Forwards the worker's lines until the worker has ended, and returns its outcome.
 fn relay(worker_processes: &WorkerProcesses, events: Receiver<Event>, up: &TcpStream) -> Ending {
     let (mut ending, mut has_exited, mut is_closed) = (None, false, false);
     while !(has_exited && is_closed) {

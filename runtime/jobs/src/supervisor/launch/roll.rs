@@ -1,4 +1,4 @@
-//! Waiting for every rank, and telling each where it stands.
+//! Waiting for every rank to connect, and sending each rank its [`WorkerArgs`].
 
 use std::io::BufReader;
 use std::net::{IpAddr, SocketAddr, TcpListener, TcpStream};
@@ -12,15 +12,15 @@ use crate::Rendezvous;
 use crate::backend::Record;
 use crate::worker::WorkerArgs;
 
-/// How long a connection may take to say who it is.
+/// How long a connection may take to send its [`Hello`].
 const HELLO_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// A rank that will not start, and why.
 pub(super) type Absence = (usize, String);
 type Arrival = (Hello, BufReader<TcpStream>);
 
-/// Gives the ranks' connections once all workers have been started. A launcher may wait in a
-/// queue, so this waits for as long as the launcher lives.
+/// Returns the ranks' connections once all workers have been started. A launcher may be queued, so
+/// this function waits for as long as the launcher runs.
 pub(super) fn call(
     door: &TcpListener,
     job: &Record,
@@ -102,7 +102,8 @@ fn tickets(job: &Record, attempt: usize, arrivals: &[Arrival]) -> Vec<WorkerArgs
     arrivals.iter().map(worker_args).collect()
 }
 
-/// Some pods have no name in DNS. If rank 0 is on this machine, it is where the others reach that.
+/// Uses an IP address, since some pods have no DNS name. If rank 0 is on this machine, the result
+/// is the address at which the other ranks reached this machine.
 fn address_of_rank_0(arrivals: &[Arrival]) -> IpAddr {
     let links = || arrivals.iter().map(|(_, link)| link.get_ref());
     let addresses =
