@@ -28,28 +28,28 @@ pub fn are_wanted() -> bool {
     WANTED.load(Ordering::Relaxed)
 }
 
-/// Gives `false`, and does no work, unless events are wanted.
+/// Prints `line` if `--events` is set. Otherwise returns `false` without building the line.
 fn write(line: impl FnOnce() -> Value) -> bool {
     let wanted = are_wanted();
     if wanted {
-        // The run goes on if its reader has gone.
+        // The run continues even if standard output is closed.
         let _ = output::print(&format!("{}\n", line()));
     }
     wanted
 }
 
-/// What the command itself says: `verb` is a word such as `Compiling` or `warning`.
+/// Emits a message of the command itself. `verb` is a word such as `Compiling` or `warning`.
 pub fn message(verb: &str, text: &dyn Display) {
     write(|| json!({"event": "message", "verb": verb, "text": text.to_string()}));
 }
 
-/// The run whose events follow.
+/// Emits the run whose events follow.
 pub fn begin(run: &Record) {
     write(|| json!({"event": "run", "run": summary::outline(run)}));
 }
 
-/// An event of the run. Steps that it may have changed come with it, so that no reader has to
-/// know what events mean for them.
+/// Emits an event of the run, with the steps that it may have changed, so that consumers need not
+/// apply events themselves.
 pub fn happened(run: &Record, event: &Event) -> bool {
     write(|| {
         let mut line = json!(event);
@@ -64,7 +64,7 @@ pub fn happened(run: &Record, event: &Event) -> bool {
     })
 }
 
-/// The command's JSON document.
+/// Emits the command's final JSON document.
 pub fn end(document: &impl serde::Serialize) -> bool {
     write(|| json!({"event": "end", "run": document}))
 }

@@ -1,4 +1,4 @@
-//! Kale's command line, which has flags where this one has commands.
+//! Compatibility with Kale's command line, which has flags where kale-rs has subcommands.
 
 use std::ffi::OsString;
 
@@ -6,7 +6,7 @@ pub const HELP: &str = "\
 Kale's flags work too: `kale-rs --nb NOTEBOOK` compiles, with --upload_pipeline it also uploads,
 and with --run_pipeline it runs on Kubeflow Pipelines.";
 
-/// Puts in the command that Kale's flags stand for, if there is none.
+/// Inserts the subcommand that Kale's flags stand for, if `args` has no subcommand.
 pub fn translate(mut args: Vec<OsString>) -> Vec<OsString> {
     let is_nb = |arg: &OsString| arg == "--nb" || arg.as_encoded_bytes().starts_with(b"--nb=");
     let lacks_command = args.get(1).is_some_and(|arg| arg.as_encoded_bytes().starts_with(b"-"));

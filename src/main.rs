@@ -26,7 +26,7 @@ use crate::output::Exit;
 enum Command {
     /// Write a starter notebook
     New(commands::new::Args),
-    /// Show a notebook's steps, their data flow and its faults, without building
+    /// Show a notebook's steps, their data flow and any errors, without building
     Check(commands::check::Args),
     /// Draw a notebook's steps
     Graph(commands::graph::Args),
@@ -46,13 +46,13 @@ enum Command {
     Cancel(commands::cancel::Args),
     /// Remove old runs, to free space
     Clean(commands::clean::Args),
-    /// Look at a cluster, write kale.toml, and offer to create what runs need there
+    /// Inspect a cluster, write kale.toml, and offer to create what runs need there
     Init(commands::init::Args),
-    /// Check the toolchain, the cluster and the settings, and say how to mend each fault
+    /// Check the toolchain, the cluster and the settings, and say how to fix each problem
     Doctor(commands::doctor::Args),
     /// Register the Jupyter kernel and the JupyterLab panel, or remove them
     Install(commands::install::Args),
-    /// Print the script with which a shell completes commands and flags
+    /// Print a shell completion script
     Completions(commands::completions::Args),
     /// Start the Jupyter kernel, as Jupyter does
     #[command(hide = true)]

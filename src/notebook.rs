@@ -1,4 +1,4 @@
-//! Opening and building a notebook, with what the compiler has to say on the way.
+//! Opens and builds a notebook, and shows the compiler's diagnostics.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -34,7 +34,7 @@ pub struct NotebookArgs {
     #[arg(long, alias = "experiment_name", value_name = "NAME", help_heading = METADATA)]
     #[arg(hide_short_help = true)]
     experiment_name: Option<String>,
-    /// The image that the program is put on
+    /// The base image to which the program is added
     #[arg(long, alias = "docker_image", value_name = "IMAGE", help_heading = METADATA)]
     #[arg(hide_short_help = true)]
     base_image: Option<String>,
@@ -49,7 +49,8 @@ impl NotebookArgs {
         self.read(None)
     }
 
-    /// `unsaved` is an editor's text, which stands for the file's.
+    /// Reads the notebook. `unsaved` is an editor's text, which is used instead of the
+    /// file's content.
     pub fn read(&self, unsaved: Option<&str>) -> Notebook {
         let overrides = [
             ("pipeline_name", &self.pipeline_name),
@@ -86,7 +87,7 @@ impl Notebook {
         say!("{}\n", text.trim_end());
     }
 
-    /// The CUDA build that runs with any of these `parameters` need.
+    /// The CUDA build, if any, that is needed by a run with any of these sets of `parameters`.
     pub fn cuda(
         &self,
         settings: &Settings,
@@ -109,7 +110,7 @@ impl Notebook {
             BuildProgress::Compiling(name) => spinner.report("Compiling", &name),
         });
         drop(spinner);
-        // The signal has ended cargo too, which is no fault of the notebook's.
+        // The signal also killed cargo, which is not an error in the notebook.
         if crate::signals::exit_code().is_some() {
             return Err(Exit::Shown);
         }
@@ -121,7 +122,8 @@ impl Notebook {
     pub fn settings(&self, flags: &SettingFlags) -> Result<Settings> {
         let mut settings = flags.load(self.pipeline.folder())?;
         if let (None, Some(host)) = (&settings.kfp.host, &self.pipeline.plan().metadata.kfp_host) {
-            // A notebook may come from anybody, so it does not say where a login goes.
+            // A notebook is untrusted input, so it must not choose the host that
+            // receives credentials.
             if settings.kfp.login.is_set() {
                 output::warning(format_args!(
                     "your login is not sent to the notebook's `kfp_host`, {host:?}, \

@@ -60,16 +60,17 @@ pub fn assignment(text: &str) -> std::result::Result<(String, String), &'static 
     pair.map(|(name, value)| (name.into(), value.into())).ok_or("write it as NAME=VALUE")
 }
 
-/// `--in`, which every command takes that is about a folder's runs, jobs or settings.
+/// `--in`, which is accepted by every command about a directory's runs, jobs or settings.
 #[derive(clap::Args)]
 pub struct Within {
-    /// The notebook's folder [default: the current one]
+    /// The notebook's directory [default: the current one]
     #[arg(long = "in", value_name = "FOLDER")]
     within: Option<PathBuf>,
 }
 
 impl Within {
-    /// Where a positional `path` leads from the folder, or without one the folder itself.
+    /// Resolves a positional `path` against the `--in` directory. With no `path`, returns
+    /// the directory.
     pub fn path(&self, path: Option<&Path>) -> PathBuf {
         match (self.within.as_deref(), path) {
             (Some(folder), Some(path)) => folder.join(path),

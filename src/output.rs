@@ -9,7 +9,7 @@ pub use kale_engines::report::duration;
 
 use crate::events;
 
-/// Like `eprintln!`, which would panic if its reader had gone.
+/// Like `eprintln!`, but does not panic on a closed pipe.
 macro_rules! say {
     ($($format:tt)*) => {{
         use std::io::Write;
@@ -19,9 +19,9 @@ macro_rules! say {
 
 /// Why a command fails.
 pub enum Exit {
-    /// For a reason that has yet to be shown.
+    /// An error that has not been shown yet.
     Error(String),
-    /// For reasons that have been shown.
+    /// The errors have already been shown.
     Shown,
 }
 
@@ -33,7 +33,7 @@ impl<E: std::error::Error> From<E> for Exit {
 
 pub type Result<T = ()> = std::result::Result<T, Exit>;
 
-/// Writes a command's result. A reader that stops early, as `head` does, is no fault.
+/// Writes a command's result. A reader that stops early, as `head` does, is not an error.
 pub fn print(text: &str) -> Result {
     print_with(|out| out.write_all(text.as_bytes()))
 }
@@ -80,7 +80,7 @@ pub fn style() -> Style {
     Style::new().for_stderr()
 }
 
-/// A line as cargo writes them: a verb in the margin, then what it is about.
+/// A status line in cargo's style: a right-aligned verb, then the text.
 pub fn headed(colour: Style, verb: &str, text: impl Display) -> String {
     format!("{} {text}", colour.bold().apply_to(format!("{verb:>10}")))
 }

@@ -1,4 +1,4 @@
-//! Work as it happens: lines that stay, and on a terminal a last line that moves.
+//! Progress output: permanent lines, and on a terminal an animated last line.
 
 use std::io::Write;
 use std::time::Duration;
@@ -10,7 +10,7 @@ use kale_tasks::Event;
 use crate::events;
 use crate::output::{self, duration, headed, style};
 
-/// indicatif hides the line where standard error is no terminal.
+/// Creates the animated line. indicatif hides it if standard error is not a terminal.
 fn moving_line(template: &str, verb: &'static str) -> ProgressBar {
     let look = ProgressStyle::with_template(template).expect("the templates are constants");
     let line = ProgressBar::new(0).with_style(look.progress_chars("━╸─")).with_prefix(verb);
@@ -21,7 +21,7 @@ fn moving_line(template: &str, verb: &'static str) -> ProgressBar {
     line
 }
 
-/// Work of unknown length.
+/// A progress indicator for work of unknown length.
 pub struct Spinner(ProgressBar);
 
 impl Spinner {
@@ -30,7 +30,7 @@ impl Spinner {
         Spinner(moving_line("{prefix:>10.cyan.bold} {spinner} {elapsed} {wide_msg}", verb))
     }
 
-    /// Says what is being done now. In a pipe, that is a line of its own.
+    /// Shows the current activity. Without a terminal, this prints a separate line.
     pub fn report(&self, verb: &'static str, what: &str) {
         if self.0.is_hidden() {
             output::status(verb, what);
@@ -44,11 +44,11 @@ impl Spinner {
     }
 }
 
-/// A run's events.
+/// Displays a run's events.
 pub struct Progress {
     line: ProgressBar,
     name_width: usize,
-    /// Whether standard output is kept for a JSON document.
+    /// Whether standard output is reserved for a JSON document.
     json: bool,
     /// Whether to show what cached steps printed when they ran.
     replays: bool,
@@ -135,7 +135,7 @@ impl Progress {
         let name = console::pad_str(step, self.name_width, console::Alignment::Left, None);
         let margin = colour.dim().apply_to(format!("{name} |"));
         let line = format!("{margin} {}\n", text.strip_suffix('\n').unwrap_or(text));
-        // The run goes on if its reader has gone, since the record keeps every line.
+        // The run continues even if the pipe is closed, since the record keeps every line.
         let _ = self.line.suspend(|| match on_stderr {
             true => std::io::stderr().write_all(line.as_bytes()),
             false => std::io::stdout().write_all(line.as_bytes()),

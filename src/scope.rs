@@ -1,4 +1,4 @@
-//! Finds the runs that a command is about, and learns where they stand.
+//! Finds the runs that a command is about, and refreshes their status.
 
 use std::path::{Path, PathBuf};
 
@@ -12,7 +12,7 @@ use crate::options::{SettingFlags, Within, file_name};
 use crate::output::{self, Exit, Result};
 use crate::signals;
 
-/// The runs of one notebook, or of all the notebooks in a folder.
+/// The runs of one notebook, or of all the notebooks in a directory.
 pub struct Scope {
     pub folder: PathBuf,
     pub history: History,
@@ -29,7 +29,7 @@ impl Scope {
         Ok(Scope { history: History::of(&folder), folder, notebook })
     }
 
-    /// The newest first, after a warning for each record that cannot be read.
+    /// The runs, newest first. Prints a warning for each record that cannot be read.
     pub fn runs(&self) -> Result<Vec<Record>> {
         let (mut runs, errors) = self.history.list()?;
         errors.into_iter().for_each(output::warning);
@@ -40,7 +40,7 @@ impl Scope {
         Ok(runs)
     }
 
-    /// The first `count` of [`Scope::runs`], and the number of all.
+    /// The first `count` of [`Scope::runs`], and the total number of runs.
     pub fn newest(&self, count: usize) -> Result<(Vec<Record>, usize)> {
         if self.notebook.is_none() {
             let (runs, errors, total) = self.history.newest(count)?;
@@ -63,7 +63,7 @@ impl Scope {
         }
     }
 
-    /// Brings the records of those `runs` up to date whose end has not been seen.
+    /// Updates the records in `runs` that are still marked as running.
     pub fn refresh(&self, runs: &mut [Record], flags: &SettingFlags) -> Result {
         let open = runs.iter_mut().filter(|run| run.status == Status::Running);
         let (on_clusters, here): (Vec<_>, Vec<_>) = open.partition(|run| run.remote.is_some());
@@ -88,7 +88,8 @@ impl Scope {
         })
     }
 
-    /// Tells `observer` the events of `run`: from its record, or from the cluster that still has it.
+    /// Replays the events of `run` to `observer`: from the cluster for an unfinished cluster run,
+    /// and otherwise from the record.
     pub fn retell(
         &self,
         run: Record,
@@ -108,7 +109,7 @@ impl Scope {
     }
 }
 
-/// The run that `words` choose: an id or a part of one, or the newest run at a path.
+/// The run that `words` select: an id or a part of one, or the newest run at a path.
 pub fn find_run(words: Option<&str>, within: &Within) -> Result<(Scope, Record)> {
     let path = within.path(words.map(Path::new));
     if let Some(id) = words.filter(|_| !path.exists()) {
@@ -122,7 +123,8 @@ pub fn find_run(words: Option<&str>, within: &Within) -> Result<(Scope, Record)>
     Ok((scope, newest))
 }
 
-/// Reads the words that choose a run. An unset shell variable must not choose the newest.
+/// Parses a run selector. An empty string, as from an unset shell variable, is rejected so that it
+/// does not select the newest run.
 pub fn run_words() -> NonEmptyStringValueParser {
     NonEmptyStringValueParser::new()
 }
@@ -130,7 +132,7 @@ pub fn run_words() -> NonEmptyStringValueParser {
 /// Which run a command is about.
 #[derive(clap::Args)]
 pub struct RunChoice {
-    /// A run's id, or its start or end; or a notebook, for its newest run [default: the newest run]
+    /// A run's id, or a prefix or suffix; or a notebook, for its newest run [default: the newest]
     #[arg(value_parser = run_words())]
     run: Option<String>,
     #[command(flatten)]
@@ -142,7 +144,7 @@ impl RunChoice {
         find_run(self.run.as_deref(), &self.within)
     }
 
-    /// The arguments that choose the run `id` from the current directory, ready for a shell.
+    /// The arguments that select the run `id` from the current directory, quoted for a shell.
     pub fn words(id: &str, folder: &Path) -> String {
         let (here, folder) = (Path::new(".").canonicalize(), folder.canonicalize());
         let (Ok(here), Ok(folder)) = (here, folder) else { return id.into() };

@@ -1,7 +1,7 @@
 //! Ctrl-C and SIGTERM.
 //!
-//! They end the command at once, with all that it has started, unless it has asked to hear of the
-//! first one. The second always ends it.
+//! Either signal immediately ends the command and its descendant processes, unless the command has
+//! registered a handler for the first signal. A second signal always ends the command.
 
 use std::sync::{Mutex, OnceLock};
 
@@ -37,14 +37,14 @@ pub fn on_interrupt(handler: impl FnOnce() + Send + 'static) {
     *lock(&HANDLER) = Some(Box::new(handler));
 }
 
-/// Like [`on_interrupt`], as a future. It hears of signals from now on, polled or not.
+/// Like [`on_interrupt`], as a future. The handler is registered now, before the future is polled.
 pub fn interrupt() -> impl Future<Output = ()> {
     let (sender, receiver) = tokio::sync::oneshot::channel();
     on_interrupt(move || _ = sender.send(()));
     async { _ = receiver.await }
 }
 
-/// What a shell expects of a command that a signal has ended, if one has come.
+/// The conventional exit code of a command ended by a signal, if a signal was received.
 pub fn exit_code() -> Option<u8> {
     RECEIVED.get().map(|&signal| 128 + signal as u8)
 }

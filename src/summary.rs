@@ -1,4 +1,4 @@
-//! How a run has ended, for people and as JSON.
+//! A run's outcome, as text and as JSON.
 
 use std::path::Path;
 
@@ -11,7 +11,7 @@ use crate::notebook::Notebook;
 use crate::output::{self, Result, counted, duration, headed, style};
 use crate::scope::RunChoice;
 
-/// A run as every JSON document has it.
+/// The fields of a run that every JSON document includes.
 pub fn outline(run: &Record) -> Value {
     let mut outline = json!(run);
     outline["seconds"] = json!(run.seconds());
@@ -19,7 +19,7 @@ pub fn outline(run: &Record) -> Value {
     outline
 }
 
-/// The outline, with what each step has printed and shown. That is never all in memory.
+/// The outline, with each step's output. The output is streamed, and never all in memory.
 #[derive(Serialize)]
 pub struct Document<'a> {
     #[serde(flatten)]
@@ -31,7 +31,7 @@ pub struct Document<'a> {
 struct StepDocument<'a> {
     #[serde(flatten)]
     step: &'a StepRecord,
-    /// With `--events`, it has been told already.
+    /// `None` with `--events`, since the output has already been emitted.
     #[serde(flatten)]
     shown: Option<&'a Shown>,
 }
@@ -56,7 +56,7 @@ pub fn document(run: &Record) -> Document<'_> {
     Document { fields, steps: steps.collect() }
 }
 
-/// Tells where `run` stands. With its notebook, a failure is shown in its cell.
+/// Prints the status of `run`. If `notebook` is given, a failure is shown in its cell.
 pub fn show(run: &Record, folder: &Path, notebook: Option<&Notebook>, json: bool) -> Result {
     if run.status == Status::Failed {
         show_causes(run, notebook);

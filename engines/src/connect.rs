@@ -11,19 +11,19 @@ use crate::settings::{S3, Settings};
 
 pub(crate) const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// A client that cannot be made.
+/// Why a client cannot be created.
 #[derive(Debug, thiserror::Error)]
 pub enum ConnectError {
-    /// Neither a kubeconfig nor a pod's own identity leads to a cluster.
+    /// Neither a kubeconfig nor an in-cluster configuration is usable.
     #[error(
         "no Kubernetes cluster is configured: {0}; \
          check KUBECONFIG and the `context` setting (`kubectl config get-contexts` lists them)"
     )]
     Kubernetes(String),
-    /// A CA file, or the system's roots, cannot be used.
+    /// A CA file, or the system's root certificates, cannot be used.
     #[error("TLS cannot be set up: {0}")]
     Tls(String),
-    /// There is no way to the store's bucket.
+    /// The store's bucket cannot be opened.
     #[error("{0}")]
     S3(String),
 }
@@ -34,7 +34,7 @@ pub async fn kubernetes(settings: &Settings) -> Result<kube::Client, ConnectErro
     config.try_into().map_err(|error| ConnectError::Kubernetes(with_causes(&error)))
 }
 
-/// What [`kubernetes`] makes its client from.
+/// The configuration from which [`kubernetes`] creates its client.
 pub async fn kubernetes_config(settings: &Settings) -> Result<kube::Config, ConnectError> {
     choose_tls_provider();
     let config = match settings.context.clone() {
@@ -51,7 +51,7 @@ pub async fn kubernetes_config(settings: &Settings) -> Result<kube::Config, Conn
     Ok(config)
 }
 
-/// The store's bucket, with the keys that pods get, or else those of this process's variables.
+/// Opens the store's bucket with the keys that pods get, or else with keys from the environment.
 pub async fn bucket(
     s3: &S3,
     cluster: impl Into<Option<&kube::Client>>,
@@ -70,7 +70,7 @@ pub async fn bucket(
     Bucket::open(&s3.url, &access).map_err(|error| ConnectError::S3(error.to_string()))
 }
 
-/// The keys in the secret that the settings name, if they name one.
+/// The S3 keys in the secret that the settings name, if any.
 pub(crate) async fn keys_in_secret(
     s3: &S3,
     cluster: &kube::Client,
@@ -96,7 +96,7 @@ pub(crate) async fn keys_in_secret(
     Ok(Some(Keys { id: text(id)?, secret: text(secret)?, token: None }))
 }
 
-/// What the API server said, or why it said nothing.
+/// The API server's error message, or why the request got no response.
 pub(crate) fn refusal(error: &kube::Error) -> String {
     match error {
         kube::Error::Api(status) => status.message.clone(),
@@ -104,7 +104,7 @@ pub(crate) fn refusal(error: &kube::Error) -> String {
     }
 }
 
-/// The start of an HTTP client that trusts the CAs in the file `ca` beside the system's.
+/// An HTTP client builder that trusts the CAs in the file `ca` in addition to the system's.
 pub fn http(ca: Option<&Path>) -> Result<reqwest::ClientBuilder, ConnectError> {
     choose_tls_provider();
     let roots = ca.map(read_certificates).transpose()?.unwrap_or_default();
@@ -124,13 +124,13 @@ pub(crate) fn read_certificates(file: &Path) -> Result<Vec<Vec<u8>>, ConnectErro
     }
 }
 
-/// reqwest panics unless the process has a provider. Only the first choice counts.
+/// Installs the TLS provider, without which reqwest panics. Only the first call has an effect.
 #[allow(deprecated, reason = "the other provider, aws-lc, would need CMake to cross-build")]
 pub(crate) fn choose_tls_provider() {
     let _ = rustls::crypto::ring::default_provider().install_default();
 }
 
-/// An error's message followed by its causes, where HTTP clients keep the part that helps.
+/// An error's message followed by its causes, which is where HTTP clients put the useful detail.
 pub fn with_causes(error: &dyn std::error::Error) -> String {
     let mut message = error.to_string();
     for cause in std::iter::successors(error.source(), |cause| cause.source()) {

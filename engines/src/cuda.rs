@@ -1,4 +1,4 @@
-//! Whether a run gets a CUDA build beside the ordinary one.
+//! Decides whether a run needs a CUDA build in addition to the CPU build.
 
 use std::collections::BTreeMap;
 
@@ -9,21 +9,21 @@ use kale_pod::quantity::has_gpus;
 use crate::settings::{Architecture, Compute, Settings};
 use crate::{Error, Result};
 
-/// Where a build is going.
+/// Where a build will be used.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Destination {
-    /// To a run on this machine.
+    /// In a run on this machine.
     Here,
-    /// To a registry, for nodes of this kind.
+    /// Pushed to a registry, for nodes of this architecture.
     Cluster(Architecture),
-    /// Only into files, for nodes of this kind.
+    /// Only written to files, for nodes of this architecture.
     Files(Architecture),
 }
 
-/// The CUDA build that runs with any of these `parameters` need.
+/// The CUDA build, if any, that is needed by a run with any of these sets of `parameters`.
 ///
-/// Limits and profiles describe a cluster. So where no pod will run, a build that only they ask for
-/// is made if this machine can, and otherwise `note` hears why not.
+/// Limits and profiles describe a cluster. If only they request a GPU and no pod will run, the CUDA
+/// build is optional: it is made if this machine can, and otherwise `note` receives the reason.
 pub fn build_for(
     pipeline: &Pipeline,
     settings: &Settings,
@@ -57,7 +57,7 @@ pub fn build_for(
     }
 }
 
-/// Whether the cells of `task` are given a GPU. One that starts jobs leaves its profile to them.
+/// Whether the cells of `task` get a GPU. If a task starts jobs, its profile applies to the jobs.
 pub(crate) fn has_own_gpu(task: &Task, settings: &Settings) -> bool {
     let profile = task.options.compute.as_ref().and_then(|name| settings.profiles.0.get(name));
     has_gpus(&task.options.limits, &task.options.requests)
@@ -91,7 +91,8 @@ fn capability(
     is_needed: bool,
 ) -> std::result::Result<Capability, &'static str> {
     match destination {
-        // A container may have a driver and no `nvidia-smi`. The program checks for itself.
+        // A container may have a driver but no `nvidia-smi`. The program checks for a
+        // GPU at run time.
         Destination::Here => {
             Capability::of_this_machine().or_else(|cause| set.filter(|_| is_needed).ok_or(cause))
         }

@@ -1,4 +1,4 @@
-//! What a way of running a plan on a cluster must do.
+//! The interface of the engines that run a plan on a cluster.
 
 use std::collections::BTreeMap;
 
@@ -17,41 +17,41 @@ pub struct Submission<'a> {
     pub id: &'a str,
     /// The complete plan.
     pub plan: &'a Plan,
-    /// Its images and its store.
+    /// The run's images and store.
     pub target: &'a Target,
     /// The parameters that the user has set, as they were typed.
     pub parameters: &'a BTreeMap<String, String>,
 }
 
-/// One way of running a plan on a cluster. Every `run` here has its `remote`.
+/// One way of running a plan on a cluster. Every [`Record`] passed to it has `remote` set.
 #[async_trait(?Send)]
 pub trait Engine {
-    /// Where its runs go, in a few words.
+    /// A short description of where the engine submits runs.
     fn place(&self) -> String;
 
-    /// The features of the `kale` crate that its pods need.
+    /// The features of the `kale` crate that the engine's pods need.
     fn features(&self) -> &'static [&'static str] {
         &[]
     }
 
-    /// Whether its pods get the `fsGroup` that makes a new volume writable.
+    /// Whether the engine's pods get the `fsGroup` that makes a new volume writable.
     fn sets_volume_group(&self) -> bool {
         true
     }
 
-    /// Finds out, before minutes go into a build, whether and how `plan` can run here.
+    /// Checks whether and how `plan` can run on this engine, before the slow build starts.
     async fn check(&self, plan: &Plan) -> Result<ClusterFacts>;
 
-    /// Starts the run and returns at once. `note` hears what the user should know.
+    /// Starts the run and returns immediately. Messages for the user go to `note`.
     async fn submit(&self, run: &Submission<'_>, note: &mut dyn FnMut(String)) -> Result<Remote>;
 
-    /// Whether the run has ended. How it has ended may be known only from its logs.
+    /// Whether the run has ended. The outcome may be available only from the run's logs.
     async fn has_ended(&self, run: &Record) -> Result<bool>;
 
-    /// Tells `observer` each of the run's events once, from the first, and gives the run's status.
+    /// Passes each of the run's events to `observer` once, from the first, and returns the status.
     ///
-    /// With `wait`, this returns when the run has ended; without, when all that has happened so far
-    /// is told. The caller may drop the future at any time, which must not disturb the run.
+    /// With `wait`, this returns when the run has ended. Otherwise it returns after the events so
+    /// far. The caller may drop the future at any time, which must not affect the run.
     async fn follow(
         &self,
         run: &Record,
@@ -59,6 +59,7 @@ pub trait Engine {
         observer: &mut dyn FnMut(Event),
     ) -> Result<Status>;
 
-    /// Stops the run with its jobs, after which its status is `Cancelled`. It may have ended already.
+    /// Stops the run and its jobs, after which its status is `Cancelled`. The run may
+    /// already have ended.
     async fn cancel(&self, run: &Record) -> Result<()>;
 }

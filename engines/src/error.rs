@@ -1,4 +1,4 @@
-//! The error of anything that starts, follows or ends a run.
+//! The error type for starting, following and stopping runs.
 
 use std::io;
 use std::path::Path;
@@ -6,12 +6,12 @@ use std::path::Path;
 use crate::connect::ConnectError;
 use crate::settings::SettingsError;
 
-/// A fault in the user's words: the place, the cause and the way out.
+/// A user-facing error message, with the location, the cause and the fix.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct Error(String);
 
-/// The result of an engine's work.
+/// The result of an engine operation.
 pub type Result<T> = std::result::Result<T, Error>;
 
 impl Error {
@@ -20,7 +20,7 @@ impl Error {
         Error(message.to_string())
     }
 
-    /// For `map_err`: the operating system's message lacks the path.
+    /// For `map_err`: adds `path`, which the operating system's message lacks.
     pub fn at(path: &Path) -> impl Fn(io::Error) -> Error {
         move |error| Error(format!("{}: {error}", path.display()))
     }

@@ -1,4 +1,4 @@
-//! The training jobs of a folder's local runs and of a namespace, for `kale-rs jobs`.
+//! The training jobs of a directory's local runs and of a namespace, for `kale-rs jobs`.
 
 use std::cmp::Reverse;
 use std::sync::Arc;
@@ -16,21 +16,21 @@ use crate::record::{History, Record};
 use crate::settings::Settings;
 use crate::{Error, Result, connect};
 
-/// A job, wherever it runs. Its methods block.
+/// A local or cluster job. Its methods block.
 pub struct Job {
-    /// Names it among all others: its Kubernetes object, or a local job's run and place in that.
+    /// The unique id: the name of the Kubernetes object, or `RUN/JOB` for a local job.
     pub id: String,
-    /// The name that the notebook knows it by.
+    /// The job's name in the notebook.
     pub name: String,
-    /// The id of its run, if a run has started it.
+    /// The id of the run that started the job, if any.
     pub run: Option<String>,
-    /// What runs its workers.
+    /// What runs the job's workers.
     pub kind: Kind,
-    /// The number of its workers.
+    /// The number of workers.
     pub workers: usize,
-    /// When it was started.
+    /// When the job was started.
     pub started: Timestamp,
-    /// Whether it has been deleted. Only a local job is still known then.
+    /// Whether the job has been deleted. Only local jobs are still listed after deletion.
     pub deleted: bool,
     access: Access,
 }
@@ -40,10 +40,10 @@ enum Access {
     Cluster(Arc<Cluster>, Listed),
 }
 
-/// The jobs of the local `runs` and of the settings' namespace, the newest first.
+/// The jobs of the local `runs` and of the configured namespace, newest first.
 ///
-/// A cluster that cannot be reached does not hide the local jobs; `warn` hears of it. Where only a
-/// kubeconfig leads to one, that is asked unless a local job that is still there is `wanted`.
+/// An unreachable cluster does not hide the local jobs; the error goes to `warn`. If only a
+/// kubeconfig names a cluster, that cluster is not queried when `wanted` is an existing local job.
 pub async fn list(
     history: &History,
     runs: &[Record],
@@ -69,7 +69,7 @@ pub async fn list(
     Ok(jobs)
 }
 
-/// The jobs of those of `runs` that ran on this machine.
+/// The jobs of the local runs among `runs`.
 fn local(history: &History, runs: &[Record]) -> Result<Vec<Job>> {
     let store = Arc::new(Directory::new(history.root()).map_err(Error::at(history.root()))?);
     let mut jobs = Vec::new();
@@ -91,7 +91,7 @@ fn local(history: &History, runs: &[Record]) -> Result<Vec<Job>> {
     Ok(jobs)
 }
 
-/// The jobs in the settings' namespace, whoever has created them.
+/// The jobs in the configured namespace, whoever created them.
 async fn on_cluster(settings: &Settings) -> Result<Vec<Job>> {
     let cluster = reach(settings, "list jobs").await?;
     let listed = cluster.list(None).map_err(Error::new)?;
@@ -109,13 +109,13 @@ pub fn manifest(job: &ReadyMade, settings: &Settings) -> Result<Vec<Value>> {
     job.manifest(settings.namespace.as_deref()).map_err(Error::new)
 }
 
-/// Objects as `kubectl apply` takes them.
+/// Serialises objects as YAML for `kubectl apply`.
 pub fn to_yaml(objects: &[Value]) -> String {
     Vec::from_iter(objects.iter().map(kale_compiler::manifest::yaml)).join("---\n")
 }
 
 async fn reach(settings: &Settings, purpose: &str) -> Result<Arc<Cluster>> {
-    // One call with no second try, so that a cluster which is not there is reported at once.
+    // This call is not retried, so that an unreachable cluster is reported immediately.
     let version = connect::kubernetes(settings).await?.apiserver_version().await;
     version.map_err(|error| Error::new(kale_cluster::api::explain(&error, purpose)))?;
     let cluster = Cluster::new(connect::kubernetes_config(settings).await?);
@@ -140,7 +140,8 @@ impl Job {
         }
     }
 
-    /// Gives its status whenever that may have changed, until it is final or `go_on` is false.
+    /// Passes the job's status to `go_on` whenever it may have changed, until the job ends or
+    /// `go_on` returns false.
     pub fn wait(&self, go_on: &mut dyn FnMut(&Status) -> bool) -> Result<Status> {
         if let Access::Cluster(cluster, listed) = &self.access {
             return cluster.wait(listed, go_on).map_err(Error::new);
@@ -153,7 +154,7 @@ impl Job {
         }
     }
 
-    /// Where it stands.
+    /// The job's current status.
     pub fn status(&self) -> Result<Status> {
         match &self.access {
             Access::Local(handle) => handle.status(),
@@ -162,8 +163,8 @@ impl Job {
         .map_err(Error::new)
     }
 
-    /// Gives the workers' lines: those so far, or with `follow`, all until the job has ended.
-    /// `waiting` hears why it has not started.
+    /// Passes the workers' log lines to `show`: those so far, or with `follow`, all until the job
+    /// ends. `waiting` receives the reason why the job has not started.
     pub fn logs(
         &self,
         follow: bool,
@@ -187,7 +188,7 @@ impl Job {
         .map_err(Error::new)
     }
 
-    /// Stops its workers and frees all that it holds.
+    /// Stops the job's workers and frees its resources.
     pub fn delete(&self) -> Result<()> {
         match &self.access {
             Access::Local(handle) => handle.delete(),
@@ -197,8 +198,8 @@ impl Job {
     }
 }
 
-/// The job with the id `words`, or else the only job of that name. If all of that name have been
-/// deleted, it is the newest. `KIND/ID` tells jobs of different kinds apart.
+/// The job with the id `words`, or else the only job with that name. If all jobs with that name are
+/// deleted, returns the newest. `KIND/ID` distinguishes jobs of different kinds.
 pub fn find<'a>(jobs: &'a [Job], words: &str) -> Result<&'a Job> {
     let qualified = |job: &Job| format!("{}/{}", job.kind.key(), job.id);
     let mut named =

@@ -1,4 +1,4 @@
-//! The engines, by the names that `--on` and records know them by.
+//! The engines, by the names used in `--on` and in run records.
 
 use futures::future::LocalBoxFuture;
 
@@ -12,8 +12,8 @@ use crate::{Error, Result};
 type Connecting<'a> = LocalBoxFuture<'a, Result<Box<dyn Engine>>>;
 type Connect = fn(&Settings) -> Connecting<'_>;
 
-/// Each engine of a cluster: its name, its title and the way to it. The command's help, the kernel
-/// and the panel all take their lists from here.
+/// Each cluster engine's name, title and constructor. The command's help, the kernel and the panel
+/// all take their lists from here.
 const ON_A_CLUSTER: &[(&str, &str, Connect)] = &[
     ("kubernetes", "Kubernetes", |it| boxed(OnCluster::<Kubernetes>::connect(it))),
     ("argo", "Argo Workflows", |it| boxed(OnCluster::<Argo>::connect(it))),
@@ -30,7 +30,7 @@ pub fn all() -> impl Iterator<Item = (&'static str, &'static str)> {
     [(LOCAL_ENGINE, "This machine")].into_iter().chain(others)
 }
 
-/// The engine of this name, on the cluster that `settings` lead to.
+/// Connects to the engine `name` on the cluster that `settings` select.
 pub async fn connect(name: &str, settings: &Settings) -> Result<Box<dyn Engine>> {
     match ON_A_CLUSTER.iter().find(|(known, ..)| *known == name) {
         Some((.., connect)) => connect(settings).await,

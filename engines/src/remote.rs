@@ -1,4 +1,4 @@
-//! Runs that a cluster carries out, and that outlive the process which started them.
+//! Cluster runs, which outlive the process that started them.
 
 use std::time::Duration;
 
@@ -9,11 +9,11 @@ use crate::record::{History, Journal, Observer, Record, Status};
 use crate::settings::Settings;
 use crate::{Error, Result, kinds};
 
-/// How long a cluster may take to say where a run stands.
+/// The timeout for querying a run's status.
 const STATUS_TIMEOUT: Duration = Duration::from_secs(15);
-/// How long the logs of an ended run may take, which on a claim includes the start of a pod.
+/// The timeout for reading a finished run's logs. For a claim, this includes starting a pod.
 const COLLECT_TIMEOUT: Duration = Duration::from_secs(120);
-/// How long the log may hold up a run's cancellation.
+/// How long reading the log may delay a run's cancellation.
 const LOG_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// `settings`, with the context and the namespace in which `run` was started.
@@ -24,10 +24,10 @@ pub(crate) fn settings_of(run: &Record, settings: &Settings) -> Result<Settings>
     Ok(settings)
 }
 
-/// The engine that has `run`, even if the settings have come to name another cluster.
+/// Connects to the engine of `run`, even if the settings now name another cluster.
 pub async fn reconnect(run: &Record, settings: &Settings) -> Result<Box<dyn Engine>> {
     let (mut settings, host) = (settings_of(run, settings)?, run.remote()?.host.clone());
-    // A record is a file that anybody may have written, so it does not say where a login goes.
+    // A record is untrusted input, so it must not choose the host that receives credentials.
     if let Some(host) = host.filter(|host| Some(host) != settings.kfp.host.as_ref()) {
         if settings.kfp.login.is_set() {
             return Err(Error::new(format!(
@@ -60,7 +60,8 @@ pub async fn start(
     Ok(record)
 }
 
-/// Follows a run as [`Engine::follow`] does, or until `leave`, and stores its end if that is seen.
+/// Follows a run as [`Engine::follow`] does, or until `leave` completes. Stores the run's outcome
+/// if the run has ended.
 pub async fn follow(
     engine: &dyn Engine,
     history: &History,
@@ -85,7 +86,8 @@ pub async fn follow(
     conclude(history, journal, &run.id, status)
 }
 
-/// The first end to be stored stands: whoever comes later may find nothing left on the cluster.
+/// Stores the outcome unless one is already stored, since a later follower may find nothing left
+/// on the cluster.
 fn conclude(history: &History, journal: Journal<'_>, id: &str, status: Status) -> Result<Record> {
     match history.load(id) {
         Ok(stored) if stored.status != Status::Running => {
@@ -95,7 +97,7 @@ fn conclude(history: &History, journal: Journal<'_>, id: &str, status: Status) -
     }
 }
 
-/// Asks the cluster about a run whose end has not been seen, and records that end if it has come.
+/// Queries the cluster about an unfinished record, and stores the outcome if the run has ended.
 pub async fn refresh(history: &History, run: &mut Record, settings: &Settings) -> Result<()> {
     let ask = async {
         let engine = reconnect(run, settings).await?;
@@ -118,12 +120,13 @@ async fn collect(engine: &dyn Engine, history: &History, run: &Record) -> Result
     follow(engine, history, run, false, &mut |_, _| {}, std::future::pending()).await
 }
 
-/// Cancels a run, and keeps its log, which may go with its pods. One that has ended keeps its end.
+/// Cancels a run, and saves its log, which may be deleted with its pods. A run that has already
+/// ended keeps its outcome.
 pub async fn cancel(engine: &dyn Engine, history: &History, run: &Record) -> Result<Record> {
     let silent = &mut |_: &Record, _: &Event| {};
     let mut journal = Journal::follow(history, run.clone(), silent)?;
     let add = &mut |event| journal.add(&event);
-    // A log that cannot be read is no reason to let the run go on.
+    // An unreadable log must not prevent the cancellation.
     let told = tokio::time::timeout(LOG_TIMEOUT, engine.follow(run, false, add)).await;
     if let Ok(Ok(status)) = told
         && status != Status::Running
@@ -148,7 +151,7 @@ mod tests {
     use super::*;
     use crate::record::Remote;
 
-    /// Its run has succeeded, and the first reading of the log fails.
+    /// An engine whose run has succeeded, and whose first read of the log fails.
     #[derive(Default)]
     struct Finished {
         has_been_read: Cell<bool>,

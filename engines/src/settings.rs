@@ -1,4 +1,4 @@
-//! Where runs go: flags first, then `KALE_*` variables, then `kale.toml`.
+//! Settings, in order of precedence: flags, then `KALE_*` variables, then `kale.toml`.
 //!
 //! The key `registry_ca` is the flag `--registry-ca` and the variable `KALE_REGISTRY_CA`.
 
@@ -20,7 +20,7 @@ pub use profiles::Amounts;
 use sources::{Environment, Sources};
 pub use values::{Architecture, S3, S3_CA_FILE, Store, image, object_name};
 
-/// The name of the settings file, looked for beside the notebook and in the folders above it.
+/// The name of the settings file, looked for in the notebook's directory and its ancestors.
 pub const FILE_NAME: &str = "kale.toml";
 
 /// Every key, with its line of help.
@@ -53,7 +53,7 @@ pub const KEYS: &[(&str, &str)] = &[
     ("kfp_ca", "A PEM file with the CA that signed the certificate of Kubeflow Pipelines"),
 ];
 
-/// Those of [`KEYS`] that take several values.
+/// The [`KEYS`] that take several values.
 pub(crate) const LIST_KEYS: [&str; 3] = ["pull_secrets", "files", "s3_secret_keys"];
 
 /// A setting that cannot be used.
@@ -79,20 +79,20 @@ pub enum SettingsError {
     },
 }
 
-/// The checked settings. `None` leaves the choice to the kubeconfig or to the cluster.
+/// The validated settings. `None` leaves the choice to the kubeconfig or to the cluster.
 #[derive(Clone, Debug, Default)]
 pub struct Settings {
     /// The `kale.toml` that was read.
     pub file: Option<PathBuf>,
     /// The kubeconfig context.
     pub context: Option<String>,
-    /// The namespace; inside a pod, that pod's unless set.
+    /// The namespace. Inside a pod, the default is that pod's namespace.
     pub namespace: Option<String>,
     /// Whether this process runs in a pod, as in a Kubeflow notebook.
     pub is_in_a_pod: bool,
     /// The service account of steps and workers.
     pub service_account: Option<String>,
-    /// The processors that images are built for.
+    /// The architecture that images are built for.
     pub architecture: Option<Architecture>,
     /// What `distribute()` creates on a cluster.
     pub job_kind: Option<JobKind>,
@@ -100,15 +100,15 @@ pub struct Settings {
     pub mpi_image: Option<String>,
     /// Whether to make a CUDA build. By default the notebook decides.
     pub cuda_build: Option<bool>,
-    /// The kind of GPU that such a build is for.
+    /// The compute capability that the CUDA build targets.
     pub cuda_capability: Option<Capability>,
-    /// The base image of the pods that run it.
+    /// The base image of the pods that run the CUDA build.
     pub cuda_image: Option<String>,
     /// The command that starts the workers of a local run.
     pub launcher: Option<String>,
     /// The compute profiles.
     pub profiles: Profiles,
-    /// The seconds for which a pod that cannot start is waited for.
+    /// The timeout, in seconds, for a pod that cannot start.
     pub start_timeout: Option<u64>,
     /// Where images are pushed.
     pub registry: Option<Registry>,
@@ -116,7 +116,7 @@ pub struct Settings {
     pub pull_secrets: Vec<String>,
     /// Where a cluster run keeps its values.
     pub store: Option<Store>,
-    /// What pods get from the notebook's folder, beyond the paths that its code names.
+    /// Files from the notebook's directory to send to pods, besides the paths that the code names.
     pub files: Vec<String>,
     /// How Kubeflow Pipelines is reached.
     pub kfp: Kfp,
@@ -125,13 +125,13 @@ pub struct Settings {
 /// The registry that images are pushed to.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Registry {
-    /// A host and perhaps a path. A pipeline's image is `PREFIX/NAME`.
+    /// A host and an optional path. A pipeline's image is `PREFIX/NAME`.
     pub prefix: String,
-    /// Whether it is reached without TLS.
+    /// Whether the registry is reached without TLS.
     pub plain_http: bool,
-    /// A CA to trust beside the system's.
+    /// A CA to trust in addition to the system's.
     pub ca: Option<PathBuf>,
-    /// The logins to use where this machine has none.
+    /// The credentials to use if this machine has none.
     pub pull_secrets: crate::image::PullSecrets,
 }
 
@@ -186,7 +186,8 @@ impl Settings {
         })
     }
 
-    /// The variables that tell a step on this machine about its jobs. `tag` is its `compute:` tag's name.
+    /// The environment variables that configure a local step's jobs. `tag` is the profile name in
+    /// the step's `compute:` tag.
     pub fn job_variables(&self, tag: Option<&str>) -> Vec<(&'static str, String)> {
         let launcher = self.launcher.clone().map(|words| (kale_jobs::LAUNCHER_VARIABLE, words));
         self.profiles.variables(tag).into_iter().chain(launcher).collect()
@@ -211,22 +212,22 @@ impl Settings {
         self.profiles.0.iter().filter(|(name, _)| is_used(name)).collect()
     }
 
-    /// How long a pod that cannot start is waited for.
+    /// The timeouts for a pod that cannot start.
     pub fn patience(&self) -> StartTimeouts {
         self.start_timeout.map_or_else(StartTimeouts::default, StartTimeouts::of)
     }
 
-    /// The registry, for a command that cannot do without one.
+    /// The registry, for a command that requires one.
     pub fn required_registry(&self) -> Result<&Registry, SettingsError> {
         self.registry.as_ref().ok_or(SettingsError::Missing { key: "registry" })
     }
 
-    /// The store, for a command that cannot do without one.
+    /// The store, for a command that requires one.
     pub fn required_store(&self) -> Result<&Store, SettingsError> {
         self.store.as_ref().ok_or(SettingsError::Missing { key: "store" })
     }
 
-    /// The URL of Kubeflow Pipelines, for a command that cannot do without it.
+    /// The URL of Kubeflow Pipelines, for a command that requires it.
     pub fn required_kfp_host(&self) -> Result<&str, SettingsError> {
         self.kfp.host.as_deref().ok_or(SettingsError::Missing { key: "kfp_host" })
     }

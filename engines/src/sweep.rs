@@ -1,4 +1,4 @@
-//! A grid of runs: which trial may start, and from which others it takes the steps that they share.
+//! Schedules a grid of runs: which trial may start, and from which trials it reuses shared steps.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -10,7 +10,7 @@ use crate::{Error, Result};
 
 const MOST_TRIALS: usize = 1000;
 
-/// The trials of a sweep, and how far each has come.
+/// The trials of a sweep, and the progress of each.
 pub struct Sweep {
     /// In the order of the grid, whose last parameter changes fastest.
     trials: Vec<Trial>,
@@ -21,7 +21,7 @@ pub struct Sweep {
 struct Trial {
     values: BTreeMap<String, String>,
     stage: Stage,
-    /// Its id in the store, once that is known.
+    /// The trial's id in the store, once known.
     run: String,
     stored: BTreeSet<String>,
 }
@@ -36,18 +36,19 @@ enum Stage {
 
 struct Task {
     name: String,
-    /// The swept parameters that it uses, itself or through those that it needs.
+    /// The swept parameters that the task uses, directly or through its dependencies.
     depends_on: BTreeSet<String>,
-    /// Whether any swept parameter can reach it. `depends_on` is a guess, which its key checks.
+    /// Whether any swept parameter can affect the task. `depends_on` is only a guess, which the
+    /// task's cache key verifies.
     may_vary: bool,
-    /// Its result holds only once the job has succeeded.
+    /// The result of a task that starts a job is valid only once the job has succeeded.
     starts_jobs: bool,
     can_be_shared: bool,
 }
 
 /// A trial that is to start.
 pub struct Start {
-    /// Its number, from 0.
+    /// The trial's zero-based index.
     pub index: usize,
     /// For each task that another trial has run, that trial's id in the store.
     pub shared: BTreeMap<String, String>,
@@ -75,7 +76,7 @@ impl Sweep {
         Ok(grid)
     }
 
-    /// Trials share nothing unless they have a store in common.
+    /// A sweep over `grid`. Trials share results only if they have a store in common.
     pub fn new(
         plan: &Plan,
         cache_keys: &CacheKeys,
@@ -91,7 +92,8 @@ impl Sweep {
             for &need in &task.needs {
                 let taken = task.inputs.iter().filter(|value| value.producer == need);
                 let taken = Vec::from_iter(taken.map(|value| &value.variable));
-                // A cell with more than parameters in it is a step, which hands each on as a value.
+                // A cell that holds more than parameters is a step, which passes each parameter
+                // on as a value.
                 let is_parameter = |name: &&String| plan.tasks[need].parameters.contains(name);
                 match !taken.is_empty() && taken.iter().all(is_parameter) {
                     true => depends_on.extend(taken.into_iter().filter(is_swept)),
@@ -113,8 +115,8 @@ impl Sweep {
         Sweep { trials: grid.iter().map(trial).collect(), tasks }
     }
 
-    /// A step that may change the same file or server in two trials. Local trials share all files,
-    /// and those on a cluster the volumes that are not made for each run.
+    /// Finds a step that may change the same file or server in two trials. Local trials share all
+    /// files. Cluster trials share the volumes that are not created for each run.
     pub fn clash<'a>(
         &self,
         plan: &Plan,
@@ -135,7 +137,7 @@ impl Sweep {
             a.writes.iter().any(|it| meets(it) || b.writes_anywhere)
                 || a.writes_anywhere && (b.writes_anywhere || !b.writes.is_empty())
         };
-        // A step runs again if a later one has changed its output.
+        // A step runs again if a later step has changed its output.
         let is_overwritten = |index: usize| {
             let (own, mut later) =
                 (&cache_keys.fingerprints[index].effects, index + 1..self.tasks.len());
@@ -168,7 +170,7 @@ impl Sweep {
         self.trials.iter().filter(|trial| trial.stage == Stage::Running).count()
     }
 
-    /// Takes the first trial that need not wait for another to finish a step that both have.
+    /// Starts the first trial that need not wait for another trial to finish a shared step.
     pub fn start_next(&mut self) -> Option<Start> {
         let waiting = (0..self.trials.len()).filter(|&it| self.trials[it].stage == Stage::Waiting);
         let start = waiting.into_iter().find_map(|index| self.start_of(index))?;
@@ -194,13 +196,13 @@ impl Sweep {
         Some(Start { index, shared })
     }
 
-    /// Notes that the trial `index`, whose id in the store is `run`, has the result of `task`.
+    /// Records that the trial `index`, whose id in the store is `run`, has the result of `task`.
     pub fn stored(&mut self, index: usize, run: &str, task: &str) {
         self.trials[index].run = run.into();
         self.trials[index].stored.insert(task.into());
     }
 
-    /// Notes that a trial has ended, however.
+    /// Records that a trial has ended, with any outcome.
     pub fn ended(&mut self, index: usize) {
         self.trials[index].stage = Stage::Ended;
     }
@@ -212,7 +214,8 @@ mod tests {
 
     use super::*;
 
-    /// Whether trials clash whose one step has `effects`, with a claim at `/data` if `has_claim`.
+    /// Whether trials clash if their only step has `effects`. `has_claim` mounts a
+    /// claim at `/data`.
     fn clash(effects: Effects, is_local: bool, has_claim: bool) -> bool {
         let task = plan::Task { parameters: vec!["lr".into()], ..plan::Task::default() };
         let mut plan = Plan { tasks: vec![task], ..Plan::default() };

@@ -16,7 +16,7 @@ pub struct Args {
     /// Write the plan and the diagnostics as one JSON document
     #[arg(long)]
     json: bool,
-    /// Read the notebook's text from standard input, as an editor has it before saving
+    /// Read the notebook from standard input, such as an editor's unsaved text
     #[arg(long)]
     stdin: bool,
     /// Also check a value for a parameter; may be repeated
@@ -39,7 +39,7 @@ pub fn main(args: Args) -> Result {
     let plan = notebook.pipeline.plan();
     if args.json {
         let mut document = json!(plan);
-        // How processes are instructed is no part of the interface.
+        // The tasks are internal, and not part of the JSON interface.
         document.as_object_mut().and_then(|keys| keys.remove("tasks"));
         document["diagnostics"] = json!(notebook.shown);
         document["cluster_notes"] = json!(concerns);
@@ -50,7 +50,8 @@ pub fn main(args: Args) -> Result {
     verdict
 }
 
-/// What would keep a cluster from seeing the notebook's files. A local run does not mind.
+/// Problems that would keep a cluster from accessing the notebook's files. Local runs
+/// are unaffected.
 fn concerns(notebook: &Notebook, flags: &SettingFlags) -> Vec<String> {
     let pipeline = &notebook.pipeline;
     let settings = flags.load(pipeline.folder()).unwrap_or_else(|exit| {

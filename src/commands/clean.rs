@@ -14,17 +14,17 @@ use crate::scope::Scope;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A notebook, or a folder of notebooks
+    /// A notebook, or a directory of notebooks
     path: Option<PathBuf>,
     #[command(flatten)]
     within: Within,
     /// Remove the runs that ended longer ago than this, such as 30d, 12h or 0s
     #[arg(long, value_name = "AGE", value_parser = age)]
     older_than: Option<Duration>,
-    /// Remove the oldest runs until the others take no more than this, such as 500M or 10G
+    /// Remove the oldest runs until the rest fit in this size, such as 500M or 10G
     #[arg(long, value_name = "SIZE", value_parser = bytes)]
     max_size: Option<u64>,
-    /// Only say what would be removed
+    /// Only show what would be removed
     #[arg(long)]
     dry_run: bool,
     /// Write the outcome as one JSON document
@@ -90,7 +90,8 @@ pub fn main(args: Args) -> Result {
     if due.len() < wanted { Err(Exit::Shown) } else { Ok(()) }
 }
 
-/// Gives the runs of which nothing is left in a cluster's store. Only its record leads to that.
+/// Removes the runs' data from cluster stores, and returns the runs that have no data left there.
+/// The other runs' records must stay, since only a record locates that data.
 fn clear_stores<'a>(
     due: Vec<&'a Verdict>,
     scope: &Scope,

@@ -23,7 +23,7 @@ use crate::progress::Spinner;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The folder to write to [default: .kale/compiled/PIPELINE beside the notebook]
+    /// The directory to write to [default: .kale/compiled/PIPELINE beside the notebook]
     #[arg(short, long, alias = "output_path", value_name = "DIR")]
     output: Option<PathBuf>,
     /// Push the image to the registry
@@ -77,9 +77,9 @@ pub fn main(args: Args) -> Result {
     })
 }
 
-/// Builds the notebook for a cluster, and makes its images. They serve each of `trials`.
+/// Builds the notebook for a cluster, and makes images that serve all `trials`.
 ///
-/// `checked` is the engine with what its check has found, unless no cluster has been asked.
+/// `checked` is the engine and the result of its check, or `None` if no cluster was contacted.
 pub async fn package(
     notebook: &mut Notebook,
     settings: &Settings,
@@ -111,7 +111,7 @@ pub async fn package(
     Ok((program, target))
 }
 
-/// Writes the manifests, the program and its crate. Other files in `folder` stay.
+/// Writes the manifests, the program and its crate. Other files in `folder` are kept.
 pub fn write(
     plan: &Plan,
     program: &Program,
@@ -127,7 +127,7 @@ pub fn write(
     }
     let cuda = program.cuda.as_ref().map(|it| ("program.cuda", &it.executable));
     for (name, built) in [("program", &program.executable)].into_iter().chain(cuda) {
-        // A new file, since the old one cannot be written to while it runs.
+        // Create a new file, since a running executable cannot be overwritten.
         let copy = folder.join(name);
         write_whole(&copy, &mut |out| io::copy(&mut File::open(built)?, out).map(drop))?;
         fs::set_permissions(&copy, built.metadata()?.permissions()).map_err(Error::at(&copy))?;

@@ -12,9 +12,9 @@ pub struct Args {
 }
 
 pub fn main(args: Args) -> Result {
-    // The generator would panic if its reader had gone.
+    // Buffer the script, since the generator would panic on a closed pipe.
     let mut script = Vec::new();
     clap_complete::generate(args.shell, &mut crate::Command::command(), "kale-rs", &mut script);
-    // For bash it spells a program's hyphen in two ways, and would then complete no flag.
+    // For bash, the generator encodes the name's hyphen in two ways, which breaks flag completion.
     output::print(&String::from_utf8(script)?.replace("kale__subcmd__rs", "kale__rs"))
 }

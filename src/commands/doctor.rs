@@ -13,11 +13,11 @@ use crate::scope::Scope;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The notebook, or the folder, whose settings are checked
+    /// The notebook, or the directory, whose settings are checked
     path: Option<PathBuf>,
     #[command(flatten)]
     within: Within,
-    /// Check only whether this engine can be reached and would take the notebook
+    /// Check only whether this engine can be reached and would accept the notebook
     #[arg(long, value_name = "ENGINE", value_parser = options::engine())]
     on: Option<String>,
     /// Write the findings as one JSON document

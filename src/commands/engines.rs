@@ -1,4 +1,4 @@
-//! `kale-rs engines`, from which the kernel and the panel learn what `--on` takes.
+//! `kale-rs engines`, which lists the values of `--on` for the kernel and the panel.
 
 use kale_engines::kinds;
 use serde_json::json;

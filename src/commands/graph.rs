@@ -9,7 +9,7 @@ use crate::output::{self, Exit, Result};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The kind of picture [default: by the file's extension, or else terminal]
+    /// The output format [default: by the file's extension, or else terminal]
     #[arg(short, long)]
     format: Option<Format>,
     /// Write to this file: .svg, .dot, .gv, .mmd or .txt

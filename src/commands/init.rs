@@ -12,7 +12,7 @@ use crate::scope::Scope;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The folder that gets kale.toml, unless one above it has that
+    /// The directory to write kale.toml in, unless a parent directory has one
     folder: Option<PathBuf>,
     #[command(flatten)]
     within: Within,
@@ -82,7 +82,7 @@ fn write(file: &Path, values: &[(&'static str, String)]) -> Result {
     Ok(())
 }
 
-/// The settings that flags gave. Paths are made absolute, since the file may be in another folder.
+/// The settings given as flags. Paths are made absolute, since kale.toml may be elsewhere.
 fn given(flags: &SettingFlags, settings: &Settings) -> Vec<(&'static str, String)> {
     let is_path = |key: &str| {
         key.ends_with("_ca")
@@ -106,7 +106,7 @@ fn ask_for_registry(folder: &Path) -> Result<Option<String>> {
     Ok(None)
 }
 
-/// The user's answer, or `None` where there is nobody to ask.
+/// The user's answer, or `None` if there is no terminal or its input has ended.
 fn ask(question: &str) -> Result<Option<String>> {
     if !(io::stdin().is_terminal() && io::stderr().is_terminal()) {
         return Ok(None);

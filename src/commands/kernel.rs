@@ -1,6 +1,6 @@
 //! `kale-rs kernel`, which the wheel's kernelspec starts.
 //!
-//! pip runs nothing when it installs a wheel, so rust-src is seen to here.
+//! pip runs no code when it installs a wheel, so this command finds or installs rust-src.
 
 use std::env;
 use std::os::unix::process::CommandExt;

@@ -13,7 +13,7 @@ use crate::summary;
 pub struct Args {
     #[command(flatten)]
     run: RunChoice,
-    /// Go on until the run has ended, and fail unless it succeeds
+    /// Follow the logs until the run has ended, and fail unless the run succeeds
     #[arg(short, long)]
     follow: bool,
     /// Show only this step's lines

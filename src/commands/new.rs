@@ -69,7 +69,7 @@ pub fn main(args: Args) -> Result {
     Ok(())
 }
 
-/// Writes a whole file where there is nothing yet, not even a link.
+/// Writes a new file, and fails if anything exists at `path`, even a link.
 fn write_new(path: &Path, text: &str) -> io::Result<()> {
     File::create_new(path)?.write_all(text.as_bytes()).inspect_err(|_| _ = fs::remove_file(path))
 }

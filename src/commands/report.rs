@@ -37,7 +37,7 @@ pub fn main(args: Args) -> Result {
     let report = Report::new(&scope.history, &run, &story);
     let (text, extension) =
         if ipynb { (report.notebook()?, "ipynb") } else { (report.page(), "html") };
-    // A record is a file that anybody may have written, so its name must lead to no other folder.
+    // A record is untrusted input, so its pipeline name must not lead to another directory.
     let name = run.pipeline.replace(|c: char| !c.is_alphanumeric(), "-");
     let file = args.output.unwrap_or_else(|| format!("{name}-{}.{extension}", run.id).into());
     if output::is_stdout(&file) {

@@ -31,20 +31,20 @@ type Parameters = BTreeMap<String, String>;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Where to run [default: local, or where the run that is resumed was]
+    /// Where to run [default: local, or the engine of the resumed run]
     #[arg(long, value_name = "ENGINE", value_parser = options::engine())]
     on: Option<String>,
     /// Set a parameter; may be repeated
     #[arg(short, long = "parameter", value_name = "NAME=VALUE", value_parser = assignment)]
     parameters: Vec<(String, String)>,
-    /// Continue the last run, or this one, with its parameters; repeat only what has changed
+    /// Resume the last run, or RUN, with its parameters; rerun only what has changed
     #[arg(long, value_name = "RUN", num_args = 0..=1, require_equals = true)]
     #[arg(value_parser = run_words())]
     resume: Option<Option<String>>,
     /// Run only this step, on the inputs that the last run has stored
     #[arg(long, value_name = "NAME")]
     step: Option<String>,
-    /// Use the results of any earlier run, for all steps but those tagged cache:disabled
+    /// Reuse the results of any earlier run, for all steps but those tagged cache:disabled
     #[arg(long)]
     cache: bool,
     /// Ignore the notebook's cache:enabled tags and enable_caching
@@ -61,15 +61,15 @@ pub struct Args {
     /// This process is the detached run with this id.
     #[arg(long, hide = true)]
     detached_as: Option<String>,
-    /// The kernel fetches its job's result from the store.
+    /// Fail unless a store is set, since the kernel fetches its job's result from the store.
     #[arg(long, hide = true)]
     require_store: bool,
-    /// The most steps that run at once on this machine [default: its cores, and at least 8]
+    /// The maximum number of concurrent local steps [default: the core count, at least 8]
     #[arg(long, value_name = "N")]
     parallel: Option<NonZero<usize>>,
     #[arg(long = "run_pipeline", hide = true, conflicts_with = "on")]
     run_pipeline: bool,
-    /// Kale's flag, which a run implies.
+    /// Accepted for compatibility with Kale. A run always uploads its pipeline.
     #[arg(long = "upload_pipeline", hide = true, requires = "run_pipeline")]
     _upload_pipeline: bool,
     #[arg(long = "output_path", hide = true, requires = "run_pipeline")]
@@ -114,11 +114,12 @@ pub fn main(args: Args) -> Result {
 
 enum Done {
     Run(Box<Record>),
-    /// It has shown its table.
+    /// The sweep has already printed its table.
     Sweep(Result),
 }
 
-/// `begun` gets a run that a cluster has, since that goes on even if this command fails.
+/// `begun` receives a run once it is submitted, since that run continues even if this
+/// command fails.
 fn execute(args: &Args, notebook: &mut Notebook, begun: &mut Option<Record>) -> Result<Done> {
     notebook.review(Vec::new())?;
     let (plan, history) = (notebook.pipeline.plan(), History::of(notebook.pipeline.folder()));

@@ -30,11 +30,11 @@ enum Verb {
 pub struct Args {
     #[command(subcommand)]
     verb: Option<Verb>,
-    /// A notebook, or a folder of notebooks
+    /// A notebook, or a directory of notebooks
     path: Option<PathBuf>,
     #[command(flatten)]
     within: Within,
-    /// The most runs to list
+    /// The maximum number of runs to list
     #[arg(short = 'n', long, value_name = "N", default_value_t = 20)]
     limit: usize,
     /// Write the records as one JSON document
@@ -70,7 +70,7 @@ pub fn main(args: Args) -> Result {
     Ok(())
 }
 
-/// The run that `words` choose, with all that is known of it by now.
+/// The run that `words` select, with its record refreshed.
 fn find_fresh(words: &str, within: &Within, settings: &SettingFlags) -> Result<(Scope, Record)> {
     let (scope, mut run) = scope::find_run(Some(words), within)?;
     scope.refresh(std::slice::from_mut(&mut run), settings)?;

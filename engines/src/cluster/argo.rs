@@ -20,7 +20,7 @@ use crate::engine::Submission;
 use crate::record::Status;
 use crate::{Error, Result};
 
-/// The seconds after which a Workflow that has no status is taken to have no controller.
+/// Seconds after which a Workflow with no status is assumed to have no Argo controller.
 const CONTROLLER_TIMEOUT: u64 = 120;
 
 pub(crate) struct Argo;
@@ -54,7 +54,8 @@ impl Orchestrator for Argo {
     }
 
     fn lifetime(seconds: u32) -> Value {
-        // The controller's defaults fill in any field that is left out, and the last two win.
+        // The Argo controller's defaults fill in omitted fields, and the last two fields
+        // override the first.
         json!({"ttlStrategy": {
             "secondsAfterCompletion": seconds,
             "secondsAfterSuccess": seconds,
@@ -67,7 +68,7 @@ pub(crate) fn workflows() -> ApiResource {
     resource("argoproj.io/v1alpha1", "Workflow")
 }
 
-/// Where a Workflow stands that is so many `seconds` old.
+/// The state of a Workflow that is `seconds` old.
 pub(crate) fn run_state(workflow: &Value, seconds: u64, patience: StartTimeouts) -> RunState {
     let status = &workflow["status"];
     let unpacked = unpack(text(&status["compressedNodes"]));
@@ -84,7 +85,7 @@ pub(crate) fn run_state(workflow: &Value, seconds: u64, patience: StartTimeouts)
         )),
         "Pending" => RunState::Active(status["message"].as_str().map(str::to_owned)),
         _ => {
-            // A pod that was refused exists only as a node, which Argo tries again.
+            // A pod that the API server refused exists only as a Workflow node, which Argo retries.
             let waiting = pods.iter().filter(|node| node["phase"] == "Pending");
             let mut refused = waiting.filter(|node| text(&node["message"]).contains("forbidden"));
             let Some(node) = refused.next() else { return RunState::Active(None) };
@@ -98,7 +99,7 @@ pub(crate) fn run_state(workflow: &Value, seconds: u64, patience: StartTimeouts)
     }
 }
 
-/// Argo compresses the nodes of a Workflow that would otherwise pass 1 MiB.
+/// Decompresses a Workflow's nodes. Argo compresses them if the Workflow would exceed 1 MiB.
 fn unpack(nodes: &str) -> Option<Value> {
     let bytes = BASE64_STANDARD.decode(nodes).ok()?;
     serde_json::from_reader(BufReader::new(GzDecoder::new(&bytes[..]))).ok()

@@ -21,12 +21,13 @@ use crate::{Error, Result};
 #[derive(Debug, Default)]
 pub(super) struct SingleNode {
     pub names: Vec<String>,
-    /// The node on which a pod uses one of them now.
+    /// The node on which a pod currently uses one of the claims.
     pub attached: Option<Colocation>,
 }
 
 impl SingleNode {
-    /// It is an error if a claim is missing, cannot bind, or cannot serve the run's pods.
+    /// Inspects the run's claims. Fails if one is missing, cannot bind, or cannot serve
+    /// the run's pods.
     pub async fn of(client: &Client, plan: &Plan, settings: &Settings) -> Result<SingleNode> {
         let store = match &settings.store {
             Some(Store::Volume { claim }) => {
@@ -38,7 +39,7 @@ impl SingleNode {
         let volumes = volumes.map(|volume| (&volume.name, "the notebook's `volumes` name"));
         let (api, mut found) = (Api::default_namespaced(client.clone()), SingleNode::default());
         for (name, source) in store.into_iter().chain(volumes) {
-            // Somebody who may not read claims may still mount them.
+            // A user who may not read claims may still mount them.
             let Ok(claim) = once(api.get_opt(name)).await else { continue };
             let namespace = client.default_namespace();
             let claim = claim.ok_or_else(|| {
@@ -95,7 +96,7 @@ impl SingleNode {
         Ok(())
     }
 
-    /// Finds a node that can mount all the claims, by letting the scheduler place a pod that does.
+    /// Finds a node that can mount all the claims, by scheduling a probe pod that mounts them.
     pub async fn probe(
         &self,
         client: &Client,
@@ -118,7 +119,8 @@ impl SingleNode {
     }
 }
 
-/// What one node must offer to all steps of `plan`, and to their workers. Nothing, if no node can.
+/// What a single node must provide to all steps of `plan` and their workers. The result is empty if
+/// their node selectors conflict.
 fn needs_of(plan: &Plan, target: &Target) -> NodeNeeds {
     let mut needs = NodeNeeds::default();
     needs
@@ -144,14 +146,14 @@ fn needs_of(plan: &Plan, target: &Target) -> NodeNeeds {
     needs
 }
 
-/// The node on which a pod must be to mount the claim `name` now, if any.
+/// The node on which a pod must currently run to mount the claim `name`, if any.
 pub(super) async fn where_attached(client: &Client, name: &str) -> Option<Colocation> {
     let claim = once(Api::default_namespaced(client.clone()).get(name)).await.ok()?;
     is_single_node(&claim).then_some(())?;
     Some(beside(client, &user_of(client, name).await?).await)
 }
 
-/// Why `claim` is not going to get a volume, as far as that can be seen.
+/// Why `claim` will not get a volume, if a cause can be detected.
 pub(crate) async fn obstacle(client: &Client, claim: &PersistentVolumeClaim) -> Option<String> {
     if claim.status.as_ref().is_some_and(|status| status.phase.as_deref() == Some("Bound")) {
         return None;
@@ -182,7 +184,7 @@ fn has_mode(claim: &PersistentVolumeClaim, mode: &str) -> bool {
     claim.spec.iter().flat_map(|spec| spec.access_modes.iter().flatten()).any(|it| it == mode)
 }
 
-/// A pod that has a node, and mounts the claim `name` there.
+/// A scheduled pod that currently mounts the claim `name`.
 async fn user_of(client: &Client, name: &str) -> Option<Pod> {
     let alive = ListParams::default()
         .fields("status.phase!=Succeeded,status.phase!=Failed,spec.nodeName!=");
@@ -196,10 +198,10 @@ async fn user_of(client: &Client, name: &str) -> Option<Pod> {
 async fn beside(client: &Client, pod: &Pod) -> Colocation {
     let spec = pod.spec.clone().unwrap_or_default();
     let name = spec.node_name.unwrap_or_default();
-    // The label is the node's name, unless a cloud provider names nodes in another way.
+    // The hostname label equals the node's name, except with some cloud providers.
     let node = once(Api::<Node>::all(client.clone()).get_metadata(&name)).await.ok();
     let hostname = node.and_then(|node| node.labels().get(HOSTNAME_LABEL).cloned());
-    // Kubernetes adds the tolerations with a time limit to every pod.
+    // Skip tolerations with a time limit, since Kubernetes adds those to every pod.
     let tolerations =
         spec.tolerations.into_iter().flatten().filter(|it| it.toleration_seconds.is_none());
     let tolerations = tolerations.map(|it| json!(it)).collect();

@@ -1,4 +1,4 @@
-//! What a cluster's storage classes can serve, for a user who may not be allowed to read them.
+//! Detects the access modes of storage classes, even for a user who may not read the classes.
 
 use k8s_openapi::api::core::v1::PersistentVolumeClaim;
 use k8s_openapi::api::storage::v1::StorageClass;
@@ -7,13 +7,13 @@ use kube::api::{ListParams, PostParams};
 use kube::{Api, Client, ResourceExt};
 use serde_json::json;
 
-/// Kubernetes still honours the older of the two.
+/// Annotations that mark the default class. Kubernetes still honours the older, beta annotation.
 const DEFAULT_MARKS: [&str; 2] = [
     "storageclass.kubernetes.io/is-default-class",
     "storageclass.beta.kubernetes.io/is-default-class",
 ];
 const PROVISIONER_ANNOTATION: &str = "volume.kubernetes.io/storage-provisioner";
-/// A class does not say which access modes it serves, so these are words of its provisioner's name.
+/// Words in the provisioner names of shared file systems. A class does not list its access modes.
 const FILE_SYSTEMS: [&str; 9] =
     ["nfs", "efs", "fsx", "filestore", "file", "cephfs", "glusterfs", "lustre", "smb"];
 const DISKS: [&str; 10] =
@@ -23,7 +23,7 @@ const DISKS: [&str; 10] =
 pub(crate) async fn default_class(client: &Client) -> Option<String> {
     if let Ok(classes) = once(Api::<StorageClass>::all(client.clone()).list(&<_>::default())).await
     {
-        // Of several, Kubernetes takes the newest.
+        // If there are several default classes, Kubernetes uses the newest.
         let defaults = classes.into_iter().filter(is_default);
         return Some(defaults.max_by_key(ResourceExt::creation_timestamp)?.name_any());
     }
@@ -40,21 +40,23 @@ pub(crate) fn is_default(class: &StorageClass) -> bool {
     DEFAULT_MARKS.iter().any(|mark| class.annotations().get(*mark).is_some_and(|it| it == "true"))
 }
 
-/// Whether a new claim of the class `chosen`, or of the default one, can be ReadWriteMany.
+/// Whether a new claim of the class `chosen`, or of the default class, can be ReadWriteMany.
 ///
-/// In doubt, a class that the user has chosen can, and the default cannot: most are disks.
+/// If that is unknown, a class that the user chose is assumed to support the mode. The default
+/// class is assumed not to, since most default classes provision disks.
 pub(crate) async fn can_be_shared(client: &Client, chosen: Option<&str>) -> bool {
     match chosen {
         Some(class) => serves_many_nodes(client, class).await.unwrap_or(true),
         None => match default_class(client).await {
             Some(class) => serves_many_nodes(client, &class).await.unwrap_or(false),
-            // Only a volume that an administrator has made can then bind, in its own mode.
+            // With no class, only a statically provisioned volume can bind, in that
+            // volume's access mode.
             None => true,
         },
     }
 }
 
-/// Whether `class` serves ReadWriteMany, if anything shows that.
+/// Whether `class` supports ReadWriteMany, or `None` if that cannot be determined.
 pub(crate) async fn serves_many_nodes(client: &Client, class: &str) -> Option<bool> {
     let claims = Api::<PersistentVolumeClaim>::default_namespaced(client.clone());
     let claims = once(claims.list(&ListParams::default())).await.into_iter().flatten();

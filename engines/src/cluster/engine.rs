@@ -1,4 +1,4 @@
-//! A run that is one object of the cluster, which owns everything else that the run makes.
+//! Engines whose run is one Kubernetes object, which owns all other objects of the run.
 
 use std::time::Duration;
 
@@ -21,32 +21,34 @@ use crate::record::{Record, Remote, Status};
 use crate::settings::Settings;
 use crate::{Error, Result, connect};
 
-/// The seconds for which an ended run's objects wait for somebody to read their logs.
+/// Seconds for which a finished run's objects are kept while their logs are unread.
 pub(super) const UNREAD_LIFETIME: u32 = 7 * 24 * 3600;
-/// The seconds that they stay once that is done, since another terminal may be reading too.
+/// Seconds for which the objects are kept after their logs are read, since another terminal may
+/// still be reading.
 const READ_LIFETIME: u32 = 10;
-/// Tells other followers why the object is going.
+/// The annotation that tells other followers why the run's object is being deleted.
 const STOPPED: &str = "kale-rs/stopped";
 const CANCELLED: &str = "cancelled";
 const INTERVAL: Duration = Duration::from_millis(700);
 
-/// Where a run's object stands.
+/// The state of a run's object.
 pub(crate) enum RunState {
-    /// It has not ended. If it cannot start yet, this says why.
+    /// The run has not ended. If the run cannot start yet, this holds the reason.
     Active(Option<String>),
     Ended(Status, Outcome),
-    /// It is not going to end by itself.
+    /// The run will never end by itself.
     Stuck(String),
-    /// Its object has been deleted, perhaps long after its end. Only the store knows the outcome.
+    /// The object has been deleted, perhaps long after the run ended. Only the store
+    /// has the outcome.
     Gone(String),
 }
 
-/// What carries out a run on the cluster, and the kind of object that the run then is.
+/// What executes a run on the cluster, and the kind of object that represents the run.
 #[async_trait(?Send)]
 pub(super) trait Orchestrator {
-    /// What to do if the cluster has no such kind.
+    /// The error message for a cluster that does not serve this kind of object.
     const IF_ABSENT: &str;
-    /// Whether a run has no place for its values unless a store is set.
+    /// Whether a run needs the `store` setting in order to keep its values.
     const NEEDS_STORE: bool;
     /// See [`Engine::features`].
     const FEATURES: &[&str] = &[];
@@ -56,7 +58,7 @@ pub(super) trait Orchestrator {
     /// The run's object.
     fn object(run: &Submission<'_>) -> Result<Value>;
 
-    /// The objects that the run's object is to own, in the order of their creation.
+    /// The objects that the run's object will own, in creation order.
     fn belongings(_run: &Submission<'_>) -> Result<Vec<Value>> {
         Ok(Vec::new())
     }
@@ -67,7 +69,7 @@ pub(super) trait Orchestrator {
         patience: StartTimeouts,
     ) -> Result<RunState>;
 
-    /// The part of a spec by which the object is deleted so long after its end.
+    /// The spec fields that have the object deleted `seconds` after it finishes.
     fn lifetime(seconds: u32) -> Value;
 }
 
@@ -75,12 +77,12 @@ fn failure(error: String) -> Outcome {
     Outcome { error: Some(error), ..Outcome::default() }
 }
 
-/// A run as its manifests know it.
+/// The run's id and parameters, for its manifests.
 pub(super) fn run_of(run: &Submission<'_>) -> Run {
     Run { id: run.id.into(), parameters: run.parameters.clone() }
 }
 
-/// The engine whose runs `K` carries out.
+/// The engine whose runs the orchestrator `K` executes.
 pub(crate) struct OnCluster<K> {
     client: Client,
     objects: Api<DynamicObject>,
@@ -126,7 +128,7 @@ impl<K: Orchestrator> OnCluster<K> {
 
     /// Deletes the run's object, and with it its pods and its training jobs.
     async fn stop(&self, name: &str, reason: &str) -> Result<()> {
-        // The reason is a courtesy, which must not keep the run going.
+        // The annotation is best effort: failing to set it must not prevent the deletion.
         let _ = self.patch(name, json!({"metadata": {"annotations": {STOPPED: reason}}})).await;
         let params = DeleteParams::foreground();
         let deleted = retry(|| self.objects.delete(name, &params)).await;
@@ -140,7 +142,8 @@ impl<K: Orchestrator> OnCluster<K> {
         let object: DynamicObject = serde_json::from_value(object).map_err(Error::new)?;
         let (name, params) = (object.name_any(), PostParams::default());
         let created = match retry(|| api.create(&params, &object)).await {
-            // The name is this run's alone, so an earlier request's answer has been lost.
+            // The name is unique to this run, so an earlier request succeeded and its
+            // response was lost.
             Err(kube::Error::Api(status)) if status.is_already_exists() => {
                 retry(|| api.get(&name)).await
             }
@@ -237,10 +240,11 @@ impl<K: Orchestrator> Engine for OnCluster<K> {
         };
         let mut relay = pods.finish(observer);
         if is_gone && !relay.has_succeeded() {
-            // An error leaves the run open, so that no guess is recorded as its outcome.
+            // On an error the record stays unfinished, so that no guessed outcome is recorded.
             relay.recover(&self.settings, observer).await?;
         } else if status == Status::Succeeded && !relay.has_succeeded() {
-            // The run stays open, so that a later `logs` can still get its metrics.
+            // On an error the record stays unfinished, so that a later `logs` can still
+            // get the metrics.
             relay.recover(&self.settings, observer).await.map_err(|error| {
                 Error::new(format!("the run has succeeded, but its logs cannot be read: {error}"))
             })?;

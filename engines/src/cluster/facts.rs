@@ -1,4 +1,4 @@
-//! What a run learns of its cluster before it is built.
+//! Facts about the cluster that are collected before a run is built.
 
 use k8s_openapi::api::core::v1::Node;
 use kale_cluster::access::{Permission, Subject};
@@ -19,26 +19,27 @@ const ARCHITECTURE_LABEL: &str = "kubernetes.io/arch";
 
 /// The facts on which a build and its manifests depend.
 pub struct ClusterFacts {
-    /// What to build for.
+    /// The architecture to build for.
     pub architecture: Architecture,
-    /// Whether a node may be of another architecture.
+    /// Whether some nodes may have another architecture.
     may_be_mixed: bool,
     pub(crate) admission: Option<Admission>,
     pub(crate) kfp_version: Option<kfp::Version>,
     default_storage_class: Option<String>,
     has_single_node_class: bool,
     single_node: SingleNode,
-    /// It is set for an orchestrator that has no pod affinity, and so needs a node chosen for it.
+    /// Set if the orchestrator has no pod affinity, so that a node must be chosen in advance.
     pub(crate) node_chooser: Option<Client>,
 }
 
 impl ClusterFacts {
-    /// What is known without asking a cluster.
+    /// The facts that are known without contacting a cluster.
     pub fn offline(settings: &Settings) -> ClusterFacts {
         ClusterFacts::of_architectures(settings.architecture, &[])
     }
 
-    /// Asks the cluster all that a run of `plan` as `account` depends on, and refuses what cannot run.
+    /// Queries the facts that a run of `plan` as `account` depends on. Fails if the
+    /// plan cannot run.
     pub(crate) async fn of_run(
         client: &Client,
         plan: &Plan,
@@ -71,11 +72,11 @@ impl ClusterFacts {
         Ok(facts)
     }
 
-    /// Asks only for the nodes' architecture.
+    /// Queries only the nodes' architecture.
     pub(crate) async fn of_nodes(client: &Client, settings: &Settings) -> ClusterFacts {
         let nodes = architectures_of_nodes(client).await;
         let chosen = match settings.architecture {
-            // A user of Kubeflow may list no nodes.
+            // A Kubeflow user may lack permission to list nodes.
             None if nodes.is_empty() && settings.is_in_a_pod => Some(Architecture::HOST),
             None if nodes.is_empty() => architecture_of_server(client).await,
             chosen => chosen,
@@ -100,7 +101,7 @@ impl ClusterFacts {
         }
     }
 
-    /// Adds to `target` what its manifests need to know.
+    /// Adds to `target` the facts that its manifests depend on.
     pub fn complete(&self, target: &mut Target) {
         let label = (ARCHITECTURE_LABEL.into(), self.architecture.to_string());
         target.node_selector = self.may_be_mixed.then_some(label).into_iter().collect();
@@ -112,7 +113,8 @@ impl ClusterFacts {
         target.colocation = self.single_node.attached.clone().or(together);
     }
 
-    /// Completes the place of pods whose image has been pushed. `note` hears what limits them.
+    /// Completes pod placement once the image is pushed. Restrictions on pods are
+    /// reported to `note`.
     pub async fn place(
         &self,
         target: &mut Target,
@@ -139,13 +141,14 @@ impl ClusterFacts {
                 names.first().map_or("a new claim".into(), |name| format!("the claim {name}"));
             note(format!("{claim} is ReadWriteOnce, so all pods of the run share one node"));
         }
-        // The probe also makes the claims writable, so a run with one pod at a time needs it too.
+        // The probe also makes the claims writable, so a run with no concurrent pods needs it too.
         if let (Some(client), None, true) =
             (&self.node_chooser, attached, shares_node || !names.is_empty())
         {
             match self.single_node.probe(client, plan, target, settings).await {
                 Ok(node) if shares_node => target.colocation = Some(node),
-                // An attachable disk may follow the steps from node to node.
+                // No node is pinned, since an attachable disk can move between nodes
+                // with the steps.
                 Ok(_) => {}
                 Err(error) => {
                     note(format!("warning: no node could be chosen for the run: {error}"))
@@ -159,8 +162,8 @@ fn creates_claims(plan: &Plan) -> bool {
     plan.metadata.volumes.iter().any(|volume| volume.new_size.is_some())
 }
 
-/// Refuses a kind of job that the settings, or a profile in a tag, ask for in vain, and an
-/// account that can create no kind.
+/// Fails if the settings or a tagged profile request an unavailable job kind, or if the service
+/// account cannot create any kind of job.
 async fn check_jobs(chooser: &Chooser<'_>, plan: &Plan, settings: &Settings) -> Result<()> {
     let starters = plan.tasks.iter().filter(|task| task.starts_jobs);
     let profiles = starters.map(|task| settings.profiles.0.get(task.options.compute.as_ref()?));
@@ -170,7 +173,7 @@ async fn check_jobs(chooser: &Chooser<'_>, plan: &Plan, settings: &Settings) -> 
         let setting = Compute { kind: settings.job_kind, ..Compute::default() };
         let compute = profile.cloned().unwrap_or_default().over(setting);
         let kind = chooser.choose(&compute).await.map_err(Error::new)?;
-        // With an open kind, this means that the account can create none at all.
+        // If no kind was requested, missing permissions mean that the account can create no kind.
         let lacked = chooser.lacks(kind, &compute).await.map_err(Error::new)?;
         if compute.kind.is_none() && !lacked.is_empty() {
             return Err(Error::new(format!(
@@ -191,7 +194,7 @@ async fn architectures_of_nodes(client: &Client) -> Vec<String> {
 
 async fn architecture_of_server(client: &Client) -> Option<Architecture> {
     let server = once(client.apiserver_version()).await.ok()?;
-    // A cloud runs the control plane on machines of its own choice, and most nodes are amd64.
+    // A managed control plane's architecture says nothing of the nodes, which are mostly amd64.
     match ["-eks-", "-gke."].iter().any(|mark| server.git_version.contains(mark)) {
         true => Some(Architecture::Amd64),
         false => server.platform.split_once('/')?.1.parse().ok(),

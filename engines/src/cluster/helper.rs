@@ -18,10 +18,10 @@ use tokio::time::{Instant, sleep};
 
 use crate::{Error, Result};
 
-/// The seconds for which a helper's Job outlives a command that has been killed.
+/// Seconds for which a helper pod's Job outlives a `kale-rs` command that was killed.
 const LEASE: u64 = 120;
 
-/// What such a pod does. It is small, and has the least rights.
+/// The specification of a helper pod, which is small and has minimal privileges.
 #[derive(Default)]
 pub(super) struct Helper<'a> {
     /// The program's mode, and then the mode's arguments.
@@ -30,15 +30,16 @@ pub(super) struct Helper<'a> {
     /// Each volume's path, and its source, such as `{"configMap": …}`.
     pub volumes: Vec<(String, Value)>,
     pub colocation: Option<&'a Colocation>,
-    /// Whether the program has a standard input, which never ends.
+    /// Whether the program gets a standard input, which is never closed.
     pub has_input: bool,
-    /// A pod that only looks for a node has the needs of the pods that will run there.
+    /// A pod that only probes for a node has the requirements of the pods that will run there.
     pub needs: NodeNeeds,
-    /// The group that gets its volumes. For a `local` volume, only the first pod to mount it can set that.
+    /// The `fsGroup` of the volumes. On a `local` volume, only the first pod to mount it can
+    /// set the group.
     pub volume_group: Option<i64>,
 }
 
-/// What limits the nodes on which some pods can run.
+/// Constraints on the nodes on which a set of pods can run.
 #[derive(Default)]
 pub(super) struct NodeNeeds {
     pub labels: BTreeMap<String, String>,
@@ -47,7 +48,7 @@ pub(super) struct NodeNeeds {
     pub devices: BTreeMap<String, String>,
 }
 
-/// The moment for which a helper's pod is waited for.
+/// The pod state to wait for.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Until {
     Running,
@@ -55,7 +56,7 @@ pub(super) enum Until {
 }
 
 impl Helper<'_> {
-    /// The template of its pod, which takes only its image, identity and nodes from `target`.
+    /// The pod template, which takes only the image, identity and node selector from `target`.
     pub fn template(self, target: &Target) -> Value {
         let (mut mounts, mut volumes) = (Vec::new(), Vec::new());
         for (index, (path, mut volume)) in self.volumes.into_iter().enumerate() {
@@ -101,7 +102,8 @@ impl Helper<'_> {
         })
     }
 
-    /// Starts the pod in a Job, gives it to `work` once it has got so far, and deletes the Job.
+    /// Starts the pod in a Job, passes the pod to `work` once it reaches `until`, and
+    /// deletes the Job.
     pub async fn run<T>(
         self,
         (client, target, patience): (&Client, &Target, StartTimeouts),
@@ -166,7 +168,7 @@ async fn await_pod(
     }
 }
 
-/// The source of a volume that is the claim `name`.
+/// The volume source for the claim `name`.
 pub(super) fn claim_source(name: &str) -> Value {
     json!({"persistentVolumeClaim": {"claimName": name}})
 }

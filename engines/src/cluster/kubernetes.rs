@@ -1,4 +1,4 @@
-//! `--on kubernetes`: the run is a Job, in which the notebook's program conducts the steps.
+//! `--on kubernetes`: the run is a Job, in which the notebook's program acts as the run controller.
 
 use async_trait::async_trait;
 use k8s_openapi::api::batch::v1::Job;
@@ -22,7 +22,7 @@ use crate::{Error, Result};
 
 const RUN_SPEC_FOLDER: &str = "/kale/script";
 const RUN_SPEC_FILE: &str = "run.json";
-/// What a ConfigMap can hold.
+/// The size limit of a ConfigMap.
 const LARGEST_RUN_SPEC: usize = 1 << 20;
 
 pub(crate) struct Kubernetes;
@@ -82,7 +82,7 @@ impl Orchestrator for Kubernetes {
         });
         let claims =
             pod::new_claims(run.plan, run.target, &own).into_iter().map(|claim| json!(claim));
-        // The conductor cannot start without its script, so that comes last.
+        // The run controller cannot start without its run spec, so that ConfigMap is created last.
         Ok(claims.chain([script]).collect())
     }
 

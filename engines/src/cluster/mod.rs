@@ -1,4 +1,4 @@
-//! What every run on a cluster needs, and the engines that talk to Kubernetes themselves.
+//! Code shared by all cluster runs, and the engines that use the Kubernetes API directly.
 
 pub(crate) mod argo;
 pub(crate) mod claims;
@@ -29,7 +29,7 @@ pub(crate) use volume::{Reader, Volume};
 use crate::settings::{Settings, Store};
 use crate::{Error, Result, connect};
 
-/// The store of cluster runs, if this machine can reach it. It cannot reach a volume.
+/// Opens the store of cluster runs, if this machine can access it directly. A volume gives `None`.
 pub async fn open_store(settings: &Settings) -> Result<Option<Arc<dyn Storage>>> {
     Ok(match &settings.store {
         Some(Store::Directory(path)) => {

@@ -1,4 +1,4 @@
-//! Turns what is known of a run's pods into its events, each told once.
+//! Turns the logs and states of a run's pods into run events, and emits each event once.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -14,18 +14,18 @@ use crate::record::Record;
 use crate::settings::Settings;
 use crate::{Error, Result};
 
-/// How far one pod's transcript has been told.
+/// How much of one pod's transcript has been emitted.
 #[derive(Default)]
 struct Transcript {
     reader: Reader,
     told: usize,
-    /// Whether its start was missing, so that `told` is no position in the whole.
+    /// Whether the log's start was missing, so that `told` is not an offset in the full transcript.
     is_partial: bool,
-    /// Whether it has been told to its end.
+    /// Whether the transcript has been emitted to its end.
     is_complete: bool,
-    /// Whether its last attempt has failed.
+    /// Whether the pod's last attempt failed.
     has_failure: bool,
-    /// The step that was last heard of.
+    /// The step that the pod started most recently.
     step: Option<String>,
 }
 
@@ -34,9 +34,9 @@ pub(crate) struct EventRelay<'a> {
     /// The store, and the run's id in it.
     pub store: Option<(Arc<dyn Storage>, String)>,
     pods: BTreeMap<String, Transcript>,
-    /// For each step that is not running, whether it has succeeded.
+    /// For each step that has ended, whether it succeeded.
     ended: BTreeMap<String, bool>,
-    /// The tasks without steps whose failure has been told.
+    /// The tasks whose failure has been reported. Only consulted for tasks that have no steps.
     blamed: BTreeSet<String>,
     has_waited_for_jobs: bool,
 }
@@ -47,24 +47,24 @@ impl<'a> EventRelay<'a> {
         Self { record, store: None, pods, ended, blamed, has_waited_for_jobs: false }
     }
 
-    /// Whether all that the run had to do is known to have succeeded.
+    /// Whether every selected step, and the final wait for jobs, is known to have succeeded.
     pub fn has_succeeded(&self) -> bool {
         let mut steps = self.record.steps.iter().filter(|step| !step.left_out);
         steps.all(|step| self.ended.get(&step.name) == Some(&true))
             && (self.has_waited_for_jobs || !self.record.uses_jobs)
     }
 
-    /// Whether a step is known to have failed for good.
+    /// Whether the latest attempt of any step is known to have failed.
     pub fn has_failure(&self) -> bool {
         self.ended.values().any(|has_succeeded| !has_succeeded)
     }
 
-    /// Whether no pod has been heard of.
+    /// Whether no pod has been seen.
     pub fn is_empty(&self) -> bool {
         self.pods.is_empty()
     }
 
-    /// Tells what only the transcripts in the run's store still know. On a claim, that takes a pod.
+    /// Emits the events that remain only in the stored transcripts. Reading a claim starts a pod.
     pub async fn recover(
         &mut self,
         settings: &Settings,
@@ -87,15 +87,15 @@ impl<'a> EventRelay<'a> {
         Ok(())
     }
 
-    /// A task as the user knows it.
+    /// The name of `task` in messages: that of its first step, if it has one.
     pub fn title(&self, task: &str) -> String {
         format!("`{}`", self.record.first_step(task).unwrap_or(task))
     }
 
-    /// Takes the next line of a pod's log.
+    /// Processes the next line of a pod's log.
     pub fn line(&mut self, pod: &str, line: &str, observer: &mut dyn FnMut(Event)) {
         let Transcript { reader, is_partial, .. } = self.pods.entry(pod.into()).or_default();
-        // A store that can be read has the whole transcript.
+        // If the store is readable, it supplies the whole transcript instead.
         if self.store.is_none() && reader.enter_at(line) {
             *is_partial = true;
             let text = format!("warning: the node has dropped the start of the log of {pod}");
@@ -105,7 +105,7 @@ impl<'a> EventRelay<'a> {
         event.into_iter().for_each(|event| self.tell(pod, event, observer));
     }
 
-    /// Ends a pod's story. `fault` is what Kubernetes says of one that has not succeeded.
+    /// Handles the end of a pod. `fault` is the reason that Kubernetes gives if the pod failed.
     pub fn close(
         &mut self,
         (pod, task): (&str, &str),
@@ -115,12 +115,13 @@ impl<'a> EventRelay<'a> {
         let whole = self.complete(pod, observer);
         let Transcript { has_failure, step, .. } = &self.pods[pod];
         match fault {
-            // The step itself knows only that it was killed.
+            // The step's own error says only that the step was killed.
             Some(words) if *has_failure && words.contains("memory") => {
                 observer(Event::Note { text: format!("{}: {words}", self.title(task)) });
             }
             _ if *has_failure => _ = self.blamed.insert(task.into()),
-            // A pod may be deleted when its work is done. If the run fails by it, the run says so.
+            // A pod may be deleted after its work is done. If that fails the run, the run
+            // reports the error.
             Some(words) if !whole => {
                 let step = step.as_deref().or(self.record.first_step(task)).map(str::to_owned);
                 self.fail(task, step, words, observer);
@@ -129,7 +130,8 @@ impl<'a> EventRelay<'a> {
         }
     }
 
-    /// Tells the rest of a pod's transcript from the store, and whether all of it has been told.
+    /// Emits the rest of a pod's transcript from the store. Returns whether the
+    /// transcript is complete.
     fn complete(&mut self, pod: &str, observer: &mut dyn FnMut(Event)) -> bool {
         let Transcript { reader, told, .. } = self.pods.entry(pod.into()).or_default();
         let (is_whole, told) = (reader.is_whole(), *told);
@@ -140,12 +142,12 @@ impl<'a> EventRelay<'a> {
         is_complete
     }
 
-    /// Makes room for another pod of the same name.
+    /// Forgets a pod, so that another pod can reuse its name.
     pub fn forget(&mut self, pod: &str) {
         self.pods.remove(pod);
     }
 
-    /// Tells why a task failed, unless its own log has.
+    /// Reports why a task failed, unless the task's own log has already done so.
     pub fn blame(&mut self, task: &str, words: String, observer: &mut dyn FnMut(Event)) {
         let steps = self.record.steps.iter().filter(|step| step.task == task);
         let outcomes: Vec<_> = steps.map(|s| (&s.name, self.ended.get(&s.name).copied())).collect();
@@ -160,7 +162,7 @@ impl<'a> EventRelay<'a> {
         }
     }
 
-    /// Tells the stored transcripts of pods that had gone before they were seen.
+    /// Emits the stored transcripts of pods that were deleted before they were seen.
     pub fn unseen(&mut self, observer: &mut dyn FnMut(Event)) {
         let Some((store, run)) = &self.store else { return };
         let keys = store.list(&run_key(run, FOLDER)).unwrap_or_default();
@@ -220,7 +222,7 @@ impl<'a> EventRelay<'a> {
         observer(event);
     }
 
-    /// The events that a pod left in the store as it ended.
+    /// The events that a pod wrote to the store when it ended.
     fn stored(&self, pod: &str) -> Option<Vec<Event>> {
         let (store, run) = self.store.as_ref()?;
         let bytes = store.read_bytes(&run_key(run, &format!("{FOLDER}/{pod}"))).ok()??;
@@ -233,7 +235,7 @@ fn is_failure(event: &Event) -> bool {
     matches!(event, Event::Failed { .. } | Event::Error { .. })
 }
 
-/// Under KFP, one pod may make several attempts.
+/// Whether the last attempt in `events` failed. Under KFP, one pod may make several attempts.
 fn ends_in_failure(events: &[Event]) -> bool {
     events.iter().rev().take_while(|event| started(event).is_none()).any(is_failure)
 }

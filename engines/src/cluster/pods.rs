@@ -1,4 +1,4 @@
-//! Follows the pods of a run's steps, whatever has created them.
+//! Follows the pods of a run's steps, whichever orchestrator created them.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -22,14 +22,15 @@ use crate::record::Record;
 use crate::settings::Settings;
 use crate::{Error, Result};
 
-/// How long the log of a pod that has ended may stay silent before the rest is given up.
+/// How long to wait for the next log line of a finished pod before abandoning the rest of its log.
 const LOG_TIMEOUT: Duration = OUTAGE.saturating_mul(2);
 const WORKFLOW_LABEL: &str = "workflows.argoproj.io/workflow";
 
-/// Tells the events in the logs of a run's pods: each once, and a step's after those it waited for.
+/// Emits the events in the logs of a run's pods. Each event is emitted once, and a step's events
+/// follow those of its dependencies.
 ///
-/// Ask where the run stands, then [`Pods::catch_up`]. If the run had ended, `finish`;
-/// otherwise [`Pods::listen`], and ask again.
+/// Query the run's state, then call [`Pods::catch_up`]. If the run had ended, call `finish`;
+/// otherwise call [`Pods::listen`], and query again.
 pub struct Pods<'a> {
     client: Client,
     api: Api<Pod>,
@@ -43,7 +44,7 @@ pub struct Pods<'a> {
     stuck: bool,
 }
 
-/// A line of a log, or why there are no more.
+/// A log line, or the error that ended the log.
 type Line = std::result::Result<String, String>;
 
 struct Seen {
@@ -53,18 +54,19 @@ struct Seen {
 }
 
 enum Stage {
-    /// With the reason that was last told.
+    /// The pod has not started. Holds the last reported reason.
     Waiting(Option<String>),
     Reading(UnboundedReceiver<Line>),
     Closed,
 }
 
 impl<'a> Pods<'a> {
-    /// Why a run is ended once it [`is_stuck`](Pods::is_stuck).
+    /// The error message for a run that is stopped because it [`is_stuck`](Pods::is_stuck).
     pub const STUCK: &'static str =
         "the run was stopped, because a step's pod cannot start or is on a lost node";
 
-    /// The pods with the labels `selector`. Unless `live`, a log is read only as far as it goes.
+    /// Follows the pods that match `selector`. Unless `live`, logs are read only to
+    /// their current end.
     pub async fn new(
         client: &Client,
         settings: &Settings,
@@ -90,17 +92,19 @@ impl<'a> Pods<'a> {
         }
     }
 
-    /// Whether a pod is not going to start, which has been told. The run would wait for ever.
+    /// Whether a pod will never start, so that the run would wait for ever. The cause has already
+    /// been reported.
     pub fn is_stuck(&self) -> bool {
         self.stuck
     }
 
-    /// Tells all of the pods that have ended, and begins to read those that run.
+    /// Emits all events of the pods that have ended, and starts reading the logs of running pods.
     pub async fn catch_up(&mut self, observer: &mut dyn FnMut(Event)) -> Result<()> {
         let found = retry(|| self.api.list(&self.selector)).await;
         let found = found.map_err(|error| Error::new(explain(&error, "list pods")))?;
         let mut pods: Vec<_> = found.iter().filter_map(|pod| Some((task_of(pod)?, pod))).collect();
-        // Times have whole seconds. Within one, notebook order is an order of dependence.
+        // Timestamps have a resolution of one second. Notebook order, which is
+        // topological, breaks ties.
         pods.sort_by_key(|(task, pod)| {
             let position = self.record.steps.iter().position(|step| step.task == *task);
             (pod.creation_timestamp(), position.unwrap_or(usize::MAX))
@@ -110,11 +114,11 @@ impl<'a> Pods<'a> {
         let gone = self.seen.iter().filter(|(name, seen)| present.get(*name) != Some(&seen.uid));
         let gone: Vec<_> = gone.map(|(name, _)| name.clone()).collect();
         for name in gone {
-            // Why a pod went before it started is known only to whatever removed it.
+            // If a pod was deleted before it started, only whatever deleted it can give the reason.
             let started = matches!(self.seen[&name].stage, Stage::Reading(_));
             let fault = started.then(|| "its pod was deleted or evicted".into());
             self.close(&name, fault, observer).await;
-            // Argo makes a pod again, under its old name, if it had not seen it run.
+            // Argo recreates a pod under the same name if Argo never saw that pod run.
             if present.contains_key(&name) {
                 self.seen.remove(&name);
                 self.relay.forget(&name);
@@ -127,7 +131,7 @@ impl<'a> Pods<'a> {
         Ok(())
     }
 
-    /// Tells what the running pods print for the next `time`.
+    /// Emits the output of the running pods for the duration `time`.
     pub async fn listen(&mut self, time: Duration, observer: &mut dyn FnMut(Event)) {
         let end = Instant::now() + time;
         while Instant::now() < end {
@@ -136,7 +140,7 @@ impl<'a> Pods<'a> {
         }
     }
 
-    /// Tells the rest of a run that has ended, and gives what has been told of it.
+    /// Emits the remaining events of a finished run, and returns the relay with its state.
     pub(crate) fn finish(mut self, observer: &mut dyn FnMut(Event)) -> EventRelay<'a> {
         self.tell_arrived(observer);
         self.relay.unseen(observer);
@@ -221,8 +225,8 @@ fn tell(relay: &mut EventRelay<'_>, pod: &str, line: Line, observer: &mut dyn Fn
     }
 }
 
-/// The task that a pod runs. KFP's own pods run none, but one that cannot start holds up the run
-/// all the same, so until it has started it counts as a task of its own name.
+/// The task that a pod runs. KFP's own pods run no task, but they block the run if they cannot
+/// start. Until such a pod has started, it therefore counts as a task with the pod's name.
 fn task_of(pod: &Pod) -> Option<&str> {
     let main = pod.spec.as_ref()?.containers.iter().find(|each| each.name == CONTAINER)?;
     let is_awaited = pod.labels().contains_key(WORKFLOW_LABEL) && !has_started(pod, CONTAINER);

@@ -1,4 +1,4 @@
-//! From a notebook to images and inputs that a cluster can use.
+//! Turns a notebook into images and inputs that a cluster can use.
 
 use std::collections::BTreeMap;
 use std::io::Read;
@@ -43,10 +43,10 @@ pub fn build_options(
     }
 }
 
-/// Makes the images of a built notebook, and gives all that its manifests need.
+/// Makes the images of a built notebook, and returns the target for its manifests.
 ///
-/// With `push`, the images go to the registry and the notebook's inputs to the store. Without,
-/// nothing leaves this machine. `parameters` are the run's, which may name files.
+/// With `push`, the images go to the registry and the notebook's inputs to the store. Without
+/// `push`, nothing leaves this machine. `parameters` are the run's values, which may name files.
 pub async fn prepare(
     pipeline: &Pipeline,
     program: &Program,
@@ -58,7 +58,7 @@ pub async fn prepare(
     let plan = pipeline.plan();
     let registry = if push { Some(image::registry_of(settings).await?) } else { None };
     let store = if push { super::open_store(settings).await? } else { None };
-    // An image that is only named is not worth a download.
+    // Without `push` only the image's name is needed, so data sets are not downloaded.
     let sent = Plan { datasets: if push { plan.datasets.clone() } else { vec![] }, ..plan.clone() };
     let staged = inputs::stage(&sent, pipeline.folder(), settings, parameters, store.as_deref());
     let staged = staged.map_err(Error::new)?;
@@ -91,7 +91,8 @@ pub async fn prepare(
     bases.extend(plan.tasks.iter().filter_map(|task| task.options.image.as_ref()));
     let cuda = program.cuda.as_ref();
     let cuda_base = cuda.map(|it| settings.cuda_image.as_ref().unwrap_or(&it.runtime_image));
-    // Any base may have the CUDA runtime. The plain image stays small, and starts on every node.
+    // Any base image may have the CUDA runtime, so each gets both programs. The plain image stays
+    // small, and starts on every node.
     let both = cuda.iter().fold(plain, |image, it| image.file(CUDA_PROGRAM, &it.executable));
     bases.extend(cuda_base);
     for base in bases {
@@ -107,7 +108,7 @@ pub async fn prepare(
     Ok(target)
 }
 
-/// The part of a target that the settings give.
+/// The fields of a target that come from the settings.
 pub(super) fn surroundings(settings: &Settings) -> Target {
     let mut target = Target {
         service_account: settings.service_account.clone(),
@@ -133,7 +134,7 @@ pub(super) fn surroundings(settings: &Settings) -> Target {
     target
 }
 
-/// Read from the file, so that an image never claims another architecture than its program has.
+/// Reads the architecture from the ELF header, so that an image always declares its program's.
 fn architecture_of_program(path: &Path) -> Result<Architecture> {
     let mut header = [0; 20];
     let read = std::fs::File::open(path).and_then(|mut file| file.read_exact(&mut header));

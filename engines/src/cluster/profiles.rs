@@ -10,7 +10,7 @@ use kale_compiler::plan::{Options, Plan};
 use crate::settings::{Compute, Settings};
 use crate::{Error, Result};
 
-/// It is an error if a step's `compute:` tag names no profile.
+/// Fails if a step's `compute:` tag names an unknown profile.
 pub fn check_profiles(plan: &Plan, settings: &Settings) -> Result<()> {
     for task in &plan.tasks {
         if let Some(Err(error)) =
@@ -25,8 +25,8 @@ pub fn check_profiles(plan: &Plan, settings: &Settings) -> Result<()> {
     Ok(())
 }
 
-/// The bases that the program has to be put on. A base may be huge, so a profile's counts only if
-/// that profile is used.
+/// The base images to which the program must be added. A base image may be huge, so those of unused
+/// profiles are omitted.
 pub(super) fn bases<'a>(
     pipeline: &Pipeline,
     settings: &'a Settings,
@@ -37,7 +37,8 @@ pub(super) fn bases<'a>(
     used.filter_map(|(_, profile)| profile.image.as_ref()).chain(mpi).collect()
 }
 
-/// Completes a target that has its images. `note` hears what a step cannot have.
+/// Adds the profiles to a target that already has its images. Profile options that do not apply to
+/// a step are reported to `note`.
 pub(super) fn add_to(
     target: &mut Target,
     plan: &Plan,

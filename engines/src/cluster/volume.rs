@@ -23,9 +23,9 @@ use crate::record::Record;
 use crate::settings::Settings;
 use crate::{Error, Result, connect};
 
-/// How often a transfer that makes no progress is tried.
+/// The number of attempts for a transfer that makes no progress.
 const ATTEMPTS: u32 = 3;
-/// After this much silence a transfer is resumed, since a connection can die without a word.
+/// The idle timeout after which a transfer is resumed, since a connection can drop with no error.
 const SILENCE: Duration = Duration::from_secs(120);
 const BUFFER: usize = 1 << 20;
 
@@ -36,16 +36,16 @@ pub(crate) struct Volume {
     patience: StartTimeouts,
 }
 
-/// A running pod that has the claim. Each request is a command that is executed in it.
+/// A running pod that mounts the claim. Each request executes a command in that pod.
 pub(crate) struct Reader {
     pods: Api<Pod>,
     pod: String,
 }
 
 impl Volume {
-    /// The pod has the image of `run`, and the namespace that `settings` name.
+    /// Connects to `claim`. Helper pods use the image of `run`, and the namespace in `settings`.
     pub async fn connect(claim: &str, run: &Record, settings: &Settings) -> Result<Volume> {
-        // A record is a file that anybody may have written, so it does not choose what runs.
+        // A record is untrusted input, so its image must come from the configured registry.
         let host = settings.required_registry()?.host();
         let image = run.image.clone().filter(|image| image.split('/').next() == Some(host));
         let image = image.ok_or_else(|| {
@@ -69,8 +69,8 @@ impl Volume {
 
     /// Lets `work` read any number of blobs, through one pod.
     pub async fn read<T>(&self, work: impl AsyncFnOnce(Reader) -> Result<T>) -> Result<T> {
-        // The program may be that of an earlier release, which has no mode that waits. So the pod's
-        // store is its whole file system, and its first process reads an input that never ends.
+        // The program may be from an earlier release, which has no mode that just waits. So the
+        // pod's store is its root directory, and its main process blocks on reading standard input.
         let helper =
             Helper { has_input: true, ..self.helper(&[MODE, "read", "dev/stdin", "0"], "/") };
         let pods = Api::default_namespaced(self.client.clone());
@@ -111,7 +111,7 @@ impl Volume {
 }
 
 impl Reader {
-    /// Streams a blob to `out`, and resumes where a connection has broken.
+    /// Streams a blob to `out`, and resumes the transfer if the connection breaks.
     pub async fn copy(&self, key: &str, out: &mut dyn Write) -> Result<()> {
         let (path, mut offset, mut failures) = (path_of(key), 0, 0);
         loop {
@@ -131,7 +131,7 @@ impl Reader {
     pub async fn list(&self, prefix: &str) -> Result<Vec<String>> {
         let (args, mut text) = (["list", &path_of(prefix)], String::new());
         match self.execute(&args, async |input| input.read_to_string(&mut text).await).await {
-            // The image of a run of release 0.1 cannot list.
+            // An image from release 0.1 has no `store list`.
             Err(error) if error.to_string().starts_with("`store` takes") => {}
             listed => drop(listed?),
         }
@@ -171,7 +171,7 @@ fn path_of(key: &str) -> String {
     format!("{}/{key}", STORE_MOUNT.trim_start_matches('/'))
 }
 
-/// Reads what `store read` prints, and tells whether that was all the rest of the blob.
+/// Reads the output of `store read`, and returns whether that output reached the end of the blob.
 async fn receive(
     input: &mut (dyn AsyncBufRead + Unpin),
     mut write: impl FnMut(&[u8]) -> io::Result<()>,
@@ -187,7 +187,7 @@ async fn receive(
                 write(&chunk)?;
             }
         }
-        // The image of a run of release 0.1 prints the next 5 MiB as lines of Base64.
+        // An image from release 0.1 prints the next 5 MiB as lines of Base64.
         let text = line.strip_suffix('\n').ok_or(io::ErrorKind::UnexpectedEof)?;
         write(&BASE64_STANDARD.decode(text).map_err(io::Error::other)?)?;
         line.clear();

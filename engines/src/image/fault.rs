@@ -1,4 +1,4 @@
-//! What a failed request to a registry means: whether to send it again, and what to tell the user.
+//! Classifies failed registry requests: whether to retry, and what to tell the user.
 
 use oci_client::Reference;
 use oci_client::errors::{OciDistributionError as Error, OciErrorCode};
@@ -7,9 +7,9 @@ use super::ImageError;
 use super::login::Login;
 use crate::connect::with_causes;
 
-/// How often in all a request that fails in this way is sent.
+/// The total number of attempts for a request that fails with `error`.
 pub(super) fn attempts(error: &Error) -> u32 {
-    // While another run pushes the same layer, a registry can briefly deny that it has it.
+    // While another run pushes the same layer, a registry can briefly report that layer as missing.
     let lacks_layer = match error {
         Error::ServerError { message, .. } => message.contains("BLOB_UNKNOWN"),
         Error::RegistryError { envelope, .. } => {
@@ -21,13 +21,14 @@ pub(super) fn attempts(error: &Error) -> u32 {
         _ if lacks_layer => 3,
         Some(408 | 429 | 500..) => 3,
         None if matches!(error, Error::RequestError(_) | Error::DigestError(_)) => 3,
-        // So the library reports a token that expired on its way, and a token server's passing fault.
+        // The library also reports a token that expired in transit, and a transient error of the
+        // token server, as 401.
         Some(401) => 2,
         _ => 1,
     }
 }
 
-/// `error` in the user's words, for a request about `image`.
+/// Converts `error`, from a request about `image`, to a user-facing error.
 pub(super) fn explain(error: Error, image: &Reference, login: &Login) -> ImageError {
     let (host, repository) = (image.resolve_registry(), image.repository());
     let unusable = |cause| ImageError::Unusable { reference: image.whole(), cause };
@@ -67,7 +68,7 @@ pub(super) fn explain(error: Error, image: &Reference, login: &Login) -> ImageEr
         (None, Error::RequestError(_)) if detail.contains("peer certificate") => {
             format!("is not trusted: {detail}; set `registry_ca` to its CA's PEM file")
         }
-        // What rustls says of an answer that is not TLS at all.
+        // rustls reports this for a response that is not TLS at all.
         (None, Error::RequestError(_)) if detail.contains("InvalidContentType") => {
             "does not speak TLS; if that is intended, set `registry_plain_http = true`".into()
         }

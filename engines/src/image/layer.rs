@@ -1,4 +1,4 @@
-//! Writes layers: compressed archives that hold no time, owner or order of the machine.
+//! Writes reproducible layers: compressed archives with fixed timestamps, owners and entry order.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -25,16 +25,16 @@ pub(super) enum Content {
 pub(super) type Entries = BTreeMap<String, Content>;
 
 pub(super) struct Layer {
-    /// The compressed archive, in a file that has no name.
+    /// The compressed archive, in an anonymous temporary file.
     pub file: File,
     pub descriptor: OciDescriptor,
     /// The digest of the archive before compression.
     pub diff_id: String,
 }
 
-/// What a program needs around it. A base image brings its own users and CA roots.
+/// The directories and system files that a program needs. A base image has its own users and CAs.
 pub(super) fn foundation(from_nothing: bool) -> Entries {
-    // Some clusters give each namespace a user of its own, so these are open to all.
+    // Some clusters assign each namespace its own user, so these directories are world-writable.
     let mut entries: Entries = [
         ("/tmp".into(), Content::Folder { mode: 0o1777 }),
         (WORKING_DIRECTORY.into(), Content::Folder { mode: 0o777 }),
@@ -57,7 +57,7 @@ pub(super) fn foundation(from_nothing: bool) -> Entries {
     entries
 }
 
-/// The public roots and then the `own`, as PEM.
+/// The public root certificates followed by the `own` certificates, as PEM.
 pub(super) fn ca_roots(own: &[Vec<u8>]) -> String {
     let mut pem = String::new();
     let public = webpki_root_certs::TLS_SERVER_ROOT_CERTS.iter().map(|der| &der[..]);
@@ -70,7 +70,7 @@ pub(super) fn ca_roots(own: &[Vec<u8>]) -> String {
     pem
 }
 
-/// The file or folder `source`, placed at `path`. Links are followed.
+/// The file or directory `source`, placed at `path`. Symbolic links are followed.
 pub(super) fn tree(path: &str, source: &Path) -> Result<Entries, ImageError> {
     let unreadable = |cause| ImageError::File { path: source.to_owned(), cause };
     let metadata = fs::metadata(source).map_err(unreadable)?;
@@ -93,7 +93,7 @@ impl Layer {
     pub fn write(mut entries: Entries) -> Result<Self, ImageError> {
         let paths: Vec<_> = entries.keys().map(PathBuf::from).collect();
         for above in paths.iter().flat_map(|path| path.ancestors().skip(1)) {
-            // A folder's mode in the last layer that names it is the one that counts.
+            // A directory gets its mode from the last layer that contains it.
             let mode = if above.starts_with(WORKING_DIRECTORY) { 0o777 } else { 0o755 };
             entries.entry(above.display().to_string()).or_insert(Content::Folder { mode });
         }
@@ -158,7 +158,7 @@ fn name_of(hash: Sha256) -> String {
     format!("sha256:{}", kale_core::digest::hex(&hash.finalize()))
 }
 
-/// Hashes what passes through it.
+/// A writer that hashes the bytes written to it.
 struct Hashed<W> {
     out: W,
     hash: Sha256,

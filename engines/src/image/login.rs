@@ -1,5 +1,5 @@
-//! Registry logins: from Docker's configuration and its credential helpers, from Podman's, or from
-//! the pull secrets, since a notebook's pod has neither.
+//! Registry credentials. They come from Docker's configuration and credential helpers, from
+//! Podman's configuration, or from the pull secrets, since a notebook's pod has neither tool.
 
 use std::fmt;
 
@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use crate::connect;
 use crate::settings::{Registry, Settings, SettingsError};
 
-/// The user name with which Azure's registry, which issues identity tokens, takes one.
+/// The user name that Azure's registry expects with one of its identity tokens.
 const TOKEN_USER: &str = "00000000-0000-0000-0000-000000000000";
 
 /// The Docker configurations in the secrets that `pull_secrets` names.
@@ -25,7 +25,7 @@ impl fmt::Debug for PullSecrets {
     }
 }
 
-/// The registry, with those of the pull secrets that the user may read.
+/// The configured registry, with the credentials from each pull secret that the user may read.
 pub async fn registry_of(settings: &Settings) -> Result<Registry, SettingsError> {
     let mut registry = settings.required_registry()?.clone();
     for name in &settings.pull_secrets {
@@ -39,18 +39,19 @@ async fn read_secret(settings: &Settings, name: &str) -> Option<String> {
         kube::Api::<Secret>::default_namespaced(connect::kubernetes(settings).await.ok()?);
     let data = once(secrets.get(name)).await.ok()?.data?;
     let config: Value = serde_json::from_slice(&data.get(".dockerconfigjson")?.0).ok()?;
-    // The rest could name a credential helper, which would then run on this machine.
+    // Keep only `auths`: other fields could name a credential helper, which would run
+    // on this machine.
     Some(json!({"auths": config["auths"]}).to_string())
 }
 
-/// What this machine has for one registry.
+/// This machine's credentials for one registry.
 pub(super) enum Login {
     Stored {
         user: String,
         password: String,
     },
     Absent,
-    /// With the cause, which matters only if the registry wants a login.
+    /// Holds the cause, which matters only if the registry requires a login.
     Unreadable(String),
 }
 
@@ -71,7 +72,7 @@ impl Login {
                 return Login::Stored { user: TOKEN_USER.into(), password: token };
             }
             Err(Error::ConfigNotFound | Error::NoCredentialConfigured) => return Login::Absent,
-            // The library's own message has all that the helper printed, which may hold a secret.
+            // The library's error message includes the helper's output, which may contain a secret.
             Err(Error::HelperFailure { helper, .. }) => format!("{helper} has none, or failed"),
             Err(Error::HelperCommunicationError) => {
                 "the credential helper that Docker's config.json names cannot be run".into()

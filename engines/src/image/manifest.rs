@@ -12,12 +12,12 @@ use serde_json::{Map, Value, json};
 use super::layer::{Layer, digest};
 use super::{Image, USER};
 
-/// What an image takes from the one that it is built on, read from that one's configuration.
+/// What an image inherits from its base image, read from the base image's configuration.
 #[derive(Default, Deserialize)]
 pub(super) struct Base {
     pub os: String,
     pub architecture: String,
-    /// Variables, labels and the like.
+    /// Environment variables, labels and similar settings.
     pub config: Option<Map<String, Value>>,
     rootfs: RootFs,
     #[serde(skip)]
@@ -46,12 +46,12 @@ impl Assembled {
             process.insert("Env".into(), variables.into());
         }
         let user = process.get("User").and_then(Value::as_str).unwrap_or_default();
-        // A base's own user may be the only one who can read its files.
+        // Replace only root: a base image's own user may be the only one who can read its files.
         if matches!(user.split(':').next(), Some("" | "0" | "root")) {
             process.insert("User".into(), format!("{USER}:{USER}").into());
         }
         process.insert("WorkingDir".into(), WORKING_DIRECTORY.into());
-        // The kubelet would send the base's signal, and the program expects SIGTERM.
+        // The kubelet would send the base image's stop signal, but the program expects SIGTERM.
         process.remove("StopSignal");
         if let Some((program, _)) = image.programs.first() {
             process.insert("Entrypoint".into(), json!([program]));
@@ -59,7 +59,8 @@ impl Assembled {
         }
         let mut diff_ids = base.rootfs.diff_ids;
         diff_ids.extend(own.iter().map(|layer| layer.diff_id.clone()));
-        // Optional by the specification, but Artifactory and Quay want an entry for each layer.
+        // The specification makes history optional, but Artifactory and Quay need an
+        // entry per layer.
         let entry = json!({"created": "1970-01-01T00:00:00Z", "created_by": "kale-rs"});
         let history = vec![entry; diff_ids.len()];
         let config = json!({
@@ -94,7 +95,7 @@ impl Assembled {
     }
 }
 
-/// Docker's layers are the same bytes under another name, but Podman and CRI-O refuse a mixture.
+/// Docker and OCI layers differ only in media type, but Podman and CRI-O reject a mixture.
 fn with_oci_media_type(layer: OciDescriptor) -> OciDescriptor {
     let media_type = match &*layer.media_type {
         IMAGE_DOCKER_LAYER_GZIP_MEDIA_TYPE => IMAGE_LAYER_GZIP_MEDIA_TYPE,

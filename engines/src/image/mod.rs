@@ -1,7 +1,7 @@
-//! Images, written and pushed without Docker.
+//! Builds and pushes images without Docker.
 //!
-//! The same files give the same digest on any machine at any time. A registry is sent only the
-//! layers that it lacks, which after an edit to a notebook is the program's alone.
+//! The same files give the same digest on any machine at any time. Only the layers that a registry
+//! lacks are uploaded. After an edit to a notebook, that is just the program's layer.
 
 mod fault;
 mod layer;
@@ -23,7 +23,7 @@ use registry::Session;
 
 use crate::settings::{Architecture, Registry};
 
-/// An image that cannot be made or pushed.
+/// Why an image cannot be built or pushed.
 #[derive(Debug, thiserror::Error)]
 pub enum ImageError {
     /// A file that goes in the image cannot be read.
@@ -34,26 +34,26 @@ pub enum ImageError {
         /// The operating system's error.
         cause: io::Error,
     },
-    /// A layer cannot be kept on this machine until it is uploaded.
+    /// A layer cannot be written to a temporary file.
     #[error("a layer cannot be written in {}: {cause}; TMPDIR chooses the folder", folder.display())]
     Temporary {
-        /// The folder for temporary files.
+        /// The directory for temporary files.
         folder: PathBuf,
         /// The operating system's error.
         cause: io::Error,
     },
-    /// A name is not that of an image, or the image is not one to build on.
+    /// The reference is invalid, or the image cannot be used as a base.
     #[error("the image `{reference}` cannot be used: {cause}")]
     Unusable {
         /// The name as given.
         reference: String,
-        /// Why, and what to do.
+        /// The cause, and how to fix it.
         cause: String,
     },
-    /// A registry cannot be reached, or has refused.
+    /// A registry cannot be reached, or has refused a request.
     #[error("the registry {host} {cause}")]
     Registry {
-        /// Its host and port.
+        /// The registry's host and port.
         host: String,
         /// What happened, and what to do.
         cause: String,
@@ -67,7 +67,7 @@ impl ImageError {
     }
 }
 
-/// What an image is to hold.
+/// The contents of an image to build.
 #[derive(Clone, Debug)]
 pub struct Image {
     name: String,
@@ -79,12 +79,12 @@ pub struct Image {
     programs: Vec<(String, PathBuf)>,
 }
 
-/// An image that a registry now holds.
+/// An image that has been pushed to a registry.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Pushed {
-    /// Its name, pinned by digest.
+    /// The image's reference, pinned by digest.
     pub reference: String,
-    /// The compressed size of its layers, in bytes.
+    /// The compressed size of the image's layers, in bytes.
     pub size: u64,
     /// How many of those bytes had to be uploaded.
     pub uploaded: u64,
@@ -99,13 +99,14 @@ impl Image {
         Self { name: name.to_owned(), architecture, base: None, ca_bundle: None, data, programs }
     }
 
-    /// Builds on the image `reference`, whose files, variables and CA roots are kept.
+    /// Builds on the image `reference`, whose files, environment variables and CA roots are kept.
     pub fn base(mut self, reference: &str) -> Self {
         self.base = Some(reference.to_owned());
         self
     }
 
-    /// Adds a PEM file at the absolute `path`, with the public CA roots and these `own`, in DER.
+    /// Adds a PEM file at the absolute `path`, with the public CA roots and the `own`
+    /// DER certificates.
     pub fn ca_bundle(mut self, path: &str, own: Vec<Vec<u8>>) -> Self {
         self.ca_bundle = Some((path.to_owned(), layer::ca_roots(&own)));
         self
@@ -117,20 +118,20 @@ impl Image {
         self
     }
 
-    /// Adds the file or folder `source` at the absolute `path`, in a layer of its own.
+    /// Adds the file or directory `source` at the absolute `path`, in a layer of its own.
     pub fn data(mut self, path: &str, source: impl AsRef<Path>) -> Self {
         self.data.push((path.to_owned(), source.as_ref().to_owned()));
         self
     }
 
-    /// A name under `localhost/` that changes with the content. No registry is asked.
+    /// A reference under `localhost/` that changes with the content. No registry is contacted.
     pub fn local_reference(&self) -> Result<String, ImageError> {
         let assembled = Assembled::new(self, Base::default(), &self.layers()?);
         let content = format!("{:?} {}", self.base, assembled.digest());
         Ok(format!("localhost/{}:{}", self.name, tag(&layer::digest(content.as_bytes()))))
     }
 
-    /// Pushes the image as `PREFIX/NAME`, with what `registry` lacks of its base.
+    /// Pushes the image as `PREFIX/NAME`, including the base layers that `registry` lacks.
     pub async fn push(&self, registry: &Registry) -> Result<Pushed, ImageError> {
         let repository = format!("{}/{}", registry.prefix, self.name);
         let target = Session::open(&repository, registry)?;
@@ -153,12 +154,12 @@ impl Image {
         }
         let assembled = Assembled::new(self, base, &layers);
         let digest = assembled.digest();
-        // Registries collect images that have no tag.
+        // Registries garbage-collect untagged images.
         target.push_manifest(tag(&digest), &assembled).await?;
         Ok(Pushed { reference: format!("{repository}@{digest}"), size: assembled.size, uploaded })
     }
 
-    /// The layers, those that change least coming first.
+    /// The layers, ordered from the least to the most frequently changed.
     fn layers(&self) -> Result<Vec<Layer>, ImageError> {
         let mut layers = vec![Layer::write(layer::foundation(self.base.is_none()))?];
         if let Some((path, pem)) = self.ca_bundle.clone() {
@@ -174,7 +175,7 @@ impl Image {
     }
 }
 
-/// Checks that `registry` can be pushed to, with two bytes in its repository `kale-rs-doctor`.
+/// Checks push access to `registry`, by uploading two bytes to its repository `kale-rs-doctor`.
 pub async fn check_push(registry: &Registry) -> Result<(), ImageError> {
     let session = Session::open(&format!("{}/kale-rs-doctor", registry.prefix), registry)?;
     session.log_in_to_push().await?;

@@ -1,4 +1,4 @@
-//! Talks to one repository of a registry.
+//! A client for one repository of a registry.
 
 use std::fs::File;
 use std::io::{Read, Seek};
@@ -27,11 +27,11 @@ pub(super) struct Session {
 impl Session {
     /// `settings` apply only if `reference` is on their host, but their CA is always trusted.
     pub(super) fn open(reference: &str, settings: &Registry) -> Result<Self, ImageError> {
-        // This also bounds the wait for an upload's reply, and so the upload itself.
+        // The read timeout also limits the wait for an upload's response, and so the whole upload.
         Self::with_patience(reference, settings, Duration::from_secs(3600))
     }
 
-    /// As [`Session::open`], for downloads alone, so that one which stalls is soon tried again.
+    /// Like [`Session::open`], but only for downloads, so that a stalled request is retried sooner.
     pub(super) fn open_base(reference: &str, settings: &Registry) -> Result<Self, ImageError> {
         Self::with_patience(reference, settings, Duration::from_secs(120))
     }
@@ -74,7 +74,7 @@ impl Session {
         self.log_in(RegistryOperation::Push).await
     }
 
-    /// The first request, which finds a host that takes connections and never answers.
+    /// Sends the first request, whose timeout detects a host that connects but never responds.
     async fn log_in(&self, operation: RegistryOperation) -> Result<(), ImageError> {
         let auth = self.login.auth();
         let reply = self.retry(|| self.client.auth(&self.reference, &auth, operation));
@@ -126,7 +126,7 @@ impl Session {
         Ok(self.retry(|| self.client.pull_manifest(reference, &auth)).await?.0)
     }
 
-    /// Brings a layer from `source`, and gives the number of bytes that were uploaded.
+    /// Copies a layer from `source`, and returns the number of bytes uploaded.
     pub(super) async fn copy_blob(
         &self,
         source: &Self,
@@ -142,7 +142,7 @@ impl Session {
         self.push_blob(blob, &source.download(blob).await?).await
     }
 
-    /// A temporary file with a layer's bytes.
+    /// Downloads a layer to a temporary file.
     pub(super) async fn download(&self, blob: &OciDescriptor) -> Result<File, ImageError> {
         self.retry(|| async {
             let mut file = tempfile::tempfile()?;
@@ -155,7 +155,7 @@ impl Session {
         .await
     }
 
-    /// Uploads a layer unless the repository has it, and gives the number of bytes uploaded.
+    /// Uploads a layer unless the repository has it, and returns the number of bytes uploaded.
     pub(super) async fn push_blob(
         &self,
         blob: &OciDescriptor,

@@ -1,4 +1,4 @@
-//! The number of a base image's user. With `runAsNonRoot`, the kubelet refuses a user's name.
+//! Finds the UID of a base image's user. With `runAsNonRoot`, the kubelet rejects a user name.
 
 use std::io::{self, Read};
 use std::path::Path;
@@ -9,7 +9,7 @@ use super::ImageError;
 use super::manifest::Base;
 use super::registry::Session;
 
-/// Replaces the name of the base's user with its number, if the base's `/etc/passwd` has it.
+/// Replaces the base image's user name with its UID, if the image's `/etc/passwd` lists the user.
 pub(super) async fn make_numeric(base: &mut Base, source: &Session) -> Result<(), ImageError> {
     let Some(field) = base.config.as_mut().and_then(|it| it.get_mut("User")) else { return Ok(()) };
     let user = field.as_str().unwrap_or_default().to_owned();
@@ -17,7 +17,7 @@ pub(super) async fn make_numeric(base: &mut Base, source: &Session) -> Result<()
     if name == "root" || name.chars().all(|c| c.is_ascii_digit()) {
         return Ok(());
     }
-    // The layer that adds a user is small, and others may have gigabytes.
+    // Try small layers first: the layer that adds a user is small, and others may be gigabytes.
     let mut layers = Vec::from_iter(&base.layers);
     layers.sort_by_key(|layer| layer.size);
     for layer in layers {

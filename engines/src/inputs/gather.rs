@@ -22,13 +22,13 @@ pub(super) enum Found {
 
 #[derive(Default)]
 pub(super) struct Gathered {
-    /// By path from the notebook's folder.
+    /// Keyed by path, relative to the notebook's directory.
     pub found: BTreeMap<String, Found>,
-    /// What was passed over in the folders that were walked.
+    /// The entries that were skipped while walking directories.
     pub left_out: BTreeSet<String>,
 }
 
-/// `path` without `.` and `..`, or `None` if it leaves the notebook's folder.
+/// `path` without `.` and `..`, or `None` if it is outside the notebook's directory.
 pub(super) fn inside(path: &str) -> Option<PathBuf> {
     let mut plain = PathBuf::new();
     for part in Path::new(path).components() {
@@ -42,7 +42,8 @@ pub(super) fn inside(path: &str) -> Option<PathBuf> {
     Some(plain)
 }
 
-/// A file that a step writes is sent too if it exists, since the step may append to it.
+/// Collects the files to send. An existing file that a step writes is included, since the step
+/// may append to it.
 pub(super) fn gather(
     plan: &Plan,
     folder: &Path,
@@ -54,14 +55,14 @@ pub(super) fn gather(
     if !paths.is_empty() || plan.steps.iter().any(|step| step.unknown_files) {
         let texts = plan.parameters.iter().filter(|each| each.kind == ParameterKind::String);
         let values = texts.map(|each| parameters.get(&each.name).unwrap_or(&each.default));
-        // An empty text is no name for the whole folder.
+        // An empty string must not select the whole directory.
         paths.extend(values.map(String::as_str).filter(|value| !value.is_empty()));
     }
     paths.extend(settings.files.iter().map(String::as_str));
 
     let mut gathered = Gathered::default();
     for path in paths.into_iter().filter_map(inside) {
-        // A step may write into a folder that it does not make.
+        // A step may write into a directory that it does not create.
         for parent in path.ancestors().skip(1).filter(|parent| folder.join(parent).is_dir()) {
             gathered.insert(parent, Found::Folder)?;
         }
@@ -74,8 +75,8 @@ pub(super) fn gather(
 }
 
 impl Gathered {
-    /// Follows links, which is how a file from elsewhere is put beside the notebook.
-    /// `walking` holds the real paths of the folders that are being walked.
+    /// Adds `name` recursively. Symbolic links are followed, so that users can link files from
+    /// elsewhere. `walking` holds the canonical paths of the directories that are being walked.
     fn add(&mut self, root: &Path, name: &Path, walking: &mut Vec<PathBuf>) -> io::Result<()> {
         let path = root.join(name);
         let here = |error| at(&path, error);

@@ -1,8 +1,8 @@
-//! What pods need beside the program: data sets, and the files from beside the notebook.
+//! What pods need besides the program: data sets, and files from the notebook's directory.
 //!
-//! Pods may have no route to the internet, so both are copied once, under the hash of their
-//! content, to the run's store. The image holds only the list of the files, from which
-//! [`kale_core::files`] fills each pod's working directory.
+//! Pods may have no internet access, so both are copied once to the run's store, keyed by content
+//! hash. The image holds only the list of files, from which [`kale_core::files`] fills each pod's
+//! working directory.
 
 mod gather;
 mod review;
@@ -27,9 +27,9 @@ pub use review::{Concern, review};
 /// The part of a run's inputs that goes into its image.
 #[derive(Debug)]
 pub struct Staged {
-    /// What the image holds under [`kale_core::files::IMAGE_STORE`]. It may be empty.
+    /// The image's content under [`kale_core::files::IMAGE_STORE`]. The directory may be empty.
     pub folder: TempDir,
-    /// What the user should hear before the run starts.
+    /// Messages to show the user before the run starts.
     pub notes: Vec<String>,
 }
 
@@ -91,14 +91,14 @@ pub fn stage(
     Ok(Staged { folder: staged, notes })
 }
 
-/// Stores the file unless its content is there already, and gives its key.
+/// Stores the file unless the store already has its content, and returns its key.
 fn upload(path: &Path, store: &dyn Storage) -> io::Result<String> {
     let sha256 = copy_and_hash(path, &mut io::sink())?;
     let key = content_key(&sha256);
     if store.read(&key)?.is_none() {
         store.write(&key, &mut |out| match copy_and_hash(path, out)? == sha256 {
             true => Ok(()),
-            // Under the wrong hash it would be served to every later run.
+            // Content stored under the wrong hash would be served to every later run.
             false => Err(io::Error::other("it changed while it was being uploaded; run again")),
         })?;
     }

@@ -1,4 +1,4 @@
-//! Tells where a notebook's files would behave differently in pods than on this machine.
+//! Reports where a notebook's file access would behave differently in pods than on this machine.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -10,13 +10,13 @@ use kale_compiler::plan::{Plan, Step};
 use super::gather::inside;
 use crate::settings::{FILE_NAME, Settings, Store};
 
-/// What every pod has of its own, and is not expected to share.
+/// Directories that are private to each pod, and that nobody expects to be shared.
 const SYSTEM_FOLDERS: [&str; 3] = ["/dev", "/proc", "/sys"];
 
-/// A way in which a run on a cluster may miss a file. `Display` gives the cause and the way out.
+/// A reason why a run on a cluster may lack a file. `Display` gives the cause and the fix.
 #[derive(Debug)]
 pub struct Concern {
-    /// Whether the run would surely fail or give another result, and is refused.
+    /// Whether the run would certainly fail or give a different result, and so is refused.
     pub is_fatal: bool,
     message: String,
 }
@@ -27,7 +27,7 @@ impl fmt::Display for Concern {
     }
 }
 
-/// What stands between the notebook in `folder` and its files, on a cluster.
+/// The file access problems that the notebook in `folder` would have on a cluster.
 pub fn review(plan: &Plan, folder: &Path, settings: &Settings) -> Vec<Concern> {
     let mut outside: BTreeMap<&str, Vec<(&Step, bool)>> = BTreeMap::new();
     for step in &plan.steps {
@@ -41,7 +41,7 @@ pub fn review(plan: &Plan, folder: &Path, settings: &Settings) -> Vec<Concern> {
     for name in settings.files.iter().filter(|name| !is_beside(name, folder)) {
         let message =
             format!("the setting `files` names `{name}`, which is not beside the notebook");
-        // One kale.toml may serve the notebooks of several folders.
+        // Not fatal, since one kale.toml may serve the notebooks of several directories.
         concerns.push(Concern { is_fatal: false, message });
     }
     let unknown = plan.steps.iter().find(|step| step.unknown_files);
@@ -60,7 +60,8 @@ fn is_beside(name: &str, folder: &Path) -> bool {
     inside(name).is_some_and(|path| folder.join(path).exists())
 }
 
-/// Whether each pod has a `path` of its own.
+/// Whether `path` is private to each pod: outside the notebook's directory, and not on a volume or
+/// in a system directory.
 fn is_private(path: &str, plan: &Plan, settings: &Settings) -> bool {
     let is_mounted = matches!(settings.store, Some(Store::Directory(_) | Store::Volume { .. }));
     let store = is_mounted.then_some(Path::new(STORE_MOUNT));
@@ -75,7 +76,7 @@ fn outside_concern(
     folder: &Path,
 ) -> Concern {
     let writer = outside[path].iter().find(|(_, may_write)| *may_write).map(|(step, _)| step);
-    // A step that lists a folder uses the files in it, and the other way round.
+    // Using a directory counts as using the files in it, and vice versa.
     let overlaps =
         |other: &str| Path::new(other).starts_with(path) || Path::new(path).starts_with(other);
     let mut users = outside.iter().filter(|(other, _)| overlaps(other)).flat_map(|(_, uses)| uses);

@@ -5,7 +5,7 @@ use kale_compiler::plan::{FileUse, Parameter, ParameterKind, Step, Volume};
 
 use super::*;
 
-/// A notebook's folder, with a store next to it.
+/// A notebook's directory, with a store next to it.
 struct Project {
     root: TempDir,
     plan: Plan,

@@ -1,4 +1,4 @@
-//! Pipelines, their versions, experiments and runs: each is found, or else made.
+//! Finds or creates pipelines, pipeline versions, experiments and runs.
 
 use std::time::Duration;
 
@@ -15,11 +15,11 @@ use super::client::Client;
 use super::fault::{Answer, Kind};
 use crate::{Error, Result};
 
-/// One namespace of a server, or all of a single-user one.
+/// One namespace of a multi-user server, or the whole of a single-user server.
 pub(super) struct Catalogue<'a> {
     pub client: &'a Client,
     pub namespace: Option<&'a str>,
-    /// The server's, unless it is a development build.
+    /// The server's version, unless the server is a development build.
     pub server_version: Option<kfp::Version>,
 }
 
@@ -31,10 +31,11 @@ pub(super) struct Version {
 }
 
 impl Catalogue<'_> {
-    /// Makes `yaml` a version of the plan's pipeline. Versions are named by their content, so an
-    /// unchanged notebook adds none.
+    /// Uploads `yaml` as a version of the plan's pipeline. Versions are named by content hash, so
+    /// an unchanged notebook adds no version.
     pub async fn upload(&self, plan: &Plan, yaml: &str) -> Result<Version> {
-        // `pipelines/upload` would make the pipeline too, but names its first version otherwise.
+        // `pipelines/upload` would create the pipeline too, but names its first
+        // version differently.
         let description = plan.metadata.description.as_deref().unwrap_or_default();
         let body = json!({"display_name": plan.name, "description": description});
         let scope = self.scope();
@@ -50,17 +51,18 @@ impl Catalogue<'_> {
             .query(&[("name", name), ("pipelineid", &pipeline_id)])
             .multipart(Form::new().part("uploadfile", file));
         let make = self.client.send(request, "take the pipeline's version");
-        // An older server whose version is not known refuses such a file without a reason.
+        // An older server of unknown version rejects a pipeline with a timeout, and
+        // gives no reason.
         let hint = plan.metadata.timeout.map(|_| "; a notebook's `timeout` needs version 2.17");
         let with_hint = |error| Error::new(format!("{error}{}", hint.unwrap_or_default()));
         let version = find_or_make(find, make).await.map_err(with_hint)?;
         Ok(Version { pipeline_version_id: id(&version, "pipeline_version_id")?, pipeline_id })
     }
 
-    /// The id of the plan's experiment, which unless it says otherwise is named after it.
+    /// The id of the plan's experiment, which by default is named after the pipeline.
     pub async fn experiment(&self, plan: &Plan) -> Result<String> {
         let metadata = &plan.metadata;
-        // An id may be from another installation, so a name counts for more.
+        // An id may be from another installation, so a name takes precedence.
         if let (None, Some(known)) = (&metadata.experiment_name, &metadata.experiment_id)
             && is_id(known)
         {
@@ -83,12 +85,13 @@ impl Catalogue<'_> {
         id(&experiment, "experiment_id")
     }
 
-    /// Starts `run`, whose display name no other has, and gives its id.
+    /// Starts `run`, whose display name is unique, and returns its id.
     pub async fn start(&self, run: &Value) -> Result<String> {
         let text = |key| run[key].as_str().unwrap_or_default();
         let request = self.client.request(Method::POST, "runs").json(run);
         let started = match self.client.send(request, "start the run").await {
-            // The run may have started though its answer was lost. Asking again could start two.
+            // The run may have started although the response was lost. A retry could
+            // start a second run.
             Err(fault) if fault.kind == Kind::Passing => {
                 let scope =
                     [&self.scope()[..], &[("experiment_id", text("experiment_id"))]].concat();
@@ -114,7 +117,8 @@ impl Catalogue<'_> {
     }
 }
 
-/// If making it fails, another client may have been quicker.
+/// Finds an object, or else creates it. If creation fails, looks again, since another client may
+/// have just created the object.
 async fn find_or_make(
     find: impl AsyncFn() -> Answer<Option<Value>>,
     make: impl Future<Output = Answer<Value>>,

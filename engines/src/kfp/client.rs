@@ -22,7 +22,7 @@ pub(super) struct Client {
 
 impl Client {
     pub fn new(settings: &Settings) -> Result<Client> {
-        // A redirect leads to a login page, perhaps on a host that must not see the login.
+        // A redirect leads to a login page, perhaps on a host that must not see the credentials.
         let http = connect::http(settings.kfp.ca.as_deref())?.redirect(redirect::Policy::none());
         let http =
             http.timeout(REQUEST_TIMEOUT).build().map_err(|e| Error::new(with_causes(&e)))?;
@@ -39,7 +39,7 @@ impl Client {
         self.http.request(method, format!("{}/apis/v2beta1/{path}", self.host))
     }
 
-    /// Reads `path`, and tries again for as long as `patience` while the server is away.
+    /// Reads `path`, and retries transient errors for up to `patience`.
     pub async fn get<T: DeserializeOwned>(
         &self,
         path: &str,
@@ -90,7 +90,7 @@ impl Client {
         }
     }
 
-    /// Sends `request` once. `purpose` completes "it refuses to".
+    /// Sends `request` once. `purpose` completes the error message "refuses to …".
     pub async fn send<T: DeserializeOwned>(
         &self,
         request: RequestBuilder,
@@ -107,7 +107,7 @@ impl Client {
         let response = self.log_in(request)?.send().await.map_err(unreachable)?;
         let status = response.status();
         let location = response.headers().get(LOCATION).and_then(|value| value.to_str().ok());
-        // The query of a login page's address may hold a secret.
+        // The query string of a login page's URL may contain a secret.
         let location = location.and_then(|to| to.split('?').next()).map(str::to_owned);
         let body = response.text().await.map_err(unreachable)?;
         match serde_json::from_str(&body) {

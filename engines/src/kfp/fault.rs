@@ -1,4 +1,4 @@
-//! What a failed request to Kubeflow Pipelines means, and what to tell the user.
+//! Classifies failed requests to Kubeflow Pipelines, and writes their error messages.
 
 use reqwest::StatusCode;
 use serde_json::Value;
@@ -9,7 +9,7 @@ use crate::Error;
 pub(super) const GREET: &str = "say how it is set up";
 const LOG_IN: &str = "set KF_PIPELINES_TOKEN to a bearer token, \
                       or KF_PIPELINES_COOKIES to your browser's session cookie";
-/// Inside the cluster, the server takes only a token that was issued for it, and no cookie.
+/// Inside the cluster, the server accepts only a token that was issued for it, and no cookie.
 const MOUNT_TOKEN: &str = "ask the cluster's administrator for the PodDefault `access-ml-pipeline` \
                            (deploy/poddefault.yaml), and tick it under Configurations when you \
                            create the notebook; or run with `--on argo`, which needs no token";
@@ -26,9 +26,9 @@ pub(super) struct RequestError {
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Kind {
-    /// The server may be restarting, and may or may not have done as it was asked.
+    /// A transient error. The server may be restarting, and may have executed the request.
     Passing,
-    /// The server, or a gateway before it, knows no such address.
+    /// The server, or a gateway in front of it, has no such resource.
     Missing,
     Refused,
 }
@@ -42,12 +42,13 @@ impl From<RequestError> for Error {
 pub(super) type Answer<T> = std::result::Result<T, RequestError>;
 
 impl RequestError {
-    /// `cause` follows "Kubeflow Pipelines at HOST".
+    /// In the message, `cause` follows "Kubeflow Pipelines at HOST".
     pub fn new(kind: Kind, host: &str, cause: &str) -> RequestError {
         RequestError { kind, error: Error::new(format!("Kubeflow Pipelines at {host} {cause}")) }
     }
 
-    /// Whether the object `id` does not exist. A gateway that has lost its route does not name it.
+    /// Whether the object `id` does not exist. A 404 for a gateway's missing route does
+    /// not name `id`.
     pub fn is_absence_of(&self, id: &str) -> bool {
         self.kind == Kind::Missing && self.error.to_string().contains(id)
     }
@@ -59,16 +60,16 @@ impl From<Error> for RequestError {
     }
 }
 
-/// A reply that is not the answer which was asked for.
+/// An HTTP response that is not the expected result.
 pub(super) struct Reply {
     pub status: StatusCode,
-    /// Where it redirects to.
+    /// The redirect target.
     pub location: Option<String>,
     pub body: String,
 }
 
 impl Reply {
-    /// `purpose` completes "it refuses to".
+    /// Converts the response to an error. `purpose` completes the message "refuses to …".
     pub fn fault(&self, host: &str, purpose: &str, has_login: bool) -> RequestError {
         let Reply { status, location, body } = self;
         let json: Value = serde_json::from_str(body).unwrap_or_default();

@@ -13,7 +13,7 @@ use crate::cluster::{EventRelay, Pods};
 use crate::record::{Record, Status};
 use crate::{Result, connect};
 
-/// How long the server may be away while a run is followed.
+/// How long the server may be unavailable while a run is followed.
 const OUTAGE: Duration = Duration::from_secs(300);
 const INTERVAL: Duration = Duration::from_secs(1);
 const PROBE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -68,12 +68,12 @@ pub(super) async fn follow(
         }
     };
     let sees_pods = pods.is_some();
-    // What is known of a cancelled run's pods is only that they were killed.
+    // The pods of a cancelled run would report only that they were killed.
     if status != Status::Cancelled {
         let mut relay = pods.map_or_else(|| EventRelay::new(run), |pods| pods.finish(tell));
         let is_untold = relay.is_empty() && !(was_active && sees_pods);
         if is_gone && !relay.has_succeeded() {
-            // An error leaves the run open, so that no guess is recorded as its outcome.
+            // On an error the record stays unfinished, so that no guessed outcome is recorded.
             relay.recover(&kfp.settings, tell).await?;
         } else if (is_untold || status == Status::Succeeded && !relay.has_succeeded())
             && let Err(error) = relay.recover(&kfp.settings, tell).await
@@ -98,7 +98,7 @@ pub(super) async fn follow(
     Ok(status)
 }
 
-/// The run's pods, or why this user cannot see them. Many reach only Kubeflow's gateway.
+/// The run's pods, or why this user cannot list them. Many users can reach only Kubeflow's gateway.
 async fn find_pods<'a>(
     kfp: &Kfp,
     run: &'a Record,
@@ -115,7 +115,7 @@ async fn find_pods<'a>(
     Ok(Pods::new(&client, &kfp.settings, &selector, run, live).await)
 }
 
-/// What the pods' logs have accounted for.
+/// The outcomes that the pods' logs have reported.
 #[derive(Default)]
 struct Tally {
     succeeded: BTreeSet<String>,
@@ -139,7 +139,8 @@ impl Tally {
         self.has_error || !self.failed.is_subset(&self.succeeded)
     }
 
-    /// A step of a run that has succeeded has no log here if its pod is out of sight.
+    /// For a successful run, marks as succeeded the steps that have no log because their pods
+    /// are not visible.
     fn vouch_for_the_unheard(&self, run: &Record, observer: &mut dyn FnMut(Event)) {
         let steps = run.steps.iter().filter(|step| !step.left_out).map(|step| step.name.as_str());
         let unheard: Vec<&str> = steps.filter(|step| !self.succeeded.contains(*step)).collect();

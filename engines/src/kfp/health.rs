@@ -1,4 +1,4 @@
-//! What a server says of itself.
+//! The server's `healthz` response.
 
 use std::time::{Duration, Instant};
 
@@ -9,10 +9,10 @@ use super::client::Client;
 use super::fault::GREET;
 use crate::{Error, Result};
 
-/// How long the API server behind the gateway may be too slow.
+/// How long to wait for the API server behind the gateway to become ready.
 const TIMEOUT: Duration = Duration::from_secs(20);
 
-/// The answer of the API server, or that of the web server which stands before it at the gateway.
+/// The response of the API server, or of the web server in front of it at the gateway.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub(super) struct Health {
@@ -21,7 +21,7 @@ pub(super) struct Health {
     tag_name: String,
     #[serde(alias = "pipelineStore")]
     pipeline_store: String,
-    /// The web server gives the API server one second, and otherwise leaves the other fields out.
+    /// The web server waits one second for the API server, and then omits the other fields.
     #[serde(rename = "apiServerReady")]
     is_ready: Option<bool>,
 }
@@ -46,7 +46,8 @@ impl Health {
         }
     }
 
-    /// The released images before 2.16 were built without their tag. The store is named since 2.15.
+    /// The server's version. Released images before 2.16 were built without their tag, but servers
+    /// from 2.15 report their pipeline store.
     pub fn version(&self) -> Option<Version> {
         match (&*self.tag_name, self.pipeline_store.is_empty()) {
             ("unknown", true) => Some(Version::UNTAGGED),

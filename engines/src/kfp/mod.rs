@@ -1,7 +1,7 @@
 //! Runs a plan on Kubeflow Pipelines.
 //!
-//! Its REST API starts and stops a run and tells its state. What the steps print and report is in
-//! their pods' logs, which are read from Kubernetes where that is allowed.
+//! The REST API starts and stops a run, and reports its state. The steps' output and events are in
+//! their pods' logs, which are read from Kubernetes if the user has permission.
 
 mod catalogue;
 mod client;
@@ -45,22 +45,22 @@ pub struct Kfp {
 }
 
 impl Kfp {
-    /// The installation that `settings` name. Nothing is sent yet.
+    /// A client for the installation that `settings` name. No request is sent yet.
     pub fn new(settings: &Settings) -> Result<Kfp> {
         Ok(Kfp { client: Client::new(settings)?, settings: settings.clone() })
     }
 
-    /// Uploads `pipeline`, or a new version of it, and gives the address of its page.
+    /// Uploads `pipeline`, or a new version of it, and returns the URL of its page.
     pub async fn upload(&self, plan: &Plan, pipeline: &Pipeline) -> Result<String> {
         let version = self.catalogue().await?.upload(plan, &pipeline.to_yaml()).await?;
         let (pipeline, version) = (version.pipeline_id, version.pipeline_version_id);
         Ok(self.page(&format!("pipelines/details/{pipeline}/version/{version}")))
     }
 
-    /// Checks the address and the login, and gives the server's version if it has one.
+    /// Checks the address and the credentials, and returns the server's version if it is known.
     pub(crate) async fn probe(&self) -> Result<Option<Version>> {
         let catalogue = self.catalogue().await?;
-        // The greeting needs no login, so only this shows whether the user has one.
+        // `healthz` needs no login, so only this request checks the credentials.
         self.client.find("pipelines", &catalogue.scope(), ("name", "kale-rs")).await?;
         Ok(catalogue.server_version)
     }
@@ -80,7 +80,8 @@ impl Kfp {
         self.settings.namespace.clone().unwrap_or(USUAL_NAMESPACE.into())
     }
 
-    /// Many users reach only Kubeflow's gateway, or have a kubeconfig for another cluster.
+    /// Collects the cluster facts that are available. Many users can reach only Kubeflow's gateway,
+    /// or have a kubeconfig for another cluster.
     async fn facts(&self, plan: &Plan) -> Result<ClusterFacts> {
         let settings = Settings { namespace: Some(self.pod_namespace()), ..self.settings.clone() };
         let Ok(client) = connect::kubernetes(&settings).await else {
@@ -99,13 +100,13 @@ impl Kfp {
         Ok(facts)
     }
 
-    /// This engine, turned to the namespace of `run`'s pods.
+    /// A copy of this engine that uses the namespace of `run`'s pods.
     fn beside(&self, run: &Record) -> Result<Kfp> {
         Kfp::new(&Settings { namespace: run.remote()?.namespace.clone(), ..self.settings.clone() })
     }
 
     fn page(&self, route: &str) -> String {
-        // The cluster's own address serves only the API. The pages are behind the gateway.
+        // The in-cluster address serves only the API. The web pages are behind the gateway.
         format!(
             "{}/#/{route}",
             if self.client.is_internal() { "/pipeline" } else { &self.client.host }
@@ -122,11 +123,11 @@ impl Kfp {
         }
     }
 
-    /// Ends the run and its jobs, since a terminated run may skip its exit handler.
+    /// Stops the run and deletes its jobs, since a terminated run may skip its exit handler.
     async fn terminate(&self, id: &str) -> Result<()> {
         let request = self.client.request(Method::POST, &format!("runs/{id}:terminate"));
-        // The server refuses to stop a run that has ended. After a fault of its own, the state
-        // proves nothing: it writes CANCELING before it tries to stop the pods.
+        // The server refuses to stop a run that has ended. After a server error, the run's state
+        // proves nothing: the server writes CANCELING before it tries to stop the pods.
         if let Err(fault) = self.client.send::<Value>(request, "stop the run").await
             && (fault.kind == Kind::Passing
                 || self.run_state(id, Duration::ZERO).await?.status == Status::Running)
@@ -137,7 +138,7 @@ impl Kfp {
         Ok(())
     }
 
-    /// Where this cannot be done, the workers stop by themselves, and their job's time runs out.
+    /// Deletes the run's jobs. If this fails, the workers stop by themselves and their job expires.
     async fn delete_jobs(&self, id: &str) {
         let (Ok(config), id) = (connect::kubernetes_config(&self.settings).await, id.to_owned())
         else {
@@ -195,7 +196,8 @@ impl Engine for Kfp {
                     Version::SECURITY_CONTEXT
                 )));
             }
-            // An untagged server may be too old for requests, so it gets them only for a quota.
+            // An untagged server may be too old for resource requests, so they are sent only
+            // under a quota.
             Some(version)
                 if version < Version::RESOURCES || version == Version::UNTAGGED && !has_quota =>
             {

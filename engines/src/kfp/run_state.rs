@@ -1,4 +1,4 @@
-//! Where a run stands, read from the server's description of it.
+//! A run's state, parsed from the server's description of the run.
 
 use serde_json::Value;
 
@@ -6,9 +6,9 @@ use crate::record::Status;
 
 pub(super) struct RunState {
     pub status: Status,
-    /// What to say if it has failed.
+    /// The error message to show if the run has failed.
     pub cause: String,
-    /// Whether the server has deleted it, so that only the store knows its outcome.
+    /// Whether the server has deleted the run, so that only the store has its outcome.
     pub is_gone: bool,
 }
 
@@ -25,7 +25,7 @@ impl RunState {
         let terminated = in_state(&run["state_history"], "CANCELING").next().is_some();
         let status = match run["state"].as_str().unwrap_or_default() {
             "SUCCEEDED" => Status::Succeeded,
-            // A terminated run goes on from CANCELING to FAILED, or stays there for ever.
+            // A terminated run moves from CANCELING to FAILED, or stays in CANCELING for ever.
             "CANCELING" | "CANCELED" => Status::Cancelled,
             "FAILED" if terminated => Status::Cancelled,
             "FAILED" | "SKIPPED" => Status::Failed,
@@ -37,7 +37,7 @@ impl RunState {
         cause.extend((!failed.is_empty()).then(|| format!(" in {}", failed.join(", "))));
         cause += &match run["error"]["message"].as_str() {
             Some(message) => format!(": {message}"),
-            // The history lacks CANCELING if the run ended before the server looked again.
+            // The history lacks CANCELING if the run ended before the server next polled it.
             None => ", or was terminated; its page may say why".into(),
         };
         RunState { status, cause, is_gone: false }

@@ -12,7 +12,7 @@ use crate::connect;
 use crate::record::Status;
 use crate::settings::Settings;
 
-/// A Workflow can have a megabyte, so it is read less often than the run's state.
+/// A Workflow can be a megabyte in size, so it is polled less often than the run's state.
 const INTERVAL: Duration = Duration::from_secs(5);
 
 pub(super) struct Workflow {
@@ -24,7 +24,7 @@ pub(super) struct Workflow {
 }
 
 impl Workflow {
-    /// That of the run `id`. If the user may not read it, it never has anything to say.
+    /// The Workflow of the run `id`. If the user may not read it, the other methods return `None`.
     pub async fn of(settings: &Settings, id: &str) -> Workflow {
         let client = connect::kubernetes(settings).await.ok();
         Workflow {
@@ -36,7 +36,7 @@ impl Workflow {
         }
     }
 
-    /// Tells why the run waits, and gives the reason if the run is not going to get on.
+    /// Reports why the run is waiting, and returns the reason if the run is stuck.
     pub async fn obstacle(&mut self, observer: &mut dyn FnMut(Event)) -> Option<String> {
         self.read_at.is_none_or(|at| at.elapsed() > INTERVAL).then_some(())?;
         self.read_at = Some(Instant::now());

@@ -29,33 +29,33 @@ use crate::{Error, Result, cuda};
 
 /// Steps often wait for a network or a job, so a small machine runs more of them than it has cores.
 const LEAST_PARALLEL: usize = 8;
-/// How often a run looks whether another terminal has cancelled it.
+/// How often a run checks whether another terminal has cancelled it.
 const CANCEL_INTERVAL: Duration = Duration::from_millis(100);
 
 /// A run on this machine.
 pub struct Local<'a> {
     /// A plan that a build has completed.
     pub plan: &'a Plan,
-    /// That build.
+    /// The program from that build.
     pub program: &'a Program,
-    /// The notebook's folder, in which the cells run.
+    /// The notebook's directory, in which the cells run.
     pub folder: &'a Path,
     /// The parameters that the user has set.
     pub parameters: &'a BTreeMap<String, String>,
-    /// The most tasks that run at once.
+    /// The maximum number of tasks that run at once.
     pub parallel: Option<NonZero<usize>>,
-    /// What the results of its tasks depend on.
+    /// What the tasks' cache keys are computed from.
     pub cache_keys: &'a CacheKeys,
-    /// Which earlier results it may use.
+    /// Which earlier results the run may reuse.
     pub policy: &'a Policy,
-    /// What it says of jobs: the compute profiles, and the launcher.
+    /// The settings for jobs: the compute profiles and the launcher.
     pub settings: &'a Settings,
-    /// Cancels the run, and any others that share it.
+    /// Cancels this run, and any other runs that share this handle.
     pub cancel: &'a Stop,
 }
 
 impl Local<'_> {
-    /// Runs the plan to its end, and leaves neither a step's process nor a worker behind.
+    /// Runs the plan to its end, and leaves no step process or worker running.
     pub fn run(&self, record: Record, observer: Observer<'_>) -> Result<Record> {
         let history = History::of(self.folder);
         let store = Directory::new(history.root()).map_err(Error::at(history.root()))?;
@@ -85,7 +85,7 @@ struct Run<'a> {
     store: Arc<Directory>,
     stop: Stop,
     journal: Mutex<Journal<'a>>,
-    /// What a cell leaves running, such as a server, lives until the run ends.
+    /// Processes that a cell leaves running, such as a server, live until the run ends.
     trees: Mutex<Vec<ProcessTree>>,
 }
 
@@ -122,7 +122,7 @@ impl Run<'_> {
         }
     }
 
-    /// Stops the run when its time is up, or when `kale-rs cancel` asks.
+    /// Stops the run on its timeout, or when `kale-rs cancel` requests it.
     fn watch(&self, ended: &AtomicBool) {
         let began = Instant::now();
         let limit = self.local.plan.metadata.timeout.map(Duration::from_secs);
@@ -136,7 +136,7 @@ impl Run<'_> {
         }
     }
 
-    /// Whether the jobs that no step has waited for succeed.
+    /// Waits for the jobs that no step has waited for, and returns whether they succeeded.
     fn wait_for_jobs(&self) -> bool {
         let note = &mut |job: &str, news: &str| {
             self.tell(Event::Note { text: format!("job `{job}`: {news}") });
@@ -152,7 +152,8 @@ impl Run<'_> {
         }
     }
 
-    /// A cluster fills these from secrets and volumes. Here only the user can.
+    /// Warns of unset variables that a cluster would set from secrets and volumes. For a local run,
+    /// the user must set them.
     fn note_missing_variables(&self) {
         let Plan { tasks, metadata, .. } = self.local.plan;
         let secrets = tasks.iter().flat_map(|task| &task.options.secrets);

@@ -1,4 +1,4 @@
-//! A stored value as a file that other tools can read.
+//! Exports a stored value as a file that other tools can read.
 
 use std::fs::{self, File};
 use std::io::{self, Read, Seek, Write};
@@ -9,11 +9,11 @@ use kale_core::storage::{Fill, at, write_whole};
 use kale_core::value::{self, Decoder, Directory, Store};
 use serde::Serialize;
 
-/// Writes the value in `stored` to `path`, whole or not at all, and names the form that it took.
-/// With no `path` it goes to standard output.
+/// Writes the value in `stored` to `path` atomically, and returns the name of the format used. With
+/// no `path`, the value goes to standard output.
 pub fn export(mut stored: File, path: Option<&Path>, is_raw: bool) -> io::Result<&'static str> {
     let mut type_name = String::new();
-    // This stops at the name, and so finds no checksum.
+    // Reading stops after the type name, so the checksum error that follows is ignored.
     let header = value::inspect(&mut stored, &mut |name, _| {
         type_name = name.into();
         Ok(())
@@ -49,7 +49,8 @@ pub fn export(mut stored: File, path: Option<&Path>, is_raw: bool) -> io::Result
     }
 }
 
-/// A rename would replace a link, a pipe or a device such as `/dev/stdout`, and not write to it.
+/// Writes a regular file atomically. A link, a pipe or a device such as `/dev/stdout` is written in
+/// place, since a rename would replace it.
 fn write(path: Option<&Path>, fill: Fill<'_>) -> io::Result<()> {
     let Some(path) = path else {
         return fill(&mut io::stdout()).and_then(|()| io::stdout().flush());
@@ -75,7 +76,7 @@ fn folder(mut stored: File, path: &Path) -> io::Result<()> {
     })
 }
 
-/// The first part of `bytes` that is a safetensors file: a length, that much JSON, and the data.
+/// The first safetensors file within `bytes`: a length, a JSON header of that length, and the data.
 fn safetensors_in(bytes: &[u8]) -> Option<&[u8]> {
     (0..bytes.len()).filter(|&at| bytes.get(at + 8) == Some(&b'{')).find_map(|start| {
         let file = &bytes[start..];
@@ -87,7 +88,8 @@ fn safetensors_in(bytes: &[u8]) -> Option<&[u8]> {
     })
 }
 
-/// Numbers and strings, and vectors of them. `None` also if JSON would lose a NaN or an infinity.
+/// Converts numbers, strings and vectors of them to JSON. Returns `None` for other types, and if
+/// JSON would lose a NaN or an infinity.
 fn json(type_name: &str, stored: &mut File) -> Option<io::Result<Vec<u8>>> {
     fn of<T: Store<()> + Serialize>(name: &str, stored: &mut File) -> Option<io::Result<Vec<u8>>> {
         let read = || Ok(serde_json::to_vec(&value::read::<T, ()>(stored)?)?);

@@ -1,4 +1,4 @@
-//! What runs have left in their stores, as this machine reaches it.
+//! Access from this machine to the data in runs' stores.
 
 mod export;
 
@@ -26,13 +26,13 @@ enum Way {
 }
 
 impl RunStore {
-    /// That of the local runs in `history`.
+    /// The store of the local runs in `history`.
     pub fn local(history: &History) -> Result<RunStore> {
         let store = Directory::new(history.root()).map_err(Error::at(history.root()))?;
         Ok(RunStore(Way::Direct(Arc::new(store))))
     }
 
-    /// That of a run on a cluster. Keys go only to the store that `settings` name.
+    /// The store of a cluster run. Credentials are sent only to the store that `settings` name.
     pub async fn of(run: &Record, settings: &Settings) -> Result<RunStore> {
         let id = &run.id;
         let unknown = || Error::new(format!("the run {id} had no `store` that outlasts it"));
@@ -51,7 +51,7 @@ impl RunStore {
         }))
     }
 
-    /// Copies a value of `run` to a temporary file, which is whole if this succeeds.
+    /// Copies a value of `run` to a temporary file, and verifies its size and digest.
     pub async fn fetch(&self, run: &Record, value: &Value) -> Result<std::fs::File> {
         let key = run_key(run.store_id(), &value_path(&value.port.name));
         let mut file = tempfile::tempfile().map_err(Error::new)?;
@@ -68,7 +68,7 @@ impl RunStore {
         Ok(file)
     }
 
-    /// Streams the blob `key` to `out`. It gives `false`, or an error, if there is none.
+    /// Streams the blob `key` to `out`. A missing blob gives `false` or an error.
     pub async fn copy(&self, key: &str, out: &mut dyn Write) -> Result<bool> {
         match &self.0 {
             Way::Direct(store) => {
@@ -106,7 +106,7 @@ impl RunStore {
         }
     }
 
-    /// Removes all that the runs with these ids have in it.
+    /// Removes all data of the runs with these ids from the store.
     pub async fn remove(&self, ids: &[String]) -> Result<()> {
         match &self.0 {
             Way::Direct(store) => kale_pod::store::remove_runs(&**store, ids).map_err(Error::new),

@@ -1,4 +1,4 @@
-//! Which runs to remove, and removing them.
+//! Selects old runs and removes them.
 
 use std::collections::{HashMap, HashSet};
 use std::fs;
@@ -13,32 +13,32 @@ use kale_tasks::reuse::{KEYS, forget_runs};
 use super::{History, Record, Status};
 use crate::{Error, Result};
 
-/// Where a run's folder is while it is being removed, so that no half of one is ever seen.
+/// A run's directory is moved here before removal, so that a partly removed run is never visible.
 const TRASH: &str = "trash";
 
-/// What may stay.
+/// Retention limits for runs.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Limits {
-    /// The age beyond which a run goes.
+    /// The age after which a run is removed.
     pub age: Option<Duration>,
-    /// The bytes that all runs may take together. The oldest go first.
+    /// The maximum total size of all runs, in bytes. The oldest runs are removed first.
     pub bytes: Option<u64>,
 }
 
-/// What is to become of one run.
+/// The retention decision for one run.
 pub struct Verdict {
     /// The run.
     pub run: Record,
-    /// What it takes beyond the newer runs, with which it may share files.
+    /// The run's size, excluding the files that it shares with newer runs.
     pub bytes: u64,
-    /// Whether it is beyond the limits.
+    /// Whether the run exceeds the limits.
     pub is_due: bool,
-    /// The running run that it is, or the run that stays and needs it.
+    /// The id of a running or retained run that needs this run. A running run needs itself.
     pub needed_by: Option<String>,
 }
 
 impl Record {
-    /// Whether this run may yet read anything of `other`.
+    /// Whether this run may still read any data of `other`.
     fn needs(&self, other: &Record) -> bool {
         let may_use_jobs = self.uses_jobs && other.uses_jobs && self.pipeline == other.pipeline;
         self.id == other.id
@@ -49,7 +49,7 @@ impl Record {
 }
 
 impl History {
-    /// Judges `runs`, of which the newest comes first.
+    /// Applies `limits` to `runs`, which must be sorted newest first.
     pub fn judge(&self, runs: Vec<Record>, limits: Limits) -> Result<Vec<Verdict>> {
         let (mut live, _) = self.list()?;
         live.retain(|run| run.status == Status::Running);
@@ -66,7 +66,8 @@ impl History {
             Verdict { run, bytes, is_due, needed_by }
         };
         let mut verdicts: Vec<Verdict> = runs.into_iter().map(judge).collect();
-        // A job stays with the run that started it, which is older than any that took it over.
+        // A job's files stay with the run that started it, which is older than any run
+        // that reused it.
         let mut takers = HashMap::<String, String>::new();
         for Verdict { run, is_due, needed_by, .. } in &mut verdicts {
             *needed_by = needed_by.take().or_else(|| takers.remove(run.store_id()));
@@ -79,12 +80,12 @@ impl History {
         Ok(verdicts)
     }
 
-    /// Removes the folders of these runs, and what the cache holds for no run.
+    /// Removes the directories of these runs, and the cache entries whose runs no longer exist.
     pub fn remove(&self, ids: &[&str]) -> Result<()> {
         let (root, trash) = (self.root(), self.root().join(TRASH));
         for id in ids {
             let folder = self.file(id, "");
-            // On a full disk there may be no room for one more folder.
+            // On a full disk, creating the trash directory may fail.
             (fs::create_dir_all(&trash).and_then(|()| fs::rename(&folder, trash.join(id))))
                 .or_else(|_| fs::remove_dir_all(&folder))
                 .map_err(Error::at(&folder))?;
@@ -93,10 +94,10 @@ impl History {
             fs::remove_dir_all(&trash).map_err(Error::at(&trash))?;
         }
         let (left, _) = self.list()?;
-        // An entry that stays behind does no harm.
+        // A stale cache entry is harmless, so errors are ignored.
         let is_gone = |run: &str| !self.file(run, "").exists();
         let _ = Directory::new(root).and_then(|store| forget_runs(&store, is_gone));
-        // A running step may be about to write into a key's folder.
+        // A running step may be about to write into a cache key's directory.
         if left.iter().all(|run| run.status != Status::Running) {
             entries(&root.join(KEYS)).for_each(|key| drop(fs::remove_dir(key.path())));
         }

@@ -1,4 +1,4 @@
-//! What each event means for a record.
+//! Applies events to a record.
 
 use jiff::Timestamp;
 use kale_core::task::Failure;
@@ -11,7 +11,7 @@ fn time(milliseconds: u64) -> Option<Timestamp> {
 }
 
 impl Record {
-    /// Takes in what has happened.
+    /// Updates the record with `event`.
     pub fn apply(&mut self, event: &Event) {
         match event {
             Event::Started { step, at } => self.change(step, |step| {
@@ -55,7 +55,8 @@ impl Record {
     pub fn finish(&mut self, status: Status) {
         let unfinished = |step: &&StepRecord| !step.status.is_done() && !step.left_out;
         self.status = status;
-        // Its output and metrics would be missing from a run that looks whole.
+        // Otherwise a run would look complete while lacking an unfinished step's
+        // output and metrics.
         if let (Status::Succeeded, Some(step)) = (status, self.steps.iter().find(unfinished)) {
             self.status = Status::Failed;
             self.errors.push(format!(
@@ -81,7 +82,7 @@ impl Record {
         }
     }
 
-    /// Forgets all events, so that they can be applied from the first again.
+    /// Undoes all events, so that they can be replayed from the first.
     pub(crate) fn rewind(&mut self) {
         self.metrics.clear();
         self.errors.clear();
@@ -102,7 +103,7 @@ impl Record {
             step.failure = Some(failure.clone());
             joined.clone_from(&step.joined_with);
         });
-        // Joined steps can alternate, so another may have been between two of its cells.
+        // The cells of joined steps can interleave, so another step may still be marked as running.
         for step in &mut self.steps {
             if step.status == StepStatus::Running && joined.contains(&step.name) {
                 step.status = StepStatus::Skipped;

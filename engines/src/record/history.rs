@@ -1,14 +1,14 @@
-//! The runs of the notebooks in one folder.
+//! The runs of the notebooks in one directory.
 //!
-//! Each has the folder `.kale/runs/ID`. `.kale` is also the store of local runs, so their values
-//! and jobs lie there too.
+//! Each run has the directory `.kale/runs/ID`. `.kale` is also the store of local runs, so their
+//! values and jobs are kept there too.
 //!
-//! - `run.json` is the [`Record`], replaced whole when the run starts and when it ends;
-//! - `events.jsonl` has one event a line;
-//! - `notebook.ipynb` or `notebook.rs`, and `Cargo.lock`, are what was run;
-//! - `lock` is locked for as long as a local run's process lives, however that ends;
-//! - `succeeded` replaces `lock` if the run has succeeded, but `run.json` could not say so;
-//! - `cancel` asks that process to stop.
+//! - `run.json` is the [`Record`], replaced atomically when the run starts and when it ends;
+//! - `events.jsonl` has one event per line;
+//! - `notebook.ipynb` or `notebook.rs`, and `Cargo.lock`, are copies of what was run;
+//! - `lock` is locked until a local run's process exits, for whatever reason;
+//! - `succeeded` replaces `lock` if the run succeeded but `run.json` could not be written;
+//! - `cancel` asks a local run's process to stop.
 
 use std::fs::{self, File, TryLockError};
 use std::io::{BufRead, BufReader, ErrorKind};
@@ -30,38 +30,38 @@ pub(super) const SUCCEEDED: &str = "succeeded";
 const CANCEL: &str = "cancel";
 const POLL: Duration = Duration::from_millis(50);
 
-/// The runs of the notebooks in one folder.
+/// The runs of the notebooks in one directory.
 #[derive(Clone, Debug)]
 pub struct History {
     root: PathBuf,
 }
 
 impl History {
-    /// The history of the notebooks in `folder`. Nothing is made until a run starts.
+    /// The history of the notebooks in `folder`. Nothing is created until a run starts.
     pub fn of(folder: &Path) -> History {
         let root = folder.join(".kale");
         History { root: std::path::absolute(&root).unwrap_or(root) }
     }
 
-    /// The `.kale` folder, as an absolute path.
+    /// The `.kale` directory, as an absolute path.
     pub fn root(&self) -> &Path {
         &self.root
     }
 
-    /// Every run, the newest first. A record that cannot be read hides no other.
+    /// Every readable run, newest first, and an error for each unreadable record.
     pub fn list(&self) -> Result<(Vec<Record>, Vec<Error>)> {
         Ok(self.load_all(&self.ids()?))
     }
 
-    /// Like [`History::list`] for the newest `count`, with the number of all. Ids begin with their
-    /// second, so older records need not be read.
+    /// Like [`History::list`] for the newest `count` runs, but also returns the total number of
+    /// runs. Ids begin with a timestamp, so older records need not be read.
     pub fn newest(&self, count: usize) -> Result<(Vec<Record>, Vec<Error>, usize)> {
         const SECOND: usize = "20260101-120000".len();
         let is_dated = |id: &String| id.get(..8).is_some_and(|day| day.parse::<u32>().is_ok());
         let (mut dated, mut wanted): (Vec<_>, Vec<_>) = self.ids()?.into_iter().partition(is_dated);
         let all = dated.len() + wanted.len();
         dated.sort();
-        // There is room for records that turn out to be damaged.
+        // Read extra records, in case some are damaged.
         let oldest = dated.len().saturating_sub(count.saturating_add(100));
         let second = dated.get(oldest).and_then(|id| id.get(..SECOND)).unwrap_or_default();
         wanted.extend(dated.iter().filter(|id| id.as_str() >= second).cloned());
@@ -111,13 +111,14 @@ impl History {
         }
     }
 
-    /// The run `id`, less what its steps have shown. A local run that has died is a failed one.
+    /// Loads the run `id` without its steps' output. A local run whose process died
+    /// counts as failed.
     pub fn load(&self, id: &str) -> Result<Record> {
         let record = self.read(id)?;
         if record.status != Status::Running || record.engine != LOCAL_ENGINE || self.lives(id) {
             return Ok(record);
         }
-        // It may have ended properly since it was read.
+        // The run may have ended normally since its record was read.
         let mut record = self.read(id)?;
         if record.status == Status::Running {
             self.replay(id, false, &mut |event| record.apply(&event))?;
@@ -134,11 +135,12 @@ impl History {
         Ok(record)
     }
 
-    /// Tells `observer` the stored events of `run`, and gives it back with what its steps have
-    /// shown. With `wait`, this goes on until a local run has ended.
+    /// Replays the stored events of `run` to `observer`, and returns the run with its steps'
+    /// output. With `wait`, this continues until a local run has ended.
     pub fn retell(&self, mut run: Record, wait: bool, observer: Observer<'_>) -> Result<Record> {
         let id = run.id.clone();
-        // Read before the events, an end comes after all of them.
+        // The record was read before the events, so if it shows an ended run, the
+        // events are complete.
         let before = run.clone();
         run.rewind();
         self.replay(&id, wait, &mut |event| {
@@ -167,7 +169,7 @@ impl History {
         let mut line = Vec::new();
         loop {
             let more_may_come = wait && self.lives(id);
-            // Half a line is still being written, or its writer was killed.
+            // A partial line is still being written, or its writer was killed.
             while events.read_until(b'\n', &mut line).map_err(Error::at(&path))? > 0
                 && line.ends_with(b"\n")
             {
@@ -202,14 +204,14 @@ impl History {
         self.file(id, CANCEL).exists()
     }
 
-    /// Gives a new run another id if one that began in the same second has drawn the same.
+    /// Gives a new run another id if a run that began in the same second already has that id.
     pub fn give_free_id(&self, record: &mut Record) {
         while self.file(&record.id, "").exists() {
             record.id = super::new_id(Timestamp::now());
         }
     }
 
-    /// Makes a new run's folder. That shows, before any work is done, whether it can be recorded.
+    /// Creates a new run's directory, which shows before any work whether the run can be recorded.
     pub(crate) fn reserve(&self, id: &str) -> Result<()> {
         let runs = self.root.join("runs");
         fs::create_dir_all(&runs).and_then(|()| fs::create_dir(runs.join(id))).map_err(
@@ -229,7 +231,7 @@ impl History {
         Ok(())
     }
 
-    /// Takes back the folder of a run that did not start.
+    /// Removes the directory of a run that did not start.
     pub(crate) fn release(&self, id: &str) {
         let _ = fs::remove_dir_all(self.file(id, ""));
     }
@@ -286,7 +288,8 @@ impl History {
             )));
         }
         let record = record.map_err(|error| damaged(&path, &error))?;
-        // The folder's name counts, so that a copied record never leads to another's files.
+        // The directory's name is the id, so that a copied record never points to
+        // another run's files.
         Ok(Record { id: id.into(), ..record })
     }
 }

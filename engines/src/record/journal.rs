@@ -1,4 +1,4 @@
-//! Writes a run's record as its events come.
+//! Writes a run's record as its events arrive.
 
 use std::fs::{File, Permissions};
 use std::io::{self, Write};
@@ -12,10 +12,10 @@ use super::history::{EVENTS, LOCK, SUCCEEDED};
 use super::{History, Record, Status};
 use crate::{Error, Result};
 
-/// Hears each event, with the record that has just taken it in.
+/// A callback that receives each event, and the record to which the event was just applied.
 pub type Observer<'a> = &'a mut (dyn FnMut(&Record, &Event) + Send);
 
-/// Writes a run's record as its events come.
+/// Writes a run's record as its events arrive.
 pub struct Journal<'a> {
     history: &'a History,
     record: Record,
@@ -26,7 +26,7 @@ pub struct Journal<'a> {
 }
 
 enum Claim {
-    /// This process is the run.
+    /// This process executes the run.
     Owner { _lock: File },
     /// Any number of processes may follow a run on a cluster, each into a file of its own.
     Follower(TempPath),
@@ -38,14 +38,14 @@ impl<'a> Journal<'a> {
         history.reserve(&record.id)?;
         let [lock, events] = [LOCK, EVENTS].map(|name| history.file(&record.id, name));
         let held = File::create(&lock).map_err(Error::at(&lock))?;
-        // Some network file systems have no locks. The run then looks dead until it has ended.
+        // Some network file systems have no locks. The run then appears to be dead until it ends.
         let _ = held.lock();
         let events = Ok(File::create(&events).map_err(Error::at(&events))?);
         history.save(&record).inspect_err(|_| history.release(&record.id))?;
         Ok(Journal { history, record, observer, events, claim: Claim::Owner { _lock: held } })
     }
 
-    /// Takes the events of a run on a cluster, from the first. They are kept only if it ends.
+    /// Records the events of a cluster run, from the first. They are kept only if the run ends.
     pub fn follow(
         history: &'a History,
         mut record: Record,
@@ -53,7 +53,8 @@ impl<'a> Journal<'a> {
     ) -> Result<Self> {
         record.rewind();
         let folder = history.file(&record.id, "");
-        // It becomes the log, which the umask should open to whoever may read the record.
+        // This file becomes the event log, so it needs the same umask-based permissions
+        // as the record.
         let usual = Permissions::from_mode(0o666);
         let file = tempfile::Builder::new().permissions(usual).tempfile_in(&folder);
         let (events, path) = file.map_err(Error::at(&folder))?.into_parts();
@@ -71,13 +72,13 @@ impl<'a> Journal<'a> {
         (self.observer)(&self.record, event);
     }
 
-    /// Notes that the run ends now. A run whose end nobody saw has no such time.
+    /// Sets the run's end time to now. A run whose end was not observed has no end time.
     pub fn witness_end(&mut self) {
         self.record.ended = Some(Timestamp::now());
     }
 
-    /// Stores the run as ended, unless `status` is `Running`. A record that cannot be stored is
-    /// still returned, after a note: the run's results are worth more than its history.
+    /// Stores the run as ended, unless `status` is `Running`. If storing fails, this emits a
+    /// warning and still returns the record, since the run's results matter more than its history.
     pub fn close(mut self, status: Status) -> Record {
         if status == Status::Running {
             return self.record;
@@ -91,7 +92,7 @@ impl<'a> Journal<'a> {
         }
         let curves = self.history.save_curves(&self.record);
         let saved = self.history.save(&self.record);
-        // Without its end, the record would be listed as that of a killed run. A rename needs no space.
+        // An unfinished record would be listed as a killed run. A rename works even on a full disk.
         let [lock, mark] = [LOCK, SUCCEEDED].map(|name| self.history.file(&self.record.id, name));
         if saved.is_err()
             && is_owner

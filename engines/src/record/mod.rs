@@ -1,4 +1,4 @@
-//! What is known of a run. A [`Record`] is the sum of the run's [`Event`]s, on every engine.
+//! Run records. On every engine, a [`Record`] is built by applying the run's [`Event`]s in order.
 
 mod clean;
 mod events;
@@ -27,7 +27,7 @@ pub use ownership::Owner;
 use serde::{Deserialize, Serialize};
 pub use words::{Status, StepStatus};
 
-/// The format of a run's folder.
+/// The format version of a run's directory.
 const VERSION: u32 = 2;
 
 /// The name of the engine whose runs are processes on this machine.
@@ -38,91 +38,91 @@ pub const KFP_ENGINE: &str = "kfp";
 /// One run.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Record {
-    /// The format of this record and of its events.
+    /// The format version of this record and of its events.
     pub version: u32,
-    /// The time in UTC and a random part: 20 of `a-z`, `0-9` and `-`.
+    /// The start time in UTC and a random suffix: 20 characters from `a-z`, `0-9` and `-`.
     pub id: String,
     /// The pipeline's name.
     pub pipeline: String,
     /// The notebook's file name.
     pub notebook: String,
-    /// What identifies that file whatever it is renamed to.
+    /// An identifier of the notebook's file that survives a rename.
     pub file_id: Option<String>,
-    /// The name of what runs it, which may be an engine that only a later kale-rs has.
+    /// The engine's name, which may be known only to a later version of kale-rs.
     pub engine: String,
-    /// Where it stands.
+    /// The run's status.
     pub status: Status,
-    /// When it began.
+    /// When the run began.
     pub started: Timestamp,
-    /// When it ended, if that was seen.
+    /// When the run ended, if the end was observed.
     pub ended: Option<Timestamp>,
     /// The value of every parameter, given or default.
     pub parameters: BTreeMap<String, String>,
-    /// `None` stands for NaN or an infinity.
+    /// The metrics by name. `None` stands for NaN or an infinity.
     pub metrics: BTreeMap<String, Option<f64>>,
     /// The steps, in notebook order.
     pub steps: Vec<StepRecord>,
-    /// The causes of failure that lie in no step.
+    /// The errors that belong to no step.
     pub errors: Vec<String>,
-    /// Where a cluster has it.
+    /// The run's location, if it is on a cluster.
     pub remote: Option<Remote>,
     /// The names of the parameters that the user has set.
     pub given: Vec<String>,
-    /// The image of its pods, by digest.
+    /// The image of the run's pods, pinned by digest.
     pub image: Option<String>,
     /// The address of a cluster's store.
     pub store: Option<String>,
-    /// The run that it continues, then the one which that continued, and so on.
+    /// The run that this run resumes, then the run that one resumed, and so on.
     pub resumed: Vec<String>,
-    /// The id of the sweep of which it is a trial.
+    /// The id of the sweep in which this run is a trial.
     pub sweep: Option<String>,
-    /// Whether it can start jobs, or use those of earlier runs.
+    /// Whether the run can start jobs, or use the jobs of earlier runs.
     pub uses_jobs: bool,
-    /// Whether its notebook loads outputs of earlier runs.
+    /// Whether the notebook loads outputs of earlier runs.
     pub reads_runs: bool,
-    /// The files that go beside a new record, by name.
+    /// The files to save next to a new record, by name.
     #[serde(skip)]
     attachments: Vec<(&'static str, String)>,
 }
 
-/// One step of a run. All but `attempts` tell of its last attempt.
+/// One step of a run. All fields but `attempts` describe the step's last attempt.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct StepRecord {
     /// The step's name.
     pub name: String,
-    /// The name of the task that runs it.
+    /// The name of the task that runs the step.
     pub task: String,
     /// The other steps of that task.
     pub joined_with: Vec<String>,
-    /// Where it stands.
+    /// The step's status.
     pub status: StepStatus,
-    /// How often it has been tried.
+    /// The number of attempts.
     pub attempts: u32,
-    /// The time that it took.
+    /// The step's duration.
     pub seconds: f64,
-    /// Why it failed.
+    /// Why the step failed.
     pub failure: Option<Failure>,
-    /// Its cells.
+    /// The numbers of the step's cells.
     pub cells: Vec<usize>,
-    /// The steps that it waits for.
+    /// The steps that this step depends on.
     pub needs: Vec<String>,
-    /// A digest of its task's code, with the items and crates that it uses.
+    /// A digest of the task's code, including the items and crates that the code uses.
     pub code: Option<String>,
-    /// Whether its task can start a job.
+    /// Whether the step's task can start a job.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub starts_jobs: bool,
-    /// When it began.
+    /// When the step began.
     pub started: Option<Timestamp>,
-    /// If it is cached, the run in which it ran, as the store knows that.
+    /// For a cached step, the store id of the run that executed it.
     pub cached_from: Option<String>,
-    /// Why it ran, though earlier results were asked for.
+    /// Why the step ran although caching or resuming was requested.
     pub reason: Option<String>,
-    /// The values that it has stored.
+    /// The values that the step has stored.
     pub values: Vec<Value>,
-    /// Whether the run was for another step alone.
+    /// Whether the step was excluded because `--step` selected another.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub left_out: bool,
-    /// What it printed and showed. That is stored as events, so that listing runs stays quick.
+    /// The step's output. It is stored only as events, so that listing runs stays fast.
     #[serde(skip)]
     pub shown: Shown,
 }
@@ -130,39 +130,39 @@ pub struct StepRecord {
 /// What a step printed and showed.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Shown {
-    /// Its standard output, less rich output.
+    /// Standard output, excluding rich output.
     pub stdout: Spool,
-    /// Its standard error.
+    /// Standard error.
     pub stderr: Spool,
-    /// Its cells' final expressions, plots and tables.
+    /// The cells' final expressions, plots and tables.
     pub outputs: Vec<ShownOutput>,
 }
 
 /// A final expression, a plot or a table.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct ShownOutput {
-    /// The cell that has shown it.
+    /// The cell that produced the output.
     pub cell: usize,
-    /// Its media type.
+    /// The media type.
     pub mime: String,
-    /// Its content.
+    /// The content.
     pub data: Spool,
 }
 
-/// All that is needed to find a run on a cluster again, whatever the settings are by then.
+/// Everything needed to find a run on its cluster again, even if the settings have changed.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Remote {
-    /// What the cluster knows the run by: an object's name, or KFP's id.
+    /// The run's id on the cluster: an object's name, or KFP's run id.
     pub id: String,
-    /// The namespace of its pods.
+    /// The namespace of the run's pods.
     pub namespace: Option<String>,
     /// The kubeconfig context.
     pub context: Option<String>,
     /// The URL of Kubeflow Pipelines.
     pub host: Option<String>,
-    /// The run's page.
+    /// The URL of the run's page.
     pub url: Option<String>,
-    /// Whatever else the engine needs again.
+    /// Any other data that the engine needs later.
     #[serde(default)]
     pub details: BTreeMap<String, String>,
 }
@@ -172,7 +172,7 @@ pub fn sweep_id() -> String {
     format!("sweep-{}", new_id(Timestamp::now()))
 }
 
-/// An id for what begins at `time`. No two of one process are the same.
+/// An id for a run or sweep that begins at `time`. Ids are unique within a process.
 fn new_id(time: Timestamp) -> String {
     static NEXT: LazyLock<AtomicU16> =
         LazyLock::new(|| (RandomState::new().hash_one(std::process::id()) as u16).into());
@@ -227,7 +227,8 @@ impl Record {
         }
     }
 
-    /// Adds what a built notebook tells. Of its steps, only those of `plan` are to run.
+    /// Adds the details of the built notebook. Steps that `plan` does not run are
+    /// marked as skipped.
     pub fn describe(&mut self, pipeline: &Pipeline, program: &Program, plan: &Plan) {
         let cache_keys = pipeline.cache_keys();
         self.reads_runs = cache_keys.reads_runs;
@@ -248,29 +249,29 @@ impl Record {
         if self.notebook.to_lowercase().ends_with(".rs") { "notebook.rs" } else { "notebook.ipynb" }
     }
 
-    /// What its store knows the run by. Kubeflow Pipelines gives pods only an id of its own.
+    /// The run's id in its store. Kubeflow Pipelines gives pods only KFP's own run id.
     pub fn store_id(&self) -> &str {
         let kfp = self.remote.as_ref().filter(|_| self.engine == KFP_ENGINE);
         kfp.map_or(&self.id, |remote| &remote.id)
     }
 
-    /// The time that it took, if its end was seen.
+    /// The run's duration, if its end was observed.
     pub fn seconds(&self) -> Option<f64> {
         Some(self.ended?.duration_since(self.started).as_secs_f64())
     }
 
-    /// The values that its steps have stored, in notebook order.
+    /// The values that the run's steps have stored, in notebook order.
     pub fn values(&self) -> Vec<Value> {
         self.steps.iter().flat_map(|step| step.values.clone()).collect()
     }
 
-    /// Where a cluster has the run.
+    /// The run's location on its cluster.
     pub fn remote(&self) -> crate::Result<&Remote> {
         let missing = || format!("the record of the run {} does not say where it is", self.id);
         self.remote.as_ref().ok_or_else(|| crate::Error::new(missing()))
     }
 
-    /// The step that takes the blame when the task named `task` fails outside any cell.
+    /// The step to which a failure of `task` outside any cell is attributed.
     pub fn first_step(&self, task: &str) -> Option<&str> {
         self.steps.iter().find(|step| step.task == task).map(|step| step.name.as_str())
     }

@@ -1,4 +1,4 @@
-//! Which runs are those of a notebook, which may have been renamed or replaced since.
+//! Matches runs to a notebook, which may have been renamed or replaced since they ran.
 
 use std::cell::OnceCell;
 use std::collections::BTreeMap;
@@ -11,7 +11,8 @@ use kale_compiler::Pipeline;
 
 use super::{History, Record};
 
-/// It survives a rename. The time of birth tells a file from a later one that got its inode.
+/// A file identifier that survives a rename. The creation time distinguishes the file from a later
+/// file that reuses its inode.
 pub(super) fn file_id(path: &Path) -> Option<String> {
     let metadata = fs::metadata(path).ok()?;
     let born = metadata.created().ok()?.duration_since(UNIX_EPOCH).ok()?;
@@ -22,7 +23,7 @@ pub(super) fn file_id(path: &Path) -> Option<String> {
 pub struct Owner<'a> {
     history: &'a History,
     path: PathBuf,
-    /// The notebooks beside it and itself, by [`file_id`].
+    /// This notebook and the others in its directory, by [`file_id`].
     files: BTreeMap<String, PathBuf>,
     pipeline: OnceCell<Pipeline>,
 }
@@ -32,19 +33,20 @@ impl<'a> Owner<'a> {
     pub fn new(history: &'a History, folder: &Path, name: &str) -> Owner<'a> {
         let path = folder.join(name);
         let beside = fs::read_dir(folder).into_iter().flatten().flatten().map(|it| it.path());
-        // Its own path comes last, and so wins over a link to it.
+        // The notebook's own path comes last, so that it overrides any link to the same file.
         let notebooks =
             beside.filter(|it| it.extension() == path.extension()).chain([path.clone()]);
         let files = notebooks.filter_map(|path| Some((file_id(&path)?, path))).collect();
         Owner { history, path, files, pipeline: OnceCell::new() }
     }
 
-    /// Whether `run` is one of this notebook.
+    /// Whether `run` is a run of this notebook.
     pub fn owns(&self, run: &Record) -> bool {
         if let Some(file) = run.file_id.as_ref().and_then(|id| self.files.get(id)) {
             return *file == self.path;
         }
-        // Many editors, and git, replace a file in order to change it. Then only its content tells.
+        // Many editors, and git, replace a file when they change it. Then only its content
+        // identifies it.
         let then = self.path.with_file_name(&run.notebook);
         let now = || self.pipeline.get_or_init(|| Pipeline::open(&self.path));
         let steps = || &now().plan().steps;

@@ -1,4 +1,4 @@
-//! What training leaves in a record. Both kinds are among the steps' outputs.
+//! Training curves and model cards in a record. Both are stored among the steps' outputs.
 
 use kale_core::curves::{self, Curve};
 use kale_core::model::{self, Card};
@@ -7,16 +7,16 @@ use kale_core::task::Output;
 use super::{History, Record};
 use crate::{Error, Result};
 
-/// The folder, within a run's, that TensorBoard opens.
+/// The subdirectory of a run that TensorBoard opens.
 const TENSORBOARD: &str = "tensorboard";
 
 impl Record {
-    /// The curves that its cells and jobs have logged.
+    /// The curves that the run's cells and jobs have logged.
     pub fn curves(&self) -> Vec<Curve> {
         curves::shown_in(&self.outputs(curves::MIME))
     }
 
-    /// The cards of the models that it has trained.
+    /// The cards of the models that the run has trained.
     pub fn models(&self) -> Vec<Card> {
         model::shown_in(&self.outputs(model::MIME))
     }

@@ -1,4 +1,4 @@
-//! Where runs and steps stand, in one word each.
+//! The statuses of runs and steps.
 
 use std::fmt;
 
@@ -22,35 +22,35 @@ macro_rules! words {
 }
 
 words! {
-    /// Where a run stands.
+    /// The status of a run.
     Status {
-        /// It has not ended.
+        /// The run has not ended.
         #[default]
         Running = "running",
         /// Every step and job has succeeded.
         Succeeded = "succeeded",
         /// A step or a job has failed, or the run was lost.
         Failed = "failed",
-        /// Somebody has stopped it.
+        /// A user has stopped the run.
         Cancelled = "cancelled",
     }
 }
 
 words! {
-    /// Where a step stands. In a run that has ended, none is pending or running.
+    /// The status of a step. In a run that has ended, no step is pending or running.
     StepStatus {
-        /// It has yet to start.
+        /// The step has not started.
         #[default]
         Pending = "pending",
-        /// It has started.
+        /// The step has started.
         Running = "running",
-        /// All its cells ran.
+        /// All of the step's cells ran.
         Succeeded = "succeeded",
-        /// Its result was taken from an earlier run.
+        /// The step's result was reused from an earlier run.
         Cached = "cached",
-        /// Its last attempt failed.
+        /// The step's last attempt failed.
         Failed = "failed",
-        /// A failure, the run's end or `--step` kept it from running.
+        /// A failure, the run's end or `--step` kept the step from running.
         Skipped = "skipped",
     }
 }

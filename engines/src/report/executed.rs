@@ -1,4 +1,4 @@
-//! The report as a notebook with its outputs, in the form that papermill gives one.
+//! The report as an executed notebook, in papermill's format.
 
 use std::path::Path;
 
@@ -74,7 +74,8 @@ impl Report<'_> {
         saved["metadata"]["papermill"] = json!({"status": status, "exception": exception});
     }
 
-    /// A kernel runs this cell. `skip` keeps it from overriding `-p` in a later pipeline.
+    /// The cell with the run's parameters. A kernel runs this cell, but its `skip` tag keeps it
+    /// from overriding `-p` in a later pipeline.
     fn injected_parameters(&self, pipeline: &Pipeline, count: usize, has_id: bool) -> Value {
         let plan = pipeline.plan();
         let given = plan.parameters.iter().filter(|it| self.run.given.contains(&it.name));
@@ -95,7 +96,7 @@ impl Report<'_> {
     }
 }
 
-/// A `let` that gives `parameter` the value which `-p` takes as `text`.
+/// A `let` statement that binds the parameter to `text`, parsed as `-p` would parse it.
 fn binding(
     Parameter { name, type_name, kind, .. }: &Parameter,
     text: &str,
@@ -119,7 +120,7 @@ fn binding(
     }
 }
 
-/// A cell's last output, if that is text, is its result.
+/// Converts a rich output. A cell's last output becomes an `execute_result` if it is plain text.
 fn rich(Output { mime, data, .. }: &Output, count: Option<usize>) -> Value {
     let bundle = json!({mime: bundle_entry(mime, data)});
     match count.filter(|_| mime == "text/plain") {
@@ -136,7 +137,7 @@ fn error(Failure { step, message, place }: &Failure) -> Value {
     json!({"output_type": "error", "ename": "StepFailed", "evalue": message, "traceback": traceback})
 }
 
-/// The notebook as JSON, with objects wherever keys are going to be set.
+/// Reads the notebook as JSON, and checks that it has objects wherever keys will be set.
 fn read(path: &Path) -> Result<Value> {
     let text = std::fs::read_to_string(path).map_err(Error::at(path))?;
     let notebook = serde_json::from_str::<Value>(text.trim_start_matches('\u{feff}')).ok();

@@ -1,4 +1,4 @@
-//! Markdown cells. HTML in them stays text, no picture is fetched, and only web links are kept.
+//! Renders Markdown cells. Raw HTML is escaped, images are not loaded, and only web links are kept.
 
 use kale_page::{Html, html};
 use pulldown_cmark::{Event, Options, Parser, Tag, TagEnd};

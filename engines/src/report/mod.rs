@@ -15,17 +15,17 @@ use kale_tasks::Event;
 use crate::record::{History, Record, StepRecord, StepStatus};
 use timeline::Attempts;
 
-/// What a report needs of a run's events, beyond its record.
+/// The data from a run's events that a report needs in addition to the record.
 #[derive(Default)]
 pub struct Story {
     outputs: Outputs,
     attempts: Attempts,
-    /// The lines of engines and jobs that belong to no step.
+    /// The messages from engines and jobs that belong to no step.
     notes: String,
 }
 
 impl Story {
-    /// Takes in the next event.
+    /// Adds the next event.
     pub fn add(&mut self, event: &Event) {
         self.outputs.add(event);
         self.attempts.add(event);
@@ -43,7 +43,7 @@ pub struct Report<'a> {
     notebook: Option<(PathBuf, Pipeline)>,
 }
 
-/// A code cell's part in the run.
+/// A code cell's step, output and outcome in the run.
 struct Played<'a> {
     step: Option<&'a StepRecord>,
     has_run: bool,
@@ -52,7 +52,7 @@ struct Played<'a> {
 }
 
 impl<'a> Report<'a> {
-    /// `story` has heard all events of `run`.
+    /// Creates the report. All events of `run` must have been added to `story`.
     pub fn new(history: &History, run: &'a Record, story: &'a Story) -> Report<'a> {
         let notebook = history.notebook_of(run).map(|path| (Pipeline::open(&path), path));
         let notebook = notebook.filter(|(pipeline, _)| !pipeline.cells().is_empty());
@@ -63,7 +63,8 @@ impl<'a> Report<'a> {
         self.notebook.as_ref().map(|(_, pipeline)| pipeline)
     }
 
-    /// What a step does outside its cells, such as loading its inputs, goes to its first cell.
+    /// Output from outside a step's cells, such as from loading inputs, is attributed to
+    /// its first cell.
     fn played(&self, cell: &Cell) -> Played<'a> {
         let number = cell.number;
         let Some(step) = self.run.steps.iter().find(|step| step.cells.contains(&number)) else {
@@ -74,7 +75,7 @@ impl<'a> Report<'a> {
         let outputs = &self.story.outputs;
         let own = outputs.of_step(&step.name).filter(|(cell, _)| or_first(*cell) == number);
         let reached = outputs.last_cell(&step.name);
-        // A panic in a function has its place in that function's cell.
+        // Use the last cell reached: a panic in a function is located in the cell that defines it.
         let failure = step.failure.as_ref().filter(|_| or_first(reached) == number);
         let has_run = step.status.is_done()
             || (step.status != StepStatus::Pending && number <= reached)
@@ -96,7 +97,7 @@ fn is_script(path: &std::path::Path) -> bool {
     path.extension().is_some_and(|end| end == "rs")
 }
 
-/// A length of time, to a precision that suits it.
+/// Formats a duration, with a precision that suits its length.
 pub fn duration(seconds: f64) -> String {
     match seconds.round() as u64 {
         0..10 => format!("{seconds:.2} s"),

@@ -72,7 +72,8 @@ impl Report<'_> {
         facts(all.into_iter().filter_map(|(name, value)| Some((name, value?))))
     }
 
-    /// The record says which steps there were. The notebook adds why each waited.
+    /// Draws the DAG. The steps come from the record, and the reason for each edge
+    /// from the notebook.
     fn graph(&self) -> Html {
         let Some(pipeline) = self.pipeline() else { return Html::default() };
         let step = |step: &StepRecord| {

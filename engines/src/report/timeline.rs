@@ -10,7 +10,7 @@ struct Attempt {
     step: String,
     /// In seconds since 1970.
     start: f64,
-    /// `None` if its end was not seen.
+    /// The duration, or `None` if the attempt's end was not observed.
     seconds: Option<f64>,
     status: StepStatus,
 }
@@ -36,7 +36,8 @@ impl Attempts {
         }
     }
 
-    /// It spans only the steps' own times, since the clock that began the run may be another.
+    /// Draws the timeline. It spans only the steps' times, since the run's start time may come from
+    /// another machine's clock.
     pub fn draw(&self, run: &Record) -> Html {
         let first = self.0.iter().map(|it| it.start).reduce(f64::min).unwrap_or(0.0);
         let ends = self.0.iter().map(|it| it.start + it.seconds.unwrap_or(0.0));

@@ -1,4 +1,4 @@
-//! The address of Kubeflow Pipelines and the login, found where KFP's own SDK looks.
+//! The address and credentials of Kubeflow Pipelines, read from the same places as in KFP's SDK.
 
 use std::fmt;
 use std::path::PathBuf;
@@ -13,9 +13,9 @@ const IN_CLUSTER_HOST: &str = "http://ml-pipeline.kubeflow.svc.cluster.local:888
 pub struct Kfp {
     /// The URL under which `/apis/v2beta1` is served, with no final slash.
     pub host: Option<String>,
-    /// A CA to trust beside the system's.
+    /// A CA to trust in addition to the system's.
     pub ca: Option<PathBuf>,
-    /// The login.
+    /// The credentials.
     pub login: KfpLogin,
 }
 
@@ -41,7 +41,8 @@ impl Kfp {
                 .or(mounted.exists().then_some(mounted)),
             cookies: variable("KF_PIPELINES_COOKIES"),
         };
-        // Without a scheme the SDK's variable means TLS. One that is unusable is not ours to refuse.
+        // In the SDK's variable, no scheme means TLS. An invalid value is ignored, since the
+        // variable is not a kale-rs setting.
         let from_sdk = variable("KF_PIPELINES_ENDPOINT").and_then(|host| {
             let scheme = if host.contains("://") { "" } else { "https://" };
             values::url(&format!("{scheme}{host}")).ok()
@@ -53,7 +54,7 @@ impl Kfp {
 }
 
 impl KfpLogin {
-    /// The bearer token. Ask for it at each request: Kubernetes rotates the file that holds it.
+    /// The bearer token. Call this for each request: Kubernetes rotates the token file.
     pub fn token(&self) -> Result<Option<String>, SettingsError> {
         let (None, Some(file)) = (&self.token, &self.token_file) else {
             return Ok(self.token.clone());
@@ -68,7 +69,7 @@ impl KfpLogin {
         Ok(Some(token.trim().to_owned()))
     }
 
-    /// Whether there is anything to log in with.
+    /// Whether any credentials are set.
     pub fn is_set(&self) -> bool {
         self.token.is_some() || self.token_file.is_some() || self.cookies.is_some()
     }

@@ -65,14 +65,14 @@ impl From<Amount> for String {
     }
 }
 
-/// What a pod is to get of the usual resources. Each is both its request and its limit.
+/// A pod's CPU, memory and GPU amounts. Each amount is both the request and the limit.
 #[derive(Default)]
 pub struct Amounts {
     /// The number of cores.
     pub cpu: Option<String>,
     /// The memory, as in `4Gi`.
     pub memory: Option<String>,
-    /// The number of NVIDIA's GPUs.
+    /// The number of NVIDIA GPUs.
     pub gpus: Option<String>,
 }
 
@@ -85,7 +85,7 @@ impl From<Amounts> for Resources {
     }
 }
 
-/// The profiles in the text of a `kale.toml`, or the offset of a fault and its cause.
+/// Parses the profiles in the text of a `kale.toml`. An error has a byte offset and a cause.
 pub(super) fn read(source: &str) -> Result<Profiles, (usize, String)> {
     let file: File = toml::from_str(source).map_err(|error| {
         let cause = format!("this does not fit a compute profile: {}", error.message());
@@ -141,7 +141,7 @@ impl Profile {
     }
 }
 
-/// A field that Kubernetes does not know would be dropped, and the toleration be wider than meant.
+/// Rejects unknown fields. Kubernetes would drop them, which makes the toleration too broad.
 fn toleration(fields: Map<String, Value>) -> Result<Value, String> {
     let given = Value::from(fields);
     let known = serde_json::from_value::<Toleration>(given.clone()).ok().map(|known| json!(known));

@@ -1,4 +1,4 @@
-//! Finds the text that each key is given, and remembers where it came from.
+//! Finds the raw value of each key, and records its source.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -17,7 +17,7 @@ pub(super) fn flag(key: &str) -> String {
     format!("--{}", key.replace('_', "-"))
 }
 
-/// The process's variables, and the folder in which Kubernetes mounts a pod's identity.
+/// The process's environment, and the directory in which Kubernetes mounts a pod's credentials.
 pub(super) struct Environment {
     pub variables: BTreeMap<String, String>,
     pub secrets: PathBuf,
@@ -35,7 +35,7 @@ impl Environment {
         self.variables.get(name).map(String::as_str).filter(|value| !value.is_empty())
     }
 
-    /// The namespace of the pod that this process is in, unless a kubeconfig leads elsewhere.
+    /// The namespace of the pod that this process is in, unless there is a kubeconfig.
     pub fn pod_namespace(&self) -> Option<String> {
         let kubeconfig_at_home =
             self.get("HOME").is_some_and(|home| Path::new(home).join(".kube/config").exists());
@@ -48,14 +48,14 @@ impl Environment {
     }
 }
 
-/// A value before it is checked.
+/// A value before validation.
 struct Given {
     /// In a list, commas separate the items.
     text: String,
     /// The items of an array in `kale.toml`, which may themselves hold commas.
     items: Option<Vec<String>>,
     place: String,
-    /// What a relative path starts from.
+    /// The base directory for a relative path.
     folder: PathBuf,
 }
 
@@ -93,14 +93,15 @@ impl Sources {
         Ok(Self { file, profiles, given })
     }
 
-    /// `parse` answers a wrong value with what it expects, as in "a URL".
+    /// Parses the value of `key`. For an invalid value, `parse` returns what it expects,
+    /// as in "a URL".
     pub fn parse<T>(
         &self,
         key: &str,
         parse: impl Fn(&str) -> Result<T, &'static str>,
     ) -> Result<Option<T>, SettingsError> {
         let Some(given) = self.given.get(key) else { return Ok(None) };
-        // The value is not repeated: a URL may hold a password.
+        // The message omits the value, since a URL may contain a password.
         parse(&given.text).map(Some).map_err(|expected| SettingsError::Invalid {
             place: given.place.clone(),
             cause: format!("`{key}` must be {expected}"),

@@ -8,7 +8,7 @@ use std::str::FromStr;
 use super::SettingsError;
 use super::sources::Sources;
 
-/// The processors of a cluster's nodes.
+/// The CPU architecture of a cluster's nodes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Architecture {
     /// x86-64.
@@ -18,10 +18,11 @@ pub enum Architecture {
 }
 
 impl Architecture {
-    /// This machine's.
+    /// This machine's architecture.
     pub const HOST: Self = if cfg!(target_arch = "aarch64") { Self::Arm64 } else { Self::Amd64 };
 
-    /// That of most of these `nodes`, and in a tie this machine's, for which builds are simplest.
+    /// The most common architecture among `nodes`. A tie goes to this machine's architecture, which
+    /// is the simplest to build for.
     pub(crate) fn most_common(nodes: impl Iterator<Item = Self>) -> Option<Self> {
         let mut counts = BTreeMap::<Self, usize>::new();
         nodes.for_each(|node| *counts.entry(node).or_default() += 1);
@@ -31,13 +32,13 @@ impl Architecture {
             .map(|(&kind, _)| kind)
     }
 
-    /// Whether this machine's own programs run on such a node.
+    /// Whether this machine's native programs run on a node of this architecture.
     pub fn is_native(self) -> bool {
         cfg!(target_os = "linux") && self == Self::HOST
     }
 
-    /// The Rust target with which another kind of machine builds for such a node. Zig, which does
-    /// the linking, can link musl statically, and not glibc.
+    /// The Rust target for cross-compiling to this architecture. Zig, which does the linking, can
+    /// link musl statically, but not glibc.
     pub fn target(self) -> &'static str {
         match self {
             Self::Amd64 => "x86_64-unknown-linux-musl",
@@ -82,32 +83,33 @@ pub enum Store {
     S3(S3),
 }
 
-/// A place in an S3 bucket, and the way to it.
+/// A location in an S3 bucket, and how to access it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct S3 {
     /// `s3://BUCKET` or `s3://BUCKET/PREFIX`.
     pub url: String,
-    /// The server, where it is not Amazon's.
+    /// The server's URL, if the server is not Amazon's.
     pub endpoint: Option<String>,
-    /// The server as pods reach it. It is `endpoint` unless set.
+    /// The server's URL as pods reach it. The default is `endpoint`.
     pub pod_endpoint: Option<String>,
     /// The bucket's region.
     pub region: Option<String>,
-    /// A CA to trust beside the usual ones.
+    /// A CA to trust in addition to the usual ones.
     pub ca: Option<PathBuf>,
     /// The Kubernetes secret that holds the keys.
     pub secret: Option<String>,
     /// The names, in that secret, of the access key id and of the secret key.
     pub secret_keys: [String; 2],
-    /// Whether, without keys, the pod's or machine's AWS role may be asked for.
+    /// Whether to use the pod's or machine's AWS role if there are no keys.
     pub machine_credentials: bool,
 }
 
-/// Where an image has the CAs for the store. A base image may have none, or may lack the server's.
+/// The path of the store's CA bundle in an image. A base image may have no CAs, or
+/// lack the server's.
 pub const S3_CA_FILE: &str = "/kale/s3-ca.crt";
 
 impl S3 {
-    /// Whether pods verify a certificate on their way to the bucket, or to its keys.
+    /// Whether pods use TLS to reach the bucket or to obtain its credentials.
     pub fn pods_use_tls(&self) -> bool {
         self.machine_credentials
             || self.pod_endpoint.as_ref().is_none_or(|url| !url.starts_with("http://"))
@@ -235,7 +237,8 @@ pub fn image(text: &str) -> Result<String, &'static str> {
 
 pub(super) fn registry(text: &str) -> Result<String, &'static str> {
     let prefix = text.trim_end_matches('/');
-    // A first part that is no host would be taken for a user of Docker Hub, and published there.
+    // A first segment that is not a host would be read as a Docker Hub user, and the image would be
+    // published there.
     let names_its_host = format!("{prefix}/image")
         .parse::<oci_client::Reference>()
         .is_ok_and(|image| prefix.split('/').next() == Some(image.registry()));

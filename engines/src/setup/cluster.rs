@@ -1,4 +1,4 @@
-//! What a cluster is made of: its nodes, the run's namespace and its operators.
+//! Inspects a cluster: its nodes, the run's namespace and its operators.
 
 use std::collections::BTreeSet;
 use std::fmt::Debug;
@@ -16,11 +16,11 @@ use crate::{Error, Result};
 
 const WORKFLOWS: (&str, &str) = ("argoproj.io/v1alpha1", "workflows");
 
-/// A cluster that has answered.
+/// A cluster that has responded.
 pub(super) struct Cluster {
     pub client: Client,
     version: String,
-    /// `None` where the user may not list them, as in a Kubeflow profile.
+    /// `None` if the user may not list nodes, as in a Kubeflow profile.
     pub nodes: Option<Vec<Node>>,
 }
 
@@ -57,7 +57,7 @@ impl Cluster {
         Api::default_namespaced(self.client.clone())
     }
 
-    /// Whether an object exists in the run's namespace, or `None` if the cluster will not say.
+    /// Whether an object exists in the run's namespace, or `None` if the request fails.
     pub async fn has<K>(&self, name: &str) -> Option<bool>
     where
         K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>,
@@ -71,7 +71,7 @@ impl Cluster {
         matches!(namespaces.get_opt(self.namespace()).await, Ok(None))
     }
 
-    /// The processors that most nodes have.
+    /// The architecture that most nodes have.
     pub fn architecture(&self) -> Option<Architecture> {
         Architecture::most_common(self.architectures())
     }

@@ -1,4 +1,4 @@
-//! Changes `kale.toml`, and keeps the rest of it, comments included.
+//! Edits `kale.toml`, and preserves its other content, including comments.
 
 use std::io::ErrorKind;
 use std::path::Path;
@@ -9,7 +9,7 @@ use toml::de::DeTable;
 use crate::settings::{KEYS, LIST_KEYS};
 use crate::{Error, Result};
 
-/// Gives keys their values in `file`, which is made if there is none.
+/// Sets `values` in `file`, which is created if it does not exist.
 pub fn write_settings(file: &Path, values: &[(&str, String)]) -> Result<()> {
     let old = match std::fs::read_to_string(file) {
         Err(error) if error.kind() == ErrorKind::NotFound => String::new(),
@@ -42,7 +42,7 @@ fn with(mut text: String, key: &str, value: &str) -> std::result::Result<String,
         text.replace_range(place, &value.to_string());
         return Ok(text);
     }
-    // A key below a table's heading would be that table's.
+    // A key below a table header would belong to that table.
     let tables =
         first_heading.map_or(String::new(), |start| format!("\n{}", text.split_off(start)));
     if !text.is_empty() {

@@ -1,4 +1,4 @@
-//! Whether the cluster has what the settings and the compute profiles ask of it for jobs.
+//! Checks that the cluster has what the settings and the compute profiles require for jobs.
 
 use k8s_openapi::api::core::v1::{Node, ServiceAccount};
 use kale_cluster::access::{Permission, Subject};
@@ -25,9 +25,9 @@ pub(super) async fn check(cluster: &Cluster, settings: &Settings) -> Vec<Finding
         Ok(kind) => {
             let keys = Vec::from_iter(served.iter().map(|kind| kind.key())).join(", ");
             let mut lacked = chooser.lacks(kind, &usual).await.unwrap_or_default();
-            // Such a TrainJob uses the installed runtime.
+            // Without this permission, a TrainJob uses the installed runtime.
             lacked.retain(|it| it.resource != "trainingruntimes");
-            // The check of the permissions reports a missing account.
+            // A missing account is reported by the permissions check.
             let is_missing =
                 cluster.has::<ServiceAccount>(account.unwrap_or("default")).await == Some(false);
             match lacked.is_empty() || is_missing {
@@ -54,14 +54,14 @@ pub(super) async fn check(cluster: &Cluster, settings: &Settings) -> Vec<Finding
         faults.extend(chooser.choose(profile).await.err().map(|error| error.to_string()));
         findings.push(match faults.is_empty() {
             true => Finding::ok(format!("the cluster has what the profile `{name}` names")),
-            // A profile may be meant for another cluster, or for nodes that come when needed.
+            // Only a warning: a profile may be meant for another cluster, or for autoscaled nodes.
             false => Finding::warning(format!("in the profile `{name}`, {}", faults.join("; "))),
         });
     }
     findings
 }
 
-/// What `init` has to say of a cluster that has MPIJobs.
+/// The advice that `init` shows if the cluster serves MPIJobs and `mpi_image` is unset.
 pub(super) async fn note(cluster: &Cluster, settings: &Settings) -> Option<String> {
     let has_mpijobs = served(&cluster.client).await.ok()?.into_iter().any(JobKind::is_mpi);
     (has_mpijobs && settings.mpi_image.is_none())

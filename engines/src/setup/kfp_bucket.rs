@@ -1,4 +1,4 @@
-//! The part of Kubeflow Pipelines' own bucket that a profile may use as its store.
+//! The part of Kubeflow Pipelines' own bucket that a Kubeflow profile may use as its store.
 
 use std::time::Duration;
 
@@ -31,7 +31,7 @@ pub(super) async fn settings(
     (cluster.has::<Secret>(secret).await == Some(true)).then_some(())?;
     let id = text("/s3/accessKeySecret/key").unwrap_or("accesskey");
     let key = text("/s3/secretKeySecret/key").unwrap_or("secretkey");
-    // `private-artifacts/` is the profile's too, but what is there expires.
+    // The profile may also use `private-artifacts/`, but objects there expire.
     let bucket = text("/s3/bucket").unwrap_or("mlpipeline");
     let found = vec![
         ("store", format!("s3://{bucket}/private/{}/kale", cluster.namespace())),
@@ -50,7 +50,7 @@ async fn repository(cluster: &Cluster) -> Option<Value> {
 async fn works(cluster: &Cluster, found: &[(&'static str, String)]) -> Option<()> {
     let folder = tempfile::tempdir().ok()?;
     let Store::S3(s3) = Settings::load(folder.path(), found).ok()?.store? else { return None };
-    // From outside the cluster its name does not resolve, which the S3 client would retry.
+    // Outside the cluster the server's name does not resolve, which the S3 client would retry.
     let url = reqwest::Url::parse(s3.endpoint.as_deref()?).ok()?;
     let server = tokio::net::TcpStream::connect((url.host_str()?, url.port_or_known_default()?));
     tokio::time::timeout(CONNECT_TIMEOUT, server).await.ok()?.ok()?;

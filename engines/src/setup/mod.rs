@@ -1,4 +1,4 @@
-//! Getting a machine and a cluster ready: the work behind `kale-rs doctor` and `kale-rs init`.
+//! Checks and sets up a machine and a cluster, for `kale-rs doctor` and `kale-rs init`.
 
 mod cluster;
 mod file;
@@ -22,18 +22,18 @@ pub use file::write_settings;
 pub use proposal::{Offer, Proposal, VolumeWish};
 pub use target::examine_engine;
 
-/// How long one area may take, so that a server which never answers cannot hold up the rest.
+/// The timeout for each area, so that an unresponsive server cannot block the other checks.
 const TIMEOUT: Duration = Duration::from_secs(90);
 
-/// How much a [`Finding`] matters.
+/// The severity of a [`Finding`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Level {
-    /// It works.
+    /// The check passed.
     Ok,
-    /// It was not checked, because it is not in use or something before it has failed.
+    /// The check was skipped, because the feature is not in use or an earlier check failed.
     Skipped,
-    /// Some runs will not work, or it could not be told whether they will.
+    /// Some runs will not work, or the check was inconclusive.
     Warning,
     /// Runs will fail.
     Fault,
@@ -42,9 +42,9 @@ pub enum Level {
 /// The outcome of one check.
 #[derive(Clone, Debug, Serialize)]
 pub struct Finding {
-    /// How much it matters.
+    /// The severity.
     pub level: Level,
-    /// What was found and, for a fault, how to mend it.
+    /// What was found and, for a problem, how to fix it.
     pub message: String,
 }
 
@@ -73,7 +73,7 @@ impl Finding {
 
 /// Checks all that runs need, and reports each finding under the name of its area.
 ///
-/// With no setting that speaks of a cluster, only the toolchain can be at fault.
+/// If no setting refers to a cluster, an unreachable cluster is reported as skipped.
 pub async fn examine(settings: &Settings, report: &mut dyn FnMut(&'static str, Finding)) {
     let mut tell = |area, findings: Vec<Finding>| {
         findings.into_iter().for_each(|finding| report(area, finding));
@@ -95,7 +95,8 @@ pub async fn examine(settings: &Settings, report: &mut dyn FnMut(&'static str, F
         Err(error) => {
             let level = match (wants_cluster, &settings.kfp.host) {
                 (false, _) => Level::Skipped,
-                // Kubeflow Pipelines can start a run without it, but not show the steps' logs.
+                // Without cluster access, Kubeflow Pipelines can start a run, but logs
+                // are unavailable.
                 (true, Some(_)) => Level::Warning,
                 (true, None) => Level::Fault,
             };

@@ -1,4 +1,4 @@
-//! What the user and the run's pods may do, asked of the API server itself.
+//! Checks the permissions of the user and of the run's pods, by querying the API server.
 
 use std::collections::BTreeSet;
 
@@ -14,8 +14,8 @@ use crate::settings::{Settings, Store};
 
 const RUN_VERBS: &[&str] = &["create", "get", "list", "patch", "delete"];
 
-/// What `run`, `logs` and `cancel` do themselves: group, resource and verbs, and the engine if
-/// only one has the need.
+/// The permissions that `run`, `logs` and `cancel` need: group, resource and verbs, and the engine
+/// if only one engine needs them.
 const USER_NEEDS: [(&str, &str, &[&str], Option<&str>); 5] = [
     ("batch", "jobs", RUN_VERBS, Some("kubernetes")),
     ("", "configmaps", &["create"], Some("kubernetes")),
@@ -48,14 +48,15 @@ fn is_of_an_operator(permission: &Permission) -> bool {
     permission.group.contains('.')
 }
 
-/// Whether runs work without it. A job then gets another kind, or does not survive a lost node.
+/// Whether runs work without `permission`. A job then uses another kind, or does not
+/// survive a lost node.
 pub(super) fn is_optional(permission: &Permission) -> bool {
     let Permission { group, resource, verb } = permission;
     (is_of_an_operator(permission) && group != "argoproj.io")
         || (resource == "pods" && matches!(&**verb, "patch" | "delete"))
 }
 
-/// Those of `needs` that are not held. Resources that the cluster does not have are not needed.
+/// The `needs` that `subject` lacks. Resources that the cluster does not serve are ignored.
 async fn lacking(
     cluster: &Cluster,
     subject: Subject<'_>,
@@ -85,12 +86,12 @@ async fn operators_resources(
     Ok(served)
 }
 
-/// What pods that run as `account` need and do not have.
+/// The permissions that pods running as `account` need but lack.
 pub(super) async fn pods_lack(cluster: &Cluster, account: &str) -> kube::Result<Vec<Permission>> {
     lacking(cluster, Subject::account(&cluster.client, account).await, pod_needs()).await
 }
 
-/// Kubernetes lets nobody grant a permission that they lack themselves.
+/// Whether the user may grant the role. Kubernetes lets users grant only permissions they hold.
 pub(super) async fn may_grant_role(cluster: &Cluster) -> bool {
     let binding = ["roles", "rolebindings"]
         .map(|it| Permission::new("rbac.authorization.k8s.io", it, "create"));
@@ -125,7 +126,7 @@ async fn check_user(cluster: &Cluster) -> Finding {
     }
 }
 
-/// What only some engines need is no fault, since another may serve.
+/// Lacking a permission that only some engines need is just a warning, since another may work.
 fn judge_user(lacked: &[Permission], namespace: &str) -> Finding {
     let message = format!(
         "you may not {} in {namespace}; ask the cluster's administrator for that",

@@ -1,4 +1,4 @@
-//! Looks at a cluster, and works out the settings and the objects that runs on it need.
+//! Inspects a cluster, and proposes the settings and the objects that runs on it need.
 
 use k8s_openapi::api::core::v1::{ConfigMap, PersistentVolumeClaim, Service, ServiceAccount};
 use k8s_openapi::api::storage::v1::StorageClass;
@@ -17,14 +17,14 @@ use crate::{Error, Result};
 /// The names in `deploy/rbac.yaml`.
 const OWN_NAME: &str = "kale";
 const CLAIM: &str = "kale-store";
-/// What Kubeflow Pipelines runs steps as, with several users and with one.
+/// The service accounts of steps in multi-user and in single-user Kubeflow Pipelines.
 const KUBEFLOW_ACCOUNTS: [&str; 2] = ["default-editor", "pipeline-runner"];
 
-/// The volume that is offered if the store has none.
+/// The volume to offer if the store has none.
 pub struct VolumeWish {
     /// A Kubernetes quantity.
     pub size: String,
-    /// Its storage class, if not the cluster's default.
+    /// The storage class, if not the cluster's default.
     pub class: Option<String>,
 }
 
@@ -32,24 +32,24 @@ pub struct VolumeWish {
 pub struct Proposal {
     /// The settings that were not given, with the values found for them.
     pub settings: Vec<(&'static str, String)>,
-    /// What the cluster lacks, in the order in which it can be created.
+    /// The objects that the cluster lacks, in creation order.
     pub offers: Vec<Offer>,
-    /// What is left to the user.
+    /// Advice on what the user must do manually.
     pub notes: Vec<String>,
     cluster: Cluster,
 }
 
 /// Objects that can be created.
 pub struct Offer {
-    /// What they are, to follow "Create".
+    /// A description of the objects, which follows "Create" in a prompt.
     pub description: String,
-    /// The setting that names them, which holds only once they exist.
+    /// The setting that names the objects. It is valid only once they exist.
     pub setting: Option<(&'static str, String)>,
     objects: Vec<Value>,
 }
 
 impl Proposal {
-    /// Looks at the cluster that `settings` lead to.
+    /// Inspects the cluster that `settings` select.
     pub async fn new(settings: &Settings, volume: &VolumeWish) -> Result<Proposal> {
         let cluster = Cluster::reach(settings).await?;
         let namespace = cluster.namespace().to_owned();
@@ -132,7 +132,8 @@ impl Proposal {
             Ok(lacked) if lacked.is_empty() => true,
             Ok(lacked) if lacked.iter().all(is_optional) => !may_grant_role(&self.cluster).await,
             Ok(_) => false,
-            // Only an administrator may ask about another account, and Kubeflow's have what it takes.
+            // Only an administrator may query another account. Kubeflow's accounts have
+            // the permissions.
             Err(_) => KUBEFLOW_ACCOUNTS.contains(&account),
         };
         if !is_missing && is_enough {
@@ -170,7 +171,8 @@ impl Proposal {
         if self.cluster.has::<PersistentVolumeClaim>(claim).await == Some(true) {
             return self.settings.extend(setting);
         }
-        // A bucket serves pods on all nodes, which the default class of most clusters does not.
+        // Prefer a bucket: it serves pods on all nodes, unlike most clusters' default
+        // storage class.
         if setting.is_some()
             && wish.class.is_none()
             && let Some(bucket) = kfp_bucket::settings(&self.cluster, settings).await
@@ -202,7 +204,7 @@ impl Proposal {
         self.offers.push(Offer { description, setting, objects });
     }
 
-    /// Why a claim would never get a volume, as far as that can be seen.
+    /// Why a new claim would never get a volume, if a cause can be detected.
     async fn obstacle_to(&self, wish: &VolumeWish) -> Option<String> {
         let classes = Api::<StorageClass>::all(self.cluster.client.clone());
         let Ok(classes) = classes.list(&ListParams::default()).await.map(|list| list.items) else {
@@ -257,7 +259,7 @@ impl Proposal {
     }
 }
 
-/// Only a port of this machine is taken on the cluster's word, since the code is sent there.
+/// The announced registry is trusted only if it is on localhost, since the code is pushed there.
 fn local_registry(map: &ConfigMap) -> Option<String> {
     let hosting: Value =
         serde_saphyr::from_str(map.data.as_ref()?.get("localRegistryHosting.v1")?).ok()?;

@@ -1,4 +1,4 @@
-//! Whether the store exists, and can be written to by all who need to.
+//! Checks that the store exists, and that the user and the pods can write to it.
 
 use std::io;
 
@@ -32,9 +32,10 @@ pub(super) async fn check(
     }]
 }
 
-/// Does with a small blob all that a run does.
+/// Tests every store operation that a run uses, on a small blob.
 ///
-/// To keys that may not list, S3 denies a blob that is missing, and every run looks for some.
+/// That includes reading a missing blob, which every run does. S3 denies such a read if the keys
+/// lack permission to list.
 pub(super) fn round_trip(store: &dyn Storage) -> io::Result<()> {
     let key = format!("doctor-{}", std::process::id());
     store.write_bytes(&key, b"kale-rs")?;

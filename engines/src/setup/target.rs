@@ -1,4 +1,4 @@
-//! Whether one engine can be reached. It writes nothing anywhere, so an editor may ask often.
+//! Checks that one engine can be reached. The check is read-only, so an editor may call it often.
 
 use std::time::Duration;
 
@@ -22,7 +22,7 @@ pub async fn examine_engine(name: &str, settings: &Settings, plan: &Plan) -> Fin
     }
 }
 
-/// Says where the run would go.
+/// Runs the engine's checks, and returns where the run would be submitted.
 async fn reach(name: &str, settings: &Settings, plan: &Plan) -> Result<String> {
     let engine = kinds::connect(name, settings).await?;
     engine.check(plan).await?;

@@ -71,7 +71,7 @@ async fn link(flags: &[&str]) -> Result<(), String> {
     output(rustc.args(flags).arg(source).arg("--out-dir").arg(folder.path())).await.map(drop)
 }
 
-/// What the command prints, or the first line of its complaint.
+/// The command's standard output, or on failure the first line of its standard error.
 async fn output(command: &mut Command) -> Result<String, String> {
     let output = command.stdin(Stdio::null()).output().await.map_err(|error| error.to_string())?;
     if output.status.success() {

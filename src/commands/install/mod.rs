@@ -16,7 +16,7 @@ use crate::output::{self, Exit, Result};
 
 pub const KERNEL: &str = "kale-rs-kernel";
 const LOGO: &str = include_str!("logo.svg");
-/// The format of the list of what has been installed.
+/// The format version of the list of installed paths.
 const VERSION: u64 = 1;
 
 #[derive(clap::Args)]
@@ -59,10 +59,10 @@ pub fn main(args: Args) -> Result {
     panel::install(&mut installation).map_err(cannot)
 }
 
-/// All that has been put in one place, so that it can be taken away again.
+/// The paths installed in one location, recorded so that they can be uninstalled.
 struct Installation {
     places: Places,
-    /// kale-rs's own folder, which has the list.
+    /// kale-rs's own directory, which holds the list of installed paths.
     home: PathBuf,
     paths: BTreeSet<PathBuf>,
 }
@@ -79,7 +79,7 @@ impl Installation {
         }
     }
 
-    /// Puts a path on the list, before anything is written there.
+    /// Adds `path` to the list. Call this before writing anything there.
     fn claim(&mut self, path: &Path) -> io::Result<()> {
         self.paths.insert(path.into());
         write_json(
@@ -108,13 +108,14 @@ impl Installation {
         Ok(())
     }
 
-    /// A program in cargo's build folder is copied, since that may be cleaned or deleted.
+    /// A program in cargo's build directory is copied, since that directory may be
+    /// cleaned or deleted.
     fn keep(&self, program: &Path) -> io::Result<PathBuf> {
         if !program.with_file_name(".cargo-lock").exists() {
             return Ok(program.into());
         }
         let copy = self.home.join("bin").join(program.file_name().unwrap_or_default());
-        // A new file, since the old one cannot be written to while a kernel runs it.
+        // Create a new file, since the old one cannot be overwritten while a kernel runs it.
         let fresh = copy.with_extension("new");
         fs::create_dir_all(self.home.join("bin"))
             .and_then(|()| fs::copy(program, &fresh))
@@ -131,7 +132,7 @@ impl Installation {
             ));
             return Ok(());
         }
-        // The list is a file that anybody may have edited, so only kale-rs's own names go.
+        // The list is untrusted input, so only paths with kale-rs's own names are removed.
         let is_own = |path: &&PathBuf| {
             let name = path.file_name().unwrap_or_default();
             ["kale-rs", "kale-rs.json", panel::PACKAGE, panel::EXTENSION]

@@ -1,4 +1,4 @@
-//! The panel: an extension of JupyterLab's page, and one of its server.
+//! Installs the panel: a JupyterLab front-end extension and a server extension.
 
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
@@ -9,13 +9,13 @@ use serde_json::json;
 use super::{Installation, write_json};
 use crate::output;
 
-/// The Python package, which holds both.
+/// The Python package that holds both extensions.
 pub const PACKAGE: &str = "kale_rs_lab";
 pub const EXTENSION: &str = "kale-rs-lab";
 const PREBUILT: &str = "labextension";
 
 pub(super) fn install(installation: &mut Installation) -> io::Result<()> {
-    // This copy serves a later install, when the checkout may have gone.
+    // A later install uses this copy if the checkout has been deleted.
     let package = installation.home.join(PACKAGE);
     if let Some(source) = in_a_checkout() {
         replace(&source, &package, &[])?;
@@ -57,7 +57,8 @@ pub(super) fn install(installation: &mut Installation) -> io::Result<()> {
     Ok(())
 }
 
-/// In the checkout that this program was built from, even if the two have since been moved.
+/// The panel's package in the checkout that built this program, even if the checkout has since been
+/// moved with the program.
 fn in_a_checkout() -> Option<PathBuf> {
     let program = env::current_exe().ok()?;
     let built_from = Path::new(env!("CARGO_MANIFEST_DIR"));
@@ -67,7 +68,7 @@ fn in_a_checkout() -> Option<PathBuf> {
     packages.find(|package| package.join("__init__.py").exists())
 }
 
-/// Makes `to` a copy of the folder `from`, less the entries in `without`.
+/// Replaces `to` with a copy of the directory `from`, excluding the entries in `without`.
 fn replace(from: &Path, to: &Path, without: &[&str]) -> io::Result<()> {
     if to.exists() {
         fs::remove_dir_all(to).map_err(|error| at(to, error))?;

@@ -1,4 +1,4 @@
-//! Where Jupyter looks for kernels, extensions and their settings. None of it needs a Jupyter.
+//! Where Jupyter looks for kernels, extensions and their settings. Jupyter need not be installed.
 
 use std::env;
 use std::path::{Path, PathBuf};
@@ -6,7 +6,8 @@ use std::process::{Command, Stdio};
 
 use crate::output::{Exit, Result};
 
-/// Prints the prefix, whether Jupyter's server is there, and where a package should go.
+/// A Python script that prints the prefix, whether Jupyter's server is installed, and the
+/// directory for packages.
 const QUESTION: &str = "
 import importlib.util, json, site, sys, sysconfig
 scope = sys.argv[1]
@@ -24,7 +25,7 @@ print(json.dumps([sys.prefix, importlib.util.find_spec('jupyter_server') is not 
 pub struct Places {
     pub data: PathBuf,
     pub config: PathBuf,
-    /// `None` stands for the user's own folders.
+    /// `None` stands for the user's own directories.
     prefix: Option<PathBuf>,
 }
 
@@ -100,7 +101,7 @@ fn pythons() -> impl Iterator<Item = PathBuf> {
 
 fn ask(python: &Path, prefix: Option<&Path>) -> Option<Python> {
     let mut command = Command::new(python);
-    // In the current folder, a file could stand in for a module.
+    // Run in `/`, since a file in the current directory could shadow a module.
     command.args(["-c", QUESTION]).arg(prefix.unwrap_or("".as_ref())).current_dir("/");
     let output = command.stdin(Stdio::null()).output().ok()?;
     let (prefix, has_server, packages) = serde_json::from_slice(&output.stdout).ok()?;

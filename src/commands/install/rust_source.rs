@@ -1,4 +1,4 @@
-//! The sources of Rust's standard library, without which evcxr cannot tell the type of a `Vec`.
+//! The sources of Rust's standard library, without which evcxr cannot infer the type of a `Vec`.
 
 use std::env;
 use std::path::{Path, PathBuf};
@@ -18,7 +18,8 @@ fn has_sources(library: &Path) -> bool {
     library.join("core/src/lib.rs").exists()
 }
 
-/// Finds the sources or gets them, if need be into `home`. Gives their path unless rustc has them.
+/// Finds or installs the sources, using `home` if necessary. Returns their path unless they are in
+/// rustc's sysroot.
 pub fn provide(home: &Path) -> Option<PathBuf> {
     let rustc = |flag| output_of(Command::new("rustc").arg(flag));
     let named = env::var_os("RUST_SRC_PATH").and_then(|path| std::path::absolute(path).ok());

@@ -23,7 +23,7 @@ pub struct Args {
     /// How many workers share a pod: torchrun's processes, or MPI's slots [default: 1]
     #[arg(long, alias = "slots-per-worker", value_name = "N", allow_negative_numbers = true)]
     workers_per_pod: Option<usize>,
-    /// The compute profile in kale.toml that says what the flags leave open
+    /// The compute profile in kale.toml that supplies defaults for these flags
     #[arg(long, value_name = "NAME")]
     profile: Option<String>,
     /// The cores of each pod
@@ -35,13 +35,13 @@ pub struct Args {
     /// The GPUs of each pod
     #[arg(long, value_name = "N", allow_negative_numbers = true)]
     gpus: Option<String>,
-    /// The Kueue queue in which the job waits for its turn
+    /// The Kueue queue to submit the job to
     #[arg(long, value_name = "NAME", value_parser = |text: &str| expect(settings::object_name(text)))]
     queue: Option<String>,
     /// Set a variable in the pods; may be repeated
     #[arg(short, long = "env", value_name = "NAME=VALUE", value_parser = assignment)]
     environment: Vec<(String, String)>,
-    /// Print the manifest, and create nothing; this asks no cluster
+    /// Print the manifest, and create nothing; no cluster is contacted
     #[arg(long)]
     dry_run: bool,
     /// Write the job, or with --dry-run its objects, as one JSON document

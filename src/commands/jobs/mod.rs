@@ -27,21 +27,21 @@ enum Verb {
     List(List),
     /// Start a job from a ready-made image
     Create(Box<create::Args>),
-    /// Show the lines of a job's workers
+    /// Show the logs of a job's workers
     Logs {
         /// The job's id or name
         job: String,
-        /// Go on until the job has ended
+        /// Follow the logs until the job has ended
         #[arg(short, long)]
         follow: bool,
         #[command(flatten)]
         place: Place,
     },
-    /// Wait for a job to end, and fail if it does
+    /// Wait for a job to end, and fail if the job fails
     Wait {
         /// The job's id or name
         job: String,
-        /// Give up after this long; the job goes on
+        /// Stop waiting after this long; the job keeps running
         #[arg(long, value_name = "SECONDS")]
         timeout: Option<u64>,
         #[command(flatten)]
@@ -54,7 +54,7 @@ enum Verb {
         #[command(flatten)]
         place: Place,
     },
-    /// Print, for the kernel, the variables that tell a process the compute profiles and the launcher
+    /// Print, for the kernel, the variables that hold the compute profiles and the launcher
     #[command(hide = true)]
     Variables(Place),
 }
@@ -127,7 +127,7 @@ pub fn main(args: Args) -> Result {
     }
 }
 
-/// Says why a job waits, whenever that changes.
+/// Returns a callback that prints why a job is waiting, whenever the reason changes.
 fn relay(job: &str) -> impl FnMut(&str) {
     let mut told = String::new();
     move |reason| {

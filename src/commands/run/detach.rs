@@ -8,7 +8,7 @@ use kale_engines::record::{History, Record};
 
 use crate::output::{Exit, Result};
 
-/// Returns once the run `id` is recorded. The notebook has been built, so that is soon.
+/// Returns once the run `id` is recorded, which is quick because the notebook is already built.
 pub fn start(history: &History, id: &str) -> Result<Record> {
     let mut command = Command::new(std::env::current_exe()?);
     command.args(["run", "--detached-as", id]).args(std::env::args_os().skip(2));

@@ -36,7 +36,7 @@ pub struct Launcher<'a> {
 }
 
 impl<'a> Launcher<'a> {
-    /// Builds the notebook for `trials`, and for a cluster pushes it.
+    /// Builds the notebook for `trials`. For a cluster engine, also pushes the images.
     pub fn new(
         args: &'a Args,
         notebook: &'a mut Notebook,
@@ -53,7 +53,7 @@ impl<'a> Launcher<'a> {
             LOCAL_ENGINE => build_here(args, notebook, trials)?,
             _ => block_on(build_for_cluster(args, notebook, engine, trials))?,
         };
-        // Only the build tells the type of a number that has no annotation.
+        // Check again: only the build infers the type of a number that has no annotation.
         check(notebook)?;
         let (pipeline, history) = (&notebook.pipeline, History::of(notebook.pipeline.folder()));
         Ok(Launcher { args, pipeline, history, settings, target, engine, program })

@@ -1,4 +1,4 @@
-//! `run --sweep`: the trials side by side, and their table.
+//! `run --sweep`: runs the trials in parallel, and prints their table.
 
 use std::num::NonZero;
 use std::sync::{Mutex, mpsc};
@@ -30,7 +30,7 @@ pub struct Args {
     #[arg(long = "sweep", value_name = "NAME=VALUE,…", value_parser = axis)]
     #[arg(conflicts_with_all = ["detach", "step"])]
     pub axes: Vec<(String, Vec<String>)>,
-    /// The most trials that run at once [default: 4]
+    /// The maximum number of concurrent trials [default: 4]
     #[arg(long, value_name = "N", requires = "axes")]
     parallel_trials: Option<NonZero<usize>>,
     /// Sort the trials by this metric, the largest first [default: the first metric]
@@ -131,7 +131,8 @@ pub fn run(
             sweep.ended(index);
             match ended {
                 Ok(run) => {
-                    // Without a view of its pods, that is all that is heard of a run.
+                    // If the run's pods are not visible, only the final record shows which
+                    // steps are done.
                     let done = run.steps.iter().filter(|step| step.status.is_done());
                     done.for_each(|step| sweep.stored(index, run.store_id(), &step.task));
                     tell_end(&title(index), &run);
@@ -168,7 +169,8 @@ pub fn run(
     if status == Status::Succeeded { Ok(()) } else { Err(Exit::Shown) }
 }
 
-/// Trials must not read each other's files.
+/// The maximum number of concurrent trials. On a `clash` the default is one, since trials must not
+/// read each other's files.
 fn cap(launcher: &Launcher<'_>, clash: Option<&str>) -> usize {
     let asked = launcher.args.sweep.parallel_trials.map(NonZero::get);
     let Some(step) = clash else { return asked.unwrap_or(USUAL_PARALLEL) };

@@ -1,4 +1,4 @@
-//! What one run is to do, and which earlier run it continues.
+//! The parameters and cache policy of one run, and the earlier run that it resumes.
 
 use kale_compiler::plan::Plan;
 use kale_engines::record::{History, Record, Status};
@@ -8,7 +8,7 @@ use super::{Args, Parameters};
 use crate::output::{self, Exit, Result};
 use crate::scope::Scope;
 
-/// A step that none of so many resumed runs has reached runs again.
+/// How many resumed runs are searched for a step's result before the step runs again.
 const LONGEST_LINEAGE: usize = 30;
 
 /// One run, alone or as part of a sweep.
@@ -23,7 +23,7 @@ pub struct Trial {
 }
 
 impl Trial {
-    /// `values` are the trial's place in a sweep's grid.
+    /// `values` are the trial's point in a sweep's grid.
     pub fn new(
         args: &Args,
         kept: &Parameters,
@@ -45,8 +45,8 @@ impl Trial {
     }
 }
 
-/// The parameters that were given to the newest of the `earlier` runs, and are not given anew. All
-/// trials take the same, also those that had not started, or their metrics could not be compared.
+/// The parameters that were given to the newest of the `earlier` runs, and are not given again. All
+/// trials inherit the same values, even those that had not started, so that metrics are comparable.
 pub fn kept_parameters(args: &Args, plan: &Plan, earlier: &[Option<Record>]) -> Parameters {
     let Some(run) = earlier.iter().flatten().max_by_key(|run| run.started) else {
         return Parameters::new();
@@ -58,7 +58,7 @@ pub fn kept_parameters(args: &Args, plan: &Plan, earlier: &[Option<Record>]) -> 
             && args.parameters.iter().all(|(given, _)| given != name)
             && args.sweep.axes.iter().all(|(swept, _)| swept != name)
     });
-    // They outweigh a default that has been edited since.
+    // Tell the user, since the kept values override any default that has been edited since.
     if !kept.is_empty() {
         output::status("Keeping", format_args!("{}, as in run {}", assignments(&kept), run.id));
     }
@@ -68,13 +68,13 @@ pub fn kept_parameters(args: &Args, plan: &Plan, earlier: &[Option<Record>]) -> 
     kept
 }
 
-/// As in `batch=64 lr=0.1`.
+/// Formats parameters as in `batch=64 lr=0.1`.
 pub fn assignments(parameters: &Parameters) -> String {
     let each = parameters.iter().map(|(name, text)| format!("{name}={}", text.escape_debug()));
     Vec::from_iter(each).join(" ")
 }
 
-/// For each point of `grid`, the run that `--resume` or `--step` goes on from.
+/// For each point of `grid`, the run that `--resume` or `--step` resumes.
 pub fn earlier_runs(args: &Args, grid: &[Parameters]) -> Result<Vec<Option<Record>>> {
     if args.resume.is_none() && args.step.is_none() {
         return Ok(vec![None; grid.len()]);

@@ -12,10 +12,10 @@ use crate::summary;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A run's id, or its start or end; or a notebook, for its newest run
+    /// A run's id, or a prefix or suffix of it; or a notebook, for its newest run
     #[arg(value_parser = run_words())]
     first: String,
-    /// The same
+    /// The run to compare with, given in the same way
     #[arg(value_parser = run_words())]
     second: String,
     #[command(flatten)]
@@ -27,7 +27,7 @@ pub struct Args {
     settings: SettingFlags,
 }
 
-/// The kinds of fact, in the order in which they are shown, and whether that is so if both agree.
+/// The kinds of fact in display order, and whether each is shown even if both runs agree.
 const KINDS: [(&str, bool); 6] = [
     ("run", true),
     ("parameter", true),
@@ -37,7 +37,7 @@ const KINDS: [(&str, bool); 6] = [
     ("output", false),
 ];
 
-/// What can be compared, by its kind and name.
+/// A run's comparable facts, by kind and name.
 fn facts(run: &Record) -> BTreeMap<(&str, String), Value> {
     let mut facts = BTreeMap::new();
     let mut add = |kind, name: &str, value| facts.insert((kind, name.into()), value);

@@ -12,13 +12,13 @@ use crate::scope::run_words;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A run's id, or its start or end; or a notebook, for its newest run
+    /// A run's id, or a prefix or suffix of it; or a notebook, for its newest run
     #[arg(value_parser = run_words())]
     run: String,
     /// A variable, or STEP.VARIABLE [default: list the outputs]
     #[arg(requires = "output")]
     value: Option<String>,
-    /// The file or folder to write, or - for standard output
+    /// The file or directory to write, or - for standard output
     #[arg(short, long, value_name = "PATH", requires = "value")]
     output: Option<PathBuf>,
     /// Write the value as it is stored, whatever its type
