@@ -1,7 +1,7 @@
-//! Turns on `cfg(cuda)` in a CUDA build.
+//! Enables `cfg(cuda)` in a CUDA build.
 //!
-//! A feature would not do: `--all-features` must work without a toolkit. Whoever sets the variable
-//! also gives candle its feature `cuda`.
+//! A Cargo feature cannot be used, because `--all-features` must work without the CUDA toolkit. A
+//! build that sets `KALE_BUILD_FOR_CUDA` must also enable candle's `cuda` feature.
 
 fn main() {
     println!("cargo::rustc-check-cfg=cfg(cuda)");

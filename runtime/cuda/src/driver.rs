@@ -16,13 +16,13 @@ use candle_core::{CudaStorage, Device, Error, Result, Storage, Tensor};
 
 use crate::placement::{Machine, Version};
 
-/// As in `90`. candle's kernels are built by the same variable.
+/// The target compute capability, such as `90`. The same variable configures candle's kernels.
 const BUILT_FOR: u32 = match u32::from_str_radix(env!("CUDA_COMPUTE_CAP"), 10) {
     Ok(number) => number,
     Err(_) => panic!("CUDA_COMPUTE_CAP must be a number, such as 90"),
 };
 
-/// The mask of `kale_kernels::Mask`, so that a seed drops the same elements on any device.
+/// The same mask as `kale_kernels::Mask`, so that a seed drops the same elements on any device.
 const DROPOUT: &str = r#"
 __device__ unsigned scramble(unsigned bits) {
     bits = (bits ^ (bits >> 16)) * 0x85ebca6bu;
@@ -46,7 +46,7 @@ static DROPOUT_PTX: LazyLock<std::result::Result<String, nvrtc::CompileError>> =
 pub(crate) fn survey() -> Result<Machine> {
     let version = |number: u32| (number / 1000, number % 1000 / 10);
     let mut driver = 0;
-    // SAFETY: it writes one number. If it fails, so does `cards`, whose error says more.
+    // SAFETY: the call writes one integer. If it fails, `cards` fails too, with a better error.
     unsafe { sys::cuDriverGetVersion(&mut driver) };
     Ok(Machine {
         toolkit: version(sys::CUDA_VERSION),
@@ -56,11 +56,11 @@ pub(crate) fn survey() -> Result<Machine> {
     })
 }
 
-/// It makes no context, which would take memory on the GPUs of other workers.
+/// Lists the GPUs without creating a context, which would use memory on other workers' GPUs.
 fn cards() -> std::result::Result<Vec<(String, String, Version)>, DriverError> {
     let card = |ordinal| {
         let device = result::device::get(ordinal)?;
-        // SAFETY: the driver has just given this device.
+        // SAFETY: the driver has just returned this device handle.
         let attribute = |which| unsafe { result::device::get_attribute(device, which) };
         let major = attribute(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
         let minor = attribute(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
@@ -71,15 +71,15 @@ fn cards() -> std::result::Result<Vec<(String, String, Version)>, DriverError> {
 }
 
 pub(crate) fn open(ordinal: usize) -> Result<Device> {
-    // `new_cuda` would give each thread another stream, with nothing to order their work.
+    // `new_cuda` would give each thread its own stream, with no synchronisation between them.
     let device = Device::new_cuda_with_stream(ordinal)?;
     let cuda = device.as_cuda_device()?;
-    // SAFETY: all of candle's work on this device is in one stream. The only other is a
-    // `SideStream`, which waits for that one, and has finished when it gives a tensor back.
+    // SAFETY: all of candle's work on this device runs in one stream. The only other stream is a
+    // `SideStream`, which waits for candle's stream and synchronises before it releases a tensor.
     unsafe { cuda.disable_event_tracking() };
     let stream = cuda.cuda_stream();
     if stream.context().has_async_alloc() {
-        // By default the pool hands its free memory back to the system at every wait.
+        // By default the pool releases its free memory to the system at every synchronisation.
         let (threshold, mut most) =
             (CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, u64::MAX);
         // SAFETY: the context keeps its device valid, and this attribute is a `u64`.
@@ -91,8 +91,8 @@ pub(crate) fn open(ordinal: usize) -> Result<Device> {
     Ok(device)
 }
 
-/// What dropout multiplies `count` elements by: 0 where the hash of `key` and an element's index
-/// is below `threshold`, and otherwise `scale`.
+/// Returns dropout's factors for `count` elements: 0 where the hash of `key` and the element's
+/// index is below `threshold`, and otherwise `scale`.
 pub fn dropout_factors(
     device: &Device,
     count: usize,
@@ -110,7 +110,8 @@ pub fn dropout_factors(
     let mut factors = unsafe { cuda.alloc::<f32>(count) }?;
     let mut launch = kernel.builder();
     launch.arg(&mut factors).arg(&threads).arg(&key).arg(&threshold).arg(&scale);
-    // SAFETY: these are the kernel's parameters, and it keeps below `count`.
+    // SAFETY: the arguments match the kernel's parameters, and it writes only indices below
+    // `count`.
     unsafe { launch.launch(LaunchConfig::for_num_elems(threads)) }.w()?;
     let storage = Storage::Cuda(CudaStorage::wrap_cuda_slice(factors, cuda.clone()));
     Ok(Tensor::from_storage(storage, count, BackpropOp::none(), false))
@@ -120,13 +121,14 @@ pub fn dropout_factors(
 pub(crate) struct SideStream(Arc<CudaStream>);
 
 impl SideStream {
-    /// It also makes the GPU this thread's current one.
+    /// Creates the stream, and makes its GPU the current device of this thread.
     pub fn new(device: &Device) -> Result<SideStream> {
         device.as_cuda_device()?.cuda_stream().context().new_stream().w().map(SideStream)
     }
 
     /// Calls `queue` with the address of the contiguous `f32` tensor `values`, and with this
-    /// stream. What it queues runs once the values are computed, and has ended when this returns.
+    /// stream. The queued work starts once `values` is computed, and finishes before this method
+    /// returns.
     pub fn change(
         &self,
         values: &Tensor,

@@ -1,7 +1,7 @@
-//! All that speaks to NVIDIA's driver and to NCCL. Only a notebook's CUDA build links it.
+//! Bindings to the NVIDIA driver and NCCL. Only a notebook's CUDA build links this crate.
 //!
-//! `driver` is the one module that needs the toolkit. What can be decided without a GPU is decided
-//! elsewhere, where it can be tested without one.
+//! `driver` is the only module that needs the CUDA toolkit. Logic that needs no GPU is in the other
+//! modules, where it can be tested without a GPU.
 
 #[cfg_attr(not(cuda), path = "no_driver.rs")]
 mod driver;
@@ -21,7 +21,7 @@ pub fn open(local_rank: usize) -> Result<(Device, Card)> {
     Ok((driver::open(card.ordinal)?, card))
 }
 
-/// The program's mode in which it only says whether this machine has a GPU that it can use.
+/// The subcommand that only checks whether this machine has a GPU that the program can use.
 pub fn check(_: &[String]) -> ExitCode {
     match driver::survey().and_then(|machine| machine.card_of(0).map_err(Error::Msg)) {
         Ok(_) => ExitCode::SUCCESS,

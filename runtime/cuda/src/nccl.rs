@@ -1,7 +1,7 @@
-//! The five functions of NCCL that a sum needs.
+//! The five NCCL functions that a sum all-reduce needs.
 //!
-//! The library is loaded at run time. Through candle's cudarc it would be linked, and then a
-//! machine without it could not even start the program.
+//! The library is loaded at run time. candle's cudarc would link it, and then the program could not
+//! start on a machine without NCCL.
 
 #![allow(unsafe_code)]
 
@@ -36,14 +36,15 @@ pub struct Nccl {
 }
 
 impl Nccl {
-    /// The library, or why there is none.
+    /// Returns the library, or the reason why it is unavailable.
     pub fn get() -> std::result::Result<&'static Nccl, String> {
         static LOADED: LazyLock<Option<Nccl>> = LazyLock::new(|| Nccl::load().ok());
         LOADED.as_ref().ok_or_else(|| format!("{FILE} cannot be loaded"))
     }
 
     fn load() -> std::result::Result<Nccl, libloading::Error> {
-        // SAFETY: the types are those of nccl.h, and the library stays for as long as they do.
+        // SAFETY: the signatures match nccl.h, and the library stays loaded for as long as the
+        // function pointers exist.
         unsafe {
             let library = Library::new(FILE)?;
             Ok(Nccl {
@@ -57,18 +58,18 @@ impl Nccl {
         }
     }
 
-    /// The bytes by which the ranks of a new group find each other. One rank makes them.
+    /// Creates the rendezvous id of a new group. Only one rank calls this.
     pub fn new_id(&self) -> Result<Vec<u8>> {
         let mut id = Id([0; _]);
-        // SAFETY: it writes one id.
+        // SAFETY: the call writes one id.
         self.check(unsafe { (self.get_unique_id)(&mut id) }).map(|()| id.0.into())
     }
 
-    /// Waits, without a limit, until all `size` ranks have joined.
+    /// Blocks, with no timeout, until all `size` ranks have joined.
     pub fn join(&'static self, id: &[u8], rank: usize, size: usize, on: &Device) -> Result<Group> {
         let id = Id(id.try_into().map_err(Error::wrap)?);
         let (stream, mut handle) = (SideStream::new(on)?, std::ptr::null_mut());
-        // SAFETY: it writes one handle, for the GPU that the stream has made current.
+        // SAFETY: the call writes one handle, for the GPU that `SideStream::new` has made current.
         self.check(unsafe { (self.init_rank)(&mut handle, size as c_int, id, rank as c_int) })?;
         Ok(Group { nccl: self, handle, stream, is_aborted: AtomicBool::new(false) })
     }
@@ -77,14 +78,14 @@ impl Nccl {
         if code == 0 {
             return Ok(());
         }
-        // SAFETY: for any code it gives a constant string.
+        // SAFETY: NCCL returns a static string for any code.
         let words = unsafe { CStr::from_ptr((self.error_string)(code)) };
         Err(Error::Msg(words.to_string_lossy().into()))
     }
 }
 
-/// One rank's communicator. It lasts until it is aborted or the process ends, since destroying one
-/// waits for peers that may be gone.
+/// One rank's communicator. It lives until it is aborted or the process exits, because destroying a
+/// communicator waits for peers that may have exited.
 pub struct Group {
     nccl: &'static Nccl,
     handle: Pointer,
@@ -94,27 +95,27 @@ pub struct Group {
 
 // SAFETY: NCCL lets any thread use a communicator.
 unsafe impl Send for Group {}
-// SAFETY: a worker makes one sum at a time, and NCCL lets another thread abort that.
+// SAFETY: a worker runs one all-reduce at a time, and NCCL lets another thread abort it.
 unsafe impl Sync for Group {}
 
 impl Group {
-    /// Replaces the contiguous `f32` tensor `values` with its sum over all ranks. It waits for
-    /// them, until [`Group::abort`].
+    /// Replaces the contiguous `f32` tensor `values` with its sum over all ranks. Blocks until all
+    /// ranks have taken part or [`Group::abort`] is called.
     pub fn sum(&self, values: &Tensor) -> Result<()> {
         let (nccl, count) = (self.nccl, values.elem_count());
         self.stream.change(values, |address, stream| {
             if self.is_aborted.load(Ordering::SeqCst) {
                 return Err(Error::Msg("the communicator has been aborted".into()));
             }
-            // SAFETY: the handle is valid, and `count` numbers stay at `address` until the stream
-            // has finished.
+            // SAFETY: the handle is valid, and the `count` values at `address` stay allocated until
+            // the stream has finished.
             nccl.check(unsafe {
                 (nccl.all_reduce)(address, address, count, F32, SUM, self.handle, stream)
             })
         })
     }
 
-    /// Ends the sum that another thread waits for, and refuses all later ones.
+    /// Cancels any sum that another thread is blocked in, and makes all later sums fail.
     pub fn abort(&self) {
         if !self.is_aborted.swap(true, Ordering::SeqCst) {
             // SAFETY: the handle is valid, and is freed only here, once.

@@ -1,4 +1,4 @@
-//! What takes the place of `driver.rs` in a build without the toolkit.
+//! The stub that replaces `driver.rs` in a build without the CUDA toolkit.
 
 use std::ffi::c_void;
 

@@ -1,4 +1,4 @@
-//! Which GPU a worker takes, and whether this build can run on it.
+//! Assigns a GPU to a worker, and checks that this build can run on that GPU.
 
 /// A major and a minor number.
 pub(crate) type Version = (u32, u32);
@@ -6,23 +6,23 @@ pub(crate) type Version = (u32, u32);
 /// One GPU.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Card {
-    /// Its number among those that this process sees.
+    /// The GPU's index among the GPUs that are visible to this process.
     pub ordinal: usize,
-    /// Its maker's name for it.
+    /// The product name.
     pub name: String,
-    /// Tells it from every other GPU, on any machine.
+    /// The UUID, which is unique across machines.
     pub id: String,
     /// Its compute capability.
     pub capability: Version,
-    /// Whether this build has the kernels for bf16. Older GPUs cannot run those.
+    /// Whether this build includes the bf16 kernels, which older GPUs cannot run.
     pub has_bf16: bool,
 }
 
-/// What the driver reports, beside what the program was built for.
+/// What the driver reports, and what the program was built for.
 pub(crate) struct Machine {
     pub toolkit: Version,
     pub built_for: Version,
-    /// The newest CUDA that the driver can run.
+    /// The newest CUDA version that the driver supports.
     pub driver: Version,
     /// The name, id and compute capability of each GPU, or the name of the driver's error.
     pub cards: Result<Vec<(String, String, Version)>, String>,
@@ -53,7 +53,7 @@ impl Machine {
             }
             Ok(cards) => cards,
         };
-        // The driver compiles candle's kernels from PTX, so an older minor version will not do.
+        // The driver compiles candle's kernels from PTX, so even an older minor version fails.
         if self.driver < self.toolkit {
             let (driver, toolkit) = (dotted(self.driver), dotted(self.toolkit));
             return Err(format!(
@@ -73,7 +73,7 @@ impl Machine {
         Ok(Card { ordinal, name, id, capability, has_bf16: self.built_for >= (8, 0) })
     }
 
-    /// From 9.0 on, candle's kernels are built for one architecture alone.
+    /// From compute capability 9.0, candle's kernels are built for exactly one architecture.
     fn runs_on(&self, capability: Version) -> bool {
         capability == self.built_for || (self.built_for < (9, 0) && capability > self.built_for)
     }

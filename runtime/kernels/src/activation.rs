@@ -1,14 +1,14 @@
-//! The activation functions, and their slopes.
+//! The activation functions and their derivatives.
 
 use crate::Cpu;
 use crate::elementwise::map;
 
-/// A function of each element.
+/// An element-wise activation function.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Activation {
-    /// `max(x, 0)`, with a slope of 0 at 0.
+    /// `max(x, 0)`, with a derivative of 0 at 0.
     Relu,
-    /// `x` above zero, and otherwise this multiple of it.
+    /// `x` above zero, and otherwise `x` times this slope.
     LeakyRelu(f32),
     /// `1 / (1 + exp(-x))`
     Sigmoid,
@@ -16,7 +16,7 @@ pub enum Activation {
     Tanh,
     /// `x × sigmoid(x)`
     Silu,
-    /// In its approximation by `tanh`.
+    /// GELU, in its `tanh` approximation.
     Gelu,
 }
 
@@ -25,12 +25,12 @@ const GELU_LINEAR: f32 = 1.595_769_2;
 const GELU_CUBIC: f32 = GELU_LINEAR * 0.044_715;
 
 impl Activation {
-    /// Whether [`Self::backward`] takes the output, and not the input.
+    /// Whether [`Self::backward`] takes the forward pass's output instead of its input.
     pub fn keeps_output(self) -> bool {
         matches!(self, Activation::Relu | Activation::Sigmoid | Activation::Tanh)
     }
 
-    /// The output.
+    /// Computes the output.
     pub fn forward(self, cpu: Cpu, x: &[f32]) -> Vec<f32> {
         match self {
             Activation::Relu => gate(cpu, x, x),
@@ -63,7 +63,7 @@ impl Activation {
     }
 }
 
-/// Keeps `values` where `output` is what a ReLU lets through.
+/// Keeps `values` where the ReLU's `output` is active, and gives zero elsewhere.
 fn gate(cpu: Cpu, output: &[f32], values: &[f32]) -> Vec<f32> {
     map(cpu, output, values, |output, value| if output <= 0.0 { 0.0 } else { value })
 }
@@ -72,7 +72,7 @@ fn leak(cpu: Cpu, slope: f32, input: &[f32], values: &[f32]) -> Vec<f32> {
     map(cpu, input, values, move |x, value| if x > 0.0 { value } else { value * slope })
 }
 
-/// The library's `exp` is a call, which keeps a loop from becoming vectors.
+/// The standard library's `exp` is a function call, which prevents auto-vectorisation.
 #[inline(always)]
 fn exp(x: f32) -> f32 {
     /// Adding this leaves the nearest integer in the lowest bits.
@@ -97,7 +97,7 @@ fn sigmoid(x: f32) -> f32 {
 
 #[inline(always)]
 fn tanh(x: f32) -> f32 {
-    // Near zero, the formula would subtract nearly equal numbers.
+    // Near zero, the formula suffers from cancellation, so a series is used.
     let mut series = 62.0 / 2835.0;
     for coefficient in [-17.0 / 315.0, 2.0 / 15.0, -1.0 / 3.0, 1.0] {
         series = series * (x * x) + coefficient;

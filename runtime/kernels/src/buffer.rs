@@ -1,10 +1,10 @@
-//! Memory for work in progress, and ways to cut it up.
+//! Scratch buffers, and functions that split them.
 
 use std::ops::{Deref, DerefMut};
 
 use crate::simd::MOST_LANES;
 
-/// Values that start on a cache line, so that no vector straddles two.
+/// A buffer that is aligned to a cache line, so that no vector straddles two lines.
 pub(crate) struct Aligned {
     values: Vec<f32>,
     start: usize,
@@ -40,8 +40,8 @@ pub(crate) fn offsets(count: usize, step: usize) -> Vec<usize> {
     (0..count).map(|index| index * step).collect()
 }
 
-/// The distance between rows of `length` values that are read in narrow columns. At an even number of cache lines,
-/// a column would crowd into a few of the cache's sets.
+/// The stride for rows of `length` values that are read in narrow columns. With a stride of an even
+/// number of cache lines, a column would map to only a few cache sets.
 pub(crate) fn row_stride(length: usize, lanes: usize) -> usize {
     match length.div_ceil(MOST_LANES) {
         ..=4 => length.next_multiple_of(lanes),
@@ -49,7 +49,8 @@ pub(crate) fn row_stride(length: usize, lanes: usize) -> usize {
     }
 }
 
-/// Cuts a matrix with rows of `length` values into bands that are `width` wide. Each band is a piece of every row.
+/// Splits a matrix with rows of `length` values into vertical bands that are `width` wide. Each
+/// band holds one slice of every row.
 pub(crate) fn bands<T>(matrix: &mut [T], length: usize, width: usize) -> Vec<Vec<&mut [T]>> {
     let rows = matrix.len() / length;
     let mut bands: Vec<_> = (0..length.div_ceil(width)).map(|_| Vec::with_capacity(rows)).collect();
@@ -59,7 +60,7 @@ pub(crate) fn bands<T>(matrix: &mut [T], length: usize, width: usize) -> Vec<Vec
     bands
 }
 
-/// Pieces of `values` that are `length` long, or for ever `None` if there are no values.
+/// Yields chunks of `length` values, or `None` indefinitely if `values` is `None`.
 pub(crate) fn optional_chunks<T: Send>(
     values: Option<&mut [T]>,
     length: usize,

@@ -4,7 +4,7 @@ use std::sync::{Mutex, PoisonError};
 
 use crate::Isa;
 
-/// How many elements a thread takes at a time in element-wise work.
+/// The chunk size, in elements, that a thread takes in element-wise work.
 pub(crate) const PIECE: usize = 1 << 13;
 
 /// The instructions and threads that a kernel may use.
@@ -12,20 +12,23 @@ pub(crate) const PIECE: usize = 1 << 13;
 pub struct Cpu {
     /// The instructions.
     pub isa: Isa,
-    /// How many threads [`Self::spread`] has.
+    /// The number of threads that are available to [`Self::spread`].
     pub threads: usize,
-    /// Calls a function at least once, on about the given number of threads at a time, and waits for all calls.
+    /// Calls a function at least once, on about the given number of threads at a time, and waits
+    /// for all calls.
     pub spread: fn(usize, &(dyn Fn() + Sync)),
 }
 
 impl Cpu {
-    /// Keeps to one thread if waking others would take longer than `cycles`, a rough cost of the work.
+    /// Uses one thread if waking others would take longer than the work, whose estimated cost is
+    /// `cycles`.
     pub(crate) fn for_cycles(self, cycles: usize) -> Cpu {
         if cycles < 1 << 15 { Cpu { threads: 1, ..self } } else { self }
     }
 
-    /// Does `work` for every task, on whichever thread is free. Each thread gets its own `scratch`.
-    /// It returns only if every task is done, whatever [`Self::spread`] does: unsafe code counts on that.
+    /// Runs `work` for every task, on whichever thread is free. Each thread gets its own `scratch`.
+    /// This method returns only if every task is done, whatever [`Self::spread`] does: unsafe code
+    /// relies on this guarantee.
     pub(crate) fn each_with<T: Send, S>(
         self,
         tasks: impl Iterator<Item = T> + Send,
@@ -33,7 +36,7 @@ impl Cpu {
         work: impl Fn(&mut S, T) + Sync,
     ) {
         let threads = self.threads.min(tasks.size_hint().1.unwrap_or(usize::MAX));
-        // The tasks that are left, and how many are under way.
+        // The remaining tasks, and the number of tasks in progress.
         let queue = Mutex::new((tasks, 0));
         let next = |finished: usize| {
             let (tasks, under_way) = &mut *queue.lock().unwrap_or_else(PoisonError::into_inner);

@@ -8,26 +8,27 @@ use crate::simd::{Simd, with_simd};
 use crate::unwritten::Unwritten;
 use crate::{Activation, Backward, Cpu, Gradients};
 
-/// The size of the block of the right operand that is copied together, and the most rows that it is then used for.
+/// The size of a packed block of the right operand, and the maximum number of rows that one packed
+/// block is used for.
 const WIDTH: usize = 64;
 const DEPTH: usize = 128;
 const HEIGHT: usize = 576;
 
-/// The sizes of one call, of which none is zero. The weight is `(outputs, inputs)`.
+/// The sizes of one call, all non-zero. The weight is `(outputs, inputs)`.
 #[derive(Clone, Copy, Debug)]
 pub struct Dense {
     /// The number of examples.
     pub batch: usize,
-    /// For each example.
+    /// The number of input features.
     pub inputs: usize,
-    /// For each example.
+    /// The number of output features.
     pub outputs: usize,
     /// Whether a ReLU follows.
     pub relu: bool,
 }
 
 impl Dense {
-    /// The output.
+    /// Computes the output.
     pub fn forward(
         self,
         cpu: Cpu,
@@ -42,7 +43,7 @@ impl Dense {
         multiply(cpu, input, weight.transposed(), Finish { bias, relu: self.relu })
     }
 
-    /// The gradients.
+    /// Computes the gradients.
     pub fn backward(self, cpu: Cpu, given: Backward) -> Gradients {
         let gated = self.relu.then(|| Activation::Relu.backward(cpu, given.output, given.gradient));
         let gradient =
@@ -85,7 +86,7 @@ impl<'a> Matrix<'a> {
         }
     }
 
-    /// Has the block that starts at `row` and `column` fetched, if there is one.
+    /// Queues a prefetch of the block that starts at `row` and `column`, if that block exists.
     fn look_ahead(self, row: usize, column: usize, ahead: &Ahead) {
         if column < self.columns {
             let (rows, columns) = (DEPTH.min(self.rows - row), WIDTH.min(self.columns - column));
@@ -105,7 +106,8 @@ impl<'a> Matrix<'a> {
 fn multiply(cpu: Cpu, left: Matrix, right: Matrix, finish: Finish) -> Vec<f32> {
     let (isa, lanes) = (cpu.isa, cpu.isa.lanes());
     let cpu = cpu.for_cycles(left.values.len() * right.columns.div_ceil(lanes));
-    // Rows are shared out too if there are fewer bands than threads. 24 rows are a whole number of most tiles.
+    // Rows are also split between threads if there are fewer bands than threads. 24 is a multiple
+    // of most tile heights.
     let shares =
         cpu.threads.div_ceil(right.columns.div_ceil(WIDTH)).max(left.rows.div_ceil(HEIGHT));
     let height = left.rows.div_ceil(shares).next_multiple_of(24).min(left.rows);
@@ -149,7 +151,7 @@ fn multiply(cpu: Cpu, left: Matrix, right: Matrix, finish: Finish) -> Vec<f32> {
                     right.look_ahead(step + DEPTH, column, &ahead);
                 } else {
                     ahead.add_block(band[0], right.columns, height);
-                    // Where this thread will probably go next.
+                    // Prefetch the block that this thread will probably take next.
                     right.look_ahead(0, column + cpu.threads * WIDTH, &ahead);
                 }
                 let left = Table {

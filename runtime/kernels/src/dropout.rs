@@ -1,5 +1,5 @@
-//! Dropout whose mask is a function of a key and of each element's index. So the mask is never stored, and is the same
-//! on any processor.
+//! Dropout whose mask is a function of a key and of each element's index. The mask is therefore
+//! never stored, and is the same on any processor.
 
 use crate::Cpu;
 use crate::elementwise::map_with_place;
@@ -7,24 +7,25 @@ use crate::elementwise::map_with_place;
 /// Which elements are dropped.
 #[derive(Clone, Copy, Debug)]
 pub struct Mask {
-    /// Random bits. Each gives another mask.
+    /// Random bits. Each key gives a different mask.
     pub key: u64,
-    /// The chance that an element is dropped, from 0 to below 1.
+    /// The probability that an element is dropped, from 0 to below 1.
     pub probability: f32,
 }
 
 impl Mask {
-    /// An element is dropped if its random bits are below this.
+    /// An element is dropped if its random bits are below this threshold.
     pub fn threshold(self) -> u32 {
         (f64::from(self.probability) * 2f64.powi(32)) as u32
     }
 
-    /// What the elements that stay are multiplied by.
+    /// The factor for the elements that are kept.
     pub fn scale(self) -> f32 {
         1.0 / (1.0 - self.probability)
     }
 
-    /// Clears the dropped elements, and scales the others so that the mean stays. The backward pass is the same.
+    /// Zeroes the dropped elements, and scales the others to preserve the mean. The backward pass
+    /// is the same operation.
     pub fn apply(self, cpu: Cpu, values: &[f32]) -> Vec<f32> {
         let (key, threshold, scale) = (self.key, self.threshold(), self.scale());
         map_with_place(

@@ -1,4 +1,4 @@
-//! The loop of all kernels that work on each element alone. The compiler turns it into vectors.
+//! The loop that all element-wise kernels share. The compiler auto-vectorises it.
 
 use crate::Cpu;
 use crate::cpu::PIECE;
@@ -10,7 +10,7 @@ pub fn add(cpu: Cpu, a: &[f32], b: &[f32]) -> Vec<f32> {
     map(cpu, a, b, |a, b| a + b)
 }
 
-/// `function` of each pair of elements.
+/// Applies `function` to each pair of elements.
 pub(crate) fn map(
     cpu: Cpu,
     a: &[f32],
@@ -26,7 +26,8 @@ pub(crate) fn map(
     )
 }
 
-/// Like [`map`], but `function` first gets the start of a piece, and the pair's place in that piece.
+/// Like [`map`], but the first two arguments of `function` are the chunk's offset and the pair's
+/// index within the chunk.
 #[expect(unsafe_code)]
 pub(crate) fn map_with_place(
     cpu: Cpu,
@@ -39,13 +40,13 @@ pub(crate) fn map_with_place(
     let pieces = result.chunks_mut(PIECE).zip(a.chunks(PIECE).zip(b.chunks(PIECE)));
     cpu.for_cycles(a.len() / 2).each(pieces.enumerate(), |(number, (piece, (a, b)))| {
         with_simd!(cpu.isa, |_simd| {
-            // As copies, these plainly do not change in the loop.
+            // Local copies let the compiler see that these values are loop-invariant.
             let (function, start) = (function, number * PIECE);
             for (index, (to, (&a, &b))) in piece.iter_mut().zip(a.iter().zip(b)).enumerate() {
                 to.write(function(start, index, a, b));
             }
         });
     });
-    // SAFETY: all three are of one length, so the loops have been through every element.
+    // SAFETY: all three slices have the same length, so the loops have written every element.
     unsafe { result.into_values() }
 }

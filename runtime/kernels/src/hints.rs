@@ -1,7 +1,7 @@
-//! Advice on memory to the processor, the system and the allocator. None of it changes a value.
+//! Memory hints for the processor, the operating system and the allocator. No hint changes a value.
 #![expect(unsafe_code)]
 
-/// Starts to bring the cache line at `address` near. Any address will do.
+/// Prefetches the cache line at `address`, which need not be valid.
 #[inline(always)]
 pub(crate) fn prefetch(address: usize) {
     #[cfg(target_arch = "x86_64")]
@@ -18,7 +18,7 @@ pub(crate) fn prefetch(address: usize) {
     let _ = address;
 }
 
-/// With small pages, a pass over a large activation spends much of its time on finding them.
+/// With small pages, a pass over a large activation spends much of its time on TLB misses.
 pub(crate) fn ask_for_huge_pages<T>(memory: &[T]) {
     #[cfg(target_os = "linux")]
     if size_of_val(memory) >= 4 << 20 {
@@ -32,17 +32,18 @@ pub(crate) fn ask_for_huge_pages<T>(memory: &[T]) {
     let _ = memory;
 }
 
-/// Each step frees the buffers that the next one needs. By default glibc hands them back to the system, and then every
-/// page of them faults again. A pool of our own could not do this, since candle owns and frees a tensor's memory.
+/// Stops glibc from returning freed memory to the system. Each training step frees the buffers that
+/// the next step needs, and by default every page of them would fault again. A custom pool is not
+/// an option, because candle owns and frees a tensor's memory.
 pub fn keep_freed_memory() {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
-    // SAFETY: `mallopt` only sets numbers, under the allocator's own lock.
+    // SAFETY: `mallopt` only sets parameters, under the allocator's own lock.
     unsafe {
-        // The highest that it takes.
+        // The highest value that glibc accepts.
         libc::mallopt(libc::M_MMAP_THRESHOLD, 32 << 20);
         libc::mallopt(libc::M_TRIM_THRESHOLD, 1 << 30);
-        // Other threads than the first get heaps of this size. Whatever the threshold, one that is empty is unmapped
-        // unless that would leave less than this to spare.
+        // Threads other than the main thread get heaps of this size. Regardless of the trim
+        // threshold, an empty heap is unmapped unless that would leave less than this much free.
         libc::mallopt(libc::M_TOP_PAD, 64 << 20);
     }
 }

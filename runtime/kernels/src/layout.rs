@@ -1,21 +1,22 @@
-//! Between planes, in which a channel's pixels lie together, and pixels, in which a pixel's channels do.
+//! Conversion between *planes* (channels-first) and *pixels* (channels-last).
 //!
-//! Tensors are in planes, as candle expects. Kernels work on pixels, since a vector of channels suits any kernel size,
-//! stride and padding. An image is converted while it is in the cache anyway.
+//! Tensors are in planes, as candle expects. Kernels work on pixels, because a vector of channels
+//! suits any kernel size, stride and padding. An image is converted while it is already in the
+//! cache.
 
 use crate::Isa;
 use crate::prefetch::Walk;
 use crate::simd::{MOST_LANES, Simd, with_simd};
 use crate::unwritten::Room;
 
-/// Where the pixels of one image are, when it is in that form.
+/// The offsets of one image's pixels in the channels-last layout.
 #[derive(Clone, Copy)]
 pub(crate) struct Pixels<'a> {
     pub places: &'a [usize],
     pub channels: usize,
 }
 
-/// The end of a layer, which is done while its output is written.
+/// A layer's epilogue (bias and ReLU), which is applied while the output is written.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Finish<'a> {
     pub bias: Option<&'a [f32]>,
@@ -41,7 +42,7 @@ impl Finish<'_> {
     #[inline(always)]
     #[allow(clippy::manual_map)]
     pub(crate) fn bias_from<S: Simd>(self, simd: S, channel: usize) -> Option<S::Vector> {
-        // A closure would not be compiled for the same instructions.
+        // A closure would not be compiled with the same target features.
         match self.bias {
             Some(bias) => Some(simd.load(&bias[channel..])),
             None => None,
@@ -55,7 +56,8 @@ impl<'a> Pixels<'a> {
         self.read_gated(isa, planes, None, stride, pixels);
     }
 
-    /// Like [`Self::read_planes`], but with zeros where a ReLU's `output`, which is laid out alike, let nothing through.
+    /// Like [`Self::read_planes`], but writes zeros where a ReLU's `output`, which has the same
+    /// layout, is inactive.
     pub(crate) fn read_gated(
         self,
         isa: Isa,
@@ -100,8 +102,9 @@ impl<'a> Pixels<'a> {
         });
     }
 
-    /// Cuts the pixels into vectors, and gives the number of the first in each. Large planes may all fall into one set
-    /// of the cache, where a line that two vectors share would be fetched twice. So there they start on a line.
+    /// Splits the pixels into vectors, and yields each vector with the index of its first pixel.
+    /// Large planes may all map to one cache set, where a line that two vectors share would be
+    /// fetched twice. For such planes the vectors are therefore aligned to cache lines.
     #[inline(always)]
     fn blocks<T>(
         self,
@@ -117,8 +120,9 @@ impl<'a> Pixels<'a> {
         })
     }
 
-    /// The processor does not foresee reads from many planes at once. If they lie end to end, as those of the next
-    /// image will too, each vector of these planes fetches one of the next.
+    /// The hardware prefetcher cannot follow reads from many planes at once. If the planes are
+    /// contiguous, as the next image's will also be, each vector of the current planes prefetches
+    /// one vector of the next planes.
     #[inline(always)]
     fn next_planes<T>(self, planes: &[T], start: usize, stride: usize, lanes: usize) -> Walk {
         if stride == self.places.len() {
@@ -128,7 +132,7 @@ impl<'a> Pixels<'a> {
         }
     }
 
-    /// Writes all of `planes`, which lie end to end, from `pixels`.
+    /// Writes every element of `planes`, which are contiguous, from `pixels`.
     pub(crate) fn write_planes(self, isa: Isa, pixels: &[f32], finish: Finish, planes: &mut Room) {
         let size = self.places.len();
         assert_eq!(planes.len(), self.channels * size);
@@ -166,7 +170,8 @@ fn transpose<S: Simd>(simd: S, square: &mut [S::Vector; MOST_LANES]) {
     }
 }
 
-/// Adds the rows of `matrix` to `sums`, which is as long as one, and counts the elements that are not zero.
+/// Adds the rows of `matrix` to `sums`, which is one row long. Returns the number of non-zero
+/// elements.
 pub(crate) fn add_rows(isa: Isa, matrix: &[f32], sums: &mut [f32]) -> usize {
     let width = sums.len();
     with_simd!(isa, |simd| {

@@ -1,16 +1,18 @@
-//! The arithmetic of `kale::nn` and `kale::optim`, on slices of `f32`.
+//! The CPU kernels of `kale::nn` and `kale::optim`, on slices of `f32`.
 //!
-//! This crate depends only on libc, so it compiles while candle does, and its tests run under an emulator.
+//! This crate depends only on libc, so it compiles in parallel with candle, and its tests run under
+//! an emulator.
 //!
-//! Images are `(batch, channels, height, width)` on the way in and out. Sizes that do not match their slices are a
-//! fault of the caller, and panic. No result depends on the number of threads.
+//! Input and output images are `(batch, channels, height, width)`. Sizes that do not match their
+//! slices are a bug in the caller, and cause a panic. No result depends on the number of threads.
 //!
-//! Its interface is safe. Inside, `unsafe` has four uses:
+//! The public interface is safe. Internally, `unsafe` has four uses:
 //!
-//! - `simd` calls the processor's instructions.
-//! - `product` and `sparse` check their bounds once, and not in their inner loops.
-//! - `hints` gives advice on memory.
-//! - A kernel ends by saying why it has written all of its `Unwritten` result.
+//! - `simd` calls SIMD intrinsics.
+//! - `product` and `sparse` check their bounds once, outside their inner loops.
+//! - `hints` issues memory hints.
+//! - A kernel ends by asserting, with a justification, that it has initialised all of its
+//!   `Unwritten` result.
 
 mod activation;
 mod buffer;
@@ -46,13 +48,13 @@ pub use pool::{Pooling, Window};
 pub use simd::Isa;
 pub use update::Update;
 
-/// What the backward pass of a layer with a weight and a bias gives.
+/// The result of the backward pass of a layer with a weight and a bias.
 pub struct Gradients {
-    /// Absent unless it was asked for.
+    /// The input's gradient, if it was requested.
     pub input: Option<Vec<f32>>,
-    /// In the weight's order.
+    /// The weight's gradient, in the weight's layout.
     pub weight: Vec<f32>,
-    /// Present even if the layer has no bias.
+    /// The bias's gradient, which is computed even if the layer has no bias.
     pub bias: Vec<f32>,
 }
 
@@ -67,6 +69,6 @@ pub struct Backward<'a> {
     pub output: &'a [f32],
     /// The gradient of the output.
     pub gradient: &'a [f32],
-    /// The first layer's input is data, which needs no gradient.
+    /// Whether to compute the input's gradient. The first layer's input is data, which needs none.
     pub wants_input: bool,
 }

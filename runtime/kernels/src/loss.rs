@@ -1,16 +1,17 @@
-//! The cross-entropy of scores and class numbers.
+//! The cross-entropy of logits and class indices.
 
 use crate::Cpu;
 use crate::unwritten::Unwritten;
 
-/// The mean loss over the rows of `scores`, and its gradient. There is a label for each row, below the row's length.
+/// Returns the mean loss over the rows of `scores`, and its gradient. Each row has one label, which
+/// is less than the row's length.
 #[expect(unsafe_code)]
 pub fn cross_entropy(cpu: Cpu, scores: &[f32], labels: &[usize]) -> (f32, Vec<f32>) {
     let (classes, share) = (scores.len() / labels.len(), 1.0 / labels.len() as f32);
     assert_eq!(scores.len(), classes * labels.len());
     let (mut gradient, mut losses) = (Unwritten::new(scores.len()), vec![0.0; labels.len()]);
     let rows = scores.chunks(classes).zip(gradient.chunks_mut(classes));
-    // Short rows are not worth handing to another thread one by one.
+    // Short rows are not worth dispatching to other threads one by one.
     let cpu = cpu.for_cycles(if classes < 256 { 0 } else { 16 * scores.len() });
     cpu.each(rows.zip(labels.iter().zip(&mut losses)), |((scores, gradient), (&label, loss))| {
         let highest = scores.iter().copied().fold(f32::NEG_INFINITY, f32::max);
@@ -18,7 +19,7 @@ pub fn cross_entropy(cpu: Cpu, scores: &[f32], labels: &[usize]) -> (f32, Vec<f3
         for (power, score) in gradient.iter_mut().zip(scores) {
             sum += f64::from(*power.write((score - highest).exp()));
         }
-        // SAFETY: the two rows are of one length, so the loop has been through all of this one.
+        // SAFETY: both rows have the same length, so the loop has written all of `gradient`.
         let gradient = unsafe { gradient.assume_init_mut() };
         *loss = sum.ln() - f64::from(scores[label] - highest);
         gradient.iter_mut().for_each(|power| *power *= share / sum as f32);

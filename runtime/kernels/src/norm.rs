@@ -1,6 +1,7 @@
-//! Batch normalisation, with the sum of a residual connection and a ReLU.
+//! Batch normalisation, fused with a residual addition and a ReLU.
 //!
-//! A thread takes one channel of all images through every pass, so that only the first comes from memory.
+//! A thread runs every pass over one channel of all images, so only the first pass reads from main
+//! memory.
 
 use crate::buffer::bands;
 use crate::hints::prefetch;
@@ -8,7 +9,7 @@ use crate::simd::{Simd, with_simd};
 use crate::unwritten::{Room, Unwritten};
 use crate::{Backward, Cpu, Gradients};
 
-/// Of one channel.
+/// The statistics of one channel.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Statistic {
     /// The mean.
@@ -17,25 +18,26 @@ pub struct Statistic {
     pub variance: f32,
 }
 
-/// The sizes of one call, of which none is zero.
+/// The sizes of one call, all non-zero.
 #[derive(Clone, Copy, Debug)]
 pub struct Normalisation {
     /// The number of examples.
     pub batch: usize,
-    /// For each example.
+    /// The number of channels in an example.
     pub channels: usize,
     /// The values in each channel of an example.
     pub area: usize,
     /// What is added to the variance.
     pub epsilon: f32,
-    /// Whether the statistics are those of the batch, and not given.
+    /// Whether the statistics are computed from the batch instead of supplied by the caller.
     pub measures: bool,
     /// Whether a ReLU comes last.
     pub relu: bool,
 }
 
 impl Normalisation {
-    /// The output, with `shortcut` added before the ReLU. Sets the `statistics` if it measures them.
+    /// Computes the output, with `shortcut` added before the ReLU. Overwrites `statistics` if
+    /// `measures` is set.
     #[expect(unsafe_code)]
     pub fn forward(
         self,
@@ -81,8 +83,9 @@ impl Normalisation {
         unsafe { output.into_values() }
     }
 
-    /// The gradients, of which the input's is always there, and if asked for, that of the shortcut.
-    /// If there was no shortcut, the output may be empty: working it out again is faster than reading it.
+    /// Returns the gradients, always including the input's, and the shortcut's gradient if it is
+    /// requested. If there was no shortcut, `given.output` may be empty: recomputing the output is
+    /// faster than reading it.
     #[expect(unsafe_code)]
     pub fn backward(
         self,
@@ -105,13 +108,15 @@ impl Normalisation {
                 .backward_channel(simd, given, channel, known, results));
         });
         let (weight, bias) = sums.into_iter().unzip();
-        // SAFETY: there is a task for each channel, which writes that plane of every image in both.
+        // SAFETY: there is a task for each channel, which writes that plane of every image in both
+        // buffers.
         let (input, shortcut) =
             unsafe { (input.into_values(), shortcut.map(|it| it.into_values())) };
         (Gradients { input: Some(input), weight, bias }, shortcut)
     }
 
-    /// Writes the gradients of the input and of any shortcut, and returns those of the weight and the bias.
+    /// Writes the gradients of the input and of any shortcut, and returns those of the weight and
+    /// the bias.
     #[inline(always)]
     fn backward_channel<S: Simd>(
         self,
@@ -150,7 +155,7 @@ impl Normalisation {
         let (weight, bias) =
             (simd.total(totals[0]) as f32 * inverse_spread, simd.total(totals[1]) as f32);
 
-        // Measured statistics depend on the input too.
+        // Batch statistics also depend on the input.
         let share = if self.measures { -scale / (self.batch * self.area) as f32 } else { 0.0 };
         let (offset, slope) =
             (simd.splat(share * bias), simd.splat(share * weight * inverse_spread));
@@ -172,7 +177,7 @@ impl Normalisation {
         (weight, bias)
     }
 
-    /// In two passes, so that a large mean does not swamp a small variance.
+    /// Uses two passes, so that a large mean does not swamp a small variance.
     #[inline(always)]
     fn measure<S: Simd>(self, simd: S, input: &[f32], channel: usize) -> Statistic {
         let count = (self.batch * self.area) as f64;
@@ -198,7 +203,7 @@ impl Normalisation {
         Statistic { mean, variance: (simd.total(total) / count) as f32 }
     }
 
-    /// The processor does not foresee the jump from a plane to that of the next image.
+    /// The hardware prefetcher does not predict the jump to the same plane of the next image.
     #[inline(always)]
     fn look_ahead<T>(self, plane: &[T], at: usize) {
         let images = if self.area < 256 { 4 } else { 1 };
@@ -219,7 +224,7 @@ impl Normalisation {
     }
 }
 
-/// What normalises one channel: `(x - mean) × scale + bias`.
+/// The affine map that normalises one channel: `(x - mean) × scale + bias`.
 struct Line<Vector> {
     mean: Vector,
     scale: Vector,
@@ -235,7 +240,7 @@ struct Planes<'a> {
 }
 
 impl Planes<'_> {
-    /// The input less its mean, and the gradient from before the ReLU.
+    /// Returns the centred input, and the gradient backpropagated through the ReLU.
     #[inline(always)]
     fn read<S: Simd>(&self, simd: S, at: usize, line: &Line<S::Vector>) -> (S::Vector, S::Vector) {
         let (centred, gradient) =

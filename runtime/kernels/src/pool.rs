@@ -16,12 +16,12 @@ pub struct Window {
     pub kernel: (usize, usize),
     /// The distance between windows.
     pub stride: (usize, usize),
-    /// How far a window may reach over each edge. Only for maxima.
+    /// How far a window may extend beyond each edge. Only for max pooling.
     pub padding: (usize, usize),
 }
 
 impl Window {
-    /// How many windows there are over an image of `size`, unless there are none.
+    /// The output size for an image of `size`, or `None` if no window fits.
     pub fn output(self, size: (usize, usize)) -> Option<(usize, usize)> {
         let along = |size: usize, kernel: usize, stride: usize, padding: usize| {
             let room = (size + 2 * padding)
@@ -34,7 +34,7 @@ impl Window {
             .zip(along(size.1, kernel.1, stride.1, padding.1))
     }
 
-    /// The part of an image of `size` that any window sees.
+    /// The part of an image of `size` that the windows cover.
     pub(crate) fn reach(self, size: (usize, usize)) -> (usize, usize) {
         let (rows, columns) = self.output(size).expect("the window fits");
         (
@@ -43,8 +43,8 @@ impl Window {
         )
     }
 
-    /// The pixels of each window in turn, counted along the rows. The nearest pixel stands in for padding, which
-    /// changes no maximum.
+    /// The row-major pixel indices of each window in turn. The nearest pixel replaces padding,
+    /// which changes no maximum.
     pub fn pixels(self, size: (usize, usize)) -> Vec<usize> {
         let (rows, columns) = self.output(size).expect("the window fits");
         let mut pixels = Vec::with_capacity(rows * columns * self.kernel.0 * self.kernel.1);
@@ -86,8 +86,8 @@ impl Windows {
         self.places.len() / self.area
     }
 
-    /// Finds each window's maximum, and its number within the window. The first of equals wins, and so does NaN.
-    /// It writes all of `winners`.
+    /// Finds each window's maximum, and its index within the window. The first of equal values
+    /// wins, and NaN counts as the maximum. Writes every element of `winners`.
     pub(crate) fn maxima(&self, isa: Isa, image: &[f32], maxima: &mut [f32], winners: &mut Room) {
         assert!(maxima.len() == self.count() * self.width && winners.len() == maxima.len());
         let rows = maxima.chunks_exact_mut(self.width).zip(winners.chunks_exact_mut(self.width));
@@ -128,8 +128,8 @@ impl Windows {
         });
     }
 
-    /// Gives each window's gradient to its winner, or without `winners` shares it out equally. Pixels of `image` that
-    /// are in no window must be zero already.
+    /// Routes each window's gradient to its argmax, or distributes it equally if `winners` is
+    /// `None`. Pixels of `image` that are in no window must already be zero.
     pub(crate) fn spread(
         &self,
         isa: Isa,
@@ -148,7 +148,7 @@ impl Windows {
                 for channel in (0..width).step_by(lanes) {
                     let start = window * width + channel;
                     let value = simd.load(&gradient[start..][..lanes]);
-                    // Where all share, each pixel is taken for the winner.
+                    // In average pooling, every pixel is treated as the winner.
                     let (value, winner, step) = match winners {
                         Some(winners) => (value, simd.load(&winners[start..][..lanes]), one),
                         None => (simd.mul(value, share), simd.zero(), simd.zero()),
@@ -168,21 +168,21 @@ impl Windows {
     }
 }
 
-/// Pooling as a layer of its own.
+/// Pooling as a standalone layer.
 #[derive(Clone, Copy, Debug)]
 pub struct Pooling {
     /// Images times channels.
     pub planes: usize,
-    /// The height and width of each.
+    /// The height and width of each plane.
     pub size: (usize, usize),
-    /// It must fit.
+    /// The window, which must fit the planes.
     pub window: Window,
-    /// Whether to take averages, and not maxima.
+    /// Whether to take averages instead of maxima.
     pub averages: bool,
 }
 
 impl Pooling {
-    /// The output, and what the backward pass needs to know.
+    /// Returns the output and, for max pooling, each window's argmax for the backward pass.
     #[expect(unsafe_code)]
     pub fn forward(self, cpu: Cpu, input: &[f32]) -> (Vec<f32>, Option<Vec<f32>>) {
         let (windows, places, area) = self.plan();
@@ -207,8 +207,8 @@ impl Pooling {
                 pixels.write_planes(cpu.isa, pooled, Finish::default(), output);
             },
         );
-        // SAFETY: there is a task for each group, which gives its part of the output to
-        // `write_planes`, and that of any winners to `maxima`.
+        // SAFETY: there is a task for each group. The task writes its part of the output with
+        // `write_planes`, and its part of any winners with `maxima`.
         unsafe { (output.into_values(), winners.map(|it| it.into_values())) }
     }
 
@@ -236,7 +236,7 @@ impl Pooling {
                 pixels.write_planes(cpu.isa, image, Finish::default(), result);
             },
         );
-        // SAFETY: there is a task for each group, which gives its part to `write_planes`.
+        // SAFETY: there is a task for each group, which writes its part with `write_planes`.
         unsafe { result.into_values() }
     }
 

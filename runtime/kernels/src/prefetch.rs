@@ -1,12 +1,12 @@
-//! Fetches the memory that comes next while a product keeps the processor busy with what is in the cache.
-//! Otherwise arithmetic and waiting for memory would take turns.
+//! Prefetches the next data while a matrix product works on cached data, so that arithmetic
+//! overlaps with memory latency.
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
 
 use crate::hints::prefetch;
 
-/// Addresses at equal distances, of which each step of a product fetches one.
+/// A sequence of equally spaced addresses. Each step of a product prefetches one address.
 #[derive(Clone, Copy)]
 pub(crate) struct Walk {
     address: usize,
@@ -14,7 +14,7 @@ pub(crate) struct Walk {
 }
 
 impl Walk {
-    /// From `values[start]` on, which may be beyond their end.
+    /// Starts at `values[start]`, which may be out of bounds.
     #[inline(always)]
     pub(crate) fn new<T>(values: &[T], start: usize, stride: usize) -> Walk {
         Walk {
@@ -30,7 +30,7 @@ impl Walk {
     }
 }
 
-/// What one thread will need soon: walks, with the steps left in each.
+/// One thread's prefetch queue: each walk with its remaining steps.
 #[derive(Default)]
 pub(crate) struct Ahead(RefCell<VecDeque<(Walk, usize)>>);
 
@@ -41,10 +41,10 @@ impl Ahead {
         self.0.borrow_mut().clear();
     }
 
-    /// Adds as much of `length` values from `start` on as there is.
+    /// Queues `length` values from `start` on, clamped to the end of `values`.
     pub(crate) fn add<T>(&self, values: &[T], start: usize, length: usize) {
         let values = values.get(start..values.len().min(start + length)).unwrap_or_default();
-        // A line at each step would be more than memory can deliver.
+        // A full cache line per step would exceed the memory bandwidth.
         let stride = Self::LINE / 2;
         self.push(values.as_ptr().addr(), stride, size_of_val(values) / stride);
     }

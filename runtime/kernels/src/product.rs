@@ -1,15 +1,15 @@
-//! The matrix product that convolutions and dense layers are made of.
+//! The matrix product that underlies convolutions and dense layers.
 //!
-//! Operands are found through tables of offsets, so the patches of an image, which overlap, are a matrix without
-//! being copied into one.
+//! Operands are addressed through tables of offsets, so the overlapping patches of an image form a
+//! matrix without being copied.
 #![expect(unsafe_code)]
 
 use crate::Isa;
 use crate::prefetch::Ahead;
 use crate::simd::{Simd, with_simd};
 
-/// A matrix that has `values[rows[i] + columns[j]]` at `(i, j)`. Where it is read or written in vectors, each column is
-/// the vector that starts there.
+/// A matrix that has `values[rows[i] + columns[j]]` at `(i, j)`. When the matrix is accessed in
+/// vectors, each element is the vector that starts at that offset.
 #[derive(Clone, Copy)]
 pub(crate) struct Table<'a, Values> {
     pub values: Values,
@@ -18,7 +18,7 @@ pub(crate) struct Table<'a, Values> {
 }
 
 impl<Values: AsRef<[f32]>> Table<'_, Values> {
-    /// Panics unless `width` values lie at each place.
+    /// Panics unless `width` values are in bounds at every offset.
     #[inline(always)]
     pub(crate) fn check(&self, width: usize) {
         let last = |offsets: &[usize]| offsets.iter().fold(0, |last, &offset| offset.max(last));
@@ -44,7 +44,7 @@ impl Product<'_> {
         self.evaluate(isa, target, false);
     }
 
-    /// Adds the product to `target`, whose columns are vectors. They may overlap.
+    /// Adds the product to `target`, whose columns are vectors that may overlap.
     pub(crate) fn add_to(self, isa: Isa, target: Target) {
         self.evaluate(isa, target, true);
     }
@@ -101,10 +101,11 @@ unsafe fn panel<S: Simd, const HEIGHT: usize, const WIDTH: usize>(
         (&right[first * S::LANES..], target.rows, target.values.as_mut_ptr());
     simd.run(
         #[inline(always)]
-        // SAFETY: every offset is a row plus a column of a table that has been checked, or lies in a row of `right`.
+        // SAFETY: every offset is a row plus a column of a table that has been checked, or lies in
+        // a row of `right`.
         move || unsafe {
             for (rows, places) in left.rows.chunks(HEIGHT).zip(places.chunks(HEIGHT)) {
-                // A short tile repeats its last row, and stores it once.
+                // A partial tile repeats its last row, and stores that row once.
                 let mut starts = [left.values.as_ptr(); HEIGHT];
                 for row in 0..HEIGHT {
                     starts[row] = starts[row].add(*rows.get_unchecked(row.min(rows.len() - 1)));

@@ -1,6 +1,7 @@
 //! A matrix product that skips the zeros of its left operand.
 //!
-//! Below a 2×2 max pooling, three quarters of a gradient are zero, and a ReLU or dropout clears more.
+//! After backpropagation through a 2×2 max pooling, three quarters of a gradient are zero, and a
+//! ReLU or dropout zeroes more.
 #![expect(unsafe_code)]
 
 use crate::Isa;
@@ -10,7 +11,8 @@ use crate::simd::{Simd, with_simd};
 
 const WORD: usize = u64::BITS as usize;
 
-/// Which elements of a matrix are not zero: a bit for each, in whole words for each row.
+/// The sparsity pattern of a matrix: one bit for each element, set if the element is non-zero. Each
+/// row is padded to whole words.
 #[derive(Default)]
 pub(crate) struct Pattern {
     bits: Vec<u64>,
@@ -18,7 +20,8 @@ pub(crate) struct Pattern {
 }
 
 impl Pattern {
-    /// Becomes the pattern of `matrix`, whose rows are `width` long, a whole number of vectors.
+    /// Sets `self` to the pattern of `matrix`, whose rows are `width` long, a whole number of
+    /// vectors.
     pub(crate) fn find(&mut self, isa: Isa, matrix: &[f32], width: usize) {
         self.words = width.div_ceil(WORD);
         self.bits.resize(matrix.len() / width * self.words, 0);
@@ -35,7 +38,7 @@ impl Pattern {
         });
     }
 
-    /// Becomes the transpose of `count` rows of `other`, from the row `first` on.
+    /// Sets `self` to the transpose of `count` rows of `other`, from the row `first` on.
     pub(crate) fn transpose(&mut self, isa: Isa, other: &Pattern, first: usize, count: usize) {
         self.words = count.div_ceil(WORD);
         self.bits.resize(other.words * WORD * self.words, 0);
@@ -57,7 +60,8 @@ impl Pattern {
     }
 }
 
-/// Swaps the corners of the whole square, then of each quarter, and so on.
+/// Transposes a bit matrix by swapping the off-diagonal blocks of the whole square, then of each
+/// quarter, and so on.
 #[inline(always)]
 fn transpose_square(square: &mut [u64; WORD]) {
     #[inline(always)]
@@ -94,7 +98,7 @@ pub(crate) struct SparseProduct<'a> {
 type Target<'a> = Table<'a, &'a mut [f32]>;
 
 impl SparseProduct<'_> {
-    /// Adds the product to `target`, whose columns are vectors. They may overlap.
+    /// Adds the product to `target`, whose columns are vectors that may overlap.
     pub(crate) fn add_to(self, isa: Isa, mut target: Target) {
         with_simd!(isa, |simd| self.in_panels(simd, &mut target));
     }
@@ -123,7 +127,7 @@ impl SparseProduct<'_> {
 /// Computes the columns `first..first + WIDTH`, and returns `WIDTH`.
 ///
 /// # Safety
-/// The tables must have been checked for vectors.
+/// Both tables must have passed `Table::check` for the width of a vector.
 #[allow(clippy::needless_range_loop)]
 unsafe fn panel<S: Simd, const WIDTH: usize>(
     simd: S,

@@ -1,15 +1,15 @@
-//! Memory for a result. Clearing it first would add a pass over memory, on one thread, to every
-//! layer.
+//! Uninitialised memory for a result. Zeroing it first would add a single-threaded pass over memory
+//! to every layer.
 
 use std::mem::MaybeUninit;
 use std::ops::{Deref, DerefMut};
 
 use crate::hints::ask_for_huge_pages;
 
-/// Part of a result, which can be written and not read.
+/// A write-only part of a result.
 pub(crate) type Room = [MaybeUninit<f32>];
 
-/// What a debug build puts in each element: a NaN that no arithmetic makes.
+/// The sentinel that a debug build puts in each element: a NaN that no arithmetic produces.
 const LEFT_OUT: u32 = 0x7fed_cba9;
 
 /// A result that a kernel has yet to write.
@@ -26,10 +26,10 @@ impl Unwritten {
     }
 
     /// # Safety
-    /// Every element must have been written. A debug build checks that, and so every test does.
+    /// Every element must have been written. A debug build, and therefore every test, checks this.
     #[expect(unsafe_code)]
     pub(crate) unsafe fn into_values(self) -> Vec<f32> {
-        // SAFETY: the caller vouches for it.
+        // SAFETY: the caller guarantees that every element has been written.
         let values = unsafe { self.0.assume_init() }.into_vec();
         debug_assert!(values.iter().all(|it| it.to_bits() != LEFT_OUT), "an element was left out");
         values

@@ -4,23 +4,26 @@ use crate::Cpu;
 use crate::cpu::PIECE;
 use crate::simd::with_simd;
 
-/// One step, with all that is the same for every element worked out. `decay` times the weight is added to the gradient.
+/// One optimiser step, with the constants that all elements share precomputed. `decay` times the
+/// weight is added to the gradient.
 #[derive(Clone, Copy, Debug)]
 #[allow(missing_docs, reason = "the fields are named as in the formulas")]
 pub enum Update {
-    /// Without state.
+    /// SGD without momentum, which has no state.
     Plain { rate: f32, decay: f32 },
     /// The state is the velocity.
     Momentum { rate: f32, decay: f32, momentum: f32, nesterov: bool },
-    /// The state is the running means of the gradient and of its square, which move by the fractions `blend`.
-    /// The weight is first multiplied by `shrink`. `rate` and `spread_scale` hold the corrections of the means' bias.
+    /// The state is the running means of the gradient and of its square, which are updated by the
+    /// fractions `blend`. The weight is first multiplied by `shrink`. `rate` and `spread_scale`
+    /// include the bias corrections of the two means.
     Adam { rate: f32, decay: f32, shrink: f32, blend: (f32, f32), spread_scale: f32, epsilon: f32 },
     /// The state is the running means of the squares of the gradient and of the step.
     Adadelta { rate: f32, decay: f32, blend: f32, epsilon: f32 },
 }
 
 impl Update {
-    /// Changes `weight` and its `state`, of which each part that the method has is as long as the weight.
+    /// Updates `weight` and its `state`. Each state slice that the method uses is as long as
+    /// `weight`.
     pub fn apply(self, cpu: Cpu, weight: &mut [f32], gradient: &[f32], state: [&mut [f32]; 2]) {
         assert_eq!(weight.len(), gradient.len());
         let mut state = state.map(|part| part.chunks_mut(PIECE));

@@ -1,4 +1,5 @@
-//! Backward passes in which the layers hand over their weights' gradients as soon as they have them.
+//! Backward passes in which the layers report their weights' gradients as soon as they are
+//! computed.
 
 use std::cell::Cell;
 use std::collections::HashMap;
@@ -14,7 +15,8 @@ thread_local! {
     static LISTENER: Cell<Option<Listener<'static>>> = const { Cell::new(None) };
 }
 
-/// Gives a variable's `gradient` to the listener, if there is one. Any other is returned, for candle to add up.
+/// Passes a variable's `gradient` to the listener, if there is one. Any other gradient is returned,
+/// for candle to accumulate.
 pub(crate) fn offer(input: &Tensor, gradient: Tensor) -> Result<Option<Tensor>> {
     let Some(listener) = input.is_variable().then(|| LISTENER.take()).flatten() else {
         return Ok(Some(gradient));
@@ -44,10 +46,12 @@ pub fn backward(loss: &Tensor) -> Result<GradStore> {
     Ok(gradients)
 }
 
-/// Like `loss.backward()`, but each time one of these layers has finished its part of a variable's gradient, `take` gets
-/// the variable and that part, while the pass goes on below. So an all-reduce can overlap it.
+/// Like `loss.backward()`, but calls `take` whenever a `kale::nn` layer has computed its part of a
+/// variable's gradient. `take` gets the variable and that part before the earlier layers are
+/// processed, so an all-reduce can overlap the rest of the pass.
 ///
-/// A gradient is the sum of its parts and of what the result holds, which came through candle's own operations.
+/// A variable's full gradient is the sum of these parts and of its entry in the result, which comes
+/// from candle's own operations.
 #[expect(unsafe_code)]
 pub fn backward_with(
     loss: &Tensor,
@@ -61,7 +65,8 @@ pub fn backward_with(
         }
     }
 
-    // SAFETY: only this thread sees the reference, and `Restore` removes it before `take` is dropped, even in a panic.
+    // SAFETY: only this thread sees the reference, and `Restore` removes it before `take` is
+    // dropped, even in a panic.
     let listener = unsafe { std::mem::transmute::<Listener<'_>, Listener<'static>>(&mut take) };
     let _restore = Restore(LISTENER.replace(Some(listener)));
     loss.backward()

@@ -1,4 +1,4 @@
-//! Keeping the norm of all gradients together within a limit.
+//! Gradient clipping by global norm.
 
 use candle_core::backprop::GradStore;
 use candle_core::{DType, Result, Tensor};
@@ -7,7 +7,8 @@ use candle_nn::VarMap;
 use crate::values::{is_cpu_f32, values};
 use crate::{failure, variables};
 
-/// Scales the gradients of `weights` so that their norm, as one vector, is at most `limit`. Returns what it was.
+/// Scales the gradients of `weights` so that their global norm is at most `limit`. Returns the norm
+/// before clipping.
 pub fn clip_gradient_norm(weights: &VarMap, gradients: &mut GradStore, limit: f64) -> Result<f64> {
     check_limit(limit)?;
     let parameters = variables::parameters(weights)?;
@@ -16,7 +17,8 @@ pub fn clip_gradient_norm(weights: &VarMap, gradients: &mut GradStore, limit: f6
         if !is_cpu_f32(gradient) {
             return gradient.to_dtype(DType::F64)?.sqr()?.sum_all()?.to_scalar();
         }
-        // Several sums at once, since each addition waits for the one before.
+        // Several accumulators, because each addition to one accumulator depends on the previous
+        // one.
         let mut sums = [0.0; 8];
         for piece in values(&gradient.contiguous()?)?.chunks(sums.len()) {
             sums.iter_mut().zip(piece).for_each(|(sum, &it)| *sum += f64::from(it) * f64::from(it));
@@ -32,7 +34,8 @@ pub fn clip_gradient_norm(weights: &VarMap, gradients: &mut GradStore, limit: f6
     Ok(norm)
 }
 
-/// As [`clip_gradient_norm`], but the norm stays on the gradients' device, so that nothing waits for that.
+/// Like [`clip_gradient_norm`], but the norm stays on the gradients' device, which avoids a
+/// synchronisation.
 pub fn clip_on_device(weights: &VarMap, gradients: &mut GradStore, limit: f64) -> Result<()> {
     check_limit(limit)?;
     let parameters = variables::parameters(weights)?;

@@ -1,4 +1,4 @@
-//! What the layers do where candle's operations take the place of the kernels, as on a GPU.
+//! Support for layers that fall back from the CPU kernels to candle's operations, as on a GPU.
 
 use std::cell::Cell;
 
@@ -14,15 +14,16 @@ thread_local! {
     static IS_BF16: Cell<bool> = const { Cell::new(false) };
 }
 
-/// Turns mixed precision on or off for this thread. With it, convolutions and dense layers multiply
-/// their `f32` inputs and weights in bf16. The weights themselves, and all else, stay `f32`.
+/// Turns mixed precision on or off for this thread. When it is on, convolutions and dense layers
+/// multiply their `f32` inputs and weights in bf16. The stored weights and all other operations
+/// stay `f32`.
 // The compiler finds the calls of this function by its symbol.
 #[inline(never)]
 pub fn set_bf16(is_on: bool) {
     IS_BF16.set(is_on);
 }
 
-/// Whether a product with `input` is made in bf16.
+/// Whether a product with `input` is computed in bf16.
 pub(crate) fn is_mixed(input: &Tensor) -> bool {
     IS_BF16.get() && input.dtype() == DType::F32
 }
@@ -37,27 +38,30 @@ pub(crate) fn product(
     if !is_mixed(input) {
         return multiply(input, &weight);
     }
-    // candle has no bf16 products for the CPU. A GPU adds in `f32` too, so rounding gives the same.
+    // candle has no bf16 products for the CPU. A GPU also accumulates in `f32`, so rounding the
+    // operands and the result is equivalent.
     let compute_type = if input.device().is_cpu() { DType::F32 } else { DType::BF16 };
     let round = |values: &Tensor| values.to_dtype(DType::BF16)?.to_dtype(compute_type);
     round(&multiply(&round(input)?, &round(&weight)?)?)?.to_dtype(DType::F32)
 }
 
-/// Like `tensor.to_device(device)`, but it sends only the tensor's own elements.
+/// Like `tensor.to_device(device)`, but copies only the tensor's own elements.
 pub fn onto(tensor: &Tensor, device: &Device) -> Result<Tensor> {
     if tensor.device().same_device(device) {
         return Ok(tensor.clone());
     }
-    // Two handles on one GPU have a stream each, and only the way through the host orders those.
+    // Two handles on one GPU have separate streams, and only a copy through the host synchronises
+    // them.
     tensor.force_contiguous()?.to_device(&Device::Cpu)?.to_device(device)
 }
 
-/// Brings `input` to the GPU that `weight` is on, so that a loop can keep its data on the host.
+/// Moves `input` to the GPU that `weight` is on, so that a training loop can keep its data on the
+/// host.
 pub(crate) fn beside(input: &Tensor, weight: &Tensor) -> Result<Tensor> {
     if weight.device().is_cpu() { Ok(input.clone()) } else { onto(input, weight.device()) }
 }
 
-/// Refuses `others` that `layer` could not combine with its `input`.
+/// Fails if any of `others` differs from `input` in dtype or device. `layer` is named in the error.
 pub(crate) fn check_alike(layer: &str, input: &Tensor, others: &[Option<&Tensor>]) -> Result<()> {
     let kind = |tensor: &Tensor| (tensor.dtype(), tensor.device().location());
     match others.iter().flatten().find(|other| kind(other) != kind(input)) {
@@ -70,12 +74,13 @@ pub(crate) fn check_alike(layer: &str, input: &Tensor, others: &[Option<&Tensor>
     }
 }
 
-/// `weight`, such that [`backward_with`](crate::nn::backward_with) gets its gradient in mid-pass.
+/// Wraps `weight` so that [`backward_with`](crate::nn::backward_with) receives its gradient during
+/// the pass.
 pub(crate) fn handed_over(weight: &Tensor) -> Result<Tensor> {
     if weight.is_variable() { weight.apply_op1(HandOver) } else { Ok(weight.clone()) }
 }
 
-/// The identity, for a variable, which always has its whole storage.
+/// The identity operation on a variable. A variable always spans its whole storage.
 struct HandOver;
 
 impl CustomOp1 for HandOver {

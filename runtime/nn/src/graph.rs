@@ -1,16 +1,18 @@
-//! How the kernels take part in candle's backward pass.
+//! Integrates the kernels with candle's autograd.
 //!
-//! candle's graph keeps every activation until the pass has ended, and adds gradients on one thread.
-//! So in candle's graph a layer is a tensor of one number, its *token*, that depends on the tokens of its inputs. That
-//! gives the order of the pass, while the gradients themselves go from mailbox to mailbox.
+//! candle's graph keeps every activation until the backward pass has ended, and accumulates
+//! gradients on one thread. A layer therefore appears in candle's graph only as a one-element
+//! placeholder tensor, its *token*, which depends on the tokens of the layer's inputs. The tokens
+//! determine the order of the pass, while the real gradients move between [`GradAccumulator`]s.
 //!
 //! ```text
 //! a tensor of candle's ─► Entry ─► Layer ─► Layer ─► Exit ─► an operation of candle's
 //!                                    └─► Exit
 //! ```
 //!
-//! Each layer's output is an `Exit` from its token. The next layer finds the token in [`LINKS`] and goes around that.
-//! A token's gradient is the number of letters in its mailbox, so those left by a pass that failed are never read.
+//! Each layer's output is an `Exit` from its token. The next layer looks up the token in [`LINKS`]
+//! and bypasses the `Exit`. A token's gradient counts the real gradients queued in its accumulator,
+//! so stale gradients from a failed pass are never read.
 
 use std::collections::HashMap;
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard, OnceLock, PoisonError};
@@ -26,7 +28,7 @@ use crate::failure;
 use crate::machine::cpu;
 use crate::values::values;
 
-/// The link of each living output of a layer.
+/// The link of each layer output that is still alive.
 static LINKS: LazyLock<Mutex<HashMap<TensorId, Link>>> = LazyLock::new(Mutex::default);
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -35,9 +37,10 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 #[derive(Default)]
 struct GradAccumulator {
-    /// Flat gradients. Several threads may go through one graph at once.
+    /// Flattened gradients, by thread: several threads may run backward passes on one graph at
+    /// once.
     gradients: Mutex<Vec<(ThreadId, Tensor)>>,
-    /// The tensors that [`LINKS`] leads here from.
+    /// The keys in [`LINKS`] that refer to this accumulator.
     names: Mutex<Vec<TensorId>>,
 }
 
@@ -68,7 +71,8 @@ struct Link {
 impl Link {
     fn find(tensor: &Tensor) -> Option<Link> {
         let link = lock(&LINKS).get(&tensor.id()).cloned()?;
-        // After a write in place, the gradient must follow that write, and `detach` makes a copy.
+        // Skip the link after an in-place write, because the gradient must flow through the write.
+        // Such a tensor is recognised by `detach` copying its storage.
         let address = |it: &Tensor| std::ptr::from_ref(&*it.storage_and_layout().0);
         (address(tensor) == address(&tensor.detach())).then_some(link)
     }
@@ -87,9 +91,9 @@ impl Link {
     }
 }
 
-/// What a layer's backward pass is given.
+/// The arguments of a layer's backward pass.
 pub(crate) struct Pass<'a> {
-    /// Empty unless it was kept.
+    /// The forward pass's output. Empty unless `Output::is_kept` was set.
     pub output: &'a [f32],
     pub gradient: &'a [f32],
     /// Which inputs need a gradient.
@@ -119,14 +123,15 @@ impl Saved {
 pub(crate) struct Output {
     pub values: Vec<f32>,
     pub shape: Shape,
-    /// Whether the backward pass reads it.
+    /// Whether the backward pass reads the output.
     pub is_kept: bool,
 }
 
 impl Output {
-    /// Makes it a tensor that depends on `inputs`. `backward` gives their gradients in the same order, and should hold
-    /// only detached tensors, so that outputs which no backward pass reads are freed early. Up to two of those are
-    /// named in `reads`, and it is an error if one of them changes before the backward pass.
+    /// Turns the output into a tensor that depends on `inputs`. `backward` returns their gradients
+    /// in the same order. It should capture only detached tensors, so that outputs which no
+    /// backward pass reads are freed early. `reads` lists up to two captured tensors, and modifying
+    /// either before the backward pass is an error.
     pub(crate) fn record<const N: usize>(
         self,
         inputs: [Option<&Tensor>; N],
@@ -168,7 +173,7 @@ impl Output {
     }
 }
 
-/// Like `tensor.reshape`, but the layers above and below stay linked.
+/// Like `tensor.reshape`, but the layers before and after the reshape stay linked.
 pub(crate) fn reshape(tensor: &Tensor, shape: &[usize]) -> Result<Tensor> {
     let view = tensor.reshape(shape)?;
     if let Some(link) = Link::find(tensor) {
@@ -181,7 +186,7 @@ fn token() -> Result<(CpuStorage, Shape)> {
     Ok((CpuStorage::F32(vec![0.0]), Shape::from(1)))
 }
 
-/// One letter for each token in `tokens`.
+/// The gradient of `tokens`: 1 for each token, to count one queued gradient.
 fn receipt(tokens: &Tensor) -> Result<Option<Tensor>> {
     Tensor::ones(tokens.shape(), DType::F32, &Device::Cpu).map(Some)
 }
@@ -236,7 +241,7 @@ impl CustomOp3 for Layer {
         _: &Tensor,
         count: &Tensor,
     ) -> Result<(Option<Tensor>, Option<Tensor>, Option<Tensor>)> {
-        // A detached tensor joins the graph again only by a write in place.
+        // A detached tensor rejoins the graph only through an in-place write.
         if self.output.get().is_some_and(Tensor::track_op) {
             return Err(failure(
                 "the output of a `kale::nn` layer has been changed in place, and its backward pass needs that output. \
@@ -282,11 +287,11 @@ impl CustomOp1 for Exit {
     }
 }
 
-/// The output holds its `Exit`, and its views hold the output, so by now all of them are gone.
+/// The output owns its `Exit`, and views own the output, so all of them have been dropped by now.
 impl Drop for Exit {
     fn drop(&mut self) {
         for name in std::mem::take(&mut *lock(&self.accumulator.names)) {
-            // Dropping a link may drop other outputs, so the lock must be free by then.
+            // Dropping a link may drop other outputs, so the lock must be released first.
             let link = lock(&LINKS).remove(&name);
             drop(link);
         }

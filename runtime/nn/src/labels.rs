@@ -1,4 +1,4 @@
-//! Class numbers, which may be of any integer type and on any device.
+//! Class indices, which may be of any integer type and on any device.
 
 use candle_core::{D, DType, Result, Tensor};
 
@@ -32,13 +32,13 @@ pub(crate) fn class_numbers(labels: &Tensor, count: usize, classes: usize) -> Re
     to_vec(&labels.to_dtype(DType::I64)?)?.into_iter().map(number).collect()
 }
 
-/// `labels` as candle's operations need them, beside `scores`. In another type they would be at risk: `gather` skips a
-/// type's highest number, such as 255.
+/// Converts `labels` to `u32` on the device of `scores`, for candle's operations. Other types are
+/// not safe: `gather` skips a type's maximum value, such as 255.
 pub(crate) fn for_candle(labels: &Tensor, scores: &Tensor) -> Result<Tensor> {
     onto(&labels.to_dtype(DType::U32)?.contiguous()?, scores.device())
 }
 
-/// How many rows of `scores` are highest at their label. The `f64` stays on their device.
+/// Counts the rows of `scores` whose argmax is their label. The `f64` result stays on their device.
 pub fn count_correct(scores: &Tensor, labels: &Tensor) -> Result<Tensor> {
     scores.argmax(D::Minus1)?.eq(&for_candle(labels, scores)?)?.to_dtype(DType::F64)?.sum_all()
 }

@@ -1,7 +1,8 @@
-//! Layers, losses and optimisers for candle that train fast on a CPU. Notebooks see them as `kale::nn` and
-//! `kale::optim`. All else that is public here is for `kale-train`.
+//! Layers, losses and optimisers for candle that train fast on a CPU. Notebooks see them as
+//! `kale::nn` and `kale::optim`. The other public items are for `kale-train`.
 //!
-//! `f32` tensors on the CPU go to `kale-kernels`. All others get the same results from candle's own operations.
+//! `f32` tensors on the CPU use `kale-kernels`. All other tensors use candle's own operations, with
+//! the same results.
 
 mod backward;
 mod clipping;
@@ -22,7 +23,7 @@ pub use labels::count_correct;
 pub use nn::pretrained::take_warnings;
 pub use values::{to_vec, with_values_mut};
 
-/// An error that says just `cause`. candle's own constructors may add a backtrace.
+/// An error whose message is exactly `cause`. candle's own constructors may add a backtrace.
 pub fn failure(cause: impl std::fmt::Display) -> candle_core::Error {
     candle_core::Error::Msg(cause.to_string())
 }

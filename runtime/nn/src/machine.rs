@@ -1,4 +1,4 @@
-//! The instructions, threads and memory that the kernels get.
+//! The instruction set, thread count and allocator settings for the kernels.
 
 use std::sync::LazyLock;
 use std::{env, thread};
@@ -34,8 +34,8 @@ pub(crate) fn cpu() -> Cpu {
     *CPU
 }
 
-/// How many threads the layers use: `RAYON_NUM_THREADS`, or else the cores within the cgroup's quota.
-/// A job sets that variable to each worker's share of them.
+/// The number of threads that the layers use: `RAYON_NUM_THREADS`, or else the cores within the
+/// cgroup's quota. A job sets that variable to each worker's share of the cores.
 pub fn threads() -> usize {
     CPU.threads
 }

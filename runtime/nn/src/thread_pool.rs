@@ -1,8 +1,9 @@
-//! The threads that help with a kernel.
+//! The thread pool that runs kernels in parallel.
 //!
-//! A step is dozens of short kernels, so helpers stay awake between them, which rayon's do not. candle's do, but it
-//! waits for every one of them to turn up, which on a busy machine takes longer than the kernel. Here the caller waits
-//! only for helpers that have begun, and whoever waits gives way to other threads.
+//! A training step is dozens of short kernels, so the helper threads spin between kernels, which
+//! rayon's threads do not. candle's threads spin too, but candle waits for every thread to arrive,
+//! which on a busy machine takes longer than the kernel. Here the caller waits only for helpers
+//! that have started the work, and any waiting thread yields the CPU.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
@@ -17,7 +18,7 @@ static WORK: RwLock<Option<Work<'static>>> = RwLock::new(None);
 static ANNOUNCEMENTS: AtomicUsize = AtomicUsize::new(0);
 static HAS_PANICKED: AtomicBool = AtomicBool::new(false);
 
-/// Locked by the caller that they are helping. If the system refuses a thread, there are fewer.
+/// Locked by the caller that is using the pool. If a thread cannot be spawned, the pool is smaller.
 static HELPERS: LazyLock<Mutex<Vec<Thread>>> = LazyLock::new(|| {
     let start = |_| thread::Builder::new().name("kale-nn".into()).spawn(help).ok();
     Mutex::new(
@@ -28,7 +29,8 @@ static HELPERS: LazyLock<Mutex<Vec<Thread>>> = LazyLock::new(|| {
     )
 });
 
-/// Calls `work` here, and on the helpers that turn up in time. It must return only when nothing is left to begin.
+/// Calls `work` on this thread, and on the helpers that wake in time. `work` must return only when
+/// no task is left to start.
 #[expect(unsafe_code)]
 pub(crate) fn spread(threads: usize, work: Work) {
     struct Withdraw;
@@ -47,8 +49,8 @@ pub(crate) fn spread(threads: usize, work: Work) {
     };
     HAS_PANICKED.store(false, Ordering::Relaxed);
     let withdraw = Withdraw;
-    // SAFETY: helpers use the reference only under the read lock, and `Withdraw` removes it under the write lock before
-    // this function ends, even in a panic.
+    // SAFETY: helpers use the reference only under the read lock, and `Withdraw` removes it under
+    // the write lock before this function ends, even in a panic.
     let lasting = unsafe { std::mem::transmute::<Work<'_>, Work<'static>>(work) };
     *WORK.write().unwrap_or_else(PoisonError::into_inner) = Some(lasting);
     ANNOUNCEMENTS.fetch_add(1, Ordering::Release);
@@ -76,7 +78,7 @@ fn help() {
     }
 }
 
-/// Keeps trying for about as long as the gaps within a step are.
+/// Retries `attempt` for about as long as the gaps between the kernels of a training step.
 fn poll<T>(attempt: impl Fn() -> Option<T>) -> Option<T> {
     let start = Instant::now();
     while start.elapsed() < Duration::from_micros(500) {

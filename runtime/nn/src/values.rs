@@ -1,4 +1,4 @@
-//! The numbers in a tensor, without a copy.
+//! Zero-copy access to a tensor's elements.
 
 use std::cell::Cell;
 use std::ops::{Deref, Range};
@@ -39,8 +39,8 @@ pub(crate) fn values(tensor: &Tensor) -> Result<Values<'_>> {
     Ok(Values(tensor.storage_and_layout().0, extent(tensor)?))
 }
 
-/// Lends the elements of a contiguous `f32` tensor on the CPU to `change`. All tensors that share the memory change,
-/// and `change` must use none of them.
+/// Calls `change` with the elements of a contiguous `f32` tensor on the CPU. The change affects all
+/// tensors that share the memory, and `change` must not use any of those tensors.
 pub fn with_values_mut<R>(tensor: &Tensor, change: impl FnOnce(&mut [f32]) -> R) -> Result<R> {
     struct Lend<F>(Cell<Option<F>>);
 

@@ -1,4 +1,4 @@
-//! A `VarMap` in an order that all workers agree on.
+//! Access to a `VarMap` in an order that is the same on all workers.
 
 use std::collections::HashSet;
 use std::sync::PoisonError;
@@ -9,7 +9,7 @@ use candle_nn::VarMap;
 
 use crate::failure;
 
-/// All variables, by name. A `VarMap`'s own order differs between processes.
+/// All variables, sorted by name. A `VarMap`'s own order differs between processes.
 pub fn sorted(variables: &VarMap) -> Vec<(String, Var)> {
     let map = variables.data().lock().unwrap_or_else(PoisonError::into_inner);
     let mut sorted: Vec<_> =
@@ -18,7 +18,8 @@ pub fn sorted(variables: &VarMap) -> Vec<(String, Var)> {
     sorted
 }
 
-/// The variables that gradients train, by name. One that is tied to several names is there once, under the first.
+/// The trainable variables, sorted by name. A variable that is tied to several names appears once,
+/// under the first name.
 pub fn parameters(variables: &VarMap) -> Result<Vec<(String, Var)>> {
     let (mut parameters, mut seen) = (sorted(variables), HashSet::new());
     parameters.retain(|(name, variable)| !is_statistic(name) && seen.insert(variable.id()));
@@ -30,12 +31,13 @@ pub fn parameters(variables: &VarMap) -> Result<Vec<(String, Var)>> {
     Ok(parameters)
 }
 
-/// Batch normalisation keeps its running statistics among the variables, and updates them by itself.
+/// Whether `name` is a running statistic. Batch normalisation keeps these among the variables, and
+/// updates them without gradients.
 pub fn is_statistic(name: &str) -> bool {
     matches!(name.rsplit('.').next(), Some("running_mean" | "running_var"))
 }
 
-/// Adds `variable`, or replaces the one of that name.
+/// Adds `variable`, replacing any variable with the same name.
 pub fn insert(variables: &VarMap, name: &str, variable: Var) {
     variables
         .data()
@@ -44,8 +46,9 @@ pub fn insert(variables: &VarMap, name: &str, variable: Var) {
         .insert(name.to_owned(), variable);
 }
 
-/// The gradient of each parameter. A missing one is an error, because that parameter would silently never learn.
-/// So is one of another shape, whose numbers would go to the wrong places.
+/// The gradient of each parameter. A missing gradient is an error, because that parameter would
+/// silently never learn. A gradient of the wrong shape is also an error, because its values would
+/// update the wrong elements.
 pub fn gradients_of(parameters: &[(String, Var)], gradients: &GradStore) -> Result<Vec<Tensor>> {
     for (name, parameter) in parameters {
         let own = parameter.dims();

@@ -1,4 +1,4 @@
-//! A model's card, and its form as the metadata of a safetensors file: one entry for each field.
+//! The model card, and its encoding as safetensors metadata with one entry for each field.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 

@@ -1,7 +1,8 @@
 //! Well-known data sets, as tensors.
 //!
-//! The files are looked for in `KALE_DATA_DIR`, in Debian's packages, in the user's cache and in the run's store.
-//! Failing that, they are downloaded once. All are checked against their published content.
+//! The files are looked for in `KALE_DATA_DIR`, in Debian's packages, in the user's cache and in
+//! the run's store. Missing files are downloaded once. All files are checked against their
+//! published content.
 
 use candle_core::{DType, Device, Result, Tensor};
 use kale_core::context::Run;
@@ -11,7 +12,7 @@ use kale_nn::with_values_mut;
 use crate::{Data, IntoData, failure};
 
 const SIDE: usize = 28;
-/// The lengths of the IDX headers. The checksums vouch for what they say.
+/// The lengths of the IDX headers. The checksums guarantee their contents, so they are not parsed.
 const IMAGES_HEADER: usize = 16;
 const LABELS_HEADER: usize = 8;
 
@@ -38,7 +39,8 @@ pub enum Split {
     Test,
 }
 
-/// Handwritten digits: `f32` images of shape `(n, 1, 28, 28)` in 0..=1, and `u32` labels of shape `(n,)`.
+/// Handwritten digits: `f32` images of shape `(n, 1, 28, 28)` in 0..=1, and `u32` labels of shape
+/// `(n,)`.
 pub fn mnist(split: Split) -> Result<(Tensor, Tensor)> {
     read(&kale_datasets::MNIST, split).and_then(|(images, labels)| scale(images, labels))
 }
@@ -48,16 +50,17 @@ pub fn fashion_mnist(split: Split) -> Result<(Tensor, Tensor)> {
     read(&kale_datasets::FASHION_MNIST, split).and_then(|(images, labels)| scale(images, labels))
 }
 
-/// The same data sets in a quarter of the memory: a pixel is kept as a byte until its batch is taken.
+/// The same data sets in a quarter of the memory: each pixel is stored as a byte until its batch is
+/// built.
 pub mod compact {
     use super::{Data, IntoData, Result, Split, read, scale};
 
-    /// Its batches are like those of [`super::mnist`].
+    /// MNIST, with batches in the form of [`super::mnist`].
     pub fn mnist(split: Split) -> Result<Data> {
         Ok(read(&kale_datasets::MNIST, split)?.into_data()?.map(scale))
     }
 
-    /// Its batches are like those of [`super::fashion_mnist`].
+    /// Fashion-MNIST, with batches in the form of [`super::fashion_mnist`].
     pub fn fashion_mnist(split: Split) -> Result<Data> {
         Ok(read(&kale_datasets::FASHION_MNIST, split)?.into_data()?.map(scale))
     }
@@ -68,7 +71,7 @@ fn read(dataset: &Dataset, split: Split) -> Result<(Tensor, Tensor)> {
         Split::Train => &dataset.train,
         Split::Test => &dataset.test,
     };
-    // The files are verified by their checksums, so where they come from is no input.
+    // The files are verified by their checksums, so their location is not traced as an input.
     let _hidden = kale_core::trace::hide();
     let places = Places::from_environment(Some(Run::current()?.store.clone()));
     let mut pixels = places.read(dataset, &part.images).map_err(failure)?;

@@ -1,9 +1,10 @@
 //! Data-parallel training of candle models.
 //!
-//! [`distribute`] and [`distribute_fn`] start a job. Its workers meet over `kale-collective`, find the notebook's
-//! functions by name, and give them a [`Worker`].
+//! [`distribute`] and [`distribute_fn`] start a job. The job's workers rendezvous through
+//! `kale-collective`, look up the notebook's functions by name, and pass them a [`Worker`].
 //!
-//! Everything here fails with candle's error type, so that a notebook's functions need only that one.
+//! This crate returns candle's error type throughout, so that a notebook's functions need only one
+//! error type.
 
 mod builder;
 mod card;
@@ -39,7 +40,7 @@ fn number(what: &str, tensor: &Tensor) -> Result<f64> {
     scalar(what, tensor)?.to_scalar()
 }
 
-/// That number as an `f64` on the tensor's device.
+/// The one number in `tensor`, as an `f64` scalar on the tensor's device.
 fn scalar(what: &str, tensor: &Tensor) -> Result<Tensor> {
     if tensor.elem_count() != 1 {
         return Err(failure(format!(

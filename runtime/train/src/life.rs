@@ -1,4 +1,4 @@
-//! A worker process from its start to its end: it meets the others, and carries out its order.
+//! The lifecycle of a worker process: the rendezvous with the other workers, and then its task.
 
 use std::time::Duration;
 
@@ -11,10 +11,10 @@ use crate::roles::Work;
 use crate::stored::{from_bytes, to_bytes};
 use crate::{Worker, fit};
 
-/// Pods may start far apart, when one node has to be added or to pull an image.
+/// Pods may start at very different times, when a node has to be added or has to pull an image.
 const JOIN_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 
-/// The whole life of a worker process. Returns the job's result, as a stored value.
+/// The entry point of a worker process. Returns the job's serialised result.
 pub fn work(place: kale_jobs::Worker) -> std::result::Result<Vec<u8>, WorkerError> {
     let order: Order = from_bytes(&place.payload).map_err(|error| blame(error, false))?;
     let rendezvous = match place.rendezvous {

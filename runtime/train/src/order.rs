@@ -1,4 +1,4 @@
-//! What a job's workers are told to do.
+//! The task and the settings that are sent to a job's workers.
 
 use std::io;
 
@@ -10,7 +10,8 @@ use crate::roles::Call;
 use crate::stored::stored;
 use crate::worker::Settings;
 
-/// A job's payload. A retried step finds its job again by these bytes, so nothing in them may vary by itself.
+/// A job's payload. A retried step finds its job again by these bytes, so they must be
+/// deterministic.
 pub(crate) struct Order {
     pub settings: Settings,
     pub task: Task,

@@ -1,9 +1,9 @@
-//! Values as bytes, for arguments, results and checkpoints.
+//! Serialisation of arguments, results and checkpoints.
 
 use candle_core::Result;
 use kale_core::value::{self, Store};
 
-/// The marker under which arguments and results are stored.
+/// The marker type under which arguments and results are serialised.
 pub struct Travels;
 
 kale_core::store_candle!(Travels, candle_core, leaves_gpu = true);
@@ -18,7 +18,7 @@ pub(crate) fn from_bytes<T: Store<Travels>>(mut bytes: &[u8]) -> Result<T> {
     Ok(value::read(&mut bytes)?)
 }
 
-/// Lets a struct be stored field by field.
+/// Implements field-by-field serialisation for a struct.
 macro_rules! stored {
     ($type:ident { $($field:ident),* $(,)? }) => {
         impl kale_core::value::Store<$crate::Travels> for $type {

@@ -1,4 +1,4 @@
-//! What training gives back.
+//! The result of training.
 
 use std::collections::HashMap;
 use std::path::Path;
@@ -12,28 +12,31 @@ use safetensors::SafeTensors;
 
 use crate::{Figures, card, failure, variables};
 
-/// A trained model: its weights, its card and its history. It can be stored, so a later step can use it.
+/// A trained model: its weights, its card and its history. It is serialisable, so a later step can
+/// use it.
 #[derive(Clone)]
 pub struct Trained {
     /// One entry for each epoch.
     pub history: Vec<Epoch>,
-    /// The checksum of each worker's final weights, by rank. Training fails unless they are all the same.
+    /// The checksum of each worker's final weights, by rank. Training fails unless they are all the
+    /// same.
     pub checksums: Vec<String>,
     /// The content of a safetensors file, whose metadata is the card.
     weights: Vec<u8>,
 }
 
-/// The figures of one epoch, over all workers.
+/// The metrics of one epoch, over all workers.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Epoch {
-    /// The mean loss on the examples that it trained on.
+    /// The mean loss on the epoch's training examples.
     pub loss: f64,
-    /// The share of those that the model got right at the time. It is NaN if the targets are no classes.
+    /// The fraction of training examples that the model classified correctly when it saw them. NaN
+    /// if the targets are not class indices.
     pub accuracy: f64,
-    /// How many they were.
+    /// The number of training examples.
     pub examples: usize,
-    /// How long it took.
+    /// The duration in seconds.
     pub seconds: f64,
 }
 
@@ -68,7 +71,8 @@ impl Trained {
         Ok(Trained { history: history.collect(), checksums, weights })
     }
 
-    /// Reads a safetensors file, such as one that [`Trained::save`] wrote. It has no `checksums`.
+    /// Reads a safetensors file, such as one that [`Trained::save`] wrote. The result's `checksums`
+    /// is empty.
     pub fn load(path: impl AsRef<Path>) -> Result<Trained> {
         let path = path.as_ref();
         let weights = fs::read(path).map_err(|error| failure(at(path, error)))?;
@@ -88,7 +92,7 @@ impl Trained {
         card::from_metadata(header.metadata().clone().unwrap_or_default())
     }
 
-    /// One figure of each epoch, such as `validation_accuracy` or a metric of your own.
+    /// One metric's value for each epoch, such as `validation_accuracy` or a custom metric.
     pub fn figure(&self, name: &str) -> Result<Vec<f64>> {
         let history = self.card()?.history;
         if history.iter().all(|figures| !figures.contains_key(name)) {
@@ -106,13 +110,14 @@ impl Trained {
         &self.weights
     }
 
-    /// The examples that all workers together went through in a second of the training loop.
+    /// The throughput of the training loop, summed over all workers.
     pub fn examples_per_second(&self) -> f64 {
         let total = |figure: fn(&Epoch) -> f64| self.history.iter().map(figure).sum::<f64>();
         total(|epoch| epoch.examples as f64) / total(|epoch| epoch.seconds)
     }
 
-    /// A builder that holds the trained weights, on the CPU. Give it to the function that made the model.
+    /// A builder that holds the trained weights, on the CPU. Pass it to the function that created
+    /// the model.
     pub fn var_builder(&self) -> Result<VarBuilder<'static>> {
         Ok(VarBuilder::from_tensors(self.tensors()?, DType::F32, &Device::Cpu))
     }

@@ -1,4 +1,5 @@
-//! The gradients of a convolution. Where the output's gradient is mostly zeros, the products skip them.
+//! The gradients of a convolution. If the output's gradient is mostly zeros, the matrix products
+//! skip the zeros.
 
 use std::ops::Range;
 use std::sync::OnceLock;
@@ -14,16 +15,17 @@ use crate::sparse::Pattern;
 use crate::unwritten::{Room, Unwritten};
 use crate::{Backward, Cpu, Gradients};
 
-/// How many patches go into the weight's gradient at a time, when most of them are skipped.
+/// How many patches the sparse product adds to the weight's gradient at a time.
 const SPARSE_PATCHES: usize = 256;
 
 impl Convolution {
-    /// `winners` is what [`Self::forward`] gave beside the output.
+    /// Computes the gradients. `winners` is the pooling argmax that [`Self::forward`] returned.
     pub fn backward(self, cpu: Cpu, given: Backward, winners: Option<&[f32]>) -> Gradients {
         self.backward_by(cpu, given, winners, |dense, sparse| sparse < dense)
     }
 
-    /// `skips_zeros` chooses between the dense products and the sparse ones, given their estimated cycles.
+    /// `skips_zeros` chooses between the dense products and the sparse ones, given their estimated
+    /// cycles.
     #[expect(unsafe_code)]
     pub(crate) fn backward_by(
         self,
@@ -38,7 +40,8 @@ impl Convolution {
         let (dense_weight, sparse_weight, winners) =
             (OnceLock::new(), OnceLock::new(), winners.unwrap_or_default());
         let pass = Pass { plan, given, winners, skips_zeros, dense_weight, sparse_weight };
-        // The batch is summed in parts that do not depend on the threads, so neither does the rounding.
+        // The batch is summed in parts that do not depend on the thread count, so the rounding does
+        // not depend on it either.
         let wanted = (self.batch * plan.pixels / 1024).min((1 << 22) / given.weight.len());
         let images = plan.part(1 << wanted.clamp(2, 16).ilog2());
         let mut parts: Vec<Sums> =
@@ -61,7 +64,7 @@ impl Convolution {
             },
         );
         let (weight, bias) = pass.total(parts);
-        // SAFETY: the parts cover the batch, and `Pass::add` gives each image to `write_planes`.
+        // SAFETY: the parts cover the batch, and `Pass::add` passes each image to `write_planes`.
         let input = input.map(|input| unsafe { input.into_values() });
         Gradients { input, weight, bias }
     }
@@ -73,12 +76,12 @@ struct Pass<'a> {
     given: Backward<'a>,
     winners: &'a [f32],
     skips_zeros: fn(usize, usize) -> bool,
-    /// The weight by filter, for each kind of product.
+    /// The weight, packed by filter, for each kind of product.
     dense_weight: OnceLock<Packed>,
     sparse_weight: OnceLock<Aligned>,
 }
 
-/// What a thread knows of the images at hand.
+/// One thread's scratch space for the current images.
 struct Scratch {
     padded: Aligned,
     padded_gradient: Option<Aligned>,
@@ -91,7 +94,8 @@ struct Scratch {
     ahead: Ahead,
 }
 
-/// The gradients from one part of the batch. The dense and the sparse products each leave the weight's in their form.
+/// The gradients from one part of the batch. The dense and the sparse products each accumulate the
+/// weight's gradient in their own packed layout.
 #[derive(Default)]
 struct Sums {
     dense: Option<Packed>,
@@ -115,7 +119,7 @@ impl Scratch {
 }
 
 impl Pass<'_> {
-    /// Adds `images` to the `sums`, and writes their `input`'s gradient.
+    /// Adds the gradients from `images` to `sums`, and writes their input gradient to `input`.
     fn add(
         &self,
         images: Range<usize>,
@@ -157,7 +161,8 @@ impl Pass<'_> {
         }
     }
 
-    /// Takes the gradient of `images` back through the ReLU, the bias and the pooling. Counts what is not zero.
+    /// Backpropagates the gradient of `images` through the ReLU, the bias and the pooling. Returns
+    /// the number of non-zero elements.
     fn prepare(&self, images: Range<usize>, scratch: &mut Scratch, bias: &mut [f32]) -> usize {
         let (plan, isa) = (self.plan, self.plan.isa);
         let size = plan.outputs * plan.shape.filters;
@@ -183,7 +188,8 @@ impl Pass<'_> {
         nonzero
     }
 
-    /// After the products comes the `result`, and then the images from `next` on.
+    /// Queues prefetches for the memory that is used after the products: `result`, and then the
+    /// images from `next` on.
     fn look_ahead(&self, next: usize, result: &Room, ahead: &Ahead) {
         let (plan, Backward { input, output, gradient, .. }) = (self.plan, self.given);
         let size = plan.outputs * plan.shape.filters;

@@ -1,4 +1,5 @@
-//! The products that skip no zeros: by Winograd's method where the plan has it, and otherwise directly.
+//! The dense products, which skip no zeros. They use Winograd's method if the plan selects it, and
+//! otherwise direct convolution.
 
 use super::patches::{Patches, blocks};
 use super::plan::{Plan, TILES_AT_ONCE};
@@ -6,10 +7,11 @@ use super::winograd::{Way, Winograd};
 use crate::buffer::Aligned;
 use crate::prefetch::Ahead;
 
-/// How many patches go into the weight's gradient at a time. They should stay in the first-level cache.
+/// How many patches are added to the weight's gradient at a time. They should fit in the L1 cache.
 const PATCHES_AT_ONCE: usize = 128;
 
-/// A weight or its gradient, in one of its packed forms. There is a part for each of Winograd's points, or just one.
+/// A weight or its gradient, in one of the packed layouts. It has one part for each Winograd point,
+/// or a single part for direct convolution.
 pub(super) type Packed = Vec<Aligned>;
 
 /// One thread's values at Winograd's points.
@@ -60,7 +62,7 @@ impl Plan {
         }
     }
 
-    /// The cycles that `count` images cost in the weight's gradient, and in the input's.
+    /// The estimated cycles that `count` images cost for the weight's gradient and for the input's.
     pub(super) fn dense_cycles(&self, count: usize) -> [usize; 2] {
         match &self.winograd {
             // A quarter more, for the transforms.
@@ -107,7 +109,8 @@ impl Plan {
         }
     }
 
-    /// Adds to the weight's gradient, `by_tap`. With the weight by filter, adds to the padded images' gradient too.
+    /// Accumulates the weight's gradient in `by_tap`. If `input` gives the weight packed by filter,
+    /// also accumulates the padded images' gradient.
     pub(super) fn add_gradients(
         &self,
         (padded, count): (&[f32], usize),

@@ -1,6 +1,6 @@
-//! Two-dimensional convolution, with its bias, ReLU and max pooling.
+//! Two-dimensional convolution, fused with its bias, ReLU and max pooling.
 //!
-//! A few images at a time go through all of these while they are in the cache.
+//! A few images at a time pass through all these stages while they are in the cache.
 
 mod backward;
 mod dense;
@@ -16,12 +16,13 @@ use crate::{Cpu, Window};
 use dense::AtPoints;
 use plan::Plan;
 
-/// The sizes of one call. Pairs are (height, width), and the weight is `(filters, channels, height, width)`.
+/// The sizes of one call. Pairs are (height, width), and the weight is
+/// `(filters, channels, height, width)`.
 #[derive(Clone, Copy, Debug)]
 pub struct Convolution {
     /// The number of images.
     pub batch: usize,
-    /// Of the input.
+    /// The channels of the input.
     pub channels: usize,
     /// The channels of the output.
     pub filters: usize,
@@ -42,7 +43,7 @@ pub struct Convolution {
 }
 
 impl Convolution {
-    /// The size of the output before any pooling, unless the kernel does not fit.
+    /// The size of the output before any pooling, or `None` if the kernel does not fit.
     pub fn convolved(self) -> Option<(usize, usize)> {
         let along = |size: usize, kernel: usize| {
             let reach = self.dilation * kernel.checked_sub(1)? + 1;
@@ -53,7 +54,7 @@ impl Convolution {
         size.filter(|_| !counts.contains(&0))
     }
 
-    /// The output, and what the backward pass needs to know of the pooling.
+    /// Returns the output and, with pooling, each window's argmax for the backward pass.
     #[expect(unsafe_code)]
     pub fn forward(
         self,
@@ -69,7 +70,7 @@ impl Convolution {
         let (pooled_size, output_size) = (plan.outputs * plan.width, plan.outputs * self.filters);
         let mut output = Unwritten::new(self.batch * output_size);
         let mut winners = self.pool.map(|_| Unwritten::new(self.batch * pooled_size));
-        // A thread takes several turns in a row, so that it knows what to fetch ahead.
+        // A thread takes several consecutive groups of images, so that it knows what to prefetch.
         let (images, turn) = (plan.part(8 * cpu.threads), plan.images * plan.input_size);
         let parts =
             input.chunks(images * plan.input_size).zip(output.chunks_mut(images * output_size));
@@ -109,7 +110,7 @@ impl Convolution {
                 }
             },
         );
-        // SAFETY: each image's output has gone to `write_planes`, and any winners to `maxima`.
+        // SAFETY: `write_planes` has written each image's output, and `maxima` any winners.
         unsafe { (output.into_values(), winners.map(|it| it.into_values())) }
     }
 }

@@ -1,7 +1,9 @@
-//! A plain convolution of images that are in the cache, as pixels: its three products, and the forms of its weight.
+//! Direct convolution of cached, channels-last images: the three matrix products, and the packed
+//! layouts of the weight.
 //!
-//! The patches times the weight give the output. The patches, transposed, times the output's gradient give the weight's.
-//! That gradient times the weight gives the patches', which are added up where they overlap.
+//! The patches times the weight give the output. The transposed patches times the output's gradient
+//! give the weight's gradient. The output's gradient times the weight gives the patches' gradients,
+//! which are summed where patches overlap.
 
 use std::ops::Range;
 
@@ -13,30 +15,34 @@ use crate::product::{Product, Table};
 use crate::sparse::{Pattern, SparseProduct};
 use crate::unwritten::Unwritten;
 
-/// The weight has two forms here: *by tap*, with a row for each value of a patch, and *by filter*, with a row for each
-/// filter that is laid out like the vectors that cover a patch. Sums and their gradients have a row for each patch.
+/// The weight has two layouts here: *by tap*, with a row for each value of a patch, and *by
+/// filter*, with a row for each filter that is laid out like the vectors that cover a patch. Sums
+/// and their gradients have a row for each patch.
 pub(super) struct Patches {
     isa: Isa,
     /// Where each patch starts, in all the images.
     starts: Vec<usize>,
-    /// Where each value of a patch is from there, in rising order, and where the vectors start that cover them.
+    /// The offset of each value within a patch, in ascending order, and the offsets of the vectors
+    /// that cover those values.
     taps: Vec<usize>,
     cover: Vec<usize>,
-    /// For each weight of a filter: its row by tap, and its place in a row by filter.
+    /// For each weight of a filter: its row in the by-tap layout, and its position within a row of
+    /// the by-filter layout.
     row_of_weight: Vec<usize>,
     lane_of_weight: Vec<usize>,
-    /// The distance between rows, and where they start.
+    /// For each layout: the row stride, and the offset of each row.
     by_tap: (usize, Vec<usize>),
     by_filter: (usize, Vec<usize>),
     sums: (usize, Vec<usize>),
-    /// Where the vectors are in a row by filter, and the vectors and the single values in any other row.
+    /// The offsets of the vectors in a by-filter row, and of the vectors and the single values in a
+    /// row of the other layouts.
     cover_columns: Vec<usize>,
     filter_columns: Vec<usize>,
     filters: Vec<usize>,
 }
 
 impl Patches {
-    /// `pixels` says where each pixel of a patch is.
+    /// `pixels` holds the offset of each pixel within a patch.
     pub(super) fn new(
         isa: Isa,
         (channels, filters): (usize, usize),
@@ -103,7 +109,7 @@ impl Patches {
     pub(super) fn unpack_by_tap(&self, packed: &[f32]) -> Vec<f32> {
         let mut weight = Unwritten::new(self.filters.len() * self.taps.len());
         self.weight_pixels().write_planes(self.isa, packed, Finish::default(), &mut weight);
-        // SAFETY: `write_planes` writes all that it is given.
+        // SAFETY: `write_planes` writes its whole destination.
         unsafe { weight.into_values() }
     }
 
@@ -115,7 +121,7 @@ impl Patches {
         weight
     }
 
-    /// The cycles that each patch costs in the weight's gradient, and in the input's.
+    /// The estimated cycles that each patch costs for the weight's gradient and for the input's.
     pub(super) fn dense_cycles(&self) -> [usize; 2] {
         [self.taps.len() * self.filter_columns.len(), (self.filters.len() + 3) * self.cover.len()]
     }
@@ -125,7 +131,8 @@ impl Patches {
         nonzero * (2 * self.cover.len() + 8) + rows * (3 * self.cover.len() + 20)
     }
 
-    /// The products for a `range` of the patches. Sums and their gradients start at the first of them.
+    /// The products for a `range` of the patches. Sums and their gradients are indexed from the
+    /// first patch of the range.
     pub(super) fn block<'a>(&'a self, range: Range<usize>, ahead: &'a Ahead) -> Block<'a> {
         Block { all: self, rows: &self.sums.1[..range.len()], starts: &self.starts[range], ahead }
     }
@@ -197,7 +204,8 @@ impl Block<'_> {
     }
 }
 
-/// Cuts `0..count` into nearly equal ranges of at most `most`, which is a multiple of `unit`, as all but the last are.
+/// Splits `0..count` into nearly equal ranges of at most `most` elements. `most` is a multiple of
+/// `unit`, and so is the length of every range but the last.
 pub(super) fn blocks(count: usize, most: usize, unit: usize) -> impl Iterator<Item = Range<usize>> {
     let size = count.div_ceil(count.div_ceil(most)).next_multiple_of(unit);
     (0..count).step_by(size).map(move |start| start..count.min(start + size))

@@ -1,4 +1,4 @@
-//! Where everything is, in the few images that a thread works on.
+//! The memory layout of the group of images that a thread works on.
 
 use super::Convolution;
 use super::patches::Patches;
@@ -9,7 +9,8 @@ use crate::layout::Pixels;
 use crate::pool::Windows;
 use crate::simd::MOST_LANES;
 
-/// Small images are taken together until they have this many output pixels, so that few tiles of a product are short.
+/// Small images are grouped until they have this many output pixels, so that few tiles of a product
+/// are partial.
 const PIXELS_AT_ONCE: usize = 192;
 /// How many of Winograd's tiles go through the products at a time.
 pub(super) const TILES_AT_ONCE: usize = 72;
@@ -17,21 +18,22 @@ pub(super) const TILES_AT_ONCE: usize = 72;
 pub(super) struct Plan {
     pub shape: Convolution,
     pub isa: Isa,
-    /// How many images are taken together.
+    /// The number of images in a group.
     pub images: usize,
-    /// The values of one image in the tensor, and once padded.
+    /// The number of values in one image, without and with padding.
     pub input_size: usize,
     pub padded_size: usize,
-    /// The pixels of one convolved image, without those that the pooling would leave out, and those of the output.
+    /// The number of pixels in one convolved image, excluding any that the pooling ignores, and in
+    /// one output image.
     pub pixels: usize,
     pub outputs: usize,
-    /// The filters, rounded up to whole vectors.
+    /// The number of filters, rounded up to whole vectors.
     pub width: usize,
-    /// Where each pixel goes in the padded image, and where each is in the output's.
+    /// The offset of each pixel in a padded image, and in an output image.
     input_places: Vec<usize>,
     output_places: Vec<usize>,
     pub patches: Patches,
-    /// With the convolution at each point, where that is faster.
+    /// The Winograd transforms and the convolution at each point, if that method is faster.
     pub winograd: Option<(Winograd, Patches)>,
     pub windows: Option<Windows>,
     /// A rough cost of the forward pass.
@@ -111,7 +113,7 @@ impl Plan {
         }
     }
 
-    /// With room for the last vector of the last patch.
+    /// Allocates the padded images, with extra space for the last vector of the last patch.
     pub(super) fn padded_images(&self) -> Aligned {
         Aligned::zeros(self.images * self.padded_size + MOST_LANES)
     }
@@ -124,7 +126,7 @@ impl Plan {
         Aligned::zeros(self.windows.as_ref().map_or(0, |_| self.outputs * self.width))
     }
 
-    /// Puts `images` inside their padding.
+    /// Copies `images` into the interior of the `padded` buffer.
     pub(super) fn pad(&self, images: &[f32], padded: &mut [f32]) {
         for (image, padded) in
             images.chunks(self.input_size).zip(padded.chunks_mut(self.padded_size))
@@ -141,7 +143,7 @@ impl Plan {
         Pixels { places: &self.output_places, channels: self.shape.filters }
     }
 
-    /// Cuts the batch into about `parts`, and gives the images in each.
+    /// The number of images in each part when the batch is split into about `parts` parts.
     pub(super) fn part(&self, parts: usize) -> usize {
         self.shape.batch.div_ceil(parts).max(1).next_multiple_of(self.images)
     }

@@ -1,10 +1,12 @@
 //! Winograd's minimal filtering along the rows of an image, for kernels that are 3 or 5 wide.
 //!
-//! Four outputs side by side, a *tile*, take 6 multiplications in place of 12, or 8 in place of 20. Their inputs and the
-//! kernel's row are each transformed into that many *points*. At each point there is then a plain convolution with a
-//! kernel that is one pixel wide, and the outputs are sums of those. The backward pass is the transpose of each part.
+//! Four adjacent outputs, a *tile*, take 6 multiplications instead of 12, or 8 instead of 20. The
+//! tile's inputs and the kernel's row are each transformed into that many *points*. Each point then
+//! needs a direct convolution with a kernel that is one pixel wide, and the outputs are linear
+//! combinations of the results. The backward pass is the transpose of each stage.
 //!
-//! Doing the same down the columns would save more multiplications, but round worse, and outgrow the cache.
+//! Transforming the columns too would save more multiplications, but would increase the rounding
+//! error and no longer fit in the cache.
 
 use std::ops::Range;
 
@@ -20,7 +22,8 @@ const POINTS: [f64; MOST_POINTS - 1] = [0.0, 1.0, -1.0, 2.0, -2.0, 0.5, -0.5];
 
 type Matrix = [[f32; MOST_POINTS]; MOST_POINTS];
 
-/// From a tile's inputs to the points. A row holds the polynomial that is zero at all other finite points.
+/// The transform from a tile's inputs to the points. Each row holds the polynomial that is zero at
+/// all other finite points.
 const fn input_matrix(points: usize) -> Matrix {
     let (mut matrix, mut row) = ([[0.0; MOST_POINTS]; MOST_POINTS], 0);
     while row < points {
@@ -40,7 +43,7 @@ const fn input_matrix(points: usize) -> Matrix {
     matrix
 }
 
-/// From `terms` coefficients of a polynomial to its values at the points.
+/// The transform from `terms` coefficients of a polynomial to its values at the points.
 const fn evaluation_matrix(points: usize, terms: usize) -> Matrix {
     let (mut matrix, mut index) = ([[0.0; MOST_POINTS]; MOST_POINTS], 0);
     while index < (points - 1) * terms {
@@ -63,7 +66,7 @@ pub(super) struct Winograd {
     pub outputs: Tiles,
 }
 
-/// At each point, the tiles lie one after another like pixels.
+/// At each point, the tiles are stored consecutively, like pixels.
 pub(super) struct Tiles {
     /// Where each tile's first pixel is, and how many of its pixels exist.
     pub places: Vec<(usize, usize)>,
@@ -80,7 +83,8 @@ pub(super) enum Way<'a> {
 }
 
 impl Winograd {
-    /// Transforms the first `count` tiles of the input. The way back is for gradients, and adds to the pixels.
+    /// Transforms the first `count` tiles of the input. The reverse direction is for gradients, and
+    /// accumulates into the pixels.
     pub(super) fn transform_inputs(&self, count: usize, way: Way) {
         let (tiles, places) = (&self.inputs, &self.inputs.places[..count]);
         with_simd!(self.isa, |simd| match self.points {
@@ -89,7 +93,7 @@ impl Winograd {
         });
     }
 
-    /// Transforms a `range` of the output's tiles, which at the points start from the beginning.
+    /// Transforms a `range` of the output's tiles. In the points' buffer, the range starts at 0.
     pub(super) fn transform_outputs(&self, range: Range<usize>, way: Way) {
         let (tiles, places) = (&self.outputs, &self.outputs.places[range]);
         with_simd!(self.isa, |simd| match self.points {
@@ -98,7 +102,7 @@ impl Winograd {
         });
     }
 
-    /// For each point, the share that each column of the kernel has in it.
+    /// For each point, the coefficient of each column of the kernel.
     fn kernel_matrix(&self) -> Vec<Vec<f32>> {
         let (columns, finite) = (self.points + 1 - TILE, &POINTS[..self.points - 1]);
         let row = |(row, powers): (usize, [f32; MOST_POINTS])| {

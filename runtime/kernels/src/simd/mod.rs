@@ -1,7 +1,7 @@
 //! Vectors of `f32` behind one trait, so that each kernel is written once.
 //!
-//! pulp does the same, but its AVX-512 is behind a feature, and turning that on would give notebooks that train a
-//! second build of candle.
+//! The pulp crate does the same, but its AVX-512 support is behind a feature. Enabling that feature
+//! would force a second build of candle for notebooks that train.
 #![expect(unsafe_code)]
 
 /// Implements methods of [`Simd`] by intrinsics.
@@ -10,8 +10,8 @@ macro_rules! intrinsics {
     ($(fn $name:ident($($argument:ident: $type:ty),*) -> $result:ty $body:block)*) => {$(
         #[inline(always)]
         fn $name(self, $($argument: $type),*) -> $result {
-            // SAFETY: `self` exists only if the processor has these instructions. Those that touch memory are
-            // masked to the length of their slice.
+            // SAFETY: `self` exists only if the processor has these instructions. Memory accesses
+            // are masked to the length of their slice.
             unsafe { $body }
         }
     )*};
@@ -22,13 +22,14 @@ macro_rules! unaligned_access {
     () => {
         #[inline(always)]
         unsafe fn read(self, from: *const f32) -> Self::Vector {
-            // SAFETY: the caller vouches for the memory, and any bits are a vector.
+            // SAFETY: the caller guarantees that the memory is valid, and any bit pattern is a
+            // valid vector.
             unsafe { from.cast::<Self::Vector>().read_unaligned() }
         }
 
         #[inline(always)]
         unsafe fn write(self, to: *mut f32, vector: Self::Vector) {
-            // SAFETY: the caller vouches for the memory.
+            // SAFETY: the caller guarantees that the memory is valid.
             unsafe { to.cast::<Self::Vector>().write_unaligned(vector) }
         }
     };
@@ -42,10 +43,11 @@ pub(crate) mod x86;
 
 use crate::unwritten::Room;
 
-/// The most lanes that any vector has.
+/// The number of lanes in the widest vector.
 pub(crate) const MOST_LANES: usize = 16;
 
-/// A set of vector instructions. Asking for one that the processor lacks gives [`Isa::Portable`].
+/// A vector instruction set. An instruction set that the processor lacks falls back to
+/// [`Isa::Portable`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Isa {
     /// AVX-512F on x86-64.
@@ -58,8 +60,8 @@ pub enum Isa {
     Portable,
 }
 
-/// Evaluates `$body` with `$simd` bound to the [`Simd`] of `$isa`, compiled for those instructions.
-/// What it calls must be `#[inline(always)]` to be compiled for them too.
+/// Evaluates `$body` with `$simd` bound to the [`Simd`] of `$isa`, compiled for that instruction
+/// set. Functions that `$body` calls must be `#[inline(always)]` to be compiled for it too.
 macro_rules! with_simd {
     ($isa:expr, |$simd:ident| $body:expr) => {
         match $isa {
@@ -101,7 +103,7 @@ macro_rules! with_simd {
 pub(crate) use with_simd;
 
 impl Isa {
-    /// Those that this processor can run, fastest first.
+    /// The instruction sets that this processor supports, fastest first.
     pub fn available() -> Vec<Isa> {
         let all = [Isa::Avx512, Isa::Avx2, Isa::Neon, Isa::Portable];
         all.into_iter().filter(|&isa| with_simd!(isa, |simd| simd.isa()) == isa).collect()
@@ -112,7 +114,7 @@ impl Isa {
     }
 }
 
-/// A value of such a type proves that the processor has its instructions.
+/// An instruction set. A value of an implementing type proves that the processor supports it.
 pub(crate) trait Simd: Copy {
     /// [`Self::LANES`] numbers.
     type Vector: Copy;
@@ -120,7 +122,7 @@ pub(crate) trait Simd: Copy {
     const LANES: usize;
     const REGISTERS: usize;
 
-    /// Calls `work`, in a function of its own that may use the instructions.
+    /// Calls `work` in a separate function that has this instruction set enabled.
     fn run<R>(self, work: impl FnOnce() -> R) -> R;
 
     /// # Safety
@@ -166,7 +168,7 @@ pub(crate) trait Simd: Copy {
         to.write_copy_of_slice(&self.to_array(vector)[..to.len()]);
     }
 
-    /// The start of `from`, with `fill` in the lanes that it is too short for.
+    /// Loads the start of `from`, and puts `fill` in any lanes beyond its end.
     #[inline(always)]
     fn load_or(self, from: &[f32], fill: f32) -> Self::Vector {
         if from.len() < Self::LANES {
@@ -191,14 +193,14 @@ pub(crate) trait Simd: Copy {
         unsafe { self.write(to.as_mut_ptr().cast(), vector) }
     }
 
-    /// Like [`Self::put`], over values that are there.
+    /// Like [`Self::put`], for initialised memory.
     #[inline(always)]
     fn store(self, to: &mut [f32], vector: Self::Vector) {
-        // SAFETY: the two are laid out alike, and `put` writes only numbers.
+        // SAFETY: both slice types have the same layout, and `put` writes only initialised values.
         self.put(unsafe { &mut *(to as *mut [f32] as *mut Room) }, vector);
     }
 
-    /// The lanes, and then zeros.
+    /// The lanes, padded with zeros.
     #[inline(always)]
     fn to_array(self, vector: Self::Vector) -> [f32; MOST_LANES] {
         let mut lanes = [0.0; MOST_LANES];
@@ -217,7 +219,7 @@ pub(crate) trait Simd: Copy {
         self.splat(0.0)
     }
 
-    /// `value` where `output` is what a ReLU lets through, and zero elsewhere.
+    /// `value` where the ReLU's `output` is active, and zero elsewhere.
     #[inline(always)]
     fn gate(self, output: Self::Vector, value: Self::Vector) -> Self::Vector {
         self.if_above(output, self.zero(), value, self.zero())

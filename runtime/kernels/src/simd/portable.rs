@@ -1,4 +1,4 @@
-//! Arrays, which the compiler turns into whatever vectors its target always has.
+//! The fallback: plain arrays, which the compiler vectorises for the target's baseline features.
 
 use std::array::from_fn;
 

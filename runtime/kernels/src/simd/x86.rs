@@ -133,7 +133,8 @@ impl Simd for Avx2 {
     #[inline(always)]
     fn load_short(self, from: &[f32], fill: f32) -> __m256 {
         let mask = self.first(from.len());
-        // SAFETY: `self` proves the instructions, and the mask keeps the load within the slice.
+        // SAFETY: `self` proves that AVX2 is available, and the mask keeps the load within the
+        // slice.
         unsafe {
             let loaded = _mm256_maskload_ps(from.as_ptr(), mask);
             _mm256_blendv_ps(self.splat(fill), loaded, _mm256_castsi256_ps(mask))
@@ -142,7 +143,8 @@ impl Simd for Avx2 {
 
     #[inline(always)]
     fn put_short(self, to: &mut Room, vector: __m256) {
-        // SAFETY: `self` proves the instructions, and the mask keeps the store within the slice.
+        // SAFETY: `self` proves that AVX2 is available, and the mask keeps the store within the
+        // slice.
         unsafe { _mm256_maskstore_ps(to.as_mut_ptr().cast(), self.first(to.len()), vector) }
     }
 }

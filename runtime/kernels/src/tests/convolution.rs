@@ -95,7 +95,7 @@ fn convolutions_of_random_shapes() {
             relu: random.flag(),
             pool: random.flag().then(|| random_window(&mut random)),
         };
-        // What Winograd's method serves.
+        // Shapes that use Winograd's method.
         if checked % 5 < 2 {
             (shape.stride, shape.dilation, shape.kernel.1) = (1, 1, 3 + checked % 5 * 2);
             shape.channels += 7;

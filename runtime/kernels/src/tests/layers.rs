@@ -212,7 +212,7 @@ fn dropout_is_fair_and_the_same_everywhere() {
     case.check(|cpu| vec![mask.apply(cpu, &case.inputs[0]), mask.apply(cpu, &case.gradient)]);
 }
 
-/// `kale-nn` holds the formulas against candle's operations and against PyTorch.
+/// `kale-nn` checks the formulas against candle's operations and against PyTorch.
 #[test]
 fn updates_are_the_same_everywhere() {
     let (rate, decay, epsilon) = (0.1, 0.01, 1e-6);

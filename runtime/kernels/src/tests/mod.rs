@@ -1,5 +1,5 @@
-//! Each kernel, on each instruction set that this processor has and on random shapes, against its definition in `f64`.
-//! Gradients are held against finite differences of that definition.
+//! Checks each kernel against its definition in `f64`, on random shapes and on each instruction set
+//! that this processor has. Gradients are checked against finite differences of that definition.
 
 mod convolution;
 mod layers;
@@ -62,7 +62,7 @@ struct Case {
     inputs: Vec<Vec<f32>>,
     gradient: Vec<f32>,
     output: Vec<f64>,
-    /// For each input, some directions with the slope along each.
+    /// For each input, some directions and their directional derivatives.
     slopes: Vec<Vec<(Vec<f32>, f64)>>,
 }
 
@@ -73,7 +73,7 @@ impl Case {
         lengths: &[usize],
         definition: impl Fn(&[Vec<f64>]) -> Vec<f64>,
     ) -> Case {
-        // So small that no ReLU or maximum changes sides.
+        // Small enough that no ReLU changes sign and no argmax changes.
         const STEP: f64 = 1e-9;
         let inputs: Vec<_> = lengths.iter().map(|&length| random.values(length)).collect();
         let point: Vec<_> = inputs.iter().map(|input| wide(input)).collect();
@@ -90,7 +90,7 @@ impl Case {
                     / STEP,
             )
         };
-        // A fault in any element shows along a random direction.
+        // An error in any element shows along a random direction.
         let slopes = (0..lengths.len())
             .map(|input| (0..2).map(|_| slope(input, random.values(lengths[input]))).collect());
         Case { label: format!("{label:?}"), slopes: slopes.collect(), inputs, gradient, output }

@@ -1,4 +1,4 @@
-//! Testing a classifier.
+//! Evaluating a classifier.
 
 use candle_core::{ModuleT, Result, Tensor};
 
@@ -8,10 +8,10 @@ use crate::labels::{class_numbers, count_correct};
 /// Bounds the memory that the activations take.
 const BATCH: usize = 250;
 
-/// The share of `inputs` for which the model's highest score is that of the right label.
+/// The fraction of `inputs` for which the model scores the correct label highest.
 pub fn accuracy(model: &dyn ModuleT, inputs: &Tensor, labels: &Tensor) -> Result<f64> {
     let count = inputs.dims().first().copied().unwrap_or(0);
-    // A single score would always be the highest.
+    // Require at least two classes, because a single score would always be the highest.
     let needed =
         class_numbers(labels, count, u32::MAX as usize)?.into_iter().fold(1, usize::max) + 1;
     let (inputs, mut correct) = (inputs.detach(), 0.0);

@@ -1,4 +1,4 @@
-//! Functions of each element, each with a backward pass of one loop.
+//! Element-wise activation functions, each with a backward pass of one loop.
 
 use candle_core::{Result, Tensor};
 use kale_kernels::Activation;
@@ -7,7 +7,7 @@ use crate::graph::Output;
 use crate::machine::cpu;
 use crate::values::{is_cpu_f32, values};
 
-/// `max(x, 0)`. As in PyTorch, and unlike in candle, the slope at 0 is 0 and NaN stays NaN.
+/// `max(x, 0)`. As in PyTorch, and unlike in candle, the derivative at 0 is 0 and NaN stays NaN.
 pub fn relu(input: &Tensor) -> Result<Tensor> {
     apply(input, Activation::Relu, |x| x.le(0.0)?.where_cond(&x.zeros_like()?, x))
 }
@@ -34,7 +34,7 @@ pub fn silu(input: &Tensor) -> Result<Tensor> {
     apply(input, Activation::Silu, Tensor::silu)
 }
 
-/// GELU in its approximation by `tanh`, like `Tensor::gelu`.
+/// GELU in its `tanh` approximation, like `Tensor::gelu`.
 pub fn gelu(input: &Tensor) -> Result<Tensor> {
     apply(input, Activation::Gelu, Tensor::gelu)
 }

@@ -11,10 +11,11 @@ use crate::graph::{Output, Saved};
 use crate::machine::cpu;
 use crate::values::{is_cpu_f32, values};
 
-/// Batch normalisation of `(batch, channels, …)` tensors, with the same variables and results as
-/// [`candle_nn::BatchNorm`], which trains faster.
+/// Batch normalisation of `(batch, channels, …)` tensors. It has the same variables and results as
+/// [`candle_nn::BatchNorm`], but trains faster.
 ///
-/// `running_mean` and `running_var` are among the builder's variables, so they are saved and loaded with the weights.
+/// `running_mean` and `running_var` are among the builder's variables, so they are saved and loaded
+/// with the weights.
 #[derive(Clone, Debug)]
 pub struct BatchNorm {
     layer: candle_nn::BatchNorm,
@@ -22,7 +23,8 @@ pub struct BatchNorm {
     relu: bool,
 }
 
-/// Makes a [`BatchNorm`]. The arguments are those of [`candle_nn::batch_norm()`]: `config` may be just ε.
+/// Makes a [`BatchNorm`]. The arguments are those of [`candle_nn::batch_norm()`]: `config` may be
+/// just ε.
 pub fn batch_norm(
     channels: usize,
     config: impl Into<BatchNormConfig>,
@@ -46,7 +48,7 @@ impl ModuleT for BatchNorm {
 }
 
 impl BatchNorm {
-    /// Makes the layer end in a [`relu`](super::relu), at next to no cost.
+    /// Fuses a [`relu`](super::relu) into the end of the layer, at almost no cost.
     pub fn relu(self) -> Self {
         BatchNorm { relu: true, ..self }
     }
@@ -72,7 +74,7 @@ impl BatchNorm {
         self.layer.running_var()
     }
 
-    /// Absent unless the configuration is `affine`.
+    /// The weight and the bias, or `None` unless the configuration is `affine`.
     pub fn weight_and_bias(&self) -> Option<(&Tensor, &Tensor)> {
         self.layer.weight_and_bias()
     }
@@ -150,7 +152,7 @@ impl BatchNorm {
         )
     }
 
-    /// candle's own layer cannot train in half precision.
+    /// The fallback to candle's operations. candle's own layer cannot train in half precision.
     fn by_candle(
         &self,
         input: &Tensor,
@@ -185,7 +187,7 @@ impl BatchNorm {
             .reshape(input.shape())
     }
 
-    /// Moves the running statistics towards those of a batch, whose variance is first made unbiased.
+    /// Updates the running statistics from a batch, whose variance is first made unbiased.
     fn remember(&self, shape: Normalisation, mean: &Tensor, variance: &Tensor) -> Result<()> {
         let (count, momentum) = ((shape.batch * shape.area) as f64, self.layer.momentum());
         for (running, new, factor) in [

@@ -1,4 +1,4 @@
-//! Losses over class numbers, of which some are ignored or count more than others.
+//! Classification losses with ignored labels and class weights.
 
 use candle_core::{D, DType, Device, Result, Tensor};
 
@@ -8,13 +8,14 @@ use crate::{count_correct, failure, onto, to_vec};
 
 /// PyTorch's `ignore_index` and `weight`.
 ///
-/// Its methods take scores of the shape `(…, classes)` and labels of the shape `(…)`. Each gives a
-/// mean, and the total weight of the labels in that mean. If that is 0, so is the mean.
+/// The methods take scores of the shape `(…, classes)` and labels of the shape `(…)`. Each method
+/// returns a mean, and the total weight of the labels in that mean. If the total weight is 0, the
+/// mean is 0.
 #[derive(Clone, Debug, Default)]
 pub struct Classes {
-    /// Labels with this value, such as those of padding, do not count.
+    /// Labels with this value, such as padding, are ignored.
     pub ignore_index: Option<i64>,
-    /// How much a label of each class counts in a loss. The default is 1.
+    /// The weight of each class in a loss. The default is 1.
     pub weights: Option<Vec<f64>>,
 }
 
@@ -29,7 +30,7 @@ impl Classes {
         Classes { ignore_index: None, weights: Some(weights.into_iter().map(W::into).collect()) }
     }
 
-    /// The cross-entropy of scores from before any softmax.
+    /// The cross-entropy of logits.
     pub fn cross_entropy(&self, scores: &Tensor, labels: &Tensor) -> Result<(Tensor, f64)> {
         self.mean(scores, labels, |rows, labels| match &self.weights {
             None => Ok((loss::cross_entropy(rows, labels)?, labels.elem_count() as f64)),
@@ -37,7 +38,7 @@ impl Classes {
         })
     }
 
-    /// The negative log-likelihood, given the logarithms of probabilities.
+    /// The negative log-likelihood, given log-probabilities.
     pub fn nll(&self, logarithms: &Tensor, labels: &Tensor) -> Result<(Tensor, f64)> {
         self.mean(logarithms, labels, |rows, labels| match &self.weights {
             None => Ok((loss::nll(rows, labels)?, labels.elem_count() as f64)),
@@ -45,7 +46,7 @@ impl Classes {
         })
     }
 
-    /// The share of labels whose class has the highest score. The classes' weights play no part.
+    /// The fraction of labels whose class has the highest score. Class weights are not applied.
     pub fn accuracy(&self, scores: &Tensor, labels: &Tensor) -> Result<(Tensor, f64)> {
         self.mean(&scores.detach(), labels, |rows, labels| {
             let count = labels.elem_count() as f64;
@@ -53,7 +54,7 @@ impl Classes {
         })
     }
 
-    /// `of_rows` gets the labels that count, and one row of scores for each.
+    /// `of_rows` gets the labels that are not ignored, and one row of scores for each.
     fn mean(
         &self,
         scores: &Tensor,

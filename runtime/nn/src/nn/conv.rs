@@ -12,7 +12,8 @@ use crate::failure;
 use crate::machine::cpu;
 use crate::values::is_cpu_f32;
 
-/// A two-dimensional convolution with the same weights and results as [`candle_nn::Conv2d`], which trains faster.
+/// A two-dimensional convolution. It has the same weights and results as [`candle_nn::Conv2d`], but
+/// trains faster.
 #[derive(Clone, Debug)]
 pub struct Conv2d {
     layer: candle_nn::Conv2d,
@@ -70,13 +71,13 @@ impl Conv2d {
         candle_nn::Conv2d::new(weight, bias, config).into()
     }
 
-    /// Makes the layer end in a [`relu`](super::relu), at next to no cost.
+    /// Fuses a [`relu`](super::relu) into the end of the layer, at almost no cost.
     pub fn relu(self) -> Self {
         Conv2d { relu: true, ..self }
     }
 
-    /// Makes the layer end in a [`max_pool2d`], so that the larger image is never stored. The order of this and
-    /// [`Self::relu`] changes no result.
+    /// Fuses a [`max_pool2d`] into the end of the layer, so that the unpooled image is never
+    /// stored. This method and [`Self::relu`] may be called in either order.
     pub fn max_pool(self, kernel: impl ToUsize2) -> Self {
         let (kernel, before) = (kernel.to_usize2(), self.pool.unwrap_or((1, 1)));
         Conv2d { pool: Some((kernel.0 * before.0, kernel.1 * before.1)), ..self }
@@ -87,7 +88,7 @@ impl Conv2d {
         self.layer.weight()
     }
 
-    /// One number for each filter.
+    /// The bias, with one value for each filter.
     pub fn bias(&self) -> Option<&Tensor> {
         self.layer.bias()
     }
@@ -154,7 +155,8 @@ impl Conv2d {
             .contiguous()
     }
 
-    /// It pads the images, and cuts off what the stride would leave over.
+    /// The fallback to candle's operations. Pads the images, and crops what the stride leaves
+    /// unused.
     fn by_candle(
         &self,
         images: &Tensor,

@@ -1,13 +1,13 @@
-//! A convolution from candle's operations, with a backward pass of our own.
+//! A convolution built from candle's operations, with a custom backward pass.
 //!
-//! candle finds the images' gradient by a transposed convolution, which is a plain loop on every
-//! device, and does so even for a first layer. Here both gradients are convolutions, and so matrix
-//! products.
+//! candle computes the images' gradient by a transposed convolution, which is a naive loop on every
+//! device, and does so even for the first layer. Here both gradients are ordinary convolutions, and
+//! therefore matrix products.
 
 use candle_core::backend::BackendStorage;
 use candle_core::{CpuStorage, CudaStorage, CustomOp3, Layout, Result, Shape, Tensor};
 
-/// Convolves `images` that need no padding, and of which `stride` leaves nothing over.
+/// Convolves `images` that are already padded, and cropped to fit `stride` exactly.
 pub(super) fn convolve(
     images: &Tensor,
     weight: &Tensor,
@@ -35,7 +35,8 @@ fn plain(images: &Tensor, weight: &Tensor, stride: usize, dilation: usize) -> Re
     images.contiguous()?.conv2d(&weight.contiguous()?, 0, stride, dilation, 1)
 }
 
-/// Of the images, the weight and their new output, it gives the last.
+/// Takes the images, the weight and their precomputed output. Returns the output, and attaches the
+/// custom backward pass to it.
 struct Convolved {
     stride: usize,
     dilation: usize,
@@ -89,7 +90,8 @@ impl CustomOp3 for Convolved {
 }
 
 impl Convolved {
-    /// The images' gradient: the output's, spaced out by the stride and padded, under the turned kernel.
+    /// The images' gradient: the output's gradient, dilated by the stride, padded, and convolved
+    /// with the flipped kernel.
     fn spread(&self, gradient: &Tensor, weight: &Tensor) -> Result<Tensor> {
         let mut gradient = gradient.clone();
         for axis in [2, 3] {

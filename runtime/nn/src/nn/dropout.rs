@@ -1,4 +1,4 @@
-//! Dropout that follows from a seed. candle's draws on a generator that cannot be seeded or saved.
+//! Seeded dropout. candle's dropout uses a generator that cannot be seeded or saved.
 
 use std::cell::Cell;
 
@@ -17,7 +17,7 @@ thread_local! {
     static STATE: Cell<[u64; 4]> = const { Cell::new([0; 4]) };
 }
 
-/// Fixes the masks that this thread draws from now on. Any change in an argument gives unrelated ones.
+/// Seeds the masks that this thread draws from now on. Changing any argument gives unrelated masks.
 /// A loop that calls this before each step can resume at any step, with no state to save.
 // The compiler finds the calls of this function by its symbol.
 #[inline(never)]
@@ -25,18 +25,18 @@ pub fn seed_dropout(seed: u64, rank: u64, step: u64) {
     STATE.set([seed, rank, step, 0]);
 }
 
-/// Where this thread is in its sequence of masks, to save with a checkpoint.
+/// This thread's position in its sequence of masks, to save with a checkpoint.
 pub fn dropout_state() -> [u64; 4] {
     STATE.get()
 }
 
-/// Goes on from a [`dropout_state`].
+/// Resumes from a [`dropout_state`].
 #[inline(never)]
 pub fn set_dropout_state(state: [u64; 4]) {
     STATE.set(state);
 }
 
-/// Clears each element with the chance `probability`, and scales the others so that the mean stays.
+/// Zeroes each element with `probability`, and scales the others to preserve the mean.
 pub fn dropout(input: &Tensor, probability: f32) -> Result<Tensor> {
     if !(0.0..1.0).contains(&probability) {
         return Err(failure(format!(
@@ -73,12 +73,12 @@ pub fn dropout(input: &Tensor, probability: f32) -> Result<Tensor> {
     )
 }
 
-/// [`dropout`] in training, and nothing otherwise.
+/// [`dropout`] in training, and the identity otherwise.
 #[derive(Clone, Copy, Debug)]
 pub struct Dropout(f32);
 
 impl Dropout {
-    /// `probability` is the chance that an element is cleared.
+    /// `probability` is the probability that an element is zeroed.
     pub fn new(probability: f32) -> Dropout {
         Dropout(probability)
     }

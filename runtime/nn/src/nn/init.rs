@@ -1,4 +1,4 @@
-//! Starting weights that follow from a seed. candle's generator for the CPU cannot be seeded.
+//! Seeded weight initialisation. candle's generator for the CPU cannot be seeded.
 
 use candle_core::{DType, Device, Result, Shape, Tensor, Var};
 use candle_nn::init::{FanInOut, NormalOrUniform};
@@ -9,7 +9,8 @@ use rand_distr::StandardNormal;
 
 use crate::random::generator;
 
-/// Like `VarBuilder::from_varmap` for `f32`, but a new variable's values depend only on `seed` and its name.
+/// Like `VarBuilder::from_varmap` for `f32`, but a new variable's values depend only on `seed` and
+/// its name.
 pub fn seeded_builder(variables: &VarMap, seed: u64, device: &Device) -> VarBuilder<'static> {
     let (builder, variables) =
         (VarBuilder::from_varmap(variables, DType::F32, device), variables.clone());
@@ -24,9 +25,11 @@ pub fn seeded_builder(variables: &VarMap, seed: u64, device: &Device) -> VarBuil
     })
 }
 
-/// Makes layers start as they do in Keras: weights from Glorot's uniform distribution, and biases at zero.
+/// Initialises layers as Keras does: weights from Glorot's uniform distribution, and biases at
+/// zero.
 ///
-/// It replaces the Kaiming weights and uniform biases that candle-nn's layers and these ask for.
+/// This replaces the Kaiming weights and uniform biases that the layers of candle-nn and `kale::nn`
+/// request.
 pub fn glorot(builder: VarBuilder<'_>) -> VarBuilder<'_> {
     intercept(builder, |Request { shape, name, init, .. }| {
         Ok(match init {
@@ -50,7 +53,8 @@ struct Request<'a> {
     device: &'a Device,
 }
 
-/// A builder that shows each request to `hook`, and then passes it on with the `Init` that this gives.
+/// A builder that calls `hook` on each request, and forwards the request with the `Init` that
+/// `hook` returns.
 fn intercept<'a>(
     builder: VarBuilder<'a>,
     hook: impl Fn(Request) -> Result<Init> + Send + Sync + 'a,

@@ -7,7 +7,8 @@ use candle_nn::{LayerNormConfig, VarBuilder};
 #[derive(Clone, Debug)]
 pub struct LayerNorm(candle_nn::LayerNorm);
 
-/// Makes a [`LayerNorm`]. The arguments are those of [`candle_nn::layer_norm()`]: `config` may be just ε.
+/// Makes a [`LayerNorm`]. The arguments are those of [`candle_nn::layer_norm()`]: `config` may be
+/// just ε.
 pub fn layer_norm(
     size: usize,
     config: impl Into<LayerNormConfig>,

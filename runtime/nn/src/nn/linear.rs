@@ -11,7 +11,8 @@ use crate::failure;
 use crate::machine::cpu;
 use crate::values::is_cpu_f32;
 
-/// A fully connected layer with the same weights and results as [`candle_nn::Linear`], which trains faster.
+/// A fully connected layer. It has the same weights and results as [`candle_nn::Linear`], but
+/// trains faster.
 #[derive(Clone, Debug)]
 pub struct Linear {
     layer: candle_nn::Linear,
@@ -45,17 +46,17 @@ impl Linear {
         candle_nn::Linear::new(weight, bias).into()
     }
 
-    /// Makes the layer end in a [`relu`](super::relu), at next to no cost.
+    /// Fuses a [`relu`](super::relu) into the end of the layer, at almost no cost.
     pub fn relu(self) -> Self {
         Linear { relu: true, ..self }
     }
 
-    /// A row for each output.
+    /// The weight, with a row for each output.
     pub fn weight(&self) -> &Tensor {
         self.layer.weight()
     }
 
-    /// One number for each output.
+    /// The bias, with one value for each output.
     pub fn bias(&self) -> Option<&Tensor> {
         self.layer.bias()
     }

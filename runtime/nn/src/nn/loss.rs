@@ -10,7 +10,7 @@ use crate::labels::{check_labels, class_numbers, for_candle};
 use crate::machine::cpu;
 use crate::values::{is_cpu_f32, values};
 
-/// The cross-entropy of `scores` from before any softmax, of the shape `(n, classes)`, and `n` class numbers.
+/// The cross-entropy of the logits `scores`, of the shape `(n, classes)`, and `n` class indices.
 pub fn cross_entropy(scores: &Tensor, labels: &Tensor) -> Result<Tensor> {
     let numbers = read_labels("cross_entropy", scores, labels)?;
     let scores = scores.contiguous()?;
@@ -25,7 +25,7 @@ pub fn cross_entropy(scores: &Tensor, labels: &Tensor) -> Result<Tensor> {
     )
 }
 
-/// The cross-entropy of `scores` from before any sigmoid, and `targets` from 0 to 1 in the same shape.
+/// The binary cross-entropy of the logits `scores`, and `targets` from 0 to 1 in the same shape.
 pub fn binary_cross_entropy_with_logit(scores: &Tensor, targets: &Tensor) -> Result<Tensor> {
     let targets = onto(targets, scores.device())?.to_dtype(scores.dtype())?;
     candle_nn::loss::binary_cross_entropy_with_logit(scores, &targets)
@@ -36,7 +36,7 @@ pub fn mse(outputs: &Tensor, targets: &Tensor) -> Result<Tensor> {
     candle_nn::loss::mse(outputs, &onto(targets, outputs.device())?)
 }
 
-/// The negative log-likelihood of class numbers, given the logarithms of probabilities.
+/// The negative log-likelihood of class indices, given log-probabilities.
 pub fn nll(logarithms: &Tensor, labels: &Tensor) -> Result<Tensor> {
     read_labels("nll", logarithms, labels)?;
     candle_nn::loss::nll(&logarithms.contiguous()?, &for_candle(labels, logarithms)?)
@@ -47,8 +47,8 @@ pub fn huber(outputs: &Tensor, targets: &Tensor, delta: f64) -> Result<Tensor> {
     candle_nn::loss::huber(outputs, &onto(targets, outputs.device())?, delta)
 }
 
-/// The class of each row of `scores`, or none if all is on a GPU: to read from that is to wait for it, and there
-/// `gather` checks their range.
+/// Returns the label of each row of `scores`, or an empty list if both tensors are on a GPU.
+/// Reading the labels would synchronise with the GPU, where `gather` checks their range anyway.
 fn read_labels(loss: &str, scores: &Tensor, labels: &Tensor) -> Result<Vec<usize>> {
     let &[count, classes] = scores.dims() else {
         return Err(failure(format!(

@@ -1,4 +1,5 @@
-//! Layers and helpers with candle-nn's vocabulary. They work on ordinary tensors, and mix with candle's own.
+//! Layers and helpers that follow candle-nn's API. They work on ordinary tensors, and can be mixed
+//! with candle's own layers.
 
 mod accuracy;
 mod activation;
@@ -38,7 +39,8 @@ pub use crate::device::set_bf16;
 use crate::failure;
 pub use crate::machine::threads;
 
-/// Makes each example one row, like `flatten_from(1)`. Between two of these layers, its backward pass costs nothing.
+/// Makes each example one row, like `flatten_from(1)`. Between two `kale::nn` layers, its backward
+/// pass costs nothing.
 pub fn flatten(examples: &Tensor) -> Result<Tensor> {
     match examples.dims() {
         [count, rest @ ..] => crate::graph::reshape(examples, &[*count, rest.iter().product()]),

@@ -1,7 +1,8 @@
-//! Pooling with the right gradient.
+//! Pooling with correct gradients.
 //!
-//! candle's own gives each maximum of a k×k window 1/k² of its gradient. For averages too, it misplaces gradients when k
-//! does not divide the size, and has none if windows overlap.
+//! candle's max pooling gives each maximum of a k×k window only 1/k² of its gradient. Both its max
+//! and its average pooling misplace gradients when k does not divide the size, and have no backward
+//! pass if windows overlap.
 
 use candle_core::{DType, Result, Tensor, ToUsize2};
 use kale_kernels::{Pooling, Window};
@@ -11,10 +12,11 @@ use crate::graph::{Output, reshape};
 use crate::machine::cpu;
 use crate::values::{is_cpu_f32, values};
 
-/// The maximum of each `kernel`-sized window of `(batch, channels, height, width)` images. Windows do not overlap.
+/// The maximum of each `kernel`-sized window of `(batch, channels, height, width)` images. Windows
+/// do not overlap.
 ///
-/// Rows and columns that fill no whole window are left out. Among equal maxima the first gets the gradient, and a NaN
-/// counts as the maximum, both as in PyTorch.
+/// Rows and columns that fill no whole window are left out. Among equal maxima the first gets the
+/// gradient, and a NaN counts as the maximum, both as in PyTorch.
 pub fn max_pool2d(images: &Tensor, kernel: impl ToUsize2) -> Result<Tensor> {
     let kernel = kernel.to_usize2();
     max_pool2d_with_stride(images, kernel, kernel)
@@ -29,7 +31,8 @@ pub fn max_pool2d_with_stride(
     max_pool2d_with_padding(images, kernel, stride, 0)
 }
 
-/// Like [`max_pool2d_with_stride`], with windows that reach `padding` over each edge, which is less than their size.
+/// Like [`max_pool2d_with_stride`], with windows that extend `padding` beyond each edge. `padding`
+/// must be less than the window's size.
 pub fn max_pool2d_with_padding(
     images: &Tensor,
     kernel: impl ToUsize2,
@@ -131,7 +134,8 @@ fn by_candle(
     windows.gather(&first_maxima(&keys)?, 1)
 }
 
-/// Like `argmax_keepdim(1)`, which on a GPU may choose any of equal maxima, and is slow for short rows.
+/// Like `argmax_keepdim(1)`, but always picks the first of equal maxima. On a GPU, candle's version
+/// may pick any of them, and is slow for short rows.
 fn first_maxima(rows: &Tensor) -> Result<Tensor> {
     let mut highest = rows.narrow(1, 0, 1)?;
     let mut places = Tensor::zeros(highest.shape(), DType::U32, rows.device())?;

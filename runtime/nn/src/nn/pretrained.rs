@@ -1,4 +1,4 @@
-//! Starting from weights that have been trained before.
+//! Initialisation from pretrained weights.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -12,10 +12,11 @@ thread_local! {
     static WARNINGS: RefCell<Vec<String>> = RefCell::default();
 }
 
-/// Sets each variable to the tensor of its name, and gives the names of those that have none, such as a new head's.
+/// Sets each variable to the tensor with the same name. Returns the names of the variables that
+/// have no such tensor, such as those of a new head.
 ///
-/// Tensors that no variable is named after get a warning. It is an error if a shape differs or no name matches, and
-/// then nothing changes.
+/// Tensors that match no variable cause a warning. If a shape differs or no name matches, the
+/// function fails and changes nothing.
 pub fn start_from<'a>(
     variables: &VarMap,
     tensors: impl IntoIterator<Item = (&'a String, &'a Tensor)>,

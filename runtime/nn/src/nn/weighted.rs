@@ -1,4 +1,4 @@
-//! The way from a layer with a weight and a bias to its kernel.
+//! The glue between a layer with a weight and a bias and its kernel.
 
 use candle_core::{Result, Shape, Tensor};
 use kale_kernels::{Backward, Gradients};
@@ -6,18 +6,19 @@ use kale_kernels::{Backward, Gradients};
 use crate::graph::{Output, Saved};
 use crate::values::values;
 
-/// One call of such a layer, on tensors that the kernels serve.
+/// One call of such a layer, on tensors that the kernels support.
 pub(super) struct Weighted<'a> {
     pub input: &'a Tensor,
     pub weight: &'a Tensor,
     pub bias: Option<&'a Tensor>,
-    /// Of the output.
+    /// The shape of the output.
     pub shape: Shape,
     pub relu: bool,
 }
 
 impl Weighted<'_> {
-    /// `forward` gets the input, the weight and the bias. What it gives beside the output goes to `backward`.
+    /// `forward` gets the input, the weight and the bias. Its second result is passed to
+    /// `backward`.
     pub fn apply<Note: Send + Sync + 'static>(
         self,
         forward: impl FnOnce(&[f32], &[f32], Option<&[f32]>) -> (Vec<f32>, Note),

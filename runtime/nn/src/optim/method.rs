@@ -1,4 +1,4 @@
-//! The ways in which a gradient becomes a step.
+//! The optimisers' update rules.
 
 use candle_core::{Result, Tensor, Var};
 use kale_kernels::Update;
@@ -11,9 +11,9 @@ use crate::failure;
 pub enum Method {
     /// Gradient descent, with a velocity unless `momentum` is 0.
     Sgd { momentum: f64, weight_decay: f64, nesterov: bool },
-    /// Adam, whose weight decay is added to the gradient.
+    /// Adam, with weight decay added to the gradient.
     Adam { beta1: f64, beta2: f64, eps: f64, weight_decay: f64 },
-    /// Adam, whose weight decay shrinks the weights directly.
+    /// Adam with decoupled weight decay, which shrinks the weights directly.
     AdamW { beta1: f64, beta2: f64, eps: f64, weight_decay: f64 },
     /// Adadelta.
     Adadelta { rho: f64, eps: f64, weight_decay: f64 },
@@ -23,27 +23,27 @@ const BETAS: (f64, f64) = (0.9, 0.999);
 const EPSILON: f64 = 1e-8;
 
 impl Method {
-    /// Without weight decay.
+    /// SGD without weight decay.
     pub fn sgd(momentum: f64) -> Method {
         Method::Sgd { momentum, weight_decay: 0.0, nesterov: false }
     }
 
-    /// With β₁ = 0.9, β₂ = 0.999, ε = 10⁻⁸ and no weight decay.
+    /// Adam with β₁ = 0.9, β₂ = 0.999, ε = 10⁻⁸ and no weight decay.
     pub fn adam() -> Method {
         Method::Adam { beta1: BETAS.0, beta2: BETAS.1, eps: EPSILON, weight_decay: 0.0 }
     }
 
-    /// With the other settings of [`Self::adam`].
+    /// AdamW with the other settings of [`Self::adam`].
     pub fn adamw(weight_decay: f64) -> Method {
         Method::AdamW { beta1: BETAS.0, beta2: BETAS.1, eps: EPSILON, weight_decay }
     }
 
-    /// Without weight decay.
+    /// Adadelta without weight decay.
     pub fn adadelta(rho: f64, eps: f64) -> Method {
         Method::Adadelta { rho, eps, weight_decay: 0.0 }
     }
 
-    /// An error that names a setting that is out of its range.
+    /// Fails, naming the setting, if a setting is out of range.
     #[doc(hidden)]
     pub fn check(&self) -> Result<()> {
         let (fractions, eps) = match *self {
@@ -73,7 +73,7 @@ impl Method {
         weight_decay
     }
 
-    /// What is kept for each parameter.
+    /// The names of the state tensors that are kept for each parameter.
     pub(super) fn state_names(self) -> &'static [&'static str] {
         match self {
             Method::Sgd { momentum: 0.0, .. } => &[],
@@ -96,10 +96,12 @@ pub(super) fn check_not_negative(name: &str, value: f64) -> Result<()> {
 pub(super) struct Step {
     method: Method,
     rate: f64,
-    /// The multiple of the weight that is added to its gradient, and the factor that the weight is shrunk by.
+    /// The multiple of the weight that is added to its gradient, and the factor that the weight is
+    /// shrunk by.
     decay: f64,
     shrink: f64,
-    /// What corrects the root of Adam's mean square for having started at zero. `rate` corrects its mean.
+    /// The bias correction for the root of Adam's second moment. `rate` includes the correction for
+    /// the first moment.
     spread_scale: f64,
 }
 
@@ -143,7 +145,7 @@ impl Step {
         }
     }
 
-    /// The same as [`Self::kernel`], for any tensors. It works in the type of the state.
+    /// The same update as [`Self::kernel`], for any tensors. It is computed in the state's dtype.
     pub(super) fn by_candle(self, parameter: &Var, gradient: &Tensor, state: &[Var]) -> Result<()> {
         let dtype = state.first().map_or(parameter.dtype(), |part| part.dtype());
         let weight = parameter.detach().to_dtype(dtype)?;

@@ -1,4 +1,4 @@
-//! Optimisers whose state can be saved, loaded and broadcast, which that of candle-nn's cannot.
+//! Optimisers whose state can be saved, loaded and broadcast, unlike the state of candle-nn's.
 
 mod method;
 
@@ -17,12 +17,12 @@ use method::{Step, check_not_negative};
 
 /// An optimiser of any [`Method`].
 pub struct Optimizer {
-    /// The size of a step. It may be changed between steps.
+    /// The learning rate, which may be changed between steps.
     pub learning_rate: f64,
     method: Method,
     weights: VarMap,
     parameters: Vec<(String, Var)>,
-    /// What the method keeps for each parameter.
+    /// The method's state tensors for each parameter.
     kept: Vec<Vec<Var>>,
     steps: Var,
     state: VarMap,
@@ -62,18 +62,18 @@ impl Optimizer {
         })
     }
 
-    /// The live state: `step`, and for each parameter what PyTorch keeps, such as `NAME.exp_avg`. Loading a file into
-    /// it, or broadcasting it, changes the optimiser.
+    /// The live state: `step`, and PyTorch's state tensors for each parameter, such as
+    /// `NAME.exp_avg`. Loading a file into this map, or broadcasting it, changes the optimiser.
     pub fn state(&self) -> VarMap {
         self.state.clone()
     }
 
-    /// The variables that it was made for.
+    /// The variables that the optimiser was created for.
     pub fn weights(&self) -> VarMap {
         self.weights.clone()
     }
 
-    /// The method that it was made with.
+    /// The optimiser's method.
     pub fn method(&self) -> Method {
         self.method
     }
@@ -88,7 +88,8 @@ impl Optimizer {
         self.step(&crate::nn::backward(loss)?)
     }
 
-    /// Updates every parameter. One that has no gradient is an error that names it, and then nothing is changed.
+    /// Updates every parameter. If a parameter has no gradient, fails with its name and changes
+    /// nothing.
     pub fn step(&mut self, gradients: &GradStore) -> Result<()> {
         check_not_negative("learning rate", self.learning_rate)?;
         let gradients = variables::gradients_of(&self.parameters, gradients)?;

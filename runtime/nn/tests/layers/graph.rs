@@ -6,7 +6,8 @@ use kale_nn::{failure, to_vec};
 
 use crate::{assert_close, check, distinct, variable};
 
-/// One layer is applied twice, its weight is used by candle too, and outputs go both to layers and to candle.
+/// One layer is applied twice, its weight is used by candle too, and outputs go both to layers and
+/// to candle.
 fn tangle(parts: &[Tensor]) -> Result<Tensor> {
     let layer = Linear::new(parts[1].clone(), None);
     let first = nn::tanh(&parts[0].apply(&layer)?)?;
@@ -31,7 +32,7 @@ fn every_kind_of_backward_pass_agrees_and_can_be_repeated() -> Result<()> {
     let parts = parts(DType::F32)?;
     let loss = tangle(&parts)?.sum_all()?;
     let expected = loss.backward()?;
-    // A pass that fails leaves gradients on their way.
+    // A failed pass leaves stale gradients queued.
     assert_eq!(
         nn::backward_with(&loss, |_, _| Err(failure("cut"))).unwrap_err().to_string(),
         "cut"

@@ -1,4 +1,5 @@
-//! The layers and optimisers as users call them. `kale-kernels` tests the arithmetic on each instruction set.
+//! The layers and optimisers as users call them. `kale-kernels` tests the arithmetic on each
+//! instruction set.
 
 mod graph;
 mod operations;
@@ -19,7 +20,8 @@ static DEVICE: LazyLock<Device> = LazyLock::new(|| match std::env::var_os("KALE_
     None => Device::Cpu,
 });
 
-/// Evenly spaced `f64` values in -1..1, shuffled: no two are close enough for a small step to change a maximum.
+/// Evenly spaced `f64` values in -1..1, shuffled: no two are close enough for a small step to
+/// change a maximum.
 fn distinct(shape: impl Into<Shape>) -> Result<Tensor> {
     let shape = shape.into();
     let count = shape.elem_count();
@@ -49,8 +51,9 @@ fn assert_close(found: &Tensor, expected: &Tensor, tolerance: f64) {
     }
 }
 
-/// In `f64`, where candle's operations do the work, the gradient of a weighted sum of the outputs must match finite
-/// differences. In `f32`, the kernels must then give the same outputs and gradients.
+/// In `f64`, where candle's operations do the work, the gradient of a weighted sum of the outputs
+/// must match finite differences. In `f32`, the kernels must then give the same outputs and
+/// gradients.
 fn check(inputs: &[Tensor], operation: impl Fn(&[Tensor]) -> Result<Tensor>) -> Result<()> {
     const STEP: f64 = 1e-8;
     let output = operation(inputs)?;

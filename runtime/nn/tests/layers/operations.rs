@@ -43,7 +43,7 @@ fn convolutions_of_random_shapes() -> Result<()> {
     Ok(())
 }
 
-/// Where sizes are equal, a transposed tensor can be taken for one in another layout.
+/// With equal sizes, a transposed tensor could be mistaken for a tensor in another layout.
 #[test]
 fn convolutions_of_equal_sizes() -> Result<()> {
     for (side, kernel) in [(2, 1), (2, 2), (3, 1), (3, 3), (4, 2)] {
@@ -294,7 +294,7 @@ fn batch_normalisation_is_candles_and_its_statistics_are_saved() -> Result<()> {
 
 #[test]
 fn accuracy_counts_every_example_once() -> Result<()> {
-    // The model always says 1, which is right for the last 101 of 601.
+    // The model always predicts class 1, which is right for the last 101 of 601 examples.
     let scores = Tensor::new(&[[0f32, 1.]], &Device::Cpu)?.repeat((601, 1))?;
     let labels = Tensor::from_iter((0..601).map(|index| u8::from(index >= 500)), &Device::Cpu)?;
     assert_eq!(

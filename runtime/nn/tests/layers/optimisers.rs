@@ -1,4 +1,4 @@
-//! The optimisers. `pytorch.rs` holds their formulas against the originals.
+//! The optimisers. `pytorch.rs` checks their formulas against PyTorch.
 
 use candle_core::backprop::GradStore;
 use candle_core::{DType, Result, Tensor, Var};
@@ -46,7 +46,7 @@ fn steps_are_the_same_in_every_type() -> Result<()> {
 #[test]
 fn steps_are_those_of_candles_adamw() -> Result<()> {
     let ((our_weights, ours), (their_weights, theirs)) = (model(DType::F32)?, model(DType::F32)?);
-    // A second name for a variable does not give it a second step.
+    // A variable with two names is still updated only once per step.
     variables::insert(&our_weights, "tied", Var::from_tensor(&ours)?);
     let mut adam = AdamW::new(&our_weights, 1.0, 0.2)?;
     adam.learning_rate = 0.05;

@@ -1,4 +1,5 @@
-//! From equal weights, each network of the benchmark with each optimiser has PyTorch's losses.
+//! From the same initial weights, each benchmark network with each optimiser matches PyTorch's
+//! losses.
 
 use std::collections::HashMap;
 use std::env;
@@ -18,7 +19,8 @@ include!("../../../../bench/training/networks.rs");
 const STEPS: usize = 20;
 const BATCH: usize = 16;
 
-/// The loss at each step, and then outside training. Leaves all that PyTorch needs to do the same in `file`.
+/// Returns the loss at each step, and then in evaluation mode. Writes everything that PyTorch needs
+/// to repeat the run to `file`.
 fn losses(name: &str, method: &str, seed: u64, file: &Path) -> Result<Vec<f64>> {
     let weights = VarMap::new();
     let model = network(name, nn::seeded_builder(&weights, seed, &Device::Cpu))?;
@@ -54,7 +56,8 @@ fn losses(name: &str, method: &str, seed: u64, file: &Path) -> Result<Vec<f64>> 
     Ok(losses)
 }
 
-/// Trains each network with its optimiser here and in PyTorch, and gives the pairs whose losses differ.
+/// Trains each network with its optimiser here and in PyTorch, and gives the pairs whose losses
+/// differ.
 fn differing<'a>(python: &OsStr, pairs: Vec<[&'a str; 2]>, seed: u64) -> Result<Vec<[&'a str; 2]>> {
     let (folder, here) = (tempfile::tempdir()?, Path::new(env!("CARGO_MANIFEST_DIR")));
     let (mut pytorch, mut ours) = (Command::new(python), Vec::new());
@@ -83,7 +86,8 @@ fn differing<'a>(python: &OsStr, pairs: Vec<[&'a str; 2]>, seed: u64) -> Result<
         println!(
             "{pair:?}, seed {seed}: {apart:.1e} from PyTorch, whose f64 is {rounding:.1e} from it"
         );
-        // Training magnifies rounding, by as much as PyTorch's own two precisions show.
+        // Training amplifies rounding errors. The gap between PyTorch's own two precisions measures
+        // by how much.
         differing.extend((apart.is_nan() || apart > 1e-5 + 10.0 * rounding).then_some(pair));
     }
     Ok(differing)
@@ -98,8 +102,9 @@ fn twenty_steps_have_pytorchs_losses() -> Result<()> {
     };
     let with_each = |name| ["SGD", "Adam", "AdamW", "Adadelta"].map(|method| [name, method]);
     let mut pairs = ["A", "B", "C", "MLP", "ResNet"].map(with_each).concat();
-    // Now and then rounding tips a ReLU or a maximum, and two runs part. A fault would part them from any start, so
-    // another start is a sharper test than a wider tolerance.
+    // Occasionally rounding flips a ReLU or an argmax, and the two runs diverge. A bug would make
+    // them diverge for every seed, so retrying with another seed is a stricter test than a wider
+    // tolerance.
     for seed in 1..=4 {
         pairs = differing(&python, pairs, seed)?;
         if pairs.is_empty() {

@@ -1,4 +1,4 @@
-//! What bad arguments are told.
+//! The error messages for invalid arguments.
 
 use candle_core::{DType, Device, Module, ModuleT, Result, Tensor};
 use candle_nn::VarMap;

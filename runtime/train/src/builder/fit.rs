@@ -1,4 +1,4 @@
-//! The settings of the form in which kale-rs runs the training loop.
+//! The builder methods for jobs in which kale-rs runs the training loop.
 
 use std::fmt::Display;
 use std::marker::PhantomData;
@@ -17,10 +17,11 @@ use crate::{
     Arguments, DataFn, LossOutput, ModelFn, Schedule, ScheduleFn, ScoreFn, Trained, Travels,
 };
 
-/// Trains a model on one worker or many. Unless told otherwise, it trains a classifier with Adam on the cross-entropy.
+/// Trains a model on one worker or many. By default, it trains a classifier with Adam on the
+/// cross-entropy.
 ///
-/// Every worker calls both functions, which must be `fn` items of the notebook. `load_data` returns all the inputs and
-/// their targets, or [`Data`](crate::Data).
+/// Every worker calls both functions, which must be `fn` items of the notebook. `load_data` returns
+/// all the inputs and their targets, or [`Data`](crate::Data).
 pub fn distribute<ModelArgs: Arguments, DataArgs: Arguments>(
     create_model: impl ModelFn<ModelArgs>,
     load_data: impl DataFn<DataArgs>,
@@ -46,7 +47,8 @@ impl<ModelArgs: Arguments, DataArgs: Arguments> JobBuilder<Fit<ModelArgs, DataAr
         self
     }
 
-    /// How many steps make an epoch. Each epoch goes on in the data where the last stopped. The default is one pass.
+    /// The number of steps in an epoch. Each epoch continues in the data where the previous epoch
+    /// stopped. The default is one pass over the data.
     pub fn steps_per_epoch(mut self, steps: impl TryInto<usize> + Display) -> Self {
         self.form.config.steps_per_epoch = Some(self.count("steps_per_epoch", steps));
         self
@@ -58,8 +60,8 @@ impl<ModelArgs: Arguments, DataArgs: Arguments> JobBuilder<Fit<ModelArgs, DataAr
         self
     }
 
-    /// Starts from these weights, by name. The model's others, such as a new head's, start afresh, and the log names
-    /// them.
+    /// Initialises the model from these weights, matched by name. Other weights, such as a new
+    /// head's, keep their usual initialisation, and the log names them.
     pub fn start_from(mut self, weights: impl IntoIterator<Item = (String, Tensor)>) -> Self {
         self.form.config.pretrained = Some(weights.into_iter().collect());
         self
@@ -72,7 +74,8 @@ impl<ModelArgs: Arguments, DataArgs: Arguments> JobBuilder<Fit<ModelArgs, DataAr
         self
     }
 
-    /// The optimiser's learning rate, which is not scaled by the number of workers. The default is 0.001.
+    /// The optimiser's learning rate, which is not scaled by the number of workers. The default is
+    /// 0.001.
     pub fn learning_rate(mut self, rate: impl Into<f64>) -> Self {
         self.form.config.learning_rate = self.positive("learning_rate", rate.into());
         self
@@ -89,33 +92,36 @@ impl<ModelArgs: Arguments, DataArgs: Arguments> JobBuilder<Fit<ModelArgs, DataAr
         self
     }
 
-    /// A schedule of your own: a `fn` that takes the epochs done so far, and gives the factor on the learning rate.
+    /// A custom schedule: a `fn` that takes the epochs completed so far, and returns the factor for
+    /// the learning rate.
     pub fn schedule_fn(mut self, factor: impl ScheduleFn<()>) -> Self {
         self.form.calls.schedule = Some(call(&factor, &mut self.faults));
         self
     }
 
-    /// Has the learning rate rise evenly over the first `steps` steps, on top of any schedule.
+    /// Raises the learning rate linearly over the first `steps` steps, on top of any schedule.
     pub fn warm_up(mut self, steps: impl TryInto<usize> + Display) -> Self {
         self.form.config.warm_up = self.count_from_zero("warm_up", steps);
         self
     }
 
-    /// Scales the averaged gradients down whenever their norm, taken over all parameters, is above `most`.
+    /// Scales the averaged gradients down whenever their norm, taken over all parameters, is above
+    /// `most`.
     pub fn clip_gradient_norm(mut self, most: impl Into<f64>) -> Self {
         self.form.config.max_grad_norm = Some(self.positive("clip_gradient_norm", most.into()));
         self
     }
 
-    /// What training minimises: a `fn` of the notebook or of `kale::nn::loss`. One that returns a mean with its weight,
-    /// such as the number of tokens, needs no exchange of outputs between workers.
+    /// The loss to minimise: a `fn` of the notebook or of `kale::nn::loss`. If the function returns
+    /// a mean with its weight, such as the number of tokens, the workers need not exchange their
+    /// outputs.
     pub fn loss<Output: LossOutput>(mut self, loss: impl ScoreFn<Output>) -> Self {
         self.form.calls.loss = Some(self.score(&loss));
         self
     }
 
-    /// A label that counts neither in the cross-entropy or `nll`, nor in the accuracy. A loss of your own must
-    /// ignore it itself.
+    /// A label that the cross-entropy, `nll` and the accuracy ignore. A custom loss must ignore the
+    /// label itself.
     pub fn ignore_index(mut self, label: impl TryInto<i64> + Display) -> Self {
         let fault = format!("`.ignore_index({label})` must fit an `i64`");
         self.form.config.ignore_index = label.try_into().ok();
@@ -123,13 +129,13 @@ impl<ModelArgs: Arguments, DataArgs: Arguments> JobBuilder<Fit<ModelArgs, DataAr
         self
     }
 
-    /// How much a label of each class counts in the cross-entropy or `nll`.
+    /// The weight of each class in the cross-entropy or `nll`.
     pub fn class_weights<W: Into<f64>>(mut self, weights: impl IntoIterator<Item = W>) -> Self {
         self.form.config.class_weights = Some(weights.into_iter().map(W::into).collect());
         self
     }
 
-    /// A further figure to report for each epoch. A classifier has `accuracy` anyway.
+    /// An additional metric to report for each epoch. A classifier always reports `accuracy`.
     pub fn metric<Output>(mut self, name: &str, metric: impl ScoreFn<Output>) -> Self {
         let is_taken = self.form.calls.metrics.iter().any(|(taken, _)| taken == name);
         if is_taken
@@ -144,7 +150,8 @@ impl<ModelArgs: Arguments, DataArgs: Arguments> JobBuilder<Fit<ModelArgs, DataAr
         self
     }
 
-    /// Data on which the model is tested after each epoch. That gives `validation_loss`, and so on for each metric.
+    /// Data on which the model is evaluated after each epoch. This adds `validation_loss`, and a
+    /// `validation_` version of each metric.
     pub fn validation(mut self, load: impl DataFn<()>) -> Self {
         self.form.calls.validation = Some(call(&load, &mut self.faults));
         self
@@ -161,26 +168,28 @@ impl<ModelArgs: Arguments, DataArgs: Arguments> JobBuilder<Fit<ModelArgs, DataAr
         self
     }
 
-    /// Stops after `patience` epochs in a row that were not the best, and gives the weights of the best. That is the
-    /// one with the lowest `validation_loss`, or the lowest `loss` if there is no validation.
+    /// Stops after `patience` consecutive epochs without improvement, and returns the weights of
+    /// the best epoch. The best epoch has the lowest `validation_loss`, or the lowest `loss` if
+    /// there is no validation.
     pub fn stop_early(mut self, patience: impl TryInto<usize> + Display) -> Self {
         self.form.config.patience = Some(self.count("stop_early", patience));
         self
     }
 
-    /// Makes the best epoch that with the highest `figure`, such as `validation_accuracy`.
+    /// Selects the best epoch by the highest value of the metric `figure`, such as
+    /// `validation_accuracy`.
     pub fn maximize(mut self, figure: &str) -> Self {
         self.form.config.watched = Some((figure.into(), true));
         self
     }
 
-    /// Makes the best epoch that with the lowest `figure`.
+    /// Selects the best epoch by the lowest value of the metric `figure`.
     pub fn minimize(mut self, figure: &str) -> Self {
         self.form.config.watched = Some((figure.into(), false));
         self
     }
 
-    /// Takes a checkpoint after so many steps, as well as after each epoch.
+    /// Takes a checkpoint every `steps` steps, as well as after each epoch.
     pub fn checkpoint_every(mut self, steps: impl TryInto<usize> + Display) -> Self {
         self.form.config.checkpoint_every = Some(self.count("checkpoint_every", steps));
         self
@@ -231,7 +240,8 @@ impl<ModelArgs: Arguments, DataArgs: Arguments> JobBuilder<Fit<ModelArgs, DataAr
 }
 
 impl<A: Store<Travels>, DataArgs> JobBuilder<Fit<(A,), DataArgs>> {
-    /// The second argument of the function that makes the model. Several values go in a tuple or a struct.
+    /// The second argument of the function that makes the model. Several values go in a tuple or a
+    /// struct.
     pub fn model_arg(mut self, argument: A) -> Self {
         self.form.calls.model.argument = self.store(&argument);
         self

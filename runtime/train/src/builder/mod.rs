@@ -21,10 +21,11 @@ use crate::stored::to_bytes;
 use crate::worker::Settings;
 use crate::{Arguments, Travels, WorkerFn, failure};
 
-/// Keeps a deadline within what a clock can count.
+/// Keeps a deadline from overflowing the clock.
 const LONGEST_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 3600);
 
-/// Runs `function`, a `fn` item of the notebook, on several workers. What it returns on rank 0 is the job's result.
+/// Runs `function`, a `fn` item of the notebook, on several workers. What it returns on rank 0 is
+/// the job's result.
 pub fn distribute_fn<F: WorkerFn<Args>, Args: Arguments>(
     function: F,
 ) -> JobBuilder<Function<Args, F::Output>> {
@@ -32,7 +33,8 @@ pub fn distribute_fn<F: WorkerFn<Args>, Args: Arguments>(
     JobBuilder::new(Function { call: call(&function, &mut faults), types: PhantomData }, faults)
 }
 
-/// A job that has not been started. Counts may be of any integer type. Bad values are reported by `start`.
+/// A job that has not been started. Counts may be of any integer type. Bad values are reported by
+/// `start`.
 #[must_use = "nothing runs until `start` is called"]
 pub struct JobBuilder<Form> {
     form: Form,
@@ -54,20 +56,21 @@ impl<Form> JobBuilder<Form> {
 
     kale_jobs::spec_methods!();
 
-    /// Whether to train on GPUs, one for each worker. By default that is so if a limit or a profile names GPUs,
-    /// and a local run can have them.
+    /// Whether to train on GPUs, one for each worker. By default, GPUs are used if a limit or a
+    /// profile requests them and, in a local run, they are available.
     pub fn cuda(mut self, cuda: bool) -> Self {
         self.spec.cuda = Some(cuda);
         self
     }
 
-    /// Whether the convolutions and dense layers of `kale::nn` multiply in bf16. The weights stay `f32`.
+    /// Whether the convolutions and dense layers of `kale::nn` multiply in bf16. The weights stay
+    /// `f32`.
     pub fn bf16(mut self, bf16: bool) -> Self {
         self.settings.bf16 = bf16;
         self
     }
 
-    /// Fixes the starting weights, the order of the examples and dropout. The default is 0.
+    /// Seeds the initial weights, the order of the examples and dropout. The default is 0.
     pub fn seed(mut self, seed: impl TryInto<u64> + Display) -> Self {
         let fault = format!("`.seed({seed})` must be from 0 to {}", u64::MAX);
         match seed.try_into() {
@@ -86,14 +89,15 @@ impl<Form> JobBuilder<Form> {
         self
     }
 
-    /// How often all workers are started again after one has failed. They go on from the last checkpoint. The default
-    /// is 0.
+    /// How many times all workers may be restarted after a worker fails. They resume from the last
+    /// checkpoint. The default is 0.
     pub fn restarts(mut self, restarts: impl TryInto<usize> + Display) -> Self {
         self.spec.restarts = self.count_from_zero("restarts", restarts);
         self
     }
 
-    /// Has rank 0 write each checkpoint to this directory too, as `checkpoint-POSITION.safetensors`.
+    /// Makes rank 0 also write each checkpoint to this directory, as
+    /// `checkpoint-POSITION.safetensors`.
     #[inline(always)]
     pub fn checkpoint_dir(mut self, directory: impl Into<PathBuf>) -> Self {
         marks::workers_write_files();
@@ -101,13 +105,13 @@ impl<Form> JobBuilder<Form> {
         self
     }
 
-    /// How many of those files stay. The default is 5.
+    /// How many checkpoint files to keep in the `checkpoint_dir`. The default is 5.
     pub fn keep_checkpoints(mut self, files: impl TryInto<usize> + Display) -> Self {
         self.settings.checkpoints_kept = self.count("keep_checkpoints", files);
         self
     }
 
-    /// Goes on from a checkpoint's file that an earlier job has written.
+    /// Resumes from a checkpoint file that an earlier job has written.
     #[inline(always)]
     pub fn resume_from(mut self, file: impl Into<PathBuf>) -> Self {
         marks::workers_read_files();
@@ -115,7 +119,7 @@ impl<Form> JobBuilder<Form> {
         self
     }
 
-    /// The name on the model's card. The default is the job's.
+    /// The name on the model card. The default is the job's name.
     pub fn model_name(mut self, name: impl Display) -> Self {
         self.settings.model_name = Some(name.to_string());
         self

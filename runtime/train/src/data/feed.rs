@@ -12,14 +12,14 @@ use super::{Batch, Data, Open, Pass, Source, count};
 use crate::random::generator;
 use crate::{Worker, failure};
 
-/// How many batches of a stream wait in memory.
+/// How many batches of a stream are prefetched.
 const READ_AHEAD: usize = 4;
 
 pub(crate) struct Feed {
     data: Data,
-    /// The number and the seed are those of the job, not of a pass.
+    /// The template for each `Pass`. Its `seed` is the job's seed, and its `number` is unused.
     place: Pass,
-    /// The examples in memory, in the order of a pass.
+    /// For in-memory data: a pass's number, and its shuffled order of the examples.
     order: Option<(usize, Vec<u32>)>,
     reader: Option<Reader>,
 }
@@ -33,7 +33,7 @@ struct Reader {
 }
 
 impl Feed {
-    /// This is collective.
+    /// This call is collective.
     pub fn new(worker: &mut Worker, data: Data, batch_size: usize) -> Result<Feed> {
         let own = data.count().unwrap_or(0);
         let counts = worker.gather_values("the number of examples", &own)?;
@@ -48,7 +48,7 @@ impl Feed {
         Ok(Feed { data, place, order: None, reader: None })
     }
 
-    /// `None` for a stream.
+    /// The number of examples, or `None` for a stream.
     pub fn examples(&self) -> Option<usize> {
         self.data.count().ok()
     }
@@ -58,7 +58,7 @@ impl Feed {
         Some(self.examples()?.div_ceil(self.of_all_workers()))
     }
 
-    /// This worker's part of a step. It is `None` if there is nothing left for this worker in the pass.
+    /// This worker's batch for a step, or `None` if the pass has no data left for this worker.
     pub fn at(&mut self, pass: usize, step: usize) -> Result<Option<Batch>> {
         let Pass { rank, size, seed, .. } = self.place;
         let Some(examples) = self.examples() else { return self.read(pass, step) };
@@ -83,7 +83,7 @@ impl Feed {
         if let Ok(batch) = reader.batches.recv() {
             return Ok(Some(batch));
         }
-        // A reader that has failed must not be taken for the end of the data.
+        // A failed reader must not be mistaken for the end of the data.
         let end = reader
             .thread
             .take()
@@ -118,7 +118,7 @@ fn read_pass(
         false => (Pass { rank: 0, size: 1, ..pass }, pass.rank, pass.size),
     };
     let mut index = 0;
-    // A batch that is skipped may still be an error, so each is looked at.
+    // A skipped batch may still be an error, so every batch is checked.
     for batch in open(told)? {
         let batch = batch?;
         if count(&batch)? == 0 {

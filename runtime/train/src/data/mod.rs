@@ -18,7 +18,8 @@ type Batches = Box<dyn Iterator<Item = Result<Batch>>>;
 type Open = Arc<dyn Fn(Pass) -> Result<Batches> + Send + Sync>;
 type Change = Arc<dyn Fn(Tensor, Tensor) -> Result<Batch> + Send + Sync>;
 
-/// What a function that loads data can return in place of two tensors. A clone shares the examples.
+/// Training data, which a loading function can return instead of two tensors. A clone shares the
+/// examples.
 #[derive(Clone)]
 pub struct Data {
     source: Source,
@@ -31,26 +32,28 @@ enum Source {
     Stream { open: Open, is_sharded: bool },
 }
 
-/// What a stream is told each time that it is read from its start.
+/// The parameters that a stream receives each time it is opened.
 ///
-/// A restart reads the stream again and skips what is done, so the same `Pass` must give the same batches.
+/// A restart reopens the stream and skips the completed batches, so the same `Pass` must give the
+/// same batches.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Pass {
-    /// How many passes have gone before.
+    /// The number of earlier passes.
     pub number: usize,
-    /// Which share to read, from 0.
+    /// Which shard to read, from 0.
     pub rank: usize,
-    /// How many shares there are.
+    /// The number of shards.
     pub size: usize,
-    /// The job's batch size. Batches of any other size are taken as they come.
+    /// The job's batch size. Batches of any other size are used unchanged.
     pub batch_size: usize,
-    /// For shuffling. It follows from the job's seed and from `number`, and is the same on all workers.
+    /// A seed for shuffling. It is derived from the job's seed and `number`, and is the same on all
+    /// workers.
     pub seed: u64,
 }
 
 impl Data {
-    /// Examples in memory. The first dimension of both tensors counts them.
+    /// Examples in memory. The first dimension of both tensors indexes the examples.
     pub fn new(inputs: Tensor, targets: Tensor) -> Result<Data> {
         let batch = (inputs.detach().contiguous()?, targets.detach().contiguous()?);
         if !(1..=u32::MAX as usize).contains(&count(&batch)?) {
@@ -63,7 +66,8 @@ impl Data {
         Ok(Data { source: Source::Tensors(batch), changes: Vec::new() })
     }
 
-    /// Batches that are read a few ahead, on another thread. Every worker reads them all, and keeps every n-th.
+    /// A stream of batches, a few of which are prefetched on another thread. Each of the n workers
+    /// reads all batches, and keeps every n-th.
     pub fn stream<I, E>(open: impl Fn(Pass) -> Result<I> + Send + Sync + 'static) -> Data
     where
         I: IntoIterator<Item = std::result::Result<(Tensor, Tensor), E>, IntoIter: 'static>,
@@ -72,7 +76,8 @@ impl Data {
         Data::of_stream(open, false)
     }
 
-    /// As [`Data::stream`], but `open` gives only the share of `pass.rank`. The shares may differ in length.
+    /// As [`Data::stream`], but `open` returns only the shard of `pass.rank`. The shards may differ
+    /// in length.
     pub fn sharded_stream<I, E>(open: impl Fn(Pass) -> Result<I> + Send + Sync + 'static) -> Data
     where
         I: IntoIterator<Item = std::result::Result<(Tensor, Tensor), E>, IntoIter: 'static>,
@@ -95,7 +100,8 @@ impl Data {
         Data { source: Source::Stream { open, is_sharded }, changes: Vec::new() }
     }
 
-    /// Has `change` applied to each batch, so that examples can be kept in a smaller form than the model takes.
+    /// Applies `change` to each batch, so that examples can be stored in a more compact form than
+    /// the model takes.
     pub fn map(
         mut self,
         change: impl Fn(Tensor, Tensor) -> Result<(Tensor, Tensor)> + Send + Sync + 'static,
@@ -104,12 +110,12 @@ impl Data {
         self
     }
 
-    /// How many examples there are. For a stream, that is an error.
+    /// The number of examples. Fails for a stream.
     pub fn count(&self) -> Result<usize> {
         count(self.tensors()?)
     }
 
-    /// The inputs and targets at `indices`. For a stream, that is an error.
+    /// The inputs and targets at `indices`. Fails for a stream.
     pub fn batch(&self, indices: &[u32]) -> Result<(Tensor, Tensor)> {
         let (inputs, targets) = self.tensors()?;
         let rows = |all: &Tensor| all.index_select(&Tensor::new(indices, all.device())?, 0);

@@ -1,5 +1,5 @@
-//! The order in which the workers go through examples in memory. It depends on nothing but the seed and the pass, so
-//! they agree on it without talking.
+//! The order in which the workers read in-memory examples. The order depends only on the seed and
+//! the pass, so the workers agree on it without communicating.
 
 use std::ops::Range;
 
@@ -9,7 +9,7 @@ use rand::seq::SliceRandom;
 use crate::random::generator;
 use crate::{Worker, failure};
 
-/// Deals the examples out among the workers, in a new order for each epoch.
+/// Distributes the examples among the workers, in a new order for each epoch.
 #[derive(Clone, Debug)]
 pub struct Sampler {
     examples: usize,
@@ -37,7 +37,8 @@ impl Worker {
         })
     }
 
-    /// This worker's part of `examples` examples, when each must count exactly once, as in a test.
+    /// This worker's shard of `examples` examples, when each example must count exactly once, as in
+    /// evaluation.
     pub fn share_of(&self, examples: usize) -> Range<usize> {
         share(examples, self.rank(), self.size())
     }
@@ -49,8 +50,8 @@ impl Sampler {
         self.examples.div_ceil(self.size).div_ceil(self.batch_size)
     }
 
-    /// The indices in each of this worker's batches. As in PyTorch, fewer examples than there are workers may come
-    /// twice, so that all workers' batches are of the same number and sizes.
+    /// The indices in each of this worker's batches. As in PyTorch, up to `workers - 1` examples
+    /// are repeated, so that all workers get the same number of batches, of the same sizes.
     pub fn batches(&self, epoch: usize) -> Vec<Vec<u32>> {
         let order = shuffled(self.examples, self.seed, epoch);
         let padded = order.iter().cycle().take(self.examples.next_multiple_of(self.size));
@@ -65,7 +66,7 @@ pub(super) fn shuffled(examples: usize, seed: u64, pass: usize) -> Vec<u32> {
     order
 }
 
-/// One rank's part of `count` things. The parts differ in length by one at most, and may be empty.
+/// One rank's shard of `count` items. The shards differ in length by at most one, and may be empty.
 pub(super) fn share(count: usize, rank: usize, size: usize) -> Range<usize> {
     count * rank / size..count * (rank + 1) / size
 }

@@ -1,8 +1,9 @@
-//! Figures that are not known to be means, such as a recall or an F1 score.
+//! Metrics that are not known to be means, such as recall or an F1 score.
 //!
-//! An average over batches would be wrong for these. So an epoch's outputs are kept, and each
-//! function is called once on those of all workers. Outputs that are too large for that, or that
-//! differ in shape, are scored in pieces, and each piece is checked for being a mean.
+//! Averaging such a metric over batches would be wrong. An epoch's outputs are therefore kept, and
+//! each metric is computed once on the outputs of all workers. Outputs that are too large for this,
+//! or that differ in shape, are scored in chunks, and each chunk is used to check that the metric
+//! is a mean.
 
 use candle_core::{Device, Result};
 
@@ -12,23 +13,24 @@ use crate::roles::Score;
 use crate::stored::stored;
 use crate::{Tally, Worker, failure, number};
 
-/// Of all workers together.
+/// The limit on the kept outputs of all workers together.
 pub(super) const MOST_BYTES: usize = 256 << 20;
 
 pub(super) struct Collector {
     scores: Vec<(String, Score)>,
-    /// A validation figure that cannot be exact is an error. One of training becomes NaN.
+    /// A validation metric that cannot be computed exactly is an error. A training metric becomes
+    /// NaN.
     is_validation: bool,
-    /// For this worker.
+    /// This worker's share of the limit.
     most_bytes: usize,
     pub kept: Kept,
-    /// An example of the last piece, which is checked together with the next.
+    /// One example from the previous chunk, which is checked together with the next chunk.
     sample: Option<Predictions>,
 }
 
 #[derive(Clone, Default)]
 pub(super) struct Kept {
-    /// All of one form.
+    /// All batches have the same `Form`.
     batches: Vec<Predictions>,
     bytes: usize,
     /// Whether earlier batches of this epoch have been scored already.
@@ -38,7 +40,8 @@ pub(super) struct Kept {
 stored!(Kept { batches, bytes, is_partial });
 
 impl Kept {
-    /// Nothing, where earlier batches of the epoch may have been scored already.
+    /// An empty set of batches. `is_partial` says whether earlier batches of the epoch may have
+    /// been scored already.
     pub fn after_earlier_batches(is_partial: bool) -> Kept {
         Kept { is_partial, ..Kept::default() }
     }
@@ -65,7 +68,7 @@ impl Collector {
         Ok(())
     }
 
-    /// Adds the epoch's figures to `tally`. This is collective.
+    /// Adds the epoch's metrics to `tally`. This call is collective.
     pub fn finish(&mut self, worker: &mut Worker, tally: &mut Tally) -> Result<()> {
         if self.scores.is_empty() {
             return Ok(());
@@ -135,7 +138,7 @@ impl Collector {
     }
 }
 
-/// The order in which one worker would have seen them.
+/// Sorts the batches into the order in which a single worker would have seen them.
 fn in_order_of_steps(of_ranks: Vec<Vec<Predictions>>) -> Vec<Predictions> {
     let mut numbered =
         Vec::from_iter(of_ranks.into_iter().flat_map(|own| own.into_iter().enumerate()));

@@ -1,4 +1,4 @@
-//! How to train, as plain data that travels to the workers.
+//! The training configuration, as plain data that is sent to the workers.
 
 use std::collections::BTreeMap;
 use std::f64::consts::PI;
@@ -16,7 +16,7 @@ pub(crate) struct TrainingConfig {
     pub epochs: usize,
     /// One pass over the data, if absent.
     pub steps_per_epoch: Option<usize>,
-    /// For each worker.
+    /// The batch size of each worker.
     pub batch_size: usize,
     pub optimizer: StoredMethod,
     pub learning_rate: f64,
@@ -24,9 +24,9 @@ pub(crate) struct TrainingConfig {
     pub warm_up: usize,
     pub max_grad_norm: Option<f64>,
     pub patience: Option<usize>,
-    /// The figure that early stopping watches, and whether more of it is better.
+    /// The metric that early stopping monitors, and whether higher values are better.
     pub watched: Option<(String, bool)>,
-    /// In steps. There is one after each epoch anyway.
+    /// The checkpoint interval in steps. A checkpoint is also taken after each epoch.
     pub checkpoint_every: Option<usize>,
     pub pretrained: Option<BTreeMap<String, Tensor>>,
     pub ignore_index: Option<i64>,
@@ -44,7 +44,7 @@ pub(crate) struct Calls {
 }
 
 impl Calls {
-    /// The loss, if it is one over class numbers.
+    /// The loss, if it is a built-in loss over class indices.
     pub fn class_loss(&self) -> Option<Loss> {
         match self.loss.as_ref().map(|call| call.function.replace(' ', "")).as_deref() {
             None | Some("nn::loss::cross_entropy" | "candle_nn::loss::cross_entropy") => {
@@ -55,7 +55,8 @@ impl Calls {
         }
     }
 
-    /// Whether an epoch can have `figure`. Only the data shows whether it has an accuracy.
+    /// Whether an epoch can report the metric `figure`. Only the data determines whether there is
+    /// an accuracy.
     pub fn may_give(&self, figure: &str) -> bool {
         let is_mean = |name: &str| {
             ["loss", "accuracy"].contains(&name) || self.metrics.iter().any(|(own, _)| own == name)
@@ -127,26 +128,26 @@ kale_core::__store_as!([] Travels; StoredMethod as (u8, [f64; 4]),
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum Schedule {
-    /// It stays as it is.
+    /// The rate does not change.
     Constant,
-    /// It is multiplied by `factor` after each `every` epochs.
+    /// The rate is multiplied by `factor` once every `every` epochs.
     Steps {
         /// The epochs between two changes.
         every: usize,
-        /// What each change multiplies it by.
+        /// The multiplier at each change.
         factor: f64,
     },
-    /// It changes smoothly, by `factor` over each epoch.
+    /// The rate changes continuously, by `factor` over each epoch.
     Exponential {
-        /// What an epoch multiplies it by.
+        /// The multiplier over one epoch.
         factor: f64,
     },
-    /// It goes in a straight line from 1 to `to`.
+    /// The factor changes linearly from 1 to `to`.
     Linear {
         /// The factor at the end of the last epoch.
         to: f64,
     },
-    /// It goes along half a cosine from 1 to `to`.
+    /// The factor follows half a cosine from 1 to `to`.
     Cosine {
         /// The factor at the end of the last epoch.
         to: f64,
@@ -171,7 +172,7 @@ kale_core::__store_as!([M] M; Schedule as (u8, usize, f64),
 }));
 
 impl Schedule {
-    /// The factor when `done` of `epochs` epochs have passed. `done` may have a fraction.
+    /// The factor when `done` of `epochs` epochs have passed. `done` may be fractional.
     pub fn factor(&self, done: f64, epochs: usize) -> f64 {
         let part = done / epochs as f64;
         match *self {

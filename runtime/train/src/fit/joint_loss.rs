@@ -1,8 +1,8 @@
-//! A loss of the notebook's that reports no weight, on several workers.
+//! A custom loss that reports no weight, on several workers.
 //!
-//! Such a loss need not be a mean over examples, so the workers' own losses may not add up to that
-//! of the whole batch. The workers therefore exchange their outputs. Each computes the loss of the
-//! whole batch, and its gradient with respect to its own part.
+//! Such a loss need not be a mean over examples, so the workers' own losses may not add up to the
+//! loss of the global batch. The workers therefore exchange their outputs. Each worker computes the
+//! loss of the global batch, and its gradient with respect to that worker's own outputs.
 
 use candle_core::{DType, Device, Result, Tensor, Var};
 
@@ -10,11 +10,13 @@ use super::predictions::{Form, Predictions};
 use crate::roles::Score;
 use crate::{Worker, failure, number};
 
-/// Larger outputs, of all workers together, would take longer to exchange than the gradients.
+/// The limit on the outputs of all workers together. Larger outputs would take longer to exchange
+/// than the gradients.
 pub(super) const MOST_BYTES: usize = 64 << 20;
 const WHAT: &str = "the loss";
 
-/// This worker's part of the loss and its weight, if it has examples. This is collective.
+/// This worker's part of the loss and its weight, if the worker has examples. This call is
+/// collective.
 pub(super) fn of(
     worker: &mut Worker,
     loss: &Score,
@@ -29,7 +31,7 @@ pub(super) fn of(
         return own.map(alone).transpose();
     }
     let can_join = outlines.iter().all(|(form, ..)| form.is_some() && *form == outlines[0].0);
-    // A single example cannot be checked without the others.
+    // A worker with a single example cannot check the loss without the other workers' examples.
     let is_worth_it = outlines.iter().map(|it| it.1).sum::<usize>() <= most_bytes
         || outlines.iter().all(|it| it.2 == 1);
     if !(can_join && is_worth_it) {
@@ -56,7 +58,8 @@ pub(super) fn of(
         parts.push(Predictions { outputs, targets: copy.targets });
     }
     let (whole, examples) = alone(&Predictions::joined(&parts)?)?;
-    // The gradients will be averaged by examples, but these must be summed. The value stays.
+    // The workers' gradients will be averaged by example count, but here they must be summed.
+    // Rescale the gradient without changing the loss's value.
     let own_examples = own.examples() as f64;
     let change = ((&whole - whole.detach())? * (examples / own_examples))?;
     Ok(Some(((whole.detach() + change)?, own_examples)))
@@ -67,7 +70,7 @@ fn exchange(worker: &mut Worker, own: Option<&Predictions>) -> Result<Vec<Option
     worker.gather_values("the outputs", &own.map(|own| own.copied_to(&Device::Cpu)).transpose()?)
 }
 
-/// In a mean over n examples, each has 1/n of the gradient that it would have alone.
+/// In a mean over n examples, each example has 1/n of the gradient that it would have alone.
 fn is_mean(loss: &Score, all: &Predictions) -> Result<bool> {
     let gradient = |part: &Predictions| {
         let outputs = Var::from_tensor(&part.outputs.detach())?;

@@ -34,10 +34,10 @@ use crate::roles::{Call, CreateModel, LoadData, Rate, Score, find};
 use crate::worker::{Part, Stepped};
 use crate::{Data, DistributedOptimizer, Tally, Trained, Worker, card, failure, nn};
 
-/// How long a log may stay silent within an epoch.
+/// The longest interval between log lines within an epoch.
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(15);
 
-/// What the notebook's functions have given.
+/// The values that the notebook's functions have returned.
 struct Parts {
     weights: VarMap,
     model: Box<dyn ModuleT>,
@@ -45,13 +45,14 @@ struct Parts {
     validation: Option<Data>,
     scoring: Scoring,
     schedule: Option<&'static Rate>,
-    /// The most bytes of outputs that the workers exchange: for a step's loss, and for an epoch's metrics.
+    /// The most bytes of outputs that the workers exchange: for a step's loss, and for an epoch's
+    /// metrics.
     limits: (usize, usize),
 }
 
 const LIMITS: (usize, usize) = (joint_loss::MOST_BYTES, collector::MOST_BYTES);
 
-/// Calls the notebook's functions, and trains with what they give.
+/// Calls the notebook's functions, and trains with their results.
 pub(crate) fn run(worker: &mut Worker, calls: &Calls, config: &TrainingConfig) -> Result<Trained> {
     let load = |call: &Call| call.with(|function: &LoadData, argument| function(argument));
     let weights = VarMap::new();
@@ -86,7 +87,8 @@ fn fit(worker: &mut Worker, config: &TrainingConfig, parts: Parts) -> Result<Tra
             println!("starting from the given weights, but afresh for {}", new.join(", "));
         }
     }
-    // The seed already makes them equal, unless the model's function has set some by other means.
+    // The seed already makes the workers' weights equal, unless the model function has set some
+    // weights in another way.
     worker.broadcast_variables(&weights, 0)?;
     let optimizer = Optimizer::new(&weights, config.optimizer.0, config.learning_rate)?;
     let mut optimizer = DistributedOptimizer::new(optimizer);
@@ -138,7 +140,7 @@ struct Training<'a> {
     collector: Collector,
     limits: (usize, usize),
     pending_metrics: PendingMetrics,
-    /// As JSON, once this worker has had a batch.
+    /// The model's signature as JSON, once this worker has had a batch.
     signature: Option<String>,
 }
 
@@ -210,7 +212,7 @@ impl Training<'_> {
         self.settle()
     }
 
-    /// Gives `false`, and changes nothing, if no worker has a batch left.
+    /// Returns `false`, and changes nothing, if no worker has a batch left.
     fn step(&mut self) -> Result<bool> {
         let (rank, number) = (self.worker.rank(), self.state.step + 1);
         self.optimizer.learning_rate = self.learning_rate()?;
@@ -225,7 +227,8 @@ impl Training<'_> {
         };
         let (mut part, mut examples, mut means) = (Part::Nothing, 0, Vec::new());
         if let Some((batch, loss)) = batch.as_ref().zip(loss.as_ref()) {
-            // Only the ratios between the workers' weights matter. Most are 1 this way.
+            // Only the ratios between the workers' loss weights matter. This scaling makes most of
+            // them 1.
             part = Part::UnreadLoss(&loss.0, loss.1 / self.config.batch_size as f64);
             (examples, means) = (batch.examples(), vec![Mean::new(LOSS, loss)?]);
             means.extend(self.scoring.means(&batch.outputs, &batch.targets)?);
@@ -261,7 +264,7 @@ impl Training<'_> {
         Ok(batch)
     }
 
-    /// Reads the figures that steps have left on the device.
+    /// Reads the metrics that earlier steps have left on the device.
     fn settle(&mut self) -> Result<()> {
         let steps = self.pending_metrics.settle(self.worker, &mut self.tally)?;
         steps.iter().try_for_each(|(entry, loss)| self.log(entry, *loss))

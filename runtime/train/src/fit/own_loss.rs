@@ -1,7 +1,8 @@
-//! Outputs that have no row for each example, as when a model returns its own loss.
+//! Outputs that do not have a row for each example, as when a model returns its own loss.
 //!
-//! Such outputs cannot be joined, so their scores are averaged by examples. That is right only for
-//! a mean over examples, which is checked by running the model on two parts of a batch.
+//! Such outputs cannot be concatenated, so their losses and metrics are averaged by example count.
+//! This is correct only for a mean over examples, which is checked by running the model on two
+//! parts of a batch.
 
 use candle_core::{ModuleT, Result, Tensor};
 
@@ -10,12 +11,13 @@ use super::scoring::describe;
 use crate::roles::Score;
 use crate::{failure, number};
 
-/// Whether to check the batch with this number, from 1. Checks become rarer, as each runs the model twice.
+/// Whether to check the batch with this number, from 1. Checks become rarer, because each check
+/// runs the model twice.
 pub(super) fn is_due(number: usize, batch: &Predictions) -> bool {
     (number <= 8 || number.is_power_of_two()) && batch.form().is_none()
 }
 
-/// It is an error if one of `scores` is seen not to be a mean over the examples of this batch.
+/// Fails if one of `scores` is found not to be a mean over the examples of this batch.
 pub(super) fn check(
     model: &dyn ModuleT,
     inputs: &Tensor,
@@ -26,7 +28,7 @@ pub(super) fn check(
     if scores.is_empty() || examples < 2 || inputs.dims().first() != Some(&examples) {
         return Ok(());
     }
-    // Each score of some examples, times their share of the batch.
+    // Each score of a range of examples, times that range's fraction of the batch.
     let shares = |first, count| -> Result<Vec<f64>> {
         let part = |it: &Tensor| it.narrow(0, first, count)?.contiguous();
         let (outputs, targets) = (model.forward_t(&part(inputs)?, false)?.detach(), part(targets)?);
@@ -45,7 +47,7 @@ pub(super) fn check(
     let tolerance = if outputs.dtype().size_in_bytes() < 4 { 2e-2 } else { 1e-3 };
     let differs = |a: f64, b: f64| b.is_nan() || (a - b).abs() > tolerance * (a.abs() + 0.01);
     for (at, (name, _)) in scores.iter().enumerate().filter(|(at, _)| whole[*at].is_finite()) {
-        // A model that draws random numbers differs from itself too.
+        // A stochastic model also differs between two identical calls, which is not an error.
         if differs(whole[at], head[at] + tail[at]) && shares(0, examples)?[at] == whole[at] {
             return Err(failure(format!(
                 "{} is not a mean over examples, and the model's outputs have no row for each example, so it \

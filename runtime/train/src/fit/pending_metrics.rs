@@ -1,7 +1,7 @@
-//! Steps whose figures are still on the device.
+//! Steps whose metrics are still on the device.
 //!
-//! To read a number from a GPU is to wait for all its work. So the figures of many steps are read
-//! together, and between two readings the host runs ahead.
+//! Reading a value from a GPU waits for all queued work. The metrics of many steps are therefore
+//! read together, and the host runs ahead of the GPU between reads.
 
 use candle_core::{Device, Result, Tensor};
 use kale_collective::Reduction;
@@ -9,20 +9,20 @@ use kale_collective::Reduction;
 use super::scoring::{Mean, read};
 use crate::{Tally, Worker};
 
-/// How many steps may go unread, and so how late a loss of NaN may be noticed.
+/// How many steps may stay unread, and therefore how late a NaN loss may be detected.
 const MOST_STEPS: usize = 50;
 
-/// One step, as this worker saw it. It has no means if the worker had no examples.
+/// One step's metrics on this worker. `means` is empty if the worker had no examples.
 pub(super) struct Entry {
     pub number: usize,
     pub learning_rate: f64,
     pub examples: usize,
-    /// The loss is the first.
+    /// The first mean is the loss.
     pub means: Vec<Mean>,
 }
 
 impl Entry {
-    /// Gives the loss times its weight, and that weight.
+    /// Adds the step to `tally`. Returns the loss times its weight, and that weight.
     pub fn add_to(&self, tally: &mut Tally) -> Result<[f64; 2]> {
         let means = read(&self.means)?;
         if self.examples > 0 {
@@ -34,7 +34,7 @@ impl Entry {
     }
 }
 
-/// Every worker's has the same steps.
+/// The unread steps, which are the same steps on every worker.
 #[derive(Default)]
 pub(super) struct PendingMetrics(Vec<Entry>);
 
@@ -47,7 +47,8 @@ impl PendingMetrics {
         self.0.len() >= MOST_STEPS
     }
 
-    /// Moves the figures to `tally`, and gives each step that has a loss with that of all workers. This is collective.
+    /// Moves the metrics to `tally`. Returns each step that has a loss, with the mean loss over all
+    /// workers. This call is collective.
     pub fn settle(&mut self, worker: &mut Worker, tally: &mut Tally) -> Result<Vec<(Entry, f64)>> {
         if self.0.is_empty() {
             return Ok(Vec::new());

@@ -1,10 +1,10 @@
-//! Outputs and targets that can be joined with those of other batches and workers.
+//! Outputs and targets that can be concatenated across batches and workers.
 
 use candle_core::{Device, Result, Tensor};
 
 use crate::stored::stored;
 
-/// What a model has given for some examples, and their targets.
+/// A model's outputs for some examples, and their targets.
 #[derive(Clone)]
 pub(super) struct Predictions {
     pub outputs: Tensor,
@@ -28,22 +28,23 @@ impl Predictions {
             .sum()
     }
 
-    /// The rows of the outputs for each example: one, or one for each place in a flattened sequence.
-    /// `None` if the rows are not the examples, as when a model returns its own loss.
+    /// The number of output rows for each example: one, or one for each position of a flattened
+    /// sequence. `None` if the rows do not correspond to examples, as when a model returns its own
+    /// loss.
     fn rows_each(&self) -> Option<usize> {
         let rows = *self.outputs.dims().first()?;
         let is_flattened = |rank| self.targets.dims()[..rank].iter().product::<usize>() == rows;
         (1..=self.targets.rank()).any(is_flattened).then(|| rows.checked_div(self.examples()))?
     }
 
-    /// Predictions of one form can be joined.
+    /// Predictions with equal forms can be concatenated.
     pub fn form(&self) -> Option<Form> {
         let rows = self.rows_each()?;
         let parts = [&self.outputs, &self.targets].map(|it| (it.dtype(), &it.dims()[1..]));
         Some(format!("{rows} {parts:?}"))
     }
 
-    /// Some of the examples. It must have a form.
+    /// A range of the examples. `self` must have a `form`.
     pub fn part(&self, first: usize, count: usize) -> Result<Predictions> {
         let rows = self.rows_each().unwrap_or(1);
         let outputs = self.outputs.narrow(0, first * rows, count * rows)?.contiguous()?;
@@ -57,7 +58,7 @@ impl Predictions {
         Ok(Predictions { outputs: join(|it| &it.outputs)?, targets: join(|it| &it.targets)? })
     }
 
-    /// `all`, cut to the sizes that they have in common, if each has one row for each example.
+    /// Crops `all` to their common sizes, if each has one output row for each example.
     pub fn cropped_alike(all: &[Predictions]) -> Option<Vec<Predictions>> {
         let crop = |own: &Predictions, part: fn(&Predictions) -> &Tensor| {
             (1..part(own).rank()).try_fold(part(own).clone(), |tensor, dim| {
@@ -75,7 +76,7 @@ impl Predictions {
         cropped.collect()
     }
 
-    /// Constants on `device`, which keep nothing else in memory.
+    /// Detached copies on `device`, which keep no other tensors alive.
     pub fn copied_to(&self, device: &Device) -> Result<Predictions> {
         let copy = |it: &Tensor| it.detach().force_contiguous()?.to_device(device);
         Ok(Predictions { outputs: copy(&self.outputs)?, targets: copy(&self.targets)? })

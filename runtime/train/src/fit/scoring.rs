@@ -8,7 +8,7 @@ use crate::{failure, scalar};
 
 pub(super) const LOSS: &str = "loss";
 
-/// A mean that a batch adds to its epoch, while that is still on the device.
+/// A batch's mean for the epoch's metrics, with the value still on the device.
 pub(super) struct Mean {
     name: String,
     value: Tensor,
@@ -21,7 +21,7 @@ impl Mean {
     }
 }
 
-/// Each mean's name, value and weight. This waits for the device, if there is one.
+/// Each mean's name, value and weight. On a GPU, this call synchronises with the device.
 pub(super) fn read(means: &[Mean]) -> Result<Vec<(&str, f64, f64)>> {
     means.iter().map(|it| Ok((&*it.name, it.value.to_scalar()?, it.weight))).collect()
 }
@@ -55,7 +55,8 @@ impl Scoring {
         self.metrics.iter().filter(|it| it.1.averaging == Averaging::Unknown).cloned().collect()
     }
 
-    /// The loss and its weight. Labels on the host are checked there, with no wait for a device.
+    /// The loss and its weight. Labels on the host are checked there, with no device
+    /// synchronisation.
     pub fn loss(&self, outputs: &Tensor, targets: &Tensor) -> Result<(Tensor, f64)> {
         match &self.loss {
             Loss::Other(score) => score.apply("the loss", outputs, targets),
@@ -72,7 +73,7 @@ impl Scoring {
         if self.classifies(outputs, targets) && self.metrics.iter().all(|it| it.0 != "accuracy") {
             let mut classes = Classes { weights: None, ..self.classes };
             if let (Loss::Other(_), None) = (&self.loss, classes.ignore_index) {
-                // A label that is no class can only be one that this loss ignores.
+                // An out-of-range label can only be a label that the custom loss ignores.
                 let (labels, count) =
                     (kale_nn::to_vec(&targets.to_dtype(DType::I64)?)?, outputs.dim(1)?);
                 classes.ignore_index =
@@ -86,15 +87,16 @@ impl Scoring {
         Ok(means)
     }
 
-    /// Only shapes and types decide this. If the labels did, an epoch's accuracy would be that of some of its batches.
+    /// Whether to report an accuracy. Only shapes and types decide this. If the label values did,
+    /// an epoch's accuracy would cover only some of its batches.
     fn classifies(&self, scores: &Tensor, targets: &Tensor) -> bool {
-        // Under another loss, a sequence of labels may hold padding that only that loss knows of.
+        // With a custom loss, a sequence of labels may hold padding that only that loss recognises.
         let are_labels = targets.rank() == 1 || !matches!(self.loss, Loss::Other(_));
         let has_classes = matches!(scores.dims(), [rows @ .., (2..)] if rows == targets.dims());
         targets.dtype().is_int() && are_labels && has_classes
     }
 
-    /// `targets`, if they are class numbers and `scores` has a column for each.
+    /// Returns `targets` if they are class indices and `scores` has a column for each class.
     fn labels<'a>(&self, scores: &Tensor, targets: &'a Tensor) -> Result<&'a Tensor> {
         if !targets.dtype().is_int() {
             return Err(failure(format!(
@@ -125,7 +127,7 @@ impl Scoring {
     }
 }
 
-/// The figure `name`, for an error.
+/// Describes the loss or metric `name` for an error message.
 pub(super) fn describe(name: &str) -> String {
     if name == LOSS { "the loss".into() } else { format!("the metric `{name}`") }
 }

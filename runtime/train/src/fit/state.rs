@@ -9,10 +9,10 @@ use crate::stored::{from_bytes, stored, to_bytes};
 use crate::worker::{Extras, SumsOfFormat1};
 use crate::{Tally, failure};
 
-/// Where the loop stands. The epoch is the length of the worker's history.
+/// The training loop's position. The epoch is the length of the worker's history.
 #[derive(Default)]
 pub(super) struct State {
-    /// The batch size, the number of examples and the seed, which give a step its place in the data.
+    /// The batch size, the number of examples and the seed, which determine each step's examples.
     pace: (usize, Option<usize>, u64),
     pub step: usize,
     pub step_in_epoch: usize,
@@ -28,7 +28,8 @@ impl State {
         State { pace: (batch_size, examples, seed), ..State::default() }
     }
 
-    /// The first setting in which this state of a checkpoint differs from that of `job`.
+    /// Describes the first setting in which this checkpointed state differs from the state of
+    /// `job`.
     fn difference_from(&self, job: &State) -> Option<String> {
         let settings = |State { pace: (batch_size, examples, seed), .. }: &State| {
             let data = examples.map_or("a stream of data".into(), |it| format!("{it} examples"));

@@ -9,7 +9,7 @@ use crate::{Figures, failure, variables};
 
 /// The best epoch so far. It is kept only if training may stop early.
 pub(super) struct Best {
-    /// From 1.
+    /// The epoch's number, from 1.
     pub epoch: usize,
     figure: String,
     value: f64,
@@ -37,7 +37,7 @@ impl Best {
                 "early stopping watches `{figure}`, but the metrics of an epoch are {known}"
             ))
         })?;
-        // The job that wrote a checkpoint may have watched another figure.
+        // The job that wrote a checkpoint may have monitored another metric.
         let is_better = |best: &Best| {
             best.figure != figure
                 || best.value.is_nan()
@@ -53,7 +53,7 @@ impl Best {
         Ok(Some(Best { epoch, figure, value, weights }))
     }
 
-    /// Puts its weights back, and says so in words.
+    /// Restores the best epoch's weights, and returns a message for the log.
     pub fn restore(&self, weights: &VarMap) -> Result<String> {
         let variables = variables::sorted(weights);
         variables.iter().zip(&self.weights).try_for_each(|((_, variable), best)| {

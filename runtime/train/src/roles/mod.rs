@@ -1,7 +1,8 @@
-//! The kinds of function that a worker can be asked to call, and how it finds them.
+//! The kinds of function (*roles*) that a worker can call, and how the worker looks them up.
 //!
-//! A worker knows only a function's name. So the generated program offers every function that the notebook uses as a
-//! value to [`__function!`](crate::__function), which files it, with its types erased, under each role that it fits.
+//! A worker knows only a function's name. The generated program therefore passes every function
+//! that the notebook uses as a value to [`__function!`](crate::__function). That macro registers
+//! the function, type-erased, under each role that its signature fits.
 
 pub mod probe;
 mod score;
@@ -20,14 +21,14 @@ pub use self::score::{LossOutput, Score, ScoreFn};
 use crate::stored::{from_bytes, stored};
 use crate::{Data, IntoData, Travels, Worker, failure};
 
-// In the first three roles, the last parameter is the stored argument.
+// In the first three roles, the last parameter is the serialised argument.
 pub(crate) type CreateModel =
     Box<dyn Fn(VarBuilder<'static>, &[u8]) -> Result<Box<dyn ModuleT>> + Send + Sync>;
 pub(crate) type LoadData = Box<dyn Fn(&[u8]) -> Result<Data> + Send + Sync>;
 pub(crate) type Work = Box<dyn Fn(&mut Worker, &[u8]) -> Result<Vec<u8>> + Send + Sync>;
 pub(crate) type Rate = Box<dyn Fn(f64) -> f64 + Send + Sync>;
 
-/// What a function takes beyond what its role gives it: `()` for nothing, or `(A,)` for one value.
+/// A function's extra argument beyond those of its role: `()` for none, or `(A,)` for one value.
 pub trait Arguments {
     /// Whether the builder must be given a value.
     const NEEDS_VALUE: bool;
@@ -61,13 +62,13 @@ pub trait DataFn<Args>: 'static {
     fn erase(self) -> LoadData;
 }
 
-/// A function that is the whole work of one worker.
+/// A function that each worker runs as its whole task.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot run on a worker",
     note = "it must be `fn(&mut Worker) -> Result<T>`, with at most one more argument; that and `T` must be types that can be stored"
 )]
 pub trait WorkerFn<Args>: 'static {
-    /// What it returns when it succeeds.
+    /// The function's result on success.
     type Output: Store<Travels>;
 
     #[doc(hidden)]
@@ -117,7 +118,8 @@ macro_rules! roles {
 roles!();
 roles!(A);
 
-/// A learning-rate schedule: the factor on the rate after so many epochs, a number with a fraction.
+/// A learning-rate schedule, which maps the fractional number of completed epochs to a factor for
+/// the rate.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is no schedule",
     note = "it must be `fn(epochs: f64) -> f64`"
@@ -133,7 +135,7 @@ impl<F: Fn(f64) -> f64 + Send + Sync + 'static> ScheduleFn<()> for F {
     }
 }
 
-/// A function of the notebook, with its stored argument if it takes one.
+/// A function of the notebook, with its serialised argument if it takes one.
 #[derive(Clone)]
 pub(crate) struct Call {
     pub(crate) function: String,
@@ -143,7 +145,7 @@ pub(crate) struct Call {
 stored!(Call { function, argument });
 
 impl Call {
-    /// Finds the function in the role `R`, and has `invoke` call it.
+    /// Looks up the function in the role `R`, and passes it to `invoke`.
     pub fn with<R: 'static, T>(&self, invoke: impl FnOnce(&R, &[u8]) -> Result<T>) -> Result<T> {
         invoke(find(&self.function)?, self.argument.as_deref().unwrap_or_default())
             .map_err(|error| failure(format!("`{}` failed: {error}", self.function)))

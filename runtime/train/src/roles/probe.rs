@@ -1,5 +1,6 @@
-//! What [`__function!`](crate::__function) expands to. A method is looked for on the probe before it is looked for on
-//! a reference to it, so the method of [`Unfit`](probe::Unfit) is called only where the function does not fit.
+//! What [`__function!`](crate::__function) expands to: autoref specialisation. Method resolution
+//! tries the probe before a reference to the probe, so a method of [`Unfit`](probe::Unfit) is
+//! called only if the function does not fit the role.
 
 use super::{DataFn, Functions, ModelFn, ScheduleFn, ScoreFn, WorkerFn};
 
@@ -42,7 +43,8 @@ probes!(
 
 impl<F> Unfit for Probe<F> {}
 
-/// Files the `fn` item `$function` in the table `$functions`, under each role that its signature fits.
+/// Registers the `fn` item `$function` in the table `$functions`, under each role that its
+/// signature fits.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __function {

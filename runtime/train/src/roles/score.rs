@@ -12,9 +12,10 @@ use crate::{failure, nn, number, scalar};
 /// How a function's value for a batch follows from its values for the parts of that batch.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Averaging {
-    /// It is their mean, by the weights that the function reports or else by their examples.
+    /// The batch's value is the mean of the parts' values, weighted by the weights that the
+    /// function reports or else by example count.
     Mean,
-    /// It may not follow from them at all, as with a recall or a contrastive loss.
+    /// The parts' values may not determine the batch's value, as with recall or a contrastive loss.
     Unknown,
 }
 
@@ -28,7 +29,7 @@ pub struct Score {
 }
 
 impl Score {
-    /// The function that `call` names. Its errors have its name.
+    /// The function that `call` names. Its errors include the function's name.
     pub(crate) fn of(call: &Call) -> Result<Score> {
         let (averaging, call) = (find::<Score>(&call.function)?.averaging, call.clone());
         let function = move |outputs: &Tensor, targets: &Tensor| {
@@ -37,7 +38,7 @@ impl Score {
         Ok(Score { function: Arc::new(function), averaging })
     }
 
-    /// One number, and its weight. `what` names the function in an error.
+    /// Returns the scalar value and its weight. `what` names the function in an error.
     pub(crate) fn apply(
         &self,
         what: &str,
@@ -51,7 +52,8 @@ impl Score {
     }
 }
 
-/// A loss or a metric: one number from the model's outputs and the targets, alone or with its weight.
+/// A loss or a metric: one number from the model's outputs and the targets, alone or with its
+/// weight.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is neither a loss nor a metric",
     note = "it must be `fn(outputs: &Tensor, targets: &Tensor) -> Result<Tensor>`, or give a mean and its weight as `(Tensor, f64)`; a metric may give an `f64` or `f32` in place of the tensor"

@@ -34,7 +34,7 @@ fn schedule(epochs: f64) -> f64 {
     epochs
 }
 
-// Each of these is nearly a fit, and must still compile.
+// Each of these functions almost fits a role, and must still compile.
 fn not_a_module(_: VarBuilder) -> Result<u32> {
     Ok(0)
 }

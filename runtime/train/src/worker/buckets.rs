@@ -1,8 +1,8 @@
-//! Summing gradients over the workers while the backward pass still runs.
+//! All-reduce of gradients, overlapped with the backward pass.
 //!
 //! Parameters are grouped into buckets, and each bucket is summed on another thread as soon as its
-//! layers have handed their gradients over. A bucket's members follow from names and sizes alone,
-//! so a restart sums the same numbers together. Only the order of the buckets is learnt.
+//! layers have reported their gradients. A bucket's members depend only on names and sizes, so a
+//! restart sums the same values together. Only the order of the buckets is learnt at run time.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -22,7 +22,8 @@ pub(super) type Parameters = [(String, Var)];
 /// The most elements in a bucket of several parameters: 4 MiB of `f32`.
 pub(super) const CAPACITY: usize = 1 << 20;
 
-/// Splits parameters of these `sizes` into runs of at most `capacity` elements, or of one parameter.
+/// Splits parameters of these `sizes` into runs of at most `capacity` elements, or of one
+/// parameter.
 pub(super) fn split(sizes: impl IntoIterator<Item = usize>, capacity: usize) -> Vec<Range<usize>> {
     let (mut buckets, mut filled) = (Vec::<Range<usize>>::new(), 0);
     for (index, size) in sizes.into_iter().enumerate() {
@@ -37,7 +38,7 @@ pub(super) fn split(sizes: impl IntoIterator<Item = usize>, capacity: usize) -> 
     buckets
 }
 
-/// Words for `bucket`, which is part of `what`.
+/// Describes `bucket`, which is part of `what`, for messages.
 pub(super) fn describe(bucket: &Parameters, what: &str) -> String {
     let more = if bucket.len() > 1 { " and its neighbours" } else { "" };
     format!("`{}`{more} among {what}", bucket[0].0)
@@ -45,9 +46,9 @@ pub(super) fn describe(bucket: &Parameters, what: &str) -> String {
 
 /// A backward pass whose buckets have been summed.
 pub(super) struct Summed {
-    /// This worker's gradients that are in no sum.
+    /// This worker's gradients that are not included in any sum.
     pub gradients: GradStore,
-    /// Each bucket's sum, in one row.
+    /// Each bucket's sum, as a flat tensor.
     pub sums: HashMap<usize, Tensor>,
     /// The buckets, in the order in which they were ready.
     pub sent: Vec<usize>,
@@ -61,7 +62,8 @@ impl Worker {
         self.heed(sum)
     }
 
-    /// Works out the gradients of `parameters`, and sums those that are in `buckets`.
+    /// Computes the gradients of `parameters`, and sums the gradients in `buckets` over all
+    /// workers.
     pub(super) fn sum_buckets(
         &mut self,
         what: &str,
@@ -69,7 +71,7 @@ impl Worker {
         buckets: &[&Parameters],
         part: Part<'_>,
     ) -> Result<Summed> {
-        // All workers must keep to one order. That of the last step is the best guess.
+        // All workers must use the same order. The previous step's order is the best guess.
         let backwards = || (0..buckets.len()).rev().collect();
         let order = self.orders.get(what).cloned().unwrap_or_else(backwards);
         let (route, timeout) = (self.route.as_ref(), self.settings.timeout);
@@ -107,8 +109,8 @@ impl Worker {
     }
 }
 
-/// Works out this worker's gradients, and sends each bucket once. What has been sent is not in the
-/// result, which also has the order of the sending.
+/// Computes this worker's gradients, and sends each bucket once. Returns the gradients that were
+/// not sent, and the order in which the buckets were sent.
 fn fill(
     parameters: &Parameters,
     buckets: &[&Parameters],
@@ -122,14 +124,14 @@ fn fill(
     let send = |index: usize, from: &mut GradStore, is_handed_over: bool| -> Result<()> {
         let dtype = row_type(buckets[index]);
         let values = match &variables::gradients_of(buckets[index], from)?[..] {
-            // A layer on the CPU keeps no share in what it hands over, so that needs no copy.
+            // A CPU layer keeps no reference to the gradient that it reports, so no copy is needed.
             [only] if is_handed_over && only.device().is_cpu() && only.dtype() == dtype => {
                 only.flatten_all()?
             }
             pieces => flatten(pieces, dtype)?,
         };
         buckets[index].iter().for_each(|(_, parameter)| drop(from.remove(parameter)));
-        // If the other thread has failed, it has the error.
+        // If the receiving thread has failed, that thread reports the error.
         let _ = sender.send((index, values));
         Ok(())
     };
@@ -153,7 +155,8 @@ fn fill(
         Part::Gradients(given) => gradients = given,
         Part::Weightless | Part::Nothing => gradients = zeros(parameters)?,
     }
-    // So that one error names every parameter without a gradient.
+    // Check all unsent parameters at once, so that one error names every parameter without a
+    // gradient.
     let is_here = |it: &&(String, Var)| homes.get(&id(it)).is_none_or(|home| !sent.contains(home));
     let here = Vec::from_iter(parameters.iter().filter(is_here).cloned());
     variables::gradients_of(&here, &gradients)?;
@@ -170,13 +173,14 @@ pub(super) fn zeros(parameters: &Parameters) -> Result<GradStore> {
     Ok(gradients)
 }
 
-/// The type in which these gradients are summed. The parameters decide it, since all workers agree on those.
+/// The dtype in which these gradients are summed. It depends only on the parameters, which are the
+/// same on all workers.
 pub(super) fn row_type(parameters: &Parameters) -> DType {
     let needs_f64 = parameters.iter().any(|(_, parameter)| parameter.dtype() == DType::F64);
     if needs_f64 { DType::F64 } else { DType::F32 }
 }
 
-/// All elements in one row, which shares its memory with nothing.
+/// Concatenates all elements into a flat tensor that shares no memory with `pieces`.
 pub(super) fn flatten(pieces: &[Tensor], dtype: DType) -> Result<Tensor> {
     let rows = pieces.iter().map(|piece| piece.detach().flatten_all()?.to_dtype(dtype));
     match &rows.collect::<Result<Vec<_>>>()?[..] {

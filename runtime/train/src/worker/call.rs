@@ -1,7 +1,8 @@
-//! The call of a notebook's function on a worker, and what becomes of the directories in it.
+//! Calls a notebook's function on a worker, and merges the directories in its result.
 //!
-//! Each worker has its own copy of a [`Directory`], and only rank 0's result is the job's. So the
-//! other ranks hand the files that they have written to rank 0, which adds them to its own.
+//! Each worker has its own copy of a [`Directory`], and only rank 0's result is the job's result.
+//! The other ranks therefore send the files that they have written to rank 0, which adds them to
+//! its own directories.
 
 use std::collections::HashMap;
 use std::fs;
@@ -16,11 +17,11 @@ use super::Worker;
 use crate::stored::{from_bytes, to_bytes};
 use crate::{Travels, failure};
 
-/// The size and the time of each file, by its full path.
+/// The size and modification time of each file, by its full path.
 type Stamps = HashMap<PathBuf, (u64, SystemTime)>;
 
 impl Worker {
-    /// Calls `function` with the argument that `load` gives. Gives the result as a stored value.
+    /// Calls `function` with the argument that `load` returns. Returns the serialised result.
     pub(crate) fn call<A, T: Store<Travels>>(
         &mut self,
         load: impl FnOnce() -> Result<A>,
@@ -30,7 +31,8 @@ impl Worker {
         let mut before = Stamps::new();
         for directory in &given {
             for (path, metadata) in directory.files()? {
-                // A write in the same tick of the clock would otherwise leave the time as it is.
+                // Reset the modification time, or a write within the same clock tick would go
+                // undetected.
                 let path = directory.join(path);
                 fs::File::open(&path)?.set_modified(SystemTime::UNIX_EPOCH)?;
                 before.insert(path, (metadata.len(), SystemTime::UNIX_EPOCH));
@@ -49,7 +51,7 @@ impl Worker {
                 )));
             }
         }
-        // The type decides, since all ranks must agree on whether there is a handover.
+        // Decide by the result's type, because all ranks must agree on whether files are sent.
         let may_hold_one = TypeWalker::of::<T, Travels>().is_none_or(|it| it.changes_when_used);
         let Some(artifacts) = self.artifacts.as_ref().filter(|_| may_hold_one && self.size() > 1)
         else {
@@ -95,7 +97,8 @@ fn changes(directory: &Directory, before: &Stamps) -> Result<Directory> {
     Ok(changes)
 }
 
-/// A file whose name is taken by one with other content goes into the folder `rank-N`.
+/// A file that conflicts with an existing file of different content goes into the directory
+/// `rank-N`.
 fn merge(theirs: &Directory, ours: Option<&Directory>, rank: usize) -> Result<()> {
     for (path, _) in theirs.files()? {
         let Some(ours) = ours else {

@@ -1,8 +1,9 @@
-//! Checkpoints: one safetensors file with all that the workers need to go on as if nothing had happened.
+//! Checkpoints: one safetensors file with everything that the workers need to resume exactly.
 //!
-//! The weights have their own names, and the optimiser's state has [`OPTIMIZER`] in front. The tensor [`STATE`] holds
-//! the bytes of a stored [`State`]. The metadata has the format's version, the job's id, and a CRC-32
-//! of all tensors. Format 1 has no id, and other [`Extras`] of the loop of `distribute`.
+//! The weights keep their own names, and the optimiser's state has the prefix [`OPTIMIZER`]. The
+//! tensor [`STATE`] holds a serialised [`State`]. The metadata has the format's version, the job's
+//! id, and a CRC-32 of all tensors. Format 1 has no job id, and different [`Extras`] for the
+//! training loop of `distribute`.
 
 use std::collections::HashMap;
 use std::fs;
@@ -27,15 +28,15 @@ const STATE: &str = "kale/state";
 struct State {
     position: usize,
     history: Vec<Figures>,
-    /// What the loop keeps, and all workers agree on.
+    /// The training loop's state that is the same on all workers.
     shared: Vec<u8>,
     ranks: Vec<OfRank>,
 }
 
-/// What differs between workers.
+/// The state that differs between workers.
 struct OfRank {
     dropout: [u64; 4],
-    /// Those of batch normalisation.
+    /// The running statistics of batch normalisation.
     statistics: Vec<(String, Tensor)>,
     of_loop: Vec<u8>,
 }
@@ -43,13 +44,13 @@ struct OfRank {
 stored!(State { position, history, shared, ranks });
 stored!(OfRank { dropout, statistics, of_loop });
 
-/// What a loop keeps beside its variables.
+/// A training loop's state, other than its variables.
 pub(crate) struct Extras {
     pub shared: Vec<u8>,
     pub own: Vec<u8>,
 }
 
-/// What a checkpoint has given, beside the variables.
+/// What was restored from a checkpoint, other than the variables.
 pub(crate) struct Restored {
     pub format: u32,
     pub position: usize,
@@ -57,10 +58,11 @@ pub(crate) struct Restored {
 }
 
 impl Worker {
-    /// Keeps rank 0's `weights` and optimiser `state`, and each worker's dropout and running statistics. `position` is
-    /// where the loop will go on, in steps or in epochs.
+    /// Saves rank 0's `weights` and optimiser `state`, and each worker's dropout state and running
+    /// statistics. `position` is where the loop will resume, in steps or in epochs.
     ///
-    /// It goes to the store if the job may restart, and to the directory of `.checkpoint_dir(…)` if there is one.
+    /// The checkpoint is written to the store if the job may restart, and to the directory of
+    /// `.checkpoint_dir(…)` if that is set.
     pub fn save_checkpoint(
         &mut self,
         position: usize,
@@ -72,13 +74,13 @@ impl Worker {
         self.save_with(position, weights, state, extras)
     }
 
-    /// Loads the last checkpoint of this job or else that of `.resume_from(…)`, and gives its position. If there is
-    /// neither, it changes nothing and gives 0.
+    /// Loads this job's last checkpoint, or else the checkpoint of `.resume_from(…)`, and returns
+    /// its position. If neither exists, changes nothing and returns 0.
     pub fn restore_checkpoint(&mut self, weights: &VarMap, state: &VarMap) -> Result<usize> {
         let Some(Restored { position, extras, .. }) = self.restore_with(weights, state)? else {
             return Ok(0);
         };
-        // A checkpoint of `distribute` has other extras.
+        // A checkpoint that `distribute` wrote has different extras.
         self.steps_with_data = from_bytes(&extras.own).unwrap_or(0);
         Ok(position)
     }
@@ -95,7 +97,8 @@ impl Worker {
             return Ok(());
         }
         finite::check(weights)?;
-        // The steps before a checkpoint are never logged again.
+        // Save the curves now, because a resumed job does not log the steps before the checkpoint
+        // again.
         artifacts.iter().try_for_each(|artifacts| artifacts.save_curves()).map_err(failure)?;
         let Extras { shared, own } = extras()?;
         let statistics =
@@ -138,7 +141,7 @@ impl Worker {
         Ok(Some(restored))
     }
 
-    /// Gives words for where it is, and its content.
+    /// Returns a description of the checkpoint's location, and its content.
     fn find_checkpoint(&self) -> Result<Option<(String, Vec<u8>)>> {
         let artifacts = self.artifacts.as_ref().filter(|_| self.attempt > 0);
         if let Some(file) = artifacts
@@ -215,7 +218,7 @@ fn pack(tensors: HashMap<String, Tensor>, job: &str) -> Result<Vec<u8>> {
     )?)
 }
 
-/// Gives the format too.
+/// Returns the format's version and the tensors.
 fn unpack(file: &[u8]) -> Result<(u32, HashMap<String, Tensor>)> {
     let (_, header) = SafeTensors::read_metadata(file).map_err(|_| damaged())?;
     let field = |key: &str| header.metadata().as_ref()?.get(key);

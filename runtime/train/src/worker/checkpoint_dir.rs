@@ -1,6 +1,6 @@
 //! The directory of `.checkpoint_dir(…)`, which holds the checkpoints of one job at a time.
 //!
-//! Those of any other job are moved to `archive/JOB/`, unless this job has resumed from them.
+//! Another job's checkpoints are moved to `archive/JOB/`, unless this job has resumed from them.
 
 use std::fs::{self, File};
 use std::io::{self, Read};
@@ -12,7 +12,7 @@ use super::Settings;
 use super::checkpoint::JOB_KEY;
 
 const ARCHIVE: &str = "archive";
-/// safetensors reads no longer header either.
+/// The same limit on the header's length as in the safetensors crate.
 const LONGEST_HEADER: u64 = 100_000_000;
 
 pub(super) fn write(
@@ -49,7 +49,7 @@ pub(super) fn write(
     Ok(())
 }
 
-/// It never replaces a file.
+/// Moves a checkpoint into `folder`, without ever overwriting a file.
 fn archive(path: &Path, folder: &Path) -> io::Result<()> {
     let folders =
         (1..).map(|copy| if copy == 1 { folder.into() } else { folder.join(copy.to_string()) });
@@ -74,7 +74,7 @@ fn position_of(path: &Path) -> Option<usize> {
         .ok()
 }
 
-/// The id of the job that wrote the file, as a folder's name.
+/// The id of the job that wrote the file, as a directory name.
 fn owner(path: &Path) -> String {
     let read = || {
         let (mut file, mut length) = (File::open(path).ok()?, [0; 8]);

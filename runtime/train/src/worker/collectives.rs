@@ -15,17 +15,19 @@ use crate::stored::{from_bytes, to_bytes};
 use crate::{Travels, failure, variables};
 
 impl Worker {
-    /// Returns once every worker has called it.
+    /// Returns once every worker has called this method.
     pub fn barrier(&mut self) -> Result<()> {
         self.collective(|group| group.barrier())
     }
 
-    /// Combines the workers' floating-point tensors element by element. All get the same bits.
+    /// Reduces the workers' floating-point tensors element-wise. All workers get a bit-identical
+    /// result.
     pub fn all_reduce(&mut self, tensor: &Tensor, reduction: Reduction) -> Result<Tensor> {
         without_gradient(self.reduce(&describe(tensor), tensor, reduction)?, "all_reduce", tensor)
     }
 
-    /// As [`Worker::all_reduce`] with no copy, for a contiguous `f32` tensor. All that shares its memory changes too.
+    /// As [`Worker::all_reduce`] with no copy, for a contiguous `f32` tensor. Every tensor that
+    /// shares its memory changes too.
     pub fn all_reduce_in_place(&mut self, tensor: &Tensor, reduction: Reduction) -> Result<()> {
         let what = describe(tensor);
         if !tensor.device().is_cpu() {
@@ -42,12 +44,13 @@ impl Worker {
         })?
     }
 
-    /// The tensor that the worker `root` gave.
+    /// Returns the `tensor` of the worker `root`.
     pub fn broadcast(&mut self, tensor: &Tensor, root: usize) -> Result<Tensor> {
         without_gradient(self.copy_from(&describe(tensor), tensor, root)?, "broadcast", tensor)
     }
 
-    /// The workers' tensors, joined in rank order along the first dimension, in which they may differ.
+    /// The workers' tensors, concatenated in rank order along the first dimension, whose size may
+    /// differ between workers.
     pub fn all_gather(&mut self, tensor: &Tensor) -> Result<Tensor> {
         let mut shape = if tensor.rank() == 0 { vec![1] } else { tensor.dims().to_vec() };
         let what = format!("{:?} rows of shape {:?}", tensor.dtype(), &shape[1..]);
@@ -58,7 +61,8 @@ impl Worker {
         without_gradient(all, "all_gather", tensor)
     }
 
-    /// Sets every variable to its value on the worker `root`. It serves for weights and for an optimiser's state.
+    /// Sets every variable to its value on the worker `root`. Use this for weights and for an
+    /// optimiser's state.
     pub fn broadcast_variables(&mut self, variables: &VarMap, root: usize) -> Result<()> {
         variables::sorted(variables).iter().try_for_each(|(name, variable)| {
             variable.set(&self.copy_from(
@@ -69,12 +73,13 @@ impl Worker {
         })
     }
 
-    /// Every worker's `value`, of any type that can be stored, in rank order.
+    /// Every worker's `value`, of any serialisable type, in rank order.
     pub fn all_gather_values<T: Store<Travels>>(&mut self, value: &T) -> Result<Vec<T>> {
         self.gather_values(std::any::type_name::<T>(), value)
     }
 
-    /// Checks that `weights` are the same on all workers, bit for bit. Returns each worker's checksum of them.
+    /// Checks that `weights` are the same on all workers, bit for bit. Returns each worker's
+    /// checksum of them.
     pub fn check_identical(&mut self, weights: &VarMap) -> Result<Vec<String>> {
         let own =
             digest(&variables::sorted(weights), |hasher, variable| hasher.update(variable.data()));
@@ -105,7 +110,7 @@ impl Worker {
         reduction: Reduction,
     ) -> Result<Tensor> {
         let route = self.route.as_ref().filter(|_| tensor.device().same_device(&self.device));
-        // Only the ring promises a NaN for `Min` and `Max`.
+        // Only the ring guarantees that `Min` and `Max` propagate NaN.
         if let (Some(Route::Direct(_)), DType::F32, Reduction::Sum | Reduction::Mean) =
             (route, tensor.dtype(), reduction)
             && tensor.elem_count() > 0

@@ -22,7 +22,7 @@ pub(super) fn check(weights: &VarMap) -> Result<()> {
     Ok(())
 }
 
-/// The sets of weights that a worker has last built or trained.
+/// The sets of weights that a worker has most recently built or trained.
 #[derive(Default)]
 pub(super) struct RecentWeights(Mutex<Vec<VarMap>>);
 

@@ -1,4 +1,4 @@
-//! Putting a worker on its GPU.
+//! Sets up a worker's GPU.
 
 use std::sync::Arc;
 
@@ -9,11 +9,11 @@ use super::Worker;
 use super::route::{Library, Link};
 use crate::failure;
 
-/// With the value `off`, gradients travel through the host even where NCCL could take them.
+/// If this variable is `off`, gradients are summed through the host even where NCCL is usable.
 const NCCL_VARIABLE: &str = "KALE_NCCL";
 
 impl Worker {
-    /// This is collective.
+    /// This call is collective.
     pub(crate) fn use_gpu(&mut self) -> Result<()> {
         let (device, card) = kale_cuda::open(self.local_rank)?;
         if self.settings.bf16 && !card.has_bf16 {
@@ -22,7 +22,7 @@ impl Worker {
             ));
         }
         println!("computing on GPU {}: {}", card.ordinal, card.name);
-        // For candle's own random operations. Each rank draws other numbers.
+        // Seeds candle's own random operations, differently on each rank.
         device.set_seed(self.seed().wrapping_add(self.rank() as u64))?;
         self.device = device.clone();
         let library = match std::env::var(NCCL_VARIABLE).as_deref() {

@@ -1,8 +1,9 @@
 //! Averaging gradients over the workers.
 //!
-//! Most travel in [buckets](super::buckets) while the backward pass still runs. On the CPU each large parameter is a
-//! bucket, which needs no copy, and the small ones share one all-reduce at the end. On a device all are in buckets.
-//! Which numbers are summed together never depends on timing, so neither do the bits of the result.
+//! Most gradients are summed in [buckets](super::buckets) while the backward pass still runs. On
+//! the CPU each large parameter is its own bucket, which needs no copy, and the small parameters
+//! share one all-reduce at the end. On a GPU all parameters are in buckets. Which values are summed
+//! together never depends on timing, so the result is bitwise reproducible.
 
 use candle_core::backprop::GradStore;
 use candle_core::{DType, Result, Tensor};
@@ -15,19 +16,19 @@ use super::buckets::{self, Parameters, Summed, flatten, row_type, scatter};
 use super::collectives::digest;
 use crate::{nn, variables};
 
-/// Below this many elements, a message of its own costs more than it hides.
+/// Below this many elements, a separate all-reduce costs more time than the overlap saves.
 const LARGE: usize = 16 << 10;
 
-/// What one worker adds to a step.
+/// One worker's contribution to a step.
 pub(crate) enum Part<'a> {
-    /// A mean loss, and how much it counts.
+    /// A mean loss, and its weight.
     Loss(&'a Tensor, f64),
-    /// The same, for a caller that does without the mean loss if that would have to be read from a device.
+    /// Like `Loss`, but the mean loss is not reported if it would have to be read from a GPU.
     UnreadLoss(&'a Tensor, f64),
     Gradients(GradStore),
-    /// The worker has data, but none of it counts.
+    /// The worker has data, but its total weight is 0.
     Weightless,
-    /// The worker has no data, but the others wait for it all the same.
+    /// The worker has no data, but must still take part in the collective calls.
     Nothing,
 }
 
@@ -35,21 +36,22 @@ pub(crate) enum Part<'a> {
 pub(crate) struct Means {
     pub gradients: GradStore,
     pub loss: f64,
-    /// If not, the gradients and the loss are 0.
+    /// Whether the total weight is above 0. Otherwise the gradients and the loss are 0.
     pub has_weight: bool,
 }
 
 impl Worker {
-    /// The gradients of `loss`, with those of `weights` averaged over all workers. They serve any optimiser.
+    /// Returns the gradients of `loss`, with the gradients of `weights` averaged over all workers.
+    /// Any optimiser can use the result.
     ///
-    /// What the layers of `kale::nn` have finished travels while the rest is computed. A parameter that has no gradient
-    /// is an error that names it.
+    /// Gradients that the layers of `kale::nn` have finished are summed while the rest are
+    /// computed. If a parameter has no gradient, the error names the parameter.
     pub fn backward(&mut self, weights: &VarMap, loss: &Tensor) -> Result<GradStore> {
         self.backward_weighted(weights, loss, 1.0)
     }
 
-    /// As [`Worker::backward`], where this worker's loss is a mean with the total `weight`, such as its number of
-    /// tokens. The loss of a worker whose weight is 0 is not looked at.
+    /// As [`Worker::backward`], where this worker's loss is a mean with the total `weight`, such as
+    /// its number of tokens. The loss of a worker whose weight is 0 is ignored.
     pub fn backward_weighted(
         &mut self,
         weights: &VarMap,
@@ -62,7 +64,7 @@ impl Worker {
 
     /// Replaces the gradient of each of `weights` with its mean over all workers.
     ///
-    /// A parameter that has no gradient is an error that names it.
+    /// If a parameter has no gradient, the error names the parameter.
     pub fn average_gradients(&mut self, weights: &VarMap, gradients: &mut GradStore) -> Result<()> {
         variables::gradients_of(&variables::parameters(weights)?, gradients)?;
         let means = self.average(weights, Part::Gradients(std::mem::take(gradients)))?;
@@ -70,7 +72,7 @@ impl Worker {
         Ok(())
     }
 
-    /// Gives `None` if no worker had anything to add.
+    /// Returns `None` if no worker had data.
     pub(crate) fn average(&mut self, weights: &VarMap, part: Part<'_>) -> Result<Option<Means>> {
         let parameters = variables::parameters(weights)?;
         self.recent_weights.add(weights);
@@ -126,7 +128,8 @@ impl Worker {
         let Summed { mut gradients, sums, sent } =
             self.sum_buckets(&what, parameters, &buckets, part)?;
 
-        // For each bucket: whether more came after it had left, and when rank 0 had it ready.
+        // For each bucket, append whether more gradients arrived after the bucket was sent, and the
+        // bucket's position in rank 0's sending order.
         let mut notes = vec![weight, weight * loss, f64::from(has_data)];
         for (index, bucket) in buckets.iter().enumerate() {
             let has_rest = bucket.iter().any(|(_, parameter)| gradients.get(parameter).is_some());
@@ -161,7 +164,8 @@ impl Worker {
         Ok(Some(Means { gradients, loss: notes[1] / total, has_weight: true }))
     }
 
-    /// Sums `notes` over the ring. The gradients of `late` go with them, and become their sums divided by the first note's.
+    /// Sums `notes` over the ring. The gradients of `late` share that all-reduce, and are replaced
+    /// with their sums divided by the sum of the first note.
     fn sum_notes(
         &mut self,
         what: &str,
@@ -185,7 +189,7 @@ impl Worker {
     }
 }
 
-/// `sum`, which it may overwrite, divided by `total`.
+/// Divides `sum` by `total`, possibly in place.
 fn divide(sum: Tensor, total: f64) -> Result<Tensor> {
     if !sum.device().is_cpu() || sum.dtype() != DType::F32 {
         return sum / total;

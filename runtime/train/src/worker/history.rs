@@ -1,4 +1,4 @@
-//! Each epoch's figures, and the trained model that carries them.
+//! Each epoch's metrics, and the trained model that includes them.
 
 use std::collections::BTreeMap;
 use std::time::Instant;
@@ -12,13 +12,14 @@ use super::{Worker, finite};
 use crate::stored::stored;
 use crate::{Trained, card, failure};
 
-/// An epoch's figures by name, such as `loss`, `validation_accuracy`, `examples` and `seconds`.
+/// An epoch's metrics by name, such as `loss`, `validation_accuracy`, `examples` and `seconds`.
 pub type Figures = BTreeMap<String, f64>;
 
-/// The figures that every epoch has. They are no means over examples.
+/// The entries that every epoch has, and that are not means over examples.
 pub(crate) const COUNTS: [&str; 3] = ["epoch", "examples", "seconds"];
 
-/// What one worker has seen in an epoch. Its clock runs from its start to the last batch of training.
+/// Accumulates one worker's metrics over an epoch. Its timer runs from [`Tally::start`] to the last
+/// training batch.
 #[derive(Clone, Debug)]
 pub struct Tally {
     pub(crate) sums: Sums,
@@ -29,7 +30,7 @@ pub struct Tally {
 pub(crate) struct Sums {
     examples: usize,
     seconds: f64,
-    /// Each figure's weighted sum, and the sum of those weights.
+    /// Each metric's weighted sum, and the sum of the weights.
     figures: BTreeMap<String, (f64, f64)>,
 }
 
@@ -61,12 +62,12 @@ impl Tally {
         Tally { sums, since: Instant::now() }
     }
 
-    /// How many examples it has been given to train on.
+    /// The number of training examples that have been added.
     pub(crate) fn examples(&self) -> usize {
         self.sums.examples
     }
 
-    /// Adds a batch of `examples` that was trained on, with means over it such as `("loss", 0.4)`.
+    /// Adds a training batch of `examples` examples, with its means, such as `("loss", 0.4)`.
     pub fn add(&mut self, examples: usize, means: &[(&str, f64)]) {
         self.sums.examples += examples;
         self.sums.seconds +=
@@ -74,7 +75,7 @@ impl Tally {
         means.iter().for_each(|(name, mean)| self.add_weighted(name, *mean, examples as f64));
     }
 
-    /// Adds a batch that was only tested. The names get `validation_` in front.
+    /// Adds a validation batch. The names get the prefix `validation_`.
     pub fn add_validation(&mut self, examples: usize, means: &[(&str, f64)]) {
         for (name, mean) in means {
             self.add_weighted(&format!("validation_{name}"), *mean, examples as f64);
@@ -102,13 +103,14 @@ impl Sums {
 }
 
 impl Worker {
-    /// Tells whoever follows the job how far it has come. Only rank 0's word counts.
+    /// Reports the job's progress. Only rank 0's reports are used.
     pub fn report_progress(&self, steps_done: usize, steps: usize) {
         let note = format!("epoch {}", self.history.len() + 1);
         set_progress(Progress { done: steps_done as u64, total: Some(steps as u64), note });
     }
 
-    /// Gives the means over all workers' examples. They go into the history, the curves `epoch/NAME` and the log.
+    /// Returns the means over all workers' examples, and records them in the history, the curves
+    /// `epoch/NAME` and the log.
     pub fn end_epoch(&mut self, tally: Tally) -> Result<Figures> {
         self.end_epoch_of(tally, None)
     }
@@ -147,8 +149,8 @@ impl Worker {
         Ok(figures)
     }
 
-    /// Makes the model's artifact, which goes into the run's record. `inputs` is any batch, and shows what the model
-    /// takes and gives. It is an error unless all workers hold the same weights.
+    /// Creates the model artifact, which is saved in the run's record. `inputs` is any batch, and
+    /// is used to infer the model's signature. Fails unless all workers hold the same weights.
     pub fn trained(
         &mut self,
         weights: &VarMap,

@@ -1,4 +1,4 @@
-//! What a function that runs on every worker is given.
+//! The `Worker` handle that a distributed function receives.
 
 mod buckets;
 mod call;
@@ -38,13 +38,14 @@ use crate::nn;
 
 /// One worker's view of its job, with Horovod's vocabulary.
 ///
-/// The methods that take `&mut self` are collective: every worker must call the same ones in the same order, with
-/// tensors of the same shape and type. Workers that do not are named in an error. A backward pass through a result is an
-/// error, unless the input was detached.
+/// The methods that take `&mut self` are collective: every worker must call the same methods in the
+/// same order, with tensors of the same shape and type. A mismatch is an error that names the
+/// workers involved. A backward pass through a collective's result is an error, unless the input
+/// was detached.
 pub struct Worker {
     communicator: Box<dyn Communicator>,
     device: Device,
-    /// How tensors on that device are summed. A worker on the CPU needs none.
+    /// How tensors on `device` are summed. `None` for a worker on the CPU.
     route: Option<Route>,
     bucket_capacity: usize,
     pub(crate) settings: Settings,
@@ -55,9 +56,9 @@ pub struct Worker {
     /// Absent only in tests.
     pub(crate) artifacts: Option<JobArtifacts>,
     pub(crate) history: Vec<Figures>,
-    /// A collective call failed only because another worker had.
+    /// Whether a collective call failed only because another worker had failed.
     pub(crate) lost_peer: bool,
-    /// Since the running statistics were last averaged.
+    /// The steps in which this worker had data since the running statistics were last averaged.
     steps_with_data: usize,
     /// For each set of parameters, the order in which the buckets were last ready.
     orders: HashMap<String, Vec<usize>>,
@@ -90,7 +91,7 @@ impl Worker {
         }
     }
 
-    /// Whether it is on a device, where reading a number means waiting for all work before it.
+    /// Whether the worker is on a GPU, where reading a value waits for all queued work.
     pub(crate) fn is_on_device(&self) -> bool {
         self.route.is_some()
     }
@@ -115,7 +116,7 @@ impl Worker {
         self.local_size
     }
 
-    /// How often the job's workers have been started again.
+    /// How many times the job's workers have been restarted.
     pub fn restarts(&self) -> usize {
         self.attempt
     }

@@ -1,10 +1,10 @@
-//! Keeps a collective call from cutting the graph silently.
+//! Keeps a collective call from silently cutting the autograd graph.
 
 use candle_core::{CpuStorage, CustomOp1, Device, Layout, Result, Shape, Tensor};
 
 use crate::failure;
 
-/// `result`, through which a backward pass fails if `input` needs a gradient.
+/// Wraps `result` so that a backward pass through it fails if `input` needs a gradient.
 pub(super) fn without_gradient(
     result: Tensor,
     call: &'static str,

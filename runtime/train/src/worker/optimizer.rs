@@ -10,29 +10,30 @@ use super::Worker;
 use super::gradients::Part;
 use crate::optim::{Optimizer, clip_gradient_norm};
 
-/// An optimiser that averages the gradients over all workers before each step. `learning_rate` and `state()` are those
-/// of the optimiser inside. Its steps are collective.
+/// An optimiser that averages the gradients over all workers before each step. `learning_rate` and
+/// `state()` belong to the wrapped optimiser. Every step is collective.
 pub struct DistributedOptimizer {
     inner: Optimizer,
     max_grad_norm: Option<f64>,
 }
 
-/// What has come of a step.
+/// The outcome of a step.
 pub(crate) enum Stepped {
     /// The weights have been updated. This is the mean loss.
     Loss(f64),
-    /// No label of any worker counted, so nothing has changed.
+    /// The loss had zero weight on every worker, so nothing has changed.
     NoWeight,
     NoData,
 }
 
 impl DistributedOptimizer {
-    /// Wraps any optimiser of `kale::optim`. For one of candle-nn's, use [`Worker::backward`].
+    /// Wraps any optimiser of `kale::optim`. For a candle-nn optimiser, use [`Worker::backward`].
     pub fn new(optimizer: impl Into<Optimizer>) -> Self {
         DistributedOptimizer { inner: optimizer.into(), max_grad_norm: None }
     }
 
-    /// Scales the averaged gradients down whenever their norm, taken over all parameters, is above `most`.
+    /// Scales the averaged gradients down whenever their norm, taken over all parameters, is above
+    /// `most`.
     pub fn clip_gradient_norm(self, most: f64) -> Self {
         DistributedOptimizer { max_grad_norm: Some(most), ..self }
     }
@@ -42,8 +43,8 @@ impl DistributedOptimizer {
         self.backward_step_weighted(worker, loss, 1.0)
     }
 
-    /// As `backward_step`, where this worker's loss is a mean with the total `weight`, such as its number of tokens.
-    /// If the weight is 0 on all workers, it changes nothing and gives 0.
+    /// As `backward_step`, where this worker's loss is a mean with the total `weight`, such as its
+    /// number of tokens. If the weight is 0 on all workers, changes nothing and returns 0.
     pub fn backward_step_weighted(
         &mut self,
         worker: &mut Worker,
@@ -61,8 +62,8 @@ impl DistributedOptimizer {
         self.take_step(worker, Part::Gradients(gradients)).map(drop)
     }
 
-    /// For workers whose data differs in length. Each calls this when it has run out, and then takes the steps of those
-    /// that have not, until all have.
+    /// For workers whose data differs in length. Each worker calls this when it has run out of
+    /// data, and then takes part in the other workers' steps until all workers have run out.
     pub fn join(&mut self, worker: &mut Worker) -> Result<()> {
         while !matches!(self.take_step(worker, Part::Nothing)?, Stepped::NoData) {}
         Ok(())

@@ -1,4 +1,4 @@
-//! What the builder tells a worker, whichever form the job has.
+//! The builder's settings for a worker, which apply to both kinds of job.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;

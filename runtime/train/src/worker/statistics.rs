@@ -8,14 +8,15 @@ use super::Worker;
 use crate::{failure, number, variables};
 
 impl Worker {
-    /// Sets batch normalisation's running statistics to their means. A worker counts by the steps that it has had data
-    /// for since the last call.
+    /// Averages batch normalisation's running statistics over the workers. Each worker is weighted
+    /// by the number of steps in which it has had data since the last call.
     pub fn average_statistics(&mut self, weights: &VarMap) -> Result<()> {
         let steps = std::mem::take(&mut self.steps_with_data);
         self.weigh_statistics(weights, steps)
     }
 
-    /// The same, where each worker counts by what it has `seen`. One that has had no data still holds old statistics.
+    /// Like `average_statistics`, with each worker weighted by `seen`. Weighting matters because a
+    /// worker that has had no data still holds stale statistics.
     pub(crate) fn weigh_statistics(&mut self, weights: &VarMap, seen: usize) -> Result<()> {
         let mut statistics = variables::sorted(weights);
         statistics.retain(|(name, _)| variables::is_statistic(name));
@@ -30,7 +31,8 @@ impl Worker {
         for (name, statistic) in &statistics {
             let part = (statistic.detach().to_dtype(DType::F64)? * share)?;
             let mean = self.reduce(name, &part, Reduction::Sum)?;
-            // Training does not read them, so its loss would not show this.
+            // Training does not read the running statistics, so the loss would not reveal a NaN in
+            // them.
             if number(name, &mean.sum_all()?)?.is_nan() {
                 return Err(failure(format!(
                     "`{name}` is NaN, so the model would give NaN outside training. Either the loss has been NaN, or \

@@ -8,7 +8,8 @@ use safetensors::View;
 use super::*;
 use crate::variables;
 
-/// Runs `body` on a thread for each rank, over a real ring. With `KALE_TEST_GPU` set, each takes a GPU.
+/// Runs `body` on a thread for each rank, over a real ring. With `KALE_TEST_GPU` set, each takes a
+/// GPU.
 pub(crate) fn on_workers<T: Send>(
     size: usize,
     body: impl Fn(&mut Worker) -> Result<T> + Sync,
@@ -105,8 +106,9 @@ pub(crate) fn assert_close(left: &Tensor, right: &Tensor) -> Result<()> {
     Ok(())
 }
 
-/// A loss on three large weights: of a layer that is used once, of one that is used twice and also decays, and of one
-/// of candle-nn's. `watch` sits at the inputs, so the backward pass reaches it last.
+/// A loss on three large weights: one in a layer that is used once, one in a layer that is used
+/// twice and also decays, and one in a candle-nn layer. `watch` is applied to the inputs, so the
+/// backward pass reaches it last.
 pub(super) fn loss_of(
     builder: &VarBuilder,
     rank: usize,
@@ -133,7 +135,7 @@ fn gradients_that_travel_early_are_the_mean_of_the_plain_ones() -> Result<()> {
         let all = (0..3).map(|rank| loss_of(&builder, rank, Ok)).collect::<Result<Vec<_>>>()?;
         let expected = Tensor::stack(&all, 0)?.mean_all()?.backward()?;
         let own = &all[worker.rank()];
-        // The second step has learnt an order from the first.
+        // The second step uses the bucket order that the first step learnt.
         let (first, second) = (worker.backward(&weights, own)?, worker.backward(&weights, own)?);
         let mut late = own.backward()?;
         worker.average_gradients(&weights, &mut late)?;
@@ -190,7 +192,7 @@ fn a_given_gradient_may_have_another_type_but_not_another_shape() -> Result<()> 
     Ok(())
 }
 
-/// A stand-in for the other worker. It says which all-reduces have begun.
+/// A mock of the other worker, which reports each all-reduce as it starts.
 struct Peer(std::sync::mpsc::Sender<String>);
 
 impl Communicator for Peer {

@@ -1,4 +1,4 @@
-//! What differs for a worker on a GPU, as far as a CPU can show it.
+//! The code paths of a worker on a GPU, as far as a CPU can test them.
 
 use super::*;
 use crate::worker::route::tests::as_on_a_device;

@@ -1,10 +1,10 @@
-//! Several workers take the steps of one, whatever the loss is a mean of.
+//! Several workers take the same steps as one worker, whatever the loss averages over.
 
 use super::*;
 
 type Change = fn(&mut Parts);
 
-/// With batches of 3, the last step has one example, and some shares have only ignored labels.
+/// With batches of 3, the last step has one example, and some shards have only ignored labels.
 fn on(workers: usize, change: Change) -> Result<Trained> {
     train_with(workers, &sgd(0.1, config(12 / workers)), perceptron, |worker, parts| {
         change(parts);
@@ -12,7 +12,7 @@ fn on(workers: usize, change: Change) -> Result<Trained> {
     })
 }
 
-/// 1 for each label that counts.
+/// 1 for each label that is not masked.
 fn mask(labels: &Tensor) -> Result<Tensor> {
     labels.eq(1u8)?.to_dtype(DType::F32)
 }
@@ -25,7 +25,7 @@ fn masked_mean(scores: &Tensor, labels: &Tensor) -> Result<Tensor> {
     (squares(scores)? * mask(labels)?)?.sum_all()? / mask(labels)?.sum_all()?.maximum(1.0)?
 }
 
-/// It is NaN if no label counts.
+/// The mean is NaN if all labels are masked.
 fn masked_mean_and_count(scores: &Tensor, labels: &Tensor) -> Result<(Tensor, Tensor)> {
     let count = mask(labels)?.sum_all()?;
     Ok((((squares(scores)? * mask(labels)?)?.sum_all()? / &count)?, count))

@@ -2,7 +2,7 @@
 
 use super::*;
 
-/// Of the class 1. It is 0 for a batch without that class.
+/// The recall of class 1, or 0 for a batch without that class.
 pub fn recall(scores: &Tensor, labels: &Tensor) -> Result<f64> {
     let (found, all) = recall_and_count(scores, labels)?;
     Ok(if all == 0.0 { 0.0 } else { found })

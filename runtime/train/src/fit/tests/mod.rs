@@ -34,7 +34,7 @@ fn perceptron(builder: VarBuilder<'static>) -> Result<Box<dyn ModuleT>> {
     Ok(Box::new(func(move |points| output.forward(&hidden.forward(points)?.tanh()?))))
 }
 
-/// It has all that a checkpoint could forget.
+/// A model with every kind of state that a checkpoint could omit.
 fn noisy(builder: VarBuilder<'static>) -> Result<Box<dyn ModuleT>> {
     let (first, last) =
         (nn::linear(2, 8, builder.pp("first"))?, nn::linear(8, 3, builder.pp("last"))?);
@@ -52,7 +52,7 @@ fn sgd(learning_rate: f64, config: TrainingConfig) -> TrainingConfig {
     TrainingConfig { optimizer: StoredMethod(Method::sgd(0.0)), learning_rate, ..config }
 }
 
-/// Trains on the circle, after `change` has had its say.
+/// Trains on the circle, after applying `change`.
 fn train_with(
     workers: usize,
     config: &TrainingConfig,
@@ -168,7 +168,7 @@ fn one_seed_fixes_a_run_with_dropout() -> Result<()> {
     Ok(())
 }
 
-/// The loss is minus the weight, so each step of SGD adds its learning rate to that.
+/// The loss is minus the weight, so each step of SGD adds its learning rate to the weight.
 fn sum_of_rates(config: TrainingConfig, schedule: Option<&'static Rate>) -> Result<f32> {
     let weight: Factory = |builder| {
         let weight = builder.get(1, "w")?;
@@ -227,7 +227,8 @@ fn a_regression_has_its_own_loss_and_metric() -> Result<()> {
 
 #[test]
 fn an_accuracy_is_over_all_examples_or_absent() -> Result<()> {
-    // With no step to speak of, the model always says class 0. That is right for 17 of the 49 points.
+    // With a negligible learning rate, the model always predicts class 0, which is right for 17 of
+    // the 49 points.
     fn biased<const SCORES: usize>(builder: VarBuilder<'static>) -> Result<Box<dyn ModuleT>> {
         let bias =
             (builder.get(SCORES, "bias")?, Tensor::arange(0f32, SCORES as f32, &Device::Cpu)?);
@@ -248,7 +249,7 @@ fn an_accuracy_is_over_all_examples_or_absent() -> Result<()> {
 
 #[test]
 fn early_stopping_gives_the_weights_of_the_best_epoch() -> Result<()> {
-    // The labels for validation are wrong, so learning makes them worse.
+    // The validation labels are wrong, so training makes the validation loss worse.
     let misleading = |_: &mut Worker, parts: &mut Parts| {
         let (points, labels) = circle(31)?;
         parts.validation = Some(Data::new(points.neg()?, labels)?);

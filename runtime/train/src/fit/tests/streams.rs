@@ -9,7 +9,7 @@ fn a_stream_is_shared_out_and_unequal_shards_count_each_example_once() -> Result
     let config = sgd(0.5, config(6));
     let alone = train_on(1, &config, Data::stream(|_| pieces(12)))?;
     assert_same_weights(&alone, &train_on(3, &config, Data::stream(|_| pieces(4)))?)?;
-    // Rank 0 has nothing, and rank 1 far less than rank 2.
+    // Rank 0 has no batches, and rank 1 has far fewer than rank 2.
     let uneven = |pass: Pass| {
         Ok(pieces(4)?.drain([0..0, 0..2, 2..13][pass.rank].clone()).collect::<Vec<_>>())
     };

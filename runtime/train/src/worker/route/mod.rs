@@ -1,8 +1,8 @@
-//! The way by which tensors on a device are summed: through NCCL, or through the host and the ring.
+//! How tensors on a GPU are summed: through NCCL, or through the host and the ring.
 //!
-//! NCCL would wait for a lost peer for ever. So each of its calls runs on a thread of its own,
-//! while the ranks tell each other over the ring how far they are. The ring names a rank that has
-//! died or stalled, and then the communicator is aborted.
+//! NCCL would wait indefinitely for a lost peer. Each NCCL call therefore runs on its own thread,
+//! while the ranks exchange their status over the ring. If a rank has died or stalled, the ring's
+//! error names that rank, and the communicator is aborted.
 
 use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};
@@ -16,23 +16,24 @@ use kale_nn::{to_vec, with_values_mut};
 use super::Worker;
 use crate::failure;
 
-/// How often ranks that wait for NCCL make sure of each other.
+/// The heartbeat interval of ranks that are waiting for NCCL.
 const PULSE: Duration = Duration::from_millis(200);
-/// How long an abort is waited for. The process is about to end in any case.
+/// How long to wait for an abort. The process is about to exit in any case.
 const ABORT_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// What a worker needs of NCCL to form a group.
+/// The part of NCCL that a worker needs to form a group.
 pub(crate) trait Library: Send + 'static {
-    /// The bytes by which the ranks find each other.
+    /// Creates the rendezvous id of a new group.
     fn new_id(&self) -> Result<Vec<u8>>;
 
-    /// Waits for all ranks, without a limit.
+    /// Blocks, with no timeout, until all ranks have joined.
     fn join(&self, id: &[u8], rank: usize, size: usize) -> Result<Arc<dyn Link>>;
 }
 
-/// One rank's end of such a group.
+/// One rank's communicator in an NCCL group.
 pub(crate) trait Link: Send + Sync {
-    /// Sums a contiguous `f32` tensor in place. It waits for all ranks, until [`Link::abort`].
+    /// Sums a contiguous `f32` tensor in place. Blocks until all ranks have taken part or
+    /// [`Link::abort`] is called.
     fn sum(&self, values: &Tensor) -> Result<()>;
 
     fn abort(&self);
@@ -45,8 +46,9 @@ pub(crate) enum Route {
 }
 
 impl Worker {
-    /// Chooses the route with the other workers, and gives words for it if there are others.
-    /// `gpu` tells this worker's GPU from all others, and `library`'s error why there is none.
+    /// Chooses the route together with the other workers. Returns a log message about the route,
+    /// unless this is the only worker. `gpu` is the unique id of this worker's GPU, and an error in
+    /// `library` says why NCCL is unavailable.
     pub(crate) fn choose_route(
         &mut self,
         gpu: &str,
@@ -75,7 +77,7 @@ impl Worker {
 
 const WAY_OUT: &str = "NCCL_DEBUG=INFO shows more, and KALE_NCCL=off trains without NCCL";
 
-/// What keeps workers from NCCL, given each one's GPU and its reason for having no library.
+/// Why the workers cannot use NCCL, given each worker's GPU id and any error from loading NCCL.
 fn obstacle(workers: &[(String, Option<String>)]) -> Option<String> {
     let mut ranks = workers.iter().enumerate();
     let sharing = ranks.clone().find_map(|(rank, (gpu, _))| {
@@ -90,8 +92,8 @@ fn obstacle(workers: &[(String, Option<String>)]) -> Option<String> {
     })
 }
 
-/// The sum over all workers of `values`, a flat `f32` or `f64` tensor that it may overwrite.
-/// The inner error is the group's.
+/// The sum over all workers of `values`, a flat `f32` or `f64` tensor that may be overwritten. The
+/// inner error comes from the communicator.
 pub(super) fn sum(
     route: Option<&Route>,
     group: &mut dyn Communicator,
@@ -111,7 +113,8 @@ pub(super) fn sum(
     Ok(outcome.map(|()| values))
 }
 
-/// Reduces a copy of a floating-point `tensor` over the ring, in `f32` or more. The inner error is the group's.
+/// Reduces a copy of a floating-point `tensor` over the ring, in at least `f32` precision. The
+/// inner error comes from the communicator.
 pub(super) fn through_host(
     group: &mut dyn Communicator,
     what: &str,
@@ -140,7 +143,7 @@ fn sum_directly(
 ) -> kale_collective::Result<()> {
     let what = &format!("NCCL's sum of {what} ({} numbers)", values.elem_count());
     let (own, values) = (link.clone(), values.clone());
-    // NCCL does not check that the ranks make the same call, and the ring does.
+    // NCCL does not check that the ranks make the same call, so check that over the ring first.
     let agreed = group.all_gather(what, &[]);
     agreed.and_then(|_| watch(group, what, timeout, move || own.sum(&values))).inspect_err(|_| {
         let link = link.clone();
@@ -148,21 +151,21 @@ fn sum_directly(
     })
 }
 
-/// Runs `work` on a thread that nobody has to wait for.
+/// Runs `work` on a detached thread.
 fn apart<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> mpsc::Receiver<T> {
     let (sender, outcome) = mpsc::channel();
     thread::spawn(move || drop(sender.send(work())));
     outcome
 }
 
-/// Gives what `work` gives, once it has succeeded on every rank.
+/// Returns the result of `work`, once it has succeeded on every rank.
 fn watch<T: Send + 'static>(
     group: &mut dyn Communicator,
     what: &str,
     timeout: Duration,
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> kale_collective::Result<T> {
-    // Any other word is an error's.
+    // Any other status is an error message.
     const BUSY: &[u8] = &[0];
     const DONE: &[u8] = &[1];
     let (began, outcome, mut done) = (Instant::now(), apart(work), None);

@@ -13,7 +13,7 @@ fn join(worker: &mut Worker, fabric: &Arc<Fabric>, gpu: usize) -> Result<String>
     Ok(worker.choose_route(&gpu.to_string(), library)?.unwrap_or_default())
 }
 
-/// Makes a worker on the CPU take the paths of one on a GPU that it shares.
+/// Makes a worker on the CPU take the code paths of a worker on a shared GPU.
 pub(crate) fn as_on_a_device(worker: &mut Worker) -> Result<()> {
     worker.bucket_capacity = 20;
     join(worker, &Arc::default(), 0).map(drop)
@@ -49,7 +49,7 @@ fn buckets_give_the_mean_gradient_by_either_route() -> Result<()> {
             let builder = worker.var_builder(&weights);
             let all = (0..3).map(|rank| loss_of(&builder, rank, Ok)).collect::<Result<Vec<_>>>()?;
             let expected = Tensor::stack(&all, 0)?.mean_all()?.backward()?;
-            // The second step has learnt an order from the first.
+            // The second step uses the bucket order that the first step learnt.
             for _ in 0..2 {
                 let found = worker.backward(&weights, &all[worker.rank()])?;
                 for (_, weight) in variables::sorted(&weights) {

@@ -12,11 +12,11 @@ const ID: &[u8] = b"made by rank 0";
 
 #[derive(Default)]
 pub(crate) struct Fabric {
-    /// For each call, what the ranks have given to it.
+    /// For each call, the ranks' contributions.
     calls: Mutex<Vec<Vec<Vec<f32>>>>,
     pub aborted: Mutex<Vec<usize>>,
     changed: Condvar,
-    /// A rank that never gives its part, and whether it then says so.
+    /// A rank that never contributes, and whether its call then returns an error.
     pub lost: Option<(usize, bool)>,
 }
 
@@ -26,7 +26,7 @@ impl Fabric {
     }
 }
 
-/// The library, as one rank has it.
+/// One rank's handle on the library.
 pub(crate) struct StandIn(pub Arc<Fabric>, pub usize);
 
 struct End {
