@@ -1,4 +1,4 @@
-//! Has evcxr evaluate cells, complete them and explain them.
+//! Cell evaluation, completion and inspection through evcxr.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -21,18 +21,18 @@ use crate::{commands, jobs, types};
 /// rust-analyzer recurses as deep as the code is nested.
 pub const STACK_BYTES: usize = 256 << 20;
 
-/// Gives what the user types after a prompt, which is hidden if the flag is set.
+/// Prompts the user and returns the input. The input is hidden if the flag is set.
 pub type Ask<'a> = &'a dyn Fn(&str, bool) -> Option<String>;
-/// The bytes that a completion replaces, and each choice with its kind.
+/// The byte range that a completion replaces, and each candidate with its kind.
 type Completions = (Range<usize>, Vec<(String, &'static str)>);
 
 pub struct Evaluator {
     hub: Arc<Hub>,
     starting: Option<JoinHandle<Result<CommandContext, Error>>>,
     context: Option<CommandContext>,
-    /// The cells so far, by their number. Those that did not compile are empty.
+    /// The cells so far, in execution order. A cell that did not compile is empty.
     cells: Vec<String>,
-    /// Whether any of them may use the runtime.
+    /// Whether any cell may use the runtime.
     mentions_kale: bool,
     has_runtime_sources: bool,
     /// The implementations of `Store` that rustc does not accept.
@@ -45,20 +45,20 @@ fn new_context(hub: &Hub) -> Result<CommandContext, Error> {
         .env(RUN_ID_VARIABLE, hub.folder.run_id())
         .env(STORE_VARIABLE, jobs::store_of(&hub.folder));
     relay.env(OWNER_VARIABLE, std::process::id().to_string());
-    // All output takes another way, so nobody listens to these channels.
+    // All output goes through the relay, so evcxr's output channels are dropped.
     let (context, _) = EvalContext::with_subprocess_command(relay)?;
     let mut context = CommandContext::with_eval_context(context);
     context.execute(":load_config --quiet")?;
     Ok(context)
 }
 
-/// rust-analyzer panics on some code. evcxr's state is then still that of the cell before.
+/// Catches rust-analyzer's panics on some code. evcxr then keeps the previous cell's state.
 fn guarded<T>(work: impl FnOnce() -> Result<T, Error>) -> Result<T, Error> {
     let crashed = || Err("evcxr cannot analyse this cell; try giving its variables a type".into());
     catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| crashed())
 }
 
-/// The bytes of the name that `cursor` touches.
+/// The byte range of the identifier at `cursor`.
 fn name_at(code: &str, cursor: usize) -> Range<usize> {
     let is_in_name = |sign: char| sign.is_alphanumeric() || sign == '_';
     let (before, after) = code.split_at(cursor);
@@ -67,7 +67,7 @@ fn name_at(code: &str, cursor: usize) -> Range<usize> {
 }
 
 impl Evaluator {
-    /// Returns at once, while evcxr starts.
+    /// Starts evcxr in the background, and returns at once.
     pub fn start(hub: Arc<Hub>) -> Evaluator {
         let shared = hub.clone();
         let starting =
@@ -84,7 +84,7 @@ impl Evaluator {
         }
     }
 
-    /// A start that has failed is tried again, since its cause may have been mended.
+    /// Returns evcxr's context. A failed start is retried, since its cause may have been fixed.
     fn context(&mut self) -> Result<&mut CommandContext, Failure> {
         let started = self.starting.take().and_then(|thread| thread.join().ok()?.ok());
         let context = match self.context.take().or(started) {
@@ -94,7 +94,7 @@ impl Evaluator {
         Ok(self.context.insert(context))
     }
 
-    /// Evaluates a cell. `number` is what the front end shows beside it, if anything.
+    /// Evaluates a cell. `number` is the execution count that the front end shows, if any.
     pub fn evaluate(
         &mut self,
         code: &str,
@@ -110,12 +110,12 @@ impl Evaluator {
         self.cells.push(code.replace("\r\n", "\n"));
         self.mentions_kale |= code.contains("kale");
         lock(&self.hub.briefing).cells.clone_from(&self.cells);
-        // The fault may have been in a definition that this cell mends.
+        // This cell may fix the definition that made rustc reject an implementation.
         if may_define_type(code) {
             self.refused.clear();
         }
         if code[..rust_of(code)].lines().any(|line| line.trim() == ":restart") {
-            // evcxr forgets the variables, but gets them back on its list unless the cell fails.
+            // evcxr clears the variables, but restores its list of them unless the cell fails.
             _ = self.execute(":restart\n:fail", ask)?;
         }
         let mut types = BTreeMap::new();
@@ -136,7 +136,7 @@ impl Evaluator {
         let is_kept = outputs.is_ok();
         let outcome = self.conclude(outputs, &prepared);
         if number.is_none() && !(is_kept && may_define_anything(code)) {
-            // It would take the next cell's number.
+            // An uncounted cell would otherwise take the next cell's number.
             self.cells.pop();
         } else if !is_kept {
             self.cells.last_mut().expect("it was just added").clear();
@@ -145,13 +145,13 @@ impl Evaluator {
         outcome
     }
 
-    /// Evaluates an expression that is no cell.
+    /// Evaluates an expression without recording it as a cell.
     pub fn peek(&mut self, code: &str) -> Result<Option<Bundle>, Failure> {
         let outputs = self.execute(code, &|_, _| None)?;
         self.conclude(outputs, &Prepared::plain(code))
     }
 
-    /// `statements` go below the cell's own.
+    /// Prepares the last cell for evcxr, and appends `statements` to its code.
     fn prepare(&mut self, statements: String) -> Result<Prepared, Failure> {
         let code = self.cells.last().expect("it was just added").clone();
         if !self.mentions_kale && statements.is_empty() {
@@ -169,7 +169,7 @@ impl Evaluator {
         Ok(Prepared::with(&code, additions, session.final_expression()))
     }
 
-    /// A statement that gives the variable `name` its type in writing.
+    /// Returns a statement that annotates the variable `name` with the type that rustc infers.
     fn ask_rustc(&mut self, name: &str) -> Option<String> {
         let probing = self.prepare(types::probe(name)).ok()?;
         let context = self.context().ok()?;
@@ -177,7 +177,7 @@ impl Evaluator {
         types::annotation(name, &probing.source, &errors)
     }
 
-    /// The `:dep` lines that a user need not write.
+    /// The `:dep` lines that the kernel adds for the user.
     fn runtime_commands(
         &mut self,
         features: &[&str],
@@ -200,7 +200,7 @@ impl Evaluator {
         let mut callbacks = EvalCallbacks {
             input_reader: &|request| {
                 let answer = ask(&request.prompt, request.is_password).unwrap_or_else(|| {
-                    // The cell must not go on as if the user had typed nothing.
+                    // The cell must not continue as if the user had entered an empty line.
                     hub.end_runner("it asked for input, which this front end cannot give");
                     _ = lock(&relay).wait();
                     String::new()
@@ -228,7 +228,7 @@ impl Evaluator {
         if let Some(time) = outputs.timing {
             self.hub.front.print(true, &format!("Took {} ms\n", time.as_millis()));
         }
-        // What evcxr itself gives is the answer to a command.
+        // Any output from evcxr itself is the response to a command.
         let answer: Bundle = outputs
             .content_by_mime_type
             .into_iter()
@@ -244,7 +244,7 @@ impl Evaluator {
         Err(Failure::of_failure(fault, &compiled.unwrap_or_default(), &self.cells))
     }
 
-    /// Code that is being typed may be the first to use the runtime.
+    /// Adds the runtime's `:dep` line if `code` is the first to use it. Also returns the offset.
     fn for_analysis(&mut self, code: &str) -> Option<(String, usize)> {
         let is_first =
             code.contains("kale::") && !self.cells.iter().any(|cell| cell.contains("kale::"));
@@ -271,10 +271,10 @@ impl Evaluator {
         Some((bytes, choices.chain(own).collect()))
     }
 
-    /// What is known of the name at `cursor`, as text and as HTML.
+    /// The documentation of the identifier at `cursor`, as text and as HTML.
     pub fn inspect(&mut self, code: &str, cursor: usize) -> Option<(String, String)> {
         let end = name_at(code, cursor).end;
-        // evcxr knows a method only with its bracket.
+        // evcxr recognises a method only if the opening parenthesis is included.
         let end = end + usize::from(code[end..].starts_with('('));
         let (code, shift) = self.for_analysis(code)?;
         let context = self.context().ok()?;

@@ -1,4 +1,4 @@
-//! The lines that start with `:kale` or `!`. Both run a program, and show its output as it comes.
+//! The lines that start with `:kale` or `!`. Both run a program and stream its output.
 
 use std::io::{self, Read};
 use std::os::unix::process::CommandExt;
@@ -44,12 +44,12 @@ fn failure(message: impl ToString) -> Failure {
 pub struct Commands<'a> {
     pub hub: &'a Hub,
     pub cell: &'a str,
-    /// What the front end knows the cell by.
+    /// The front end's id for the cell.
     pub cell_id: Option<&'a str>,
 }
 
 impl Commands<'_> {
-    /// Carries out the lines, and gives the cell with blank ones in their place.
+    /// Runs the command lines, and returns the cell with blank lines in their place.
     pub fn run(&self) -> Result<String, Failure> {
         let (above, rust) = self.cell.split_at(rust_of(self.cell));
         let mut rest = String::new();
@@ -134,7 +134,7 @@ impl Commands<'_> {
     }
 
     fn choose_workers(&self, args: &[String]) -> Result<(), Failure> {
-        // The lock is not held while a process runs.
+        // List the engines first, so that the lock is not held while a process runs.
         let known = if args.is_empty() { Vec::new() } else { self.engines()? };
         let engine = &mut lock(&self.hub.briefing).engine;
         match args {
@@ -149,7 +149,7 @@ impl Commands<'_> {
         Ok(())
     }
 
-    /// The names of the engines that the command has.
+    /// The engine names that `kale-rs engines` lists.
     fn engines(&self) -> Result<Vec<String>, Failure> {
         let cannot = |cause: String| {
             failure(format!("`kale-rs engines` fails: {cause}; run `kale-rs install` again"))
@@ -162,7 +162,7 @@ impl Commands<'_> {
         Ok(engines.filter_map(|engine| Some(engine["name"].as_str()?.into())).collect())
     }
 
-    /// With `None`, the command has something to say instead.
+    /// Displays the graph. Returns `None` if the command fails, so the caller can show the error.
     fn draw(&self, graph: &Command) -> Option<()> {
         let [svg, text] = ["svg", "terminal"].map(|format| {
             let mut command = self.hub.folder.command(graph.get_program());
@@ -182,7 +182,7 @@ impl Commands<'_> {
             .stderr(writer)
             .spawn()
             .map_err(cannot)?;
-        // The pipe ends only once the command has let go of it too.
+        // The pipe reaches EOF only after `command` has dropped its write ends too.
         command.stdout(Stdio::null()).stderr(Stdio::null());
         self.hub.set_command(Some(Pid::from_child(&child)));
         let front = self.hub.front.clone();
@@ -197,7 +197,7 @@ impl Commands<'_> {
         });
         let status = child.wait().map_err(cannot);
         self.hub.set_command(None);
-        // What it has left in the background may print for ever.
+        // A background process that the command started may print for ever.
         _ = ended.recv_timeout(Duration::from_secs(2));
         match status? {
             status if status.success() => Ok(()),

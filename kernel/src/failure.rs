@@ -1,4 +1,4 @@
-//! Why a cell has failed, drawn as rustc would, at its place in the cells.
+//! A cell's failure, rendered in rustc's style with its location in the cells.
 
 use std::ops::Range;
 
@@ -9,15 +9,15 @@ use crate::link::CellFailure;
 use crate::prepared::Prepared;
 
 const LOST: &str = "The variables are lost; functions, types and imports are kept.";
-/// What evcxr puts before an error that is not rustc's.
+/// evcxr's prefix for a build error that does not come from rustc.
 const BUILD_FAILED: &str = "Compilation failed, but no parsable errors were found. STDERR:";
 const ENDED: &str = "ProcessEnded";
 
 pub struct Failure {
-    /// What Jupyter calls the error's name.
+    /// The error's name, which Jupyter calls `ename`.
     pub kind: &'static str,
     pub message: String,
-    /// What a front end shows.
+    /// The rendered text that a front end shows.
     pub report: String,
 }
 
@@ -69,7 +69,7 @@ impl Failure {
         }
     }
 
-    /// `compiled` is the source in which the fault has its position.
+    /// `compiled` is the source to which the failure's position refers.
     pub fn of_failure(
         CellFailure { is_panic, message, position }: CellFailure,
         compiled: &str,
@@ -106,7 +106,7 @@ fn compilation(error: &CompilationError, cell: &Prepared, number: usize) -> Stri
     let annotations: Vec<_> = annotations.collect();
     let message = error.message();
     if annotations.is_empty() {
-        // It is in an item of an earlier cell, or it is no error of rustc's.
+        // The error is in an item of an earlier cell, or does not come from rustc.
         let rendered = error.rendered();
         let lines: Vec<_> =
             rendered.lines().filter(|line| !line.trim_start().starts_with("--> ")).collect();
@@ -133,10 +133,10 @@ fn compilation(error: &CompilationError, cell: &Prepared, number: usize) -> Stri
     draw(group.elements(help.map(|help| Level::HELP.message(help))))
 }
 
-/// The cell in which a position of the compiled source was written, and the rest of its line.
+/// Maps a position in the compiled source to a cell's index and the rest of that line in the cell.
 ///
-/// evcxr keeps no map. But it changes only white space, so the place is that whose surroundings
-/// agree with the position's for longest.
+/// evcxr keeps no source map, but it changes only white space. So the best match is the location
+/// whose surrounding text agrees with the position's over the most characters.
 fn find(
     compiled: &str,
     (line, column): (usize, usize),

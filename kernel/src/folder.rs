@@ -1,13 +1,13 @@
-//! The private folder of one kernel, which its helpers find through the environment.
+//! The private directory of one kernel, which its helper processes find through the environment.
 //!
 //! | Path | What it holds |
 //! |---|---|
-//! | `lock` | locked for as long as the kernel lives |
-//! | `socket` | where helpers reach the kernel |
+//! | `lock` | locked while the kernel runs |
+//! | `socket` | the socket through which helpers connect to the kernel |
 //! | `bin/`, `path/` | links to this program, under the helpers' names; `path/` is on `PATH` |
-//! | `home/` | what rust-analyzer takes for `CARGO_HOME`, with one more such link |
+//! | `home/` | rust-analyzer's `CARGO_HOME`, with one more such link |
 //! | `evcxr/` | the crate that evcxr writes |
-//! | `cell/` | that crate's source as it was compiled, and what came of it |
+//! | `cell/` | that crate's source as it was compiled, and the build's outputs |
 //! | `runtime/` | the runtime's sources, for rust-analyzer |
 //! | `store/` | the state of jobs |
 
@@ -32,7 +32,7 @@ pub fn kale_rs() -> PathBuf {
 pub struct Folder(PathBuf);
 
 impl Folder {
-    /// Makes the folder, and points the environment at it. No other thread may be running.
+    /// Creates the directory, and points the environment at it. No other thread may be running.
     pub fn create<'a>(mut helpers: impl Iterator<Item = &'a str>) -> io::Result<Folder> {
         remove_abandoned();
         let mut builder = tempfile::Builder::new();
@@ -72,7 +72,7 @@ impl Folder {
         Ok(folder)
     }
 
-    /// In a helper: the folder of its kernel.
+    /// In a helper process, returns the directory of its kernel.
     pub fn of_kernel() -> io::Result<Folder> {
         let path = env::var_os(VARIABLE).map(PathBuf::from);
         path.map(Folder).ok_or_else(|| io::Error::other("only a kernel can start its helpers"))
@@ -115,7 +115,7 @@ fn remove_abandoned() {
     let user = rustix::process::getuid().as_raw();
     for entry in fs::read_dir(env::temp_dir()).into_iter().flatten().flatten() {
         let folder = Folder(entry.path());
-        // The socket is made once the lock is held.
+        // The socket is created only after the lock is held.
         if entry.file_name().to_string_lossy().starts_with(PREFIX)
             && entry.metadata().is_ok_and(|it| it.is_dir() && it.uid() == user)
             && folder.socket().exists()

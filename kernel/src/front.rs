@@ -1,4 +1,4 @@
-//! What all front ends see.
+//! Publishes status and output to all front ends.
 
 use std::collections::BTreeSet;
 use std::sync::Mutex;
@@ -14,18 +14,18 @@ pub const PLAIN: &str = "text/plain";
 
 pub struct Front {
     publisher: Outbox,
-    /// The requests under way: that of the shell, and one that the control socket serves beside it.
+    /// The requests in progress: the shell's request, and a concurrent control request.
     serving: Mutex<Vec<Request>>,
     outputs: Mutex<Outputs>,
 }
 
 #[derive(Default)]
 struct Outputs {
-    /// The execution under which they appear: the last that was not silent, even after its end.
+    /// The parent request of outputs: the last non-silent execution, even after it has ended.
     execution: Option<Request>,
-    /// Whether a silent execution is under way.
+    /// Whether a silent execution is in progress.
     is_muted: bool,
-    /// The ids of the displays that front ends have got.
+    /// The ids of the displays that have been sent to front ends.
     shown: BTreeSet<String>,
 }
 
@@ -38,7 +38,7 @@ impl Front {
 
     pub fn publish(&self, kind: &str, content: Value, parent: Option<&Request>) {
         let mut message = message(kind, content, parent);
-        // On this socket, a topic takes the address's place.
+        // On the IOPub socket, a topic replaces the routing identity.
         message.zmq_identities = vec![kind.to_owned().into()];
         _ = self.publisher.send(message);
     }
@@ -47,7 +47,8 @@ impl Front {
         self.publish("status", json!({"execution_state": state}), parent);
     }
 
-    /// Is busy for as long as `work` takes, and sends the reply that it gives, if any.
+    /// Reports the status `busy` while `work` runs, and sends the reply that `work` returns, if
+    /// any.
     pub fn serve(&self, request: &Request, work: impl FnOnce() -> Option<Value>) {
         lock(&self.serving).push(request.clone());
         self.status("busy", Some(request));
@@ -63,7 +64,7 @@ impl Front {
         }
     }
 
-    /// Puts all later output under this execution.
+    /// Makes `execution` the parent request of all later output.
     pub fn show_under(&self, execution: &Request) {
         lock(&self.outputs).execution = Some(execution.clone());
     }
@@ -84,7 +85,7 @@ impl Front {
         self.output("stream", json!({"name": name, "text": text}));
     }
 
-    /// `data` has a key for each media type. With an `id`, it can be updated.
+    /// Shows `data`, which has a key for each media type. A display with an `id` can be updated.
     pub fn display(&self, id: Option<&str>, data: Value) {
         let Outputs { execution: Some(execution), is_muted: false, shown } =
             &mut *lock(&self.outputs)
@@ -131,7 +132,7 @@ mod tests {
             .unwrap()
     }
 
-    /// Of each message that `act` publishes: its parent, and its status or else its type.
+    /// For each message that `act` publishes: its parent, and its status or else its type.
     fn published(act: impl FnOnce(&Front)) -> Vec<String> {
         let (publisher, mut messages) = unbounded_channel();
         act(&Front::start(publisher));

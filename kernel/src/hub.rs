@@ -1,4 +1,5 @@
-//! Hears the helpers, passes what they say on to the front ends, and interrupts them.
+//! Receives the helper processes' messages, forwards them to front ends, and interrupts the
+//! helpers.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, BufReader};
@@ -18,27 +19,27 @@ use crate::jobs::{self, Board};
 use crate::link::{Briefing, CellFailure, Note, Role, read_line, write_line};
 use crate::progress::BuildLine;
 
-/// How long a cell that was waiting for a job gets to return by itself, and so keep its variables.
+/// How long an interrupted cell that waits for a job has to return, and so keep its variables.
 const GRACE: Duration = Duration::from_secs(5);
 
 pub struct Hub {
     pub folder: Folder,
     pub front: Arc<Front>,
     pub jobs: Arc<Board>,
-    /// What the next helper is told.
+    /// The kernel state that is sent to each helper when it connects.
     pub briefing: Mutex<Briefing>,
     state: Mutex<State>,
     stopped_running: Condvar,
 }
 
-/// What a cell's code has come to.
+/// The outcome of running a cell's code.
 #[derive(Default)]
 pub struct Outcome {
     pub result: Option<Bundle>,
     pub fault: Option<CellFailure>,
-    /// How its process has ended, if it has.
+    /// How the cell's process ended, if it has ended.
     pub ended: Option<String>,
-    /// Whether the cell must be given to evcxr again, which has given up a variable.
+    /// Whether evcxr has dropped a variable, so that the cell must be evaluated again.
     lost_variable: bool,
 }
 
@@ -48,7 +49,7 @@ struct State {
     /// The number of the request that is being served, or was served last.
     request: usize,
     is_busy: bool,
-    /// Whether the kernel is ending, and so begins nothing more.
+    /// Whether the kernel is shutting down, and so starts no new work.
     is_closed: bool,
     interrupts: usize,
     /// Whether a cell's code is running, and not only being compiled.
@@ -61,7 +62,7 @@ struct State {
 }
 
 impl State {
-    /// Tells whether there was any to end.
+    /// Disconnects the helpers with this role, which ends them. Returns whether there were any.
     fn end_helpers(&self, role: Role) -> bool {
         let chosen = Vec::from_iter(self.helpers.values().filter(|(it, _)| *it == role));
         chosen.iter().for_each(|(_, socket)| _ = socket.shutdown(Shutdown::Both));
@@ -89,7 +90,7 @@ impl Hub {
         Ok(hub)
     }
 
-    /// Does the work of one request, which an interrupt turns into a failure.
+    /// Runs the work of one request. An interrupt turns the result into a failure.
     pub fn attend<T>(&self, work: impl FnOnce() -> Result<T, Failure>) -> Result<T, Failure> {
         let mut state = lock(&self.state);
         if state.is_closed {
@@ -120,7 +121,7 @@ impl Hub {
         lock(&self.state).interrupts > 0
     }
 
-    /// Names the process group that an interrupt should reach.
+    /// Sets the process group that an interrupt signals.
     pub fn set_command(&self, group: Option<Pid>) {
         lock(&self.state).command = group;
     }
@@ -158,7 +159,7 @@ impl Hub {
         });
     }
 
-    /// Ends all that the kernel has started.
+    /// Stops every process and job that the kernel has started.
     pub fn close(&self) {
         let mut state = lock(&self.state);
         state.is_closed = true;
@@ -174,7 +175,7 @@ impl Hub {
         let mut incoming = BufReader::new(socket);
         let (role, group): (Role, i32) = read_line(&mut incoming)?;
         let mut state = lock(&self.state);
-        // In its own second try, evcxr would also forget a new variable of the lost one's name.
+        // Refuse evcxr's own retry, which would also drop a new variable with the lost one's name.
         if role == Role::Builder && (state.interrupts > 0 || state.outcome.lost_variable) {
             return None;
         }

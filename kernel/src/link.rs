@@ -1,7 +1,8 @@
 //! The socket between a helper and its kernel, and the helper's end of it.
 //!
-//! Each side writes one JSON value a line. A helper leads a process group, which it kills when the
-//! socket closes: that is how the kernel interrupts it, and why it cannot outlive the kernel.
+//! Each side writes one JSON value per line. A helper leads a process group, and kills that group
+//! when the socket closes. The kernel interrupts a helper by closing the socket, and no helper can
+//! outlive the kernel.
 
 use std::collections::BTreeMap;
 use std::io::{self, BufRead, BufReader, Write};
@@ -18,45 +19,45 @@ use serde::{Deserialize, Serialize};
 use crate::folder::Folder;
 use crate::front::Bundle;
 
-/// With its process id, a helper's first line.
+/// A helper's role, which the helper sends with its process id as its first line.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum Role {
-    /// It holds the process in which cells run, and so their variables.
+    /// Owns the process in which cells run, and therefore their variables.
     Runner,
     Builder,
 }
 
-/// The kernel's first line.
+/// The kernel's state, which the kernel sends to a helper as its first line.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Briefing {
-    /// The cells so far, the one under way last. Those that did not compile are empty.
+    /// The cells so far, ending with the current cell. A cell that did not compile is empty.
     pub cells: Vec<String>,
-    /// The folder in which the kernel was started.
+    /// The directory in which the kernel was started.
     pub directory: PathBuf,
-    /// The engine on whose cluster workers run, unless they are local.
+    /// The engine on whose cluster workers run, or `None` for local workers.
     pub engine: Option<String>,
     /// The kernel's environment.
     pub variables: BTreeMap<String, String>,
 }
 
-/// A panic, or an error that `?` has passed up.
+/// A panic, or an error that `?` has propagated.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct CellFailure {
     pub is_panic: bool,
     pub message: String,
-    /// The line and column in the compiled source, if that is where it happened.
+    /// The line and column, if the failure happened in the compiled source.
     pub position: Option<(usize, usize)>,
 }
 
-/// What a helper tells the kernel.
+/// A message from a helper to the kernel.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Note {
-    /// What a build is doing now, and what it is for.
+    /// A build's goal and current activity.
     Building {
         goal: String,
         doing: String,
     },
-    /// This file goes when the helper does, even if that is killed.
+    /// A temporary file that the kernel removes when the helper ends, even if the helper is killed.
     Scratch(PathBuf),
     /// The cell's code has begun to run.
     Started,
@@ -80,9 +81,9 @@ pub enum Note {
     LostVariable,
     /// The cell's code has returned.
     Finished,
-    /// The process in which cells run has ended, in this way.
+    /// The process in which cells run has ended, with this exit status.
     Ended(String),
-    /// The kernel answers this once it has dealt with all before it.
+    /// The kernel acknowledges this message once it has handled all earlier messages.
     Sync,
 }
 
@@ -109,12 +110,12 @@ impl Link {
         Ok(Link { socket, answers, briefing })
     }
 
-    /// A kernel that no longer listens is about to end this process, so errors are dropped.
+    /// Sends `note`. Errors are ignored, since a closed socket is about to end this process.
     pub fn send(&self, note: &Note) {
         _ = write_line(&self.socket, note);
     }
 
-    /// Returns once the kernel has passed on all that was sent.
+    /// Returns once the kernel has handled all messages sent so far.
     pub fn sync(&self) {
         self.send(&Note::Sync);
         _ = self.answers.recv();
@@ -133,7 +134,7 @@ pub fn write_line(mut out: impl Write, value: &impl Serialize) -> io::Result<()>
     out.write_all((serde_json::to_string(value)? + "\n").as_bytes())
 }
 
-/// `None` once the other side has gone.
+/// Reads one JSON line. Returns `None` if the peer has disconnected or the line is invalid.
 pub fn read_line<T: DeserializeOwned>(input: &mut impl BufRead) -> Option<T> {
     serde_json::from_str(&input.lines().next()?.ok()?).ok()
 }

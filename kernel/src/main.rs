@@ -1,8 +1,8 @@
 //! The Jupyter kernel.
 //!
-//! [`jupyter`] speaks the protocol, and [`cell`] has evcxr evaluate what it is sent. All that can
-//! take long happens in [`helpers`]: processes of this same program, which report to the [`hub`]
-//! over a [`link`], and end when that is closed.
+//! [`jupyter`] implements the protocol, and [`cell`] evaluates cells with evcxr. All long-running
+//! work happens in [`helpers`]: processes of this same program, which report to the [`hub`] over a
+//! [`link`], and end when that link is closed.
 
 mod cell;
 mod commands;
@@ -24,7 +24,7 @@ mod types;
 use std::path::Path;
 use std::process::ExitCode;
 
-/// Every error here is for a person to read.
+/// Errors in this crate are only displayed, so they need no structure.
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
 const USAGE: &str = "This is the Jupyter kernel of kale-rs. Jupyter starts it, as \

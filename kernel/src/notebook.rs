@@ -1,4 +1,4 @@
-//! Which file a cell belongs to. The protocol has no way to ask for that.
+//! Finds the notebook file that a cell belongs to. Jupyter's protocol has no request for that.
 
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -15,17 +15,17 @@ const VS_CODE: &str = "vscode-notebook-cell:";
 static FIRST_FILE: LazyLock<Option<(u64, Option<SystemTime>)>> =
     LazyLock::new(|| file_id(&told(None)?));
 
-/// Comes at the kernel's start.
+/// Records the identity of the notebook's file. Call this when the kernel starts.
 pub fn remember() {
     LazyLock::force(&FIRST_FILE);
 }
 
-/// It survives a rename.
+/// A file's inode and creation time, which survive a rename.
 fn file_id(path: &Path) -> Option<(u64, Option<SystemTime>)> {
     fs::metadata(path).ok().map(|it| (it.ino(), it.created().ok()))
 }
 
-/// Says which file a command is about, and that later edits are not in it.
+/// A notice that names the file that a command uses, and warns that unsaved edits are ignored.
 pub fn describe(notebook: &Path) -> String {
     let age =
         fs::metadata(notebook).and_then(|it| it.modified()).ok().and_then(|it| it.elapsed().ok());
@@ -60,12 +60,12 @@ pub fn of_cell(source: &str, id: Option<&str>) -> Option<PathBuf> {
     Some(if is_like_flag { Path::new(".").join(only) } else { only.clone() })
 }
 
-/// The name that VS Code puts in a cell's id, or Jupyter's server in the environment.
+/// The notebook's file name, from a VS Code cell id or else from `JPY_SESSION_NAME`.
 fn told(id: Option<&str>) -> Option<PathBuf> {
     let address = id.and_then(|id| id.strip_prefix(VS_CODE)?.split('#').next());
     let of_vs_code = address.map(|it| percent_decode_str(it).decode_utf8_lossy().into_owned());
     let path = of_vs_code.or_else(|| env::var("JPY_SESSION_NAME").ok())?;
-    // A kernel starts in its notebook's folder, whatever the path is relative to.
+    // A kernel starts in its notebook's directory, so only the file name is needed.
     Path::new(&path).file_name().map(PathBuf::from)
 }
 

@@ -1,10 +1,10 @@
-//! A cell as evcxr gets it: with the lines that make `kale::…` work.
+//! A cell as it is passed to evcxr, with the added lines that make `kale::…` work.
 
 use evcxr::{Error, EvalOutputs};
 
 use crate::types::line_of;
 
-/// The byte at which a cell's commands end. The rule is evcxr's.
+/// The byte offset at which a cell's commands end and its Rust code begins, by evcxr's rule.
 pub fn rust_of(code: &str) -> usize {
     let is_above_rust = |line: &&str| {
         line.starts_with('!')
@@ -15,7 +15,7 @@ pub fn rust_of(code: &str) -> usize {
     code.split_inclusive('\n').take_while(is_above_rust).map(str::len).sum()
 }
 
-/// A quick test, which errs towards yes.
+/// A quick keyword test for a type definition, which may give false positives.
 pub fn may_define_type(code: &str) -> bool {
     has_any(code, &["struct", "enum", "union", "trait", "mod"])
 }
@@ -31,12 +31,12 @@ fn has_any(code: &str, words: &[&str]) -> bool {
     code.split(|sign: char| !sign.is_alphanumeric()).any(|word| words.contains(&word))
 }
 
-/// Whole lines.
+/// The code to add to a cell, in whole lines.
 #[derive(Default)]
 pub struct Additions {
     pub commands: String,
     pub statements: String,
-    /// Those of `Store`, if the cells use the runtime.
+    /// The implementations of `Store`, if the cells use the runtime.
     pub implementations: Option<Vec<String>>,
 }
 
@@ -44,7 +44,7 @@ pub struct Prepared {
     /// What the user wrote.
     pub source: String,
     pub text: String,
-    /// For each line of `text`, the line of `source` that it is, both counted from 0.
+    /// For each line of `text`, the corresponding line of `source`, both counted from 0.
     origins: Vec<Option<usize>>,
     implementations: Vec<String>,
 }
@@ -55,12 +55,13 @@ impl Prepared {
         Prepared { source: code.into(), text: code.into(), origins, implementations: Vec::new() }
     }
 
-    /// Puts the commands below the cell's own, and the rest above its final expression.
+    /// Inserts the commands after the cell's commands, and the other additions before its final
+    /// expression.
     pub fn with(code: &str, additions: Additions, final_expression: Option<usize>) -> Prepared {
         let Additions { commands, statements: mut items, implementations } = additions;
         let (mut this, start) = (Prepared::plain(code), rust_of(code));
         if let Some(lines) = implementations {
-            // Each cell replaces the module, since it may replace a type.
+            // Each cell replaces the module, since the cell may redefine a type.
             items += &format!("mod __kale_stored {{ use super::*;\n{}\n}}\n", lines.join("\n"));
             this.implementations = lines;
         }
@@ -71,7 +72,7 @@ impl Prepared {
         this
     }
 
-    /// Inserts whole lines. The rest of the line that they break keeps its columns.
+    /// Inserts whole lines at byte `at`. The rest of the split line keeps its columns.
     fn insert(&mut self, at: usize, lines: &str) {
         let before = &self.text[..at];
         let (line, column) = (

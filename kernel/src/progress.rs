@@ -8,7 +8,7 @@ use serde_json::json;
 use crate::front::Front;
 
 pub struct BuildLine {
-    /// That of the display in which it was last shown.
+    /// The id of the display in which the line was last shown.
     id: String,
     goal: String,
     since: Instant,

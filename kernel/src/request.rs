@@ -1,25 +1,25 @@
-//! Jupyter's messages, as they come and go.
+//! Incoming and outgoing Jupyter messages.
 
 use jupyter_protocol::{JupyterMessage, JupyterMessageContent, UnknownMessage};
 use jupyter_zmq_client::RawMessage;
 use serde_json::{Value, json};
 use tokio::sync::mpsc::UnboundedSender;
 
-/// What a socket has yet to send.
+/// A socket's queue of outgoing messages.
 pub type Outbox = UnboundedSender<JupyterMessage>;
 
-/// A message whose content is read leniently: front ends leave out what the protocol calls optional.
+/// A message whose content is parsed leniently, since front ends omit optional fields.
 #[derive(Clone)]
 pub struct Request {
-    /// Its header, its metadata and its sender's address.
+    /// The message's header, metadata and sender's address.
     envelope: JupyterMessage,
-    /// That of the socket through which it came.
+    /// The outbox of the socket that received the message.
     way_back: Outbox,
     pub content: Value,
 }
 
 impl Request {
-    /// `None` for a message that is damaged.
+    /// Parses a message. Returns `None` if it is malformed.
     pub fn read(raw: RawMessage, way_back: Outbox) -> Option<Request> {
         let [header, _, metadata, content, ..] = &raw.jparts[..] else { return None };
         let mut envelope = message("", json!({}), None);
@@ -37,7 +37,7 @@ impl Request {
         &self.envelope.header.msg_type
     }
 
-    /// What the front end knows the cell by.
+    /// The front end's id for the cell.
     pub fn cell_id(&self) -> Option<&str> {
         self.envelope.metadata["cellId"].as_str()
     }
@@ -56,7 +56,7 @@ impl Request {
     }
 }
 
-/// With a `parent`, it is addressed to the sender of that.
+/// Builds a message. With a `parent`, the message is addressed to the parent's sender.
 pub fn message(kind: &str, content: Value, parent: Option<&Request>) -> JupyterMessage {
     let content =
         JupyterMessageContent::UnknownMessage(UnknownMessage { msg_type: kind.into(), content });

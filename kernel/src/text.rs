@@ -1,6 +1,6 @@
 //! Text from a pipe, where a read may end within a character.
 
-/// Holds the start of a character until its end has come.
+/// A UTF-8 decoder that buffers an incomplete character until its remaining bytes arrive.
 #[derive(Default)]
 pub struct Decoder(Vec<u8>);
 

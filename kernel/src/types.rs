@@ -1,27 +1,27 @@
-//! The types of variables, where rust-analyzer has failed.
+//! Gets a variable's type from rustc when rust-analyzer cannot infer it.
 //!
-//! evcxr must write out a variable's type in order to keep it. rust-analyzer gets some wrong, such as
-//! a job's, and leaves out the path in a `dyn Trait`, as in candle's `VarBuilder`. rustc knows, and
-//! says so when it refuses a pattern.
+//! evcxr must write out a variable's type in order to store the variable. rust-analyzer gets some
+//! types wrong, such as a job's, and omits the path in a `dyn Trait`, as in candle's `VarBuilder`.
+//! rustc prints the correct type in its error for a mismatched pattern.
 
 use evcxr::{CompilationError, Error, EvalOutputs};
 use serde_json::Value;
 
 /// Makes rustc write types with their paths, and never shorten them.
 pub const WHOLE_TYPES: [&str; 2] = ["-Ztrim-diagnostic-paths=no", "-Zwrite-long-types-to-disk=no"];
-/// The words are evcxr's.
+/// The start of evcxr's error message for an unknown type.
 const UNKNOWN: &str = "Couldn't automatically determine type of variable `";
-/// How evcxr begins the line that keeps a variable. Its type follows.
+/// The start of evcxr's line that stores a variable. The type follows.
 pub const KEEP: &str = "evcxr_variable_store.put_variable::<";
-/// What stands between that type and the variable's name.
+/// The text between the type and the variable's name in that line.
 pub const NAME: &str = ">(stringify!(";
 
-/// The line of source in which a span of rustc's begins.
+/// The source line on which a rustc span begins.
 pub fn line_of(span: &Value) -> &str {
     span["text"][0]["text"].as_str().unwrap_or_default()
 }
 
-/// If this message of rustc's is about a type that evcxr has written, the error to give instead.
+/// If a rustc message is about a type that evcxr has written, returns the error to show instead.
 pub fn miswritten(message: &str) -> Option<String> {
     let message: Value = serde_json::from_str(message).ok()?;
     let (code, text) = (message["code"]["code"].as_str()?, message["message"].as_str()?);
@@ -30,23 +30,24 @@ pub fn miswritten(message: &str) -> Option<String> {
     let (name, column) = (rest.split(')').next()?, span["column_start"].as_u64()? as usize);
     let is_in_type = (KEEP.len() + 1..=KEEP.len() + written.len()).contains(&column);
     let advice = "Please give it an explicit type, or put it in a block: `{ … }`.";
-    // evcxr itself explains an `impl Trait`. The other code is that of mismatched types.
+    // evcxr itself explains E0562 (`impl Trait`). E0308 is "mismatched types".
     (code != "E0562" && (is_in_type || code == "E0308"))
         .then(|| format!("{UNKNOWN}{name}` ({text}).\n{advice}"))
 }
 
-/// The variable for want of whose type a cell has failed.
+/// The name of the variable whose unknown type has made a cell fail.
 pub fn unknown_in(outputs: &Result<EvalOutputs, Error>) -> Option<String> {
     let Err(Error::Message(text)) = outputs else { return None };
     Some(text.split_once(UNKNOWN)?.1.split('`').next()?.into())
 }
 
-/// A statement that rustc refuses, naming the variable's type.
+/// A statement that rustc rejects with an error that names the variable's type.
 pub fn probe(name: &str) -> String {
     format!("let ((), (), [[()]]) = {name};\n")
 }
 
-/// Binds the variable of `cell` again, with the type that the `errors` of its [`probe`] give.
+/// A statement that rebinds the variable of `cell`, with the type that the `errors` of its
+/// [`probe`] report.
 pub fn annotation(name: &str, cell: &str, errors: &[CompilationError]) -> Option<String> {
     let spans = errors.iter().filter_map(|error| error.json["spans"].as_array()).flatten();
     let labels = spans.filter(|span| line_of(span).trim() == probe(name).trim());

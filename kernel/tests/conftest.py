@@ -1,4 +1,4 @@
-"""The kernel, installed as a user would, in a Jupyter that sees nothing else."""
+"""The kernel, installed as a user would install it, in an isolated Jupyter."""
 
 import os
 import shutil

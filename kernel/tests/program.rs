@@ -1,4 +1,4 @@
-//! The program outside Jupyter. The Python files beside this one test it inside.
+//! Tests of the program outside Jupyter. The Python files in this directory test it in Jupyter.
 
 use std::process::Command;
 

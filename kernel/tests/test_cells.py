@@ -24,7 +24,7 @@ def save(notebook, *cells):
 
 
 def slow_crate(crate, manifest=""):
-    """Its build writes `pid` in its folder, and then waits for `go`."""
+    """Creates a crate whose build script writes the file `pid`, then waits for the file `go`."""
     (crate / "src").mkdir(parents=True)
     package = f'[package]\nname = "{crate.name}"\nedition = "2024"\n'
     (crate / "Cargo.toml").write_text(package + manifest)

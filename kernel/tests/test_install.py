@@ -1,4 +1,4 @@
-"""`kale-rs install`, in homes of its own."""
+"""`kale-rs install`, in temporary home directories."""
 
 import json
 import os

@@ -1,4 +1,4 @@
-"""Whole notebooks: the examples through nbconvert, and the cases that pipelines are held to."""
+"""Whole notebooks: the examples through nbconvert, and the test cases shared with pipelines."""
 
 import json
 import os
@@ -12,7 +12,7 @@ import pytest
 from driver import PATIENCE, REPOSITORY, full_only
 
 QUICK = {"quickstart"}
-# What keeps the long examples short, by the name of the parameter.
+# Parameter values that keep the long examples short.
 SMALL = {"epochs": 1, "steps_per_epoch": 5, "steps": 5}
 SHARED = Path(os.environ.get("KALE_TEST_SHARED", "/nowhere")) / "cases"
 CASES = SHARED if SHARED.is_dir() else REPOSITORY / "tests/cases"

@@ -75,7 +75,7 @@ def test_a_model_from_one_cell_learns_in_another(kernel):
 
 
 def test_workers_get_the_items_as_they_are_now_and_own_types_travel(kernel):
-    # A first try that fails must not keep the type from travelling.
+    # A failed first definition must not stop the type from being passed to workers.
     kernel.fail(FUNCTIONS.replace("#[derive(Debug)]", "#[derive(Debug)] #[repr(packed)]"))
     kernel.run(FUNCTIONS)
     kernel.run("fn mark() -> char { '!' }")

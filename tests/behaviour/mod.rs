@@ -9,8 +9,8 @@ use serde_json::{Value, json};
 
 use crate::support::{Done, Project, Running, of_steps};
 
-/// Makes a test of each behaviour. `$place` gives a [`Place`]. The tests in `long` run only under
-/// `scripts/test full` if `$is_slow`.
+/// Makes a test of each behaviour. `$place` evaluates to a [`Place`]. If `$is_slow`, the second
+/// group of tests runs only under `scripts/test full`.
 macro_rules! suite {
     ($place:expr, slow: $is_slow:expr) => {
         $crate::behaviour::suite!(@each $place, false;
@@ -42,7 +42,7 @@ pub(crate) use suite;
 pub struct Place {
     pub project: Project,
     pub engine: &'static str,
-    /// Fails if anything of a run that has ended is still at work.
+    /// Fails if any process or pod of a finished run is still running.
     pub assert_all_is_still: Box<dyn Fn(&Project)>,
 }
 
@@ -64,7 +64,8 @@ impl Place {
     }
 }
 
-/// Fails unless `right` has printed its ticks from the first, each once. Gives their number.
+/// Asserts that `right` has printed its ticks in order from the first, each once. Returns their
+/// count.
 #[track_caller]
 pub fn count_ticks(run: &Value) -> usize {
     let lines: Vec<&str> = run["steps"][2]["stdout"].as_str().unwrap().lines().collect();
@@ -114,7 +115,7 @@ pub fn a_step_that_overruns_is_ended(place: &Place) {
 pub fn another_terminal_lists_follows_and_cancels_a_run(place: &Place) {
     let mut first = place.start(&["-p", "nap=3600"]);
     first.wait_for("tick 3");
-    // `left` comes to its end beside `right`, which never does.
+    // `left` finishes while `right` is still running.
     first.wait_for("Finished left");
     let listed = place.newest_run();
     assert_eq!((&listed["status"], &listed["engine"]), (&json!("running"), &json!(place.engine)));

@@ -1,4 +1,4 @@
-//! `report`, of a run on any engine.
+//! The `report` command, for a run on any engine.
 
 use std::fs;
 

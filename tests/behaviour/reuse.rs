@@ -10,7 +10,7 @@ use crate::support::of_steps;
 pub const NOTEBOOK: &str = include_str!("reuse_notebook.rs");
 
 impl Place {
-    /// Puts this module's notebook in place of the suite's.
+    /// Replaces the suite's notebook with this module's notebook.
     pub fn for_reuse(&self) -> &Place {
         self.write("nb.rs", NOTEBOOK);
         self.write("data.txt", "5");

@@ -1,4 +1,4 @@
-//! What holds of the real controllers and must hold of their stand-ins. These run under either.
+//! Contract tests, which must pass with both the real controllers and their stand-ins.
 
 mod argo;
 mod infrastructure;
@@ -11,7 +11,7 @@ fn shell(name: &str, script: &str) -> Value {
     json!({"name": name, "image": BASE_IMAGE, "command": ["sh", "-c", script]})
 }
 
-/// Runs a TFJob of two workers to its end, and gives the type and status of each condition.
+/// Runs a TFJob of two workers to its end, and returns each condition's reason and status.
 fn run_tfjob(namespace: &Namespace, script: &str) -> Vec<String> {
     let pod =
         json!({"terminationGracePeriodSeconds": 1, "containers": [shell("tensorflow", script)]});

@@ -1,4 +1,4 @@
-//! A CUDA build in pods, on a node that counts two GPUs and has no driver.
+//! A CUDA build in pods, on a node that advertises two GPUs and has no driver.
 
 use std::env;
 
@@ -32,7 +32,7 @@ fn only_workers_get_the_gpus_and_the_cuda_image() {
     let namespace = Namespace::new("cuda");
     set_gpu_count(&namespace, "2");
     let notebook = std::fs::read_to_string(repository().join("notebooks/fashion_mnist.ipynb"));
-    // This base stands in for NVIDIA's. It has a C library, and none of CUDA's.
+    // This base image stands in for NVIDIA's. It has a C library, but no CUDA libraries.
     let base = format!("{REGISTRY}/bases/openmpi:test");
     let project = Project::empty().with_file("nb.ipynb", &notebook.unwrap());
     let project = project

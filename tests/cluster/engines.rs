@@ -1,4 +1,4 @@
-//! The `kubernetes` and `argo` engines: the behaviour suite, and what only pods have.
+//! The `kubernetes` and `argo` engines: the behaviour suite, and pod-specific features.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
@@ -51,7 +51,7 @@ fn project_with_options(namespace: &Namespace) -> Project {
     Project::empty().with_file("nb.ipynb", &notebook.to_string()).with_file("greeting.txt", "hello")
 }
 
-/// No process of this machine takes part between the submission and the run's end.
+/// Runs detached: no local process takes part between the submission and the run's end.
 fn run_unattended(namespace: &Namespace, project: &Project, engine: &str) {
     let run = project.kale(&["run", "nb.ipynb", "--on", engine, "--detach", "--json"]).success();
     assert_eq!(run.json()["status"], "running");

@@ -1,4 +1,4 @@
-//! Files from beside the notebook, and those that steps and workers write.
+//! Files in the notebook's directory, and files that steps and workers write.
 
 use std::fs;
 
@@ -29,7 +29,7 @@ fn files_reach_steps_and_workers_and_come_back_from_them() {
     for folder in ["data", "out"] {
         fs::create_dir(project.path(folder)).unwrap();
     }
-    // With a claim as the store, which this machine cannot write to, the files are in the image.
+    // This machine cannot write to a store on a claim, so the files are put in the image.
     let namespace = Namespace::new("files");
     let project = project
         .with_variables(namespace.settings())

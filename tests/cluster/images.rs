@@ -1,4 +1,4 @@
-//! Images that a real registry takes and a real kubelet runs.
+//! Images that a real registry accepts and a real kubelet runs.
 
 use std::fs;
 use std::path::PathBuf;
@@ -10,7 +10,7 @@ use tempfile::TempDir;
 
 use crate::cluster::{self, Namespace, PRIVATE_REGISTRY, REGISTRY};
 
-/// A static program that can look around.
+/// A static program that can inspect its container.
 fn busybox() -> PathBuf {
     cluster::state().join("base/bin/busybox")
 }

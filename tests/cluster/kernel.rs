@@ -5,7 +5,7 @@ use std::process::Command;
 use crate::cluster::{Namespace, repository};
 use crate::support::is_full;
 
-/// The cells are in the kernel's own tests, which know how to drive it.
+/// The cells are in the kernel's Python tests, which have the driver for a kernel.
 #[test]
 fn a_cell_trains_on_the_cluster_and_its_jobs_end_with_the_kernel() {
     if !is_full("a kernel's job on the cluster") {

@@ -43,7 +43,7 @@ fn place() -> OnKfp {
     let namespace = Rc::new(Namespace::new("kfp"));
     let project = Place::project().with_variables(namespace.settings());
     let (project, server) = with_server(project, &namespace, "2.16.0");
-    // Ended pods stay: they are Kubeflow's, which shows their logs on its pages.
+    // Finished pods stay: Kubeflow owns them, and shows their logs in its UI.
     let watched = namespace.clone();
     let assert_all_is_still = Box::new(move |_: &Project| {
         let has_ended =
@@ -79,7 +79,7 @@ fn a_step_leaves_its_page_among_its_artifacts() {
         return;
     }
     let place = place();
-    // The artifacts go with the run, so it is kept from ending.
+    // The artifacts are deleted when the run ends, so keep the run active.
     let mut running = place.start(&["-p", "nap=3600", "-p", "text=<i>"]);
     running.wait_for("tick 3");
     let id = place.newest_run()["remote"]["id"].clone();

@@ -1,4 +1,4 @@
-//! The versions of Kubeflow Pipelines that Kubeflow's releases ship, and their Argo's defaults.
+//! The Kubeflow Pipelines versions in Kubeflow's releases, and the defaults of their bundled Argo.
 
 use serde_json::{Value, json};
 
@@ -7,7 +7,7 @@ use crate::kfp::with_server;
 use crate::support::kfp_stand_in::KfpStandIn;
 use crate::support::{self, Project, Running, is_full, of_steps};
 
-/// Each attempt leaves a mark in the store, and a file that the next one must not find.
+/// Each attempt leaves a mark in the store, and a file that the next attempt must not find.
 const FLAKY: &str = r#"
 let store = std::path::PathBuf::from(std::env::var("KALE_RUN_STORE")?);
 let tally = store.join(format!("tally-{}", std::env::var("KALE_RUN_ID")?));
@@ -43,7 +43,7 @@ impl Scene {
         self.project.start(&[&["run", "nb.ipynb", "--json", "--on", "kfp"], more].concat())
     }
 
-    /// The attempts that pods have really made in the newest run, whose id names their file.
+    /// The number of attempts that pods made in the newest run, read from the run's tally file.
     fn attempts(&self) -> usize {
         let id = self.server.all("runs").pop().unwrap()["run_id"].clone();
         let tally = format!("tally-{}", id.as_str().unwrap());
@@ -101,7 +101,7 @@ fn what_a_version_cannot_do_is_refused_before_the_build() {
         let done = project.kale(&["run", "nb.ipynb", "--on", "kfp"]).failure(words);
         assert!(!done.stderr.contains("pushed"), "{}", done.stderr);
     };
-    // The gateway's first answers name no version.
+    // The gateway's first responses contain no version.
     server.change(json!({"unready": 2}));
     namespace.enforce("restricted");
     refused(&project, &["only from version 2.16, and the server has 2.15", "`--on argo`"]);

@@ -28,7 +28,7 @@ fn a_step_is_retried_on_the_other_node() {
         let project =
             Project::new(&[("step:work retry:1", WORK)]).with_variables(namespace.settings());
         let (project, _server) = with_server(project, &namespace, "2.17.0");
-        // The pod that conducts a run of the kubernetes engine is lost too.
+        // With the kubernetes engine, the run controller's pod is lost too.
         let elsewhere = cordon(NODES[0]);
         let mut run = project.start(&["run", "nb.ipynb", "--json", "--on", engine]);
         run.wait_for("asleep");

@@ -1,4 +1,4 @@
-//! An image for arm64, built here and run in pods, where the kernel hands its program to QEMU.
+//! An arm64 image, built locally and run in pods, where Linux runs its program through QEMU.
 
 use std::path::Path;
 use std::process::Command;

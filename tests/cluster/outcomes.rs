@@ -1,4 +1,4 @@
-//! No result is lost: the store outlasts a run's objects, and gives back values of any size.
+//! No result is lost: the store outlives a run's objects, and returns values of any size.
 
 use serde_json::{Value, json};
 
@@ -19,7 +19,7 @@ fn project(settings: Vec<(&'static str, String)>) -> Project {
     .with_variables(settings)
 }
 
-/// Starts a run, and when it has ended deletes all that it has on the cluster, as time would.
+/// Starts a run, and after it has ended deletes all its cluster objects, as expiry would.
 fn run_and_expire(namespace: &Namespace, project: &Project, engine: &str, more: &[&str]) -> Value {
     project.kale(&[&["run", "nb.ipynb", "--on", engine, "--detach"], more].concat()).success();
     namespace.wait_until("the run has ended", || {

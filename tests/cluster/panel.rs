@@ -1,4 +1,4 @@
-//! The panel's one click, in real JupyterLab and Chromium.
+//! The panel's Run button, in real JupyterLab and Chromium.
 
 use std::collections::BTreeMap;
 

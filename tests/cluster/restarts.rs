@@ -25,7 +25,7 @@ fn ends_as_if_undisturbed(kind: &str, form: &str, lost: &[u64]) {
             std::fs::read_to_string(format!("/proc/{}/environ", worker.as_raw_nonzero())).unwrap();
         let pod = variables.split('\0').find_map(|each| each.strip_prefix("HOSTNAME=")).unwrap();
         let pods = namespace.kubectl(["get", "pods", "--output=name"]);
-        // The name of an Indexed Job's pod is its host name and a random part.
+        // The name of an Indexed Job's pod is its host name plus a random suffix.
         namespace.kubectl([
             "delete",
             pods.lines().find(|name| name.contains(pod)).unwrap(),

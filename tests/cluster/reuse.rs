@@ -1,4 +1,4 @@
-//! Earlier results on a cluster, beyond the behaviour suite: jobs, directories, and damage.
+//! Reuse of results on a cluster, beyond the behaviour suite: jobs, directories and corrupt values.
 
 use std::fs;
 
@@ -33,7 +33,7 @@ fn project() -> Project {
     ])
 }
 
-/// Runs on Argo, and gives the run's id, its steps' statuses and what the last has printed.
+/// Runs on Argo, and returns the run's id, its steps' statuses and the last step's output.
 fn run(project: &Project, more: &[&str]) -> [String; 3] {
     let run = project.kale(&[&["run", "nb.ipynb", "--on", "argo", "--json"], more].concat()).json();
     eprintln!("{run:#}");

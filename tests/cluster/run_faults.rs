@@ -1,4 +1,5 @@
-//! What goes wrong around a run. Each fault ends in success, or with its cause and nothing left.
+//! Fault injection around a run. Each run must succeed, or report the cause and leave nothing
+//! behind.
 
 use serde_json::{Value, json};
 
@@ -101,7 +102,7 @@ fn a_step_runs_out_of_memory() {
 fn a_step_is_evicted() {
     on_engines("argo", |scene| {
         let run = scene.start_waiting();
-        // Argo would replace a pod that it has not yet seen run.
+        // Argo would replace a pod that it has not yet observed running.
         scene.namespace.wait_until("no workflow has a pending node", || {
             let phases = "--output=jsonpath={.items[*].status.nodes.*.phase}";
             !scene.namespace.kubectl(["get", "workflows", phases]).contains("Pending")
@@ -194,7 +195,7 @@ fn what_is_missing_is_said_before_a_build() {
     run(&["argo", "--store", "pvc://absent"]).failure(&["`kale-rs init`"]);
 }
 
-/// Every other test would notice, so `scripts/test` runs this one after them.
+/// This test would disturb all other tests, so `scripts/test` runs it after them.
 #[test]
 #[ignore = "it restarts the API server"]
 fn the_api_server_restarts() {

@@ -18,7 +18,7 @@ fn store(name: &str) -> Bucket {
     open(&format!("s3://kale/{name}-{}/deep", std::process::id()), S3_KEYS.1)
 }
 
-/// Within a runtime, because a notebook's cell may be.
+/// Runs inside a Tokio runtime, because a notebook's cell may do so too.
 #[tokio::test]
 async fn blobs_are_written_listed_read_and_removed() {
     let store = store("small");

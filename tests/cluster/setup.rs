@@ -5,7 +5,7 @@ use serde_json::json;
 use crate::cluster::{Namespace, REGISTRY, state};
 use crate::support::Project;
 
-/// A project with a way to the cluster, and with no settings but `variables`.
+/// A project with the cluster's kubeconfig, and with no settings but `variables`.
 fn project(variables: Vec<(&'static str, String)>) -> Project {
     let kubeconfig = state().join("kubeconfig").display().to_string();
     Project::empty().with_variables([("KUBECONFIG", kubeconfig)]).with_variables(variables)

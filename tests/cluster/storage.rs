@@ -1,4 +1,4 @@
-//! Storage as clouds have it: disks that one node mounts and root owns, and S3 behind a private CA.
+//! Cloud-style storage: root-owned disks that only one node can mount, and S3 behind a private CA.
 
 use std::collections::BTreeSet;
 
@@ -30,7 +30,7 @@ fn existing(claim: &str) -> Value {
     json!({"name": claim, "mount_point": "/data", "type": "pvc"})
 }
 
-/// Runs the notebook unattended, so that its pods stay, and gives the nodes of its steps.
+/// Runs the notebook detached, so that its pods stay, and returns the nodes of its steps.
 fn nodes_of_run(namespace: &Namespace, project: &Project, engine: &str) -> BTreeSet<String> {
     project
         .kale(&["run", "nb.ipynb", "--on", engine, "--detach"])
@@ -50,7 +50,7 @@ fn nodes_of_run(namespace: &Namespace, project: &Project, engine: &str) -> BTree
     nodes
 }
 
-/// Starts a pod on `node` that mounts `claim`, as a notebook does its workspace.
+/// Starts a pod on `node` that mounts `claim`, as a notebook's pod mounts its workspace.
 fn hold(namespace: &Namespace, claim: &str, node: &str) {
     let mount = json!({"name": "home", "mountPath": "/home"});
     namespace.apply(&json!({
@@ -135,7 +135,7 @@ fn where_the_default_class_is_a_disk_init_and_runs_create_claims_that_bind() {
         settings.retain(|(name, _)| *name != "KALE_STORE");
         let project = project(volume.clone()).with_variables(settings);
         let (project, _server) = with_server(project, &profile, "2.16.0");
-        // Argo does without a store, and then creates one.
+        // The argo engine needs no configured store: without one, it creates its own.
         if engine != "argo" {
             project.kale(&["init", "--yes"]).success().says(&["(10Gi, ReadWriteOnce)"]);
             project.kale(&["doctor"]).success().says(&["will share one node"]);

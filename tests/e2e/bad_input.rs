@@ -1,4 +1,4 @@
-//! Each fault gets its place, its cause and the way out, and never a backtrace.
+//! Each error reports its location, its cause and a fix, and never a backtrace.
 
 use serde_json::json;
 

@@ -1,4 +1,5 @@
-//! candle-transformers' own BERT, fine-tuned on two workers, against that of Hugging Face's Transformers.
+//! candle-transformers' BERT, fine-tuned on two workers and compared with Hugging Face
+//! Transformers.
 
 use std::env;
 use std::process::Command;

@@ -1,4 +1,5 @@
-//! What a machine with no toolkit says of GPUs. `tests/cuda` has the tests that need one.
+//! GPU messages on a machine with no CUDA toolkit. `tests/cuda` has the tests that need the
+//! toolkit.
 
 use crate::support::Project;
 

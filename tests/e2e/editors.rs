@@ -1,4 +1,4 @@
-//! What editors such as the panel ask of the command.
+//! The command's features for editors such as the panel.
 
 use std::fs::File;
 

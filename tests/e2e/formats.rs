@@ -1,7 +1,8 @@
 //! Every stored format that a release has written still opens, and a newer one is refused.
 //!
-//! Each folder in `tests/fixtures` is the `.kale` folder of one release after a run of the notebook
-//! beside it, with a sample of what only pods write. Add a folder for a new format; change none.
+//! Each directory in `tests/fixtures` holds one release's `.kale` directory after a run of the
+//! notebook beside it, with a sample of the files that only pods write. Add a directory for each
+//! new format, and never change an existing directory.
 
 use std::fs::{self, File};
 use std::path::PathBuf;
@@ -20,7 +21,7 @@ fn fixture(release: &str, name: &str) -> PathBuf {
     repository().join("tests/fixtures").join(release).join(name)
 }
 
-/// A project with the history of `release`, and the one run in that.
+/// Returns a project with the history of `release`, and the only run in that history.
 fn open(release: &str, project: Project) -> (Project, Directory, Value) {
     let history = Directory::copy_of(fixture(release, "history")).unwrap();
     std::os::unix::fs::symlink(&history, project.path(".kale")).unwrap();
@@ -38,7 +39,7 @@ fn records_values_and_jobs_open() {
             project.kale(&["runs", "get", id_of(&run), name, "-o", name]).success();
             fs::read(project.path(name)).unwrap()
         };
-        // A link is written through, as `/dev/stdout` must be.
+        // The output is written through a symlink, as `/dev/stdout` requires.
         std::os::unix::fs::symlink("linked", project.path("numbers")).unwrap();
         assert_eq!(get("numbers"), b"[1,2,3]");
         assert!(project.path("linked").exists());

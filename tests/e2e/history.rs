@@ -1,4 +1,4 @@
-//! Which runs belong to a notebook, and what the history says of them.
+//! Which runs belong to a notebook, and what the history reports about them.
 
 use std::fs;
 
@@ -44,7 +44,7 @@ fn a_file_that_an_editor_replaces_keeps_its_runs_and_another_notebook_gets_none(
 
 #[test]
 fn a_success_whose_record_cannot_be_replaced_is_listed_as_a_success() {
-    // The record's temporary copy cannot be renamed over a folder.
+    // The record's temporary copy cannot be renamed over a directory.
     let block = r#"
         let record = format!(".kale/runs/{}/run.json", std::env::var("KALE_RUN_ID")?);
         std::fs::rename(&record, "record.json")?;

@@ -1,4 +1,4 @@
-//! What needs no cluster of the kinds of job: profiles, launchers and manifests.
+//! The features of job kinds that need no cluster: profiles, launchers and manifests.
 
 use std::net::TcpListener;
 use std::process::Command;
@@ -58,7 +58,7 @@ fn a_deleted_local_job_does_not_hide_the_cluster_of_a_kubeconfig() {
     run(&project, &[]).success();
     assert!(!project.kale(&["jobs"]).success().stderr.contains("warning"));
 
-    // It stands in for an API server that is out of order, and hangs up on every call.
+    // This listener simulates a broken API server by closing every connection.
     let server = TcpListener::bind("127.0.0.1:0").unwrap();
     let config = json!({
         "current-context": "c",
@@ -109,7 +109,8 @@ fn ranks_come_from_mpirun() {
     project.assert_no_process_is_left();
 }
 
-/// They are not looked for, since an `srun` that is found would lead to somebody's real cluster.
+/// Launchers are not auto-detected, since a detected `srun` would submit to somebody's real
+/// cluster.
 #[test]
 fn ranks_come_from_the_launchers_that_the_tester_names() {
     match std::env::var("KALE_TEST_LAUNCHERS") {

@@ -117,7 +117,8 @@ fn runs_learns_of_an_end_that_nobody_has_followed() {
     project.kale(&["logs"]).success().says(&["reports that the run has failed"]);
 }
 
-/// What `run --on kfp` says with these variables. A login that works gets as far as the registry.
+/// Checks the error of `run --on kfp` with these variables. With a valid login, the run fails
+/// later, at the registry.
 #[track_caller]
 fn refused(server: &KfpStandIn, variables: &[(&str, &str)], words: &[&str]) {
     let variables = variables.iter().map(|&(name, value)| (name, value.into()));

@@ -72,7 +72,8 @@ fn a_terminal_gets_a_moving_line_that_is_gone_at_the_end() {
     assert!(screen.contains("Finished report") && !screen.contains("Running"), "{screen}");
 }
 
-/// Its step has a child, and a daemon that has left both its process group and its parent.
+/// A project whose step starts a child, and a daemon that has left its process group and its
+/// parent.
 fn with_children() -> Project {
     let code = r#"
         use std::process::Command;

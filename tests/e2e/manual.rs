@@ -1,11 +1,11 @@
-//! The manual's examples run, and its links lead somewhere.
+//! The manual's examples run, and its links resolve.
 //!
 //! | A code block marked | Is |
 //! |---|---|
 //! | `rust append=FILE` | added to that file |
 //! | `rust in=FILE` | what that file holds |
-//! | `sh` | run, as far as its lines start `kale-rs` |
-//! | `text` | among what the last such block has printed |
+//! | `sh` | run, but only the lines that start with `kale-rs` |
+//! | `text` | expected in the output of the last `sh` block |
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -18,7 +18,7 @@ const FROM_A_CLONE: &str = "cargo run --release -- ";
 
 #[derive(Default)]
 struct Page {
-    /// Each code block's marks and text.
+    /// Each code block's info string and text.
     blocks: Vec<(String, String)>,
     anchors: Vec<String>,
     links: Vec<String>,
@@ -51,7 +51,7 @@ impl Page {
         Page::parse(&fs::read_to_string(repository().join(path)).unwrap())
     }
 
-    /// Does in `project` what a reader would, and gives the number of commands that it has run.
+    /// Follows the page in `project` as a reader would, and returns the number of commands run.
     fn follow(&self, project: &Project) -> usize {
         let (mut printed, mut count) = (String::new(), 0);
         let read = |file| fs::read_to_string(project.path(file)).unwrap_or_default();
@@ -74,7 +74,7 @@ impl Page {
     }
 }
 
-/// As GitHub derives it from a heading.
+/// A heading's anchor, as GitHub derives it.
 fn anchor(heading: &str) -> String {
     let is_kept = |letter: &char| letter.is_alphanumeric() || " -_".contains(*letter);
     heading.to_lowercase().chars().filter(is_kept).collect::<String>().replace(' ', "-")
@@ -138,7 +138,7 @@ fn every_command_in_the_manual_has_flags_that_exist() {
     for page in pages() {
         for (_, script) in Page::open(&page).blocks.iter().filter(|(marks, _)| marks == "sh") {
             for mut args in commands(script, "kale-rs ") {
-                // The parser refuses an unknown word before it comes to this one.
+                // The parser rejects an unknown argument before it reaches the final `--help`.
                 args.truncate(args.iter().position(|it| *it == "--").unwrap_or(args.len()));
                 args.push("--help");
                 assert!(project.kale(&args).success().stdout.contains("Usage:"), "{args:?}");
@@ -164,7 +164,7 @@ fn every_link_resolves() {
     assert_eq!(faults, Vec::<String>::new());
 }
 
-/// That name on a registry would be a stranger's package.
+/// On a public registry, the project's name could belong to somebody else's package.
 #[test]
 fn no_command_installs_the_project_by_its_bare_name() {
     for page in pages() {

@@ -1,5 +1,5 @@
-//! `report` beyond the behaviour suite, and the page that a step writes for KFP. The browser's view
-//! is in the jupyter tier.
+//! `report` beyond the behaviour suite, and the page that a step writes for KFP. The jupyter tier
+//! tests the page in a browser.
 
 use std::fs;
 

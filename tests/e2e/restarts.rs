@@ -1,4 +1,4 @@
-//! Restarts on local workers, and what training leaves for other programs to open.
+//! Restarts on local workers, and the files that training writes for other programs.
 
 use std::time::Duration;
 
@@ -11,7 +11,7 @@ use crate::support::restarts::{
 };
 use crate::support::{Project, is_full, python};
 
-/// Runs the notebook calmly, and again while `disturb` has its way. Gives the second run's log.
+/// Runs the notebook undisturbed, and then again with `disturb`. Returns the second run's log.
 fn disturbed(parameters: &[&str], disturb: impl FnOnce(&str)) -> String {
     let project = project();
     let (args, store) =

@@ -1,4 +1,4 @@
-//! What can befall a local run, and what must hold afterwards.
+//! Fault injection for local runs, and the invariants that must hold afterwards.
 
 use std::fs;
 use std::hash::{BuildHasher, RandomState};
@@ -14,7 +14,7 @@ use crate::support::{Project, is_full, of_steps, skipped, wait_until};
 
 const SUM: f64 = 500_000.0 * 2.0 + 7.0;
 
-/// Its values take a while to store. With `job`, one comes from a job.
+/// A project whose values take a while to store. With `job`, one value comes from a job.
 fn project(job: bool) -> Project {
     let work = "fn work(_: &mut kale::train::Worker, n: u64) -> Result<u64, String> { Ok(n) }
                 let job = kale::distribute_fn(work).arg(7).workers(2).start()?;";
@@ -47,7 +47,7 @@ fn file_of(project: &Project, run: &Value, name: &str) -> PathBuf {
     project.path(".kale/runs").join(id_of(run)).join(name)
 }
 
-/// The ids of the processes that work in the project's folder, all of which this test has started.
+/// The ids of the processes in the project's directory, all of which this test has started.
 fn pids(project: &Project) -> Vec<Pid> {
     let own = |entry: fs::DirEntry| {
         fs::read_link(entry.path().join("cwd")).ok().filter(|cwd| *cwd == project.path(""))?;
@@ -69,7 +69,7 @@ fn after_kill_9_at_any_moment_resuming_gives_the_right_result() {
         let size_is = format!("size={size}");
         let killed = project.start(&["run", "nb.ipynb", "-p", &size_is]);
         std::thread::sleep(moment);
-        // In turn the command, and any one of its steps, workers or itself.
+        // Alternately kill the command, and a random process among the command, steps and workers.
         let others = pids(&project);
         match others.get((random >> 32) as usize % others.len().max(1)) {
             Some(&pid) if round % 2 == 1 => _ = kill_process(pid, Signal::KILL),
@@ -148,7 +148,7 @@ fn two_runs_of_one_notebook_at_once_keep_apart() {
 
 #[test]
 fn a_file_that_two_runs_wrote_at_once_is_the_result_of_neither() {
-    // The step is released by a hidden file whose name no text gives away.
+    // A hidden file releases the step. Its name appears nowhere in the source.
     let code = r#"
         std::fs::write("model.txt", word)?;
         println!("written");
@@ -172,7 +172,7 @@ fn a_file_that_two_runs_wrote_at_once_is_the_result_of_neither() {
 #[test]
 fn a_full_disk_loses_nothing_and_the_run_is_resumed_once_there_is_room() {
     let project = project(false);
-    // A small file system in a mount namespace of its own, which `.kale` leads into.
+    // A small file system in its own mount namespace, which `.kale` links into.
     let disk = tempfile::tempdir().unwrap();
     let script = "mount -t tmpfs -o size=24m none \"$0\" && touch \"$0/ready\" && cat";
     let mut holder = Command::new("unshare");
@@ -188,7 +188,7 @@ fn a_full_disk_loses_nothing_and_the_run_is_resumed_once_there_is_room() {
     std::os::unix::fs::symlink(&inside, project.path(".kale")).unwrap();
     let first = run(&project, &["-p", "size=10"]);
 
-    // The room that is left grows from none, through too little for each value in turn.
+    // Free space grows from zero, so that each value in turn is the one that does not fit.
     let mut causes = String::new();
     for room in [0, 8 << 10, 40 << 10, 60 << 10, 1 << 20, 5 << 20] {
         fs::write(inside.join("spare"), vec![1; room]).unwrap();
@@ -246,7 +246,7 @@ fn a_time_out_ends_the_whole_tree_and_each_retry_waits_longer() {
     let project = Project::new(&[("step:hang timeout:1 retry:2", hang), ("step:other", other)]);
     let mut running = project.start(&["run", "nb.ipynb", "--json"]);
     running.wait_for("again in 2 s");
-    // The run goes on, so only the time-out can have ended them.
+    // The run is still active, so only the timeout can have ended the step's processes.
     wait_until("the third attempt has timed out", || {
         let step = &project.kale(&["logs", "--json"]).json()["steps"][0];
         step["attempts"] == 3 && step["status"] == "failed"

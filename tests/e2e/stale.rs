@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use crate::behaviour::statuses_of;
 use crate::support::{Project, ipynb, is_full, of_steps};
 
-/// Runs with `--resume`, and gives the steps' statuses and all that they printed.
+/// Runs with `--resume`, and returns the steps' statuses, output and reasons for running.
 #[track_caller]
 fn resume(project: &Project, more: &[&str]) -> (String, String, Value) {
     let run = project.kale(&[&["run", "nb.ipynb", "--resume", "--json"], more].concat());
@@ -41,7 +41,7 @@ fn a_file_that_is_changed_in_place_is_not_taken_for_its_result() {
         ("step:show", r#"print!("{}", std::fs::read_to_string("n.txt")?);"#),
     ]);
     expect(&project, &[], "rrr", "2");
-    // `write` now leaves the very bytes that `double` left before.
+    // `write` now produces exactly the bytes that `double` produced before.
     expect(&project, &["-p", "start=2"], "rrr", "4");
     expect(&project, &[], "rrc", "4");
 }
@@ -99,7 +99,7 @@ fn variables_processes_and_prev_tags_count() {
     let project = project.with_variables([("WORD", "w".into())]);
     let reasons = expect(&project, &["-p", "row=2"], "rcrr", "wb2?");
     assert_eq!(reasons[0], "the environment variable `WORD` has changed");
-    // The newer execution may have undone what the older did.
+    // The newer execution of `insert` may have undone the older execution's side effect.
     expect(&project, &["-p", "row=1"], "ccrr", "wb1?");
 }
 
@@ -140,7 +140,7 @@ fn tags_and_metadata_choose_the_steps_that_are_cached() {
     assert_eq!(run(&[]), "ccr");
 }
 
-/// Each edit replaces the first text by the second in every cell, and stays.
+/// Each edit replaces the first text with the second in every cell. Edits accumulate.
 fn edit(project: &Project, cells: &[(&str, &str)], edits: &[(&str, &str, &str, &str)]) {
     let mut sources: Vec<String> = cells.iter().map(|cell| cell.1.into()).collect();
     for &(old, new, statuses, printed) in edits {
@@ -268,7 +268,7 @@ fn a_job_is_reused_only_if_it_has_succeeded_and_is_whole() {
     let project = with_job();
     expect(&project, &[], "rrr", "1 succeeded 1 0");
     expect(&project, &["-p", "note=1"], "ccr", "1 succeeded 1 1");
-    // The second run has only taken the job over, so the first stays with it.
+    // The second run only reused the first run's job, so `clean` keeps the first run.
     let clean = |more: &[&str]| project.kale(&[&["clean", "--json"], more].concat()).success();
     let most = (clean(&[]).json()["left_bytes"].as_u64().unwrap() - 1).to_string();
     assert_eq!(clean(&["--max-size", &most]).says(&["needs it"]).json()["removed"], json!([]));

@@ -26,7 +26,7 @@ fn metric(run: &Value, name: &str) -> f64 {
     run["metrics"][name].as_f64().unwrap_or_else(|| panic!("no {name} in {run:#}"))
 }
 
-/// Trains with these parameters, and gives the accuracy on the test images.
+/// Trains with these parameters, and returns the accuracy on the test images.
 fn train_on_fashion_mnist(project: &Project, parameters: &[&str]) -> f64 {
     let run = project.kale(&[&["run", "nb.ipynb", "--json"], parameters].concat()).success().json();
     let steps = ["load_data", "create_model", "model_training", "monitor", "delete", "evaluation"];
@@ -151,7 +151,7 @@ fn one_function_trains_on_three_workers() {
     }
 }
 
-/// One notebook serves the tests below, since each build of one takes a while.
+/// The tests below share one notebook, since each notebook takes a while to build.
 fn small_jobs() -> Project {
     let functions = r#"
         fn load_data() -> candle_core::Result<(Tensor, Tensor)> {

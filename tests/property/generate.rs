@@ -29,12 +29,12 @@ pub const INPUT: &str = "input.txt";
 /// In the snippets, `@` stands for the variable and `#` for a number.
 struct Kind {
     make: &'static str,
-    /// Gives a number.
+    /// An expression that evaluates to a number.
     read: &'static str,
     show: &'static str,
-    /// These need a `mut` variable.
+    /// Writes that need a `mut` variable.
     writes: &'static [&'static str],
-    /// These change any variable.
+    /// Writes that work without `mut`.
     shared_writes: &'static [&'static str],
     /// Makes a second variable that shares the first one's value.
     alias: Option<&'static str>,
@@ -173,7 +173,7 @@ struct Variable {
 struct Generator {
     random: Random,
     live: Vec<Variable>,
-    /// Half the notebooks do without what joins steps or orders them all.
+    /// True for half the notebooks, which avoid code that joins steps or forces a total order.
     is_pure: bool,
 }
 

@@ -1,5 +1,5 @@
-//! A pipeline prints what its cells print as one plain program: in whichever legal order its steps run,
-//! and also from the cache after an edit of its code, of a file or of a server's value.
+//! A pipeline prints what its cells print as one plain program. This holds for any valid order of
+//! its steps, and also with the cache after a change to its code, a file or a server's value.
 //!
 //! `KALE_TEST_SEEDS=FIRST..END` chooses the notebooks. There are 12 by default, and 1,000 under
 //! `scripts/test full`.
@@ -115,8 +115,8 @@ impl Built {
         Built { script, pipeline, executable: program.executable }
     }
 
-    /// Runs one task at a time, with the cache on. `choose` picks among those whose needs have run,
-    /// given their count. Also gives the number of cached steps.
+    /// Runs one task at a time, with the cache on. `choose` gets the number of ready tasks and
+    /// picks one. Returns the output and the number of cached steps.
     fn output(
         &self,
         world: &World,
@@ -160,7 +160,7 @@ impl Built {
     }
 }
 
-/// Gives the counts of steps, of processes, and of the steps that were cached after the edit.
+/// Returns the numbers of steps, of processes, and of steps that were cached after the edit.
 fn compare(seed: u64, plain: &Plain) -> [usize; 3] {
     let built = Vec::from_iter(versions(seed).iter().map(Built::of));
     let (first, last) = (&built[0], &built[built.len() - 1]);

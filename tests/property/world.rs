@@ -1,4 +1,4 @@
-//! What a notebook's effects reach: a folder, and a server that holds one number.
+//! The targets of a notebook's side effects: a directory, and a server that holds one number.
 
 use std::fs;
 use std::io::{BufRead, BufReader, Write};
@@ -24,7 +24,7 @@ impl World {
         world
     }
 
-    /// What somebody may change between two runs. The seed chooses among three things and none.
+    /// Makes an external change between two runs. The seed selects one of three changes, or none.
     pub fn edit(&self, seed: u64) {
         match seed / 4 % 4 {
             0 => fs::write(self.folder.path().join(INPUT), "2").unwrap(),

@@ -19,9 +19,9 @@ use serde_json::{Value, json};
 pub const NODES: [&str; 2] = ["node", "node-2"];
 /// A registry over plain HTTP that anyone may use.
 pub const REGISTRY: &str = "10.244.0.1:5000";
-/// [`REGISTRY`] with its port written otherwise, so that the node wrongly expects TLS of it.
+/// [`REGISTRY`] with its port spelt differently, so that the node wrongly expects TLS.
 pub const UNPULLABLE_REGISTRY: &str = "10.244.0.1:05000";
-/// A registry whose certificate is signed by [`ca_file`], and which wants [`REGISTRY_LOGIN`].
+/// A registry whose certificate is signed by [`ca_file`], and which requires [`REGISTRY_LOGIN`].
 pub const PRIVATE_REGISTRY: &str = "10.244.0.1:5443";
 pub const REGISTRY_LOGIN: (&str, &str) = ("kale", "test-password");
 /// An S3 server that has the bucket `kale`.
@@ -34,7 +34,7 @@ pub const BASE_IMAGE: &str = "localhost/base:test";
 /// Busybox with Debian's Open MPI and OpenSSH.
 pub const MPI_IMAGE: &str = "10.244.0.1:5000/bases/openmpi:test";
 
-/// Long enough for a machine that is doing several other things.
+/// Long enough for a busy machine.
 const TIMEOUT: Duration = Duration::from_secs(300);
 
 pub fn repository() -> &'static Path {
@@ -60,12 +60,12 @@ pub fn uses_stand_in(resource: &str) -> bool {
     names.lines().any(|name| name == resource)
 }
 
-/// Kills a daemon, such as `kube-apiserver`, which starts again. Every running test notices.
+/// Kills a daemon, such as `kube-apiserver`, which then restarts. This affects every running test.
 pub fn restart(daemon: &str) {
     assert!(script(&["restart", daemon]));
 }
 
-/// Pushes the folder `root` as an image of [`REGISTRY`] that runs as `user`, which may be empty.
+/// Pushes the directory `root` as an image of [`REGISTRY`] that runs as `user`, which may be empty.
 pub fn push_image(name: &str, root: &Path, user: &str) {
     assert!(script(&["push", name, root.to_str().unwrap(), user]));
 }
@@ -84,7 +84,7 @@ fn kubectl() -> Command {
     command
 }
 
-/// Whether the files of Kubeflow 26.03 are at hand. If not, this says that `what` is skipped.
+/// Whether the files of Kubeflow 26.03 are available. If not, reports `what` as skipped.
 fn has_stock_files(what: &str) -> bool {
     let shared = std::env::var_os("KALE_TEST_SHARED");
     let has = shared.is_some_and(|at| Path::new(&at).join("cluster/kubeflow-26.03").is_dir());
@@ -110,7 +110,7 @@ impl Namespace {
         namespace
     }
 
-    /// A namespace as Kubernetes makes it.
+    /// A plain namespace, with no added permissions or claims.
     pub fn empty(label: &str) -> Self {
         static COUNT: AtomicU32 = AtomicU32::new(0);
         let (process, count) = (std::process::id(), COUNT.fetch_add(1, Ordering::Relaxed));
@@ -148,8 +148,9 @@ impl Namespace {
         settings
     }
 
-    /// The class `shared` binds at once, in any mode. The class `local` binds when a pod has a
-    /// node, to that node, and only as `ReadWriteOnce`; its root is root's, with the mode 0755.
+    /// Adds a claim. The class `shared` binds at once, in any mode. The class `local` binds when a
+    /// pod is scheduled, to that pod's node, and only as `ReadWriteOnce`. A `local` volume's top
+    /// directory is owned by root, with the mode 0755.
     pub fn add_claim(&self, name: &str, class: &str, mode: &str) {
         self.apply(&json!({
             "apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": name},
@@ -187,20 +188,20 @@ impl Namespace {
         });
     }
 
-    /// Has Argo's stand-in treat this namespace as the controller that comes with this version of
-    /// KFP would. The runs of KFP's stand-in get their server's version without this.
+    /// Makes Argo's stand-in treat this namespace as the controller bundled with this KFP version
+    /// would. Runs of KFP's stand-in get their server's version without this call.
     pub fn use_argo_of_kfp(&self, version: &str) {
         self.annotate(&format!("kale.test/kfp-version={version}"));
     }
 
-    /// Changes the configuration of Argo's stand-in for this namespace. As in the real one's
+    /// Changes the configuration of Argo's stand-in for this namespace. As in the real controller's
     /// ConfigMap, `config` may have `executor`, `mainContainer` and `workflowDefaults`.
     pub fn configure_argo(&self, config: &Value) {
         self.annotate(&format!("kale.test/argo-config={config}"));
     }
 
-    /// What an administrator must do before any run of KFP can start under a quota: Argo's own
-    /// containers have no resources in any release.
+    /// Sets resources for Argo's own containers, which have none in any release. An administrator
+    /// must do this before any KFP run can start under a quota.
     pub fn give_argo_resources(&self) {
         let resources = json!({
             "requests": {"cpu": "10m", "memory": "16Mi"},
@@ -213,7 +214,7 @@ impl Namespace {
         self.kubectl(["annotate", "--overwrite", "namespace", &self.name, annotation]);
     }
 
-    /// The folder on this machine that a claim is bound to.
+    /// The local directory that a claim is bound to.
     pub fn folder_of(&self, claim: &str) -> PathBuf {
         let volume = || self.get(&format!("pvc/{claim}"))["spec"]["volumeName"].clone();
         self.wait_until("the claim is bound", || volume().is_string());
@@ -230,7 +231,7 @@ impl Namespace {
         self.command(args).output().unwrap()
     }
 
-    /// What kubectl prints. It must succeed.
+    /// Runs kubectl, which must succeed, and returns its output.
     pub fn kubectl<'a>(&self, args: impl IntoIterator<Item = &'a str>) -> String {
         stdout_of(self.try_kubectl(args))
     }
@@ -253,7 +254,7 @@ impl Namespace {
         kubectl.wait_with_output().unwrap()
     }
 
-    /// Runs a pod with the given spec until it succeeds, and gives its log.
+    /// Runs a pod with the given spec until it succeeds, and returns its log.
     pub fn run_pod(&self, name: &str, mut spec: Value) -> String {
         spec["restartPolicy"] = "Never".into();
         self.apply(
@@ -267,7 +268,7 @@ impl Namespace {
         self.kubectl(["logs", name])
     }
 
-    /// Asks `holds` until it does, and fails the test after five minutes.
+    /// Polls `holds` until it returns true, and fails the test after five minutes.
     pub fn wait_until(&self, what: &str, mut holds: impl FnMut() -> bool) {
         let (start, mut pause) = (Instant::now(), Duration::from_millis(250));
         while !holds() {
@@ -311,7 +312,7 @@ impl Drop for Namespace {
     }
 }
 
-/// `kinds` and those of the Training Operator, if the cluster has it now.
+/// `kinds`, plus the Training Operator's kinds if that operator is installed now.
 fn with_operator_kinds(kinds: &str) -> String {
     let is_newest =
         std::fs::read_to_string(state().join("release")).is_ok_and(|it| it == "newest\n");

@@ -1,7 +1,8 @@
 //! Changes to the whole cluster, each undone when its guard is dropped.
 //!
-//! Every running test would notice them, so a test that makes one is `#[ignore]`d: those run one
-//! at a time. Make the guard before the test's namespace, so that it is dropped after it.
+//! These changes affect every running test, so a test that makes one is `#[ignore]`d, and such
+//! tests run one at a time. Create the guard before the test's namespace, so that the guard is
+//! dropped last.
 
 use super::{NODES, has_stock_files, kubectl, script, state};
 
@@ -27,13 +28,13 @@ fn administer(args: &[&str]) -> bool {
     kubectl().args(args).output().unwrap().status.success()
 }
 
-/// Trainer 2.1 alone and Argo 3.7's CRD. Without their files, this says that the test is skipped.
+/// Installs only Trainer 2.1, and Argo 3.7's CRD. Without their files, reports the test as skipped.
 pub fn use_release_26_03() -> Option<Guard> {
     has_stock_files("a test on an older Kubeflow")
         .then(|| change(|| script(&["release", "26.03"]), || script(&["release", "newest"])))
 }
 
-/// Trainer 2.1 beside the other operators. Without its files, this says that the test is skipped.
+/// Installs Trainer 2.1 beside the other operators. Without its files, reports the test as skipped.
 pub fn use_trainer_2_1() -> Option<Guard> {
     let before = std::fs::read_to_string(state().join("trainer")).unwrap();
     has_stock_files("a test on Trainer 2.1").then(|| {
@@ -57,7 +58,7 @@ pub fn cordon(node: &'static str) -> Guard {
     change(|| administer(&["cordon", node]), move || administer(&["uncordon", node]))
 }
 
-/// Crashes the second node: its processes end and its network goes silent.
+/// Crashes the second node: its processes end and its network stops responding.
 ///
 /// After about 30 s the node is not ready, and 10 s later its pods are marked for deletion. With no
 /// kubelet to confirm that, they stay, in the phase `Running`, until the node is back or removed.
@@ -65,7 +66,7 @@ pub fn lose_node() -> Guard {
     change(|| script(&["node", "lose"]), || script(&["node", "restore"]))
 }
 
-/// Deletes the lost node's object, as a cloud does. Its pods go within about a minute.
+/// Deletes the lost node's object, as a cloud does. Its pods are removed within about a minute.
 pub fn remove_lost_node() {
     assert!(state().join("node-2/lost").exists(), "no node is lost");
     assert!(administer(&["delete", "node", NODES[1]]));

@@ -11,7 +11,7 @@ use super::{python, repository, skipped};
 
 /// A stand-in for the REST API of Kubeflow Pipelines, on a port of its own.
 ///
-/// When dropped, it fails the test if a request or an answer has departed from KFP's swagger.
+/// When dropped, it fails the test if a request or a response has violated KFP's swagger.
 pub struct KfpStandIn {
     /// The value of the setting `kfp_host`.
     pub host: String,
@@ -19,7 +19,7 @@ pub struct KfpStandIn {
 }
 
 impl KfpStandIn {
-    /// The script's first lines tell what `options` can hold.
+    /// Starts the server. The top of the script documents `options`.
     pub fn start(mut options: Value) -> KfpStandIn {
         static SAID: Once = Once::new();
         let swagger = "kfp/swagger/kfp_api_single_file.swagger.json";
@@ -41,14 +41,14 @@ impl KfpStandIn {
         KfpStandIn { host: host.trim().into(), process: Mutex::new((child, answers)) }
     }
 
-    /// Changes some of its options, and gives all that it holds.
+    /// Changes some of the server's options, and returns the server's whole state.
     pub fn change(&self, options: Value) -> Value {
         let (child, answers) = &mut *self.process.lock().unwrap();
         writeln!(child.stdin.as_ref().unwrap(), "{options}").unwrap();
         serde_json::from_str(&answers.lines().next().unwrap().unwrap()).unwrap()
     }
 
-    /// Its `pipelines`, `pipeline_versions`, `experiments` or `runs`.
+    /// The server's `pipelines`, `pipeline_versions`, `experiments` or `runs`.
     pub fn all(&self, collection: &str) -> Vec<Value> {
         self.change(json!({}))[collection].as_array().unwrap().clone()
     }
@@ -58,7 +58,7 @@ impl Drop for KfpStandIn {
     fn drop(&mut self) {
         let faults = if std::thread::panicking() { Vec::new() } else { self.all("faults") };
         if let Ok((child, _)) = self.process.get_mut() {
-            // Waiting closes its standard input, which ends it.
+            // `wait` closes the server's standard input, which ends the server.
             let _ = child.wait();
         }
         assert_eq!(faults, Vec::<Value>::new());

@@ -1,4 +1,4 @@
-//! A folder with a notebook in it, and the `kale-rs` command as a user would start it there.
+//! A directory with a notebook in it, and the `kale-rs` command as a user would start it there.
 
 #![allow(dead_code, reason = "each test uses its own part")]
 
@@ -16,7 +16,7 @@ use rustix::process::{Pid, Signal};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-/// Long enough for a first build on a machine that is doing several other things.
+/// Long enough for a first build on a busy machine.
 const TIMEOUT: Duration = Duration::from_secs(1800);
 
 pub fn repository() -> &'static Path {
@@ -30,14 +30,14 @@ pub fn python() -> Command {
     python
 }
 
-/// Says that a test, or part of one, has not run. `eprintln!` would be captured.
+/// Reports that a test, or part of one, was skipped. `eprintln!` would be captured.
 pub fn skipped(what: &str) {
     use std::io::Write;
     // One write, so that no other test's output splits the line.
     std::io::stderr().write_all(format!("skipped: {what}\n").as_bytes()).unwrap();
 }
 
-/// Whether the long tests run. If not, this says that `what` is skipped.
+/// Whether the long tests run. If not, reports `what` as skipped.
 pub fn is_full(what: &str) -> bool {
     let full = std::env::var_os("KALE_TEST_FULL").is_some();
     if !full {
@@ -65,7 +65,7 @@ pub fn ipynb(cells: &[(&str, &str)]) -> String {
     json!({"nbformat": 4, "nbformat_minor": 4, "metadata": metadata, "cells": cells}).to_string()
 }
 
-/// A temporary folder. Commands in it see none of the user's settings, logins or clusters.
+/// A temporary directory. Commands in it see none of the user's settings, logins or clusters.
 pub struct Project {
     root: TempDir,
     folder: PathBuf,
@@ -140,7 +140,7 @@ impl Project {
         Running { child, logs }
     }
 
-    /// The command lines of the processes that work in this folder: steps, their children, workers.
+    /// The command lines of the processes in this directory: steps, their children and workers.
     pub fn processes(&self) -> Vec<String> {
         let command_line = |entry: std::io::Result<fs::DirEntry>| {
             let process = entry.ok()?.path();
@@ -150,7 +150,7 @@ impl Project {
         fs::read_dir("/proc").unwrap().filter_map(command_line).collect()
     }
 
-    /// A process that has been killed takes a moment to go.
+    /// Waits first, since a killed process takes a moment to exit.
     #[track_caller]
     pub fn assert_no_process_is_left(&self) {
         let began = Instant::now();
@@ -168,7 +168,7 @@ pub struct Running {
 }
 
 impl Running {
-    /// Waits until either stream holds `words`.
+    /// Waits until standard output or standard error contains `words`.
     #[track_caller]
     pub fn wait_for(&mut self, words: &str) {
         wait_until(words, || {
@@ -220,7 +220,7 @@ impl Done {
         self
     }
 
-    /// It must have failed in good order, with each of `words` in its messages.
+    /// Asserts that the command failed cleanly, with each of `words` in its messages.
     #[track_caller]
     pub fn failure(self, words: &[&str]) -> Done {
         let Done { status, stdout, stderr } = &self;

@@ -10,9 +10,10 @@ use super::{Namespace, ca_file, has_stock_files};
 
 pub const ACCOUNT: &str = "default-editor";
 
-/// Its account has `kubeflow-edit`, which covers no nodes, storage classes, roles, TFJobs,
-/// PyTorchJobs or MPIJobs, and only reads TrainingRuntimes. Pod Security `restricted` is enforced,
-/// and there is a generous quota with no LimitRange. It has the claim `kale-store`.
+/// The profile's account has `kubeflow-edit`, which covers no nodes, storage classes, roles,
+/// TFJobs, PyTorchJobs or MPIJobs, and only reads TrainingRuntimes. Pod Security `restricted` is
+/// enforced, and there is a generous quota with no LimitRange. The namespace has the claim
+/// `kale-store`.
 ///
 /// The methods of [`Namespace`] act as the administrator. Only the settings are the account's.
 pub struct Profile {
@@ -29,7 +30,7 @@ impl Deref for Profile {
 }
 
 impl Profile {
-    /// Without the release's own roles, this says that the test is skipped.
+    /// Without the release's own roles, reports the test as skipped and returns `None`.
     pub fn new(label: &str) -> Option<Profile> {
         let profile = Profile::empty(label)?;
         profile.add_claim("kale-store", "shared", "ReadWriteMany");
@@ -63,7 +64,7 @@ impl Profile {
         Some(profile)
     }
 
-    /// A file with the account's token, and this namespace as its context's.
+    /// A kubeconfig with the account's token, whose context selects this namespace.
     pub fn kubeconfig(&self) -> PathBuf {
         self.folder.path().join("kubeconfig")
     }
@@ -73,17 +74,17 @@ impl Profile {
         self.token(&["--audience=pipelines.kubeflow.org"])
     }
 
-    /// The token that every pod of the account has, which KFP does not take.
+    /// The token that every pod of the account has, which KFP rejects.
     pub fn ordinary_token(&self) -> String {
         self.token(&[])
     }
 
-    /// As [`Namespace::settings`], but as the account and for it.
+    /// As [`Namespace::settings`], but both the command and its pods use the account.
     pub fn settings(&self) -> Vec<(&'static str, String)> {
         self.as_account(self.namespace.settings())
     }
 
-    /// As [`Namespace::s3_settings`], but as the account and for it.
+    /// As [`Namespace::s3_settings`], but both the command and its pods use the account.
     pub fn s3_settings(&self) -> Vec<(&'static str, String)> {
         self.as_account(self.namespace.s3_settings())
     }

@@ -1,4 +1,4 @@
-//! The two examples that use large crates, on any engine. `flags` choose that.
+//! The two examples that use large crates, on any engine. `flags` select the engine.
 
 use std::fs;
 use std::path::Path;

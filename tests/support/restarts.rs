@@ -1,4 +1,5 @@
-//! A notebook that trains in either form for as long as a test wants, and the killing of its workers.
+//! A notebook that trains in either form for as long as a test needs, and functions to kill its
+//! workers.
 
 use std::fs;
 use std::hash::{BuildHasher, RandomState};
@@ -116,7 +117,8 @@ pub fn await_run(store: &Path, earlier: &[&Value]) -> String {
     find().unwrap()
 }
 
-/// Waits for a worker of the run `id` with this rank, in `attempt` or a later one. Gives its attempt too.
+/// Waits for a worker of the run `id` with this rank, in `attempt` or a later attempt. Returns the
+/// worker's process id and attempt.
 pub fn await_worker(id: &str, rank: u64, attempt: u64) -> (Pid, u64) {
     let examine = |process: fs::DirEntry| {
         let command = fs::read_to_string(process.path().join("cmdline")).ok()?;
@@ -137,12 +139,13 @@ pub fn await_worker(id: &str, rank: u64, attempt: u64) -> (Pid, u64) {
     found.unwrap()
 }
 
-/// The age of a worker that is killed: it may be starting, meeting its peers or training.
+/// The age at which to kill a worker, which may then be starting, in the rendezvous or training.
 pub fn random_age() -> Duration {
     Duration::from_millis(RandomState::new().hash_one(()) % 700)
 }
 
-/// Kills each of `ranks` in an attempt of its own, once it has reached `age`. Gives the next attempt.
+/// Kills each of `ranks` in a separate attempt, once the worker has reached `age`. Returns the next
+/// attempt's number.
 pub fn kill_in_turn(id: &str, ranks: &[u64], age: impl Fn() -> Duration) -> u64 {
     ranks.iter().fold(0, |attempt, &rank| {
         let (worker, attempt) = await_worker(id, rank, attempt);
@@ -152,7 +155,7 @@ pub fn kill_in_turn(id: &str, ranks: &[u64], age: impl Fn() -> Duration) -> u64 
     })
 }
 
-/// The weights, each step's loss and each epoch's figures are the same in both runs.
+/// Asserts that the weights, each step's loss and each epoch's metrics match in both runs.
 #[track_caller]
 pub fn assert_same_training(disturbed: &Value, calm: &Value) {
     let facts = |run: &Value| {

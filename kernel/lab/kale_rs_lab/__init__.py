@@ -1,4 +1,4 @@
-"""The server side of the kale-rs panel. It runs the `kale-rs` command and passes on its answers."""
+"""The server side of the kale-rs panel. It runs the `kale-rs` command and returns the output."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""The extension: its one setting, its routes and its end."""
+"""The server extension: its one setting, its routes and its shutdown."""
 
 from jupyter_server.extension.application import ExtensionApp
 from traitlets import Unicode

@@ -8,12 +8,12 @@ from pathlib import Path
 
 from jupyter_client.kernelspec import KernelSpecManager, NoSuchKernel
 
-# Longer than `cancel` waits for a run to stop.
+# A timeout in seconds, longer than `cancel` waits for a run to stop.
 PATIENCE = 120
 
 
 class Refusal(Exception):
-    """A request that has no answer, with the HTTP status and the words that say why."""
+    """A failed request, with its HTTP status and error message."""
 
     def __init__(self, status: int, message: str) -> None:
         super().__init__(message)
@@ -26,7 +26,7 @@ class Command:
         self.kernels = kernels
 
     def path(self) -> str:
-        """Looked up each time, so that `kale-rs install` needs no restart of the server."""
+        """The command's path, looked up each time so that `kale-rs install` needs no restart."""
         if self.configured:
             return self.configured
         with contextlib.suppress(NoSuchKernel, KeyError):
@@ -46,7 +46,7 @@ class Command:
                 stdin=stdin,
                 stdout=PIPE,
                 stderr=PIPE,
-                # Ctrl-C at the server's terminal only asks whether to stop.
+                # Ctrl-C at the server's terminal only prompts, so must not reach this process.
                 start_new_session=True,
             )
         except ValueError as error:
@@ -56,7 +56,7 @@ class Command:
             raise Refusal(503, f"{path} cannot be started: {error.strerror}; {advice}") from error
 
     async def ask(self, folder: Path, *arguments: str, text: str = "") -> bytes:
-        """The command's standard output. A failure that comes with a document is an answer."""
+        """The command's standard output. A failed command raises only if that output is empty."""
         process = await self.start(folder, *arguments, stdin=PIPE)
         try:
             talk = process.communicate(text.encode(errors="replace"))

@@ -1,4 +1,4 @@
-"""One route for each thing that the panel asks of `kale-rs`."""
+"""One route for each `kale-rs` operation that the panel uses."""
 
 import inspect
 import os
@@ -13,7 +13,7 @@ from tornado import web
 from .command import Command, Refusal
 from .streams import Stream, Streams
 
-# Shorter than the time for which proxies usually let a request stay silent.
+# Shorter than the usual idle timeout of a proxy.
 POLL_SECONDS = 20
 
 T = TypeVar("T")
@@ -27,7 +27,7 @@ class Handler(APIHandler):
     @web.authenticated
     async def post(self, *parts: str) -> None:
         """Every route is a POST, so that Jupyter's XSRF check covers it."""
-        # A run executes the notebook's code, so it is open to those who may use a kernel.
+        # A run executes the notebook's code, so it needs the same permission as a kernel.
         allowed = self.authorizer.is_authorized(self, self.current_user, "execute", "kernels")
         if not (await allowed if inspect.isawaitable(allowed) else allowed):
             raise web.HTTPError(403, "you may not run code on this server")
@@ -49,7 +49,7 @@ class Handler(APIHandler):
         return value
 
     def notebook(self) -> Path:
-        """The request's notebook, if Jupyter serves it and no link leads out of the root."""
+        """The request's notebook, if Jupyter serves it and no symlink leads out of the root."""
         name = self.field("path", str)
         root = Path(self.contents_manager.root_dir).resolve()
         path = Path(os.path.normpath(root / name.lstrip("/")))
@@ -123,7 +123,7 @@ class Follow(Handler):
 class Report(Handler):
     async def answer(self, *parts: str) -> dict[str, Any]:
         run, folder = self.field("run", str), self.notebook().parent
-        # In place of an id, the command would also take a path.
+        # The command would also accept a path in place of an id, so reject paths.
         if not re.fullmatch(r"[\w-]+", run) or os.path.lexists(folder / run):
             raise Refusal(400, f"{run} is no id of a run")
         page = await self.command.ask(folder, "report", "--output=-", "--", run)
@@ -142,7 +142,7 @@ class Cancel(Handler):
         stream = self.stream(*parts)
         if stream.run_id is None:
             await stream.interrupt()
-        # A run that was being submitted has its id by now.
+        # A run that was being submitted during the interrupt has its id by now.
         if stream.run_id is not None:
             await self.command.ask(stream.notebook.parent, "cancel", "--", stream.run_id)
         return {}

@@ -1,4 +1,4 @@
-"""The events of `kale-rs run` and `kale-rs logs`, kept so that any page can read them again."""
+"""The events of `kale-rs run` and `kale-rs logs`, buffered so that any page can replay them."""
 
 import asyncio
 import contextlib
@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from .command import cause
 
-# Of what steps print, only the end is kept here. The run's record has all of it.
+# Only the tail of the steps' output is kept here. The run's record has all of it.
 KEPT_OUTPUT_BYTES = 2 << 20
 KEPT_COMPLAINT_BYTES = 4096
 OUTPUT_EVENTS = ("printed", "displayed", "note")
@@ -28,14 +28,14 @@ class Entry(NamedTuple):
 
 
 class Stream:
-    """One process, and what it has told."""
+    """One `kale-rs` process and the events that it has emitted."""
 
     def __init__(self, notebook: Path, process: Process, starts_run: bool) -> None:
         self.id = uuid.uuid4().hex
         self.notebook = notebook
         self.process = process
         self.run_id: str | None = None
-        # A search has no run until it has found one that goes on.
+        # `kale-rs logs` has no live run until it has found a run in progress.
         self.has_live_run = starts_run
         self.count = 0
         self._states: list[Entry] = []
@@ -46,7 +46,7 @@ class Stream:
         self.reading.add_done_callback(lambda _: self._news.set())
 
     async def after(self, seen: int, patience: float) -> list[Event]:
-        """The events that come after the first `seen`. This waits a while if there are none."""
+        """The events after the first `seen`. Waits up to `patience` seconds if there are none."""
         if seen >= self.count and not self.reading.done():
             self._news.clear()
             with contextlib.suppress(asyncio.TimeoutError):
@@ -55,7 +55,7 @@ class Stream:
         return [entry.event for entry in kept if entry.number >= seen]
 
     async def interrupt(self) -> None:
-        """This cancels a build or a local run. A cluster's run is only no longer followed."""
+        """Cancels a build or a local run. A cluster run continues, but is no longer followed."""
         with contextlib.suppress(ProcessLookupError):
             self.process.terminate()
         await asyncio.shield(self.reading)
@@ -100,13 +100,13 @@ class Streams:
     async def open(
         self, notebook: Path, start: Callable[[], Awaitable[Process]], starts_run: bool
     ) -> tuple[Stream, bool]:
-        """The notebook's live stream, or else a new one; and whether it is new."""
+        """Returns the notebook's live stream, or else a new one, and whether the stream is new."""
         async with self._starting:
             stream = self._newest.get(notebook)
             if stream and not stream.reading.done():
                 if stream.has_live_run or not starts_run:
                     return stream, False
-                # Its old outcome would be taken for that of the new run.
+                # The old stream's outcome would be mistaken for the new run's.
                 await stream.interrupt()
             stream = self._newest[notebook] = Stream(notebook, await start(), starts_run)
             return stream, True
@@ -116,7 +116,7 @@ class Streams:
 
 
 async def _lines(reader: asyncio.StreamReader) -> AsyncIterator[bytes]:
-    """Unlike `readline`, this takes lines of any length: one may hold a picture."""
+    """Unlike `readline`, this accepts lines of any length: a line may hold an image."""
     pending = bytearray()
     while chunk := await reader.read(1 << 16):
         first, *others = chunk.split(b"\n")
@@ -124,7 +124,7 @@ async def _lines(reader: asyncio.StreamReader) -> AsyncIterator[bytes]:
         for other in others:
             yield bytes(pending)
             pending = bytearray(other)
-        # Reading a full buffer never yields, and the server has others to serve.
+        # Reading from a full buffer never yields, which would block other requests.
         await asyncio.sleep(0)
 
 

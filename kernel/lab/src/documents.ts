@@ -1,6 +1,6 @@
-/** The JSON that `kale-rs` writes, as far as the panel reads it. Cells count from 1. */
+/** The parts of the JSON output of `kale-rs` that the panel reads. Cells are numbered from 1. */
 
-/** A name that `--on` takes. The command says which there are. */
+/** A value of `--on`. `kale-rs engines` lists the valid names. */
 export type Engine = string;
 
 export interface EngineList {
@@ -55,7 +55,7 @@ export interface Failure {
   place: { cell: number; position: [number, number] | null } | null;
 }
 
-/** `cancelled` is the panel's own. */
+/** Only the panel uses `cancelled`; `kale-rs` never reports it for a step. */
 export type StepStatus =
   "pending" | "running" | "succeeded" | "cached" | "failed" | "skipped" | "cancelled";
 

@@ -1,4 +1,4 @@
-/** Adds the panel's parts to a notebook's toolbar and cells, and takes them away again. */
+/** Adds the panel's widgets to a notebook's toolbar and cells, and removes them again. */
 
 import type { Cell } from "@jupyterlab/cells";
 import { ReactWidget } from "@jupyterlab/ui-components";
@@ -20,7 +20,7 @@ export function equip(session: Session, showPanel: () => void): () => void {
     parts.set(cell, []);
     cell.model.metadataChanged.connect(onMetadata);
     cell.disposed.connect(() => parts.delete(cell));
-    // A cell that is out of sight has no content until it is first shown.
+    // An off-screen cell has no content until it is first shown.
     await cell.ready;
     if (isRemoved || cell.isDisposed) {
       return;
@@ -62,10 +62,10 @@ export function equip(session: Session, showPanel: () => void): () => void {
   };
 }
 
-/** Within it, a key such as `d` or Enter is not the notebook's shortcut. Ctrl-S still is. */
+/** Within this widget, keys such as `d` and Enter trigger no notebook shortcut. Ctrl-S does. */
 function cellPart(content: React.ReactElement): Widget {
   const widget = ReactWidget.create(content);
-  // Lumino looks no further than the element that a shortcut's selector matches.
+  // Lumino checks this attribute only up to the element that a shortcut's selector matches.
   const guard = (event: Event) => {
     const { ctrlKey, metaKey } = event as Partial<KeyboardEvent>;
     (event.target as Element).toggleAttribute("data-lm-suppress-shortcuts", !ctrlKey && !metaKey);

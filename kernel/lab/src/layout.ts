@@ -10,7 +10,7 @@ const LONGEST_LABEL = 18;
 /** The widths of a character in a step's name and in an arrow's label. */
 const NAME_WIDTH = 7.3;
 export const LABEL_WIDTH = 6.1;
-/** Beyond this many steps, arrows that others imply are left out, and so are the labels. */
+/** Beyond this many steps, transitive arrows and all labels are omitted. */
 const CROWD = 25;
 
 interface Point {
@@ -30,7 +30,7 @@ type Shape = Pick<Step, "name" | "needs" | "edges">;
 export function draw(steps: Shape[]): Drawing {
   const graph = new graphlib.Graph();
   graph.setGraph({ nodesep: 12, edgesep: 10, ranksep: 26, marginx: 4, marginy: 4 });
-  // A name such as `constructor` is no safe key.
+  // A name such as `constructor` is not a safe object key.
   const key = (name: string) => `step ${name}`;
   for (const { name } of steps) {
     const width = Math.min([...name].length, LONGEST_NAME) * NAME_WIDTH + 42;
@@ -73,7 +73,7 @@ export function draw(steps: Shape[]): Drawing {
   return { width, height, nodes, arrows };
 }
 
-/** Whether steps that stand side by side are mostly against the notebook's order. */
+/** Whether most neighbouring steps in a row are in the reverse of the notebook's order. */
 function runsLeftwards(points: Point[]): boolean {
   const votes = points.map(({ x, y }, index) => {
     const next = points.slice(index + 1).find((other) => other.y === y);
@@ -101,7 +101,7 @@ function withoutShortcuts(steps: Shape[]): Shape[] {
   });
 }
 
-/** A path that is upright at each of the points. */
+/** An SVG path whose tangent is vertical at each of the points. */
 function curve(points: Point[]): string {
   const parts = points.map(({ x, y }, index) => {
     const from = points[index - 1];

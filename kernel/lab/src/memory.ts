@@ -11,7 +11,7 @@ export interface Choices {
  * which may come from anybody and so must not decide where a run goes.
  */
 export class Memory {
-  /** `server` tells apart the servers behind one gateway. */
+  /** `server` distinguishes the servers behind one gateway. */
   constructor(private readonly server: string) {}
 
   recall(path: string): Choices {
@@ -30,7 +30,7 @@ export class Memory {
     }
   }
 
-  /** True once for each browser. */
+  /** True only on the first call in each browser. */
   isFirstMeeting(): boolean {
     const isFirst = !this.recall("").engine;
     this.keep("", { engine: "local" });

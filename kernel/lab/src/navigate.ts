@@ -4,7 +4,7 @@ import { DockPanel } from "@lumino/widgets";
 
 const [STILL_FRAMES, MOST_FRAMES] = [10, 90];
 
-/** A place in a cell. Both count from 1, and the column counts characters. */
+/** A position in a cell. Line and column count from 1, and the column counts characters. */
 export interface Position {
   line: number | null;
   column: number | null;
@@ -18,7 +18,7 @@ export function offsetOf(source: string, { line, column }: Position): number {
   return before + [...(lines[index] ?? "")].slice(0, (column ?? 1) - 1).join("").length;
 }
 
-/** Shows a cell and gives it the focus. With a line, the cursor goes there. */
+/** Scrolls to a cell and focuses it. If `position` has a line, the cursor moves there. */
 export async function goTo(panel: NotebookPanel, id: string, position?: Position): Promise<void> {
   const notebook = panel.content;
   const index = notebook.widgets.findIndex((cell) => cell.model.id === id);
@@ -47,7 +47,7 @@ export async function goTo(panel: NotebookPanel, id: string, position?: Position
     notebook.mode = "edit";
     cell.editor.focus();
     cell.editor.setCursorPosition(place ?? { line: 0, column: 0 });
-    // A tall cell may not fit, and its editor has shown the cursor.
+    // A tall cell may not fit, and its editor has already scrolled to the cursor.
     if (cell.node.offsetHeight > notebook.node.offsetHeight) {
       return;
     }
@@ -55,7 +55,7 @@ export async function goTo(panel: NotebookPanel, id: string, position?: Position
   await keepInSight(cell.node);
 }
 
-/** Cells that come into sight take their true height, which moves the others for a while. */
+/** Scrolls until the layout settles: cells resize as they come into view, which moves others. */
 async function keepInSight(element: Element): Promise<void> {
   for (let [frame, still] = [0, 0]; frame < MOST_FRAMES && still < STILL_FRAMES; frame++) {
     element.scrollIntoView({ block: "nearest" });

@@ -1,9 +1,9 @@
 import type { Diagnostic, Failure } from "./documents";
 
-/** The cells at the time of a check or a run, whose numbers may have changed since. */
+/** The cells at the time of a check or a run. Their numbers may have changed since. */
 export type Snapshot = { id: string; source: string }[];
 
-/** A diagnostic, or a step's failure, tied to its cell wherever that has moved. */
+/** A diagnostic or a step's failure, which stays attached to its cell when the cell moves. */
 export interface Problem extends Omit<Diagnostic, "cell"> {
   cell?: Snapshot[number];
 }
@@ -17,8 +17,8 @@ export function fromMessage(message: string, severity: Problem["severity"] = "er
 }
 
 /**
- * `own` has the cells that the step has now. A failure that names none of them, as a time-out
- * does, or one of a run from before the cells were moved, leads to the first.
+ * `own` holds the step's current cells. A failure that names none of them is attached to the first.
+ * Examples are a timeout, and a failure from before the cells were moved.
  */
 export function fromFailure(failure: Failure, cells: Snapshot, own: Snapshot): Problem {
   const named = cells[(failure.place?.cell ?? 0) - 1];

@@ -6,7 +6,7 @@ import { pipelineIcon } from "./icon";
 import { messageOf } from "./server";
 import type { Session } from "./session";
 
-/** Shows the report of the notebook's run in a tab, in a frame that allows nothing. */
+/** Shows the report of the notebook's run in a tab, in a fully sandboxed iframe. */
 export async function openReport(shell: JupyterFrontEnd.IShell, session: Session): Promise<void> {
   const run = session.runner.run?.record?.id ?? "";
   try {

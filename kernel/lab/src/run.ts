@@ -23,13 +23,13 @@ export interface Line {
   kind: "output" | "stderr" | "message" | "failure";
 }
 
-/** `refused`: no run began. `lost`: it may go on, but nothing follows it. */
+/** `refused`: no run started. `lost`: the run may still be active, but nothing follows it. */
 export type RunState = "preparing" | "refused" | "lost" | RunRecord["status"];
 
-/** One press of the button, or a run that was found again: the sum of its events. */
+/** The state of a run that this page started or found, accumulated from the run's events. */
 export class Run {
   record?: RunRecord;
-  /** What is being done before the steps begin, as in `Compiling candle-core`. */
+  /** The current activity before the steps start, such as `Compiling candle-core`. */
   activity = "";
   /** Why the command could not be started, or has ended without an outcome. */
   fault?: string;
@@ -42,7 +42,7 @@ export class Run {
 
   constructor(
     public cells: Snapshot,
-    /** Whether this page did not start it, so that `cells` may not be those that were run. */
+    /** True if this page did not start the run, so `cells` may differ from the cells that ran. */
     readonly wasFound: boolean,
   ) {}
 
@@ -108,7 +108,7 @@ export class Run {
     }
   }
 
-  /** The record counts a step that was stopped as failed, but there is no fault to look for. */
+  /** The record marks a cancelled step as failed, but the user has no error to look for. */
   private excuseCancelledSteps(): void {
     for (const step of this.record?.status === "cancelled" ? this.record.steps : []) {
       if (step.failure?.message === CANCELLED) {
@@ -130,7 +130,7 @@ export class Run {
 
   private log(kind: Line["kind"], raw: string, step?: string): void {
     const whole = raw.replace(TERMINAL_CODES, "").replace(/\r?\n$/, "");
-    // A progress bar draws itself again after a carriage return.
+    // A progress bar redraws itself after a carriage return.
     const last = whole.slice(whole.lastIndexOf("\r") + 1);
     const text = last.length > LONGEST_LINE ? `${last.slice(0, LONGEST_LINE)}…` : last;
     this.lines.push({ number: this.lineCount++, step, text, kind });

@@ -5,7 +5,7 @@ import type { Snapshot } from "./problems";
 import { Run } from "./run";
 import { messageOf, Refusal, type Server } from "./server";
 
-/** Lets the lines of a talkative step gather, so that each does not cost a request. */
+/** The pause between polls, which batches a verbose step's lines into fewer requests. */
 const PAUSE_MS = 150;
 const RETRY_MS = 2000;
 const MOST_RETRIES = 15;
@@ -18,7 +18,7 @@ interface Source {
 /** Starts, finds, follows and cancels the runs of one notebook. */
 export class Runner {
   run?: Run;
-  /** Tells whether more than the log has changed. */
+  /** The signal's argument is true if more than the log has changed. */
   readonly changed = new Signal<this, boolean>(this);
   private stream?: Promise<string>;
   private following = new AbortController();
@@ -28,7 +28,7 @@ export class Runner {
     private readonly source: Source,
   ) {}
 
-  /** `launch` saves the notebook and gives the stream of its new run. */
+  /** `launch` saves the notebook and returns the stream of the new run. */
   async start(launch: () => Promise<{ stream: string }>): Promise<void> {
     const run = (this.run = new Run(this.source.snapshot(), false));
     run.activity = "Saving";
@@ -36,7 +36,7 @@ export class Runner {
     await this.follow(run, launch());
   }
 
-  /** Finds the newest run, whether this page, another or a terminal has started it. */
+  /** Finds the newest run, whether this page, another page or a terminal started it. */
   async find(): Promise<void> {
     await this.follow(
       new Run(this.source.snapshot(), true),
@@ -58,7 +58,7 @@ export class Runner {
       run.fault = `the run has not been cancelled: ${messageOf(error)}`;
       this.changed.emit(true);
     }
-    // The command that was submitting it has left without seeing its end.
+    // The command that was submitting the run exited before the run ended.
     if (run === this.run && run.state === "lost") {
       await this.find();
     }
@@ -69,7 +69,7 @@ export class Runner {
     this.changed.emit(true);
   }
 
-  /** The run goes on. */
+  /** Stops following the run, which continues. */
   dispose(): void {
     this.following.abort();
   }

@@ -5,7 +5,7 @@ import type { Engine, EngineList, Finding, Plan, RunEvent } from "./documents";
 
 export type Values = Record<string, string>;
 
-/** An answer of the server that is no success. */
+/** An error response from the server. */
 export class Refusal extends Error {
   constructor(
     readonly status: number,

@@ -10,12 +10,12 @@ import { Runner } from "./runner";
 import { messageOf, type Server, type Values } from "./server";
 import { tagsOf } from "./tags";
 
-/** Long enough that half a line of code is seldom called an error. */
+/** Long enough that a half-typed line is seldom reported as an error. */
 const TYPING_PAUSE_MS = 600;
 const TAGGING_PAUSE_MS = 100;
 const COLOURS = 8;
 
-/** All that the panel knows about one open notebook. */
+/** The panel's state for one open notebook. */
 export class Session {
   readonly changed = new Signal<this, void>(this);
   readonly runner: Runner;
@@ -23,7 +23,7 @@ export class Session {
   /** Why the notebook could not be checked. */
   fault?: string;
   engine: Engine = "local";
-  /** Whether `engine` can be reached. It is missing while that is being asked. */
+  /** Whether `engine` can be reached. Undefined while the probe is in progress. */
   reach?: Finding;
   /** The id of the cell whose editor is open. */
   editing?: string;
@@ -63,18 +63,18 @@ export class Session {
     return [...this.model.cells];
   }
 
-  /** The title of each engine that can be chosen, which until the command answers is one. */
+  /** The title of each selectable engine. Until the list arrives, only the current engine. */
   get engines(): Record<Engine, string> {
     return { ...Object.fromEntries(this.titles), [this.engine]: this.titleOf(this.engine) };
   }
 
-  /** The values that the user has given to parameters that the notebook has. */
+  /** The user's values for those parameters that exist in the notebook. */
   get parameters(): Values {
     const exists = (name: string) => this.plan?.parameters.some((it) => it.name === name);
     return Object.fromEntries(Object.entries(this.overrides).filter(([name]) => exists(name)));
   }
 
-  /** What `check` has found in the notebook as it is. */
+  /** The diagnostics of `check` for the notebook's current content. */
   get diagnostics(): Problem[] {
     // A new notebook cannot run, but there is nothing wrong with it.
     if (this.checked.every(({ source }) => !source.trim())) {
@@ -108,7 +108,7 @@ export class Session {
     ];
   }
 
-  /** A run's failure leaves its cell once that is edited. */
+  /** A cell's problems. A run's failure is no longer shown at a cell that has been edited. */
   problemsOf(cell: ICellModel): Problem[] {
     const own = this.diagnostics.filter((problem) => problem.cell?.id === cell.id);
     const stands = (problem: Problem) =>
@@ -131,7 +131,7 @@ export class Session {
     return step.cells.flatMap((number) => this.checked[number - 1] ?? []);
   }
 
-  /** The class that gives a step its colour. */
+  /** The CSS class that gives a step its colour. */
   colourOf(name: string): string {
     const index = this.plan?.steps.findIndex((step) => step.name === name) ?? -1;
     return index < 0 ? "" : `kale-colour-${index % COLOURS}`;
@@ -147,7 +147,7 @@ export class Session {
     void this.probe();
   }
 
-  /** With no value, the parameter has its default again. */
+  /** Without `value`, resets the parameter to its default. */
   setParameter(name: string, value?: string): void {
     delete this.overrides[name];
     Object.assign(this.overrides, value === undefined ? {} : { [name]: value });
@@ -166,17 +166,17 @@ export class Session {
     this.touch();
   }
 
-  /** The one button: saves, compiles and runs. */
+  /** The Run button's action: saves, compiles and runs. */
   async start(resume = false): Promise<void> {
     if (this.runner.run?.isActive) {
       return;
     }
     await this.runner.start(async () => {
-      // The check tells which of the given parameters still exist.
+      // The check determines which of the overridden parameters still exist.
       await Promise.all([this.panel.context.save(), this.check()]);
-      // If it has not answered, a value must not give way to its default.
+      // If no check has succeeded, send all overrides, so that none falls back to its default.
       const values = this.plan ? this.parameters : this.overrides;
-      // A resumed run keeps each value that it is not given, so it is given all that are shown.
+      // A resumed run keeps the old value of an omitted parameter, so send all displayed values.
       const shown = resume ? (this.plan?.parameters ?? []) : [];
       const defaults = Object.fromEntries(shown.map((it) => [it.name, it.default]));
       return this.server.run(this.path, this.engine, { ...defaults, ...values }, resume);
@@ -198,7 +198,7 @@ export class Session {
     }
   }
 
-  /** Checks the notebook as it is in the editor, unless the last check was of just that. */
+  /** Checks the notebook as it is in the editor, unless it is unchanged since the last check. */
   async check(): Promise<void> {
     const { cells, parameters, model } = this;
     const text = JSON.stringify({
@@ -211,7 +211,7 @@ export class Session {
       })),
     });
     const question = JSON.stringify([this.path, cells.map(({ id }) => id), parameters, text]);
-    // An answer that is still to come is out of date, also if an edit has just been undone.
+    // Any pending response is now stale, even if an edit has just been undone.
     const turn = ++this.checks;
     if (question === this.lastQuestion) {
       return;
@@ -243,7 +243,7 @@ export class Session {
     if (this.titles.size > 0) {
       return;
     }
-    // The probe beside it says why there is no answer, and the next one asks again.
+    // On failure, the concurrent probe reports the cause, and the next probe retries.
     const list = await this.server.engines(this.path).catch(() => undefined);
     list?.engines.forEach(({ name, title }) => this.titles.set(name, title));
     this.touch();
@@ -271,7 +271,7 @@ export class Session {
   }
 
   private onRunChanged(_: Runner, hasNews: boolean): void {
-    // Only a build tells which steps share a process, and the parameters' exact types.
+    // Only a build determines which steps share a process, and the parameters' exact types.
     const isBuilt = Boolean(this.runner.run?.record);
     if (isBuilt && !this.wasBuilt) {
       this.lastQuestion = "";

@@ -15,13 +15,13 @@ export function isRust(panel: NotebookPanel): boolean {
   return kernelOf(panel).language?.toLowerCase() === "rust";
 }
 
-/** A notebook of another Rust kernel is one only if it has Kale's metadata. */
+/** A notebook of another Rust kernel counts as a pipeline only if it has Kale's metadata. */
 function isPipeline(panel: NotebookPanel): boolean {
   const hasMetadata = panel.model?.getMetadata("kubeflow_notebook") !== undefined;
   return kernelOf(panel).name === "kale-rs" || (isRust(panel) && hasMetadata);
 }
 
-/** Keeps a session for each open notebook that is a pipeline, and touches no other. */
+/** Keeps a session for each open notebook that is a pipeline, and leaves other notebooks alone. */
 export class Sessions {
   readonly changed = new Signal<this, void>(this);
   private readonly open = new Map<NotebookPanel, { session: Session; undo: () => void }>();
@@ -30,7 +30,7 @@ export class Sessions {
     readonly tracker: INotebookTracker,
     private readonly server: Server,
     private readonly memory: Memory,
-    /** Adds the panel's parts to a notebook, and gives what removes them. */
+    /** Adds the panel's widgets to a notebook, and returns a function that removes them. */
     private readonly equip: (session: Session) => () => void,
   ) {
     tracker.forEach((panel) => void this.watch(panel));

@@ -31,7 +31,7 @@ export function setTags(cell: ICellModel, tags: string[]): void {
   }
 }
 
-/** What follows `key:` in a tag. As in kale-rs, capitals and stray spaces in a key do not matter. */
+/** The text after `key:` in a tag. As in kale-rs, a key's case and stray spaces are ignored. */
 function valueIn(tag: string, key: string): string | undefined {
   const [parts, length] = [tag.split(":"), key.split(":").length];
   const start = parts.slice(0, length).map((part) => part.trim().toLowerCase());
@@ -83,7 +83,7 @@ export function divide(tags: string[]): { own: string[]; foreign: string[] } {
   return { own: tags.filter(isOwn), foreign: tags.filter((tag) => !isOwn(tag)) };
 }
 
-/** What a user has typed, as a step's name; or nothing if it cannot be one. */
+/** Normalises typed text to a step name. Returns undefined if the result is not a valid name. */
 export function asStepName(text: string): string | undefined {
   const name = text
     .trim()
@@ -92,7 +92,7 @@ export function asStepName(text: string): string | undefined {
   return /^[\p{L}_][\p{L}\p{M}\p{N}_]*$/u.test(name) ? name : undefined;
 }
 
-/** Renames a step in every cell that has it or waits for it. */
+/** Renames a step in every cell that belongs to the step or names it in a `prev:` tag. */
 export function renameStep(cells: Iterable<ICellModel>, from: string, to: string): void {
   for (const cell of cells) {
     const tags = tagsOf(cell);
@@ -102,7 +102,7 @@ export function renameStep(cells: Iterable<ICellModel>, from: string, to: string
       return key ? `${key}:${to}` : tag;
     });
     if (renamed.some((tag, index) => tag !== tags[index])) {
-      // Where two steps have become one, it must not wait for itself.
+      // If the rename merges two steps, the merged step must not depend on itself.
       setTags(cell, stepOf(renamed) === to ? withPrev(renamed, to, false) : renamed);
     }
   }

@@ -16,7 +16,7 @@ def server(tmp_path_factory):
     server.start()
     yield server
     server.stop()
-    # It holds copies of two large programs.
+    # The prefix holds copies of two large programs.
     shutil.rmtree(server.home / "prefix")
 
 

@@ -1,4 +1,4 @@
-"""JupyterLab in Chromium, and the panel's parts as a user finds them."""
+"""A page object for JupyterLab in Chromium, which locates the panel's parts as a user would."""
 
 import json
 import os
@@ -32,7 +32,7 @@ class Lab:
         expect(self.page.locator("#jupyterlab-splash")).to_have_count(0)
 
     def reload(self):
-        """JupyterLab may first restore an older layout, and only then open the address's file."""
+        """JupyterLab may first restore an older layout, and only then open the file in the URL."""
         name = self.path.relative_to(self.server.root).as_posix()
         self.page.wait_for_url(re.compile(f"/tree/{re.escape(name)}"))
         self.page.reload()
@@ -82,20 +82,20 @@ class Lab:
         expect(self.node(step)).to_have_class(re.compile(f"kale-is-{status}"))
 
     def wait_until_running(self, step):
-        """A run that ends before that fails the test at once."""
+        """Fails at once if the run ends before the step is running."""
         running = self.node(step).and_(self.panel.locator(".kale-is-running"))
         expect(running.or_(self.button("Dismiss"))).to_be_visible(**BUILD)
         assert running.is_visible(), self.outcome.inner_text()
 
     def expect_outcome(self, words):
-        """A run that ends otherwise fails the test at once."""
+        """Fails at once if the run ends with another outcome."""
         status = self.outcome.get_by_role("status")
         expect(status).to_have_text(re.compile("^(?!Preparing|Running)"), **BUILD)
         assert status.inner_text() == words, self.outcome.inner_text()
 
     @contextmanager
     def without(self, route, when=lambda body: True):
-        """Answers in the server's place, as one without the extension does."""
+        """Intercepts the route and returns 404, as a server without the extension does."""
 
         def answer(call):
             is_refused = when(call.request.post_data_json)
@@ -116,7 +116,7 @@ class Lab:
         return [cell["metadata"].get("tags", []) for cell in self.saved()["cells"]]
 
     def shoot(self, state):
-        """With KALE_TEST_SCREENSHOTS, saves a picture of this state in both themes."""
+        """With KALE_TEST_SCREENSHOTS, saves a screenshot of this state in both themes."""
         if folder := os.environ.get("KALE_TEST_SCREENSHOTS"):
             focused = self.page.evaluate_handle("document.activeElement")
             for theme in ("Dark", "Light"):

@@ -1,4 +1,4 @@
-"""A real Jupyter server with the panel, under a base URL, that sees none of the user's settings."""
+"""A real Jupyter server with the panel, under a base URL, isolated from the user's settings."""
 
 import json
 import os
@@ -14,7 +14,7 @@ from pathlib import Path
 REPOSITORY = Path(__file__).resolve().parents[3]
 KALE = Path(os.environ.get("CARGO_TARGET_DIR", REPOSITORY / "target")) / "debug/kale-rs"
 BASE_URL = "/notebook/team/rust/"
-# Long enough for a first build on a machine that is doing several other things.
+# A timeout in seconds, long enough for a first build on a busy machine.
 PATIENCE = 1800
 
 
@@ -73,7 +73,7 @@ class Server:
         self.environment["PYTHONPATH"] = str(package.parent)
 
     def use_stand_in_kernels(self):
-        """They never answer, which costs nothing and shows that the panel needs no kernel."""
+        """Stub kernels never respond. They are cheap, and show that the panel needs no kernel."""
         real = json.loads((self.kernels / "kale-rs/kernel.json").read_text())
         for name, language in [("kale-rs", "rust"), ("rust", "rust"), ("other", "python")]:
             spec = {**real, "argv": ["sleep", "3600"], "display_name": name, "language": language}
@@ -112,7 +112,7 @@ class Server:
         self.process.wait(PATIENCE)
 
     def post(self, route, token=None, **body):
-        """The status and the JSON of an answer of the server extension."""
+        """Returns the status and the JSON body of the server extension's response."""
         headers = {"Authorization": f"token {token or self.token}"}
         url = f"{self.url}kale-rs/{route}"
         request = urllib.request.Request(url, json.dumps(body).encode(), headers)
@@ -124,7 +124,7 @@ class Server:
             return refusal.code, json.load(refusal)
 
     def kale(self, *arguments):
-        """The command as a user starts it in a terminal."""
+        """Runs `kale-rs` as a user would in a terminal."""
         return subprocess.run(
             [KALE, *arguments], cwd=self.root, env=self.environment, capture_output=True, text=True
         )

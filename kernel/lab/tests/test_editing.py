@@ -31,7 +31,7 @@ def test_the_editor_writes_kales_tags_and_a_rename_reaches_every_cell(lab):
     editor.get_by_label("Memory limit").fill("8Gi")
     editor.get_by_label("GPU maker").select_option("AMD")
     editor.get_by_label("Cache").select_option("Off")
-    # Passing through another type loses nothing.
+    # Switching to another cell type and back loses no setting.
     editor.get_by_label("Cell type").select_option("Imports")
     editor.get_by_label("Cell type").select_option("Step")
     lab.expect_graph(["load", "note", "train"], ["load note", "load train", "note train"])
@@ -112,7 +112,7 @@ def test_a_node_leads_to_a_cell_that_has_never_been_in_sight(lab):
     lab.open("long.ipynb", ipynb(("step:s0", "let v0 = 1;"), *cells))
     lab.node("s44").click()
     expect(lab.cell(45)).to_be_focused()
-    # It must stay there while the cells above it take their height.
+    # The cell must stay in view while the cells above it are resized.
     lab.page.wait_for_timeout(1000)
     expect(lab.chip(45)).to_be_in_viewport()
     expect(lab.cell(45)).to_have_class(re.compile("jp-mod-active"))

@@ -1,4 +1,4 @@
-"""`kale-rs report` as a browser and as Jupyter's own reader take it."""
+"""The output of `kale-rs report`, checked in a browser and with `nbformat`."""
 
 import json
 import os
@@ -9,7 +9,7 @@ from lab_server import ipynb, write
 from playwright.sync_api import expect
 
 MARKUP = "<u id=escaped>text</u>"
-# If the cell's HTML were not sandboxed, its script would change its text and its style the page.
+# Without a sandbox, this HTML's script would change the table, and its style would change the page.
 TABLE = (
     "<style>h1 { display: none }</style><table><tr><th>name<th>count<tr><td id=own>inert<td>2"
     "</table><script>own.textContent = 'ran'</script>"

@@ -1,4 +1,4 @@
-"""The one button."""
+"""Running a pipeline from the panel."""
 
 import json
 import os

@@ -1,7 +1,7 @@
-//! Stands where rust-analyzer expects cargo, and hides the crates that cannot affect a cell's types.
+//! A cargo shim for rust-analyzer, which hides the crates that cannot affect a cell's types.
 //!
-//! rust-analyzer reads every crate that it is told of before it infers the first type. Below candle
-//! there are more than a hundred, and they would take most of the time after a restart.
+//! rust-analyzer reads every crate in the metadata before it infers the first type. candle depends
+//! on more than a hundred crates, which would take most of the time after a restart.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::process::CommandExt;
@@ -13,8 +13,8 @@ use serde_json::Value;
 use crate::Result;
 use crate::folder::Folder;
 
-/// The crates that appear in the interface of candle or of the runtime. Each uses only these in its
-/// own.
+/// The crates that appear in the public API of candle or of the runtime. Their own public APIs use
+/// only crates in this list.
 const IN_INTERFACES: [&str; 7] =
     ["candle-core", "candle-nn", "cfg-if", "float8", "half", "num-traits", "safetensors"];
 
@@ -24,7 +24,8 @@ pub fn main(folder: &Folder, args: &[String]) -> Result {
     if !args.iter().any(|arg| arg == "metadata") {
         return Err(cargo.exec().into());
     }
-    // The standard library's own dependencies would have to be downloaded. It does without them.
+    // The standard library's dependencies would need a download, and rust-analyzer works without
+    // them.
     if args.iter().any(|arg| arg.ends_with("library/Cargo.toml")) {
         return Err("the standard library is read without cargo".into());
     }
@@ -56,7 +57,7 @@ fn retain(list: &mut Value, is_kept: impl Fn(&Value) -> bool) {
     list.as_array_mut().into_iter().for_each(|list| list.retain(&is_kept));
 }
 
-/// The ids of the packages to keep, each with those of its dependencies that are kept.
+/// The ids of the packages to keep, each with the ids of its kept dependencies.
 fn visible(metadata: &Value, runtime: &Path) -> Option<BTreeMap<String, BTreeSet<String>>> {
     let by_id = |all| list(all).iter().map(|it| (text(&it["id"]), it)).collect::<BTreeMap<_, _>>();
     let (packages, nodes) = (by_id(&metadata["packages"]), by_id(&metadata["resolve"]["nodes"]));

@@ -1,7 +1,7 @@
-//! Stands where evcxr expects cargo.
+//! A cargo shim for evcxr.
 //!
-//! Left to itself, evcxr has cargo build all dependencies in a new folder at each start, and link
-//! a copy of them into each cell. This takes them from the notebook cache, and calls rustc itself.
+//! By default, evcxr builds all dependencies in a new directory at each start, and links a copy of
+//! them into each cell. This shim takes them from the notebook cache, and calls rustc directly.
 
 use std::fs;
 use std::os::unix::process::CommandExt;
@@ -21,7 +21,7 @@ use crate::link::{Link, Role};
 use crate::prepared::may_define_type;
 use crate::types;
 
-/// evcxr asks rustup where cargo is, and can be told in no other way.
+/// A rustup shim. evcxr finds cargo through rustup, and has no other setting for cargo's path.
 pub fn rustup(folder: &Folder, args: &[String]) -> Result {
     if args.ends_with(&["which".into(), "cargo".into()]) {
         println!("{}", folder.helper("cargo").display());
@@ -47,7 +47,8 @@ pub fn main(folder: &Folder, args: &[String]) -> Result {
         Ok(true) => Ok(()),
         Ok(false) => std::process::exit(1),
         Err(error) => {
-            // evcxr hears only JSON from a check. After JSON from a build, it would build again.
+            // evcxr reads only JSON errors from a check. A JSON error from a build would make evcxr
+            // build again.
             if has("check") {
                 println!("{}", json!({"level": "error", "message": error.to_string()}));
             }
@@ -56,7 +57,8 @@ pub fn main(folder: &Folder, args: &[String]) -> Result {
     }
 }
 
-/// evcxr tries each `:dep` in this way, and rust-analyzer reads the lock file that is left.
+/// Runs `cargo metadata`, which evcxr uses to validate each `:dep`. rust-analyzer reads the lock
+/// file that is left.
 fn describe(folder: &Folder, args: &[String]) -> Result {
     let seed = || fs::write("Cargo.lock", LOCK_FILE);
     seed()?;
@@ -65,7 +67,7 @@ fn describe(folder: &Folder, args: &[String]) -> Result {
     std::process::exit(status?.code().unwrap_or(1))
 }
 
-/// Tells whether rustc has succeeded. Its messages go to evcxr.
+/// Compiles the cell, and returns whether rustc succeeded. rustc's messages go to evcxr.
 fn compile(folder: &Folder, link: &Link, only_check: bool, offline: bool) -> Result<bool> {
     let manifest: Value = fs::read_to_string("Cargo.toml")?.parse::<Table>()?.into();
     let dependencies = manifest.get("dependencies").and_then(Value::as_table);
@@ -106,7 +108,7 @@ fn compile(folder: &Folder, link: &Link, only_check: bool, offline: bool) -> Res
     for (name, file) in &libraries.externs {
         rustc.arg(format!("--extern={name}={}", file.display()));
     }
-    // Procedural macros count on what cargo sets.
+    // Procedural macros rely on the environment variables that cargo sets.
     rustc.env("CARGO_MANIFEST_DIR", std::env::current_dir()?).env("CARGO", "cargo");
     rustc.envs([("CARGO_PKG_NAME", "ctx"), ("CARGO_CRATE_NAME", "ctx")]);
     rustc.env("CARGO_PKG_VERSION", "1.0.0").stdin(Stdio::null());

@@ -1,9 +1,9 @@
 //! The shared libraries that all of a kernel's cells link.
 //!
-//! A crate that is linked into each cell has its `static`s once for each. candle numbers its tensors
-//! with one, so a model from one cell would get wrong gradients in the next. A crate in a shared
-//! library exists once. Each layer builds on all before it, and none is ever taken away: a new one
-//! therefore never holds a second copy of anything.
+//! A crate that is linked statically into each cell has a copy of its `static`s per cell. candle
+//! takes its tensor ids from a `static`, so a model from one cell would get wrong gradients in the
+//! next. A crate in a shared library exists once. Each layer links all earlier layers, and no layer
+//! is ever removed, so a new layer never holds a second copy of a crate.
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
@@ -32,7 +32,7 @@ const SHOW_NOTHING: &str = "pub trait Show {}";
 struct Layer {
     name: String,
     source: String,
-    /// The crate that it shares.
+    /// The crate that this layer shares.
     library: Option<PathBuf>,
 }
 
@@ -46,7 +46,7 @@ pub struct Layers {
 }
 
 impl Layer {
-    /// Among the programs, it is removed like them once it has long been unused.
+    /// A layer is stored with the cached programs, so it is also evicted after long disuse.
     fn folder(&self) -> PathBuf {
         cache_directory().join("programs").join(&self.name)
     }
@@ -65,7 +65,7 @@ fn is_crate(file: &Path, name: &str) -> bool {
 }
 
 impl Layers {
-    /// The kernel's layers, with those added and built that `libraries` call for.
+    /// Loads the kernel's layers, and adds and builds any that `libraries` need.
     pub fn covering(folder: &Folder, rustc: &Path, libraries: &Libraries) -> Result<Layers> {
         let state = folder.join("cell/layers.json");
         let known = fs::read(&state).ok().and_then(|it| serde_json::from_slice::<Layers>(&it).ok());
@@ -85,7 +85,7 @@ impl Layers {
         }
         (0..this.len()).try_for_each(|index| this.build(index, libraries))?;
 
-        // A type of the cells may hold one of a crate that has changed. It must then count as new.
+        // A cell's type may contain a type from a changed crate, and must then count as a new type.
         this.generation +=
             usize::from(this.externs.iter().any(|it| !libraries.externs.contains(it)));
         this.externs.clone_from(&libraries.externs);
@@ -97,7 +97,7 @@ impl Layers {
         self.layers.len()
     }
 
-    /// Changes whenever the cells' own types may have.
+    /// A counter that changes whenever the types defined in cells may have changed.
     pub fn generation(&self) -> usize {
         self.generation
     }
@@ -135,7 +135,7 @@ impl Layers {
             _ = File::open(place).and_then(|it| it.set_modified(SystemTime::now()));
             return Ok(());
         }
-        // Paths to other libraries are relative, so it is built beside the place where it will be.
+        // Paths to other libraries are relative, so build in a sibling of the final directory.
         let programs = place.parent().expect("it is in the cache");
         fs::create_dir_all(programs)?;
         let staging = tempfile::tempdir_in(programs)?;
@@ -152,7 +152,7 @@ impl Layers {
                 format!("cannot link what the cells share; restart the kernel\n{said}").into()
             );
         }
-        // Another kernel may have been quicker.
+        // Another kernel may have built the layer first.
         match fs::rename(staging.path(), &place) {
             Err(error) if !layer.file().exists() => Err(error.into()),
             _ => Ok(()),

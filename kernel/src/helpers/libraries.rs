@@ -1,4 +1,4 @@
-//! The built dependencies of a cell. Once they are known, neither cargo nor its lock is needed.
+//! The built dependencies of a cell. Once they are cached, neither cargo nor its lock is needed.
 
 use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -20,11 +20,11 @@ use crate::Result;
 use crate::folder::Folder;
 use crate::link::{Briefing, Link, Role};
 
-/// What evcxr sets for its own way of building.
+/// The environment variables that evcxr sets for its own builds.
 const EVCXRS: [&str; 5] =
     ["CARGO_TARGET_DIR", "CARGO_BUILD_BUILD_DIR", "RUSTC", "RUSTC_WRAPPER", "RUSTFLAGS"];
 
-/// All that the libraries depend on.
+/// All inputs of the libraries' build.
 #[derive(Serialize, Deserialize)]
 pub struct Request {
     dependencies: Table,
@@ -61,13 +61,13 @@ impl Request {
         self.dependencies.values().any(|source| source.get("path").is_some())
     }
 
-    /// Whether the cells have asked for the crate that code knows as `name`.
+    /// Whether the cells have requested the crate whose name in code is `name`.
     pub fn names(&self, name: &str) -> bool {
         name != "kale" || self.features.is_some()
     }
 }
 
-/// Tells one content of a file from the next.
+/// A file's size and modification time, which serve to detect a change.
 pub fn stamp(file: &Path) -> Option<(u64, SystemTime)> {
     let metadata = fs::metadata(file).ok()?;
     Some((metadata.len(), metadata.modified().ok()?))
@@ -91,7 +91,7 @@ pub fn find_or_build(folder: &Folder, link: &Link, request: &Request) -> Result<
     let json = serde_json::to_string(request)?;
     let key = digest((&json, stamp(&request.rustc), RUNTIME_VERSION));
     let memo = cache_directory().join(format!("libraries/{key}.json"));
-    // Only cargo can tell whether a crate on this machine has been edited.
+    // Only cargo can tell whether a path dependency has been edited.
     let known = fs::read(&memo).ok().filter(|_| !request.has_local_crates());
     let known = known.and_then(|json| serde_json::from_slice::<(String, Libraries)>(&json).ok());
     if let Some((_, libraries)) = known.filter(|(state, libraries)| *state == state_of(libraries)) {
@@ -103,7 +103,7 @@ pub fn find_or_build(folder: &Folder, link: &Link, request: &Request) -> Result<
     Ok(libraries)
 }
 
-/// Builds in a process that has the environment of a pipeline's build, so that the two share all.
+/// Builds in a subprocess with the environment of a pipeline build, so the two share all artifacts.
 fn build_apart(
     folder: &Folder,
     kernel: &Briefing,
@@ -151,9 +151,9 @@ pub fn main(folder: &Folder, _: &[String]) -> Result {
     Ok(serde_json::to_writer(io::stdout().lock(), &built?)?)
 }
 
-/// Wraps rustc, in order to learn what cargo would give it for a cell.
+/// A rustc wrapper that records the arguments that cargo would pass for a cell.
 pub fn record(_: &Folder, args: &[String]) -> Result {
-    // sccache, to find out what this is, calls it as if it were rustc itself.
+    // sccache probes the wrapper by calling it as if it were rustc itself.
     let (rustc, rest) = match args {
         [_, rustc, rest @ ..] if !rustc.starts_with(['-', '+']) => (rustc.as_str(), rest),
         _ => ("rustc", &args[1..]),

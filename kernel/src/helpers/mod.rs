@@ -1,4 +1,4 @@
-//! What this program does when it is started under another name.
+//! The helper programs. This executable acts as one when it is started under the helper's name.
 
 mod analyzer;
 mod cargo;
@@ -18,7 +18,7 @@ use std::path::Path;
 use crate::Result;
 use crate::folder::Folder;
 
-/// It gets all its arguments, the first too.
+/// A helper's entry point, which receives all arguments, including the program name.
 type Helper = fn(&Folder, &[String]) -> Result;
 
 const HELPERS: [(&str, Helper); 7] = [
@@ -35,7 +35,7 @@ pub fn names() -> impl Iterator<Item = &'static str> {
     HELPERS.iter().map(|(name, _)| *name)
 }
 
-/// `None` if the process is no helper.
+/// Runs the helper that `args[0]` names. Returns `None` if there is no such helper.
 pub fn run(args: &[String]) -> Option<Result> {
     let name = Path::new(args.first()?).file_name()?;
     let (_, helper) = HELPERS.iter().find(|(known, _)| name == *known)?;

@@ -1,4 +1,4 @@
-//! Sorts what cells print into text, rich output, and the lines that are meant for evcxr.
+//! Parses the output of cells into text, rich output, and control lines for evcxr.
 
 use kale_core::task::bundle_entry;
 
@@ -11,19 +11,19 @@ const END: &str = "EVCXR_END_CONTENT";
 const COMPLETE: &str = "EVCXR_EXECUTION_COMPLETE";
 const PANICKED: &str = "EVCXR_PANIC_NOTIFICATION";
 const CHANGED: &str = "EVCXR_VARIABLE_CHANGED_TYPE:";
-/// Each of these begins a line that is no output, even after text that lacks its line break.
+/// Each marker starts a control line, even after text that has no trailing newline.
 const MARKS: [&str; 7] =
     [BEGIN, END, COMPLETE, PANICKED, "EVCXR_ERROR_OCCURRED", CHANGED, "EVCXR_INPUT_REQUEST"];
 
 #[derive(Default)]
 pub struct OutputParser {
-    /// For the kernel.
+    /// The messages for the kernel.
     pub notes: Vec<Note>,
-    /// Whole lines.
+    /// The complete control lines for evcxr.
     pub for_evcxr: String,
     stdout: Decoder,
     stderr: Decoder,
-    /// What may turn out to be a mark.
+    /// Buffered text that may be the start of a marker line.
     held: String,
     /// The header and the text of a block that has yet to end.
     block: Option<(String, String)>,
@@ -102,7 +102,7 @@ impl OutputParser {
         self.for_evcxr.extend([line, "\n"]);
     }
 
-    /// Shows a panic that has not turned out to be the cell's failure.
+    /// Prints a pending panic that did not cause the cell to fail.
     pub fn end_cell(&mut self) {
         if let Some((fault, false)) = self.panic.take() {
             self.text(true, &format!("panicked: {}\n", fault.message));
@@ -132,7 +132,7 @@ impl OutputParser {
                 self.end_cell();
                 return self.panic = Some((fault(true), mime == "kale/thread"));
             }
-            // As in a pipeline, a final `()` is no output.
+            // As in a pipeline, a final `()` is not shown.
             "kale/result" if content == "()" => return,
             "kale/result" => Note::Result(Bundle::from_iter([(PLAIN.into(), content.into())])),
             _ => return self.display(mime, name, content),
@@ -140,7 +140,7 @@ impl OutputParser {
         self.notes.push(note);
     }
 
-    /// Plain text next to another type stands for the same thing, where that cannot be shown.
+    /// Adds a display. Adjacent plain text and rich output are merged, with the text as fallback.
     fn display(&mut self, mime: &str, name: Option<String>, content: &str) {
         let value = bundle_entry(mime, content);
         if let Some(Note::Display { name: last, data }) = self.notes.last_mut()

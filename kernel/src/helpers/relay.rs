@@ -1,7 +1,7 @@
-//! Stands between evcxr and the process in which cells run.
+//! A proxy between evcxr and the process in which cells run.
 //!
-//! evcxr reads whole lines, shows rich output only when a cell ends, and keeps a panic to itself.
-//! So it gets only the lines that it acts on, and the kernel gets the rest as it comes.
+//! evcxr reads whole lines, shows rich output only when a cell ends, and does not report a panic.
+//! So evcxr gets only its control lines, and all other output is streamed to the kernel.
 
 use std::collections::BTreeMap;
 use std::io::{self, Read, Write};
@@ -15,11 +15,12 @@ use crate::Result;
 use crate::folder::Folder;
 use crate::link::{Link, Note, Role};
 
-/// How long output is gathered. Front ends drop messages that come too fast.
+/// How long output is batched. Front ends drop messages that come too fast.
 const BATCH: Duration = Duration::from_millis(100);
-/// A program that a cell has started may keep the pipes open after that cell's process has ended.
+/// The poll timeout. A cell's subprocess may keep the pipes open after the cell's process has
+/// ended.
 const IDLE: Duration = Duration::from_secs(1);
-/// The most that a pipe holds.
+/// The capacity of a pipe.
 const PIPE_BYTES: usize = 1 << 16;
 
 struct Pipes {
@@ -29,7 +30,7 @@ struct Pipes {
 }
 
 impl Pipes {
-    /// Waits for output, and tells whether standard output is still open.
+    /// Waits for output, and returns whether standard output is still open.
     fn read(&mut self, patience: Duration, output_parser: &mut OutputParser) -> io::Result<bool> {
         let mut pipes =
             [PollFd::new(&self.stdout, PollFlags::IN), PollFd::new(&self.stderr, PollFlags::IN)];
@@ -49,7 +50,7 @@ impl Pipes {
     }
 }
 
-/// What tells local jobs the compute profiles and the launcher of the notebook's settings.
+/// The environment variables that pass the notebook's compute profiles and launcher to local jobs.
 fn job_variables(folder: &Folder) -> Option<BTreeMap<String, String>> {
     let output =
         folder.command(crate::folder::kale_rs()).args(["jobs", "variables"]).output().ok()?;
@@ -61,7 +62,7 @@ pub fn main(folder: &Folder, _: &[String]) -> Result {
     let mut runner = folder
         .command(std::env::current_exe()?)
         .envs(job_variables(folder).unwrap_or_default())
-        // evcxr sets it, and candle then puts a backtrace in each error's message.
+        // evcxr sets this variable, and candle then puts a backtrace in each error message.
         .env_remove("RUST_BACKTRACE")
         .stdout(Stdio::piped())
         .stderr(Stdio::piped())

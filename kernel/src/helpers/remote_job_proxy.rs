@@ -13,7 +13,8 @@ use serde_json::Value;
 use crate::Result;
 use crate::folder::Folder;
 
-/// Beside the link through which this was started: the notebook's folder, and the run's id.
+/// The file that holds the notebook's directory and the run's id. It is next to the symlink through
+/// which the proxy is started.
 pub const RUN_FILE: &str = "run.json";
 
 enum News {
@@ -22,7 +23,7 @@ enum News {
     Stop(String),
 }
 
-/// The command, as if it had been started in `directory` from outside the kernel.
+/// A `kale-rs` command that runs in `directory`, as if started from outside the kernel.
 pub fn kale_rs(directory: &Path) -> Command {
     let mut command = Command::new(crate::folder::kale_rs());
     for name in [OWNER_VARIABLE, RUN_ID_VARIABLE, STORE_VARIABLE] {
@@ -32,7 +33,7 @@ pub fn kale_rs(directory: &Path) -> Command {
     command
 }
 
-/// It is started as a supervisor would be, with the job's id last.
+/// The proxy is started like a job's supervisor, with the job's id as the last argument.
 pub fn main(_: &Folder, args: &[String]) -> Result {
     let [program, .., id] = args else { return Err("only a job can start this".into()) };
     let (directory, run): (PathBuf, String) =
@@ -58,7 +59,7 @@ fn fetch(directory: &Path, run: &str, key: &str, out: &mut dyn Write) -> io::Res
     }
 }
 
-/// Gives the reason if the job should stop.
+/// Forwards the run's log to `proxy`. If the job is asked to stop, returns the reason.
 fn follow(proxy: &mut Proxy, directory: &Path, run: &str) -> Result<Option<String>> {
     proxy.hear(&format!("the job is part of the run {run}"))?;
     let mut command = kale_rs(directory);
@@ -79,7 +80,7 @@ fn follow(proxy: &mut Proxy, directory: &Path, run: &str) -> Result<Option<Strin
         }
         _ = sender.send(News::Silence);
     });
-    // Once the job's end is known, the follower is left to record the run's.
+    // Once the job has ended, `kale-rs logs` is left running to record the end of the run.
     while !proxy.has_ended() {
         match news.recv()? {
             News::Line(line) => proxy.hear(&line)?,

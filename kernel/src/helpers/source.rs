@@ -6,17 +6,17 @@ use crate::Result;
 use crate::types::{KEEP, NAME};
 
 const ENTRY: &str = "#[unsafe(no_mangle)]\npub extern \"C\" fn ";
-/// How evcxr begins the line that checks a variable from an earlier cell. Its type follows.
+/// The start of evcxr's line that checks a variable from an earlier cell. The type follows.
 const CHECK: &str = "vars_ok &= evcxr_variable_store.check_variable::<";
 
-/// What the changed source can call.
+/// The code that is added to the source.
 #[derive(Default)]
 pub struct Additions {
-    /// Items.
+    /// Items to append to the source.
     pub items: String,
     /// Statements to run before the cell.
     pub before: String,
-    /// Statements to run after it.
+    /// Statements to run after the cell.
     pub after: String,
 }
 
@@ -28,13 +28,13 @@ fn unexpected(anchor: &str) -> Box<dyn std::error::Error + Send + Sync> {
     .into()
 }
 
-/// A source that is `only_checked` has no entry point.
+/// Rewrites evcxr's source for a cell. A source that is `only_checked` has no entry point.
 pub fn adapt(
     mut source: String,
     Additions { items, before, after }: &Additions,
     only_checked: bool,
 ) -> Result<String> {
-    // evcxr writes each of these parts only for a cell that needs it, and then also the `user`.
+    // evcxr emits each `anchor` only for a cell that needs it, and then also emits `user`.
     let mut replace = |user: &str, anchor: &str, changes: &[(&str, &str)]| -> Result {
         let Some(at) = source.rfind(anchor) else {
             return if source.contains(user) && !only_checked {
@@ -93,7 +93,7 @@ pub fn adapt(
     Ok(source)
 }
 
-/// Makes evcxr give up a variable once `shape_of` its type has changed.
+/// Makes evcxr drop a variable when the shape of its type, given by `shape_of`, has changed.
 ///
 /// evcxr compares only `TypeId`s, which ignore the types of fields. It would read the bytes of an
 /// old `Model(i32)` as a new `Model(f32)`.

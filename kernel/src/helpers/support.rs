@@ -6,9 +6,9 @@ use std::panic::Location;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicPtr, Ordering};
 
-/// The name of the running cell's source file. Each earlier cell has it at another address.
+/// The address of the running cell's source file name. Each earlier cell has a different address.
 static SOURCE: AtomicPtr<u8> = AtomicPtr::new(std::ptr::null_mut());
-/// The shape that each variable's type had when the variable was last kept.
+/// The shape of each variable's type at the time when the variable was last stored.
 static SHAPES: Mutex<BTreeMap<&str, &str>> = Mutex::new(BTreeMap::new());
 
 /// Sends the kernel a block of content.
@@ -17,7 +17,7 @@ pub fn send(kind: &str, data: &str) {
     _ = std::io::stdout().write_all(block.as_bytes());
 }
 
-/// Comes before a cell's code.
+/// Called before a cell's code.
 #[track_caller]
 pub fn enter() {
     SOURCE.store(Location::caller().file().as_ptr().cast_mut(), Ordering::Relaxed);
@@ -51,17 +51,17 @@ fn export_statics(address: *const u8) {
     }
 }
 
-/// Comes after a cell's code.
+/// Called after a cell's code.
 pub fn leave() {
     _ = std::io::stdout().flush();
 }
 
-/// Comes after evcxr has kept a variable.
+/// Called after evcxr has stored a variable.
 pub fn note_shape(variable: &'static str, shape: &'static str) {
     SHAPES.lock().unwrap().insert(variable, shape);
 }
 
-/// Has evcxr give up a variable that was kept with another shape. The words are evcxr's.
+/// Makes evcxr drop a variable that was stored with another shape. The messages match evcxr's.
 pub fn has_shape(variable: &str, shape: &str) -> bool {
     let is_same = SHAPES.lock().unwrap().get(variable).is_none_or(|kept| *kept == shape);
     if !is_same {
@@ -71,7 +71,7 @@ pub fn has_shape(variable: &str, shape: &str) -> bool {
     is_same
 }
 
-/// Reports an error that `?` has passed up.
+/// Reports an error that `?` has propagated.
 #[track_caller]
 pub fn fail(message: std::fmt::Arguments<'_>) {
     report("error", Some(Location::caller()), &message.to_string());

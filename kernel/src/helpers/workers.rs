@@ -1,5 +1,5 @@
-//! Makes the program for a job that a cell is starting, and prints its path, and then that of
-//! its CUDA build if it needs one.
+//! Builds the worker program for a job that a cell is starting. Prints the program's path, and then
+//! the path of the CUDA build if the job needs one.
 
 use std::io::{self, Read, Write};
 use std::os::unix::fs::symlink;
@@ -46,7 +46,7 @@ pub fn main(folder: &Folder, args: &[String]) -> Result {
             let mut flags = vec!["--on", engine, "--require-store"];
             flags.extend(wants_gpus.then_some("--cuda-build=true"));
             let remote_job_proxy = submit(folder, &link, &session, &flags, &names, &order)?;
-            // The run has the CUDA build, so here the carrier stands for both.
+            // The run has the CUDA build, so locally the proxy replaces both programs.
             vec![remote_job_proxy; 1 + usize::from(wants_gpus)]
         }
     };
@@ -55,7 +55,7 @@ pub fn main(folder: &Folder, args: &[String]) -> Result {
     Ok(())
 }
 
-/// Starts a run whose one step carries out the job, and gives the program that follows it.
+/// Starts a run whose only step runs the job, and returns the path of the proxy that follows it.
 fn submit(
     folder: &Folder,
     link: &Link,
@@ -64,7 +64,7 @@ fn submit(
     names: &[String],
     order: &[u8],
 ) -> Result<PathBuf> {
-    // Beside the notebook, the run has the notebook's settings and files.
+    // In the notebook's directory, the run gets the notebook's settings and files.
     let directory = &link.briefing.directory;
     let file = |suffix: &str, content: &[u8]| -> Result<_> {
         let mut file = tempfile::Builder::new()

@@ -32,9 +32,9 @@ impl Watched {
         format!("{}-{}", self.job.record().run, self.job.record().id)
     }
 
-    /// Tells whether anything has changed.
+    /// Refreshes the snapshot, and returns whether it has changed.
     fn look(&mut self) -> bool {
-        // The status comes first, so that the curves of a job that has ended are whole.
+        // Read the status first, so that the curves of a job that has ended are complete.
         let status = self.job.status();
         let now = Snapshot {
             has_ended: !status.as_ref().is_ok_and(|status| !status.has_ended()),
@@ -71,7 +71,7 @@ impl Board {
         Ok(board)
     }
 
-    /// Shows a job under the running cell. If it is new, it was started with `engine`.
+    /// Shows a job under the running cell. `engine` is recorded if the job is new.
     pub fn show(&self, id: &str, engine: Option<String>) {
         let mut all = lock(&self.watched);
         if all.iter().all(|it| it.job.record().id != id) {
@@ -123,7 +123,7 @@ impl Board {
         _ = self.jobs.end_all();
     }
 
-    /// Does what `:kale jobs` asks of this kernel's jobs, and tells whether that was all.
+    /// Runs `:kale jobs` on this kernel's jobs. Returns false if `kale-rs jobs` must run as well.
     pub fn obey(&self, args: &[String]) -> kale_jobs::Result<bool> {
         let named = args.iter().skip(1).find_map(|name| self.chosen(|job| job.name == *name).pop());
         let print = |line: &str| self.front.print(false, &format!("{line}\n"));

@@ -5,7 +5,7 @@ use kale_page::{Html, charts, figure, html};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-/// All are sent again with each update, and front ends drop output that comes too fast.
+/// Each update resends all curves, and front ends drop output that comes too fast.
 const MOST_CURVES: usize = 8;
 
 /// Where the workers of `engine` are, in words.

@@ -22,7 +22,7 @@ impl Comms {
         json!({"status": "ok", "comms": comms})
     }
 
-    /// Takes a `comm_open`, a `comm_msg` or a `comm_close`.
+    /// Handles a `comm_open`, a `comm_msg` or a `comm_close`.
     pub fn hear(&mut self, request: &Request, hub: &Hub) {
         let id = request.text("comm_id");
         let send = |kind: &str, data: Value| {

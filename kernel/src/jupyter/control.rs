@@ -1,4 +1,4 @@
-//! What does not wait for a cell: the control socket, signals, and the end of the kernel.
+//! Events that do not wait for a running cell: control requests, signals and shutdown.
 
 use std::env;
 use std::sync::Arc;
@@ -16,10 +16,10 @@ use crate::Result;
 use crate::hub::Hub;
 use crate::request::Request;
 
-/// Returns once the kernel should end, with the request for that if there is one.
+/// Returns when the kernel should shut down, with the shutdown request if there is one.
 ///
-/// Either socket takes every request. So the shell gets those that need its turn, and ends with a
-/// request to shut down.
+/// Both sockets accept every request. Requests that must run in order are forwarded to the shell,
+/// and a shutdown request on the shell socket comes back through `shell_end`.
 pub async fn serve(
     hub: &Arc<Hub>,
     mut requests: UnboundedReceiver<Request>,
@@ -28,7 +28,7 @@ pub async fn serve(
 ) -> Result<Option<Request>> {
     let mut interrupts = signal(SignalKind::interrupt())?;
     let mut terminations = signal(SignalKind::terminate())?;
-    // Jupyter names itself if the kernel is not meant to outlive it.
+    // Jupyter sets `JPY_PARENT_PID` if the kernel must not outlive it.
     let parent = getppid().filter(|_| env::var_os("JPY_PARENT_PID").is_some());
     let mut seconds = tokio::time::interval(Duration::from_secs(1));
     loop {
@@ -39,7 +39,7 @@ pub async fn serve(
                 "kernel_info_request" => hub.front.serve(&request, || Some(kernel_info())),
                 _ => _ = shell.send(request),
             },
-            // A kernel that lived on without its shell would seem busy for ever.
+            // A kernel whose shell thread has died would seem busy for ever.
             end = &mut shell_end => return end.map_err(|_| "the kernel has crashed".into()),
             _ = interrupts.recv() => hub.interrupt(),
             _ = terminations.recv() => return Ok(None),
@@ -55,12 +55,12 @@ pub fn interrupt(hub: &Arc<Hub>) -> Value {
     json!({"status": "ok"})
 }
 
-/// The reply comes last, since a front end takes it to mean that all has ended.
+/// Shuts down, and replies last, since a front end takes the reply to mean that all has stopped.
 pub fn shut_down(hub: &Hub, request: &Request) {
     hub.front.serve(request, || {
         hub.close();
         let reply = json!({"status": "ok", "restart": request.flag("restart", false)});
-        // This is how the other front ends learn of it.
+        // The broadcast notifies the other front ends of the shutdown.
         hub.front.publish("shutdown_reply", reply.clone(), Some(request));
         Some(reply)
     });

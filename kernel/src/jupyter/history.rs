@@ -60,10 +60,10 @@ impl History {
     }
 }
 
-/// Whether all of `text` fits `pattern`, in which `*` and `?` are wildcards.
+/// Whether all of `text` matches `pattern`, in which `*` and `?` are wildcards.
 fn matches(pattern: &str, text: &str) -> bool {
     let text: Vec<char> = text.chars().collect();
-    // For each length, whether the text's start of that length fits the pattern so far.
+    // For each length, whether the text's prefix of that length matches the pattern so far.
     let mut fits = vec![false; text.len() + 1];
     fits[0] = true;
     for sign in pattern.chars() {

@@ -1,4 +1,4 @@
-//! Jupyter's protocol: the sockets, and the answer to each request.
+//! Jupyter's protocol: the sockets, and the reply to each request.
 
 mod comms;
 mod control;
@@ -24,10 +24,10 @@ use crate::folder::Folder;
 use crate::front::Front;
 use crate::hub::Hub;
 
-/// How long the last messages get to leave. The sockets cannot tell when they have.
+/// How long to wait for the last messages to be sent. The sockets do not report completion.
 const LINGER: Duration = Duration::from_millis(100);
 
-/// Serves the front ends that `connection_file` lets in, until one of them ends the kernel.
+/// Serves front ends on the sockets of `connection_file`, until one of them shuts the kernel down.
 pub fn serve(connection_file: &Path) -> Result {
     let info = sockets::read_connection(connection_file)
         .map_err(|error| format!("cannot read {}: {error}", connection_file.display()))?;

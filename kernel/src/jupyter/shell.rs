@@ -40,7 +40,7 @@ impl Shell {
         Shell { hub, requests, stdin, evaluator, history, comms, behind_failure }
     }
 
-    /// Returns with a request to shut down, which it leaves unanswered.
+    /// Serves requests until a shutdown request arrives, and returns that request unanswered.
     pub fn serve(&mut self) -> Option<Request> {
         let front = self.hub.front.clone();
         loop {
@@ -53,7 +53,7 @@ impl Shell {
         }
     }
 
-    /// Comms have no replies, and neither has a request that is not known.
+    /// Returns `None` for comm messages and unknown requests, which have no reply.
     fn reply(&mut self, request: &Request, is_aborted: bool) -> Option<Value> {
         Some(match request.kind() {
             "kernel_info_request" => kernel_info(),
@@ -157,7 +157,7 @@ fn with_text(mut result: Bundle) -> Bundle {
     result
 }
 
-/// JupyterLab saves this as it is, and one more key would make the notebook invalid.
+/// JupyterLab saves this content unchanged, and an extra key would make the notebook invalid.
 fn error_output(Failure { kind, message, report }: &Failure) -> Value {
     json!({"ename": kind, "evalue": message, "traceback": Vec::from_iter(report.lines())})
 }

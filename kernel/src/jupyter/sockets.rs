@@ -16,7 +16,7 @@ use zeromq::{RouterSocket, Socket, SocketRecv, SocketSend};
 use crate::Result;
 use crate::request::{Outbox, Request};
 
-/// The only way in which the sockets can sign.
+/// The only signature scheme that the sockets support.
 const SCHEME: &str = "hmac-sha256";
 
 pub fn read_connection(file: &Path) -> Result<ConnectionInfo> {
@@ -35,7 +35,7 @@ pub struct Sockets {
     pub stdin: Stdin,
 }
 
-/// The socket through which the kernel asks, and a front end answers.
+/// The socket through which the kernel requests input from a front end.
 pub struct Stdin {
     pub questions: Outbox,
     pub answers: Receiver<Request>,
@@ -63,7 +63,7 @@ impl Sockets {
     }
 }
 
-/// Digests of the signed messages so far. A signature does not keep one from being sent again.
+/// Digests of the signed messages so far. A signature alone does not prevent a replay.
 #[derive(Default)]
 struct Seen(Mutex<HashSet<u64>>);
 
@@ -76,7 +76,7 @@ impl Seen {
     }
 }
 
-/// The heartbeat. zeromq's reply socket would never let go of a front end that has ended mid-message.
+/// The heartbeat. zeromq's reply socket would hang on a front end that has exited mid-message.
 async fn echo(address: &str) -> Result {
     let mut socket = RouterSocket::new();
     socket.bind(address).await?;
@@ -98,7 +98,7 @@ fn outbox(mut connection: Connection<impl SocketSend + Send + 'static>) -> Outbo
     outbox
 }
 
-/// Delivers what comes in, unless it is damaged, signed with another key, or a repeat.
+/// Delivers each incoming message, unless it is malformed, signed with another key, or a replay.
 fn exchange(
     connection: Connection<RouterSocket>,
     seen: &Arc<Seen>,

@@ -1,4 +1,4 @@
-//! The requests about code that is still being typed. Front ends count characters, and evcxr bytes.
+//! Requests about code that is being typed. Front ends count characters, but evcxr counts bytes.
 
 use kale_compiler::session::{Completeness, completeness};
 use serde_json::{Value, json};
@@ -33,7 +33,7 @@ pub fn inspect(hub: &Hub, evaluator: &mut Evaluator, request: &Request) -> Value
     json!({"status": "ok", "found": found.is_some(), "data": data, "metadata": {}})
 }
 
-/// The cursor is given as a byte.
+/// The request's code, and the cursor as a byte offset.
 fn code_and_cursor(request: &Request) -> (&str, usize) {
     let (code, cursor) = (request.text("code"), request.content["cursor_pos"].as_u64());
     let found = cursor.and_then(|cursor| code.char_indices().nth(cursor as usize));

@@ -1,4 +1,4 @@
-//! How Argo's controller meets admission and its own defaults.
+//! How Argo's controller interacts with admission control and with its own defaults.
 
 use serde_json::{Value, json};
 
@@ -7,7 +7,7 @@ use crate::cluster::profile::{ACCOUNT, Profile};
 use crate::cluster::{Namespace, uses_stand_in};
 use crate::support::skipped;
 
-/// Starts a workflow of one template, and gives a way to read it.
+/// Starts a workflow of one template, and returns a function that fetches the workflow.
 fn submit<'a>(namespace: &'a Namespace, name: &str, mut spec: Value) -> impl Fn() -> Value + 'a {
     spec["entrypoint"] = "t".into();
     spec["templates"][0]["name"] = "t".into();

@@ -1,4 +1,4 @@
-//! The test cluster's nodes, storage, profiles and releases are what other tests take them for.
+//! Checks what other tests assume about the cluster's nodes, storage, profiles and releases.
 
 use std::os::unix::fs::MetadataExt;
 use std::process::Command;

@@ -7,7 +7,7 @@ use super::notebook::{Bench, assert_whole, stdout_of};
 use crate::cluster::{MPI_IMAGE, Namespace};
 use crate::support::{Project, is_full, of_steps};
 
-/// While it lives, the cluster does not serve the resource of this CRD.
+/// While this guard exists, the cluster does not serve the resource of this CRD.
 struct Without<'a>(&'a Namespace, &'static str);
 
 impl<'a> Without<'a> {

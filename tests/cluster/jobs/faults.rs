@@ -1,4 +1,4 @@
-//! Each fault ends in success, or with its cause in words, and leaves nothing of the job behind.
+//! Fault injection. Each job must succeed or report the cause, and leave no objects behind.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -12,7 +12,7 @@ use super::notebook::{Bench, assert_whole, stdout_of};
 use super::unreliable_api::UnreliableApi;
 use crate::support::of_steps;
 
-/// Runs `test` with a job of `kind`, of which nothing may be left.
+/// Runs `test` with a job of `kind`, and checks that none of the job's objects remain.
 fn with(kind: Kind, label: &str, start_timeout: &str, test: impl Fn(&Bench)) {
     let bench = Bench::new(kind, label, &[("KALE_START_TIMEOUT", start_timeout)]);
     test(&bench);
@@ -85,7 +85,7 @@ pub fn watches_expire_and_log_streams_break(kind: Kind) {
     run.wait_for("[rank 0] line 0");
     let id = &bench.objects(kind.resource)[0]["metadata"]["labels"]["kale-rs/job-of-run"];
 
-    // This is the code that a step runs, with a stand-in for a bad network before its API server.
+    // Run the same code as a step, with a simulated bad network in front of the API server.
     let api = UnreliableApi::start();
     let store = Arc::new(Directory::new(bench.namespace.folder_of("kale-store")).unwrap());
     let cluster = kale_cluster::Cluster::new(kube::Config::new(api.url.parse().unwrap()));
@@ -132,7 +132,7 @@ pub fn a_step_is_retried_after_it_has_created_its_job(kind: Kind) {
 
 pub fn workers_stop_when_their_run_is_terminated_from_outside(kind: Kind) {
     let bench = Bench::new(kind, "terminate", &[]);
-    // With nobody following it, the Workflow stays, and `Terminate` skips its exit handler.
+    // With no client following it, the Workflow stays, and `Terminate` skips its exit handler.
     drop(bench.start_until_gate("argo"));
     let workflow = bench.namespace.kubectl(["get", "workflows", "--output=name"]);
     let patch = r#"{"spec": {"shutdown": "Terminate"}}"#;

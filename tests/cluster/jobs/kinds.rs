@@ -5,12 +5,12 @@ use std::process::Command;
 use crate::cluster::{repository, state};
 use crate::support::is_full;
 
-/// A kind, by its names.
+/// The names of a job kind.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Kind {
-    /// As the settings have it.
+    /// The name in the settings.
     pub key: &'static str,
-    /// As kubectl has it.
+    /// The resource name for kubectl.
     pub resource: &'static str,
 }
 
@@ -26,7 +26,7 @@ impl Kind {
         self.resource == "mpijobs"
     }
 
-    /// Makes sure that the cluster has this kind. It has one version of the MPIJob at a time.
+    /// Makes the cluster serve this kind. The cluster has only one MPIJob version at a time.
     pub fn serve(self) {
         if self.is_mpi() {
             cluster_script(&["mpi", if self == MPIJOB { "v2beta1" } else { "v1" }]);
@@ -41,7 +41,7 @@ pub fn cluster_script(args: &[&str]) {
     assert!(Command::new(script).args(args).status().unwrap().success());
 }
 
-/// Runs `test` if `kind` is among those for which CI has it, or in the full suite.
+/// Runs `test` if `kind` is in `in_ci`, or if the full suite is running.
 fn run(name: &str, test: fn(Kind), kind: Kind, in_ci: &[Kind]) {
     if in_ci.contains(&kind) || is_full(&format!("`{name}` with the kind {}", kind.key)) {
         kind.serve();

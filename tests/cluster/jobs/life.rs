@@ -1,11 +1,11 @@
-//! A job's life when nothing goes wrong.
+//! A job's lifecycle when nothing goes wrong.
 
 use serde_json::{Value, json};
 
 use super::kinds::{INDEXED, Kind, PYTORCHJOB, TRAINJOB};
 use super::notebook::{Bench, SECRET, assert_whole, stdout_of};
 
-/// Two pods of two workers, with all else that a profile can have.
+/// Two pods of two workers, with every other setting that a profile can have.
 const PROFILE: &str = r#"
 workers = 4
 workers_per_pod = 2
@@ -27,7 +27,7 @@ pub fn a_job_is_started_followed_and_deleted(kind: Kind) {
     assert_eq!(owner["kind"], if engine == "argo" { "Workflow" } else { "Job" });
     assert_eq!(job["spec"].to_string().contains("ttlSecondsAfterFinished"), kind != TRAINJOB);
     assert!(!job.to_string().contains("s3cret"));
-    // A pod's lines may come before its status.
+    // A pod's log lines may arrive before its status is updated.
     bench.namespace.wait_until("all pods run", || {
         bench.objects("pods").iter().all(|pod| pod["status"]["phase"] == "Running")
     });
@@ -35,7 +35,7 @@ pub fn a_job_is_started_followed_and_deleted(kind: Kind) {
     assert_eq!(pods.len(), 2 + usize::from(kind.is_mpi()));
     pods.iter().for_each(assert_follows_step_and_profile);
     if kind == PYTORCHJOB {
-        // The worker has waited for its master before the operator's impatient container could.
+        // kale-rs's init container waits for the master before the operator's can time out.
         let first = &pods[1]["status"]["initContainerStatuses"][0];
         assert_eq!(
             [&first["name"], &first["state"]["terminated"]["reason"]],
@@ -78,7 +78,7 @@ fn assert_follows_step_and_profile(pod: &Value) {
         &container["volumeMounts"],
         json!({"name": "kale-shared-memory", "mountPath": "/dev/shm"})
     ));
-    // The call's limit wins over the profile's.
+    // The limit in the call overrides the profile's limit.
     let is_launcher = pod["metadata"]["name"].as_str().unwrap().contains("-launcher");
     assert_eq!(
         container["resources"]["limits"]["memory"],

@@ -1,4 +1,4 @@
-//! Training jobs on the cluster, and each fault that can befall one.
+//! Training jobs on the cluster, and each way in which a job can fail.
 
 mod choice;
 mod faults;

@@ -1,4 +1,4 @@
-//! The one notebook behind these tests, whose parameter picks a fault, and a place to run it.
+//! The notebook that these tests share, whose parameter selects a fault to inject, and its fixture.
 
 use std::fs;
 
@@ -11,7 +11,8 @@ use crate::support::{Done, Project, Running};
 /// How many lines each worker prints.
 const LINES: usize = 200;
 pub const SECRET: &str = "s3cret $(HOME) {{x}}";
-/// Sets `rank` and `size` in a shell and, where no launcher has, waits until all have met rank 0.
+/// A shell script that sets `rank` and `size`. Without a launcher, it also performs the rendezvous
+/// with rank 0.
 pub const MEET: &str = r#"rank=${OMPI_COMM_WORLD_RANK:-$RANK} size=${OMPI_COMM_WORLD_SIZE:-$WORLD_SIZE}
 case $RANK in
   "") ;;
@@ -73,7 +74,7 @@ job.delete()?;
 println!("{result}");
 assert_eq!(job.wait()?, result);"#;
 
-/// The notebook in a folder, with a namespace of its own.
+/// The notebook in a directory, with a namespace of its own.
 pub struct Bench {
     pub project: Project,
     pub namespace: Namespace,
@@ -109,7 +110,7 @@ impl Bench {
         }
     }
 
-    /// Takes all but `get` from the rule of the pods' role that has `resource`.
+    /// Removes every verb but `get` from the rule for `resource` in the pods' role.
     pub fn allow_only_to_get(&self, resource: &str) {
         let rules = self.namespace.get("role/kale")["rules"].clone();
         let mut rules = rules.as_array().unwrap().iter();
@@ -133,7 +134,8 @@ impl Bench {
         self.start("kubernetes", fault).wait()
     }
 
-    /// Starts a run, and returns when both workers have printed all and wait at the gate.
+    /// Starts a run, and returns when both workers have printed all their lines and wait at the
+    /// gate.
     pub fn start_until_gate(&self, engine: &str) -> Running {
         let mut run = self.start(engine, "gate");
         (0..2).for_each(|rank| run.wait_for(&format!("[rank {rank}] line {}", LINES - 1)));
@@ -157,7 +159,7 @@ impl Bench {
     }
 }
 
-/// Each worker's lines are all there, once and in order.
+/// Asserts that the log has all of each worker's lines, once and in order.
 #[track_caller]
 pub fn assert_whole(log: &str) {
     for rank in 0..2 {

@@ -1,4 +1,4 @@
-//! What the real operators do and their stand-ins must. These run under either.
+//! Contract tests, which must pass with both the real operators and their stand-ins.
 
 use serde_json::{Value, json};
 
@@ -69,7 +69,8 @@ fn a_trainjob_gives_only_the_variables_of_torchrun() {
     assert_eq!(lines, [0, 1].map(|i| format!("j-node-0-{i} none {i} 2 3 j-node-0-0.j:29500")));
 }
 
-/// Gives the launcher's lines. The job ends with it, and the workers' pods then go.
+/// Returns the launcher's lines. The job ends with the launcher, and the worker pods are then
+/// deleted.
 fn launcher_says(
     kind: Kind,
     version: &str,

@@ -1,4 +1,4 @@
-//! Jobs from a ready-made image that the shell starts, and jobs that others have created.
+//! Jobs started from the shell with a ready-made image, and jobs that other tools have created.
 
 use serde_json::{Value, json};
 
@@ -31,7 +31,7 @@ pub fn a_ready_made_image_runs_to_its_end(kind: Kind) {
         let args =
             ["create", "--dry-run=server", "--validate=strict", "-f", file.to_str().unwrap()];
         let answer = String::from_utf8(bench.namespace.try_kubectl(args).stderr).unwrap();
-        // Trainer's webhook, which is asked after the schema, looks for the runtime.
+        // Trainer's webhook runs after schema validation, and looks for the runtime.
         assert!(answer.is_empty() || answer.contains("must be created before"), "{answer}");
     }
     assert_eq!(bench.objects(kind.resource), [] as [Value; 0]);
@@ -68,7 +68,7 @@ pub fn a_ready_made_image_fails(kind: Kind) {
     bench.await_no_job();
 }
 
-/// The test stands in for Kueue: it writes the job's Workload, and then lets the job go.
+/// The test stands in for Kueue: it writes the job's Workload, and then admits the job.
 pub fn a_queued_job_waits_with_its_reason(kind: Kind) {
     let bench = Bench::new(kind, "queue", &[("KALE_START_TIMEOUT", "60")]);
     let created = create(&bench, "j", &["--queue", "team-a"], "true");
@@ -170,7 +170,7 @@ fn others_jobs_of_the_other_kinds_are_followed_too() {
         .failure(&["failed, says its Indexed Job: ", "deadline"]);
 }
 
-/// Unless it says otherwise, a PyTorchJob starts a failed container again, for ever.
+/// By default, a PyTorchJob restarts a failed container for ever.
 #[test]
 fn anothers_job_that_fails_again_and_again_shows_its_lines() {
     if !is_full("another's job whose container is restarted") {

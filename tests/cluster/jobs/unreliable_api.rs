@@ -1,5 +1,5 @@
-//! A stand-in for a bad day, in front of the test cluster's API server: every watch has expired,
-//! log streams break within a line, and some other calls get no answer.
+//! A fault-injecting proxy in front of the test cluster's API server: every watch expires, log
+//! streams break mid-line, and some other calls get no response.
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
@@ -66,7 +66,7 @@ fn serve(
         dropped.fetch_add(1, Ordering::SeqCst);
         return Ok(());
     }
-    // Each stream gets further than the last, since it starts with lines that were given before.
+    // Each stream gets further than the last, since it starts by repeating earlier lines.
     let is_log = request.contains("/log?");
     let limit = if is_log { 1013 * (broken.load(Ordering::SeqCst) + 1) } else { u64::MAX };
     let mut upstream = TcpStream::connect(server)?;

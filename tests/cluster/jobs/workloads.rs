@@ -1,4 +1,4 @@
-//! Real training on the kinds that it was written for.
+//! Real training workloads, on the job kinds that they were written for.
 
 use std::collections::BTreeSet;
 
@@ -52,7 +52,7 @@ fn train_function_runs_as_a_pytorchjob_of_three() {
     }
 }
 
-/// Each rank sees one end of a line, so only together do they learn it.
+/// Each rank has one point of a line, so the ranks can learn the line only together.
 const DDP: &str = r#"
 import torch, torch.distributed as dist
 dist.init_process_group("gloo")

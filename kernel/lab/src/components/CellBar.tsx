@@ -1,4 +1,4 @@
-/** What a code cell gets: a chip above its code, and its problems below. */
+/** The panel's additions to a code cell: a chip above the code, and problems below. */
 
 import type { Cell } from "@jupyterlab/cells";
 import React, { useEffect } from "react";

@@ -27,7 +27,7 @@ interface Props {
 export function CellEditor({ session, cell }: Props) {
   const tags = tagsOf(cell.model);
   const role = roleOf(tags);
-  // Arrow keys pass through other types on their way, which must not lose a step's settings.
+  // Arrow keys select each cell type in turn, which must not discard a step's settings.
   const former = useRef<Partial<Record<Role, string[]>>>({});
 
   const choose = (chosen: Role) => {
@@ -143,7 +143,7 @@ function StepFields({ session, cell: { model } }: Props) {
   );
 }
 
-/** The name applies when the field is left: half of one may be another step's. */
+/** The name is applied on blur, since a partly typed name may match another step. */
 function StepName({ session, name }: { session: Session; name: string }) {
   const [draft, setDraft] = useState<string>();
   const wanted = draft === undefined ? name : asStepName(draft);

@@ -1,4 +1,4 @@
-/** The live graph. Steps are buttons, laid over a picture of the arrows. */
+/** The live DAG. Steps are buttons, laid over an SVG of the arrows. */
 
 import React, { useLayoutEffect, useMemo, useRef, useState } from "react";
 
@@ -9,7 +9,7 @@ import type { Session } from "../session";
 import { useSignal } from "./hooks";
 import { Mark } from "./parts";
 
-/** A wider graph scrolls, since smaller text could not be read. */
+/** A graph that needs a smaller scale scrolls instead, to keep its text readable. */
 const SMALLEST_SCALE = 0.75;
 
 interface Props {

@@ -1,4 +1,4 @@
-/** Where to run, whether that can be reached, and the one button. */
+/** The engine selector, the engine's reachability, and the Run button. */
 
 import { refreshIcon } from "@jupyterlab/ui-components";
 import React from "react";

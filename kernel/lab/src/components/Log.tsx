@@ -10,7 +10,7 @@ import { Choice } from "./parts";
 interface Props {
   session: Session;
   run: Run;
-  /** The step whose lines are shown, or nothing for all. */
+  /** The step whose lines are shown, or the empty string for all steps. */
   step: string;
   onChoose: (step: string) => void;
 }

@@ -1,4 +1,4 @@
-/** Where the run stands: its progress, its failures, its metrics and its links. */
+/** The run's state: its progress, failures, metrics and links. */
 
 import { Time } from "@jupyterlab/coreutils";
 import { closeIcon } from "@jupyterlab/ui-components";

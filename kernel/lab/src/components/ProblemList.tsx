@@ -8,7 +8,7 @@ import { Mark, Prose } from "./parts";
 interface Props {
   session: Session;
   problems: Problem[];
-  /** At its cell, a problem comes with its notes and its ways out. */
+  /** Whether the list is shown at the cell, where problems include their notes and help. */
   atCell?: boolean;
 }
 

@@ -1,4 +1,4 @@
-/** The run's parameters, and what the notebook's metadata says about the pipeline. */
+/** The run's parameters, and the pipeline settings in the notebook's metadata. */
 
 import { undoIcon } from "@jupyterlab/ui-components";
 import React from "react";
@@ -63,7 +63,7 @@ export function Metadata({ session: { model }, name }: { session: Session; name:
     const set = (text: string) => {
       const changed = { ...metadata, [key]: text.trim() };
       if (key === "experiment_name") {
-        // Kale's other spelling holds the id of the former experiment.
+        // Kale's alternative key, `experiment`, still holds the previous experiment's id.
         delete changed.experiment;
       }
       model.setMetadata("kubeflow_notebook", changed);

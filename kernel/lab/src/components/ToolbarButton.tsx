@@ -5,7 +5,7 @@ import type { Session } from "../session";
 import { useSignal } from "./hooks";
 import { Mark } from "./parts";
 
-/** The one button, for when the panel is closed. During a run, it leads to that run. */
+/** The toolbar's Run button, usable while the panel is closed. During a run, it shows the run. */
 export function ToolbarButton({ session, showPanel }: { session: Session; showPanel: () => void }) {
   useSignal(session.changed);
   const isActive = session.runner.run?.isActive;

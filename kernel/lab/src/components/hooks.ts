@@ -5,18 +5,18 @@ function useRedraw(): () => void {
   return useReducer((count: number) => count + 1, 0)[1];
 }
 
-/** Draws the component again whenever the signal is emitted. */
+/** Re-renders the component whenever the signal is emitted. */
 export function useSignal<T, U>(signal: ISignal<T, U>): void {
   const redraw = useRedraw();
   useEffect(() => {
     signal.connect(redraw);
-    // It may have been emitted since the component was drawn.
+    // The signal may have been emitted since the component was rendered.
     redraw();
     return () => void signal.disconnect(redraw);
   }, [signal, redraw]);
 }
 
-/** Draws the component again at an interval, for a time that it shows. */
+/** Re-renders the component at an interval, to keep a displayed time current. */
 export function useClock(milliseconds: number): void {
   const redraw = useRedraw();
   useEffect(() => {

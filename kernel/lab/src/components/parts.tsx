@@ -16,7 +16,7 @@ const MARKS = {
 };
 export type MarkKind = keyof typeof MARKS;
 
-/** A state as a shape, so that it is never told by colour alone. */
+/** A status icon, so that a status is never shown by colour alone. */
 export function Mark({ kind }: { kind: MarkKind }) {
   return (
     <svg className={`kale-Mark kale-is-${kind}`} viewBox="0 0 16 16" role="img" aria-label={kind}>
@@ -25,7 +25,7 @@ export function Mark({ kind }: { kind: MarkKind }) {
   );
 }
 
-/** A message of kale-rs, which puts code between backticks. */
+/** Renders a kale-rs message, in which backticks mark code. */
 export function Prose({ text }: { text: string }) {
   const parts = text.split(/`([^`\n]+)`/);
   return <>{parts.map((part, at) => (at % 2 ? <code key={at}>{part}</code> : part))}</>;
@@ -60,7 +60,7 @@ export function Labelled(props: { label: string; wide?: boolean; children: React
 
 type InputProps = Omit<React.InputHTMLAttributes<HTMLInputElement>, "value" | "onChange">;
 
-/** While it has the focus it shows what was typed, however `value` is tidied meanwhile. */
+/** While focused, the input shows what was typed, even if `value` is normalised meanwhile. */
 export function TextInput(props: InputProps & { value: string; onText: (text: string) => void }) {
   const { value, onText, ...rest } = props;
   const [draft, setDraft] = useState<string>();
