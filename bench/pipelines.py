@@ -141,7 +141,7 @@ class Bench:
         handed, plain = seconds["handed"] - seconds["made"], seconds["plain"] - seconds["filled"]
         figures = f"{handed:.2f} s, peak memory {peak / GIB:.2f} GiB"
         return (
-            f"Handing on 1 GiB as {name}",
+            f"Passing 1 GiB as {name}",
             figures,
             f"{handed / plain:.2f} times a plain write and read",
         )

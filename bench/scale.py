@@ -42,7 +42,7 @@ def variables(kale: Path, folder: Path) -> None:
         lets = "\n".join(f"let v{n} = vec![{next(EDITS)}u64; {n}];" for n in range(count))
         uses = "\n".join(f'println!("{{}}", v{n}.len());' for n in range(count))
         times = [execute(folder, kale, "run", notebook(folder, "vectors", *it))[0] for it in ([lets + uses], [lets, uses])]
-        print(f"| {count} `Vec`s: in one cell; handed on | {times[0]:.1f} s; {times[1]:.1f} s |")
+        print(f"| {count} `Vec`s: in one cell; passed to another step | {times[0]:.1f} s; {times[1]:.1f} s |")
 
 
 def steps(kale: Path, folder: Path) -> None:

@@ -224,7 +224,7 @@ impl Reader<'_> {
         }
         let number = raw.size.as_str().map_or_else(|| raw.size.to_string(), String::from);
         let size = format!("{number}{}", raw.size_type.unwrap_or_default());
-        let fault = if !names::is_subdomain(&name) {
+        let problem = if !names::is_subdomain(&name) {
             "is not named with lower-case letters, digits, `-` and `.` alone"
         } else if !mount_point.starts_with('/') {
             "has a `mount_point` that does not start with `/`"
@@ -236,7 +236,7 @@ impl Reader<'_> {
             let new_size = (kind == "new_pvc").then_some(size);
             return Some(Volume { name, mount_point, new_size, variable });
         };
-        self.invalid("volumes", format!("`{name}` {fault}"));
+        self.invalid("volumes", format!("`{name}` {problem}"));
         None
     }
 }

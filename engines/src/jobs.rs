@@ -119,7 +119,7 @@ async fn reach(settings: &Settings, purpose: &str) -> Result<Arc<Cluster>> {
     let version = connect::kubernetes(settings).await?.apiserver_version().await;
     version.map_err(|error| Error::new(kale_cluster::api::explain(&error, purpose)))?;
     let cluster = Cluster::new(connect::kubernetes_config(settings).await?);
-    Ok(Arc::new(cluster.with_patience(settings.patience())))
+    Ok(Arc::new(cluster.with_start_timeouts(settings.start_timeouts())))
 }
 
 fn time(milliseconds: u64) -> Timestamp {
@@ -140,15 +140,15 @@ impl Job {
         }
     }
 
-    /// Passes the job's status to `go_on` whenever it may have changed, until the job ends or
-    /// `go_on` returns false.
-    pub fn wait(&self, go_on: &mut dyn FnMut(&Status) -> bool) -> Result<Status> {
+    /// Passes the job's status to `should_continue` whenever it may have changed, until the job ends or
+    /// `should_continue` returns false.
+    pub fn wait(&self, should_continue: &mut dyn FnMut(&Status) -> bool) -> Result<Status> {
         if let Access::Cluster(cluster, listed) = &self.access {
-            return cluster.wait(listed, go_on).map_err(Error::new);
+            return cluster.wait(listed, should_continue).map_err(Error::new);
         }
         loop {
             match self.status()? {
-                status if status.has_ended() || !go_on(&status) => return Ok(status),
+                status if status.has_ended() || !should_continue(&status) => return Ok(status),
                 _ => std::thread::sleep(Duration::from_millis(200)),
             }
         }

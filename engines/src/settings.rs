@@ -35,7 +35,7 @@ pub const KEYS: &[(&str, &str)] = &[
     ("cuda_capability", "The compute capability of the cluster's GPUs, such as 9.0"),
     ("cuda_image", "The base image, with the CUDA runtime, of pods that use a GPU"),
     ("launcher", "What starts the workers of a local run, such as mpirun, srun or torchrun"),
-    ("start_timeout", "The seconds for which a pod that cannot start is waited for"),
+    ("start_timeout", "How many seconds to wait for a pod that cannot start"),
     ("registry", "Where images are pushed, such as registry.example/team"),
     ("registry_plain_http", "Whether the registry is reached without TLS: true or false"),
     ("registry_ca", "A PEM file with the CA that signed the registry's certificate"),
@@ -213,7 +213,7 @@ impl Settings {
     }
 
     /// The timeouts for a pod that cannot start.
-    pub fn patience(&self) -> StartTimeouts {
+    pub fn start_timeouts(&self) -> StartTimeouts {
         self.start_timeout.map_or_else(StartTimeouts::default, StartTimeouts::of)
     }
 

@@ -19,7 +19,7 @@ use crate::text::Decoder;
 
 const VERBS: [&str; 7] = ["check", "graph", "compile", "run", "jobs", "workers", "help"];
 const HELP: &str = "\
-:kale check   [NOTEBOOK]           the steps, their data flow and the faults
+:kale check   [NOTEBOOK]           the steps, their data flow and any errors
 :kale graph   [NOTEBOOK]           the steps as a picture
 :kale compile [NOTEBOOK] [-o DIR]  write the KFP pipeline, the Argo Workflow and the program
 :kale run     [NOTEBOOK] [--on ENGINE] [-p NAME=VALUE]...
@@ -97,7 +97,7 @@ impl Commands<'_> {
             }
             "workers" => return self.choose_workers(args),
             "jobs" => {
-                if self.hub.jobs.obey(args).map_err(failure)? {
+                if self.hub.jobs.execute_command(args).map_err(failure)? {
                     return Ok(());
                 }
             }

@@ -82,7 +82,7 @@ impl Hub {
             for (id, socket) in listener.incoming().flatten().enumerate() {
                 let hub = shared.clone();
                 thread::spawn(move || {
-                    hub.hear(id, &socket);
+                    hub.handle_message(id, &socket);
                     lock(&hub.state).helpers.remove(&id);
                 });
             }
@@ -149,9 +149,9 @@ impl Hub {
         thread::spawn(move || {
             hub.jobs.stop_local();
             let goes_on = |state: &mut State| state.request == request && state.is_running;
-            let patience = if may_return { GRACE } else { Duration::ZERO };
+            let time_limit = if may_return { GRACE } else { Duration::ZERO };
             let waited =
-                hub.stopped_running.wait_timeout_while(lock(&hub.state), patience, goes_on);
+                hub.stopped_running.wait_timeout_while(lock(&hub.state), time_limit, goes_on);
             let (mut state, _) = waited.unwrap_or_else(PoisonError::into_inner);
             if state.interrupts > 0 && goes_on(&mut state) {
                 state.end_helpers(Role::Runner);
@@ -171,7 +171,7 @@ impl Hub {
         self.jobs.stop_all();
     }
 
-    fn hear(&self, id: usize, socket: &UnixStream) -> Option<()> {
+    fn handle_message(&self, id: usize, socket: &UnixStream) -> Option<()> {
         let mut incoming = BufReader::new(socket);
         let (role, group): (Role, i32) = read_line(&mut incoming)?;
         let mut state = lock(&self.state);

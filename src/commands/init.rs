@@ -4,7 +4,7 @@ use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
 use kale_engines::settings::{FILE_NAME, Settings, Store};
-use kale_engines::setup::{Proposal, VolumeWish, write_settings};
+use kale_engines::setup::{Proposal, VolumeRequest, write_settings};
 
 use crate::options::{SettingFlags, Within};
 use crate::output::{self, Exit, Result};
@@ -36,7 +36,7 @@ pub fn main(args: Args) -> Result {
 async fn init(args: Args) -> Result {
     let folder = Scope::of(&args.within.path(args.folder.as_deref()))?.folder;
     let settings = args.settings.load(&folder)?;
-    let volume = VolumeWish { size: args.volume_size, class: args.storage_class };
+    let volume = VolumeRequest { size: args.volume_size, class: args.storage_class };
     let proposal = Proposal::new(&settings, &volume).await?;
 
     let mut values = given(&args.settings, &settings);

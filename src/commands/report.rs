@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use kale_engines::record::Status;
-use kale_engines::report::{Report, Story};
+use kale_engines::report::{Report, RunLog};
 
 use crate::options::SettingFlags;
 use crate::output::{self, Result};
@@ -25,8 +25,8 @@ pub struct Args {
 
 pub fn main(args: Args) -> Result {
     let (scope, run) = args.run.find()?;
-    let mut story = Story::default();
-    let observer = &mut |_: &_, event: &_| story.add(event);
+    let mut run_log = RunLog::default();
+    let observer = &mut |_: &_, event: &_| run_log.add(event);
     let run = scope.retell(run, &args.settings, false, observer)?;
     if run.status == Status::Running {
         output::note(format_args!("the run {} has not ended; this is its report so far", run.id));
@@ -34,7 +34,7 @@ pub fn main(args: Args) -> Result {
 
     let is_notebook = |path: &PathBuf| path.extension().is_some_and(|end| end == "ipynb");
     let ipynb = args.ipynb || args.output.as_ref().is_some_and(is_notebook);
-    let report = Report::new(&scope.history, &run, &story);
+    let report = Report::new(&scope.history, &run, &run_log);
     let (text, extension) =
         if ipynb { (report.notebook()?, "ipynb") } else { (report.page(), "html") };
     // A record is untrusted input, so its pipeline name must not lead to another directory.

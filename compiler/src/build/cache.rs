@@ -38,7 +38,7 @@ impl Cache {
     }
 
     /// The directory in which the package `name` is built.
-    pub fn workshop(&self, name: &str) -> PathBuf {
+    pub fn build_directory(&self, name: &str) -> PathBuf {
         self.0.join("crates").join(name)
     }
 

@@ -129,13 +129,13 @@ impl Build<'_> {
         if let Some(cached) = self.cached(&folder, &compiler) {
             return Ok(cached);
         }
-        let (workshop, uncorrected) = self.prepare(options)?;
+        let (build_directory, uncorrected) = self.prepare(options)?;
         if let Some(error) = candle::refusal(self.flow, &uncorrected) {
             return Err(vec![error]);
         }
         let began = std::time::SystemTime::now();
         let (target_directory, dependencies) = (&self.cache.target(), &self.flow.dependencies);
-        let cargo = &Cargo { folder: &workshop, target_directory, dependencies, options };
+        let cargo = &Cargo { folder: &build_directory, target_directory, dependencies, options };
         let mut repairs = BTreeSet::new();
         let mut outcome = self.compile(cargo, &mut repairs, "")?;
         let executable = outcome.executable.clone().expect("the build has succeeded");
@@ -145,7 +145,9 @@ impl Build<'_> {
             cargo.clean(&outcome.local).map_err(cannot_build)?;
             outcome = self.compile(cargo, &mut repairs, &format!("{began:?}"))?;
         }
-        let program = self.shelve(&executable, &workshop, folder, options).map_err(cannot_build)?;
+        let program = self
+            .add_to_cache(&executable, &build_directory, folder, options)
+            .map_err(cannot_build)?;
         if self.flow.is_volatile()
             && let Some(sum) = sources::digest_of(&executable, self.cache.root(), began)
         {
@@ -179,7 +181,7 @@ impl Build<'_> {
     fn prepare(&self, options: &BuildOptions) -> Result<(PathBuf, Vec<Candle>), Failure> {
         let (dependencies, package) =
             (&self.flow.dependencies, Package::new(self.flow, options, CACHED));
-        let folder = &self.cache.workshop(&package.name);
+        let folder = &self.cache.build_directory(&package.name);
         let (lock, corrected) = (folder.join("Cargo.lock"), folder.join(CACHED.candle));
         self.cache.prune();
         write_runtime(&folder.join(CACHED.runtime)).map_err(cannot_build)?;
@@ -255,10 +257,10 @@ impl Build<'_> {
     }
 
     /// Copies the build to a directory where no later build will overwrite it.
-    fn shelve(
+    fn add_to_cache(
         &self,
         executable: &Path,
-        workshop: &Path,
+        build_directory: &Path,
         mut folder: PathBuf,
         options: &BuildOptions,
     ) -> io::Result<Program> {
@@ -269,10 +271,13 @@ impl Build<'_> {
             let staging = self.cache.program("unfinished");
             let program = Program::at(&staging);
             let package = Package::new(self.flow, options, EXPORTED);
-            let manifest = package.manifest(package::is_patched(workshop));
+            let manifest = package.manifest(package::is_patched(build_directory));
             update_file(&program.source.join("Cargo.toml"), &manifest)?;
             for file in ["Cargo.lock", "src/main.rs"] {
-                update_file(&program.source.join(file), &fs::read_to_string(workshop.join(file))?)?;
+                update_file(
+                    &program.source.join(file),
+                    &fs::read_to_string(build_directory.join(file))?,
+                )?;
             }
             fs::copy(executable, &program.executable)?;
             fs::rename(&staging, &folder)?;

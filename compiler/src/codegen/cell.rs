@@ -51,7 +51,7 @@ impl Generator<'_> {
         if let Some((bytes, format)) = &unit.result {
             self.result(index, bytes.clone(), format);
         }
-        self.hand_on(index);
+        self.store_variables(index);
         // The cell's variables stay alive while the later cells run.
         self.out.line(match unit.is_async {
             true => "::tokio::task::block_in_place(__kale::run_later_cells);",

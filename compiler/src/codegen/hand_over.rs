@@ -30,7 +30,7 @@ impl Generator<'_> {
     }
 
     /// Puts variables back in their slots, and probes which of the other variables have been moved.
-    pub(super) fn hand_on(&mut self, index: usize) {
+    pub(super) fn store_variables(&mut self, index: usize) {
         let (flow, unit) = (self.flow, &self.flow.units[index]);
         let (rebound, mut held): (Vec<usize>, _) =
             unit.uses.keys().partition(|&&id| self.is_rebound(index, id));
@@ -56,7 +56,7 @@ impl Generator<'_> {
             }
         }
         for (variable, put) in puts {
-            self.out.line_for(Origin::HandsOn { unit: index, variable }, put);
+            self.out.line_for(Origin::StoresVariable { unit: index, variable }, put);
         }
         for id in rebound.into_iter().rev() {
             match unit.uses[&id].only_drops {

@@ -19,7 +19,7 @@ pub(crate) enum Origin {
     /// The part is a guess, which this repair removes.
     Guess(Repair),
     /// The part passes the variable to later cells at the end of the unit.
-    HandsOn { unit: usize, variable: usize },
+    StoresVariable { unit: usize, variable: usize },
 }
 
 #[derive(Debug, Default)]

@@ -67,10 +67,10 @@ fn spread(places: &mut [Place]) {
                 let sum: f64 = near.iter().map(|&other| places[other].centre).sum();
                 (if near.is_empty() { place.centre } else { sum / near.len() as f64 }, at)
             };
-            let mut wishes: Vec<_> = row.iter().map(wish).collect();
-            wishes.sort_by(|a, b| a.0.total_cmp(&b.0));
+            let mut preferred: Vec<_> = row.iter().map(wish).collect();
+            preferred.sort_by(|a, b| a.0.total_cmp(&b.0));
             let (mut free_from, mut pushed) = (f64::NEG_INFINITY, 0.0);
-            for &(wish, at) in &wishes {
+            for &(wish, at) in &preferred {
                 let half = places[at].width / 2.0;
                 places[at].centre = wish.max(free_from + half);
                 free_from = places[at].centre + half + GAP;

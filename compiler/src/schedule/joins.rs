@@ -216,7 +216,7 @@ impl Joiner<'_> {
         let Some(&first) = rest.first() else { return };
         let names = listed(rest.iter().map(|&step| self.context.name(step)));
         let message = format!(
-            "the process of `{}` also runs {names}: that lies on a path between its other steps",
+            "the process of `{}` also runs {names}, on a dependency path between its other steps",
             self.context.name(members[0])
         );
         let cell = self.context.outline.sections[self.context.steps.list[first].section].first_cell;
@@ -239,7 +239,7 @@ fn way_out(type_name: &str) -> String {
         "Tensor",
         "Instant",
     ];
-    let plain = "to run them apart, hand on plain data instead";
+    let plain = "to run them apart, pass plain data instead";
     if is_hopeless.iter().any(|part| type_name.contains(part)) {
         return plain.into();
     }

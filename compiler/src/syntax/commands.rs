@@ -45,7 +45,7 @@ impl CommandState {
             if line.starts_with('!') {
                 commands.preamble.push(Preamble::Shell(line.trim_start_matches('!').trim().into()));
             } else if let Some((name, argument)) = split(line) {
-                let outcome = self.obey(name, argument, &span, &mut commands);
+                let outcome = self.execute_command(name, argument, &span, &mut commands);
                 diagnostics.extend(outcome.err().map(|diagnostic| diagnostic.at(&span)));
             } else if line.starts_with("///") && !has_commands(&cell.source[commands.end..]) {
                 // A doc comment belongs to the item below it.
@@ -58,7 +58,7 @@ impl CommandState {
         commands
     }
 
-    fn obey(
+    fn execute_command(
         &mut self,
         name: &str,
         argument: &str,

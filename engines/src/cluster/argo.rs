@@ -48,9 +48,13 @@ impl Orchestrator for Argo {
     async fn run_state(
         _client: &Client,
         workflow: &DynamicObject,
-        patience: StartTimeouts,
+        start_timeouts: StartTimeouts,
     ) -> Result<RunState> {
-        Ok(run_state(&workflow.data, age(workflow.metadata.creation_timestamp.as_ref()), patience))
+        Ok(run_state(
+            &workflow.data,
+            age(workflow.metadata.creation_timestamp.as_ref()),
+            start_timeouts,
+        ))
     }
 
     fn lifetime(seconds: u32) -> Value {
@@ -69,7 +73,7 @@ pub(crate) fn workflows() -> ApiResource {
 }
 
 /// The state of a Workflow that is `seconds` old.
-pub(crate) fn run_state(workflow: &Value, seconds: u64, patience: StartTimeouts) -> RunState {
+pub(crate) fn run_state(workflow: &Value, seconds: u64, start_timeouts: StartTimeouts) -> RunState {
     let status = &workflow["status"];
     let unpacked = unpack(text(&status["compressedNodes"]));
     let nodes = unpacked.as_ref().unwrap_or(&status["nodes"]).as_object();
@@ -91,7 +95,7 @@ pub(crate) fn run_state(workflow: &Value, seconds: u64, patience: StartTimeouts)
             let Some(node) = refused.next() else { return RunState::Active(None) };
             let words = format!("a pod cannot be created: {}", text(&node["message"]));
             let since = serde_json::from_value(node["startedAt"].clone()).ok();
-            match age(since.as_ref()) > patience.for_room || is_final_refusal(&words) {
+            match age(since.as_ref()) > start_timeouts.for_room || is_final_refusal(&words) {
                 true => RunState::Stuck(words),
                 false => RunState::Active(Some(words)),
             }

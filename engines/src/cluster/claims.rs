@@ -115,7 +115,7 @@ impl SingleNode {
             ..Helper::default()
         };
         let place = async |pod| Ok(beside(client, &pod).await);
-        helper.run((client, target, settings.patience()), Until::Succeeded, place).await
+        helper.run((client, target, settings.start_timeouts()), Until::Succeeded, place).await
     }
 }
 

@@ -59,14 +59,14 @@ pub(super) trait Orchestrator {
     fn object(run: &Submission<'_>) -> Result<Value>;
 
     /// The objects that the run's object will own, in creation order.
-    fn belongings(_run: &Submission<'_>) -> Result<Vec<Value>> {
+    fn owned_objects(_run: &Submission<'_>) -> Result<Vec<Value>> {
         Ok(Vec::new())
     }
 
     async fn run_state(
         client: &Client,
         object: &DynamicObject,
-        patience: StartTimeouts,
+        start_timeouts: StartTimeouts,
     ) -> Result<RunState>;
 
     /// The spec fields that have the object deleted `seconds` after it finishes.
@@ -110,7 +110,7 @@ impl<K: Orchestrator> OnCluster<K> {
             }
             Some((_, Some(reason))) => RunState::Ended(Status::Failed, failure(reason.clone())),
             Some((object, _)) if object.metadata.deletion_timestamp.is_none() => {
-                K::run_state(&self.client, object, self.settings.patience()).await?
+                K::run_state(&self.client, object, self.settings.start_timeouts()).await?
             }
             _ => RunState::Gone(format!(
                 "the run's {} {name} has been deleted from the namespace {}",
@@ -177,14 +177,14 @@ impl<K: Orchestrator> Engine for OnCluster<K> {
     }
 
     async fn submit(&self, run: &Submission<'_>, _note: &mut dyn FnMut(String)) -> Result<Remote> {
-        let (resource, belongings) = (K::resource(), K::belongings(run)?);
+        let (resource, owned_objects) = (K::resource(), K::owned_objects(run)?);
         let object = self.create(K::object(run)?).await?;
         let name = object.name_any();
         let owner = json!({
             "apiVersion": resource.api_version, "kind": resource.kind,
             "name": name, "uid": object.uid(),
         });
-        for mut belonging in belongings {
+        for mut belonging in owned_objects {
             belonging["metadata"]["ownerReferences"] = json!([owner]);
             if let Err(error) = self.create(belonging).await {
                 let _ = self.stop(&name, &error.to_string()).await;

@@ -106,7 +106,7 @@ impl Helper<'_> {
     /// deletes the Job.
     pub async fn run<T>(
         self,
-        (client, target, patience): (&Client, &Target, StartTimeouts),
+        (client, target, start_timeouts): (&Client, &Target, StartTimeouts),
         until: Until,
         work: impl AsyncFnOnce(Pod) -> Result<T>,
     ) -> Result<T> {
@@ -122,7 +122,7 @@ impl Helper<'_> {
         let job = once(jobs.create(&PostParams::default(), &job)).await;
         let name = job.map_err(|error| Error::new(explain(&error, "create Jobs")))?.name_any();
         let outcome = tokio::select! {
-            outcome = async { work(await_pod(client, &name, until, patience).await?).await } => outcome,
+            outcome = async { work(await_pod(client, &name, until, start_timeouts).await?).await } => outcome,
             never = renew_lease(&jobs, &name) => match never {},
         };
         let _ = once(jobs.delete(&name, &DeleteParams::background())).await;
@@ -143,13 +143,13 @@ async fn await_pod(
     client: &Client,
     name: &str,
     until: Until,
-    patience: StartTimeouts,
+    start_timeouts: StartTimeouts,
 ) -> Result<Pod> {
     let jobs = Api::<Job>::default_namespaced(client.clone());
     let cannot = |action| move |error| Error::new(explain(&error, action));
     loop {
         let job = retry(|| jobs.get(name)).await.map_err(cannot("read Jobs"))?;
-        match inspect(client, &job, patience).await.map_err(cannot("list pods"))? {
+        match inspect(client, &job, start_timeouts).await.map_err(cannot("list pods"))? {
             (JobState::Succeeded, pod) => return Ok(pod.unwrap_or_default()),
             (JobState::Active(_), Some(pod))
                 if until == Until::Running && has_started(&pod, CONTAINER) =>

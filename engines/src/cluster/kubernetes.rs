@@ -38,11 +38,11 @@ impl Orchestrator for Kubernetes {
     }
 
     fn object(run: &Submission<'_>) -> Result<Value> {
-        let (name, script) = (name(run), format!("{RUN_SPEC_FOLDER}/{RUN_SPEC_FILE}"));
-        let patience = run.target.variables.get(START_TIMEOUT_VARIABLE);
+        let (name, run_spec) = (name(run), format!("{RUN_SPEC_FOLDER}/{RUN_SPEC_FILE}"));
+        let start_timeouts = run.target.variables.get(START_TIMEOUT_VARIABLE);
         let conductor = Helper {
-            args: &[MODE, &script],
-            variable: patience.map(|seconds| (START_TIMEOUT_VARIABLE, &**seconds)),
+            args: &[MODE, &run_spec],
+            variable: start_timeouts.map(|seconds| (START_TIMEOUT_VARIABLE, &**seconds)),
             volumes: vec![(RUN_SPEC_FOLDER.into(), json!({"configMap": {"name": name}}))],
             ..Helper::default()
         };
@@ -63,36 +63,36 @@ impl Orchestrator for Kubernetes {
         }))
     }
 
-    fn belongings(run: &Submission<'_>) -> Result<Vec<Value>> {
+    fn owned_objects(run: &Submission<'_>) -> Result<Vec<Value>> {
         let own = run_of(run);
-        let script = serde_json::to_string(&script(run, &own)?).map_err(Error::new)?;
-        if script.len() >= LARGEST_RUN_SPEC {
+        let run_spec = serde_json::to_string(&run_spec(run, &own)?).map_err(Error::new)?;
+        if run_spec.len() >= LARGEST_RUN_SPEC {
             return Err(Error::new(format!(
                 "the run takes {} bytes to describe, and Kubernetes holds {LARGEST_RUN_SPEC}; \
                  use fewer steps, or pass long parameters as files",
-                script.len()
+                run_spec.len()
             )));
         }
-        let script = json!({
+        let run_spec = json!({
             "apiVersion": "v1",
             "kind": "ConfigMap",
             "metadata": {"name": name(run), "labels": {RUN_LABEL: run.id}},
             "immutable": true,
-            "data": {RUN_SPEC_FILE: script},
+            "data": {RUN_SPEC_FILE: run_spec},
         });
         let claims =
             pod::new_claims(run.plan, run.target, &own).into_iter().map(|claim| json!(claim));
         // The run controller cannot start without its run spec, so that ConfigMap is created last.
-        Ok(claims.chain([script]).collect())
+        Ok(claims.chain([run_spec]).collect())
     }
 
     async fn run_state(
         client: &Client,
         object: &DynamicObject,
-        patience: StartTimeouts,
+        start_timeouts: StartTimeouts,
     ) -> Result<RunState> {
         let job: Job = object.clone().try_parse().map_err(Error::new)?;
-        let inspected = inspect(client, &job, patience).await;
+        let inspected = inspect(client, &job, start_timeouts).await;
         let (state, pod) = inspected.map_err(|error| Error::new(explain(&error, "list pods")))?;
         let about = |words| format!("the Job that conducts the run has failed: {words}");
         Ok(match state {
@@ -115,7 +115,7 @@ fn name(run: &Submission<'_>) -> String {
     format!("kale-{}", run.id)
 }
 
-fn script(run: &Submission<'_>, own: &Run) -> Result<RunSpec> {
+fn run_spec(run: &Submission<'_>, own: &Run) -> Result<RunSpec> {
     let plan = run.plan;
     let part = |work: Work| -> Result<Part> {
         let template = Template::new(plan, run.target, own, work).map_err(Error::new)?;

@@ -34,7 +34,7 @@ const WORKFLOW_LABEL: &str = "workflows.argoproj.io/workflow";
 pub struct Pods<'a> {
     client: Client,
     api: Api<Pod>,
-    patience: StartTimeouts,
+    start_timeouts: StartTimeouts,
     selector: ListParams,
     record: &'a Record,
     live: bool,
@@ -80,7 +80,7 @@ impl<'a> Pods<'a> {
         relay.store = store.map(|store| (store, record.store_id().into()));
         Self {
             client: client.clone(),
-            patience: settings.patience(),
+            start_timeouts: settings.start_timeouts(),
             api: Api::default_namespaced(client.clone()),
             selector: ListParams::default().labels(selector),
             record,
@@ -150,7 +150,7 @@ impl<'a> Pods<'a> {
     async fn update(&mut self, task: &str, pod: &Pod, observer: &mut dyn FnMut(Event)) {
         let (name, title) = (pod.name_any(), self.relay.title(task));
         let unseen = || Seen { uid: pod.uid(), task: task.into(), stage: Stage::Waiting(None) };
-        let state = examine(&self.client, pod, CONTAINER, self.patience).await;
+        let state = examine(&self.client, pod, CONTAINER, self.start_timeouts).await;
         match (&mut self.seen.entry(name.clone()).or_insert_with(unseen).stage, &state) {
             (Stage::Closed, _) => return,
             (Stage::Waiting(told), PodState::Waiting(Some(why))) if told.as_ref() != Some(why) => {

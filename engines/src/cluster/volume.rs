@@ -33,7 +33,7 @@ pub(crate) struct Volume {
     client: Client,
     claim: String,
     target: Target,
-    patience: StartTimeouts,
+    start_timeouts: StartTimeouts,
 }
 
 /// A running pod that mounts the claim. Each request executes a command in that pod.
@@ -58,7 +58,12 @@ impl Volume {
         let mut target = Target { image, ..surroundings(settings) };
         ClusterFacts::of_nodes(&client, settings).await.complete(&mut target);
         target.colocation = claims::where_attached(&client, claim).await;
-        Ok(Volume { client, claim: claim.into(), target, patience: settings.patience() })
+        Ok(Volume {
+            client,
+            claim: claim.into(),
+            target,
+            start_timeouts: settings.start_timeouts(),
+        })
     }
 
     /// Whether the claim is known to have been deleted.
@@ -104,7 +109,9 @@ impl Volume {
     ) -> Result<T> {
         let outcome = match self.is_gone().await {
             true => Err(Error::new("it has been deleted")),
-            false => helper.run((&self.client, &self.target, self.patience), until, work).await,
+            false => {
+                helper.run((&self.client, &self.target, self.start_timeouts), until, work).await
+            }
         };
         outcome.map_err(|why| Error::new(format!("the claim {} cannot be used: {why}", self.claim)))
     }

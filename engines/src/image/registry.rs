@@ -28,15 +28,15 @@ impl Session {
     /// `settings` apply only if `reference` is on their host, but their CA is always trusted.
     pub(super) fn open(reference: &str, settings: &Registry) -> Result<Self, ImageError> {
         // The read timeout also limits the wait for an upload's response, and so the whole upload.
-        Self::with_patience(reference, settings, Duration::from_secs(3600))
+        Self::with_retries(reference, settings, Duration::from_secs(3600))
     }
 
     /// Like [`Session::open`], but only for downloads, so that a stalled request is retried sooner.
     pub(super) fn open_base(reference: &str, settings: &Registry) -> Result<Self, ImageError> {
-        Self::with_patience(reference, settings, Duration::from_secs(120))
+        Self::with_retries(reference, settings, Duration::from_secs(120))
     }
 
-    fn with_patience(
+    fn with_retries(
         reference: &str,
         settings: &Registry,
         silence: Duration,

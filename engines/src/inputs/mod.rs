@@ -44,11 +44,11 @@ pub fn stage(
     parameters: &BTreeMap<String, String>,
     store: Option<&dyn Storage>,
 ) -> io::Result<Staged> {
-    let (faults, doubts): (Vec<_>, Vec<_>) =
+    let (problems, doubts): (Vec<_>, Vec<_>) =
         review(plan, folder, settings).into_iter().partition(|concern| concern.is_fatal);
-    if !faults.is_empty() {
-        let faults: Vec<_> = faults.iter().map(Concern::to_string).collect();
-        return Err(io::Error::other(faults.join("\n")));
+    if !problems.is_empty() {
+        let problems: Vec<_> = problems.iter().map(Concern::to_string).collect();
+        return Err(io::Error::other(problems.join("\n")));
     }
     let mut notes: Vec<_> = doubts.iter().map(Concern::to_string).collect();
 

@@ -39,18 +39,18 @@ impl Client {
         self.http.request(method, format!("{}/apis/v2beta1/{path}", self.host))
     }
 
-    /// Reads `path`, and retries transient errors for up to `patience`.
+    /// Reads `path`, and retries transient errors for up to `time_limit`.
     pub async fn get<T: DeserializeOwned>(
         &self,
         path: &str,
         query: &[(&str, &str)],
         purpose: &str,
-        patience: Duration,
+        time_limit: Duration,
     ) -> Answer<T> {
         let (began, mut pause) = (Instant::now(), Duration::from_millis(250));
         loop {
             match self.send(self.request(Method::GET, path).query(query), purpose).await {
-                Err(fault) if fault.kind == Kind::Passing && began.elapsed() < patience => {}
+                Err(fault) if fault.kind == Kind::Passing && began.elapsed() < time_limit => {}
                 answer => return answer,
             }
             tokio::time::sleep(pause).await;

@@ -91,7 +91,7 @@ pub(super) async fn follow(
         cause = workflow.failure().await.map_or(cause.clone(), |why| format!("{cause}. {why}"));
     }
     match status {
-        Status::Succeeded => tally.vouch_for_the_unheard(run, observer),
+        Status::Succeeded => tally.mark_unlogged_as_succeeded(run, observer),
         Status::Failed if !tally.has_cause() => observer(Event::Error { message: cause }),
         _ => {}
     }
@@ -141,7 +141,7 @@ impl Tally {
 
     /// For a successful run, marks as succeeded the steps that have no log because their pods
     /// are not visible.
-    fn vouch_for_the_unheard(&self, run: &Record, observer: &mut dyn FnMut(Event)) {
+    fn mark_unlogged_as_succeeded(&self, run: &Record, observer: &mut dyn FnMut(Event)) {
         let steps = run.steps.iter().filter(|step| !step.left_out).map(|step| step.name.as_str());
         let unheard: Vec<&str> = steps.filter(|step| !self.succeeded.contains(*step)).collect();
         for &step in &unheard {

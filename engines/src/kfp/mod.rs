@@ -113,9 +113,9 @@ impl Kfp {
         )
     }
 
-    async fn run_state(&self, id: &str, patience: Duration) -> Result<RunState> {
+    async fn run_state(&self, id: &str, time_limit: Duration) -> Result<RunState> {
         let path = &format!("runs/{id}");
-        match self.client.get(path, &[], "show the run", patience).await {
+        match self.client.get(path, &[], "show the run", time_limit).await {
             Err(fault) if fault.is_absence_of(id) => {
                 Ok(RunState::gone(format!("the run {id} has been deleted from Kubeflow Pipelines")))
             }

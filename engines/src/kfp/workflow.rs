@@ -18,7 +18,7 @@ const INTERVAL: Duration = Duration::from_secs(5);
 pub(super) struct Workflow {
     api: Option<Api<DynamicObject>>,
     selector: ListParams,
-    patience: StartTimeouts,
+    start_timeouts: StartTimeouts,
     read_at: Option<Instant>,
     told: Option<String>,
 }
@@ -30,7 +30,7 @@ impl Workflow {
         Workflow {
             api: client.map(|client| Api::default_namespaced_with(client, &argo::workflows())),
             selector: ListParams::default().labels(&format!("pipeline/runid={id}")),
-            patience: settings.patience(),
+            start_timeouts: settings.start_timeouts(),
             read_at: None,
             told: None,
         }
@@ -63,7 +63,7 @@ impl Workflow {
 
     async fn run_state(&self) -> Option<RunState> {
         let workflow = once(self.api.as_ref()?.list(&self.selector)).await.ok()?.items.pop()?;
-        Some(argo::run_state(&workflow.data, 0, self.patience))
+        Some(argo::run_state(&workflow.data, 0, self.start_timeouts))
     }
 }
 

@@ -200,8 +200,9 @@ impl Launcher for Run<'_> {
         let observer = &|event| self.tell(event);
         let attempt =
             Attempt { task, timeout: planned.options.timeout, stop: &self.stop, observer };
-        let fingerprint =
-            cache_keys.fingerprint(&planned.name).expect("the book is of the plan's build");
+        let fingerprint = cache_keys
+            .fingerprint(&planned.name)
+            .expect("the cache keys are from the plan's build");
         self.results().attempt(fingerprint, &attempt, |attempt| {
             if own_cuda.is_some_and(|path| !attempt.finds_gpu(path)) {
                 return None;

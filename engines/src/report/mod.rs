@@ -17,14 +17,14 @@ use timeline::Attempts;
 
 /// The data from a run's events that a report needs in addition to the record.
 #[derive(Default)]
-pub struct Story {
+pub struct RunLog {
     outputs: Outputs,
     attempts: Attempts,
     /// The messages from engines and jobs that belong to no step.
     notes: String,
 }
 
-impl Story {
+impl RunLog {
     /// Adds the next event.
     pub fn add(&mut self, event: &Event) {
         self.outputs.add(event);
@@ -38,13 +38,13 @@ impl Story {
 /// A run, with the notebook as it was run.
 pub struct Report<'a> {
     run: &'a Record,
-    story: &'a Story,
+    run_log: &'a RunLog,
     /// `None` if the record's copy of the notebook is missing or unreadable.
     notebook: Option<(PathBuf, Pipeline)>,
 }
 
 /// A code cell's step, output and outcome in the run.
-struct Played<'a> {
+struct ExecutedCell<'a> {
     step: Option<&'a StepRecord>,
     has_run: bool,
     pieces: Vec<&'a Piece>,
@@ -52,11 +52,11 @@ struct Played<'a> {
 }
 
 impl<'a> Report<'a> {
-    /// Creates the report. All events of `run` must have been added to `story`.
-    pub fn new(history: &History, run: &'a Record, story: &'a Story) -> Report<'a> {
+    /// Creates the report. All events of `run` must have been added to `run_log`.
+    pub fn new(history: &History, run: &'a Record, run_log: &'a RunLog) -> Report<'a> {
         let notebook = history.notebook_of(run).map(|path| (Pipeline::open(&path), path));
         let notebook = notebook.filter(|(pipeline, _)| !pipeline.cells().is_empty());
-        Report { run, story, notebook: notebook.map(|(pipeline, path)| (path, pipeline)) }
+        Report { run, run_log, notebook: notebook.map(|(pipeline, path)| (path, pipeline)) }
     }
 
     fn pipeline(&self) -> Option<&Pipeline> {
@@ -65,14 +65,14 @@ impl<'a> Report<'a> {
 
     /// Output from outside a step's cells, such as from loading inputs, is attributed to
     /// its first cell.
-    fn played(&self, cell: &Cell) -> Played<'a> {
+    fn played(&self, cell: &Cell) -> ExecutedCell<'a> {
         let number = cell.number;
         let Some(step) = self.run.steps.iter().find(|step| step.cells.contains(&number)) else {
-            let pieces = self.story.outputs.of_cell(number).collect();
-            return Played { step: None, has_run: !cell.is_skipped(), pieces, failure: None };
+            let pieces = self.run_log.outputs.of_cell(number).collect();
+            return ExecutedCell { step: None, has_run: !cell.is_skipped(), pieces, failure: None };
         };
         let or_first = |cell: usize| if step.cells.contains(&cell) { cell } else { step.cells[0] };
-        let outputs = &self.story.outputs;
+        let outputs = &self.run_log.outputs;
         let own = outputs.of_step(&step.name).filter(|(cell, _)| or_first(*cell) == number);
         let reached = outputs.last_cell(&step.name);
         // Use the last cell reached: a panic in a function is located in the cell that defines it.
@@ -80,7 +80,7 @@ impl<'a> Report<'a> {
         let has_run = step.status.is_done()
             || (step.status != StepStatus::Pending && number <= reached)
             || failure.is_some();
-        Played { step: Some(step), has_run, pieces: own.map(|(_, it)| it).collect(), failure }
+        ExecutedCell { step: Some(step), has_run, pieces: own.map(|(_, it)| it).collect(), failure }
     }
 }
 

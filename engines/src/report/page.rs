@@ -16,12 +16,12 @@ pub(super) fn badge(status: impl Display) -> Html {
 impl Report<'_> {
     /// A page that needs no other file, and runs no script.
     pub fn page(&self) -> String {
-        let (run, story) = (self.run, self.story);
+        let (run, run_log) = (self.run, self.run_log);
         let parameter = |(name, value): (&String, &String)| {
             let mark = if run.given.contains(name) { " (set for this run)" } else { "" };
             (name.clone(), html!("<code>{}</code><span class='aside'>{}</span>", value, mark))
         };
-        let notes = Piece::Text { text: story.notes.clone(), stderr: false };
+        let notes = Piece::Text { text: run_log.notes.clone(), stderr: false };
         let body = [
             self.header(),
             run.steps.iter().flat_map(|step| &step.failure).map(page::failure).collect(),
@@ -31,11 +31,11 @@ impl Report<'_> {
             html!(
                 "<div class='flow'>{}{}</div>",
                 section("Graph", self.graph()),
-                section("Timeline", story.attempts.draw(run))
+                section("Timeline", run_log.attempts.draw(run))
             ),
-            page::training(&story.outputs.rich()),
+            page::training(&run_log.outputs.rich()),
             self.cells(),
-            section("Other messages", page::pieces((!story.notes.is_empty()).then_some(&notes))),
+            section("Other messages", page::pieces((!run_log.notes.is_empty()).then_some(&notes))),
             section("Run", self.particulars()),
         ];
         page::document(&format!("{}, run {}", run.pipeline, run.id), body.into_iter().collect())
@@ -107,7 +107,7 @@ impl Report<'_> {
     fn cells(&self) -> Html {
         let Some((path, pipeline)) = &self.notebook else {
             let step = |step: &StepRecord| {
-                let pieces = self.story.outputs.of_step(&step.name).map(|(_, piece)| piece);
+                let pieces = self.run_log.outputs.of_step(&step.name).map(|(_, piece)| piece);
                 html!("<h3>{}</h3>{}", step.name, page::pieces(pieces))
             };
             return section("Output", self.run.steps.iter().map(step).collect());

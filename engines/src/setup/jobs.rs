@@ -50,12 +50,12 @@ pub(super) async fn check(cluster: &Cluster, settings: &Settings) -> Vec<Finding
         )));
     }
     for (name, profile) in &settings.profiles.0 {
-        let mut faults = faults_of(profile, cluster).await;
-        faults.extend(chooser.choose(profile).await.err().map(|error| error.to_string()));
-        findings.push(match faults.is_empty() {
+        let mut problems = problems_of(profile, cluster).await;
+        problems.extend(chooser.choose(profile).await.err().map(|error| error.to_string()));
+        findings.push(match problems.is_empty() {
             true => Finding::ok(format!("the cluster has what the profile `{name}` names")),
             // Only a warning: a profile may be meant for another cluster, or for autoscaled nodes.
-            false => Finding::warning(format!("in the profile `{name}`, {}", faults.join("; "))),
+            false => Finding::warning(format!("in the profile `{name}`, {}", problems.join("; "))),
         });
     }
     findings
@@ -74,25 +74,25 @@ fn mpi_advice() -> String {
     )
 }
 
-async fn faults_of(profile: &Compute, cluster: &Cluster) -> Vec<String> {
-    let mut faults = Vec::new();
+async fn problems_of(profile: &Compute, cluster: &Cluster) -> Vec<String> {
+    let mut problems = Vec::new();
     if let Some(account) = &profile.service_account
         && cluster.has::<ServiceAccount>(account).await == Some(false)
     {
-        faults.push(format!("there is no service account {account}"));
+        problems.push(format!("there is no service account {account}"));
     }
     if let Some(queue) = &profile.queue
         && lacks_queue(cluster, queue).await
     {
-        faults.push(format!("Kueue has no LocalQueue {queue}, so jobs would wait for ever"));
+        problems.push(format!("Kueue has no LocalQueue {queue}, so jobs would wait for ever"));
     }
     let is_selected = |node: &Node| {
         profile.node_selector.iter().all(|(label, value)| node.labels().get(label) == Some(value))
     };
     if cluster.nodes.as_ref().is_some_and(|nodes| !nodes.iter().any(is_selected)) {
-        faults.push("no node has the labels of `node_selector`".into());
+        problems.push("no node has the labels of `node_selector`".into());
     }
-    faults
+    problems
 }
 
 async fn lacks_queue(cluster: &Cluster, queue: &str) -> bool {

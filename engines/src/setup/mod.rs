@@ -19,7 +19,7 @@ use serde::Serialize;
 use crate::settings::Settings;
 use cluster::Cluster;
 pub use file::write_settings;
-pub use proposal::{Offer, Proposal, VolumeWish};
+pub use proposal::{Offer, Proposal, VolumeRequest};
 pub use target::examine_engine;
 
 /// The timeout for each area, so that an unresponsive server cannot block the other checks.

@@ -21,7 +21,7 @@ const CLAIM: &str = "kale-store";
 const KUBEFLOW_ACCOUNTS: [&str; 2] = ["default-editor", "pipeline-runner"];
 
 /// The volume to offer if the store has none.
-pub struct VolumeWish {
+pub struct VolumeRequest {
     /// A Kubernetes quantity.
     pub size: String,
     /// The storage class, if not the cluster's default.
@@ -50,7 +50,7 @@ pub struct Offer {
 
 impl Proposal {
     /// Inspects the cluster that `settings` select.
-    pub async fn new(settings: &Settings, volume: &VolumeWish) -> Result<Proposal> {
+    pub async fn new(settings: &Settings, volume: &VolumeRequest) -> Result<Proposal> {
         let cluster = Cluster::reach(settings).await?;
         let namespace = cluster.namespace().to_owned();
         let mut this =
@@ -161,7 +161,7 @@ impl Proposal {
         self.offer(format!("{what}, which lets runs start and follow jobs"), objects);
     }
 
-    async fn propose_store(&mut self, settings: &Settings, wish: &VolumeWish) {
+    async fn propose_store(&mut self, settings: &Settings, wish: &VolumeRequest) {
         let claim = match &settings.store {
             Some(Store::Volume { claim }) => claim.as_str(),
             Some(_) => return,
@@ -205,7 +205,7 @@ impl Proposal {
     }
 
     /// Why a new claim would never get a volume, if a cause can be detected.
-    async fn obstacle_to(&self, wish: &VolumeWish) -> Option<String> {
+    async fn obstacle_to(&self, wish: &VolumeRequest) -> Option<String> {
         let classes = Api::<StorageClass>::all(self.cluster.client.clone());
         let Ok(classes) = classes.list(&ListParams::default()).await.map(|list| list.items) else {
             let has_class = wish.class.is_some()

@@ -106,7 +106,7 @@ def test_a_reload_finds_the_run_which_can_be_cancelled_and_resumed(lab):
     lab.wait_until_running("add")
     with lab.without("streams/.*/events", when=lambda body: body["seen"] > 0):
         lab.reload()
-        lab.expect_outcome("Out of touch")
+        lab.expect_outcome("Connection lost")
     lab.shoot("out-of-touch")
     lab.button("Follow again").click()
     expect(lab.outcome.get_by_role("status")).to_have_text("Running")

@@ -23,7 +23,7 @@ type Helper = fn(&Folder, &[String]) -> Result;
 
 const HELPERS: [(&str, Helper); 7] = [
     ("cargo", cargo::main),
-    ("carrier", remote_job_proxy::main),
+    ("job-proxy", remote_job_proxy::main),
     ("libraries", libraries::main),
     ("recorder", libraries::record),
     ("relay", relay::main),

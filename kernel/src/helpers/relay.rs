@@ -31,11 +31,11 @@ struct Pipes {
 
 impl Pipes {
     /// Waits for output, and returns whether standard output is still open.
-    fn read(&mut self, patience: Duration, output_parser: &mut OutputParser) -> io::Result<bool> {
+    fn read(&mut self, time_limit: Duration, output_parser: &mut OutputParser) -> io::Result<bool> {
         let mut pipes =
             [PollFd::new(&self.stdout, PollFlags::IN), PollFd::new(&self.stderr, PollFlags::IN)];
-        let patience = Timespec::try_from(patience).map_err(io::Error::other)?;
-        rustix::io::retry_on_intr(|| poll(&mut pipes, Some(&patience)))?;
+        let time_limit = Timespec::try_from(time_limit).map_err(io::Error::other)?;
+        rustix::io::retry_on_intr(|| poll(&mut pipes, Some(&time_limit)))?;
         let [has_stdout, has_stderr] = pipes.map(|pipe| !pipe.revents().is_empty());
         if has_stderr {
             let count = self.stderr.read(&mut self.buffer)?;
@@ -71,8 +71,8 @@ pub fn main(folder: &Folder, _: &[String]) -> Result {
     let mut pipes = Pipes { stdout, stderr, buffer: vec![0; PIPE_BYTES] };
     let (mut output_parser, mut due) = (OutputParser::default(), None::<Instant>);
     loop {
-        let patience = due.map_or(IDLE, |due| due.saturating_duration_since(Instant::now()));
-        if !pipes.read(patience, &mut output_parser)? || runner.try_wait()?.is_some() {
+        let time_limit = due.map_or(IDLE, |due| due.saturating_duration_since(Instant::now()));
+        if !pipes.read(time_limit, &mut output_parser)? || runner.try_wait()?.is_some() {
             break;
         }
         if !output_parser.for_evcxr.is_empty() {

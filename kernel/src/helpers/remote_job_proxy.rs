@@ -44,7 +44,8 @@ pub fn main(_: &Folder, args: &[String]) -> Result {
     if !proxy.has_ended() {
         kale_rs(&directory).args(["cancel", &run]).stderr(Stdio::null()).status()?;
     }
-    let stopped = outcome.or_else(|error| proxy.hear(&error.to_string()).map(|()| None))?;
+    let stopped =
+        outcome.or_else(|error| proxy.handle_message(&error.to_string()).map(|()| None))?;
     Ok(proxy.finish(stopped)?)
 }
 
@@ -61,7 +62,7 @@ fn fetch(directory: &Path, run: &str, key: &str, out: &mut dyn Write) -> io::Res
 
 /// Forwards the run's log to `proxy`. If the job is asked to stop, returns the reason.
 fn follow(proxy: &mut Proxy, directory: &Path, run: &str) -> Result<Option<String>> {
-    proxy.hear(&format!("the job is part of the run {run}"))?;
+    proxy.handle_message(&format!("the job is part of the run {run}"))?;
     let mut command = kale_rs(directory);
     let mut child = command
         .args(["logs", run, "--follow", "--json", "--events"])
@@ -83,7 +84,7 @@ fn follow(proxy: &mut Proxy, directory: &Path, run: &str) -> Result<Option<Strin
     // Once the job has ended, `kale-rs logs` is left running to record the end of the run.
     while !proxy.has_ended() {
         match news.recv()? {
-            News::Line(line) => proxy.hear(&line)?,
+            News::Line(line) => proxy.handle_message(&line)?,
             News::Silence => break,
             News::Stop(reason) => return Ok(child.kill().map(|()| Some(reason))?),
         }

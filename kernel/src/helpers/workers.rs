@@ -108,6 +108,6 @@ fn submit(
     };
     let place = tempfile::tempdir_in(folder.join("bin"))?.keep();
     fs::write(place.join(RUN_FILE), serde_json::to_vec(&(directory, run))?)?;
-    symlink(env::current_exe()?, place.join("carrier"))?;
-    Ok(place.join("carrier"))
+    symlink(env::current_exe()?, place.join("job-proxy"))?;
+    Ok(place.join("job-proxy"))
 }

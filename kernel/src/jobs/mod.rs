@@ -124,7 +124,7 @@ impl Board {
     }
 
     /// Runs `:kale jobs` on this kernel's jobs. Returns false if `kale-rs jobs` must run as well.
-    pub fn obey(&self, args: &[String]) -> kale_jobs::Result<bool> {
+    pub fn execute_command(&self, args: &[String]) -> kale_jobs::Result<bool> {
         let named = args.iter().skip(1).find_map(|name| self.chosen(|job| job.name == *name).pop());
         let print = |line: &str| self.front.print(false, &format!("{line}\n"));
         match (args.first().map(String::as_str), named) {

@@ -23,7 +23,7 @@ impl Comms {
     }
 
     /// Handles a `comm_open`, a `comm_msg` or a `comm_close`.
-    pub fn hear(&mut self, request: &Request, hub: &Hub) {
+    pub fn handle_message(&mut self, request: &Request, hub: &Hub) {
         let id = request.text("comm_id");
         let send = |kind: &str, data: Value| {
             hub.front.publish(kind, json!({"comm_id": id, "data": data}), Some(request))

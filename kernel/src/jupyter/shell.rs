@@ -66,7 +66,7 @@ impl Shell {
             "history_request" => self.history.answer(request),
             "comm_info_request" => self.comms.info(request),
             "comm_open" | "comm_msg" | "comm_close" => {
-                self.comms.hear(request, &self.hub);
+                self.comms.handle_message(request, &self.hub);
                 return None;
             }
             _ => return None,

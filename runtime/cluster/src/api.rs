@@ -52,7 +52,7 @@ where
     F: Future<Output = kube::Result<T>>,
 {
     let (start, mut pause) = (Instant::now(), Duration::from_millis(200));
-    let mut last_fault = None::<Instant>;
+    let mut last_error = None::<Instant>;
     loop {
         let error = match once(call()).await {
             Ok(answer) => return Ok(answer),
@@ -60,9 +60,9 @@ where
         };
         // A server that has just started rejects calls until it has loaded its RBAC roles.
         let doubted = matches!(code(&error), Some(401 | 403))
-            && last_fault.map_or(start.elapsed() < WARM_UP / 10, |at| at.elapsed() < WARM_UP);
+            && last_error.map_or(start.elapsed() < WARM_UP / 10, |at| at.elapsed() < WARM_UP);
         if is_transient(&error) && start.elapsed() < OUTAGE {
-            last_fault = Some(Instant::now());
+            last_error = Some(Instant::now());
         } else if !doubted {
             return Err(error);
         }

@@ -31,7 +31,7 @@ pub enum JobState {
 pub async fn inspect(
     client: &Client,
     job: &Job,
-    patience: StartTimeouts,
+    start_timeouts: StartTimeouts,
 ) -> kube::Result<(JobState, Option<Pod>)> {
     let pods = Api::<Pod>::default_namespaced(client.clone());
     let own = format!("controller-uid={}", job.uid().unwrap_or_default());
@@ -43,9 +43,9 @@ pub async fn inspect(
             JobState::Active(None)
         }
         _ if holds(job, "Complete") => JobState::Succeeded,
-        Some(pod) => with_pod(job, pod, examine(client, pod, CONTAINER, patience).await),
+        Some(pod) => with_pod(job, pod, examine(client, pod, CONTAINER, start_timeouts).await),
         None if holds(job, "Failed") => removed(),
-        None => without_pod(client, job, patience).await,
+        None => without_pod(client, job, start_timeouts).await,
     };
     Ok((state, pod))
 }
@@ -84,7 +84,7 @@ fn with_pod(job: &Job, pod: &Pod, state: PodState) -> JobState {
 }
 
 /// Only an event shows why the Job controller cannot create the pod.
-async fn without_pod(client: &Client, job: &Job, patience: StartTimeouts) -> JobState {
+async fn without_pod(client: &Client, job: &Job, start_timeouts: StartTimeouts) -> JobState {
     let waited = age(job.metadata.creation_timestamp.as_ref());
     if waited < QUIET_START {
         return JobState::Active(None);
@@ -97,7 +97,7 @@ async fn without_pod(client: &Client, job: &Job, patience: StartTimeouts) -> Job
     let words = format!("its pod cannot be created: {refusal}");
     // Other pods may end and free the namespace's quota, and a webhook may be restarting.
     let may_pass = ["quota", "failed calling webhook"].iter().any(|it| refusal.contains(it));
-    if may_pass && !is_final_refusal(refusal) && waited < patience.for_room {
+    if may_pass && !is_final_refusal(refusal) && waited < start_timeouts.for_room {
         JobState::Active(Some(words))
     } else if refusal.contains("service account") {
         JobState::Stuck(format!("{words}; run `kale-rs init`, or correct `service_account`"))

@@ -61,9 +61,9 @@ impl Ring {
         // Closing the links propagates the failure round the ring, which brings every live rank to
         // the roll call.
         let traffic = self.links.take().map(Links::close).unwrap_or_default();
-        let fault = format!("rank {} in {call}: {cause}", self.rank);
-        self.roll_call(Answer { link_fault: Some(fault.clone()), traffic, ..Answer::new(call) })?;
-        Err(Error::Link(fault))
+        let problem = format!("rank {} in {call}: {cause}", self.rank);
+        self.roll_call(Answer { link_error: Some(problem.clone()), traffic, ..Answer::new(call) })?;
+        Err(Error::Link(problem))
     }
 
     fn reduce<T: Number>(
@@ -259,12 +259,12 @@ mod tests {
         std::thread::scope(|scope| (0..3).for_each(|rank| _ = scope.spawn(move || run(rank))));
     }
 
-    /// Rank 2 of 4 answers the roll call of an all-reduce and then calls `fault`. Returns the other
+    /// Rank 2 of 4 answers the roll call of an all-reduce and then calls `problem`. Returns the other
     /// ranks' errors.
-    fn fail_in_mid_transfer(timeout: Duration, fault: fn(Ring) -> Option<Ring>) -> Vec<Error> {
+    fn fail_in_mid_transfer(timeout: Duration, problem: fn(Ring) -> Option<Ring>) -> Vec<Error> {
         let sum =
             |ring: &mut Ring| ring.all_reduce("x", Values::F32(&mut [1.0; 64]), Reduction::Sum);
-        fail_during("all_reduce(Sum) of x (64 × f32)", sum, timeout, fault)
+        fail_during("all_reduce(Sum) of x (64 × f32)", sum, timeout, problem)
     }
 
     /// As `fail_in_mid_transfer`, for any `work` that begins with `call`.
@@ -272,7 +272,7 @@ mod tests {
         call: &str,
         work: fn(&mut Ring) -> Result<()>,
         timeout: Duration,
-        fault: fn(Ring) -> Option<Ring>,
+        problem: fn(Ring) -> Option<Ring>,
     ) -> Vec<Error> {
         let folder = tempfile::tempdir().unwrap();
         let run = |rank| {
@@ -289,7 +289,7 @@ mod tests {
             let mut ring = Ring::join(&member).unwrap();
             if rank == 2 {
                 ring.roll_call(Answer::new(call)).unwrap();
-                return (None, fault(ring));
+                return (None, problem(ring));
             }
             (work(&mut ring).err(), None)
         };

@@ -23,13 +23,13 @@ pub(crate) struct Answer {
     /// The number of bytes that this rank contributes, for operations in which ranks may differ.
     pub(crate) bytes: usize,
     /// Set when the rank is reporting a failed transfer.
-    pub(crate) link_fault: Option<String>,
+    pub(crate) link_error: Option<String>,
     pub(crate) traffic: Traffic,
 }
 
 impl Answer {
     pub(crate) fn new(call: &str) -> Self {
-        Answer { call: call.to_owned(), bytes: 0, link_fault: None, traffic: Traffic::default() }
+        Answer { call: call.to_owned(), bytes: 0, link_error: None, traffic: Traffic::default() }
     }
 }
 
@@ -81,12 +81,12 @@ fn announce(followers: &mut [Control], notice: &Notice, timeout: Duration) {
 
 /// How long to wait for another rank, including rank 0. A healthy rank that is blocked in the
 /// previous transfer arrives only after its own timeout.
-fn patience(timeout: Duration) -> Duration {
+fn time_limit(timeout: Duration) -> Duration {
     timeout + (timeout / 2).min(Duration::from_secs(5))
 }
 
 fn collect(followers: &mut [Control], own: Answer, timeout: Duration) -> Result<Vec<Answer>> {
-    let deadline = Instant::now() + patience(timeout);
+    let deadline = Instant::now() + time_limit(timeout);
     let call = own.call.clone();
     let mut answers = vec![own];
     let mut silent = Vec::new();
@@ -106,7 +106,7 @@ fn collect(followers: &mut [Control], own: Answer, timeout: Duration) -> Result<
 
 fn judge(answers: &[Answer]) -> Result<Vec<usize>> {
     let faults: Vec<&str> =
-        answers.iter().filter_map(|answer| answer.link_fault.as_deref()).collect();
+        answers.iter().filter_map(|answer| answer.link_error.as_deref()).collect();
     if !faults.is_empty() {
         let cuts = cuts(answers);
         return Err(Error::Link(if cuts.is_empty() { faults.join("; ") } else { cuts.join("; ") }));
@@ -130,7 +130,7 @@ fn judge(answers: &[Answer]) -> Result<Vec<usize>> {
 fn cuts(answers: &[Answer]) -> Vec<String> {
     let links = (0..answers.len()).map(|from| (from, (from + 1) % answers.len()));
     let is_cut = |&(from, to): &(usize, usize)| {
-        answers[to].link_fault.is_some()
+        answers[to].link_error.is_some()
             && answers[from].traffic.sent > answers[to].traffic.received
     };
     let words = |(from, to): (usize, usize)| {
@@ -145,7 +145,7 @@ fn follow(
     timeout: Duration,
 ) -> io::Result<Result<Vec<usize>>> {
     // After a failed transfer, rank 0 may need a full timeout to notice the failure.
-    let wait = if answer.link_fault.is_some() { 2 * timeout } else { patience(timeout) };
+    let wait = if answer.link_error.is_some() { 2 * timeout } else { time_limit(timeout) };
     let mut deadline = Instant::now() + wait;
     // Ignore a send error. Even if rank 0 has exited, its last verdict may still be readable, and
     // is more informative.

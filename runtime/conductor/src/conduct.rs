@@ -38,7 +38,7 @@ pub(crate) fn main(args: &[String]) -> ExitCode {
 }
 
 struct Conductor {
-    script: RunSpec,
+    run_spec: RunSpec,
     runtime: Runtime,
     client: Client,
     jobs: Api<Job>,
@@ -49,11 +49,12 @@ struct Conductor {
 
 impl Conductor {
     fn new(args: &[String]) -> Result<Self, String> {
-        let [path] = args else { return Err("`conduct` takes the path of a script".into()) };
+        let [path] = args else { return Err("`conduct` takes the path of a run spec".into()) };
         let text = std::fs::read(path).map_err(|error| format!("{path}: {error}"))?;
-        let script = serde_json::from_slice::<RunSpec>(&text).ok();
-        let script = script.filter(|script| script.version == RunSpec::VERSION);
-        let script = script.ok_or(format!("{path} is not a script of this version of kale-rs"))?;
+        let run_spec = serde_json::from_slice::<RunSpec>(&text).ok();
+        let run_spec = run_spec.filter(|run_spec| run_spec.version == RunSpec::VERSION);
+        let run_spec =
+            run_spec.ok_or(format!("{path} is not a run spec of this version of kale-rs"))?;
 
         let mut builder = tokio::runtime::Builder::new_multi_thread();
         let runtime = builder.worker_threads(1).enable_all().build().map_err(|e| e.to_string())?;
@@ -62,15 +63,15 @@ impl Conductor {
         let client = runtime.block_on(async { api::client(config) });
         let client = client.map_err(|error| explain(&error, "reach the cluster"))?;
         let jobs = Api::<Job>::default_namespaced(client.clone());
-        let own = runtime.block_on(retry(|| jobs.get(&script.name)));
+        let own = runtime.block_on(retry(|| jobs.get(&run_spec.name)));
         let own = own.map_err(|error| explain(&error, "read Jobs"))?;
         let (stop, outcome) = Default::default();
-        Ok(Self { script, runtime, client, jobs, own, stop, outcome })
+        Ok(Self { run_spec, runtime, client, jobs, own, stop, outcome })
     }
 
     fn conduct(&self) -> bool {
-        let nodes: Vec<Node> = self.script.tasks.iter().map(|(node, _)| node.clone()).collect();
-        let limit = self.script.timeout.map(Duration::from_secs);
+        let nodes: Vec<Node> = self.run_spec.tasks.iter().map(|(node, _)| node.clone()).collect();
+        let limit = self.run_spec.timeout.map(Duration::from_secs);
         let spent = Duration::from_secs(age(self.own.creation_timestamp().as_ref()));
         let (succeeded, _) = self.stop.guard(
             limit.map(|limit| limit.saturating_sub(spent)),
@@ -82,7 +83,7 @@ impl Conductor {
         }
         // Workers stop by themselves when the run ends, so a failed exit task does not fail the
         // run.
-        if let Some(exit) = &self.script.exit
+        if let Some(exit) = &self.run_spec.exit
             && self.stop.reason() != Some(Reason::Cancelled)
         {
             println!("{}: {:?}", exit.name, self.run(exit, "exit", &Stop::default()));
@@ -92,7 +93,7 @@ impl Conductor {
 
     /// Runs `part` as the Job whose name ends in `suffix`. Reattaches to the Job if it exists.
     fn run(&self, part: &Part, suffix: &str, stop: &Stop) -> JobState {
-        let name = format!("{}-{suffix}", self.script.name);
+        let name = format!("{}-{suffix}", self.run_spec.name);
         let (began, mut answered, mut created) = (Instant::now(), Instant::now(), false);
         let state = loop {
             let looked = self.runtime.block_on(async {
@@ -160,7 +161,7 @@ impl Conductor {
 
 impl Launcher for Conductor {
     fn attempt(&self, task: usize, number: u32) -> bool {
-        let (_, part) = &self.script.tasks[task];
+        let (_, part) = &self.run_spec.tasks[task];
         println!("{}: attempt {number}", part.name);
         // The index keeps the name unique. Truncation keeps it within a label's 63 characters.
         let short = part.name.get(..20).unwrap_or(&part.name).trim_end_matches('-');
@@ -181,6 +182,6 @@ impl Launcher for Conductor {
     }
 
     fn retrying(&self, task: usize, pause: Duration) {
-        println!("{}: again in {} s", self.script.tasks[task].1.name, pause.as_secs());
+        println!("{}: again in {} s", self.run_spec.tasks[task].1.name, pause.as_secs());
     }
 }

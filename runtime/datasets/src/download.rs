@@ -51,12 +51,12 @@ pub(crate) fn read_cached(file: &DataFile, cached: &Path) -> Option<Vec<u8>> {
 }
 
 fn fetch(file: &DataFile, url: &str) -> io::Result<Vec<u8>> {
-    let patience = Some(TIMEOUT);
+    let time_limit = Some(TIMEOUT);
     let request = ureq::get(url)
         .config()
-        .timeout_resolve(patience)
-        .timeout_connect(patience)
-        .timeout_per_read(patience);
+        .timeout_resolve(time_limit)
+        .timeout_connect(time_limit)
+        .timeout_per_read(time_limit);
     let response = request.build().call().map_err(io::Error::other)?;
     file.read_checked(GzDecoder::new(response.into_body().into_reader()))
 }

@@ -55,13 +55,13 @@ impl JobArtifacts {
     }
 
     /// Stores `bytes` for rank 0. Unlike a collective call, this method does not wait for rank 0.
-    pub fn hand_over(&self, attempt: usize, bytes: &[u8]) -> Result<()> {
+    pub fn write_changes(&self, attempt: usize, bytes: &[u8]) -> Result<()> {
         self.folder.write_bytes(Blob::Handover { rank: self.rank, attempt }, bytes)
     }
 
-    /// Waits for the bytes that `rank` passes to [`Self::hand_over`]. If that rank fails, the
+    /// Waits for the bytes that `rank` passes to [`Self::write_changes`]. If that rank fails, the
     /// supervisor ends this process too.
-    pub fn take_over(&self, rank: usize, attempt: usize) -> Result<Vec<u8>> {
+    pub fn read_changes(&self, rank: usize, attempt: usize) -> Result<Vec<u8>> {
         let blob = Blob::Handover { rank, attempt };
         while !self.folder.has(blob)? {
             thread::sleep(PAUSE / 5);

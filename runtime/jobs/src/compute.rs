@@ -165,12 +165,12 @@ fn amount(what: &str, text: &str) -> Result<f64> {
         _ if what.contains('/') => (0.0, "2"),
         _ => (LEAST_SIZE, "512Mi or 4Gi"),
     };
-    let fault = match quantity::parse(text) {
+    let problem = match quantity::parse(text) {
         Some(amount) if amount == 0.0 || amount >= least => return Ok(amount),
         Some(_) => "less than a megabyte",
         None => "no amount",
     };
-    Err(Error::new(format!("`{text}` is {fault} of {what}: write it as in {examples}")))
+    Err(Error::new(format!("`{text}` is {problem} of {what}: write it as in {examples}")))
 }
 
 #[cfg(test)]

@@ -5,14 +5,14 @@ use crate::{Compute, Error, Job, Result, Spec};
 /// Describes a job whose pods run `image` unmodified. The job needs a cluster.
 pub fn image_job(image: impl Into<String>) -> ImageJob {
     let compute = Compute { image: Some(image.into()), ..Compute::default() };
-    ImageJob { spec: Spec { compute, command: Some(vec![]), ..Spec::default() }, faults: vec![] }
+    ImageJob { spec: Spec { compute, command: Some(vec![]), ..Spec::default() }, problems: vec![] }
 }
 
 /// A job from a ready-made image that has not been started. Bad values are reported by `start`.
 #[must_use = "nothing runs until `start` is called"]
 pub struct ImageJob {
     spec: Spec,
-    faults: Vec<String>,
+    problems: Vec<String>,
 }
 
 impl ImageJob {
@@ -27,8 +27,8 @@ impl ImageJob {
 
     /// Creates the job, and returns at once.
     pub fn start(mut self) -> Result<Job> {
-        if !self.faults.is_empty() {
-            return Err(Error::new(format!("cannot start the job: {}", self.faults.join("; "))));
+        if !self.problems.is_empty() {
+            return Err(Error::new(format!("cannot start the job: {}", self.problems.join("; "))));
         }
         // A retried step compares payloads to decide whether it can reuse its earlier job.
         let identity = (&self.spec.compute.image, &self.spec.command);

@@ -85,7 +85,7 @@ pub fn check_name(name: &str) -> Result<()> {
 }
 
 /// Adds the methods that all job builders share. The builder needs the fields `spec`, a [`Spec`],
-/// and `faults`, a `Vec<String>` of errors that its `start` reports.
+/// and `problems`, a `Vec<String>` of errors that its `start` reports.
 #[macro_export]
 macro_rules! spec_methods {
     () => {
@@ -148,10 +148,10 @@ macro_rules! spec_methods {
             setting: &str,
             value: impl TryInto<usize> + std::fmt::Display,
         ) -> usize {
-            let fault = format!("`.{setting}({value})` must be from 1 to {}", u32::MAX);
+            let problem = format!("`.{setting}({value})` must be from 1 to {}", u32::MAX);
             let count = value.try_into().ok();
             count.filter(|count| (1..=u32::MAX as usize).contains(count)).unwrap_or_else(|| {
-                self.faults.push(fault);
+                self.problems.push(problem);
                 1
             })
         }

@@ -22,7 +22,7 @@ pub(crate) fn main(args: &[String]) -> ExitCode {
 }
 
 fn await_name(args: &[String]) -> Result<()> {
-    let [name] = args else { return Err(Error::new("only a job can start a lookout")) };
+    let [name] = args else { return Err(Error::new("this mode takes the host name to wait for")) };
     // A container's PID 1 receives only the signals for which it has a handler.
     register_conditional_shutdown(SIGTERM, REPLACE_ME.into(), Arc::new(true.into()))?;
     while (name.as_str(), 0).to_socket_addrs().is_err() {

@@ -187,7 +187,7 @@ fn token() -> Result<(CpuStorage, Shape)> {
 }
 
 /// The gradient of `tokens`: 1 for each token, to count one queued gradient.
-fn receipt(tokens: &Tensor) -> Result<Option<Tensor>> {
+fn placeholder_gradient(tokens: &Tensor) -> Result<Option<Tensor>> {
     Tensor::ones(tokens.shape(), DType::F32, &Device::Cpu).map(Some)
 }
 
@@ -262,7 +262,7 @@ impl CustomOp3 for Layer {
                 input.post(Tensor::from_vec(gradient, length, &Device::Cpu)?);
             }
         }
-        Ok((receipt(tokens)?, None, None))
+        Ok((placeholder_gradient(tokens)?, None, None))
     }
 }
 
@@ -283,7 +283,7 @@ impl CustomOp1 for Exit {
 
     fn bwd(&self, token: &Tensor, _: &Tensor, gradient: &Tensor) -> Result<Option<Tensor>> {
         self.accumulator.post(gradient.reshape(gradient.elem_count())?);
-        receipt(token)
+        placeholder_gradient(token)
     }
 }
 

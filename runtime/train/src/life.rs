@@ -6,7 +6,7 @@ use candle_core::Result;
 use kale_collective::{Membership, Rendezvous, Ring};
 use kale_jobs::WorkerError;
 
-use crate::order::{Order, Task};
+use crate::order::{JobPayload, Task};
 use crate::roles::Work;
 use crate::stored::{from_bytes, to_bytes};
 use crate::{Worker, fit};
@@ -16,7 +16,7 @@ const JOIN_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 
 /// The entry point of a worker process. Returns the job's serialised result.
 pub fn work(place: kale_jobs::Worker) -> std::result::Result<Vec<u8>, WorkerError> {
-    let order: Order = from_bytes(&place.payload).map_err(|error| blame(error, false))?;
+    let order: JobPayload = from_bytes(&place.payload).map_err(|error| blame(error, false))?;
     let rendezvous = match place.rendezvous {
         kale_jobs::Rendezvous::File(path) => Rendezvous::File(path),
         kale_jobs::Rendezvous::Address(address) => Rendezvous::Address(address),

@@ -12,7 +12,7 @@ use crate::worker::Settings;
 
 /// A job's payload. A retried step finds its job again by these bytes, so they must be
 /// deterministic.
-pub(crate) struct Order {
+pub(crate) struct JobPayload {
     pub settings: Settings,
     pub task: Task,
 }
@@ -22,7 +22,7 @@ pub(crate) enum Task {
     Function(Call),
 }
 
-stored!(Order { settings, task });
+stored!(JobPayload { settings, task });
 
 impl Store<Travels> for Task {
     fn save(&self, out: &mut Encoder<'_>) -> io::Result<()> {

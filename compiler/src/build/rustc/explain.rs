@@ -103,7 +103,7 @@ impl Interpreter<'_> {
     /// The error for a variable that a later cell uses, but that cannot be passed out of its cell.
     fn crossing(&self, error: &Message, origins: &[(Origin, &str)]) -> Option<Diagnostic> {
         let (unit, id) = origins.iter().rev().find_map(|(origin, _)| match *origin {
-            Origin::HandsOn { unit, variable } => Some((unit, variable)),
+            Origin::StoresVariable { unit, variable } => Some((unit, variable)),
             _ => None,
         })?;
         let variable = &self.flow.variables[id];

@@ -35,7 +35,7 @@ impl Interpreter<'_> {
             None => {}
         }
         for (origin, _) in origins.iter().filter(|_| is_borrowed) {
-            if let Origin::HandsOn { unit, .. } = *origin {
+            if let Origin::StoresVariable { unit, .. } = *origin {
                 return self.borrowers(error, unit).into_iter().map(Repair::DropEarly).collect();
             }
         }

@@ -17,7 +17,7 @@ const LOOKS: Record<RunState, [string, MarkKind]> = {
   failed: ["Failed", "failed"],
   cancelled: ["Cancelled", "cancelled"],
   refused: ["Not started", "failed"],
-  lost: ["Out of touch", "warning"],
+  lost: ["Connection lost", "warning"],
 };
 
 interface Props {

@@ -85,20 +85,24 @@ impl Cluster {
     /// A job's status, derived from its object and its pods.
     pub fn status(&self, job: &Listed) -> Result<Status> {
         let object = self.object_of(job)?;
-        Ok(status(&object, &block_on(Look::at(&object, self.patience_with(job)))?))
+        Ok(status(&object, &block_on(Look::at(&object, self.start_timeouts_for(job)))?))
     }
 
-    /// Passes a job's status to `go_on` whenever it may have changed, until the status is final or
-    /// `go_on` returns false.
-    pub fn wait(&self, job: &Listed, go_on: &mut dyn FnMut(&Status) -> bool) -> Result<Status> {
+    /// Passes a job's status to `should_continue` whenever it may have changed, until the status is final or
+    /// `should_continue` returns false.
+    pub fn wait(
+        &self,
+        job: &Listed,
+        should_continue: &mut dyn FnMut(&Status) -> bool,
+    ) -> Result<Status> {
         let object = self.object_of(job)?;
         loop {
-            let look = block_on(Look::at(&object, self.patience_with(job)))?;
+            let look = block_on(Look::at(&object, self.start_timeouts_for(job)))?;
             let mut status = status(&object, &look);
             if let Status::Failed(failure) = &mut status {
                 failure.last_lines = block_on(last_lines(&object, &look, failure.rank));
             }
-            if status.has_ended() || !go_on(&status) {
+            if status.has_ended() || !should_continue(&status) {
                 return Ok(status);
             }
             block_on(look.outdated(&object));
@@ -114,10 +118,10 @@ impl Cluster {
         show: &mut dyn FnMut(&str),
         waiting: &mut dyn FnMut(&str),
     ) -> Result<()> {
-        let (object, patience) = (self.object_of(job)?, self.patience_with(job));
+        let (object, start_timeouts) = (self.object_of(job)?, self.start_timeouts_for(job));
         match follow {
-            true => logs::follow(object, patience, show, waiting),
-            false => logs::read(&object, patience, show),
+            true => logs::follow(object, start_timeouts, show, waiting),
+            false => logs::read(&object, start_timeouts, show),
         }
     }
 
@@ -131,7 +135,7 @@ impl Cluster {
     }
 
     /// Start timeouts do not apply to a job that kale-rs did not create.
-    fn patience_with(&self, job: &Listed) -> StartTimeouts {
-        if job.shape.is_some() { self.patience } else { StartTimeouts::of(u64::MAX) }
+    fn start_timeouts_for(&self, job: &Listed) -> StartTimeouts {
+        if job.shape.is_some() { self.start_timeouts } else { StartTimeouts::of(u64::MAX) }
     }
 }

@@ -20,10 +20,10 @@ const AFTERWORD: Duration = Duration::from_secs(3);
 /// Passes the lines so far to `show`, pod by pod.
 pub(super) fn read(
     object: &Object,
-    patience: StartTimeouts,
+    start_timeouts: StartTimeouts,
     show: &mut dyn FnMut(&str),
 ) -> Result<()> {
-    let look = block_on(Look::at(object, patience))?;
+    let look = block_on(Look::at(object, start_timeouts))?;
     for pod in look.members.iter().filter_map(|(it, _)| object.pod_of(it, &look.pods)) {
         block_on(object.log(pod))?.iter().for_each(|line| show(line));
     }
@@ -34,12 +34,12 @@ pub(super) fn read(
 /// started.
 pub(super) fn follow(
     object: Object,
-    patience: StartTimeouts,
+    start_timeouts: StartTimeouts,
     show: &mut dyn FnMut(&str),
     waiting: &mut dyn FnMut(&str),
 ) -> Result<()> {
     let (sender, news) = mpsc::channel();
-    let following = RUNTIME.spawn(follow_all(Arc::new(object), patience, sender));
+    let following = RUNTIME.spawn(follow_all(Arc::new(object), start_timeouts, sender));
     for item in news {
         match item {
             News::Line(line) => show(&line),
@@ -57,12 +57,12 @@ enum News {
 /// Follows each pod from its start until it has ended, or the job has.
 async fn follow_all(
     object: Arc<Object>,
-    patience: StartTimeouts,
+    start_timeouts: StartTimeouts,
     news: mpsc::Sender<News>,
 ) -> Result<()> {
     let mut streams = BTreeMap::<Option<String>, JoinHandle<kube::Result<()>>>::new();
     let last = loop {
-        let look = match Look::at(&object, patience).await {
+        let look = match Look::at(&object, start_timeouts).await {
             Ok(look) => look,
             Err(error) => break Err(error),
         };

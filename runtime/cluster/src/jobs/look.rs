@@ -38,7 +38,7 @@ pub(super) struct Look {
 }
 
 impl Look {
-    pub async fn at(object: &Object, patience: StartTimeouts) -> Result<Look> {
+    pub async fn at(object: &Object, start_timeouts: StartTimeouts) -> Result<Look> {
         // The job is read first, so that pods which it has created are not missed.
         let (job, mut list) = (object.get().await?, object.pods().await?);
         list.items.retain(|pod| job.as_ref().is_none_or(|job| !is_left_over(pod, job)));
@@ -56,7 +56,7 @@ impl Look {
                 continue;
             };
             let container = object.container(pod);
-            let mut state = pods::examine(&object.client, pod, container, patience).await;
+            let mut state = pods::examine(&object.client, pod, container, start_timeouts).await;
             let (code, is_removed) =
                 (exit_code(pod, container), pod.metadata.deletion_timestamp.is_some());
             let is_lost =
@@ -80,7 +80,7 @@ impl Look {
         }
         let mut absent = Host::Waiting(holding.clone());
         if holding.is_none() && !has_culprit && seen.iter().any(|(_, state, _)| state.is_none()) {
-            absent = without_pod(object, job.as_ref(), patience).await;
+            absent = without_pod(object, job.as_ref(), start_timeouts).await;
         }
         let members = seen.into_iter().map(|(member, state, is_gone)| match state {
             // Controllers remove the other pods of a job in which one has failed.
@@ -122,7 +122,7 @@ fn members(object: &Object, pods: &[Pod]) -> Vec<Member> {
 async fn without_pod(
     object: &Object,
     job: Option<&DynamicObject>,
-    patience: StartTimeouts,
+    start_timeouts: StartTimeouts,
 ) -> Host {
     let (Object { client, namespace, facts, .. }, kind) = (object, object.facts.kind);
     let Some(job) = job else {
@@ -136,7 +136,7 @@ async fn without_pod(
         None => {}
     }
     let waited = age(resumed(job).as_ref().or(job.metadata.creation_timestamp.as_ref()));
-    if waited < QUIET_START.min(patience.for_room) {
+    if waited < QUIET_START.min(start_timeouts.for_room) {
         return Host::Waiting(None);
     }
     let mut warning = current_warning(client, namespace, &job.uid().unwrap_or_default()).await;
@@ -155,7 +155,7 @@ async fn without_pod(
         // The controller is about to replace a pod that has gone, or to fail the job.
         None => return Host::Waiting(None),
     };
-    stuck(format!("has no pod: {why}"), waited, patience.for_room)
+    stuck(format!("has no pod: {why}"), waited, start_timeouts.for_room)
 }
 
 /// When the job last left its queue. Time in the queue does not count towards the start timeout.

@@ -98,24 +98,24 @@ pub struct Cluster {
     client: OnceLock<Client>,
     /// The pod that this process runs in. Only a pod can start a job.
     pod: Option<String>,
-    patience: StartTimeouts,
+    start_timeouts: StartTimeouts,
 }
 
 impl Cluster {
     /// A cluster as seen from outside, where jobs can be followed and deleted.
     pub fn new(config: Config) -> Cluster {
-        let patience = StartTimeouts::from_env();
-        Cluster { config: Some(config), client: OnceLock::new(), pod: None, patience }
+        let start_timeouts = StartTimeouts::from_env();
+        Cluster { config: Some(config), client: OnceLock::new(), pod: None, start_timeouts }
     }
 
     /// Sets the timeouts for pods that cannot start.
-    pub fn with_patience(self, patience: StartTimeouts) -> Cluster {
-        Cluster { patience, ..self }
+    pub fn with_start_timeouts(self, start_timeouts: StartTimeouts) -> Cluster {
+        Cluster { start_timeouts, ..self }
     }
 
     pub(crate) fn of_pod(pod: String) -> Cluster {
-        let patience = StartTimeouts::from_env();
-        Cluster { config: None, client: OnceLock::new(), pod: Some(pod), patience }
+        let start_timeouts = StartTimeouts::from_env();
+        Cluster { config: None, client: OnceLock::new(), pod: Some(pod), start_timeouts }
     }
 
     /// Connects on first use, since most steps and all worker processes never need a connection.
@@ -184,7 +184,7 @@ impl Backend for Cluster {
     }
 
     fn watch(&self, job: &Record, logs: bool) -> Result<Box<dyn Watch>> {
-        Ok(Box::new(Follower::new(self.object(job)?, logs, self.patience)))
+        Ok(Box::new(Follower::new(self.object(job)?, logs, self.start_timeouts)))
     }
 
     fn log(&self, job: &Record, host: usize) -> Result<Vec<String>> {

@@ -65,9 +65,9 @@ impl ReadyMade {
         self.compute.check()?;
         let (facts, name, compute) = (driver.facts(), fixed_name(&self.name), self.compute.clone());
         let secrets = self.pull_secrets.iter().map(|name| json!({"name": name}));
-        let patience = (self.start_timeout)
+        let start_timeouts = (self.start_timeout)
             .map(|seconds| json!({"name": START_TIMEOUT_VARIABLE, "value": seconds.to_string()}));
-        let containers = json!([{"name": CONTAINER, "env": Vec::from_iter(patience)}]);
+        let containers = json!([{"name": CONTAINER, "env": Vec::from_iter(start_timeouts)}]);
         let model = json!({"spec": {"containers": containers, "imagePullSecrets": Vec::from_iter(secrets)}});
         let model: Pod = serde_json::from_value(model).expect("it is a pod");
         let work = Work::ReadyMade { command: &self.command };

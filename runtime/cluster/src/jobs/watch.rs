@@ -27,7 +27,7 @@ enum News {
 pub(super) struct Follower {
     object: Object,
     logs: bool,
-    patience: StartTimeouts,
+    start_timeouts: StartTimeouts,
     members: Vec<Host>,
     /// The background task starts with the second update, since `Job::status` needs only one
     /// update.
@@ -35,8 +35,8 @@ pub(super) struct Follower {
 }
 
 impl Follower {
-    pub fn new(object: Object, logs: bool, patience: StartTimeouts) -> Follower {
-        Follower { object, logs, patience, members: Vec::new(), background: None }
+    pub fn new(object: Object, logs: bool, start_timeouts: StartTimeouts) -> Follower {
+        Follower { object, logs, start_timeouts, members: Vec::new(), background: None }
     }
 
     fn update(&self, lines: Vec<(usize, String)>) -> Update {
@@ -49,12 +49,12 @@ impl Watch for Follower {
     fn next(&mut self) -> Result<Update> {
         let mut lines = Vec::new();
         if self.members.is_empty() {
-            self.members = block_on(Look::at(&self.object, self.patience))?.states();
+            self.members = block_on(Look::at(&self.object, self.start_timeouts))?.states();
             return Ok(self.update(lines));
         }
         let (news, _) = self.background.get_or_insert_with(|| {
             let ((sender, news), mut tasks) = (mpsc::channel(), JoinSet::new());
-            let work = follow(self.object.clone(), self.logs, self.patience, sender);
+            let work = follow(self.object.clone(), self.logs, self.start_timeouts, sender);
             tasks.spawn_on(work, RUNTIME.handle());
             (news, tasks)
         });
@@ -69,10 +69,10 @@ impl Watch for Follower {
     }
 }
 
-async fn follow(object: Object, logs: bool, patience: StartTimeouts, news: Sender<News>) {
+async fn follow(object: Object, logs: bool, start_timeouts: StartTimeouts, news: Sender<News>) {
     let (mut streams, mut streamed) = (JoinSet::new(), BTreeSet::new());
     loop {
-        let look = match Look::at(&object, patience).await {
+        let look = match Look::at(&object, start_timeouts).await {
             Ok(look) => look,
             Err(error) => return drop(news.send(News::Members(Err(error)))),
         };

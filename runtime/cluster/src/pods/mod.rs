@@ -29,25 +29,25 @@ pub async fn examine(
     client: &Client,
     pod: &Pod,
     container: &str,
-    patience: StartTimeouts,
+    start_timeouts: StartTimeouts,
 ) -> PodState {
-    let state = diagnose(pod, container, patience);
+    let state = diagnose(pod, container, start_timeouts);
     let waited = age(pod.metadata.creation_timestamp.as_ref());
     let (namespace, uid) = (pod.namespace().unwrap_or_default(), pod.uid().unwrap_or_default());
     if matches!(&state, PodState::Failed(why) if why.starts_with(CANNOT_PULL))
-        && waited < patience.for_room
+        && waited < start_timeouts.for_room
         && may_still_pull(
             &events(client, &namespace, &format!("involvedObject.uid={uid}")).await,
-            patience,
+            start_timeouts,
         )
     {
         return PodState::Waiting(Some("pulls its image again, after a failure".into()));
     }
-    if state != PodState::Waiting(None) || waited < QUIET_START.min(patience.for_room) {
+    if state != PodState::Waiting(None) || waited < QUIET_START.min(start_timeouts.for_room) {
         return state;
     }
     match current_warning(client, &namespace, &uid).await {
-        Some(warning) => stuck(explain(&warning), waited, patience.for_room),
+        Some(warning) => stuck(explain(&warning), waited, start_timeouts.for_room),
         None => state,
     }
 }
@@ -97,11 +97,11 @@ pub(crate) async fn warning_about(client: &Client, namespace: &str, name: &str) 
 }
 
 /// The pull of a large image may fail late, and during the retry the pod still shows the old error.
-fn may_still_pull(events: &[Event], patience: StartTimeouts) -> bool {
+fn may_still_pull(events: &[Event], start_timeouts: StartTimeouts) -> bool {
     let is = |event: &Event, reason| event.reason.as_deref() == Some(reason);
     let failures = events.iter().filter(|event| is(event, "Failed"));
     let since_first = failures.map(|event| age(event.first_timestamp.as_ref())).max();
-    since_first.is_some_and(|seconds| seconds < patience.for_repair)
+    since_first.is_some_and(|seconds| seconds < start_timeouts.for_repair)
         || events.last().is_some_and(|event| is(event, "Pulling"))
 }
 

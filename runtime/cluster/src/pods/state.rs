@@ -44,7 +44,7 @@ impl StartTimeouts {
 }
 
 /// The state of `container`, derived from the pod's status alone.
-pub(crate) fn diagnose(pod: &Pod, container: &str, patience: StartTimeouts) -> PodState {
+pub(crate) fn diagnose(pod: &Pod, container: &str, start_timeouts: StartTimeouts) -> PodState {
     let Some(status) = &pod.status else { return PodState::Waiting(None) };
     let ended = end_of(pod, container);
     if ended.is_some_and(|ended| ended.exit_code == 0) {
@@ -64,11 +64,11 @@ pub(crate) fn diagnose(pod: &Pod, container: &str, patience: StartTimeouts) -> P
         // Drop the rest of the message, which is about preemption and repeats the count of nodes.
         let why = why.split(" preemption:").next().unwrap_or(why).trim_end_matches(['.', ',']);
         let waited = age(pod.metadata.creation_timestamp.as_ref());
-        return stuck(format!("cannot be scheduled: {why}"), waited, patience.for_room);
+        return stuck(format!("cannot be scheduled: {why}"), waited, start_timeouts.for_room);
     }
     let all = status.init_container_statuses.iter().chain(&status.container_statuses).flatten();
     let waited = age(status.start_time.as_ref());
-    let mut obstacles = all.filter_map(|each| obstacle(each, waited, patience.for_repair));
+    let mut obstacles = all.filter_map(|each| obstacle(each, waited, start_timeouts.for_repair));
     obstacles.next().unwrap_or(PodState::Waiting(None))
 }
 
@@ -218,7 +218,7 @@ mod tests {
 
     use super::*;
 
-    fn state(status: Value, patience: u64) -> String {
+    fn state(status: Value, start_timeouts: u64) -> String {
         let limits = json!({"limits": {"memory": "64Mi"}});
         let pod = json!({
             "metadata": {"creationTimestamp": Time(Timestamp::now())},
@@ -226,7 +226,7 @@ mod tests {
             "status": status,
         });
         let pod = serde_json::from_value(pod).unwrap();
-        format!("{:?}", diagnose(&pod, "main", StartTimeouts::of(patience)))
+        format!("{:?}", diagnose(&pod, "main", StartTimeouts::of(start_timeouts)))
     }
 
     fn container(state: Value) -> Value {

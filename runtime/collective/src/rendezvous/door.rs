@@ -15,15 +15,15 @@ use crate::control::{Control, wait};
 const MOST_STRANGERS: usize = 128;
 
 /// A listener, with the connections that have not yet sent a `Hello`.
-pub(super) struct Door {
+pub(super) struct Acceptor {
     listener: TcpListener,
     strangers: VecDeque<Control>,
 }
 
-impl Door {
+impl Acceptor {
     pub(super) fn new(listener: TcpListener) -> io::Result<Self> {
         listener.set_nonblocking(true)?;
-        Ok(Door { listener, strangers: VecDeque::new() })
+        Ok(Acceptor { listener, strangers: VecDeque::new() })
     }
 
     /// The next connection that presents the token.

@@ -14,7 +14,7 @@ use std::{fs, thread};
 
 use serde::{Deserialize, Serialize};
 
-use self::door::Door;
+use self::door::Acceptor;
 use crate::control::Control;
 use crate::error::name_ranks;
 use crate::links::{Link, Links};
@@ -100,7 +100,7 @@ pub(crate) fn meet(member: &Membership) -> Result<(Role, Links)> {
 
 fn admit_link(
     member: &Membership,
-    door: &mut Door,
+    door: &mut Acceptor,
     rank: usize,
     deadline: Instant,
 ) -> io::Result<Link> {
@@ -114,11 +114,11 @@ fn admit_link(
     }
 }
 
-fn lead(member: &Membership) -> Result<(Role, Door, SocketAddr)> {
+fn lead(member: &Membership) -> Result<(Role, Acceptor, SocketAddr)> {
     let mut door = member
         .rendezvous
         .listen()
-        .and_then(Door::new)
+        .and_then(Acceptor::new)
         .map_err(because("rank 0 cannot listen".into()))?;
     let mut arrivals: Vec<Option<(Control, SocketAddr)>> = (1..member.size).map(|_| None).collect();
     if let Err(error) = gather(member, &mut door, &mut arrivals) {
@@ -137,7 +137,7 @@ fn lead(member: &Membership) -> Result<(Role, Door, SocketAddr)> {
 /// Fills `arrivals`, in which index 0 is rank 1.
 fn gather(
     member: &Membership,
-    door: &mut Door,
+    door: &mut Acceptor,
     arrivals: &mut [Option<(Control, SocketAddr)>],
 ) -> Result<()> {
     let deadline = Instant::now() + member.join_timeout;
@@ -152,7 +152,7 @@ fn gather(
         ))?;
         let Some(address) = hello.address else { continue };
         let rank = hello.rank;
-        let fault = if hello.protocol != PROTOCOL {
+        let problem = if hello.protocol != PROTOCOL {
             format!("rank {rank} was built with another version of kale-rs than rank 0")
         } else if hello.size != member.size || !(1..member.size).contains(&rank) {
             format!("rank {rank} counts {} workers, and rank 0 counts {}", hello.size, member.size)
@@ -166,8 +166,8 @@ fn gather(
             arrivals[rank - 1] = Some((control, address));
             continue;
         };
-        welcome(&mut control, Err(Error::Rendezvous(fault.clone())));
-        return Err(Error::Rendezvous(fault));
+        welcome(&mut control, Err(Error::Rendezvous(problem.clone())));
+        return Err(Error::Rendezvous(problem));
     }
 }
 
@@ -176,7 +176,7 @@ fn welcome(follower: &mut Control, welcome: Welcome) {
     let _ = follower.send(&welcome, Instant::now() + CONNECT_TIMEOUT);
 }
 
-fn follow(member: &Membership) -> Result<(Role, Door, SocketAddr)> {
+fn follow(member: &Membership) -> Result<(Role, Acceptor, SocketAddr)> {
     let deadline = Instant::now() + member.join_timeout;
     let (leader, door, next) = retry(deadline, || {
         let stream = member.rendezvous.connect()?;
@@ -188,7 +188,7 @@ fn follow(member: &Membership) -> Result<(Role, Door, SocketAddr)> {
         // Rank 0 started waiting earlier, so its list of missing ranks arrives before this timeout.
         let welcome: Welcome =
             leader.receive(Instant::now() + member.join_timeout + CONNECT_TIMEOUT)?;
-        Ok((leader, Door::new(listener)?, welcome.map(|next| next.unwrap_or(leader_address))))
+        Ok((leader, Acceptor::new(listener)?, welcome.map(|next| next.unwrap_or(leader_address))))
     })
     .map_err(because(format!(
         "rank 0 ({}) did not admit rank {} within {:?}",
@@ -273,8 +273,8 @@ fn retry<T>(deadline: Instant, mut attempt: impl FnMut() -> io::Result<T>) -> io
     }
 }
 
-fn because(fault: String) -> impl FnOnce(io::Error) -> Error {
-    move |cause| Error::Rendezvous(format!("{fault}: {cause}"))
+fn because(problem: String) -> impl FnOnce(io::Error) -> Error {
+    move |cause| Error::Rendezvous(format!("{problem}: {cause}"))
 }
 
 /// Maps a closed link to `Error::Gone`, so that the failure is attributed to `rank`, which has

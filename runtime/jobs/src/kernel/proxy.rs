@@ -33,7 +33,7 @@ impl Proxy {
     }
 
     /// Processes a line that the remote run has printed.
-    pub fn hear(&mut self, line: &str) -> Result<()> {
+    pub fn handle_message(&mut self, line: &str) -> Result<()> {
         let folder = &self.job.folder;
         match line.strip_prefix(MARK).and_then(|json| serde_json::from_str(json).ok()) {
             None => {

@@ -7,7 +7,7 @@
 //! - `log` receives the supervisor's output, so the job holds none of the step's pipes;
 //! - `owner` names the process that the job must not outlive;
 //! - `stop` asks the supervisor to end;
-//! - `meeting` is the workers' rendezvous file.
+//! - `rendezvous` holds the address of rank 0.
 
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::{BufRead, BufReader, ErrorKind};
@@ -104,7 +104,7 @@ impl Backend for Local {
     }
 
     fn host_rank(&self, job: &Record) -> Result<HostRank> {
-        Ok(HostRank { host: 0, rendezvous: Rendezvous::File(file(job, "meeting")) })
+        Ok(HostRank { host: 0, rendezvous: Rendezvous::File(file(job, "rendezvous")) })
     }
 
     fn await_stop(&self, job: &Record) -> String {

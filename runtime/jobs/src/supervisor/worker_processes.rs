@@ -32,7 +32,7 @@ pub(super) struct WorkerProcesses(BTreeMap<usize, (Pid, Option<ChildStdin>)>);
 impl WorkerProcesses {
     pub fn start(
         job: &Handle,
-        tickets: impl IntoIterator<Item = WorkerArgs>,
+        all_args: impl IntoIterator<Item = WorkerArgs>,
         events: &SyncSender<Event>,
     ) -> Result<WorkerProcesses> {
         let changes: EnvironmentChanges = job.folder.read(Blob::Environment)?.unwrap_or_default();
@@ -42,7 +42,7 @@ impl WorkerProcesses {
             None => env::current_exe()?,
         };
         let mut worker_processes = WorkerProcesses(BTreeMap::new());
-        for worker_args in tickets {
+        for worker_args in all_args {
             let (rank, threads) = (worker_args.rank, cores / worker_args.local_size);
             let mut command = Command::new(&program);
             command.args(worker_args.args()?);

@@ -10,7 +10,7 @@ use kale_core::task::control::Message;
 use kale_core::task::{Action, Failure, Output, Place, Task};
 use rustix::process::Signal;
 
-use super::rich::{OutputParser, Sifted};
+use super::rich::{OutputParser, Parsed};
 use super::{Ending, Report};
 use crate::Event;
 
@@ -166,8 +166,8 @@ impl<'a> Recorder<'a> {
         match stream {
             Stream::Stderr => self.print(stream, text.into()),
             Stream::Stdout => match self.parser.line(&text, self.cell.unwrap_or(0)) {
-                Some(Sifted::Text(text)) => self.print(stream, text),
-                Some(Sifted::Output(output)) => self.display(output),
+                Some(Parsed::Text(text)) => self.print(stream, text),
+                Some(Parsed::Output(output)) => self.display(output),
                 None => {}
             },
         }

@@ -23,17 +23,17 @@ pub(super) struct OutputParser {
     named: Vec<(String, Output)>,
 }
 
-pub(super) enum Sifted {
+pub(super) enum Parsed {
     Text(String),
     Output(Output),
 }
 
 impl OutputParser {
     /// Consumes a line that `cell` printed, and returns any text or output that the line completes.
-    pub fn line(&mut self, line: &str, cell: usize) -> Option<Sifted> {
+    pub fn line(&mut self, line: &str, cell: usize) -> Option<Parsed> {
         let Some((name, mut output)) = self.open.take() else {
             let Some((before, header)) = line.split_once(BEGIN) else {
-                return Some(Sifted::Text(take(&mut self.begun) + line));
+                return Some(Parsed::Text(take(&mut self.begun) + line));
             };
             let (mime, name) = header.trim().split_once(' ').unwrap_or((header.trim(), ""));
             self.begun.push_str(before);
@@ -44,7 +44,7 @@ impl OutputParser {
         let Some(last) = line.trim_end().strip_suffix(END) else {
             output.data.push_str(line);
             if output.data.len() > LARGEST_OUTPUT {
-                return Some(Sifted::Text(format!(
+                return Some(Parsed::Text(format!(
                     "{}{BEGIN}{}\n{}",
                     take(&mut self.begun),
                     output.mime,
@@ -59,7 +59,7 @@ impl OutputParser {
             output.data.pop();
         }
         if name.is_empty() {
-            return Some(Sifted::Output(output));
+            return Some(Parsed::Output(output));
         }
         match self.named.iter_mut().find(|(other, _)| *other == name) {
             Some((_, earlier)) => *earlier = output,
@@ -93,8 +93,8 @@ mod tests {
             (OutputParser::default(), String::new(), Vec::new());
         for line in printed.split_inclusive('\n') {
             match parser.line(line, 1) {
-                Some(Sifted::Text(line)) => plain += &line,
-                Some(Sifted::Output(output)) => rich.push(output),
+                Some(Parsed::Text(line)) => plain += &line,
+                Some(Parsed::Output(output)) => rich.push(output),
                 None => {}
             }
         }

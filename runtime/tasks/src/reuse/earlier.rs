@@ -35,11 +35,11 @@ pub fn earlier_output<T: Store<M>, M>(run: &str, name: &str) -> io::Result<T> {
     // A kernel belongs to no run, but its working directory holds the notebook's run history.
     let (own, beside) = (Run::current()?, Directory::new(".kale")?);
     for store in [&*own.store, &beside as &dyn Storage] {
-        let receipts = CacheEntry::all(store, run)?;
-        if receipts.is_empty() {
+        let entries = CacheEntry::all(store, run)?;
+        if entries.is_empty() {
             continue;
         }
-        let values = in_notebook_order(&receipts);
+        let values = in_notebook_order(&entries);
         let port = &choose(&values, run, name)?.port;
         let fault = |cause| io::Error::other(format!("`{name}` of the run {run} {cause}"));
         if port.type_name != type_name::<T>() {
@@ -56,9 +56,9 @@ pub fn earlier_output<T: Store<M>, M>(run: &str, name: &str) -> io::Result<T> {
 }
 
 /// Sorts values by cell, since the cells of joined steps may surround another task's cells.
-fn in_notebook_order(receipts: &[CacheEntry]) -> Vec<Value> {
+fn in_notebook_order(entries: &[CacheEntry]) -> Vec<Value> {
     let mut values = Vec::new();
-    for CacheEntry { values: own, cells, .. } in receipts {
+    for CacheEntry { values: own, cells, .. } in entries {
         values.extend(own.iter().map(|value| (cells.get(value.port.position), value)));
     }
     values.sort_by_key(|(cell, _)| *cell);

@@ -77,16 +77,17 @@ impl Results<'_> {
         execute: impl FnOnce(&Attempt<'_>) -> Option<Report>,
     ) -> bool {
         let entry = self.blank_entry(fingerprint, &attempt.task.parameters);
-        let turn = CachedAttempt { results: self, fingerprint, attempt, entry };
+        let cached_attempt = CachedAttempt { results: self, fingerprint, attempt, entry };
         let found = match &self.policy.only {
-            Some(only) if *only != fingerprint.task => turn.as_stored(),
-            _ => match turn.find() {
+            Some(only) if *only != fingerprint.task => cached_attempt.as_stored(),
+            _ => match cached_attempt.find() {
                 Ok(found) => Ok(found),
-                Err(reason) => return turn.execute(reason, execute),
+                Err(reason) => return cached_attempt.execute(reason, execute),
             },
         };
-        let adopt =
-            |found| turn.adopt(found).map_err(|it| format!("its result cannot be used: {it}"));
+        let adopt = |found| {
+            cached_attempt.adopt(found).map_err(|it| format!("its result cannot be used: {it}"))
+        };
         found.and_then(adopt).map_err(|message| attempt.fail(message)).is_ok()
     }
 

@@ -26,11 +26,11 @@ pub fn distribute<ModelArgs: Arguments, DataArgs: Arguments>(
     create_model: impl ModelFn<ModelArgs>,
     load_data: impl DataFn<DataArgs>,
 ) -> JobBuilder<Fit<ModelArgs, DataArgs>> {
-    let mut faults = Vec::new();
-    let (model, data) = (call(&create_model, &mut faults), call(&load_data, &mut faults));
+    let mut problems = Vec::new();
+    let (model, data) = (call(&create_model, &mut problems), call(&load_data, &mut problems));
     let calls =
         Calls { model, data, validation: None, loss: None, metrics: Vec::new(), schedule: None };
-    JobBuilder::new(Fit { calls, config: TrainingConfig::default(), types: PhantomData }, faults)
+    JobBuilder::new(Fit { calls, config: TrainingConfig::default(), types: PhantomData }, problems)
 }
 
 /// The form of [`JobBuilder`] that [`distribute`] makes.
@@ -69,7 +69,7 @@ impl<ModelArgs: Arguments, DataArgs: Arguments> JobBuilder<Fit<ModelArgs, DataAr
 
     /// How the weights are updated. The default is `Method::adam()`.
     pub fn optimizer(mut self, method: Method) -> Self {
-        self.faults.extend(method.check().err().map(|error| error.to_string()));
+        self.problems.extend(method.check().err().map(|error| error.to_string()));
         self.form.config.optimizer = StoredMethod(method);
         self
     }
@@ -84,7 +84,7 @@ impl<ModelArgs: Arguments, DataArgs: Arguments> JobBuilder<Fit<ModelArgs, DataAr
     /// How the learning rate changes over the epochs.
     pub fn schedule(mut self, schedule: Schedule) -> Self {
         if !schedule.is_sound() {
-            self.faults.push(format!(
+            self.problems.push(format!(
                 "`.schedule({schedule:?})` needs finite numbers from 0, and `every` from 1"
             ));
         }
@@ -95,7 +95,7 @@ impl<ModelArgs: Arguments, DataArgs: Arguments> JobBuilder<Fit<ModelArgs, DataAr
     /// A custom schedule: a `fn` that takes the epochs completed so far, and returns the factor for
     /// the learning rate.
     pub fn schedule_fn(mut self, factor: impl ScheduleFn<()>) -> Self {
-        self.form.calls.schedule = Some(call(&factor, &mut self.faults));
+        self.form.calls.schedule = Some(call(&factor, &mut self.problems));
         self
     }
 
@@ -123,9 +123,9 @@ impl<ModelArgs: Arguments, DataArgs: Arguments> JobBuilder<Fit<ModelArgs, DataAr
     /// A label that the cross-entropy, `nll` and the accuracy ignore. A custom loss must ignore the
     /// label itself.
     pub fn ignore_index(mut self, label: impl TryInto<i64> + Display) -> Self {
-        let fault = format!("`.ignore_index({label})` must fit an `i64`");
+        let problem = format!("`.ignore_index({label})` must fit an `i64`");
         self.form.config.ignore_index = label.try_into().ok();
-        self.faults.extend(self.form.config.ignore_index.is_none().then_some(fault));
+        self.problems.extend(self.form.config.ignore_index.is_none().then_some(problem));
         self
     }
 
@@ -143,7 +143,8 @@ impl<ModelArgs: Arguments, DataArgs: Arguments> JobBuilder<Fit<ModelArgs, DataAr
             || ["loss", ""].contains(&name)
             || name.starts_with("validation_")
         {
-            self.faults.push(format!("no metric can be named `{name}`, since that name is taken"));
+            self.problems
+                .push(format!("no metric can be named `{name}`, since that name is taken"));
         }
         let metric = self.score(&metric);
         self.form.calls.metrics.push((name.into(), metric));
@@ -153,7 +154,7 @@ impl<ModelArgs: Arguments, DataArgs: Arguments> JobBuilder<Fit<ModelArgs, DataAr
     /// Data on which the model is evaluated after each epoch. This adds `validation_loss`, and a
     /// `validation_` version of each metric.
     pub fn validation(mut self, load: impl DataFn<()>) -> Self {
-        self.form.calls.validation = Some(call(&load, &mut self.faults));
+        self.form.calls.validation = Some(call(&load, &mut self.problems));
         self
     }
 
@@ -164,7 +165,7 @@ impl<ModelArgs: Arguments, DataArgs: Arguments> JobBuilder<Fit<ModelArgs, DataAr
         argument: A,
     ) -> Self {
         let argument = self.store(&argument);
-        self.form.calls.validation = Some(Call { argument, ..call(&load, &mut self.faults) });
+        self.form.calls.validation = Some(Call { argument, ..call(&load, &mut self.problems) });
         self
     }
 
@@ -198,20 +199,20 @@ impl<ModelArgs: Arguments, DataArgs: Arguments> JobBuilder<Fit<ModelArgs, DataAr
     /// Starts the workers, and returns at once.
     pub fn start(mut self) -> Result<Job<Trained>> {
         let Fit { calls, config, .. } = &self.form;
-        self.faults.extend(lacks_argument::<ModelArgs>(&calls.model, "model_arg"));
-        self.faults.extend(lacks_argument::<DataArgs>(&calls.data, "data_arg"));
+        self.problems.extend(lacks_argument::<ModelArgs>(&calls.model, "model_arg"));
+        self.problems.extend(lacks_argument::<DataArgs>(&calls.data, "data_arg"));
         if config.class_weights.is_some() && calls.class_loss().is_none() {
-            self.faults.push(
+            self.problems.push(
                 "`.class_weights(…)` applies to `cross_entropy` and `nll`. In a loss of your own, use `kale::nn::loss::Classes`".into(),
             );
         }
         if config.watched.is_some() && config.patience.is_none() {
-            self.faults.push("choosing the best epoch needs `.stop_early(…)`".into());
+            self.problems.push("choosing the best epoch needs `.stop_early(…)`".into());
         }
         if let Some((figure, _)) = &config.watched
             && !calls.may_give(figure)
         {
-            self.faults.push(format!(
+            self.problems.push(format!(
                 "no epoch will have a `{figure}`: check its name, `.metric(…)` and `.validation(…)`"
             ));
         }
@@ -226,7 +227,7 @@ impl<ModelArgs: Arguments, DataArgs: Arguments> JobBuilder<Fit<ModelArgs, DataAr
 
     fn positive(&mut self, setting: &str, value: f64) -> f64 {
         if !(value.is_finite() && value > 0.0) {
-            self.faults.push(format!("`.{setting}({value})` must be a finite number above 0"));
+            self.problems.push(format!("`.{setting}({value})` must be a finite number above 0"));
         }
         value
     }
@@ -234,7 +235,7 @@ impl<ModelArgs: Arguments, DataArgs: Arguments> JobBuilder<Fit<ModelArgs, DataAr
     fn score<F: 'static>(&mut self, function: &F) -> Call {
         match LOSSES.name_of::<F>() {
             Some(name) => Call { function: name.into(), argument: None },
-            None => call(function, &mut self.faults),
+            None => call(function, &mut self.problems),
         }
     }
 }

@@ -15,7 +15,7 @@ use kale_core::value::Store;
 use kale_jobs::{Job, Spec};
 
 pub use self::fit::{Fit, distribute};
-use crate::order::{Order, Task};
+use crate::order::{JobPayload, Task};
 use crate::roles::Call;
 use crate::stored::to_bytes;
 use crate::worker::Settings;
@@ -29,8 +29,8 @@ const LONGEST_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 3600);
 pub fn distribute_fn<F: WorkerFn<Args>, Args: Arguments>(
     function: F,
 ) -> JobBuilder<Function<Args, F::Output>> {
-    let mut faults = Vec::new();
-    JobBuilder::new(Function { call: call(&function, &mut faults), types: PhantomData }, faults)
+    let mut problems = Vec::new();
+    JobBuilder::new(Function { call: call(&function, &mut problems), types: PhantomData }, problems)
 }
 
 /// A job that has not been started. Counts may be of any integer type. Bad values are reported by
@@ -40,7 +40,7 @@ pub struct JobBuilder<Form> {
     form: Form,
     spec: Spec,
     settings: Settings,
-    faults: Vec<String>,
+    problems: Vec<String>,
 }
 
 /// The form of [`JobBuilder`] that [`distribute_fn`] makes.
@@ -50,8 +50,8 @@ pub struct Function<Args, Output> {
 }
 
 impl<Form> JobBuilder<Form> {
-    fn new(form: Form, faults: Vec<String>) -> Self {
-        JobBuilder { form, spec: Spec::default(), settings: Settings::default(), faults }
+    fn new(form: Form, problems: Vec<String>) -> Self {
+        JobBuilder { form, spec: Spec::default(), settings: Settings::default(), problems }
     }
 
     kale_jobs::spec_methods!();
@@ -72,10 +72,10 @@ impl<Form> JobBuilder<Form> {
 
     /// Seeds the initial weights, the order of the examples and dropout. The default is 0.
     pub fn seed(mut self, seed: impl TryInto<u64> + Display) -> Self {
-        let fault = format!("`.seed({seed})` must be from 0 to {}", u64::MAX);
+        let problem = format!("`.seed({seed})` must be from 0 to {}", u64::MAX);
         match seed.try_into() {
             Ok(seed) => self.settings.seed = seed,
-            Err(_) => self.faults.push(fault),
+            Err(_) => self.problems.push(problem),
         }
         self
     }
@@ -83,7 +83,7 @@ impl<Form> JobBuilder<Form> {
     /// How long a worker waits for another in a collective call. The default is ten minutes.
     pub fn timeout(mut self, timeout: Duration) -> Self {
         if timeout.is_zero() {
-            self.faults.push("`.timeout(…)` must be longer than zero".into());
+            self.problems.push("`.timeout(…)` must be longer than zero".into());
         }
         self.settings.timeout = timeout.min(LONGEST_TIMEOUT);
         self
@@ -138,24 +138,24 @@ impl<Form> JobBuilder<Form> {
     }
 
     fn count_from_zero(&mut self, setting: &str, value: impl TryInto<usize> + Display) -> usize {
-        let fault = format!("`.{setting}({value})` must be from 0 to {}", u32::MAX);
+        let problem = format!("`.{setting}({value})` must be from 0 to {}", u32::MAX);
         let count = value.try_into().ok().filter(|&count| count <= u32::MAX as usize);
-        self.faults.extend(count.is_none().then_some(fault));
+        self.problems.extend(count.is_none().then_some(problem));
         count.unwrap_or(0)
     }
 
     fn store(&mut self, argument: &impl Store<Travels>) -> Option<Vec<u8>> {
         let stored = to_bytes(argument).inspect_err(|error| {
-            self.faults.push(format!("an argument cannot be stored: {error}"))
+            self.problems.push(format!("an argument cannot be stored: {error}"))
         });
         Some(stored.unwrap_or_default())
     }
 
     fn launch<T, M>(self, task: impl FnOnce(Form) -> Task) -> Result<Job<T, M>> {
-        if !self.faults.is_empty() {
-            return Err(failure(format!("cannot start the job: {}", self.faults.join("; "))));
+        if !self.problems.is_empty() {
+            return Err(failure(format!("cannot start the job: {}", self.problems.join("; "))));
         }
-        let payload = to_bytes(&Order { settings: self.settings, task: task(self.form) })?;
+        let payload = to_bytes(&JobPayload { settings: self.settings, task: task(self.form) })?;
         kale_jobs::start(Spec { payload, ..self.spec }).map_err(failure)
     }
 }
@@ -163,7 +163,7 @@ impl<Form> JobBuilder<Form> {
 impl<Args: Arguments, Output> JobBuilder<Function<Args, Output>> {
     /// Starts the workers, and returns at once.
     pub fn start(mut self) -> Result<Job<Output, Travels>> {
-        self.faults.extend(lacks_argument::<Args>(&self.form.call, "arg"));
+        self.problems.extend(lacks_argument::<Args>(&self.form.call, "arg"));
         self.launch(|form| Task::Function(form.call))
     }
 }
@@ -176,9 +176,9 @@ impl<A: Store<Travels>, Output> JobBuilder<Function<(A,), Output>> {
     }
 }
 
-fn call<F: 'static>(_function: &F, faults: &mut Vec<String>) -> Call {
+fn call<F: 'static>(_function: &F, problems: &mut Vec<String>) -> Call {
     let name = Functions::installed().name_of::<F>().unwrap_or_else(|| {
-        faults.push(format!(
+        problems.push(format!(
             "workers cannot find `{}`. Pass a `fn` that is defined at the top level of a cell and is not generic, \
              not a closure or a function pointer",
             type_name::<F>()
@@ -219,7 +219,7 @@ mod tests {
             .metric("loss", crate::nn::loss::mse)
             .maximize("validation_accuracy");
         let error = builder.learning_rate(f32::NAN).seed(-1).start().err().unwrap().to_string();
-        for fault in [
+        for problem in [
             "{{closure}}`. Pass a `fn`",
             "`.epochs(-4)` must be from 1 to 4294967295",
             "`.steps_per_epoch(0)`",
@@ -234,7 +234,7 @@ mod tests {
             "no epoch will have a `validation_accuracy`",
             "model` takes an argument: give it with `.model_arg(…)`",
         ] {
-            assert!(error.contains(fault), "{fault} is not in: {error}");
+            assert!(error.contains(problem), "{problem} is not in: {error}");
         }
         assert!(!error.contains(".workers") && !error.contains("mse"), "{error}");
     }

@@ -31,7 +31,7 @@ use crate::{Handle, Result};
 
 const POLL: Duration = Duration::from_millis(20);
 /// How long ranks may take to send their last lines once they, or their launcher, have to end.
-const FAREWELL: Duration = Duration::from_secs(5);
+const EXIT_GRACE: Duration = Duration::from_secs(5);
 const LOST: &str = "was lost with its pod or machine: evicted, preempted, deleted or out of memory";
 
 pub(super) struct Launched {
@@ -101,7 +101,7 @@ impl Workers for Launched {
             let _ = link.shutdown(Shutdown::Write);
         }
         // The ranks now store the files that their workers have written, however long that takes.
-        let ended = launcher.end(if has_succeeded { Duration::MAX } else { FAREWELL });
+        let ended = launcher.end(if has_succeeded { Duration::MAX } else { EXIT_GRACE });
         match ended {
             Err(how) if has_succeeded => {
                 Err(format!("{how}: {}", launcher.last_lines().join("\n")))
@@ -122,7 +122,7 @@ fn listen(
     thread::scope(|scope| {
         let readers = links.into_iter().enumerate();
         let readers = Vec::from_iter(
-            readers.map(|(rank, link)| scope.spawn(move || hear(rank, link, events))),
+            readers.map(|(rank, link)| scope.spawn(move || handle_message(rank, link, events))),
         );
         let mut ending_since = None::<Instant>;
         while !readers.iter().all(|reader| reader.is_finished()) {
@@ -131,7 +131,7 @@ fn listen(
                 ends.iter().for_each(|link| drop(link.shutdown(Shutdown::Write)));
             }
             // A machine that is lost never closes its connection.
-            if ending_since.is_some_and(|since| since.elapsed() > FAREWELL) {
+            if ending_since.is_some_and(|since| since.elapsed() > EXIT_GRACE) {
                 ends.iter().for_each(|link| drop(link.shutdown(Shutdown::Both)));
             }
             thread::sleep(POLL);
@@ -140,7 +140,7 @@ fn listen(
     ends
 }
 
-fn hear(rank: usize, mut link: BufReader<TcpStream>, events: &SyncSender<Event>) {
+fn handle_message(rank: usize, mut link: BufReader<TcpStream>, events: &SyncSender<Event>) {
     let ending = loop {
         match link::receive(&mut link) {
             Some(Up::Line(line)) => drop(events.send(Event::Line(line))),

@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use kale_core::lock;
 use rustix::process::{Pid, Signal, kill_process_group};
 
-use super::{FAREWELL, POLL, rank};
+use super::{EXIT_GRACE, POLL, rank};
 use crate::{Error, Result};
 
 const LAST_LINES: usize = 40;
@@ -67,12 +67,12 @@ impl Launcher {
         }
     }
 
-    /// Waits up to `patience` for the launcher to exit, and then terminates it. SIGTERM is sent
+    /// Waits up to `time_limit` for the launcher to exit, and then terminates it. SIGTERM is sent
     /// first, because a launcher that is killed does not stop its ranks.
-    pub fn end(&mut self, patience: Duration) -> Result<(), String> {
-        for (patience, signal) in [(patience, Signal::TERM), (FAREWELL, Signal::KILL)] {
+    pub fn end(&mut self, time_limit: Duration) -> Result<(), String> {
+        for (time_limit, signal) in [(time_limit, Signal::TERM), (EXIT_GRACE, Signal::KILL)] {
             let since = Instant::now();
-            while since.elapsed() < patience && self.ended().is_none() {
+            while since.elapsed() < time_limit && self.ended().is_none() {
                 thread::sleep(POLL);
             }
             if let Some(ended) = self.ended() {
@@ -87,7 +87,7 @@ impl Launcher {
     /// The last lines that the launcher printed. Call this method after the launcher has exited.
     pub fn last_lines(&self) -> Vec<String> {
         let since = Instant::now();
-        while !self.reader.is_finished() && since.elapsed() < FAREWELL / 5 {
+        while !self.reader.is_finished() && since.elapsed() < EXIT_GRACE / 5 {
             thread::sleep(POLL);
         }
         lock(&self.lines).iter().cloned().collect()

@@ -56,11 +56,11 @@ pub(super) fn call(
         }
     }
     let mut arrivals = Vec::from_iter(arrivals.into_iter().flatten());
-    let tickets = tickets(job, attempt, &arrivals);
+    let all_args = all_args(job, attempt, &arrivals);
     // The first rank of each machine fetches the run's files, which the others need too.
     for are_first in [true, false] {
         let turn =
-            || tickets.iter().filter(|worker_args| (worker_args.local_rank == 0) == are_first);
+            || all_args.iter().filter(|worker_args| (worker_args.local_rank == 0) == are_first);
         for worker_args in turn() {
             let _ = link::send(
                 arrivals[worker_args.rank].1.get_ref(),
@@ -84,7 +84,7 @@ fn greet(link: TcpStream) -> Option<Arrival> {
     Some((hello, link))
 }
 
-fn tickets(job: &Record, attempt: usize, arrivals: &[Arrival]) -> Vec<WorkerArgs> {
+fn all_args(job: &Record, attempt: usize, arrivals: &[Arrival]) -> Vec<WorkerArgs> {
     let rendezvous = Rendezvous::Address(
         SocketAddr::new(address_of_rank_0(arrivals), arrivals[0].0.port).to_string(),
     );
