@@ -27,7 +27,7 @@ fn checkpointed(
 }
 
 #[test]
-fn going_on_from_any_checkpoint_gives_the_same_bits_and_history() -> Result<()> {
+fn resuming_from_any_checkpoint_gives_the_same_bits_and_history() -> Result<()> {
     for data in [circle(48)?.into_data()?, Data::stream(|_| pieces(5))] {
         let (first, second) = (tempfile::tempdir()?, tempfile::tempdir()?);
         let whole = checkpointed(3, &data, noisy, first.path(), None)?;
@@ -56,7 +56,7 @@ fn a_checkpoint_that_does_not_fit_is_refused() -> Result<()> {
     assert_fails(resume(3, &data, perceptron, &good), "it is of 2 workers, and this job has 3");
     assert_fails(resume(2, &data, noisy, &good), "it has no `first.bias` of shape [8]");
     let other = circle(40)?.into_data()?;
-    assert_fails(resume(2, &other, perceptron, &good), "has 49 examples, and this job has 40");
+    assert_fails(resume(2, &other, perceptron, &good), "has 48 examples, and this job has 40");
     assert_fails(resume(1, &data, perceptron, &bad), "`.resume_from` needs a checkpoint's file");
 
     let bytes = std::fs::read(&good)?;
