@@ -9,12 +9,12 @@ use crate::behaviour::between;
 use crate::support::{Project, ipynb, repository};
 
 #[test]
-fn a_record_of_the_first_format_gives_a_page_but_no_notebook() {
+fn a_record_without_its_notebook_gives_only_a_page() {
     let project = Project::empty();
     project.kale(&["report"]).failure(&["there is no run"]);
     let folder = project.path(".kale/runs/20260101-120000-0a1b");
     fs::create_dir_all(&folder).unwrap();
-    let sample = repository().join("engines/src/record/sample_v1.json");
+    let sample = repository().join("tests/support/failed_run.json");
     fs::copy(sample, folder.join("run.json")).unwrap();
     let page = project.kale(&["report", "-o", "-"]).success().stdout;
     assert!(page.contains("train failed at cell 3:2:14") && page.contains("not finite"), "{page}");

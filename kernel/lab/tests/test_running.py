@@ -177,7 +177,7 @@ def test_a_build_can_be_cancelled(lab):
 @pytest.mark.parametrize("url", ["https://kubeflow.example/#/runs/details/1", "javascript:void 0"])
 def test_a_recorded_run_is_found_with_its_link(lab, url):
     folder = f"fourth-{url[0]}"
-    record = json.loads((REPOSITORY / "engines/src/record/sample_v1.json").read_text())
+    record = json.loads((REPOSITORY / "tests/support/failed_run.json").read_text())
     record.update(notebook="old.ipynb", engine="kfp", remote={"id": "1", "url": url})
     write(lab.server.root / folder / ".kale/runs" / record["id"] / "run.json", json.dumps(record))
     lab.open(f"{folder}/old.ipynb", TAGGED)
