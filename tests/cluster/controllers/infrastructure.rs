@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use super::shell;
 use crate::cluster::profile::Profile;
 use crate::cluster::{NODES, Namespace, REGISTRY, changes};
+use crate::support::is_full;
 
 fn on(node: &str, script: &str) -> Value {
     json!({
@@ -83,6 +84,9 @@ fn a_profile_s_account_may_do_what_a_stock_one_may() {
 #[test]
 #[ignore = "it crashes a node"]
 fn a_lost_node_s_pods_stay_until_it_is_removed() {
+    if !is_full("the test cluster's loss of a node") {
+        return;
+    }
     let namespace = Namespace::empty("lost");
     start(&namespace, "victim", &on(NODES[1], "exec pause"));
     let victim = || namespace.get("pod/victim");
@@ -99,6 +103,9 @@ fn a_lost_node_s_pods_stay_until_it_is_removed() {
 #[test]
 #[ignore = "it changes the cluster's CRDs"]
 fn kubeflow_26_03_has_only_trainer_2_1() {
+    if !is_full("the test cluster's imitation of Kubeflow 26.03") {
+        return;
+    }
     let Some(_release) = changes::use_release_26_03() else { return };
     let namespace = Namespace::empty("release");
     assert!(!namespace.try_kubectl(["get", "tfjobs"]).status.success());
