@@ -22,6 +22,7 @@ pub(crate) enum Effect {
     MakesDirectory,
     /// The code writes to a file, a pipe or a socket that is already open.
     WritesToDescriptor,
+    ClosesDescriptor,
     LocksFile,
     Network,
     /// The code listens on a socket, which stays reachable for as long as the process lives.

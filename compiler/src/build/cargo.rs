@@ -91,6 +91,8 @@ impl Cargo<'_> {
         }
         if self.options.links_glibc_statically() {
             command.args(["--cfg=kale_wraps_getaddrinfo", "-Clink-arg=-Wl,--wrap=getaddrinfo"]);
+            // conda's compiler gives a static PIE a run path, on which glibc aborts at start-up.
+            command.arg("-Crelocation-model=static");
         }
         if let Some(cuda) = &self.options.cuda {
             command.args(cuda.link_flags()).envs(cuda.variables());

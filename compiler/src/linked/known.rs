@@ -32,8 +32,8 @@ const STOPS: &[(&str, &[Effect])] = &[
     ),
     ("std::thread::available_parallelism std::thread::functions::available_parallelism", &[]),
     ("std::io::stdio::stdin", &[ReadsStandardInput]),
-    ("std::io::stdio::_print std::io::stdio::_eprint", &[Prints]),
-    ("std::io::stdio", &[]),
+    ("std::io::stdio::_print std::io::stdio::_eprint std::io::stdio::Stdout", &[Prints]),
+    ("std::io::stdio std::sys::stdio", &[]),
     // These functions open files through the same libc calls as a writer, so libc would not show
     // that they only read.
     ("std::fs::read::inner std::fs::read_to_string::inner", &[ReadsFiles]),
@@ -88,6 +88,7 @@ const C_FUNCTIONS: &[(&str, &[Effect])] = &[
     ),
     ("link linkat symlink symlinkat", &[WritesFiles, MakesLinks]),
     ("write writev pwrite fflush fclose send shutdown kill", &[WritesToDescriptor]),
+    ("close", &[ClosesDescriptor]),
     ("flock lockf", &[WritesToDescriptor, LocksFile]),
     ("socket getaddrinfo gethostbyname", &[Network]),
     ("listen", &[Listens]),
@@ -107,7 +108,7 @@ const PURE_C_FUNCTIONS: &str = "mem* bcmp bzero str* wcs* malloc calloc realloc 
     sin* cos* tan* asin* acos* atan* exp* log* pow* sqrt* cbrt* erf* hypot* *gamma* fmod* fma* fmin* fdim* fabs* \
     floor* ceil* round* trunc* *rint* *lround* ldexp* frexp* modf* nextafter* remainder* copysign* scalbn* \
     pthread_* sched_* sem_* clock* time gettimeofday nanosleep usleep sleep localtime* gmtime* mktime tzset \
-    read readv pread close lseek fstat fcntl ioctl ftruncate fsync fdatasync poll epoll_* eventfd pipe* dup* \
+    read readv pread lseek fstat fcntl ioctl ftruncate fsync fdatasync poll epoll_* eventfd pipe* dup* \
     *map mprotect madvise sysconf getrandom getentropy getauxval get*id getrusage getrlimit uname gethostname \
     connect bind accept* recv* sendto sendmsg *sockopt getsockname getpeername stdout stderr environ \
     _Unwind_* __* _GLOBAL_OFFSET_TABLE_ _Z* rust_* DW.ref.*";

@@ -52,11 +52,12 @@ pub(super) fn of(
         let Some(reach) = types.destructor(id) else { continue };
         let mut footprint = Footprint::of_reach(reach, flow);
         // The destructor may flush any file or connection that the variable's cells have opened.
-        if footprint.has(Effect::WritesToDescriptor) {
-            types
-                .users(id)
-                .chain([index])
-                .for_each(|holder| footprint.add_outputs(&footprints[holder]));
+        let holders = || types.users(id).chain([index]).map(|holder| &footprints[holder]);
+        // Closing a plain file changes nothing, unlike closing a socket, a pipe or a locked file.
+        let close_shows = footprint.has(Effect::ClosesDescriptor)
+            && holders().any(|it| it.has_any(OUTSIDE) || it.has(Effect::LocksFile));
+        if footprint.has(Effect::WritesToDescriptor) || close_shows {
+            holders().for_each(|holder| footprint.add_outputs(holder));
         }
         let cause = Cause::Destructor(flow.variables[id].name.clone());
         remainders.push(Remainder { cause, is_seen_by_all: reach.has(Effect::Prints), footprint });

@@ -157,9 +157,9 @@ impl<'a> Types<'a> {
                 && self.is_unstorable(other)
                 && flow.variables[other].users.iter().any(is_later_use)
         };
-        let acts = self
-            .destructor(variable)
-            .is_some_and(|it| !it.effects.is_empty() || !it.statics.is_empty());
+        let acts = self.destructor(variable).is_some_and(|it| {
+            it.effects.iter().any(|&it| it != Effect::ClosesDescriptor) || !it.statics.is_empty()
+        });
         // Closing a socket or releasing a lock calls nothing that has an effect by itself.
         let maker = findings.reaches.cells.get(&flow.variables[variable].unit);
         let may_hold = maker.is_some_and(|it| {
