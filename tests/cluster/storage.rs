@@ -140,7 +140,13 @@ fn where_the_default_class_is_a_disk_init_and_runs_create_claims_that_bind() {
             project.kale(&["init", "--yes"]).success().says(&["(10Gi, ReadWriteOnce)"]);
             project.kale(&["doctor"]).success().says(&["will share one node"]);
         }
-        assert_eq!(nodes_of_run(&profile, &project, engine).len(), 1, "{engine}");
+        if engine == "kfp" {
+            // KFP mounts a new claim before any pod with an `fsGroup` can.
+            let done = project.kale(&["run", "nb.ipynb", "--on", engine]);
+            done.failure(&["root owns /data", "a claim that exists before the run"]);
+        } else {
+            assert_eq!(nodes_of_run(&profile, &project, engine).len(), 1, "{engine}");
+        }
     }
 }
 

@@ -116,15 +116,22 @@ impl PageEvents {
 /// Many new volumes belong to root, and KFP cannot set the pod's `fsGroup` to change the ownership.
 fn make_claims_writable(launch: &Launch) -> io::Result<()> {
     let paths = launch.claims.iter().filter_map(|path| unprotect(path));
-    let denied =
-        Vec::from_iter(paths.filter(|path| access(path, Access::WRITE_OK) == Err(Errno::ACCESS)));
+    let is_denied = |path: &String| access(path, Access::WRITE_OK) == Err(Errno::ACCESS);
+    let denied = Vec::from_iter(paths.filter(is_denied));
     if denied.is_empty() {
         return Ok(());
     }
-    let output = command(&env::current_exe()?, launch).arg(VOLUMES_MODE).args(denied).output()?;
-    match output.status.success() {
-        true => Ok(()),
-        false => Err(io::Error::other(String::from_utf8_lossy(&output.stderr).trim())),
+    let output = command(&env::current_exe()?, launch).arg(VOLUMES_MODE).args(&denied).output()?;
+    if !output.status.success() {
+        return Err(io::Error::other(String::from_utf8_lossy(&output.stderr).trim()));
+    }
+    match denied.into_iter().find(is_denied) {
+        None => Ok(()),
+        Some(path) => Err(io::Error::other(format!(
+            "root owns {path}, and Kubernetes has not changed its group, as for an NFS volume or a \
+             `local` one that is mounted already; use a claim that exists before the run, another \
+             storage class, or `--on argo`"
+        ))),
     }
 }
 
