@@ -253,7 +253,8 @@ impl<K: Orchestrator> Engine for OnCluster<K> {
         }
         if is_gone && relay.has_succeeded() {
             (status, outcome) = (Status::Succeeded, Outcome::default());
-        } else if is_gone && relay.has_failure() {
+        } else if is_gone && !was_active && relay.has_failure() {
+            // The object has expired. A deletion during the run would be the cause, and is reported.
             outcome = Outcome::default();
         }
         outcome.faults.into_iter().for_each(|(task, words)| relay.blame(&task, words, observer));
