@@ -37,7 +37,7 @@ const READS_AT_BUILD: &[&str] =
     &["include!", "include_str!", "include_bytes!", "env!", "option_env!", "#path"];
 
 /// A notebook's code, cell by cell.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(crate) struct Flow {
     /// The absolute path that relative paths are resolved against.
     pub folder: PathBuf,

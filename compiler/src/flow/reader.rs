@@ -1,6 +1,6 @@
 //! Goes through the cells in order, keeping track of the variables and items that exist.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 use std::ops::Range;
 
 use proc_macro2::{TokenStream, TokenTree};
@@ -9,7 +9,6 @@ use syn::Stmt;
 use super::effects::{self, CallGraph};
 use super::items::{self, ItemKind};
 use super::local_macros::LocalMacro;
-use super::scopes::Scopes;
 use super::unknown::UnknownNames;
 use super::{Flow, Unit};
 use crate::diagnostic::{Code, Diagnostic};
@@ -17,6 +16,7 @@ use crate::notebook::Notebook;
 use crate::outline::{Outline, SectionKind};
 use crate::scan::Names;
 use crate::syntax::commands::CommandState;
+use crate::syntax::dependencies::Dependencies;
 use crate::syntax::{self, Parsed, name_of, span_of};
 
 pub(super) struct Reader<'a> {
@@ -38,30 +38,15 @@ pub(crate) fn analyse(
     outline: &Outline,
     diagnostics: &mut Vec<Diagnostic>,
 ) -> Flow {
-    let mut state = CommandState::new(notebook, diagnostics);
-    let flow = Flow {
-        folder: notebook.folder().into(),
-        units: Vec::new(),
-        variables: Vec::new(),
-        scopes: Scopes::new(),
-        dependencies: Default::default(),
-        attributes: Vec::new(),
-        words: BTreeSet::new(),
-        runtime_names: BTreeSet::new(),
-        function_values: BTreeSet::new(),
-        setups: Vec::new(),
-        file_sites: Vec::new(),
-        source_sites: Vec::new(),
-        used_above: BTreeSet::new(),
-        called_above: BTreeSet::new(),
-    };
+    let mut state = CommandState::new();
+    let dependencies = Dependencies::beside(notebook.folder(), diagnostics);
+    let flow = Flow { folder: notebook.folder().into(), dependencies, ..Flow::default() };
     let (live, names, calls, unknown, macros, site_numbers) = Default::default();
     let mut reader =
         Reader { notebook, flow, diagnostics, live, names, calls, unknown, macros, site_numbers };
     for &(number, section) in &outline.cells {
         let cell = notebook.cell(number);
-        let commands = state.read(cell, reader.diagnostics);
-        reader.flow.dependencies.clone_from(&state.dependencies);
+        let commands = state.read(cell, &mut reader.flow.dependencies, reader.diagnostics);
         if commands.forgets_variables {
             reader.live.clear();
             if !commands.forgets_items {
@@ -84,7 +69,7 @@ pub(crate) fn analyse(
     }
     let Reader { mut flow, unknown, .. } = reader;
     unknown.report(notebook, &flow, diagnostics);
-    flow.dependencies = state.finish(diagnostics);
+    state.finish(diagnostics);
     for item in &flow.scopes.items {
         if let ItemKind::ExternCrate(name) = &item.kind {
             flow.dependencies.require(name);

@@ -40,8 +40,8 @@ pub(crate) struct Scopes {
     hides_traits: bool,
 }
 
-impl Scopes {
-    pub fn new() -> Scopes {
+impl Default for Scopes {
+    fn default() -> Scopes {
         Scopes {
             items: Vec::new(),
             scopes: vec![Scope::default()],
@@ -56,7 +56,9 @@ impl Scopes {
             hides_traits: false,
         }
     }
+}
 
+impl Scopes {
     pub fn named(&self, name: &str) -> Option<usize> {
         self.by_name.get(name).copied()
     }

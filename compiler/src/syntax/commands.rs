@@ -3,7 +3,7 @@
 use super::dependencies::Dependencies;
 use crate::diagnostic::{Code, Diagnostic, Span, closest};
 use crate::dialect::{names, split, why_ignored};
-use crate::notebook::{Cell, Notebook};
+use crate::notebook::Cell;
 
 /// An action that a cell performs before its Rust code.
 #[derive(Clone, Debug, PartialEq)]
@@ -12,9 +12,8 @@ pub(crate) enum Preamble {
     SetVariable(String, String),
 }
 
-/// What the commands so far have set.
+/// What the commands so far have set, apart from the dependencies.
 pub(crate) struct CommandState {
-    pub dependencies: Dependencies,
     /// How a final expression is shown.
     pub format: String,
     /// What `:env` has set since the last `:restart`. evcxr applies these at the next `:restart`.
@@ -32,12 +31,16 @@ pub(crate) struct Commands {
 }
 
 impl CommandState {
-    pub fn new(notebook: &Notebook, diagnostics: &mut Vec<Diagnostic>) -> CommandState {
-        let dependencies = Dependencies::beside(notebook.folder(), diagnostics);
-        CommandState { dependencies, format: "{:?}".into(), pending_variables: Vec::new() }
+    pub fn new() -> CommandState {
+        CommandState { format: "{:?}".into(), pending_variables: Vec::new() }
     }
 
-    pub fn read(&mut self, cell: &Cell, diagnostics: &mut Vec<Diagnostic>) -> Commands {
+    pub fn read(
+        &mut self,
+        cell: &Cell,
+        dependencies: &mut Dependencies,
+        diagnostics: &mut Vec<Diagnostic>,
+    ) -> Commands {
         let mut commands = Commands::default();
         for line in cell.source.split_inclusive('\n') {
             let bytes = commands.end..commands.end + line.trim_end().len();
@@ -45,7 +48,8 @@ impl CommandState {
             if line.starts_with('!') {
                 commands.preamble.push(Preamble::Shell(line.trim_start_matches('!').trim().into()));
             } else if let Some((name, argument)) = split(line) {
-                let outcome = self.execute_command(name, argument, &span, &mut commands);
+                let outcome =
+                    self.execute_command(name, argument, &span, &mut commands, dependencies);
                 diagnostics.extend(outcome.err().map(|diagnostic| diagnostic.at(&span)));
             } else if line.starts_with("///") && !has_commands(&cell.source[commands.end..]) {
                 // A doc comment belongs to the item below it.
@@ -64,6 +68,7 @@ impl CommandState {
         argument: &str,
         span: &Span,
         commands: &mut Commands,
+        dependencies: &mut Dependencies,
     ) -> Result<(), Box<Diagnostic>> {
         let assignment = || {
             let (key, value) = argument.split_once('=').ok_or_else(|| {
@@ -73,9 +78,9 @@ impl CommandState {
             Ok::<_, Box<Diagnostic>>((key.to_string(), value.to_string()))
         };
         match name {
-            "dep" => self.dependencies.declare(argument, span)?,
-            "offline" => self.dependencies.offline = argument == "1",
-            "build_env" => self.dependencies.build_variables.extend([assignment()?]),
+            "dep" => dependencies.declare(argument, span)?,
+            "offline" => dependencies.offline = argument == "1",
+            "build_env" => dependencies.build_variables.extend([assignment()?]),
             "env" => {
                 let (key, value) = assignment()?;
                 self.pending_variables.push((Preamble::SetVariable(key, value), span.clone()));
@@ -92,13 +97,12 @@ impl CommandState {
     }
 
     /// Warns of each `:env` that never took effect.
-    pub fn finish(self, diagnostics: &mut Vec<Diagnostic>) -> Dependencies {
+    pub fn finish(self, diagnostics: &mut Vec<Diagnostic>) {
         diagnostics.extend(self.pending_variables.iter().map(|(_, span)| {
             Diagnostic::warning(Code::IgnoredCommand, "`:env` has no effect without a `:restart`")
                 .at(span)
                 .help("call `std::env::set_var` in a cell instead")
         }));
-        self.dependencies
     }
 }
 
