@@ -4,6 +4,7 @@
 //! A definite answer would need types. This module checks the cases in which such a change still
 //! compiles.
 
+use std::collections::HashSet;
 use std::fs;
 use std::path::Path;
 
@@ -11,6 +12,7 @@ use super::Flow;
 use super::items::{Item, ItemKind};
 use super::sites::SourceSite;
 use crate::diagnostic::{Code, Diagnostic};
+use crate::syntax;
 
 /// The fallback type of an untyped number, and the other types that the number is inferred to have
 /// if only their `impl` fits.
@@ -75,31 +77,27 @@ impl Flow {
         let last_code = self.units.iter().rfind(|unit| unit.has_code())?.cell;
         self.scopes.named(&item.fingerprint).is_none().then_some(())?;
         let (origin, code) = self.origin_of_glob(item, beside)?;
-        let words = code.split(|it: char| !it.is_alphanumeric() && it != '_');
-        let words = Vec::from_iter(words.filter(|word| !word.is_empty()));
-        let is_public = |name: &str| words.windows(3).any(|it| it[0] == "pub" && it[2] == name);
-        let is_in_trait = |name: &str| {
-            words.contains(&"trait")
-                && words
-                    .windows(3)
-                    .any(|it| !["pub", "crate"].contains(&it[0]) && it[1] == "fn" && it[2] == name)
-        };
-        let is_imported = |name: &str| {
-            self.scopes.live_items().any(|it| {
-                matches!(it.kind, ItemKind::Import { .. }) && it.fingerprint.contains(name)
-            })
-        };
-        let captures = |name: &&&str| match PRELUDE.contains(name) {
+        let words = Vec::from_iter(syntax::words(&code));
+        let (mut public, mut methods) = (HashSet::new(), HashSet::new());
+        for window in words.windows(3) {
+            match *window {
+                ["pub", _, name] => _ = public.insert(name),
+                [before, "fn", name] if before != "crate" => _ = methods.insert(name),
+                _ => {}
+            }
+        }
+        let is_imported = self.scopes.live_items().any(|it| {
+            matches!(it.kind, ItemKind::Import { .. }) && it.fingerprint.contains(&origin)
+        });
+        let may_add_trait = words.contains(&"trait") && !is_imported;
+        let name = words.iter().copied().find(|&name| match PRELUDE.contains(&name) {
             true => {
-                is_public(name)
+                public.contains(name)
                     && self.scopes.named(name).is_none()
-                    && self.used_above.contains(**name)
+                    && self.used_above.contains(name)
             }
-            false => {
-                is_in_trait(name) && self.called_above.contains(**name) && !is_imported(&origin)
-            }
-        };
-        let name = words.iter().find(captures)?;
+            false => may_add_trait && methods.contains(name) && self.called_above.contains(name),
+        })?;
         let message =
             format!("this `*` import also holds for the cells above it, which use `{name}`");
         let error = Diagnostic::error(Code::Unsupported, message).at(&item.span);
