@@ -2,19 +2,16 @@
 //!
 //! rustc removes the object files after linking, but keeps copies for its next incremental build.
 
+use std::io;
 use std::path::{Path, PathBuf};
-use std::{fs, io};
 
 use super::cargo::{self, Cargo, Outcome};
+use crate::flow::files::entries;
 use crate::linked::{self, Inputs};
 use crate::reach::Reaches;
 
 /// The libraries shipped with `std` that no notebook links. They redefine some symbols of `std`.
 const UNLINKED: &[&str] = &["libtest-", "libproc_macro-", "libprofiler", "libpanic_abort-"];
-
-fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
-}
 
 fn name_of(path: &Path) -> &str {
     path.file_name().and_then(|name| name.to_str()).unwrap_or_default()

@@ -1,6 +1,7 @@
-//! The paths that some code names.
+//! The paths that some code names, and helpers for paths.
 
 use std::collections::BTreeMap;
+use std::fs;
 use std::path::{Component, Path, PathBuf};
 
 use crate::scan::text::GAP;
@@ -71,6 +72,16 @@ pub(crate) fn normalise(path: &str, folder: &Path) -> String {
     let whole = absolute(path, folder);
     let short = whole.strip_prefix(clean(folder)).map_or_else(|_| clean(path.as_ref()), Into::into);
     if short.as_os_str().is_empty() { ".".into() } else { short.display().to_string() }
+}
+
+/// The paths in `folder`. There are none if it is not a readable directory.
+pub(crate) fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
+}
+
+/// The text at `path`, if that is a readable `.rs` file.
+pub(crate) fn read_rust(path: &Path) -> Option<String> {
+    if path.extension()? == "rs" { fs::read_to_string(path).ok() } else { None }
 }
 
 fn clean(path: &Path) -> PathBuf {

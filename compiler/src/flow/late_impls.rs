@@ -5,10 +5,10 @@
 //! compiles.
 
 use std::collections::HashSet;
-use std::fs;
 use std::path::Path;
 
 use super::Flow;
+use super::files::{entries, read_rust};
 use super::items::{Item, ItemKind};
 use super::sites::SourceSite;
 use crate::diagnostic::{Code, Diagnostic};
@@ -115,8 +115,7 @@ impl Flow {
         }
         self.dependencies.crates.iter().find_map(|(key, dependency)| {
             let name = Some(key.replace('-', "_")).filter(is_named)?;
-            let folder = Path::new(dependency.source.get("path")?.as_str()?);
-            Some((name, code_in(&folder.join("src"))))
+            Some((name, code_in(&dependency.folder()?.join("src"))))
         })
     }
 
@@ -151,15 +150,8 @@ impl Flow {
 /// The tokens of a Rust file, or of all Rust files under a directory.
 fn code_in(path: &Path) -> String {
     if path.symlink_metadata().is_ok_and(|it| it.is_dir()) {
-        return fs::read_dir(path)
-            .into_iter()
-            .flatten()
-            .flatten()
-            .map(|it| code_in(&it.path()))
-            .collect();
+        return entries(path).map(|it| code_in(&it)).collect();
     }
-    let text =
-        path.extension().filter(|&it| it == "rs").and_then(|_| fs::read_to_string(path).ok());
-    let tokens = text.and_then(|text| text.parse::<proc_macro2::TokenStream>().ok());
+    let tokens = read_rust(path).and_then(|text| text.parse::<proc_macro2::TokenStream>().ok());
     format!(" {}", tokens.unwrap_or_default())
 }

@@ -9,6 +9,7 @@ use quote::ToTokens;
 
 use super::Session;
 use crate::digest::digest;
+use crate::flow::files::{entries, read_rust};
 use crate::flow::items::ItemKind;
 use crate::syntax::with_deep_stack;
 
@@ -26,11 +27,8 @@ impl Session {
         let (mut seen, mut parts) = (BTreeSet::new(), BTreeSet::new());
         let (mut folders, mut files) = (Vec::new(), BTreeSet::new());
         while let Some((name, is_inner)) = next.pop() {
-            let mut crates = self.flow.dependencies.crates.iter();
-            let path = crates
-                .find(|(it, _)| it.replace('-', "_") == name)
-                .and_then(|(_, it)| it.source.get("path")?.as_str());
-            folders.extend(path.map(PathBuf::from));
+            let folder = self.flow.dependencies.named(name).and_then(|it| it.folder());
+            folders.extend(folder.map(PathBuf::from));
             let item = scopes.named(name).filter(|&id| seen.insert((id, is_inner)));
             let Some(item) = item.map(|id| &scopes.items[id]) else { continue };
             let is_part = match item.kind {
@@ -71,15 +69,9 @@ fn path_dependencies(folder: &Path) -> Vec<PathBuf> {
 /// Adds all items except functions and `impl`s, from a source file or from all files in a
 /// directory.
 fn add_definitions(path: &Path, parts: &mut BTreeSet<String>) {
-    fs::read_dir(path)
-        .into_iter()
-        .flatten()
-        .flatten()
-        .for_each(|it| add_definitions(&it.path(), parts));
-    let text =
-        path.extension().filter(|end| *end == "rs").and_then(|_| fs::read_to_string(path).ok());
-    let mut items =
-        text.and_then(|text| syn::parse_file(&text).ok()).map_or(Vec::new(), |it| it.items);
+    entries(path).for_each(|it| add_definitions(&it, parts));
+    let file = read_rust(path).and_then(|text| syn::parse_file(&text).ok());
+    let mut items = file.map_or(Vec::new(), |it| it.items);
     while let Some(item) = items.pop() {
         match item {
             syn::Item::Fn(function) if function.sig.constness.is_none() => {}

@@ -34,6 +34,11 @@ impl Dependency {
     pub fn is_local(&self) -> bool {
         self.source.contains_key("path")
     }
+
+    /// The directory of a path dependency.
+    pub fn folder(&self) -> Option<&Path> {
+        self.source.get("path")?.as_str().map(Path::new)
+    }
 }
 
 impl Dependencies {
