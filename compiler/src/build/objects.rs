@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use super::cargo::{self, Cargo, Outcome};
 use crate::flow::files::entries;
-use crate::linked::{self, Inputs};
+use crate::linked;
 use crate::reach::Reaches;
 
 /// The libraries shipped with `std` that no notebook links. They redefine some symbols of `std`.
@@ -38,9 +38,5 @@ pub(super) fn analyse(cargo: &Cargo<'_>, outcome: &Outcome) -> io::Result<Reache
     let libraries =
         Vec::from_iter(standard.filter(is_linked).chain(outcome.libraries.iter().cloned()));
     let local_crates = Vec::from_iter(outcome.local.iter().map(|(_, krate)| krate.clone()));
-    linked::analyse(&Inputs {
-        objects: &objects,
-        libraries: &libraries,
-        local_crates: &local_crates,
-    })
+    linked::analyse(&objects, &libraries, &local_crates)
 }

@@ -17,20 +17,17 @@ mod known;
 mod objects;
 
 use known::{Rule, Trust};
-use objects::{Objects, Section, Target};
+use objects::{Objects, Section};
 
-/// The files that a program has been linked from.
-pub(crate) struct Inputs<'a> {
-    /// The notebook's own object files.
-    pub objects: &'a [PathBuf],
-    pub libraries: &'a [PathBuf],
-    /// The names of the user's path dependencies.
-    pub local_crates: &'a [String],
-}
-
-pub(crate) fn analyse(inputs: &Inputs<'_>) -> io::Result<Reaches> {
-    let objects = Objects::open(inputs.objects, inputs.libraries)?;
-    let mut graph = Graph { objects, local_crates: inputs.local_crates, nodes: HashMap::new() };
+/// Analyses a program that was linked from the notebook's `own` object files and from `libraries`.
+/// `local_crates` are the names of the user's path dependencies.
+pub(crate) fn analyse(
+    own: &[PathBuf],
+    libraries: &[PathBuf],
+    local_crates: &[String],
+) -> io::Result<Reaches> {
+    let objects = Objects::open(own, libraries)?;
+    let mut graph = Graph { objects, local_crates, nodes: HashMap::new() };
     let mut reaches = Reaches::default();
     for (section, name) in graph.objects.users_of_statics(&[CELL_MARKER, WORKERS_MARKER]) {
         let found = graph.walk(&[section])?;
@@ -100,7 +97,7 @@ impl Graph<'_> {
         let mut node = Node::default();
         let is_in_std = known::is_standard(self.objects.crate_of(section));
         for target in self.objects.targets(section) {
-            let symbol = target.symbol();
+            let symbol = target.symbol.as_str();
             let name = known::plain_name(symbol);
             if let Some(call) = number_after(&name, FILE_CALL_MARKER) {
                 node.own.reach.file_calls.insert(call);
@@ -139,13 +136,5 @@ impl Graph<'_> {
             node.next.push((next, next_trust));
         }
         Ok(node)
-    }
-}
-
-impl Target {
-    fn symbol(&self) -> &str {
-        match self {
-            Target::Local(_, symbol) | Target::Global(symbol) => symbol,
-        }
     }
 }

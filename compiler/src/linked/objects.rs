@@ -18,11 +18,11 @@ use object::{Endianness, ReadCache, SymbolIndex, elf};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Section(usize, usize);
 
-/// What a relocation refers to, with the name of its symbol.
-pub(super) enum Target {
-    Local(Section, String),
-    /// The symbol is defined in another object file, or in a shared library.
-    Global(String),
+/// What a relocation refers to.
+pub(super) struct Target {
+    pub symbol: String,
+    /// `None` if the symbol is defined in another object file, or in a shared library.
+    section: Option<Section>,
 }
 
 #[derive(Default)]
@@ -133,9 +133,11 @@ impl Objects {
 
     pub fn targets(&self, Section(number, section): Section) -> Vec<Target> {
         let object = &self.objects[number];
-        let target = |&symbol: &u32| match object.symbols.get(symbol as usize)? {
-            (name, Some(section)) => Some(Target::Local(Section(number, *section), name.clone())),
-            (name, None) => (!name.is_empty()).then(|| Target::Global(name.clone())),
+        let target = |&symbol: &u32| {
+            let (name, section) = object.symbols.get(symbol as usize)?;
+            let section = section.map(|it| Section(number, it));
+            (section.is_some() || !name.is_empty())
+                .then(|| Target { symbol: name.clone(), section })
         };
         object.references[section].iter().filter_map(target).collect()
     }
@@ -144,24 +146,22 @@ impl Objects {
         &self.objects[section.0].krate
     }
 
+    /// The target's section, if its object file has been read.
+    fn known_section(&self, target: &Target) -> Option<Section> {
+        target.section.or_else(|| self.defined.get(&target.symbol).copied())
+    }
+
     /// Returns `None` if no object file defines the target.
     pub fn crate_of_target(&self, target: &Target) -> Option<&str> {
-        match target {
-            Target::Local(section, _) => Some(self.crate_of(*section)),
-            Target::Global(name) => match self.defined.get(name) {
-                Some(&section) => Some(self.crate_of(section)),
-                None => Some(&self.libraries[self.members.get(name.as_bytes())?.0].krate),
-            },
+        match self.known_section(target) {
+            Some(section) => Some(self.crate_of(section)),
+            None => Some(&self.libraries[self.members.get(target.symbol.as_bytes())?.0].krate),
         }
     }
 
     pub fn section_of(&mut self, target: &Target) -> io::Result<Option<Section>> {
-        let name = match target {
-            Target::Local(section, _) => return Ok(Some(*section)),
-            Target::Global(name) => name,
-        };
-        if !self.defined.contains_key(name)
-            && let Some((library, offset)) = self.members.remove(name.as_bytes())
+        if self.known_section(target).is_none()
+            && let Some((library, offset)) = self.members.remove(target.symbol.as_bytes())
         {
             let Library { path, krate } = &self.libraries[library];
             let (path, krate, file) = (path.clone(), krate.clone(), File::open(path)?);
@@ -172,7 +172,7 @@ impl Objects {
             file.read_exact_at(&mut bytes, start)?;
             self.add(&bytes, krate).map_err(invalid(&path))?;
         }
-        Ok(self.defined.get(name).copied())
+        Ok(self.known_section(target))
     }
 
     pub fn is_code(&self, Section(number, section): Section) -> bool {
