@@ -6,13 +6,13 @@ use proc_macro2::{Group, TokenStream, TokenTree};
 use quote::quote;
 
 use crate::scan::Names;
-use crate::syntax::{each_token, ends_with, name_of};
+use crate::syntax::{each_token, ends_with, is_mark, last_name};
 
 /// Macros of well-known crates that expand to items.
 const KNOWN: &[&str] = &["thread_local", "lazy_static", "bitflags", "store_with_serde", "include"];
 
 pub(super) fn is_item_macro(call: &syn::Macro, names: &Names) -> bool {
-    let name = call.path.segments.last().map(|last| name_of(&last.ident)).unwrap_or_default();
+    let name = last_name(&call.path).unwrap_or_default();
     KNOWN.contains(&name.as_str()) || names.item_macros.contains(&format!("{name}!"))
 }
 
@@ -49,7 +49,6 @@ pub(super) fn expands_to_items(rules: TokenStream, names: &Names) -> bool {
 /// `body` with each repetition expanded once, and each `$name` replaced by a placeholder of the
 /// same fragment kind.
 fn sample(body: TokenStream, fragments: &HashMap<String, String>) -> TokenStream {
-    let is_any = |token: &TokenTree, marks: &str| matches!(token, TokenTree::Punct(it) if marks.contains(it.as_char()));
     let (mut tokens, mut filled) = (body.into_iter(), TokenStream::new());
     while let Some(token) = tokens.next() {
         filled.extend(match token {
@@ -57,10 +56,10 @@ fn sample(body: TokenStream, fragments: &HashMap<String, String>) -> TokenStream
                 TokenTree::from(Group::new(group.delimiter(), sample(group.stream(), fragments)))
                     .into()
             }
-            _ if !is_any(&token, "$") => token.into(),
+            _ if !is_mark(&token, "$") => token.into(),
             _ => match tokens.next() {
                 Some(TokenTree::Group(repeated)) => {
-                    tokens.find(|token| is_any(token, "*+?"));
+                    tokens.find(|token| is_mark(token, "*+?"));
                     sample(repeated.stream(), fragments)
                 }
                 name => {

@@ -11,7 +11,7 @@ use super::item_macros;
 use crate::diagnostic::Span;
 use crate::scan::text::Text;
 use crate::scan::{Facts, Names, Scanner, imports};
-use crate::syntax::{cfg, each_token, name_of, span_of};
+use crate::syntax::{cfg, each_token, ends_with, last_name, name_of, span_of};
 
 /// Something that a cell defines for the cells below it.
 #[derive(Debug)]
@@ -87,13 +87,11 @@ pub(super) fn read(statement: &Stmt, cell: usize, names: &Names) -> Vec<Item> {
     match statement {
         Stmt::Item(parsed) => item.describe(parsed, names),
         _ => {
+            let tokens = statement.to_token_stream();
             item.kind = ItemKind::Opaque;
-            item.names =
-                names_after_keywords(statement.to_token_stream(), &["static", "ref", "struct"]);
+            item.names = names_after_keywords(tokens.clone(), &["static", "ref", "struct"]);
             // A `thread_local!` differs from one process to the next, whatever its type.
-            item.facts
-                .statics
-                .extend(names_after_keywords(statement.to_token_stream(), &["static", "ref"]));
+            item.facts.statics.extend(names_after_keywords(tokens, &["static", "ref"]));
         }
     }
     vec![item]
@@ -166,10 +164,12 @@ impl Item {
             let facts = Scanner::facts_of(names, |scanner| scanner.visit_impl_item(member));
             self.members.push((name_of(ident), facts));
         }
-        let last = |path: &syn::Path| path.segments.last().map(|last| name_of(&last.ident));
         let self_type =
-            if let syn::Type::Path(it) = &*item.self_ty { last(&it.path) } else { None };
-        ItemKind::Impl { self_type, trait_name: item.trait_.as_ref().and_then(|it| last(&it.1)) }
+            if let syn::Type::Path(it) = &*item.self_ty { last_name(&it.path) } else { None };
+        ItemKind::Impl {
+            self_type,
+            trait_name: item.trait_.as_ref().and_then(|it| last_name(&it.1)),
+        }
     }
 }
 
@@ -196,7 +196,7 @@ fn names_after_keywords(tokens: TokenStream, keywords: &[&str]) -> Vec<String> {
     each_token(tokens, &mut |before, token| {
         if let (TokenTree::Ident(name), [rest @ .., TokenTree::Ident(word)]) = (token, before)
             && keywords.iter().any(|keyword| word == keyword)
-            && !crate::syntax::ends_with(rest, "'")
+            && !ends_with(rest, "'")
             && name != "ref"
         {
             names.insert(name_of(name));

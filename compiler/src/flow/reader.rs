@@ -171,22 +171,22 @@ impl Reader<'_> {
     pub(super) fn note_words(&mut self, tokens: TokenStream) {
         let tokens: Vec<TokenTree> = tokens.into_iter().collect();
         for (index, token) in tokens.iter().enumerate() {
-            if let [.., TokenTree::Ident(owner), _, _] = &tokens[..index]
+            let before = &tokens[..index];
+            if let [.., TokenTree::Ident(owner), _, _] = before
                 && owner == "kale"
-                && syntax::ends_with(&tokens[..index], "::")
+                && syntax::ends_with(before, "::")
             {
                 let name =
                     if let TokenTree::Group(_) = token { "{".into() } else { token.to_string() };
                 self.flow.runtime_names.insert(name);
             }
-            let follows_word = matches!(tokens[..index].last(), Some(TokenTree::Ident(_)));
-            match token {
-                TokenTree::Ident(word) => _ = self.flow.words.insert(name_of(word)),
-                TokenTree::Punct(mark) if mark.as_char() == '!' && follows_word => {
-                    self.flow.words.insert(format!("{}!", tokens[index - 1]));
+            match (before.last(), token) {
+                (_, TokenTree::Ident(word)) => _ = self.flow.words.insert(name_of(word)),
+                (Some(TokenTree::Ident(word)), _) if syntax::is_mark(token, "!") => {
+                    self.flow.words.insert(format!("{word}!"));
                 }
-                TokenTree::Group(group) => {
-                    if syntax::ends_with(&tokens[..index], "#") {
+                (_, TokenTree::Group(group)) => {
+                    if syntax::ends_with(before, "#") {
                         let name = group.stream().into_iter().next();
                         self.flow.words.extend(name.map(|name| format!("#{name}")));
                     }

@@ -7,7 +7,7 @@ use syn::visit::Visit;
 use super::text::Text;
 use super::{Scanner, SideEffect};
 use crate::runtime_names::JOB_STARTERS;
-use crate::syntax::name_of;
+use crate::syntax::{name_of, segments};
 
 const LOGGERS: &[&str] = &[
     "env_logger",
@@ -118,10 +118,6 @@ fn side_effect(path: &[String], owner: &str, name: &str) -> Option<SideEffect> {
     })
 }
 
-pub(super) fn segments(path: &syn::ExprPath) -> Vec<String> {
-    path.path.segments.iter().map(|segment| name_of(&segment.ident)).collect()
-}
-
 impl Scanner<'_> {
     pub(super) fn call(&mut self, call: &syn::ExprCall) {
         // Calling a closure may mutate what the closure has captured.
@@ -131,7 +127,7 @@ impl Scanner<'_> {
         let mut files = None;
         if let Expr::Path(path) = &*call.func {
             self.visit_expr_path(path);
-            files = self.use_of_function(&segments(path), Some(&arguments));
+            files = self.use_of_function(&segments(&path.path), Some(&arguments));
         } else {
             self.visit_expr(&call.func);
         }
@@ -140,7 +136,7 @@ impl Scanner<'_> {
 
     pub(super) fn path_as_value(&mut self, path: &syn::ExprPath) {
         self.visit_expr_path(path);
-        let segments = segments(path);
+        let segments = segments(&path.path);
         if segments.len() > 1 || self.local(&segments[0]).is_none() {
             self.use_of_function(&segments, None);
             if segments.last().is_some_and(|last| !last.starts_with(char::is_uppercase)) {

@@ -10,6 +10,7 @@ use syn::spanned::Spanned;
 
 use super::Scanner;
 use super::text::Text;
+use crate::syntax::segments;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Usage {
@@ -100,7 +101,7 @@ impl Scanner<'_> {
 
     fn callee(&self, call: &syn::ExprCall) -> Option<String> {
         let Expr::Path(path) = &*call.func else { return None };
-        let path = self.full_path(&super::calls::segments(path)).join("::");
+        let path = self.full_path(&segments(&path.path)).join("::");
         // Assume that these names come from a `*` import.
         let prefix = match path.split("::").next()? {
             "fs" => "std::",

@@ -8,7 +8,7 @@ use syn::{Block, Expr, Lit, LitStr, Token};
 
 use super::text::Text;
 use super::{Scanner, SideEffect, calls, format_string};
-use crate::syntax::{each_token, ends_with, name_of};
+use crate::syntax::{each_token, ends_with, last_name, name_of, segments};
 
 /// For a macro of the standard library, the index of the argument that may be a format string.
 fn format_position(name: &str) -> Option<usize> {
@@ -38,7 +38,7 @@ pub(super) fn string(expr: &Expr) -> Option<&LitStr> {
 impl Scanner<'_> {
     pub(super) fn macro_statement(&mut self, call: &syn::Macro) {
         let first = self.facts.references.len();
-        let name = call.path.segments.last().map(|last| name_of(&last.ident)).unwrap_or_default();
+        let name = last_name(&call.path).unwrap_or_default();
         let may_bind = match self.names.items.contains(&format!("{name}!")) {
             true => self.names.binding_macros.contains(&format!("{name}!")),
             false => !is_expression(&name) && format_position(&name).is_none(),
@@ -50,17 +50,18 @@ impl Scanner<'_> {
     }
 
     pub(super) fn macro_call(&mut self, call: &syn::Macro) {
-        let segments: Vec<String> = call.path.segments.iter().map(|s| name_of(&s.ident)).collect();
+        let segments = segments(&call.path);
         let name = segments.last().cloned().unwrap_or_default();
+        let is_own = self.names.items.contains(&format!("{name}!"));
         let is_standard = match &segments[..] {
-            [_] => ![format!("{name}!"), name.clone()].iter().any(|n| self.names.items.contains(n)),
+            [_] => !is_own && !self.names.items.contains(&name),
             _ => ["std", "core"].contains(&segments[0].as_str()),
         };
         self.facts.mentions.insert(format!("{name}!"));
         self.mention(segments);
         self.facts.awaits |= ["join", "try_join", "select"].contains(&name.as_str())
             && !self.place.in_async
-            && !self.names.items.contains(&format!("{name}!"));
+            && !is_own;
         if ["cmd", "run_cmd", "run_fun"].contains(&name.as_str()) {
             self.facts.side_effects.insert(SideEffect::StartsProcess);
         }
@@ -71,9 +72,7 @@ impl Scanner<'_> {
             (_, arguments) => {
                 self.within(
                     |place| place.in_unknown_macro = true,
-                    |this| {
-                        this.unknown_macro(call, arguments);
-                    },
+                    |this| this.unknown_macro(call, arguments),
                 );
                 // The macro may have expanded to a `let`.
                 self.place.may_know_more_names |= !is_expression(&name);

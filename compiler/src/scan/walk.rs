@@ -5,7 +5,7 @@ use syn::visit::{self, Visit};
 use syn::{BinOp, Expr};
 
 use super::{Scanner, imports};
-use crate::syntax::name_of;
+use crate::syntax::{last_name, name_of, segments};
 
 impl<'ast> Visit<'ast> for Scanner<'_> {
     fn visit_block(&mut self, block: &'ast syn::Block) {
@@ -85,7 +85,7 @@ impl<'ast> Visit<'ast> for Scanner<'_> {
     }
 
     fn visit_path(&mut self, path: &'ast syn::Path) {
-        self.mention(path.segments.iter().map(|segment| name_of(&segment.ident)).collect());
+        self.mention(segments(path));
         visit::visit_path(self, path);
     }
 
@@ -169,7 +169,7 @@ struct TypeNames(Vec<String>);
 
 impl<'ast> Visit<'ast> for TypeNames {
     fn visit_path(&mut self, path: &'ast syn::Path) {
-        self.0.extend(path.segments.last().map(|last| name_of(&last.ident)));
+        self.0.extend(last_name(path));
         visit::visit_path(self, path);
     }
 

@@ -13,7 +13,7 @@ pub(crate) mod commands;
 pub(crate) mod dependencies;
 mod tokens;
 
-pub(crate) use tokens::{each_token, ends_with, name_of, words};
+pub(crate) use tokens::{each_token, ends_with, is_mark, name_of, words};
 
 const MAX_CELL_BYTES: usize = 1 << 20;
 const MAX_BRACKETS: usize = 128;
@@ -43,6 +43,16 @@ pub(crate) struct Parsed {
 /// The span of `node` in the cell `cell`.
 pub(crate) fn span_of(cell: usize, node: &impl syn::spanned::Spanned) -> Span {
     Span { cell, bytes: node.span().byte_range() }
+}
+
+/// The names in `path`, without any `r#`.
+pub(crate) fn segments(path: &syn::Path) -> Vec<String> {
+    path.segments.iter().map(|segment| name_of(&segment.ident)).collect()
+}
+
+/// The last of the [`segments`].
+pub(crate) fn last_name(path: &syn::Path) -> Option<String> {
+    path.segments.last().map(|last| name_of(&last.ident))
 }
 
 /// Parses the cell from the byte `start`, where its commands end.

@@ -20,6 +20,11 @@ pub(crate) fn each_token(tokens: TokenStream, visit: &mut impl FnMut(&[TokenTree
     }
 }
 
+/// Whether `token` is one of the punctuation characters in `marks`.
+pub(crate) fn is_mark(token: &TokenTree, marks: &str) -> bool {
+    matches!(token, TokenTree::Punct(it) if marks.contains(it.as_char()))
+}
+
 /// Whether `tokens` ends with the punctuation `symbol`.
 pub(crate) fn ends_with(tokens: &[TokenTree], symbol: &str) -> bool {
     tokens.len() >= symbol.len()
@@ -35,7 +40,6 @@ pub(crate) fn words(text: &str) -> impl Iterator<Item = &str> {
 /// Adds the semicolon to each top-level `use` that lacks one, which evcxr accepts.
 pub(super) fn end_imports(tokens: TokenStream) -> TokenStream {
     let semicolon = || TokenTree::from(Punct::new(';', Spacing::Alone));
-    let is_mark = |token: &TokenTree, marks: &str| matches!(token, TokenTree::Punct(it) if marks.contains(it.as_char()));
     let is_word =
         |token: &TokenTree, word: &str| matches!(token, TokenTree::Ident(it) if it == word);
     // Whether the tokens so far end in a complete import, if they are within one.
