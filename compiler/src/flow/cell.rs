@@ -5,7 +5,7 @@ use syn::spanned::Spanned;
 use syn::visit::Visit;
 use syn::{Expr, Stmt};
 
-use super::effects::{self, Start};
+use super::effects;
 use super::files::Files;
 use super::local_macros::LocalMacro;
 use super::parameters::{self, Declaration};
@@ -133,13 +133,14 @@ impl Reader<'_> {
         Some(error.help(format!("write `let {name} = if cfg!(…) {{ … }} else {{ {name} }};`")))
     }
 
-    fn find_effects(&mut self, unit: &mut Unit, facts: &Facts) {
+    fn find_effects(&self, unit: &mut Unit, facts: &Facts) {
+        let folder = self.notebook.folder();
         if unit.has_code() {
             let text = |name: &str| self.variable_text(name);
             let used = facts.references.iter().filter_map(|it| self.live.get(&it.name));
             let held = used.flat_map(|&id| self.flow.variables[id].own_types.iter().copied());
-            let start = Start { facts, variable: &text, own_types: held.collect() };
-            unit.effects = self.calls.effects(&self.flow.scopes, start, self.notebook.folder());
+            unit.effects =
+                self.calls.effects(&self.flow.scopes, facts, &text, held.collect(), folder);
         }
         for preamble in &unit.preamble {
             match preamble {
@@ -150,8 +151,7 @@ impl Reader<'_> {
                     unit.effects.files.unknown = true;
                     unit.effects.side_effects.insert(SideEffect::StartsProcess);
                     let words = line.split_whitespace().map(|word| word.trim_matches(['"', '\'']));
-                    words
-                        .for_each(|word| unit.effects.files.add_text(word, self.notebook.folder()));
+                    words.for_each(|word| unit.effects.files.add_text(word, folder));
                 }
             }
         }

@@ -9,7 +9,6 @@ use std::path::Path;
 use super::files::Files;
 use super::items::ItemKind;
 use super::scopes::Scopes;
-use crate::scan::text::Text;
 use crate::scan::{Facts, SideEffect};
 
 /// The longest chain of constants that is followed to resolve a string.
@@ -25,15 +24,6 @@ pub(crate) struct Effects {
     pub statics: BTreeSet<(usize, String)>,
     pub side_effects: BTreeSet<SideEffect>,
     /// The notebook's types of which the cell may have a value.
-    pub own_types: BTreeSet<usize>,
-}
-
-/// Where a walk through the notebook's items starts.
-pub(super) struct Start<'a> {
-    pub facts: &'a Facts,
-    /// Returns the string value of the variable with this name, if there is such a variable.
-    pub variable: &'a dyn Fn(&str) -> Option<String>,
-    /// The notebook's types that the cell's variables may hold.
     pub own_types: BTreeSet<usize>,
 }
 
@@ -54,13 +44,12 @@ impl CallGraph {
             for (index, (name, _)) in item.members.iter().enumerate() {
                 self.members.entry(name.clone()).or_default().push((id, index));
             }
-            let is = |name: &String, kind| {
-                scopes.named(name).is_some_and(|id| scopes.items[id].kind == kind)
+            let is = |name: &str, kind: ItemKind| {
+                scopes.item_named(name).is_some_and(|it| it.kind == kind)
             };
-            let (is_own, is_type) =
-                (|name| is(name, ItemKind::Trait), |name| is(name, ItemKind::Type));
+            let is_type = |name: &String| is(name, ItemKind::Type);
             match &item.kind {
-                ItemKind::Impl { trait_name: Some(name), .. } if !is_own(name) => {}
+                ItemKind::Impl { trait_name: Some(name), .. } if !is(name, ItemKind::Trait) => {}
                 ItemKind::Opaque if item.names.is_empty() => {}
                 // After `use Enum::*`, a cell can have a value of that type without naming it.
                 ItemKind::Import { is_glob: true, .. }
@@ -71,8 +60,16 @@ impl CallGraph {
         }
     }
 
-    pub fn effects(&self, scopes: &Scopes, start: Start<'_>, folder: &Path) -> Effects {
-        let Start { facts, variable, own_types } = start;
+    /// The effects of a cell with these `facts`, whose variables may hold the notebook's
+    /// `own_types`. `variable` returns the string value of the named variable, if that exists.
+    pub fn effects(
+        &self,
+        scopes: &Scopes,
+        facts: &Facts,
+        variable: &dyn Fn(&str) -> Option<String>,
+        own_types: BTreeSet<usize>,
+        folder: &Path,
+    ) -> Effects {
         let effects = Effects { own_types, ..Effects::default() };
         let mut walk = Walk { graph: self, scopes, folder, visited: HashSet::new(), effects };
         let value_of = |name: &str| variable(name).or_else(|| constant(scopes, name, 0));
@@ -85,8 +82,8 @@ impl CallGraph {
 }
 
 pub(super) fn constant(scopes: &Scopes, name: &str, depth: usize) -> Option<String> {
-    let text: &Text = &scopes.items[scopes.named(name).filter(|_| depth < MOST_CONSTANTS)?].text;
-    Some(text.resolve(&|name| constant(scopes, name, depth + 1)))
+    let item = scopes.item_named(name).filter(|_| depth < MOST_CONSTANTS)?;
+    Some(item.text.resolve(&|name| constant(scopes, name, depth + 1)))
 }
 
 /// An item, or one of its members.
@@ -158,7 +155,7 @@ impl Walk<'_> {
         for (text, may_write) in &facts.files {
             let path = text.resolve(value_of);
             files.add_path(&path, *may_write, self.folder);
-            opened.entry(path).and_modify(|it| *it |= may_write).or_insert(*may_write);
+            *opened.entry(path).or_default() |= *may_write;
         }
         for text in &facts.texts {
             files.add_text(&text.resolve(value_of), self.folder);

@@ -57,6 +57,16 @@ pub(crate) enum ItemKind {
     Other,
 }
 
+impl ItemKind {
+    pub fn is_import(&self) -> bool {
+        matches!(self, ItemKind::Import { .. })
+    }
+
+    pub fn is_type_or_trait(&self) -> bool {
+        matches!(self, ItemKind::Type | ItemKind::Trait)
+    }
+}
+
 pub(super) fn is_item(statement: &Stmt, names: &Names) -> bool {
     match statement {
         Stmt::Macro(call) => item_macros::is_item_macro(&call.mac, names),

@@ -86,9 +86,10 @@ impl Flow {
                 _ => {}
             }
         }
-        let is_imported = self.scopes.live_items().any(|it| {
-            matches!(it.kind, ItemKind::Import { .. }) && it.fingerprint.contains(&origin)
-        });
+        let is_imported = self
+            .scopes
+            .live_items()
+            .any(|it| it.kind.is_import() && it.fingerprint.contains(&origin));
         let may_add_trait = words.contains(&"trait") && !is_imported;
         let name = words.iter().copied().find(|&name| match PRELUDE.contains(&name) {
             true => {

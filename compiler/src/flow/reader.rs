@@ -152,7 +152,7 @@ impl Reader<'_> {
                 if item.facts.mentions.iter().any(binds) {
                     names.binding_macros.insert(name.clone());
                 }
-                names.item_macros.retain(|other| other != name);
+                names.item_macros.remove(name);
                 names.item_macros.extend(makes_items.then(|| name.clone()));
             }
             ItemKind::Import { is_glob: true, .. } => {

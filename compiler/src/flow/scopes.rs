@@ -63,6 +63,10 @@ impl Scopes {
         self.by_name.get(name).copied()
     }
 
+    pub fn item_named(&self, name: &str) -> Option<&Item> {
+        self.named(name).map(|id| &self.items[id])
+    }
+
     pub fn is_live(&self, item: usize) -> bool {
         self.live.contains(&item)
     }
@@ -109,9 +113,7 @@ impl Scopes {
         }
         for &id in repeated.iter().chain(&fresh) {
             let item = &self.items[id];
-            if matches!(item.kind, ItemKind::Type | ItemKind::Trait)
-                && self.seen.contains(&item.names[0])
-            {
+            if item.kind.is_type_or_trait() && self.seen.contains(&item.names[0]) {
                 self.redefined.push((unit, item.names[0].clone()));
             }
         }
@@ -133,7 +135,7 @@ impl Scopes {
             match (&item.kind, leader) {
                 (ItemKind::Impl { .. }, Some(leader)) => groups[leader].push(item),
                 (kind, _) => {
-                    if !item.names.is_empty() && !matches!(kind, ItemKind::Import { .. }) {
+                    if !item.names.is_empty() && !kind.is_import() {
                         leader = Some(groups.len());
                     }
                     groups.push(vec![item]);
@@ -142,7 +144,7 @@ impl Scopes {
         }
         let mut fresh: Vec<usize> = Vec::new();
         for group in groups {
-            let is_import = matches!(group[0].kind, ItemKind::Import { .. });
+            let is_import = group[0].kind.is_import();
             let is_twin = |&id: &usize| self.items[id].fingerprint == group[0].fingerprint;
             if self.is_repeat(&group) || (is_import && fresh.iter().any(is_twin)) {
                 continue;
@@ -172,7 +174,7 @@ impl Scopes {
     fn displace(&mut self, id: usize, stale: &mut Vec<String>) -> bool {
         let item = &self.items[id];
         stale.extend(self.type_changed_by(item).cloned());
-        let is_import = matches!(item.kind, ItemKind::Import { .. });
+        let is_import = item.kind.is_import();
         let is_contested =
             |name: &&String| self.seen.contains(*name) || self.may_capture_calls(item);
         let contested: Vec<String> = item.names.iter().filter(is_contested).cloned().collect();
@@ -181,8 +183,8 @@ impl Scopes {
             if old.is_some() || self.may_have_meant_more(name, is_import) {
                 stale.push(name.clone());
             }
-            stale.extend(old.into_iter().flat_map(|old| self.served_by(old)));
             if let Some(old) = old {
+                stale.extend(self.served_by(old));
                 self.live.remove(&old);
                 for follower in self.followers.remove(&old).unwrap_or_default() {
                     self.live.remove(&follower);
@@ -200,7 +202,7 @@ impl Scopes {
     fn may_have_meant_more(&self, name: &str, is_import: bool) -> bool {
         let is_glob =
             |&id: &usize| matches!(self.items[id].kind, ItemKind::Import { is_glob: true, .. });
-        let is_type = |&id: &usize| matches!(self.items[id].kind, ItemKind::Type | ItemKind::Trait);
+        let is_type = |&id: &usize| self.items[id].kind.is_type_or_trait();
         // A first import most likely names what a glob or a full path gave before.
         (!is_import && (name.starts_with(char::is_uppercase) || self.live.iter().any(is_glob)))
             || !self.dependents(vec![name.into()]).iter().any(is_type)
@@ -243,11 +245,12 @@ impl Scopes {
         let hides = |(method, _): &(String, Facts)| {
             let older = self.users.get(name).into_iter().flatten().map(|&id| &self.items[id]);
             let traits = older.filter_map(|older| match &older.kind {
-                ItemKind::Impl { trait_name: Some(name), .. } => Some((older, self.named(name))),
+                ItemKind::Impl { trait_name: Some(name), .. } => {
+                    Some((older, self.item_named(name)))
+                }
                 _ => None,
             });
-            let mut owners =
-                traits.flat_map(|(it, own)| own.map(|id| &self.items[id]).into_iter().chain([it]));
+            let mut owners = traits.flat_map(|(it, own)| own.into_iter().chain([it]));
             let is_derived = ["clone", "to_string", "default", "eq"].contains(&method.as_str());
             self.called.contains(method)
                 && (is_derived
@@ -263,10 +266,8 @@ impl Scopes {
     /// The notebook's type or trait that must be redefined for the `impl` `id` to change.
     fn anchor(&self, id: usize) -> Option<String> {
         let ItemKind::Impl { self_type, trait_name } = &self.items[id].kind else { return None };
-        let is_own = |name: &&String| {
-            let item = self.named(name).map(|id| &self.items[id]);
-            item.is_some_and(|item| matches!(item.kind, ItemKind::Type | ItemKind::Trait))
-        };
+        let is_own =
+            |name: &&String| self.item_named(name).is_some_and(|it| it.kind.is_type_or_trait());
         self_type.iter().chain(trait_name).find(is_own).cloned()
     }
 
