@@ -85,13 +85,10 @@ impl Joiner<'_> {
                 format!("`{name}`, of the type `{type_name}`, {reason}")
             };
             let first = variables[0];
-            let note = Diagnostic::new(
-                Severity::Note,
-                Code::Joined,
-                format!("{joined}: {}", reason(first)),
-            );
-            let note = note.at(&flow.variables[first].span).help(way_out(&types.short_name(first)));
-            self.notes.push(variables[1..].iter().fold(note, |note, &id| note.note(reason(id))));
+            let mut note = join_note(format!("{joined}: {}", reason(first)));
+            note.notes.extend(variables[1..].iter().map(|&id| reason(id)));
+            self.notes
+                .push(note.at(&flow.variables[first].span).help(way_out(&types.short_name(first))));
         }
     }
 
@@ -99,7 +96,7 @@ impl Joiner<'_> {
         for (cause, units) in &self.context.order.sharers {
             let Some(joined) = self.join(units.iter().copied()) else { continue };
             let vouch = "if no other step depends on this, tag a step `independent`";
-            let (reason, help) = match cause {
+            let (reason, help): (String, Option<String>) = match cause {
                 Cause::Static(name) if name.contains(' ') => {
                     (format!("they share {name}"), Some(vouch.into()))
                 }
@@ -119,9 +116,9 @@ impl Joiner<'_> {
                     ("the first sets a logger, a hook or another state of its process".into(), None)
                 }
             };
-            let note = Diagnostic::new(Severity::Note, Code::Joined, format!("{joined}: {reason}"));
-            let note = note.in_cell(self.context.flow.units[units[0]].cell);
-            self.notes.push(help.into_iter().fold(note, |note, help: String| note.help(help)));
+            let mut note = join_note(format!("{joined}: {reason}"));
+            note.help.extend(help);
+            self.notes.push(note.in_cell(self.context.flow.units[units[0]].cell));
         }
     }
 
@@ -155,7 +152,7 @@ impl Joiner<'_> {
                  be stored",
                 variable.name
             );
-            let note = Diagnostic::new(Severity::Note, Code::Joined, message).at(&variable.span);
+            let note = join_note(message).at(&variable.span);
             self.notes.push(note.help("if it does not, make it in a step of its own"));
             return true;
         }
@@ -220,8 +217,12 @@ impl Joiner<'_> {
             self.context.name(members[0])
         );
         let cell = self.context.outline.sections[self.context.steps.list[first].section].first_cell;
-        self.notes.push(Diagnostic::new(Severity::Note, Code::Joined, message).in_cell(cell));
+        self.notes.push(join_note(message).in_cell(cell));
     }
+}
+
+fn join_note(message: String) -> Diagnostic {
+    Diagnostic::new(Severity::Note, Code::Joined, message)
 }
 
 fn way_out(type_name: &str) -> String {

@@ -27,6 +27,20 @@ const IN_PLACE: &[&str] = &[
 /// The methods that convert a path to a `String`.
 const PATH_TO_TEXT: &[&str] = &["display", "to_str", "to_string_lossy", "into_string"];
 
+/// Parts of the names of types whose drop another variable may observe.
+const SHARED: &[&str] = &[
+    "Rc<",
+    "Arc<",
+    "Ref<",
+    "RefMut<",
+    "Guard",
+    "Pipe",
+    "Sender<",
+    "Receiver<",
+    "dyn ",
+    "{{closure}}",
+];
+
 pub(super) struct Types<'a> {
     flow: &'a Flow,
     findings: Option<&'a Findings>,
@@ -48,27 +62,19 @@ impl<'a> Types<'a> {
         let mut types =
             Types { flow, findings, slots, environment_slot, changes_tensors_in_place, pinned };
         for id in flow.slotted() {
-            let is_pointer = |slot: &SlotDescription| {
-                ["*mut ", "*const ", "NonNull<"].iter().any(|it| slot.type_name.contains(it))
-            };
-            if types.slot(id).is_some_and(is_pointer) {
+            if types.name_contains(id, &["*mut ", "*const ", "NonNull<"]) {
                 let unit = &flow.units[flow.variables[id].unit];
                 types.pinned.extend(unit.uses.keys().chain(&unit.defines));
             }
         }
         for (index, unit) in flow.units.iter().enumerate() {
-            let has = |id: &usize, parts: &[&str]| {
-                types
-                    .slot(*id)
-                    .is_some_and(|slot| parts.iter().any(|it| slot.type_name.contains(it)))
-            };
             if types.own_reach_has(index, Effect::MakesDirectory)
-                || unit.uses.keys().any(|id| has(id, &["::Directory"]))
+                || unit.uses.keys().any(|&id| types.name_contains(id, &["::Directory"]))
             {
                 let written = unit.uses.iter().filter(|(_, it)| it.may_write).map(|(id, _)| id);
-                let is_path = |id: &&usize| {
-                    has(id, &["std::path::", "OsString"])
-                        || (has(id, &["String"]) && flow.says_any(PATH_TO_TEXT))
+                let is_path = |&&id: &&usize| {
+                    types.name_contains(id, &["std::path::", "OsString"])
+                        || (types.name_contains(id, &["String"]) && flow.says_any(PATH_TO_TEXT))
                 };
                 let paths = Vec::from_iter(unit.defines.iter().chain(written).filter(is_path));
                 types.pinned.extend(paths);
@@ -105,6 +111,11 @@ impl<'a> Types<'a> {
         self.findings?.description.slots.get(self.slots[variable])
     }
 
+    /// Whether the variable's type is known, and its name contains any of `parts`.
+    fn name_contains(&self, variable: usize, parts: &[&str]) -> bool {
+        self.slot(variable).is_some_and(|slot| parts.iter().any(|it| slot.type_name.contains(it)))
+    }
+
     pub fn is_unstorable(&self, variable: usize) -> bool {
         self.slot(variable).is_some_and(|slot| slot.traits.is_none())
             || (self.changes_tensors_in_place && self.shares_memory(variable))
@@ -131,7 +142,7 @@ impl<'a> Types<'a> {
     }
 
     /// The later units that use the variable.
-    pub fn users(&self, variable: usize) -> impl DoubleEndedIterator<Item = usize> {
+    pub fn users(&self, variable: usize) -> impl Iterator<Item = usize> {
         let users = self.flow.variables[variable].users.iter().copied();
         users.filter(move |&unit| self.is_user(variable, unit))
     }
@@ -147,7 +158,6 @@ impl<'a> Types<'a> {
             return false;
         };
         let own = format!("{CRATE_NAME}::");
-        let is_any = |parts: &[&str]| parts.iter().any(|part| slot.type_name.contains(part));
         // A variable that outlives the drop may read a reference count, or wait at the other end of
         // a channel.
         let outlasts = |other: usize| {
@@ -166,19 +176,8 @@ impl<'a> Types<'a> {
             it.has_any(&[Effect::Network, Effect::StartsProcess, Effect::LocksFile])
                 || !it.statics.is_empty()
         });
-        let is_shared = is_any(&[
-            "Rc<",
-            "Arc<",
-            "Ref<",
-            "RefMut<",
-            "Guard",
-            "Pipe",
-            "Sender<",
-            "Receiver<",
-            "dyn ",
-            "{{closure}}",
-            &own,
-        ]);
+        let is_shared =
+            self.name_contains(variable, SHARED) || self.name_contains(variable, &[own.as_str()]);
         (slot.needs_drop && slot.traits.is_none() && !findings.moved.contains(&variable))
             && (acts || may_hold || (is_shared && flow.slotted().any(outlasts)))
     }
@@ -223,9 +222,9 @@ impl<'a> Types<'a> {
             .collect();
         let (unit, redefined) = (flow.scopes.redefined.iter())
             .find(|(unit, name)| *unit > variable.unit && own.contains(&name.as_str()))?;
-        let uses =
+        let mut uses =
             self.users(id).filter(|user| user >= unit).map(|user| &flow.units[user].uses[&id]);
-        let late = uses.into_iter().find(|found| !found.only_drops)?;
+        let late = uses.find(|found| !found.only_drops)?;
         let (name, cell) = (&variable.name, flow.units[*unit].cell);
         let message = format!("`{name}` has an old `{redefined}`, which cell {cell} defines anew");
         let error = Diagnostic::error(Code::RedefinedType, message)
