@@ -77,20 +77,13 @@ pub(super) struct Statics<'a> {
     pub changes: &'a mut Vec<Change>,
 }
 
-impl Statics<'_> {
-    fn export(&mut self, at: usize, number: usize) {
-        let attribute = format!("#[unsafe(export_name = \"__kale_{}_{number}\")] ", self.key);
-        self.changes.push((at..at, attribute));
-    }
-}
-
 impl<'ast> Visit<'ast> for Statics<'_> {
     fn visit_item_static(&mut self, item: &'ast ItemStatic) {
         let is_named = |it: &Attribute| {
             ["unsafe", "no_mangle", "export_name"].iter().any(|name| it.path().is_ident(name))
         };
         if !item.attrs.iter().any(is_named) {
-            self.export(item.span().byte_range().start, self.count());
+            self.export(item.span().byte_range().start);
         }
         visit::visit_item_static(self, item);
     }
@@ -132,19 +125,22 @@ fn declarations(input: ParseStream<'_>) -> syn::Result<Vec<Declaration>> {
 }
 
 impl Statics<'_> {
-    /// A number that is the same in each cell's copy of the item.
-    fn count(&self) -> usize {
-        self.changes.iter().filter(|(_, text)| text.contains(self.key)).count()
+    /// Gives an exported name to the `static` that starts at the byte `at`.
+    fn export(&mut self, at: usize) {
+        // This number is the same in each cell's copy of the item.
+        let number = self.changes.iter().filter(|(_, text)| text.contains(self.key)).count();
+        let attribute = format!("#[unsafe(export_name = \"__kale_{}_{number}\")] ", self.key);
+        self.changes.push((at..at, attribute));
     }
 
     /// Rewrites the statics inside `thread_local!` and `lazy_static!` as plain statics, which can
     /// be exported.
     fn expand(&mut self, call: &syn::Macro, whole: Range<usize>) {
         let is = |name| call.path.segments.last().is_some_and(|last| last.ident == name);
-        let found = declarations.parse2(call.tokens.clone()).unwrap_or_default();
         if !is("thread_local") && !is("lazy_static") {
             return;
         }
+        let found = declarations.parse2(call.tokens.clone()).unwrap_or_default();
         let mut done = whole.start;
         for Declaration { start, head, name, kind, value_end } in &found {
             let kind = quote::ToTokens::to_token_stream(kind);
@@ -157,7 +153,7 @@ impl Statics<'_> {
                 false => (kind.to_string(), String::new(), ""),
             };
             self.changes.push((done..*start, String::new()));
-            self.export(*start, self.count());
+            self.export(*start);
             let lazy = "::std::sync::LazyLock";
             self.changes.push((
                 head.clone(),
