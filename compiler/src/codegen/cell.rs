@@ -72,14 +72,10 @@ impl Generator<'_> {
         if self.flow.units[unit].uses[&id].only_drops {
             return self.out.line(format!("let __kale_old_{id} = __kale_{id}.take_if_there();"));
         }
-        let line = format!(
-            "let {}{name} = __kale_{id}.take();",
-            if variable.is_mut { "mut " } else { "" }
-        );
+        self.out.text += if variable.is_mut { "let mut " } else { "let " };
         // A rustc error about the name, such as a missing `mut`, belongs at the original `let`.
-        let at = line.find(" = ").unwrap_or_default() - name.len();
-        self.out.text += &line[..at];
-        self.out.line_for(Origin::StandsFor(variable.span.clone()), &line[at..]);
+        let origin = Origin::StandsFor(variable.span.clone());
+        self.out.line_for(origin, format!("{name} = __kale_{id}.take();"));
         if self.is_rebound(unit, id) {
             // Hygiene lets this macro reach the variable after a `let` has shadowed it.
             self.guess(
