@@ -16,6 +16,7 @@ const LINKED: &str = "no_mangle export_name global_allocator ctor distributed_sl
 /// The traits of the standard library whose import can change which method a call means.
 const RIVAL_TRAITS: &str = "Borrow BorrowMut Read Write";
 
+#[derive(Default)]
 struct Piece<'a> {
     /// `None` for a cell's statements that hold an `impl`.
     kind: Option<&'a ItemKind>,
@@ -30,6 +31,7 @@ struct Piece<'a> {
     impl_words: Option<BTreeSet<String>>,
 }
 
+#[derive(Default)]
 pub(super) struct Items<'a> {
     pieces: Vec<Piece<'a>>,
     /// The notebook's structs and enums.
@@ -40,7 +42,7 @@ pub(super) struct Items<'a> {
 impl<'a> Items<'a> {
     /// `statements` has the code of each unit.
     pub fn new(notebook: &Notebook, flow: &'a Flow, statements: &[Tokens]) -> Self {
-        let mut items = Items { pieces: Vec::new(), types: [].into(), traits: [].into() };
+        let mut items = Items::default();
         for item in &flow.scopes.items {
             let code = match &item.kind {
                 ItemKind::Import { source, .. } => Tokens::of(source),
@@ -59,11 +61,9 @@ impl<'a> Items<'a> {
             items.pieces.push(Piece { kind, names, cell, code, header, is_linked, impl_words });
         }
         let units = flow.units.iter().zip(statements).filter(|(_, code)| code.has_impl);
-        items.pieces.extend(units.map(|(unit, code)| {
-            let (names, header, is_linked, impl_words) = Default::default();
-            let (cell, code) = (unit.cell, code.clone());
-            Piece { kind: None, names, cell, code, header, is_linked, impl_words }
-        }));
+        for (unit, code) in units {
+            items.pieces.push(Piece { cell: unit.cell, code: code.clone(), ..Piece::default() });
+        }
         let is_macro = |it: &&Piece<'_>| matches!(it.kind, Some(ItemKind::Macro { .. }));
         let macros: Vec<&Piece<'_>> = items.pieces.iter().filter(is_macro).collect();
         let expand = |piece: &Piece<'_>| {

@@ -107,8 +107,8 @@ impl Tokens {
         next: Option<&TokenTree>,
         in_block: bool,
     ) {
-        let follows = |words: [&str; 2]| matches!(before.last(), Some(TokenTree::Ident(it)) if words.iter().any(|word| it == word));
-        if follows(["fn", "const"]) {
+        let follows = |words: &[&str]| matches!(before.last(), Some(TokenTree::Ident(it)) if words.iter().any(|word| it == word));
+        if follows(&["fn", "const"]) {
             self.members.insert(word.clone());
         }
         match word.as_str() {
@@ -116,7 +116,7 @@ impl Tokens {
             "impl" if in_block => {
                 self.has_impl |= ends_with(before, ";")
                     || matches!(before.last(), None | Some(TokenTree::Group(_)))
-                    || follows(["unsafe", "unsafe"]);
+                    || follows(&["unsafe"]);
             }
             "var" | "var_os" if !ends_with(before, ".") => {
                 if let Some(TokenTree::Group(call)) = next {
