@@ -8,10 +8,10 @@
 use candle_core::{Device, Result};
 
 use super::predictions::Predictions;
-use super::scoring::describe;
+use super::scoring::{adds_up, describe, share, value};
 use crate::roles::Score;
 use crate::stored::stored;
-use crate::{Tally, Worker, failure, number};
+use crate::{Tally, Worker, failure};
 
 /// The limit on the kept outputs of all workers together.
 pub(super) const MOST_BYTES: usize = 256 << 20;
@@ -146,18 +146,10 @@ fn in_order_of_steps(of_ranks: Vec<Vec<Predictions>>) -> Vec<Predictions> {
     numbered.into_iter().map(|(_, batch)| batch).collect()
 }
 
-fn value(name: &str, score: &Score, of: &Predictions) -> Result<f64> {
-    number(name, &score.apply(&describe(name), &of.outputs, &of.targets)?.0)
-}
-
 /// Whether the value of `parts` together is the mean of their own values.
 fn is_mean(name: &str, score: &Score, parts: &[Predictions]) -> bool {
     let Ok(all) = Predictions::joined(parts) else { return true };
-    let share = |part: &Predictions| {
-        Ok(value(name, score, part)? * part.examples() as f64 / all.examples() as f64)
-    };
-    let tolerance = if all.outputs.dtype().size_in_bytes() < 4 { 2e-2 } else { 1e-4 };
-    let values =
-        value(name, score, &all).ok().zip(parts.iter().map(share).sum::<Result<f64>>().ok());
-    values.is_some_and(|(whole, mean)| (mean - whole).abs() <= tolerance * (whole.abs() + 0.01))
+    let whole = value(name, score, &all);
+    let sum: Result<f64> = parts.iter().map(|part| share(name, score, part, all.examples())).sum();
+    matches!((sum, whole), (Ok(sum), Ok(whole)) if adds_up(sum, whole, all.tolerance(1e-4)))
 }

@@ -80,7 +80,7 @@ fn is_mean(loss: &Score, all: &Predictions) -> Result<bool> {
     let alone = gradient(&all.part(0, 1)?)?;
     let among_all = (gradient(all)?.narrow(0, 0, alone.dim(0)?)? * all.examples() as f64)?;
     let size = |it: &Tensor| number(WHAT, &it.abs()?.max_all()?);
-    let tolerance = if all.outputs.dtype().size_in_bytes() < 4 { 2e-2 } else { 1e-4 };
+    let tolerance = all.tolerance(1e-4);
     let (difference, scale) = (size(&(&alone - &among_all)?)?, size(&among_all)?);
     // Near a perfect fit, a gradient is a difference of numbers near 1, with their rounding error.
     // A mean over an example's pixels or tokens divides that error by their number.

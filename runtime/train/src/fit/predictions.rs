@@ -28,6 +28,12 @@ impl Predictions {
             .sum()
     }
 
+    /// The relative error that rounding may cause in a score or in its gradient. `usual` applies
+    /// unless the outputs have less than single precision.
+    pub fn tolerance(&self, usual: f64) -> f64 {
+        if self.outputs.dtype().size_in_bytes() < 4 { 2e-2 } else { usual }
+    }
+
     /// The number of output rows for each example: one, or one for each position of a flattened
     /// sequence. `None` if the rows do not correspond to examples, as when a model returns its own
     /// loss.

@@ -2,9 +2,10 @@
 
 use candle_core::{DType, Result, Tensor};
 
+use super::predictions::Predictions;
 use crate::nn::loss::Classes;
 use crate::roles::{Averaging, Score};
-use crate::{failure, scalar};
+use crate::{failure, number, scalar};
 
 pub(super) const LOSS: &str = "loss";
 
@@ -125,6 +126,20 @@ impl Scoring {
         }
         Ok(targets)
     }
+}
+
+pub(super) fn value(name: &str, score: &Score, of: &Predictions) -> Result<f64> {
+    number(name, &score.apply(&describe(name), &of.outputs, &of.targets)?.0)
+}
+
+/// What `part` contributes to a mean over `total` examples.
+pub(super) fn share(name: &str, score: &Score, part: &Predictions, total: usize) -> Result<f64> {
+    Ok(value(name, score, part)? * part.examples() as f64 / total as f64)
+}
+
+/// Whether the `sum` of the parts' shares is the `whole` batch's value, as it is for a mean.
+pub(super) fn adds_up(sum: f64, whole: f64, tolerance: f64) -> bool {
+    (sum - whole).abs() <= tolerance * (whole.abs() + 0.01)
 }
 
 /// Describes the loss or metric `name` for an error message.
