@@ -8,7 +8,7 @@ use candle_core::Result;
 use rand::Rng;
 
 use super::sampler::{share, shuffled};
-use super::{Batch, Data, Open, Pass, Source, count};
+use super::{Batch, Data, Pass, Source, count};
 use crate::random::generator;
 use crate::{Worker, failure};
 
@@ -97,23 +97,15 @@ impl Feed {
         let seed = generator(self.place.seed, &format!("pass {pass}")).random();
         let (data, place) = (self.data.clone(), Pass { number: pass, seed, ..self.place });
         let (sender, batches) = mpsc::sync_channel(READ_AHEAD);
-        let thread = thread::Builder::new().name("kale-stream".into()).spawn(move || {
-            let Source::Stream { open, is_sharded } = &data.source else { return Ok(()) };
-            read_pass(&data, open, *is_sharded, place, step, &sender)
-        })?;
+        let read = move || read_pass(&data, place, step, &sender);
+        let thread = thread::Builder::new().name("kale-stream".into()).spawn(read)?;
         Ok(Reader { pass, next_step: step, batches, thread: Some(thread) })
     }
 }
 
-fn read_pass(
-    data: &Data,
-    open: &Open,
-    is_sharded: bool,
-    pass: Pass,
-    first_step: usize,
-    sender: &SyncSender<Batch>,
-) -> Result<()> {
-    let (told, turn, turns) = match is_sharded {
+fn read_pass(data: &Data, pass: Pass, first_step: usize, sender: &SyncSender<Batch>) -> Result<()> {
+    let Source::Stream { open, is_sharded } = &data.source else { return Ok(()) };
+    let (told, turn, turns) = match *is_sharded {
         true => (pass, 0, 1),
         false => (Pass { rank: 0, size: 1, ..pass }, pass.rank, pass.size),
     };

@@ -221,9 +221,7 @@ impl Training<'_> {
         let batch = batch.map(|(inputs, targets)| self.predict(&inputs, targets)).transpose()?;
         let loss = match self.scoring.unknown_loss().filter(|_| self.worker.size() > 1) {
             Some(loss) => joint_loss::of(self.worker, loss, batch.as_ref(), self.limits.0)?,
-            None => {
-                batch.as_ref().map(|it| self.scoring.loss(&it.outputs, &it.targets)).transpose()?
-            }
+            None => batch.as_ref().map(|batch| self.scoring.loss(batch)).transpose()?,
         };
         let (mut part, mut examples, mut means) = (Part::Nothing, 0, Vec::new());
         if let Some((batch, loss)) = batch.as_ref().zip(loss.as_ref()) {
@@ -231,7 +229,7 @@ impl Training<'_> {
             // them 1.
             part = Part::UnreadLoss(&loss.0, loss.1 / self.config.batch_size as f64);
             (examples, means) = (batch.examples(), vec![Mean::new(LOSS, loss)?]);
-            means.extend(self.scoring.means(&batch.outputs, &batch.targets)?);
+            means.extend(self.scoring.means(batch)?);
             self.collector.add(batch, self.worker.device(), &mut self.tally)?;
         }
         let loss = match self.optimizer.take_step(self.worker, part)? {
@@ -329,14 +327,14 @@ impl Training<'_> {
             let Some((inputs, targets)) = feed.at(0, step)? else { break };
             let inputs = onto(&inputs, worker.device())?;
             let outputs = self.model.forward_t(&inputs, false)?.detach();
-            let mut means = scoring.means(&outputs, &targets)?;
+            let batch = Predictions { outputs, targets };
+            let mut means = scoring.means(&batch)?;
             if scoring.unknown_loss().is_none() {
-                means.push(Mean::new(LOSS, &scoring.loss(&outputs, &targets)?)?);
+                means.push(Mean::new(LOSS, &scoring.loss(&batch)?)?);
             }
             for (name, mean, weight) in read(&means)? {
                 tally.add_weighted(&format!("validation_{name}"), mean, weight);
             }
-            let batch = Predictions { outputs, targets };
             if own_loss::is_due(step + 1, &batch) {
                 own_loss::check(&*self.model, &inputs, &batch, &unknown)?;
             }

@@ -58,7 +58,7 @@ impl Scoring {
 
     /// The loss and its weight. Labels on the host are checked there, with no device
     /// synchronisation.
-    pub fn loss(&self, outputs: &Tensor, targets: &Tensor) -> Result<(Tensor, f64)> {
+    pub fn loss(&self, Predictions { outputs, targets }: &Predictions) -> Result<(Tensor, f64)> {
         match &self.loss {
             Loss::Other(score) => score.apply("the loss", outputs, targets),
             Loss::Nll => self.classes.nll(outputs, self.labels(outputs, targets)?),
@@ -69,7 +69,7 @@ impl Scoring {
     }
 
     /// The metrics that are means.
-    pub fn means(&self, outputs: &Tensor, targets: &Tensor) -> Result<Vec<Mean>> {
+    pub fn means(&self, Predictions { outputs, targets }: &Predictions) -> Result<Vec<Mean>> {
         let (outputs, mut means) = (&outputs.detach(), Vec::new());
         if self.classifies(outputs, targets) && self.metrics.iter().all(|it| it.0 != "accuracy") {
             let mut classes = Classes { weights: None, ..self.classes };
