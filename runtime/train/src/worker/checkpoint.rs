@@ -5,9 +5,8 @@
 //! id, and a CRC-32 of all tensors. Format 1 has no job id, and different [`Extras`] for the
 //! training loop of `distribute`.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fs;
-use std::path::Path;
 
 use candle_core::{Device, Result, Tensor};
 use candle_nn::VarMap;
@@ -143,22 +142,16 @@ impl Worker {
 
     /// Returns a description of the checkpoint's location, and its content.
     fn find_checkpoint(&self) -> Result<Option<(String, Vec<u8>)>> {
-        let artifacts = self.artifacts.as_ref().filter(|_| self.attempt > 0);
-        if let Some(file) = artifacts
-            .map(|artifacts| artifacts.checkpoint())
-            .transpose()
-            .map_err(failure)?
-            .flatten()
+        if let Some(artifacts) = self.artifacts.as_ref().filter(|_| self.attempt > 0)
+            && let Some(file) = artifacts.checkpoint().map_err(failure)?
         {
             return Ok(Some(("the job's last checkpoint".into(), file)));
         }
-        let read = |path: &Path| -> Result<_> {
-            let file = fs::read(path).map_err(|error| {
-                failure(format!("`.resume_from` needs a checkpoint's file: {}", at(path, error)))
-            })?;
-            Ok((path.display().to_string(), file))
-        };
-        self.settings.resume_from.as_deref().map(read).transpose()
+        let Some(path) = &self.settings.resume_from else { return Ok(None) };
+        let file = fs::read(path).map_err(|error| {
+            failure(format!("`.resume_from` needs a checkpoint's file: {}", at(path, error)))
+        })?;
+        Ok(Some((path.display().to_string(), file)))
     }
 
     fn restore(&mut self, file: &[u8], weights: &VarMap, state: &VarMap) -> Result<Restored> {
@@ -241,12 +234,10 @@ fn unpack(file: &[u8]) -> Result<(u32, HashMap<String, Tensor>)> {
 }
 
 fn checksum(tensors: &HashMap<String, Tensor>) -> String {
-    let mut names = Vec::from_iter(tensors.keys());
-    names.sort();
     let mut sum = crc32fast::Hasher::new();
-    for name in names {
+    for (name, tensor) in BTreeMap::from_iter(tensors) {
         sum.update(name.as_bytes());
-        sum.update(&tensors[name].data());
+        sum.update(&tensor.data());
     }
     format!("{:08x}", sum.finalize())
 }
