@@ -15,7 +15,7 @@
 //! so stale gradients from a failed pass are never read.
 
 use std::collections::HashMap;
-use std::sync::{Arc, LazyLock, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, LazyLock, Mutex, OnceLock};
 use std::thread::{self, ThreadId};
 
 use candle_core::{
@@ -24,16 +24,12 @@ use candle_core::{
 use kale_kernels::Backward;
 
 use crate::backward::offer;
-use crate::failure;
 use crate::machine::cpu;
 use crate::values::values;
+use crate::{failure, lock};
 
 /// The link of each layer output that is still alive.
 static LINKS: LazyLock<Mutex<HashMap<TensorId, Link>>> = LazyLock::new(Mutex::default);
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 #[derive(Default)]
 struct GradAccumulator {

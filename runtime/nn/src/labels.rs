@@ -39,6 +39,6 @@ pub(crate) fn for_candle(labels: &Tensor, scores: &Tensor) -> Result<Tensor> {
 }
 
 /// Counts the rows of `scores` whose argmax is their label. The `f64` result stays on their device.
-pub fn count_correct(scores: &Tensor, labels: &Tensor) -> Result<Tensor> {
+pub(crate) fn count_correct(scores: &Tensor, labels: &Tensor) -> Result<Tensor> {
     scores.argmax(D::Minus1)?.eq(&for_candle(labels, scores)?)?.to_dtype(DType::F64)?.sum_all()
 }

@@ -17,13 +17,19 @@ mod thread_pool;
 mod values;
 pub mod variables;
 
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
 pub use clipping::clip_on_device;
 pub use device::onto;
-pub use labels::count_correct;
 pub use nn::pretrained::take_warnings;
 pub use values::{to_vec, with_values_mut};
 
 /// An error whose message is exactly `cause`. candle's own constructors may add a backtrace.
 pub fn failure(cause: impl std::fmt::Display) -> candle_core::Error {
     candle_core::Error::Msg(cause.to_string())
+}
+
+/// Locks `mutex` even if it is poisoned.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

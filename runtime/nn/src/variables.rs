@@ -1,17 +1,16 @@
 //! Access to a `VarMap` in an order that is the same on all workers.
 
 use std::collections::HashSet;
-use std::sync::PoisonError;
 
 use candle_core::backprop::GradStore;
 use candle_core::{Result, Tensor, Var};
 use candle_nn::VarMap;
 
-use crate::failure;
+use crate::{failure, lock};
 
 /// All variables, sorted by name. A `VarMap`'s own order differs between processes.
 pub fn sorted(variables: &VarMap) -> Vec<(String, Var)> {
-    let map = variables.data().lock().unwrap_or_else(PoisonError::into_inner);
+    let map = lock(variables.data());
     let mut sorted: Vec<_> =
         map.iter().map(|(name, variable)| (name.clone(), variable.clone())).collect();
     sorted.sort_by(|left, right| left.0.cmp(&right.0));
@@ -39,11 +38,7 @@ pub fn is_statistic(name: &str) -> bool {
 
 /// Adds `variable`, replacing any variable with the same name.
 pub fn insert(variables: &VarMap, name: &str, variable: Var) {
-    variables
-        .data()
-        .lock()
-        .unwrap_or_else(PoisonError::into_inner)
-        .insert(name.to_owned(), variable);
+    lock(variables.data()).insert(name.to_owned(), variable);
 }
 
 /// The gradient of each parameter. A missing gradient is an error, because that parameter would

@@ -3,8 +3,8 @@
 use candle_core::{D, DType, Device, Result, Tensor};
 
 use super::loss;
-use crate::labels::class_numbers;
-use crate::{count_correct, failure, onto, to_vec};
+use crate::labels::{class_numbers, count_correct};
+use crate::{failure, onto, to_vec};
 
 /// PyTorch's `ignore_index` and `weight`.
 ///
