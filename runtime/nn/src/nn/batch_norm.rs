@@ -163,22 +163,16 @@ impl BatchNorm {
         let column = |values: &Tensor| values.to_dtype(dtype)?.reshape((shape.channels, 1));
         let average = |values: &Tensor| column(&values.mean(2)?.mean(0)?);
         let planes = input.to_dtype(dtype)?.reshape((shape.batch, shape.channels, shape.area))?;
-        let measures_mean = shape.measures && self.removes_mean;
-        let mean =
-            if measures_mean { average(&planes)? } else { column(&self.running_mean().detach())? };
-        let centred = if shape.measures && !self.removes_mean {
-            planes
-        } else {
-            planes.broadcast_sub(&mean)?
-        };
-        let variance = if shape.measures {
-            average(&centred.sqr()?)?
-        } else {
-            column(&self.running_var().detach())?
-        };
-        if shape.measures {
+        let running_mean = || column(&self.running_mean().detach());
+        let (centred, variance) = if shape.measures {
+            let mean = if self.removes_mean { average(&planes)? } else { running_mean()? };
+            let centred = if self.removes_mean { planes.broadcast_sub(&mean)? } else { planes };
+            let variance = average(&centred.sqr()?)?;
             self.remember(shape, &mean, &variance)?;
-        }
+            (centred, variance)
+        } else {
+            (planes.broadcast_sub(&running_mean()?)?, column(&self.running_var().detach())?)
+        };
         let scale = (column(weight)? / (variance + self.layer.eps())?.sqrt()?)?;
         centred
             .broadcast_mul(&scale)?
