@@ -63,39 +63,30 @@ pub enum Isa {
 /// Evaluates `$body` with `$simd` bound to the [`Simd`] of `$isa`, compiled for that instruction
 /// set. Functions that `$body` calls must be `#[inline(always)]` to be compiled for it too.
 macro_rules! with_simd {
+    (@run $simd:ident, $body:expr) => {
+        $crate::simd::Simd::run(
+            $simd,
+            #[inline(always)]
+            || $body,
+        )
+    };
     ($isa:expr, |$simd:ident| $body:expr) => {
         match $isa {
             #[cfg(target_arch = "x86_64")]
             $crate::Isa::Avx512 if let Some($simd) = $crate::simd::x86::Avx512::detect() => {
-                $crate::simd::Simd::run(
-                    $simd,
-                    #[inline(always)]
-                    || $body,
-                )
+                $crate::simd::with_simd!(@run $simd, $body)
             }
             #[cfg(target_arch = "x86_64")]
             $crate::Isa::Avx2 if let Some($simd) = $crate::simd::x86::Avx2::detect() => {
-                $crate::simd::Simd::run(
-                    $simd,
-                    #[inline(always)]
-                    || $body,
-                )
+                $crate::simd::with_simd!(@run $simd, $body)
             }
             #[cfg(target_arch = "aarch64")]
             $crate::Isa::Neon if let Some($simd) = $crate::simd::neon::Neon::detect() => {
-                $crate::simd::Simd::run(
-                    $simd,
-                    #[inline(always)]
-                    || $body,
-                )
+                $crate::simd::with_simd!(@run $simd, $body)
             }
             _ => {
                 let $simd = $crate::simd::portable::Portable;
-                $crate::simd::Simd::run(
-                    $simd,
-                    #[inline(always)]
-                    || $body,
-                )
+                $crate::simd::with_simd!(@run $simd, $body)
             }
         }
     };
