@@ -36,10 +36,8 @@ impl Dense {
         weight: &[f32],
         bias: Option<&[f32]>,
     ) -> Vec<f32> {
-        let (input, weight) = (
-            Matrix::new(input, self.batch, self.inputs),
-            Matrix::new(weight, self.outputs, self.inputs),
-        );
+        let input = Matrix::new(input, self.batch, self.inputs);
+        let weight = Matrix::new(weight, self.outputs, self.inputs);
         multiply(cpu, input, weight.transposed(), Finish { bias, relu: self.relu })
     }
 
@@ -50,10 +48,8 @@ impl Dense {
             Matrix::new(gated.as_deref().unwrap_or(given.gradient), self.batch, self.outputs);
         let mut bias = vec![0.0; self.outputs];
         add_rows(cpu.isa, gradient.values, &mut bias);
-        let (input, weight) = (
-            Matrix::new(given.input, self.batch, self.inputs),
-            Matrix::new(given.weight, self.outputs, self.inputs),
-        );
+        let input = Matrix::new(given.input, self.batch, self.inputs);
+        let weight = Matrix::new(given.weight, self.outputs, self.inputs);
         Gradients {
             weight: multiply(cpu, gradient.transposed(), input, Finish::default()),
             input: given.wants_input.then(|| multiply(cpu, gradient, weight, Finish::default())),

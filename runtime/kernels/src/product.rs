@@ -36,7 +36,7 @@ pub(crate) struct Product<'a> {
     pub ahead: &'a Ahead,
 }
 
-type Target<'a> = Table<'a, &'a mut [f32]>;
+pub(crate) type Target<'a> = Table<'a, &'a mut [f32]>;
 
 impl Product<'_> {
     /// Writes the product to `target`, whose columns are vectors.

@@ -6,7 +6,7 @@
 
 use crate::Isa;
 use crate::prefetch::Ahead;
-use crate::product::Table;
+use crate::product::{Table, Target};
 use crate::simd::{Simd, with_simd};
 
 const WORD: usize = u64::BITS as usize;
@@ -94,8 +94,6 @@ pub(crate) struct SparseProduct<'a> {
     pub right: Table<'a, &'a [f32]>,
     pub ahead: &'a Ahead,
 }
-
-type Target<'a> = Table<'a, &'a mut [f32]>;
 
 impl SparseProduct<'_> {
     /// Adds the product to `target`, whose columns are vectors that may overlap.

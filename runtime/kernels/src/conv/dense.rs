@@ -37,11 +37,11 @@ impl Plan {
     }
 
     pub(super) fn pack_by_tap(&self, weight: &[f32]) -> Packed {
-        self.pack(weight, |patches, part| patches.pack_by_tap(part))
+        self.pack(weight, Patches::pack_by_tap)
     }
 
     pub(super) fn pack_by_filter(&self, weight: &[f32]) -> Packed {
-        self.pack(weight, |patches, part| patches.pack_by_filter(part))
+        self.pack(weight, Patches::pack_by_filter)
     }
 
     pub(super) fn zeros_by_tap(&self) -> Packed {
