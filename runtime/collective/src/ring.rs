@@ -89,7 +89,7 @@ impl Ring {
             // results.
             reduce_scatter(links, &mut parts, rank, reduction)?;
             if reduction == Reduction::Mean {
-                let count = T::from_count(size);
+                let count = T::from(size as f32);
                 parts[rank].iter_mut().for_each(|value| *value = *value / count);
             }
             circulate(links, &mut parts.into_iter().map(cast_slice_mut).collect::<Vec<_>>(), rank)
@@ -198,25 +198,14 @@ fn combine<T: Number>(target: &mut [T], other: &[T], reduction: Reduction) {
     }
 }
 
-trait Number: Pod + PartialOrd + Add<Output = Self> + Div<Output = Self> {
-    fn from_count(count: usize) -> Self;
-
+trait Number: Pod + PartialOrd + Add<Output = Self> + Div<Output = Self> + From<f32> {
     fn is_nan(&self) -> bool {
         self.partial_cmp(self).is_none()
     }
 }
 
-impl Number for f32 {
-    fn from_count(count: usize) -> Self {
-        count as f32
-    }
-}
-
-impl Number for f64 {
-    fn from_count(count: usize) -> Self {
-        count as f64
-    }
-}
+impl Number for f32 {}
+impl Number for f64 {}
 
 #[cfg(test)]
 mod tests {
