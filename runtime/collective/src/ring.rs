@@ -210,23 +210,12 @@ impl Number for f64 {}
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Rendezvous;
 
     #[test]
     fn sockets_and_shared_memory_give_the_same_bits() {
         let folder = tempfile::tempdir().unwrap();
         let run = |rank| {
-            let (rendezvous, timeout) =
-                (Rendezvous::File(folder.path().join("address")), Duration::from_secs(120));
-            let member = Membership {
-                rank,
-                size: 3,
-                rendezvous,
-                token: "job".into(),
-                join_timeout: timeout,
-                timeout,
-            };
-            let mut ring = Ring::join(&member).unwrap();
+            let mut ring = Ring::join(&Membership::for_test(folder.path(), rank, 3)).unwrap();
             let sums = [true, false].map(|shares| {
                 let links = ring.links.as_mut().unwrap();
                 assert_eq!(links.to_next.slots.is_some(), cfg!(target_os = "linux"));
@@ -265,16 +254,7 @@ mod tests {
     ) -> Vec<Error> {
         let folder = tempfile::tempdir().unwrap();
         let run = |rank| {
-            let rendezvous = Rendezvous::File(folder.path().join("address"));
-            let join_timeout = Duration::from_secs(120);
-            let member = Membership {
-                rank,
-                size: 4,
-                rendezvous,
-                token: "job".into(),
-                join_timeout,
-                timeout,
-            };
+            let member = Membership { timeout, ..Membership::for_test(folder.path(), rank, 4) };
             let mut ring = Ring::join(&member).unwrap();
             if rank == 2 {
                 ring.roll_call(Answer::new(call)).unwrap();

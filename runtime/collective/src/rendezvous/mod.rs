@@ -210,6 +210,14 @@ impl Membership {
             slots: None,
         }
     }
+
+    /// A member of a group that meets through the file `address` in `folder`.
+    #[cfg(test)]
+    pub(crate) fn for_test(folder: &std::path::Path, rank: usize, size: usize) -> Membership {
+        let rendezvous = Rendezvous::File(folder.join("address"));
+        let timeout = Duration::from_secs(120);
+        Membership { rank, size, rendezvous, token: "job".into(), join_timeout: timeout, timeout }
+    }
 }
 
 impl Rendezvous {
@@ -294,20 +302,14 @@ mod tests {
 
     #[test]
     fn a_rank_that_ends_before_it_answers_its_link_is_to_blame() {
-        let (folder, timeout) = (tempfile::tempdir().unwrap(), Duration::from_secs(120));
-        let member = |rank| Membership {
-            rank,
-            size: 2,
-            rendezvous: Rendezvous::File(folder.path().join("address")),
-            token: "job".into(),
-            join_timeout: timeout,
-            timeout,
-        };
+        let folder = tempfile::tempdir().unwrap();
+        let member = |rank| Membership::for_test(folder.path(), rank, 2);
         // The link is reset if its hello is unread, and closed otherwise.
         for reads_hello in [false, true] {
             let error = thread::scope(|scope| {
                 let survivor = scope.spawn(|| meet(&member(0)).err());
-                let (victim, deadline) = (member(1), Instant::now() + timeout);
+                let victim = member(1);
+                let deadline = Instant::now() + victim.timeout;
                 let (_leader, mut door, next) = follow(&victim).unwrap();
                 let mut link = Control::new(TcpStream::connect(next).unwrap()).unwrap();
                 link.send(&victim.hello(None), deadline).unwrap();
