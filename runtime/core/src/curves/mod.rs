@@ -14,7 +14,7 @@ use crate::task::control::{self, Message};
 
 mod tensorboard;
 
-pub use tensorboard::{save_tensorboard, tensorboard};
+pub use tensorboard::save_tensorboard;
 
 /// The media type of a JSON list of [`Curve`]s.
 pub const MIME: &str = "application/vnd.kale.curves+json";

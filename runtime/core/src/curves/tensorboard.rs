@@ -23,7 +23,7 @@ pub fn save_tensorboard(folder: impl AsRef<Path>, curves: &[Curve]) -> io::Resul
     }
     by_job.iter().try_for_each(|(name, curves)| {
         let path = folder.as_ref().join(name).join(FILE_NAME);
-        write_whole(&path, &mut |out| out.write_all(&tensorboard(curves)))
+        write_whole(&path, &mut |out| out.write_all(&event_file(curves)))
     })
 }
 
@@ -34,7 +34,7 @@ fn folder_name(job: &str) -> String {
 }
 
 /// The content of an event file that holds `curves` as scalars.
-pub fn tensorboard(curves: &[Curve]) -> Vec<u8> {
+fn event_file(curves: &[Curve]) -> Vec<u8> {
     let mut file = Vec::new();
     let first = curves.iter().flat_map(|curve| &curve.points).next();
     let mut version = event(first.map_or(0.0, |point| point.time), 0);
