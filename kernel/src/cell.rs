@@ -72,15 +72,14 @@ impl Evaluator {
         let shared = hub.clone();
         let starting =
             thread::Builder::new().stack_size(STACK_BYTES).spawn(move || new_context(&shared));
-        let (context, cells, mentions_kale, has_runtime_sources, refused) = Default::default();
         Evaluator {
             hub,
             starting: starting.ok(),
-            context,
-            cells,
-            mentions_kale,
-            has_runtime_sources,
-            refused,
+            context: None,
+            cells: Vec::new(),
+            mentions_kale: false,
+            has_runtime_sources: false,
+            refused: BTreeSet::new(),
         }
     }
 

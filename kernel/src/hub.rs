@@ -139,10 +139,8 @@ impl Hub {
         state.interrupts += usize::from(state.is_busy);
         let was_building = state.is_busy && state.end_helpers(Role::Builder);
         if let Some(group) = state.command {
-            _ = kill_process_group(
-                group,
-                if state.interrupts > 1 { Signal::KILL } else { Signal::INT },
-            );
+            let signal = if state.interrupts > 1 { Signal::KILL } else { Signal::INT };
+            _ = kill_process_group(group, signal);
         }
         let (hub, request) = (self.clone(), state.request);
         let may_return = state.interrupts == 1 && (was_building || !state.jobs.is_empty());

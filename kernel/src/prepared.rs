@@ -75,10 +75,8 @@ impl Prepared {
     /// Inserts whole lines at byte `at`. The rest of the split line keeps its columns.
     fn insert(&mut self, at: usize, lines: &str) {
         let before = &self.text[..at];
-        let (line, column) = (
-            before.matches('\n').count(),
-            before.chars().rev().take_while(|&it| it != '\n').count(),
-        );
+        let line = before.matches('\n').count();
+        let column = before.chars().rev().take_while(|&it| it != '\n').count();
         let added = std::iter::repeat_n(None, lines.lines().count());
         let origins: Vec<_> = added.chain([self.origins[line]]).collect();
         self.origins.splice(line + 1..line + 1, origins);
@@ -91,13 +89,8 @@ impl Prepared {
         let origin = (*self.origins.get(line.checked_sub(1)?)?)?;
         let start: usize = lines.by_ref().take(origin).map(str::len).sum();
         let text = lines.next().unwrap_or_default().trim_end_matches('\n');
-        Some(
-            start
-                + text
-                    .char_indices()
-                    .nth(column.saturating_sub(1))
-                    .map_or(text.len(), |(at, _)| at),
-        )
+        let found = text.char_indices().nth(column.saturating_sub(1));
+        Some(start + found.map_or(text.len(), |(at, _)| at))
     }
 
     /// The implementations in which rustc has found an error.

@@ -37,7 +37,7 @@ impl Watched {
         // Read the status first, so that the curves of a job that has ended are complete.
         let status = self.job.status();
         let now = Snapshot {
-            has_ended: !status.as_ref().is_ok_and(|status| !status.has_ended()),
+            has_ended: status.as_ref().ok().is_none_or(|status| status.has_ended()),
             status: status.map_or_else(|error| error.to_string(), |status| status.to_string()),
             progress: self.job.progress().ok().flatten(),
             curves: self.job.curves().unwrap_or_default(),

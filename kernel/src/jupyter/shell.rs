@@ -137,13 +137,13 @@ impl Shell {
     fn expressions(&mut self, request: &Request) -> Map<String, Value> {
         let asked = request.content["user_expressions"].as_object().into_iter().flatten();
         let evaluate = |(name, code): (&String, &Value)| {
-            let value =
-                match self.hub.attend(|| self.evaluator.peek(code.as_str().unwrap_or_default())) {
-                    Ok(data) => {
-                        json!({"status": "ok", "data": data.unwrap_or_default(), "metadata": {}})
-                    }
-                    Err(failure) => error_reply(&failure),
-                };
+            let code = code.as_str().unwrap_or_default();
+            let value = match self.hub.attend(|| self.evaluator.peek(code)) {
+                Ok(data) => {
+                    json!({"status": "ok", "data": data.unwrap_or_default(), "metadata": {}})
+                }
+                Err(failure) => error_reply(&failure),
+            };
             (name.clone(), value)
         };
         asked.map(evaluate).collect()
