@@ -11,6 +11,44 @@ SECOND=$RUN/node-2 SECOND_IP=10.244.1.1
 # Kubernetes's own 50 and 300 are too long for a test. A kubelet reports every quarter of its LEASE,
 # so a busy one may miss five reports.
 GRACE=30 TOLERATION=10 LEASE=20
+# For cgroup v2: the controllers that the kubelet writes to, and the child to which a cgroup's own
+# processes move.
+CGROUP_CONTROLLERS=(cpu cpuset memory pids) LEAF=kale-processes
+
+is_cgroup_v2() { [[ -e /sys/fs/cgroup/cgroup.controllers ]]; }
+
+check_cgroups() {
+    local controller
+    if is_cgroup_v2; then
+        [[ -w /sys/fs/cgroup/cgroup.subtree_control ]] || die "/sys/fs/cgroup is read-only; a container must be privileged"
+        for controller in "${CGROUP_CONTROLLERS[@]}"; do
+            grep -qw "$controller" /sys/fs/cgroup/cgroup.controllers || die "cgroup v2 has no $controller controller here"
+        done
+    else
+        [[ -d /sys/fs/cgroup/memory ]] || die "/sys/fs/cgroup has neither cgroup v2 nor v1's memory controller"
+    fi
+}
+
+# Enables the controllers for the children of /sys/fs/cgroup, on cgroup v2. Only the machine's root,
+# which has no cgroup.type, may have processes as well; a container's or a node's must be emptied.
+# This fails if a process has forked meanwhile, and can then be tried again.
+delegate_controllers() {
+    local top=/sys/fs/cgroup pid
+    if [[ -e $top/cgroup.type ]]; then
+        for pid in $(<$top/cgroup.procs); do
+            mkdir -p $top/$LEAF
+            echo "$pid" >$top/$LEAF/cgroup.procs || true # it may have ended
+        done
+    fi
+    # In one write: without memory, the others would turn a cgroup with processes into a threaded one.
+    echo "${CGROUP_CONTROLLERS[@]/#/+}" >$top/cgroup.subtree_control
+}
+
+# A node's PID 1 and daemons. They are in its top cgroup, or on cgroup v2 in the leaf below that.
+daemons_in() { # CGROUP
+    cat "$1/cgroup.procs"
+    [[ ! -d $1/$LEAF ]] || cat "$1/$LEAF/cgroup.procs"
+}
 
 # Sets the caller's `home`, `ip` and `suffix`. The last ends the names of its network and cgroups.
 locate() { # NODE
@@ -88,20 +126,28 @@ boot() { # NODE
     local home ip suffix; locate "$1"
     configure_node "$1"
     connect "$1"
+    # Not in `init`, whose PID namespace hides the processes that must move.
+    if is_cgroup_v2; then wait_for delegate_controllers; fi
     inside nsenter --net="/run/netns/$NAME$suffix" \
         setsid -f unshare --pid --mount-proc --uts --kill-child "$SELF" _init "$1" </dev/null &>>"$home/log/init.log"
     wait_for inside ctr --address "$home/containerd.sock" --connect-timeout 1s version
 }
 
 # PID 1, first half: join new cgroups. The first node's lie below the caller's own, so that its
-# limits still hold, and the second's lie beside those.
+# limits still hold, and the second's lie beside those. On cgroup v2 the caller's cgroup has
+# processes and so cannot pass on controllers: the nodes lie at the top, under a container's limits
+# but not those of a systemd unit.
 init() { # NODE
     local home ip suffix controllers path group; locate "$1"
-    [[ $suffix ]] || while IFS=: read -r _ controllers path; do
-        controllers=${controllers#name=}
-        path=/sys/fs/cgroup/${controllers:-unified}${path%/}
-        [[ ! -d $path ]] || echo "$path/$NAME" >>"$RUN/cgroups"
-    done <<<"$(</proc/self/cgroup)"
+    if is_cgroup_v2; then
+        [[ $suffix ]] || echo "/sys/fs/cgroup/$NAME" >>"$RUN/cgroups"
+    else
+        [[ $suffix ]] || while IFS=: read -r _ controllers path; do
+            controllers=${controllers#name=}
+            path=/sys/fs/cgroup/${controllers:-unified}${path%/}
+            [[ ! -d $path ]] || echo "$path/$NAME" >>"$RUN/cgroups"
+        done <<<"$(</proc/self/cgroup)"
+    fi
     while read -r group; do
         group+=$suffix
         mkdir -p "$group"
@@ -115,10 +161,16 @@ init() { # NODE
 node() { # NODE
     local home ip suffix; locate "$1"
     cd "$home"; hostname "$1"
-    mount -t sysfs sysfs /sys; mount -t tmpfs tmpfs /sys/fs/cgroup
-    for controllers in $(cut -d: -f2 /proc/self/cgroup); do
-        mount --mkdir -t cgroup -o "$controllers" cgroup "/sys/fs/cgroup/${controllers#name=}"
-    done
+    if is_cgroup_v2; then
+        mount -t sysfs sysfs /sys; mount -t cgroup2 cgroup2 /sys/fs/cgroup
+        # Once the node passes the controllers on, the machine's systemd cannot disable them above it.
+        wait_for delegate_controllers
+    else
+        mount -t sysfs sysfs /sys; mount -t tmpfs tmpfs /sys/fs/cgroup
+        for controllers in $(cut -d: -f2 /proc/self/cgroup); do
+            mount --mkdir -t cgroup -o "$controllers" cgroup "/sys/fs/cgroup/${controllers#name=}"
+        done
+    fi
     # The kubelet, containerd and CNI have some paths built in.
     for path in /run /var/lib /var/log; do mount -t tmpfs tmpfs $path; done
     # The kubelet would change these settings for the whole machine: give it stand-ins.
@@ -147,13 +199,13 @@ wait_for_node() { # NODE
     wait_for inside sh -c '! kubectl get "node/$0" -o jsonpath={.spec.taints} | grep -q .' "$1"
 }
 
-# The daemons and PID 1 are in the top cgroups; the kernel ends the pods along with PID 1.
+# The kernel ends the pods along with PID 1.
 kill_node() { # NODE
     local home ip suffix group pid; locate "$1"
     while read -r group; do
         group+=$suffix
         [[ -d $group ]] || continue
-        for pid in $(<"$group/cgroup.procs"); do kill -KILL "$pid" 2>/dev/null || true; done
+        for pid in $(daemons_in "$group"); do kill -KILL "$pid" 2>/dev/null || true; done
         wait_for find "$group" -depth -type d -delete
     done <"$RUN/cgroups"
 }
