@@ -124,40 +124,37 @@ impl Sweep {
         is_local: bool,
     ) -> Option<&'a str> {
         let volumes = plan.metadata.volumes.iter().filter(|it| it.new_size.is_none());
-        let volumes = Vec::from_iter(volumes.map(|it| &it.mount_point));
-        let shares_any = is_local || !volumes.is_empty();
-        let is_shared = |path: &str| {
+        let mounts = Vec::from_iter(volumes.map(|it| Path::new(&it.mount_point)));
+        for (index, fingerprint) in cache_keys.fingerprints.iter().enumerate() {
+            let (task, effects) = (&self.tasks[index], &fingerprint.effects);
+            let is_repeated = task.may_vary || !task.can_be_shared;
+            let writes_again = self.writes_shared_file(effects, &mounts, is_local)
+                && (is_repeated || self.is_overwritten(index, &cache_keys.fingerprints));
+            if writes_again || is_repeated && effects.reaches_outside() {
+                return Some(fingerprint.steps[0].as_str());
+            }
+        }
+        None
+    }
+
+    /// Whether `effects` may write a file that is the same for two trials. On a cluster, only the
+    /// files under `mounts` can be.
+    fn writes_shared_file(&self, effects: &Effects, mounts: &[&Path], is_local: bool) -> bool {
+        let is_shared = |path: &String| {
             let mut swept = self.trials[0].values.keys();
             let is_own = swept.all(|name| path.contains(&format!("{HOLE}{name}{HOLE}")));
-            let is_mounted = volumes.iter().any(|it| Path::new(path).starts_with(it));
+            let is_mounted = mounts.iter().any(|it| Path::new(path).starts_with(it));
             !is_own && (is_local || is_mounted || path.starts_with(HOLE))
         };
-        let overlap = |a: &Effects, b: &Effects| {
-            let meets = |path: &String| b.writes.iter().any(|it| Path::new(it).starts_with(path));
-            a.writes.iter().any(|it| meets(it) || b.writes_anywhere)
-                || a.writes_anywhere && (b.writes_anywhere || !b.writes.is_empty())
-        };
-        // A step runs again if a later step has changed its output.
-        let is_overwritten = |index: usize| {
-            let (own, mut later) =
-                (&cache_keys.fingerprints[index].effects, index + 1..self.tasks.len());
-            later.any(|it| {
-                !self.tasks[it].may_vary && overlap(own, &cache_keys.fingerprints[it].effects)
-            })
-        };
-        let clashes = |(index, fingerprint): &(usize, &TaskFingerprint)| {
-            let (task, effects) = (&self.tasks[*index], &fingerprint.effects);
-            let writes = effects.writes_anywhere || effects.writes.iter().any(|it| is_shared(it));
-            let is_repeated = task.may_vary || !task.can_be_shared;
-            let writes_again = shares_any && writes && (is_repeated || is_overwritten(*index));
-            writes_again || is_repeated && effects.reaches_outside()
-        };
-        cache_keys
-            .fingerprints
-            .iter()
-            .enumerate()
-            .find(clashes)
-            .map(|(_, fingerprint)| &*fingerprint.steps[0])
+        let shares_any = is_local || !mounts.is_empty();
+        shares_any && (effects.writes_anywhere || effects.writes.iter().any(is_shared))
+    }
+
+    /// Whether a later task may change the output of the task `index`, which then runs again.
+    fn is_overwritten(&self, index: usize, fingerprints: &[TaskFingerprint]) -> bool {
+        let own = &fingerprints[index].effects;
+        let mut later = self.tasks.iter().zip(fingerprints).skip(index + 1);
+        later.any(|(task, fingerprint)| !task.may_vary && overwrites(&fingerprint.effects, own))
     }
 
     /// Whether `task` is the same in all trials.
@@ -206,6 +203,13 @@ impl Sweep {
     pub fn ended(&mut self, index: usize) {
         self.trials[index].stage = Stage::Ended;
     }
+}
+
+/// Whether `later` may write to a path that `earlier` writes, or below one.
+fn overwrites(later: &Effects, earlier: &Effects) -> bool {
+    let meets = |path: &String| later.writes.iter().any(|it| Path::new(it).starts_with(path));
+    earlier.writes.iter().any(|it| meets(it) || later.writes_anywhere)
+        || earlier.writes_anywhere && (later.writes_anywhere || !later.writes.is_empty())
 }
 
 #[cfg(test)]
