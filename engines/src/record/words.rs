@@ -1,57 +1,52 @@
-//! The statuses of runs and steps.
+//! The statuses of runs and steps. Each is stored and shown as the same lower-case word.
 
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-/// Defines an enum that is stored and shown as one lower-case word.
-macro_rules! words {
-    ($(#[$about:meta])* $name:ident { $($(#[$doc:meta])* $variant:ident = $word:literal,)* }) => {
-        $(#[$about])*
-        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-        pub enum $name {
-            $($(#[$doc])* #[serde(rename = $word)] $variant,)*
-        }
-
-        impl fmt::Display for $name {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.pad(match self { $(Self::$variant => $word,)* })
-            }
-        }
-    };
+/// The status of a run.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Status {
+    /// The run has not ended.
+    #[default]
+    Running,
+    /// Every step and job has succeeded.
+    Succeeded,
+    /// A step or a job has failed, or the run was lost.
+    Failed,
+    /// A user has stopped the run.
+    Cancelled,
 }
 
-words! {
-    /// The status of a run.
-    Status {
-        /// The run has not ended.
-        #[default]
-        Running = "running",
-        /// Every step and job has succeeded.
-        Succeeded = "succeeded",
-        /// A step or a job has failed, or the run was lost.
-        Failed = "failed",
-        /// A user has stopped the run.
-        Cancelled = "cancelled",
+/// The status of a step. In a run that has ended, no step is pending or running.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum StepStatus {
+    /// The step has not started.
+    #[default]
+    Pending,
+    /// The step has started.
+    Running,
+    /// All of the step's cells ran.
+    Succeeded,
+    /// The step's result was reused from an earlier run.
+    Cached,
+    /// The step's last attempt failed.
+    Failed,
+    /// A failure, the run's end or `--step` kept the step from running.
+    Skipped,
+}
+
+impl fmt::Display for Status {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
     }
 }
 
-words! {
-    /// The status of a step. In a run that has ended, no step is pending or running.
-    StepStatus {
-        /// The step has not started.
-        #[default]
-        Pending = "pending",
-        /// The step has started.
-        Running = "running",
-        /// All of the step's cells ran.
-        Succeeded = "succeeded",
-        /// The step's result was reused from an earlier run.
-        Cached = "cached",
-        /// The step's last attempt failed.
-        Failed = "failed",
-        /// A failure, the run's end or `--step` kept the step from running.
-        Skipped = "skipped",
+impl fmt::Display for StepStatus {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
     }
 }
 
