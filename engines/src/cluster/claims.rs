@@ -123,9 +123,9 @@ impl SingleNode {
 /// their node selectors conflict.
 fn needs_of(plan: &Plan, target: &Target) -> NodeNeeds {
     let mut needs = NodeNeeds::default();
-    needs
-        .devices
-        .extend(target.cuda_image.iter().map(|_| (kale_core::gpu::RESOURCE.into(), "1".into())));
+    if target.cuda_image.is_some() {
+        needs.devices.insert(kale_core::gpu::RESOURCE.into(), "1".into());
+    }
     for task in &plan.tasks {
         let profile = task.options.compute.as_ref().and_then(|name| target.profiles.get(name));
         for Placement { node_selector, tolerations, .. } in profile.iter().map(|it| &it.placement) {
@@ -140,9 +140,9 @@ fn needs_of(plan: &Plan, target: &Target) -> NodeNeeds {
         let devices = limits.filter(|(resource, amount)| resource.contains('/') && *amount != "0");
         needs.devices.extend(devices.map(|(resource, _)| (resource.clone(), "1".into())));
     }
-    needs
-        .tolerations
-        .extend(needs.devices.contains_key(kale_core::gpu::RESOURCE).then(gpu_toleration));
+    if needs.devices.contains_key(kale_core::gpu::RESOURCE) {
+        needs.tolerations.push(gpu_toleration());
+    }
     needs
 }
 
@@ -155,16 +155,16 @@ pub(super) async fn where_attached(client: &Client, name: &str) -> Option<Coloca
 
 /// Why `claim` will not get a volume, if a cause can be detected.
 pub(crate) async fn obstacle(client: &Client, claim: &PersistentVolumeClaim) -> Option<String> {
-    if claim.status.as_ref().is_some_and(|status| status.phase.as_deref() == Some("Bound")) {
+    if is_bound(claim) {
         return None;
     }
     let (name, namespace) = (claim.name_any(), client.default_namespace());
-    let class = claim.spec.as_ref()?.storage_class_name.clone().filter(|it| !it.is_empty())?;
+    let class = classes::class_of(claim).filter(|it| !it.is_empty())?;
     let classes = Api::<StorageClass>::all(client.clone());
-    let why = if matches!(once(classes.get_opt(&class)).await, Ok(None)) {
+    let why = if matches!(once(classes.get_opt(class)).await, Ok(None)) {
         format!("the cluster has no storage class {class}")
     } else if !is_single_node(claim)
-        && classes::serves_many_nodes(client, &class).await == Some(false)
+        && classes::serves_many_nodes(client, class).await == Some(false)
     {
         format!("its storage class {class} cannot serve ReadWriteMany")
     } else {
@@ -174,6 +174,10 @@ pub(crate) async fn obstacle(client: &Client, claim: &PersistentVolumeClaim) -> 
         "the claim {name} cannot get a volume: {why}; delete it with `kubectl -n {namespace} \
          delete pvc {name}`, and create it with another class or access mode, as `kale-rs init` does"
     ))
+}
+
+pub(crate) fn is_bound(claim: &PersistentVolumeClaim) -> bool {
+    claim.status.as_ref().is_some_and(|status| status.phase.as_deref() == Some("Bound"))
 }
 
 pub(crate) fn is_single_node(claim: &PersistentVolumeClaim) -> bool {

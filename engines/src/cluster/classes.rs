@@ -36,6 +36,10 @@ pub(crate) async fn default_class(client: &Client) -> Option<String> {
     once(claims.create(&dry_run, &claim)).await.ok()?.spec?.storage_class_name
 }
 
+pub(crate) fn class_of(claim: &PersistentVolumeClaim) -> Option<&str> {
+    claim.spec.as_ref()?.storage_class_name.as_deref()
+}
+
 pub(crate) fn is_default(class: &StorageClass) -> bool {
     DEFAULT_MARKS.iter().any(|mark| class.annotations().get(*mark).is_some_and(|it| it == "true"))
 }
@@ -60,10 +64,7 @@ pub(crate) async fn can_be_shared(client: &Client, chosen: Option<&str>) -> bool
 pub(crate) async fn serves_many_nodes(client: &Client, class: &str) -> Option<bool> {
     let claims = Api::<PersistentVolumeClaim>::default_namespaced(client.clone());
     let claims = once(claims.list(&ListParams::default())).await.into_iter().flatten();
-    let is_of_class = |claim: &PersistentVolumeClaim| {
-        claim.spec.as_ref().is_some_and(|it| it.storage_class_name.as_deref() == Some(class))
-    };
-    let claims = Vec::from_iter(claims.filter(is_of_class));
+    let claims = Vec::from_iter(claims.filter(|claim| class_of(claim) == Some(class)));
     if claims.iter().any(is_a_shared_file_system) {
         return Some(true);
     }
@@ -77,8 +78,8 @@ pub(crate) async fn serves_many_nodes(client: &Client, class: &str) -> Option<bo
 }
 
 fn is_a_shared_file_system(claim: &PersistentVolumeClaim) -> bool {
-    let bound_as = claim.status.iter().flat_map(|status| status.access_modes.iter().flatten());
-    bound_as.into_iter().any(|mode| mode == "ReadWriteMany")
+    let mut bound_as = claim.status.iter().flat_map(|status| status.access_modes.iter().flatten());
+    bound_as.any(|mode| mode == "ReadWriteMany")
         && claim.spec.as_ref().is_some_and(|spec| spec.volume_mode.as_deref() != Some("Block"))
 }
 

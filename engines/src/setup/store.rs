@@ -92,9 +92,8 @@ async fn check_claim(name: &str, cluster: &Cluster) -> Finding {
     if let Some(obstacle) = claims::obstacle(&cluster.client, &claim).await {
         return Finding::fault(obstacle);
     }
-    let is_bound = claim.status.as_ref().is_some_and(|it| it.phase.as_deref() == Some("Bound"));
-    let class = claim.spec.as_ref().and_then(|spec| spec.storage_class_name.as_deref());
-    match (is_bound, claims::is_single_node(&claim), class.unwrap_or_default()) {
+    let class = classes::class_of(&claim).unwrap_or_default();
+    match (claims::is_bound(&claim), claims::is_single_node(&claim), class) {
         (false, _, "") => Finding::fault(format!(
             "the claim {name} has neither a volume nor a storage class; delete it, and run \
              `kale-rs init --storage-class CLASS`"
