@@ -6,8 +6,7 @@ use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use serde_json::Value;
 
 use super::cluster::Cluster;
-use super::store::round_trip;
-use crate::connect;
+use super::store::try_bucket;
 use crate::settings::{Settings, Store};
 
 const SECRET: &str = "mlpipeline-minio-artifact";
@@ -54,6 +53,5 @@ async fn works(cluster: &Cluster, found: &[(&'static str, String)]) -> Option<()
     let url = reqwest::Url::parse(s3.endpoint.as_deref()?).ok()?;
     let server = tokio::net::TcpStream::connect((url.host_str()?, url.port_or_known_default()?));
     tokio::time::timeout(CONNECT_TIMEOUT, server).await.ok()?.ok()?;
-    let bucket = connect::bucket(&s3, &cluster.client).await.ok()?;
-    tokio::task::spawn_blocking(move || round_trip(&bucket)).await.ok()?.ok()
+    try_bucket(&s3, cluster).await.ok()
 }

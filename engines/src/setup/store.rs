@@ -36,7 +36,7 @@ pub(super) async fn check(
 ///
 /// That includes reading a missing blob, which every run does. S3 denies such a read if the keys
 /// lack permission to list.
-pub(super) fn round_trip(store: &dyn Storage) -> io::Result<()> {
+fn round_trip(store: &dyn Storage) -> io::Result<()> {
     let key = format!("doctor-{}", std::process::id());
     store.write_bytes(&key, b"kale-rs")?;
     let read = store.read_bytes(&key);
@@ -46,6 +46,12 @@ pub(super) fn round_trip(store: &dyn Storage) -> io::Result<()> {
         (Some(b"kale-rs"), None) => Ok(()),
         _ => Err(io::Error::other("the store does not give back what was written to it")),
     }
+}
+
+/// Opens the bucket, and makes a [`round_trip`] to it.
+pub(super) async fn try_bucket(s3: &S3, cluster: &Cluster) -> io::Result<()> {
+    let bucket = connect::bucket(s3, &cluster.client).await.map_err(io::Error::other)?;
+    tokio::task::spawn_blocking(move || round_trip(&bucket)).await?
 }
 
 async fn check_bucket(s3: &S3, cluster: &Cluster) -> Finding {
@@ -63,11 +69,7 @@ async fn check_bucket(s3: &S3, cluster: &Cluster) -> Finding {
             Some(_) => Finding::fault(error),
         };
     }
-    let tried = match connect::bucket(s3, &cluster.client).await {
-        Ok(bucket) => tokio::task::spawn_blocking(move || round_trip(&bucket)).await,
-        Err(error) => return Finding::fault(error),
-    };
-    if let Err(error) = tried.unwrap_or_else(|error| Err(error.into())) {
+    if let Err(error) = try_bucket(s3, cluster).await {
         return Finding::fault(error);
     }
     let host = s3.pod_endpoint.as_deref().and_then(|url| reqwest::Url::parse(url).ok());
