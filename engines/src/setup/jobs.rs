@@ -4,7 +4,7 @@ use k8s_openapi::api::core::v1::{Node, ServiceAccount};
 use kale_cluster::access::{Permission, Subject};
 use kale_cluster::{Chooser, KUEUE_VERSIONS, MPI_IMAGE, namespace, served};
 use kube::ResourceExt;
-use kube::api::{Api, ApiResource, DynamicObject, GroupVersionKind};
+use kube::api::{Api, DynamicObject};
 
 use super::Finding;
 use super::cluster::Cluster;
@@ -16,8 +16,9 @@ pub(super) async fn check(cluster: &Cluster, settings: &Settings) -> Vec<Finding
         Err(error) => return vec![Finding::warning(error.to_string())],
     };
     let has_mpi = settings.mpi_image.is_some();
-    let (client, account) = (&cluster.client, settings.service_account.as_deref());
-    let creator = Subject::account(client, account.unwrap_or("default")).await;
+    let client = &cluster.client;
+    let account = settings.service_account.as_deref().unwrap_or("default");
+    let creator = Subject::account(client, account).await;
     let is_restricted = namespace::admission(client).await.is_restricted;
     let chooser = Chooser { client, creator, has_mpi, is_restricted };
     let usual = Compute { kind: settings.job_kind, ..Compute::default() };
@@ -28,8 +29,7 @@ pub(super) async fn check(cluster: &Cluster, settings: &Settings) -> Vec<Finding
             // Without this permission, a TrainJob uses the installed runtime.
             lacked.retain(|it| it.resource != "trainingruntimes");
             // A missing account is reported by the permissions check.
-            let is_missing =
-                cluster.has::<ServiceAccount>(account.unwrap_or("default")).await == Some(false);
+            let is_missing = cluster.has::<ServiceAccount>(account).await == Some(false);
             match lacked.is_empty() || is_missing {
                 true => Finding::ok(format!(
                     "{kind}s are served, and are what jobs get; the kinds here are {keys}"
@@ -97,11 +97,9 @@ async fn problems_of(profile: &Compute, cluster: &Cluster) -> Vec<String> {
 
 async fn lacks_queue(cluster: &Cluster, queue: &str) -> bool {
     for version in KUEUE_VERSIONS {
-        let kind =
-            ApiResource::from_gvk(&GroupVersionKind::gvk("kueue.x-k8s.io", version, "LocalQueue"));
-        let found = Api::<DynamicObject>::default_namespaced_with(cluster.client.clone(), &kind)
-            .get(queue)
-            .await;
+        let kind = kale_cluster::api::resource(&format!("kueue.x-k8s.io/{version}"), "LocalQueue");
+        let queues = Api::<DynamicObject>::default_namespaced_with(cluster.client.clone(), &kind);
+        let found = queues.get(queue).await;
         if !matches!(found, Err(kube::Error::Api(status)) if status.code == 404) {
             return false;
         }

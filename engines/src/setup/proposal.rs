@@ -2,7 +2,7 @@
 
 use k8s_openapi::api::core::v1::{ConfigMap, PersistentVolumeClaim, Service, ServiceAccount};
 use k8s_openapi::api::storage::v1::StorageClass;
-use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams};
+use kube::api::{DynamicObject, ListParams, Patch, PatchParams};
 use kube::{Api, ResourceExt};
 use serde_json::{Value, json};
 
@@ -48,6 +48,14 @@ pub struct Offer {
     objects: Vec<Value>,
 }
 
+impl Offer {
+    fn failure(&self, error: &kube::Error) -> Error {
+        let is_denied = matches!(error, kube::Error::Api(status) if status.code == 403);
+        let fix = if is_denied { "; ask the cluster's administrator for it" } else { "" };
+        Error::new(format!("cannot create {}: {}{fix}", self.description, refusal(error)))
+    }
+}
+
 impl Proposal {
     /// Inspects the cluster that `settings` select.
     pub async fn new(settings: &Settings, volume: &VolumeRequest) -> Result<Proposal> {
@@ -83,9 +91,8 @@ impl Proposal {
         for object in &offer.objects {
             let text =
                 |pointer| object.pointer(pointer).and_then(Value::as_str).unwrap_or_default();
-            let (kind, version) = (text("/kind"), text("/apiVersion"));
-            let (group, version) = version.split_once('/').unwrap_or(("", version));
-            let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind));
+            let kind = text("/kind");
+            let resource = kale_cluster::api::resource(text("/apiVersion"), kind);
             let client = self.cluster.client.clone();
             let api: Api<DynamicObject> = match kind {
                 "Namespace" => Api::all_with(client, &resource),
@@ -93,19 +100,8 @@ impl Proposal {
             };
             // Forced, so that the role of an earlier version is brought up to date.
             let how = PatchParams::apply("kale-rs").force();
-            api.patch(text("/metadata/name"), &how, &Patch::Apply(object)).await.map_err(
-                |error| {
-                    let is_denied =
-                        matches!(&error, kube::Error::Api(status) if status.code == 403);
-                    let fix =
-                        if is_denied { "; ask the cluster's administrator for it" } else { "" };
-                    Error::new(format!(
-                        "cannot create {}: {}{fix}",
-                        offer.description,
-                        refusal(&error)
-                    ))
-                },
-            )?;
+            let applied = api.patch(text("/metadata/name"), &how, &Patch::Apply(object)).await;
+            applied.map_err(|error| offer.failure(&error))?;
         }
         Ok(())
     }
