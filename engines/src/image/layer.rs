@@ -35,15 +35,11 @@ pub(super) struct Layer {
 /// The directories and system files that a program needs. A base image has its own users and CAs.
 pub(super) fn foundation(from_nothing: bool) -> Entries {
     // Some clusters assign each namespace its own user, so these directories are world-writable.
-    let mut entries: Entries = [
-        ("/tmp".into(), Content::Folder { mode: 0o1777 }),
-        (WORKING_DIRECTORY.into(), Content::Folder { mode: 0o777 }),
-    ]
-    .into();
-    // Older launchers of Kubeflow Pipelines put artifacts here, and mount nothing.
-    entries.extend(
-        ["/gcs", "/minio", "/s3"].map(|path| (path.into(), Content::Folder { mode: 0o777 })),
-    );
+    let mut entries = Entries::from([("/tmp".into(), Content::Folder { mode: 0o1777 })]);
+    // Older launchers of Kubeflow Pipelines put artifacts in the last three, and mount nothing.
+    for path in [WORKING_DIRECTORY, "/gcs", "/minio", "/s3"] {
+        entries.insert(path.into(), Content::Folder { mode: 0o777 });
+    }
     if from_nothing {
         let passwd = format!("root:x:0:0::/:\nkale:x:{USER}:{USER}::{WORKING_DIRECTORY}:\n");
         let files = [

@@ -64,22 +64,16 @@ impl Login {
             docker_credential::get_credential_from_reader(config.as_bytes(), server).ok()
         };
         let found = found.or_else(|error| secrets.0.iter().find_map(in_secret).ok_or(error));
-        Login::Unreadable(match found {
+        match found {
             Ok(DockerCredential::UsernamePassword(user, password)) => {
-                return Login::Stored { user, password };
+                Login::Stored { user, password }
             }
             Ok(DockerCredential::IdentityToken(token)) => {
-                return Login::Stored { user: TOKEN_USER.into(), password: token };
+                Login::Stored { user: TOKEN_USER.into(), password: token }
             }
-            Err(Error::ConfigNotFound | Error::NoCredentialConfigured) => return Login::Absent,
-            // The library's error message includes the helper's output, which may contain a secret.
-            Err(Error::HelperFailure { helper, .. }) => format!("{helper} has none, or failed"),
-            Err(Error::HelperCommunicationError) => {
-                "the credential helper that Docker's config.json names cannot be run".into()
-            }
-            Err(Error::ConfigReadError) => "Docker's config.json is missing or malformed".into(),
-            Err(other) => other.to_string(),
-        })
+            Err(Error::ConfigNotFound | Error::NoCredentialConfigured) => Login::Absent,
+            Err(error) => Login::Unreadable(explain(error)),
+        }
     }
 
     pub fn auth(&self) -> RegistryAuth {
@@ -87,5 +81,17 @@ impl Login {
             Login::Stored { user, password } => RegistryAuth::Basic(user.clone(), password.clone()),
             Login::Absent | Login::Unreadable(_) => RegistryAuth::Anonymous,
         }
+    }
+}
+
+fn explain(error: Error) -> String {
+    match error {
+        // The library's error message includes the helper's output, which may contain a secret.
+        Error::HelperFailure { helper, .. } => format!("{helper} has none, or failed"),
+        Error::HelperCommunicationError => {
+            "the credential helper that Docker's config.json names cannot be run".into()
+        }
+        Error::ConfigReadError => "Docker's config.json is missing or malformed".into(),
+        other => other.to_string(),
     }
 }

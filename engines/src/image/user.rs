@@ -35,12 +35,10 @@ pub(super) async fn make_numeric(base: &mut Base, source: &Session) -> Result<()
 }
 
 fn passwd_in(layer: impl Read) -> io::Result<String> {
+    let names = ["etc/passwd", "./etc/passwd"].map(Path::new);
     for entry in tar::Archive::new(layer).entries()? {
         let entry = entry?;
-        if ["etc/passwd", "./etc/passwd"]
-            .iter()
-            .any(|it| entry.path().is_ok_and(|path| path == Path::new(it)))
-        {
+        if entry.path().is_ok_and(|path| names.iter().any(|name| path == *name)) {
             return io::read_to_string(entry);
         }
     }
