@@ -53,11 +53,12 @@ impl Record {
 
     /// Ends the run, and with it the steps that have not ended.
     pub fn finish(&mut self, status: Status) {
-        let unfinished = |step: &&StepRecord| !step.status.is_done() && !step.left_out;
         self.status = status;
         // Otherwise a run would look complete while lacking an unfinished step's
         // output and metrics.
-        if let (Status::Succeeded, Some(step)) = (status, self.steps.iter().find(unfinished)) {
+        if status == Status::Succeeded
+            && let Some(step) = self.steps.iter().find(|it| it.lacks_result())
+        {
             self.status = Status::Failed;
             self.errors.push(format!(
                 "the {} engine reports success, but the log of the step `{}` cannot be read to \
@@ -117,6 +118,11 @@ impl Record {
 }
 
 impl StepRecord {
+    /// Whether the run includes the step, but does not have its result.
+    pub(super) fn lacks_result(&self) -> bool {
+        !self.status.is_done() && !self.left_out
+    }
+
     fn begin(&mut self) {
         self.attempts += 1;
         (self.status, self.seconds) = (StepStatus::Running, 0.0);

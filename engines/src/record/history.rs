@@ -123,9 +123,9 @@ impl History {
         if record.status == Status::Running {
             self.replay(id, false, &mut |event| record.apply(&event))?;
             if self.file(id, SUCCEEDED).exists() {
-                let unfinished =
-                    record.steps.iter_mut().filter(|it| !it.status.is_done() && !it.left_out);
-                unfinished.for_each(|step| step.status = StepStatus::Succeeded);
+                for step in record.steps.iter_mut().filter(|it| it.lacks_result()) {
+                    step.status = StepStatus::Succeeded;
+                }
                 record.finish(Status::Succeeded);
             } else {
                 record.errors.push("the kale-rs process that ran it was killed".into());

@@ -115,12 +115,9 @@ impl Profile {
             Resources::from(Amounts { cpu, memory, gpus })
         };
         let mut resources = amounts([self.cpu, self.memory, self.gpus]);
-        resources
-            .limits
-            .extend(self.limits.into_iter().map(|(name, amount)| (name, amount.into())));
-        resources
-            .requests
-            .extend(self.requests.into_iter().map(|(name, amount)| (name, amount.into())));
+        let as_text = |(name, amount): (String, Amount)| (name, String::from(amount));
+        resources.limits.extend(self.limits.into_iter().map(as_text));
+        resources.requests.extend(self.requests.into_iter().map(as_text));
         let compute = Compute {
             kind: parse("kind", self.kind, str::parse)?,
             workers: self.workers,
