@@ -165,32 +165,27 @@ fn document(job: &Job, status: &Status) -> Value {
     })
 }
 
+fn row(job: &Job, status: &Status) -> [String; 6] {
+    let status = format!("{status}{}", if job.deleted { " (deleted)" } else { "" });
+    let run = job.run.clone().unwrap_or_else(|| "-".into());
+    [job.id.clone(), job.name.clone(), run, job.kind.to_string(), job.workers.to_string(), status]
+}
+
 fn list(args: &List) -> Result {
     let mut jobs = args.place.jobs(None)?;
     jobs.retain(|job| args.all || !job.deleted);
     let (mut documents, mut rows) = (Vec::new(), Vec::new());
     for job in &jobs {
-        let (Job { id, name, run, kind, workers, deleted, .. }, status) = (job, job.status()?);
+        let status = job.status()?;
         documents.push(document(job, &status));
-        let status = format!("{status}{}", if *deleted { " (deleted)" } else { "" });
-        rows.push([
-            id.clone(),
-            name.clone(),
-            run.clone().unwrap_or_else(|| "-".into()),
-            kind.to_string(),
-            workers.to_string(),
-            status,
-        ]);
+        rows.push(row(job, &status));
     }
     if args.json {
         return output::print_json(&json!({"jobs": documents}));
     }
     if rows.is_empty() {
-        output::note(if args.all {
-            "there is no job"
-        } else {
-            "there is no job; --all lists deleted ones"
-        });
+        let hint = if args.all { "" } else { "; --all lists deleted ones" };
+        output::note(format_args!("there is no job{hint}"));
         return Ok(());
     }
     rows.insert(0, ["JOB", "NAME", "RUN", "KIND", "WORKERS", "STATUS"].map(String::from));
