@@ -16,7 +16,9 @@ use crate::output::{self, Exit, Result};
 
 pub const KERNEL: &str = "kale-rs-kernel";
 const LOGO: &str = include_str!("logo.svg");
-/// The format version of the list of installed paths.
+/// The file that lists the installed paths.
+const LIST: &str = "installed.json";
+/// The format version of that list.
 const VERSION: u64 = 1;
 
 #[derive(clap::Args)]
@@ -70,22 +72,16 @@ struct Installation {
 impl Installation {
     fn open(places: Places) -> Installation {
         let home = places.data.join("kale-rs");
-        let list = fs::read(home.join("installed.json")).unwrap_or_default();
+        let list = fs::read(home.join(LIST)).unwrap_or_default();
         let list: Value = serde_json::from_slice(&list).unwrap_or_default();
-        Installation {
-            places,
-            home,
-            paths: serde_json::from_value(list["paths"].clone()).unwrap_or_default(),
-        }
+        let paths = serde_json::from_value(list["paths"].clone()).unwrap_or_default();
+        Installation { places, home, paths }
     }
 
     /// Adds `path` to the list. Call this before writing anything there.
     fn claim(&mut self, path: &Path) -> io::Result<()> {
         self.paths.insert(path.into());
-        write_json(
-            &self.home.join("installed.json"),
-            &json!({"version": VERSION, "paths": self.paths}),
-        )
+        write_json(&self.home.join(LIST), &json!({"version": VERSION, "paths": self.paths}))
     }
 
     fn add_kernel(&mut self, command: &Path, kernel: &Path) -> io::Result<()> {
@@ -133,15 +129,9 @@ impl Installation {
             return Ok(());
         }
         // The list is untrusted input, so only paths with kale-rs's own names are removed.
-        let is_own = |path: &&PathBuf| {
-            let name = path.file_name().unwrap_or_default();
-            ["kale-rs", "kale-rs.json", panel::PACKAGE, panel::EXTENSION]
-                .iter()
-                .any(|own| name == *own)
-        };
-        for path in
-            self.paths.iter().filter(is_own).chain([&self.home]).filter(|path| path.exists())
-        {
+        let names = ["kale-rs", "kale-rs.json", panel::PACKAGE, panel::EXTENSION];
+        let own = self.paths.iter().filter(|path| names.iter().any(|name| path.ends_with(name)));
+        for path in own.chain([&self.home]).filter(|path| path.exists()) {
             let removed =
                 if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) };
             removed.map_err(|error| at(path, error))?;

@@ -46,27 +46,11 @@ impl Places {
             None if sys_prefix => Some(active_prefix()?),
             None => None,
         };
-        if let Some(path) = &prefix {
-            return Ok(Places {
-                data: path.join("share/jupyter"),
-                config: path.join("etc/jupyter"),
-                prefix,
-            });
-        }
-        let home = env::home_dir().unwrap_or_default();
-        let data =
-            variable("JUPYTER_DATA_DIR").unwrap_or_else(|| match cfg!(target_os = "macos") {
-                true => home.join("Library/Jupyter"),
-                false => {
-                    variable("XDG_DATA_HOME").unwrap_or(home.join(".local/share")).join("jupyter")
-                }
-            });
-        let config = variable("JUPYTER_CONFIG_DIR").unwrap_or(home.join(".jupyter"));
-        Ok(Places {
-            data: std::path::absolute(data)?,
-            config: std::path::absolute(config)?,
-            prefix,
-        })
+        let (data, config) = match &prefix {
+            Some(path) => (path.join("share/jupyter"), path.join("etc/jupyter")),
+            None => user_directories()?,
+        };
+        Ok(Places { data, config, prefix })
     }
 
     /// Where the Python that has Jupyter's server finds packages, if there is such a Python.
@@ -76,6 +60,18 @@ impl Places {
             own.chain(pythons()).filter_map(|python| ask(&python, self.prefix.as_deref()));
         answers.find(|python| python.has_server).map(|python| python.packages)
     }
+}
+
+/// The user's own directories for Jupyter's data and for its settings.
+fn user_directories() -> Result<(PathBuf, PathBuf)> {
+    let home = env::home_dir().unwrap_or_default();
+    let usual = match cfg!(target_os = "macos") {
+        true => home.join("Library/Jupyter"),
+        false => variable("XDG_DATA_HOME").unwrap_or(home.join(".local/share")).join("jupyter"),
+    };
+    let data = variable("JUPYTER_DATA_DIR").unwrap_or(usual);
+    let config = variable("JUPYTER_CONFIG_DIR").unwrap_or(home.join(".jupyter"));
+    Ok((std::path::absolute(data)?, std::path::absolute(config)?))
 }
 
 fn active_prefix() -> Result<PathBuf> {
