@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use kale_engines::record::Record;
-use kale_tasks::Event;
+use kale_plan::Event;
 use serde_json::{Value, json};
 
 use crate::{output, summary};

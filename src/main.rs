@@ -3,15 +3,17 @@
 #[macro_use]
 mod output;
 
-mod blocking;
 mod commands;
+mod cuda;
 mod events;
 mod kale_flags;
 mod notebook;
 mod options;
+mod ownership;
 mod progress;
 mod scope;
 mod signals;
+mod source;
 mod summary;
 
 use std::process::ExitCode;
@@ -30,9 +32,9 @@ enum Command {
     Check(commands::check::Args),
     /// Draw a notebook's steps
     Graph(commands::graph::Args),
-    /// Write a KFP pipeline, an Argo Workflow and the program that they run
+    /// Write a directory that `run` accepts, with a KFP pipeline and an Argo Workflow
     Compile(commands::compile::Args),
-    /// Run a notebook, on this machine or on a cluster
+    /// Run a notebook or a compiled pipeline, on this machine or on a cluster
     Run(Box<commands::run::Args>),
     /// List runs, compare two, or fetch an output
     Runs(commands::runs::Args),
@@ -60,10 +62,17 @@ enum Command {
     /// List the engines as one JSON document, for the kernel and for editors
     #[command(hide = true)]
     Engines,
+    /// Build the agent, and print its path, for the wheel
+    #[command(hide = true)]
+    Agent,
 }
 
 fn main() -> ExitCode {
-    let command = Command::parse_from(kale_flags::translate(std::env::args_os().collect()));
+    let args = Vec::from_iter(std::env::args_os());
+    if args.get(1).is_some_and(|mode| kale_agent::LOCAL_MODES.iter().any(|it| mode == it)) {
+        return kale_agent::main(&Vec::from_iter(std::env::args().skip(1)));
+    }
+    let command = Command::parse_from(kale_flags::translate(args));
     signals::listen();
     let outcome = match command {
         Command::New(args) => commands::new::main(args),
@@ -82,6 +91,7 @@ fn main() -> ExitCode {
         Command::Install(args) => commands::install::main(args),
         Command::Completions(args) => commands::completions::main(args),
         Command::Kernel(args) => commands::kernel::main(args),
+        Command::Agent => commands::agent::main(),
         Command::Engines => commands::engines::main(),
     };
     let Err(exit) = outcome else { return ExitCode::SUCCESS };

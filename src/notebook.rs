@@ -1,14 +1,14 @@
 //! Opens and builds a notebook, and shows the compiler's diagnostics.
 
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use kale_compiler::{BuildOptions, BuildProgress, Cuda, Diagnostic, Pipeline, Program};
-use kale_engines::cuda::{self, Destination};
+use kale_compiler::{BuildOptions, BuildProgress, Diagnostic, Linking, Pipeline, Program};
+use kale_engines::engine::Parameters;
 use kale_engines::settings::Settings;
+use kale_plan::Bundle;
 
-use crate::options::SettingFlags;
-use crate::output::{self, Exit, Result};
+use crate::cuda::{self, Destination};
+use crate::output::{Exit, Result};
 use crate::progress::Spinner;
 
 const METADATA: &str = "In place of the notebook's metadata";
@@ -17,7 +17,7 @@ const METADATA: &str = "In place of the notebook's metadata";
 #[derive(clap::Args)]
 #[group(id = "source")]
 pub struct NotebookArgs {
-    /// An .ipynb file, or a .rs file in percent format
+    /// An .ipynb file, a .rs file in percent format or, for `run`, a directory from `compile`
     #[arg(required_unless_present = "nb")]
     notebook: Option<PathBuf>,
     #[arg(long, hide = true, conflicts_with = "notebook")]
@@ -52,15 +52,21 @@ impl NotebookArgs {
     /// Reads the notebook. `unsaved` is an editor's text, which is used instead of the
     /// file's content.
     pub fn read(&self, unsaved: Option<&str>) -> Notebook {
+        Notebook {
+            pipeline: Pipeline::read(self.path(), unsaved, self.overrides()),
+            shown: Vec::new(),
+        }
+    }
+
+    /// The keys of the notebook's metadata that flags replace.
+    pub fn overrides(&self) -> serde_json::Map<String, serde_json::Value> {
         let overrides = [
             ("pipeline_name", &self.pipeline_name),
             ("pipeline_description", &self.pipeline_description),
             ("experiment_name", &self.experiment_name),
             ("base_image", &self.base_image),
         ];
-        let given = overrides.iter().filter_map(|&(key, v)| Some((key.into(), v.clone()?.into())));
-        let pipeline = Pipeline::read(self.path(), unsaved, given.collect());
-        Notebook { pipeline, shown: Vec::new() }
+        overrides.iter().filter_map(|&(key, v)| Some((key.into(), v.clone()?.into()))).collect()
     }
 }
 
@@ -87,25 +93,21 @@ impl Notebook {
         say!("{}\n", text.trim_end());
     }
 
-    /// The CUDA build, if any, that is needed by a run with any of these sets of `parameters`.
-    pub fn cuda(
-        &self,
+    /// Builds the programs that runs with any of these sets of `parameters` need.
+    pub fn build(
+        &mut self,
         settings: &Settings,
-        parameters: &[&BTreeMap<String, String>],
+        parameters: &[&Parameters],
         destination: Destination,
-    ) -> Result<Option<Cuda>> {
-        Ok(cuda::build_for(
-            &self.pipeline,
-            settings,
-            parameters,
-            destination,
-            &mut output::warning,
-        )?)
-    }
-
-    pub fn build(&mut self, options: &BuildOptions) -> Result<Program> {
+    ) -> Result<(Bundle, Program)> {
+        let cuda = cuda::build_for(&self.pipeline, settings, parameters, destination)?;
+        let mut options = BuildOptions { cuda, ..BuildOptions::default() };
+        if let Destination::Cluster(nodes) | Destination::Files(nodes) = destination {
+            options.linking = Linking::Static;
+            options.target = (!nodes.is_native()).then(|| nodes.target().into());
+        }
         let spinner = Spinner::new("Building");
-        let program = self.pipeline.build(options, &mut |progress| match progress {
+        let program = self.pipeline.build(&options, &mut |progress| match progress {
             BuildProgress::Waiting => spinner.report("Waiting", "for another build"),
             BuildProgress::Compiling(name) => spinner.report("Compiling", &name),
         });
@@ -116,23 +118,5 @@ impl Notebook {
         }
         self.review(Vec::new())?;
         program.ok_or(Exit::Shown)
-    }
-
-    /// The settings, with the notebook's own `kfp_host` as the last resort.
-    pub fn settings(&self, flags: &SettingFlags) -> Result<Settings> {
-        let mut settings = flags.load(self.pipeline.folder())?;
-        if let (None, Some(host)) = (&settings.kfp.host, &self.pipeline.plan().metadata.kfp_host) {
-            // A notebook is untrusted input, so it must not choose the host that
-            // receives credentials.
-            if settings.kfp.login.is_set() {
-                output::warning(format_args!(
-                    "your login is not sent to the notebook's `kfp_host`, {host:?}, \
-                     unless you name that with --kfp-host"
-                ));
-            } else {
-                settings.kfp.host = Some(host.trim_end_matches('/').into());
-            }
-        }
-        Ok(settings)
     }
 }

@@ -6,8 +6,9 @@ use clap::builder::PossibleValuesParser;
 use clap::{Arg, ArgMatches, Command};
 use kale_engines::kinds;
 use kale_engines::settings::{self, Settings};
+use kale_plan::Plan;
 
-use crate::output::Result;
+use crate::output::{self, Result};
 
 /// A flag for each of the settings' keys.
 pub struct SettingFlags(pub Vec<(&'static str, String)>);
@@ -16,6 +17,24 @@ impl SettingFlags {
     /// The settings of the notebooks in `folder`.
     pub fn load(&self, folder: &Path) -> Result<Settings> {
         Ok(Settings::load(folder, &self.0)?)
+    }
+
+    /// The settings, with the notebook's own `kfp_host` as the last resort.
+    pub fn load_for(&self, plan: &Plan, folder: &Path) -> Result<Settings> {
+        let mut settings = self.load(folder)?;
+        if let (None, Some(host)) = (&settings.kfp.host, &plan.metadata.kfp_host) {
+            // A notebook is untrusted input, so it must not choose the host that receives
+            // credentials.
+            if settings.kfp.login.is_set() {
+                output::warning(format_args!(
+                    "your login is not sent to the notebook's `kfp_host`, {host:?}, \
+                     unless you name that with --kfp-host"
+                ));
+            } else {
+                settings.kfp.host = Some(host.trim_end_matches('/').into());
+            }
+        }
+        Ok(settings)
     }
 }
 

@@ -4,8 +4,9 @@ use std::io::Write;
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressStyle};
+use kale_engines::engine::Notice;
 use kale_engines::record::{Record, StepStatus};
-use kale_tasks::Event;
+use kale_plan::Event;
 
 use crate::events;
 use crate::output::{self, duration, headed, style};
@@ -39,8 +40,12 @@ impl Spinner {
         self.0.set_message(what.to_owned());
     }
 
-    pub fn note(&self, text: String) {
-        self.0.suspend(|| output::note(text));
+    pub fn show(&self, notice: Notice<'_>) {
+        match notice {
+            Notice::Compiling(name) => self.report("Compiling", name),
+            Notice::Note(text) => self.0.suspend(|| output::note(text)),
+            Notice::Started(_) => self.0.finish_and_clear(),
+        }
     }
 }
 

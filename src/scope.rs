@@ -4,12 +4,13 @@ use std::path::{Path, PathBuf};
 
 use clap::builder::NonEmptyStringValueParser;
 use futures::future::join_all;
-use kale_engines::record::{History, Observer, Owner, Record, Status};
-use kale_engines::remote;
+use kale_engines::engine::Engine;
+use kale_engines::record::{History, LOCAL_ENGINE, Observer, Record, Status};
+use kale_engines::{block_on, kinds, remote};
 
-use crate::blocking::block_on;
 use crate::options::{SettingFlags, Within, file_name};
 use crate::output::{self, Exit, Result};
+use crate::ownership::Owner;
 use crate::signals;
 
 /// The runs of one notebook, or of all the notebooks in a directory.
@@ -82,9 +83,15 @@ impl Scope {
                 output::warning(format_args!("the run {} may have ended: {cause}", run.id));
             }
         });
-        block_on(async {
-            join_all(asked).await;
-            Ok(())
+        block_on(join_all(asked));
+        Ok(())
+    }
+
+    /// The engine of `run`. A local run does not depend on the settings.
+    pub fn engine(&self, run: &Record, flags: &SettingFlags) -> Result<Box<dyn Engine>> {
+        Ok(match run.remote {
+            Some(_) => kinds::open(&run.engine, flags.load(&self.folder)?),
+            None => kinds::open(LOCAL_ENGINE, Default::default()),
         })
     }
 
@@ -97,15 +104,11 @@ impl Scope {
         follow: bool,
         observer: Observer<'_>,
     ) -> Result<Record> {
-        if run.status != Status::Running || run.remote.is_none() {
-            return Ok(self.history.retell(run, follow, observer)?);
+        if run.status != Status::Running {
+            return Ok(self.history.retell(run, false, observer)?);
         }
-        let settings = flags.load(&self.folder)?;
-        block_on(async {
-            let engine = remote::reconnect(&run, &settings).await?;
-            let leave = signals::interrupt();
-            Ok(remote::follow(&*engine, &self.history, &run, follow, observer, leave).await?)
-        })
+        let interrupt = run.remote.as_ref().map(|_| signals::interrupt()).unwrap_or_default();
+        Ok(self.engine(&run, flags)?.follow(&self.history, run, follow, &interrupt, observer)?)
     }
 }
 

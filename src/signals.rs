@@ -1,18 +1,17 @@
 //! Ctrl-C and SIGTERM.
 //!
 //! Either signal immediately ends the command and its descendant processes, unless the command has
-//! registered a handler for the first signal. A second signal always ends the command.
+//! asked to handle the first signal itself. A second signal always ends the command.
 
-use std::sync::{Mutex, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use kale_core::lock;
-use kale_engines::local::descendants;
+use kale_executor::{Reason, Stop};
+use kale_process::descendants;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
-type Handler = Box<dyn FnOnce() + Send>;
-
-static HANDLER: Mutex<Option<Handler>> = Mutex::new(None);
+static NEXT: Mutex<Option<Arc<Stop>>> = Mutex::new(None);
 static RECEIVED: OnceLock<i32> = OnceLock::new();
 
 pub fn listen() {
@@ -21,9 +20,8 @@ pub fn listen() {
     std::thread::spawn(move || {
         for signal in signals.forever() {
             RECEIVED.get_or_init(|| signal);
-            let handler = lock(&HANDLER).take();
-            if let Some(handler) = handler {
-                handler();
+            if let Some(stop) = lock(&NEXT).take() {
+                stop.request(Reason::Cancelled);
                 continue;
             }
             descendants::kill();
@@ -32,16 +30,9 @@ pub fn listen() {
     });
 }
 
-/// Calls `handler` on the next signal, instead of ending the command.
-pub fn on_interrupt(handler: impl FnOnce() + Send + 'static) {
-    *lock(&HANDLER) = Some(Box::new(handler));
-}
-
-/// Like [`on_interrupt`], as a future. The handler is registered now, before the future is polled.
-pub fn interrupt() -> impl Future<Output = ()> {
-    let (sender, receiver) = tokio::sync::oneshot::channel();
-    on_interrupt(move || _ = sender.send(()));
-    async { _ = receiver.await }
+/// Makes the next signal request the returned stop, instead of ending the command.
+pub fn interrupt() -> Arc<Stop> {
+    lock(&NEXT).insert(Arc::default()).clone()
 }
 
 /// The conventional exit code of a command ended by a signal, if a signal was received.

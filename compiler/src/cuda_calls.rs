@@ -8,12 +8,13 @@ use std::cmp::Ordering;
 use std::collections::BTreeMap;
 
 use kale_core::parameter::Parameter as _;
+use kale_plan::{Parameter, ParameterKind};
 use proc_macro2::{Delimiter, Spacing, TokenStream, TokenTree};
 use syn::{BinOp, Expr, Lit, UnOp};
 
 use crate::flow::Flow;
 use crate::notebook::Notebook;
-use crate::plan::{Parameter, ParameterKind};
+use crate::syntax::is_mark;
 
 /// The longest chain of names that is followed.
 const MOST_HOPS: usize = 8;
@@ -70,7 +71,7 @@ impl Scope {
             match (token, &tokens[index + 1..]) {
                 (TokenTree::Group(group), _) => self.read(cell, group.stream()),
                 (dot, [TokenTree::Ident(name), TokenTree::Group(argument), ..])
-                    if is_sign(dot, '.')
+                    if is_mark(dot, ".")
                         && name == "cuda"
                         && argument.delimiter() == Delimiter::Parenthesis =>
                 {
@@ -79,7 +80,7 @@ impl Scope {
                 (TokenTree::Ident(word), [TokenTree::Ident(name), rest @ ..])
                     if word == "let" || word == "const" || word == "static" =>
                 {
-                    let statement = rest.iter().take_while(|it| !is_sign(it, ';'));
+                    let statement = rest.iter().take_while(|it| !is_mark(it, ";"));
                     let value = statement.skip_while(|it| !is_assignment(it)).skip(1).cloned();
                     let value = syn::parse2(value.collect()).ok();
                     self.bindings.extend(value.map(|it| (name.to_string(), it)));
@@ -134,10 +135,6 @@ fn combine(operator: BinOp, left: Option<Value>, right: Option<Value>) -> Option
         _ => return None,
     };
     left?.partial_cmp(&right?).map(holds)
-}
-
-fn is_sign(token: &TokenTree, sign: char) -> bool {
-    matches!(token, TokenTree::Punct(it) if it.as_char() == sign)
 }
 
 fn is_assignment(token: &TokenTree) -> bool {

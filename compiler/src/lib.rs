@@ -1,23 +1,20 @@
-//! Compiles a notebook to a plan, a program and pipeline manifests.
+//! Compiles a notebook to a plan and a program.
 //!
 //! The modules form layers, in the order in which a notebook passes through them. Each module uses
 //! only the layers above its own. [`Pipeline`] calls the modules.
 
 mod diagnostic;
 mod dialect;
-mod digest;
 mod reach;
 mod runtime_names;
 
 mod findings;
 mod linked;
-mod names;
 mod notebook;
 
 mod options;
 mod syntax;
 
-pub mod plan;
 mod tags;
 
 mod metadata;
@@ -34,8 +31,6 @@ mod build;
 mod schedule;
 
 mod keys;
-pub mod manifest;
-pub mod picture;
 
 mod pipeline;
 pub mod session;
@@ -43,7 +38,6 @@ pub mod session;
 #[cfg(test)]
 mod tests;
 
-pub use build::{BuildOptions, BuildProgress, Capability, Cuda, CudaProgram, Linking, Program};
+pub use build::{BuildOptions, BuildProgress, Cuda, CudaProgram, Linking, Program};
 pub use diagnostic::Diagnostic;
-pub use notebook::Cell;
 pub use pipeline::Pipeline;

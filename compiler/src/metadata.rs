@@ -1,14 +1,13 @@
 //! Kale's `metadata.kubeflow_notebook`, as any version of Kale writes it.
 
-use kale_pod::quantity;
+use kale_plan::{Metadata, Options, SecurityContext, Volume, names, quantity};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
 use crate::diagnostic::{Code, Diagnostic, closest};
-use crate::names;
 use crate::notebook::Notebook;
-use crate::plan::{Metadata, Options, SecurityContext, Volume};
+use crate::options;
 use crate::tags::{self, Tag};
 
 /// The metadata, without the keys that only Kale's own panel needs.
@@ -180,7 +179,7 @@ impl Reader<'_> {
         let defaults: Vec<String> = self.get("steps_defaults").unwrap_or_default();
         for text in image.map(|image| format!("image:{image}")).into_iter().chain(defaults) {
             match tags::parse(&text) {
-                Ok(Some(Tag::Options(more))) => options = more.over(&options),
+                Ok(Some(Tag::Options(more))) => options = options::over(&more, &options),
                 Ok(_) => self.invalid("steps_defaults", format!("`{text}` is not a step's option")),
                 Err(diagnostic) => {
                     self.diagnostics.push(diagnostic.note("it comes from the notebook's metadata"));

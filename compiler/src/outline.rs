@@ -2,9 +2,11 @@
 
 use std::collections::HashMap;
 
+use kale_plan::Options;
+
 use crate::diagnostic::{Code, Diagnostic, closest, listed};
 use crate::notebook::{Cell, Notebook};
-use crate::options::Options;
+use crate::options;
 use crate::tags::{self, Role, Tag};
 
 /// The notebook's code cells, grouped.
@@ -128,10 +130,10 @@ impl Outline {
 impl Section {
     fn add_options(&mut self, tagged: &Tagged<'_>, diagnostics: &mut Vec<Diagnostic>) {
         for (tag, options) in &tagged.options {
-            let was_overdrawn = self.options.overdrawn().is_some();
-            let contradicts = options.contradicts(&self.options);
-            self.options = options.over(&self.options);
-            let message = match self.options.overdrawn() {
+            let was_overdrawn = options::overdrawn(&self.options).is_some();
+            let contradicts = options::contradicts(options, &self.options);
+            self.options = options::over(options, &self.options);
+            let message = match options::overdrawn(&self.options) {
                 _ if contradicts => format!("`{tag}` contradicts another tag of `{}`", self.name),
                 Some(resource) if !was_overdrawn => {
                     format!("`{}` requests more {resource} than its limit", self.name)

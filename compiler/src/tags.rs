@@ -1,8 +1,10 @@
 //! Kale's cell tags, and those that kale-rs adds.
 
+use kale_plan::Options;
+
 use crate::diagnostic::{Code, Diagnostic, closest};
 use crate::notebook::Cell;
-use crate::options::{self, Options};
+use crate::options;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Tag {

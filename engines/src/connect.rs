@@ -28,6 +28,12 @@ pub enum ConnectError {
     S3(String),
 }
 
+impl From<ConnectError> for crate::Error {
+    fn from(error: ConnectError) -> Self {
+        Self::new(error)
+    }
+}
+
 /// A client whose default namespace is the run's.
 pub async fn kubernetes(settings: &Settings) -> Result<kube::Client, ConnectError> {
     let config = kubernetes_config(settings).await?;

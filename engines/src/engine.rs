@@ -1,65 +1,89 @@
-//! The interface of the engines that run a plan on a cluster.
+//! The interface that every engine implements.
 
 use std::collections::BTreeMap;
+use std::num::NonZero;
 
-use async_trait::async_trait;
-use kale_compiler::manifest::Target;
-use kale_compiler::plan::Plan;
-use kale_tasks::Event;
+use kale_executor::Stop;
+use kale_executor::cache::Policy;
+use kale_plan::{Bundle, Plan};
 
 use crate::Result;
-use crate::cluster::ClusterFacts;
-use crate::record::{Record, Remote, Status};
+use crate::manifest::Target;
+use crate::record::{History, Observer, Record};
+use crate::settings::Architecture;
 
-/// A built notebook whose images have been pushed.
-pub struct Submission<'a> {
-    /// The run's id, which is a DNS label.
-    pub id: &'a str,
-    /// The complete plan.
-    pub plan: &'a Plan,
-    /// The run's images and store.
-    pub target: &'a Target,
-    /// The parameters that the user has set, as they were typed.
-    pub parameters: &'a BTreeMap<String, String>,
+/// The parameters that the user has set, as they were typed.
+pub type Parameters = BTreeMap<String, String>;
+
+/// What an engine reports before a run's first event.
+pub enum Notice<'a> {
+    /// The agent is being built, and cargo has started to compile this crate.
+    Compiling(&'a str),
+    /// A message for the user.
+    Note(String),
+    /// The run has begun.
+    Started(&'a Record),
 }
 
-/// One way of running a plan on a cluster. Every [`Record`] passed to it has `remote` set.
-#[async_trait(?Send)]
-pub trait Engine {
-    /// A short description of where the engine submits runs.
-    fn place(&self) -> String;
+/// Receives [`Notice`]s.
+pub type Notify<'a> = &'a mut dyn FnMut(Notice<'_>);
 
-    /// The features of the `kale` crate that the engine's pods need.
-    fn features(&self) -> &'static [&'static str] {
-        &[]
-    }
+/// One run of a bundle.
+pub struct Run<'a> {
+    /// What to run.
+    pub bundle: &'a Bundle,
+    /// The part of the bundle's plan that runs.
+    pub plan: &'a Plan,
+    /// The parameters that are not left at their defaults.
+    pub parameters: &'a Parameters,
+    /// Which earlier results the run may reuse.
+    pub policy: &'a Policy,
+    /// Where the run's record is kept.
+    pub history: &'a History,
+    /// The maximum number of tasks that run at once on this machine.
+    pub parallel: Option<NonZero<usize>>,
+    /// Whether to return as soon as a run that outlives this process has started.
+    pub detach: bool,
+    /// Cancels a run that this process executes. Any other run is only no longer followed.
+    pub interrupt: &'a Stop,
+}
 
-    /// Whether the engine's pods get the `fsGroup` that makes a new volume writable.
-    fn sets_volume_group(&self) -> bool {
-        true
-    }
+/// One way of running a plan. To run a bundle, call [`check`](Engine::check), then
+/// [`deploy`](Engine::deploy), and then [`run`](Engine::run) any number of times.
+pub trait Engine: Sync {
+    /// Checks that `plan` can run, before the slow build starts. Returns the architecture for which
+    /// to make a static build, or `None` if the program runs on this machine.
+    fn check(&mut self, plan: &Plan) -> Result<Option<Architecture>>;
 
-    /// Checks whether and how `plan` can run on this engine, before the slow build starts.
-    async fn check(&self, plan: &Plan) -> Result<ClusterFacts>;
+    /// Puts `bundle` where its tasks will run, with the files that `parameters` name. Returns the
+    /// target for manifests, if the engine uses any.
+    fn deploy(
+        &mut self,
+        bundle: &Bundle,
+        parameters: &Parameters,
+        notify: Notify<'_>,
+    ) -> Result<Option<&Target>>;
 
-    /// Starts the run and returns immediately. Messages for the user go to `note`.
-    async fn submit(&self, run: &Submission<'_>, note: &mut dyn FnMut(String)) -> Result<Remote>;
-
-    /// Whether the run has ended. The outcome may be available only from the run's logs.
-    async fn has_ended(&self, run: &Record) -> Result<bool>;
-
-    /// Passes each of the run's events to `observer` once, from the first, and returns the status.
-    ///
-    /// With `wait`, this returns when the run has ended. Otherwise it returns after the events so
-    /// far. The caller may drop the future at any time, which must not affect the run.
-    async fn follow(
+    /// Starts the run that `record` describes, and passes its events to `observer` until it ends.
+    fn run(
         &self,
-        run: &Record,
-        wait: bool,
-        observer: &mut dyn FnMut(Event),
-    ) -> Result<Status>;
+        run: &Run<'_>,
+        record: Record,
+        notify: Notify<'_>,
+        observer: Observer<'_>,
+    ) -> Result<Record>;
 
-    /// Stops the run and its jobs, after which its status is `Cancelled`. The run may
-    /// already have ended.
-    async fn cancel(&self, run: &Record) -> Result<()>;
+    /// Passes the events of an unfinished run to `observer`, from the first. With `wait`, continues
+    /// until the run ends or, if another machine executes the run, until `interrupt` is requested.
+    fn follow(
+        &self,
+        history: &History,
+        run: Record,
+        wait: bool,
+        interrupt: &Stop,
+        observer: Observer<'_>,
+    ) -> Result<Record>;
+
+    /// Stops an unfinished run and its jobs, and returns its final record.
+    fn cancel(&self, history: &History, run: &Record) -> Result<Record>;
 }

@@ -75,7 +75,7 @@ fn local(history: &History, runs: &[Record]) -> Result<Vec<Job>> {
     let mut jobs = Vec::new();
     for run in runs.iter().filter(|run| run.remote.is_none()) {
         for handle in Jobs::new(store.clone(), &run.id).list().map_err(Error::new)? {
-            let record = handle.record();
+            let record = &handle.record;
             jobs.push(Job {
                 id: format!("{}/{}", record.run, record.id),
                 name: record.name.clone(),
@@ -111,7 +111,7 @@ pub fn manifest(job: &ReadyMade, settings: &Settings) -> Result<Vec<Value>> {
 
 /// Serialises objects as YAML for `kubectl apply`.
 pub fn to_yaml(objects: &[Value]) -> String {
-    Vec::from_iter(objects.iter().map(kale_compiler::manifest::yaml)).join("---\n")
+    Vec::from_iter(objects.iter().map(crate::manifest::yaml)).join("---\n")
 }
 
 async fn reach(settings: &Settings, purpose: &str) -> Result<Arc<Cluster>> {

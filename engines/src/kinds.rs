@@ -5,11 +5,14 @@ use futures::future::LocalBoxFuture;
 use crate::cluster::{Argo, Kubernetes, OnCluster};
 use crate::engine::Engine;
 use crate::kfp::Kfp;
+use crate::local::Local;
+use crate::orchestrator::Orchestrator;
 use crate::record::{KFP_ENGINE, LOCAL_ENGINE};
+use crate::remote::OnACluster;
 use crate::settings::Settings;
 use crate::{Error, Result};
 
-type Connecting<'a> = LocalBoxFuture<'a, Result<Box<dyn Engine>>>;
+type Connecting<'a> = LocalBoxFuture<'a, Result<Box<dyn Orchestrator>>>;
 type Connect = fn(&Settings) -> Connecting<'_>;
 
 /// Each cluster engine's name, title and constructor. The command's help, the kernel and the panel
@@ -20,8 +23,10 @@ const ON_A_CLUSTER: &[(&str, &str, Connect)] = &[
     (KFP_ENGINE, "Kubeflow Pipelines", |it| boxed(std::future::ready(Kfp::new(it)))),
 ];
 
-fn boxed<'a, E: Engine + 'static>(engine: impl Future<Output = Result<E>> + 'a) -> Connecting<'a> {
-    Box::pin(async { Ok(Box::new(engine.await?) as Box<dyn Engine>) })
+fn boxed<'a, E: Orchestrator + 'static>(
+    engine: impl Future<Output = Result<E>> + 'a,
+) -> Connecting<'a> {
+    Box::pin(async { Ok(Box::new(engine.await?) as Box<dyn Orchestrator>) })
 }
 
 /// The name and the title of each engine, the local one first.
@@ -30,8 +35,16 @@ pub fn all() -> impl Iterator<Item = (&'static str, &'static str)> {
     [(LOCAL_ENGINE, "This machine")].into_iter().chain(others)
 }
 
-/// Connects to the engine `name` on the cluster that `settings` select.
-pub async fn connect(name: &str, settings: &Settings) -> Result<Box<dyn Engine>> {
+/// The engine `name`. Nothing is contacted yet.
+pub fn open(name: &str, settings: Settings) -> Box<dyn Engine> {
+    match name {
+        LOCAL_ENGINE => Box::new(Local { settings }),
+        _ => Box::new(OnACluster::new(name, settings)),
+    }
+}
+
+/// Connects to the orchestrator of the engine `name` on the cluster that `settings` select.
+pub(crate) async fn connect(name: &str, settings: &Settings) -> Result<Box<dyn Orchestrator>> {
     match ON_A_CLUSTER.iter().find(|(known, ..)| *known == name) {
         Some((.., connect)) => connect(settings).await,
         None => Err(Error::new(format!(

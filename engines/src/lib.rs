@@ -1,22 +1,36 @@
-//! Runs a plan and keeps its record.
+//! Runs a [bundle](kale_plan::Bundle) and keeps its record.
 
+pub mod agent;
 pub mod cluster;
+pub mod compiled;
 pub mod connect;
-pub mod cuda;
 pub mod engine;
-mod error;
+pub mod gpus;
 pub mod image;
 pub mod inputs;
 pub mod jobs;
 pub mod kfp;
 pub mod kinds;
-pub mod local;
+mod local;
+pub mod manifest;
+pub mod orchestrator;
 pub mod outputs;
-pub mod record;
+pub mod picture;
 pub mod remote;
 pub mod report;
 pub mod settings;
 pub mod setup;
 pub mod sweep;
 
-pub use error::{Error, Result};
+use std::sync::LazyLock;
+
+pub use kale_records::{self as record, Error, Result};
+use tokio::runtime::Runtime;
+
+/// Waits for asynchronous work. The runtime starts on first use, so local commands avoid its
+/// threads, and never stops, so a pending DNS lookup cannot delay the command's exit.
+pub fn block_on<T>(work: impl Future<Output = T>) -> T {
+    static RUNTIME: LazyLock<Runtime> =
+        LazyLock::new(|| Runtime::new().expect("a thread can be started"));
+    RUNTIME.block_on(work)
+}

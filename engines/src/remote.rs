@@ -1,13 +1,19 @@
 //! Cluster runs, which outlive the process that started them.
 
+use std::sync::Mutex;
 use std::time::Duration;
 
-use kale_tasks::Event;
+use kale_executor::Stop;
+use kale_executor::cache::{POLICY_VARIABLE, Policy};
+use kale_plan::{Bundle, Event, Plan};
 
-use crate::engine::{Engine, Submission};
+use crate::cluster::{self, ClusterFacts};
+use crate::engine::{Engine, Notice, Notify, Parameters, Run};
+use crate::manifest::Target;
+use crate::orchestrator::{Orchestrator, Submission};
 use crate::record::{History, Journal, Observer, Record, Status};
-use crate::settings::Settings;
-use crate::{Error, Result, kinds};
+use crate::settings::{Architecture, Settings};
+use crate::{Error, Result, block_on, kinds};
 
 /// The timeout for querying a run's status.
 const STATUS_TIMEOUT: Duration = Duration::from_secs(15);
@@ -15,6 +21,89 @@ const STATUS_TIMEOUT: Duration = Duration::from_secs(15);
 const COLLECT_TIMEOUT: Duration = Duration::from_secs(120);
 /// How long reading the log may delay a run's cancellation.
 const LOG_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// The engine whose runs an [`Orchestrator`] executes.
+pub(crate) struct OnACluster {
+    name: String,
+    settings: Settings,
+    facts: Option<ClusterFacts>,
+    /// Locked during a submission, since two uploads of one new pipeline would race.
+    submitting: Mutex<()>,
+    target: Target,
+}
+
+impl OnACluster {
+    pub fn new(name: &str, settings: Settings) -> OnACluster {
+        let (facts, submitting, target) = Default::default();
+        OnACluster { name: name.into(), settings, facts, submitting, target }
+    }
+}
+
+impl Engine for OnACluster {
+    fn check(&mut self, plan: &Plan) -> Result<Option<Architecture>> {
+        let facts = block_on(async {
+            kinds::connect(&self.name, &self.settings).await?.check(plan).await
+        })?;
+        cluster::check_profiles(plan, &self.settings)?;
+        Ok(Some(self.facts.insert(facts).architecture))
+    }
+
+    fn deploy(
+        &mut self,
+        bundle: &Bundle,
+        parameters: &Parameters,
+        notify: Notify<'_>,
+    ) -> Result<Option<&Target>> {
+        let facts = self.facts.as_ref().expect("the plan has been checked");
+        self.target =
+            block_on(cluster::prepare(bundle, facts, &self.settings, parameters, true, notify))?;
+        Ok(Some(&self.target))
+    }
+
+    fn run(
+        &self,
+        run: &Run<'_>,
+        mut record: Record,
+        notify: Notify<'_>,
+        observer: Observer<'_>,
+    ) -> Result<Record> {
+        let (mut target, id) = (self.target.clone(), &record.id.clone());
+        let policy = (*run.policy != Policy::default()).then(|| run.policy.to_text());
+        target.variables.extend(policy.map(|text| (POLICY_VARIABLE.into(), text)));
+        (record.image, record.has_agent) = (Some(target.image.clone()), true);
+        record.store = self.settings.store.as_ref().map(ToString::to_string);
+        let submission =
+            Submission { id, plan: run.plan, target: &target, parameters: run.parameters };
+        let turn = kale_core::lock(&self.submitting);
+        let engine = block_on(kinds::connect(&self.name, &self.settings))?;
+        let note = &mut |text| notify(Notice::Note(text));
+        let record = block_on(start(&*engine, run.history, record, &submission, note))?;
+        drop(turn);
+        notify(Notice::Started(&record));
+        match run.detach {
+            true => Ok(record),
+            false => {
+                block_on(follow(&*engine, run.history, &record, true, observer, run.interrupt))
+            }
+        }
+    }
+
+    fn follow(
+        &self,
+        history: &History,
+        run: Record,
+        wait: bool,
+        interrupt: &Stop,
+        observer: Observer<'_>,
+    ) -> Result<Record> {
+        let engine = block_on(reconnect(&run, &self.settings))?;
+        block_on(follow(&*engine, history, &run, wait, observer, interrupt))
+    }
+
+    fn cancel(&self, history: &History, run: &Record) -> Result<Record> {
+        block_on(cancel(&*block_on(reconnect(run, &self.settings))?, history, run))
+    }
+}
 
 /// `settings`, with the context and the namespace in which `run` was started.
 pub(crate) fn settings_of(run: &Record, settings: &Settings) -> Result<Settings> {
@@ -25,7 +114,7 @@ pub(crate) fn settings_of(run: &Record, settings: &Settings) -> Result<Settings>
 }
 
 /// Connects to the engine of `run`, even if the settings now name another cluster.
-pub async fn reconnect(run: &Record, settings: &Settings) -> Result<Box<dyn Engine>> {
+async fn reconnect(run: &Record, settings: &Settings) -> Result<Box<dyn Orchestrator>> {
     let (mut settings, host) = (settings_of(run, settings)?, run.remote()?.host.clone());
     // A record is untrusted input, so it must not choose the host that receives credentials.
     if let Some(host) = host.filter(|host| Some(host) != settings.kfp.host.as_ref()) {
@@ -43,7 +132,7 @@ pub async fn reconnect(run: &Record, settings: &Settings) -> Result<Box<dyn Engi
 
 /// Submits a run and records where it is.
 pub async fn start(
-    engine: &dyn Engine,
+    engine: &dyn Orchestrator,
     history: &History,
     mut record: Record,
     submission: &Submission<'_>,
@@ -60,16 +149,21 @@ pub async fn start(
     Ok(record)
 }
 
-/// Follows a run as [`Engine::follow`] does, or until `leave` completes. Stores the run's outcome
+/// Follows a run as [`Orchestrator::follow`] does, or until `interrupt` is requested. Stores the run's outcome
 /// if the run has ended.
-pub async fn follow(
-    engine: &dyn Engine,
+async fn follow(
+    engine: &dyn Orchestrator,
     history: &History,
     run: &Record,
     wait: bool,
     observer: Observer<'_>,
-    leave: impl Future<Output = ()>,
+    interrupt: &Stop,
 ) -> Result<Record> {
+    let leave = async {
+        while interrupt.reason().is_none() {
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
+    };
     let mut journal = Journal::follow(history, run.clone(), observer)?;
     let add = &mut |event| journal.add(&event);
     let following = async {
@@ -116,13 +210,13 @@ async fn within<T>(limit: Duration, work: impl Future<Output = Result<T>>) -> Re
 }
 
 /// Records a run that has ended.
-async fn collect(engine: &dyn Engine, history: &History, run: &Record) -> Result<Record> {
-    follow(engine, history, run, false, &mut |_, _| {}, std::future::pending()).await
+async fn collect(engine: &dyn Orchestrator, history: &History, run: &Record) -> Result<Record> {
+    follow(engine, history, run, false, &mut |_, _| {}, &Stop::default()).await
 }
 
 /// Cancels a run, and saves its log, which may be deleted with its pods. A run that has already
 /// ended keeps its outcome.
-pub async fn cancel(engine: &dyn Engine, history: &History, run: &Record) -> Result<Record> {
+async fn cancel(engine: &dyn Orchestrator, history: &History, run: &Record) -> Result<Record> {
     let silent = &mut |_: &Record, _: &Event| {};
     let mut journal = Journal::follow(history, run.clone(), silent)?;
     let add = &mut |event| journal.add(&event);
@@ -146,8 +240,6 @@ mod tests {
     use std::cell::Cell;
     use std::collections::BTreeMap;
 
-    use kale_compiler::plan::Plan;
-
     use super::*;
     use crate::record::Remote;
 
@@ -158,7 +250,7 @@ mod tests {
     }
 
     #[async_trait::async_trait(?Send)]
-    impl Engine for Finished {
+    impl Orchestrator for Finished {
         fn place(&self) -> String {
             unreachable!()
         }

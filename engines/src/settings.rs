@@ -13,8 +13,9 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use kale_cluster::pods::StartTimeouts;
-use kale_compiler::{Capability, Pipeline};
 pub use kale_jobs::{Compute, Kind as JobKind, Profiles};
+use kale_plan::Plan;
+use kale_plan::gpu::Capability;
 pub use kfp::{Kfp, KfpLogin};
 pub use profiles::Amounts;
 use sources::{Environment, Sources};
@@ -77,6 +78,12 @@ pub enum SettingsError {
         /// One of [`KEYS`].
         key: &'static str,
     },
+}
+
+impl From<SettingsError> for crate::Error {
+    fn from(error: SettingsError) -> Self {
+        Self::new(error)
+    }
 }
 
 /// The validated settings. `None` leaves the choice to the kubeconfig or to the cluster.
@@ -189,23 +196,22 @@ impl Settings {
     /// The environment variables that configure a local step's jobs. `tag` is the profile name in
     /// the step's `compute:` tag.
     pub fn job_variables(&self, tag: Option<&str>) -> Vec<(&'static str, String)> {
-        let launcher = self.launcher.clone().map(|words| (kale_jobs::LAUNCHER_VARIABLE, words));
+        let launcher =
+            self.launcher.clone().map(|words| (kale_jobs::local::LAUNCHER_VARIABLE, words));
         self.profiles.variables(tag).into_iter().chain(launcher).collect()
     }
 
     /// The profiles that a tag, the code or one of a run's `parameters` names.
     pub(crate) fn profiles_used_by(
         &self,
-        pipeline: &Pipeline,
+        plan: &Plan,
         parameters: &BTreeMap<String, String>,
     ) -> Vec<(&String, &Compute)> {
-        let plan = pipeline.plan();
         let is_used = |name: &String| {
             let is_tagged =
                 plan.tasks.iter().any(|task| task.options.compute.as_ref() == Some(name));
             let is_named = || {
-                pipeline.code_contains(&format!("\"{name}\""))
-                    || parameters.values().any(|it| it == name)
+                plan.hints.job_profiles.contains(name) || parameters.values().any(|it| it == name)
             };
             is_tagged || (plan.uses_jobs && is_named())
         };

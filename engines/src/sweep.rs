@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use kale_compiler::plan::Plan;
-use kale_tasks::reuse::{CacheKeys, Effects, HOLE, TaskFingerprint};
+use kale_plan::Plan;
+use kale_plan::cache_keys::{CacheKeys, Effects, HOLE, TaskFingerprint};
 
 use crate::{Error, Result};
 
@@ -214,14 +214,14 @@ fn overwrites(later: &Effects, earlier: &Effects) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use kale_compiler::plan::{self, Volume};
+    use kale_plan::{self, Volume};
 
     use super::*;
 
     /// Whether trials clash if their only step has `effects`. `has_claim` mounts a
     /// claim at `/data`.
     fn clash(effects: Effects, is_local: bool, has_claim: bool) -> bool {
-        let task = plan::Task { parameters: vec!["lr".into()], ..plan::Task::default() };
+        let task = kale_plan::Task { parameters: vec!["lr".into()], ..kale_plan::Task::default() };
         let mut plan = Plan { tasks: vec![task], ..Plan::default() };
         let (name, mount_point) = ("data".into(), "/data".into());
         let claim = Volume { name, mount_point, new_size: None, variable: None };

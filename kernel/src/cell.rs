@@ -5,12 +5,15 @@ use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::Command;
 use std::sync::Arc;
-use std::thread::{self, JoinHandle};
+use std::thread::{
+    JoinHandle, {self},
+};
 
 use evcxr::{CommandContext, Error, EvalCallbacks, EvalContext, EvalOutputs};
-use kale_compiler::session::{Session, write_runtime};
+use kale_compiler::session::Session;
 use kale_core::context::{OWNER_VARIABLE, RUN_ID_VARIABLE, STORE_VARIABLE};
 use kale_core::lock;
+use kale_sources::write_runtime;
 
 use crate::failure::Failure;
 use crate::front::Bundle;

@@ -192,7 +192,7 @@ impl Hub {
                     if let Some(line) = build.take() {
                         line.end(&self.front, "Finished building");
                     }
-                    _ = write_line(socket, &());
+                    _ = socket.write_all(b"\n");
                 }
                 Note::Building { goal, doing } => {
                     // The build of `evcxr.toml`'s crates begins before there is a cell to show it.

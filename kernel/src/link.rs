@@ -8,11 +8,11 @@ use std::collections::BTreeMap;
 use std::io::{self, BufRead, BufReader, Write};
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
-use std::sync::mpsc::{self, Receiver};
 
 use kale_compiler::BuildProgress;
 use kale_core::curves::Curve;
-use rustix::process::{Signal, kill_current_process_group, setpgid};
+use kale_process::lifeline::Lifeline;
+use rustix::process::setpgid;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -88,8 +88,7 @@ pub enum Note {
 }
 
 pub struct Link {
-    socket: UnixStream,
-    answers: Receiver<()>,
+    lifeline: Lifeline,
     pub briefing: Briefing,
 }
 
@@ -98,27 +97,17 @@ impl Link {
         setpgid(None, None)?;
         let socket = UnixStream::connect(folder.socket())?;
         write_line(&socket, &(role, std::process::id()))?;
-        let mut incoming = BufReader::new(socket.try_clone()?);
-        let briefing = read_line(&mut incoming).ok_or(io::ErrorKind::Interrupted)?;
-        let (answered, answers) = mpsc::channel();
-        std::thread::spawn(move || {
-            while let Some(()) = read_line(&mut incoming) {
-                _ = answered.send(());
-            }
-            _ = kill_current_process_group(Signal::KILL);
-        });
-        Ok(Link { socket, answers, briefing })
+        let briefing = read_line(&mut BufReader::new(&socket)).ok_or(io::ErrorKind::Interrupted)?;
+        Ok(Link { lifeline: Lifeline::hold(socket)?, briefing })
     }
 
-    /// Sends `note`. Errors are ignored, since a closed socket is about to end this process.
     pub fn send(&self, note: &Note) {
-        _ = write_line(&self.socket, note);
+        self.lifeline.send(&serde_json::to_string(note).expect("a note is plain data"));
     }
 
     /// Returns once the kernel has handled all messages sent so far.
     pub fn sync(&self) {
-        self.send(&Note::Sync);
-        _ = self.answers.recv();
+        self.lifeline.request(&serde_json::json!(Note::Sync).to_string());
     }
 
     pub fn report(&self, goal: &str, progress: BuildProgress) {

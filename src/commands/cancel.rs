@@ -1,7 +1,6 @@
 //! `kale-rs cancel`
 
 use kale_engines::record::Status;
-use kale_engines::remote;
 
 use crate::options::SettingFlags;
 use crate::output::{self, Result};
@@ -21,15 +20,8 @@ pub struct Args {
 pub fn main(args: Args) -> Result {
     let (scope, mut run) = args.run.find()?;
     let was_running = run.status == Status::Running;
-    if was_running && run.remote.is_some() {
-        let settings = args.settings.load(&scope.folder)?;
-        run = super::block_on(async {
-            let engine = remote::reconnect(&run, &settings).await?;
-            Ok(remote::cancel(&*engine, &scope.history, &run).await?)
-        })?;
-    } else if was_running {
-        scope.history.cancel(&run.id)?;
-        run = scope.history.load(&run.id)?;
+    if was_running {
+        run = scope.engine(&run, &args.settings)?.cancel(&scope.history, &run)?;
     }
     if was_running && run.status == Status::Cancelled {
         output::status("Cancelled", format_args!("run {}", run.id));

@@ -2,9 +2,8 @@
 
 use std::io;
 
-use kale_compiler::picture;
-use kale_compiler::plan::Plan;
-use kale_engines::inputs;
+use kale_engines::{inputs, picture};
+use kale_plan::Plan;
 use serde_json::json;
 
 use crate::notebook::{Notebook, NotebookArgs};
@@ -39,8 +38,9 @@ pub fn main(args: Args) -> Result {
     let plan = notebook.pipeline.plan();
     if args.json {
         let mut document = json!(plan);
-        // The tasks are internal, and not part of the JSON interface.
-        document.as_object_mut().and_then(|keys| keys.remove("tasks"));
+        // The tasks and hints are internal, and not part of the JSON interface.
+        let keys = document.as_object_mut().expect("a plan is an object");
+        keys.retain(|key, _| key != "tasks" && key != "hints");
         document["diagnostics"] = json!(notebook.shown);
         document["cluster_notes"] = json!(concerns);
         output::print_json(&document)?;

@@ -32,7 +32,9 @@ pub fn main(args: Args) -> Result {
     let notebook = (args.on.is_some() && path.is_file())
         .then(|| Notebook { pipeline: Pipeline::open(&path), shown: Vec::new() });
     let settings = match &notebook {
-        Some(notebook) => notebook.settings(&args.settings)?,
+        Some(notebook) => {
+            args.settings.load_for(notebook.pipeline.plan(), notebook.pipeline.folder())?
+        }
         None => args.settings.load(&Scope::of(&path)?.folder)?,
     };
     let plan = notebook.map(|notebook| notebook.pipeline.plan().clone()).unwrap_or_default();

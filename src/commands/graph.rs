@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use kale_compiler::picture;
+use kale_engines::picture;
 
 use crate::notebook::NotebookArgs;
 use crate::output::{self, Exit, Result};

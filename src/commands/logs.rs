@@ -1,7 +1,7 @@
 //! `kale-rs logs`
 
 use kale_engines::record::{Record, Status};
-use kale_tasks::Event;
+use kale_plan::Event;
 
 use crate::options::SettingFlags;
 use crate::output::{Exit, Result};

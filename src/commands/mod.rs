@@ -1,5 +1,6 @@
 //! One module for each command.
 
+pub mod agent;
 pub mod cancel;
 pub mod check;
 pub mod clean;
@@ -18,4 +19,7 @@ pub mod report;
 pub mod run;
 pub mod runs;
 
-use crate::blocking::block_on;
+/// Waits for asynchronous `work`, which fails with the command's own error.
+fn block_on<T>(work: impl Future<Output = crate::output::Result<T>>) -> crate::output::Result<T> {
+    kale_engines::block_on(work)
+}

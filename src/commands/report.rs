@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use kale_compiler::Pipeline;
 use kale_engines::record::Status;
 use kale_engines::report::{Report, RunLog};
 
@@ -34,7 +35,9 @@ pub fn main(args: Args) -> Result {
 
     let is_notebook = |path: &PathBuf| path.extension().is_some_and(|end| end == "ipynb");
     let ipynb = args.ipynb || args.output.as_ref().is_some_and(is_notebook);
-    let report = Report::new(&scope.history, &run, &run_log);
+    let notebook =
+        scope.history.notebook_of(&run).map(|path| Pipeline::open(&path).into_document());
+    let report = Report::new(&run, &run_log, notebook);
     let (text, extension) =
         if ipynb { (report.notebook()?, "ipynb") } else { (report.page(), "html") };
     // A record is untrusted input, so its pipeline name must not lead to another directory.

@@ -5,29 +5,25 @@ mod launcher;
 mod sweep;
 mod trial;
 
-use std::collections::BTreeMap;
 use std::num::NonZero;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::OnceLock;
 
-use kale_compiler::manifest::Target;
-use kale_engines::local::descendants;
+use kale_engines::engine::{Notice, Parameters};
 use kale_engines::record::{History, KFP_ENGINE, LOCAL_ENGINE, Record, Status};
-use kale_engines::remote;
 use kale_engines::sweep::Sweep;
-use kale_tasks::{Reason, Stop};
+use kale_process::descendants;
 use serde_json::json;
 
 use self::launcher::Launcher;
 use self::trial::Trial;
-use crate::notebook::{Notebook, NotebookArgs};
+use crate::notebook::NotebookArgs;
 use crate::options::{self, SettingFlags, assignment};
 use crate::output::{self, Exit, Result};
 use crate::progress::{Progress, Spinner};
 use crate::scope::{RunChoice, run_words};
+use crate::source::Source;
 use crate::{signals, summary};
-
-type Parameters = BTreeMap<String, String>;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -91,18 +87,21 @@ impl Args {
 
 pub fn main(args: Args) -> Result {
     args.events.apply();
-    let mut notebook = args.notebook.open();
-    let mut begun = None;
-    match execute(&args, &mut notebook, &mut begun) {
+    let (mut source, mut begun) = (None, None);
+    let done =
+        Source::open(&args.notebook).and_then(|it| execute(&args, source.insert(it), &mut begun));
+    let notebook = source.as_ref().and_then(Source::notebook);
+    match done {
         Ok(Done::Run(run)) => {
-            summary::show(&run, notebook.pipeline.folder(), Some(&notebook), args.json)?;
+            let folder = source.as_ref().expect("it has run").folder();
+            summary::show(&run, folder, notebook, args.json)?;
             if args.detach || run.status == Status::Succeeded { Ok(()) } else { Err(Exit::Shown) }
         }
         Ok(Done::Sweep(outcome)) => outcome,
         Err(exit) if args.json => {
             let mut document =
                 begun.as_ref().map_or_else(summary::Document::of_no_run, summary::document);
-            document.fields["diagnostics"] = json!(notebook.shown);
+            document.fields["diagnostics"] = json!(notebook.map_or(&[][..], |it| &it.shown));
             if let Exit::Error(message) = &exit {
                 document.fields["errors"] = json!([message]);
             }
@@ -120,9 +119,9 @@ enum Done {
 
 /// `begun` receives a run once it is submitted, since that run continues even if this
 /// command fails.
-fn execute(args: &Args, notebook: &mut Notebook, begun: &mut Option<Record>) -> Result<Done> {
-    notebook.review(Vec::new())?;
-    let (plan, history) = (notebook.pipeline.plan(), History::of(notebook.pipeline.folder()));
+fn execute(args: &Args, source: &mut Source, begun: &mut Option<Record>) -> Result<Done> {
+    source.check(&Parameters::new())?;
+    let (plan, history) = (source.plan(), History::of(source.folder()));
     if let Some(step) = args.step.as_ref().filter(|&it| plan.steps.iter().all(|s| s.name != *it)) {
         let names = Vec::from_iter(plan.steps.iter().map(|step| &*step.name)).join(", ");
         return Err(Exit::Error(format!("the notebook has no step `{step}`; it has {names}")));
@@ -142,73 +141,56 @@ fn execute(args: &Args, notebook: &mut Notebook, begun: &mut Option<Record>) -> 
         |(values, run): (_, &Option<_>)| Trial::new(args, &kept, values, run.as_ref(), &history);
     let mut trials: Vec<Trial> = grid.iter().zip(&earlier).map(trial).collect();
 
-    let launcher = Launcher::new(args, notebook, engine, &trials)?;
+    let launcher = Launcher::new(args, source, engine, &trials)?;
     if !args.sweep.axes.is_empty() {
         return Ok(Done::Sweep(sweep::run(&launcher, &grid, &trials, &order)));
     }
     let trial = &mut trials[0];
-    let mut tasks = launcher.pipeline.plan().tasks.iter();
+    let mut tasks = launcher.bundle.plan.tasks.iter();
     let only = args.step.as_ref().and_then(|step| tasks.find(|task| task.steps.contains(step)));
     trial.policy.only = only.map(|task| task.name.clone());
-    let run = match &launcher.target {
-        None => on_this_machine(&launcher, trial),
-        Some(target) => super::block_on(on_a_cluster(&launcher, target, trial, begun)),
-    };
+    let run = run_once(&launcher, trial, begun).map_err(|exit| match (exit, begun) {
+        (Exit::Error(error), Some(run)) => {
+            let words = RunChoice::words(&run.id, source.folder());
+            Exit::Error(format!(
+                "{error}\nThe run may still be running: `kale-rs logs --follow {words}` finds it."
+            ))
+        }
+        (exit, _) => exit,
+    });
     Ok(Done::Run(run?.into()))
 }
 
-fn stop_on_interrupt() -> Arc<Stop> {
-    let stop = Arc::new(Stop::default());
-    let to_stop = stop.clone();
-    signals::on_interrupt(move || to_stop.request(Reason::Cancelled));
-    descendants::adopt_orphans();
-    stop
-}
-
-fn progress(run: &Record, args: &Args) -> Progress {
-    Progress::new(run, args.json).without_replays()
-}
-
-fn on_this_machine(launcher: &Launcher<'_>, trial: &Trial) -> Result<Record> {
+fn run_once(launcher: &Launcher<'_>, trial: &Trial, begun: &mut Option<Record>) -> Result<Record> {
     let (args, mut record) = (launcher.args, launcher.record(trial));
     if let Some(id) = &args.detached_as {
         descendants::leave_session();
         record.id.clone_from(id);
-    } else if args.detach {
+    } else if args.detach && launcher.is_local {
         return detach::start(&launcher.history, &record.id);
     }
-    let (stop, progress) = (stop_on_interrupt(), progress(&record, args));
-    let run = launcher.run_here(trial, record, &stop, &mut |run, event| progress.show(run, event));
-    if !run.as_ref().is_ok_and(|run| run.status == Status::Succeeded) {
+    // From here on Ctrl-C waits for a submission, so that no run starts without a record.
+    let (interrupt, progress) = (signals::interrupt(), OnceLock::new());
+    descendants::adopt_orphans();
+    let spinner = (!launcher.is_local).then(|| Spinner::new("Submitting"));
+    let notify = &mut |notice: Notice<'_>| {
+        let started = if let Notice::Started(run) = notice { Some(run) } else { None };
+        spinner.as_ref().inspect(|spinner| spinner.show(notice));
+        let Some(run) = started else { return };
+        if let Some(remote) = &run.remote {
+            let page = remote.url.as_ref().map(|url| format!(": {url}")).unwrap_or_default();
+            output::status("Submitted", format_args!("run {} to {}{page}", run.id, run.engine));
+            *begun = Some(run.clone());
+        }
+        if launcher.is_local || !args.detach {
+            progress.get_or_init(|| Progress::new(run, args.json).without_replays());
+        }
+    };
+    let observer =
+        &mut |run: &_, event: &_| progress.get().map_or((), |it: &Progress| it.show(run, event));
+    let run = launcher.run(trial, record, &interrupt, notify, observer);
+    if launcher.is_local && !run.as_ref().is_ok_and(|run| run.status == Status::Succeeded) {
         descendants::kill();
     }
     run
-}
-
-async fn on_a_cluster(
-    launcher: &Launcher<'_>,
-    target: &Target,
-    trial: &Trial,
-    begun: &mut Option<Record>,
-) -> Result<Record> {
-    // From here on Ctrl-C waits for the submission, so that no run starts without a record.
-    let leave = signals::interrupt();
-    let spinner = Spinner::new("Submitting");
-    let (engine, run) = launcher.submit(trial, target, &mut |text| spinner.note(text)).await?;
-    drop(spinner);
-    let page = run.remote()?.url.as_ref().map(|url| format!(": {url}")).unwrap_or_default();
-    output::status("Submitted", format_args!("run {} to {}{page}", run.id, run.engine));
-    if launcher.args.detach {
-        return Ok(run);
-    }
-
-    let run = begun.insert(run);
-    let progress = progress(run, launcher.args);
-    let observer = &mut |run: &_, event: &_| progress.show(run, event);
-    remote::follow(&*engine, &launcher.history, run, true, observer, leave).await.map_err(|error| {
-        let words = RunChoice::words(&run.id, launcher.pipeline.folder());
-        Exit::Error(format!(
-            "{error}\nThe run may still be running: `kale-rs logs --follow {words}` finds it."
-        ))
-    })
 }

@@ -78,6 +78,6 @@ fn a_large_value_comes_from_a_claim_through_one_pod() {
             && std::fs::read(project.path("got")).unwrap() == stored
     );
     let created = namespace.kubectl(["get", "events", "--field-selector=reason=SuccessfulCreate"]);
-    assert_eq!(created.matches("Created pod: kale-store-").count(), 1, "{created}");
+    assert_eq!(created.matches("Created pod: kale-helper-").count(), 1, "{created}");
     namespace.wait_until_nothing_is_left();
 }

@@ -5,9 +5,9 @@
 use std::collections::BTreeMap;
 
 use kale_compiler::Pipeline;
-use kale_compiler::manifest::Target;
-use kale_engines::engine::Submission;
 use kale_engines::kfp::Kfp;
+use kale_engines::manifest::Target;
+use kale_engines::orchestrator::Submission;
 use kale_engines::record::{History, Record};
 use kale_engines::remote;
 use kale_engines::settings::Settings;

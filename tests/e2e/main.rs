@@ -9,6 +9,7 @@ mod bad_input;
 mod bert;
 mod candle;
 mod commands;
+mod compiled;
 mod cuda;
 mod editors;
 mod formats;

@@ -15,9 +15,10 @@ use kale_compiler::{BuildOptions, Pipeline};
 use kale_core::context::{RUN_ID_VARIABLE, STORE_VARIABLE};
 use kale_core::storage::Directory;
 use kale_core::task::Task;
-use kale_tasks::attempt::Attempt;
-use kale_tasks::reuse::{Policy, Results};
-use kale_tasks::{Event, Stop};
+use kale_executor::Stop;
+use kale_executor::attempt::Attempt;
+use kale_executor::cache::{Policy, Results};
+use kale_plan::Event;
 use tempfile::TempDir;
 
 mod generate;
@@ -94,8 +95,7 @@ impl Plain {
 
 struct Built {
     script: String,
-    pipeline: Pipeline,
-    executable: PathBuf,
+    bundle: kale_plan::Bundle,
 }
 
 impl Built {
@@ -111,8 +111,9 @@ impl Built {
         fs::write(&path, &script).unwrap();
         let mut pipeline = Pipeline::open(&path);
         let program = pipeline.build(&BuildOptions::default(), &mut |_| {});
-        let program = program.unwrap_or_else(|| panic!("{script}\n{:#?}", pipeline.diagnostics()));
-        Built { script, pipeline, executable: program.executable }
+        let (bundle, _) =
+            program.unwrap_or_else(|| panic!("{script}\n{:#?}", pipeline.diagnostics()));
+        Built { script, bundle }
     }
 
     /// Runs one task at a time, with the cache on. `choose` gets the number of ready tasks and
@@ -124,7 +125,7 @@ impl Built {
         choose: &mut dyn FnMut(usize) -> usize,
     ) -> (String, usize) {
         let (plan, cache_keys, folder): (_, _, &Path) =
-            (self.pipeline.plan(), self.pipeline.cache_keys(), world.folder.path());
+            (&self.bundle.plan, &self.bundle.cache_keys, world.folder.path());
         let (store, policy) =
             (folder.join(".kale"), &Policy { cache: Some(true), ..Policy::default() });
         let results =
@@ -138,7 +139,7 @@ impl Built {
             let ready: Vec<usize> = waiting.iter().copied().filter(is_ready).collect();
             let next = ready[choose(ready.len())];
             waiting.retain(|&task| task != next);
-            let mut command = Command::new(&self.executable);
+            let mut command = Command::new(&self.bundle.files.program);
             world.enter(command.env(RUN_ID_VARIABLE, run).env(STORE_VARIABLE, &store));
             let task = Task { actions: plan.tasks[next].actions.clone(), ..Task::default() };
             let attempt = Attempt { task: &task, timeout: None, stop: &Stop::default(), observer };
@@ -190,7 +191,7 @@ fn compare(seed: u64, plain: &Plain) -> [usize; 3] {
             assert_eq!(printed, expected_again, "{context}, after the edit:\n{}", last.script);
         }
     }
-    let plan = first.pipeline.plan();
+    let plan = first.bundle.plan;
     [plan.steps.len(), plan.tasks.len(), cached]
 }
 

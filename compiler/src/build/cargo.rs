@@ -6,6 +6,7 @@ use std::process::{Command, Stdio};
 
 use kale_core::program::{DESCRIBE_MODE, Description};
 use kale_core::trace;
+use kale_plan::digest::digest;
 use serde::Deserialize;
 
 use super::failure::{Failure, cargo_failed, missing};
@@ -13,13 +14,7 @@ use super::package::PROFILE;
 use super::rustc::Message;
 use super::{BuildOptions, BuildProgress, Linking};
 use crate::codegen::{CRATE_NAME, KEY_VARIABLE};
-use crate::digest::digest;
 use crate::syntax::dependencies::Dependencies;
-
-/// The variables that `cargo run` sets for kale-rs itself. If cargo inherited them, build scripts
-/// that watch them would rerun.
-const INHERITED: &[&str] =
-    &["CARGO_PKG_", "CARGO_MANIFEST_", "CARGO_BIN_", "CARGO_CRATE_", "OUT_DIR"];
 
 #[derive(Default)]
 pub(super) struct Outcome {
@@ -58,7 +53,7 @@ pub(super) struct Cargo<'a> {
 }
 
 impl Cargo<'_> {
-    /// The build tool to run. rustc alone cannot link for another target.
+    /// The build tool that runs.
     pub fn program(&self) -> &'static str {
         if self.options.target.is_some() { "cargo-zigbuild" } else { "cargo" }
     }
@@ -69,11 +64,10 @@ impl Cargo<'_> {
     }
 
     fn command(&self, source_key: &str) -> Command {
-        let mut command = Command::new(self.program());
-        command.args(["rustc", "--profile", PROFILE, "--bin", CRATE_NAME, "--message-format=json"]);
-        command.args(["--color=never", "--target-dir"]).arg(self.target_directory);
+        let mut command = kale_sources::cargo_rustc(self.options.target.as_deref());
+        command.args(["--profile", PROFILE, "--bin", CRATE_NAME, "--message-format=json"]);
+        command.arg("--target-dir").arg(self.target_directory);
         command.args(self.dependencies.offline.then_some("--offline"));
-        command.args(self.options.target.iter().flat_map(|target| ["--target", target]));
         // A flag after `--` applies only to the notebook's crate, so all builds share their
         // compiled dependencies.
         command.arg("--");
@@ -90,24 +84,13 @@ impl Cargo<'_> {
             command.arg(format!("-Cincremental={}", self.incremental_folder().display()));
         }
         if self.options.links_glibc_statically() {
-            command.args(["--cfg=kale_wraps_getaddrinfo", "-Clink-arg=-Wl,--wrap=getaddrinfo"]);
-            // conda's compiler gives a static PIE a run path, on which glibc aborts at start-up.
-            command.arg("-Crelocation-model=static");
+            command.args(kale_sources::STATIC_GLIBC_FLAGS);
         }
         if let Some(cuda) = &self.options.cuda {
             command.args(cuda.link_flags()).envs(cuda.variables());
         }
-        for (name, _) in std::env::vars_os() {
-            if INHERITED.iter().any(|start| name.as_encoded_bytes().starts_with(start.as_bytes())) {
-                command.env_remove(name);
-            }
-        }
         command.envs(&self.dependencies.build_variables).env(KEY_VARIABLE, source_key);
-        command
-            .current_dir(self.folder)
-            .stdin(Stdio::null())
-            .stdout(Stdio::piped())
-            .stderr(Stdio::piped());
+        command.current_dir(self.folder).stdout(Stdio::piped()).stderr(Stdio::piped());
         command
     }
 

@@ -1,54 +1,15 @@
 //! What a CUDA build requires of this machine, and how it differs from a CPU build.
 
+use std::env;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
-use std::str::FromStr;
-use std::{env, fmt};
+
+use kale_plan::gpu::Capability;
 
 use crate::syntax::dependencies::{Dependencies, add_feature};
 
 /// The crates whose `cuda` feature enables GPU kernels.
 const CANDLE: [&str; 3] = ["candle-core", "candle-nn", "candle-transformers"];
-
-/// A compute capability, such as 9.0: the generation of GPU that kernels are compiled for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Capability(u32);
-
-impl Capability {
-    /// The oldest capability with bf16. A build for this capability also runs on every later GPU.
-    pub const USUAL: Capability = Capability(80);
-
-    /// The capability of this machine's oldest GPU.
-    pub fn of_this_machine() -> Result<Capability, &'static str> {
-        let said = output_of("nvidia-smi".into(), &["--query-gpu=compute_cap", "--format=csv"]);
-        let all = said.iter().flat_map(|it| it.lines()).filter_map(|line| line.trim().parse().ok());
-        all.min().ok_or(
-            "`nvidia-smi` finds no NVIDIA driver and GPU here: install the driver, or run on a cluster",
-        )
-    }
-}
-
-impl FromStr for Capability {
-    type Err = &'static str;
-
-    /// Accepts `9.0`, and the forms `90` and `sm_90` that NVIDIA's tools use.
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let digits = match text.split_once('.') {
-            Some((major, minor)) if minor.len() == 1 => format!("{major}{minor}"),
-            _ => text.trim_start_matches("sm_").into(),
-        };
-        let number = digits.parse().ok().filter(|number| (50..300).contains(number));
-        number
-            .map(Capability)
-            .ok_or("a compute capability, such as 7.5 for a T4 or 9.0 for an H100")
-    }
-}
-
-impl fmt::Display for Capability {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}.{}", self.0 / 10, self.0 % 10)
-    }
-}
 
 /// An installed CUDA toolkit.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -110,6 +71,15 @@ pub struct CudaProgram {
 }
 
 impl Cuda {
+    /// The capability of this machine's oldest GPU.
+    pub fn local_capability() -> Result<Capability, &'static str> {
+        let said = output_of("nvidia-smi".into(), &["--query-gpu=compute_cap", "--format=csv"]);
+        let all = said.iter().flat_map(|it| it.lines()).filter_map(|line| line.trim().parse().ok());
+        all.min().ok_or(
+            "`nvidia-smi` finds no NVIDIA driver and GPU here: install the driver, or run on a cluster",
+        )
+    }
+
     /// A build with this machine's toolkit. The error lists everything that is missing, including
     /// any error in `capability`.
     pub fn new(capability: Result<Capability, &str>, runs_here: bool) -> Result<Cuda, String> {
@@ -132,7 +102,7 @@ impl Cuda {
             ("CUDA_HOME", root.display().to_string()),
             ("NVCC", root.join("bin/nvcc").display().to_string()),
             ("CUDARC_CUDA_VERSION", format!("{major}0{minor}0")),
-            ("CUDA_COMPUTE_CAP", self.capability.0.to_string()),
+            ("CUDA_COMPUTE_CAP", self.capability.to_string().replace('.', "")),
             ("KALE_BUILD_FOR_CUDA", "1".into()),
         ]
     }
@@ -168,16 +138,6 @@ fn output_of(program: PathBuf, args: &[&str]) -> Option<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn a_capability_is_read_as_people_write_it() {
-        let read = |text: &str| text.parse::<Capability>().ok().map(|it| it.to_string());
-        for (text, expected) in [("9.0", "9.0"), ("75", "7.5"), ("sm_86", "8.6"), ("12.0", "12.0")]
-        {
-            assert_eq!(read(text).as_deref(), Some(expected));
-        }
-        assert_eq!(["9", "12", "8.10", "H100", ""].map(read), [const { None }; 5]);
-    }
 
     #[test]
     fn the_image_is_of_the_toolkits_version() {

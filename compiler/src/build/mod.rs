@@ -5,9 +5,10 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use kale_core::storage::update_file;
+use kale_plan::digest::digest;
+use kale_sources::{COMPILER_VERSION, LOCK_FILE, write_runtime};
 
 use crate::codegen::{self, Repair};
-use crate::digest::digest;
 use crate::findings::Findings;
 use crate::flow::Flow;
 use crate::notebook::Notebook;
@@ -23,7 +24,6 @@ mod libraries;
 mod objects;
 mod package;
 mod program;
-mod runtime;
 mod rustc;
 mod sources;
 
@@ -31,13 +31,12 @@ pub(crate) use cache::Cache;
 pub use candle::Candle;
 pub(crate) use candle::refusal;
 use cargo::{Cargo, Outcome};
-pub use cuda::{Capability, Cuda, CudaProgram};
+pub use cuda::{Cuda, CudaProgram};
 use failure::{Failure, cannot_build, cannot_correct, cargo_failed, missing};
 pub use libraries::Libraries;
 pub(crate) use package::complete_dependencies;
 use package::{CACHED, EXPORTED, Package};
 pub use program::Program;
-pub use runtime::{LOCK_FILE, RUNTIME_VERSION, write_runtime};
 use rustc::{Interpreter, Message};
 
 /// Which build of a notebook to make.
@@ -91,8 +90,7 @@ pub(crate) fn key_of(notebook: &Notebook, flow: &Flow) -> String {
         format!("{} {:?} {} {}", cell.number, cell.tags, unit.section, cell.source)
     });
     let crates = flow.dependencies.crates.iter().map(|(name, it)| format!("{name} {}", it.source));
-    let rest =
-        [format!("{:?}", flow.dependencies.build_variables), env!("KALE_COMPILER_HASH").into()];
+    let rest = [format!("{:?}", flow.dependencies.build_variables), COMPILER_VERSION.into()];
     digest(cells.chain(crates).chain(rest))
 }
 

@@ -3,11 +3,12 @@
 use std::fs;
 use std::path::Path;
 
+use kale_plan::digest::digest;
+use kale_sources::RUNTIME_VERSION;
 use toml::{Table, toml};
 
-use super::{BuildOptions, RUNTIME_VERSION, candle, cuda};
+use super::{BuildOptions, candle, cuda};
 use crate::codegen::{CODECS, CRATE_NAME};
-use crate::digest::digest;
 use crate::flow::Flow;
 use crate::syntax::dependencies::{Dependencies, add_feature};
 
@@ -76,14 +77,9 @@ impl Package {
             crates.iter().map(|(name, it)| (name.clone(), it.source.clone().into())).collect();
         let mut kale =
             Table::from_iter([("path".to_string(), format!("{runtime}/runtime/kale").into())]);
-        let has = |package| flow.dependencies.name_of_package(package).is_some();
         let wanted = [
             ("train", flow.trains()),
-            ("pins", has("candle-core")),
-            ("polars-pins", has("polars")),
-            ("transformers-pins", has("candle-transformers")),
             ("cuda", options.cuda.is_some()),
-            ("resolver", options.links_glibc_statically()),
             ("serde", flow.says_any(&["store_with_serde"])),
         ];
         let wanted = wanted.into_iter().filter(|(_, is_wanted)| *is_wanted).map(|(name, _)| name);
@@ -110,14 +106,8 @@ impl Package {
         };
         let local = crates.iter().filter(|(_, it)| it.is_local());
         let local = local.map(|(name, it)| it.package(name));
-        let mut by_package: Table =
+        let by_package: Table =
             local.chain([name.as_str()]).map(|it| (it.into(), own.clone().into())).collect();
-        // These clients are network-bound, so optimising them is not worth a minute of compiling.
-        for (feature, client) in [("kubernetes", "kale-cluster"), ("conductor", "kale-conductor")] {
-            if more_features.iter().any(|it| it == feature || it == "conductor") {
-                by_package.insert(client.into(), toml! { opt-level = 0 }.into());
-            }
-        }
         let package = name.clone();
         let excluded = vec![runtime, places.candle];
         let manifest = toml! {

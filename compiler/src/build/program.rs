@@ -4,9 +4,10 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use kale_core::storage::update_file;
+use kale_sources::write_runtime;
 
 use super::package::{self, EXPORTED};
-use super::{CudaProgram, sources, write_runtime};
+use super::{CudaProgram, sources};
 
 /// A built notebook. Its files never change.
 #[derive(Clone, Debug)]

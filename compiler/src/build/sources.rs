@@ -6,8 +6,7 @@ use std::time::SystemTime;
 use std::{fs, io};
 
 use kale_core::storage::write_whole;
-
-use crate::digest::digest;
+use kale_plan::digest::digest;
 
 /// The file beside a program that holds the digest of those source files.
 pub(super) const FILE: &str = "sources";

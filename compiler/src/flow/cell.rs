@@ -1,6 +1,7 @@
 //! Turns the statements of one cell into a unit and its variables.
 
-use kale_tasks::reuse::HOLE;
+use kale_plan::ParameterKind;
+use kale_plan::cache_keys::HOLE;
 use syn::spanned::Spanned;
 use syn::visit::Visit;
 use syn::{Expr, Stmt};
@@ -13,7 +14,6 @@ use super::reader::Reader;
 use super::{Unit, Use, Variable};
 use crate::diagnostic::{Code, Diagnostic, Span};
 use crate::outline::SectionKind;
-use crate::plan::ParameterKind;
 use crate::scan::text::{GAP, Text};
 use crate::scan::{Facts, Local, Scanner, SideEffect};
 use crate::syntax::commands::Preamble;

@@ -6,8 +6,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::path::PathBuf;
 
+use kale_plan::Parameter;
+
 use crate::diagnostic::Span;
-use crate::plan::Parameter;
 use crate::runtime_names::WITHOUT_CANDLE;
 use crate::syntax::commands::Preamble;
 use crate::syntax::dependencies::Dependencies;

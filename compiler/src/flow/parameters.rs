@@ -2,11 +2,11 @@
 
 use std::ops::Range;
 
+use kale_plan::{Parameter, ParameterKind};
 use quote::ToTokens;
 use syn::spanned::Spanned;
 use syn::{Expr, Lit, Stmt, UnOp};
 
-use crate::plan::{Parameter, ParameterKind};
 use crate::scan::plain_binding;
 use crate::syntax::name_of;
 

@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use kale_plan::digest::digest;
 use serde::Deserialize;
 
 use super::tokens::Tokens;
 use crate::build::Program;
-use crate::digest::digest;
 use crate::flow::Flow;
 
 #[derive(Default, Deserialize)]
@@ -47,7 +47,7 @@ impl<'a> Crates<'a> {
     pub fn used_by(&self, code: &Tokens, last: usize) -> BTreeMap<String, String> {
         let dependencies = &self.flow.dependencies;
         let mut digests = BTreeMap::new();
-        digests.insert("kale-rs itself".into(), env!("KALE_COMPILER_HASH").into());
+        digests.insert("kale-rs itself".into(), kale_sources::COMPILER_VERSION.into());
         let mut reads_sources = code.text.contains("# Bracket( path =")
             || declares_module_file(code)
             || calls(code, "include include_str include_bytes");

@@ -1,6 +1,6 @@
 //! What a task can do outside its process. The supervisor needs this to interpret the task's trace.
 
-use kale_tasks::reuse::Effects;
+use kale_plan::cache_keys::Effects;
 
 use crate::reach::Effect;
 use crate::scan::file_calls::Usage;

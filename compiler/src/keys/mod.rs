@@ -5,18 +5,16 @@
 
 use std::collections::BTreeMap;
 
-use kale_core::task::Action;
-use kale_pod::conventions::{JOB_KIND_VARIABLE, PROFILES_VARIABLE};
-use kale_tasks::Port;
-use kale_tasks::reuse::{CacheKeys, Parameter, TaskFingerprint, Tie};
+use kale_core::job::{JOB_KIND_VARIABLE, PROFILES_VARIABLE};
+use kale_plan::cache_keys::{CacheKeys, Parameter, TaskFingerprint, Tie};
+use kale_plan::digest::digest;
+use kale_plan::{Action, Cause, Edge, Plan, Port, Task};
 
 use crate::build::Program;
-use crate::digest::digest;
 use crate::findings::Findings;
 use crate::flow::{Flow, Unit};
 use crate::notebook::Notebook;
 use crate::outline::{Outline, Section};
-use crate::plan::{Cause, Edge, Plan, Task};
 use crate::reach::Effect;
 use crate::scan::SideEffect;
 use crate::schedule::footprint::{self, Footprint};

@@ -4,8 +4,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use kale_plan::digest::digest;
+
 use super::tokens::Tokens;
-use crate::digest::digest;
 use crate::flow::Flow;
 use crate::flow::items::ItemKind;
 use crate::notebook::Notebook;

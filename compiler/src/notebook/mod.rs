@@ -26,16 +26,14 @@ pub(crate) struct Notebook {
     pub kale_metadata: serde_json::Value,
 }
 
-/// One cell of a notebook.
 #[derive(Clone, Debug)]
-pub struct Cell {
+pub(crate) struct Cell {
     /// Counts every cell from 1.
     pub number: usize,
     /// Whether the cell is neither Markdown nor raw.
     pub is_code: bool,
     /// The text, with `\n` for every line break.
     pub source: String,
-    /// The cell's tags, including those of other tools.
     pub tags: Vec<String>,
 }
 

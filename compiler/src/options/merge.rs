@@ -2,9 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use kale_pod::quantity;
-
-use super::SecretKey;
+use kale_plan::{SecretKey, quantity};
 
 /// The merged value of joined steps, or a description of their conflict.
 type Merged<T> = Result<T, String>;

@@ -1,9 +1,6 @@
 //! Parses the text after an option's key. `None` means that the text is malformed.
 
-use kale_pod::quantity;
-
-use super::SecretKey;
-use crate::names;
+use kale_plan::{SecretKey, names, quantity};
 
 pub(super) fn pair(text: &str) -> Option<(String, String)> {
     let (key, value) = text.split_once(':')?;

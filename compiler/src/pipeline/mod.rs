@@ -1,10 +1,11 @@
 //! The compiler's entry point: a notebook, analysed and ready to be built.
 
 use std::collections::BTreeMap;
+use std::fs;
 use std::path::Path;
 
-use kale_core::task::Failure;
-use kale_tasks::reuse::CacheKeys;
+use kale_plan::cache_keys::CacheKeys;
+use kale_plan::{Bundle, Document, Failure, Files, Plan};
 use serde_json::{Map, Value};
 
 use crate::build::{self, Build, BuildOptions, BuildProgress, Cache, Program};
@@ -15,7 +16,6 @@ use crate::keys::{self, Built};
 use crate::metadata::{self, Settings};
 use crate::notebook::{Cell, Notebook};
 use crate::outline::Outline;
-use crate::plan::Plan;
 use crate::{cuda_calls, schedule, syntax, training};
 
 mod parameters;
@@ -27,7 +27,6 @@ pub struct Pipeline {
     /// `None` if the file could not be read.
     analysis: Option<Analysis>,
     plan: Plan,
-    cache_keys: CacheKeys,
     diagnostics: Vec<Diagnostic>,
 }
 
@@ -60,8 +59,7 @@ impl Pipeline {
             Ok(()) => Self::analyse(notebook, |key| Cache::of_user().findings(key)),
             Err(error) => {
                 let diagnostics = vec![notebook.locate(*error)];
-                let (plan, cache_keys) = Default::default();
-                Pipeline { notebook, analysis: None, plan, cache_keys, diagnostics }
+                Pipeline { notebook, analysis: None, plan: Plan::default(), diagnostics }
             }
         }
     }
@@ -79,8 +77,8 @@ impl Pipeline {
         let key = build::key_of(&notebook, &flow);
         let findings = findings(&key);
         let analysis = Some(Analysis { settings, outline, flow, key, diagnostics });
-        let (plan, cache_keys, diagnostics) = Default::default();
-        let mut pipeline = Pipeline { notebook, analysis, plan, cache_keys, diagnostics };
+        let (plan, diagnostics) = Default::default();
+        let mut pipeline = Pipeline { notebook, analysis, plan, diagnostics };
         pipeline.schedule(findings.as_ref(), Vec::new());
         pipeline
     }
@@ -95,7 +93,10 @@ impl Pipeline {
         diagnostics.retain(|it| !is_doubt(it) || (findings.is_none() && errors.is_empty()));
         diagnostics.extend(errors);
         self.plan = schedule::plan(flow, outline, settings, findings, &mut diagnostics);
-        syntax::with_deep_stack(|| training::mark_models(&self.notebook, flow, &mut self.plan));
+        syntax::with_deep_stack(|| {
+            training::mark_models(&self.notebook, flow, &mut self.plan);
+            self.plan.hints = training::hints(&self.notebook, flow, self.plan.uses_jobs);
+        });
         self.diagnostics = diagnostics.into_iter().map(|it| self.notebook.locate(it)).collect();
         self.diagnostics.sort_by_key(|it| (it.cell, it.line, it.column));
     }
@@ -105,7 +106,7 @@ impl Pipeline {
         &mut self,
         options: &BuildOptions,
         progress: &mut dyn FnMut(BuildProgress),
-    ) -> Option<Program> {
+    ) -> Option<(Bundle, Program)> {
         // An error in a cached plan may since have been fixed in a path dependency.
         self.schedule(None, Vec::new());
         let Analysis { flow, key, .. } = self.analysis.as_ref().filter(|_| !self.has_errors())?;
@@ -114,13 +115,33 @@ impl Pipeline {
         match build.run(options) {
             Ok((program, findings)) => {
                 self.schedule(Some(&findings), Vec::new());
-                self.cache_keys = self.write_cache_keys(&findings, &program)?;
-                Some(program)
+                Some((self.bundle(self.write_cache_keys(&findings, &program)?, &program), program))
             }
             Err(errors) => {
                 self.schedule(None, errors);
                 None
             }
+        }
+    }
+
+    fn bundle(&self, cache_keys: CacheKeys, program: &Program) -> Bundle {
+        let lock = fs::read_to_string(program.lock_file()).map(|text| ("Cargo.lock".into(), text));
+        let notebook = (cache_keys.notebook.clone(), self.notebook.file.clone());
+        let files = Files {
+            folder: self.folder().into(),
+            program: program.executable.clone(),
+            cuda_program: program.cuda.as_ref().map(|it| it.executable.clone()),
+            agent: None,
+            attachments: [notebook].into_iter().chain(lock).collect(),
+        };
+        let cells = self.analysis.iter().flat_map(|it| &it.flow.units).map(|unit| unit.cell);
+        Bundle {
+            version: Bundle::VERSION,
+            plan: self.plan.clone(),
+            cache_keys,
+            sources: cells.map(|cell| (cell, self.notebook.cell(cell).source.clone())).collect(),
+            cuda_runtime_image: program.cuda.as_ref().map(|it| it.runtime_image.clone()),
+            files,
         }
     }
 
@@ -151,29 +172,18 @@ impl Pipeline {
         &self.plan
     }
 
-    /// The inputs to the cache keys of the last build's tasks.
-    pub fn cache_keys(&self) -> &CacheKeys {
-        &self.cache_keys
-    }
-
-    /// The notebook's cells. Empty if the notebook could not be read.
-    pub fn cells(&self) -> &[Cell] {
-        &self.notebook.cells
-    }
-
-    /// The notebook's file as it was read.
-    pub fn file(&self) -> &str {
-        &self.notebook.file
-    }
-
-    /// Whether a code cell has this text.
-    pub fn code_contains(&self, text: &str) -> bool {
-        self.notebook.cells.iter().any(|cell| cell.is_code && cell.source.contains(text))
-    }
-
-    /// Whether the program links candle.
-    pub fn uses_candle(&self) -> bool {
-        self.analysis.iter().any(|it| it.flow.dependencies.name_of_package("candle-core").is_some())
+    /// The cells and the plan. There are no cells if the notebook could not be read.
+    pub fn into_document(self) -> Document {
+        let cell = |cell: Cell| kale_plan::Cell {
+            is_skipped: cell.is_skipped(),
+            declares_parameters: cell.declares_parameters(),
+            number: cell.number,
+            is_code: cell.is_code,
+            source: cell.source,
+            tags: cell.tags,
+        };
+        let cells = self.notebook.cells.into_iter().map(cell).collect();
+        Document { path: self.notebook.path, plan: self.plan, cells }
     }
 
     /// The first cell whose `.cuda(…)` is true in a run that is `given` these parameters.

@@ -4,11 +4,11 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 
-use kale_tasks::reuse::HOLE;
+use kale_plan::Cause;
+use kale_plan::cache_keys::HOLE;
 
 use super::footprint::Footprint;
 use crate::flow::files::normalise;
-use crate::plan::Cause;
 use crate::reach::Effect;
 use crate::scan::file_calls::Usage;
 

@@ -3,12 +3,12 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 
+use kale_plan::Cause;
 use petgraph::algo::kosaraju_scc;
 use petgraph::unionfind::UnionFind;
 
 use super::{Context, Edges, steps};
 use crate::diagnostic::{Code, Diagnostic, Severity, listed};
-use crate::plan::Cause;
 
 /// The steps of each process. The groups are in topological order.
 pub(super) struct Groups {

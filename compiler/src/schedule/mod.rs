@@ -4,6 +4,7 @@
 use std::collections::BTreeSet;
 
 use kale_core::program::SlotDescription;
+use kale_plan::{Cause, Edge, FileUse, Parameter, Plan, Step};
 
 use crate::diagnostic::{Code, Diagnostic};
 use crate::findings::Findings;
@@ -11,7 +12,6 @@ use crate::flow::files::Files;
 use crate::flow::{Flow, Variable, parameters};
 use crate::metadata::Settings;
 use crate::outline::Outline;
-use crate::plan::{Cause, Edge, FileUse, Parameter, Plan, Step};
 use crate::reach::Effect;
 use crate::runtime_names::{DATASETS, JOB_STARTERS};
 
@@ -67,6 +67,7 @@ pub(crate) fn plan(
             .filter(|&it| flow.trains() && flow.says_any(&[it]))
             .map(String::from)
             .collect(),
+        hints: Default::default(),
         provisional: findings.is_none(),
     }
 }

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use kale_plan::Cause;
+
 use super::conflicts::{self, Resources};
 use super::footprint::{self, Footprint};
 use super::remainders::{self, Remainder};
@@ -9,7 +11,6 @@ use super::types::Types;
 use crate::findings::Findings;
 use crate::flow::Flow;
 use crate::outline::Outline;
-use crate::plan::Cause;
 use crate::reach::Effect;
 use crate::scan::SideEffect;
 

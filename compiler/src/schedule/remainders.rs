@@ -3,10 +3,11 @@
 //! In a plain program, these last until the program ends. So the later cells that could observe
 //! them must run in the same process.
 
+use kale_plan::Cause;
+
 use super::footprint::{Footprint, OUTSIDE};
 use super::types::Types;
 use crate::flow::Flow;
-use crate::plan::Cause;
 use crate::reach::Effect;
 
 pub(super) struct Remainder {

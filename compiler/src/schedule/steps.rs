@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use kale_plan::Cause;
 use petgraph::algo::{astar, kosaraju_scc};
 use petgraph::graph::{DiGraph, NodeIndex};
 
@@ -10,7 +11,6 @@ use super::order::Order;
 use crate::diagnostic::{Code, Diagnostic};
 use crate::flow::Flow;
 use crate::outline::{Outline, SectionKind};
-use crate::plan::Cause;
 
 pub(super) struct Step {
     pub section: usize,

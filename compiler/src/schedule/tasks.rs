@@ -2,15 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
-use kale_core::task::Action;
+use kale_plan::{Action, Options, Task, Value, names};
 
 use super::Context;
 use super::joins::Groups;
 use super::order::Read;
 use crate::diagnostic::{Code, Diagnostic, listed};
-use crate::names;
+use crate::options;
 use crate::outline::Section;
-use crate::plan::{Options, Task, Value};
 use crate::scan::SideEffect;
 
 /// A variable, or the environment, as one unit left it.
@@ -60,9 +59,9 @@ fn options(
 ) -> Options {
     let section = |step: usize| &context.outline.sections[context.steps.list[step].section];
     diagnostics.extend(members.iter().filter_map(|&step| check_defaults(section(step), defaults)));
-    let mut options = section(members[0]).options.over(defaults);
+    let mut options = options::over(&section(members[0]).options, defaults);
     for &step in &members[1..] {
-        match options.joined(&section(step).options.over(defaults)) {
+        match options::joined(&options, &options::over(&section(step).options, defaults)) {
             Ok(joined) => options = joined,
             Err(conflict) => {
                 let steps = listed(members.iter().map(|&step| context.name(step)));
@@ -73,15 +72,16 @@ fn options(
             }
         }
     }
-    options.request_whole_devices();
+    options::request_whole_devices(&mut options);
     options
 }
 
 /// Rejects a request above its limit when one of the two is a default. The outline checks the other
 /// cases.
 fn check_defaults(section: &Section, defaults: &Options) -> Option<Diagnostic> {
-    let options = section.options.over(defaults);
-    let resource = options.overdrawn().filter(|_| section.options.overdrawn().is_none())?;
+    let options = options::over(&section.options, defaults);
+    let resource =
+        options::overdrawn(&options).filter(|_| options::overdrawn(&section.options).is_none())?;
     let message = format!("`{}` requests more {resource} than its limit", section.name);
     let error = Diagnostic::error(Code::ConflictingTags, message).in_cell(section.first_cell);
     Some(error.help("change its tags, or `steps_defaults` in the metadata"))

@@ -3,13 +3,12 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
+use kale_plan::digest::digest;
 use serde_json::json;
 
+pub use crate::build::Libraries;
 use crate::build::{self, Build, BuildOptions, BuildProgress, Cache, Cuda, Program};
-pub use crate::build::{LOCK_FILE, Libraries, RUNTIME_VERSION, write_runtime};
-use crate::codegen::store_implementations;
 use crate::diagnostic::Diagnostic;
-use crate::digest::digest;
 use crate::flow::items::{Item, ItemKind};
 use crate::flow::scopes::Scope;
 use crate::flow::{self, Flow};
@@ -75,7 +74,7 @@ impl Session {
     pub fn store_implementations(&self) -> Vec<String> {
         let types = self.items().filter(|(_, item)| item.kind == ItemKind::Type);
         let texts: Vec<&str> = types.map(|(_, item)| self.notebook.text(&item.span)).collect();
-        with_deep_stack(|| store_implementations(&texts)).into_iter().flatten().collect()
+        with_deep_stack(|| kale_store_impl::implementations(&texts)).into_iter().flatten().collect()
     }
 
     /// The items that have not been replaced. A program has its own `main`.

@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use kale_plan::digest::digest;
 use proc_macro2::{TokenStream, TokenTree};
 use quote::ToTokens;
 
 use super::Session;
-use crate::digest::digest;
 use crate::flow::files::{entries, read_rust};
 use crate::flow::items::ItemKind;
 use crate::syntax::with_deep_stack;

@@ -5,11 +5,11 @@
 use std::path::Path;
 use std::{fs, io};
 
+use kale_plan::digest::digest;
 use syn::visit::Visit;
 
 use super::statics::{Change, Statics, apply};
 use crate::codegen;
-use crate::digest::digest;
 use crate::flow::sites::{DEEPEST_FILE, SourceSite};
 use crate::scan::sources::{Inclusion, SourceFile};
 use crate::scan::{Names, Scanner};

@@ -8,6 +8,7 @@ use std::io;
 use std::ops::Range;
 use std::path::Path;
 
+use kale_plan::digest::digest;
 use syn::parse::{ParseStream, Parser};
 use syn::spanned::Spanned;
 use syn::visit::{self, Visit};
@@ -15,7 +16,6 @@ use syn::{Attribute, Expr, Ident, ItemStatic, Token, Type, Visibility};
 
 use super::Session;
 use super::side_files::SideFile;
-use crate::digest::digest;
 use crate::syntax::with_deep_stack;
 
 /// A byte range and its replacement. Line numbers are preserved, since evcxr maps errors by line.

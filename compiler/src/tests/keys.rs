@@ -1,6 +1,6 @@
 //! Which edits make the step `train` rerun, as far as can be tested without a build.
 
-use kale_tasks::reuse::{TaskFingerprint, Tie};
+use kale_plan::cache_keys::{TaskFingerprint, Tie};
 
 use super::{messages, open};
 use crate::Program;

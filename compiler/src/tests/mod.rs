@@ -41,7 +41,7 @@ fn messages(pipeline: &Pipeline) -> Vec<String> {
 fn edges(sources: &[&str]) -> String {
     let pipeline = open(&sources.iter().map(|&source| ("", source)).collect::<Vec<_>>());
     assert!(!pipeline.has_errors(), "{:?}", messages(&pipeline));
-    let of_step = |step: &crate::plan::Step| {
+    let of_step = |step: &kale_plan::Step| {
         let edges =
             step.edges.iter().map(|edge| format!("{}>{}:{}", edge.from, step.name, edge.cause));
         edges.collect::<Vec<_>>()

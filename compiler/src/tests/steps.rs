@@ -1,5 +1,6 @@
+use kale_plan::ParameterKind;
+
 use super::{messages, open};
-use crate::plan::ParameterKind;
 
 fn steps(cells: &[(&str, &str)]) -> String {
     let pipeline = open(cells);
@@ -84,5 +85,5 @@ fn any_step_name_gives_a_distinct_task_name() {
     let names: std::collections::BTreeSet<_> =
         pipeline.plan().tasks.iter().map(|it| &it.name).collect();
     assert_eq!(names.len(), 4);
-    assert!(names.iter().all(|name| crate::names::is_subdomain(name)), "{names:?}");
+    assert!(names.iter().all(|name| kale_plan::names::is_subdomain(name)), "{names:?}");
 }

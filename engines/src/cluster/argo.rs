@@ -5,20 +5,20 @@ use std::io::BufReader;
 use async_trait::async_trait;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use flate2::read::GzDecoder;
+use kale_agent::run_spec::Outcome;
 use kale_cluster::api::resource;
 use kale_cluster::clock::age;
 use kale_cluster::pods::StartTimeouts;
-use kale_compiler::manifest::argo::Workflow;
-use kale_conductor::Outcome;
 use kale_pod::admission::is_final_refusal;
 use kube::Client;
 use kube::api::{ApiResource, DynamicObject};
 use serde_json::{Value, json};
 
-use super::engine::{Orchestrator, RunState, UNREAD_LIFETIME, run_of};
-use crate::engine::Submission;
+use super::engine::{RunObject, RunState, UNREAD_LIFETIME, run_of};
+use crate::Result;
+use crate::manifest::argo::workflow;
+use crate::orchestrator::Submission;
 use crate::record::Status;
-use crate::{Error, Result};
 
 /// Seconds after which a Workflow with no status is assumed to have no Argo controller.
 const CONTROLLER_TIMEOUT: u64 = 120;
@@ -26,7 +26,7 @@ const CONTROLLER_TIMEOUT: u64 = 120;
 pub(crate) struct Argo;
 
 #[async_trait(?Send)]
-impl Orchestrator for Argo {
+impl RunObject for Argo {
     const IF_ABSENT: &str = "Argo Workflows is not installed in this cluster; \
                              `--on kubernetes` needs nothing installed";
     const NEEDS_STORE: bool = false;
@@ -36,9 +36,7 @@ impl Orchestrator for Argo {
     }
 
     fn object(run: &Submission<'_>) -> Result<Value> {
-        let workflow =
-            Workflow::new(run.plan, run.target, Some(&run_of(run))).map_err(Error::new)?;
-        let mut workflow = json!(workflow);
+        let mut workflow = workflow(run.plan, run.target, Some(&run_of(run)))?;
         // With no store, the Workflow and its pods are the only record of the outcome.
         let seconds = if run.target.store.is_some() { UNREAD_LIFETIME } else { i32::MAX as u32 };
         workflow["spec"]["ttlStrategy"] = Self::lifetime(seconds)["ttlStrategy"].take();
@@ -125,7 +123,7 @@ fn outcome(workflow: &Value, pods: &[&Value], seconds: u64) -> Outcome {
     outcome.error = if let Some(strategy) = workflow["spec"]["shutdown"].as_str() {
         Some(format!("the Workflow was ended from outside kale-rs, with `shutdown: {strategy}`"))
     } else if let Some(limit) = limit.filter(|_| overdue || message.contains("deadline")) {
-        Some(kale_tasks::Reason::TimedOut(std::time::Duration::from_secs(limit)).to_string())
+        Some(kale_executor::Reason::TimedOut(std::time::Duration::from_secs(limit)).to_string())
     } else {
         outcome.faults.is_empty().then(|| format!("Argo has failed the Workflow: {message}"))
     };

@@ -2,19 +2,20 @@
 
 use k8s_openapi::api::core::v1::{Node, PersistentVolumeClaim, Pod};
 use k8s_openapi::api::storage::v1::StorageClass;
+use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use kale_cluster::api::once;
+use kale_cluster::helper::{self, Until};
+use kale_cluster::pod_builder::PodBuilder;
 use kale_cluster::pods::current_warning;
-use kale_compiler::manifest::{Colocation, Placement, Target};
-use kale_compiler::plan::Plan;
-use kale_core::program::DESCRIBE_MODE;
-use kale_pod::conventions::{HOSTNAME_LABEL, USER, gpu_toleration};
+use kale_plan::{Plan, gpu};
+use kale_pod::conventions::{EXIT_MODE, HOSTNAME_LABEL, USER, gpu_toleration};
 use kube::api::ListParams;
 use kube::{Api, Client, ResourceExt};
 use serde_json::json;
 
 use super::classes;
-use super::helper::{Helper, NodeNeeds, Until, claim_source};
-use crate::settings::{Settings, Store};
+use crate::manifest::{Colocation, Target};
+use crate::settings::{Compute, Settings, Store};
 use crate::{Error, Result};
 
 /// The claims of a run that only one node at a time can mount.
@@ -104,46 +105,44 @@ impl SingleNode {
         target: &Target,
         settings: &Settings,
     ) -> Result<Colocation> {
-        let mount =
-            |(index, name): (_, &String)| (format!("/kale/volume-{index}"), claim_source(name));
-        let volumes = self.names.iter().enumerate().map(mount).collect();
-        let helper = Helper {
-            args: &[DESCRIBE_MODE],
-            volumes,
-            needs: needs_of(plan, target),
-            volume_group: Some(plan.metadata.security_context.run_as_group.unwrap_or(USER.into())),
-            ..Helper::default()
-        };
-        let place = async |pod| Ok(beside(client, &pod).await);
-        helper.run((client, target, settings.start_timeouts()), Until::Succeeded, place).await
+        let mut pod = target.helper_pod(&[EXIT_MODE]);
+        for (index, claim) in self.names.iter().enumerate() {
+            let volume = format!("volume-{index}");
+            pod.claim(&volume, claim);
+            pod.mount(&volume, &format!("/kale/{volume}"));
+        }
+        // On a `local` volume, only the first pod to mount it can set the group.
+        pod.volume_group(plan.metadata.security_context.run_as_group.unwrap_or(USER.into()));
+        let pod = with_needs_of_run(pod.clone(), plan, target).unwrap_or(pod);
+        let place = async |pod| Result::Ok(beside(client, &pod).await);
+        helper::run(client, pod, settings.start_timeouts(), Until::Succeeded, place)
+            .await
+            .map_err(Error::new)
     }
 }
 
-/// What a single node must provide to all steps of `plan` and their workers. The result is empty if
-/// their node selectors conflict.
-fn needs_of(plan: &Plan, target: &Target) -> NodeNeeds {
-    let mut needs = NodeNeeds::default();
-    if target.cuda_image.is_some() {
-        needs.devices.insert(kale_core::gpu::RESOURCE.into(), "1".into());
-    }
+/// Makes `pod` ask for what a single node must provide to all steps of `plan` and their workers.
+/// Returns `None` if their node selectors conflict.
+fn with_needs_of_run(mut pod: PodBuilder, plan: &Plan, target: &Target) -> Option<PodBuilder> {
+    let mut devices = Vec::from_iter(target.cuda_image.as_ref().map(|_| gpu::RESOURCE));
     for task in &plan.tasks {
-        let profile = task.options.compute.as_ref().and_then(|name| target.profiles.get(name));
-        for Placement { node_selector, tolerations, .. } in profile.iter().map(|it| &it.placement) {
-            for (label, value) in node_selector {
-                if needs.labels.entry(label.clone()).or_insert_with(|| value.clone()) != value {
-                    return NodeNeeds::default();
-                }
-            }
-            needs.tolerations.extend(tolerations.iter().cloned());
+        let profile = task.options.compute.as_ref().and_then(|name| target.profiles.0.get(name));
+        if let Some(Compute { node_selector, tolerations, .. }) = profile {
+            let mut labels = pod.spec.node_selector.iter().flatten();
+            labels
+                .all(|(label, value)| node_selector.get(label).is_none_or(|it| it == value))
+                .then_some(())?;
+            pod.select_nodes(node_selector);
+            pod.tolerate(tolerations);
         }
-        let limits = profile.iter().flat_map(|it| &it.options.limits).chain(&task.options.limits);
-        let devices = limits.filter(|(resource, amount)| resource.contains('/') && *amount != "0");
-        needs.devices.extend(devices.map(|(resource, _)| (resource.clone(), "1".into())));
+        let limits = profile.iter().flat_map(|it| &it.resources.limits).chain(&task.options.limits);
+        let own = limits.filter(|(resource, amount)| resource.contains('/') && *amount != "0");
+        devices.extend(own.map(|(resource, _)| resource.as_str()));
     }
-    if needs.devices.contains_key(kale_core::gpu::RESOURCE) {
-        needs.tolerations.push(gpu_toleration());
-    }
-    needs
+    pod.tolerate(devices.contains(&gpu::RESOURCE).then(gpu_toleration).as_slice());
+    let limits = pod.container.resources.get_or_insert_default().limits.get_or_insert_default();
+    limits.extend(devices.into_iter().map(|device| (device.into(), Quantity("1".into()))));
+    Some(pod)
 }
 
 /// The node on which a pod must currently run to mount the claim `name`, if any.
@@ -214,20 +213,23 @@ async fn beside(client: &Client, pod: &Pod) -> Colocation {
 
 #[cfg(test)]
 mod tests {
-    use kale_compiler::manifest::Profile;
-    use kale_compiler::plan::Task;
+    use kale_plan::Task;
 
     use super::*;
 
     #[test]
     fn the_probe_asks_for_the_devices_and_nodes_of_the_run() {
-        let (mut task, mut profile) = (Task::default(), Profile::default());
+        let (mut task, mut profile) = (Task::default(), Compute::default());
         task.options.compute = Some("big".into());
-        profile.options.limits.insert("nvidia.com/gpu".into(), "2".into());
-        profile.placement.node_selector.insert("pool".into(), "a100".into());
-        let target = Target { profiles: [("big".into(), profile)].into(), ..Target::default() };
-        let needs = needs_of(&Plan { tasks: vec![task], ..Plan::default() }, &target);
-        let spec = Helper { needs, ..Helper::default() }.template(&target)["spec"].take();
+        profile.resources.limits.insert("nvidia.com/gpu".into(), "2".into());
+        profile.node_selector.insert("pool".into(), "a100".into());
+        let target = Target {
+            profiles: kale_jobs::Profiles([("big".into(), profile)].into()),
+            ..Target::default()
+        };
+        let plan = Plan { tasks: vec![task], ..Plan::default() };
+        let pod = with_needs_of_run(target.helper_pod(&[]), &plan, &target).unwrap();
+        let spec = json!(pod.build().spec);
         assert_eq!(spec["containers"][0]["resources"]["limits"]["nvidia.com/gpu"], "1");
         assert_eq!(spec["nodeSelector"], json!({"pool": "a100"}));
         assert_eq!(spec["tolerations"], json!([gpu_toleration()]));

@@ -3,12 +3,11 @@
 use std::time::Duration;
 
 use async_trait::async_trait;
+use kale_agent::run_spec::Outcome;
 use kale_cluster::api::{explain, once, resource, retry, unless_gone};
 use kale_cluster::pods::StartTimeouts;
-use kale_compiler::manifest::{RUN_LABEL, Run};
-use kale_compiler::plan::Plan;
-use kale_conductor::Outcome;
-use kale_tasks::Event;
+use kale_plan::{Event, Plan};
+use kale_pod::conventions::RUN_LABEL;
 use kube::api::{
     ApiResource, DeleteParams, DynamicObject, ListParams, Patch, PatchParams, PostParams,
 };
@@ -16,7 +15,8 @@ use kube::{Api, Client, ResourceExt};
 use serde_json::{Value, json};
 
 use super::{ClusterFacts, Pods};
-use crate::engine::{Engine, Submission};
+use crate::manifest::Run;
+use crate::orchestrator::{Orchestrator, Submission};
 use crate::record::{Record, Remote, Status};
 use crate::settings::Settings;
 use crate::{Error, Result, connect};
@@ -45,13 +45,11 @@ pub(crate) enum RunState {
 
 /// What executes a run on the cluster, and the kind of object that represents the run.
 #[async_trait(?Send)]
-pub(super) trait Orchestrator {
+pub(super) trait RunObject {
     /// The error message for a cluster that does not serve this kind of object.
     const IF_ABSENT: &str;
     /// Whether a run needs the `store` setting in order to keep its values.
     const NEEDS_STORE: bool;
-    /// See [`Engine::features`].
-    const FEATURES: &[&str] = &[];
 
     fn resource() -> ApiResource;
 
@@ -91,7 +89,7 @@ pub(crate) struct OnCluster<K> {
 }
 
 #[expect(private_bounds, reason = "the orchestrators are this module's own")]
-impl<K: Orchestrator> OnCluster<K> {
+impl<K: RunObject> OnCluster<K> {
     pub async fn connect(settings: &Settings) -> Result<Self> {
         let client = connect::kubernetes(settings).await?;
         let objects = Api::default_namespaced_with(client.clone(), &K::resource());
@@ -154,13 +152,9 @@ impl<K: Orchestrator> OnCluster<K> {
 }
 
 #[async_trait(?Send)]
-impl<K: Orchestrator> Engine for OnCluster<K> {
+impl<K: RunObject> Orchestrator for OnCluster<K> {
     fn place(&self) -> String {
         format!("namespace {}", self.client.default_namespace())
-    }
-
-    fn features(&self) -> &'static [&'static str] {
-        K::FEATURES
     }
 
     async fn check(&self, plan: &Plan) -> Result<ClusterFacts> {
@@ -239,15 +233,13 @@ impl<K: Orchestrator> Engine for OnCluster<K> {
             break (Status::Failed, failure(hopeless));
         };
         let mut relay = pods.finish(observer);
-        if is_gone && !relay.has_succeeded() {
-            // On an error the record stays unfinished, so that no guessed outcome is recorded.
-            relay.recover(&self.settings, observer).await?;
-        } else if status == Status::Succeeded && !relay.has_succeeded() {
-            // On an error the record stays unfinished, so that a later `logs` can still
-            // get the metrics.
-            relay.recover(&self.settings, observer).await.map_err(|error| {
-                Error::new(format!("the run has succeeded, but its logs cannot be read: {error}"))
-            })?;
+        if (is_gone || status == Status::Succeeded) && !relay.has_succeeded() {
+            // On an error the record stays unfinished, so that no guessed outcome is recorded and a
+            // later `logs` can still get the metrics.
+            let context =
+                if is_gone { "" } else { "the run has succeeded, but its logs cannot be read: " };
+            let recovered = relay.recover(&self.settings, observer).await;
+            recovered.map_err(|error| Error::new(format!("{context}{error}")))?;
         } else if status == Status::Failed && !was_active && relay.is_empty() {
             let _ = relay.recover(&self.settings, observer).await;
         }

@@ -4,14 +4,14 @@ use k8s_openapi::api::core::v1::Node;
 use kale_cluster::access::{Permission, Subject};
 use kale_cluster::api::once;
 use kale_cluster::{Chooser, namespace};
-use kale_compiler::manifest::{Colocation, Target, kfp};
-use kale_compiler::plan::Plan;
+use kale_plan::Plan;
 use kale_pod::admission::Admission;
 use kube::api::{Api, ListParams};
 use kube::{Client, ResourceExt};
 
 use super::claims::SingleNode;
 use super::classes;
+use crate::manifest::{Colocation, Target, kfp};
 use crate::settings::{Architecture, Compute, Settings};
 use crate::{Error, Result};
 

@@ -1,26 +1,25 @@
-//! `--on kubernetes`: the run is a Job, in which the notebook's program acts as the run controller.
+//! `--on kubernetes`: the run is a Job, in which the agent acts as the run controller.
 
 use async_trait::async_trait;
 use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1::Pod;
+use kale_agent::run_spec::{MODE, Outcome, Part, RUN_FAILED, RunSpec};
 use kale_cluster::api::explain;
 use kale_cluster::batch::{JobState, inspect};
 use kale_cluster::pods::{START_TIMEOUT_VARIABLE, StartTimeouts};
-use kale_compiler::manifest::pod::{self, Template};
-use kale_compiler::manifest::{CONTAINER, RUN_LABEL, Run, Work};
-use kale_conductor::{MODE, Outcome, Part, RUN_FAILED, RunSpec};
-use kale_tasks::schedule::Node;
+use kale_executor::schedule::Node;
+use kale_pod::conventions::{CONTAINER, RUN_LABEL};
 use kube::Client;
 use kube::api::{ApiResource, DynamicObject};
 use serde_json::{Value, json};
 
-use super::engine::{Orchestrator, RunState, UNREAD_LIFETIME, run_of};
-use super::helper::Helper;
-use crate::engine::Submission;
+use super::engine::{RunObject, RunState, UNREAD_LIFETIME, run_of};
+use crate::manifest::{Run, Work, pod};
+use crate::orchestrator::Submission;
 use crate::record::Status;
 use crate::{Error, Result};
 
-const RUN_SPEC_FOLDER: &str = "/kale/script";
+const RUN_SPEC_FOLDER: &str = "/kale/run";
 const RUN_SPEC_FILE: &str = "run.json";
 /// The size limit of a ConfigMap.
 const LARGEST_RUN_SPEC: usize = 1 << 20;
@@ -28,10 +27,9 @@ const LARGEST_RUN_SPEC: usize = 1 << 20;
 pub(crate) struct Kubernetes;
 
 #[async_trait(?Send)]
-impl Orchestrator for Kubernetes {
+impl RunObject for Kubernetes {
     const IF_ABSENT: &str = "the server has no Jobs; check that the kubeconfig names a cluster";
     const NEEDS_STORE: bool = true;
-    const FEATURES: &[&str] = &["conductor"];
 
     fn resource() -> ApiResource {
         ApiResource::erase::<Job>(&())
@@ -39,15 +37,13 @@ impl Orchestrator for Kubernetes {
 
     fn object(run: &Submission<'_>) -> Result<Value> {
         let (name, run_spec) = (name(run), format!("{RUN_SPEC_FOLDER}/{RUN_SPEC_FILE}"));
-        let start_timeouts = run.target.variables.get(START_TIMEOUT_VARIABLE);
-        let conductor = Helper {
-            args: &[MODE, &run_spec],
-            variable: start_timeouts.map(|seconds| (START_TIMEOUT_VARIABLE, &**seconds)),
-            volumes: vec![(RUN_SPEC_FOLDER.into(), json!({"configMap": {"name": name}}))],
-            ..Helper::default()
-        };
-        let mut template = conductor.template(run.target);
-        template["metadata"]["labels"][RUN_LABEL] = run.id.into();
+        let mut controller = run.target.helper_pod(&[MODE, &run_spec]);
+        if let Some(seconds) = run.target.variables.get(START_TIMEOUT_VARIABLE) {
+            controller.variable(START_TIMEOUT_VARIABLE, seconds);
+        }
+        controller.volume("run-spec", json!({"configMap": {"name": name}}));
+        controller.mount("run-spec", RUN_SPEC_FOLDER);
+        controller.label(RUN_LABEL, run.id);
         Ok(json!({
             "apiVersion": "batch/v1",
             "kind": "Job",
@@ -58,7 +54,7 @@ impl Orchestrator for Kubernetes {
                     {"action": "FailJob", "onExitCodes": {"operator": "In", "values": [RUN_FAILED]}},
                     {"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget", "status": "True"}]},
                 ]},
-                "template": template,
+                "template": controller.build(),
             },
         }))
     }
@@ -80,8 +76,9 @@ impl Orchestrator for Kubernetes {
             "immutable": true,
             "data": {RUN_SPEC_FILE: run_spec},
         });
-        let claims =
-            pod::new_claims(run.plan, run.target, &own).into_iter().map(|claim| json!(claim));
+        let claims = pod::new_claims(run.plan)
+            .into_iter()
+            .map(|it| it.manifest(run.plan, run.target, &it.name_in(&own)));
         // The run controller cannot start without its run spec, so that ConfigMap is created last.
         Ok(claims.chain([run_spec]).collect())
     }
@@ -94,7 +91,7 @@ impl Orchestrator for Kubernetes {
         let job: Job = object.clone().try_parse().map_err(Error::new)?;
         let inspected = inspect(client, &job, start_timeouts).await;
         let (state, pod) = inspected.map_err(|error| Error::new(explain(&error, "list pods")))?;
-        let about = |words| format!("the Job that conducts the run has failed: {words}");
+        let about = |words| format!("the Job of the run's controller has failed: {words}");
         Ok(match state {
             JobState::Active(reason) => RunState::Active(reason),
             JobState::Succeeded => RunState::Ended(Status::Succeeded, Outcome::default()),
@@ -118,15 +115,14 @@ fn name(run: &Submission<'_>) -> String {
 fn run_spec(run: &Submission<'_>, own: &Run) -> Result<RunSpec> {
     let plan = run.plan;
     let part = |work: Work| -> Result<Part> {
-        let template = Template::new(plan, run.target, own, work).map_err(Error::new)?;
-        let template = serde_json::from_value(json!(template)).map_err(Error::new)?;
+        let template = pod::template(plan, run.target, own, work)?;
         Ok(Part { name: work.name(plan).into(), template })
     };
-    let graph = Work::graph(plan).map_err(Error::new)?;
+    let graph = Work::graph(plan)?;
     let task = |&work: &Work| {
         let index = |need| graph.iter().position(|&each| each == need);
         let needs = work.needs(plan).into_iter().filter_map(index).collect();
-        let retries = work.task(plan).and_then(|task| task.options.retries).unwrap_or(0);
+        let retries = work.retries(plan);
         Ok((Node { needs, retries }, part(work)?))
     };
     let tasks = graph.iter().map(task).collect::<Result<_>>()?;
@@ -135,7 +131,7 @@ fn run_spec(run: &Submission<'_>, own: &Run) -> Result<RunSpec> {
     Ok(RunSpec { version, name: name(run), timeout, tasks, exit })
 }
 
-fn outcome(conductor: Pod) -> Option<Outcome> {
-    let main = conductor.status?.container_statuses?.into_iter().find(|c| c.name == CONTAINER)?;
+fn outcome(controller: Pod) -> Option<Outcome> {
+    let main = controller.status?.container_statuses?.into_iter().find(|c| c.name == CONTAINER)?;
     serde_json::from_str(&main.state?.terminated?.message?).ok()
 }

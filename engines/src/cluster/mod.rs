@@ -5,7 +5,6 @@ pub(crate) mod claims;
 pub(crate) mod classes;
 mod engine;
 mod facts;
-mod helper;
 mod kubernetes;
 mod pod_events;
 mod pods;
@@ -22,7 +21,7 @@ use kale_core::storage::{Directory, Storage};
 pub(crate) use kubernetes::Kubernetes;
 pub(crate) use pod_events::EventRelay;
 pub use pods::Pods;
-pub use prepare::{build_options, prepare};
+pub use prepare::prepare;
 pub use profiles::check_profiles;
 pub(crate) use volume::{Reader, Volume};
 

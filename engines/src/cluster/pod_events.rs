@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use kale_core::context::run_key;
 use kale_core::storage::{Directory, Storage};
+use kale_plan::Event;
 use kale_pod::conventions::WAIT_TASK;
 use kale_pod::transcript::{FOLDER, Reader};
-use kale_tasks::Event;
 
 use crate::outputs::RunStore;
 use crate::record::Record;
@@ -249,7 +249,7 @@ fn started(event: &Event) -> Option<&str> {
 
 #[cfg(test)]
 mod tests {
-    use kale_compiler::plan::{Plan, Step, Task};
+    use kale_plan::{Plan, Step, Task};
 
     use super::*;
     use crate::record::StepStatus;

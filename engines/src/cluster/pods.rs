@@ -8,9 +8,9 @@ use kale_cluster::api::{OUTAGE, explain, retry};
 use kale_cluster::pods::{
     PodState, StartTimeouts, cannot_start, examine, follow_log, has_started, read_log, release,
 };
-use kale_compiler::manifest::CONTAINER;
+use kale_plan::Event;
+use kale_pod::conventions::CONTAINER;
 use kale_pod::launch;
-use kale_tasks::Event;
 use kube::api::ListParams;
 use kube::{Api, Client, ResourceExt};
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};

@@ -1,73 +1,52 @@
-//! Turns a notebook into images and inputs that a cluster can use.
+//! Turns a bundle into images and inputs that a cluster can use.
 
-use std::collections::BTreeMap;
 use std::io::Read;
 use std::path::Path;
 
 use kale_cluster::CUDA_WORKER_IMAGE_VARIABLE;
 use kale_cluster::pods::START_TIMEOUT_VARIABLE;
-use kale_compiler::manifest::{self, CUDA_PROGRAM, PROGRAM, Target};
-use kale_compiler::plan::{Plan, SecretKey};
-use kale_compiler::{BuildOptions, Linking, Pipeline, Program};
 use kale_core::files::IMAGE_STORE;
 use kale_core::gpu;
-use kale_pod::conventions::JOB_KIND_VARIABLE;
+use kale_core::job::JOB_KIND_VARIABLE;
+use kale_plan::{Bundle, Plan, SecretKey};
+use kale_pod::conventions::{AGENT, PROGRAM};
 
-use crate::engine::Engine;
+use super::ClusterFacts;
+use crate::engine::{Notice, Notify, Parameters};
 use crate::image::{self, Image};
+use crate::manifest::{self, Target};
 use crate::settings::{Architecture, S3_CA_FILE, Settings, Store};
-use crate::{Error, Result, connect, inputs};
+use crate::{Error, Result, agent, connect, inputs};
 
-/// How to build the program that pods run.
-pub fn build_options(
-    plan: &Plan,
-    settings: &Settings,
-    engine: Option<&dyn Engine>,
-    architecture: Architecture,
-) -> BuildOptions {
-    // Under KFP, a step starts a Job to make a claim writable. `compile` writes for KFP too.
-    let has_claims =
-        matches!(settings.store, Some(Store::Volume { .. })) || !plan.metadata.volumes.is_empty();
-    let tends_claims = has_claims && engine.is_none_or(|engine| !engine.sets_volume_group());
-    let features = [
-        ("kubernetes", plan.uses_jobs || tends_claims),
-        ("s3", matches!(settings.store, Some(Store::S3(_)))),
-    ];
-    let features = features.into_iter().filter(|(_, wanted)| *wanted).map(|(name, _)| name);
-    let of_engine = engine.into_iter().flat_map(|engine| engine.features()).copied();
-    BuildOptions {
-        features: features.chain(of_engine).map(Into::into).collect(),
-        linking: Linking::Static,
-        target: (!architecture.is_native()).then(|| architecture.target().into()),
-        cuda: None,
-    }
-}
+/// Where an image on a base image holds the CUDA build.
+const CUDA_PROGRAM: &str = "/kale/program.cuda";
 
-/// Makes the images of a built notebook, and returns the target for its manifests.
+/// Makes the images of a bundle, and returns the target for its manifests.
 ///
 /// With `push`, the images go to the registry and the notebook's inputs to the store. Without
 /// `push`, nothing leaves this machine. `parameters` are the run's values, which may name files.
 pub async fn prepare(
-    pipeline: &Pipeline,
-    program: &Program,
+    bundle: &Bundle,
+    facts: &ClusterFacts,
     settings: &Settings,
-    parameters: &BTreeMap<String, String>,
+    parameters: &Parameters,
     push: bool,
-    note: &mut dyn FnMut(String),
+    notify: Notify<'_>,
 ) -> Result<Target> {
-    let plan = pipeline.plan();
+    let (Bundle { plan, files, .. }, architecture) = (bundle, facts.architecture);
+    architecture.check_program(&files.program)?;
+    let agent = files.agent.clone().map_or_else(|| agent::obtain(architecture, notify), Ok)?;
+    let note: &mut dyn FnMut(String) = &mut |text| notify(Notice::Note(text));
     let registry = if push { Some(image::registry_of(settings).await?) } else { None };
     let store = if push { super::open_store(settings).await? } else { None };
     // Without `push` only the image's name is needed, so data sets are not downloaded.
     let sent = Plan { datasets: if push { plan.datasets.clone() } else { vec![] }, ..plan.clone() };
-    let staged = inputs::stage(&sent, pipeline.folder(), settings, parameters, store.as_deref());
+    let staged = inputs::stage(&sent, &files.folder, settings, parameters, store.as_deref());
     let staged = staged.map_err(Error::new)?;
     staged.notes.iter().cloned().for_each(&mut *note);
 
-    let architecture = architecture_of_program(&program.executable)?;
-    let cache_keys = tempfile::NamedTempFile::new().map_err(Error::new)?;
-    let fingerprints = serde_json::to_vec(pipeline.cache_keys()).map_err(Error::new)?;
-    std::fs::write(&cache_keys, fingerprints).map_err(Error::at(cache_keys.path()))?;
+    let json = tempfile::NamedTempFile::new().map_err(Error::new)?;
+    std::fs::write(&json, bundle.to_json()).map_err(Error::at(json.path()))?;
     let mut plain = Image::new(&plan.name, architecture);
     if let Some(Store::S3(s3)) = &settings.store
         && s3.pods_use_tls()
@@ -77,8 +56,9 @@ pub async fn prepare(
     }
     let plain = plain
         .data(IMAGE_STORE, staged.folder.path())
-        .file(PROGRAM, &program.executable)
-        .file(kale_tasks::reuse::CACHE_KEYS_FILE, cache_keys.path());
+        .data(&format!("/kale/{}", Bundle::FILE), json.path())
+        .file(AGENT, agent)
+        .file(PROGRAM, &files.program);
     let mut publish = async |image: Image| {
         let Some(registry) = &registry else { return image.local_reference().map_err(Error::new) };
         let pushed = image.push(registry).await.map_err(Error::new)?;
@@ -87,13 +67,13 @@ pub async fn prepare(
         Ok(pushed.reference)
     };
     let mut target = Target { image: publish(plain.clone()).await?, ..surroundings(settings) };
-    let mut bases = super::profiles::bases(pipeline, settings, parameters);
+    let mut bases = super::profiles::bases(plan, settings, parameters);
     bases.extend(plan.tasks.iter().filter_map(|task| task.options.image.as_ref()));
-    let cuda = program.cuda.as_ref();
-    let cuda_base = cuda.map(|it| settings.cuda_image.as_ref().unwrap_or(&it.runtime_image));
+    let cuda_base =
+        bundle.cuda_runtime_image.as_ref().map(|it| settings.cuda_image.as_ref().unwrap_or(it));
     // Any base image may have the CUDA runtime, so each gets both programs. The plain image stays
     // small, and starts on every node.
-    let both = cuda.iter().fold(plain, |image, it| image.file(CUDA_PROGRAM, &it.executable));
+    let both = files.cuda_program.iter().fold(plain, |image, it| image.file(CUDA_PROGRAM, it));
     bases.extend(cuda_base);
     for base in bases {
         target.images.insert(base.clone(), publish(both.clone().base(base)).await?);
@@ -105,6 +85,8 @@ pub async fn prepare(
         target.cuda_image = Some(image);
     }
     super::profiles::add_to(&mut target, plan, settings, note);
+    facts.complete(&mut target);
+    facts.place(&mut target, plan, settings, note).await;
     Ok(target)
 }
 
@@ -134,14 +116,24 @@ pub(super) fn surroundings(settings: &Settings) -> Target {
     target
 }
 
-/// Reads the architecture from the ELF header, so that an image always declares its program's.
-fn architecture_of_program(path: &Path) -> Result<Architecture> {
-    let mut header = [0; 20];
-    let read = std::fs::File::open(path).and_then(|mut file| file.read_exact(&mut header));
-    read.map_err(Error::at(path))?;
-    match header {
-        [0x7f, b'E', b'L', b'F', .., 62, 0] => Ok(Architecture::Amd64),
-        [0x7f, b'E', b'L', b'F', .., 183, 0] => Ok(Architecture::Arm64),
-        _ => Err(Error::new(format!("{} is no program for amd64 or arm64 Linux", path.display()))),
+impl Architecture {
+    /// Fails if the ELF header of `program` shows that it was built for the other architecture.
+    pub(crate) fn check_program(self, program: &Path) -> Result<()> {
+        let mut header = [0; 20];
+        let read = std::fs::File::open(program).and_then(|mut file| file.read_exact(&mut header));
+        read.map_err(Error::at(program))?;
+        let built_for = match header {
+            [0x7f, b'E', b'L', b'F', .., 62, 0] => Architecture::Amd64,
+            [0x7f, b'E', b'L', b'F', .., 183, 0] => Architecture::Arm64,
+            _ => self,
+        };
+        if built_for == self {
+            return Ok(());
+        }
+        Err(Error::new(format!(
+            "{} is built for {built_for}, but would run on {self}; compile the notebook again \
+             with `--architecture {self}`",
+            program.display()
+        )))
     }
 }

@@ -3,11 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use kale_cluster::MPI_WORKER_IMAGE_VARIABLE;
-use kale_compiler::Pipeline;
-use kale_compiler::manifest::{Placement, Profile, Target};
-use kale_compiler::plan::{Options, Plan};
+use kale_plan::Plan;
 
-use crate::settings::{Compute, Settings};
+use crate::manifest::Target;
+use crate::settings::Settings;
 use crate::{Error, Result};
 
 /// Fails if a step's `compute:` tag names an unknown profile.
@@ -28,12 +27,12 @@ pub fn check_profiles(plan: &Plan, settings: &Settings) -> Result<()> {
 /// The base images to which the program must be added. A base image may be huge, so those of unused
 /// profiles are omitted.
 pub(super) fn bases<'a>(
-    pipeline: &Pipeline,
+    plan: &Plan,
     settings: &'a Settings,
     parameters: &BTreeMap<String, String>,
 ) -> BTreeSet<&'a String> {
-    let used = settings.profiles_used_by(pipeline, parameters).into_iter();
-    let mpi = settings.mpi_image.iter().filter(|_| pipeline.plan().uses_jobs);
+    let used = settings.profiles_used_by(plan, parameters).into_iter();
+    let mpi = settings.mpi_image.iter().filter(|_| plan.uses_jobs);
     used.filter_map(|(_, profile)| profile.image.as_ref()).chain(mpi).collect()
 }
 
@@ -46,9 +45,8 @@ pub(super) fn add_to(
     note: &mut dyn FnMut(String),
 ) {
     let (mut profiles, images) = (settings.profiles.clone(), &target.images);
-    for (name, profile) in &mut profiles.0 {
+    for profile in profiles.0.values_mut() {
         profile.program_image = profile.image.as_ref().and_then(|base| images.get(base).cloned());
-        target.profiles.insert(name.clone(), for_a_step(profile.clone()));
     }
     if plan.uses_jobs {
         let mpi = settings.mpi_image.as_ref().and_then(|base| images.get(base).cloned());
@@ -71,31 +69,5 @@ pub(super) fn add_to(
             ));
         }
     }
-}
-
-fn for_a_step(profile: Compute) -> Profile {
-    let Compute {
-        resources,
-        image,
-        node_selector,
-        tolerations,
-        service_account,
-        shared_memory,
-        ..
-    } = profile;
-    Profile {
-        options: Options {
-            limits: resources.limits,
-            requests: resources.requests,
-            image,
-            ..Options::default()
-        },
-        placement: Placement {
-            node_selector,
-            tolerations,
-            service_account_name: service_account,
-            affinity: None,
-        },
-        shared_memory,
-    }
+    target.profiles = profiles;
 }

@@ -1,27 +1,30 @@
 //! A store on a claim, which this machine reaches only through a pod that mounts it.
 
-use std::io::{self, Write};
+use std::io::{
+    Write, {self},
+};
 use std::time::Duration;
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
 use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod};
+use kale_agent::store::MODE;
 use kale_cluster::api::{explain, once};
+use kale_cluster::helper::{self, Until};
+use kale_cluster::pod_builder::typed;
 use kale_cluster::pods::StartTimeouts;
-use kale_compiler::manifest::{CONTAINER, PROGRAM, STORE_MOUNT, Target};
 use kale_core::context::STORE_VARIABLE;
-use kale_pod::store::{HEADER, MODE};
+use kale_plan::names;
+use kale_pod::conventions::{AGENT, CONTAINER};
 use kube::api::AttachParams;
 use kube::{Api, Client, ResourceExt};
-use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt, BufReader};
+use tokio::io::{AsyncBufRead, AsyncReadExt, BufReader};
 use tokio::time::timeout;
 
-use super::helper::{Helper, Until, claim_source};
 use super::prepare::surroundings;
 use super::{ClusterFacts, claims};
+use crate::manifest::{STORE_MOUNT, Target};
 use crate::record::Record;
 use crate::settings::Settings;
-use crate::{Error, Result, connect};
+use crate::{Error, Result, agent, connect, image};
 
 /// The number of attempts for a transfer that makes no progress.
 const ATTEMPTS: u32 = 3;
@@ -43,20 +46,30 @@ pub(crate) struct Reader {
 }
 
 impl Volume {
-    /// Connects to `claim`. Helper pods use the image of `run`, and the namespace in `settings`.
+    /// Connects to `claim`. Helper pods use the namespace in `settings`, and the image of `run` or
+    /// else a new image that holds only the agent.
     pub async fn connect(claim: &str, run: &Record, settings: &Settings) -> Result<Volume> {
+        let client = connect::kubernetes(settings).await?;
+        let facts = ClusterFacts::of_nodes(&client, settings).await;
         // A record is untrusted input, so its image must come from the configured registry.
         let host = settings.required_registry()?.host();
-        let image = run.image.clone().filter(|image| image.split('/').next() == Some(host));
-        let image = image.ok_or_else(|| {
-            Error::new(format!(
-                "the run {} has no image in {host} that could read its claim",
-                run.id
-            ))
-        })?;
-        let client = connect::kubernetes(settings).await?;
+        let own =
+            run.image.clone().filter(|it| run.has_agent && it.split('/').next() == Some(host));
+        let image = match own {
+            Some(image) => image,
+            None => {
+                let agent = agent::obtain(facts.architecture, &mut |_| {})?;
+                let image = image::Image::new(
+                    &names::label(&run.pipeline, "notebook", 40),
+                    facts.architecture,
+                );
+                let pushed =
+                    image.file(AGENT, agent).push(&image::registry_of(settings).await?).await;
+                pushed.map_err(Error::new)?.reference
+            }
+        };
         let mut target = Target { image, ..surroundings(settings) };
-        ClusterFacts::of_nodes(&client, settings).await.complete(&mut target);
+        facts.complete(&mut target);
         target.colocation = claims::where_attached(&client, claim).await;
         Ok(Volume {
             client,
@@ -74,12 +87,8 @@ impl Volume {
 
     /// Lets `work` read any number of blobs, through one pod.
     pub async fn read<T>(&self, work: impl AsyncFnOnce(Reader) -> Result<T>) -> Result<T> {
-        // The program may be from an earlier release, which has no mode that just waits. So the
-        // pod's store is its root directory, and its main process blocks on reading standard input.
-        let helper =
-            Helper { has_input: true, ..self.helper(&[MODE, "read", "dev/stdin", "0"], "/") };
         let pods = Api::default_namespaced(self.client.clone());
-        self.run(helper, Until::Running, async |pod| {
+        self.run(&[MODE, "wait"], Until::Running, async |pod| {
             work(Reader { pods, pod: pod.name_any() }).await
         })
         .await
@@ -88,30 +97,26 @@ impl Volume {
     pub async fn remove(&self, runs: &[String]) -> Result<()> {
         let args =
             Vec::from_iter([MODE, "remove"].into_iter().chain(runs.iter().map(String::as_str)));
-        self.run(self.helper(&args, STORE_MOUNT), Until::Succeeded, async |_| Ok(())).await
-    }
-
-    fn helper<'a>(&'a self, args: &'a [&'a str], store: &'a str) -> Helper<'a> {
-        Helper {
-            args,
-            variable: Some((STORE_VARIABLE, store)),
-            volumes: vec![(STORE_MOUNT.into(), claim_source(&self.claim))],
-            colocation: self.target.colocation.as_ref(),
-            ..Helper::default()
-        }
+        self.run(&args, Until::Succeeded, async |_| Ok(())).await
     }
 
     async fn run<T>(
         &self,
-        helper: Helper<'_>,
+        args: &[&str],
         until: Until,
         work: impl AsyncFnOnce(Pod) -> Result<T>,
     ) -> Result<T> {
+        let mut pod = self.target.helper_pod(args);
+        pod.variable(STORE_VARIABLE, STORE_MOUNT);
+        pod.claim("store", &self.claim);
+        pod.mount("store", STORE_MOUNT);
+        if let Some(colocation) = &self.target.colocation {
+            pod.spec.affinity = Some(typed(colocation.affinity()));
+            pod.tolerate(colocation.tolerations());
+        }
         let outcome = match self.is_gone().await {
-            true => Err(Error::new("it has been deleted")),
-            false => {
-                helper.run((&self.client, &self.target, self.start_timeouts), until, work).await
-            }
+            true => Err(kale_jobs::Error::new("it has been deleted")),
+            false => helper::run(&self.client, pod, self.start_timeouts, until, work).await,
         };
         outcome.map_err(|why| Error::new(format!("the claim {} cannot be used: {why}", self.claim)))
     }
@@ -120,13 +125,13 @@ impl Volume {
 impl Reader {
     /// Streams a blob to `out`, and resumes the transfer if the connection breaks.
     pub async fn copy(&self, key: &str, out: &mut dyn Write) -> Result<()> {
-        let (path, mut offset, mut failures) = (path_of(key), 0, 0);
+        let (mut offset, mut failures) = (0, 0);
         loop {
             let start = offset;
             let write = |bytes: &[u8]| out.write_all(bytes).map(|()| offset += bytes.len());
-            let args = ["read", &path, &start.to_string()];
+            let args = ["read", key, &start.to_string()];
             match self.execute(&args, async |input| receive(input, write).await).await {
-                Ok(is_complete) if is_complete || offset == start => return Ok(()),
+                Ok(()) => return Ok(()),
                 _ if offset > start => failures = 0,
                 Err(error) if failures + 1 == ATTEMPTS => return Err(error),
                 _ => failures += 1,
@@ -136,14 +141,10 @@ impl Reader {
 
     /// The keys of the blobs below `prefix`.
     pub async fn list(&self, prefix: &str) -> Result<Vec<String>> {
-        let (args, mut text) = (["list", &path_of(prefix)], String::new());
-        match self.execute(&args, async |input| input.read_to_string(&mut text).await).await {
-            // An image from release 0.1 has no `store list`.
-            Err(error) if error.to_string().starts_with("`store` takes") => {}
-            listed => drop(listed?),
-        }
-        let root = path_of("");
-        Ok(text.lines().filter_map(|line| line.strip_prefix(&root)).map(String::from).collect())
+        let mut text = String::new();
+        self.execute(&["list", prefix], async |input| input.read_to_string(&mut text).await)
+            .await?;
+        Ok(text.lines().map(String::from).collect())
     }
 
     async fn execute<T>(
@@ -151,7 +152,7 @@ impl Reader {
         args: &[&str],
         read: impl AsyncFnOnce(&mut (dyn AsyncBufRead + Unpin)) -> io::Result<T>,
     ) -> Result<T> {
-        let command = [PROGRAM, MODE].into_iter().chain(args.iter().copied());
+        let command = [AGENT, MODE].into_iter().chain(args.iter().copied());
         let params = AttachParams::default().container(CONTAINER).max_stdout_buf_size(BUFFER);
         let params = params.max_stderr_buf_size(BUFFER);
         let mut process =
@@ -161,45 +162,38 @@ impl Reader {
             })?;
         let (stdout, status) = process.stdout().zip(process.take_status()).expect("both are new");
         let mut stdout = BufReader::with_capacity(BUFFER, stdout);
-        let answer = read(&mut stdout).await.map_err(Error::new)?;
+        let answer = match read(&mut stdout).await {
+            // The process has ended early, and its own error gives the cause.
+            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => None,
+            answer => Some(answer.map_err(Error::new)?),
+        };
         let status = timeout(SILENCE, status).await.ok().flatten();
-        if status.as_ref().is_some_and(|it| it.status.as_deref() == Some("Success")) {
+        if let Some(answer) = answer
+            && status.as_ref().is_some_and(|it| it.status.as_deref() == Some("Success"))
+        {
             return Ok(answer);
         }
         let (mut stderr, mut said) = (process.stderr().expect("it is new"), String::new());
         let _ = timeout(Duration::from_secs(5), stderr.read_to_string(&mut said)).await;
-        let why = Some(said.trim().to_owned()).filter(|said| !said.is_empty());
+        let why = Some(said.trim().trim_start_matches("error: ").to_owned())
+            .filter(|said| !said.is_empty());
         let why = why.or(status.and_then(|it| it.message));
         Err(Error::new(why.unwrap_or_else(|| "the connection to its pod has broken".into())))
     }
 }
 
-fn path_of(key: &str) -> String {
-    format!("{}/{key}", STORE_MOUNT.trim_start_matches('/'))
-}
-
-/// Reads the output of `store read`, and returns whether that output reached the end of the blob.
+/// Reads the output of `store read`. An output that ends before the blob does is an error.
 async fn receive(
     input: &mut (dyn AsyncBufRead + Unpin),
     mut write: impl FnMut(&[u8]) -> io::Result<()>,
-) -> io::Result<bool> {
-    let (mut line, mut chunk) = (String::new(), Vec::new());
-    while timeout(SILENCE, input.read_line(&mut line)).await?? > 0 {
-        if line == HEADER {
-            loop {
-                chunk.resize(timeout(SILENCE, input.read_u32()).await?? as usize, 0);
-                if timeout(SILENCE, input.read_exact(&mut chunk)).await?? == 0 {
-                    return Ok(true);
-                }
-                write(&chunk)?;
-            }
+) -> io::Result<()> {
+    loop {
+        let mut chunk = vec![0; timeout(SILENCE, input.read_u32()).await?? as usize];
+        if timeout(SILENCE, input.read_exact(&mut chunk)).await?? == 0 {
+            return Ok(());
         }
-        // An image from release 0.1 prints the next 5 MiB as lines of Base64.
-        let text = line.strip_suffix('\n').ok_or(io::ErrorKind::UnexpectedEof)?;
-        write(&BASE64_STANDARD.decode(text).map_err(io::Error::other)?)?;
-        line.clear();
+        write(&chunk)?;
     }
-    Ok(false)
 }
 
 #[cfg(test)]
@@ -208,7 +202,7 @@ mod tests {
 
     use super::*;
 
-    async fn received(mut sent: &[u8]) -> (Option<bool>, Vec<u8>) {
+    async fn received(mut sent: &[u8]) -> (Option<()>, Vec<u8>) {
         let mut bytes = Vec::new();
         (receive(&mut sent, |chunk| bytes.write_all(chunk)).await.ok(), bytes)
     }
@@ -219,17 +213,11 @@ mod tests {
         let store = Directory::new(folder.path()).unwrap();
         let (blob, mut sent) = (Vec::from_iter((0..3_000_000).map(|n| n as u8)), Vec::new());
         store.write_bytes("a", &blob).unwrap();
-        kale_pod::store::send(&store, "a", 7, &mut sent).unwrap();
-        assert!(received(&sent).await == (Some(true), blob[7..].into()));
+        kale_agent::store::send(&store, "a", 7, &mut sent).unwrap();
+        assert!(received(&sent).await == (Some(()), blob[7..].into()));
         for end in [sent.len() - 1, sent.len() - 4, sent.len() / 2, 3] {
             let (outcome, bytes) = received(&sent[..end]).await;
             assert!(outcome.is_none() && blob[7..].starts_with(&bytes), "{end}");
         }
-    }
-
-    #[tokio::test]
-    async fn the_image_of_an_earlier_release_is_still_understood() {
-        assert_eq!(received(b"YWJj\nZA==\n").await, (Some(false), b"abcd".into()));
-        assert_eq!(received(b"YWJj\nZGVm").await, (None, b"abc".into()));
     }
 }

@@ -7,7 +7,8 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use flate2::{Compression, write::GzEncoder};
+use flate2::Compression;
+use flate2::write::GzEncoder;
 use kale_core::files::WORKING_DIRECTORY;
 use oci_client::manifest::{IMAGE_LAYER_GZIP_MEDIA_TYPE, OciDescriptor};
 use sha2::{Digest, Sha256};
@@ -151,7 +152,7 @@ pub(super) fn digest(bytes: &[u8]) -> String {
 }
 
 fn name_of(hash: Sha256) -> String {
-    format!("sha256:{}", kale_core::digest::hex(&hash.finalize()))
+    format!("sha256:{}", kale_plan::digest::hex(&hash.finalize()))
 }
 
 /// A writer that hashes the bytes written to it.

@@ -42,7 +42,7 @@ impl Assembled {
             let content = digest(json!([process, base.rootfs.diff_ids]).to_string().as_bytes());
             let mut variables =
                 process.get("Env").and_then(Value::as_array).cloned().unwrap_or_default();
-            variables.push(format!("{}={content}", kale_tasks::reuse::BASE_VARIABLE).into());
+            variables.push(format!("{}={content}", kale_plan::cache_keys::BASE_VARIABLE).into());
             process.insert("Env".into(), variables.into());
         }
         let user = process.get("User").and_then(Value::as_str).unwrap_or_default();

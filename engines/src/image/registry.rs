@@ -4,7 +4,9 @@ use std::fs::File;
 use std::io::{Read, Seek};
 use std::time::Duration;
 
+use backon::Retryable;
 use futures::stream;
+use kale_cluster::api::BACKOFF;
 use oci_client::client::{Certificate, CertificateEncoding, ClientConfig, ClientProtocol};
 use oci_client::errors::OciDistributionError as Error;
 use oci_client::manifest::{OCI_IMAGE_MEDIA_TYPE, OciDescriptor, OciManifest};
@@ -220,17 +222,13 @@ impl Session {
     where
         F: Future<Output = Result<T, Error>>,
     {
-        let mut attempt = 1;
-        loop {
-            match request().await {
-                Err(error) if attempt < fault::attempts(&error) => {
-                    tokio::time::sleep(Duration::from_secs(attempt.into())).await;
-                    attempt += 1;
-                }
-                Err(error) => return Err(fault::explain(error, &self.reference, &self.login)),
-                Ok(answer) => return Ok(answer),
-            }
-        }
+        let (backoff, mut attempts) = (BACKOFF.with_min_delay(Duration::from_secs(1)), 0);
+        let may_pass = |error: &Error| {
+            attempts += 1;
+            attempts < fault::attempts(error)
+        };
+        let answer = request.retry(backoff).when(may_pass).await;
+        answer.map_err(|error| fault::explain(error, &self.reference, &self.login))
     }
 
     fn unusable(&self, cause: String) -> ImageError {

@@ -6,8 +6,8 @@ use std::io::{self, ErrorKind};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Component, Path, PathBuf};
 
-use kale_compiler::plan::{ParameterKind, Plan};
 use kale_core::storage::at;
+use kale_plan::{ParameterKind, Plan};
 
 use crate::settings::Settings;
 
@@ -29,7 +29,7 @@ pub(super) struct Gathered {
 }
 
 /// `path` without `.` and `..`, or `None` if it is outside the notebook's directory.
-pub(super) fn inside(path: &str) -> Option<PathBuf> {
+pub(crate) fn inside(path: &str) -> Option<PathBuf> {
     let mut plain = PathBuf::new();
     for part in Path::new(path).components() {
         match part {

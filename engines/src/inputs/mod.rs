@@ -9,20 +9,22 @@ mod review;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
-use std::io::{self, Write};
+use std::io;
 use std::path::Path;
 
-use kale_compiler::plan::Plan;
+use gather::Found;
+pub(crate) use gather::inside;
+use kale_core::digest;
 use kale_core::files::{Entry, INPUTS_KEY, Listing, content_key};
 use kale_core::storage::{Directory, Storage, at};
 use kale_datasets::Places;
+use kale_plan::Plan;
+pub use review::{Concern, review};
 use tempfile::TempDir;
 
 use crate::settings::Settings;
-use gather::Found;
-pub use review::{Concern, review};
 
 /// The part of a run's inputs that goes into its image.
 #[derive(Debug)]
@@ -91,22 +93,30 @@ pub fn stage(
     Ok(Staged { folder: staged, notes })
 }
 
-/// Stores the file unless the store already has its content, and returns its key.
-fn upload(path: &Path, store: &dyn Storage) -> io::Result<String> {
-    let sha256 = copy_and_hash(path, &mut io::sink())?;
-    let key = content_key(&sha256);
-    if store.read(&key)?.is_none() {
-        store.write(&key, &mut |out| match copy_and_hash(path, out)? == sha256 {
-            true => Ok(()),
-            // Content stored under the wrong hash would be served to every later run.
-            false => Err(io::Error::other("it changed while it was being uploaded; run again")),
-        })?;
-    }
-    Ok(key)
+/// The files and directories beside a notebook that a run with default parameters may use.
+pub(crate) fn names(
+    plan: &Plan,
+    folder: &Path,
+    settings: &Settings,
+) -> io::Result<BTreeSet<String>> {
+    Ok(gather::gather(plan, folder, settings, &BTreeMap::new())?.found.into_keys().collect())
 }
 
-fn copy_and_hash(path: &Path, out: &mut dyn Write) -> io::Result<String> {
-    Ok(kale_core::digest::copy(File::open(path)?, out)?.sha256)
+/// Stores the file unless the store already has its content, and returns its key.
+fn upload(path: &Path, store: &dyn Storage) -> io::Result<String> {
+    let sha256 = digest::copy(File::open(path)?, io::sink())?.sha256;
+    let key = content_key(&sha256);
+    if store.read(&key)?.is_none() {
+        store.write(
+            &key,
+            &mut |out| match digest::copy(File::open(path)?, out)?.sha256 == sha256 {
+                true => Ok(()),
+                // Content stored under the wrong hash would be served to every later run.
+                false => Err(io::Error::other("it changed while it was being uploaded; run again")),
+            },
+        )?;
+    }
+    Ok(key)
 }
 
 fn summary(files: &[String]) -> String {

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::path::Path;
 
-use kale_compiler::manifest::STORE_MOUNT;
-use kale_compiler::plan::{Plan, Step};
+use kale_plan::{Plan, Step};
 
 use super::gather::inside;
+use crate::manifest::STORE_MOUNT;
 use crate::settings::{FILE_NAME, Settings, Store};
 
 /// Directories that are private to each pod, and that nobody expects to be shared.

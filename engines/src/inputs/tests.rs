@@ -1,7 +1,7 @@
 use std::fs;
 use std::os::unix::fs::symlink;
 
-use kale_compiler::plan::{FileUse, Parameter, ParameterKind, Step, Volume};
+use kale_plan::{FileUse, Parameter, ParameterKind, Step, Volume};
 
 use super::*;
 

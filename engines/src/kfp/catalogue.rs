@@ -2,9 +2,7 @@
 
 use std::time::Duration;
 
-use kale_compiler::manifest::kfp;
-use kale_compiler::plan::Plan;
-use kale_core::digest;
+use kale_plan::Plan;
 use reqwest::multipart::{Form, Part};
 use reqwest::{Method, RequestBuilder};
 use serde::Serialize;
@@ -13,6 +11,7 @@ use sha2::{Digest, Sha256};
 
 use super::client::Client;
 use super::fault::{Answer, Kind};
+use crate::manifest::kfp;
 use crate::{Error, Result};
 
 /// One namespace of a multi-user server, or the whole of a single-user server.
@@ -43,7 +42,7 @@ impl Catalogue<'_> {
         let make = self.client.send(self.creation("pipelines", body), "take the pipeline");
         let pipeline_id = id(&find_or_make(find, make).await?, "pipeline_id")?;
 
-        let name = &format!("{}-{}", plan.name, digest::hex(&Sha256::digest(yaml)[..6]));
+        let name = &format!("{}-{}", plan.name, kale_plan::digest::hex(&Sha256::digest(yaml)[..6]));
         let versions = &format!("pipelines/{pipeline_id}/versions");
         let find = async || self.client.find(versions, &[], ("name", name)).await;
         let file = Part::text(yaml.to_owned()).file_name("pipeline.yaml");

@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use backon::Retryable;
 use reqwest::header::{AUTHORIZATION, COOKIE, HeaderValue, LOCATION};
 use reqwest::{Method, RequestBuilder, redirect};
 use serde::de::DeserializeOwned;
@@ -47,15 +48,11 @@ impl Client {
         purpose: &str,
         time_limit: Duration,
     ) -> Answer<T> {
-        let (began, mut pause) = (Instant::now(), Duration::from_millis(250));
-        loop {
-            match self.send(self.request(Method::GET, path).query(query), purpose).await {
-                Err(fault) if fault.kind == Kind::Passing && began.elapsed() < time_limit => {}
-                answer => return answer,
-            }
-            tokio::time::sleep(pause).await;
-            pause = Duration::from_secs(5).min(pause * 2);
-        }
+        let began = Instant::now();
+        let send = || self.send(self.request(Method::GET, path).query(query), purpose);
+        let may_pass =
+            |error: &RequestError| error.kind == Kind::Passing && began.elapsed() < time_limit;
+        send.retry(kale_cluster::api::BACKOFF).when(may_pass).await
     }
 
     /// The object in the collection at `path` whose `key` is `name`.

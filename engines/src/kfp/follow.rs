@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Pod;
-use kale_tasks::Event;
+use kale_plan::Event;
 use kube::api::{Api, ListParams};
 
 use super::workflow::Workflow;

@@ -2,11 +2,11 @@
 
 use std::time::{Duration, Instant};
 
-use kale_compiler::manifest::kfp::Version;
 use serde::Deserialize;
 
 use super::client::Client;
 use super::fault::GREET;
+use crate::manifest::kfp::Version;
 use crate::{Error, Result};
 
 /// How long to wait for the API server behind the gateway to become ready.

@@ -17,9 +17,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use kale_cluster::api::once;
-use kale_compiler::manifest::kfp::{Pipeline, Version};
-use kale_compiler::plan::Plan;
-use kale_tasks::Event;
+use kale_plan::{Event, Plan};
 use kube::api::{Api, DynamicObject, ListParams};
 use reqwest::Method;
 use serde_json::{Value, json};
@@ -30,7 +28,8 @@ use self::fault::Kind;
 use self::health::Health;
 use self::run_state::RunState;
 use crate::cluster::{ClusterFacts, argo};
-use crate::engine::{Engine, Submission};
+use crate::manifest::kfp::{Pipeline, Version};
+use crate::orchestrator::{Orchestrator, Submission};
 use crate::record::{Record, Remote, Status};
 use crate::settings::{Settings, SettingsError, Store};
 use crate::{Error, Result, connect};
@@ -160,13 +159,9 @@ fn id_of(run: &Record) -> Result<&str> {
 }
 
 #[async_trait(?Send)]
-impl Engine for Kfp {
+impl Orchestrator for Kfp {
     fn place(&self) -> String {
         self.client.host.clone()
-    }
-
-    fn sets_volume_group(&self) -> bool {
-        false
     }
 
     async fn check(&self, plan: &Plan) -> Result<ClusterFacts> {
@@ -210,7 +205,7 @@ impl Engine for Kfp {
     }
 
     async fn submit(&self, run: &Submission<'_>, note: &mut dyn FnMut(String)) -> Result<Remote> {
-        let pipeline = Pipeline::new(run.plan, run.target, run.parameters).map_err(Error::new)?;
+        let pipeline = Pipeline::new(run.plan, run.target, run.parameters)?;
         pipeline.notes().iter().cloned().for_each(note);
         let catalogue = self.catalogue().await?;
         let mut request = json!({

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use kale_cluster::api::once;
 use kale_cluster::pods::StartTimeouts;
-use kale_tasks::Event;
+use kale_plan::Event;
 use kube::api::{Api, DynamicObject, ListParams};
 
 use crate::cluster::{RunState, argo};

@@ -10,7 +10,7 @@ use kale_core::context::run_key;
 use kale_core::digest::Hashing;
 use kale_core::storage::{Directory, Storage};
 use kale_core::task::value_path;
-use kale_tasks::Value;
+use kale_plan::StoredValue;
 
 use crate::cluster::{Reader, Volume, open_store};
 use crate::record::{History, Record};
@@ -52,7 +52,7 @@ impl RunStore {
     }
 
     /// Copies a value of `run` to a temporary file, and verifies its size and digest.
-    pub async fn fetch(&self, run: &Record, value: &Value) -> Result<std::fs::File> {
+    pub async fn fetch(&self, run: &Record, value: &StoredValue) -> Result<std::fs::File> {
         let key = run_key(run.store_id(), &value_path(&value.port.name));
         let mut file = tempfile::tempfile().map_err(Error::new)?;
         let mut out = Hashing::new(&mut file);
@@ -109,7 +109,7 @@ impl RunStore {
     /// Removes all data of the runs with these ids from the store.
     pub async fn remove(&self, ids: &[String]) -> Result<()> {
         match &self.0 {
-            Way::Direct(store) => kale_pod::store::remove_runs(&**store, ids).map_err(Error::new),
+            Way::Direct(store) => kale_agent::store::remove_runs(&**store, ids).map_err(Error::new),
             Way::Pod(volume) => volume.remove(ids).await,
         }
     }

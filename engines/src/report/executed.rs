@@ -2,10 +2,8 @@
 
 use std::path::Path;
 
-use kale_compiler::plan::{Parameter, ParameterKind};
-use kale_compiler::{Cell, Pipeline};
-use kale_core::task::{Failure, Output, bundle_entry};
 use kale_page::Piece;
+use kale_plan::{Cell, Document, Failure, Output, Parameter, ParameterKind, bundle_entry};
 use serde_json::{Value, json};
 
 use super::{Report, is_script, prose};
@@ -16,27 +14,27 @@ impl Report<'_> {
     /// The text of an `.ipynb` file. Outputs that the notebook was saved with are replaced.
     pub fn notebook(&self) -> Result<String> {
         let run = self.run;
-        let (path, pipeline) = self.notebook.as_ref().ok_or_else(|| {
+        let document @ Document { path, .. } = self.notebook.as_ref().ok_or_else(|| {
             Error::new(format!(
                 "the record of the run {} has no readable copy of its notebook; \
                  run it again, or write the report as HTML",
                 run.id
             ))
         })?;
-        let mut notebook = if is_script(path) { from_script(pipeline) } else { read(path)? };
+        let mut notebook = if is_script(path) { from_script(document) } else { read(path)? };
         let has_ids = notebook["nbformat_minor"].as_u64() >= Some(5);
         let mut count = 0;
         let mut cells = Vec::new();
-        let declaring = pipeline.cells().iter().rfind(|it| it.declares_parameters());
+        let declaring = document.cells.iter().rfind(|it| it.declares_parameters);
         let saved = notebook["cells"].as_array().cloned().unwrap_or_default();
-        for (cell, mut saved) in pipeline.cells().iter().zip(saved) {
+        for (cell, mut saved) in document.cells.iter().zip(saved) {
             if cell.is_code {
                 self.fill(cell, &mut saved, &mut count);
             }
             cells.push(saved);
             if declaring.is_some_and(|it| it.number == cell.number) && !run.given.is_empty() {
                 count += 1;
-                cells.push(self.injected_parameters(pipeline, count, has_ids));
+                cells.push(self.injected_parameters(document, count, has_ids));
             }
         }
         notebook["cells"] = cells.into();
@@ -76,8 +74,8 @@ impl Report<'_> {
 
     /// The cell with the run's parameters. A kernel runs this cell, but its `skip` tag keeps it
     /// from overriding `-p` in a later pipeline.
-    fn injected_parameters(&self, pipeline: &Pipeline, count: usize, has_id: bool) -> Value {
-        let plan = pipeline.plan();
+    fn injected_parameters(&self, document: &Document, count: usize, has_id: bool) -> Value {
+        let plan = &document.plan;
         let given = plan.parameters.iter().filter(|it| self.run.given.contains(&it.name));
         let lines = given.filter_map(|parameter| {
             Some(binding(parameter, self.run.parameters.get(&parameter.name)?, plan.provisional))
@@ -149,7 +147,7 @@ fn read(path: &Path) -> Result<Value> {
     sound.ok_or_else(|| Error::new(format!("{} is no notebook of nbformat 4", path.display())))
 }
 
-fn from_script(pipeline: &Pipeline) -> Value {
+fn from_script(document: &Document) -> Value {
     let cell = |cell: &Cell| match cell.is_code {
         true => {
             json!({"cell_type": "code", "metadata": {"tags": cell.tags}, "source": cell.source})
@@ -161,6 +159,6 @@ fn from_script(pipeline: &Pipeline) -> Value {
         "nbformat": 4,
         "nbformat_minor": 4,
         "metadata": {"kernelspec": kernel, "language_info": {"name": "rust"}},
-        "cells": pipeline.cells().iter().map(cell).collect::<Vec<_>>(),
+        "cells": document.cells.iter().map(cell).collect::<Vec<_>>(),
     })
 }

@@ -5,15 +5,11 @@ mod markdown;
 mod page;
 mod timeline;
 
-use std::path::PathBuf;
-
-use kale_compiler::{Cell, Pipeline};
-use kale_core::task::Failure;
 use kale_page::{Outputs, Piece};
-use kale_tasks::Event;
-
-use crate::record::{History, Record, StepRecord, StepStatus};
+use kale_plan::{Cell, Document, Event, Failure};
 use timeline::Attempts;
+
+use crate::record::{Record, StepRecord, StepStatus};
 
 /// The data from a run's events that a report needs in addition to the record.
 #[derive(Default)]
@@ -40,7 +36,7 @@ pub struct Report<'a> {
     run: &'a Record,
     run_log: &'a RunLog,
     /// `None` if the record's copy of the notebook is missing or unreadable.
-    notebook: Option<(PathBuf, Pipeline)>,
+    notebook: Option<Document>,
 }
 
 /// A code cell's step, output and outcome in the run.
@@ -53,14 +49,8 @@ struct ExecutedCell<'a> {
 
 impl<'a> Report<'a> {
     /// Creates the report. All events of `run` must have been added to `run_log`.
-    pub fn new(history: &History, run: &'a Record, run_log: &'a RunLog) -> Report<'a> {
-        let notebook = history.notebook_of(run).map(|path| (Pipeline::open(&path), path));
-        let notebook = notebook.filter(|(pipeline, _)| !pipeline.cells().is_empty());
-        Report { run, run_log, notebook: notebook.map(|(pipeline, path)| (path, pipeline)) }
-    }
-
-    fn pipeline(&self) -> Option<&Pipeline> {
-        self.notebook.as_ref().map(|(_, pipeline)| pipeline)
+    pub fn new(run: &'a Record, run_log: &'a RunLog, notebook: Option<Document>) -> Report<'a> {
+        Report { run, run_log, notebook: notebook.filter(|it| !it.cells.is_empty()) }
     }
 
     /// Output from outside a step's cells, such as from loading inputs, is attributed to
@@ -69,7 +59,7 @@ impl<'a> Report<'a> {
         let number = cell.number;
         let Some(step) = self.run.steps.iter().find(|step| step.cells.contains(&number)) else {
             let pieces = self.run_log.outputs.of_cell(number).collect();
-            return ExecutedCell { step: None, has_run: !cell.is_skipped(), pieces, failure: None };
+            return ExecutedCell { step: None, has_run: !cell.is_skipped, pieces, failure: None };
         };
         let or_first = |cell: usize| if step.cells.contains(&cell) { cell } else { step.cells[0] };
         let outputs = &self.run_log.outputs;

@@ -2,11 +2,13 @@
 
 use std::fmt::Display;
 
-use kale_compiler::plan::{Plan, Step};
-use kale_compiler::{Cell, picture};
-use kale_page::{self as page, Html, Piece, facts, html, section};
+use kale_page::{
+    Html, Piece, facts, html, section, {self as page},
+};
+use kale_plan::{Cell, Plan, Step};
 
 use super::{Report, duration, is_script, markdown, prose};
+use crate::picture;
 use crate::record::StepRecord;
 
 pub(super) fn badge(status: impl Display) -> Html {
@@ -44,7 +46,7 @@ impl Report<'_> {
     fn header(&self) -> Html {
         let run = self.run;
         let took = run.seconds().map(|it| format!(" · {}", duration(it))).unwrap_or_default();
-        let about = self.pipeline().and_then(|it| it.plan().metadata.description.as_ref());
+        let about = self.notebook.as_ref().and_then(|it| it.plan.metadata.description.as_ref());
         html!(
             "<header><h1>{} {}</h1>{}<p>{} · {} · {}{}</p></header>\n",
             run.pipeline,
@@ -75,9 +77,9 @@ impl Report<'_> {
     /// Draws the DAG. The steps come from the record, and the reason for each edge
     /// from the notebook.
     fn graph(&self) -> Html {
-        let Some(pipeline) = self.pipeline() else { return Html::default() };
+        let Some(notebook) = self.notebook.as_ref() else { return Html::default() };
         let step = |step: &StepRecord| {
-            let planned = pipeline.plan().steps.iter().find(|it| it.name == step.name);
+            let planned = notebook.plan.steps.iter().find(|it| it.name == step.name);
             Step {
                 name: step.name.clone(),
                 cells: step.cells.clone(),
@@ -105,7 +107,7 @@ impl Report<'_> {
     }
 
     fn cells(&self) -> Html {
-        let Some((path, pipeline)) = &self.notebook else {
+        let Some(notebook) = &self.notebook else {
             let step = |step: &StepRecord| {
                 let pieces = self.run_log.outputs.of_step(&step.name).map(|(_, piece)| piece);
                 html!("<h3>{}</h3>{}", step.name, page::pieces(pieces))
@@ -114,9 +116,9 @@ impl Report<'_> {
         };
         let draw = |cell: &Cell| match cell.is_code {
             true => self.code(cell),
-            false => markdown::render(&prose(cell, is_script(path))),
+            false => markdown::render(&prose(cell, is_script(&notebook.path))),
         };
-        section("Notebook", pipeline.cells().iter().map(draw).collect())
+        section("Notebook", notebook.cells.iter().map(draw).collect())
     }
 
     fn code(&self, cell: &Cell) -> Html {

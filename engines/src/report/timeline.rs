@@ -1,7 +1,7 @@
 //! When each attempt at each step ran.
 
 use kale_page::{Html, html};
-use kale_tasks::Event;
+use kale_plan::Event;
 
 use super::duration;
 use crate::record::{Record, StepRecord, StepStatus};

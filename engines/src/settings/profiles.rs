@@ -11,7 +11,7 @@ use toml::Spanned;
 use super::values;
 
 pub(super) const KEY: &str = "compute";
-const GPU: &str = kale_core::gpu::RESOURCE;
+const GPU: &str = kale_plan::gpu::RESOURCE;
 
 #[derive(Deserialize)]
 struct File {

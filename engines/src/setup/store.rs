@@ -37,7 +37,7 @@ pub(super) async fn check(
 /// That includes reading a missing blob, which every run does. S3 denies such a read if the keys
 /// lack permission to list.
 fn round_trip(store: &dyn Storage) -> io::Result<()> {
-    let key = format!("doctor-{}", std::process::id());
+    let key = format!("doctor-{}", kale_core::random_id(4));
     store.write_bytes(&key, b"kale-rs")?;
     let read = store.read_bytes(&key);
     store.remove(&key)?;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use kale_compiler::plan::Plan;
+use kale_plan::Plan;
 
 use super::{Finding, toolchain};
 use crate::record::LOCAL_ENGINE;

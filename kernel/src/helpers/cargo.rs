@@ -8,18 +8,20 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Stdio;
 
-use kale_compiler::session::{LOCK_FILE, Session};
+use kale_compiler::session::Session;
+use kale_sources::LOCK_FILE;
 use serde_json::json;
 use toml::{Table, Value};
 
 use super::layers::{Layers, cannot_run};
-use super::libraries::{self, Request};
+use super::libraries::{
+    Request, {self},
+};
 use super::{analyzer, source};
-use crate::Result;
 use crate::folder::Folder;
 use crate::link::{Link, Role};
 use crate::prepared::may_define_type;
-use crate::types;
+use crate::{Result, types};
 
 /// A rustup shim. evcxr finds cargo through rustup, and has no other setting for cargo's path.
 pub fn rustup(folder: &Folder, args: &[String]) -> Result {

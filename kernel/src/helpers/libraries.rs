@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::io::{self, Write};
+use std::io::{
+    Write, {self},
+};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -10,9 +12,10 @@ use std::time::SystemTime;
 use std::{env, fs};
 
 use kale_compiler::BuildProgress;
-use kale_compiler::session::{Libraries, RUNTIME_VERSION, Session};
+use kale_compiler::session::{Libraries, Session};
 use kale_core::cache_directory;
 use kale_core::storage::write_whole;
+use kale_sources::RUNTIME_VERSION;
 use serde::{Deserialize, Serialize};
 use toml::Table;
 

@@ -1,21 +1,20 @@
 //! Parses the output of cells into text, rich output, and control lines for evcxr.
 
-use kale_core::task::bundle_entry;
+use kale_plan::bundle_entry;
+use kale_process::rich::{Block, Parser, Piece};
+use kale_process::{Activity, Stream};
 
 use crate::front::{Bundle, PLAIN};
 use crate::link::{CellFailure, Note};
 use crate::text::Decoder;
 
-const BEGIN: &str = "EVCXR_BEGIN_CONTENT ";
-const END: &str = "EVCXR_END_CONTENT";
 const COMPLETE: &str = "EVCXR_EXECUTION_COMPLETE";
 const PANICKED: &str = "EVCXR_PANIC_NOTIFICATION";
 const CHANGED: &str = "EVCXR_VARIABLE_CHANGED_TYPE:";
-/// Each marker starts a control line, even after text that has no trailing newline.
-const MARKS: [&str; 7] =
-    [BEGIN, END, COMPLETE, PANICKED, "EVCXR_ERROR_OCCURRED", CHANGED, "EVCXR_INPUT_REQUEST"];
+/// The markers of evcxr's control lines.
+const MARKERS: &[&str] =
+    &[COMPLETE, PANICKED, "EVCXR_ERROR_OCCURRED", CHANGED, "EVCXR_INPUT_REQUEST"];
 
-#[derive(Default)]
 pub struct OutputParser {
     /// The messages for the kernel.
     pub notes: Vec<Note>,
@@ -23,39 +22,32 @@ pub struct OutputParser {
     pub for_evcxr: String,
     stdout: Decoder,
     stderr: Decoder,
-    /// Buffered text that may be the start of a marker line.
-    held: String,
-    /// The header and the text of a block that has yet to end.
-    block: Option<(String, String)>,
+    parser: Parser,
     /// The last panic, which the cell may still catch, and whether it has been shown.
     panic: Option<(CellFailure, bool)>,
 }
 
-impl OutputParser {
-    pub fn stderr(&mut self, bytes: &[u8]) {
-        let text = self.stderr.decode(bytes);
-        self.text(true, &text);
+impl Default for OutputParser {
+    fn default() -> Self {
+        let (notes, for_evcxr, stdout, stderr) = Default::default();
+        let parser = Parser::new(MARKERS, usize::MAX);
+        OutputParser { notes, for_evcxr, stdout, stderr, parser, panic: None }
     }
+}
 
-    pub fn stdout(&mut self, bytes: &[u8]) {
-        let all = std::mem::take(&mut self.held) + &self.stdout.decode(bytes);
-        let mut rest = all.as_str();
-        loop {
-            let may_be_mark = |at: &usize| {
-                let tail = &rest[*at..];
-                MARKS.iter().any(|mark| tail.starts_with(mark) || mark.starts_with(tail))
-            };
-            let at = rest.match_indices('E').map(|(at, _)| at).find(may_be_mark);
-            let (text, marked) = rest.split_at(at.unwrap_or(rest.len()));
-            match &mut self.block {
-                Some((_, content)) => content.push_str(text),
-                None => self.text(false, text),
+impl OutputParser {
+    pub fn record(&mut self, activity: Activity<'_>) {
+        let Activity::Output(stream, bytes) = activity else { return };
+        if stream == Stream::Stderr {
+            let text = self.stderr.decode(bytes);
+            return self.text(true, &text);
+        }
+        for piece in self.parser.push(&self.stdout.decode(bytes)) {
+            match piece {
+                Piece::Text(text) => self.text(false, &text),
+                Piece::Block(Block { mime, name, content }) => self.content(&mime, name, &content),
+                Piece::Control(line) => self.control(&line),
             }
-            let Some((line, after)) = marked.split_once('\n') else {
-                return self.held = marked.into();
-            };
-            self.mark(line);
-            rest = after;
         }
     }
 
@@ -67,19 +59,8 @@ impl OutputParser {
         }
     }
 
-    fn mark(&mut self, line: &str) {
-        match self.block.take() {
-            Some((header, content)) if line.starts_with(END) => {
-                return self.content(&header, content.strip_suffix('\n').unwrap_or(&content));
-            }
-            Some((_, unended)) => self.text(false, &unended),
-            None => {}
-        }
-        if let Some(header) = line.strip_prefix(BEGIN) {
-            return self.block = Some((header.trim().into(), String::new()));
-        }
+    fn control(&mut self, line: &str) {
         match line {
-            _ if line.starts_with(END) => return self.text(false, &format!("{line}\n")),
             _ if line.starts_with(CHANGED) => self.notes.push(Note::LostVariable),
             PANICKED => {
                 let unknown = || CellFailure {
@@ -109,11 +90,7 @@ impl OutputParser {
         }
     }
 
-    fn content(&mut self, header: &str, content: &str) {
-        let (mime, name) = match header.split_once(' ') {
-            Some((mime, name)) => (mime, Some(name.trim().to_owned())),
-            None => (header, None),
-        };
+    fn content(&mut self, mime: &str, name: Option<String>, content: &str) {
         let fault = |is_panic| {
             let (position, message) = content.split_once('\n').unwrap_or_default();
             let numbers = |(line, column): (&str, &str)| line.parse().ok().zip(column.parse().ok());
@@ -170,7 +147,10 @@ mod tests {
         let bundle = |value: Value| value.as_object().unwrap().clone();
         for size in 1..=printed.len() {
             let mut output_parser = OutputParser::default();
-            printed.as_bytes().chunks(size).for_each(|piece| output_parser.stdout(piece));
+            printed
+                .as_bytes()
+                .chunks(size)
+                .for_each(|piece| output_parser.record(Activity::Output(Stream::Stdout, piece)));
             let data = bundle(json!({"text/html": "<b>\nE</b>", "text/plain": "b"}));
             let expected = [
                 Note::Text { stderr: false, text: "é EVCXR_OTHER E\nno break".into() },

@@ -70,7 +70,7 @@ fn follow(proxy: &mut Proxy, directory: &Path, run: &str) -> Result<Option<Strin
         .spawn()?;
     let events = BufReader::new(child.stdout.take().expect("it is piped"));
     let (sender, news) = mpsc::channel();
-    let (stop, to_stop) = (proxy.stop_signal()?, sender.clone());
+    let (stop, to_stop) = (proxy.stop_signal(), sender.clone());
     thread::spawn(move || to_stop.send(News::Stop(stop())));
     thread::spawn(move || {
         for line in events.lines().map_while(io::Result::ok) {

@@ -1,13 +1,13 @@
-//! Builds the worker program for a job that a cell is starting. Prints the program's path, and then
-//! the path of the CUDA build if the job needs one.
+//! Builds the worker program for a job that a cell is starting. Prints the paths of the job's
+//! supervisor, of the program and, if the job needs one, of the CUDA build.
 
 use std::io::{self, Read, Write};
 use std::os::unix::fs::symlink;
 use std::path::PathBuf;
 use std::{env, fs};
 
+use kale_compiler::Cuda;
 use kale_compiler::session::Session;
-use kale_compiler::{Capability, Cuda};
 use kale_jobs::Spec;
 use serde_json::Value;
 
@@ -32,12 +32,13 @@ pub fn main(folder: &Folder, args: &[String]) -> Result {
         }
         None => {
             let progress = &mut |progress| link.report("the workers' program", progress);
-            let cuda = wants_gpus.then(|| Cuda::new(Capability::of_this_machine(), true));
+            let cuda = wants_gpus.then(|| Cuda::new(Cuda::local_capability(), true));
             let cuda =
                 cuda.transpose().map_err(|cause| format!("`.cuda(…)` is true, but {cause}"))?;
             let built =
                 session.build_workers(args[1..].iter().cloned().collect(), cuda, progress)?;
-            [built.executable].into_iter().chain(built.cuda.map(|it| it.executable)).collect()
+            let programs = [crate::folder::kale_rs(), built.executable];
+            programs.into_iter().chain(built.cuda.map(|it| it.executable)).collect()
         }
         Some(engine) => {
             // A run gets only the functions and the profile that its code names.
@@ -46,8 +47,8 @@ pub fn main(folder: &Folder, args: &[String]) -> Result {
             let mut flags = vec!["--on", engine, "--require-store"];
             flags.extend(wants_gpus.then_some("--cuda-build=true"));
             let remote_job_proxy = submit(folder, &link, &session, &flags, &names, &order)?;
-            // The run has the CUDA build, so locally the proxy replaces both programs.
-            vec![remote_job_proxy; 1 + usize::from(wants_gpus)]
+            // The run has the programs, so locally the proxy replaces them all.
+            vec![remote_job_proxy; 2 + usize::from(wants_gpus)]
         }
     };
     link.sync();

@@ -29,7 +29,7 @@ struct Watched {
 
 impl Watched {
     fn display_id(&self) -> String {
-        format!("{}-{}", self.job.record().run, self.job.record().id)
+        format!("{}-{}", self.job.record.run, self.job.record.id)
     }
 
     /// Refreshes the snapshot, and returns whether it has changed.
@@ -74,17 +74,17 @@ impl Board {
     /// Shows a job under the running cell. `engine` is recorded if the job is new.
     pub fn show(&self, id: &str, engine: Option<String>) {
         let mut all = lock(&self.watched);
-        if all.iter().all(|it| it.job.record().id != id) {
-            let job = self.jobs.list().into_iter().flatten().find(|job| job.record().id == id);
+        if all.iter().all(|it| it.job.record.id != id) {
+            let job = self.jobs.list().into_iter().flatten().find(|job| job.record.id == id);
             all.extend(job.map(|job| {
-                let (name, workers) = (job.record().name.clone(), job.record().workers);
+                let (name, workers) = (job.record.name.clone(), job.record.workers);
                 Watched {
                     job: job.into(),
                     shown: Snapshot { name, workers, engine, ..Snapshot::default() },
                 }
             }));
         }
-        if let Some(watched) = all.iter_mut().find(|it| it.job.record().id == id) {
+        if let Some(watched) = all.iter_mut().find(|it| it.job.record.id == id) {
             watched.look();
             self.front.display(Some(&watched.display_id()), view::draw(&watched.shown));
         }

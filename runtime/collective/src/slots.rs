@@ -5,7 +5,6 @@
 //! that dies or stalls is detected as on any other link.
 
 use std::fs::{self, File};
-use std::hash::{BuildHasher, RandomState};
 use std::io::{self, Write};
 use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
@@ -38,7 +37,7 @@ pub(crate) struct Offer {
 
 impl Slots {
     pub(crate) fn offer() -> io::Result<(Slots, Offer)> {
-        let (process, mark) = (std::process::id(), RandomState::new().hash_one(()));
+        let (process, mark) = (std::process::id(), kale_core::random_number());
         let path = format!("/dev/shm/kale-{process}-{mark:016x}");
         let mut file =
             File::options().read(true).write(true).create_new(true).mode(0o600).open(&path)?;

@@ -23,3 +23,13 @@ pub fn cache_directory() -> PathBuf {
     let directory = variable("KALE_CACHE_DIR").unwrap_or_else(|| user_cache().join("kale-rs"));
     std::path::absolute(&directory).unwrap_or(directory)
 }
+
+/// A number from the system's secure random source.
+pub fn random_number() -> u64 {
+    getrandom::u64().expect("the system has random numbers")
+}
+
+/// A random id of `bytes` bytes, in hexadecimal. It is fit to be a secret.
+pub fn random_id(bytes: usize) -> String {
+    (0..bytes).map(|_| format!("{:02x}", random_number() as u8)).collect()
+}

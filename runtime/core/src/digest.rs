@@ -5,16 +5,12 @@ use std::io::{self, BufRead, BufReader, Read, Write};
 use std::sync::mpsc::{SyncSender, sync_channel};
 use std::thread::JoinHandle;
 
+use kale_plan::digest::{Content, hex};
 use sha2::{Digest, Sha256};
 
 /// Beyond this many bytes, hashing moves to a thread, since it takes about as long as writing.
 const LARGE: u64 = 8 << 20;
 const BUFFER: usize = 1 << 18;
-
-/// Hexadecimal text, with two lower-case digits for each byte.
-pub fn hex(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
-}
 
 /// A writer that hashes the bytes that it forwards.
 pub struct Hashing<W> {
@@ -22,15 +18,6 @@ pub struct Hashing<W> {
     hash: Sha256,
     bytes: u64,
     helper: Option<(SyncSender<Vec<u8>>, JoinHandle<Sha256>)>,
-}
-
-/// The size and hash that identify a sequence of bytes.
-#[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
-pub struct Content {
-    /// The size in bytes.
-    pub bytes: u64,
-    /// The SHA-256 hash, in hexadecimal.
-    pub sha256: String,
 }
 
 impl<W: Write> Hashing<W> {
@@ -92,16 +79,6 @@ pub fn quick(input: impl Read) -> io::Result<u64> {
         input.consume(count);
     }
     Ok(hash.finish())
-}
-
-/// 32 hexadecimal digits of a hash of `parts`. The boundaries between parts affect the hash.
-pub fn of_parts<T: AsRef<[u8]>>(parts: impl IntoIterator<Item = T>) -> String {
-    let mut out = Hashing::new(io::sink());
-    for part in parts {
-        out.hash.update((part.as_ref().len() as u64).to_le_bytes());
-        out.hash.update(part);
-    }
-    out.finish().sha256[..32].into()
 }
 
 #[cfg(test)]

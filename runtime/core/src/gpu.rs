@@ -1,15 +1,12 @@
 //! How a process that needs a GPU switches to the notebook's CUDA build.
 //!
-//! The CUDA build cannot even be loaded without a driver. So every pod and every job starts in the
-//! ordinary build, which can report what is missing. Only the cells or the workers run in the CUDA
-//! build.
+//! The CUDA build cannot even be loaded without a driver. So the agent first checks that the build
+//! can start, and reports what is missing.
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::{env, io};
 
-/// The Kubernetes resource name of NVIDIA GPUs.
-pub const RESOURCE: &str = "nvidia.com/gpu";
 /// The variable that holds the path of the CUDA build, if one was made.
 pub const PROGRAM_VARIABLE: &str = "KALE_CUDA_PROGRAM";
 /// The variable that is set in a pod whose cells run in the CUDA build.
@@ -26,13 +23,6 @@ pub fn program() -> io::Result<PathBuf> {
              notebook again with `--cuda-build true`",
         )
     })
-}
-
-/// The path of the ordinary (non-CUDA) build in an image. The CUDA build has the same path with an
-/// added extension.
-pub fn ordinary_program() -> io::Result<PathBuf> {
-    let own = env::current_exe()?;
-    Ok(if program().is_ok_and(|cuda| cuda == own) { own.with_extension("") } else { own })
 }
 
 /// Checks that the CUDA build `program` can use a GPU on this machine. The error gives the cause.

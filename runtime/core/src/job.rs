@@ -1,5 +1,4 @@
-//! Job ids, store keys and program modes, shared with the crates below `kale-jobs`. Those crates
-//! include jobs in a task's cached result, start these modes, or avoid killing them.
+//! Job ids, store keys and variables, shared by `kale-jobs` and the cache.
 //!
 //! A *start* is a step's first, second or later call that creates a job. Each attempt at a start
 //! has the id `START.ATTEMPT`, and the directory `runs/RUN/jobs/ID`.
@@ -11,10 +10,12 @@ use crate::context::run_key;
 use crate::storage::Storage;
 use crate::value;
 
-/// The program mode that supervises one host's workers.
-pub const HOST_MODE: &str = "job-host";
-/// The program mode that waits for a run's jobs, or stops them.
-pub const RUN_MODE: &str = "jobs";
+/// The variable that holds the compute profiles.
+pub const PROFILES_VARIABLE: &str = "KALE_COMPUTE_PROFILES";
+/// The variable that holds the setting `job_kind`.
+pub const JOB_KIND_VARIABLE: &str = "KALE_JOB_KIND";
+/// The variable that holds the name in a step's `compute:` tag.
+pub const PROFILE_VARIABLE: &str = "KALE_COMPUTE_PROFILE";
 
 /// The format version of everything in a job's directory.
 pub const VERSION: u64 = 1;
@@ -29,6 +30,15 @@ pub const RESULT: &str = "result";
 pub const ACCESSES: &str = "accesses";
 /// The name prefix of the temporary directory for the rendezvous of local workers.
 pub const TEMPORARY_PREFIX: &str = "kale-job-";
+
+/// Where the workers of a job find rank 0.
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub enum Rendezvous {
+    /// All workers are on one machine. Rank 0 chooses a port, and writes its address to this file.
+    File(std::path::PathBuf),
+    /// Rank 0 listens at this `host:port`. The name may not resolve until its host has started.
+    Address(String),
+}
 
 /// `STEP` for a step's first start, then `STEP-2` and so on. No step has a `-` in its name.
 pub fn start_name(step: &str, count: usize) -> String {

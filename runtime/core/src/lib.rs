@@ -6,6 +6,7 @@
 //! - [`context`], [`environment`]: a process's run, and the environment changes that cells make.
 //! - [`program`]: the skeleton that a generated program fills with cells and slots.
 //! - [`task`]: the protocol between an engine and a task's process.
+//! - [`agent`]: how a program asks the agent for what needs a network client.
 //! - [`trace`]: the files, variables and other resources that the cells have used.
 //! - [`job`]: a job's id and its keys in the store.
 //! - [`gpu`]: how a process switches to the CUDA build.
@@ -13,10 +14,12 @@
 //!
 //! This crate is compiled for every notebook, so its dependencies are few and small.
 
+pub mod agent;
 mod common;
 pub mod context;
 pub mod curves;
 pub mod digest;
+pub mod earlier;
 pub mod environment;
 pub mod files;
 pub mod functions;
@@ -31,4 +34,4 @@ pub mod task;
 pub mod trace;
 pub mod value;
 
-pub use common::{cache_directory, lock, now_millis};
+pub use common::{cache_directory, lock, now_millis, random_id, random_number};

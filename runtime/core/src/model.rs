@@ -3,9 +3,9 @@
 
 use std::collections::BTreeMap;
 
+use kale_plan::Output;
 use serde::{Deserialize, Serialize};
 
-use crate::task::Output;
 use crate::task::control::{self, Message};
 
 /// The media type of a [`Card`] in JSON.

@@ -3,11 +3,9 @@
 use std::fs::{self, File};
 use std::io::{self, BufWriter, ErrorKind, Read, Write};
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex};
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::sync::{Arc, OnceLock};
 
-use crate::lock;
+use crate::agent::RemoteStore;
 
 /// Writes a blob's content.
 pub type Fill<'a> = &'a mut dyn FnMut(&mut dyn Write) -> io::Result<()>;
@@ -51,31 +49,22 @@ fn copy_bytes(store: &(impl Storage + ?Sized), from: &str, to: &str) -> io::Resu
     store.write(to, &mut |out| io::copy(&mut blob, out).map(drop)).map(|()| true)
 }
 
-/// Opens the store at an address of one scheme.
+/// Opens the store at a URL.
 pub type Opener = fn(address: &str) -> io::Result<Arc<dyn Storage>>;
 
-static SCHEMES: Mutex<Vec<(&str, Opener)>> = Mutex::new(Vec::new());
+static URL_OPENER: OnceLock<Opener> = OnceLock::new();
 
-/// Registers the opener that [`open`] uses for addresses that start with `scheme://`.
-pub fn register_scheme(scheme: &'static str, opener: Opener) {
-    lock(&SCHEMES).push((scheme, opener));
+/// Makes [`open`] use `opener` for URLs, instead of asking the agent. The agent itself calls this.
+pub fn set_url_opener(opener: Opener) {
+    URL_OPENER.get_or_init(|| opener);
 }
 
-/// Opens the store at `address`: a directory's path, or a URL of a registered scheme.
+/// Opens the store at `address`: a directory's path, or a URL.
 pub fn open(address: &str) -> io::Result<Arc<dyn Storage>> {
-    let Some((scheme, _)) = address.split_once("://") else {
-        return Ok(Arc::new(Directory::new(address)?));
-    };
-    let schemes = lock(&SCHEMES).clone();
-    match schemes.iter().find(|(name, _)| *name == scheme) {
-        Some((_, opener)) => opener(address),
-        None => Err(io::Error::new(
-            ErrorKind::Unsupported,
-            format!(
-                "this program was built without support for `{scheme}://` stores; \
-                 set the store before compiling the notebook"
-            ),
-        )),
+    match (address.contains("://"), URL_OPENER.get()) {
+        (false, _) => Ok(Arc::new(Directory::new(address)?)),
+        (true, Some(opener)) => opener(address),
+        (true, None) => Ok(Arc::new(RemoteStore::open(address)?)),
     }
 }
 
@@ -161,11 +150,7 @@ const PARTIAL: &str = "kale-partial";
 
 /// Writes a file atomically, through a temporary name. Creates the parent directory if needed.
 pub fn write_whole(path: &Path, fill: Fill<'_>) -> io::Result<()> {
-    static WRITES: AtomicU64 = AtomicU64::new(0);
-    // Pods that share a volume may have the same process id, so the name includes the time.
-    let time = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos();
-    let count = WRITES.fetch_add(1, Ordering::Relaxed);
-    let partial = path.with_file_name(format!(".{}-{time}-{count}.{PARTIAL}", std::process::id()));
+    let partial = path.with_file_name(format!(".{}.{PARTIAL}", crate::random_id(8)));
     let mut write = || {
         fs::create_dir_all(path.parent().unwrap_or(path))?;
         let mut file = BufWriter::new(File::create(&partial)?);

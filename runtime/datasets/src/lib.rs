@@ -13,10 +13,9 @@ mod tests;
 
 use std::io::{self, ErrorKind, Read};
 
-use sha2::{Digest, Sha256};
-
 pub use catalogue::{FASHION_MNIST, MNIST, find};
 pub use places::Places;
+use sha2::{Digest, Sha256};
 
 /// A data set of labelled images, in the IDX format.
 #[derive(Debug)]
@@ -59,7 +58,7 @@ impl DataFile {
     fn read_checked(&self, source: impl Read) -> io::Result<Vec<u8>> {
         let mut content = Vec::with_capacity(self.length + 1);
         source.take(self.length as u64 + 1).read_to_end(&mut content)?;
-        let sha256: String = kale_core::digest::hex(&Sha256::digest(&content));
+        let sha256: String = kale_plan::digest::hex(&Sha256::digest(&content));
         if sha256 == self.sha256 {
             return Ok(content);
         }

@@ -49,6 +49,12 @@ impl JobArtifacts {
         &self.id
     }
 
+    /// Opens one of the [arguments](crate::Spec::arguments) with which the job was started.
+    pub fn argument(&self, sha256: &str) -> Result<Box<dyn std::io::Read + Send>> {
+        let (_hidden, blob) = (kale_core::trace::hide(), Blob::Argument(sha256));
+        self.folder.open(blob)?.ok_or_else(|| self.folder.missing(blob))
+    }
+
     /// Stores `warnings`, which the step that waits for the job then prints.
     pub fn save_warnings(&self, warnings: &[String]) -> Result<()> {
         self.folder.write(Blob::Warnings, &warnings)

@@ -4,13 +4,13 @@
 //! run [`Record::supervisor_args`] on every host, report the hosts' state, and forward their
 //! output.
 
-use std::path::PathBuf;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
+use kale_process::descendants::JOB_HOST_MODE;
 use serde::{Deserialize, Serialize};
 
-pub use crate::log::mark;
-pub use crate::wait_for_dns::WAIT_FOR_DNS_MODE;
 use crate::{Compute, Kind, Rendezvous, Result};
 
 /// The exit code of a supervisor that was ended by a peer's failure, or from outside.
@@ -38,15 +38,18 @@ pub trait Backend: Send + Sync {
     /// Stops the hosts, waits for them to exit, and removes everything that [`Backend::start`]
     /// created. This method is idempotent.
     fn remove(&self, job: &Record) -> Result<()>;
+}
 
-    /// Called in a supervisor. Returns the host's number and the workers' rendezvous.
+/// What a supervisor needs from the backend of its job.
+pub trait HostBackend: Send + Sync {
+    /// Returns the host's number and the workers' rendezvous.
     fn host_rank(&self, job: &Record) -> Result<HostRank>;
 
-    /// Called in a supervisor. Blocks until the job should stop, usually because its run has ended,
+    /// Blocks until the job should stop, usually because its run has ended,
     /// and returns the reason.
     fn await_stop(&self, job: &Record) -> String;
 
-    /// Called in a supervisor. Cleans up after the host has stored its report. If the job was
+    /// Cleans up after the host has stored its report. If the job was
     /// `stopped`, no other process may be left to remove the job.
     fn leave(&self, job: &Record, stopped: bool);
 }
@@ -59,7 +62,7 @@ pub trait Watch {
 }
 
 /// The result of one poll of a [`Watch`].
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Update {
     /// The state of each host.
     pub hosts: Vec<Host>,
@@ -70,7 +73,7 @@ pub struct Update {
 }
 
 /// A host's state, as a backend observes it from outside.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Host {
     /// The host has not started. A reason is given if the delay is more than normal start-up.
     Waiting(Option<String>),
@@ -137,13 +140,14 @@ pub struct Record {
     /// For a job from a ready-made image, the command that its pods run. Such a job has no
     /// supervisors.
     pub command: Option<Vec<String>>,
-    /// For a GPU job, the CUDA build that the workers run. The supervisors run the CPU build.
+    /// For a GPU job, the CUDA build that the workers run.
     pub cuda_program: Option<PathBuf>,
     /// Where the job runs.
     pub place: Place,
     /// When the job was started, in milliseconds since 1970.
     pub started: u64,
-    pub(crate) token: String,
+    /// A secret that only the job's own processes know.
+    pub token: String,
     /// A digest that identifies this build of the program.
     pub(crate) program: String,
     /// The type of the result.
@@ -151,13 +155,13 @@ pub struct Record {
 }
 
 impl Record {
-    /// The arguments with which each host runs the program.
-    pub fn supervisor_args(&self) -> [String; 2] {
-        [kale_core::job::HOST_MODE.into(), self.id.clone()]
+    /// The arguments with which each host runs the agent. `program` is the notebook's program.
+    pub fn supervisor_args(&self, program: &Path) -> [OsString; 3] {
+        [JOB_HOST_MODE.into(), program.into(), self.id.clone().into()]
     }
 
     /// The ranks of the workers on a host.
-    pub(crate) fn ranks(&self, host: usize) -> std::ops::Range<usize> {
+    pub fn ranks(&self, host: usize) -> std::ops::Range<usize> {
         let each = self.workers / self.place.hosts;
         host * each..(host + 1) * each
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use kale_pod::quantity;
+use kale_plan::quantity;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 

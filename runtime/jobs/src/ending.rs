@@ -1,11 +1,13 @@
 //! The report that a supervisor writes to the store.
 
+#![expect(missing_docs, reason = "only the agent uses this module")]
+
 use kale_core::now_millis;
 use serde::{Deserialize, Serialize};
 
 /// How and when one host ended.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Report {
+pub struct Report {
     pub ending: Ending,
     /// In milliseconds since 1970.
     pub at: u64,
@@ -13,7 +15,7 @@ pub(crate) struct Report {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Ending {
+pub enum Ending {
     Succeeded,
     /// A worker failed with an error of its own.
     Failed {

@@ -1,6 +1,5 @@
 //! The error type of job operations.
 
-use std::process::ExitCode;
 use std::{fmt, io};
 
 use crate::Failure;
@@ -55,15 +54,4 @@ impl From<Error> for io::Error {
     fn from(error: Error) -> io::Error {
         io::Error::other(error)
     }
-}
-
-/// Prints the error, if any, of one of the program's modes, and returns the exit code.
-pub(crate) fn exit_code(done: Result<()>) -> ExitCode {
-    done.map_or_else(
-        |error| {
-            eprintln!("error: {error}");
-            ExitCode::FAILURE
-        },
-        |()| ExitCode::SUCCESS,
-    )
 }

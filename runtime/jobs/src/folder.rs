@@ -2,6 +2,8 @@
 //!
 //! Each blob is written whole, since a store supports neither appending nor locking.
 
+#![expect(missing_docs, reason = "only the agent uses this module")]
+
 use std::io::Read;
 use std::sync::Arc;
 
@@ -16,9 +18,11 @@ use crate::{Error, Result};
 
 /// The blobs of a job. A blob whose name ends in `.json` contains its format version.
 #[derive(Clone, Copy)]
-pub(crate) enum Blob {
+pub enum Blob<'a> {
     Record,
     Payload,
+    /// A large input of the workers, by its hash.
+    Argument(&'a str),
     /// The environment variables that cells have set or removed, for workers that do not inherit
     /// them.
     Environment,
@@ -69,7 +73,7 @@ pub(crate) enum Blob {
 }
 
 #[derive(Clone)]
-pub(crate) struct Folder {
+pub struct Folder {
     store: Arc<dyn Storage>,
     prefix: String,
 }
@@ -83,6 +87,7 @@ impl Folder {
         let name = match blob {
             Blob::Record => job::RECORD.into(),
             Blob::Payload => "payload".into(),
+            Blob::Argument(sha256) => format!("arguments/{sha256}"),
             Blob::Environment => "environment.json".into(),
             Blob::Launched => "launched.json".into(),
             Blob::Seated { host, attempt: 0 } => format!("host-{host}.seated.json"),
@@ -119,7 +124,7 @@ impl Folder {
 
     /// The indices in `0..count` whose blob exists, found with one request. The blobs must share a
     /// directory.
-    pub fn which(&self, count: usize, blob: impl Fn(usize) -> Blob) -> Result<Vec<usize>> {
+    pub fn which(&self, count: usize, blob: impl Fn(usize) -> Blob<'static>) -> Result<Vec<usize>> {
         let first = self.key(blob(0));
         let keys = self.store.list(first.rsplit_once('/').map_or("", |(folder, _)| folder))?;
         Ok((0..count).filter(|&each| keys.binary_search(&self.key(blob(each))).is_ok()).collect())

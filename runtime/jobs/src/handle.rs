@@ -18,8 +18,10 @@ const RECHECK: Duration = Duration::from_secs(1);
 /// A job, as used by an engine or the `kale-rs` command. A notebook uses a [`Job`](crate::Job)
 /// instead.
 pub struct Handle {
-    pub(crate) record: Record,
-    pub(crate) folder: Folder,
+    /// The job's fixed properties.
+    pub record: Record,
+    /// The job's part of the store.
+    pub folder: Folder,
     /// `None` for a job on a cluster that this process cannot reach.
     pub(crate) backend: Option<Arc<dyn Backend>>,
 }
@@ -34,11 +36,6 @@ pub enum News<'a> {
 }
 
 impl Handle {
-    /// The job's fixed properties.
-    pub fn record(&self) -> &Record {
-        &self.record
-    }
-
     /// Whether the job has been deleted.
     pub fn is_deleted(&self) -> Result<bool> {
         self.folder.has(Blob::Deleted)
@@ -116,7 +113,7 @@ impl Handle {
         }
     }
 
-    pub(crate) fn backend(&self) -> Result<&Arc<dyn Backend>> {
+    fn backend(&self) -> Result<&Arc<dyn Backend>> {
         self.backend.as_ref().ok_or_else(|| {
             let Record { name, place, .. } = &self.record;
             Error::new(format!(

@@ -6,12 +6,12 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
-use kale_core::{gpu, interactive};
+use kale_core::{gpu, interactive, value};
 
 use crate::{Error, Result, Spec};
 
 thread_local! {
-    /// The program of the job that this thread is starting, and then its CUDA build if it has one.
+    /// For the job that this thread is starting: its supervisor, its program and any CUDA build.
     static PROGRAMS: RefCell<Vec<PathBuf>> = const { RefCell::new(Vec::new()) };
 }
 
@@ -20,14 +20,19 @@ pub(crate) fn show(id: &str) {
     interactive::tell("job", id);
 }
 
-/// The program that supervises the local job which is being started.
+/// The executable that supervises the local job which is being started.
+pub(crate) fn supervisor() -> io::Result<PathBuf> {
+    PROGRAMS.with_borrow(|all| all.first().cloned()).map_or_else(kale_core::agent::path, Ok)
+}
+
+/// The program that the workers of that job run.
 pub(crate) fn program() -> io::Result<PathBuf> {
-    PROGRAMS.with_borrow(|all| all.first().cloned()).map_or_else(env::current_exe, Ok)
+    PROGRAMS.with_borrow(|all| all.get(1).cloned()).map_or_else(env::current_exe, Ok)
 }
 
 /// The build that the workers run if the job being started uses GPUs.
 pub(crate) fn cuda_program() -> io::Result<PathBuf> {
-    PROGRAMS.with_borrow(|all| all.get(1).cloned()).map_or_else(gpu::program, Ok)
+    PROGRAMS.with_borrow(|all| all.get(2).cloned()).map_or_else(gpu::program, Ok)
 }
 
 /// In a kernel, builds [`program`]. The builder receives the functions as arguments, and the job's
@@ -38,7 +43,7 @@ pub(crate) fn prepare(spec: &Spec) -> Result<()> {
     command.args(interactive::functions()).stdin(Stdio::piped());
     let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
     // A builder that has stopped reading reports the reason on standard error.
-    let _ = child.stdin.take().expect("it is piped").write_all(&order(spec)?);
+    let _ = write_spec(spec, &mut child.stdin.take().expect("it is piped"));
     let output = child.wait_with_output()?;
     let [paths, said] =
         [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes));
@@ -50,14 +55,16 @@ pub(crate) fn prepare(spec: &Spec) -> Result<()> {
     Ok(())
 }
 
-/// Serialises `spec` as one line of JSON, followed by the payload.
-fn order(spec: &Spec) -> io::Result<Vec<u8>> {
-    Ok([&serde_json::to_vec(spec)?[..], b"\n", &spec.payload].concat())
+/// Serialises `spec` as one line of JSON, followed by its payload and arguments as a stored value.
+fn write_spec(spec: &Spec, out: &mut dyn Write) -> io::Result<()> {
+    writeln!(out, "{}", serde_json::to_string(spec)?)?;
+    value::write::<_, ()>(&(spec.payload.clone(), spec.arguments.clone()), out)
 }
 
 /// Parses the spec that was the builder's input.
-pub(crate) fn read_order(order: &[u8]) -> io::Result<Spec> {
-    let mut parts = order.splitn(2, |&byte| byte == b'\n');
+pub(crate) fn read_spec(bytes: &[u8]) -> io::Result<Spec> {
+    let mut parts = bytes.splitn(2, |&byte| byte == b'\n');
     let spec = serde_json::from_slice(parts.next().unwrap_or_default())?;
-    Ok(Spec { payload: parts.next().unwrap_or_default().into(), ..spec })
+    let (payload, arguments) = value::read::<_, ()>(&mut parts.next().unwrap_or_default())?;
+    Ok(Spec { payload, arguments, ..spec })
 }

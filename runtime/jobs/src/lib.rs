@@ -1,18 +1,18 @@
 //! Starting, following and stopping multi-worker jobs. This crate does not deal with tensors.
 //!
-//! A step calls [`start`] and gets a [`Job`]. A [`backend`] then runs the notebook's own program
-//! once on each of the job's hosts (this machine, or a pod), as a *supervisor*. The supervisor
-//! starts the host's [`Worker`]s, prefixes their lines with their rank, and writes its log and a
-//! report to the store. The job's outcome is derived from these reports, so it does not depend on
+//! A step calls [`start`] and gets a [`Job`]. A [`backend`] then runs the agent on each of the
+//! job's hosts (this machine, or a pod), as a *supervisor*. The supervisor starts the host's
+//! [`Worker`]s, prefixes their lines with their rank, and writes its log and a report to the store.
+//! The job's outcome is derived from these reports, so it does not depend on
 //! the job's kind and remains available after the job is deleted. The backend's view of a host is
 //! used only if the host has not reported.
 
 mod artifacts;
 pub mod backend;
 mod compute;
-mod ending;
+pub mod ending;
 mod error;
-mod folder;
+pub mod folder;
 mod handle;
 mod image;
 mod in_kernel;
@@ -20,17 +20,16 @@ mod job;
 #[doc(hidden)]
 pub mod kernel;
 mod kind;
-mod local;
-mod log;
+pub mod local;
+pub mod log;
 mod profiles;
+pub mod remote;
 mod run;
 mod spec;
 mod start;
 mod status;
-mod supervisor;
-mod verdict;
-mod wait_for_dns;
-mod worker;
+pub mod verdict;
+pub mod worker;
 
 use kale_core::program::Program;
 
@@ -40,21 +39,21 @@ pub use error::{Error, Result};
 pub use handle::{Handle, News};
 pub use image::{ImageJob, image_job};
 pub use job::Job;
+pub use kale_core::job::Rendezvous;
 pub use kind::Kind;
-pub use local::LAUNCHER_VARIABLE;
 pub use profiles::Profiles;
 pub use run::Jobs;
 pub use spec::{Spec, check_name};
 pub use start::start;
 pub use status::{Failure, Status};
-pub use worker::{Rendezvous, Work, Worker, WorkerError};
+pub use worker::{Work, Worker, WorkerError};
 
-/// Adds the program modes that run jobs, whose workers call `work`, and that end a run's jobs.
+/// Adds the program mode of a worker, which calls `work`. In a pod, also makes the program start
+/// its jobs on that pod's cluster. Elsewhere jobs stay local, even if there is a kubeconfig.
 pub fn install(program: &mut Program, work: Work) {
     worker::set_work(work);
     program.add_mode(worker::MODE, worker::main);
-    program.add_mode(kale_core::job::HOST_MODE, supervisor::main);
-    program.add_mode(supervisor::launch::rank::MODE, supervisor::launch::rank::main);
-    program.add_mode(wait_for_dns::WAIT_FOR_DNS_MODE, wait_for_dns::main);
-    program.add_mode(kale_core::job::RUN_MODE, run::main);
+    if std::env::var_os(kale_core::context::POD_NAME_VARIABLE).is_some() {
+        backend::use_cluster(std::sync::Arc::new(remote::ThroughAgent));
+    }
 }

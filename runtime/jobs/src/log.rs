@@ -13,18 +13,20 @@ use crate::folder::{Blob, Folder};
 
 const HEADER: &str = "kale-log ";
 /// The number of log lines that a failure shows.
-const LAST_LINES: usize = 12;
+pub const LAST_LINES: usize = 12;
 
 /// The prefix of each line that a worker prints.
 pub fn mark(rank: usize) -> String {
     format!("[rank {rank}] ")
 }
 
-pub(crate) fn write_header(out: &mut dyn Write) -> io::Result<()> {
+/// Writes the first line of a log.
+pub fn write_header(out: &mut dyn Write) -> io::Result<()> {
     writeln!(out, "{HEADER}{VERSION}")
 }
 
-pub(crate) fn write_line(out: &mut dyn Write, at: u64, line: &str) -> io::Result<()> {
+/// Writes a line that was printed at the time `at`.
+pub fn write_line(out: &mut dyn Write, at: u64, line: &str) -> io::Result<()> {
     writeln!(out, "{at} {line}")
 }
 

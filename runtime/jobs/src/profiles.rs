@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::env;
 
-use kale_pod::conventions::{PROFILE_VARIABLE, PROFILES_VARIABLE};
-use kale_pod::launch::{protect, unprotect};
+use kale_core::job::{PROFILE_VARIABLE, PROFILES_VARIABLE};
+use kale_plan::text::{protect, unprotect};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -47,7 +47,7 @@ impl Profiles {
             let devices = Vec::from_iter(amounts.filter(|(resource, _)| resource.contains('/')));
             json!([name, it.workers, it.workers_per_pod, it.image, devices, it.patch]).to_string()
         };
-        (!self.0.is_empty()).then(|| kale_core::digest::of_parts(self.0.iter().map(part)))
+        (!self.0.is_empty()).then(|| kale_plan::digest::digest(self.0.iter().map(part)))
     }
 
     /// The profile `name`.

@@ -1,6 +1,5 @@
 //! All the jobs of one run.
 
-use std::process::ExitCode;
 use std::sync::Arc;
 
 use kale_core::context::Run;
@@ -8,7 +7,6 @@ use kale_core::job;
 use kale_core::storage::Storage;
 
 use crate::backend::{self, Backend, RUN_ENDED, Record};
-use crate::error::exit_code;
 use crate::folder::{Blob, Folder};
 use crate::local::Local;
 use crate::{Error, Handle, Kind, News, Result, Status};
@@ -102,7 +100,8 @@ impl Jobs {
         Folder::new(self.store.clone(), &self.run, id)
     }
 
-    pub(crate) fn open(&self, id: &str) -> Result<Handle> {
+    /// The job with this id.
+    pub fn open(&self, id: &str) -> Result<Handle> {
         let folder = self.folder(id);
         let record = folder.read(Blob::Record)?.ok_or_else(|| folder.missing(Blob::Record))?;
         Ok(self.handle(record))
@@ -122,14 +121,4 @@ impl Jobs {
         jobs.sort_by_key(|job| job.record.started);
         Ok(jobs)
     }
-}
-
-/// The program's modes `jobs wait` and `jobs end`, for a run's last step and its exit handler.
-pub(crate) fn main(args: &[String]) -> ExitCode {
-    let done = Jobs::current().and_then(|jobs| match args {
-        [verb] if verb == "wait" => jobs.wait_all(&mut |job, news| println!("job `{job}`: {news}")),
-        [verb] if verb == "end" => jobs.end_all(),
-        _ => Err(Error::new("`jobs` takes `wait` or `end`")),
-    });
-    exit_code(done)
 }

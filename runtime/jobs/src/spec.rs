@@ -1,10 +1,12 @@
 //! The spec of a job that has not been started, and the methods that all job builders share.
 
+use std::collections::BTreeMap;
 use std::env;
 
 use kale_core::gpu;
-use kale_pod::conventions::PROFILE_VARIABLE;
-use kale_pod::quantity;
+use kale_core::job::PROFILE_VARIABLE;
+use kale_plan::gpu::RESOURCE;
+use kale_plan::quantity;
 use serde::{Deserialize, Serialize};
 
 use crate::{Compute, Error, Profiles, Resources, Result, backend};
@@ -31,6 +33,9 @@ pub struct Spec {
     /// The input of every worker. A retried step reuses its job only if these bytes are unchanged.
     #[serde(skip)]
     pub payload: Vec<u8>,
+    /// Large inputs, by the SHA-256 hashes with which the payload refers to them.
+    #[serde(skip)]
+    pub arguments: BTreeMap<String, Vec<u8>>,
 }
 
 impl Spec {
@@ -68,8 +73,8 @@ impl Spec {
         }
         if !is_given {
             let count = compute.workers_per_pod().to_string();
-            compute.resources.requests.remove(gpu::RESOURCE);
-            compute.resources.limits.insert(gpu::RESOURCE.into(), count);
+            compute.resources.requests.remove(RESOURCE);
+            compute.resources.limits.insert(RESOURCE.into(), count);
         }
         true
     }
@@ -174,9 +179,9 @@ mod tests {
             (None, None, true, (false, None)),
         ] {
             let mut compute = Compute { workers_per_pod: Some(4), ..Compute::default() };
-            compute.resources.limits.extend(given.map(|it| (gpu::RESOURCE.into(), it.into())));
+            compute.resources.limits.extend(given.map(|it| (RESOURCE.into(), it.into())));
             let uses_gpus = Spec { cuda, ..Spec::default() }.claim_gpus(&mut compute, can);
-            let limit = compute.resources.limits.get(gpu::RESOURCE).map(String::as_str);
+            let limit = compute.resources.limits.get(RESOURCE).map(String::as_str);
             assert_eq!((uses_gpus, limit), expected, "{cuda:?} {given:?} {can}");
         }
     }

@@ -2,14 +2,12 @@
 
 use std::any::type_name;
 use std::collections::BTreeMap;
-use std::env;
 use std::fs::File;
-use std::io::{self, Read};
+use std::io;
 use std::sync::{Arc, Mutex};
 
 use kale_core::environment::EnvironmentChanges;
-use kale_core::{context, digest, lock, now_millis};
-use kale_pod::conventions::POD_NAME_VARIABLE;
+use kale_core::{context, digest, lock, now_millis, random_id};
 
 use crate::backend::{Backend, Record};
 use crate::folder::Blob;
@@ -68,12 +66,6 @@ fn start_untyped(spec: &Spec, output: &str) -> Result<Record> {
             )));
         }
         Some(cluster) => cluster.clone(),
-        None if env::var_os(POD_NAME_VARIABLE).is_some() => {
-            return Err(Error::new(format!(
-                "job `{name}` cannot start: its step runs in a pod, but the program was built \
-                 without the means to start pods; compile the notebook again"
-            )));
-        }
         None if spec.command.is_some() && kale_core::interactive::builder().is_none() => {
             return Err(Error::new(format!(
                 "job `{name}` runs a ready-made image, which needs a cluster: run the notebook \
@@ -88,22 +80,25 @@ fn start_untyped(spec: &Spec, output: &str) -> Result<Record> {
         name: name.clone(),
         workers: compute.workers(),
         restarts: spec.restarts,
-        place: backend.place(&name, &random_hex(4)?, &compute).map_err(cannot_start)?,
+        place: backend.place(&name, &random_id(4), &compute).map_err(cannot_start)?,
         compute,
         command: spec.command.clone(),
         cuda_program,
         started: next_time(),
-        token: random_hex(16)?,
+        token: random_id(16),
         program,
         output: output.into(),
     });
-    launch(&job, &*backend, &spec.payload).map_err(cannot_start)?;
+    launch(&job, &*backend, spec).map_err(cannot_start)?;
     crate::in_kernel::show(&job.record.id);
     Ok(job.record)
 }
 
-fn launch(job: &Handle, backend: &dyn Backend, payload: &[u8]) -> Result<()> {
-    job.folder.write_bytes(Blob::Payload, payload)?;
+fn launch(job: &Handle, backend: &dyn Backend, spec: &Spec) -> Result<()> {
+    for (sha256, bytes) in &spec.arguments {
+        job.folder.write_bytes(Blob::Argument(sha256), bytes)?;
+    }
+    job.folder.write_bytes(Blob::Payload, &spec.payload)?;
     if job.record.place.kind != Kind::Local || job.record.place.is_launched() {
         kale_core::files::push()?;
         job.folder.write(Blob::Environment, &EnvironmentChanges::current())?;
@@ -140,10 +135,4 @@ fn next_time() -> u64 {
 /// A digest of the executable. After an edit, the same payload refers to different code.
 fn program_identity() -> io::Result<String> {
     Ok(format!("{:016x}", digest::quick(File::open(crate::in_kernel::program()?)?)?))
-}
-
-fn random_hex(bytes: usize) -> io::Result<String> {
-    let mut random = vec![0; bytes];
-    File::open("/dev/urandom")?.read_exact(&mut random)?;
-    Ok(digest::hex(&random))
 }

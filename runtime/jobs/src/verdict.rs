@@ -1,5 +1,7 @@
 //! Derives a job's status and, if the job has failed, the rank that caused the failure.
 
+#![expect(missing_docs, reason = "only the agent uses this module")]
+
 use crate::backend::Host;
 use crate::ending::{Ending, Report};
 use crate::{Failure, Status};
@@ -9,7 +11,7 @@ use crate::{Failure, Status};
 const GRACE: u64 = 20_000;
 
 /// One host's state as the backend observed it, and the host's report, which was read afterwards.
-pub(crate) struct Evidence {
+pub struct Evidence {
     pub first_rank: usize,
     pub host: Host,
     pub report: Option<Report>,
@@ -38,7 +40,7 @@ pub(crate) fn with_mpi_worker_pods(
 }
 
 /// The status at the time `now`. The caller fills in a failure's last lines.
-pub(crate) fn judge(hosts: &[Evidence], now: u64) -> Status {
+pub fn judge(hosts: &[Evidence], now: u64) -> Status {
     let failed = |rank: usize, cause: &String| {
         Status::Failed(Failure { rank, cause: cause.clone(), last_lines: Vec::new() })
     };

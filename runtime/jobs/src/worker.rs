@@ -1,13 +1,12 @@
 //! The program mode that runs one worker of a job.
 
-use std::io::{self, Read};
-use std::os::fd::AsFd;
-use std::path::PathBuf;
+use std::io;
 use std::process::ExitCode;
 use std::sync::OnceLock;
 
+use kale_core::job::Rendezvous;
 use kale_core::trace;
-use rustix::process::{Signal, kill_current_process_group};
+use kale_process::lifeline::{self, Lifeline};
 use serde::{Deserialize, Serialize};
 
 use crate::folder::Blob;
@@ -50,15 +49,6 @@ pub struct Worker {
     pub payload: Vec<u8>,
 }
 
-/// Where the workers of a job find rank 0.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Rendezvous {
-    /// All workers are on one machine. Rank 0 chooses a port, and writes its address to this file.
-    File(PathBuf),
-    /// Rank 0 listens at this `host:port`. The name may not resolve until its host has started.
-    Address(String),
-}
-
 /// Why a worker has failed.
 #[derive(Debug)]
 pub enum WorkerError {
@@ -77,7 +67,8 @@ pub(crate) fn set_work(work: Work) {
 
 /// A worker's command-line arguments.
 #[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct WorkerArgs {
+#[expect(missing_docs, reason = "the fields are those of a `Worker`")]
+pub struct WorkerArgs {
     pub job: String,
     pub rank: usize,
     pub local_rank: usize,
@@ -87,6 +78,7 @@ pub(crate) struct WorkerArgs {
 }
 
 impl WorkerArgs {
+    /// The arguments of the program.
     pub fn args(&self) -> io::Result<[String; 2]> {
         Ok([MODE.into(), serde_json::to_string(self)?])
     }
@@ -109,7 +101,7 @@ fn work(args: &[String]) -> Result<(), WorkerError> {
         return Err(WorkerError::Own("only a job can start a worker".into()));
     };
     let WorkerArgs { job: id, rank, local_rank, local_size, attempt, rendezvous } = worker_args;
-    end_with_supervisor().map_err(|error| own(error.into()))?;
+    lifeline::take_stdin().and_then(Lifeline::hold).map_err(|error| own(error.into()))?;
     let job = Jobs::current().and_then(|jobs| jobs.open(&id)).map_err(own)?;
     let artifacts = JobArtifacts::of_worker(&job, rank);
     let sharing = artifacts.share_curves(attempt).map_err(own)?;
@@ -135,17 +127,5 @@ fn work(args: &[String]) -> Result<(), WorkerError> {
     if rank == 0 {
         job.folder.write_bytes(Blob::Result, &result).map_err(own)?;
     }
-    Ok(())
-}
-
-/// Kills this process group when the supervisor exits. Standard input is a pipe that the supervisor
-/// holds open, so the pipe closes however the supervisor ends.
-fn end_with_supervisor() -> io::Result<()> {
-    let mut lifeline = std::fs::File::from(io::stdin().as_fd().try_clone_to_owned()?);
-    rustix::stdio::dup2_stdin(std::fs::File::open("/dev/null")?)?;
-    std::thread::Builder::new().name("kale-lifeline".into()).spawn(move || {
-        let _ = lifeline.read_to_end(&mut Vec::new());
-        let _ = kill_current_process_group(Signal::KILL);
-    })?;
     Ok(())
 }

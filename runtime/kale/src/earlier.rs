@@ -10,7 +10,7 @@ use crate::Store;
 /// If the type is or contains a type from another crate, such as a tensor, use the macro of the
 /// same name.
 pub fn earlier_output<T: Store<()>>(run: impl AsRef<str>, name: &str) -> io::Result<T> {
-    kale_tasks::reuse::earlier_output(run.as_ref(), name)
+    kale_core::earlier::earlier_output(run.as_ref(), name)
 }
 
 /// Like the function of this name, for any type that can pass between steps.

@@ -9,13 +9,33 @@ mod with_serde;
 pub use earlier::earlier_output;
 pub use kale_core::curves::{Curve, Point, Progress, log_curve, save_tensorboard};
 pub use kale_core::value::{Directory, Store};
-#[cfg(feature = "jobs")]
-pub use kale_jobs::{
-    Error as JobError, Failure as JobFailure, ImageJob, Job, Kind as JobKind, Status as JobStatus,
-    image_job,
-};
 #[cfg(feature = "train")]
-pub use kale_train::{__function, datasets, distribute, distribute_fn, nn, optim};
+pub use kale_jobs::Error as JobError;
+#[cfg(feature = "train")]
+pub use kale_jobs::Failure as JobFailure;
+#[cfg(feature = "train")]
+pub use kale_jobs::ImageJob;
+#[cfg(feature = "train")]
+pub use kale_jobs::Job;
+#[cfg(feature = "train")]
+pub use kale_jobs::Kind as JobKind;
+#[cfg(feature = "train")]
+pub use kale_jobs::Status as JobStatus;
+#[cfg(feature = "train")]
+pub use kale_jobs::image_job;
+pub use kale_macros::Store;
+#[cfg(feature = "train")]
+pub use kale_train::__function;
+#[cfg(feature = "train")]
+pub use kale_train::datasets;
+#[cfg(feature = "train")]
+pub use kale_train::distribute;
+#[cfg(feature = "train")]
+pub use kale_train::distribute_fn;
+#[cfg(feature = "train")]
+pub use kale_train::nn;
+#[cfg(feature = "train")]
+pub use kale_train::optim;
 
 /// The argument and result types of [`distribute`] and [`distribute_fn`].
 #[cfg(feature = "train")]
@@ -30,12 +50,12 @@ pub mod train {
 /// Support for generated programs. Not part of the public interface.
 #[doc(hidden)]
 pub mod __generated {
+    pub use kale_core::earlier::earlier_output;
     pub use kale_core::*;
-    #[cfg(feature = "jobs")]
+    #[cfg(feature = "train")]
     pub use kale_jobs::kernel;
-    #[cfg(all(feature = "resolver", target_os = "linux", target_env = "gnu"))]
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
     pub use kale_resolver::wrap_getaddrinfo;
-    pub use kale_tasks::reuse::earlier_output;
 
     /// The functions that `store_with_serde!` calls.
     #[cfg(feature = "serde")]
@@ -43,18 +63,12 @@ pub mod __generated {
         pub use crate::with_serde::{load, save};
     }
 
-    /// Registers the program modes and store schemes of the enabled features.
+    /// Registers the program modes of the enabled features.
+    #[cfg_attr(not(any(feature = "cuda", feature = "train")), expect(unused_variables))]
     pub fn install(program: &mut program::Program) {
-        kale_pod::install(program);
-        #[cfg(feature = "conductor")]
-        kale_conductor::install(program);
         #[cfg(feature = "cuda")]
         program.add_mode(gpu::CHECK_MODE, kale_cuda::check);
-        #[cfg(feature = "kubernetes")]
-        kale_cluster::install(program);
         #[cfg(feature = "train")]
         kale_jobs::install(program, kale_train::work);
-        #[cfg(feature = "s3")]
-        kale_s3::register();
     }
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use candle_core::Result;
-use kale_collective::{Membership, Rendezvous, Ring};
+use kale_collective::{Membership, Ring};
 use kale_jobs::WorkerError;
 
 use crate::order::{JobPayload, Task};
@@ -17,16 +17,12 @@ const JOIN_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 /// The entry point of a worker process. Returns the job's serialised result.
 pub fn work(place: kale_jobs::Worker) -> std::result::Result<Vec<u8>, WorkerError> {
     let order: JobPayload = from_bytes(&place.payload).map_err(|error| blame(error, false))?;
-    let rendezvous = match place.rendezvous {
-        kale_jobs::Rendezvous::File(path) => Rendezvous::File(path),
-        kale_jobs::Rendezvous::Address(address) => Rendezvous::Address(address),
-    };
     let (rank, size, token, timeout) =
         (place.rank, place.size, place.token, order.settings.timeout);
     let member = Membership {
         rank,
         size,
-        rendezvous,
+        rendezvous: place.rendezvous,
         token,
         join_timeout: JOIN_TIMEOUT.max(timeout),
         timeout,
@@ -52,7 +48,9 @@ pub fn work(place: kale_jobs::Worker) -> std::result::Result<Vec<u8>, WorkerErro
 
 fn carry_out(task: &Task, worker: &mut Worker) -> Result<Vec<u8>> {
     match task {
-        Task::Function(call) => call.with(|function: &Work, argument| function(worker, argument)),
+        Task::Function(call) => {
+            call.with(call.input(worker)?, |function: &Work, input| function(worker, input))
+        }
         Task::Fit(task) => to_bytes(&fit::run(worker, &task.0, &task.1)?),
     }
 }

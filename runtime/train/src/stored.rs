@@ -1,7 +1,12 @@
 //! Serialisation of arguments, results and checkpoints.
 
+use std::io::{self, Read};
+
 use candle_core::Result;
 use kale_core::value::{self, Store};
+use kale_jobs::Spec;
+
+use crate::{Worker, failure};
 
 /// The marker type under which arguments and results are serialised.
 pub struct Travels;
@@ -18,20 +23,23 @@ pub(crate) fn from_bytes<T: Store<Travels>>(mut bytes: &[u8]) -> Result<T> {
     Ok(value::read(&mut bytes)?)
 }
 
-/// Implements field-by-field serialisation for a struct.
-macro_rules! stored {
-    ($type:ident { $($field:ident),* $(,)? }) => {
-        impl kale_core::value::Store<$crate::Travels> for $type {
-            fn save(&self, out: &mut kale_core::value::Encoder<'_>) -> std::io::Result<()> {
-                $(kale_core::value::Store::<$crate::Travels>::save(&self.$field, out)?;)*
-                Ok(())
-            }
-
-            fn load(input: &mut kale_core::value::Decoder<'_>) -> std::io::Result<Self> {
-                Ok($type { $($field: kale_core::value::Store::<$crate::Travels>::load(input)?),* })
-            }
-        }
-    };
+/// A value that the job's folder holds, so that a worker can decode it from a stream.
+#[derive(Clone, kale_macros::RuntimeStore)]
+pub(crate) struct Argument {
+    sha256: String,
 }
 
-pub(crate) use stored;
+impl Argument {
+    /// Adds `value` to the arguments of `job`.
+    pub fn add(value: &impl Store<Travels>, job: &mut Spec) -> Result<Argument> {
+        let bytes = to_bytes(value)?;
+        let sha256 = kale_core::digest::copy(&bytes[..], io::sink())?.sha256;
+        job.arguments.insert(sha256.clone(), bytes);
+        Ok(Argument { sha256 })
+    }
+
+    pub fn open(&self, worker: &Worker) -> Result<Box<dyn Read + Send>> {
+        let job = worker.artifacts.as_ref().ok_or_else(|| failure("only a job has arguments"))?;
+        job.argument(&self.sha256).map_err(failure)
+    }
+}

@@ -8,13 +8,15 @@ use candle_core::{DType, Device, Result, Tensor};
 use candle_nn::{VarBuilder, VarMap};
 use kale_core::model::Card;
 use kale_core::storage::{at, write_whole};
+use kale_macros::RuntimeStore;
 use safetensors::SafeTensors;
 
 use crate::{Figures, card, failure, variables};
 
 /// A trained model: its weights, its card and its history. It is serialisable, so a later step can
 /// use it.
-#[derive(Clone)]
+#[derive(Clone, RuntimeStore)]
+#[store(stable)]
 pub struct Trained {
     /// One entry for each epoch.
     pub history: Vec<Epoch>,
@@ -26,7 +28,8 @@ pub struct Trained {
 }
 
 /// The metrics of one epoch, over all workers.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, RuntimeStore)]
+#[store(stable)]
 #[non_exhaustive]
 pub struct Epoch {
     /// The mean loss on the epoch's training examples.
@@ -39,14 +42,6 @@ pub struct Epoch {
     /// The duration in seconds.
     pub seconds: f64,
 }
-
-kale_core::__store_as!([M] M; Epoch as (f64, f64, usize, f64),
-    |epoch| (epoch.loss, epoch.accuracy, epoch.examples, epoch.seconds),
-    |(loss, accuracy, examples, seconds)| Some(Epoch { loss, accuracy, examples, seconds }));
-
-kale_core::__store_as!([M] M; Trained as (Vec<Epoch>, Vec<String>, Vec<u8>),
-    |trained| (trained.history.clone(), trained.checksums.clone(), trained.weights.clone()),
-    |(history, checksums, weights)| Some(Trained { history, checksums, weights }));
 
 impl Epoch {
     fn of(figure: impl Fn(&str) -> Option<f64>) -> Epoch {

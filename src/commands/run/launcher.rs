@@ -1,152 +1,127 @@
-//! A notebook that is ready to be run, once or many times, on one engine.
+//! A pipeline that is ready to be run, once or many times, on one engine.
 
-use std::borrow::Cow;
-use std::collections::BTreeMap;
-
-use kale_compiler::manifest::Target;
-use kale_compiler::plan::{ParameterKind, Plan};
-use kale_compiler::{BuildOptions, Pipeline, Program};
-use kale_engines::cuda::Destination;
-use kale_engines::engine::{Engine, Submission};
-use kale_engines::local::Local;
+use kale_engines::engine::{Engine, Notify, Run};
+use kale_engines::kinds;
 use kale_engines::record::{History, LOCAL_ENGINE, Observer, Record};
 use kale_engines::settings::Settings;
-use kale_engines::{kinds, remote};
-use kale_tasks::Stop;
-use kale_tasks::reuse::{POLICY_VARIABLE, Policy};
+use kale_executor::Stop;
+use kale_executor::cache::Policy;
+use kale_plan::{Bundle, ParameterKind, Plan};
 
 use super::Args;
 use super::trial::Trial;
-use crate::commands::{block_on, compile};
-use crate::notebook::Notebook;
-use crate::options::file_name;
+use crate::commands::compile;
+use crate::cuda::Destination;
 use crate::output::{self, Exit, Result};
-
-type Built = (Program, Settings, Option<Target>);
+use crate::progress::Spinner;
+use crate::source::Source;
 
 pub struct Launcher<'a> {
     pub args: &'a Args,
-    pub pipeline: &'a Pipeline,
+    pub bundle: Bundle,
     pub history: History,
     pub settings: Settings,
-    /// The images that have been pushed, unless the run is local.
-    pub target: Option<Target>,
-    engine: &'a str,
-    program: Program,
+    pub is_local: bool,
+    engine_name: &'a str,
+    engine: Box<dyn Engine>,
 }
 
 impl<'a> Launcher<'a> {
-    /// Builds the notebook for `trials`. For a cluster engine, also pushes the images.
+    /// Builds and deploys the pipeline for `trials`.
     pub fn new(
         args: &'a Args,
-        notebook: &'a mut Notebook,
-        engine: &'a str,
+        source: &mut Source,
+        engine_name: &'a str,
         trials: &[Trial],
     ) -> Result<Self> {
-        let check = |notebook: &mut Notebook| {
-            trials
-                .iter()
-                .try_for_each(|it| notebook.review(notebook.pipeline.check_parameters(&it.given)))
+        let parameters = &Vec::from_iter(trials.iter().map(|trial| &trial.given));
+        parameters.iter().try_for_each(|given| source.check(given))?;
+        let (plan, is_local) = (source.plan(), engine_name == LOCAL_ENGINE);
+        let settings = match is_local {
+            false => cluster_settings(args, source, trials)?,
+            true if plan.uses_jobs || plan.hints.supports_cuda => {
+                args.settings.load(source.folder())?
+            }
+            // Only jobs and GPUs need settings here, so other runs do not depend on kale.toml.
+            true => Settings::default(),
         };
-        check(notebook)?;
-        let (program, settings, target) = match engine {
-            LOCAL_ENGINE => build_here(args, notebook, trials)?,
-            _ => block_on(build_for_cluster(args, notebook, engine, trials))?,
-        };
+        let mut engine = kinds::open(engine_name, settings.clone());
+        let nodes = engine.check(plan)?;
+        if !is_local {
+            check_store(args, plan, &settings, trials)?;
+        }
+        let destination = nodes.map_or(Destination::Here, Destination::Cluster);
+        let (bundle, program) = source.build(&settings, parameters, destination)?;
         // Check again: only the build infers the type of a number that has no annotation.
-        check(notebook)?;
-        let (pipeline, history) = (&notebook.pipeline, History::of(notebook.pipeline.folder()));
-        Ok(Launcher { args, pipeline, history, settings, target, engine, program })
+        parameters.iter().try_for_each(|given| source.check(given))?;
+
+        let spinner = nodes.map(|_| Spinner::new("Pushing"));
+        let target = engine.deploy(&bundle, parameters[0], &mut |notice| {
+            spinner.as_ref().inspect(|spinner| spinner.show(notice));
+        })?;
+        drop(spinner);
+        if let (Some(folder), Some(program), Some(nodes), Some(target)) =
+            (&args.output_path, &program, nodes, target)
+        {
+            compile::write((&bundle, program), nodes, target, &settings, folder)?;
+        }
+        let history = History::of(source.folder());
+        Ok(Launcher { args, bundle, history, settings, is_local, engine_name, engine })
     }
 
-    fn policy(&self, trial: &Trial) -> Policy {
-        Policy { profiles: self.settings.profiles.digest(), ..trial.policy.clone() }
-    }
-
-    fn plan(&self, trial: &Trial) -> Cow<'_, Plan> {
-        let whole = self.pipeline.plan();
-        trial
-            .policy
-            .only
-            .as_ref()
-            .map_or(Cow::Borrowed(whole), |task| Cow::Owned(whole.up_to(task)))
+    /// With `--step`, a trial runs only a part of the plan.
+    fn part(&self, trial: &Trial) -> Option<Plan> {
+        trial.policy.only.as_ref().map(|task| self.bundle.plan.up_to(task))
     }
 
     pub fn record(&self, trial: &Trial) -> Record {
-        let name = file_name(self.args.notebook.path());
-        let mut record = Record::new(self.pipeline.plan(), &name, self.engine, &trial.given);
-        record.describe(self.pipeline, &self.program, &self.plan(trial));
+        let Bundle { plan, cache_keys, .. } = &self.bundle;
+        let mut record = Record::new(plan, &cache_keys.notebook, self.engine_name, &trial.given);
+        record.describe(&self.bundle, self.part(trial).as_ref().unwrap_or(plan));
         (record.resumed, record.sweep) = (trial.resumed.clone(), trial.sweep.clone());
-        if let Some(target) = &self.target {
-            record.image = Some(target.image.clone());
-            record.store = self.settings.store.as_ref().map(ToString::to_string);
-        }
         self.history.give_free_id(&mut record);
         record
     }
 
-    pub fn run_here(
+    pub fn run(
         &self,
         trial: &Trial,
         record: Record,
-        cancel: &Stop,
+        interrupt: &Stop,
+        notify: Notify<'_>,
         observer: Observer<'_>,
     ) -> Result<Record> {
-        let local = Local {
-            plan: &self.plan(trial),
-            program: &self.program,
-            folder: self.pipeline.folder(),
+        let part = self.part(trial);
+        let run = Run {
+            bundle: &self.bundle,
+            plan: part.as_ref().unwrap_or(&self.bundle.plan),
             parameters: &trial.given,
+            policy: &Policy { profiles: self.settings.profiles.digest(), ..trial.policy.clone() },
+            history: &self.history,
             parallel: self.args.parallel,
-            cache_keys: self.pipeline.cache_keys(),
-            policy: &self.policy(trial),
-            settings: &self.settings,
-            cancel,
+            detach: self.args.detach,
+            interrupt,
         };
-        Ok(local.run(record, observer)?)
-    }
-
-    pub async fn submit(
-        &self,
-        trial: &Trial,
-        target: &Target,
-        note: &mut dyn FnMut(String),
-    ) -> Result<(Box<dyn Engine>, Record)> {
-        let engine = kinds::connect(self.engine, &self.settings).await?;
-        let (record, mut target) = (self.record(trial), target.clone());
-        let policy = Some(self.policy(trial).to_text()).filter(|text| !text.is_empty());
-        target.variables.extend(policy.map(|text| (POLICY_VARIABLE.into(), text)));
-        let (id, plan) = (&record.id.clone(), &self.plan(trial));
-        let submission = Submission { id, plan, target: &target, parameters: &trial.given };
-        let run = remote::start(&*engine, &self.history, record, &submission, note).await?;
-        Ok((engine, run))
+        Ok(self.engine.run(&run, record, notify, observer)?)
     }
 }
 
-fn parameters_of(trials: &[Trial]) -> Vec<&BTreeMap<String, String>> {
-    trials.iter().map(|trial| &trial.given).collect()
+fn cluster_settings(args: &Args, source: &Source, trials: &[Trial]) -> Result<Settings> {
+    let (plan, folder) = (source.plan(), source.folder());
+    let mut settings = args.settings.load_for(plan, folder)?;
+    // One image serves all trials, so it gets the files that any of them names.
+    if plan.steps.iter().any(|step| step.unknown_files || !step.files.is_empty()) {
+        let texts = plan.parameters.iter().filter(|it| it.kind == ParameterKind::String);
+        let values =
+            texts.flat_map(|it| trials[1..].iter().filter_map(|trial| trial.given.get(&it.name)));
+        let exists =
+            |name: &&String| !name.is_empty() && source.working_directory().join(name).exists();
+        settings.files.extend(values.filter(exists).cloned());
+    }
+    Ok(settings)
 }
 
-fn build_here(args: &Args, notebook: &mut Notebook, trials: &[Trial]) -> Result<Built> {
-    // Only jobs and GPUs need settings here, so other runs do not depend on kale.toml.
-    let settings = match notebook.pipeline.plan().uses_jobs || notebook.pipeline.uses_candle() {
-        true => args.settings.load(notebook.pipeline.folder())?,
-        false => Settings::default(),
-    };
-    let cuda = notebook.cuda(&settings, &parameters_of(trials), Destination::Here)?;
-    Ok((notebook.build(&BuildOptions { cuda, ..BuildOptions::default() })?, settings, None))
-}
-
-async fn build_for_cluster(
-    args: &Args,
-    notebook: &mut Notebook,
-    engine: &str,
-    trials: &[Trial],
-) -> Result<Built> {
-    let mut settings = notebook.settings(&args.settings)?;
-    let (plan, folder) = (notebook.pipeline.plan(), notebook.pipeline.folder());
-    let engine = kinds::connect(engine, &settings).await?;
-    let facts = engine.check(plan).await?;
+fn check_store(args: &Args, plan: &Plan, settings: &Settings, trials: &[Trial]) -> Result {
     if args.require_store {
         settings.required_store()?;
     }
@@ -160,25 +135,5 @@ async fn build_for_cluster(
             output::warning(format_args!("every step will run: {missing}"));
         }
     }
-    // One image serves all trials, so it gets the files that any of them names.
-    if plan.steps.iter().any(|step| step.unknown_files || !step.files.is_empty()) {
-        let texts = plan.parameters.iter().filter(|it| it.kind == ParameterKind::String);
-        let values =
-            texts.flat_map(|it| trials[1..].iter().filter_map(|trial| trial.given.get(&it.name)));
-        settings
-            .files
-            .extend(values.filter(|it| !it.is_empty() && folder.join(it).exists()).cloned());
-    }
-    let (program, target) = compile::package(
-        notebook,
-        &settings,
-        &parameters_of(trials),
-        Some((&*engine, facts)),
-        true,
-    )
-    .await?;
-    if let Some(folder) = &args.output_path {
-        compile::write(notebook.pipeline.plan(), &program, &target, folder)?;
-    }
-    Ok((program, settings, Some(target)))
+    Ok(())
 }

@@ -1,22 +1,19 @@
 //! `run --sweep`: runs the trials in parallel, and prints their table.
 
 use std::num::NonZero;
-use std::sync::{Mutex, mpsc};
-use std::time::Duration;
+use std::sync::mpsc;
 
-use kale_compiler::plan::Plan;
-use kale_core::lock;
-use kale_engines::local::descendants;
+use kale_engines::engine::Notice;
 use kale_engines::record::{self, Observer, Record, Status};
-use kale_engines::remote;
 use kale_engines::sweep::{Start, Sweep};
-use kale_tasks::{Event, Stop};
+use kale_executor::Stop;
+use kale_plan::{Event, Plan};
+use kale_process::descendants;
 use serde_json::json;
 
 use super::Parameters;
 use super::launcher::Launcher;
 use super::trial::{Trial, assignments};
-use crate::commands::block_on;
 use crate::output::{self, Exit, Result, counted, headed, style};
 use crate::summary;
 
@@ -82,15 +79,16 @@ pub fn run(
     trials: &[Trial],
     order: &Order,
 ) -> Result {
-    let (plan, cache_keys) = (launcher.pipeline.plan(), launcher.pipeline.cache_keys());
-    let has_store = launcher.target.is_none() || launcher.settings.store.is_some();
+    let (plan, cache_keys) = (&launcher.bundle.plan, &launcher.bundle.cache_keys);
+    let has_store = launcher.is_local || launcher.settings.store.is_some();
     let mut sweep = Sweep::new(plan, cache_keys, grid, has_store);
-    let clash = sweep.clash(plan, cache_keys, launcher.target.is_none());
+    let clash = sweep.clash(plan, cache_keys, launcher.is_local);
     let (mut most, mut has_clash) = (cap(launcher, clash), clash.is_some());
-    let shares_files = launcher.target.is_none() || !plan.metadata.volumes.is_empty();
-    let (id, stop) = (record::sweep_id(), &super::stop_on_interrupt());
+    let shares_files = launcher.is_local || !plan.metadata.volumes.is_empty();
+    let (id, stop) = (record::sweep_id(), &crate::signals::interrupt());
+    descendants::adopt_orphans();
     let (sender, inbox) = mpsc::channel();
-    let (mut runs, mut errors, submitting) = (Vec::new(), Vec::new(), &Mutex::new(()));
+    let (mut runs, mut errors) = (Vec::new(), Vec::new());
     let title = |index: usize| {
         format!("trial {} of {}, {}", index + 1, grid.len(), assignments(&grid[index]))
     };
@@ -110,7 +108,7 @@ pub fn run(
                             let _ = sender.send((index, News::Stored { run, task, writes_again }));
                         }
                     };
-                    let ended = run_trial(launcher, &trial, stop, submitting, observer);
+                    let ended = run_trial(launcher, &trial, stop, observer);
                     let _ = sender.send((index, News::Ended(ended.into())));
                 });
             }
@@ -189,28 +187,21 @@ fn run_trial(
     launcher: &Launcher<'_>,
     trial: &Trial,
     stop: &Stop,
-    submitting: &Mutex<()>,
     observer: Observer<'_>,
 ) -> Result<Record> {
-    let Some(target) = &launcher.target else {
-        return launcher.run_here(trial, launcher.record(trial), stop, observer);
+    let mut submitted = None;
+    let notify = &mut |notice: Notice<'_>| match notice {
+        Notice::Started(run) => submitted = run.remote.as_ref().map(|_| run.id.clone()),
+        Notice::Note(text) => output::note(text),
+        Notice::Compiling(_) => {}
     };
-    // Two uploads of one new pipeline would race.
-    let turn = lock(submitting);
-    block_on(async {
-        let (engine, run) = launcher.submit(trial, target, &mut output::note).await?;
-        drop(turn);
-        let leave = async {
-            while stop.reason().is_none() {
-                tokio::time::sleep(Duration::from_millis(100)).await;
-            }
-        };
-        let followed =
-            remote::follow(&*engine, &launcher.history, &run, true, observer, leave).await;
-        followed.map_err(|error| {
-            Exit::Error(format!("{error}; the run {} may still be running", run.id))
-        })
-    })
+    let ended = launcher.run(trial, launcher.record(trial), stop, notify, observer);
+    match (ended, submitted) {
+        (Err(Exit::Error(error)), Some(id)) => {
+            Err(Exit::Error(format!("{error}; the run {id} may still be running")))
+        }
+        (ended, _) => ended,
+    }
 }
 
 #[derive(serde::Serialize)]

@@ -1,8 +1,8 @@
 //! The parameters and cache policy of one run, and the earlier run that it resumes.
 
-use kale_compiler::plan::Plan;
 use kale_engines::record::{History, Record, Status};
-use kale_tasks::reuse::Policy;
+use kale_executor::cache::Policy;
+use kale_plan::Plan;
 
 use super::{Args, Parameters};
 use crate::output::{self, Exit, Result};

@@ -2,8 +2,9 @@
 
 use std::path::PathBuf;
 
+use kale_core::earlier;
 use kale_engines::outputs::{self, RunStore};
-use kale_tasks::{Value, reuse};
+use kale_plan::StoredValue;
 use serde_json::json;
 
 use crate::options::{SettingFlags, Within};
@@ -37,7 +38,7 @@ pub fn main(args: Args) -> Result {
     let (scope, run) = super::find_fresh(&args.run, &args.within, &args.settings)?;
     let values = run.values();
     let (Some(wanted), Some(path)) = (&args.value, &args.output) else {
-        let row = |Value { port, content }: &Value| {
+        let row = |StoredValue { port, content }: &StoredValue| {
             [&port.variable, &port.step, &output::size(content.bytes), &port.type_name]
                 .map(String::from)
         };
@@ -54,7 +55,7 @@ pub fn main(args: Args) -> Result {
             None => RunStore::local(&scope.history)?,
             Some(_) => RunStore::of(&run, &args.settings.load(&scope.folder)?).await?,
         };
-        Ok(store.fetch(&run, reuse::choose(&values, &run.id, wanted)?).await?)
+        Ok(store.fetch(&run, earlier::choose(&values, &run.id, wanted)?).await?)
     })?;
     let file = Some(path.as_path()).filter(|path| !output::is_stdout(path));
     let form = outputs::export(stored, file, args.raw)?;

@@ -39,7 +39,7 @@ pub fn a_job_is_started_followed_and_deleted(kind: Kind) {
         let first = &pods[1]["status"]["initContainerStatuses"][0];
         assert_eq!(
             [&first["name"], &first["state"]["terminated"]["reason"]],
-            ["kale-lookout", "Completed"]
+            ["kale-wait-for-master", "Completed"]
         );
     }
 

@@ -6,12 +6,13 @@
 
 mod door;
 
+use std::fs;
 use std::io::{self, ErrorKind};
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, TcpStream, ToSocketAddrs};
-use std::path::PathBuf;
 use std::time::{Duration, Instant};
-use std::{fs, thread};
 
+use backon::{BlockingRetryable, ExponentialBuilder};
+pub use kale_core::job::Rendezvous;
 use serde::{Deserialize, Serialize};
 
 use self::door::Acceptor;
@@ -27,16 +28,6 @@ pub(crate) const CALL: &str = "the rendezvous";
 const PROTOCOL: u32 = 2;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
-
-/// Where rank 0 is.
-#[derive(Clone, Debug)]
-pub enum Rendezvous {
-    /// For workers on one machine: rank 0 listens on a free loopback port, and writes its address
-    /// to this file.
-    File(PathBuf),
-    /// Rank 0's `host:port`. The name need not resolve yet.
-    Address(String),
-}
 
 /// The parameters with which one worker joins a group.
 #[derive(Clone)]
@@ -115,9 +106,7 @@ fn admit_link(
 }
 
 fn lead(member: &Membership) -> Result<(Role, Acceptor, SocketAddr)> {
-    let mut door = member
-        .rendezvous
-        .listen()
+    let mut door = listen(&member.rendezvous)
         .and_then(Acceptor::new)
         .map_err(because("rank 0 cannot listen".into()))?;
     let mut arrivals: Vec<Option<(Control, SocketAddr)>> = (1..member.size).map(|_| None).collect();
@@ -179,7 +168,7 @@ fn welcome(follower: &mut Control, welcome: Welcome) {
 fn follow(member: &Membership) -> Result<(Role, Acceptor, SocketAddr)> {
     let deadline = Instant::now() + member.join_timeout;
     let (leader, door, next) = retry(deadline, || {
-        let stream = member.rendezvous.connect()?;
+        let stream = connect(&member.rendezvous)?;
         let leader_address = stream.peer_addr()?;
         // The interface that reaches rank 0 is the one by which the other ranks reach this one.
         let listener = TcpListener::bind((stream.local_addr()?.ip(), 0))?;
@@ -192,7 +181,7 @@ fn follow(member: &Membership) -> Result<(Role, Acceptor, SocketAddr)> {
     })
     .map_err(because(format!(
         "rank 0 ({}) did not admit rank {} within {:?}",
-        member.rendezvous.describe(),
+        describe(&member.rendezvous),
         member.rank,
         member.join_timeout
     )))?;
@@ -220,65 +209,58 @@ impl Membership {
     }
 }
 
-impl Rendezvous {
-    fn listen(&self) -> io::Result<TcpListener> {
-        match self {
-            Rendezvous::File(path) => {
-                let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
-                let partial = path.with_added_extension("partial");
-                fs::write(&partial, listener.local_addr()?.to_string())?;
-                fs::rename(partial, path)?;
-                Ok(listener)
-            }
-            Rendezvous::Address(address)
-                if address.parse().is_ok_and(|at: SocketAddr| at.ip().is_loopback()) =>
-            {
-                TcpListener::bind(address)
-            }
-            // A pod's own name may not resolve yet. The IPv6 wildcard address also accepts IPv4.
-            Rendezvous::Address(address) => {
-                let port = address.rsplit_once(':').and_then(|(_, port)| port.parse().ok());
-                let port =
-                    port.ok_or_else(|| io::Error::other(format!("`{address}` has no port")))?;
-                TcpListener::bind((Ipv6Addr::UNSPECIFIED, port))
-                    .or_else(|_| TcpListener::bind((Ipv4Addr::UNSPECIFIED, port)))
-            }
+fn listen(rendezvous: &Rendezvous) -> io::Result<TcpListener> {
+    match rendezvous {
+        Rendezvous::File(path) => {
+            let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
+            let partial = path.with_added_extension("partial");
+            fs::write(&partial, listener.local_addr()?.to_string())?;
+            fs::rename(partial, path)?;
+            Ok(listener)
         }
-    }
-
-    fn connect(&self) -> io::Result<TcpStream> {
-        let addresses = match self {
-            Rendezvous::File(path) => fs::read_to_string(path)?.to_socket_addrs()?,
-            Rendezvous::Address(address) => address.to_socket_addrs()?,
-        };
-        let mut failure = ErrorKind::AddrNotAvailable.into();
-        for address in addresses {
-            match TcpStream::connect_timeout(&address, CONNECT_TIMEOUT) {
-                Ok(stream) => return Ok(stream),
-                Err(error) => failure = error,
-            }
+        Rendezvous::Address(address)
+            if address.parse().is_ok_and(|at: SocketAddr| at.ip().is_loopback()) =>
+        {
+            TcpListener::bind(address)
         }
-        Err(failure)
-    }
-
-    fn describe(&self) -> String {
-        match self {
-            Rendezvous::File(path) => format!("at the address in {}", path.display()),
-            Rendezvous::Address(address) => format!("at {address}"),
+        // A pod's own name may not resolve yet. The IPv6 wildcard address also accepts IPv4.
+        Rendezvous::Address(address) => {
+            let port = address.rsplit_once(':').and_then(|(_, port)| port.parse().ok());
+            let port = port.ok_or_else(|| io::Error::other(format!("`{address}` has no port")))?;
+            TcpListener::bind((Ipv6Addr::UNSPECIFIED, port))
+                .or_else(|_| TcpListener::bind((Ipv4Addr::UNSPECIFIED, port)))
         }
     }
 }
 
-/// Repeats `attempt`, with growing pauses, until it succeeds or the deadline passes.
-fn retry<T>(deadline: Instant, mut attempt: impl FnMut() -> io::Result<T>) -> io::Result<T> {
-    let mut pause = Duration::from_millis(1);
-    loop {
-        match attempt() {
-            Err(_) if Instant::now() + pause < deadline => thread::sleep(pause),
-            result => return result,
+fn connect(rendezvous: &Rendezvous) -> io::Result<TcpStream> {
+    let addresses = match rendezvous {
+        Rendezvous::File(path) => fs::read_to_string(path)?.to_socket_addrs()?,
+        Rendezvous::Address(address) => address.to_socket_addrs()?,
+    };
+    let mut failure = ErrorKind::AddrNotAvailable.into();
+    for address in addresses {
+        match TcpStream::connect_timeout(&address, CONNECT_TIMEOUT) {
+            Ok(stream) => return Ok(stream),
+            Err(error) => failure = error,
         }
-        pause = (pause * 3 / 2).min(LONGEST_PAUSE);
     }
+    Err(failure)
+}
+
+fn describe(rendezvous: &Rendezvous) -> String {
+    match rendezvous {
+        Rendezvous::File(path) => format!("at the address in {}", path.display()),
+        Rendezvous::Address(address) => format!("at {address}"),
+    }
+}
+
+/// Repeats `attempt`, with growing pauses, until it succeeds or the deadline passes.
+fn retry<T>(deadline: Instant, attempt: impl FnMut() -> io::Result<T>) -> io::Result<T> {
+    let backoff =
+        ExponentialBuilder::new().with_min_delay(Duration::from_millis(1)).with_factor(1.5);
+    let backoff = backoff.with_max_delay(LONGEST_PAUSE).without_max_times();
+    attempt.retry(backoff).when(|_| Instant::now() < deadline).call()
 }
 
 fn because(problem: String) -> impl FnOnce(io::Error) -> Error {
@@ -306,7 +288,7 @@ mod tests {
         let member = |rank| Membership::for_test(folder.path(), rank, 2);
         // The link is reset if its hello is unread, and closed otherwise.
         for reads_hello in [false, true] {
-            let error = thread::scope(|scope| {
+            let error = std::thread::scope(|scope| {
                 let survivor = scope.spawn(|| meet(&member(0)).err());
                 let victim = member(1);
                 let deadline = Instant::now() + victim.timeout;

@@ -6,10 +6,10 @@
 use std::fmt::Display;
 use std::sync::{Mutex, MutexGuard};
 
+use kale_plan::Output;
 use serde::{Deserialize, Serialize};
 
 use crate::lock;
-use crate::task::Output;
 use crate::task::control::{self, Message};
 
 mod tensorboard;

@@ -6,7 +6,6 @@
 //! both functions do nothing.
 
 use std::collections::BTreeSet;
-use std::hash::{BuildHasher, RandomState};
 use std::io::{self, ErrorKind, Read};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -184,7 +183,7 @@ impl SharedFolder {
         }
         // A pod that has applied another pod's listing has applied more listings than that pod had,
         // so the new id sorts later.
-        let id = format!("{:08}-{:016x}", self.applied.len(), RandomState::new().hash_one(()));
+        let id = format!("{:08}-{}", self.applied.len(), crate::random_id(8));
         let mut listing = Listing::default();
         let removed = self.shared.keys().filter(|name| !now.contains_key(*name));
         listing.entries.extend(removed.map(|name| (name.clone(), Entry::Removed)));

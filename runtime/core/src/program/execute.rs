@@ -10,11 +10,14 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::ExitCode;
 use std::sync::OnceLock;
 
+use kale_plan::Action;
+use kale_plan::digest::Content;
+
 use super::{CellError, Code, Codec, Program, SlotEntry};
 use crate::context::Run;
-use crate::digest::{Content, Hashing};
+use crate::digest::Hashing;
 use crate::task::control::{self, Message};
-use crate::task::{Action, Task, value_path};
+use crate::task::{Task, value_path};
 use crate::{curves, environment, files, storage, trace};
 
 static TASK: OnceLock<Task> = OnceLock::new();

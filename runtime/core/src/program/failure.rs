@@ -4,8 +4,9 @@ use std::fmt::Display;
 use std::panic::{Location, PanicHookInfo};
 use std::sync::{Mutex, OnceLock};
 
+use kale_plan::Place;
+
 use crate::lock;
-use crate::task::Place;
 
 /// Maps the lines of the generated source to the notebook. Columns are the same in both.
 pub struct SourceLines {

@@ -4,8 +4,8 @@
 //! cell, and a closure for each cell. rustc infers every slot's type from all the closures,
 //! regardless of which closures a process runs.
 
-use std::process::ExitCode;
-use std::sync::OnceLock;
+use std::os::unix::process::CommandExt;
+use std::process::{Command, ExitCode};
 
 use serde::{Deserialize, Serialize};
 
@@ -31,9 +31,6 @@ pub use slot::{Owner, Probe, Slot};
 
 /// The mode in which a program prints its [`Description`] as JSON.
 pub const DESCRIBE_MODE: &str = "describe";
-
-/// The number and the source of each cell, for a step's HTML page.
-pub static CELLS: OnceLock<&[(usize, &str)]> = OnceLock::new();
 
 /// An alternative entry point of the program, such as a worker. It receives the arguments that
 /// follow the mode's name.
@@ -149,7 +146,13 @@ impl Program {
             }
             _ => match self.modes.iter().find(|(mode, _)| mode == name) {
                 Some((_, mode)) => mode(args),
-                None => usage(),
+                // With this, an orchestrator needs only the program's path to run a compiled
+                // pipeline outside its image.
+                None => {
+                    let agent = std::env::current_exe().unwrap_or_default().with_file_name("agent");
+                    let _ = Command::new(agent).arg(name).args(args).exec();
+                    usage()
+                }
             },
         }
     }

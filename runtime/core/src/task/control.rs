@@ -6,17 +6,15 @@
 //! output pipes before it replies, so it can attribute output to cells without any marker in the
 //! notebook's output.
 
-use std::io::{self, BufRead, BufReader, Read, Write};
-use std::os::fd::AsFd;
-use std::os::unix::net::UnixStream;
-use std::sync::mpsc::{self, Receiver};
+use std::io::{self, BufRead, BufReader, Write};
 use std::sync::{Mutex, OnceLock};
 
-use rustix::process::{Signal, kill_current_process_group};
+use kale_plan::Place;
+use kale_plan::digest::Content;
+use kale_process::descendants;
+use kale_process::lifeline::{self, Lifeline};
 use serde::{Deserialize, Serialize};
 
-use super::{Place, descendants};
-use crate::digest::Content;
 use crate::lock;
 use crate::trace::Accesses;
 
@@ -62,7 +60,7 @@ pub enum Message {
     Done(Option<Accesses>),
 }
 
-static SUPERVISOR: OnceLock<Mutex<(UnixStream, Receiver<()>)>> = OnceLock::new();
+static SUPERVISOR: OnceLock<Mutex<Lifeline>> = OnceLock::new();
 
 pub(crate) fn is_supervised() -> bool {
     std::env::var_os(VARIABLE).is_some()
@@ -71,33 +69,18 @@ pub(crate) fn is_supervised() -> bool {
 /// Takes the socket from standard input, and gives the cells an empty standard input. Returns the
 /// task's arguments.
 pub(crate) fn connect() -> io::Result<Vec<String>> {
-    let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
-    let mut words = String::new();
+    let (socket, mut words) = (lifeline::take_stdin()?, String::new());
     BufReader::new(&socket).read_line(&mut words)?;
-    rustix::stdio::dup2_stdin(std::fs::File::open("/dev/null")?)?;
     descendants::adopt_orphans();
-    let (replied, replies) = mpsc::channel();
-    let mut incoming = socket.try_clone()?;
-    std::thread::Builder::new().name("kale-supervisor".into()).spawn(move || {
-        while incoming.read_exact(&mut [0]).is_ok() {
-            let _ = replied.send(());
-        }
-        // The supervisor was killed, so nothing else would end this process or its children.
-        descendants::kill_of_step(rustix::process::getpid());
-        let _ = kill_current_process_group(Signal::KILL);
-    })?;
-    SUPERVISOR.get_or_init(|| Mutex::new((socket, replies)));
+    let lifeline = Lifeline::hold(socket)?;
+    SUPERVISOR.get_or_init(|| Mutex::new(lifeline));
     Ok(serde_json::from_str(&words)?)
 }
 
 /// Returns once the supervisor has received the message, and all output printed before it.
 pub(crate) fn send(message: &Message) {
     let _ = io::stdout().flush();
-    let Some(supervisor) = SUPERVISOR.get() else { return };
-    let (socket, replies) = &mut *lock(supervisor);
-    let mut line = serde_json::to_vec(message).expect("a message is plain data");
-    line.push(b'\n');
-    if socket.write_all(&line).is_ok() {
-        let _ = replies.recv();
+    if let Some(supervisor) = SUPERVISOR.get() {
+        lock(supervisor).request(&serde_json::to_string(message).expect("a message is plain data"));
     }
 }

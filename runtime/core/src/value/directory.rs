@@ -6,7 +6,6 @@
 use std::cell::RefCell;
 use std::ffi::OsStr;
 use std::fs::{self, DirBuilder, File, Permissions};
-use std::hash::{BuildHasher, RandomState};
 use std::io::{self, Read};
 use std::ops::Deref;
 use std::os::unix::ffi::OsStrExt;
@@ -42,8 +41,7 @@ impl Directory {
     /// An empty directory.
     #[inline(never)]
     pub fn new() -> io::Result<Directory> {
-        let name =
-            format!("{}{:016x}", prefix(std::process::id()), RandomState::new().hash_one(()));
+        let name = format!("{}{}", prefix(std::process::id()), crate::random_id(8));
         let path = std::path::absolute(std::env::temp_dir())?.join(name);
         DirBuilder::new().mode(0o700).create(&path).map_err(|error| at(&path, error))?;
         Ok(Directory(Arc::new(Temporary(path))))

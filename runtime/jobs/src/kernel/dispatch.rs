@@ -39,7 +39,7 @@ impl Dispatch {
 
 /// Starts the job that a kernel has asked for, and reports on it until it ends.
 pub fn carry_out(order: &[u8]) -> Result<()> {
-    let job: Job = crate::start(in_kernel::read_order(order)?)?;
+    let job: Job = crate::start(in_kernel::read_spec(order)?)?;
     let handle = &Jobs::current()?.find(job.name())?;
     let place = &handle.record.place;
     println!("the workers are the {} {}", place.kind, place.address);

@@ -5,8 +5,10 @@ use std::io::{self, Write};
 use kale_core::{now_millis, value};
 
 use super::dispatch::{Dispatch, MARK};
+use crate::backend::HostBackend;
 use crate::ending::{Ending, Report};
 use crate::folder::Blob;
+use crate::local::Local;
 use crate::{Handle, Jobs, Result, Status, log};
 
 /// Copies the blob with the given key from the store of the remote job's run.
@@ -27,9 +29,9 @@ impl Proxy {
     }
 
     /// Returns a function that blocks until the job should stop, and then returns the reason.
-    pub fn stop_signal(&self) -> Result<impl FnOnce() -> String + Send + use<>> {
-        let (backend, record) = (self.job.backend()?.clone(), self.job.record.clone());
-        Ok(move || backend.await_stop(&record))
+    pub fn stop_signal(&self) -> impl FnOnce() -> String + Send + use<> {
+        let record = self.job.record.clone();
+        move || Local.await_stop(&record)
     }
 
     /// Processes a line that the remote run has printed.
@@ -85,7 +87,7 @@ impl Proxy {
         let ending =
             ending.unwrap_or_else(|| failed("was lost: the run that held the job has ended"));
         job.folder.write(Blob::Report(0), &Report::now(ending))?;
-        job.backend()?.leave(&job.record, true);
+        Local.leave(&job.record, true);
         Ok(())
     }
 }

@@ -23,7 +23,9 @@ use kale_core::job::TEMPORARY_PREFIX;
 
 pub use self::launcher::LAUNCHER_VARIABLE;
 use self::owner::Owner;
-use crate::backend::{Backend, Host, HostRank, Place, RUN_ENDED, Record, Update, Watch};
+use crate::backend::{
+    Backend, Host, HostBackend, HostRank, Place, RUN_ENDED, Record, Update, Watch,
+};
 use crate::{Compute, Error, Kind, Rendezvous, Result};
 
 mod launcher;
@@ -35,7 +37,8 @@ const STOP_TIMEOUT: Duration = Duration::from_secs(60);
 /// The maximum number of lines in one update, so that heavy output cannot hide the job's end.
 const BATCH: usize = 4096;
 
-pub(crate) struct Local;
+/// The backend of local jobs.
+pub struct Local;
 
 fn file(job: &Record, name: &str) -> PathBuf {
     Path::new(&job.place.address).join(name)
@@ -63,8 +66,8 @@ impl Backend for Local {
         let lock = File::create(file(job, "lock"))?;
         lock.lock()?;
         let log = File::options().append(true).create(true).open(file(job, "log"))?;
-        let mut supervisor = Command::new(crate::in_kernel::program()?)
-            .args(job.supervisor_args())
+        let mut supervisor = Command::new(crate::in_kernel::supervisor()?)
+            .args(job.supervisor_args(&crate::in_kernel::program()?))
             .env(RUN_ID_VARIABLE, &job.run)
             .env(STORE_VARIABLE, &Run::current()?.store_address)
             .stdin(lock)
@@ -102,7 +105,9 @@ impl Backend for Local {
         self.leave(job, true);
         Ok(())
     }
+}
 
+impl HostBackend for Local {
     fn host_rank(&self, job: &Record) -> Result<HostRank> {
         Ok(HostRank { host: 0, rendezvous: Rendezvous::File(file(job, "rendezvous")) })
     }

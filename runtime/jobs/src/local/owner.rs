@@ -4,7 +4,7 @@ use std::path::Path;
 use std::{env, fs, io};
 
 use kale_core::context::OWNER_VARIABLE;
-use kale_core::task::descendants::Stat;
+use kale_process::descendants::Stat;
 use rustix::io::Errno;
 use rustix::process::{Pid, test_kill_process};
 

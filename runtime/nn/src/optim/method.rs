@@ -6,7 +6,7 @@ use kale_kernels::Update;
 use crate::failure;
 
 /// An optimiser's method and settings. The formulas and names are PyTorch's.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, kale_macros::RuntimeStore)]
 #[allow(missing_docs, reason = "the fields are PyTorch's")]
 pub enum Method {
     /// Gradient descent, with a velocity unless `momentum` is 0.

@@ -8,7 +8,7 @@ use kale_core::value::Store;
 use kale_jobs::Job;
 
 use super::{JobBuilder, call, lacks_argument};
-use crate::fit::{Calls, StoredMethod, TrainingConfig};
+use crate::fit::{Calls, TrainingConfig};
 use crate::optim::Method;
 use crate::order::Task;
 use crate::roles::{Call, LOSSES};
@@ -63,14 +63,14 @@ impl<ModelArgs: Arguments, DataArgs: Arguments> JobBuilder<Fit<ModelArgs, DataAr
     /// Initialises the model from these weights, matched by name. Other weights, such as a new
     /// head's, keep their usual initialisation, and the log names them.
     pub fn start_from(mut self, weights: impl IntoIterator<Item = (String, Tensor)>) -> Self {
-        self.form.config.pretrained = Some(weights.into_iter().collect());
+        self.form.config.pretrained = self.store(&std::collections::BTreeMap::from_iter(weights));
         self
     }
 
     /// How the weights are updated. The default is `Method::adam()`.
     pub fn optimizer(mut self, method: Method) -> Self {
         self.problems.extend(method.check().err().map(|error| error.to_string()));
-        self.form.config.optimizer = StoredMethod(method);
+        self.form.config.optimizer = method;
         self
     }
 

@@ -17,7 +17,7 @@ use kale_jobs::{Job, Spec};
 pub use self::fit::{Fit, distribute};
 use crate::order::{JobPayload, Task};
 use crate::roles::Call;
-use crate::stored::to_bytes;
+use crate::stored::{Argument, to_bytes};
 use crate::worker::Settings;
 use crate::{Arguments, Travels, WorkerFn, failure};
 
@@ -144,11 +144,11 @@ impl<Form> JobBuilder<Form> {
         count.unwrap_or(0)
     }
 
-    fn store(&mut self, argument: &impl Store<Travels>) -> Option<Vec<u8>> {
-        let stored = to_bytes(argument).inspect_err(|error| {
-            self.problems.push(format!("an argument cannot be stored: {error}"))
-        });
-        Some(stored.unwrap_or_default())
+    fn store(&mut self, argument: &impl Store<Travels>) -> Option<Argument> {
+        let added = Argument::add(argument, &mut self.spec);
+        added
+            .map_err(|error| self.problems.push(format!("an argument cannot be stored: {error}")))
+            .ok()
     }
 
     fn launch<T, M>(self, task: impl FnOnce(Form) -> Task) -> Result<Job<T, M>> {

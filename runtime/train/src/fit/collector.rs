@@ -6,11 +6,11 @@
 //! is a mean.
 
 use candle_core::{Device, Result};
+use kale_macros::RuntimeStore;
 
 use super::predictions::Predictions;
 use super::scoring::{adds_up, describe, share, value};
 use crate::roles::Score;
-use crate::stored::stored;
 use crate::{Tally, Worker, failure};
 
 /// The limit on the kept outputs of all workers together.
@@ -28,7 +28,7 @@ pub(super) struct Collector {
     sample: Option<Predictions>,
 }
 
-#[derive(Clone, Default)]
+#[derive(Clone, Default, RuntimeStore)]
 pub(super) struct Kept {
     /// All batches have the same `Form`.
     batches: Vec<Predictions>,
@@ -36,8 +36,6 @@ pub(super) struct Kept {
     /// Whether earlier batches of this epoch have been scored already.
     is_partial: bool,
 }
-
-stored!(Kept { batches, bytes, is_partial });
 
 impl Kept {
     /// An empty set of batches. `is_partial` says whether earlier batches of the epoch may have

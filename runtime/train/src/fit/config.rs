@@ -1,24 +1,23 @@
 //! The training configuration, as plain data that is sent to the workers.
 
-use std::collections::BTreeMap;
 use std::f64::consts::PI;
 
-use candle_core::Tensor;
+use kale_macros::RuntimeStore;
 
 use super::scoring::Loss;
-use crate::Travels;
 use crate::optim::Method;
 use crate::roles::Call;
-use crate::stored::stored;
+use crate::stored::Argument;
 use crate::worker::COUNTS;
 
+#[derive(RuntimeStore)]
 pub(crate) struct TrainingConfig {
     pub epochs: usize,
     /// One pass over the data, if absent.
     pub steps_per_epoch: Option<usize>,
     /// The batch size of each worker.
     pub batch_size: usize,
-    pub optimizer: StoredMethod,
+    pub optimizer: Method,
     pub learning_rate: f64,
     pub schedule: Schedule,
     pub warm_up: usize,
@@ -28,12 +27,13 @@ pub(crate) struct TrainingConfig {
     pub watched: Option<(String, bool)>,
     /// The checkpoint interval in steps. A checkpoint is also taken after each epoch.
     pub checkpoint_every: Option<usize>,
-    pub pretrained: Option<BTreeMap<String, Tensor>>,
+    pub pretrained: Option<Argument>,
     pub ignore_index: Option<i64>,
     pub class_weights: Option<Vec<f64>>,
 }
 
 /// The notebook's functions that training calls.
+#[derive(RuntimeStore)]
 pub(crate) struct Calls {
     pub model: Call,
     pub data: Call,
@@ -68,31 +68,13 @@ impl Calls {
     }
 }
 
-stored!(TrainingConfig {
-    epochs,
-    steps_per_epoch,
-    batch_size,
-    optimizer,
-    learning_rate,
-    schedule,
-    warm_up,
-    max_grad_norm,
-    patience,
-    watched,
-    checkpoint_every,
-    pretrained,
-    ignore_index,
-    class_weights,
-});
-stored!(Calls { model, data, validation, loss, metrics, schedule });
-
 impl Default for TrainingConfig {
     fn default() -> Self {
         TrainingConfig {
             epochs: 1,
             steps_per_epoch: None,
             batch_size: 128,
-            optimizer: StoredMethod(Method::adam()),
+            optimizer: Method::adam(),
             learning_rate: 1e-3,
             schedule: Schedule::Constant,
             warm_up: 0,
@@ -106,23 +88,6 @@ impl Default for TrainingConfig {
         }
     }
 }
-
-pub(crate) struct StoredMethod(pub Method);
-
-kale_core::__store_as!([] Travels; StoredMethod as (u8, [f64; 4]),
-|method| match method.0 {
-    Method::Sgd { momentum, weight_decay, nesterov } => (0, [momentum, weight_decay, nesterov.into(), 0.0]),
-    Method::Adam { beta1, beta2, eps, weight_decay } => (1, [beta1, beta2, eps, weight_decay]),
-    Method::AdamW { beta1, beta2, eps, weight_decay } => (2, [beta1, beta2, eps, weight_decay]),
-    Method::Adadelta { rho, eps, weight_decay } => (3, [rho, eps, weight_decay, 0.0]),
-},
-|stored| Some(StoredMethod(match stored {
-    (0, [momentum, weight_decay, nesterov, _]) => Method::Sgd { momentum, weight_decay, nesterov: nesterov > 0.0 },
-    (1, [beta1, beta2, eps, weight_decay]) => Method::Adam { beta1, beta2, eps, weight_decay },
-    (2, [beta1, beta2, eps, weight_decay]) => Method::AdamW { beta1, beta2, eps, weight_decay },
-    (3, [rho, eps, weight_decay, _]) => Method::Adadelta { rho, eps, weight_decay },
-    _ => return None,
-})));
 
 /// How the learning rate changes, as a factor on the rate that was set.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -154,6 +119,7 @@ pub enum Schedule {
     },
 }
 
+// Released values have this encoding, which the derive would change.
 kale_core::__store_as!([M] M; Schedule as (u8, usize, f64),
 |schedule| match *schedule {
     Schedule::Constant => (0, 0, 0.0),

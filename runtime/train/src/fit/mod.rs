@@ -12,6 +12,7 @@ mod stopping;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use candle_core::{ModuleT, Result, Tensor};
@@ -21,7 +22,7 @@ use kale_nn::onto;
 
 use self::collector::Collector;
 pub use self::config::Schedule;
-pub(crate) use self::config::{Calls, StoredMethod, TrainingConfig};
+pub(crate) use self::config::{Calls, TrainingConfig};
 use self::pending_metrics::{Entry, PendingMetrics};
 use self::predictions::Predictions;
 use self::scoring::{LOSS, Loss, Mean, Scoring, read};
@@ -32,13 +33,14 @@ use crate::nn::loss::Classes;
 use crate::optim::Optimizer;
 use crate::roles::{Call, CreateModel, LoadData, Rate, Score, find};
 use crate::worker::{Part, Stepped};
-use crate::{Data, DistributedOptimizer, Tally, Trained, Worker, card, failure, nn};
+use crate::{Data, DistributedOptimizer, Tally, Trained, Travels, Worker, card, failure, nn};
 
 /// The longest interval between log lines within an epoch.
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(15);
 
 /// The values that the notebook's functions have returned.
 struct Parts {
+    pretrained: Option<BTreeMap<String, Tensor>>,
     weights: VarMap,
     model: Box<dyn ModuleT>,
     data: Data,
@@ -54,7 +56,8 @@ const LIMITS: (usize, usize) = (joint_loss::MOST_BYTES, collector::MOST_BYTES);
 
 /// Calls the notebook's functions, and trains with their results.
 pub(crate) fn run(worker: &mut Worker, calls: &Calls, config: &TrainingConfig) -> Result<Trained> {
-    let load = |call: &Call| call.with(|function: &LoadData, argument| function(argument));
+    let load =
+        |call: &Call| call.with(call.input(worker)?, |function: &LoadData, input| function(input));
     let weights = VarMap::new();
     let builder = worker.var_builder(&weights);
     let metrics = calls.metrics.iter().map(|(name, call)| Ok((name.clone(), Score::of(call)?)));
@@ -64,10 +67,17 @@ pub(crate) fn run(worker: &mut Worker, calls: &Calls, config: &TrainingConfig) -
     };
     let classes =
         Classes { ignore_index: config.ignore_index, weights: config.class_weights.clone() };
+    let mut pretrained = config.pretrained.as_ref().map(|it| it.open(worker)).transpose()?;
     let parts = Parts {
+        pretrained: pretrained
+            .as_mut()
+            .map(|it| kale_core::value::read::<_, Travels>(it))
+            .transpose()?,
         data: load(&calls.data)?,
         validation: calls.validation.as_ref().map(load).transpose()?,
-        model: calls.model.with(|function: &CreateModel, argument| function(builder, argument))?,
+        model: calls.model.with(calls.model.input(worker)?, |function: &CreateModel, input| {
+            function(builder, input)
+        })?,
         weights,
         scoring: Scoring { loss, classes, metrics: metrics.collect::<Result<_>>()? },
         limits: LIMITS,
@@ -77,12 +87,12 @@ pub(crate) fn run(worker: &mut Worker, calls: &Calls, config: &TrainingConfig) -
 }
 
 fn fit(worker: &mut Worker, config: &TrainingConfig, parts: Parts) -> Result<Trained> {
-    let Parts { weights, model, data, validation, scoring, schedule, limits } = parts;
+    let Parts { weights, model, data, validation, scoring, schedule, limits, pretrained } = parts;
     let feed = Feed::new(worker, data, config.batch_size)?;
     let validation =
         validation.map(|data| Feed::new(worker, data, config.batch_size)).transpose()?;
-    if let Some(pretrained) = &config.pretrained {
-        let new = nn::start_from(&weights, pretrained)?;
+    if let Some(pretrained) = pretrained {
+        let new = nn::start_from(&weights, &pretrained)?;
         if worker.rank() == 0 && !new.is_empty() {
             println!("starting from the given weights, but afresh for {}", new.join(", "));
         }
@@ -90,7 +100,7 @@ fn fit(worker: &mut Worker, config: &TrainingConfig, parts: Parts) -> Result<Tra
     // The seed already makes the workers' weights equal, unless the model function has set some
     // weights in another way.
     worker.broadcast_variables(&weights, 0)?;
-    let optimizer = Optimizer::new(&weights, config.optimizer.0, config.learning_rate)?;
+    let optimizer = Optimizer::new(&weights, config.optimizer, config.learning_rate)?;
     let mut optimizer = DistributedOptimizer::new(optimizer);
     if let Some(most) = config.max_grad_norm {
         optimizer = optimizer.clip_gradient_norm(most);

@@ -1,17 +1,14 @@
 //! Outputs and targets that can be concatenated across batches and workers.
 
 use candle_core::{Device, Result, Tensor};
-
-use crate::stored::stored;
+use kale_macros::RuntimeStore;
 
 /// A model's outputs for some examples, and their targets.
-#[derive(Clone)]
+#[derive(Clone, RuntimeStore)]
 pub(super) struct Predictions {
     pub outputs: Tensor,
     pub targets: Tensor,
 }
-
-stored!(Predictions { outputs, targets });
 
 /// The shapes and types of one example's outputs and targets.
 pub(super) type Form = String;

@@ -1,16 +1,17 @@
 //! What the training loop keeps in a checkpoint, beside the weights and the optimiser's state.
 
 use candle_core::Result;
+use kale_macros::RuntimeStore;
 
 use super::Training;
 use super::collector::Kept;
 use super::stopping::Best;
-use crate::stored::{from_bytes, stored, to_bytes};
+use crate::stored::{from_bytes, to_bytes};
 use crate::worker::{Extras, SumsOfFormat1};
 use crate::{Tally, failure};
 
 /// The training loop's position. The epoch is the length of the worker's history.
-#[derive(Default)]
+#[derive(Default, RuntimeStore)]
 pub(super) struct State {
     /// The batch size, the number of examples and the seed, which determine each step's examples.
     pace: (usize, Option<usize>, u64),
@@ -20,8 +21,6 @@ pub(super) struct State {
     pub step_in_pass: usize,
     pub best: Option<Best>,
 }
-
-stored!(State { pace, step, step_in_epoch, pass, step_in_pass, best });
 
 impl State {
     pub fn new(batch_size: usize, examples: Option<usize>, seed: u64) -> State {

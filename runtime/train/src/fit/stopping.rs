@@ -2,12 +2,13 @@
 
 use candle_core::{Result, Tensor};
 use candle_nn::VarMap;
+use kale_macros::RuntimeStore;
 
 use super::TrainingConfig;
-use crate::stored::stored;
 use crate::{Figures, failure, variables};
 
 /// The best epoch so far. It is kept only if training may stop early.
+#[derive(RuntimeStore)]
 pub(super) struct Best {
     /// The epoch's number, from 1.
     pub epoch: usize,
@@ -15,8 +16,6 @@ pub(super) struct Best {
     value: f64,
     weights: Vec<Tensor>,
 }
-
-stored!(Best { epoch, figure, value, weights });
 
 impl Best {
     /// Gives the better of `best` and the epoch that has just ended.

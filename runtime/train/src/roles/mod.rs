@@ -10,22 +10,24 @@ mod score;
 mod tests;
 
 use std::fmt::Display;
+use std::io::{self, Read};
 
 use candle_core::{ModuleT, Result};
 use candle_nn::VarBuilder;
 use kale_core::functions::Functions;
-use kale_core::value::Store;
+use kale_core::value::{self, Store};
+use kale_macros::RuntimeStore;
 
 pub(crate) use self::score::{Averaging, LOSSES};
 pub use self::score::{LossOutput, Score, ScoreFn};
-use crate::stored::{from_bytes, stored};
+use crate::stored::Argument;
 use crate::{Data, IntoData, Travels, Worker, failure};
 
 // In the first three roles, the last parameter is the serialised argument.
 pub(crate) type CreateModel =
-    Box<dyn Fn(VarBuilder<'static>, &[u8]) -> Result<Box<dyn ModuleT>> + Send + Sync>;
-pub(crate) type LoadData = Box<dyn Fn(&[u8]) -> Result<Data> + Send + Sync>;
-pub(crate) type Work = Box<dyn Fn(&mut Worker, &[u8]) -> Result<Vec<u8>> + Send + Sync>;
+    Box<dyn Fn(VarBuilder<'static>, &mut dyn Read) -> Result<Box<dyn ModuleT>> + Send + Sync>;
+pub(crate) type LoadData = Box<dyn Fn(&mut dyn Read) -> Result<Data> + Send + Sync>;
+pub(crate) type Work = Box<dyn Fn(&mut Worker, &mut dyn Read) -> Result<Vec<u8>> + Send + Sync>;
 pub(crate) type Rate = Box<dyn Fn(f64) -> f64 + Send + Sync>;
 
 /// A function's extra argument beyond those of its role: `()` for none, or `(A,)` for one value.
@@ -84,7 +86,7 @@ macro_rules! roles {
         {
             fn erase(self) -> CreateModel {
                 Box::new(move |builder, _stored| {
-                    Ok(Box::new(self(builder, $(from_bytes::<$A>(_stored)?)?).map_err(failure)?))
+                    Ok(Box::new(self(builder, $(value::read::<$A, Travels>(_stored)?)?).map_err(failure)?))
                 })
             }
         }
@@ -94,7 +96,7 @@ macro_rules! roles {
             F: Fn($($A)?) -> std::result::Result<D, E> + Send + Sync + 'static,
         {
             fn erase(self) -> LoadData {
-                Box::new(move |_stored| self($(from_bytes::<$A>(_stored)?)?).map_err(failure)?.into_data())
+                Box::new(move |_stored| self($(value::read::<$A, Travels>(_stored)?)?).map_err(failure)?.into_data())
             }
         }
 
@@ -106,7 +108,7 @@ macro_rules! roles {
 
             fn erase(self) -> Work {
                 Box::new(move |worker, _stored| {
-                    let load = || Ok(($(from_bytes::<$A>(_stored)?,)?));
+                    let load = || Ok(($(value::read::<$A, Travels>(_stored)?,)?));
                     #[allow(non_snake_case)]
                     worker.call(load, |worker, ($($A,)?)| self(worker, $($A)?).map_err(failure))
                 })
@@ -135,19 +137,26 @@ impl<F: Fn(f64) -> f64 + Send + Sync + 'static> ScheduleFn<()> for F {
     }
 }
 
-/// A function of the notebook, with its serialised argument if it takes one.
-#[derive(Clone)]
+/// A function of the notebook, with its argument if it takes one.
+#[derive(Clone, RuntimeStore)]
 pub(crate) struct Call {
     pub(crate) function: String,
-    pub(crate) argument: Option<Vec<u8>>,
+    pub(crate) argument: Option<Argument>,
 }
 
-stored!(Call { function, argument });
-
 impl Call {
-    /// Looks up the function in the role `R`, and passes it to `invoke`.
-    pub fn with<R: 'static, T>(&self, invoke: impl FnOnce(&R, &[u8]) -> Result<T>) -> Result<T> {
-        invoke(find(&self.function)?, self.argument.as_deref().unwrap_or_default())
+    /// The serialised argument, which is empty if the function takes none.
+    pub fn input(&self, worker: &Worker) -> Result<Box<dyn Read + Send>> {
+        self.argument.as_ref().map_or(Ok(Box::new(io::empty())), |argument| argument.open(worker))
+    }
+
+    /// Looks up the function in the role `R`, and passes it to `invoke` with `input`.
+    pub fn with<R: 'static, T>(
+        &self,
+        mut input: Box<dyn Read + Send>,
+        invoke: impl FnOnce(&R, &mut dyn Read) -> Result<T>,
+    ) -> Result<T> {
+        invoke(find(&self.function)?, &mut input)
             .map_err(|error| failure(format!("`{}` failed: {error}", self.function)))
     }
 }

@@ -33,7 +33,9 @@ impl Score {
     pub(crate) fn of(call: &Call) -> Result<Score> {
         let (averaging, call) = (find::<Score>(&call.function)?.averaging, call.clone());
         let function = move |outputs: &Tensor, targets: &Tensor| {
-            call.with(|score: &Score, _| (score.function)(outputs, targets))
+            call.with(Box::new(std::io::empty()), |score: &Score, _| {
+                (score.function)(outputs, targets)
+            })
         };
         Ok(Score { function: Arc::new(function), averaging })
     }

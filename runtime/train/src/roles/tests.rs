@@ -85,6 +85,9 @@ fn a_function_is_filed_under_the_roles_that_it_fits() {
 #[test]
 fn an_argument_arrives_with_its_tensors() -> Result<()> {
     let stored = to_bytes(&(Tensor::new(&[3f32], &Device::Cpu)?, 2.0))?;
-    assert_eq!(DataFn::erase(scaled_data)(&stored)?.batch(&[0])?.0.to_vec1::<f32>()?, [6.0]);
+    assert_eq!(
+        DataFn::erase(scaled_data)(&mut &stored[..])?.batch(&[0])?.0.to_vec1::<f32>()?,
+        [6.0]
+    );
     Ok(())
 }

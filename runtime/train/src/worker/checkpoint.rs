@@ -11,10 +11,11 @@ use std::fs;
 use candle_core::{Device, Result, Tensor};
 use candle_nn::VarMap;
 use kale_core::storage::at;
+use kale_macros::RuntimeStore;
 use safetensors::{SafeTensors, View};
 
 use super::{Figures, Worker, checkpoint_dir, finite};
-use crate::stored::{from_bytes, stored, to_bytes};
+use crate::stored::{from_bytes, to_bytes};
 use crate::{failure, nn, variables};
 
 const VERSION: u32 = 2;
@@ -24,6 +25,7 @@ pub(super) const JOB_KEY: &str = "job";
 const OPTIMIZER: &str = "optimizer/";
 const STATE: &str = "kale/state";
 
+#[derive(RuntimeStore)]
 struct State {
     position: usize,
     history: Vec<Figures>,
@@ -33,15 +35,13 @@ struct State {
 }
 
 /// The state that differs between workers.
+#[derive(RuntimeStore)]
 struct OfRank {
     dropout: [u64; 4],
     /// The running statistics of batch normalisation.
     statistics: Vec<(String, Tensor)>,
     of_loop: Vec<u8>,
 }
-
-stored!(State { position, history, shared, ranks });
-stored!(OfRank { dropout, statistics, of_loop });
 
 /// A training loop's state, other than its variables.
 pub(crate) struct Extras {

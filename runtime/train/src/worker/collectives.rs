@@ -160,5 +160,5 @@ pub(super) fn digest(variables: &[(String, Var)], more: impl Fn(&mut Sha256, &Te
         hasher.update(format!("{name}: {}\n", describe(variable)));
         more(&mut hasher, variable);
     }
-    kale_core::digest::hex(&hasher.finalize()[..8])
+    kale_plan::digest::hex(&hasher.finalize()[..8])
 }

@@ -7,9 +7,9 @@ use candle_core::{ModuleT, Result, Tensor};
 use candle_nn::VarMap;
 use kale_core::curves::{Progress, log_curve, set_progress};
 use kale_core::model::{Card, Signature};
+use kale_macros::RuntimeStore;
 
 use super::{Worker, finite};
-use crate::stored::stored;
 use crate::{Trained, card, failure};
 
 /// An epoch's metrics by name, such as `loss`, `validation_accuracy`, `examples` and `seconds`.
@@ -26,7 +26,7 @@ pub struct Tally {
     since: Instant,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, RuntimeStore)]
 pub(crate) struct Sums {
     examples: usize,
     seconds: f64,
@@ -34,16 +34,13 @@ pub(crate) struct Sums {
     figures: BTreeMap<String, (f64, f64)>,
 }
 
-stored!(Sums { examples, seconds, figures });
-
 /// In a checkpoint of format 1, the weights are numbers of examples.
+#[derive(RuntimeStore)]
 pub(crate) struct SumsOfFormat1 {
     examples: usize,
     seconds: f64,
     figures: BTreeMap<String, (f64, usize)>,
 }
-
-stored!(SumsOfFormat1 { examples, seconds, figures });
 
 impl From<SumsOfFormat1> for Sums {
     fn from(SumsOfFormat1 { examples, seconds, figures }: SumsOfFormat1) -> Sums {

@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::stored::stored;
+use kale_macros::RuntimeStore;
 
+#[derive(RuntimeStore)]
 pub(crate) struct Settings {
     pub seed: u64,
     pub bf16: bool,
@@ -33,15 +34,3 @@ impl Default for Settings {
         }
     }
 }
-
-stored!(Settings {
-    seed,
-    bf16,
-    timeout,
-    checkpoints,
-    checkpoints_kept,
-    resume_from,
-    model_name,
-    model_version,
-    model_tags
-});

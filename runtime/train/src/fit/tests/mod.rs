@@ -49,7 +49,7 @@ fn config(batch_size: usize) -> TrainingConfig {
 }
 
 fn sgd(learning_rate: f64, config: TrainingConfig) -> TrainingConfig {
-    TrainingConfig { optimizer: StoredMethod(Method::sgd(0.0)), learning_rate, ..config }
+    TrainingConfig { optimizer: Method::sgd(0.0), learning_rate, ..config }
 }
 
 /// Trains on the circle, after applying `change`.
@@ -63,6 +63,7 @@ fn train_with(
         let weights = VarMap::new();
         let (model, data) = (model(worker.var_builder(&weights))?, circle(49)?.into_data()?);
         let mut parts = Parts {
+            pretrained: None,
             weights,
             model,
             data,
@@ -126,8 +127,11 @@ fn training_goes_on_from_the_given_weights() -> Result<()> {
     // With all examples in one batch, each epoch is the same step of plain SGD.
     let config = |epochs| TrainingConfig { epochs, ..sgd(0.5, config(49)) };
     let first = train(1, &config(2), perceptron)?.tensors()?;
-    let further = TrainingConfig { pretrained: Some(first.into_iter().collect()), ..config(3) };
-    assert_same_weights(&train(2, &further, perceptron)?, &train(1, &config(5), perceptron)?)
+    let further = train_with(2, &config(3), perceptron, |_, parts| {
+        parts.pretrained = Some(first.clone().into_iter().collect());
+        Ok(())
+    })?;
+    assert_same_weights(&further, &train(1, &config(5), perceptron)?)
 }
 
 #[test]

@@ -1,0 +1,186 @@
+//! The run controller's process.
+
+use std::process::ExitCode;
+use std::sync::{Mutex, MutexGuard};
+use std::time::{Duration, Instant};
+
+use k8s_openapi::api::batch::v1::{Job, JobSpec};
+use kale_cluster::api::{self, explain, is_transient, retry};
+use kale_cluster::batch::{JobState, inspect};
+use kale_cluster::clock::age;
+use kale_cluster::pods::StartTimeouts;
+use kale_core::lock;
+use kale_executor::schedule::{self, Launcher, Node};
+use kale_executor::{Reason, Stop};
+use kube::api::{DeleteParams, ObjectMeta, PostParams};
+use kube::{Api, Client, Resource, ResourceExt};
+use tokio::runtime::Runtime;
+
+use crate::run_spec::{Outcome, Part, RUN_FAILED, RunSpec};
+
+const TERMINATION_LOG: &str = "/dev/termination-log";
+/// Limits concurrency, since each running task takes a thread and polls the API server.
+const MOST_RUNNING: usize = 64;
+/// How long the API server may be unreachable before the run fails.
+const OUTAGE_TIMEOUT: Duration = Duration::from_secs(600);
+
+/// The error of an API call, and a description of the attempted action.
+type Fault = (kube::Error, &'static str);
+
+pub(crate) fn main(path: &str) -> ExitCode {
+    let (succeeded, outcome) = match Controller::new(path) {
+        Ok(controller) => (controller.execute(), controller.outcome().clone()),
+        Err(error) => (false, Outcome { error: Some(error), ..Outcome::default() }),
+    };
+    outcome.error.iter().for_each(|error| eprintln!("error: {error}"));
+    let _ = std::fs::write(TERMINATION_LOG, outcome.to_message());
+    if succeeded { ExitCode::SUCCESS } else { RUN_FAILED.into() }
+}
+
+struct Controller {
+    run_spec: RunSpec,
+    runtime: Runtime,
+    client: Client,
+    jobs: Api<Job>,
+    own: Job,
+    stop: Stop,
+    outcome: Mutex<Outcome>,
+}
+
+impl Controller {
+    fn new(path: &str) -> Result<Self, String> {
+        let text = std::fs::read(path).map_err(|error| format!("{path}: {error}"))?;
+        let run_spec = serde_json::from_slice::<RunSpec>(&text).ok();
+        let run_spec = run_spec.filter(|run_spec| run_spec.version == RunSpec::VERSION);
+        let run_spec =
+            run_spec.ok_or(format!("{path} is not a run spec of this version of kale-rs"))?;
+
+        let mut builder = tokio::runtime::Builder::new_multi_thread();
+        let runtime = builder.worker_threads(1).enable_all().build().map_err(|e| e.to_string())?;
+        let config = kube::Config::incluster()
+            .map_err(|error| format!("the run's pod has no service account token: {error}"))?;
+        let client = runtime.block_on(async { api::client(config) });
+        let client = client.map_err(|error| explain(&error, "reach the cluster"))?;
+        let jobs = Api::<Job>::default_namespaced(client.clone());
+        let own = runtime.block_on(retry(|| jobs.get(&run_spec.name)));
+        let own = own.map_err(|error| explain(&error, "read Jobs"))?;
+        let (stop, outcome) = Default::default();
+        Ok(Self { run_spec, runtime, client, jobs, own, stop, outcome })
+    }
+
+    fn execute(&self) -> bool {
+        let nodes: Vec<Node> = self.run_spec.tasks.iter().map(|(node, _)| node.clone()).collect();
+        let limit = self.run_spec.timeout.map(Duration::from_secs);
+        let spent = Duration::from_secs(age(self.own.creation_timestamp().as_ref()));
+        let (succeeded, _) = self.stop.guard(
+            limit.map(|limit| limit.saturating_sub(spent)),
+            || limit.into_iter().for_each(|limit| self.stop.request(Reason::TimedOut(limit))),
+            || schedule::run(&nodes, self, &self.stop),
+        );
+        if let (false, Some(reason @ Reason::TimedOut(_))) = (succeeded, self.stop.reason()) {
+            self.outcome().error = Some(reason.to_string());
+        }
+        // Workers stop by themselves when the run ends, so a failed exit task does not fail the
+        // run.
+        if let Some(exit) = &self.run_spec.exit
+            && self.stop.reason() != Some(Reason::Cancelled)
+        {
+            println!("{}: {:?}", exit.name, self.run(exit, "exit", &Stop::default()));
+        }
+        succeeded
+    }
+
+    /// Runs `part` as the Job whose name ends in `suffix`. Reattaches to the Job if it exists.
+    fn run(&self, part: &Part, suffix: &str, stop: &Stop) -> JobState {
+        let name = format!("{}-{suffix}", self.run_spec.name);
+        let (began, mut answered, mut created) = (Instant::now(), Instant::now(), false);
+        let state = loop {
+            let looked = self.runtime.block_on(async {
+                if !created {
+                    self.create(&name, part).await?;
+                    created = true;
+                }
+                self.look(&name).await
+            });
+            match looked {
+                Ok(JobState::Active(_)) => answered = Instant::now(),
+                Ok(JobState::Stuck(words)) => break JobState::Stuck(words),
+                Ok(ended) => return ended,
+                Err((error, action)) => {
+                    let words = explain(&error, action);
+                    if !is_transient(&error) || answered.elapsed() > OUTAGE_TIMEOUT {
+                        break JobState::Stuck(words);
+                    }
+                    println!("{name}: {words}");
+                }
+            }
+            if stop.reason().is_some() {
+                break JobState::Active(None);
+            }
+            let pause = began.elapsed() / 20;
+            stop.sleep(pause.clamp(Duration::from_millis(400), Duration::from_secs(3)));
+        };
+        let cascade = DeleteParams::background();
+        let _ = self.runtime.block_on(retry(|| self.jobs.delete(&name, &cascade)));
+        state
+    }
+
+    async fn create(&self, name: &str, part: &Part) -> Result<(), Fault> {
+        let mut owner = self.own.controller_owner_ref(&());
+        // On some clusters, setting `blockOwnerDeletion` needs an extra permission.
+        owner.iter_mut().for_each(|owner| owner.block_owner_deletion = None);
+        let metadata = ObjectMeta {
+            name: Some(name.into()),
+            labels: self.own.metadata.labels.clone(),
+            owner_references: Some(Vec::from_iter(owner)),
+            ..ObjectMeta::default()
+        };
+        let template = part.template.clone();
+        let spec = Some(JobSpec { backoff_limit: Some(0), template, ..JobSpec::default() });
+        let (job, params) = (Job { metadata, spec, status: None }, PostParams::default());
+        match retry(|| self.jobs.create(&params, &job)).await {
+            Err(kube::Error::Api(status)) if status.is_already_exists() => Ok(()),
+            created => created.map(drop).map_err(|error| (error, "create Jobs")),
+        }
+    }
+
+    async fn look(&self, name: &str) -> Result<JobState, Fault> {
+        let job = retry(|| self.jobs.get_opt(name)).await.map_err(|error| (error, "read Jobs"))?;
+        let Some(job) = job else {
+            return Ok(JobState::Failed(format!("its Job {name} was deleted")));
+        };
+        let inspected = inspect(&self.client, &job, StartTimeouts::from_env()).await;
+        inspected.map(|(state, _)| state).map_err(|error| (error, "list pods"))
+    }
+
+    fn outcome(&self) -> MutexGuard<'_, Outcome> {
+        lock(&self.outcome)
+    }
+}
+
+impl Launcher for Controller {
+    fn attempt(&self, task: usize, number: u32) -> bool {
+        let (_, part) = &self.run_spec.tasks[task];
+        println!("{}: attempt {number}", part.name);
+        // The index keeps the name unique. Truncation keeps it within a label's 63 characters.
+        let short = part.name.get(..20).unwrap_or(&part.name).trim_end_matches('-');
+        let state = self.run(part, &format!("{short}-{task}-{number}"), &self.stop);
+        println!("{}: {state:?}", part.name);
+        self.outcome().faults.remove(&part.name);
+        if let JobState::Failed(words) | JobState::Stuck(words) = &state {
+            self.outcome().faults.insert(part.name.clone(), words.clone());
+        }
+        if matches!(state, JobState::Stuck(_)) {
+            self.stop.request(Reason::Cancelled);
+        }
+        state == JobState::Succeeded
+    }
+
+    fn has_room(&self, running: usize) -> bool {
+        running < MOST_RUNNING
+    }
+
+    fn retrying(&self, task: usize, pause: Duration) {
+        println!("{}: again in {} s", self.run_spec.tasks[task].1.name, pause.as_secs());
+    }
+}

@@ -1,0 +1,100 @@
+//! The run-time part of a task's cache key: parameters, inputs and environment.
+
+use std::collections::BTreeMap;
+
+use kale_plan::cache_keys::{BASE_VARIABLE, TaskFingerprint, Tie};
+use kale_plan::digest::digest;
+
+use super::{CacheEntry, Results};
+
+impl Results<'_> {
+    /// The cache entry of a task that is about to run, with no results yet.
+    pub(super) fn blank_entry(
+        &self,
+        fingerprint: &TaskFingerprint,
+        given: &BTreeMap<String, String>,
+    ) -> CacheEntry {
+        let mut entry = CacheEntry {
+            version: kale_core::earlier::ENTRY_VERSION,
+            place: (self.run.into(), fingerprint.task.clone()),
+            origin: self.run.into(),
+            began: kale_core::now_millis(),
+            ingredients: fingerprint.ingredients.clone(),
+            types: fingerprint.types.clone(),
+            steps: fingerprint.steps.clone(),
+            cells: fingerprint.cells.clone(),
+            ..CacheEntry::default()
+        };
+        entry.flaw = self.add_what_is_above(fingerprint, &mut entry).err();
+        for (name, parameter) in &fingerprint.parameters {
+            let text = given.get(name).unwrap_or(&parameter.default);
+            let digest = digest([&parameter.type_name, text]);
+            entry.ingredients.insert(format!("the parameter `{name}`"), digest);
+        }
+        for name in &fingerprint.variables {
+            entry.ingredients.insert(
+                format!("the environment variable `{name}`"),
+                self.digest_of_variable(name),
+            );
+        }
+        if fingerprint.starts_jobs || fingerprint.has_profile {
+            let digest = self.policy.profiles.clone();
+            entry.ingredients.extend(digest.map(|digest| ("a compute profile".into(), digest)));
+        }
+        let base = std::env::var(BASE_VARIABLE).ok().filter(|_| kale_core::files::is_pod());
+        entry.ingredients.extend(base.map(|digest| ("its base image".into(), digest)));
+        if fingerprint.any_variable {
+            let all = format!("{:?}", BTreeMap::from_iter(std::env::vars_os()));
+            entry.ingredients.insert("the environment".into(), digest([all]));
+        }
+        let parts = entry.ingredients.iter().flat_map(|(name, digest)| [name, digest]);
+        entry.key = digest([&self.cache_keys.pipeline].into_iter().chain(parts));
+        entry
+    }
+
+    /// A digest of the value that the variable `name` has when the task's process starts.
+    pub(super) fn digest_of_variable(&self, name: &str) -> String {
+        let value = match name {
+            kale_core::context::RUN_ID_VARIABLE => Some(self.run.into()),
+            name => std::env::var_os(name),
+        };
+        digest([name, &format!("{value:?}")])
+    }
+
+    fn add_what_is_above(
+        &self,
+        fingerprint: &TaskFingerprint,
+        entry: &mut CacheEntry,
+    ) -> Result<(), String> {
+        let mut above = BTreeMap::new();
+        let tasks = fingerprint
+            .inputs
+            .iter()
+            .map(|it| &it.0)
+            .chain(fingerprint.after.iter().map(|it| &it.0));
+        for task in tasks {
+            if !above.contains_key(task) {
+                let read = CacheEntry::read(self.store, self.run, task).ok().flatten();
+                above.insert(task, read.ok_or(format!("the result of `{task}` was not recorded"))?);
+            }
+        }
+        let mut add = |name: String, parts: [&str; 3]| {
+            let own = entry.ingredients.entry(name).or_default();
+            *own = digest([own.as_str()].into_iter().chain(parts));
+        };
+        for (task, port) in &fingerprint.inputs {
+            let value = above[task].values.iter().find(|it| it.port.name == port.name);
+            let value = value.ok_or(format!("the input `{}` was not recorded", port.variable))?;
+            let parts = [&*port.position.to_string(), &port.shape, &value.content.sha256];
+            add(format!("the input `{}`", port.variable), parts);
+        }
+        for (task, tie) in &fingerprint.after {
+            let earlier = &above[task];
+            let is_unique =
+                *tie == Tie::Execution || earlier.flaw.is_some() || earlier.impurity.is_some();
+            let execution = if is_unique { earlier.origin.as_str() } else { "" };
+            add("the work of a step that it waits for".into(), [&earlier.work(), execution, ""]);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,92 @@
+//! What each cell has printed and shown, in order.
+
+use kale_core::{curves, model};
+use kale_plan::{Event, Output};
+
+/// One of a cell's outputs.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Piece {
+    /// Consecutive lines from one stream.
+    Text {
+        /// The lines.
+        text: String,
+        /// Whether the stream is standard error.
+        stderr: bool,
+    },
+    /// A final expression, a plot or a table.
+    Rich(Output),
+}
+
+/// The outputs of the last attempt at each step.
+#[derive(Default)]
+pub struct Outputs {
+    steps: Vec<Step>,
+}
+
+#[derive(Default)]
+struct Step {
+    name: String,
+    /// The cell that is running, or 0 before the first.
+    cell: usize,
+    pieces: Vec<(usize, Piece)>,
+}
+
+impl Outputs {
+    /// Records an event.
+    pub fn add(&mut self, event: &Event) {
+        let Some(name) = event.step() else { return };
+        let at = self.steps.iter().position(|step| step.name == name).unwrap_or_else(|| {
+            self.steps.push(Step { name: name.into(), ..Step::default() });
+            self.steps.len() - 1
+        });
+        let Step { cell, pieces, .. } = &mut self.steps[at];
+        match event {
+            Event::Started { .. } | Event::Cached { .. } => (*cell, *pieces) = (0, Vec::new()),
+            Event::Cell { cell: number, .. } => *cell = *number,
+            Event::Displayed { output, .. } => {
+                pieces.push((output.cell.max(*cell), Piece::Rich(output.clone())));
+            }
+            Event::Printed { text: line, stderr: stream, .. } => match pieces.last_mut() {
+                Some((last, Piece::Text { text, stderr })) if last == cell && stderr == stream => {
+                    text.push_str(line);
+                }
+                _ => pieces.push((*cell, Piece::Text { text: line.clone(), stderr: *stream })),
+            },
+            _ => {}
+        }
+    }
+
+    /// The outputs of one cell. Outputs that belong to no cell have the number 0.
+    pub fn of_cell(&self, number: usize) -> impl Iterator<Item = &Piece> {
+        visible(self.steps.iter()).filter(move |(cell, _)| *cell == number).map(|(_, piece)| piece)
+    }
+
+    /// The outputs of one step, each with its cell.
+    pub fn of_step(&self, name: &str) -> impl Iterator<Item = &(usize, Piece)> {
+        visible(self.steps.iter().filter(move |step| step.name == name))
+    }
+
+    /// The last cell that a step has begun, or 0.
+    pub fn last_cell(&self, name: &str) -> usize {
+        self.steps.iter().find(|step| step.name == name).map_or(0, |step| step.cell)
+    }
+
+    /// All outputs other than printed text, including curves and model cards.
+    pub fn rich(&self) -> Vec<&Output> {
+        let all = self.steps.iter().flat_map(|step| &step.pieces);
+        all.filter_map(|(_, piece)| if let Piece::Rich(it) = piece { Some(it) } else { None })
+            .collect()
+    }
+
+    pub(super) fn steps(&self) -> impl Iterator<Item = &str> {
+        self.steps.iter().map(|step| step.name.as_str())
+    }
+}
+
+/// Omits curves and model cards, which are sent as outputs but have their own sections.
+fn visible<'a>(steps: impl Iterator<Item = &'a Step>) -> impl Iterator<Item = &'a (usize, Piece)> {
+    steps.flat_map(|step| &step.pieces).filter(|(_, piece)| match piece {
+        Piece::Rich(output) => ![curves::MIME, model::MIME].contains(&output.mime.as_str()),
+        Piece::Text { .. } => true,
+    })
+}

@@ -1,0 +1,290 @@
+//! Run records. On every engine, a [`Record`] is built by applying the run's [`Event`]s in order.
+
+mod clean;
+mod error;
+mod events;
+mod history;
+mod journal;
+#[cfg(test)]
+mod tests;
+mod training;
+mod words;
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicU16, Ordering};
+use std::time::UNIX_EPOCH;
+
+pub use clean::{Limits, Verdict};
+pub use error::{Error, Result};
+pub use history::History;
+use jiff::Timestamp;
+pub use journal::{Journal, Observer};
+use kale_executor::Spool;
+use kale_plan::{Bundle, Failure, Plan, StoredValue};
+use serde::{Deserialize, Serialize};
+pub use words::{Status, StepStatus};
+
+/// The format version of a run's directory.
+const VERSION: u32 = 2;
+
+/// The name of the engine whose runs are processes on this machine.
+pub const LOCAL_ENGINE: &str = "local";
+/// The name of the engine for Kubeflow Pipelines.
+pub const KFP_ENGINE: &str = "kfp";
+
+/// One run.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Record {
+    /// The format version of this record and of its events.
+    pub version: u32,
+    /// The start time in UTC and a random suffix: 20 characters from `a-z`, `0-9` and `-`.
+    pub id: String,
+    /// The pipeline's name.
+    pub pipeline: String,
+    /// The notebook's file name.
+    pub notebook: String,
+    /// An identifier of the notebook's file that survives a rename.
+    pub file_id: Option<String>,
+    /// The engine's name, which may be known only to a later version of kale-rs.
+    pub engine: String,
+    /// The run's status.
+    pub status: Status,
+    /// When the run began.
+    pub started: Timestamp,
+    /// When the run ended, if the end was observed.
+    pub ended: Option<Timestamp>,
+    /// The value of every parameter, given or default.
+    pub parameters: BTreeMap<String, String>,
+    /// The metrics by name. `None` stands for NaN or an infinity.
+    pub metrics: BTreeMap<String, Option<f64>>,
+    /// The steps, in notebook order.
+    pub steps: Vec<StepRecord>,
+    /// The errors that belong to no step.
+    pub errors: Vec<String>,
+    /// The run's location, if it is on a cluster.
+    pub remote: Option<Remote>,
+    /// The names of the parameters that the user has set.
+    pub given: Vec<String>,
+    /// The image of the run's pods, pinned by digest.
+    pub image: Option<String>,
+    /// Whether that image has the agent. The images of release 0.1 do not.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_agent: bool,
+    /// The address of a cluster's store.
+    pub store: Option<String>,
+    /// The run that this run resumes, then the run that one resumed, and so on.
+    pub resumed: Vec<String>,
+    /// The id of the sweep in which this run is a trial.
+    pub sweep: Option<String>,
+    /// Whether the run can start jobs, or use the jobs of earlier runs.
+    pub uses_jobs: bool,
+    /// Whether the notebook loads outputs of earlier runs.
+    pub reads_runs: bool,
+    /// The files to save next to a new record, by name.
+    #[serde(skip)]
+    attachments: Vec<(String, String)>,
+}
+
+/// One step of a run. All fields but `attempts` describe the step's last attempt.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct StepRecord {
+    /// The step's name.
+    pub name: String,
+    /// The name of the task that runs the step.
+    pub task: String,
+    /// The other steps of that task.
+    pub joined_with: Vec<String>,
+    /// The step's status.
+    pub status: StepStatus,
+    /// The number of attempts.
+    pub attempts: u32,
+    /// The step's duration.
+    pub seconds: f64,
+    /// Why the step failed.
+    pub failure: Option<Failure>,
+    /// The numbers of the step's cells.
+    pub cells: Vec<usize>,
+    /// The steps that this step depends on.
+    pub needs: Vec<String>,
+    /// A digest of the task's code, including the items and crates that the code uses.
+    pub code: Option<String>,
+    /// Whether the step's task can start a job.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub starts_jobs: bool,
+    /// When the step began.
+    pub started: Option<Timestamp>,
+    /// For a cached step, the store id of the run that executed it.
+    pub cached_from: Option<String>,
+    /// Why the step ran although caching or resuming was requested.
+    pub reason: Option<String>,
+    /// The values that the step has stored.
+    pub values: Vec<StoredValue>,
+    /// Whether the step was excluded because `--step` selected another.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub left_out: bool,
+    /// The step's output. It is stored only as events, so that listing runs stays fast.
+    #[serde(skip)]
+    pub shown: Shown,
+}
+
+/// What a step printed and showed.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Shown {
+    /// Standard output, excluding rich output.
+    pub stdout: Spool,
+    /// Standard error.
+    pub stderr: Spool,
+    /// The cells' final expressions, plots and tables.
+    pub outputs: Vec<ShownOutput>,
+}
+
+/// A final expression, a plot or a table.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct ShownOutput {
+    /// The cell that produced the output.
+    pub cell: usize,
+    /// The media type.
+    pub mime: String,
+    /// The content.
+    pub data: Spool,
+}
+
+/// Everything needed to find a run on its cluster again, even if the settings have changed.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Remote {
+    /// The run's id on the cluster: an object's name, or KFP's run id.
+    pub id: String,
+    /// The namespace of the run's pods.
+    pub namespace: Option<String>,
+    /// The kubeconfig context.
+    pub context: Option<String>,
+    /// The URL of Kubeflow Pipelines.
+    pub host: Option<String>,
+    /// The URL of the run's page.
+    pub url: Option<String>,
+    /// Any other data that the engine needs later.
+    #[serde(default)]
+    pub details: BTreeMap<String, String>,
+}
+
+/// A file identifier that survives a rename. The creation time distinguishes the file from a later
+/// file that reuses its inode.
+pub fn file_id(path: &Path) -> Option<String> {
+    let metadata = fs::metadata(path).ok()?;
+    let born = metadata.created().ok()?.duration_since(UNIX_EPOCH).ok()?;
+    Some(format!("{}-{}", metadata.ino(), born.as_nanos()))
+}
+
+/// An id for a sweep that begins now.
+pub fn sweep_id() -> String {
+    format!("sweep-{}", new_id(Timestamp::now()))
+}
+
+/// An id for a run or sweep that begins at `time`. Ids are unique within a process.
+fn new_id(time: Timestamp) -> String {
+    static NEXT: LazyLock<AtomicU16> = LazyLock::new(|| (kale_core::random_number() as u16).into());
+    format!("{}-{:04x}", time.strftime("%Y%m%d-%H%M%S"), NEXT.fetch_add(1, Ordering::Relaxed))
+}
+
+impl Record {
+    /// A run of `plan` that begins now. `given` holds the parameters that the user has set.
+    pub fn new(
+        plan: &Plan,
+        notebook: &str,
+        engine: &str,
+        given: &BTreeMap<String, String>,
+    ) -> Record {
+        let started = Timestamp::now();
+        let defaults = plan.parameters.iter().map(|p| (p.name.clone(), p.default.clone()));
+        let steps = plan.steps.iter().map(|step| {
+            let task = plan.tasks.iter().find(|task| task.steps.contains(&step.name));
+            StepRecord {
+                name: step.name.clone(),
+                task: task.map(|task| task.name.clone()).unwrap_or_default(),
+                joined_with: step.joined_with.clone(),
+                cells: step.cells.clone(),
+                needs: step.needs.clone(),
+                starts_jobs: task.is_some_and(|task| task.starts_jobs),
+                ..StepRecord::default()
+            }
+        });
+        Record {
+            version: VERSION,
+            id: new_id(started),
+            pipeline: plan.name.clone(),
+            notebook: notebook.into(),
+            file_id: None,
+            engine: engine.into(),
+            status: Status::Running,
+            started,
+            ended: None,
+            parameters: defaults.chain(given.clone()).collect(),
+            metrics: BTreeMap::new(),
+            steps: steps.collect(),
+            errors: Vec::new(),
+            remote: None,
+            given: given.keys().cloned().collect(),
+            image: None,
+            has_agent: false,
+            store: None,
+            resumed: Vec::new(),
+            sweep: None,
+            uses_jobs: plan.uses_jobs,
+            reads_runs: false,
+            attachments: Vec::new(),
+        }
+    }
+
+    /// Adds the details of the built notebook. Steps that `plan` does not run are
+    /// marked as skipped.
+    pub fn describe(&mut self, Bundle { cache_keys, files, .. }: &Bundle, plan: &Plan) {
+        self.reads_runs = cache_keys.reads_runs;
+        self.file_id = file_id(&files.folder.join(&self.notebook));
+        for (name, text) in &files.attachments {
+            let name = if *name == self.notebook { self.notebook_copy() } else { name };
+            self.attachments.push((name.into(), text.clone()));
+        }
+        for step in &mut self.steps {
+            let ingredients = cache_keys.fingerprint(&step.task).map(|it| it.ingredients.values());
+            step.code = ingredients.map(kale_plan::digest::digest);
+            if !plan.tasks.iter().any(|task| task.name == step.task) {
+                (step.left_out, step.status) = (true, StepStatus::Skipped);
+            }
+        }
+    }
+
+    fn notebook_copy(&self) -> &'static str {
+        if self.notebook.to_lowercase().ends_with(".rs") { "notebook.rs" } else { "notebook.ipynb" }
+    }
+
+    /// The run's id in its store. Kubeflow Pipelines gives pods only KFP's own run id.
+    pub fn store_id(&self) -> &str {
+        let kfp = self.remote.as_ref().filter(|_| self.engine == KFP_ENGINE);
+        kfp.map_or(&self.id, |remote| &remote.id)
+    }
+
+    /// The run's duration, if its end was observed.
+    pub fn seconds(&self) -> Option<f64> {
+        Some(self.ended?.duration_since(self.started).as_secs_f64())
+    }
+
+    /// The values that the run's steps have stored, in notebook order.
+    pub fn values(&self) -> Vec<StoredValue> {
+        self.steps.iter().flat_map(|step| step.values.clone()).collect()
+    }
+
+    /// The run's location on its cluster.
+    pub fn remote(&self) -> crate::Result<&Remote> {
+        let missing = || format!("the record of the run {} does not say where it is", self.id);
+        self.remote.as_ref().ok_or_else(|| crate::Error::new(missing()))
+    }
+
+    /// The step to which a failure of `task` outside any cell is attributed.
+    pub fn first_step(&self, task: &str) -> Option<&str> {
+        self.steps.iter().find(|step| step.task == task).map(|step| step.name.as_str())
+    }
+}

@@ -1,0 +1,125 @@
+//! A store in an S3 bucket, on Amazon S3 or any compatible server.
+//!
+//! Blobs stream in both directions. S3 shows an object only when its upload is complete, so a
+//! reader never sees a partial blob.
+
+mod access;
+mod fault;
+mod transfer;
+
+use std::io::{self, ErrorKind, Read};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use futures::{StreamExt, TryStreamExt};
+use kale_core::storage::{Fill, Storage};
+use object_store::aws::AmazonS3;
+use object_store::path::Path;
+use object_store::{BackoffConfig, Error, ObjectStore, ObjectStoreExt, RetryConfig};
+use tokio::runtime::Runtime;
+
+pub use access::{Access, Keys};
+use fault::{explain, unless_missing};
+use transfer::{Download, Upload};
+
+/// Opens the store at `s3://BUCKET/PREFIX` for a pod, with the environment's [`Access`].
+pub fn open_in_pod(address: &str) -> io::Result<Arc<dyn Storage>> {
+    // Retry for about two minutes, so that a step survives a server restart. The library's
+    // `retry_timeout` also limits how long a download can be resumed.
+    let backoff = BackoffConfig { init_backoff: Duration::from_secs(1), ..Default::default() };
+    let retry =
+        RetryConfig { backoff, max_retries: 15, retry_timeout: Duration::from_secs(6 * 3600) };
+    Ok(Arc::new(Bucket::with_retry(address, &Access::from_environment(), retry)?))
+}
+
+/// The blobs below one prefix of a bucket.
+#[derive(Clone)]
+pub struct Bucket {
+    client: Arc<AmazonS3>,
+    name: String,
+    prefix: Path,
+    runtime: &'static Runtime,
+}
+
+impl Bucket {
+    /// Opens the store at `s3://BUCKET/PREFIX`, without sending a request.
+    pub fn open(address: &str, access: &Access) -> io::Result<Self> {
+        Self::with_retry(address, access, RetryConfig::default())
+    }
+
+    fn with_retry(address: &str, access: &Access, retry: RetryConfig) -> io::Result<Self> {
+        let place = address.strip_prefix("s3://").unwrap_or_default();
+        let (name, prefix) = place.split_once('/').unwrap_or((place, ""));
+        let prefix = Path::parse(prefix).ok().filter(|_| !name.is_empty()).ok_or_else(|| {
+            io::Error::new(
+                ErrorKind::InvalidInput,
+                format!("`{address}` is not s3://BUCKET/PREFIX"),
+            )
+        })?;
+        let client = Arc::new(access.client(name, retry)?);
+        Ok(Self { client, name: name.to_owned(), prefix, runtime: runtime()? })
+    }
+
+    fn path(&self, key: &str) -> io::Result<Path> {
+        let invalid = |cause: &dyn std::fmt::Display| {
+            io::Error::new(ErrorKind::InvalidInput, format!("`{key}` is not a key: {cause}"))
+        };
+        if key.starts_with('/') {
+            return Err(invalid(&"it leads out of the store"));
+        }
+        let key = Path::parse(key).map_err(|error| invalid(&error))?;
+        Ok(self.prefix.parts().chain(key.parts()).collect())
+    }
+
+    /// Runs a request on this crate's Tokio runtime, so the caller may be in another runtime or
+    /// none.
+    fn run<T: Send + 'static>(
+        &self,
+        request: impl Future<Output = Result<T, Error>> + Send + 'static,
+    ) -> io::Result<T> {
+        let (sender, outcome) = std::sync::mpsc::sync_channel(1);
+        self.runtime.spawn(async move { sender.send(request.await).is_ok() });
+        outcome.recv().map_err(io::Error::other)?.map_err(|error| explain(&self.name, &error))
+    }
+}
+
+impl Storage for Bucket {
+    fn write(&self, key: &str, fill: Fill<'_>) -> io::Result<()> {
+        let mut upload = Upload::new(self, self.path(key)?);
+        fill(&mut upload)?;
+        upload.finish()
+    }
+
+    fn read(&self, key: &str) -> io::Result<Option<Box<dyn Read + Send>>> {
+        let (client, path) = (self.client.clone(), self.path(key)?);
+        let found = self.run(async move { unless_missing(client.get(&path).await) })?;
+        Ok(found.map(|found| {
+            let chunks = found.into_stream().map_ok(Vec::from).boxed();
+            Box::new(Download::new(self.clone(), chunks)) as _
+        }))
+    }
+
+    fn list(&self, prefix: &str) -> io::Result<Vec<String>> {
+        let objects: Vec<_> =
+            self.run(self.client.list(Some(&self.path(prefix)?)).try_collect())?;
+        let key = |path: &Path| Some(Path::from_iter(path.prefix_match(&self.prefix)?).to_string());
+        let mut keys: Vec<_> = objects.iter().filter_map(|object| key(&object.location)).collect();
+        keys.sort();
+        Ok(keys)
+    }
+
+    fn remove(&self, key: &str) -> io::Result<()> {
+        let (client, path) = (self.client.clone(), self.path(key)?);
+        self.run(async move { unless_missing(client.delete(&path).await) }).map(drop)
+    }
+}
+
+fn runtime() -> io::Result<&'static Runtime> {
+    static RUNTIME: OnceLock<io::Result<Runtime>> = OnceLock::new();
+    let runtime = RUNTIME.get_or_init(|| {
+        let mut builder = tokio::runtime::Builder::new_multi_thread();
+        builder.worker_threads(1).thread_name("kale-s3");
+        builder.enable_all().build()
+    });
+    runtime.as_ref().map_err(|error| io::Error::other(error.to_string()))
+}

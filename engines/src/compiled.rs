@@ -1,0 +1,122 @@
+//! A bundle as a directory, which `compile` writes and `run DIR` reads.
+
+use std::collections::BTreeSet;
+use std::fs::{self, File};
+use std::io::{self, ErrorKind};
+use std::path::Path;
+
+use kale_core::storage::{at, write_whole};
+use kale_plan::{Bundle, Files};
+
+use crate::manifest::{Target, argo, kfp, yaml};
+use crate::settings::Settings;
+use crate::{Error, Result, inputs};
+
+const PROGRAM: &str = "program";
+const CUDA_PROGRAM: &str = "program.cuda";
+const AGENT: &str = "agent";
+/// The directory in which the cells run. It starts with the files from beside the notebook.
+const WORKDIR: &str = "workdir";
+/// The names of the files that the last `compile` copied to [`WORKDIR`], as JSON.
+const COPIED: &str = ".kale-inputs.json";
+
+/// Whether `path` is a compiled pipeline.
+pub fn is_at(path: &Path) -> bool {
+    path.join(Bundle::FILE).exists()
+}
+
+/// Reads the bundle in `folder`.
+pub fn read(folder: &Path) -> Result<Bundle> {
+    let folder = &std::path::absolute(folder).map_err(Error::at(folder))?;
+    let path = folder.join(Bundle::FILE);
+    let parse = |json: Vec<u8>| Bundle::from_json(&json).map_err(io::Error::other);
+    let bundle = fs::read(&path).and_then(parse).map_err(Error::at(&path))?;
+    // An archive or a git repository drops an empty directory.
+    fs::create_dir_all(folder.join(WORKDIR)).map_err(Error::at(folder))?;
+    let files = Files {
+        folder: folder.join(WORKDIR),
+        program: folder.join(PROGRAM),
+        cuda_program: bundle.cuda_runtime_image.as_ref().map(|_| folder.join(CUDA_PROGRAM)),
+        agent: Some(folder.join(AGENT)),
+        attachments: Vec::new(),
+    };
+    Ok(Bundle { files, ..bundle })
+}
+
+/// Writes `bundle`, which has its agent, and its manifests. Other files in `folder` are kept.
+pub fn write(
+    bundle: &Bundle,
+    target: &Target,
+    settings: &Settings,
+    folder: &Path,
+) -> Result<kfp::Pipeline> {
+    let (Bundle { plan, files, .. }, json) = (bundle, folder.join(Bundle::FILE));
+    if fs::read(&json).is_ok_and(|old| !old.starts_with(br#"{"version":"#)) {
+        return Err(Error::new(format!(
+            "{} is not from kale-rs, and would be overwritten; choose another directory with `-o`",
+            json.display()
+        )));
+    }
+    let pipeline = kfp::Pipeline::new(plan, target, &Default::default())?;
+    let texts = [
+        ("pipeline.yaml", pipeline.to_yaml().into_bytes()),
+        ("workflow.yaml", yaml(&argo::workflow(plan, target, None)?).into_bytes()),
+        (Bundle::FILE, bundle.to_json()),
+    ];
+    let write = || {
+        fs::create_dir_all(folder).map_err(|error| at(folder, error))?;
+        copy_inputs(bundle, settings, folder)?;
+        let programs = [
+            (PROGRAM, Some(&files.program)),
+            (CUDA_PROGRAM, files.cuda_program.as_ref()),
+            (AGENT, files.agent.as_ref()),
+        ];
+        for (name, source) in programs {
+            source.map_or(Ok(()), |source| copy_file(source, &folder.join(name)))?;
+        }
+        texts.iter().try_for_each(|(name, text)| {
+            write_whole(&folder.join(name), &mut |out| out.write_all(text))
+        })
+    };
+    write().map(|()| pipeline).map_err(Error::new)
+}
+
+/// Updates the inputs in [`WORKDIR`], and keeps the files that runs have written there.
+fn copy_inputs(bundle: &Bundle, settings: &Settings, folder: &Path) -> io::Result<()> {
+    let (source, workdir, list) = (&bundle.files.folder, folder.join(WORKDIR), folder.join(COPIED));
+    let mut names = inputs::names(&bundle.plan, source, settings)?;
+    // A notebook that reads its whole directory must not get copies of the compiled pipeline.
+    let (real_source, real_folder) = (source.canonicalize()?, folder.canonicalize()?);
+    let own = if real_source == real_folder { real_folder.join(WORKDIR) } else { real_folder };
+    names.retain(|name| real_source.starts_with(&own) || !real_source.join(name).starts_with(&own));
+
+    let earlier: BTreeSet<String> =
+        serde_json::from_slice(&fs::read(&list).unwrap_or_default()).unwrap_or_default();
+    for name in earlier.difference(&names).filter_map(|name| inputs::inside(name)) {
+        match fs::remove_file(workdir.join(&name)) {
+            Err(error)
+                if !matches!(error.kind(), ErrorKind::NotFound | ErrorKind::IsADirectory) =>
+            {
+                return Err(at(&workdir.join(name), error));
+            }
+            _ => {}
+        }
+    }
+    fs::create_dir_all(&workdir)?;
+    for name in &names {
+        match source.join(name).is_dir() {
+            true => fs::create_dir_all(workdir.join(name))?,
+            false => copy_file(&source.join(name), &workdir.join(name))?,
+        }
+    }
+    write_whole(&list, &mut |out| Ok(serde_json::to_writer(out, &names)?))
+}
+
+/// Copies to a new file, since a running executable cannot be overwritten.
+pub(crate) fn copy_file(source: &Path, copy: &Path) -> io::Result<()> {
+    let mut file = File::open(source).map_err(|error| at(source, error))?;
+    let mut partial = tempfile::NamedTempFile::new_in(copy.parent().unwrap_or(copy))?;
+    io::copy(&mut file, partial.as_file_mut()).map_err(|error| at(copy, error))?;
+    partial.as_file().set_permissions(file.metadata()?.permissions())?;
+    partial.persist(copy).map(drop).map_err(|error| at(copy, error.error))
+}
