@@ -5,7 +5,7 @@ usage: kernel.py KALE_RS [--evcxr PATH] [--slow]
 
 The script needs jupyter_client, and registers the kernels in a folder of its own. Stock evcxr
 comes from `cargo install --locked evcxr_jupyter@0.22.0`. Only with --slow does the script wait for
-it to build candle, once. The other figures are medians, as a Markdown table.
+it to build candle, once. The other measurements are medians, as a Markdown table.
 """
 
 import argparse
@@ -103,8 +103,8 @@ def small_cells(names: list[str], first: str = "") -> dict[str, list[float]]:
 
 
 def show(title: str, times: list[float]) -> None:
-    figures = [*(f"{it:.2f} s" for it in times), "not run"]
-    print(f"| {title} | {figures[0]} | {figures[1]} |", flush=True)
+    measurements = [*(f"{it:.2f} s" for it in times), "not run"]
+    print(f"| {title} | {measurements[0]} | {measurements[1]} |", flush=True)
 
 
 def main() -> None:

@@ -3,7 +3,7 @@
 
 usage: pipelines.py KALE_RS [--kale PATH] [--only check,compile,steps,handover]
 
-Kale comes from `pip install kubeflow-kale==2.3.0`. The figures are medians, as a Markdown table.
+Kale comes from `pip install kubeflow-kale==2.3.0`. The measurements are medians, as a Markdown table.
 """
 
 import argparse
@@ -139,10 +139,10 @@ class Bench:
         seconds = {case: statistics.median(it for it, _ in runs[case][1:]) for case in cases}
         peak = max(most for _, most in runs["handed"][1:])
         handed, plain = seconds["handed"] - seconds["made"], seconds["plain"] - seconds["filled"]
-        figures = f"{handed:.2f} s, peak memory {peak / GIB:.2f} GiB"
+        measurements = f"{handed:.2f} s, peak memory {peak / GIB:.2f} GiB"
         return (
             f"Passing 1 GiB as {name}",
-            figures,
+            measurements,
             f"{handed / plain:.2f} times a plain write and read",
         )
 

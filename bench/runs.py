@@ -3,7 +3,7 @@
 
 usage: runs.py KALE_RS
 
-The figures are medians, as a Markdown table. The first run builds the notebook and trains.
+The measurements are medians, as a Markdown table. The first run builds the notebook and trains.
 """
 
 import argparse

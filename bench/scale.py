@@ -3,7 +3,7 @@
 
 usage: scale.py KALE_RS [output] [variables] [steps] [files]
 
-Each figure is of one run, after a first build has compiled the runtime.
+Each measurement is of one run, after a first build has compiled the runtime.
 """
 
 import json

@@ -7,7 +7,7 @@ PYTHON has PyTorch, and Fashion-MNIST is in KALE_DATA_DIR or /usr/share/datasets
 table of docs/performance.md, which has the method.
 
 --only takes the starts of names such as step-A-1, step-ResNet-2, workers-B, all-reduce and start.
---quick runs one of each kind, too briefly for its figures to mean anything.
+--quick runs one of each kind, too briefly for its measurements to mean anything.
 """
 
 import argparse
@@ -40,7 +40,7 @@ SIZES = {"4 KB": (4096, 501), "4.8 MB": (4_800_000, 51), "64 MiB": (64 << 20, 9)
 LAYOUTS = "contiguous", "channels_last"
 QUICK = "step-A-1,step-ResNet-2,workers-A,all-reduce,start"
 
-Figures = dict[str, float]
+Measurements = dict[str, float]
 
 
 class Row(NamedTuple):
@@ -49,7 +49,7 @@ class Row(NamedTuple):
     theirs: float
     unit: str
     # How many times better kale-rs must be.
-    needed: float
+    target: float
 
     def __str__(self) -> str:
         ratio = self.ours / self.theirs if self.unit == "images/s" else self.theirs / self.ours
@@ -57,17 +57,17 @@ class Row(NamedTuple):
             f"{value:,.0f} {self.unit}" if value >= 100 else f"{value:#.3g} {self.unit}"
             for value in (self.ours, self.theirs)
         )
-        return f"| {self.label} | {ours} | {theirs} | {ratio:.2f} | {self.needed:g} |"
+        return f"| {self.label} | {ours} | {theirs} | {ratio:.2f} | {self.target:g} |"
 
 
-def figures(folder: Path, command: list[object], **variables: str) -> Figures:
-    """Where several workers print a figure, the highest counts."""
+def measurements(folder: Path, command: list[object], **variables: str) -> Measurements:
+    """Where several workers print a measurement, the highest counts."""
     words, found = [str(part) for part in command], {"started": time.time()}
     done = subprocess.run(words, cwd=folder, env=os.environ | variables, capture_output=True)
     output = (done.stdout + done.stderr).decode()
     if done.returncode != 0:
         raise SystemExit(f"{' '.join(words)} failed:\n{output}")
-    for name, value in re.findall(r"figure (\w+) ([\d.e+-]+)", output):
+    for name, value in re.findall(r"measurement (\w+) ([\d.e+-]+)", output):
         found[name] = max(float(value), found.get(name, 0))
     if "stepped" in found:
         found["start"] = found["stepped"] - found["started"]
@@ -75,7 +75,7 @@ def figures(folder: Path, command: list[object], **variables: str) -> Figures:
 
 
 class Bench:
-    """Each side has new processes for each figure, so that neither's idle threads slow the other."""
+    """Each side has new processes for each measurement, so that neither's idle threads slow the other."""
 
     def __init__(self, kale_rs: Path, folder: Path, rounds: int, is_quick: bool) -> None:
         self.kale_rs, self.folder, self.rounds, self.is_quick = kale_rs, folder, rounds, is_quick
@@ -102,25 +102,25 @@ class Bench:
         self.ours("nothing")
         return about.stdout.decode().strip()
 
-    def ours(self, task: str, threads: int = 1, **parameters: object) -> Figures:
+    def ours(self, task: str, threads: int = 1, **parameters: object) -> Measurements:
         flags = [f"-p{name}={value}" for name, value in {"task": task, **parameters}.items()]
         command = [self.kale_rs, "run", "bench.rs", "--no-cache", "--json", *flags]
-        return figures(self.folder, command, RAYON_NUM_THREADS=str(threads))
+        return measurements(self.folder, command, RAYON_NUM_THREADS=str(threads))
 
-    def torch_steps(self, name: str, threads: int) -> Figures:
+    def torch_steps(self, name: str, threads: int) -> Measurements:
         method, count = NETWORKS[name]
         command = [sys.executable, PARTS / "peer.py", "steps", name, method, self.repeats(count)]
-        return figures(self.folder, command, OMP_NUM_THREADS=str(threads))
+        return measurements(self.folder, command, OMP_NUM_THREADS=str(threads))
 
-    def torchrun(self, *args: object) -> Figures:
+    def torchrun(self, *args: object) -> Measurements:
         flags = ["--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2"]
         command = [Path(sys.executable).with_name("torchrun"), *flags, PARTS / "peer.py", *args]
-        return figures(self.folder, command, OMP_NUM_THREADS="1", GLOO_SOCKET_IFNAME="lo")
+        return measurements(self.folder, command, OMP_NUM_THREADS="1", GLOO_SOCKET_IFNAME="lo")
 
     def repeats(self, count: int) -> int:
         return 1 if self.is_quick else count
 
-    def in_turns(self, *sides: Callable[[], Figures]) -> list[Figures]:
+    def in_turns(self, *sides: Callable[[], Measurements]) -> list[Measurements]:
         rounds = [[side() for side in sides] for _ in range(self.rounds)]
         return [
             {name: statistics.median(each[name] for each in side) for name in side[0]}
@@ -139,10 +139,10 @@ class Bench:
         if threads == 1:
             self.layouts[name] = layout
         label = f"A step of {name}, {threads} thread{'s' * (threads > 1)}"
-        needed = 1.25 if name in ON_WORKERS else 1
-        yield Row(label, ours["seconds"] * 1e3, theirs[layout] * 1e3, "ms", needed)
+        target = 1.25 if name in ON_WORKERS else 1
+        yield Row(label, ours["seconds"] * 1e3, theirs[layout] * 1e3, "ms", target)
 
-    def on_workers(self, task: str, name: str, count: int) -> list[Figures]:
+    def on_workers(self, task: str, name: str, count: int) -> list[Measurements]:
         """A worker has one thread, so PyTorch's takes the layout that is the faster on one."""
         if name not in self.layouts:
             self.layouts[name] = min(LAYOUTS, key=self.torch_steps(name, 1).__getitem__)
@@ -201,7 +201,7 @@ def main() -> None:
         for start in wanted:
             if not any(name.startswith(start) for name in groups):
                 parser.error(f"no name starts with `{start}`; they are {', '.join(groups)}")
-        print(f"| | kale-rs | {bench.prepare()} | Times better | Needed |")
+        print(f"| | kale-rs | {bench.prepare()} | Times better | Target |")
         print("|---|---|---|---|---|")
         for name, rows in groups.items():
             if name.startswith(tuple(wanted)):

@@ -69,7 +69,7 @@ impl Scope {
         let open = runs.iter_mut().filter(|run| run.status == Status::Running);
         let (on_clusters, here): (Vec<_>, Vec<_>) = open.partition(|run| run.remote.is_some());
         for run in here {
-            match self.history.retell(run.clone(), false, &mut |_, _| {}) {
+            match self.history.replay(run.clone(), false, &mut |_, _| {}) {
                 Ok(so_far) => *run = so_far,
                 Err(error) => output::warning(error),
             }
@@ -97,7 +97,7 @@ impl Scope {
 
     /// Replays the events of `run` to `observer`: from the cluster for an unfinished cluster run,
     /// and otherwise from the record.
-    pub fn retell(
+    pub fn replay(
         &self,
         run: Record,
         flags: &SettingFlags,
@@ -105,7 +105,7 @@ impl Scope {
         observer: Observer<'_>,
     ) -> Result<Record> {
         if run.status != Status::Running {
-            return Ok(self.history.retell(run, false, observer)?);
+            return Ok(self.history.replay(run, false, observer)?);
         }
         let interrupt = run.remote.as_ref().map(|_| signals::interrupt()).unwrap_or_default();
         Ok(self.engine(&run, flags)?.follow(&self.history, run, follow, &interrupt, observer)?)

@@ -1,5 +1,5 @@
 // kale-rs's side of `bench/training.py`, which puts `networks.rs` before it to make one notebook.
-// Each figure is printed as `figure NAME VALUE`.
+// Each measurement is printed as `measurement NAME VALUE`.
 
 use candle_core::{DType, Device};
 use kale::datasets::Split;
@@ -8,8 +8,8 @@ use std::time::{Instant, SystemTime, UNIX_EPOCH};
 
 const BATCH: usize = 128;
 
-fn figure(name: &str, value: f64) {
-    println!("figure {name} {value}");
+fn measurement(name: &str, value: f64) {
+    println!("measurement {name} {value}");
 }
 
 fn now() -> f64 {
@@ -43,7 +43,7 @@ fn measure_steps(name: &str, method: &str, count: usize) -> Result<()> {
         let (images, labels) = &batches[number];
         optimiser.backward_step(&nn::loss::cross_entropy(&model.forward_t(images, true)?, labels)?)
     };
-    figure("seconds", median(count, step)?);
+    measurement("seconds", median(count, step)?);
     Ok(())
 }
 
@@ -51,7 +51,7 @@ fn measure_all_reduce(worker: &mut Worker, sizes: Vec<(usize, usize)>) -> Result
     for (bytes, count) in sizes {
         let tensor = Tensor::ones(bytes / 4, DType::F32, &Device::Cpu)?;
         let seconds = median(count, |_| worker.all_reduce_in_place(&tensor, Reduction::Sum))?;
-        figure(&bytes.to_string(), seconds);
+        measurement(&bytes.to_string(), seconds);
     }
     Ok(())
 }
@@ -62,7 +62,7 @@ struct Watched(Box<dyn ModuleT>, std::cell::Cell<usize>);
 impl ModuleT for Watched {
     fn forward_t(&self, images: &Tensor, train: bool) -> Result<Tensor> {
         if train && self.1.replace(self.1.get() + 1) == 1 {
-            figure("stepped", now());
+            measurement("stepped", now());
         }
         self.0.forward_t(images, train)
     }
@@ -72,7 +72,7 @@ impl Drop for Watched {
     fn drop(&mut self) {
         let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
         let peak = status.split_whitespace().skip_while(|word| *word != "VmHWM:").nth(1);
-        figure("kibibytes", peak.and_then(|text| text.parse().ok()).unwrap_or(f64::NAN));
+        measurement("kibibytes", peak.and_then(|text| text.parse().ok()).unwrap_or(f64::NAN));
     }
 }
 
@@ -99,7 +99,7 @@ let sizes = "";
 
 // %% tags=["step:measure"]
 let (method_of, rate) = optimiser(method)?;
-figure("started", now());
+measurement("started", now());
 match task {
     "steps" => measure_steps(name, method, count)?,
     "all-reduce" => {
@@ -121,7 +121,7 @@ match task {
         let job = builder.epochs(2).steps_per_epoch(count).workers(2).start()?;
         job.stream_logs()?;
         let trained = job.wait()?;
-        figure("rate", trained.history[1].examples as f64 / trained.history[1].seconds);
+        measurement("rate", trained.history[1].examples as f64 / trained.history[1].seconds);
     }
     _ => {}
 }

@@ -18,8 +18,8 @@ BATCH = 128
 LAYOUTS = {"contiguous": torch.contiguous_format, "channels_last": torch.channels_last}
 
 
-def figure(name: str, value: float) -> None:
-    os.write(1, f"figure {name} {value}\n".encode())
+def measurement(name: str, value: float) -> None:
+    os.write(1, f"measurement {name} {value}\n".encode())
 
 
 def fashion_mnist(split: str) -> tuple[torch.Tensor, torch.Tensor]:
@@ -66,12 +66,12 @@ def measure_steps(name: str, method: str, count: int, layout: str) -> None:
         batches.append((shaped.to(memory_format=LAYOUTS[layout]), labels[part]))
     model = create_model(name, layout)
     optimiser = networks.optimiser(method, model)
-    figure(layout, median(count, lambda number: networks.step(model, optimiser, *batches[number])))
+    measurement(layout, median(count, lambda number: networks.step(model, optimiser, *batches[number])))
 
 
 def measure_all_reduce(size: int, count: int) -> None:
     tensor = torch.ones(size // 4)
-    figure(str(size), median(count, lambda _: dist.all_reduce(tensor)))
+    measurement(str(size), median(count, lambda _: dist.all_reduce(tensor)))
 
 
 def train(name: str, method: str, count: int, layout: str, data: Any) -> None:
@@ -89,9 +89,9 @@ def train(name: str, method: str, count: int, layout: str, data: Any) -> None:
             inputs = (images[batch] / 255).to(memory_format=LAYOUTS[layout])
             networks.step(model, optimiser, inputs, labels[batch])
             if number == 0:
-                figure("stepped", time.time())
-    figure("rate", 2 * BATCH * count / (time.perf_counter() - start))
-    figure(
+                measurement("stepped", time.time())
+    measurement("rate", 2 * BATCH * count / (time.perf_counter() - start))
+    measurement(
         "kibibytes", int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
     )
 

@@ -32,7 +32,7 @@ pub(crate) fn first_true(
     flow: &Flow,
     given: &BTreeMap<String, String>,
 ) -> Option<usize> {
-    if !flow.says_any(&["cuda"]) {
+    if !flow.mentions_any(&["cuda"]) {
         return None;
     }
     let parameters =

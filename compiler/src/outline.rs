@@ -105,8 +105,8 @@ impl Outline {
         outline
     }
 
-    fn unknown_step(&self, name: &str, asker: usize, notebook: &Notebook) -> Diagnostic {
-        let others = self.sections.iter().enumerate().filter(|&(index, _)| index != asker);
+    fn unknown_step(&self, name: &str, referrer: usize, notebook: &Notebook) -> Diagnostic {
+        let others = self.sections.iter().enumerate().filter(|&(index, _)| index != referrer);
         let steps = others.filter(|(_, section)| section.kind == SectionKind::Step);
         let steps = steps.map(|(_, section)| section.name.as_str());
         let names_it =
@@ -130,12 +130,12 @@ impl Outline {
 impl Section {
     fn add_options(&mut self, tagged: &Tagged<'_>, diagnostics: &mut Vec<Diagnostic>) {
         for (tag, options) in &tagged.options {
-            let was_overdrawn = options::overdrawn(&self.options).is_some();
+            let was_over_limit = options::over_limit(&self.options).is_some();
             let contradicts = options::contradicts(options, &self.options);
             self.options = options::over(options, &self.options);
-            let message = match options::overdrawn(&self.options) {
+            let message = match options::over_limit(&self.options) {
                 _ if contradicts => format!("`{tag}` contradicts another tag of `{}`", self.name),
-                Some(resource) if !was_overdrawn => {
+                Some(resource) if !was_over_limit => {
                     format!("`{}` requests more {resource} than its limit", self.name)
                 }
                 _ => continue,

@@ -83,7 +83,7 @@ pub(crate) async fn keys_in_secret(
 ) -> Result<Option<Keys>, ConnectError> {
     let Some(name) = &s3.secret else { return Ok(None) };
     let [id, secret] = &s3.secret_keys;
-    let fault = |cause: String| {
+    let to_error = |cause: String| {
         ConnectError::S3(format!(
             "the secret {name}, which `s3_secret` names, {cause}; create it with `kubectl -n {} create \
              secret generic {name} --from-literal={id}=… --from-literal={secret}=…`",
@@ -94,10 +94,10 @@ pub(crate) async fn keys_in_secret(
     let found = found.map_err(|error| {
         ConnectError::S3(format!("the secret {name} cannot be read: {}", refusal(&error)))
     })?;
-    let data = found.ok_or_else(|| fault("does not exist".into()))?.data.unwrap_or_default();
+    let data = found.ok_or_else(|| to_error("does not exist".into()))?.data.unwrap_or_default();
     let text = |key: &String| match data.get(key) {
         Some(value) => Ok(String::from_utf8_lossy(&value.0).into_owned()),
-        None => Err(fault(format!("has no key {key}"))),
+        None => Err(to_error(format!("has no key {key}"))),
     };
     Ok(Some(Keys { id: text(id)?, secret: text(secret)?, token: None }))
 }

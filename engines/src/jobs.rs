@@ -9,7 +9,7 @@ pub use kale_cluster::ReadyMade;
 use kale_cluster::{Cluster, Listed};
 use kale_core::storage::Directory;
 pub use kale_jobs::Status;
-use kale_jobs::{Handle, Jobs, Kind, News};
+use kale_jobs::{Handle, JobEvent, Jobs, Kind};
 use serde_json::Value;
 
 use crate::record::{History, Record};
@@ -177,8 +177,8 @@ impl Job {
             }
             Access::Local(handle) if !follow => handle.logs(&mut show),
             Access::Local(handle) => {
-                let mut observer = |news: News<'_>| {
-                    if let News::Line(line) = news {
+                let mut observer = |event: JobEvent<'_>| {
+                    if let JobEvent::Line(line) = event {
                         show(line);
                     }
                 };

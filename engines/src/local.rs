@@ -76,7 +76,7 @@ impl Engine for Local {
         };
         let status = execution.execute();
         let mut journal = execution.journal.into_inner().unwrap_or_else(PoisonError::into_inner);
-        journal.witness_end();
+        journal.set_end_time();
         Ok(journal.close(status))
     }
 
@@ -88,7 +88,7 @@ impl Engine for Local {
         _: &Stop,
         observer: Observer<'_>,
     ) -> Result<Record> {
-        history.retell(run, wait, observer)
+        history.replay(run, wait, observer)
     }
 
     fn cancel(&self, history: &History, run: &Record) -> Result<Record> {
@@ -130,14 +130,14 @@ impl Execution<'_> {
         });
         lock(&self.trees).iter().for_each(ProcessTree::kill);
         if let Err(error) = self.jobs.end_all() {
-            self.tell(Event::Note { text: format!("warning: {error}") });
+            self.emit(Event::Note { text: format!("warning: {error}") });
         }
         self.results().settle_jobs();
         match stop.reason() {
             _ if succeeded => Status::Succeeded,
             Some(Reason::Cancelled) => Status::Cancelled,
             Some(reason) => {
-                self.tell(Event::Error { message: reason.to_string() });
+                self.emit(Event::Error { message: reason.to_string() });
                 Status::Failed
             }
             None => Status::Failed,
@@ -163,14 +163,14 @@ impl Execution<'_> {
     /// Waits for the jobs that no step has waited for, and returns whether they succeeded.
     fn wait_for_jobs(&self) -> bool {
         let note = &mut |job: &str, news: &str| {
-            self.tell(Event::Note { text: format!("job `{job}`: {news}") });
+            self.emit(Event::Note { text: format!("job `{job}`: {news}") });
         };
         let end = || drop(self.jobs.end_all());
         match self.stop.guard(None, end, || self.jobs.wait_all(note)) {
             (_, true) => false,
             (Ok(()), false) => true,
             (Err(error), false) => {
-                self.tell(Event::Error { message: error.to_string() });
+                self.emit(Event::Error { message: error.to_string() });
                 false
             }
         }
@@ -190,7 +190,7 @@ impl Execution<'_> {
                 let text = format!(
                     "warning: on a cluster {source} sets {name}; for a local run, export it yourself"
                 );
-                self.tell(Event::Note { text });
+                self.emit(Event::Note { text });
             }
         }
     }
@@ -201,7 +201,7 @@ impl Execution<'_> {
         Results { store: &*self.store, run: &self.id, cache_keys, policy, folder }
     }
 
-    fn tell(&self, event: Event) {
+    fn emit(&self, event: Event) {
         lock(&self.journal).add(&event);
     }
 }
@@ -225,7 +225,7 @@ impl Launcher for Execution<'_> {
         command.env(STORE_VARIABLE, self.run.history.root());
         command.env(OWNER_VARIABLE, std::process::id().to_string());
         command.envs(self.settings.job_variables(planned.options.compute.as_deref()));
-        let observer = &|event| self.tell(event);
+        let observer = &|event| self.emit(event);
         let attempt =
             Attempt { task, timeout: planned.options.timeout, stop: &self.stop, observer };
         let fingerprint = cache_keys
@@ -249,6 +249,6 @@ impl Launcher for Execution<'_> {
 
     fn retrying(&self, task: usize, pause: Duration) {
         let steps = self.run.plan.tasks[task].steps.join("`, `");
-        self.tell(Event::Note { text: format!("trying `{steps}` again in {} s", pause.as_secs()) });
+        self.emit(Event::Note { text: format!("trying `{steps}` again in {} s", pause.as_secs()) });
     }
 }

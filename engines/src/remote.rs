@@ -175,7 +175,7 @@ async fn follow(
         () = leave => (Status::Running, false),
     };
     if live {
-        journal.witness_end();
+        journal.set_end_time();
     }
     conclude(history, journal, &run.id, status)
 }
@@ -185,7 +185,7 @@ async fn follow(
 fn conclude(history: &History, journal: Journal<'_>, id: &str, status: Status) -> Result<Record> {
     match history.load(id) {
         Ok(stored) if stored.status != Status::Running => {
-            history.retell(stored, false, &mut |_, _| {})
+            history.replay(stored, false, &mut |_, _| {})
         }
         _ => Ok(journal.close(status)),
     }
@@ -221,8 +221,8 @@ async fn cancel(engine: &dyn Orchestrator, history: &History, run: &Record) -> R
     let mut journal = Journal::follow(history, run.clone(), silent)?;
     let add = &mut |event| journal.add(&event);
     // An unreadable log must not prevent the cancellation.
-    let told = tokio::time::timeout(LOG_TIMEOUT, engine.follow(run, false, add)).await;
-    if let Ok(Ok(status)) = told
+    let followed = tokio::time::timeout(LOG_TIMEOUT, engine.follow(run, false, add)).await;
+    if let Ok(Ok(status)) = followed
         && status != Status::Running
     {
         return conclude(history, journal, &run.id, status);
@@ -231,7 +231,7 @@ async fn cancel(engine: &dyn Orchestrator, history: &History, run: &Record) -> R
         return collect(engine, history, run).await;
     }
     engine.cancel(run).await?;
-    journal.witness_end();
+    journal.set_end_time();
     conclude(history, journal, &run.id, Status::Cancelled)
 }
 

@@ -111,7 +111,7 @@ impl Evaluator {
         self.cells.resize(self.cells.len().max(earlier), String::new());
         self.cells.push(code.replace("\r\n", "\n"));
         self.mentions_kale |= code.contains("kale");
-        lock(&self.hub.briefing).cells.clone_from(&self.cells);
+        lock(&self.hub.kernel_state).cells.clone_from(&self.cells);
         // This cell may fix the definition that made rustc reject an implementation.
         if may_define_type(code) {
             self.refused.clear();
@@ -143,7 +143,7 @@ impl Evaluator {
         } else if !is_kept {
             self.cells.last_mut().expect("it was just added").clear();
         }
-        lock(&self.hub.briefing).cells.clone_from(&self.cells);
+        lock(&self.hub.kernel_state).cells.clone_from(&self.cells);
         outcome
     }
 
@@ -159,7 +159,7 @@ impl Evaluator {
         if !self.mentions_kale && statements.is_empty() {
             return Ok(Prepared::plain(&code));
         }
-        let directory = lock(&self.hub.briefing).directory.clone();
+        let directory = lock(&self.hub.kernel_state).directory.clone();
         let session = Session::of(&directory, &self.cells);
         let mut additions = Additions { statements, ..Additions::default() };
         if let Some(features) = session.runtime_features() {
@@ -237,13 +237,13 @@ impl Evaluator {
             .map(|(mime, text)| (mime, text.into()))
             .collect();
         let answer = Some(answer).filter(|answer| !answer.is_empty());
-        if outcome.fault.is_none() && outcome.result.is_none() {
+        if outcome.error.is_none() && outcome.result.is_none() {
             return Ok(answer);
         }
         answer.into_iter().for_each(|answer| self.hub.front.display(None, answer.into()));
-        let Some(fault) = outcome.fault else { return Ok(outcome.result) };
+        let Some(failure) = outcome.error else { return Ok(outcome.result) };
         let compiled = std::fs::read_to_string(self.hub.folder.join("cell/lib.rs"));
-        Err(Failure::of_failure(fault, &compiled.unwrap_or_default(), &self.cells))
+        Err(Failure::of_failure(failure, &compiled.unwrap_or_default(), &self.cells))
     }
 
     /// Adds the runtime's `:dep` line if `code` is the first to use it. Also returns the offset.

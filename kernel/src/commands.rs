@@ -136,7 +136,7 @@ impl Commands<'_> {
     fn choose_workers(&self, args: &[String]) -> Result<(), Failure> {
         // List the engines first, so that the lock is not held while a process runs.
         let known = if args.is_empty() { Vec::new() } else { self.engines()? };
-        let engine = &mut lock(&self.hub.briefing).engine;
+        let engine = &mut lock(&self.hub.kernel_state).engine;
         match args {
             [] => {}
             [name] if known.contains(name) => {

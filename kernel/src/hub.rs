@@ -2,7 +2,7 @@
 //! helpers.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io::{self, BufReader};
+use std::io::{self, BufReader, Write};
 use std::net::Shutdown;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
@@ -15,8 +15,8 @@ use rustix::process::{Pid, Signal, kill_process_group};
 use crate::failure::Failure;
 use crate::folder::Folder;
 use crate::front::{Bundle, Front};
-use crate::jobs::{self, Board};
-use crate::link::{Briefing, CellFailure, Note, Role, read_line, write_line};
+use crate::jobs::{self, JobMonitor};
+use crate::link::{CellFailure, KernelState, Note, Role, read_line, write_line};
 use crate::progress::BuildLine;
 
 /// How long an interrupted cell that waits for a job has to return, and so keep its variables.
@@ -25,9 +25,9 @@ const GRACE: Duration = Duration::from_secs(5);
 pub struct Hub {
     pub folder: Folder,
     pub front: Arc<Front>,
-    pub jobs: Arc<Board>,
+    pub jobs: Arc<JobMonitor>,
     /// The kernel state that is sent to each helper when it connects.
-    pub briefing: Mutex<Briefing>,
+    pub kernel_state: Mutex<KernelState>,
     state: Mutex<State>,
     stopped_running: Condvar,
 }
@@ -36,7 +36,7 @@ pub struct Hub {
 #[derive(Default)]
 pub struct Outcome {
     pub result: Option<Bundle>,
-    pub fault: Option<CellFailure>,
+    pub error: Option<CellFailure>,
     /// How the cell's process ended, if it has ended.
     pub ended: Option<String>,
     /// Whether evcxr has dropped a variable, so that the cell must be evaluated again.
@@ -73,10 +73,11 @@ impl State {
 impl Hub {
     pub fn start(folder: Folder, front: Arc<Front>) -> io::Result<Arc<Hub>> {
         let listener = UnixListener::bind(folder.socket())?;
-        let briefing = Briefing { directory: env::current_dir()?, ..Briefing::default() }.into();
-        let jobs = Board::start(&folder, front.clone())?;
+        let kernel_state =
+            KernelState { directory: env::current_dir()?, ..KernelState::default() }.into();
+        let jobs = JobMonitor::start(&folder, front.clone())?;
         let (state, stopped_running) = Default::default();
-        let hub = Arc::new(Hub { folder, front, jobs, briefing, state, stopped_running });
+        let hub = Arc::new(Hub { folder, front, jobs, kernel_state, state, stopped_running });
         let shared = hub.clone();
         thread::spawn(move || {
             for (id, socket) in listener.incoming().flatten().enumerate() {
@@ -91,7 +92,7 @@ impl Hub {
     }
 
     /// Runs the work of one request. An interrupt turns the result into a failure.
-    pub fn attend<T>(&self, work: impl FnOnce() -> Result<T, Failure>) -> Result<T, Failure> {
+    pub fn run_request<T>(&self, work: impl FnOnce() -> Result<T, Failure>) -> Result<T, Failure> {
         let mut state = lock(&self.state);
         if state.is_closed {
             return Err(Failure::interrupted(None));
@@ -146,12 +147,12 @@ impl Hub {
         let may_return = state.interrupts == 1 && (was_building || !state.jobs.is_empty());
         thread::spawn(move || {
             hub.jobs.stop_local();
-            let goes_on = |state: &mut State| state.request == request && state.is_running;
+            let is_active = |state: &mut State| state.request == request && state.is_running;
             let time_limit = if may_return { GRACE } else { Duration::ZERO };
             let waited =
-                hub.stopped_running.wait_timeout_while(lock(&hub.state), time_limit, goes_on);
+                hub.stopped_running.wait_timeout_while(lock(&hub.state), time_limit, is_active);
             let (mut state, _) = waited.unwrap_or_else(PoisonError::into_inner);
-            if state.interrupts > 0 && goes_on(&mut state) {
+            if state.interrupts > 0 && is_active(&mut state) {
                 state.end_helpers(Role::Runner);
             }
         });
@@ -179,11 +180,11 @@ impl Hub {
         }
         state.helpers.insert(id, (role, socket.try_clone().ok()?));
         drop(state);
-        let mut briefing = lock(&self.briefing).clone();
+        let mut kernel_state = lock(&self.kernel_state).clone();
         let text = |text: std::ffi::OsString| text.to_string_lossy().into_owned();
-        briefing.variables =
+        kernel_state.variables =
             env::vars_os().map(|(name, value)| (text(name), text(value))).collect();
-        write_line(socket, &briefing).ok()?;
+        write_line(socket, &kernel_state).ok()?;
 
         let (mut build, mut scratch) = (None::<BuildLine>, Vec::new());
         while let Some(note) = read_line(&mut incoming) {
@@ -192,7 +193,7 @@ impl Hub {
                     if let Some(line) = build.take() {
                         line.end(&self.front, "Finished building");
                     }
-                    _ = socket.write_all(b"\n");
+                    _ = (&*socket).write_all(b"\n");
                 }
                 Note::Building { goal, doing } => {
                     // The build of `evcxr.toml`'s crates begins before there is a cell to show it.
@@ -231,12 +232,12 @@ impl Hub {
                 self.front.display_or_update(&id, data.into());
             }
             Note::Result(data) => state.outcome.result = Some(data),
-            Note::Failed(fault) => state.outcome.fault = Some(fault),
+            Note::Failed(error) => state.outcome.error = Some(error),
             Note::LostVariable => state.outcome.lost_variable = true,
             Note::Ended(how) => state.outcome.ended = Some(how),
             Note::Job(id) if state.jobs.insert(id.clone()) => {
                 drop(state);
-                let engine = lock(&self.briefing).engine.clone();
+                let engine = lock(&self.kernel_state).engine.clone();
                 self.jobs.show(&id, engine);
             }
             Note::Curves(curves) => self.front.display(None, jobs::draw_curves(&curves)),

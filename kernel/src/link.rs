@@ -29,7 +29,7 @@ pub enum Role {
 
 /// The kernel's state, which the kernel sends to a helper as its first line.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Briefing {
+pub struct KernelState {
     /// The cells so far, ending with the current cell. A cell that did not compile is empty.
     pub cells: Vec<String>,
     /// The directory in which the kernel was started.
@@ -89,7 +89,7 @@ pub enum Note {
 
 pub struct Link {
     lifeline: Lifeline,
-    pub briefing: Briefing,
+    pub kernel_state: KernelState,
 }
 
 impl Link {
@@ -97,8 +97,9 @@ impl Link {
         setpgid(None, None)?;
         let socket = UnixStream::connect(folder.socket())?;
         write_line(&socket, &(role, std::process::id()))?;
-        let briefing = read_line(&mut BufReader::new(&socket)).ok_or(io::ErrorKind::Interrupted)?;
-        Ok(Link { lifeline: Lifeline::hold(socket)?, briefing })
+        let kernel_state =
+            read_line(&mut BufReader::new(&socket)).ok_or(io::ErrorKind::Interrupted)?;
+        Ok(Link { lifeline: Lifeline::hold(socket)?, kernel_state })
     }
 
     pub fn send(&self, note: &Note) {

@@ -13,7 +13,7 @@ const VS_CODE: &str = "vscode-notebook-cell:";
 
 /// The file for which the kernel was started.
 static FIRST_FILE: LazyLock<Option<(u64, Option<SystemTime>)>> =
-    LazyLock::new(|| file_id(&told(None)?));
+    LazyLock::new(|| file_id(&announced_name(None)?));
 
 /// Records the identity of the notebook's file. Call this when the kernel starts.
 pub fn remember() {
@@ -48,7 +48,7 @@ pub fn of_cell(source: &str, id: Option<&str>) -> Option<PathBuf> {
         .find(is_first)
         .filter(|_| !id.is_some_and(|it| it.starts_with(VS_CODE)))
         .cloned();
-    match renamed.or(told(id)).filter(|name| notebooks.contains(name)) {
+    match renamed.or(announced_name(id)).filter(|name| notebooks.contains(name)) {
         Some(name) => notebooks = vec![name],
         None if notebooks.len() > 1 => {
             notebooks.retain(|name| has_cell(name, source) == Some(true))
@@ -61,7 +61,7 @@ pub fn of_cell(source: &str, id: Option<&str>) -> Option<PathBuf> {
 }
 
 /// The notebook's file name, from a VS Code cell id or else from `JPY_SESSION_NAME`.
-fn told(id: Option<&str>) -> Option<PathBuf> {
+fn announced_name(id: Option<&str>) -> Option<PathBuf> {
     let address = id.and_then(|id| id.strip_prefix(VS_CODE)?.split('#').next());
     let of_vs_code = address.map(|it| percent_decode_str(it).decode_utf8_lossy().into_owned());
     let path = of_vs_code.or_else(|| env::var("JPY_SESSION_NAME").ok())?;

@@ -13,7 +13,7 @@ REPOSITORY = Path(__file__).resolve().parents[2]
 KALE = Path(os.environ.get("CARGO_TARGET_DIR", REPOSITORY / "target")).resolve() / "debug/kale-rs"
 FULL = os.environ.get("KALE_TEST_FULL") == "1"
 # A first run builds candle, on a machine that may be busy.
-PATIENCE = 3600
+TIMEOUT = 3600
 
 full_only = pytest.mark.skipif(not FULL, reason="it runs only with KALE_TEST_FULL=1")
 
@@ -73,7 +73,7 @@ class Kernel:
     def follow(self, execution, until=None):
         """Collects what is published, until a condition holds or the kernel is idle."""
         while not (until and until(execution)):
-            message = self.client.get_iopub_msg(timeout=PATIENCE)
+            message = self.client.get_iopub_msg(timeout=TIMEOUT)
             if message["parent_header"].get("msg_id") == execution.id:
                 execution.messages.append(message)
                 if message["content"].get("execution_state") == "idle":
@@ -87,7 +87,7 @@ class Kernel:
 
     def reply(self, request):
         while True:
-            message = self.client.get_shell_msg(timeout=PATIENCE)
+            message = self.client.get_shell_msg(timeout=TIMEOUT)
             if message["parent_header"]["msg_id"] == request:
                 return message["content"]
 

@@ -1,9 +1,9 @@
 """Jupyter's own tests of a kernel."""
 
 import jupyter_kernel_test
-from driver import PATIENCE
+from driver import TIMEOUT
 
-jupyter_kernel_test.TIMEOUT = PATIENCE
+jupyter_kernel_test.TIMEOUT = TIMEOUT
 
 
 class Conformance(jupyter_kernel_test.KernelTests):
@@ -28,5 +28,5 @@ class Conformance(jupyter_kernel_test.KernelTests):
     supported_history_operations = ("tail", "range", "search")
     code_inspect_sample = "String"
 
-    def execute_helper(self, code, timeout=PATIENCE, **options):
+    def execute_helper(self, code, timeout=TIMEOUT, **options):
         return super().execute_helper(code, timeout=timeout, **options)

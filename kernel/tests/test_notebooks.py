@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from driver import PATIENCE, REPOSITORY, full_only
+from driver import TIMEOUT, REPOSITORY, full_only
 
 QUICK = {"quickstart"}
 # Parameter values that keep the long examples short.
@@ -19,7 +19,7 @@ CASES = SHARED if SHARED.is_dir() else REPOSITORY / "tests/cases"
 IN_CI = {"candle_model_trained_in_another_step", "overflow_fails_as_in_the_notebook", "own_macro"}
 ONLY_FOR_PIPELINES = {
     "parameters_overridden": "it needs `-p`",
-    "unknown_prev": "its fault is in a tag",
+    "unknown_prev": "its error is in a tag",
 }
 
 
@@ -28,7 +28,7 @@ def nbconvert(folder, notebook):
     options = [
         "--to=notebook",
         "--execute",
-        f"--ExecutePreprocessor.timeout={PATIENCE}",
+        f"--ExecutePreprocessor.timeout={TIMEOUT}",
         "--stdout",
     ]
     command = [sys.executable, "-m", "jupyter", "nbconvert", *options, "in.ipynb"]

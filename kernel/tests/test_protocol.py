@@ -2,7 +2,7 @@
 
 import nbformat
 import zmq
-from driver import PATIENCE, Execution, Kernel, wait_until
+from driver import TIMEOUT, Execution, Kernel, wait_until
 
 
 def send(kernel, channel, kind, **content):
@@ -38,7 +38,7 @@ def test_the_control_socket_answers_beside_a_cell_and_leaves_the_kernel_busy(ker
     cell = kernel.follow(kernel.begin("!echo begun; sleep 999"), until=Execution.printed)
     info = kernel.follow(send(kernel, kernel.client.control_channel, "kernel_info_request"))
     assert states(info) == ["busy", "idle"]
-    assert kernel.client.get_control_msg(timeout=PATIENCE)["content"]["status"] == "ok"
+    assert kernel.client.get_control_msg(timeout=TIMEOUT)["content"]["status"] == "ok"
     kernel.follow(cell, until=lambda it: states(it) == ["busy", "busy"])
     kernel.interrupt(cell)
 

@@ -44,7 +44,7 @@ pub struct TaskFingerprint {
     /// Whether the tags, or else the notebook's defaults, ask for caching.
     pub caches: bool,
     /// The digests of the task's code, items and crates, each keyed by its description for users.
-    pub ingredients: BTreeMap<String, String>,
+    pub key_parts: BTreeMap<String, String>,
     /// The parameters that the task uses, by name.
     pub parameters: BTreeMap<String, Parameter>,
     /// The environment variables that the task reads.

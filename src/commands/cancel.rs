@@ -29,7 +29,7 @@ pub fn main(args: Args) -> Result {
         output::note(format_args!("the run {} had already ended: {}", run.id, run.status));
     }
     if args.json {
-        let run = scope.history.retell(run, false, &mut |_, _| {})?;
+        let run = scope.history.replay(run, false, &mut |_, _| {})?;
         output::print_json(&crate::summary::document(&run))?;
     }
     Ok(())

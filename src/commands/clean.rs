@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use kale_engines::outputs::RunStore;
-use kale_engines::record::{Limits, Verdict};
+use kale_engines::record::{Limits, Retention};
 use serde_json::json;
 
 use crate::options::{SettingFlags, Within};
@@ -59,8 +59,8 @@ pub fn main(args: Args) -> Result {
     let mut runs = scope.runs()?;
     scope.refresh(&mut runs, &args.settings)?;
     let limits = Limits { age: args.older_than, bytes: args.max_size };
-    let verdicts = scope.history.judge(runs, limits)?;
-    let mut due: Vec<&Verdict> = verdicts.iter().filter(|it| it.is_due).collect();
+    let decisions = scope.history.apply_limits(runs, limits)?;
+    let mut due: Vec<&Retention> = decisions.iter().filter(|it| it.is_due).collect();
     for (run, by) in due.iter().filter_map(|it| Some((&it.run.id, it.needed_by.as_ref()?))) {
         let why = if run == by { "it is running".into() } else { format!("the run {by} needs it") };
         output::note(format_args!("the run {run} stays: {why}"));
@@ -73,8 +73,8 @@ pub fn main(args: Args) -> Result {
     }
 
     let freed: u64 = due.iter().map(|it| it.bytes).sum();
-    let left = verdicts.iter().map(|it| it.bytes).sum::<u64>() - freed;
-    let (gone, kept) = (counted(due.len(), "run"), counted(verdicts.len() - due.len(), "run"));
+    let left = decisions.iter().map(|it| it.bytes).sum::<u64>() - freed;
+    let (gone, kept) = (counted(due.len(), "run"), counted(decisions.len() - due.len(), "run"));
     let verb = if args.dry_run { "Would go" } else { "Removed" };
     output::status(verb, format_args!("{gone}, {}; kept {kept}, {}", size(freed), size(left)));
     if limits.age.is_none() && limits.bytes.is_none() {
@@ -93,14 +93,14 @@ pub fn main(args: Args) -> Result {
 /// Removes the runs' data from cluster stores, and returns the runs that have no data left there.
 /// The other runs' records must stay, since only a record locates that data.
 fn clear_stores<'a>(
-    due: Vec<&'a Verdict>,
+    due: Vec<&'a Retention>,
     scope: &Scope,
     flags: &SettingFlags,
-) -> Vec<&'a Verdict> {
-    let mut by_store = BTreeMap::<_, Vec<&Verdict>>::new();
-    for verdict in due {
-        let place = verdict.run.remote.as_ref().map(|it| (&it.context, &it.namespace));
-        by_store.entry((&verdict.run.store, place)).or_default().push(verdict);
+) -> Vec<&'a Retention> {
+    let mut by_store = BTreeMap::<_, Vec<&Retention>>::new();
+    for decision in due {
+        let place = decision.run.remote.as_ref().map(|it| (&it.context, &it.namespace));
+        by_store.entry((&decision.run.store, place)).or_default().push(decision);
     }
     by_store.retain(|(store, _), group| {
         let Some(store) = store else { return true };

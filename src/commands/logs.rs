@@ -42,7 +42,7 @@ pub fn main(args: Args) -> Result {
             progress.show(run, event);
         }
     };
-    let run = scope.retell(run, &args.settings, args.follow, observer)?;
+    let run = scope.replay(run, &args.settings, args.follow, observer)?;
     drop(progress);
     summary::show(&run, &scope.folder, None, args.json)?;
     if args.follow && run.status != Status::Succeeded { Err(Exit::Shown) } else { Ok(()) }

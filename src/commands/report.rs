@@ -28,7 +28,7 @@ pub fn main(args: Args) -> Result {
     let (scope, run) = args.run.find()?;
     let mut run_log = RunLog::default();
     let observer = &mut |_: &_, event: &_| run_log.add(event);
-    let run = scope.retell(run, &args.settings, false, observer)?;
+    let run = scope.replay(run, &args.settings, false, observer)?;
     if run.status == Status::Running {
         output::note(format_args!("the run {} has not ended; this is its report so far", run.id));
     }

@@ -8,7 +8,7 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::fs;
 use std::ops::Range;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
 
 use kale_compiler::{BuildOptions, Pipeline};
@@ -191,7 +191,7 @@ fn compare(seed: u64, plain: &Plain) -> [usize; 3] {
             assert_eq!(printed, expected_again, "{context}, after the edit:\n{}", last.script);
         }
     }
-    let plan = first.bundle.plan;
+    let plan = &first.bundle.plan;
     [plan.steps.len(), plan.tasks.len(), cached]
 }
 

@@ -81,7 +81,9 @@ pub(crate) fn refusal(flow: &Flow, uncorrected: &[Candle]) -> Option<Diagnostic>
     // Skip candle's own source, which defines the words in `TRAINING`.
     let users = crates.iter().filter(|(name, it)| !CRATES.contains(&it.package(name)));
     let mut folders = users.filter_map(|(_, it)| it.source.get("path")?.as_str());
-    if !flow.says_any(TRAINING) && !folders.any(|it| mentions_training(Path::new(it).join("src"))) {
+    if !flow.mentions_any(TRAINING)
+        && !folders.any(|it| mentions_training(Path::new(it).join("src")))
+    {
         return None;
     }
     let Candle { name, version, origin, through } = candle;

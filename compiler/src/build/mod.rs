@@ -237,7 +237,7 @@ impl Build<'_> {
             let interpreter = Interpreter { notebook, flow, source: &source };
             let found = outcome.errors.iter().flat_map(|it| interpreter.repairs(it, repairs));
             let found: Vec<Repair> = with_deep_stack(|| found.collect());
-            if !outcome.errors.iter().any(Message::blames_a_repair) {
+            if !outcome.errors.iter().any(Message::is_caused_by_repair) {
                 errors.clear();
                 for error in outcome.errors.iter().filter_map(|it| interpreter.diagnostic(it)) {
                     errors.extend(Some(error).filter(|error| !errors.contains(error)));

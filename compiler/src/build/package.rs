@@ -80,7 +80,7 @@ impl Package {
         let wanted = [
             ("train", flow.trains()),
             ("cuda", options.cuda.is_some()),
-            ("serde", flow.says_any(&["store_with_serde"])),
+            ("serde", flow.mentions_any(&["store_with_serde"])),
         ];
         let wanted = wanted.into_iter().filter(|(_, is_wanted)| *is_wanted).map(|(name, _)| name);
         wanted

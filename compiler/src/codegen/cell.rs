@@ -121,7 +121,7 @@ impl Generator<'_> {
         let origin = Origin::StandsFor(Span { cell, bytes: bytes.clone() });
         let is_plain = |name: &String| PLAIN_CRATES.iter().any(|plain| name.starts_with(plain));
         let may_be_rich =
-            flow.says_any(&["evcxr_display"]) || !flow.dependencies.crates.keys().all(is_plain);
+            flow.mentions_any(&["evcxr_display"]) || !flow.dependencies.crates.keys().all(is_plain);
         if may_be_rich && !self.repairs.contains(&Repair::PlainDisplay(index)) {
             self.out.line_for(Origin::Guess(Repair::PlainDisplay(index)), "(");
             self.copy(cell, bytes);

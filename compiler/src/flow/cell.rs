@@ -30,12 +30,12 @@ impl Reader<'_> {
         format: Option<&str>,
     ) {
         let mut scanner = Scanner::new(&self.names);
-        let (mut setups, mut doubts) = (Vec::new(), Vec::new());
+        let (mut setups, mut warnings) = (Vec::new(), Vec::new());
         for statement in statements {
             let side_effects = std::mem::take(&mut scanner.facts.side_effects);
             let above = scanner.locals.len();
             scanner.visit_stmt(statement);
-            doubts.extend(self.check_conditional(unit.cell, statement, &scanner.locals, above));
+            warnings.extend(self.check_conditional(unit.cell, statement, &scanner.locals, above));
             if scanner.facts.side_effects.contains(&SideEffect::SetsLogger)
                 && self.is_self_contained(statement)
             {
@@ -47,7 +47,7 @@ impl Reader<'_> {
         }
         let Scanner { mut facts, locals, .. } = scanner;
         self.flow.setups.extend(setups);
-        self.diagnostics.extend(doubts);
+        self.diagnostics.extend(warnings);
         self.read_source_files(&mut facts);
         self.call_macros(&mut unit, &macros, &mut facts);
         if let Some(format) = format.filter(|_| statements.last().is_some_and(|it| has_value(it))) {

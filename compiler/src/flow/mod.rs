@@ -152,14 +152,14 @@ impl Flow {
         self.variables.iter().filter_map(|it| Some(&it.parameter.as_ref()?.0))
     }
 
-    pub fn says_any(&self, words: &[&str]) -> bool {
+    pub fn mentions_any(&self, words: &[&str]) -> bool {
         words.iter().any(|&word| self.words.contains(word))
     }
 
     /// Whether the program can change while the notebook does not.
     pub fn is_volatile(&self) -> bool {
         self.dependencies.crates.values().any(|it| it.is_local())
-            || self.says_any(READS_AT_BUILD)
+            || self.mentions_any(READS_AT_BUILD)
             || !self.source_sites.is_empty()
     }
 

@@ -62,7 +62,7 @@ pub(crate) fn analyse(
             Ok(parsed) => reader.cell(unit, &parsed, outline.sections[section].kind, &state.format),
             Err(error) => {
                 reader.diagnostics.push(*error);
-                reader.unknown.excuse_words_of(&cell.source);
+                reader.unknown.allow_names_in(&cell.source);
                 reader.flow.units.push(unit);
             }
         }

@@ -123,7 +123,7 @@ impl Scopes {
             let scope = if is_inner { self.scopes.len() - 1 } else { 0 };
             self.scopes[scope].items.push(id);
         }
-        fresh.iter().for_each(|&id| self.bring_to_life(id));
+        fresh.iter().for_each(|&id| self.mark_live(id));
         repeated.into_iter().chain(fresh).collect()
     }
 
@@ -145,8 +145,8 @@ impl Scopes {
         let mut fresh: Vec<usize> = Vec::new();
         for group in groups {
             let is_import = group[0].kind.is_import();
-            let is_twin = |&id: &usize| self.items[id].fingerprint == group[0].fingerprint;
-            if self.is_repeat(&group) || (is_import && fresh.iter().any(is_twin)) {
+            let is_duplicate = |&id: &usize| self.items[id].fingerprint == group[0].fingerprint;
+            if self.is_repeat(&group) || (is_import && fresh.iter().any(is_duplicate)) {
                 continue;
             }
             let (first, count) = (self.items.len(), group.len());
@@ -320,7 +320,7 @@ impl Scopes {
         }
     }
 
-    fn bring_to_life(&mut self, id: usize) {
+    fn mark_live(&mut self, id: usize) {
         let item = &self.items[id];
         self.live.insert(id);
         self.called.extend(item.facts.members.iter().cloned());

@@ -64,7 +64,7 @@ impl<'a> Crates<'a> {
                 reads_sources |= dependency.is_local();
             }
         }
-        if code.says_any("kale kale_train kale_jobs") {
+        if code.mentions_any("kale kale_train kale_jobs") {
             digests.insert("a crate that `kale` uses".into(), self.versions("kale"));
         }
         if reads_sources {
@@ -72,7 +72,7 @@ impl<'a> Crates<'a> {
             digests.insert("a file that is compiled into it".into(), sources);
         }
         if calls(code, "env option_env line column")
-            || code.says_any("Location") && code.says_any("caller")
+            || code.mentions_any("Location") && code.mentions_any("caller")
         {
             digests.insert("the program, of which it reads a detail,".into(), self.program.clone());
         }

@@ -84,7 +84,7 @@ pub(crate) fn cache_keys(built: Built<'_>) -> CacheKeys {
             notebook: notebook.path.file_name().unwrap_or_default().to_string_lossy().into(),
             uses_jobs: plan.uses_jobs,
             finds_jobs: has(SideEffect::FindsJob),
-            reads_runs: flow.says_any(&["earlier_output"]),
+            reads_runs: flow.mentions_any(&["earlier_output"]),
             fingerprints: Vec::new(),
         },
     };
@@ -121,37 +121,33 @@ impl Writer<'_> {
         self.read_actions(task, &mut fingerprint, &mut task_code);
         let code = &mut task_code.code;
         flow.attributes.iter().for_each(|span| code.add(&Tokens::of(notebook.text(span))));
-        let mut ingredients = BTreeMap::from([("its code".into(), digest([&code.text]))]);
+        let mut key_parts = BTreeMap::from([("its code".into(), digest([&code.text]))]);
 
         // An input value brings in its type's methods and crates, even if the code does not name
         // them.
         let types = fingerprint.inputs.iter().map(|(_, port)| words(&port.type_name));
         code.words.extend(types.flatten().map(String::from));
-        ingredients.extend(self.items.follow(code, &fingerprint.cells));
-        ingredients
-            .extend(self.crates.used_by(code, fingerprint.cells.last().copied().unwrap_or(0)));
+        key_parts.extend(self.items.follow(code, &fingerprint.cells));
+        key_parts.extend(self.crates.used_by(code, fingerprint.cells.last().copied().unwrap_or(0)));
         let options = &task.options;
         let devices =
             options.limits.iter().chain(&options.requests).filter(|it| it.0.contains('/'));
-        let surroundings =
+        let environment =
             (&options.image, &options.compute, &options.secrets, Vec::from_iter(devices));
-        let surroundings = format!("{surroundings:?} {:?}", plan.metadata.volumes);
-        ingredients.insert("its image, devices, secrets or volumes".into(), digest([surroundings]));
-        ingredients.insert("the Rust compiler".into(), digest([&self.built.findings.compiler]));
-        ingredients.insert("the list of its metrics".into(), digest(&task.metrics));
+        let environment = format!("{environment:?} {:?}", plan.metadata.volumes);
+        key_parts.insert("its image, devices, secrets or volumes".into(), digest([environment]));
+        key_parts.insert("the Rust compiler".into(), digest([&self.built.findings.compiler]));
+        key_parts.insert("the list of its metrics".into(), digest(&task.metrics));
         if fingerprint.starts_jobs && self.cache_keys.finds_jobs {
-            ingredients.insert("its name".into(), digest(&task.steps));
+            key_parts.insert("its name".into(), digest(&task.steps));
         }
         // Two steps with identical code may draw different random numbers, so their keys must
         // differ.
-        let own_code = &ingredients["its code"];
-        let twins = self
-            .cache_keys
-            .fingerprints
-            .iter()
-            .filter(|it| it.ingredients["its code"] == *own_code);
-        ingredients.insert("the number of steps like it".into(), twins.count().to_string());
-        fingerprint.ingredients = ingredients;
+        let own_code = &key_parts["its code"];
+        let duplicates =
+            self.cache_keys.fingerprints.iter().filter(|it| it.key_parts["its code"] == *own_code);
+        key_parts.insert("the number of steps like it".into(), duplicates.count().to_string());
+        fingerprint.key_parts = key_parts;
 
         // Only changes to the environment are passed on, and setting a variable to its current
         // value is not a change. So the variables that the task sets are part of its key too.
@@ -166,11 +162,11 @@ impl Writer<'_> {
             fingerprint.parameters.insert(parameter.name.clone(), Parameter { type_name, default });
         }
         let tags: Vec<_> = self.sections(task).map(|section| section.options.cache).collect();
-        let is_vouched = tags.iter().all(|tag| *tag == Some(true));
+        let is_declared = tags.iter().all(|tag| *tag == Some(true));
         fingerprint.tagged =
-            if tags.contains(&Some(false)) { Some(false) } else { is_vouched.then_some(true) };
+            if tags.contains(&Some(false)) { Some(false) } else { is_declared.then_some(true) };
         fingerprint.effects = effects::of(&task_code.footprint, task_code.named);
-        fingerprint.leaves_process = fingerprint.effects.process && code.says_any("spawn");
+        fingerprint.leaves_process = fingerprint.effects.process && code.mentions_any("spawn");
         fingerprint.after = self.ties(task, fingerprint.effects.reaches_outside());
         self.cache_keys.fingerprints.push(fingerprint);
     }

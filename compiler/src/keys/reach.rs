@@ -15,7 +15,7 @@ use crate::syntax::words;
 /// The attributes that make an item reachable even if no code names it.
 const LINKED: &str = "no_mangle export_name global_allocator ctor distributed_slice";
 /// The traits of the standard library whose import can change which method a call means.
-const RIVAL_TRAITS: &str = "Borrow BorrowMut Read Write";
+const SHADOWING_TRAITS: &str = "Borrow BorrowMut Read Write";
 
 #[derive(Default)]
 struct Piece<'a> {
@@ -58,7 +58,7 @@ impl<'a> Items<'a> {
                 _ => {}
             }
             let (kind, cell) = (Some(&item.kind), item.span.cell);
-            let (is_linked, impl_words) = (code.says_any(LINKED), None);
+            let (is_linked, impl_words) = (code.mentions_any(LINKED), None);
             items.pieces.push(Piece { kind, names, cell, code, header, is_linked, impl_words });
         }
         let units = flow.units.iter().zip(statements).filter(|(_, code)| code.has_impl);
@@ -146,9 +146,9 @@ impl<'a> Items<'a> {
         let Some(kind) = piece.kind else {
             return !cells.contains(&piece.cell) && (calls_member || serves(&piece.code.words));
         };
-        let is_sought = piece.is_named_in(code) || code.words.contains("paste");
+        let is_referenced = piece.is_named_in(code) || code.words.contains("paste");
         match kind {
-            _ if piece.is_linked || (is_above && is_sought) => true,
+            _ if piece.is_linked || (is_above && is_referenced) => true,
             ItemKind::Impl { trait_name, .. } => {
                 let has = |own: &BTreeSet<&str>| piece.header.iter().any(|it| own.contains(&**it));
                 let own_trait = trait_name.as_ref().filter(|it| self.traits.contains(it.as_str()));
@@ -173,13 +173,13 @@ impl<'a> Items<'a> {
             ItemKind::Trait | ItemKind::Module if piece.is_named_in(code) && calls_member => true,
             // The module's code is in another file, and may contain any `impl` or macro.
             ItemKind::Module
-                if !piece.code.text.contains("Brace(") || piece.code.says_any("include") =>
+                if !piece.code.text.contains("Brace(") || piece.code.mentions_any("include") =>
             {
                 true
             }
             ItemKind::Module if is_above && piece.code.words.contains("macro_rules") => true,
             ItemKind::ExternCrate(_) => is_above,
-            ItemKind::Opaque if is_above => !piece.code.says_any("thread_local lazy_static"),
+            ItemKind::Opaque if is_above => !piece.code.mentions_any("thread_local lazy_static"),
             ItemKind::Other if is_above && piece.names.is_empty() => true,
             ItemKind::Macro { .. } => piece.is_named_in(code) && piece.code.has_impl,
             _ => {
@@ -202,7 +202,9 @@ impl<'a> Items<'a> {
 fn may_import_trait(source: &str, names: &[&str]) -> bool {
     let is_standard = ["std", "core", "alloc"].contains(&words(source).nth(1).unwrap_or_default());
     match names {
-        _ if is_standard => words(source).any(|word| RIVAL_TRAITS.split(' ').any(|it| it == word)),
+        _ if is_standard => {
+            words(source).any(|word| SHADOWING_TRAITS.split(' ').any(|it| it == word))
+        }
         [name] => !name.starts_with(char::is_lowercase),
         _ => true,
     }

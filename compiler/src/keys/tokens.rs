@@ -51,13 +51,13 @@ impl Tokens {
     }
 
     /// Whether the code contains any of the space-separated `words`.
-    pub fn says_any(&self, words: &str) -> bool {
+    pub fn mentions_any(&self, words: &str) -> bool {
         words.split_whitespace().any(|word| self.words.contains(word))
     }
 
     /// The environment variables that the code may set or remove.
     pub fn assigned_variables(&self) -> impl Iterator<Item = &String> {
-        let assigns = self.says_any("set_var remove_var");
+        let assigns = self.mentions_any("set_var remove_var");
         self.literals.iter().filter(move |text| assigns && words(text).eq([text.as_str()]))
     }
 

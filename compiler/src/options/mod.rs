@@ -87,7 +87,7 @@ pub(crate) fn request_whole_devices(own: &mut Options) {
 }
 
 /// A resource whose request exceeds its limit.
-pub(crate) fn overdrawn(own: &Options) -> Option<&str> {
+pub(crate) fn over_limit(own: &Options) -> Option<&str> {
     let exceeds = |(resource, request): &(&String, &String)| {
         let limit = own.limits.get(*resource);
         limit.is_some_and(|limit| quantity::parse(request) > quantity::parse(limit))

@@ -89,8 +89,9 @@ impl Pipeline {
         };
         let mut diagnostics = diagnostics.clone();
         // A build supersedes the warnings about names that only a glob could define.
-        let is_doubt = |it: &Diagnostic| !it.is_error() && it.has_code(Code::UnknownVariable);
-        diagnostics.retain(|it| !is_doubt(it) || (findings.is_none() && errors.is_empty()));
+        let is_unknown_name =
+            |it: &Diagnostic| !it.is_error() && it.has_code(Code::UnknownVariable);
+        diagnostics.retain(|it| !is_unknown_name(it) || (findings.is_none() && errors.is_empty()));
         diagnostics.extend(errors);
         self.plan = schedule::plan(flow, outline, settings, findings, &mut diagnostics);
         syntax::with_deep_stack(|| {

@@ -52,7 +52,7 @@ pub(crate) struct Scanner<'a> {
     pub method_calls: Option<Vec<MethodCall>>,
     names: &'a Names,
     local_imports: HashMap<String, Vec<String>>,
-    place: Surroundings,
+    place: Context,
     /// Counts the calls that may return a job.
     job_calls: usize,
     /// Counts `?`, `unwrap` and `expect`.
@@ -60,7 +60,7 @@ pub(crate) struct Scanner<'a> {
 }
 
 #[derive(Clone, Copy, Default)]
-struct Surroundings {
+struct Context {
     in_async: bool,
     in_unknown_macro: bool,
     /// `assert!` and `dbg!` print their argument's text.
@@ -81,7 +81,7 @@ impl<'a> Scanner<'a> {
             method_calls: None,
             names,
             local_imports: HashMap::new(),
-            place: Surroundings::default(),
+            place: Context::default(),
             job_calls: 0,
             failure_points: 0,
         }
@@ -108,7 +108,7 @@ impl<'a> Scanner<'a> {
             return;
         }
         self.facts.mentions.insert(name.clone());
-        let Surroundings { in_unknown_macro, in_file_argument, .. } = self.place;
+        let Context { in_unknown_macro, in_file_argument, .. } = self.place;
         let is_explained = self.place.may_know_more_names || self.local_imports.contains_key(&name);
         self.facts.references.push(Reference {
             name,
@@ -154,7 +154,7 @@ impl<'a> Scanner<'a> {
         self.locals.truncate(outer);
     }
 
-    fn within(&mut self, change: fn(&mut Surroundings), walk: impl FnOnce(&mut Self)) {
+    fn within(&mut self, change: fn(&mut Context), walk: impl FnOnce(&mut Self)) {
         let outer = self.place;
         change(&mut self.place);
         walk(self);

@@ -95,18 +95,18 @@ impl Joiner<'_> {
     fn join_shared_state(&mut self) {
         for (cause, units) in &self.context.order.sharers {
             let Some(joined) = self.join(units.iter().copied()) else { continue };
-            let vouch = "if no other step depends on this, tag a step `independent`";
+            let hint = "if no other step depends on this, tag a step `independent`";
             let (reason, help): (String, Option<String>) = match cause {
                 Cause::Static(name) if name.contains(' ') => {
-                    (format!("they share {name}"), Some(vouch.into()))
+                    (format!("they share {name}"), Some(hint.into()))
                 }
                 Cause::Static(name) => (
                     format!("they share the `static` `{name}`, which can change"),
-                    name.contains(':').then(|| vouch.into()),
+                    name.contains(':').then(|| hint.into()),
                 ),
                 Cause::Thread => (
                     "the first may leave a thread, a task or a server running".into(),
-                    Some(format!("join the thread in its cell or, {vouch}")),
+                    Some(format!("join the thread in its cell or, {hint}")),
                 ),
                 Cause::Destructor(name) => (
                     format!("the others could notice when `{name}` is dropped"),
@@ -226,7 +226,7 @@ fn join_note(message: String) -> Diagnostic {
 }
 
 fn way_out(type_name: &str) -> String {
-    let is_hopeless = [
+    let is_unstorable = [
         "{closure}",
         "dyn ",
         "Rc<",
@@ -241,7 +241,7 @@ fn way_out(type_name: &str) -> String {
         "Instant",
     ];
     let plain = "to run them apart, pass plain data instead";
-    if is_hopeless.iter().any(|part| type_name.contains(part)) {
+    if is_unstorable.iter().any(|part| type_name.contains(part)) {
         return plain.into();
     }
     format!(

@@ -62,9 +62,10 @@ pub(crate) fn plan(
         parameters: context.parameters(),
         steps: context.describe_steps(&edges, &groups),
         tasks: tasks::build(&context, &groups, &settings.step_defaults, diagnostics),
-        uses_jobs: flow.trains() && (flow.says_any(JOB_STARTERS) || flow.says_any(&["Job"])),
+        uses_jobs: flow.trains()
+            && (flow.mentions_any(JOB_STARTERS) || flow.mentions_any(&["Job"])),
         datasets: datasets
-            .filter(|&it| flow.trains() && flow.says_any(&[it]))
+            .filter(|&it| flow.trains() && flow.mentions_any(&[it]))
             .map(String::from)
             .collect(),
         hints: Default::default(),

@@ -80,8 +80,8 @@ fn options(
 /// cases.
 fn check_defaults(section: &Section, defaults: &Options) -> Option<Diagnostic> {
     let options = options::over(&section.options, defaults);
-    let resource =
-        options::overdrawn(&options).filter(|_| options::overdrawn(&section.options).is_none())?;
+    let resource = options::over_limit(&options)
+        .filter(|_| options::over_limit(&section.options).is_none())?;
     let message = format!("`{}` requests more {resource} than its limit", section.name);
     let error = Diagnostic::error(Code::ConflictingTags, message).in_cell(section.first_cell);
     Some(error.help("change its tags, or `steps_defaults` in the metadata"))

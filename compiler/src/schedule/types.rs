@@ -58,7 +58,7 @@ impl<'a> Types<'a> {
         let mut slots = vec![usize::MAX; flow.variables.len()];
         let environment_slot =
             flow.slotted().enumerate().map(|(slot, it)| slots[it] = slot).count();
-        let (changes_tensors_in_place, pinned) = (flow.says_any(IN_PLACE), BTreeSet::new());
+        let (changes_tensors_in_place, pinned) = (flow.mentions_any(IN_PLACE), BTreeSet::new());
         let mut types =
             Types { flow, findings, slots, environment_slot, changes_tensors_in_place, pinned };
         for id in flow.slotted() {
@@ -74,7 +74,7 @@ impl<'a> Types<'a> {
                 let written = unit.uses.iter().filter(|(_, it)| it.may_write).map(|(id, _)| id);
                 let is_path = |&&id: &&usize| {
                     types.name_contains(id, &["std::path::", "OsString"])
-                        || (types.name_contains(id, &["String"]) && flow.says_any(PATH_TO_TEXT))
+                        || (types.name_contains(id, &["String"]) && flow.mentions_any(PATH_TO_TEXT))
                 };
                 let paths = Vec::from_iter(unit.defines.iter().chain(written).filter(is_path));
                 types.pinned.extend(paths);

@@ -52,7 +52,7 @@ impl Session {
         // Enabling a feature later would discard the values of the cells' own types, such as a
         // model.
         let trains = flow.trains() || flow.dependencies.name_of_package("candle-core").is_some();
-        let wanted = [("train", trains), ("serde", flow.says_any(&["store_with_serde"]))];
+        let wanted = [("train", trains), ("serde", flow.mentions_any(&["store_with_serde"]))];
         let is_used = !flow.runtime_names.is_empty() && flow.scopes.named("kale").is_none();
         is_used.then(|| wanted.iter().filter(|it| it.1).map(|it| it.0).collect())
     }

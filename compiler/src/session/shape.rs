@@ -43,7 +43,7 @@ impl Session {
             parts.extend(is_part.then_some(&item.fingerprint));
             next.extend(item.facts.mentions.iter().map(|name| (name.as_str(), is_part)));
         }
-        let bare = |text: &&String| without_remarks(text.parse().unwrap_or_default());
+        let bare = |text: &&String| without_doc_comments(text.parse().unwrap_or_default());
         let mut parts: BTreeSet<String> = parts.iter().map(bare).collect();
         while let Some(folder) = folders.pop() {
             if folder.canonicalize().is_ok_and(|folder| files.insert(folder.join("src"))) {
@@ -82,7 +82,7 @@ fn add_definitions(path: &Path, parts: &mut BTreeSet<String>) {
                 _ = parts.insert(format!(
                     "{} {}",
                     path.display(),
-                    without_remarks(other.to_token_stream())
+                    without_doc_comments(other.to_token_stream())
                 ))
             }
         }
@@ -90,17 +90,17 @@ fn add_definitions(path: &Path, parts: &mut BTreeSet<String>) {
 }
 
 /// The tokens as text, without the attributes that do not affect the memory layout.
-fn without_remarks(tokens: TokenStream) -> String {
+fn without_doc_comments(tokens: TokenStream) -> String {
     let mut text = String::new();
     for token in tokens {
         let TokenTree::Group(group) = token else {
             text += &format!("{token} ");
             continue;
         };
-        let inner = without_remarks(group.stream());
-        let is_remark = ["doc ", "derive ", "allow "].iter().any(|it| inner.starts_with(it));
+        let inner = without_doc_comments(group.stream());
+        let is_doc_comment = ["doc ", "derive ", "allow "].iter().any(|it| inner.starts_with(it));
         match text.strip_suffix("# ") {
-            Some(before) if is_remark => text.truncate(before.len()),
+            Some(before) if is_doc_comment => text.truncate(before.len()),
             _ => text += &format!("( {inner}) "),
         }
     }

@@ -70,8 +70,8 @@ fn kales_metadata_reaches_the_plan() {
     assert_eq!(plan.tasks[0].options.labels["team"], "ml");
     assert!(matches!(&messages(&pipeline)[..], [only] if only.contains("`katib_run`")));
     assert!(with(json!({"timeout": "soon"})).has_errors());
-    let overdrawn = with(json!({"steps_defaults": ["request:memory:4Gi", "limit:memory:2Gi"]}));
-    assert!(messages(&overdrawn).concat().contains("requests more memory than its limit"));
+    let over_limit = with(json!({"steps_defaults": ["request:memory:4Gi", "limit:memory:2Gi"]}));
+    assert!(messages(&over_limit).concat().contains("requests more memory than its limit"));
 }
 
 #[test]

@@ -24,8 +24,7 @@ fn fingerprint(cells: &[(&str, &str)]) -> TaskFingerprint {
 fn repeats(cells: [&str; 3]) -> bool {
     let [one, two] = ["1", "2"].map(|digit| {
         let [above, own, below] = cells.map(|cell| cell.replace('@', digit));
-        fingerprint(&[("functions", &above), ("step:train", &own), ("step:late", &below)])
-            .ingredients
+        fingerprint(&[("functions", &above), ("step:train", &own), ("step:late", &below)]).key_parts
     });
     one != two
 }
@@ -137,13 +136,13 @@ fn comments_and_what_a_step_cannot_reach_do_not_count() {
 
 #[test]
 fn layout_and_place_do_not_count_but_operators_do() {
-    let of = |cells: &[(&str, &str)]| fingerprint(cells).ingredients;
+    let of = |cells: &[(&str, &str)]| fingerprint(cells).key_parts;
     let plain = of(&[("functions", "fn f() {}"), ("step:train", "let a=-1;f();")]);
     let moved = [("skip", "1"), ("step:train", "fn f() {\n}\n\nlet a = -1;\nf( );")];
     assert_eq!(plain, of(&moved));
     assert_ne!(of(&[("step:train", "true && true;")]), of(&[("step:train", "true & &true;")]));
-    let twins = [("step:first", "let x = 1;"), ("step:train", "let x = 1;")];
-    assert_ne!(of(&twins), of(&twins[1..]));
+    let duplicates = [("step:first", "let x = 1;"), ("step:train", "let x = 1;")];
+    assert_ne!(of(&duplicates), of(&duplicates[1..]));
 }
 
 #[test]

@@ -25,7 +25,7 @@ const MOST_RUNNING: usize = 64;
 const OUTAGE_TIMEOUT: Duration = Duration::from_secs(600);
 
 /// The error of an API call, and a description of the attempted action.
-type Fault = (kube::Error, &'static str);
+type RequestError = (kube::Error, &'static str);
 
 pub(crate) fn main(path: &str) -> ExitCode {
     let (succeeded, outcome) = match Controller::new(path) {
@@ -100,7 +100,7 @@ impl Controller {
                     self.create(&name, part).await?;
                     created = true;
                 }
-                self.look(&name).await
+                self.job_state(&name).await
             });
             match looked {
                 Ok(JobState::Active(_)) => answered = Instant::now(),
@@ -125,7 +125,7 @@ impl Controller {
         state
     }
 
-    async fn create(&self, name: &str, part: &Part) -> Result<(), Fault> {
+    async fn create(&self, name: &str, part: &Part) -> Result<(), RequestError> {
         let mut owner = self.own.controller_owner_ref(&());
         // On some clusters, setting `blockOwnerDeletion` needs an extra permission.
         owner.iter_mut().for_each(|owner| owner.block_owner_deletion = None);
@@ -144,7 +144,7 @@ impl Controller {
         }
     }
 
-    async fn look(&self, name: &str) -> Result<JobState, Fault> {
+    async fn job_state(&self, name: &str) -> Result<JobState, RequestError> {
         let job = retry(|| self.jobs.get_opt(name)).await.map_err(|error| (error, "read Jobs"))?;
         let Some(job) = job else {
             return Ok(JobState::Failed(format!("its Job {name} was deleted")));
@@ -166,9 +166,9 @@ impl Launcher for Controller {
         let short = part.name.get(..20).unwrap_or(&part.name).trim_end_matches('-');
         let state = self.run(part, &format!("{short}-{task}-{number}"), &self.stop);
         println!("{}: {state:?}", part.name);
-        self.outcome().faults.remove(&part.name);
+        self.outcome().errors.remove(&part.name);
         if let JobState::Failed(words) | JobState::Stuck(words) = &state {
-            self.outcome().faults.insert(part.name.clone(), words.clone());
+            self.outcome().errors.insert(part.name.clone(), words.clone());
         }
         if matches!(state, JobState::Stuck(_)) {
             self.stop.request(Reason::Cancelled);

@@ -49,8 +49,8 @@ pub struct Part {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Outcome {
     /// Why each task's last attempt failed, by task name.
-    #[serde(default)]
-    pub faults: BTreeMap<String, String>,
+    #[serde(default, rename = "faults")]
+    pub errors: BTreeMap<String, String>,
     /// An error that is not specific to a task.
     pub error: Option<String>,
 }
@@ -61,10 +61,10 @@ impl Outcome {
     pub(crate) fn to_message(&self) -> String {
         let shorten = |text: &mut String| text.truncate(text.floor_char_boundary(600));
         let mut short = self.clone();
-        short.faults.values_mut().chain(&mut short.error).for_each(shorten);
+        short.errors.values_mut().chain(&mut short.error).for_each(shorten);
         loop {
             let message = serde_json::to_string(&short).expect("an outcome is plain data");
-            if message.len() < 4096 || short.faults.pop_last().is_none() {
+            if message.len() < 4096 || short.errors.pop_last().is_none() {
                 return message;
             }
         }
@@ -77,10 +77,10 @@ mod tests {
 
     #[test]
     fn a_long_outcome_fits_a_termination_message() {
-        let faults = (0..100).map(|task| (format!("t{task:02}"), "ö".repeat(1000))).collect();
-        let message = Outcome { faults, error: Some("late".into()) }.to_message();
+        let errors = (0..100).map(|task| (format!("t{task:02}"), "ö".repeat(1000))).collect();
+        let message = Outcome { errors, error: Some("late".into()) }.to_message();
         assert!(message.len() < 4096);
         let read: Outcome = serde_json::from_str(&message).unwrap();
-        assert_eq!((&read.faults["t00"], read.error), (&"ö".repeat(300), Some("late".into())));
+        assert_eq!((&read.errors["t00"], read.error), (&"ö".repeat(300), Some("late".into())));
     }
 }

@@ -6,7 +6,7 @@ use std::fmt::Write;
 
 use kale_core::curves::{Curve, Point};
 
-use crate::{Html, figure, html};
+use crate::{Html, format_number, html};
 
 /// The plot's edges within a picture of 440 by 220.
 const LEFT: f64 = 62.0;
@@ -87,11 +87,12 @@ fn chart(title: &str, curves: &[&Curve]) -> Html {
             RIGHT,
             LEFT - 6.0,
             y(value),
-            figure(Some(value))
+            format_number(Some(value))
         )
     };
-    let mark =
-        |step| html!("<text x='{}' y='{}'>{}</text>", x(step), BOTTOM + 15.0, figure(Some(step)));
+    let mark = |step| {
+        html!("<text x='{}' y='{}'>{}</text>", x(step), BOTTOM + 15.0, format_number(Some(step)))
+    };
     let place = |step: u64, value: f64| format!("{} {}", x(step as f64), y(value));
     let coloured = || curves.iter().zip(COLOURS.into_iter().cycle());
     let has_several_jobs = curves.iter().any(|curve| curve.job != curves[0].job);
@@ -164,6 +165,6 @@ fn key(curve: &Curve, colour: &str, with_job: bool) -> Html {
         colour,
         job.unwrap_or_default(),
         curve.name,
-        curve.points.last().map(|point| figure(point.value)).unwrap_or_default()
+        curve.points.last().map(|point| format_number(point.value)).unwrap_or_default()
     )
 }

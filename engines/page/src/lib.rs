@@ -54,7 +54,7 @@ pub fn facts<N: Content, V: Content>(facts: impl IntoIterator<Item = (N, V)>) ->
 pub fn metrics(metrics: &BTreeMap<String, Option<f64>>) -> Html {
     let tile = |(name, &value): (&String, &Option<f64>)| {
         let exact = value.map(|value| value.to_string()).unwrap_or_default();
-        html!("<div><dt>{}</dt><dd title='{}'>{}</dd></div>", name, exact, figure(value))
+        html!("<div><dt>{}</dt><dd title='{}'>{}</dd></div>", name, exact, format_number(value))
     };
     let tiles: Html = metrics.iter().map(tile).collect();
     section(
@@ -78,7 +78,7 @@ pub fn failure(failure: &Failure) -> Html {
 }
 
 /// Formats a number to five significant digits, or an integer in full.
-pub fn figure(value: Option<f64>) -> String {
+pub fn format_number(value: Option<f64>) -> String {
     let Some(value) = value else { return "not finite".into() };
     if value.fract() == 0.0 && value.abs() < 1e15 {
         return value.to_string();

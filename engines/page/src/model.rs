@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use kale_core::model::{Card, Layer, TensorType};
 
-use crate::{Html, facts, figure, html};
+use crate::{Html, facts, format_number, html};
 
 pub(super) fn card(card: &Card) -> Html {
     let about = [
@@ -27,7 +27,8 @@ pub(super) fn card(card: &Card) -> Html {
     let mut names = Vec::from_iter(names);
     names.sort_by_key(|&name| name != "epoch");
     let epochs = card.history.iter().map(|epoch| {
-        let value = |&name: &&str| epoch.get(name).map(|&value| figure(value)).unwrap_or_default();
+        let value =
+            |&name: &&str| epoch.get(name).map(|&value| format_number(value)).unwrap_or_default();
         names.iter().map(value).collect()
     });
     html!(

@@ -102,6 +102,6 @@ fn any_values_give_a_chart() {
 
 #[test]
 fn figures_are_short() {
-    let figures = [0.1 + 0.2, 1234567.0, 0.00001234567, -2.5e300].map(|it| figure(Some(it)));
-    assert_eq!(figures, ["0.3", "1234567", "1.2346e-5", "-2.5e300"]);
+    let numbers = [0.1 + 0.2, 1234567.0, 0.00001234567, -2.5e300].map(|it| format_number(Some(it)));
+    assert_eq!(numbers, ["0.3", "1234567", "1.2346e-5", "-2.5e300"]);
 }

@@ -26,7 +26,7 @@ pub struct Limits {
 }
 
 /// The retention decision for one run.
-pub struct Verdict {
+pub struct Retention {
     /// The run.
     pub run: Record,
     /// The run's size, excluding the files that it shares with newer runs.
@@ -50,11 +50,11 @@ impl Record {
 
 impl History {
     /// Applies `limits` to `runs`, which must be sorted newest first.
-    pub fn judge(&self, runs: Vec<Record>, limits: Limits) -> Result<Vec<Verdict>> {
+    pub fn apply_limits(&self, runs: Vec<Record>, limits: Limits) -> Result<Vec<Retention>> {
         let (mut live, _) = self.list()?;
         live.retain(|run| run.status == Status::Running);
         let (mut counted, mut total) = (HashSet::new(), 0);
-        let judge = |run: Record| {
+        let apply_limits = |run: Record| {
             let in_store = run.values().into_iter().filter(|_| run.store.is_some());
             let bytes = size(&self.file(&run.id, ""), &mut counted)
                 + in_store.map(|value| value.content.bytes).sum::<u64>();
@@ -63,21 +63,21 @@ impl History {
             let is_due = limits.age.is_some_and(|most| age.as_secs_f64() >= most.as_secs_f64())
                 || limits.bytes.is_some_and(|most| total > most);
             let needed_by = live.iter().find(|it| it.needs(&run)).map(|it| it.id.clone());
-            Verdict { run, bytes, is_due, needed_by }
+            Retention { run, bytes, is_due, needed_by }
         };
-        let mut verdicts: Vec<Verdict> = runs.into_iter().map(judge).collect();
+        let mut decisions: Vec<Retention> = runs.into_iter().map(apply_limits).collect();
         // A job's files stay with the run that started it, which is older than any run
         // that reused it.
-        let mut takers = HashMap::<String, String>::new();
-        for Verdict { run, is_due, needed_by, .. } in &mut verdicts {
-            *needed_by = needed_by.take().or_else(|| takers.remove(run.store_id()));
+        let mut reused_by = HashMap::<String, String>::new();
+        for Retention { run, is_due, needed_by, .. } in &mut decisions {
+            *needed_by = needed_by.take().or_else(|| reused_by.remove(run.store_id()));
             if !*is_due {
                 let steps = run.steps.iter().filter(|step| step.starts_jobs);
-                takers
+                reused_by
                     .extend(steps.filter_map(|it| Some((it.cached_from.clone()?, run.id.clone()))));
             }
         }
-        Ok(verdicts)
+        Ok(decisions)
     }
 
     /// Removes the directories of these runs, and the cache entries whose runs no longer exist.

@@ -121,7 +121,7 @@ impl History {
         // The run may have ended normally since its record was read.
         let mut record = self.read(id)?;
         if record.status == Status::Running {
-            self.replay(id, false, &mut |event| record.apply(&event))?;
+            self.read_events(id, false, &mut |event| record.apply(&event))?;
             if self.file(id, SUCCEEDED).exists() {
                 for step in record.steps.iter_mut().filter(|it| it.lacks_result()) {
                     step.status = StepStatus::Succeeded;
@@ -137,13 +137,13 @@ impl History {
 
     /// Replays the stored events of `run` to `observer`, and returns the run with its steps'
     /// output. With `wait`, this continues until a local run has ended.
-    pub fn retell(&self, mut run: Record, wait: bool, observer: Observer<'_>) -> Result<Record> {
+    pub fn replay(&self, mut run: Record, wait: bool, observer: Observer<'_>) -> Result<Record> {
         let id = run.id.clone();
         // The record was read before the events, so if it shows an ended run, the
         // events are complete.
         let before = run.clone();
         run.rewind();
-        self.replay(&id, wait, &mut |event| {
+        self.read_events(&id, wait, &mut |event| {
             run.apply(&event);
             observer(&run, &event);
         })?;
@@ -151,11 +151,15 @@ impl History {
         if stored.status == Status::Running {
             return Ok(run);
         }
-        stored.steps.iter_mut().zip(run.steps).for_each(|(step, told)| step.shown = told.shown);
+        stored
+            .steps
+            .iter_mut()
+            .zip(run.steps)
+            .for_each(|(step, replayed)| step.shown = replayed.shown);
         Ok(stored)
     }
 
-    pub(super) fn replay(
+    pub(super) fn read_events(
         &self,
         id: &str,
         wait: bool,

@@ -73,7 +73,7 @@ impl<'a> Journal<'a> {
     }
 
     /// Sets the run's end time to now. A run whose end was not observed has no end time.
-    pub fn witness_end(&mut self) {
+    pub fn set_end_time(&mut self) {
         self.record.ended = Some(Timestamp::now());
     }
 
@@ -102,8 +102,8 @@ impl<'a> Journal<'a> {
             self.record.status = Status::Failed;
             self.record.errors.push("all steps have succeeded, but that cannot be recorded".into());
         }
-        let faults = [logged.map_err(Error::at(&path)), curves, saved];
-        for error in faults.into_iter().filter_map(Result::err) {
+        let errors = [logged.map_err(Error::at(&path)), curves, saved];
+        for error in errors.into_iter().filter_map(Result::err) {
             let text = format!("warning: the run's record is not whole: {error}");
             (self.observer)(&self.record, &Event::Note { text });
         }

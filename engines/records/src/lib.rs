@@ -18,7 +18,7 @@ use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU16, Ordering};
 use std::time::UNIX_EPOCH;
 
-pub use clean::{Limits, Verdict};
+pub use clean::{Limits, Retention};
 pub use error::{Error, Result};
 pub use history::History;
 use jiff::Timestamp;
@@ -175,8 +175,8 @@ pub struct Remote {
 /// file that reuses its inode.
 pub fn file_id(path: &Path) -> Option<String> {
     let metadata = fs::metadata(path).ok()?;
-    let born = metadata.created().ok()?.duration_since(UNIX_EPOCH).ok()?;
-    Some(format!("{}-{}", metadata.ino(), born.as_nanos()))
+    let created_at = metadata.created().ok()?.duration_since(UNIX_EPOCH).ok()?;
+    Some(format!("{}-{}", metadata.ino(), created_at.as_nanos()))
 }
 
 /// An id for a sweep that begins now.
@@ -249,8 +249,8 @@ impl Record {
             self.attachments.push((name.into(), text.clone()));
         }
         for step in &mut self.steps {
-            let ingredients = cache_keys.fingerprint(&step.task).map(|it| it.ingredients.values());
-            step.code = ingredients.map(kale_plan::digest::digest);
+            let key_parts = cache_keys.fingerprint(&step.task).map(|it| it.key_parts.values());
+            step.code = key_parts.map(kale_plan::digest::digest);
             if !plan.tasks.iter().any(|task| task.name == step.task) {
                 (step.left_out, step.status) = (true, StepStatus::Skipped);
             }

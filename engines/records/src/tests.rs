@@ -77,7 +77,7 @@ fn two_followers_double_no_line() {
     journals.into_iter().for_each(|journal| drop(journal.close(Status::Cancelled)));
 
     let mut stored = Vec::new();
-    history.replay(&record.id, true, &mut |event| stored.push(event)).unwrap();
+    history.read_events(&record.id, true, &mut |event| stored.push(event)).unwrap();
     assert_eq!(stored, events);
     assert_eq!(history.load(&record.id).unwrap().status, Status::Cancelled);
     let access = |name| history.file(&record.id, name).metadata().unwrap().permissions();

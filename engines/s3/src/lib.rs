@@ -4,7 +4,7 @@
 //! reader never sees a partial blob.
 
 mod access;
-mod fault;
+mod errors;
 mod transfer;
 
 use std::io::{self, ErrorKind, Read};
@@ -19,7 +19,7 @@ use object_store::{BackoffConfig, Error, ObjectStore, ObjectStoreExt, RetryConfi
 use tokio::runtime::Runtime;
 
 pub use access::{Access, Keys};
-use fault::{explain, unless_missing};
+use errors::{explain, unless_missing};
 use transfer::{Download, Upload};
 
 /// Opens the store at `s3://BUCKET/PREFIX` for a pod, with the environment's [`Access`].

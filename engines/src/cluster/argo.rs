@@ -111,9 +111,9 @@ fn outcome(workflow: &Value, pods: &[&Value], seconds: u64) -> Outcome {
     let mut outcome = Outcome::default();
     for node in pods {
         let task = text(&node["templateName"]);
-        outcome.faults.remove(task);
+        outcome.errors.remove(task);
         if matches!(text(&node["phase"]), "Failed" | "Error") {
-            outcome.faults.insert(task.into(), explain(text(&node["message"])));
+            outcome.errors.insert(task.into(), explain(text(&node["message"])));
         }
     }
     let limit =
@@ -125,7 +125,7 @@ fn outcome(workflow: &Value, pods: &[&Value], seconds: u64) -> Outcome {
     } else if let Some(limit) = limit.filter(|_| overdue || message.contains("deadline")) {
         Some(kale_executor::Reason::TimedOut(std::time::Duration::from_secs(limit)).to_string())
     } else {
-        outcome.faults.is_empty().then(|| format!("Argo has failed the Workflow: {message}"))
+        outcome.errors.is_empty().then(|| format!("Argo has failed the Workflow: {message}"))
     };
     outcome
 }
@@ -167,7 +167,7 @@ mod tests {
                 panic!("the Workflow has ended")
             };
             assert_eq!((status, outcome.error), (Status::Failed, None));
-            assert_eq!(outcome.faults["train"], "its pod was deleted or evicted");
+            assert_eq!(outcome.errors["train"], "its pod was deleted or evicted");
         }
     }
 }

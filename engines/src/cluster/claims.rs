@@ -48,8 +48,8 @@ impl SingleNode {
                     "the namespace {namespace} has no volume claim {name}, which {source}"
                 ))
             })?;
-            if let Some(obstacle) = obstacle(client, &claim).await {
-                return Err(Error::new(obstacle));
+            if let Some(blocker) = blocker(client, &claim).await {
+                return Err(Error::new(blocker));
             }
             if is_single_node(&claim) {
                 found.add(client, plan, &claim).await?;
@@ -153,7 +153,7 @@ pub(super) async fn where_attached(client: &Client, name: &str) -> Option<Coloca
 }
 
 /// Why `claim` will not get a volume, if a cause can be detected.
-pub(crate) async fn obstacle(client: &Client, claim: &PersistentVolumeClaim) -> Option<String> {
+pub(crate) async fn blocker(client: &Client, claim: &PersistentVolumeClaim) -> Option<String> {
     if is_bound(claim) {
         return None;
     }

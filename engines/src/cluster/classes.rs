@@ -74,7 +74,7 @@ pub(crate) async fn serves_many_nodes(client: &Client, class: &str) -> Option<bo
             claims.iter().find_map(|it| it.annotations().get(PROVISIONER_ANNOTATION))?.clone()
         }
     };
-    judge(&provisioner)
+    is_shared_by_nodes(&provisioner)
 }
 
 fn is_a_shared_file_system(claim: &PersistentVolumeClaim) -> bool {
@@ -83,14 +83,14 @@ fn is_a_shared_file_system(claim: &PersistentVolumeClaim) -> bool {
         && claim.spec.as_ref().is_some_and(|spec| spec.volume_mode.as_deref() != Some("Block"))
 }
 
-fn judge(provisioner: &str) -> Option<bool> {
+fn is_shared_by_nodes(provisioner: &str) -> Option<bool> {
     let has = |known: &[&str]| provisioner.split(['.', '/', '-']).any(|word| known.contains(&word));
     has(&FILE_SYSTEMS).then_some(true).or(has(&DISKS).then_some(false))
 }
 
 #[cfg(test)]
 mod tests {
-    use super::judge;
+    use super::is_shared_by_nodes;
 
     #[test]
     fn the_clouds_default_provisioners_are_disks() {
@@ -100,11 +100,11 @@ mod tests {
             "disk.csi.azure.com",
             "rancher.io/local-path",
         ] {
-            assert_eq!(judge(disk), Some(false), "{disk}");
+            assert_eq!(is_shared_by_nodes(disk), Some(false), "{disk}");
         }
         for shared in ["efs.csi.aws.com", "file.csi.azure.com", "cluster.local/nfs-subdir"] {
-            assert_eq!(judge(shared), Some(true), "{shared}");
+            assert_eq!(is_shared_by_nodes(shared), Some(true), "{shared}");
         }
-        assert_eq!(judge("csi.example.org"), None);
+        assert_eq!(is_shared_by_nodes("csi.example.org"), None);
     }
 }

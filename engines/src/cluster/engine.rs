@@ -203,11 +203,11 @@ impl<K: RunObject> Orchestrator for OnCluster<K> {
         let name = &run.remote()?.id;
         let selector = format!("{RUN_LABEL}={}", run.id);
         let mut pods = Pods::new(&self.client, &self.settings, &selector, run, wait).await;
-        let (mut told, mut is_gone, mut was_active) = (None, false, false);
+        let (mut reported, mut is_gone, mut was_active) = (None, false, false);
         let (mut status, mut outcome) = loop {
             let run_state = self.run_state(name).await?;
             pods.catch_up(observer).await?;
-            let hopeless = match run_state {
+            let fatal = match run_state {
                 RunState::Ended(status, outcome) => break (status, outcome),
                 RunState::Gone(words) => {
                     is_gone = true;
@@ -217,9 +217,10 @@ impl<K: RunObject> Orchestrator for OnCluster<K> {
                 RunState::Active(_) if pods.is_stuck() => Pods::STUCK.into(),
                 RunState::Active(reason) => {
                     was_active = true;
-                    if let Some(reason) = reason.filter(|reason| Some(reason) != told.as_ref()) {
+                    if let Some(reason) = reason.filter(|reason| Some(reason) != reported.as_ref())
+                    {
                         observer(Event::Note { text: format!("the run waits: {reason}") });
-                        told = Some(reason);
+                        reported = Some(reason);
                     }
                     if !wait {
                         return Ok(Status::Running);
@@ -228,9 +229,9 @@ impl<K: RunObject> Orchestrator for OnCluster<K> {
                     continue;
                 }
             };
-            self.stop(name, &hopeless).await?;
+            self.stop(name, &fatal).await?;
             was_active = true;
-            break (Status::Failed, failure(hopeless));
+            break (Status::Failed, failure(fatal));
         };
         let mut relay = pods.finish(observer);
         if (is_gone || status == Status::Succeeded) && !relay.has_succeeded() {
@@ -249,7 +250,10 @@ impl<K: RunObject> Orchestrator for OnCluster<K> {
             // The object has expired. A deletion during the run would be the cause, and is reported.
             outcome = Outcome::default();
         }
-        outcome.faults.into_iter().for_each(|(task, words)| relay.blame(&task, words, observer));
+        outcome
+            .errors
+            .into_iter()
+            .for_each(|(task, words)| relay.report_failure(&task, words, observer));
         outcome.error.into_iter().for_each(|message| observer(Event::Error { message }));
         if let Err(error) = self.patch(name, json!({"spec": K::lifetime(READ_LIFETIME)})).await {
             observer(Event::Note {

@@ -18,8 +18,8 @@ use crate::{Error, Result};
 #[derive(Default)]
 struct Transcript {
     reader: Reader,
-    told: usize,
-    /// Whether the log's start was missing, so that `told` is not an offset in the full transcript.
+    reported: usize,
+    /// Whether the log's start was missing, so that `reported` is not an offset in the full transcript.
     is_partial: bool,
     /// Whether the transcript has been emitted to its end.
     is_complete: bool,
@@ -37,14 +37,14 @@ pub(crate) struct EventRelay<'a> {
     /// For each step that has ended, whether it succeeded.
     ended: BTreeMap<String, bool>,
     /// The tasks whose failure has been reported. Only consulted for tasks that have no steps.
-    blamed: BTreeSet<String>,
+    reported: BTreeSet<String>,
     has_waited_for_jobs: bool,
 }
 
 impl<'a> EventRelay<'a> {
     pub fn new(record: &'a Record) -> Self {
-        let (pods, ended, blamed) = Default::default();
-        Self { record, store: None, pods, ended, blamed, has_waited_for_jobs: false }
+        let (pods, ended, reported) = Default::default();
+        Self { record, store: None, pods, ended, reported, has_waited_for_jobs: false }
     }
 
     /// Whether every selected step, and the final wait for jobs, is known to have succeeded.
@@ -102,24 +102,24 @@ impl<'a> EventRelay<'a> {
             observer(Event::Note { text });
         }
         let event = reader.event(line);
-        event.into_iter().for_each(|event| self.tell(pod, event, observer));
+        event.into_iter().for_each(|event| self.emit(pod, event, observer));
     }
 
-    /// Handles the end of a pod. `fault` is the reason that Kubernetes gives if the pod failed.
+    /// Handles the end of a pod. `error` is the reason that Kubernetes gives if the pod failed.
     pub fn close(
         &mut self,
         (pod, task): (&str, &str),
-        fault: Option<String>,
+        error: Option<String>,
         observer: &mut dyn FnMut(Event),
     ) {
         let whole = self.complete(pod, observer);
         let Transcript { has_failure, step, .. } = &self.pods[pod];
-        match fault {
+        match error {
             // The step's own error says only that the step was killed.
             Some(words) if *has_failure && words.contains("memory") => {
                 observer(Event::Note { text: format!("{}: {words}", self.title(task)) });
             }
-            _ if *has_failure => _ = self.blamed.insert(task.into()),
+            _ if *has_failure => _ = self.reported.insert(task.into()),
             // A pod may be deleted after its work is done. If that fails the run, the run
             // reports the error.
             Some(words) if !whole => {
@@ -133,11 +133,11 @@ impl<'a> EventRelay<'a> {
     /// Emits the rest of a pod's transcript from the store. Returns whether the
     /// transcript is complete.
     fn complete(&mut self, pod: &str, observer: &mut dyn FnMut(Event)) -> bool {
-        let Transcript { reader, told, .. } = self.pods.entry(pod.into()).or_default();
-        let (is_whole, told) = (reader.is_whole(), *told);
+        let Transcript { reader, reported, .. } = self.pods.entry(pod.into()).or_default();
+        let (is_whole, reported) = (reader.is_whole(), *reported);
         let rest = if is_whole { Some(Vec::new()) } else { self.stored(pod) };
         let is_complete = rest.is_some();
-        rest.into_iter().flatten().skip(told).for_each(|event| self.tell(pod, event, observer));
+        rest.into_iter().flatten().skip(reported).for_each(|event| self.emit(pod, event, observer));
         self.pods.entry(pod.into()).or_default().is_complete = is_complete;
         is_complete
     }
@@ -148,11 +148,11 @@ impl<'a> EventRelay<'a> {
     }
 
     /// Reports why a task failed, unless the task's own log has already done so.
-    pub fn blame(&mut self, task: &str, words: String, observer: &mut dyn FnMut(Event)) {
+    pub fn report_failure(&mut self, task: &str, words: String, observer: &mut dyn FnMut(Event)) {
         let steps = self.record.steps.iter().filter(|step| step.task == task);
         let outcomes: Vec<_> = steps.map(|s| (&s.name, self.ended.get(&s.name).copied())).collect();
         let explained = match &outcomes[..] {
-            [] => self.blamed.contains(task),
+            [] => self.reported.contains(task),
             outcomes => outcomes.iter().any(|(_, outcome)| *outcome == Some(false)),
         };
         if !explained {
@@ -178,7 +178,7 @@ impl<'a> EventRelay<'a> {
         for (pod, events) in found {
             let outcome = events.iter().find_map(started).and_then(|step| self.ended.get(step));
             if outcome != Some(&true) || !ends_in_failure(&events) {
-                events.into_iter().for_each(|event| self.tell(pod, event, observer));
+                events.into_iter().for_each(|event| self.emit(pod, event, observer));
                 self.pods.entry(pod.into()).or_default().is_complete = true;
             }
         }
@@ -191,7 +191,7 @@ impl<'a> EventRelay<'a> {
         words: String,
         observer: &mut dyn FnMut(Event),
     ) {
-        self.blamed.insert(task.into());
+        self.reported.insert(task.into());
         match step {
             Some(step) => {
                 observer(Event::failed(&step, words));
@@ -201,9 +201,9 @@ impl<'a> EventRelay<'a> {
         }
     }
 
-    fn tell(&mut self, pod: &str, event: Event, observer: &mut dyn FnMut(Event)) {
+    fn emit(&mut self, pod: &str, event: Event, observer: &mut dyn FnMut(Event)) {
         let transcript = self.pods.entry(pod.into()).or_default();
-        transcript.told += 1;
+        transcript.reported += 1;
         transcript.has_failure |= is_failure(&event);
         match &event {
             Event::Started { step, .. } => {
@@ -310,10 +310,11 @@ mod tests {
     fn a_steps_own_cause_is_not_replaced_by_its_pods() {
         let step = step_after(&[("p", &[FAILED])], |relay, observer| {
             relay.close(("p", "a"), Some("its pod exited with code 1".into()), observer);
-            relay.blame("a", "Argo reports: Error".into(), observer);
+            relay.report_failure("a", "Argo reports: Error".into(), observer);
         });
         assert_eq!((step.failure.unwrap().message, step.attempts), ("no".into(), 1));
-        let step = step_after(&[], |relay, observer| relay.blame("a", "lost".into(), observer));
+        let step =
+            step_after(&[], |relay, observer| relay.report_failure("a", "lost".into(), observer));
         assert_eq!(step.failure.unwrap().message, "lost");
     }
 }

@@ -116,8 +116,8 @@ impl<'a> Pods<'a> {
         for name in gone {
             // If a pod was deleted before it started, only whatever deleted it can give the reason.
             let started = matches!(self.seen[&name].stage, Stage::Reading(_));
-            let fault = started.then(|| "its pod was deleted or evicted".into());
-            self.close(&name, fault, observer).await;
+            let failure = started.then(|| "its pod was deleted or evicted".into());
+            self.close(&name, failure, observer).await;
             // Argo recreates a pod under the same name if Argo never saw that pod run.
             if present.contains_key(&name) {
                 self.seen.remove(&name);
@@ -127,7 +127,7 @@ impl<'a> Pods<'a> {
         for (task, pod) in pods {
             self.update(task, pod, observer).await;
         }
-        self.tell_arrived(observer);
+        self.emit_received(observer);
         Ok(())
     }
 
@@ -136,13 +136,13 @@ impl<'a> Pods<'a> {
         let end = Instant::now() + time;
         while Instant::now() < end {
             sleep(Duration::from_millis(50)).await;
-            self.tell_arrived(observer);
+            self.emit_received(observer);
         }
     }
 
     /// Emits the remaining events of a finished run, and returns the relay with its state.
     pub(crate) fn finish(mut self, observer: &mut dyn FnMut(Event)) -> EventRelay<'a> {
-        self.tell_arrived(observer);
+        self.emit_received(observer);
         self.relay.unseen(observer);
         self.relay
     }
@@ -153,9 +153,11 @@ impl<'a> Pods<'a> {
         let state = examine(&self.client, pod, CONTAINER, self.start_timeouts).await;
         match (&mut self.seen.entry(name.clone()).or_insert_with(unseen).stage, &state) {
             (Stage::Closed, _) => return,
-            (Stage::Waiting(told), PodState::Waiting(Some(why))) if told.as_ref() != Some(why) => {
+            (Stage::Waiting(reported), PodState::Waiting(Some(why)))
+                if reported.as_ref() != Some(why) =>
+            {
                 observer(Event::Note { text: format!("{title} waits: {why}") });
-                *told = Some(why.clone());
+                *reported = Some(why.clone());
             }
             (Stage::Waiting(_), _) if has_started(pod, CONTAINER) => {
                 self.open(&name, state == PodState::Running).await;
@@ -193,32 +195,32 @@ impl<'a> Pods<'a> {
         if only_so_far { stream.await } else { drop(self.streams.spawn(stream)) }
     }
 
-    async fn close(&mut self, name: &str, fault: Option<String>, observer: &mut dyn FnMut(Event)) {
+    async fn close(&mut self, name: &str, error: Option<String>, observer: &mut dyn FnMut(Event)) {
         let Some(seen) = self.seen.get_mut(name) else { return };
         match std::mem::replace(&mut seen.stage, Stage::Closed) {
             Stage::Closed => return,
             Stage::Waiting(_) => {}
             Stage::Reading(mut lines) => {
                 while let Ok(Some(line)) = timeout(LOG_TIMEOUT, lines.recv()).await {
-                    tell(&mut self.relay, name, line, observer);
+                    emit(&mut self.relay, name, line, observer);
                 }
             }
         }
-        self.relay.close((name, &seen.task), fault, observer);
+        self.relay.close((name, &seen.task), error, observer);
     }
 
-    fn tell_arrived(&mut self, observer: &mut dyn FnMut(Event)) {
+    fn emit_received(&mut self, observer: &mut dyn FnMut(Event)) {
         for (name, seen) in &mut self.seen {
             while let Stage::Reading(lines) = &mut seen.stage
                 && let Ok(line) = lines.try_recv()
             {
-                tell(&mut self.relay, name, line, observer);
+                emit(&mut self.relay, name, line, observer);
             }
         }
     }
 }
 
-fn tell(relay: &mut EventRelay<'_>, pod: &str, line: Line, observer: &mut dyn FnMut(Event)) {
+fn emit(relay: &mut EventRelay<'_>, pod: &str, line: Line, observer: &mut dyn FnMut(Event)) {
     match line {
         Ok(line) => relay.line(pod, &line, observer),
         Err(words) => observer(Event::Note { text: format!("warning: {words}") }),

@@ -66,7 +66,7 @@ pub async fn prepare(
         note(format!("pushed {} ({size:.1} MB, {uploaded:.1} MB new)", pushed.reference));
         Ok(pushed.reference)
     };
-    let mut target = Target { image: publish(plain.clone()).await?, ..surroundings(settings) };
+    let mut target = Target { image: publish(plain.clone()).await?, ..base_target(settings) };
     let mut bases = super::profiles::bases(plan, settings, parameters);
     bases.extend(plan.tasks.iter().filter_map(|task| task.options.image.as_ref()));
     let cuda_base =
@@ -91,7 +91,7 @@ pub async fn prepare(
 }
 
 /// The fields of a target that come from the settings.
-pub(super) fn surroundings(settings: &Settings) -> Target {
+pub(super) fn base_target(settings: &Settings) -> Target {
     let mut target = Target {
         service_account: settings.service_account.clone(),
         pull_secrets: settings.pull_secrets.clone(),

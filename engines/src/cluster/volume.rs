@@ -19,7 +19,7 @@ use kube::{Api, Client, ResourceExt};
 use tokio::io::{AsyncBufRead, AsyncReadExt, BufReader};
 use tokio::time::timeout;
 
-use super::prepare::surroundings;
+use super::prepare::base_target;
 use super::{ClusterFacts, claims};
 use crate::manifest::{STORE_MOUNT, Target};
 use crate::record::Record;
@@ -68,7 +68,7 @@ impl Volume {
                 pushed.map_err(Error::new)?.reference
             }
         };
-        let mut target = Target { image, ..surroundings(settings) };
+        let mut target = Target { image, ..base_target(settings) };
         facts.complete(&mut target);
         target.colocation = claims::where_attached(&client, claim).await;
         Ok(Volume {

@@ -3,7 +3,7 @@
 //! The same files give the same digest on any machine at any time. Only the layers that a registry
 //! lacks are uploaded. After an edit to a notebook, that is just the program's layer.
 
-mod fault;
+mod errors;
 mod layer;
 mod login;
 mod manifest;

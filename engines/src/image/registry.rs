@@ -16,7 +16,7 @@ use tokio::io::AsyncWriteExt;
 
 use super::login::Login;
 use super::manifest::{Assembled, Base};
-use super::{ImageError, fault, layer};
+use super::{ImageError, errors, layer};
 use crate::connect::{self, with_causes};
 use crate::settings::{Architecture, Registry};
 
@@ -82,7 +82,7 @@ impl Session {
         let reply = self.retry(|| self.client.auth(&self.reference, &auth, operation));
         match tokio::time::timeout(Duration::from_secs(60), reply).await {
             Ok(reply) => reply.map(drop),
-            Err(_) => Err(fault::unreachable(self.reference.resolve_registry(), "timed out")),
+            Err(_) => Err(errors::unreachable(self.reference.resolve_registry(), "timed out")),
         }
     }
 
@@ -211,7 +211,7 @@ impl Session {
         self.retry(|| async {
             match self.client.blob_exists(&self.reference, &blob.digest).await {
                 // Some registries deny reading a repository that does not exist yet.
-                Err(error) if matches!(fault::status(&error), Some(401 | 403)) => Ok(false),
+                Err(error) if matches!(errors::status(&error), Some(401 | 403)) => Ok(false),
                 answer => answer,
             }
         })
@@ -225,10 +225,10 @@ impl Session {
         let (backoff, mut attempts) = (BACKOFF.with_min_delay(Duration::from_secs(1)), 0);
         let may_pass = |error: &Error| {
             attempts += 1;
-            attempts < fault::attempts(error)
+            attempts < errors::attempts(error)
         };
         let answer = request.retry(backoff).when(may_pass).await;
-        answer.map_err(|error| fault::explain(error, &self.reference, &self.login))
+        answer.map_err(|error| errors::explain(error, &self.reference, &self.login))
     }
 
     fn unusable(&self, cause: String) -> ImageError {

@@ -107,8 +107,8 @@ fn a_failed_request_is_sent_again_only_if_that_may_help_and_is_blamed_on_its_cau
         (OciDistributionError::UnsupportedSchemaVersionError(1), 1, "cannot be used"),
         (io::Error::from(io::ErrorKind::StorageFull).into(), 1, "TMPDIR"),
     ] {
-        assert_eq!(fault::attempts(&error), attempts, "{error}");
-        let message = fault::explain(error, &image, &login::Login::Absent).to_string();
+        assert_eq!(errors::attempts(&error), attempts, "{error}");
+        let message = errors::explain(error, &image, &login::Login::Absent).to_string();
         assert!(message.contains(words), "{message}");
     }
 }

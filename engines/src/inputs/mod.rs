@@ -46,13 +46,13 @@ pub fn stage(
     parameters: &BTreeMap<String, String>,
     store: Option<&dyn Storage>,
 ) -> io::Result<Staged> {
-    let (problems, doubts): (Vec<_>, Vec<_>) =
+    let (problems, warnings): (Vec<_>, Vec<_>) =
         review(plan, folder, settings).into_iter().partition(|concern| concern.is_fatal);
     if !problems.is_empty() {
         let problems: Vec<_> = problems.iter().map(Concern::to_string).collect();
         return Err(io::Error::other(problems.join("\n")));
     }
-    let mut notes: Vec<_> = doubts.iter().map(Concern::to_string).collect();
+    let mut notes: Vec<_> = warnings.iter().map(Concern::to_string).collect();
 
     let staged = TempDir::new()?;
     let image = Directory::new(staged.path())?;

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use super::client::Client;
-use super::fault::{Answer, Kind};
+use super::errors::{Answer, Kind};
 use crate::manifest::kfp;
 use crate::{Error, Result};
 
@@ -67,7 +67,7 @@ impl Catalogue<'_> {
         {
             let path = &format!("experiments/{known}");
             match self.client.get::<Value>(path, &[], "show the experiment", Duration::ZERO).await {
-                Err(fault) if fault.kind == Kind::Missing => {}
+                Err(error) if error.kind == Kind::Missing => {}
                 experiment => return id(&experiment?, "experiment_id"),
             }
         }
@@ -91,12 +91,12 @@ impl Catalogue<'_> {
         let started = match self.client.send(request, "start the run").await {
             // The run may have started although the response was lost. A retry could
             // start a second run.
-            Err(fault) if fault.kind == Kind::Passing => {
+            Err(error) if error.kind == Kind::Passing => {
                 let scope =
                     [&self.scope()[..], &[("experiment_id", text("experiment_id"))]].concat();
                 let found =
                     self.client.find("runs", &scope, ("display_name", text("display_name")));
-                found.await.ok().flatten().ok_or(fault)?
+                found.await.ok().flatten().ok_or(error)?
             }
             answer => answer?,
         };
@@ -127,7 +127,7 @@ async fn find_or_make(
     }
     match make.await {
         Ok(made) => Ok(made),
-        Err(fault) => Ok(find().await.ok().flatten().ok_or(fault)?),
+        Err(error) => Ok(find().await.ok().flatten().ok_or(error)?),
     }
 }
 

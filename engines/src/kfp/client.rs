@@ -8,7 +8,7 @@ use reqwest::{Method, RequestBuilder, redirect};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::fault::{Answer, Kind, Reply, RequestError, is_internal};
+use super::errors::{Answer, Kind, Reply, RequestError, is_internal};
 use crate::connect::{self, with_causes};
 use crate::settings::{KfpLogin, Settings};
 use crate::{Error, Result};
@@ -111,7 +111,7 @@ impl Client {
             Ok(answer) if status.is_success() => Ok(answer),
             _ => {
                 let reply = Reply { status, location, body };
-                Err(reply.fault(&self.host, purpose, self.login.is_set()))
+                Err(reply.to_error(&self.host, purpose, self.login.is_set()))
             }
         }
     }

@@ -26,7 +26,7 @@ pub(super) async fn follow(
 ) -> Result<Status> {
     let id = id_of(run)?;
     let mut tally = Tally::default();
-    let tell = &mut |event: Event| {
+    let emit = &mut |event: Event| {
         tally.count(&event);
         observer(event);
     };
@@ -39,20 +39,20 @@ pub(super) async fn follow(
                 Ok(found) => pods = Some(found),
                 Err(cause) if !std::mem::replace(&mut warned, true) => {
                     let text = format!("warning: the steps' logs cannot be read: {cause}");
-                    tell(Event::Note { text });
+                    emit(Event::Note { text });
                 }
                 Err(_) => {}
             }
         }
         if let Some(pods) = &mut pods {
-            pods.catch_up(tell).await?;
+            pods.catch_up(emit).await?;
         }
         if run_state.status != Status::Running {
             break run_state;
         }
         was_active = true;
         if pods.is_some()
-            && let Some(cause) = workflow.obstacle(tell).await
+            && let Some(cause) = workflow.blocker(emit).await
         {
             kfp.terminate(id).await?;
             break RunState::failed(cause);
@@ -63,22 +63,22 @@ pub(super) async fn follow(
                 break RunState::failed(Pods::STUCK.into());
             }
             _ if !wait => return Ok(Status::Running),
-            Some(pods) => pods.listen(INTERVAL, tell).await,
+            Some(pods) => pods.listen(INTERVAL, emit).await,
             None => tokio::time::sleep(INTERVAL).await,
         }
     };
     let sees_pods = pods.is_some();
     // The pods of a cancelled run would report only that they were killed.
     if status != Status::Cancelled {
-        let mut relay = pods.map_or_else(|| EventRelay::new(run), |pods| pods.finish(tell));
-        let is_untold = relay.is_empty() && !(was_active && sees_pods);
+        let mut relay = pods.map_or_else(|| EventRelay::new(run), |pods| pods.finish(emit));
+        let has_no_events = relay.is_empty() && !(was_active && sees_pods);
         if is_gone && !relay.has_succeeded() {
             // On an error the record stays unfinished, so that no guessed outcome is recorded.
-            relay.recover(&kfp.settings, tell).await?;
-        } else if (is_untold || status == Status::Succeeded && !relay.has_succeeded())
-            && let Err(error) = relay.recover(&kfp.settings, tell).await
+            relay.recover(&kfp.settings, emit).await?;
+        } else if (has_no_events || status == Status::Succeeded && !relay.has_succeeded())
+            && let Err(error) = relay.recover(&kfp.settings, emit).await
         {
-            tell(Event::Note {
+            emit(Event::Note {
                 text: format!("warning: the store's logs cannot be read: {error}"),
             });
         }
@@ -143,15 +143,15 @@ impl Tally {
     /// are not visible.
     fn mark_unlogged_as_succeeded(&self, run: &Record, observer: &mut dyn FnMut(Event)) {
         let steps = run.steps.iter().filter(|step| !step.left_out).map(|step| step.name.as_str());
-        let unheard: Vec<&str> = steps.filter(|step| !self.succeeded.contains(*step)).collect();
-        for &step in &unheard {
+        let unreported: Vec<&str> = steps.filter(|step| !self.succeeded.contains(*step)).collect();
+        for &step in &unreported {
             observer(Event::Succeeded { step: step.into(), seconds: 0.0 });
         }
-        if !unheard.is_empty() {
+        if !unreported.is_empty() {
             let text = format!(
                 "warning: no log was found for {}, so their output and metrics are only on the \
                  run's page; check `context` and `namespace`",
-                unheard.join(", ")
+                unreported.join(", ")
             );
             observer(Event::Note { text });
         }

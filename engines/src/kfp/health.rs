@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use serde::Deserialize;
 
 use super::client::Client;
-use super::fault::GREET;
+use super::errors::FIRST_REQUEST;
 use crate::manifest::kfp::Version;
 use crate::{Error, Result};
 
@@ -30,7 +30,7 @@ impl Health {
     pub async fn of(client: &Client) -> Result<Health> {
         let began = Instant::now();
         loop {
-            let health: Health = client.get("healthz", &[], GREET, Duration::ZERO).await?;
+            let health: Health = client.get("healthz", &[], FIRST_REQUEST, Duration::ZERO).await?;
             if health.is_ready != Some(false) {
                 return Ok(health);
             }

@@ -5,7 +5,7 @@
 
 mod catalogue;
 mod client;
-mod fault;
+mod errors;
 mod follow;
 mod health;
 mod run_state;
@@ -24,7 +24,7 @@ use serde_json::{Value, json};
 
 use self::catalogue::{Catalogue, is_id};
 use self::client::Client;
-use self::fault::Kind;
+use self::errors::Kind;
 use self::health::Health;
 use self::run_state::RunState;
 use crate::cluster::{ClusterFacts, argo};
@@ -115,7 +115,7 @@ impl Kfp {
     async fn run_state(&self, id: &str, time_limit: Duration) -> Result<RunState> {
         let path = &format!("runs/{id}");
         match self.client.get(path, &[], "show the run", time_limit).await {
-            Err(fault) if fault.is_absence_of(id) => {
+            Err(error) if error.is_not_found(id) => {
                 Ok(RunState::gone(format!("the run {id} has been deleted from Kubeflow Pipelines")))
             }
             run => Ok(RunState::of(&run?)),
@@ -127,11 +127,11 @@ impl Kfp {
         let request = self.client.request(Method::POST, &format!("runs/{id}:terminate"));
         // The server refuses to stop a run that has ended. After a server error, the run's state
         // proves nothing: the server writes CANCELING before it tries to stop the pods.
-        if let Err(fault) = self.client.send::<Value>(request, "stop the run").await
-            && (fault.kind == Kind::Passing
+        if let Err(error) = self.client.send::<Value>(request, "stop the run").await
+            && (error.kind == Kind::Passing
                 || self.run_state(id, Duration::ZERO).await?.status == Status::Running)
         {
-            return Err(fault.into());
+            return Err(error.into());
         }
         self.delete_jobs(id).await;
         Ok(())

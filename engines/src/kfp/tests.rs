@@ -1,7 +1,7 @@
 use reqwest::StatusCode;
 use serde_json::json;
 
-use super::fault::{Kind, Reply};
+use super::errors::{Kind, Reply};
 use super::*;
 
 #[test]
@@ -19,12 +19,12 @@ fn a_run_s_state_and_history_give_its_status() {
 
 #[test]
 fn only_a_reply_that_names_an_object_says_that_it_is_gone() {
-    let fault = |message: &str| {
+    let to_error = |message: &str| {
         let body = json!({"message": message}).to_string();
         let reply = Reply { status: StatusCode::NOT_FOUND, location: None, body };
-        reply.fault("http://kfp.example", "show the run", false)
+        reply.to_error("http://kfp.example", "show the run", false)
     };
-    assert!(fault("ResourceNotFoundError: Run 1f-2e not found").is_absence_of("1f-2e"));
-    let of_gateway = fault("no route matches");
-    assert!(!of_gateway.is_absence_of("1f-2e") && of_gateway.kind != Kind::Passing);
+    assert!(to_error("ResourceNotFoundError: Run 1f-2e not found").is_not_found("1f-2e"));
+    let of_gateway = to_error("no route matches");
+    assert!(!of_gateway.is_not_found("1f-2e") && of_gateway.kind != Kind::Passing);
 }

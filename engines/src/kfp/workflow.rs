@@ -20,7 +20,7 @@ pub(super) struct Workflow {
     selector: ListParams,
     start_timeouts: StartTimeouts,
     read_at: Option<Instant>,
-    told: Option<String>,
+    reported: Option<String>,
 }
 
 impl Workflow {
@@ -32,19 +32,19 @@ impl Workflow {
             selector: ListParams::default().labels(&format!("pipeline/runid={id}")),
             start_timeouts: settings.start_timeouts(),
             read_at: None,
-            told: None,
+            reported: None,
         }
     }
 
     /// Reports why the run is waiting, and returns the reason if the run is stuck.
-    pub async fn obstacle(&mut self, observer: &mut dyn FnMut(Event)) -> Option<String> {
+    pub async fn blocker(&mut self, observer: &mut dyn FnMut(Event)) -> Option<String> {
         self.read_at.is_none_or(|at| at.elapsed() > INTERVAL).then_some(())?;
         self.read_at = Some(Instant::now());
         match self.run_state().await? {
             RunState::Stuck(why) => return Some(with_advice(why)),
-            RunState::Active(Some(why)) if self.told.as_ref() != Some(&why) => {
+            RunState::Active(Some(why)) if self.reported.as_ref() != Some(&why) => {
                 observer(Event::Note { text: format!("the run waits: {why}") });
-                self.told = Some(why);
+                self.reported = Some(why);
             }
             _ => {}
         }
@@ -55,7 +55,7 @@ impl Workflow {
     pub async fn failure(&self) -> Option<String> {
         match self.run_state().await? {
             RunState::Ended(Status::Failed, outcome) => {
-                outcome.faults.into_values().next().map(with_advice)
+                outcome.errors.into_values().next().map(with_advice)
             }
             _ => None,
         }

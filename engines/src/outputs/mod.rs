@@ -56,13 +56,13 @@ impl RunStore {
         let key = run_key(run.store_id(), &value_path(&value.port.name));
         let mut file = tempfile::tempfile().map_err(Error::new)?;
         let mut out = Hashing::new(&mut file);
-        let fault =
+        let to_error =
             |how| Error::new(format!("`{}` of the run {} {how}", value.port.variable, run.id));
         if !self.copy(&key, &mut out).await? {
-            return Err(fault("has been removed"));
+            return Err(to_error("has been removed"));
         }
         if out.finish() != value.content {
-            return Err(fault("is damaged; `kale-rs run --resume` makes it again"));
+            return Err(to_error("is damaged; `kale-rs run --resume` makes it again"));
         }
         file.rewind().map_err(Error::new)?;
         Ok(file)

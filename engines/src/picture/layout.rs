@@ -61,20 +61,20 @@ fn spread(places: &mut [Place]) {
     places.iter().enumerate().for_each(|(at, place)| rows[place.row].push(at));
     for sweep in 0..=SWEEPS {
         for row in &rows {
-            let wish = |&at: &usize| {
+            let position = |&at: &usize| {
                 let place = &places[at];
                 let near = if sweep % 2 == 0 { &place.above } else { &place.below };
                 let sum: f64 = near.iter().map(|&other| places[other].centre).sum();
                 (if near.is_empty() { place.centre } else { sum / near.len() as f64 }, at)
             };
-            let mut preferred: Vec<_> = row.iter().map(wish).collect();
+            let mut preferred: Vec<_> = row.iter().map(position).collect();
             preferred.sort_by(|a, b| a.0.total_cmp(&b.0));
             let (mut free_from, mut pushed) = (f64::NEG_INFINITY, 0.0);
-            for &(wish, at) in &preferred {
+            for &(position, at) in &preferred {
                 let half = places[at].width / 2.0;
-                places[at].centre = wish.max(free_from + half);
+                places[at].centre = position.max(free_from + half);
                 free_from = places[at].centre + half + GAP;
-                pushed += places[at].centre - wish;
+                pushed += places[at].centre - position;
             }
             row.iter().for_each(|&at| places[at].centre -= pushed / row.len() as f64);
         }

@@ -51,24 +51,24 @@ impl Report<'_> {
     }
 
     fn fill(&self, cell: &Cell, saved: &mut Value, count: &mut usize) {
-        let played = self.played(cell);
-        *count += usize::from(played.has_run);
-        let last = played.pieces.len().saturating_sub(1);
-        let outputs = played.pieces.iter().enumerate().map(|(at, piece)| match piece {
+        let executed = self.executed(cell);
+        *count += usize::from(executed.has_run);
+        let last = executed.pieces.len().saturating_sub(1);
+        let outputs = executed.pieces.iter().enumerate().map(|(at, piece)| match piece {
             Piece::Text { text, stderr } => {
                 let name = if *stderr { "stderr" } else { "stdout" };
                 json!({"output_type": "stream", "name": name, "text": text})
             }
             Piece::Rich(output) => rich(output, (at == last).then_some(*count)),
         });
-        saved["outputs"] = outputs.chain(played.failure.map(error)).collect();
-        saved["execution_count"] = json!(played.has_run.then_some(*count));
-        let status = match played.failure {
+        saved["outputs"] = outputs.chain(executed.failure.map(error)).collect();
+        saved["execution_count"] = json!(executed.has_run.then_some(*count));
+        let status = match executed.failure {
             Some(_) => "failed",
-            None if played.has_run => "completed",
+            None if executed.has_run => "completed",
             None => "pending",
         };
-        let exception = played.failure.is_some();
+        let exception = executed.failure.is_some();
         saved["metadata"]["papermill"] = json!({"status": status, "exception": exception});
     }
 

@@ -55,7 +55,7 @@ impl<'a> Report<'a> {
 
     /// Output from outside a step's cells, such as from loading inputs, is attributed to
     /// its first cell.
-    fn played(&self, cell: &Cell) -> ExecutedCell<'a> {
+    fn executed(&self, cell: &Cell) -> ExecutedCell<'a> {
         let number = cell.number;
         let Some(step) = self.run.steps.iter().find(|step| step.cells.contains(&number)) else {
             let pieces = self.run_log.outputs.of_cell(number).collect();

@@ -38,7 +38,7 @@ impl Report<'_> {
             page::training(&run_log.outputs.rich()),
             self.cells(),
             section("Other messages", page::pieces((!run_log.notes.is_empty()).then_some(&notes))),
-            section("Run", self.particulars()),
+            section("Run", self.details()),
         ];
         page::document(&format!("{}, run {}", run.pipeline, run.id), body.into_iter().collect())
     }
@@ -59,7 +59,7 @@ impl Report<'_> {
         )
     }
 
-    fn particulars(&self) -> Html {
+    fn details(&self) -> Html {
         let run = self.run;
         let url = run.remote.as_ref().and_then(|remote| remote.url.as_ref());
         let link = url.filter(|url| markdown::is_web_address(url));
@@ -122,18 +122,18 @@ impl Report<'_> {
     }
 
     fn code(&self, cell: &Cell) -> Html {
-        let played = self.played(cell);
-        if cell.source.trim().is_empty() && played.step.is_none() {
+        let executed = self.executed(cell);
+        if cell.source.trim().is_empty() && executed.step.is_none() {
             return Html::default();
         }
-        let step = played.step.map(|step| html!("· <b>{}</b> ", step.name)).unwrap_or_default();
-        let state = match played.step {
-            _ if !played.has_run => html!("<span class='badge skipped'>not run</span>"),
-            Some(step) if step.status.is_done() || played.failure.is_some() => badge(step.status),
+        let step = executed.step.map(|step| html!("· <b>{}</b> ", step.name)).unwrap_or_default();
+        let state = match executed.step {
+            _ if !executed.has_run => html!("<span class='badge skipped'>not run</span>"),
+            Some(step) if step.status.is_done() || executed.failure.is_some() => badge(step.status),
             _ => Html::default(),
         };
-        let failure = played.failure.map(page::failure).unwrap_or_default();
-        let outputs = html!("{}{}", page::pieces(played.pieces), failure);
+        let failure = executed.failure.map(page::failure).unwrap_or_default();
+        let outputs = html!("{}{}", page::pieces(executed.pieces), failure);
         page::cell(cell.number, html!("{}{}", step, state), &cell.source, outputs)
     }
 }

@@ -34,7 +34,7 @@ impl Project {
     }
 }
 
-fn fault(toml: &str) -> String {
+fn to_error(toml: &str) -> String {
     let message = Project::with(toml).load(&[], &[]).unwrap_err().to_string();
     message[message.find(FILE_NAME).unwrap()..].to_owned()
 }
@@ -104,16 +104,16 @@ fn pods_get_their_own_way_to_s3() {
 #[test]
 fn faults_name_their_line() {
     assert_eq!(
-        fault("\nnamspace = 'a'"),
+        to_error("\nnamspace = 'a'"),
         "kale.toml:2: there is no setting `namspace`; did you mean `namespace`?"
     );
-    assert!(fault("[cluster]\nname = 'a'").contains("the settings are context, namespace"));
-    assert!(fault("store = 'a'\nregistry = ").starts_with("kale.toml:2: this is not TOML"));
+    assert!(to_error("[cluster]\nname = 'a'").contains("the settings are context, namespace"));
+    assert!(to_error("store = 'a'\nregistry = ").starts_with("kale.toml:2: this is not TOML"));
     assert!(
-        fault("job_kind = 'mpi'").starts_with("kale.toml:1: `job_kind` must be one of tfjob, ")
+        to_error("job_kind = 'mpi'").starts_with("kale.toml:1: `job_kind` must be one of tfjob, ")
     );
-    assert!(fault(&"#".repeat(2 << 20)).contains("limit of 1 MiB"));
-    assert!(fault(&format!("store = {}", "[".repeat(100_000))).contains("not TOML"));
+    assert!(to_error(&"#".repeat(2 << 20)).contains("limit of 1 MiB"));
+    assert!(to_error(&format!("store = {}", "[".repeat(100_000))).contains("not TOML"));
 }
 
 #[test]
@@ -138,7 +138,7 @@ fn bad_values_are_refused_without_being_repeated() {
         "kfp_host = 'kubeflow.example'",
         "kfp_host = 'https://user:hunter2@kubeflow.example'",
     ] {
-        let (message, key) = (fault(line), line.split(' ').next().unwrap());
+        let (message, key) = (to_error(line), line.split(' ').next().unwrap());
         assert!(message.starts_with(&format!("kale.toml:1: `{key}` must be ")), "{message}");
         assert!(!message.contains("hunter2"));
     }

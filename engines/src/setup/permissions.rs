@@ -121,13 +121,13 @@ async fn check_user(cluster: &Cluster) -> Finding {
     });
     match lacking(cluster, Subject::Caller, needs.collect()).await {
         Ok(lacked) if lacked.is_empty() => Finding::ok("you may start, follow and cancel runs"),
-        Ok(lacked) => judge_user(&lacked, cluster.namespace()),
+        Ok(lacked) => user_finding(&lacked, cluster.namespace()),
         Err(error) => Finding::fault(format!("{}; log in to the cluster again", refusal(&error))),
     }
 }
 
 /// Lacking a permission that only some engines need is just a warning, since another may work.
-fn judge_user(lacked: &[Permission], namespace: &str) -> Finding {
+fn user_finding(lacked: &[Permission], namespace: &str) -> Finding {
     let message = format!(
         "you may not {} in {namespace}; ask the cluster's administrator for that",
         Permission::list(lacked)
@@ -183,8 +183,8 @@ mod tests {
     fn a_lack_names_the_engines_that_it_rules_out() {
         let lacked = [("", "configmaps"), ("argoproj.io", "workflows"), ("", "pods/log")]
             .map(|(group, resource)| Permission::new(group, resource, "get"));
-        let Finding { level, message } = judge_user(&lacked[..2], "a");
+        let Finding { level, message } = user_finding(&lacked[..2], "a");
         assert!(message.ends_with("if you want `--on kubernetes` or `--on argo`"), "{message}");
-        assert_eq!((level, judge_user(&lacked, "a").level), (Level::Warning, Level::Fault));
+        assert_eq!((level, user_finding(&lacked, "a").level), (Level::Warning, Level::Fault));
     }
 }

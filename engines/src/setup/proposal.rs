@@ -157,7 +157,7 @@ impl Proposal {
         self.offer(format!("{what}, which lets runs start and follow jobs"), objects);
     }
 
-    async fn propose_store(&mut self, settings: &Settings, wish: &VolumeRequest) {
+    async fn propose_store(&mut self, settings: &Settings, request: &VolumeRequest) {
         let claim = match &settings.store {
             Some(Store::Volume { claim }) => claim.as_str(),
             Some(_) => return,
@@ -170,15 +170,16 @@ impl Proposal {
         // Prefer a bucket: it serves pods on all nodes, unlike most clusters' default
         // storage class.
         if setting.is_some()
-            && wish.class.is_none()
+            && request.class.is_none()
             && let Some(bucket) = kfp_bucket::settings(&self.cluster, settings).await
         {
             return self.settings.extend(bucket);
         }
-        if let Some(obstacle) = self.obstacle_to(wish).await {
-            return self.notes.push(obstacle);
+        if let Some(blocker) = self.blocker_of(request).await {
+            return self.notes.push(blocker);
         }
-        let is_shared = classes::can_be_shared(&self.cluster.client, wish.class.as_deref()).await;
+        let is_shared =
+            classes::can_be_shared(&self.cluster.client, request.class.as_deref()).await;
         let has_one_node = self.cluster.nodes.as_ref().is_some_and(|nodes| nodes.len() == 1);
         let mode = if is_shared && !has_one_node { "ReadWriteMany" } else { "ReadWriteOnce" };
         if !is_shared && !has_one_node {
@@ -189,22 +190,22 @@ impl Proposal {
             ));
         }
         let mut spec =
-            json!({"accessModes": [mode], "resources": {"requests": {"storage": wish.size}}});
-        if let Some(class) = &wish.class {
+            json!({"accessModes": [mode], "resources": {"requests": {"storage": request.size}}});
+        if let Some(class) = &request.class {
             spec["storageClassName"] = json!(class);
         }
         let objects = vec![json!({
             "apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": claim}, "spec": spec,
         })];
-        let description = format!("the claim {claim} ({}, {mode}) as the store", wish.size);
+        let description = format!("the claim {claim} ({}, {mode}) as the store", request.size);
         self.offers.push(Offer { description, setting, objects });
     }
 
     /// Why a new claim would never get a volume, if a cause can be detected.
-    async fn obstacle_to(&self, wish: &VolumeRequest) -> Option<String> {
+    async fn blocker_of(&self, request: &VolumeRequest) -> Option<String> {
         let classes = Api::<StorageClass>::all(self.cluster.client.clone());
         let Ok(classes) = classes.list(&ListParams::default()).await.map(|list| list.items) else {
-            let has_class = wish.class.is_some()
+            let has_class = request.class.is_some()
                 || classes::default_class(&self.cluster.client).await.is_some();
             return (!has_class).then(|| {
                 "no volume can be offered, since no default storage class can be seen; give \
@@ -212,14 +213,14 @@ impl Proposal {
                     .into()
             });
         };
-        let serves = |class: &StorageClass| match &wish.class {
+        let serves = |class: &StorageClass| match &request.class {
             Some(name) => class.name_any() == *name,
             None => classes::is_default(class),
         };
         if classes.iter().any(serves) {
             return None;
         }
-        let lacked = match &wish.class {
+        let lacked = match &request.class {
             Some(name) => format!("storage class {name}"),
             None => "default storage class".into(),
         };

@@ -91,8 +91,8 @@ async fn check_claim(name: &str, cluster: &Cluster) -> Finding {
         }
         Err(error) => return Finding::warning(format!("cannot tell: {}", refusal(&error))),
     };
-    if let Some(obstacle) = claims::obstacle(&cluster.client, &claim).await {
-        return Finding::fault(obstacle);
+    if let Some(blocker) = claims::blocker(&cluster.client, &claim).await {
+        return Finding::fault(blocker);
     }
     let class = classes::class_of(&claim).unwrap_or_default();
     match (claims::is_bound(&claim), claims::is_single_node(&claim), class) {

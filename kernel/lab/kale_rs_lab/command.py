@@ -9,7 +9,7 @@ from pathlib import Path
 from jupyter_client.kernelspec import KernelSpecManager, NoSuchKernel
 
 # A timeout in seconds, longer than `cancel` waits for a run to stop.
-PATIENCE = 120
+TIMEOUT = 120
 
 
 class Refusal(Exception):
@@ -60,10 +60,10 @@ class Command:
         process = await self.start(folder, *arguments, stdin=PIPE)
         try:
             talk = process.communicate(text.encode(errors="replace"))
-            answer, complaint = await asyncio.wait_for(talk, PATIENCE)
+            answer, complaint = await asyncio.wait_for(talk, TIMEOUT)
         except asyncio.TimeoutError as error:  # noqa: UP041 (another class before Python 3.11)
             process.kill()
-            raise Refusal(504, f"kale-rs has not answered in {PATIENCE} s") from error
+            raise Refusal(504, f"kale-rs has not answered in {TIMEOUT} s") from error
         if process.returncode != 0 and not answer:
             raise Refusal(422, cause(process, complaint))
         return answer

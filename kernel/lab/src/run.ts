@@ -32,7 +32,7 @@ export class Run {
   /** The current activity before the steps start, such as `Compiling candle-core`. */
   activity = "";
   /** Why the command could not be started, or has ended without an outcome. */
-  fault?: string;
+  error?: string;
   isCancelling = false;
   lines: Line[] = [];
   readonly began = Date.now();
@@ -65,9 +65,9 @@ export class Run {
     return this.record?.steps.find((step) => step.name === name);
   }
 
-  end(fault?: string): void {
+  end(error?: string): void {
     this.hasEnded = true;
-    this.fault = fault;
+    this.error = error;
   }
 
   apply(events: RunEvent[]): void {

@@ -55,7 +55,7 @@ export class Runner {
       await this.server.cancel(await stream);
     } catch (error) {
       run.isCancelling = false;
-      run.fault = `the run has not been cancelled: ${messageOf(error)}`;
+      run.error = `the run has not been cancelled: ${messageOf(error)}`;
       this.changed.emit(true);
     }
     // The command that was submitting the run exited before the run ended.

@@ -21,7 +21,7 @@ export class Session {
   readonly runner: Runner;
   plan?: Plan;
   /** Why the notebook could not be checked. */
-  fault?: string;
+  checkError?: string;
   engine: Engine = "local";
   /** Whether `engine` can be reached. Undefined while the probe is in progress. */
   reach?: Finding;
@@ -104,7 +104,7 @@ export class Session {
     return [
       ...ofBuild.map((diagnostic) => fromDiagnostic(diagnostic, run.cells)),
       ...ofSteps,
-      ...[...errors, ...(run.fault ? [run.fault] : [])].map((message) => fromMessage(message)),
+      ...[...errors, ...(run.error ? [run.error] : [])].map((message) => fromMessage(message)),
     ];
   }
 
@@ -222,10 +222,10 @@ export class Session {
       return;
     }
     if (typeof answer === "string") {
-      [this.fault, this.lastQuestion] = [answer, ""];
+      [this.checkError, this.lastQuestion] = [answer, ""];
       return this.touch();
     }
-    [this.plan, this.checked, this.fault] = [answer, snapshot, undefined];
+    [this.plan, this.checked, this.checkError] = [answer, snapshot, undefined];
     this.lastQuestion = question;
     if (JSON.stringify(parameters) !== JSON.stringify(this.parameters)) {
       return this.check();

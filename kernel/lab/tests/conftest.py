@@ -38,5 +38,5 @@ def shared_lab(browser, server):
 def lab(shared_lab):
     yield shared_lab
     shared_lab.close_all()
-    faults, shared_lab.faults[:] = list(shared_lab.faults), []
-    assert [fault for fault in faults if "kale-rs-lab" in fault] == []
+    page_errors, shared_lab.page_errors[:] = list(shared_lab.page_errors), []
+    assert [error for error in page_errors if "kale-rs-lab" in error] == []

@@ -6,11 +6,11 @@ import re
 from contextlib import contextmanager
 from pathlib import Path
 
-from lab_server import PATIENCE, write
+from lab_server import TIMEOUT, write
 from playwright.sync_api import expect
 
 expect.set_options(timeout=120_000)
-BUILD = {"timeout": PATIENCE * 1000}
+BUILD = {"timeout": TIMEOUT * 1000}
 
 
 class Lab:
@@ -18,8 +18,8 @@ class Lab:
         self.server = server
         self.page = browser.new_page(viewport={"width": 1280, "height": 860}, color_scheme="null")
         self.page.set_default_timeout(180_000)
-        self.faults = []
-        self.page.on("pageerror", lambda error: self.faults.append(error.stack or error.message))
+        self.page_errors = []
+        self.page.on("pageerror", lambda error: self.page_errors.append(error.stack or error.message))
         self.page.goto(f"{server.url}lab?token={server.token}")
         self.wait_until_restored()
         self.command("application:toggle-left-area")

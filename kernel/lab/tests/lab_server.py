@@ -15,7 +15,7 @@ REPOSITORY = Path(__file__).resolve().parents[3]
 KALE = Path(os.environ.get("CARGO_TARGET_DIR", REPOSITORY / "target")) / "debug/kale-rs"
 BASE_URL = "/notebook/team/rust/"
 # A timeout in seconds, long enough for a first build on a busy machine.
-PATIENCE = 1800
+TIMEOUT = 1800
 
 
 def ipynb(*cells, kernel="kale-rs", language="rust"):
@@ -102,14 +102,14 @@ class Server:
                 stdout=log,
                 stderr=log,
             )
-        deadline = time.monotonic() + PATIENCE
+        deadline = time.monotonic() + TIMEOUT
         while not is_listening(port):
             assert self.process.poll() is None and time.monotonic() < deadline, self.log.read_text()
             time.sleep(0.2)
 
     def stop(self):
         self.process.terminate()
-        self.process.wait(PATIENCE)
+        self.process.wait(TIMEOUT)
 
     def post(self, route, token=None, **body):
         """Returns the status and the JSON body of the server extension's response."""
@@ -118,7 +118,7 @@ class Server:
         request = urllib.request.Request(url, json.dumps(body).encode(), headers)
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         try:
-            with direct.open(request, timeout=PATIENCE) as answer:
+            with direct.open(request, timeout=TIMEOUT) as answer:
                 return answer.status, json.load(answer)
         except urllib.error.HTTPError as refusal:
             return refusal.code, json.load(refusal)

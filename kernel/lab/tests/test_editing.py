@@ -17,7 +17,7 @@ def test_the_editor_writes_kales_tags_and_a_rename_reaches_every_cell(lab):
     ]
     lab.open("editor.ipynb", ipynb(*cells))
     lab.expect_graph(["load", "note", "train"], ["load note", "load train"])
-    expect(lab.cell(1).locator(".kale-Fact")).to_have_text("hands on data, more")
+    expect(lab.cell(1).locator(".kale-Fact")).to_have_text("outputs data, more")
     expect(lab.chip(5)).to_have_text("↳ train")
 
     lab.chip(4).click()

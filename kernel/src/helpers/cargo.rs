@@ -73,21 +73,23 @@ fn describe(folder: &Folder, args: &[String]) -> Result {
 fn compile(folder: &Folder, link: &Link, only_check: bool, offline: bool) -> Result<bool> {
     let manifest: Value = fs::read_to_string("Cargo.toml")?.parse::<Table>()?.into();
     let dependencies = manifest.get("dependencies").and_then(Value::as_table);
-    let request = Request::new(dependencies.cloned().unwrap_or_default(), offline, &link.briefing);
+    let request =
+        Request::new(dependencies.cloned().unwrap_or_default(), offline, &link.kernel_state);
     let mut libraries = libraries::find_or_build(folder, link, &request)?;
     libraries.externs.retain(|(name, _)| request.names(name));
     if !libraries.uncorrected.is_empty() {
-        Session::of(&link.briefing.directory, &link.briefing.cells).check_training(&libraries)?;
+        Session::of(&link.kernel_state.directory, &link.kernel_state.cells)
+            .check_training(&libraries)?;
     }
     let layers = Layers::covering(folder, &request.rustc, &libraries)?;
 
     let (file, output) = (folder.join("cell/lib.rs"), folder.join("cell/libctx.so"));
-    let additions = layers.additions(&libraries, link.briefing.cells.len(), folder);
+    let additions = layers.additions(&libraries, link.kernel_state.cells.len(), folder);
     let mut code = fs::read_to_string("src/lib.rs")?;
-    let cells = &link.briefing.cells;
+    let cells = &link.kernel_state.cells;
     let has_types = request.has_local_crates() || cells.iter().any(|cell| may_define_type(cell));
     if has_types || Session::may_adapt(cells) {
-        let session = Session::of(&link.briefing.directory, cells);
+        let session = Session::of(&link.kernel_state.directory, cells);
         code = source::guard_variables(code, |written| session.shape_of(written))?;
         if Session::may_adapt(cells) {
             code = session.adapt_items(&code, layers.generation(), &folder.join("files"))?;

@@ -21,7 +21,7 @@ use toml::Table;
 
 use crate::Result;
 use crate::folder::Folder;
-use crate::link::{Briefing, Link, Role};
+use crate::link::{KernelState, Link, Role};
 
 /// The environment variables that evcxr sets for its own builds.
 const EVCXRS: [&str; 5] =
@@ -40,7 +40,7 @@ pub struct Request {
 }
 
 impl Request {
-    pub fn new(mut dependencies: Table, offline: bool, kernel: &Briefing) -> Request {
+    pub fn new(mut dependencies: Table, offline: bool, kernel: &KernelState) -> Request {
         let features = dependencies.remove("kale").map(|kale| {
             kale.get("features").and_then(|it| it.clone().try_into().ok()).unwrap_or_default()
         });
@@ -100,7 +100,7 @@ pub fn find_or_build(folder: &Folder, link: &Link, request: &Request) -> Result<
     if let Some((_, libraries)) = known.filter(|(state, libraries)| *state == state_of(libraries)) {
         return Ok(libraries);
     }
-    let libraries = build_apart(folder, &link.briefing, request, &json)?;
+    let libraries = build_apart(folder, &link.kernel_state, request, &json)?;
     let content = (state_of(&libraries), &libraries);
     write_whole(&memo, &mut |out| Ok(serde_json::to_writer(out, &content)?))?;
     Ok(libraries)
@@ -109,7 +109,7 @@ pub fn find_or_build(folder: &Folder, link: &Link, request: &Request) -> Result<
 /// Builds in a subprocess with the environment of a pipeline build, so the two share all artifacts.
 fn build_apart(
     folder: &Folder,
-    kernel: &Briefing,
+    kernel: &KernelState,
     request: &Request,
     json: &str,
 ) -> Result<Libraries> {
@@ -148,7 +148,7 @@ pub fn main(folder: &Folder, _: &[String]) -> Result {
         other => link.report("dependencies, once for this machine", other),
     };
     let features = request.features.unwrap_or_default();
-    let session = Session::of(&link.briefing.directory, &[cell]);
+    let session = Session::of(&link.kernel_state.directory, &[cell]);
     let built = session.build_libraries(&features, &folder.helper("recorder"), progress);
     link.sync();
     Ok(serde_json::to_writer(io::stdout().lock(), &built?)?)

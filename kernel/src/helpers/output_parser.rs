@@ -68,8 +68,8 @@ impl OutputParser {
                     message: "the cell panicked".into(),
                     position: None,
                 };
-                let fault = self.panic.take().map_or_else(unknown, |(fault, _)| fault);
-                self.notes.push(Note::Failed(fault));
+                let error = self.panic.take().map_or_else(unknown, |(error, _)| error);
+                self.notes.push(Note::Failed(error));
             }
             COMPLETE => {
                 if let Some(Note::Display { name: None, data }) = self.notes.last() {
@@ -85,13 +85,13 @@ impl OutputParser {
 
     /// Prints a pending panic that did not cause the cell to fail.
     pub fn end_cell(&mut self) {
-        if let Some((fault, false)) = self.panic.take() {
-            self.text(true, &format!("panicked: {}\n", fault.message));
+        if let Some((error, false)) = self.panic.take() {
+            self.text(true, &format!("panicked: {}\n", error.message));
         }
     }
 
     fn content(&mut self, mime: &str, name: Option<String>, content: &str) {
-        let fault = |is_panic| {
+        let to_error = |is_panic| {
             let (position, message) = content.split_once('\n').unwrap_or_default();
             let numbers = |(line, column): (&str, &str)| line.parse().ok().zip(column.parse().ok());
             CellFailure {
@@ -104,10 +104,10 @@ impl OutputParser {
             "kale/started" => Note::Started,
             "kale/job" => Note::Job(content.into()),
             "kale/curves" => Note::Curves(serde_json::from_str(content).unwrap_or_default()),
-            "kale/error" => Note::Failed(fault(false)),
+            "kale/error" => Note::Failed(to_error(false)),
             "kale/panic" | "kale/thread" => {
                 self.end_cell();
-                return self.panic = Some((fault(true), mime == "kale/thread"));
+                return self.panic = Some((to_error(true), mime == "kale/thread"));
             }
             // As in a pipeline, a final `()` is not shown.
             "kale/result" if content == "()" => return,

@@ -17,7 +17,7 @@ use crate::folder::Folder;
 /// which the proxy is started.
 pub const RUN_FILE: &str = "run.json";
 
-enum News {
+enum Message {
     Line(String),
     Silence,
     Stop(String),
@@ -69,24 +69,24 @@ fn follow(proxy: &mut Proxy, directory: &Path, run: &str) -> Result<Option<Strin
         .stderr(Stdio::null())
         .spawn()?;
     let events = BufReader::new(child.stdout.take().expect("it is piped"));
-    let (sender, news) = mpsc::channel();
+    let (sender, message) = mpsc::channel();
     let (stop, to_stop) = (proxy.stop_signal(), sender.clone());
-    thread::spawn(move || to_stop.send(News::Stop(stop())));
+    thread::spawn(move || to_stop.send(Message::Stop(stop())));
     thread::spawn(move || {
         for line in events.lines().map_while(io::Result::ok) {
             let event: Value = serde_json::from_str(&line).unwrap_or_default();
             let texts = [&event["text"], &event["message"], &event["failure"]["message"]];
             let lines = texts.into_iter().filter_map(Value::as_str).flat_map(str::lines);
-            lines.for_each(|line| _ = sender.send(News::Line(line.into())));
+            lines.for_each(|line| _ = sender.send(Message::Line(line.into())));
         }
-        _ = sender.send(News::Silence);
+        _ = sender.send(Message::Silence);
     });
     // Once the job has ended, `kale-rs logs` is left running to record the end of the run.
     while !proxy.has_ended() {
-        match news.recv()? {
-            News::Line(line) => proxy.handle_message(&line)?,
-            News::Silence => break,
-            News::Stop(reason) => return Ok(child.kill().map(|()| Some(reason))?),
+        match message.recv()? {
+            Message::Line(line) => proxy.handle_message(&line)?,
+            Message::Silence => break,
+            Message::Stop(reason) => return Ok(child.kill().map(|()| Some(reason))?),
         }
     }
     Ok(None)

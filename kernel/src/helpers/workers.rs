@@ -22,9 +22,9 @@ pub fn main(folder: &Folder, args: &[String]) -> Result {
     io::stdin().read_to_end(&mut order)?;
     let job: Spec = read_line(&mut &order[..]).ok_or("only a job can start this")?;
     let link = Link::open(folder, Role::Builder)?;
-    let session = Session::of(&link.briefing.directory, &link.briefing.cells);
+    let session = Session::of(&link.kernel_state.directory, &link.kernel_state.cells);
     let wants_gpus = job.cuda == Some(true);
-    let programs = match &link.briefing.engine {
+    let programs = match &link.kernel_state.engine {
         None if job.command.is_some() => {
             return Err(
                 "a ready-made image needs a cluster: run `:kale workers kubernetes` first".into()
@@ -66,7 +66,7 @@ fn submit(
     order: &[u8],
 ) -> Result<PathBuf> {
     // In the notebook's directory, the run gets the notebook's settings and files.
-    let directory = &link.briefing.directory;
+    let directory = &link.kernel_state.directory;
     let file = |suffix: &str, content: &[u8]| -> Result<_> {
         let mut file = tempfile::Builder::new()
             .prefix(".kernel-job-")
@@ -81,7 +81,7 @@ fn submit(
     let mentions: String = names.iter().map(|name| format!("drop({name});\n")).collect();
     let code =
         format!("{mentions}::kale::__generated::kernel::carry_out(&::std::fs::read({name:?})?)?;");
-    let step = format!("cell_{}", link.briefing.cells.len());
+    let step = format!("cell_{}", link.kernel_state.cells.len());
     let notebook = file(".ipynb", session.notebook_with_step(&step, &code).as_bytes())?;
 
     let mut command = remote_job_proxy::kale_rs(directory);

@@ -33,7 +33,7 @@ impl Watched {
     }
 
     /// Refreshes the snapshot, and returns whether it has changed.
-    fn look(&mut self) -> bool {
+    fn refresh(&mut self) -> bool {
         // Read the status first, so that the curves of a job that has ended are complete.
         let status = self.job.status();
         let now = Snapshot {
@@ -47,28 +47,32 @@ impl Watched {
     }
 }
 
-pub struct Board {
+pub struct JobMonitor {
     jobs: Jobs,
     front: Arc<Front>,
     watched: Mutex<Vec<Watched>>,
-    has_news: Condvar,
+    has_changes: Condvar,
 }
 
-impl Board {
-    pub fn start(folder: &Folder, front: Arc<Front>) -> io::Result<Arc<Board>> {
+impl JobMonitor {
+    pub fn start(folder: &Folder, front: Arc<Front>) -> io::Result<Arc<JobMonitor>> {
         let jobs = Jobs::new(Arc::new(Directory::new(store_of(folder))?), &folder.run_id());
-        let board =
-            Arc::new(Board { jobs, front, watched: Mutex::default(), has_news: Condvar::new() });
-        let shared = board.clone();
+        let monitor = Arc::new(JobMonitor {
+            jobs,
+            front,
+            watched: Mutex::default(),
+            has_changes: Condvar::new(),
+        });
+        let shared = monitor.clone();
         thread::spawn(move || {
             loop {
                 let is_still = |all: &mut Vec<Watched>| all.iter().all(|it| it.shown.has_ended);
-                drop(shared.has_news.wait_while(lock(&shared.watched), is_still));
+                drop(shared.has_changes.wait_while(lock(&shared.watched), is_still));
                 thread::sleep(REFRESH);
                 shared.refresh();
             }
         });
-        Ok(board)
+        Ok(monitor)
     }
 
     /// Shows a job under the running cell. `engine` is recorded if the job is new.
@@ -85,16 +89,16 @@ impl Board {
             }));
         }
         if let Some(watched) = all.iter_mut().find(|it| it.job.record.id == id) {
-            watched.look();
+            watched.refresh();
             self.front.display(Some(&watched.display_id()), view::draw(&watched.shown));
         }
-        self.has_news.notify_all();
+        self.has_changes.notify_all();
     }
 
     /// Brings the displays up to date.
     pub fn refresh(&self) {
         for watched in lock(&self.watched).iter_mut().filter(|it| !it.shown.has_ended) {
-            if watched.look() {
+            if watched.refresh() {
                 self.front.update(&watched.display_id(), view::draw(&watched.shown));
             }
         }

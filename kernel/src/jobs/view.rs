@@ -1,7 +1,7 @@
 //! A job as a front end shows it: a line, a progress bar and curves.
 
 use kale_core::curves::{Curve, Progress};
-use kale_page::{Html, charts, figure, html};
+use kale_page::{Html, charts, format_number, html};
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -60,7 +60,7 @@ fn text_and_html(curves: &[Curve]) -> (String, Html) {
     let mut curves = curves.to_vec();
     curves.sort_by_key(|curve| !curve.name.contains("loss"));
     let last = |Curve { name, points, .. }: &Curve| {
-        format!("{name} {}", figure(points.last().and_then(|point| point.value)))
+        format!("{name} {}", format_number(points.last().and_then(|point| point.value)))
     };
     let text = Vec::from_iter(curves.iter().map(last)).join(", ");
     curves.truncate(MOST_CURVES);

@@ -20,7 +20,7 @@ use crate::hub::Hub;
 use crate::request::{Request, message};
 
 /// How long the rest of a "run all" may take to arrive after a cell has failed.
-const STRAGGLERS: Duration = Duration::from_millis(50);
+const ABORT_WINDOW: Duration = Duration::from_millis(50);
 
 pub struct Shell {
     hub: Arc<Hub>,
@@ -100,9 +100,9 @@ impl Shell {
             Err(failure) => {
                 front.output("error", error_output(&failure));
                 if !is_silent && request.flag("stop_on_error", true) {
-                    let stragglers =
-                        std::iter::from_fn(|| self.requests.recv_timeout(STRAGGLERS).ok());
-                    self.behind_failure.extend(stragglers);
+                    let abort_window =
+                        std::iter::from_fn(|| self.requests.recv_timeout(ABORT_WINDOW).ok());
+                    self.behind_failure.extend(abort_window);
                 }
                 error_reply(&failure)
             }
@@ -128,7 +128,7 @@ impl Shell {
             }
             None
         };
-        hub.attend(|| {
+        hub.run_request(|| {
             let commands = Commands { hub, cell: request.text("code"), cell_id: request.cell_id() };
             evaluator.evaluate(&commands.run()?, number, &ask)
         })
@@ -138,7 +138,7 @@ impl Shell {
         let asked = request.content["user_expressions"].as_object().into_iter().flatten();
         let evaluate = |(name, code): (&String, &Value)| {
             let code = code.as_str().unwrap_or_default();
-            let value = match self.hub.attend(|| self.evaluator.peek(code)) {
+            let value = match self.hub.run_request(|| self.evaluator.peek(code)) {
                 Ok(data) => {
                     json!({"status": "ok", "data": data.unwrap_or_default(), "metadata": {}})
                 }

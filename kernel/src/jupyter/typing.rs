@@ -10,7 +10,7 @@ use crate::request::Request;
 
 pub fn complete(hub: &Hub, evaluator: &mut Evaluator, request: &Request) -> Value {
     let (code, cursor) = code_and_cursor(request);
-    let found = hub.attend(|| Ok(evaluator.complete(code, cursor)));
+    let found = hub.run_request(|| Ok(evaluator.complete(code, cursor)));
     let (bytes, words) = found.ok().flatten().unwrap_or((cursor..cursor, Vec::new()));
     let [start, end] =
         [bytes.start, bytes.end].map(|at| code[..code.floor_char_boundary(at)].chars().count());
@@ -26,7 +26,7 @@ pub fn complete(hub: &Hub, evaluator: &mut Evaluator, request: &Request) -> Valu
 
 pub fn inspect(hub: &Hub, evaluator: &mut Evaluator, request: &Request) -> Value {
     let (code, cursor) = code_and_cursor(request);
-    let found = hub.attend(|| Ok(evaluator.inspect(code, cursor))).ok().flatten();
+    let found = hub.run_request(|| Ok(evaluator.inspect(code, cursor))).ok().flatten();
     let data = found
         .as_ref()
         .map_or(json!({}), |(text, html)| json!({"text/plain": text, "text/html": html}));

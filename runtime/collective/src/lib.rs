@@ -7,9 +7,9 @@
 mod control;
 mod error;
 mod links;
+mod precheck;
 mod rendezvous;
 mod ring;
-mod roll_call;
 mod slots;
 
 pub use error::{Error, Result};

@@ -54,8 +54,8 @@ impl Links {
         const SILENCE: Duration = Duration::from_millis(500);
         let _ = self.to_next.stream.shutdown(Shutdown::Both);
         (self.timeout, self.from_previous.slots) = (self.timeout.min(SILENCE), None);
-        let mut scrap = vec![0; PIECE];
-        while self.exchange(&[], &mut scrap, None).is_ok() {}
+        let mut discarded = vec![0; PIECE];
+        while self.exchange(&[], &mut discarded, None).is_ok() {}
         self.traffic
     }
 

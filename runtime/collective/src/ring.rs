@@ -7,8 +7,8 @@ use std::time::Duration;
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 
 use crate::links::{Links, PIECE};
+use crate::precheck::{Answer, Role};
 use crate::rendezvous::{self, meet};
-use crate::roll_call::{Answer, Role};
 use crate::{Communicator, Error, Membership, Reduction, Result, Values};
 
 /// A [`Communicator`] over TCP.
@@ -36,22 +36,22 @@ impl Ring {
         };
         let mut ring = Ring { rank, size, timeout, role, links, failure: None };
         // No data may be sent on a link until the receiver has finished reading the handshake.
-        ring.roll_call(Answer::new(rendezvous::CALL))?;
+        ring.precheck(Answer::new(rendezvous::CALL))?;
         Ok(ring)
     }
 
-    fn roll_call(&mut self, mut answer: Answer) -> Result<Vec<usize>> {
+    fn precheck(&mut self, mut answer: Answer) -> Result<Vec<usize>> {
         answer.traffic = self.links.as_ref().map_or(answer.traffic, |links| links.traffic);
         if let Some(failure) = &self.failure {
             return Err(failure.clone());
         }
-        self.role.roll_call(answer, self.timeout).inspect_err(|error| {
+        self.role.precheck(answer, self.timeout).inspect_err(|error| {
             self.links = None;
             self.failure = Some(error.clone());
         })
     }
 
-    /// Transfers data. If the transfer fails, a second roll call finds the cause.
+    /// Transfers data. If the transfer fails, a second precheck finds the cause.
     fn transfer(
         &mut self,
         call: &str,
@@ -59,10 +59,10 @@ impl Ring {
     ) -> Result<()> {
         let Some(Err(cause)) = self.links.as_mut().map(work) else { return Ok(()) };
         // Closing the links propagates the failure round the ring, which brings every live rank to
-        // the roll call.
+        // the precheck.
         let traffic = self.links.take().map(Links::close).unwrap_or_default();
         let problem = format!("rank {} in {call}: {cause}", self.rank);
-        self.roll_call(Answer { link_error: Some(problem.clone()), traffic, ..Answer::new(call) })?;
+        self.precheck(Answer { link_error: Some(problem.clone()), traffic, ..Answer::new(call) })?;
         Err(Error::Link(problem))
     }
 
@@ -77,7 +77,7 @@ impl Ring {
             values.len(),
             std::any::type_name::<T>()
         );
-        self.roll_call(Answer::new(&call))?;
+        self.precheck(Answer::new(&call))?;
         let (rank, size, length) = (self.rank, self.size, values.len());
         let mut parts = Vec::with_capacity(size);
         let mut rest = values;
@@ -92,7 +92,11 @@ impl Ring {
                 let count = T::from(size as f32);
                 parts[rank].iter_mut().for_each(|value| *value = *value / count);
             }
-            circulate(links, &mut parts.into_iter().map(cast_slice_mut).collect::<Vec<_>>(), rank)
+            ring_all_gather(
+                links,
+                &mut parts.into_iter().map(cast_slice_mut).collect::<Vec<_>>(),
+                rank,
+            )
         })
     }
 }
@@ -115,7 +119,7 @@ impl Communicator for Ring {
 
     fn broadcast(&mut self, what: &str, bytes: &mut [u8], root: usize) -> Result<()> {
         let call = format!("broadcast from rank {root} of {what} ({} bytes)", bytes.len());
-        self.roll_call(Answer::new(&call))?;
+        self.precheck(Answer::new(&call))?;
         if root >= self.size {
             return Err(Error::NoSuchRank { rank: root, size: self.size });
         }
@@ -135,18 +139,18 @@ impl Communicator for Ring {
 
     fn all_gather(&mut self, what: &str, bytes: &[u8]) -> Result<Vec<Vec<u8>>> {
         let call = format!("all_gather of {what}");
-        let lengths = self.roll_call(Answer { bytes: bytes.len(), ..Answer::new(&call) })?;
+        let lengths = self.precheck(Answer { bytes: bytes.len(), ..Answer::new(&call) })?;
         let rank = self.rank;
         let mut gathered: Vec<Vec<u8>> =
             lengths.into_iter().map(|length| vec![0; length]).collect();
         gathered[rank].copy_from_slice(bytes);
         let mut parts: Vec<&mut [u8]> = gathered.iter_mut().map(Vec::as_mut_slice).collect();
-        self.transfer(&call, |links| circulate(links, &mut parts, rank))?;
+        self.transfer(&call, |links| ring_all_gather(links, &mut parts, rank))?;
         Ok(gathered)
     }
 
     fn barrier(&mut self) -> Result<()> {
-        self.roll_call(Answer::new("barrier")).map(drop)
+        self.precheck(Answer::new("barrier")).map(drop)
     }
 }
 
@@ -167,7 +171,7 @@ fn reduce_scatter<T: Number>(
 }
 
 /// Passes each rank's own part round the ring, until every rank has every part.
-fn circulate(links: &mut Links, parts: &mut [&mut [u8]], rank: usize) -> io::Result<()> {
+fn ring_all_gather(links: &mut Links, parts: &mut [&mut [u8]], rank: usize) -> io::Result<()> {
     (0..parts.len() - 1).try_for_each(|step| {
         let (outgoing, incoming) = pair(parts, rank, step);
         links.exchange(outgoing, incoming, None)
@@ -237,7 +241,7 @@ mod tests {
         std::thread::scope(|scope| (0..3).for_each(|rank| _ = scope.spawn(move || run(rank))));
     }
 
-    /// Rank 2 of 4 answers the roll call of an all-reduce and then calls `problem`. Returns the other
+    /// Rank 2 of 4 answers the precheck of an all-reduce and then calls `problem`. Returns the other
     /// ranks' errors.
     fn fail_in_mid_transfer(timeout: Duration, problem: fn(Ring) -> Option<Ring>) -> Vec<Error> {
         let sum =
@@ -257,7 +261,7 @@ mod tests {
             let member = Membership { timeout, ..Membership::for_test(folder.path(), rank, 4) };
             let mut ring = Ring::join(&member).unwrap();
             if rank == 2 {
-                ring.roll_call(Answer::new(call)).unwrap();
+                ring.precheck(Answer::new(call)).unwrap();
                 return (None, problem(ring));
             }
             (work(&mut ring).err(), None)
@@ -302,7 +306,7 @@ mod tests {
         };
         for error in fail_in_mid_transfer(Duration::from_secs(120), cut) {
             assert!(
-                matches!(&error, Error::Link(faults) if faults.contains("rank 2 in x: cut")),
+                matches!(&error, Error::Link(errors) if errors.contains("rank 2 in x: cut")),
                 "{error}"
             );
         }

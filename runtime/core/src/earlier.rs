@@ -83,13 +83,18 @@ pub fn earlier_output<T: Store<M>, M>(run: &str, name: &str) -> io::Result<T> {
         }
         let values = in_notebook_order(&entries);
         let port = &choose(&values, run, name)?.port;
-        let fault = |cause| io::Error::other(format!("`{name}` of the run {run} {cause}"));
+        let to_error = |cause| io::Error::other(format!("`{name}` of the run {run} {cause}"));
         if port.type_name != type_name::<T>() {
-            return Err(fault(format!("is a `{}`, not a `{}`", port.type_name, type_name::<T>())));
+            return Err(to_error(format!(
+                "is a `{}`, not a `{}`",
+                port.type_name,
+                type_name::<T>()
+            )));
         }
         let blob = store.read(&run_key(run, &value_path(&port.name)))?;
-        let mut blob = blob.ok_or_else(|| fault("has been removed".into()))?;
-        return value::read(&mut blob).map_err(|error| fault(format!("cannot be read: {error}")));
+        let mut blob = blob.ok_or_else(|| to_error("has been removed".into()))?;
+        return value::read(&mut blob)
+            .map_err(|error| to_error(format!("cannot be read: {error}")));
     }
     Err(io::Error::other(format!(
         "the store {} has no results of a run {run}; give the whole id of a run that used it",

@@ -20,7 +20,7 @@ pub fn enter(cell: usize, builder: &'static str) {
 pub fn leave() {
     let curves = crate::curves::take();
     if !curves.is_empty() {
-        tell("curves", &serde_json::to_string(&curves).expect("curves are plain data"));
+        send_to_kernel("curves", &serde_json::to_string(&curves).expect("curves are plain data"));
     }
 }
 
@@ -30,7 +30,7 @@ pub fn builder() -> Option<&'static str> {
 }
 
 /// Sends a message to the kernel. Does nothing outside a kernel.
-pub fn tell(kind: &str, data: &str) {
+pub fn send_to_kernel(kind: &str, data: &str) {
     if builder().is_some() {
         let block = format!("EVCXR_BEGIN_CONTENT kale/{kind}\n{data}\nEVCXR_END_CONTENT\n");
         let _ = io::stdout().write_all(block.as_bytes());

@@ -43,7 +43,7 @@ extern "C" __global__ void dropout_factors(
 static DROPOUT_PTX: LazyLock<std::result::Result<String, nvrtc::CompileError>> =
     LazyLock::new(|| nvrtc::compile_ptx(DROPOUT).map(|ptx| ptx.to_src()));
 
-pub(crate) fn survey() -> Result<Machine> {
+pub(crate) fn detect() -> Result<Machine> {
     let version = |number: u32| (number / 1000, number % 1000 / 10);
     let mut driver = 0;
     // SAFETY: the call writes one integer. If it fails, `cards` fails too, with a better error.

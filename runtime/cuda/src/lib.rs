@@ -17,13 +17,13 @@ pub use placement::Card;
 
 /// Opens the GPU of the worker with `local_rank`. Workers share GPUs if there are too few.
 pub fn open(local_rank: usize) -> Result<(Device, Card)> {
-    let card = driver::survey()?.card_of(local_rank).map_err(Error::Msg)?;
+    let card = driver::detect()?.card_of(local_rank).map_err(Error::Msg)?;
     Ok((driver::open(card.ordinal)?, card))
 }
 
 /// The subcommand that only checks whether this machine has a GPU that the program can use.
 pub fn check(_: &[String]) -> ExitCode {
-    match driver::survey().and_then(|machine| machine.card_of(0).map_err(Error::Msg)) {
+    match driver::detect().and_then(|machine| machine.card_of(0).map_err(Error::Msg)) {
         Ok(_) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("{error}");

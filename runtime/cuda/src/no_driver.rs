@@ -10,7 +10,7 @@ fn refuse<T>() -> Result<T> {
     Err(Error::Msg("this is no CUDA build, so it cannot use a GPU".into()))
 }
 
-pub(crate) fn survey() -> Result<Machine> {
+pub(crate) fn detect() -> Result<Machine> {
     refuse()
 }
 

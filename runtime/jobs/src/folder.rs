@@ -30,7 +30,7 @@ pub enum Blob<'a> {
     Launched,
     /// A supervisor has begun this attempt on this host. A second supervisor that finds this marker
     /// is a replacement.
-    Seated {
+    HostStarted {
         host: usize,
         attempt: usize,
     },
@@ -63,7 +63,7 @@ pub enum Blob<'a> {
     },
     Log(usize),
     /// The backend's copy of a host's log, in case the host stores no log.
-    SalvagedLog(usize),
+    SavedLog(usize),
     Report(usize),
     Result,
     Outcome,
@@ -90,8 +90,8 @@ impl Folder {
             Blob::Argument(sha256) => format!("arguments/{sha256}"),
             Blob::Environment => "environment.json".into(),
             Blob::Launched => "launched.json".into(),
-            Blob::Seated { host, attempt: 0 } => format!("host-{host}.seated.json"),
-            Blob::Seated { host, attempt } => format!("attempt-{attempt}/{host}.seated.json"),
+            Blob::HostStarted { host, attempt: 0 } => format!("host-{host}.seated.json"),
+            Blob::HostStarted { host, attempt } => format!("attempt-{attempt}/{host}.seated.json"),
             Blob::Finished { host, attempt } => format!("attempt-{attempt}/{host}.finished.json"),
             Blob::GivenUp(attempt) => format!("attempt-{attempt}/given-up.json"),
             Blob::EarlierLog(host) => format!("host-{host}.earlier.log"),
@@ -104,7 +104,7 @@ impl Folder {
             Blob::Warnings => "warnings.json".into(),
             Blob::Handover { rank, attempt } => format!("attempt-{attempt}/rank-{rank}.handover"),
             Blob::Log(host) => format!("host-{host}.log"),
-            Blob::SalvagedLog(host) => format!("host-{host}.salvaged.log"),
+            Blob::SavedLog(host) => format!("host-{host}.salvaged.log"),
             Blob::Report(host) => format!("host-{host}.report.json"),
             Blob::Result => job::RESULT.into(),
             Blob::Outcome => job::OUTCOME.into(),

@@ -7,9 +7,9 @@ use kale_core::now_millis;
 use kale_core::value;
 
 use crate::backend::{Backend, Record, Update};
+use crate::derive::{Evidence, derive_status, with_mpi_worker_pods};
 use crate::folder::{Blob, Folder};
 use crate::log::{self, Shown};
-use crate::verdict::{Evidence, judge, with_mpi_worker_pods};
 use crate::{Error, Result, Status};
 
 /// How often the store is polled while the backend reports no change in the hosts.
@@ -28,7 +28,7 @@ pub struct Handle {
 
 /// An event that occurs while a job is followed.
 #[derive(Clone, Copy, Debug)]
-pub enum News<'a> {
+pub enum JobEvent<'a> {
     /// A line of a worker's log, which starts with its rank.
     Line(&'a str),
     /// Why the job has not started.
@@ -45,7 +45,7 @@ impl Handle {
     pub fn status(&self) -> Result<Status> {
         match self.outcome()? {
             Some(outcome) => Ok(outcome),
-            None => self.judge(&self.backend()?.watch(&self.record, false)?.next()?),
+            None => self.derive_status(&self.backend()?.watch(&self.record, false)?.next()?),
         }
     }
 
@@ -65,7 +65,7 @@ impl Handle {
 
     /// Waits for the job to end and returns its final status. With `logs`, `observer` receives
     /// every line of the log exactly once.
-    pub fn follow(&self, logs: bool, observer: &mut dyn FnMut(News<'_>)) -> Result<Status> {
+    pub fn follow(&self, logs: bool, observer: &mut dyn FnMut(JobEvent<'_>)) -> Result<Status> {
         let mut shown = vec![Shown::default(); self.record.place.hosts];
         let outcome = match self.outcome()? {
             Some(outcome) => outcome,
@@ -76,7 +76,7 @@ impl Handle {
             self.release()?;
         }
         if logs {
-            log::replay(&self.folder, &shown, &mut |line| observer(News::Line(line)))?;
+            log::replay(&self.folder, &shown, &mut |line| observer(JobEvent::Line(line)))?;
         }
         Ok(outcome)
     }
@@ -131,26 +131,26 @@ impl Handle {
         &self,
         logs: bool,
         shown: &mut [Shown],
-        observer: &mut dyn FnMut(News<'_>),
+        observer: &mut dyn FnMut(JobEvent<'_>),
     ) -> Result<Status> {
         let mut watch = self.backend()?.watch(&self.record, logs)?;
-        let (mut seen, mut judged, mut told) = (Update::default(), Instant::now(), None);
+        let (mut seen, mut checked_at, mut reported) = (Update::default(), Instant::now(), None);
         loop {
             let mut update = watch.next()?;
             for (host, line) in update.lines.drain(..) {
-                observer(News::Line(&line));
+                observer(JobEvent::Line(&line));
                 shown[host].add(line);
             }
             let is_same =
                 (&update.hosts, &update.mpi_worker_pods) == (&seen.hosts, &seen.mpi_worker_pods);
-            if is_same && judged.elapsed() < RECHECK {
+            if is_same && checked_at.elapsed() < RECHECK {
                 continue;
             }
-            (seen, judged) = (update, Instant::now());
-            match self.judge(&seen)? {
+            (seen, checked_at) = (update, Instant::now());
+            match self.derive_status(&seen)? {
                 status if status.has_ended() => return self.settle(status),
-                Status::Waiting(Some(reason)) if told.as_ref() != Some(&reason) => {
-                    observer(News::Waiting(told.insert(reason)));
+                Status::Waiting(Some(reason)) if reported.as_ref() != Some(&reason) => {
+                    observer(JobEvent::Waiting(reported.insert(reason)));
                 }
                 _ => {}
             }
@@ -159,7 +159,7 @@ impl Handle {
 
     /// Derives the job's status. The store is read after the hosts were observed, so it contains
     /// any report that explains their state.
-    fn judge(&self, Update { hosts, mpi_worker_pods, .. }: &Update) -> Result<Status> {
+    fn derive_status(&self, Update { hosts, mpi_worker_pods, .. }: &Update) -> Result<Status> {
         let mut evidence = Vec::new();
         for (number, host) in hosts.iter().cloned().enumerate() {
             let report = self.folder.read(Blob::Report(number))?;
@@ -172,7 +172,7 @@ impl Handle {
                 self.record.compute.workers_per_pod(),
             );
         }
-        let mut status = judge(&evidence, now_millis());
+        let mut status = derive_status(&evidence, now_millis());
         if let Status::Failed(failure) = &mut status {
             failure.last_lines = self.last_lines(failure.rank)?;
         }
@@ -183,7 +183,7 @@ impl Handle {
         let host = rank / self.record.ranks(0).len();
         match log::open(&self.folder, host)? {
             Some(lines) => log::last_of(rank, &mut lines.map(|line| Ok(line?.1))),
-            None => log::last_of(rank, &mut self.salvage(host).into_iter().map(Ok)),
+            None => log::last_of(rank, &mut self.last_lines_of(host).into_iter().map(Ok)),
         }
     }
 
@@ -212,10 +212,10 @@ impl Handle {
         for host in 0..self.record.place.hosts {
             let lines = match log::open(&self.folder, host)? {
                 Some(_) => continue,
-                None => self.salvage(host),
+                None => self.last_lines_of(host),
             };
             if !lines.is_empty() {
-                self.folder.fill(Blob::SalvagedLog(host), &mut |out| {
+                self.folder.fill(Blob::SavedLog(host), &mut |out| {
                     log::write_header(out)?;
                     lines.iter().try_for_each(|line| log::write_line(out, 0, line))
                 })?;
@@ -225,7 +225,7 @@ impl Handle {
     }
 
     /// An unavailable log, as on a dead node, must not hide a failure or prevent a deletion.
-    fn salvage(&self, host: usize) -> Vec<String> {
+    fn last_lines_of(&self, host: usize) -> Vec<String> {
         self.backend().and_then(|backend| backend.log(&self.record, host)).unwrap_or_default()
     }
 }

@@ -17,7 +17,7 @@ thread_local! {
 
 /// Shows the job's progress under the running cell.
 pub(crate) fn show(id: &str) {
-    interactive::tell("job", id);
+    interactive::send_to_kernel("job", id);
 }
 
 /// The executable that supervises the local job which is being started.

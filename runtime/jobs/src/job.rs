@@ -9,7 +9,7 @@ use kale_core::value::{self, Decoder, Encoder, Store, TypeWalker};
 
 use crate::backend::Record;
 use crate::folder::Blob;
-use crate::{Error, Handle, Jobs, News, Result, Status};
+use crate::{Error, Handle, JobEvent, Jobs, Result, Status};
 
 /// Workers that have been started. They outlive the step that started them, but never its run.
 ///
@@ -106,7 +106,7 @@ impl<T, M> Job<T, M> {
 
 fn follow(job: &Handle, logs: bool) -> Result<Status> {
     crate::in_kernel::show(&job.record.id);
-    job.follow(logs, &mut |news| print(&job.record.name, news))
+    job.follow(logs, &mut |event| print(&job.record.name, event))
 }
 
 fn await_result(job: &Handle, wanted: &str) -> Result<Box<dyn Read + Send>> {
@@ -125,10 +125,10 @@ fn await_result(job: &Handle, wanted: &str) -> Result<Box<dyn Read + Send>> {
 }
 
 /// Ignores write errors, since a closed pipe must not abort the wait for a job.
-fn print(job: &str, news: News<'_>) {
-    let _ = match news {
-        News::Line(line) => writeln!(io::stdout(), "{line}"),
-        News::Waiting(reason) => writeln!(io::stderr(), "job `{job}` is waiting: {reason}"),
+fn print(job: &str, event: JobEvent<'_>) {
+    let _ = match event {
+        JobEvent::Line(line) => writeln!(io::stdout(), "{line}"),
+        JobEvent::Waiting(reason) => writeln!(io::stderr(), "job `{job}` is waiting: {reason}"),
     };
 }
 

@@ -10,6 +10,7 @@
 mod artifacts;
 pub mod backend;
 mod compute;
+pub mod derive;
 pub mod ending;
 mod error;
 pub mod folder;
@@ -28,7 +29,6 @@ mod run;
 mod spec;
 mod start;
 mod status;
-pub mod verdict;
 pub mod worker;
 
 use kale_core::program::Program;
@@ -36,7 +36,7 @@ use kale_core::program::Program;
 pub use artifacts::JobArtifacts;
 pub use compute::{Compute, MAX_WORKERS, Resources};
 pub use error::{Error, Result};
-pub use handle::{Handle, News};
+pub use handle::{Handle, JobEvent};
 pub use image::{ImageJob, image_job};
 pub use job::Job;
 pub use kale_core::job::Rendezvous;

@@ -35,7 +35,7 @@ type Lines = Box<dyn Iterator<Item = Result<(u64, String)>>>;
 
 /// A host's stored log, if it has one yet.
 pub(crate) fn open(folder: &Folder, host: usize) -> Result<Option<Lines>> {
-    for blob in [Blob::Log(host), Blob::SalvagedLog(host)] {
+    for blob in [Blob::Log(host), Blob::SavedLog(host)] {
         let Some(input) = folder.open(blob)? else { continue };
         let mut lines = BufReader::new(input).lines();
         let header = lines.next().transpose()?.unwrap_or_default();
@@ -116,8 +116,8 @@ mod tests {
     fn replayed(live: [&[&str]; 2]) -> String {
         let (_root, folder) = crate::folder::tests::temporary();
         folder.write_bytes(Blob::Log(0), b"kale-log 1\n1 a\n3 a\n5 b\n7 c\n").unwrap();
-        folder.write_bytes(Blob::SalvagedLog(0), b"kale-log 1\n1 a\n").unwrap();
-        folder.write_bytes(Blob::SalvagedLog(1), b"kale-log 1\n2 x\n6 y\n").unwrap();
+        folder.write_bytes(Blob::SavedLog(0), b"kale-log 1\n1 a\n").unwrap();
+        folder.write_bytes(Blob::SavedLog(1), b"kale-log 1\n2 x\n6 y\n").unwrap();
         let mut shown = [Shown::default(), Shown::default()];
         for (shown, lines) in shown.iter_mut().zip(live) {
             lines.iter().for_each(|line| shown.add(line.to_string()));

@@ -9,7 +9,7 @@ use kale_core::storage::Storage;
 use crate::backend::{self, Backend, RUN_ENDED, Record};
 use crate::folder::{Blob, Folder};
 use crate::local::Local;
-use crate::{Error, Handle, Kind, News, Result, Status};
+use crate::{Error, Handle, JobEvent, Kind, Result, Status};
 
 /// The jobs of one run.
 #[derive(Clone)]
@@ -72,8 +72,8 @@ impl Jobs {
             if !job.status()?.has_ended() {
                 observer(name, "no step has waited for it, so the run does");
             }
-            let outcome = job.follow(false, &mut |news| {
-                if let News::Waiting(reason) = news {
+            let outcome = job.follow(false, &mut |event| {
+                if let JobEvent::Waiting(reason) = event {
                     observer(name, reason);
                 }
             })?;

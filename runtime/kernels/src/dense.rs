@@ -83,7 +83,7 @@ impl<'a> Matrix<'a> {
     }
 
     /// Queues a prefetch of the block that starts at `row` and `column`, if that block exists.
-    fn look_ahead(self, row: usize, column: usize, ahead: &Ahead) {
+    fn prefetch_next(self, row: usize, column: usize, ahead: &Ahead) {
         if column < self.columns {
             let (rows, columns) = (DEPTH.min(self.rows - row), WIDTH.min(self.columns - column));
             let (length, count) =
@@ -144,11 +144,11 @@ fn multiply(cpu: Cpu, left: Matrix, right: Matrix, finish: Finish) -> Vec<f32> {
                 }
                 ahead.clear();
                 if step + DEPTH < left.columns {
-                    right.look_ahead(step + DEPTH, column, &ahead);
+                    right.prefetch_next(step + DEPTH, column, &ahead);
                 } else {
                     ahead.add_block(band[0], right.columns, height);
                     // Prefetch the block that this thread will probably take next.
-                    right.look_ahead(0, column + cpu.threads * WIDTH, &ahead);
+                    right.prefetch_next(0, column + cpu.threads * WIDTH, &ahead);
                 }
                 let left = Table {
                     values: left.starting_at(row, step),

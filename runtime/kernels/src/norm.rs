@@ -64,11 +64,11 @@ impl Normalisation {
                     let input = self.plane(input, image, channel);
                     let shortcut = shortcut.map(|shortcut| self.plane(shortcut, image, channel));
                     for at in (0..self.area).step_by(simd.lanes()) {
-                        self.look_ahead(output, at);
+                        self.prefetch_next(output, at);
                         let mut value =
                             simd.mul_add(simd.sub(simd.load(&input[at..]), mean), scale, bias);
                         if let Some(shortcut) = shortcut {
-                            self.look_ahead(shortcut, at);
+                            self.prefetch_next(shortcut, at);
                             value = simd.add(value, simd.load(&shortcut[at..]));
                         }
                         simd.put(
@@ -145,7 +145,7 @@ impl Normalisation {
             for at in (0..self.area).step_by(S::LANES) {
                 for plane in [planes.input, planes.gradient, planes.output.unwrap_or(planes.input)]
                 {
-                    self.look_ahead(plane, at);
+                    self.prefetch_next(plane, at);
                 }
                 let (centred, gradient) = planes.read(simd, at, &line);
                 sums = [simd.mul_add(gradient, centred, sums[0]), simd.add(sums[1], gradient)];
@@ -163,13 +163,13 @@ impl Normalisation {
             let (planes, mut shortcut) = (planes(image), shortcuts.get_mut(image));
             for at in (0..self.area).step_by(S::LANES) {
                 let (centred, gradient) = planes.read(simd, at, &line);
-                self.look_ahead(result, at);
+                self.prefetch_next(result, at);
                 simd.put(
                     &mut result[at..],
                     simd.mul_add(gradient, line.scale, simd.mul_add(centred, slope, offset)),
                 );
                 if let Some(shortcut) = &mut shortcut {
-                    self.look_ahead(shortcut, at);
+                    self.prefetch_next(shortcut, at);
                     simd.put(&mut shortcut[at..], gradient);
                 }
             }
@@ -185,7 +185,7 @@ impl Normalisation {
         for image in 0..self.batch {
             let mut sum = simd.zero();
             for values in self.plane(input, image, channel).chunks(S::LANES) {
-                self.look_ahead(values, 0);
+                self.prefetch_next(values, 0);
                 sum = simd.add(sum, simd.load(values));
             }
             total = simd.add(total, sum);
@@ -205,7 +205,7 @@ impl Normalisation {
 
     /// The hardware prefetcher does not predict the jump to the same plane of the next image.
     #[inline(always)]
-    fn look_ahead<T>(self, plane: &[T], at: usize) {
+    fn prefetch_next<T>(self, plane: &[T], at: usize) {
         let images = if self.area < 256 { 4 } else { 1 };
         prefetch(plane.as_ptr().wrapping_add(at + images * self.channels * self.area).addr());
     }

@@ -40,7 +40,7 @@ pub(crate) fn describe(weights: &VarMap, history: &[Figures]) -> Card {
     Card {
         parameter_count: layers.values().map(|layer| layer.parameters).sum(),
         layers: layers.into_values().collect(),
-        history: history.iter().map(|figures| figures.iter().map(finite).collect()).collect(),
+        history: history.iter().map(|metrics| metrics.iter().map(finite).collect()).collect(),
         ..Card::default()
     }
 }

@@ -11,8 +11,8 @@ mod card;
 mod data;
 pub mod datasets;
 mod fit;
-mod life;
-mod order;
+mod lifecycle;
+mod payload;
 mod roles;
 mod stored;
 mod trained;
@@ -27,7 +27,7 @@ pub use kale_core::model::{Card, Layer, Signature, TensorType};
 use kale_nn::{failure, random, variables};
 pub use kale_nn::{nn, optim};
 #[doc(hidden)]
-pub use life::work;
+pub use lifecycle::work;
 #[doc(hidden)]
 pub use roles::probe;
 pub use roles::{Arguments, DataFn, LossOutput, ModelFn, ScheduleFn, ScoreFn, WorkerFn};

@@ -44,9 +44,9 @@ pub struct Epoch {
 }
 
 impl Epoch {
-    fn of(figure: impl Fn(&str) -> Option<f64>) -> Epoch {
+    fn of(metric: impl Fn(&str) -> Option<f64>) -> Epoch {
         let [loss, accuracy, examples, seconds] = ["loss", "accuracy", "examples", "seconds"]
-            .map(|name| figure(name).unwrap_or(f64::NAN));
+            .map(|name| metric(name).unwrap_or(f64::NAN));
         Epoch { loss, accuracy, examples: examples as usize, seconds }
     }
 }
@@ -62,7 +62,7 @@ impl Trained {
             .into_iter()
             .map(|(name, variable)| (name, variable.into_inner()));
         let weights = safetensors::serialize(tensors, Some(card::to_metadata(card)))?;
-        let history = history.iter().map(|figures| Epoch::of(|name| figures.get(name).copied()));
+        let history = history.iter().map(|metrics| Epoch::of(|name| metrics.get(name).copied()));
         Ok(Trained { history: history.collect(), checksums, weights })
     }
 
@@ -76,7 +76,7 @@ impl Trained {
             trained.card().map_err(|error| failure(format!("{}: {error}", path.display())))?;
         trained
             .history
-            .extend(card.history.iter().map(|figures| Epoch::of(|name| *figures.get(name)?)));
+            .extend(card.history.iter().map(|metrics| Epoch::of(|name| *metrics.get(name)?)));
         Ok(trained)
     }
 
@@ -90,14 +90,14 @@ impl Trained {
     /// One metric's value for each epoch, such as `validation_accuracy` or a custom metric.
     pub fn figure(&self, name: &str) -> Result<Vec<f64>> {
         let history = self.card()?.history;
-        if history.iter().all(|figures| !figures.contains_key(name)) {
-            let known = history.iter().take(1).flat_map(|figures| figures.keys().cloned());
+        if history.iter().all(|metrics| !metrics.contains_key(name)) {
+            let known = history.iter().take(1).flat_map(|metrics| metrics.keys().cloned());
             let known = known.collect::<Vec<_>>().join(", ");
             return Err(failure(format!("the history has no `{name}`; it has {known}")));
         }
         Ok(history
             .iter()
-            .map(|figures| figures.get(name).copied().flatten().unwrap_or(f64::NAN))
+            .map(|metrics| metrics.get(name).copied().flatten().unwrap_or(f64::NAN))
             .collect())
     }
 
@@ -107,7 +107,8 @@ impl Trained {
 
     /// The throughput of the training loop, summed over all workers.
     pub fn examples_per_second(&self) -> f64 {
-        let total = |figure: fn(&Epoch) -> f64| self.history.iter().map(figure).sum::<f64>();
+        let total =
+            |metric_name: fn(&Epoch) -> f64| self.history.iter().map(metric_name).sum::<f64>();
         total(|epoch| epoch.examples as f64) / total(|epoch| epoch.seconds)
     }
 

@@ -129,10 +129,10 @@ pub fn main(args: Args) -> Result {
 
 /// Returns a callback that prints why a job is waiting, whenever the reason changes.
 fn relay(job: &str) -> impl FnMut(&str) {
-    let mut told = String::new();
+    let mut shown = String::new();
     move |reason| {
-        if told != reason {
-            told = reason.into();
+        if shown != reason {
+            shown = reason.into();
             output::note(format_args!("job `{job}` is waiting: {reason}"));
         }
     }

@@ -68,7 +68,7 @@ impl Args {
     }
 }
 
-enum News {
+enum Message {
     Stored { run: String, task: String, writes_again: bool },
     Ended(Box<Result<Record>>),
 }
@@ -105,19 +105,20 @@ pub fn run(
                     let observer = &mut |run: &Record, event: &Event| {
                         if let &Event::Stored { ref task, writes_again, .. } = event {
                             let (run, task) = (run.store_id().into(), task.clone());
-                            let _ = sender.send((index, News::Stored { run, task, writes_again }));
+                            let _ =
+                                sender.send((index, Message::Stored { run, task, writes_again }));
                         }
                     };
                     let ended = run_trial(launcher, &trial, stop, observer);
-                    let _ = sender.send((index, News::Ended(ended.into())));
+                    let _ = sender.send((index, Message::Ended(ended.into())));
                 });
             }
             if sweep.running() == 0 {
                 break;
             }
             let (index, ended) = match inbox.recv().expect("this thread has a sender") {
-                (index, News::Ended(ended)) => (index, *ended),
-                (index, News::Stored { run, task, writes_again }) => {
+                (index, Message::Ended(ended)) => (index, *ended),
+                (index, Message::Stored { run, task, writes_again }) => {
                     // No other trial has started yet, since each waits for a common task.
                     if writes_again && shares_files && !has_clash && sweep.is_common(&task) {
                         (most, has_clash) = (cap(launcher, Some(&task)), true);
@@ -133,7 +134,7 @@ pub fn run(
                     // steps are done.
                     let done = run.steps.iter().filter(|step| step.status.is_done());
                     done.for_each(|step| sweep.stored(index, run.store_id(), &step.task));
-                    tell_end(&title(index), &run);
+                    print_end(&title(index), &run);
                     runs.push((index, run));
                 }
                 Err(Exit::Error(cause)) => errors.push(format!("{}: {cause}", title(index))),
@@ -211,7 +212,7 @@ struct Document<'a> {
     trials: Vec<summary::Document<'a>>,
 }
 
-fn tell_end(title: &str, run: &Record) {
+fn print_end(title: &str, run: &Record) {
     let failures = run.steps.iter().filter_map(|step| step.failure.as_ref());
     let mut causes =
         failures.map(|it| format!("{}: {}", it.step, it.message)).chain(run.errors.clone());

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use kale_core::storage::Directory;
-use kale_jobs::{Jobs, News, Status};
+use kale_jobs::{JobEvent, Jobs, Status};
 use serde_json::json;
 
 use super::kinds::{INDEXED, Kind, TFJOB};
@@ -92,7 +92,7 @@ pub fn watches_expire_and_log_streams_break(kind: Kind) {
     let job = Jobs::new(store, id.as_str().unwrap()).with_cluster(Arc::new(cluster));
     let (mut log, mut last_lines) = (String::new(), 0);
     let outcome = job.find("train").unwrap().follow(true, &mut |news| {
-        let News::Line(line) = news else { return };
+        let JobEvent::Line(line) = news else { return };
         log += &format!("{line}\n");
         // The job ends only now, so no line can have come from the store.
         last_lines += usize::from(line.ends_with("line 199"));

@@ -47,7 +47,7 @@ impl Message {
 
     /// Whether this error only shows that a repair failed, in which case the previous build's
     /// errors are more useful.
-    pub fn blames_a_repair(&self) -> bool {
+    pub fn is_caused_by_repair(&self) -> bool {
         self.message.contains("Settled<")
     }
 }

@@ -63,7 +63,7 @@ pub(crate) fn main(args: &[String]) -> ExitCode {
         observer(Event::Note { text: format!("warning: a volume stays read-only: {error}") });
     }
     let outcome = match &launch.jobs {
-        Some(verb) => tend_jobs(&launch, verb, &observer).map(|()| {
+        Some(verb) => finish_jobs(&launch, verb, &observer).map(|()| {
             // No step event reports this task's success, which the run's outcome depends on.
             observer(Event::Stored {
                 task: launch.name.clone(),
@@ -204,12 +204,13 @@ fn with_results<T>(
 }
 
 /// Waits for the run's jobs if `verb` is `wait`, and otherwise ends them.
-fn tend_jobs(launch: &Launch, verb: &str, observer: &dyn Fn(Event)) -> io::Result<()> {
+fn finish_jobs(launch: &Launch, verb: &str, observer: &dyn Fn(Event)) -> io::Result<()> {
     let run = Run::current_or_named(launch.run.clone())?;
     let jobs = Jobs::new(run.store.clone(), &run.id);
     let jobs = own_cluster().into_iter().fold(jobs, |jobs, it| jobs.with_cluster(Arc::new(it)));
-    let note =
-        &mut |job: &str, news: &str| observer(Event::Note { text: format!("job `{job}`: {news}") });
+    let note = &mut |job: &str, event: &str| {
+        observer(Event::Note { text: format!("job `{job}`: {event}") })
+    };
     let done = if verb == "wait" { jobs.wait_all(note) } else { jobs.end_all() };
     let _ = with_results(launch, |results| {
         results.settle_jobs();

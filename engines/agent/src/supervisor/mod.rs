@@ -142,7 +142,7 @@ impl Supervisor<'_> {
                 return Ok(Report::now(Ending::Failed { rank, cause }));
             }
         };
-        let mut report = self.attend(&mut *workers, attempt)?;
+        let mut report = self.monitor(&mut *workers, attempt)?;
         if let Err(why) = workers.finish(report.ending == Ending::Succeeded) {
             report.ending = Ending::Failed { rank: 0, cause: format!("had finished, but {why}") };
         }
@@ -182,7 +182,7 @@ impl Supervisor<'_> {
 
     /// Logs the workers' lines until all workers have ended, and kills them all once one has
     /// failed.
-    fn attend(&mut self, workers: &mut dyn Workers, attempt: usize) -> io::Result<Report> {
+    fn monitor(&mut self, workers: &mut dyn Workers, attempt: usize) -> io::Result<Report> {
         let (mut report, mut killed) = (None::<Report>, false);
         let (mut kill_at, mut asked) = (None, Instant::now());
         while workers.running() > 0 {

@@ -54,14 +54,14 @@ impl Supervisor<'_> {
 
     fn take_part(&mut self, attempt: usize) -> Result<Report> {
         let (folder, host) = (&self.job.folder, self.host_rank.host);
-        if folder.has(Blob::Seated { host, attempt })? {
+        if folder.has(Blob::HostStarted { host, attempt })? {
             let rank = self.job.record.ranks(host).start;
             return Ok(Report::now(match folder.has(Blob::Finished { host, attempt })? {
                 true => Ending::Succeeded,
                 false => Ending::Failed { rank, cause: TERMINATED.into() },
             }));
         }
-        folder.mark(Blob::Seated { host, attempt })?;
+        folder.mark(Blob::HostStarted { host, attempt })?;
         let report = self.run_workers(attempt)?;
         if report.ending == Ending::Succeeded && self.job.record.restarts > 0 {
             folder.mark(Blob::Finished { host, attempt })?;

@@ -8,8 +8,8 @@ use kube::core::{Request, Status};
 use kube::{Api, ResourceExt};
 use serde_json::{Value, json};
 
-use super::blueprint::{Blueprint, Objects};
 use super::cannot;
+use super::job_template::{JobTemplate, Objects};
 use super::kinds::TrainerApi;
 use super::label::Label;
 use super::object::Object;
@@ -20,17 +20,17 @@ impl Object {
     /// Creates the job. On an error, removes the objects that were already created.
     pub async fn create(
         &self,
-        mut blueprint: Blueprint,
+        mut job_template: JobTemplate,
         label: &Label,
         owner: Option<&Owner>,
     ) -> Result<()> {
-        let mut objects = self.objects(&mut blueprint, label, owner).await?;
+        let mut objects = self.objects(&mut job_template, label, owner).await?;
         if let Some(before) = &objects.before {
             let made = self.create_once(before).await;
             let is_forbidden = made.as_ref().is_err_and(|error| code(error) == Some(403));
-            if is_forbidden && let Some(words) = self.driver.do_without_before(&mut blueprint) {
+            if is_forbidden && let Some(words) = self.driver.do_without_before(&mut job_template) {
                 eprintln!("note: job `{}` {words}", label.name);
-                objects = self.objects(&mut blueprint, label, owner).await?;
+                objects = self.objects(&mut job_template, label, owner).await?;
             } else {
                 made.map_err(|error| self.refusal(before, error))?;
             }
@@ -62,14 +62,14 @@ impl Object {
 
     async fn objects(
         &self,
-        blueprint: &mut Blueprint,
+        job_template: &mut JobTemplate,
         label: &Label,
         owner: Option<&Owner>,
     ) -> Result<Objects> {
-        if self.facts.kind == Kind::TrainJob && blueprint.compute.runtime.is_some() {
-            blueprint.trainer = TrainerApi::of(&self.client).await?;
+        if self.facts.kind == Kind::TrainJob && job_template.compute.runtime.is_some() {
+            job_template.trainer = TrainerApi::of(&self.client).await?;
         }
-        blueprint.objects(self.driver, label, owner)
+        job_template.objects(self.driver, label, owner)
     }
 
     /// Makes the job the owner of its other objects, so that they are deleted with the job.

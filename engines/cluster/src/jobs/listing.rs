@@ -8,8 +8,8 @@ use kube::{Api, ResourceExt};
 
 use super::kinds::{self, Driver};
 use super::label::{JOB_OF_RUN_LABEL, Label, Shape};
-use super::look::Look;
 use super::object::Object;
+use super::snapshot::Snapshot;
 use super::status::{last_lines, status};
 use super::{Cluster, Follower, block_on, cannot};
 use crate::api::{code, retry};
@@ -85,7 +85,7 @@ impl Cluster {
     /// A job's status, derived from its object and its pods.
     pub fn status(&self, job: &Listed) -> Result<Status> {
         let object = self.object_of(job)?;
-        Ok(status(&object, &block_on(Look::at(&object, self.start_timeouts_for(job)))?))
+        Ok(status(&object, &block_on(Snapshot::at(&object, self.start_timeouts_for(job)))?))
     }
 
     /// Passes a job's status to `should_continue` whenever it may have changed, until the status is final or
@@ -97,15 +97,15 @@ impl Cluster {
     ) -> Result<Status> {
         let object = self.object_of(job)?;
         loop {
-            let look = block_on(Look::at(&object, self.start_timeouts_for(job)))?;
-            let mut status = status(&object, &look);
+            let snapshot = block_on(Snapshot::at(&object, self.start_timeouts_for(job)))?;
+            let mut status = status(&object, &snapshot);
             if let Status::Failed(failure) = &mut status {
-                failure.last_lines = block_on(last_lines(&object, &look, failure.rank));
+                failure.last_lines = block_on(last_lines(&object, &snapshot, failure.rank));
             }
             if status.has_ended() || !should_continue(&status) {
                 return Ok(status);
             }
-            block_on(look.outdated(&object));
+            block_on(snapshot.outdated(&object));
         }
     }
 
@@ -122,8 +122,8 @@ impl Cluster {
         if follow {
             return Follower::new(object, true, start_timeouts).show_all(show, waiting);
         }
-        let look = block_on(Look::at(&object, start_timeouts))?;
-        for pod in look.members.iter().filter_map(|(it, _)| object.pod_of(it, &look.pods)) {
+        let snapshot = block_on(Snapshot::at(&object, start_timeouts))?;
+        for pod in snapshot.members.iter().filter_map(|(it, _)| object.pod_of(it, &snapshot.pods)) {
             block_on(object.log(pod))?.iter().for_each(|line| show(line));
         }
         Ok(())

@@ -1,19 +1,19 @@
 //! The backend that runs a job's workers in pods.
 
-mod blueprint;
 mod choice;
 mod create;
+mod job_template;
 mod json;
 mod kinds;
 mod label;
 mod listing;
-mod look;
 mod names;
 mod object;
 mod owner;
 mod queue;
 mod ready_made;
 mod security;
+mod snapshot;
 mod status;
 mod template;
 mod volumes;
@@ -145,9 +145,9 @@ impl Backend for Cluster {
         }
         let client = self.client()?;
         let setting = variable(JOB_KIND_VARIABLE).map(|text| {
-            let fault =
+            let error =
                 |expected| Error::new(format!("{JOB_KIND_VARIABLE} is `{text}`, not {expected}"));
-            text.parse().map_err(fault)
+            text.parse().map_err(error)
         });
         let kind = compute.kind.map(Ok).or(setting).transpose()?;
         let chooser = Chooser {
@@ -168,8 +168,8 @@ impl Backend for Cluster {
         block_on(async {
             let step = self.own_pod(client).await?;
             let owner = Owner::of(client, &step).await?;
-            let blueprint = workers::blueprint(&step, job, &object, owner.as_ref())?;
-            object.create(blueprint, &Label::of_record(job), owner.as_ref()).await
+            let job_template = workers::job_template(&step, job, &object, owner.as_ref())?;
+            object.create(job_template, &Label::of_record(job), owner.as_ref()).await
         })
     }
 

@@ -16,7 +16,7 @@ use crate::api::{changed, retry, unless_gone};
 use crate::pods::{read_log, release};
 
 /// How long to wait for deleted pods to disappear. Pods on a lost node never do.
-const DEPARTURE: Duration = Duration::from_secs(90);
+const DELETION_TIMEOUT: Duration = Duration::from_secs(90);
 
 /// The object of one job, which need not exist.
 #[derive(Clone)]
@@ -82,8 +82,8 @@ impl Object {
     /// The pod that counts as `member`. Unless the job restarts, a replacement starts no worker.
     pub fn pod_of<'a>(&self, member: &Member, pods: &'a [Pod]) -> Option<&'a Pod> {
         let own = pods.iter().filter(|pod| self.driver.member_of(pod).as_ref() == Some(member));
-        let birth = |pod: &&Pod| pod.creation_timestamp().map(|time| time.0);
-        if self.replaces_pods() { own.max_by_key(birth) } else { own.min_by_key(birth) }
+        let creation = |pod: &&Pod| pod.creation_timestamp().map(|time| time.0);
+        if self.replaces_pods() { own.max_by_key(creation) } else { own.min_by_key(creation) }
     }
 
     /// The name of a pod's main container. Only some kinds prescribe this name.
@@ -126,7 +126,7 @@ impl Object {
         let deleted = retry(|| api.delete(&self.name, &params)).await;
         unless_gone(deleted).map_err(cannot(self.action("delete")))?;
         let asked = Instant::now();
-        while wait && asked.elapsed() < DEPARTURE {
+        while wait && asked.elapsed() < DELETION_TIMEOUT {
             let pods = self.pods().await?;
             if pods.items.is_empty() {
                 break;

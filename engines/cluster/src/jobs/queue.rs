@@ -17,12 +17,12 @@ pub(super) async fn holding(object: &Object, job: &DynamicObject) -> Option<Stri
     let Some(queue) = job.labels().get(QUEUE_LABEL) else {
         return Some(format!("has no pod: its {kind} is suspended"));
     };
-    let why = kueue_says(object, job).await.map(|why| format!(": {why}")).unwrap_or_default();
+    let why = kueue_reason(object, job).await.map(|why| format!(": {why}")).unwrap_or_default();
     Some(format!("has no pod: its {kind} waits in the queue {queue}{why}"))
 }
 
 /// Kueue records why a job is not admitted in the job's Workload.
-async fn kueue_says(object: &Object, job: &DynamicObject) -> Option<String> {
+async fn kueue_reason(object: &Object, job: &DynamicObject) -> Option<String> {
     let of_job = ListParams::default().labels(&format!("kueue.x-k8s.io/job-uid={}", job.uid()?));
     for version in KUEUE_VERSIONS {
         let (client, kind) =

@@ -10,8 +10,8 @@ use kale_pod::admission::Admission;
 use kale_pod::conventions::CONTAINER;
 use serde_json::{Value, json};
 
-use super::blueprint::{Blueprint, Objects};
 use super::create::taken;
+use super::job_template::{JobTemplate, Objects};
 use super::json::{container, merge};
 use super::kinds::{self, Driver};
 use super::label::{Label, Shape};
@@ -45,8 +45,9 @@ impl ReadyMade {
     /// The job's objects, in creation order. No cluster is queried, so the default kind is a TFJob.
     pub fn manifest(&self, namespace: Option<&str>) -> Result<Vec<Value>> {
         let driver = kinds::driver(self.compute.kind.unwrap_or(Kind::TfJob))?;
-        let Objects { before, job, after } =
-            self.blueprint(driver, Admission::default())?.objects(driver, &self.label(0), None)?;
+        let Objects { before, job, after } = self
+            .job_template(driver, Admission::default())?
+            .objects(driver, &self.label(0), None)?;
         let placed = |mut object: Value| {
             namespace.into_iter().for_each(|name| object["metadata"]["namespace"] = name.into());
             object
@@ -60,7 +61,7 @@ impl ReadyMade {
         Label { name: self.name.clone(), shape }
     }
 
-    fn blueprint(&self, driver: &dyn Driver, admission: Admission) -> Result<Blueprint> {
+    fn job_template(&self, driver: &dyn Driver, admission: Admission) -> Result<JobTemplate> {
         kale_jobs::check_name(&self.name)?;
         self.compute.check()?;
         let (facts, name, compute) = (driver.facts(), fixed_name(&self.name), self.compute.clone());
@@ -79,7 +80,7 @@ impl ReadyMade {
             let own = json!({"env": [{"name": name, "value": escape(text)}]});
             merge(container(&mut template), own);
         }
-        Ok(Blueprint {
+        Ok(JobTemplate {
             facts,
             name,
             compute,
@@ -101,8 +102,8 @@ impl Cluster {
         let is_restricted = admission.is_restricted;
         let chooser = Chooser { client, creator: Subject::Caller, has_mpi: false, is_restricted };
         let driver = kinds::driver(block_on(chooser.announce(&job.name, &job.compute))?)?;
-        let blueprint = job.blueprint(driver, admission)?;
-        let address = format!("{}/{}", client.default_namespace(), blueprint.name);
+        let job_template = job.job_template(driver, admission)?;
+        let address = format!("{}/{}", client.default_namespace(), job_template.name);
         // Jobs of two kinds would give their pods and Services the same names.
         for kind in block_on(choice::served(client))? {
             let other = Object::at(client, &Place::new(kind, address.clone(), 1), None)?;
@@ -113,7 +114,7 @@ impl Cluster {
         let place = super::place(driver, address, job.compute.pods(), job.compute.workers());
         let object = Object::at(client, &place, None)?;
         let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
-        block_on(object.create(blueprint, &job.label(now.as_millis() as u64), None))?;
+        block_on(object.create(job_template, &job.label(now.as_millis() as u64), None))?;
         let made =
             block_on(object.get())?.ok_or_else(|| Error::new("the job was deleted at once"))?;
         Ok(Listed::of(driver, &made))

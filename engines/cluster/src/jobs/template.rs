@@ -155,11 +155,11 @@ fn apply(mut patch: Value, template: &mut Value, container_name: &str) -> Result
     merge(template, patch);
     let typed =
         serde_json::from_value::<k8s_openapi::api::core::v1::PodTemplateSpec>(template.clone());
-    let fault =
+    let to_error =
         |why: String| Error::new(format!("the profile's `patch` does not fit a pod: {why}"));
-    match typed.map_err(|error| fault(error.to_string()))?.spec {
+    match typed.map_err(|error| to_error(error.to_string()))?.spec {
         Some(pod) if pod.containers.first().is_some_and(|it| it.name == container_name) => Ok(()),
-        _ => Err(fault("it removes the workers' container".into())),
+        _ => Err(to_error("it removes the workers' container".into())),
     }
 }
 

@@ -10,8 +10,8 @@ use kale_jobs::{Result, Status};
 use kube::ResourceExt;
 use tokio::task::JoinSet;
 
-use super::look::Look;
 use super::object::Object;
+use super::snapshot::Snapshot;
 use super::status::status;
 use super::{RUNTIME, block_on, cannot};
 use crate::pods::{StartTimeouts, follow_log, has_started, is_over};
@@ -22,7 +22,7 @@ const BATCH: usize = 4096;
 const LINGER: Duration = Duration::from_secs(3);
 
 enum Message {
-    Look(Box<Result<Look>>),
+    Snapshot(Box<Result<Snapshot>>),
     /// The log of the pod with this name is being followed.
     Opened(String),
     Line(usize, String),
@@ -33,7 +33,7 @@ pub(super) struct Follower {
     object: Object,
     logs: bool,
     start_timeouts: StartTimeouts,
-    look: Option<Look>,
+    snapshot: Option<Snapshot>,
     /// The names of the pods whose logs have not ended.
     open: BTreeSet<String>,
     /// The errors of the logs that could not be followed.
@@ -45,8 +45,8 @@ pub(super) struct Follower {
 
 impl Follower {
     pub fn new(object: Object, logs: bool, start_timeouts: StartTimeouts) -> Follower {
-        let (look, open, errors, background) = Default::default();
-        Follower { object, logs, start_timeouts, look, open, errors, background }
+        let (snapshot, open, errors, background) = Default::default();
+        Follower { object, logs, start_timeouts, snapshot, open, errors, background }
     }
 
     /// Passes all lines to `show` until the job ends. `waiting` receives the reason why the job has
@@ -59,8 +59,8 @@ impl Follower {
         let mut ended = None::<Instant>;
         loop {
             self.receive()?.iter().for_each(|(_, line)| show(line));
-            let Some(look) = &self.look else { continue };
-            match status(&self.object, look) {
+            let Some(snapshot) = &self.snapshot else { continue };
+            match status(&self.object, snapshot) {
                 Status::Waiting(Some(reason)) => waiting(&reason),
                 status if status.has_ended() => _ = ended.get_or_insert_with(Instant::now),
                 _ => {}
@@ -70,7 +70,7 @@ impl Follower {
             };
             let is_done = |since: Instant| {
                 self.open.is_empty()
-                    || (since.elapsed() > LINGER && !look.pods.iter().any(is_unread))
+                    || (since.elapsed() > LINGER && !snapshot.pods.iter().any(is_unread))
             };
             if ended.is_some_and(is_done) {
                 return self.errors.pop().map_or(Ok(()), Err);
@@ -89,7 +89,7 @@ impl Follower {
         let (first, mut lines) = (messages.recv_timeout(Duration::from_secs(1)), Vec::new());
         for message in first.into_iter().chain(messages.try_iter()).take(BATCH) {
             match message {
-                Message::Look(look) => self.look = Some((*look)?),
+                Message::Snapshot(snapshot) => self.snapshot = Some((*snapshot)?),
                 Message::Opened(pod) => _ = self.open.insert(pod),
                 Message::Line(member, line) => lines.push((member, line)),
                 Message::Closed(pod, outcome) => {
@@ -104,16 +104,16 @@ impl Follower {
 
 impl Watch for Follower {
     fn next(&mut self) -> Result<Update> {
-        let lines = if self.look.is_some() { self.receive()? } else { Vec::new() };
+        let lines = if self.snapshot.is_some() { self.receive()? } else { Vec::new() };
         // A log that cannot be followed does not fail the job. The store has the log at the end.
         for error in self.errors.drain(..) {
             eprintln!("warning: {error}; its lines will come when the job has ended");
         }
-        let look = match &mut self.look {
-            Some(look) => look,
-            none => none.insert(block_on(Look::at(&self.object, self.start_timeouts))?),
+        let snapshot = match &mut self.snapshot {
+            Some(snapshot) => snapshot,
+            none => none.insert(block_on(Snapshot::at(&self.object, self.start_timeouts))?),
         };
-        let mut hosts = Vec::from_iter(look.members.iter().map(|(_, state)| state.clone()));
+        let mut hosts = Vec::from_iter(snapshot.members.iter().map(|(_, state)| state.clone()));
         let mpi_worker_pods = hosts.split_off(self.object.hosts);
         Ok(Update { hosts, mpi_worker_pods, lines })
     }
@@ -127,12 +127,12 @@ async fn follow(
 ) {
     let (mut streams, mut streamed) = (JoinSet::new(), BTreeSet::new());
     loop {
-        let look = match Look::at(&object, start_timeouts).await {
-            Ok(look) => look,
-            error => return drop(sender.send(Message::Look(error.into()))),
+        let snapshot = match Snapshot::at(&object, start_timeouts).await {
+            Ok(snapshot) => snapshot,
+            error => return drop(sender.send(Message::Snapshot(error.into()))),
         };
-        for (index, (member, state)) in look.members.iter().enumerate().filter(|_| logs) {
-            if let Some(pod) = object.pod_of(member, &look.pods)
+        for (index, (member, state)) in snapshot.members.iter().enumerate().filter(|_| logs) {
+            if let Some(pod) = object.pod_of(member, &snapshot.pods)
                 && let Some(mark) = object.mark(pod)
                 && (has_started(pod, object.container(pod)) || !matches!(state, Host::Waiting(_)))
                 && streamed.insert((member.clone(), pod.uid().filter(|_| object.replaces_pods())))
@@ -149,8 +149,8 @@ async fn follow(
                 });
             }
         }
-        let outdated = look.outdated(&object);
-        let _ = sender.send(Message::Look(Ok(look).into()));
+        let outdated = snapshot.outdated(&object);
+        let _ = sender.send(Message::Snapshot(Ok(snapshot).into()));
         outdated.await;
     }
 }

@@ -8,7 +8,7 @@ use kale_jobs::backend::Record;
 use kale_jobs::{Error, Result};
 use kale_pod::admission::Admission;
 
-use super::blueprint::Blueprint;
+use super::job_template::JobTemplate;
 use super::object::Object;
 use super::owner::Owner;
 use super::template::{self, Work};
@@ -21,18 +21,18 @@ pub const MPI_WORKER_IMAGE_VARIABLE: &str = "KALE_MPI_WORKER_IMAGE";
 /// The variable that names the image with the program on top of the CUDA runtime.
 pub const CUDA_WORKER_IMAGE_VARIABLE: &str = "KALE_CUDA_WORKER_IMAGE";
 
-pub(super) fn blueprint(
+pub(super) fn job_template(
     step: &Pod,
     job: &Record,
     object: &Object,
     owner: Option<&Owner>,
-) -> Result<Blueprint> {
+) -> Result<JobTemplate> {
     let work = match &job.command {
         Some(command) => Work::ReadyMade { command },
         None => Work::Program { image: image(job)?, job, owner },
     };
     let admission = Admission::from_env();
-    Ok(Blueprint {
+    Ok(JobTemplate {
         facts: object.facts,
         name: object.name.clone(),
         compute: job.compute.clone(),

@@ -60,12 +60,12 @@ async fn read(
             since_time: cursor.rewind(),
             ..LogParams::default()
         };
-        let mut heard = |line| {
+        let mut on_line = |line| {
             last_success = Instant::now();
             each(line);
         };
         let outcome = match status_of(&pod, container).is_some_and(has_log) {
-            true => stream(pods, name, &params, &mut cursor, &mut heard).await,
+            true => stream(pods, name, &params, &mut cursor, &mut on_line).await,
             false => Ok(()),
         };
         match outcome {

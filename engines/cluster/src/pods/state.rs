@@ -68,8 +68,8 @@ pub(crate) fn diagnose(pod: &Pod, container: &str, start_timeouts: StartTimeouts
     }
     let all = status.init_container_statuses.iter().chain(&status.container_statuses).flatten();
     let waited = age(status.start_time.as_ref());
-    let mut obstacles = all.filter_map(|each| obstacle(each, waited, start_timeouts.for_repair));
-    obstacles.next().unwrap_or(PodState::Waiting(None))
+    let mut blockers = all.filter_map(|each| blocker(each, waited, start_timeouts.for_repair));
+    blockers.next().unwrap_or(PodState::Waiting(None))
 }
 
 /// The code with which `container` has exited.
@@ -137,7 +137,7 @@ pub(crate) fn stuck(why: String, waited: u64, limit: u64) -> PodState {
     }
 }
 
-fn obstacle(container: &ContainerStatus, waited: u64, limit: u64) -> Option<PodState> {
+fn blocker(container: &ContainerStatus, waited: u64, limit: u64) -> Option<PodState> {
     let waiting = container.state.as_ref()?.waiting.as_ref()?;
     let (reason, image) = (waiting.reason.as_deref()?, &container.image);
     let message = waiting.message.as_deref().unwrap_or(reason);

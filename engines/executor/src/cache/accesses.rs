@@ -26,7 +26,8 @@ impl Results<'_> {
         let Some(accesses) = accesses else {
             let has_any =
                 effects.uses_files || effects.reads_variables || effects.reaches_outside();
-            entry.flaw = entry.flaw.take().or(has_any.then(|| "its program keeps no trace".into()));
+            entry.uncacheable =
+                entry.uncacheable.take().or(has_any.then(|| "its program keeps no trace".into()));
             return;
         };
         let outside = [
@@ -41,7 +42,7 @@ impl Results<'_> {
         }
 
         let mut inspector = Inspector::new(self.folder, effects.reads_times);
-        entry.flaw = entry.flaw.take().or(accesses.gap.clone());
+        entry.uncacheable = entry.uncacheable.take().or(accesses.gap.clone());
         let own = self.own_places();
         let mut files = Vec::from_iter(&accesses.files);
         files.retain(|(path, _)| !own.iter().any(|own| path.starts_with(own)));
@@ -50,7 +51,7 @@ impl Results<'_> {
         files.into_iter().for_each(|(path, &access)| add_file(&mut inspector, path, access, entry));
         // A child process is not traced, so the paths named in the source are the best evidence.
         for path in effects.named.iter().filter(|_| accesses.process || effects.is_opaque) {
-            let state = inspector.look(path, Depth::Content);
+            let state = inspector.read(path, Depth::Content);
             if !state.is_absent() && !entry.wrote.contains_key(path) {
                 entry.seen.entry(path.clone()).or_insert(state);
             }
@@ -94,7 +95,7 @@ impl Results<'_> {
         }
         // A pod starts without the task's files, and gets them from the store.
         for (path, left) in entry.wrote.iter().filter(|(path, _)| !is_copy(path)) {
-            let now = inspector.look(path, Depth::Stamp);
+            let now = inspector.read(path, Depth::Stamp);
             // Only the stamp distinguishes the task's own output from a new input with the same
             // bytes.
             match left {
@@ -114,7 +115,7 @@ impl Results<'_> {
 
 fn add_file(inspector: &mut Inspector<'_>, path: &str, access: Access, entry: &mut CacheEntry) {
     if access.has(Access::WRITE) {
-        let left = Some(inspector.look(path, Depth::Stamp)).filter(|it| !it.is_absent());
+        let left = Some(inspector.read(path, Depth::Stamp)).filter(|it| !it.is_absent());
         let is_folder = left.as_ref().is_some_and(|it| it.is_folder());
         // A scratch file is missing before and after.
         if access.has(Access::UPDATE)
@@ -126,7 +127,9 @@ fn add_file(inspector: &mut Inspector<'_>, path: &str, access: Access, entry: &m
         // In a pod, a later change to the file's initial content could not be detected.
         if is_copy(path) && access.has(Access::UPDATE) && !access.has(Access::MISSING) && !is_folder
         {
-            entry.flaw.get_or_insert_with(|| format!("it updates the file `{path}` in its pod"));
+            entry
+                .uncacheable
+                .get_or_insert_with(|| format!("it updates the file `{path}` in its pod"));
         }
         entry.seen.remove(path);
         entry.wrote.insert(path.into(), left);
@@ -136,7 +139,7 @@ fn add_file(inspector: &mut Inspector<'_>, path: &str, access: Access, entry: &m
         return;
     }
     let state = inspector
-        .look(path, if access.has(Access::READ) { Depth::Content } else { Depth::Metadata });
+        .read(path, if access.has(Access::READ) { Depth::Content } else { Depth::Metadata });
     let holds_output = || {
         let folder = Path::new(if path == "." { "" } else { path });
         entry.wrote.keys().any(|written| Path::new(written).parent() == Some(folder))
@@ -148,7 +151,9 @@ fn add_file(inspector: &mut Inspector<'_>, path: &str, access: Access, entry: &m
         false => is_recent && !(state.is_listing() && holds_output()),
     };
     if was_changed && entry.impurity.as_ref().is_none_or(|it| matches!(it, Impurity::Update(_))) {
-        entry.flaw.get_or_insert_with(|| format!("the file `{path}` was changed while it ran"));
+        entry
+            .uncacheable
+            .get_or_insert_with(|| format!("the file `{path}` was changed while it ran"));
     }
     entry.seen.insert(path.into(), state);
 }

@@ -29,7 +29,8 @@ pub(super) struct CacheEntry {
     /// The run in which the cells ran.
     pub origin: String,
     pub key: String,
-    pub ingredients: BTreeMap<String, String>,
+    #[serde(rename = "ingredients")]
+    pub key_parts: BTreeMap<String, String>,
     pub types: BTreeMap<String, String>,
     pub steps: Vec<String>,
     pub cells: Vec<usize>,
@@ -54,7 +55,8 @@ pub(super) struct CacheEntry {
     /// Whether `wrote` still lacks the files that those jobs may write.
     pub awaits_jobs: bool,
     /// Why the entry must not be reused.
-    pub flaw: Option<String>,
+    #[serde(rename = "flaw")]
+    pub uncacheable: Option<String>,
 }
 
 /// Why a result is not cacheable. A resumed run still keeps such a result, as finished work.
@@ -107,10 +109,10 @@ impl CacheEntry {
         )
     }
 
-    /// Describes how `ingredients` differ from the entry's ingredients. `None` if they are equal.
-    pub fn differences(&self, ingredients: &BTreeMap<String, String>) -> Option<String> {
+    /// Describes how `key_parts` differ from the entry's ingredients. `None` if they are equal.
+    pub fn differences(&self, key_parts: &BTreeMap<String, String>) -> Option<String> {
         const MOST: usize = 3;
-        let (old, new) = (&self.ingredients, ingredients);
+        let (old, new) = (&self.key_parts, key_parts);
         let differ = |name: &&String| old.get(*name).is_some_and(|digest| *digest != new[*name]);
         let mut names: Vec<&String> = new.keys().filter(differ).collect();
         // Added or removed ingredients mostly follow from changed ones, so they are only a

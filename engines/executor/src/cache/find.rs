@@ -98,7 +98,7 @@ impl CachedAttempt<'_> {
             let run =
                 self.results.store.read_bytes(&self.results.last_key(self.fingerprint)).ok()??;
             let last = self.read(&String::from_utf8(run).ok()?, &self.fingerprint.task).ok()??;
-            last.differences(&self.entry.ingredients)
+            last.differences(&self.entry.key_parts)
         };
         Err(reason.or_else(last).unwrap_or_else(|| "it has no stored result".into()))
     }
@@ -120,9 +120,9 @@ impl CachedAttempt<'_> {
     /// Checks that running the task now would reproduce `old`.
     fn check(&self, old: &CacheEntry) -> Result<(), String> {
         let new = &self.entry;
-        let fault = new.flaw.clone().or_else(|| old.differences(&new.ingredients));
-        if let Some(fault) = fault.or_else(|| old.flaw.clone()) {
-            return Err(fault);
+        let error = new.uncacheable.clone().or_else(|| old.differences(&new.key_parts));
+        if let Some(error) = error.or_else(|| old.uncacheable.clone()) {
+            return Err(error);
         }
         let retyped = |(name, now): &(&String, &String)| {
             old.types.get(*name).is_some_and(|before| before != *now)

@@ -19,35 +19,35 @@ impl Results<'_> {
             place: (self.run.into(), fingerprint.task.clone()),
             origin: self.run.into(),
             began: kale_core::now_millis(),
-            ingredients: fingerprint.ingredients.clone(),
+            key_parts: fingerprint.key_parts.clone(),
             types: fingerprint.types.clone(),
             steps: fingerprint.steps.clone(),
             cells: fingerprint.cells.clone(),
             ..CacheEntry::default()
         };
-        entry.flaw = self.add_what_is_above(fingerprint, &mut entry).err();
+        entry.uncacheable = self.add_what_is_above(fingerprint, &mut entry).err();
         for (name, parameter) in &fingerprint.parameters {
             let text = given.get(name).unwrap_or(&parameter.default);
             let digest = digest([&parameter.type_name, text]);
-            entry.ingredients.insert(format!("the parameter `{name}`"), digest);
+            entry.key_parts.insert(format!("the parameter `{name}`"), digest);
         }
         for name in &fingerprint.variables {
-            entry.ingredients.insert(
+            entry.key_parts.insert(
                 format!("the environment variable `{name}`"),
                 self.digest_of_variable(name),
             );
         }
         if fingerprint.starts_jobs || fingerprint.has_profile {
             let digest = self.policy.profiles.clone();
-            entry.ingredients.extend(digest.map(|digest| ("a compute profile".into(), digest)));
+            entry.key_parts.extend(digest.map(|digest| ("a compute profile".into(), digest)));
         }
         let base = std::env::var(BASE_VARIABLE).ok().filter(|_| kale_core::files::is_pod());
-        entry.ingredients.extend(base.map(|digest| ("its base image".into(), digest)));
+        entry.key_parts.extend(base.map(|digest| ("its base image".into(), digest)));
         if fingerprint.any_variable {
             let all = format!("{:?}", BTreeMap::from_iter(std::env::vars_os()));
-            entry.ingredients.insert("the environment".into(), digest([all]));
+            entry.key_parts.insert("the environment".into(), digest([all]));
         }
-        let parts = entry.ingredients.iter().flat_map(|(name, digest)| [name, digest]);
+        let parts = entry.key_parts.iter().flat_map(|(name, digest)| [name, digest]);
         entry.key = digest([&self.cache_keys.pipeline].into_iter().chain(parts));
         entry
     }
@@ -79,7 +79,7 @@ impl Results<'_> {
             }
         }
         let mut add = |name: String, parts: [&str; 3]| {
-            let own = entry.ingredients.entry(name).or_default();
+            let own = entry.key_parts.entry(name).or_default();
             *own = digest([own.as_str()].into_iter().chain(parts));
         };
         for (task, port) in &fingerprint.inputs {
@@ -90,8 +90,9 @@ impl Results<'_> {
         }
         for (task, tie) in &fingerprint.after {
             let earlier = &above[task];
-            let is_unique =
-                *tie == Tie::Execution || earlier.flaw.is_some() || earlier.impurity.is_some();
+            let is_unique = *tie == Tie::Execution
+                || earlier.uncacheable.is_some()
+                || earlier.impurity.is_some();
             let execution = if is_unique { earlier.origin.as_str() } else { "" };
             add("the work of a step that it waits for".into(), [&earlier.work(), execution, ""]);
         }

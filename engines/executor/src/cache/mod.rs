@@ -123,21 +123,21 @@ impl Results<'_> {
 }
 
 impl CachedAttempt<'_> {
-    fn tell(&self, event: Event) {
+    fn emit(&self, event: Event) {
         (self.attempt.observer)(event);
     }
 
-    fn tell_stored(&self, entry: &CacheEntry) {
+    fn emit_stored(&self, entry: &CacheEntry) {
         let is_impure = entry.impurity.is_some() && self.fingerprint.tagged != Some(true);
-        self.tell(Event::Stored {
+        self.emit(Event::Stored {
             task: self.fingerprint.task.clone(),
             values: entry.values.clone(),
-            writes_again: !entry.wrote.is_empty() && (is_impure || entry.flaw.is_some()),
+            writes_again: !entry.wrote.is_empty() && (is_impure || entry.uncacheable.is_some()),
         });
     }
 
     fn warn(&self, text: String) {
-        self.tell(Event::Note { text: format!("warning: `{}` {text}", self.fingerprint.steps[0]) });
+        self.emit(Event::Note { text: format!("warning: `{}` {text}", self.fingerprint.steps[0]) });
     }
 
     fn as_stored(&self) -> Result<Found, String> {
@@ -167,7 +167,7 @@ impl CachedAttempt<'_> {
         let _ = pointer.map(|pointer| pointer.remove(store));
         for step in &self.fingerprint.steps {
             let (step, run) = (step.clone(), entry.origin.clone());
-            self.tell(Event::Cached { step, run, at: now_millis() });
+            self.emit(Event::Cached { step, run, at: now_millis() });
         }
         if let Some(impurity) =
             entry.impurity.as_ref().filter(|_| self.fingerprint.tagged != Some(true))
@@ -176,10 +176,10 @@ impl CachedAttempt<'_> {
             let text = format!(
                 "note: `{step}` {impurity}, and its finished work is kept; `--step {step}` runs it again"
             );
-            self.tell(Event::Note { text });
+            self.emit(Event::Note { text });
         }
-        events.events().try_for_each(|event| event.map(|event| self.tell(event)))?;
-        self.tell_stored(&entry);
+        events.events().try_for_each(|event| event.map(|event| self.emit(event)))?;
+        self.emit_stored(&entry);
         Ok(())
     }
 
@@ -191,7 +191,7 @@ impl CachedAttempt<'_> {
         let (results, fingerprint) = (self.results, self.fingerprint);
         for (step, reason) in fingerprint.steps.iter().filter_map(|it| Some((it, reason.clone()?)))
         {
-            self.tell(Event::Rerun { step: step.clone(), reason });
+            self.emit(Event::Rerun { step: step.clone(), reason });
         }
         let write_guard =
             ConcurrentWriteGuard::begin(results.folder, results.run, self.paths_to_write());
@@ -211,7 +211,7 @@ impl CachedAttempt<'_> {
             results.take_in(report.accesses.as_ref(), &fingerprint.effects, &mut self.entry);
         }
         if !self.entry.wrote.is_empty() && write_guard.was_shared() {
-            self.entry.flaw =
+            self.entry.uncacheable =
                 Some("another run was writing the same files when it last ran".into());
         }
         drop(write_guard);
@@ -221,7 +221,7 @@ impl CachedAttempt<'_> {
         }
         results.settle_jobs();
         if report.is_some() {
-            self.tell_stored(&self.entry);
+            self.emit_stored(&self.entry);
         }
         report.is_some()
     }

@@ -88,7 +88,7 @@ impl Inspector<'_> {
         Inspector { folder, reads_times, budget: MOST_HASHED }
     }
 
-    pub fn look(&mut self, name: &str, depth: Depth) -> State {
+    pub fn read(&mut self, name: &str, depth: Depth) -> State {
         let path = self.folder.join(name);
         let Ok(metadata) = fs::metadata(&path) else {
             return State { digest: ABSENT.into(), ..State::default() };
@@ -128,12 +128,12 @@ impl Inspector<'_> {
             }
             _ => Depth::Stamp,
         };
-        let mut now = self.look(name, depth);
+        let mut now = self.read(name, depth);
         if depth == Depth::Stamp
             && !is_copy(name)
             && (seen.modified.is_some() || now.stamp != seen.stamp)
         {
-            now = self.look(name, Depth::Content);
+            now = self.read(name, Depth::Content);
         }
         let is_untouched = !seen.stamp.is_empty() && seen.stamp == now.stamp;
         let has_same_time = seen.modified.is_none() || seen.modified == now.modified;
@@ -146,7 +146,7 @@ impl Inspector<'_> {
         while let Some(folder) = folders.pop() {
             for entry in fs::read_dir(self.folder.join(&folder)).into_iter().flatten().flatten() {
                 let name = Path::new(&folder).join(entry.file_name()).display().to_string();
-                let state = self.look(&name, Depth::Stamp);
+                let state = self.read(&name, Depth::Stamp);
                 if name != ".kale" && !state.is_absent() {
                     folders.extend(
                         entry.file_type().is_ok_and(|it| it.is_dir()).then(|| name.clone()),

@@ -7,7 +7,7 @@ use serde_saphyr::FlowMap;
 
 /// Above this many tasks, each task's entry is written on one line, because indentation would take
 /// up half of the file.
-const ROOMY: usize = 24;
+const MOST_INDENTED_TASKS: usize = 24;
 /// The fields that have an entry for each task.
 const TABLES: [&str; 3] = ["components", "executors", "tasks"];
 
@@ -22,7 +22,8 @@ impl Serialize for Compact<'_> {
         let mut map = serializer.serialize_map(Some(fields.len()))?;
         for (key, value) in fields {
             // Within braces, the YAML parsers of KFP's server and SDK end an unquoted string at `?`.
-            match is_table && fields.len() > ROOMY && !value.to_string().contains('?') {
+            match is_table && fields.len() > MOST_INDENTED_TASKS && !value.to_string().contains('?')
+            {
                 true => map.serialize_entry(key, &FlowMap(value))?,
                 false => map
                     .serialize_entry(key, &Compact(value, !is_table && TABLES.contains(&&**key)))?,

@@ -53,8 +53,8 @@ export function CellBar({ session, cell }: Props) {
             {record.attempts > 1 && `, attempt ${record.attempts}`}
           </span>
         )}
-        {isFirst && <Names label="reads" names={step.inputs} />}
-        {isFirst && <Names label="hands on" names={step.outputs} />}
+        {isFirst && <Names label="inputs" names={step.inputs} />}
+        {isFirst && <Names label="outputs" names={step.outputs} />}
         <Names label="after" names={prevOf(tags)} />
         {isFirst && <Names label="one process with" names={step.joined_with} />}
         {options.slice(0, SHOWN_OPTIONS).map((tag) => (

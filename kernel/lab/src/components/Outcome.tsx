@@ -70,7 +70,7 @@ export function Outcome({ session, run, showReport }: Props) {
           {metrics.map(([name, value]) => (
             <div key={name}>
               <dt>{name}</dt>
-              <dd title={String(value ?? "")}>{figure(value)}</dd>
+              <dd title={String(value ?? "")}>{formatNumber(value)}</dd>
             </div>
           ))}
         </dl>
@@ -127,7 +127,7 @@ function detail(session: Session, { record, activity, isActive }: Run): string {
   return [...facts, ...(isOld ? [Time.formatHuman(start)] : [])].join(" · ");
 }
 
-function figure(value: number | null): string {
+function formatNumber(value: number | null): string {
   if (value === null) {
     return "not finite";
   }

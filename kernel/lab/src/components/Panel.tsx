@@ -46,10 +46,10 @@ export function Panel({ sessions, showReport }: Actions & { sessions: Sessions }
 function Pipeline({ session, showReport }: Actions & { session: Session }) {
   useSignal(session.changed);
   const [chosenStep, chooseStep] = useState("");
-  const { plan, fault, failures } = session;
+  const { plan, checkError, failures } = session;
   const { run } = session.runner;
   const found = session.diagnostics.filter((it) => !failures.some((other) => isSame(it, other)));
-  const problems = fault ? [fromMessage(fault)] : found;
+  const problems = checkError ? [fromMessage(checkError)] : found;
   return (
     <>
       <Launch session={session} />
@@ -58,7 +58,7 @@ function Pipeline({ session, showReport }: Actions & { session: Session }) {
         {problems.length > 0 && (
           <Section title="Problems" aside={problems.length}>
             <ProblemList session={session} problems={problems} />
-            {fault && (
+            {checkError && (
               <button className="kale-Link" onClick={() => void session.check()}>
                 Try again
               </button>

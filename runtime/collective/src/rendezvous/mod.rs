@@ -4,7 +4,7 @@
 //! rank 0 sends each rank the address of the next. A connection that does not start with the job's
 //! token is dropped, and blocks no rank.
 
-mod door;
+mod acceptor;
 
 use std::fs;
 use std::io::{self, ErrorKind};
@@ -15,11 +15,11 @@ use backon::{BlockingRetryable, ExponentialBuilder};
 pub use kale_core::job::Rendezvous;
 use serde::{Deserialize, Serialize};
 
-use self::door::Acceptor;
+use self::acceptor::Acceptor;
 use crate::control::Control;
 use crate::error::name_ranks;
 use crate::links::{Link, Links};
-use crate::roll_call::Role;
+use crate::precheck::Role;
 use crate::slots::{Offer, Slots};
 use crate::{Error, Result};
 
@@ -66,7 +66,7 @@ type Welcome = Result<Option<SocketAddr>>;
 
 /// Connects a group of two or more.
 pub(crate) fn meet(member: &Membership) -> Result<(Role, Links)> {
-    let (role, mut door, next) = if member.rank == 0 { lead(member)? } else { follow(member)? };
+    let (role, mut acceptor, next) = if member.rank == 0 { lead(member)? } else { follow(member)? };
     let deadline = Instant::now() + member.timeout;
     let (next_rank, previous_rank) =
         ((member.rank + 1) % member.size, (member.rank + member.size - 1) % member.size);
@@ -82,7 +82,7 @@ pub(crate) fn meet(member: &Membership) -> Result<(Role, Links)> {
     })
     .map_err(unreachable())?;
     let absent = because(format!("rank {previous_rank} did not connect to rank {}", member.rank));
-    let from_previous = admit_link(member, &mut door, previous_rank, deadline)
+    let from_previous = admit_link(member, &mut acceptor, previous_rank, deadline)
         .map_err(gone_or(previous_rank, absent))?;
     let is_taken: bool = to_next.receive(deadline).map_err(gone_or(next_rank, unreachable()))?;
     let to_next = Link { stream: to_next.into_stream(), slots: offered.filter(|_| is_taken) };
@@ -91,12 +91,12 @@ pub(crate) fn meet(member: &Membership) -> Result<(Role, Links)> {
 
 fn admit_link(
     member: &Membership,
-    door: &mut Acceptor,
+    acceptor: &mut Acceptor,
     rank: usize,
     deadline: Instant,
 ) -> io::Result<Link> {
     loop {
-        let (hello, mut link) = door.admit(&member.token, deadline)?;
+        let (hello, mut link) = acceptor.admit(&member.token, deadline)?;
         if hello.rank == rank && hello.address.is_none() {
             let slots = hello.slots.and_then(Slots::accept);
             link.send(&slots.is_some(), deadline)?;
@@ -106,37 +106,38 @@ fn admit_link(
 }
 
 fn lead(member: &Membership) -> Result<(Role, Acceptor, SocketAddr)> {
-    let mut door = listen(&member.rendezvous)
+    let mut acceptor = listen(&member.rendezvous)
         .and_then(Acceptor::new)
         .map_err(because("rank 0 cannot listen".into()))?;
-    let mut arrivals: Vec<Option<(Control, SocketAddr)>> = (1..member.size).map(|_| None).collect();
-    if let Err(error) = gather(member, &mut door, &mut arrivals) {
-        for (control, _) in arrivals.iter_mut().flatten() {
+    let mut connected: Vec<Option<(Control, SocketAddr)>> =
+        (1..member.size).map(|_| None).collect();
+    if let Err(error) = gather(member, &mut acceptor, &mut connected) {
+        for (control, _) in connected.iter_mut().flatten() {
             welcome(control, Err(error.clone()));
         }
         return Err(error);
     }
-    let (mut followers, addresses): (Vec<_>, Vec<_>) = arrivals.into_iter().flatten().unzip();
+    let (mut followers, addresses): (Vec<_>, Vec<_>) = connected.into_iter().flatten().unzip();
     for (index, follower) in followers.iter_mut().enumerate() {
         welcome(follower, Ok(addresses.get(index + 1).copied()));
     }
-    Ok((Role::Leader(followers), door, addresses[0]))
+    Ok((Role::Leader(followers), acceptor, addresses[0]))
 }
 
-/// Fills `arrivals`, in which index 0 is rank 1.
+/// Fills `connected`, in which index 0 is rank 1.
 fn gather(
     member: &Membership,
-    door: &mut Acceptor,
-    arrivals: &mut [Option<(Control, SocketAddr)>],
+    acceptor: &mut Acceptor,
+    connected: &mut [Option<(Control, SocketAddr)>],
 ) -> Result<()> {
     let deadline = Instant::now() + member.join_timeout;
     loop {
         let missing: Vec<usize> =
-            (1..member.size).filter(|rank| arrivals[rank - 1].is_none()).collect();
+            (1..member.size).filter(|rank| connected[rank - 1].is_none()).collect();
         if missing.is_empty() {
             return Ok(());
         }
-        let (hello, mut control) = door.admit(&member.token, deadline).map_err(because(
+        let (hello, mut control) = acceptor.admit(&member.token, deadline).map_err(because(
             format!("{} did not come within {:?}", name_ranks(&missing), member.join_timeout),
         ))?;
         let Some(address) = hello.address else { continue };
@@ -145,14 +146,14 @@ fn gather(
             format!("rank {rank} was built with another version of kale-rs than rank 0")
         } else if hello.size != member.size || !(1..member.size).contains(&rank) {
             format!("rank {rank} counts {} workers, and rank 0 counts {}", hello.size, member.size)
-        } else if arrivals[rank - 1]
+        } else if connected[rank - 1]
             .as_mut()
             .is_some_and(|(earlier, _)| earlier.try_receive::<()>().is_ok())
         {
             format!("two workers claim rank {rank}")
         } else {
             // A rank whose earlier connection has closed was restarted, and rejoins.
-            arrivals[rank - 1] = Some((control, address));
+            connected[rank - 1] = Some((control, address));
             continue;
         };
         welcome(&mut control, Err(Error::Rendezvous(problem.clone())));
@@ -167,7 +168,7 @@ fn welcome(follower: &mut Control, welcome: Welcome) {
 
 fn follow(member: &Membership) -> Result<(Role, Acceptor, SocketAddr)> {
     let deadline = Instant::now() + member.join_timeout;
-    let (leader, door, next) = retry(deadline, || {
+    let (leader, acceptor, next) = retry(deadline, || {
         let stream = connect(&member.rendezvous)?;
         let leader_address = stream.peer_addr()?;
         // The interface that reaches rank 0 is the one by which the other ranks reach this one.
@@ -185,7 +186,7 @@ fn follow(member: &Membership) -> Result<(Role, Acceptor, SocketAddr)> {
         member.rank,
         member.join_timeout
     )))?;
-    Ok((Role::Follower(leader), door, next?))
+    Ok((Role::Follower(leader), acceptor, next?))
 }
 
 impl Membership {
@@ -292,15 +293,15 @@ mod tests {
                 let survivor = scope.spawn(|| meet(&member(0)).err());
                 let victim = member(1);
                 let deadline = Instant::now() + victim.timeout;
-                let (_leader, mut door, next) = follow(&victim).unwrap();
+                let (_leader, mut acceptor, next) = follow(&victim).unwrap();
                 let mut link = Control::new(TcpStream::connect(next).unwrap()).unwrap();
                 link.send(&victim.hello(None), deadline).unwrap();
                 // Rank 0 answers only after it has sent its own hello.
                 link.receive::<bool>(deadline).unwrap();
                 if reads_hello {
-                    door.admit(&victim.token, deadline).unwrap();
+                    acceptor.admit(&victim.token, deadline).unwrap();
                 }
-                drop(door);
+                drop(acceptor);
                 survivor.join().unwrap()
             });
             assert_eq!(error, Some(Error::Gone { rank: 1, call: CALL.into() }));

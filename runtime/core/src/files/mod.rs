@@ -206,11 +206,11 @@ impl SharedFolder {
         self.applied.insert(key);
         self.shared = now;
         // If two pods push concurrently, at least one of them now sees the other's listing.
-        self.refuse_rivals(&listing)
+        self.refuse_conflicts(&listing)
     }
 
     /// Fails if a listing that this pod has not applied gives different content to a path in `own`.
-    fn refuse_rivals(&self, own: &Listing) -> io::Result<()> {
+    fn refuse_conflicts(&self, own: &Listing) -> io::Result<()> {
         let content = |key: &str| crate::digest::copy(self.open(key)?, io::sink());
         let listings = self.store.list(&format!("{}/changes", self.prefix))?;
         for key in listings.into_iter().filter(|key| !self.applied.contains(key)) {

@@ -99,7 +99,7 @@ fn unfilled() -> ! {
 /// Detects at compile time whether `T` implements a trait, without an error if `T` does not.
 ///
 /// Each method exists only where its bound holds. Otherwise method lookup continues through `Deref`
-/// to the method of the same name on [`Incapable`].
+/// to the method of the same name on [`NoTrait`].
 pub struct Probe<T: 'static, M>(Slot<T>, PhantomData<M>);
 
 impl<T: Store<M>, M: 'static> Probe<T, M> {
@@ -124,17 +124,17 @@ impl<T: Metric<M>, M> Probe<T, M> {
 }
 
 impl<T, M> Deref for Probe<T, M> {
-    type Target = Incapable;
+    type Target = NoTrait;
 
-    fn deref(&self) -> &Incapable {
-        &Incapable
+    fn deref(&self) -> &NoTrait {
+        &NoTrait
     }
 }
 
 /// The fallback methods of a [`Probe`] whose type lacks the trait.
-pub struct Incapable;
+pub struct NoTrait;
 
-impl Incapable {
+impl NoTrait {
     /// None, since the type cannot be stored.
     pub fn codec(&self) -> Option<Codec> {
         None

@@ -14,13 +14,13 @@ macro_rules! __traced_functions {
             open(path: Text, flags: c_int, mode: c_uint) -> c_int { open(AT_FDCWD, path, flags, result >= 0) }
             openat(base: c_int, path: Text, flags: c_int, mode: c_uint) -> c_int { open(base, path, flags, result >= 0) }
             fopen(path: Text, mode: Text) -> Pointer { fopen(path, mode, !result.is_null()) }
-            opendir(path: Text) -> Pointer { look(AT_FDCWD, path, Access::READ, !result.is_null()) }
-            stat(path: Text, found: Pointer) -> c_int { look(AT_FDCWD, path, Access::STAT, result == 0) }
-            lstat(path: Text, found: Pointer) -> c_int { look(AT_FDCWD, path, Access::STAT, result == 0) }
-            fstatat(base: c_int, path: Text, found: Pointer, flags: c_int) -> c_int { look(base, path, Access::STAT, result == 0) }
-            access(path: Text, mode: c_int) -> c_int { look(AT_FDCWD, path, Access::STAT, result == 0) }
-            readlink(path: Text, found: Pointer, size: usize) -> isize { look(AT_FDCWD, path, Access::STAT, result >= 0) }
-            realpath(path: Text, found: Pointer) -> Pointer { look(AT_FDCWD, path, Access::STAT, !result.is_null()) }
+            opendir(path: Text) -> Pointer { note_lookup(AT_FDCWD, path, Access::READ, !result.is_null()) }
+            stat(path: Text, found: Pointer) -> c_int { note_lookup(AT_FDCWD, path, Access::STAT, result == 0) }
+            lstat(path: Text, found: Pointer) -> c_int { note_lookup(AT_FDCWD, path, Access::STAT, result == 0) }
+            fstatat(base: c_int, path: Text, found: Pointer, flags: c_int) -> c_int { note_lookup(base, path, Access::STAT, result == 0) }
+            access(path: Text, mode: c_int) -> c_int { note_lookup(AT_FDCWD, path, Access::STAT, result == 0) }
+            readlink(path: Text, found: Pointer, size: usize) -> isize { note_lookup(AT_FDCWD, path, Access::STAT, result >= 0) }
+            realpath(path: Text, found: Pointer) -> Pointer { note_lookup(AT_FDCWD, path, Access::STAT, !result.is_null()) }
             mkdir(path: Text, mode: c_uint) -> c_int { write(AT_FDCWD, path, result == 0) }
             mkdirat(base: c_int, path: Text, mode: c_uint) -> c_int { write(base, path, result == 0) }
             rmdir(path: Text) -> c_int { write(AT_FDCWD, path, result == 0) }
@@ -48,9 +48,9 @@ macro_rules! __traced_glibc_functions {
             open64(path: Text, flags: c_int, mode: c_uint) -> c_int { open(AT_FDCWD, path, flags, result >= 0) }
             openat64(base: c_int, path: Text, flags: c_int, mode: c_uint) -> c_int { open(base, path, flags, result >= 0) }
             fopen64(path: Text, mode: Text) -> Pointer { fopen(path, mode, !result.is_null()) }
-            stat64(path: Text, found: Pointer) -> c_int { look(AT_FDCWD, path, Access::STAT, result == 0) }
-            lstat64(path: Text, found: Pointer) -> c_int { look(AT_FDCWD, path, Access::STAT, result == 0) }
-            fstatat64(base: c_int, path: Text, found: Pointer, flags: c_int) -> c_int { look(base, path, Access::STAT, result == 0) }
+            stat64(path: Text, found: Pointer) -> c_int { note_lookup(AT_FDCWD, path, Access::STAT, result == 0) }
+            lstat64(path: Text, found: Pointer) -> c_int { note_lookup(AT_FDCWD, path, Access::STAT, result == 0) }
+            fstatat64(base: c_int, path: Text, found: Pointer, flags: c_int) -> c_int { note_lookup(base, path, Access::STAT, result == 0) }
         }
     };
 }
@@ -114,7 +114,7 @@ macro_rules! wrap_libc {
                 unsafe {
                     let result =
                         libc::syscall(libc::SYS_statx, base, path, flags, mask, found) as c_int;
-                    keeping_errno(|| look(base, path, Access::STAT, result == 0));
+                    keeping_errno(|| note_lookup(base, path, Access::STAT, result == 0));
                     result
                 }
             }
@@ -170,7 +170,7 @@ pub mod report {
         }
     }
 
-    pub unsafe fn look(base: c_int, path: Text, access: Access, has_succeeded: bool) {
+    pub unsafe fn note_lookup(base: c_int, path: Text, access: Access, has_succeeded: bool) {
         let is_missing =
             !has_succeeded && io::Error::last_os_error().kind() == io::ErrorKind::NotFound;
         // SAFETY: the caller has a C string.
@@ -183,7 +183,7 @@ pub mod report {
             if has_succeeded {
                 add(base, path, Access::WRITE)
             } else {
-                look(base, path, Access::STAT, false)
+                note_lookup(base, path, Access::STAT, false)
             }
         }
     }
@@ -198,7 +198,7 @@ pub mod report {
                 (true, true) if !replaces => add(base, path, Access::WRITE | Access::UPDATE),
                 (true, _) => write(base, path, has_succeeded),
                 (false, _) if is_unnamed => {}
-                (false, _) => look(base, path, Access::READ, has_succeeded),
+                (false, _) => note_lookup(base, path, Access::READ, has_succeeded),
             }
         }
     }
@@ -218,7 +218,7 @@ pub mod report {
     pub unsafe fn link(from: (c_int, Text), to: (c_int, Text), has_succeeded: bool) {
         // SAFETY: the caller has C strings.
         unsafe {
-            look(from.0, from.1, Access::READ, has_succeeded);
+            note_lookup(from.0, from.1, Access::READ, has_succeeded);
             write(to.0, to.1, has_succeeded);
         }
     }

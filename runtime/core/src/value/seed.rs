@@ -50,7 +50,7 @@ fn unknown() -> io::Error {
 
 impl<M> Store<M> for RandomState {
     fn walk(walker: &mut TypeWalker) {
-        walker.unfaithful |= !is_two_keys();
+        walker.is_lossy |= !is_two_keys();
     }
 
     fn save(&self, out: &mut Encoder<'_>) -> io::Result<()> {

@@ -20,7 +20,7 @@ pub struct TypeTraits {
 pub struct TypeWalker {
     /// The properties found so far.
     pub traits: TypeTraits,
-    pub(super) unfaithful: bool,
+    pub(super) is_lossy: bool,
     visited: Vec<&'static str>,
     definitions: Vec<String>,
     /// The shared types that enclose the part being walked.
@@ -32,7 +32,7 @@ impl TypeWalker {
     pub fn of<T: Store<M>, M>() -> Option<TypeTraits> {
         let mut walker = TypeWalker::default();
         walker.visit::<T, M>();
-        (!walker.unfaithful).then_some(walker.traits)
+        (!walker.is_lossy).then_some(walker.traits)
     }
 
     /// The definitions of the notebook's structs and enums within `T`, which determine its
@@ -66,7 +66,7 @@ impl TypeWalker {
         let within = [&self.within[..], &[type_name::<T>()]].concat();
         let mut part = TypeWalker { within, ..TypeWalker::default() };
         part.visit::<T, M>();
-        self.unfaithful |= part.unfaithful || part.traits.changes_when_used;
+        self.is_lossy |= part.is_lossy || part.traits.changes_when_used;
         self.traits.shares_memory |= part.traits.shares_memory;
         self.definitions.append(&mut part.definitions);
     }

@@ -11,7 +11,7 @@ use kale_core::curves::{self, Curve};
 use serde::{Deserialize, Serialize};
 
 use crate::folder::Blob;
-use crate::{Error, Handle, Job, Jobs, News, Result, Status, in_kernel};
+use crate::{Error, Handle, Job, JobEvent, Jobs, Result, Status, in_kernel};
 
 /// The prefix of a line that holds a [`Dispatch`]. Workers' lines start with their rank.
 pub(super) const MARK: &str = "kale-dispatch ";
@@ -38,7 +38,7 @@ impl Dispatch {
 }
 
 /// Starts the job that a kernel has asked for, and reports on it until it ends.
-pub fn carry_out(order: &[u8]) -> Result<()> {
+pub fn execute(order: &[u8]) -> Result<()> {
     let job: Job = crate::start(in_kernel::read_spec(order)?)?;
     let handle = &Jobs::current()?.find(job.name())?;
     let place = &handle.record.place;
@@ -49,18 +49,18 @@ pub fn carry_out(order: &[u8]) -> Result<()> {
             let begun = Instant::now();
             let pause = || (begun.elapsed() / 50).max(Duration::from_secs(1));
             while followed.recv_timeout(pause()) == Err(RecvTimeoutError::Timeout) {
-                let _ = send_news(handle, LIVE_POINTS);
+                let _ = send_events(handle, LIVE_POINTS);
             }
         });
-        handle.follow(true, &mut |news| match news {
-            News::Line(line) => println!("{line}"),
-            News::Waiting(reason) => {
+        handle.follow(true, &mut |event| match event {
+            JobEvent::Line(line) => println!("{line}"),
+            JobEvent::Waiting(reason) => {
                 Dispatch::Progress(curves::Progress { note: reason.into(), ..Default::default() })
                     .send();
             }
         })
     })?;
-    send_news(handle, usize::MAX)?;
+    send_events(handle, usize::MAX)?;
     Dispatch::Warnings(handle.warnings()?).send();
     let result = handle.folder.has(Blob::Result)?.then(|| handle.folder.key(Blob::Result));
     Dispatch::End { status: status.clone(), result }.send();
@@ -69,7 +69,7 @@ pub fn carry_out(order: &[u8]) -> Result<()> {
     if status == Status::Succeeded { Ok(()) } else { Err(Error::new(status.to_string())) }
 }
 
-fn send_news(job: &Handle, most_points: usize) -> Result<()> {
+fn send_events(job: &Handle, most_points: usize) -> Result<()> {
     job.progress()?.into_iter().for_each(|progress| Dispatch::Progress(progress).send());
     let mut curves = job.curves()?;
     for Curve { points, .. } in &mut curves {

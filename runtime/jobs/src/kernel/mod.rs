@@ -2,13 +2,13 @@
 //!
 //! In the kernel the cells are not compiled into one executable, so the kernel builds one from the
 //! items defined so far. That executable supervises a local job. For workers on a cluster, the
-//! kernel instead submits a run whose only step calls [`carry_out`], and supplies a program that
+//! kernel instead submits a run whose only step calls [`execute`], and supplies a program that
 //! relays the run's updates through a [`Proxy`].
 
 mod dispatch;
 mod proxy;
 
-pub use self::dispatch::carry_out;
+pub use self::dispatch::execute;
 pub use self::proxy::Proxy;
 use crate::{Job, in_kernel};
 

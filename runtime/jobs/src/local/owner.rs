@@ -12,7 +12,7 @@ use rustix::process::{Pid, test_kill_process};
 pub(super) struct Owner {
     pid: i32,
     /// The process's start time, if the system reports it. This detects reuse of the process id.
-    birth: Option<String>,
+    start_time: Option<String>,
 }
 
 impl Owner {
@@ -24,25 +24,25 @@ impl Owner {
             })?,
             Err(_) => Pid::as_raw(rustix::process::getppid().or(Some(rustix::process::getpid()))),
         };
-        Ok(Owner { pid, birth: birth(pid) })
+        Ok(Owner { pid, start_time: start_time(pid) })
     }
 
     pub fn save(&self, path: &Path) -> io::Result<()> {
-        fs::write(path, serde_json::to_vec(&(self.pid, &self.birth))?)
+        fs::write(path, serde_json::to_vec(&(self.pid, &self.start_time))?)
     }
 
     pub fn load(path: &Path) -> io::Result<Owner> {
-        let (pid, birth) = serde_json::from_slice(&fs::read(path)?)?;
-        Ok(Owner { pid, birth })
+        let (pid, start_time) = serde_json::from_slice(&fs::read(path)?)?;
+        Ok(Owner { pid, start_time })
     }
 
     pub fn is_alive(&self) -> bool {
         let exists = |pid| test_kill_process(pid) != Err(Errno::SRCH);
-        Pid::from_raw(self.pid).is_some_and(exists) && birth(self.pid) == self.birth
+        Pid::from_raw(self.pid).is_some_and(exists) && start_time(self.pid) == self.start_time
     }
 }
 
-fn birth(pid: i32) -> Option<String> {
+fn start_time(pid: i32) -> Option<String> {
     Stat::of(pid)
         .map(|stat| if stat.is_zombie { "zombie".into() } else { stat.started.to_string() })
 }

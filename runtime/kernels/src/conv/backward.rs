@@ -134,7 +134,7 @@ impl Pass<'_> {
             &mut scratch.padded,
         );
         scratch.padded_gradient.iter_mut().for_each(|padded| padded.fill(0.0));
-        self.look_ahead(images.end, input.as_deref().unwrap_or_default(), &scratch.ahead);
+        self.prefetch_next(images.end, input.as_deref().unwrap_or_default(), &scratch.ahead);
 
         let pixels = count * plan.pixels;
         let rows = [pixels.div_ceil(SPARSE_PATCHES) * plan.shape.filters, pixels];
@@ -190,7 +190,7 @@ impl Pass<'_> {
 
     /// Queues prefetches for the memory that is used after the products: `result`, and then the
     /// images from `next` on.
-    fn look_ahead(&self, next: usize, result: &Room, ahead: &Ahead) {
+    fn prefetch_next(&self, next: usize, result: &Room, ahead: &Ahead) {
         let (plan, Backward { input, output, gradient, .. }) = (self.plan, self.given);
         let size = plan.outputs * plan.shape.filters;
         ahead.clear();

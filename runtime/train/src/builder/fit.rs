@@ -10,7 +10,7 @@ use kale_jobs::Job;
 use super::{JobBuilder, call, lacks_argument};
 use crate::fit::{Calls, TrainingConfig};
 use crate::optim::Method;
-use crate::order::Task;
+use crate::payload::Task;
 use crate::roles::{Call, LOSSES};
 use crate::worker::COUNTS;
 use crate::{
@@ -177,16 +177,16 @@ impl<ModelArgs: Arguments, DataArgs: Arguments> JobBuilder<Fit<ModelArgs, DataAr
         self
     }
 
-    /// Selects the best epoch by the highest value of the metric `figure`, such as
+    /// Selects the best epoch by the highest value of the metric `metric_name`, such as
     /// `validation_accuracy`.
-    pub fn maximize(mut self, figure: &str) -> Self {
-        self.form.config.watched = Some((figure.into(), true));
+    pub fn maximize(mut self, metric_name: &str) -> Self {
+        self.form.config.watched = Some((metric_name.into(), true));
         self
     }
 
-    /// Selects the best epoch by the lowest value of the metric `figure`.
-    pub fn minimize(mut self, figure: &str) -> Self {
-        self.form.config.watched = Some((figure.into(), false));
+    /// Selects the best epoch by the lowest value of the metric `metric_name`.
+    pub fn minimize(mut self, metric_name: &str) -> Self {
+        self.form.config.watched = Some((metric_name.into(), false));
         self
     }
 
@@ -209,11 +209,11 @@ impl<ModelArgs: Arguments, DataArgs: Arguments> JobBuilder<Fit<ModelArgs, DataAr
         if config.watched.is_some() && config.patience.is_none() {
             self.problems.push("choosing the best epoch needs `.stop_early(…)`".into());
         }
-        if let Some((figure, _)) = &config.watched
-            && !calls.may_give(figure)
+        if let Some((metric_name, _)) = &config.watched
+            && !calls.may_give(metric_name)
         {
             self.problems.push(format!(
-                "no epoch will have a `{figure}`: check its name, `.metric(…)` and `.validation(…)`"
+                "no epoch will have a `{metric_name}`: check its name, `.metric(…)` and `.validation(…)`"
             ));
         }
         if config.checkpoint_every.is_some()

@@ -15,7 +15,7 @@ use kale_core::value::Store;
 use kale_jobs::{Job, Spec};
 
 pub use self::fit::{Fit, distribute};
-use crate::order::{JobPayload, Task};
+use crate::payload::{JobPayload, Task};
 use crate::roles::Call;
 use crate::stored::{Argument, to_bytes};
 use crate::worker::Settings;

@@ -55,15 +55,15 @@ impl Calls {
         }
     }
 
-    /// Whether an epoch can report the metric `figure`. Only the data determines whether there is
+    /// Whether an epoch can report the metric `metric_name`. Only the data determines whether there is
     /// an accuracy.
-    pub fn may_give(&self, figure: &str) -> bool {
+    pub fn may_give(&self, metric_name: &str) -> bool {
         let is_mean = |name: &str| {
             ["loss", "accuracy"].contains(&name) || self.metrics.iter().any(|(own, _)| own == name)
         };
-        match figure.strip_prefix("validation_") {
+        match metric_name.strip_prefix("validation_") {
             Some(name) => self.validation.is_some() && is_mean(name),
-            None => COUNTS.contains(&figure) || is_mean(figure),
+            None => COUNTS.contains(&metric_name) || is_mean(metric_name),
         }
     }
 }

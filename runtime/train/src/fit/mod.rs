@@ -210,7 +210,7 @@ impl Training<'_> {
             if self.pending_metrics.is_full() {
                 self.settle()?;
             }
-            self.tell_progress(&mut last_line);
+            self.log_progress(&mut last_line);
             if self
                 .config
                 .checkpoint_every
@@ -305,8 +305,8 @@ impl Training<'_> {
                 "the schedule gives {factor} after {done} epochs; it must give a finite number from 0"
             )));
         }
-        let warmth = (self.state.step + 1) as f64 / *warm_up.max(&1) as f64;
-        Ok(learning_rate * factor * warmth.min(1.0))
+        let warm_up_share = (self.state.step + 1) as f64 / *warm_up.max(&1) as f64;
+        Ok(learning_rate * factor * warm_up_share.min(1.0))
     }
 
     fn end_epoch(&mut self) -> Result<()> {
@@ -314,14 +314,14 @@ impl Training<'_> {
         self.collector.finish(self.worker, &mut self.tally)?;
         self.validate()?;
         let tally = std::mem::replace(&mut self.tally, Tally::start());
-        let figures = self.worker.end_epoch_of(tally, Some(self.config.epochs))?;
-        if self.validation.is_some() && !figures.contains_key("validation_loss") {
+        let metrics = self.worker.end_epoch_of(tally, Some(self.config.epochs))?;
+        if self.validation.is_some() && !metrics.contains_key("validation_loss") {
             return Err(failure(
                 "the validation data has no batch on any worker, or no label that counts",
             ));
         }
         self.state.best =
-            Best::after(self.state.best.take(), self.config, &figures, &self.weights)?;
+            Best::after(self.state.best.take(), self.config, &metrics, &self.weights)?;
         self.state.step_in_epoch = 0;
         Ok(())
     }
@@ -357,7 +357,7 @@ impl Training<'_> {
         format!("epoch {}/{}", self.epochs_done() + 1, self.config.epochs)
     }
 
-    fn tell_progress(&self, last_line: &mut Instant) {
+    fn log_progress(&self, last_line: &mut Instant) {
         if self.worker.rank() > 0 {
             return;
         }

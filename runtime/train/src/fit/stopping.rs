@@ -12,7 +12,7 @@ use crate::{Figures, failure, variables};
 pub(super) struct Best {
     /// The epoch's number, from 1.
     pub epoch: usize,
-    figure: String,
+    metric_name: String,
     value: f64,
     weights: Vec<Tensor>,
 }
@@ -22,23 +22,23 @@ impl Best {
     pub fn after(
         best: Option<Best>,
         config: &TrainingConfig,
-        figures: &Figures,
+        metrics: &Figures,
         weights: &VarMap,
     ) -> Result<Option<Best>> {
         if config.patience.is_none() {
             return Ok(None);
         }
-        let loss = if figures.contains_key("validation_loss") { "validation_loss" } else { "loss" };
-        let (figure, more_is_better) = config.watched.clone().unwrap_or((loss.into(), false));
-        let value = *figures.get(&figure).ok_or_else(|| {
-            let known = Vec::from_iter(figures.keys().map(String::as_str)).join(", ");
+        let loss = if metrics.contains_key("validation_loss") { "validation_loss" } else { "loss" };
+        let (metric_name, more_is_better) = config.watched.clone().unwrap_or((loss.into(), false));
+        let value = *metrics.get(&metric_name).ok_or_else(|| {
+            let known = Vec::from_iter(metrics.keys().map(String::as_str)).join(", ");
             failure(format!(
-                "early stopping watches `{figure}`, but the metrics of an epoch are {known}"
+                "early stopping watches `{metric_name}`, but the metrics of an epoch are {known}"
             ))
         })?;
         // The job that wrote a checkpoint may have monitored another metric.
         let is_better = |best: &Best| {
-            best.figure != figure
+            best.metric_name != metric_name
                 || best.value.is_nan()
                 || if more_is_better { value > best.value } else { value < best.value }
         };
@@ -48,8 +48,8 @@ impl Best {
         let copies = variables::sorted(weights)
             .into_iter()
             .map(|(_, each)| each.as_detached_tensor().copy());
-        let (epoch, weights) = (figures["epoch"] as usize, copies.collect::<Result<_>>()?);
-        Ok(Some(Best { epoch, figure, value, weights }))
+        let (epoch, weights) = (metrics["epoch"] as usize, copies.collect::<Result<_>>()?);
+        Ok(Some(Best { epoch, metric_name, value, weights }))
     }
 
     /// Restores the best epoch's weights, and returns a message for the log.
@@ -58,7 +58,9 @@ impl Best {
         variables.iter().zip(&self.weights).try_for_each(|((_, variable), best)| {
             variable.set(&best.to_device(variable.device())?)
         })?;
-        let Best { epoch, figure, value, .. } = self;
-        Ok(format!("keeping the weights of epoch {epoch}, which had the best {figure}, {value:.4}"))
+        let Best { epoch, metric_name, value, .. } = self;
+        Ok(format!(
+            "keeping the weights of epoch {epoch}, which had the best {metric_name}, {value:.4}"
+        ))
     }
 }

@@ -1,5 +1,5 @@
 //! What [`__function!`](crate::__function) expands to: autoref specialisation. Method resolution
-//! tries the probe before a reference to the probe, so a method of [`Unfit`](probe::Unfit) is
+//! tries the probe before a reference to the probe, so a method of [`NoRole`](probe::Unfit) is
 //! called only if the function does not fit the role.
 
 use super::{DataFn, Functions, ModelFn, ScheduleFn, ScoreFn, WorkerFn};
@@ -24,7 +24,7 @@ macro_rules! probes {
         )*
 
         /// Ignores a function.
-        pub trait Unfit {
+        pub trait NoRole {
             $(
                 /// Does nothing.
                 fn $method(&self, _: &mut Functions, _: &'static str) {}
@@ -41,7 +41,7 @@ probes!(
     FitsSchedule::add_schedule for ScheduleFn
 );
 
-impl<F> Unfit for Probe<F> {}
+impl<F> NoRole for Probe<F> {}
 
 /// Registers the `fn` item `$function` in the table `$functions`, under each role that its
 /// signature fits.
@@ -52,7 +52,7 @@ macro_rules! __function {
         #[allow(unused_imports)]
         use $crate::probe::{
             FitsData as _, FitsModel as _, FitsSchedule as _, FitsScore as _, FitsWorker as _,
-            Unfit as _,
+            NoRole as _,
         };
         $crate::probe::Probe($function).add_model($functions, $name);
         $crate::probe::Probe($function).add_data($functions, $name);

@@ -59,7 +59,7 @@ impl Worker {
     pub(super) fn sum(&mut self, what: &str, values: Tensor) -> Result<Tensor> {
         let (route, timeout) = (self.route.as_ref(), self.settings.timeout);
         let sum = route::sum(route, &mut *self.communicator, what, values, timeout)?;
-        self.heed(sum)
+        self.check_link(sum)
     }
 
     /// Computes the gradients of `parameters`, and sums the gradients in `buckets` over all
@@ -105,7 +105,7 @@ impl Worker {
             }),
         };
         let ((gradients, sent), sums) = (own?, sums?);
-        Ok(Summed { gradients, sums: self.heed(sums)?, sent })
+        Ok(Summed { gradients, sums: self.check_link(sums)?, sent })
     }
 }
 

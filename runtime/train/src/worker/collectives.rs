@@ -127,7 +127,7 @@ impl Worker {
             )));
         }
         let reduced = through_host(&mut *self.communicator, what, tensor, reduction)?;
-        self.heed(reduced)
+        self.check_link(reduced)
     }
 
     fn copy_from(&mut self, what: &str, tensor: &Tensor, root: usize) -> Result<Tensor> {
@@ -141,10 +141,10 @@ impl Worker {
         call: impl FnOnce(&mut dyn Communicator) -> kale_collective::Result<T>,
     ) -> Result<T> {
         let outcome = call(&mut *self.communicator);
-        self.heed(outcome)
+        self.check_link(outcome)
     }
 
-    pub(super) fn heed<T>(&mut self, outcome: kale_collective::Result<T>) -> Result<T> {
+    pub(super) fn check_link<T>(&mut self, outcome: kale_collective::Result<T>) -> Result<T> {
         outcome.inspect_err(|error| self.lost_peer = error.is_caused_by_peer()).map_err(failure)
     }
 }

@@ -31,7 +31,7 @@ pub(crate) struct Sums {
     examples: usize,
     seconds: f64,
     /// Each metric's weighted sum, and the sum of the weights.
-    figures: BTreeMap<String, (f64, f64)>,
+    metrics: BTreeMap<String, (f64, f64)>,
 }
 
 /// In a checkpoint of format 1, the weights are numbers of examples.
@@ -39,13 +39,13 @@ pub(crate) struct Sums {
 pub(crate) struct SumsOfFormat1 {
     examples: usize,
     seconds: f64,
-    figures: BTreeMap<String, (f64, usize)>,
+    metrics: BTreeMap<String, (f64, usize)>,
 }
 
 impl From<SumsOfFormat1> for Sums {
-    fn from(SumsOfFormat1 { examples, seconds, figures }: SumsOfFormat1) -> Sums {
-        let figures = figures.into_iter().map(|(name, (sum, count))| (name, (sum, count as f64)));
-        Sums { examples, seconds, figures: figures.collect() }
+    fn from(SumsOfFormat1 { examples, seconds, metrics }: SumsOfFormat1) -> Sums {
+        let metrics = metrics.into_iter().map(|(name, (sum, count))| (name, (sum, count as f64)));
+        Sums { examples, seconds, metrics: metrics.collect() }
     }
 }
 
@@ -80,12 +80,12 @@ impl Tally {
     }
 
     /// Adds a mean over something other than the examples, such as `weight` tokens.
-    pub fn add_weighted(&mut self, figure: &str, mean: f64, weight: f64) {
-        self.sums.add(figure, mean * weight, weight);
+    pub fn add_weighted(&mut self, metric_name: &str, mean: f64, weight: f64) {
+        self.sums.add(metric_name, mean * weight, weight);
     }
 
-    pub(crate) fn is_nan(&self, figure: &str) -> bool {
-        self.sums.figures.get(figure).is_some_and(|(sum, _)| sum.is_nan())
+    pub(crate) fn is_nan(&self, metric_name: &str) -> bool {
+        self.sums.metrics.get(metric_name).is_some_and(|(sum, _)| sum.is_nan())
     }
 }
 
@@ -93,8 +93,8 @@ impl Sums {
     fn add(&mut self, name: &str, sum: f64, weight: f64) {
         // The mean of an empty batch is NaN.
         if weight > 0.0 {
-            let figure = self.figures.entry(name.into()).or_default();
-            *figure = (figure.0 + sum, figure.1 + weight);
+            let metric_name = self.metrics.entry(name.into()).or_default();
+            *metric_name = (metric_name.0 + sum, metric_name.1 + weight);
         }
     }
 }
@@ -117,13 +117,13 @@ impl Worker {
         for each in self.gather_values("the epoch's totals", &tally.sums)? {
             all.examples += each.examples;
             all.seconds = all.seconds.max(each.seconds);
-            each.figures.iter().for_each(|(name, (sum, weight))| all.add(name, *sum, *weight));
+            each.metrics.iter().for_each(|(name, (sum, weight))| all.add(name, *sum, *weight));
         }
         let mean = |(name, (sum, weight)): (String, (f64, f64))| (name, sum / weight);
-        let mut figures: Figures = all.figures.into_iter().map(mean).collect();
+        let mut metrics: Figures = all.metrics.into_iter().map(mean).collect();
         let epoch = self.history.len() + 1;
         if self.rank() == 0 {
-            let mut means = Vec::from_iter(&figures);
+            let mut means = Vec::from_iter(&metrics);
             means.sort_by_key(|(name, _)| {
                 (name.starts_with("validation_"), !name.ends_with("loss"))
             });
@@ -137,13 +137,13 @@ impl Worker {
             }
             println!("{line} {:.0} examples/s", all.examples as f64 / all.seconds);
         }
-        figures.extend(COUNTS.map(String::from).into_iter().zip([
+        metrics.extend(COUNTS.map(String::from).into_iter().zip([
             epoch as f64,
             all.examples as f64,
             all.seconds,
         ]));
-        self.history.push(figures.clone());
-        Ok(figures)
+        self.history.push(metrics.clone());
+        Ok(metrics)
     }
 
     /// Creates the model artifact, which is saved in the run's record. `inputs` is any batch, and

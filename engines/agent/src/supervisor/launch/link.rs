@@ -17,7 +17,7 @@ const LONGEST_MESSAGE: u64 = 8 << 20;
 
 /// A rank's command-line arguments. Every user of the rank's machine can read them.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Invitation {
+pub(super) struct ConnectInfo {
     pub run: String,
     pub store: String,
     pub job: String,

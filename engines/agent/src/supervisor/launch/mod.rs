@@ -4,10 +4,10 @@
 //! connects to the supervisor, receives its worker's arguments, and sends back the worker's lines
 //! and outcome. The supervisor then handles these workers like workers that it started itself.
 
+mod handshake;
 mod link;
 mod process;
 pub(crate) mod rank;
-mod roll;
 
 use std::collections::BTreeSet;
 use std::env;
@@ -26,7 +26,7 @@ use kale_jobs::ending::Ending;
 use kale_jobs::{Handle, Result};
 use kale_plan::text::protect;
 
-use self::link::{Down, Invitation, Up};
+use self::link::{ConnectInfo, Down, Up};
 use self::process::Launcher;
 use super::{Event, Workers};
 
@@ -39,7 +39,7 @@ pub(super) struct Launched {
     running: BTreeSet<usize>,
     is_killed: Arc<AtomicBool>,
     /// The thread returns the launcher and the ranks' connections once all ranks have ended.
-    attendant: JoinHandle<(Launcher, Vec<TcpStream>)>,
+    monitor_thread: JoinHandle<(Launcher, Vec<TcpStream>)>,
 }
 
 impl Launched {
@@ -50,12 +50,12 @@ impl Launched {
         events: &SyncSender<Event>,
     ) -> Result<Launched> {
         // The IPv6 wildcard address also accepts IPv4 connections.
-        let door = TcpListener::bind((Ipv6Addr::UNSPECIFIED, 0))
+        let acceptor = TcpListener::bind((Ipv6Addr::UNSPECIFIED, 0))
             .or_else(|_| TcpListener::bind((Ipv4Addr::UNSPECIFIED, 0)))?;
-        door.set_nonblocking(true)?;
+        acceptor.set_nonblocking(true)?;
         let machine = link::machine();
         let addresses = (&*machine, 0).to_socket_addrs().into_iter().flatten().map(|at| at.ip());
-        let invitation = Invitation {
+        let connect_info = ConnectInfo {
             run: job.record.run.clone(),
             store: Run::current()?.store_address.clone(),
             job: job.record.id.clone(),
@@ -64,25 +64,26 @@ impl Launched {
             directory: env::current_dir()?,
             addresses: addresses.filter(|ip| !ip.is_loopback()).map(|ip| ip.to_string()).collect(),
             machine,
-            port: door.local_addr()?.port(),
+            port: acceptor.local_addr()?.port(),
         };
-        let invitation = serde_json::to_string(&invitation).map_err(std::io::Error::from)?;
-        let mut launcher = Launcher::start(&job.record.place.launcher, &protect(&invitation))?;
+        let connect_info = serde_json::to_string(&connect_info).map_err(std::io::Error::from)?;
+        let mut launcher = Launcher::start(&job.record.place.launcher, &protect(&connect_info))?;
 
         let is_killed = Arc::<AtomicBool>::default();
         let (record, flag, events) = (job.record.clone(), is_killed.clone(), events.clone());
-        let attendant = thread::Builder::new().spawn(move || {
+        let monitor_thread = thread::Builder::new().spawn(move || {
             let is_killed = || flag.load(Ordering::SeqCst);
-            let links = match roll::call(&door, &record, attempt, &mut launcher, &is_killed) {
-                Ok(links) => listen(links, &mut launcher, &is_killed, &events),
-                Err(absence) => {
-                    fail_to_start(&record, absence, &mut launcher, &events);
-                    Vec::new()
-                }
-            };
+            let links =
+                match handshake::call(&acceptor, &record, attempt, &mut launcher, &is_killed) {
+                    Ok(links) => listen(links, &mut launcher, &is_killed, &events),
+                    Err(missing) => {
+                        fail_to_start(&record, missing, &mut launcher, &events);
+                        Vec::new()
+                    }
+                };
             (launcher, links)
         })?;
-        Ok(Launched { running: (0..job.record.workers).collect(), is_killed, attendant })
+        Ok(Launched { running: (0..job.record.workers).collect(), is_killed, monitor_thread })
     }
 }
 
@@ -100,7 +101,8 @@ impl Workers for Launched {
     }
 
     fn finish(self: Box<Self>, has_succeeded: bool) -> Result<(), String> {
-        let (mut launcher, links) = self.attendant.join().map_err(|_| "its supervisor panicked")?;
+        let (mut launcher, links) =
+            self.monitor_thread.join().map_err(|_| "its supervisor panicked")?;
         for link in &links {
             if has_succeeded {
                 let _ = link::send(link, &Down::Finish);
@@ -162,7 +164,7 @@ fn handle_message(rank: usize, mut link: BufReader<TcpStream>, events: &SyncSend
 /// so it is shown only in this case.
 fn fail_to_start(
     job: &Record,
-    (culprit, why): roll::Absence,
+    (culprit, why): handshake::MissingRank,
     launcher: &mut Launcher,
     events: &SyncSender<Event>,
 ) {

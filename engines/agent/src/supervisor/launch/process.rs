@@ -20,9 +20,9 @@ pub(super) struct Launcher {
 
 impl Launcher {
     /// Runs `words`, followed by the command line of a rank.
-    pub fn start(words: &[String], invitation: &str) -> Result<Launcher> {
+    pub fn start(words: &[String], connect_info: &str) -> Result<Launcher> {
         let mut command = Command::new(&words[0]);
-        command.args(&words[1..]).arg(env::current_exe()?).args([rank::MODE, invitation]);
+        command.args(&words[1..]).arg(env::current_exe()?).args([rank::MODE, connect_info]);
         // The run may itself be a rank under another launcher, as in a batch script.
         rank::VARIABLES.iter().for_each(|[rank, _]| _ = command.env_remove(rank));
         command.stdin(Stdio::null()).process_group(0);

@@ -17,7 +17,7 @@ use kale_plan::text::unprotect;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
-use super::link::{self, Down, Hello, Invitation, Up};
+use super::link::{self, ConnectInfo, Down, Hello, Up};
 use crate::supervisor::worker_processes::WorkerProcesses;
 use crate::supervisor::{Event, TERMINATED, Workers};
 
@@ -36,11 +36,11 @@ pub(super) const VARIABLES: [[&str; 2]; 4] = [
 /// Exits successfully even if the worker fails. Otherwise the launcher would kill the other ranks
 /// before they have reported.
 pub(crate) fn main(arguments: &str) -> Result<()> {
-    let invitation = unprotect(arguments).and_then(|text| serde_json::from_str(&text).ok());
-    let invitation: Invitation =
-        invitation.ok_or_else(|| Error::new("only a job can start a rank"))?;
+    let connect_info = unprotect(arguments).and_then(|text| serde_json::from_str(&text).ok());
+    let connect_info: ConnectInfo =
+        connect_info.ok_or_else(|| Error::new("only a job can start a rank"))?;
     // A launcher passes few environment variables to another machine.
-    let run = [(RUN_ID_VARIABLE, &invitation.run), (STORE_VARIABLE, &invitation.store)];
+    let run = [(RUN_ID_VARIABLE, &connect_info.run), (STORE_VARIABLE, &connect_info.store)];
     if run.iter().any(|(name, value)| env::var(name).as_ref() != Ok(value)) {
         return Err(Command::new(env::current_exe()?)
             .args([MODE, arguments])
@@ -48,8 +48,8 @@ pub(crate) fn main(arguments: &str) -> Result<()> {
             .exec()
             .into());
     }
-    env::set_current_dir(&invitation.directory).map_err(|error| {
-        let directory = invitation.directory.display();
+    env::set_current_dir(&connect_info.directory).map_err(|error| {
+        let directory = connect_info.directory.display();
         Error::new(format!(
             "{} cannot use {directory}, which all machines must share: {error}",
             link::machine()
@@ -61,11 +61,11 @@ pub(crate) fn main(arguments: &str) -> Result<()> {
         Error::new("the launcher has given this process no rank; use mpirun, srun or torchrun")
     })?;
     let mut signals = Signals::new([SIGTERM, SIGINT])?;
-    let job = Jobs::current()?.open(&invitation.job)?;
+    let job = Jobs::current()?.open(&connect_info.job)?;
 
-    let up = connect(&invitation)?;
+    let up = connect(&connect_info)?;
     let port = TcpListener::bind("0.0.0.0:0")?.local_addr()?.port();
-    let (token, attempt) = (job.record.token.clone(), invitation.attempt);
+    let (token, attempt) = (job.record.token.clone(), connect_info.attempt);
     link::send(&up, &Hello { token, attempt, rank, size, machine: link::machine(), port })?;
     let mut down = BufReader::new(up.try_clone()?);
     let Some(Down::Start(worker_args)) = link::receive(&mut down) else { return Ok(()) };
@@ -79,7 +79,7 @@ pub(crate) fn main(arguments: &str) -> Result<()> {
 
     let (sender, events) = mpsc::sync_channel(256);
     let worker_processes =
-        WorkerProcesses::start(&job, &invitation.program, [worker_args], &sender)?;
+        WorkerProcesses::start(&job, &connect_info.program, [worker_args], &sender)?;
     let terminated =
         move || Event::Outside(Report::now(Ending::Interrupted { rank, cause: TERMINATED.into() }));
     let to_signal = sender.clone();
@@ -99,8 +99,8 @@ pub(crate) fn main(arguments: &str) -> Result<()> {
     Ok(())
 }
 
-fn connect(invitation: &Invitation) -> Result<TcpStream> {
-    let Invitation { machine, addresses, port, .. } = invitation;
+fn connect(connect_info: &ConnectInfo) -> Result<TcpStream> {
+    let ConnectInfo { machine, addresses, port, .. } = connect_info;
     let names = match *machine == link::machine() {
         true => vec!["127.0.0.1"],
         false => addresses.iter().map(String::as_str).chain([&**machine]).collect(),

@@ -7,7 +7,7 @@ use kube::ResourceExt;
 use kube::api::DynamicObject;
 use serde_json::{Value, json};
 
-use super::{Blueprint, Driver, Facts, Indexed, Member, Parts, Variables};
+use super::{Driver, Facts, Indexed, JobTemplate, Member, Parts, Variables};
 use crate::access::Permission;
 use crate::jobs::label::JOB_LABEL;
 
@@ -28,10 +28,10 @@ impl Driver for Indexed {
         }
     }
 
-    fn parts(&self, job: &Blueprint) -> Result<Parts> {
+    fn parts(&self, job: &JobTemplate) -> Result<Parts> {
         let mut template = job.template_with_port("tcp-workers");
         template["spec"]["subdomain"] = job.name.clone().into();
-        job.tell_torch(&mut template, &leader(&job.name), &index_field());
+        job.set_torch_env(&mut template, &leader(&job.name), &index_field());
         let mut spec = job.with_time_to_live(job_spec(job, template));
         spec["completionMode"] = "Indexed".into();
         spec["completions"] = job.compute.pods().into();
@@ -86,7 +86,7 @@ pub(super) fn index_of(pod: &Pod) -> Option<usize> {
 
 /// The `spec` of a batch Job, which replaces a pod only if the job may restart and the pod was
 /// lost.
-pub(super) fn job_spec(job: &Blueprint, mut template: Value) -> Value {
+pub(super) fn job_spec(job: &JobTemplate, mut template: Value) -> Value {
     template["spec"]["restartPolicy"] = "Never".into();
     let mut spec = json!({"backoffLimit": job.restarts * job.compute.pods(), "template": template});
     if job.restarts > 0 {

@@ -21,7 +21,7 @@ use serde_json::Value;
 
 pub use self::mpi::MPI_IMAGE;
 pub(super) use self::trainer_api::TrainerApi;
-use super::blueprint::Blueprint;
+use super::job_template::JobTemplate;
 use crate::access::Permission;
 
 macro_rules! drivers {
@@ -64,7 +64,7 @@ pub trait Driver: Sync {
     fn facts(&self) -> Facts;
 
     /// The parts of a job.
-    fn parts(&self, job: &Blueprint) -> Result<Parts>;
+    fn parts(&self, job: &JobTemplate) -> Result<Parts>;
 
     /// The permissions that a job needs beyond creating its own object.
     fn also_needs(&self, _compute: &Compute) -> Vec<Permission> {
@@ -73,7 +73,7 @@ pub trait Driver: Sync {
 
     /// For a job that may not create its [`Parts::before`], changes the job to need no such object,
     /// if possible. Returns a phrase that follows the job's name in a note.
-    fn do_without_before(&self, _job: &mut Blueprint) -> Option<String> {
+    fn do_without_before(&self, _job: &mut JobTemplate) -> Option<String> {
         None
     }
 

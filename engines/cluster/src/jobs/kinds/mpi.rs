@@ -8,7 +8,7 @@ use k8s_openapi::api::core::v1::Pod;
 use kale_jobs::{Error, Kind, Resources, Result};
 use serde_json::{Value, json};
 
-use super::{Blueprint, Driver, Facts, Member, MpiJob, MpiJobV1, Parts, Variables, replicas};
+use super::{Driver, Facts, JobTemplate, Member, MpiJob, MpiJobV1, Parts, Variables, replicas};
 use crate::jobs::json::{container, literal, push, push_init_container};
 use crate::pod_builder::requirements;
 
@@ -103,7 +103,7 @@ impl<V: Version> Driver for V {
         }
     }
 
-    fn parts(&self, job: &Blueprint) -> Result<Parts> {
+    fn parts(&self, job: &JobTemplate) -> Result<Parts> {
         if job.compute.queue.is_some() && !V::USES_SSH {
             return Err(Error::new(
                 "Kueue does not know the MPIJob of v1, which would wait for ever; leave out the \
@@ -164,7 +164,7 @@ fn script<V: Version>(text: &str) -> Vec<String> {
     vec!["/bin/sh".into(), "-c".into(), format!("{key}{text}"), "sh".into()]
 }
 
-fn worker_pod<V: Version>(job: &Blueprint) -> Value {
+fn worker_pod<V: Version>(job: &JobTemplate) -> Value {
     let mut template = job.template.clone();
     let own = container(&mut template);
     own["command"] = literal(script::<V>(if V::USES_SSH { SERVE_SSH } else { IDLE }));
@@ -177,7 +177,7 @@ fn worker_pod<V: Version>(job: &Blueprint) -> Value {
     prepared::<V>(template)
 }
 
-fn launcher_pod<V: Version>(job: &Blueprint) -> Result<Value> {
+fn launcher_pod<V: Version>(job: &JobTemplate) -> Result<Value> {
     let mut template = job.template.clone();
     // A sidecar would keep the launcher's pod, and so the job, from ending.
     template["spec"]["containers"].as_array_mut().into_iter().for_each(|all| all.truncate(1));

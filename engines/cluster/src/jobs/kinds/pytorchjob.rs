@@ -6,7 +6,7 @@ use kale_pod::conventions::WAIT_FOR_DNS_MODE;
 use kube::ResourceExt;
 use serde_json::{Value, json};
 
-use super::{Blueprint, Driver, Facts, Member, Parts, PyTorchJob, Variables, replicas};
+use super::{Driver, Facts, JobTemplate, Member, Parts, PyTorchJob, Variables, replicas};
 use crate::jobs::json::{container, push_init_container};
 
 /// Marks the pods of a job whose worker N is host N.
@@ -27,7 +27,7 @@ impl Driver for PyTorchJob {
         }
     }
 
-    fn parts(&self, job: &Blueprint) -> Result<Parts> {
+    fn parts(&self, job: &JobTemplate) -> Result<Parts> {
         let template = job.template_with_port("pytorchjob-port");
         let roles = match job.admission.is_restricted {
             true => without_master(job, template),
@@ -64,7 +64,7 @@ impl Driver for PyTorchJob {
     }
 }
 
-fn with_master(job: &Blueprint, template: Value) -> Value {
+fn with_master(job: &JobTemplate, template: Value) -> Value {
     let mut roles = json!({"Master": replicas::replicas(job, 1, &template)});
     if job.compute.pods() > 1 {
         let template = awaiting_master(job, template);
@@ -75,9 +75,9 @@ fn with_master(job: &Blueprint, template: Value) -> Value {
 
 /// Pod Security `restricted` refuses the init container that the operator adds where a job has a
 /// master. So the first worker takes the master's place.
-fn without_master(job: &Blueprint, mut template: Value) -> Value {
+fn without_master(job: &JobTemplate, mut template: Value) -> Value {
     let index = format!("metadata.labels['{}']", replicas::INDEX_LABEL);
-    job.tell_torch(&mut template, &format!("{}-worker-0", job.name), &index);
+    job.set_torch_env(&mut template, &format!("{}-worker-0", job.name), &index);
     template["metadata"]["labels"][NO_MASTER_LABEL] = "true".into();
     json!({"Worker": replicas::replicas(job, job.compute.pods(), &template)})
 }
@@ -85,7 +85,7 @@ fn without_master(job: &Blueprint, mut template: Value) -> Value {
 /// The operator's own init container fails a worker whose master has not started within 200 s, and
 /// a new node or a large image can take longer. So an earlier init container runs the agent to
 /// wait for the master. A ready-made image does not contain the agent, so it cannot wait.
-fn awaiting_master(job: &Blueprint, mut template: Value) -> Value {
+fn awaiting_master(job: &JobTemplate, mut template: Value) -> Value {
     if !job.is_ready_made {
         let first = json!({
             "name": "kale-wait-for-master",

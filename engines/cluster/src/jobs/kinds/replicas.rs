@@ -4,7 +4,7 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use serde_json::{Value, json};
 
-use super::{Blueprint, Member};
+use super::{JobTemplate, Member};
 
 pub(super) const TRAINING_OPERATOR: &str = "Kubeflow's Training Operator";
 pub(super) const INDEX_LABEL: &str = "training.kubeflow.org/replica-index";
@@ -12,14 +12,14 @@ const ROLE_LABELS: [&str; 2] =
     ["training.kubeflow.org/replica-type", "training.kubeflow.org/job-role"];
 
 /// The restart policy `ExitCode` replaces only pods that a signal has terminated.
-pub(super) fn replicas(job: &Blueprint, count: usize, template: &Value) -> Value {
+pub(super) fn replicas(job: &JobTemplate, count: usize, template: &Value) -> Value {
     let policy = if job.restarts > 0 { "ExitCode" } else { "Never" };
     json!({"replicas": count, "restartPolicy": policy, "template": template})
 }
 
 /// The policy has no `backoffLimit`. With one, operators before 1.9.4 delete a failed job's pods
 /// and logs.
-pub(super) fn run_policy(job: &Blueprint, pods_to_clean: &str) -> Value {
+pub(super) fn run_policy(job: &JobTemplate, pods_to_clean: &str) -> Value {
     job.with_time_to_live(json!({"cleanPodPolicy": pods_to_clean}))
 }
 

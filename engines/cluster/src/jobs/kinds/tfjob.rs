@@ -4,7 +4,7 @@ use k8s_openapi::api::core::v1::Pod;
 use kale_jobs::{Kind, Result};
 use serde_json::{Value, json};
 
-use super::{Blueprint, Driver, Facts, Member, Parts, TfJob, Variables, replicas};
+use super::{Driver, Facts, JobTemplate, Member, Parts, TfJob, Variables, replicas};
 
 impl Driver for TfJob {
     fn facts(&self) -> Facts {
@@ -21,10 +21,10 @@ impl Driver for TfJob {
         }
     }
 
-    fn parts(&self, job: &Blueprint) -> Result<Parts> {
+    fn parts(&self, job: &JobTemplate) -> Result<Parts> {
         let mut template = job.template_with_port("tfjob-port");
         let index = format!("metadata.labels['{}']", replicas::INDEX_LABEL);
-        job.tell_torch(&mut template, &format!("{}-worker-0", job.name), &index);
+        job.set_torch_env(&mut template, &format!("{}-worker-0", job.name), &index);
         let mut spec = json!({
             "successPolicy": "AllWorkers",
             "runPolicy": replicas::run_policy(job, "Running"),

@@ -9,7 +9,7 @@ use kale_jobs::{Compute, Kind, Result};
 use kube::ResourceExt;
 use serde_json::{Value, json};
 
-use super::{Blueprint, Driver, Facts, Member, Parts, TrainJob, Variables, indexed};
+use super::{Driver, Facts, JobTemplate, Member, Parts, TrainJob, Variables, indexed};
 use crate::access::Permission;
 use crate::jobs::json::container;
 
@@ -33,9 +33,9 @@ impl Driver for TrainJob {
         }
     }
 
-    fn parts(&self, job: &Blueprint) -> Result<Parts> {
+    fn parts(&self, job: &JobTemplate) -> Result<Parts> {
         let (mut template, name) = (job.template.clone(), &job.name);
-        job.tell_script(
+        job.set_script_env(
             &mut template,
             &format!("{name}-{NODE}-0-0.{name}"),
             &indexed::index_field(),
@@ -70,7 +70,7 @@ impl Driver for TrainJob {
     }
 
     /// Kubeflow's own roles let a user read runtimes, but not create them.
-    fn do_without_before(&self, job: &mut Blueprint) -> Option<String> {
+    fn do_without_before(&self, job: &mut JobTemplate) -> Option<String> {
         job.compute.runtime = Some(STOCK_RUNTIME.into());
         Some(format!("may not bring its own TrainingRuntime, so it uses {STOCK_RUNTIME}"))
     }

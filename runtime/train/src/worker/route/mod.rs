@@ -17,7 +17,7 @@ use super::Worker;
 use crate::failure;
 
 /// The heartbeat interval of ranks that are waiting for NCCL.
-const PULSE: Duration = Duration::from_millis(200);
+const HEARTBEAT: Duration = Duration::from_millis(200);
 /// How long to wait for an abort. The process is about to exit in any case.
 const ABORT_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -57,7 +57,7 @@ impl Worker {
         let own = (gpu.to_owned(), library.as_ref().err().cloned());
         let all = self.gather_values("the workers' GPUs", &own)?;
         self.route = Some(Route::ThroughHost);
-        let library = match (obstacle(&all), library) {
+        let library = match (blocker(&all), library) {
             _ if all.len() == 1 => return Ok(None),
             (Some(why), _) | (None, Err(why)) => {
                 return Ok(Some(format!("note: {why}, so gradients travel through the host")));
@@ -78,7 +78,7 @@ impl Worker {
 const WAY_OUT: &str = "NCCL_DEBUG=INFO shows more, and KALE_NCCL=off trains without NCCL";
 
 /// Why the workers cannot use NCCL, given each worker's GPU id and any error from loading NCCL.
-fn obstacle(workers: &[(String, Option<String>)]) -> Option<String> {
+fn blocker(workers: &[(String, Option<String>)]) -> Option<String> {
     let mut ranks = workers.iter().enumerate();
     let sharing = ranks.clone().find_map(|(rank, (gpu, _))| {
         let first = workers[..rank].iter().position(|(other, _)| other == gpu)?;
@@ -170,7 +170,7 @@ fn watch<T: Send + 'static>(
     const DONE: &[u8] = &[1];
     let (began, outcome, mut done) = (Instant::now(), apart(work), None);
     loop {
-        let news = done.take().map_or_else(|| outcome.recv_timeout(PULSE.min(timeout / 4)), Ok);
+        let news = done.take().map_or_else(|| outcome.recv_timeout(HEARTBEAT.min(timeout / 4)), Ok);
         let word = match &news {
             Ok(Ok(_)) => DONE.into(),
             Ok(Err(error)) => error.to_string().into_bytes(),

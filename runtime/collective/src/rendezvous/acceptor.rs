@@ -12,18 +12,18 @@ use crate::control::{Control, wait};
 
 /// The maximum number of open connections that have not sent a `Hello`. Beyond this number, the
 /// oldest is dropped.
-const MOST_STRANGERS: usize = 128;
+const MOST_PENDING: usize = 128;
 
 /// A listener, with the connections that have not yet sent a `Hello`.
 pub(super) struct Acceptor {
     listener: TcpListener,
-    strangers: VecDeque<Control>,
+    pending: VecDeque<Control>,
 }
 
 impl Acceptor {
     pub(super) fn new(listener: TcpListener) -> io::Result<Self> {
         listener.set_nonblocking(true)?;
-        Ok(Acceptor { listener, strangers: VecDeque::new() })
+        Ok(Acceptor { listener, pending: VecDeque::new() })
     }
 
     /// The next connection that presents the token.
@@ -31,23 +31,25 @@ impl Acceptor {
         loop {
             // An error here means that no connection is pending, or that one was reset before it
             // was accepted.
-            if let Ok(stranger) =
+            if let Ok(unverified) =
                 self.listener.accept().and_then(|(stream, _)| Control::new(stream))
             {
-                self.strangers.push_back(stranger);
+                self.pending.push_back(unverified);
             }
-            for _ in 0..self.strangers.len() {
-                let Some(mut stranger) = self.strangers.pop_front() else { break };
-                match stranger.try_receive::<Hello>() {
-                    Ok(Some(hello)) if hello.token == token => return Ok((hello, stranger)),
-                    Ok(None) => self.strangers.push_back(stranger),
+            for _ in 0..self.pending.len() {
+                let Some(mut unverified) = self.pending.pop_front() else { break };
+                match unverified.try_receive::<Hello>() {
+                    Ok(Some(hello)) if hello.token == token => return Ok((hello, unverified)),
+                    Ok(None) => self.pending.push_back(unverified),
                     Ok(Some(_)) | Err(_) => {}
                 }
             }
-            self.strangers.drain(..self.strangers.len().saturating_sub(MOST_STRANGERS));
+            self.pending.drain(..self.pending.len().saturating_sub(MOST_PENDING));
             let mut sockets = vec![PollFd::new(&self.listener, PollFlags::IN)];
             sockets.extend(
-                self.strangers.iter().map(|stranger| PollFd::new(stranger.stream(), PollFlags::IN)),
+                self.pending
+                    .iter()
+                    .map(|unverified| PollFd::new(unverified.stream(), PollFlags::IN)),
             );
             wait(&mut sockets, deadline)?;
         }

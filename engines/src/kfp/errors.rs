@@ -6,7 +6,7 @@ use serde_json::Value;
 use crate::Error;
 
 /// The purpose of the first request, whose failure means that the address is wrong.
-pub(super) const GREET: &str = "say how it is set up";
+pub(super) const FIRST_REQUEST: &str = "say how it is set up";
 const LOG_IN: &str = "set KF_PIPELINES_TOKEN to a bearer token, \
                       or KF_PIPELINES_COOKIES to your browser's session cookie";
 /// Inside the cluster, the server accepts only a token that was issued for it, and no cookie.
@@ -34,8 +34,8 @@ pub(super) enum Kind {
 }
 
 impl From<RequestError> for Error {
-    fn from(fault: RequestError) -> Error {
-        fault.error
+    fn from(error: RequestError) -> Error {
+        error.error
     }
 }
 
@@ -49,7 +49,7 @@ impl RequestError {
 
     /// Whether the object `id` does not exist. A 404 for a gateway's missing route does
     /// not name `id`.
-    pub fn is_absence_of(&self, id: &str) -> bool {
+    pub fn is_not_found(&self, id: &str) -> bool {
         self.kind == Kind::Missing && self.error.to_string().contains(id)
     }
 }
@@ -70,7 +70,7 @@ pub(super) struct Reply {
 
 impl Reply {
     /// Converts the response to an error. `purpose` completes the message "refuses to …".
-    pub fn fault(&self, host: &str, purpose: &str, has_login: bool) -> RequestError {
+    pub fn to_error(&self, host: &str, purpose: &str, has_login: bool) -> RequestError {
         let Reply { status, location, body } = self;
         let json: Value = serde_json::from_str(body).unwrap_or_default();
         let message = ["message", "error_message", "error"].iter().find_map(|k| json[k].as_str());
@@ -102,7 +102,7 @@ impl Reply {
                 let advice = "check `namespace`, and that your login may use it";
                 (Kind::Refused, format!("does not allow you to {purpose}: {said}; {advice}"))
             }
-            (404, _) if message.is_some() && purpose != GREET => {
+            (404, _) if message.is_some() && purpose != FIRST_REQUEST => {
                 (Kind::Missing, format!("cannot {purpose}: {said}"))
             }
             (200..=299 | 404, _) => {
@@ -123,7 +123,7 @@ mod tests {
     #[test]
     fn inside_the_cluster_the_advice_leads_to_a_token_that_works_there() {
         let reply = Reply { status: StatusCode::UNAUTHORIZED, location: None, body: "{}".into() };
-        let advice = |host| Error::from(reply.fault(host, "list pipelines", false)).to_string();
+        let advice = |host| Error::from(reply.to_error(host, "list pipelines", false)).to_string();
         let inside = advice("http://ml-pipeline.kubeflow.svc.cluster.local:8888");
         assert!(inside.contains("PodDefault") && !inside.contains("COOKIES"), "{inside}");
         assert!(advice("https://kubeflow.example/pipeline").contains("KF_PIPELINES_COOKIES"));

@@ -21,7 +21,7 @@ use crate::pods::{
 
 /// The longest time between two snapshots. New events and expiring timeouts do not trigger the pod
 /// watch.
-const LOOK_INTERVAL: Duration = Duration::from_secs(5);
+const POLL_INTERVAL: Duration = Duration::from_secs(5);
 /// The lowest exit code of a container that a signal has terminated.
 const SIGNALLED: i32 = 128;
 /// The operator delays a PyTorchJob's workers until they find their master, which must still be
@@ -29,7 +29,7 @@ const SIGNALLED: i32 = 128;
 const TOO_LATE: &str = "has not started, and may never: rank 0 has ended without waiting for it";
 
 /// A snapshot of a job.
-pub(super) struct Look {
+pub(super) struct Snapshot {
     /// `None` if the job has been deleted.
     pub job: Option<DynamicObject>,
     pub members: Vec<(Member, Host)>,
@@ -37,18 +37,18 @@ pub(super) struct Look {
     version: String,
 }
 
-impl Look {
-    pub async fn at(object: &Object, start_timeouts: StartTimeouts) -> Result<Look> {
+impl Snapshot {
+    pub async fn at(object: &Object, start_timeouts: StartTimeouts) -> Result<Snapshot> {
         // The job is read first, so that pods which it has created are not missed.
         let (job, mut list) = (object.get().await?, object.pods().await?);
         list.items.retain(|pod| job.as_ref().is_none_or(|job| !is_left_over(pod, job)));
         let job = job.filter(|job| job.metadata.deletion_timestamp.is_none());
-        let goes_on = job.as_ref().is_some_and(|job| outcome(job).is_none());
+        let is_active = job.as_ref().is_some_and(|job| outcome(job).is_none());
         let holding = match &job {
-            Some(job) if goes_on => queue::holding(object, job).await,
+            Some(job) if is_active => queue::holding(object, job).await,
             _ => None,
         };
-        let (mut seen, mut has_culprit) = (Vec::new(), false);
+        let (mut seen, mut has_failed_pod) = (Vec::new(), false);
         for member in members(object, &list.items) {
             let Some(pod) = object.pod_of(&member, &list.items).filter(|_| holding.is_none())
             else {
@@ -61,7 +61,7 @@ impl Look {
                 (exit_code(pod, container), pod.metadata.deletion_timestamp.is_some());
             let is_lost =
                 is_removed || code.map_or(has_phase(pod, "Failed"), |code| code >= SIGNALLED);
-            if is_lost && goes_on && object.replaces_pods() && state != Host::Succeeded {
+            if is_lost && is_active && object.replaces_pods() && state != Host::Succeeded {
                 let released = match object.shape {
                     Some(_) => pods::release(&object.client, pod, container).await,
                     None => None,
@@ -74,27 +74,28 @@ impl Look {
             if state == Host::Waiting(None) && job.as_ref().and_then(outcome) == Some(Ok(())) {
                 state = Host::Waiting(Some(TOO_LATE.into()));
             }
-            has_culprit |=
+            has_failed_pod |=
                 matches!(state, Host::Failed(_)) && !is_removed && code != Some(INTERRUPTED.into());
             seen.push((member, Some(state), is_removed));
         }
         let mut absent = Host::Waiting(holding.clone());
-        if holding.is_none() && !has_culprit && seen.iter().any(|(_, state, _)| state.is_none()) {
+        if holding.is_none() && !has_failed_pod && seen.iter().any(|(_, state, _)| state.is_none())
+        {
             absent = without_pod(object, job.as_ref(), start_timeouts).await;
         }
         let members = seen.into_iter().map(|(member, state, is_gone)| match state {
             // Controllers remove the other pods of a job in which one has failed.
-            _ if is_gone && has_culprit => (member, Host::Waiting(None)),
+            _ if is_gone && has_failed_pod => (member, Host::Waiting(None)),
             state => (member, state.unwrap_or_else(|| absent.clone())),
         });
         let version = list.metadata.resource_version.clone().unwrap_or_default();
-        Ok(Look { job, members: members.collect(), pods: list.items, version })
+        Ok(Snapshot { job, members: members.collect(), pods: list.items, version })
     }
 
     /// Returns when this snapshot may be out of date.
     pub fn outdated(&self, object: &Object) -> impl Future<Output = ()> + use<> {
         let (pods, selector, version) = (object.pod_api(), object.selector(), self.version.clone());
-        async move { changed(&pods, &selector, &version, LOOK_INTERVAL).await }
+        async move { changed(&pods, &selector, &version, POLL_INTERVAL).await }
     }
 }
 
@@ -174,14 +175,14 @@ mod tests {
 
     #[test]
     fn a_job_is_not_judged_by_the_pods_of_an_earlier_namesake() {
-        let born = |minute: u8, is_deleted: bool| {
+        let created_at = |minute: u8, is_deleted: bool| {
             let time = format!("2026-01-01T00:0{minute}:00Z");
             let end = is_deleted.then_some("2026-01-01T00:09:00Z");
             json!({"metadata": {"creationTimestamp": time, "deletionTimestamp": end}})
         };
-        let job = serde_json::from_value(born(5, false)).unwrap();
+        let job = serde_json::from_value(created_at(5, false)).unwrap();
         let is_left_over = |pod| is_left_over(&serde_json::from_value(pod).unwrap(), &job);
-        assert!(is_left_over(born(4, true)));
-        assert!(!is_left_over(born(5, true)) && !is_left_over(born(4, false)));
+        assert!(is_left_over(created_at(4, true)));
+        assert!(!is_left_over(created_at(5, true)) && !is_left_over(created_at(4, false)));
     }
 }

@@ -17,21 +17,21 @@ use super::process::Launcher;
 const HELLO_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// A rank that will not start, and why.
-pub(super) type Absence = (usize, String);
-type Arrival = (Hello, BufReader<TcpStream>);
+pub(super) type MissingRank = (usize, String);
+type Connection = (Hello, BufReader<TcpStream>);
 
 /// Returns the ranks' connections once all workers have been started. A launcher may be queued, so
 /// this function waits for as long as the launcher runs.
 pub(super) fn call(
-    door: &TcpListener,
+    acceptor: &TcpListener,
     job: &Record,
     attempt: usize,
     launcher: &mut Launcher,
     is_killed: &dyn Fn() -> bool,
-) -> Result<Vec<BufReader<TcpStream>>, Absence> {
-    let mut arrivals = Vec::from_iter((0..job.workers).map(|_| None::<Arrival>));
-    while let Some(missing) = arrivals.iter().position(Option::is_none) {
-        let Ok((link, _)) = door.accept() else {
+) -> Result<Vec<BufReader<TcpStream>>, MissingRank> {
+    let mut connected = Vec::from_iter((0..job.workers).map(|_| None::<Connection>));
+    while let Some(missing) = connected.iter().position(Option::is_none) {
+        let Ok((link, _)) = acceptor.accept() else {
             match launcher.ended() {
                 _ if is_killed() => return Err((missing, "the job was ended".into())),
                 Some(ended) => {
@@ -41,12 +41,13 @@ pub(super) fn call(
             }
             continue;
         };
-        let is_own = |(hello, _): &Arrival| hello.token == job.token && hello.attempt == attempt;
-        let Some(arrival @ (Hello { rank, size, .. }, _)) = greet(link).filter(is_own) else {
+        let is_own = |(hello, _): &Connection| hello.token == job.token && hello.attempt == attempt;
+        let Some(connection @ (Hello { rank, size, .. }, _)) = read_hello(link).filter(is_own)
+        else {
             continue;
         };
-        match arrivals.get_mut(rank) {
-            Some(place @ None) if size == job.workers => *place = Some(arrival),
+        match connected.get_mut(rank) {
+            Some(place @ None) if size == job.workers => *place = Some(connection),
             _ if size == job.workers => {
                 return Err((missing, format!("two processes claim rank {rank}")));
             }
@@ -56,28 +57,28 @@ pub(super) fn call(
             }
         }
     }
-    let mut arrivals = Vec::from_iter(arrivals.into_iter().flatten());
-    let all_args = all_args(job, attempt, &arrivals);
+    let mut connected = Vec::from_iter(connected.into_iter().flatten());
+    let all_args = all_args(job, attempt, &connected);
     // The first rank of each machine fetches the run's files, which the others need too.
     for are_first in [true, false] {
         let turn =
             || all_args.iter().filter(|worker_args| (worker_args.local_rank == 0) == are_first);
         for worker_args in turn() {
             let _ = link::send(
-                arrivals[worker_args.rank].1.get_ref(),
+                connected[worker_args.rank].1.get_ref(),
                 &Down::Start(worker_args.clone()),
             );
         }
         for &WorkerArgs { rank, .. } in turn().filter(|_| are_first) {
-            let Some(Up::Ready) = link::receive(&mut arrivals[rank].1) else {
+            let Some(Up::Ready) = link::receive(&mut connected[rank].1) else {
                 return Err((rank, "its process has gone".into()));
             };
         }
     }
-    Ok(arrivals.into_iter().map(|(_, link)| link).collect())
+    Ok(connected.into_iter().map(|(_, link)| link).collect())
 }
 
-fn greet(link: TcpStream) -> Option<Arrival> {
+fn read_hello(link: TcpStream) -> Option<Connection> {
     link.set_nonblocking(false).and(link.set_read_timeout(Some(HELLO_TIMEOUT))).ok()?;
     let mut link = BufReader::new(link);
     let hello = link::receive(&mut link)?;
@@ -85,12 +86,12 @@ fn greet(link: TcpStream) -> Option<Arrival> {
     Some((hello, link))
 }
 
-fn all_args(job: &Record, attempt: usize, arrivals: &[Arrival]) -> Vec<WorkerArgs> {
+fn all_args(job: &Record, attempt: usize, connected: &[Connection]) -> Vec<WorkerArgs> {
     let rendezvous = Rendezvous::Address(
-        SocketAddr::new(address_of_rank_0(arrivals), arrivals[0].0.port).to_string(),
+        SocketAddr::new(address_of_rank_0(connected), connected[0].0.port).to_string(),
     );
-    let worker_args = |(hello, _): &Arrival| {
-        let neighbours = arrivals.iter().filter(|(other, _)| other.machine == hello.machine);
+    let worker_args = |(hello, _): &Connection| {
+        let neighbours = connected.iter().filter(|(other, _)| other.machine == hello.machine);
         WorkerArgs {
             job: job.id.clone(),
             rank: hello.rank,
@@ -100,13 +101,13 @@ fn all_args(job: &Record, attempt: usize, arrivals: &[Arrival]) -> Vec<WorkerArg
             rendezvous: rendezvous.clone(),
         }
     };
-    arrivals.iter().map(worker_args).collect()
+    connected.iter().map(worker_args).collect()
 }
 
 /// Uses an IP address, since some pods have no DNS name. If rank 0 is on this machine, the result
 /// is the address at which the other ranks reached this machine.
-fn address_of_rank_0(arrivals: &[Arrival]) -> IpAddr {
-    let links = || arrivals.iter().map(|(_, link)| link.get_ref());
+fn address_of_rank_0(connected: &[Connection]) -> IpAddr {
+    let links = || connected.iter().map(|(_, link)| link.get_ref());
     let addresses =
         links().take(1).map(TcpStream::peer_addr).chain(links().map(TcpStream::local_addr));
     let mut addresses = addresses.flatten().map(|address| address.ip().to_canonical());

@@ -6,7 +6,7 @@ use candle_core::Result;
 use kale_collective::{Membership, Ring};
 use kale_jobs::WorkerError;
 
-use crate::order::{JobPayload, Task};
+use crate::payload::{JobPayload, Task};
 use crate::roles::Work;
 use crate::stored::{from_bytes, to_bytes};
 use crate::{Worker, fit};
@@ -16,9 +16,10 @@ const JOIN_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 
 /// The entry point of a worker process. Returns the job's serialised result.
 pub fn work(place: kale_jobs::Worker) -> std::result::Result<Vec<u8>, WorkerError> {
-    let order: JobPayload = from_bytes(&place.payload).map_err(|error| blame(error, false))?;
+    let payload: JobPayload =
+        from_bytes(&place.payload).map_err(|error| worker_error(error, false))?;
     let (rank, size, token, timeout) =
-        (place.rank, place.size, place.token, order.settings.timeout);
+        (place.rank, place.size, place.token, payload.settings.timeout);
     let member = Membership {
         rank,
         size,
@@ -27,8 +28,9 @@ pub fn work(place: kale_jobs::Worker) -> std::result::Result<Vec<u8>, WorkerErro
         join_timeout: JOIN_TIMEOUT.max(timeout),
         timeout,
     };
-    let ring = Ring::join(&member).map_err(|error| blame(&error, error.is_caused_by_peer()))?;
-    let mut worker = Worker::new(Box::new(ring), order.settings);
+    let ring =
+        Ring::join(&member).map_err(|error| worker_error(&error, error.is_caused_by_peer()))?;
+    let mut worker = Worker::new(Box::new(ring), payload.settings);
     (worker.local_rank, worker.local_size) = (place.local_rank, place.local_size);
     (worker.attempt, worker.may_restart) = (place.attempt, place.attempt < place.restarts);
     (worker.job_id, worker.artifacts) =
@@ -36,17 +38,17 @@ pub fn work(place: kale_jobs::Worker) -> std::result::Result<Vec<u8>, WorkerErro
     // Only a job on GPUs starts its workers in the CUDA build.
     #[cfg(feature = "cuda")]
     if place.uses_gpu {
-        worker.use_gpu().map_err(|error| blame(error, worker.lost_peer))?;
+        worker.use_gpu().map_err(|error| worker_error(error, worker.lost_peer))?;
     }
-    let result = carry_out(&order.task, &mut worker);
+    let result = execute(&payload.task, &mut worker);
     let warnings = kale_nn::take_warnings();
     if rank == 0 && !warnings.is_empty() {
-        place.artifacts.save_warnings(&warnings).map_err(|error| blame(error, false))?;
+        place.artifacts.save_warnings(&warnings).map_err(|error| worker_error(error, false))?;
     }
-    result.map_err(|error| blame(error, worker.lost_peer))
+    result.map_err(|error| worker_error(error, worker.lost_peer))
 }
 
-fn carry_out(task: &Task, worker: &mut Worker) -> Result<Vec<u8>> {
+fn execute(task: &Task, worker: &mut Worker) -> Result<Vec<u8>> {
     match task {
         Task::Function(call) => {
             call.with(call.input(worker)?, |function: &Work, input| function(worker, input))
@@ -55,7 +57,7 @@ fn carry_out(task: &Task, worker: &mut Worker) -> Result<Vec<u8>> {
     }
 }
 
-fn blame(error: impl ToString, on_peer: bool) -> WorkerError {
+fn worker_error(error: impl ToString, on_peer: bool) -> WorkerError {
     let mut message = error.to_string();
     if let Some(advice) = kale_core::gpu::advice(&message) {
         message = format!("{message}\n{advice}");

@@ -1,4 +1,4 @@
-//! The roll call: the check with which every collective operation begins.
+//! The precheck: the check with which every collective operation begins.
 //!
 //! In a ring, one unresponsive rank blocks all ranks, and each rank can observe only its neighbour.
 //! So every rank first sends its next call to rank 0. Rank 0 detects missing ranks and mismatched
@@ -15,7 +15,7 @@ use crate::error::name_ranks;
 use crate::links::Traffic;
 use crate::{Error, Result};
 
-/// One rank's message in a roll call.
+/// One rank's message in a precheck.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Answer {
     /// A description of the operation and its arguments.
@@ -35,9 +35,9 @@ impl Answer {
 
 #[derive(Serialize, Deserialize)]
 enum Notice {
-    /// Rank 0 has reached the roll call, so another rank causes any further delay.
+    /// Rank 0 has reached the precheck, so another rank causes any further delay.
     Present,
-    Verdict(Result<Vec<usize>>),
+    Outcome(Result<Vec<usize>>),
 }
 
 /// A rank's control connections.
@@ -50,14 +50,14 @@ pub(crate) enum Role {
 
 impl Role {
     /// Waits for all ranks to report the same call, and returns each rank's `bytes`.
-    pub(crate) fn roll_call(&mut self, answer: Answer, timeout: Duration) -> Result<Vec<usize>> {
+    pub(crate) fn precheck(&mut self, answer: Answer, timeout: Duration) -> Result<Vec<usize>> {
         match self {
             Role::Leader(followers) => {
                 announce(followers, &Notice::Present, timeout);
-                let verdict =
-                    collect(followers, answer, timeout).and_then(|answers| judge(&answers));
-                announce(followers, &Notice::Verdict(verdict.clone()), timeout);
-                verdict
+                let outcome =
+                    collect(followers, answer, timeout).and_then(|answers| compare(&answers));
+                announce(followers, &Notice::Outcome(outcome.clone()), timeout);
+                outcome
             }
             Role::Follower(leader) => {
                 follow(leader, &answer, timeout).map_err(|error| match error.kind() {
@@ -104,12 +104,12 @@ fn collect(followers: &mut [Control], own: Answer, timeout: Duration) -> Result<
     }
 }
 
-fn judge(answers: &[Answer]) -> Result<Vec<usize>> {
-    let faults: Vec<&str> =
+fn compare(answers: &[Answer]) -> Result<Vec<usize>> {
+    let errors: Vec<&str> =
         answers.iter().filter_map(|answer| answer.link_error.as_deref()).collect();
-    if !faults.is_empty() {
+    if !errors.is_empty() {
         let cuts = cuts(answers);
-        return Err(Error::Link(if cuts.is_empty() { faults.join("; ") } else { cuts.join("; ") }));
+        return Err(Error::Link(if cuts.is_empty() { errors.join("; ") } else { cuts.join("; ") }));
     }
     if answers.iter().all(|answer| answer.call == answers[0].call) {
         return Ok(answers.iter().map(|answer| answer.bytes).collect());
@@ -153,7 +153,7 @@ fn follow(
     loop {
         match leader.receive(deadline)? {
             Notice::Present => deadline = Instant::now() + 2 * timeout,
-            Notice::Verdict(verdict) => return Ok(verdict),
+            Notice::Outcome(outcome) => return Ok(outcome),
         }
     }
 }

@@ -40,7 +40,7 @@ pub(crate) fn with_mpi_worker_pods(
 }
 
 /// The status at the time `now`. The caller fills in a failure's last lines.
-pub fn judge(hosts: &[Evidence], now: u64) -> Status {
+pub fn derive_status(hosts: &[Evidence], now: u64) -> Status {
     let failed = |rank: usize, cause: &String| {
         Status::Failed(Failure { rank, cause: cause.clone(), last_lines: Vec::new() })
     };
@@ -86,7 +86,7 @@ mod tests {
         let evidence = hosts.iter().cloned().enumerate().map(|(first_rank, (host, report))| {
             Evidence { first_rank, host, report: report.map(|(at, ending)| Report { ending, at }) }
         });
-        assert_eq!(judge(&evidence.collect::<Vec<_>>(), now).to_string(), expected);
+        assert_eq!(derive_status(&evidence.collect::<Vec<_>>(), now).to_string(), expected);
     }
 
     fn interrupted(rank: usize, at: u64) -> (Host, Option<(u64, Ending)>) {
@@ -121,7 +121,7 @@ mod tests {
     fn a_launcher_outlasts_the_pods_of_its_workers() {
         let status = |host, mpi_worker_pods: &[Host]| {
             let launcher = Evidence { first_rank: 0, host, report: None };
-            judge(&with_mpi_worker_pods(launcher, mpi_worker_pods, 4), 0).to_string()
+            derive_status(&with_mpi_worker_pods(launcher, mpi_worker_pods, 4), 0).to_string()
         };
         let gone = || Host::Failed("is gone".into());
         assert_eq!(status(Host::Succeeded, &[gone(), gone()]), "succeeded");

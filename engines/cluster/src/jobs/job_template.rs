@@ -14,7 +14,7 @@ use super::queue::QUEUE_LABEL;
 const TIME_TO_LIVE: u32 = 3600;
 
 /// The input from which a [`Driver`] builds a job.
-pub struct Blueprint {
+pub struct JobTemplate {
     pub(super) facts: Facts,
     /// The name of the job's objects.
     pub(super) name: String,
@@ -38,7 +38,7 @@ pub(super) struct Objects {
     pub after: Option<Value>,
 }
 
-impl Blueprint {
+impl JobTemplate {
     pub(super) fn objects(
         &self,
         driver: &dyn Driver,
@@ -94,9 +94,9 @@ impl Blueprint {
 
     /// Gives a ready-made image the variables that `torchrun` and a PyTorch script get in a
     /// PyTorchJob with a master. `index` is the path of the field that holds the pod's number.
-    pub(super) fn tell_torch(&self, template: &mut Value, leader: &str, index: &str) {
-        self.tell_script(template, leader, index);
-        self.tell(
+    pub(super) fn set_torch_env(&self, template: &mut Value, leader: &str, index: &str) {
+        self.set_script_env(template, leader, index);
+        self.set_env(
             template,
             ("PET_NODE_RANK", index),
             [
@@ -108,9 +108,9 @@ impl Blueprint {
         );
     }
 
-    /// The part of [`Self::tell_torch`] that a script reads when it runs without `torchrun`.
-    pub(super) fn tell_script(&self, template: &mut Value, leader: &str, index: &str) {
-        self.tell(
+    /// The part of [`Self::set_torch_env`] that a script reads when it runs without `torchrun`.
+    pub(super) fn set_script_env(&self, template: &mut Value, leader: &str, index: &str) {
+        self.set_env(
             template,
             ("RANK", index),
             [
@@ -123,7 +123,7 @@ impl Blueprint {
         );
     }
 
-    fn tell<const N: usize>(
+    fn set_env<const N: usize>(
         &self,
         template: &mut Value,
         (rank, index): (&str, &str),
