@@ -49,8 +49,7 @@ impl NotebookArgs {
         self.read(None)
     }
 
-    /// Reads the notebook. `unsaved` is an editor's text, which is used instead of the
-    /// file's content.
+    /// Reads the notebook. `unsaved` is an editor's text, which is used instead of the file's.
     pub fn read(&self, unsaved: Option<&str>) -> Notebook {
         Notebook {
             pipeline: Pipeline::read(self.path(), unsaved, self.overrides()),

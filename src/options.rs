@@ -23,8 +23,7 @@ impl SettingFlags {
     pub fn load_for(&self, plan: &Plan, folder: &Path) -> Result<Settings> {
         let mut settings = self.load(folder)?;
         if let (None, Some(host)) = (&settings.kfp.host, &plan.metadata.kfp_host) {
-            // A notebook is untrusted input, so it must not choose the host that receives
-            // credentials.
+            // A notebook is untrusted, so it must not choose the host that receives credentials.
             if settings.kfp.login.is_set() {
                 output::warning(format_args!(
                     "your login is not sent to the notebook's `kfp_host`, {host:?}, \
@@ -88,8 +87,7 @@ pub struct Within {
 }
 
 impl Within {
-    /// Resolves a positional `path` against the `--in` directory. With no `path`, returns
-    /// the directory.
+    /// Resolves a positional `path` against the `--in` directory, which is also the default.
     pub fn path(&self, path: Option<&Path>) -> PathBuf {
         match (self.within.as_deref(), path) {
             (Some(folder), Some(path)) => folder.join(path),

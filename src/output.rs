@@ -17,7 +17,6 @@ macro_rules! say {
     }};
 }
 
-/// Why a command fails.
 pub enum Exit {
     /// An error that has not been shown yet.
     Error(String),
@@ -103,6 +102,12 @@ pub fn warning(message: impl Display) {
 pub fn note(message: impl Display) {
     events::message("note", &message);
     say!("{}: {message}", style().cyan().bold().apply_to("note"));
+}
+
+pub fn notice(notice: kale_engines::engine::Notice<'_>) {
+    if let kale_engines::engine::Notice::Note(text) = notice {
+        note(text);
+    }
 }
 
 /// Rows in aligned columns.

@@ -35,8 +35,7 @@ impl<'a> Owner<'a> {
         if let Some(file) = run.file_id.as_ref().and_then(|id| self.files.get(id)) {
             return *file == self.path;
         }
-        // Many editors, and git, replace a file when they change it. Then only its content
-        // identifies it.
+        // Many editors, and git, replace a file to change it. Then only its content identifies it.
         let then = self.path.with_file_name(&run.notebook);
         let now = || self.document.get_or_init(|| Pipeline::open(&self.path).into_document());
         let steps = || &now().plan.steps;

@@ -35,7 +35,6 @@ const IGNORED: &[(&[&str], &str)] = &[
     ),
 ];
 
-/// The name of every command.
 pub(crate) fn names() -> impl Iterator<Item = &'static str> {
     IGNORED.iter().flat_map(|(names, _)| *names).chain(HONOURED).copied()
 }

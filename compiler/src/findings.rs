@@ -7,7 +7,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::reach::Reaches;
 
-/// What a build has found out about a notebook.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Findings {
     pub description: Description,

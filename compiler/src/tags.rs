@@ -34,12 +34,10 @@ const ROLES: &[(&str, Role)] = &[
 ];
 
 impl Cell {
-    /// Whether the cell has the tag `skip`.
     pub fn is_skipped(&self) -> bool {
         self.has_role(Role::Skip)
     }
 
-    /// Whether the cell has the tag `pipeline-parameters`.
     pub fn declares_parameters(&self) -> bool {
         self.has_role(Role::Parameters)
     }

@@ -1,4 +1,4 @@
-"""Builds the two programs and the panel, for hatchling to put in the wheel."""
+"""Builds the two programs, the agent and the panel, for hatchling to put in the wheel."""
 
 import os
 import re
@@ -20,7 +20,10 @@ class Hook(BuildHookInterface):  # type: ignore[misc]  # Only the build installs
             raise SystemExit("kale-rs needs Rust, and cargo is not on PATH; see https://rustup.rs")
         self.staging = tempfile.TemporaryDirectory(prefix="kale-rs-wheel-")
         self.build_panel()
-        build_data["shared_scripts"] = {self.build_program(name): name for name in PROGRAMS}
+        programs = {name: self.build_program(name) for name in PROGRAMS}
+        # The command looks for the agent beside itself, and builds one if there is none.
+        agent = subprocess.check_output([programs["kale-rs"], "agent"], text=True).strip()
+        build_data["shared_scripts"] = {path: Path(path).name for path in [*programs.values(), agent]}
         # Nothing links Python, so one wheel serves all its versions.
         build_data["tag"] = "py3-none-" + re.sub("[-.]", "_", sysconfig.get_platform())
         build_data["pure_python"] = False

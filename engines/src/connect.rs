@@ -11,7 +11,6 @@ use crate::settings::{S3, Settings};
 
 pub(crate) const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// Why a client cannot be created.
 #[derive(Debug, thiserror::Error)]
 pub enum ConnectError {
     /// Neither a kubeconfig nor an in-cluster configuration is usable.

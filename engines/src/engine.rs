@@ -25,12 +25,10 @@ pub enum Notice<'a> {
     Started(&'a Record),
 }
 
-/// Receives [`Notice`]s.
 pub type Notify<'a> = &'a mut dyn FnMut(Notice<'_>);
 
 /// One run of a bundle.
 pub struct Run<'a> {
-    /// What to run.
     pub bundle: &'a Bundle,
     /// The part of the bundle's plan that runs.
     pub plan: &'a Plan,

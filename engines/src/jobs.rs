@@ -26,9 +26,7 @@ pub struct Job {
     pub run: Option<String>,
     /// What runs the job's workers.
     pub kind: Kind,
-    /// The number of workers.
     pub workers: usize,
-    /// When the job was started.
     pub started: Timestamp,
     /// Whether the job has been deleted. Only local jobs are still listed after deletion.
     pub deleted: bool,
@@ -140,8 +138,8 @@ impl Job {
         }
     }
 
-    /// Passes the job's status to `should_continue` whenever it may have changed, until the job ends or
-    /// `should_continue` returns false.
+    /// Passes the job's status to `should_continue` whenever it may have changed, until the job
+    /// ends or `should_continue` returns false.
     pub fn wait(&self, should_continue: &mut dyn FnMut(&Status) -> bool) -> Result<Status> {
         if let Access::Cluster(cluster, listed) = &self.access {
             return cluster.wait(listed, should_continue).map_err(Error::new);
@@ -154,7 +152,6 @@ impl Job {
         }
     }
 
-    /// The job's current status.
     pub fn status(&self) -> Result<Status> {
         match &self.access {
             Access::Local(handle) => handle.status(),

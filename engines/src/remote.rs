@@ -149,8 +149,8 @@ pub async fn start(
     Ok(record)
 }
 
-/// Follows a run as [`Orchestrator::follow`] does, or until `interrupt` is requested. Stores the run's outcome
-/// if the run has ended.
+/// Follows a run as [`Orchestrator::follow`] does, or until `interrupt` is requested. Stores the
+/// outcome if the run has ended.
 async fn follow(
     engine: &dyn Orchestrator,
     history: &History,

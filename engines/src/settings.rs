@@ -57,7 +57,6 @@ pub const KEYS: &[(&str, &str)] = &[
 /// The [`KEYS`] that take several values.
 pub(crate) const LIST_KEYS: [&str; 3] = ["pull_secrets", "files", "s3_secret_keys"];
 
-/// A setting that cannot be used.
 #[derive(Debug, thiserror::Error)]
 pub enum SettingsError {
     /// A key or value is wrong.
@@ -91,7 +90,6 @@ impl From<SettingsError> for crate::Error {
 pub struct Settings {
     /// The `kale.toml` that was read.
     pub file: Option<PathBuf>,
-    /// The kubeconfig context.
     pub context: Option<String>,
     /// The namespace. Inside a pod, the default is that pod's namespace.
     pub namespace: Option<String>,
@@ -113,7 +111,6 @@ pub struct Settings {
     pub cuda_image: Option<String>,
     /// The command that starts the workers of a local run.
     pub launcher: Option<String>,
-    /// The compute profiles.
     pub profiles: Profiles,
     /// The timeout, in seconds, for a pod that cannot start.
     pub start_timeout: Option<u64>,
@@ -129,7 +126,6 @@ pub struct Settings {
     pub kfp: Kfp,
 }
 
-/// The registry that images are pushed to.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Registry {
     /// A host and an optional path. A pipeline's image is `PREFIX/NAME`.
@@ -218,7 +214,6 @@ impl Settings {
         self.profiles.0.iter().filter(|(name, _)| is_used(name)).collect()
     }
 
-    /// The timeouts for a pod that cannot start.
     pub fn start_timeouts(&self) -> StartTimeouts {
         self.start_timeout.map_or_else(StartTimeouts::default, StartTimeouts::of)
     }

@@ -47,8 +47,7 @@ impl Front {
         self.publish("status", json!({"execution_state": state}), parent);
     }
 
-    /// Reports the status `busy` while `work` runs, and sends the reply that `work` returns, if
-    /// any.
+    /// Reports the status `busy` while `work` runs, and sends any reply that `work` returns.
     pub fn serve(&self, request: &Request, work: impl FnOnce() -> Option<Value>) {
         lock(&self.serving).push(request.clone());
         self.status("busy", Some(request));

@@ -1,5 +1,4 @@
-//! Receives the helper processes' messages, forwards them to front ends, and interrupts the
-//! helpers.
+//! Receives the helper processes' messages, forwards them to front ends, and interrupts helpers.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, BufReader, Write};

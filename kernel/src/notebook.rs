@@ -41,7 +41,7 @@ pub fn of_cell(source: &str, id: Option<&str>) -> Option<PathBuf> {
     let files = fs::read_dir(".").ok()?.flatten().map(|entry| PathBuf::from(entry.file_name()));
     let mut notebooks: Vec<_> =
         files.filter(|name| name.extension().is_some_and(|end| end == "ipynb")).collect();
-    // Jupyter does not tell a running kernel that its notebook has been renamed.
+    // Jupyter does not notify a running kernel when its notebook is renamed.
     let is_first = |name: &&PathBuf| FIRST_FILE.is_some() && file_id(name) == *FIRST_FILE;
     let renamed = notebooks
         .iter()

@@ -55,8 +55,7 @@ impl Prepared {
         Prepared { source: code.into(), text: code.into(), origins, implementations: Vec::new() }
     }
 
-    /// Inserts the commands after the cell's commands, and the other additions before its final
-    /// expression.
+    /// Inserts the commands after the cell's own, and the rest before its final expression.
     pub fn with(code: &str, additions: Additions, final_expression: Option<usize>) -> Prepared {
         let Additions { commands, statements: mut items, implementations } = additions;
         let (mut this, start) = (Prepared::plain(code), rust_of(code));

@@ -5,7 +5,6 @@ use jupyter_zmq_client::RawMessage;
 use serde_json::{Value, json};
 use tokio::sync::mpsc::UnboundedSender;
 
-/// A socket's queue of outgoing messages.
 pub type Outbox = UnboundedSender<JupyterMessage>;
 
 /// A message whose content is parsed leniently, since front ends omit optional fields.

@@ -9,21 +9,11 @@ pub enum Action {
     /// The actions that follow belong to this step.
     Step(String),
     /// Fills a slot with a stored value.
-    Load {
-        /// The slot's number.
-        slot: usize,
-        /// The value's name.
-        value: String,
-    },
+    Load { slot: usize, value: String },
     /// Runs the piece of code with this number.
     Run(usize),
     /// Stores a slot's content.
-    Save {
-        /// The slot's number.
-        slot: usize,
-        /// The value's name.
-        value: String,
-    },
+    Save { slot: usize, value: String },
     /// Reports the content of this slot as a metric.
     Metric(usize),
 }

@@ -82,7 +82,6 @@ impl Bundle {
 /// A notebook as a report shows it.
 #[derive(Clone, Debug)]
 pub struct Document {
-    /// The notebook's file.
     pub path: PathBuf,
     /// The notebook's plan, which may be provisional.
     pub plan: Plan,
@@ -90,7 +89,6 @@ pub struct Document {
     pub cells: Vec<Cell>,
 }
 
-/// One cell of a [`Document`].
 #[derive(Clone, Debug)]
 pub struct Cell {
     /// Counts every cell from 1.

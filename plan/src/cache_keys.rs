@@ -8,14 +8,12 @@ use crate::Port;
 
 /// The variable that an image sets to a digest of its base image, if any.
 pub const BASE_VARIABLE: &str = "KALE_BASE_IMAGE";
-/// Delimits a parameter's name in a path of [`Effects::writes`]. The parameter's value replaces the
-/// name.
+/// Delimits a parameter's name, which its value replaces, in a path of [`Effects::writes`].
 pub const HOLE: char = '\u{1}';
 
 /// The task fingerprints of one built notebook.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct CacheKeys {
-    /// The pipeline's name.
     pub pipeline: String,
     /// The notebook's file name.
     pub notebook: String,
@@ -29,13 +27,10 @@ pub struct CacheKeys {
     pub fingerprints: Vec<TaskFingerprint>,
 }
 
-/// Everything that a task's result depends on. Cell numbers and task names are not part of a cache
-/// key.
+/// Everything that a task's result depends on. Cache keys exclude cell numbers and task names.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct TaskFingerprint {
-    /// The task's name.
     pub task: String,
-    /// The task's steps.
     pub steps: Vec<String>,
     /// The cells of those steps that contain code.
     pub cells: Vec<usize>,
@@ -69,7 +64,6 @@ pub struct TaskFingerprint {
     pub leaves_process: bool,
 }
 
-/// A parameter of a task.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Parameter {
     /// The parameter's Rust type.
@@ -122,7 +116,6 @@ impl Effects {
 }
 
 impl CacheKeys {
-    /// The fingerprint of the task with this name.
     pub fn fingerprint(&self, task: &str) -> Option<&TaskFingerprint> {
         self.fingerprints.iter().find(|fingerprint| fingerprint.task == task)
     }

@@ -5,7 +5,6 @@ use sha2::{Digest, Sha256};
 /// The size and hash that identify a sequence of bytes.
 #[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Content {
-    /// The size in bytes.
     pub bytes: u64,
     /// The SHA-256 hash, in hexadecimal.
     pub sha256: String,

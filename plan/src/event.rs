@@ -4,13 +4,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Failure, Output, StoredValue};
 
-/// Something that has happened in a run.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "event", rename_all = "snake_case")]
 pub enum Event {
     /// An attempt at a step has begun.
     Started {
-        /// The step's name.
         step: String,
         /// The milliseconds since 1970, or 0 if that is not known.
         #[serde(default)]
@@ -18,7 +16,6 @@ pub enum Event {
     },
     /// A step's result is reused from an earlier run. The step's recorded output follows.
     Cached {
-        /// The step's name.
         step: String,
         /// The store's id for the run in which the step ran.
         run: String,
@@ -27,21 +24,14 @@ pub enum Event {
     },
     /// A step is about to run, although reuse of earlier results was requested.
     Rerun {
-        /// The step's name.
         step: String,
         /// The reason, as a clause.
         reason: String,
     },
     /// What a step prints from now on comes from this cell.
-    Cell {
-        /// The step's name.
-        step: String,
-        /// The cell's number.
-        cell: usize,
-    },
+    Cell { step: String, cell: usize },
     /// A task's result is in the store, where other runs can find it.
     Stored {
-        /// The task's name.
         task: String,
         /// The task's outputs.
         values: Vec<StoredValue>,
@@ -52,31 +42,22 @@ pub enum Event {
     /// A step has printed a line. Only the step's last line, or a fragment of a very long line, can
     /// lack the line break.
     Printed {
-        /// The step's name.
         step: String,
-        /// The line.
         text: String,
         /// Whether the line went to standard error.
         #[serde(default, skip_serializing_if = "std::ops::Not::not")]
         stderr: bool,
     },
     /// A cell has shown its final expression, a plot or a table.
-    Displayed {
-        /// The step's name.
-        step: String,
-        /// The displayed output.
-        output: Output,
-    },
+    Displayed { step: String, output: Output },
     /// An attempt at a step has succeeded.
     Succeeded {
-        /// The step's name.
         step: String,
         /// The attempt's duration.
         seconds: f64,
     },
     /// An attempt at a step has failed.
     Failed {
-        /// The step, the cause and the place.
         failure: Failure,
         /// The attempt's duration.
         seconds: f64,
@@ -106,7 +87,6 @@ impl Event {
         Event::Failed { failure: Failure { step: step.into(), message, place: None }, seconds: 0.0 }
     }
 
-    /// The step that the event belongs to.
     pub fn step(&self) -> Option<&str> {
         match self {
             Event::Started { step, .. }

@@ -11,9 +11,7 @@ pub struct Options {
     pub limits: BTreeMap<String, String>,
     /// Like `limits`.
     pub requests: BTreeMap<String, String>,
-    /// The pod's labels.
     pub labels: BTreeMap<String, String>,
-    /// The pod's annotations.
     pub annotations: BTreeMap<String, String>,
     /// Secrets, by the environment variable that they set.
     pub secrets: BTreeMap<String, SecretKey>,
@@ -37,8 +35,6 @@ pub struct Options {
 /// One entry of a Kubernetes secret.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct SecretKey {
-    /// The secret's name.
     pub secret: String,
-    /// The entry's key.
     pub key: String,
 }

@@ -5,7 +5,6 @@ use serde::{Deserialize, Serialize};
 /// An output that a cell displayed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Output {
-    /// The cell's number.
     pub cell: usize,
     /// The media type, such as `text/plain` or `image/png`.
     pub mime: String,
@@ -20,7 +19,6 @@ pub fn bundle_entry(mime: &str, content: &str) -> serde_json::Value {
     parsed.unwrap_or_else(|| content.into())
 }
 
-/// Why a task failed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Failure {
     /// The step that was running.

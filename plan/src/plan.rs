@@ -75,7 +75,6 @@ pub struct Hints {
 pub struct Metadata {
     /// A sentence about the pipeline.
     pub description: Option<String>,
-    /// The name of the KFP experiment.
     pub experiment_name: Option<String>,
     /// The id of the KFP experiment, which may be from another installation.
     pub experiment_id: Option<String>,
@@ -109,16 +108,12 @@ pub struct Volume {
 /// The user and group that pods run as. `None` leaves the choice to the image.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct SecurityContext {
-    /// The user's id.
     pub run_as_user: Option<i64>,
-    /// The group's id.
     pub run_as_group: Option<i64>,
-    /// Whether to refuse to run as root.
     pub run_as_non_root: Option<bool>,
 }
 
 impl SecurityContext {
-    /// Whether the notebook allows its pods to run as root.
     pub fn allows_root(&self) -> bool {
         self.run_as_user == Some(0) || self.run_as_non_root == Some(false)
     }
@@ -127,7 +122,6 @@ impl SecurityContext {
 /// A variable that a run can set.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Parameter {
-    /// The variable's name.
     pub name: String,
     /// The Rust type, in the form that `kale_core::parameter::validate` accepts. Before a build,
     /// the type of a number without an annotation is a guess.
@@ -147,7 +141,6 @@ pub enum ParameterKind {
     Integer,
     /// `f32` or `f64`.
     Float,
-    /// `bool`.
     Bool,
     /// `&str`, `String` or `char`.
     String,
@@ -181,7 +174,6 @@ pub struct Step {
 pub struct Edge {
     /// The step that is waited for.
     pub from: String,
-    /// The reason.
     pub cause: Cause,
 }
 

@@ -26,8 +26,7 @@ pub fn protect(text: &str) -> Cow<'_, str> {
     }
 }
 
-/// Escapes `text` for a container's command or variable, where Kubernetes expands `$(NAME)` and
-/// `$$`.
+/// Escapes `text` for a container's command or variable, where Kubernetes expands `$(X)` and `$$`.
 pub fn escape(text: &str) -> String {
     text.replace('$', "$$")
 }

@@ -27,7 +27,6 @@ pub struct StoredValue {
     /// The value's name, origin and type.
     #[serde(flatten)]
     pub port: Port,
-    /// The value's size and hash.
     #[serde(flatten)]
     pub content: Content,
 }

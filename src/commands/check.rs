@@ -50,8 +50,7 @@ pub fn main(args: Args) -> Result {
     verdict
 }
 
-/// Problems that would keep a cluster from accessing the notebook's files. Local runs
-/// are unaffected.
+/// Problems that would keep a cluster, but not a local run, from accessing the notebook's files.
 fn concerns(notebook: &Notebook, flags: &SettingFlags) -> Vec<String> {
     let pipeline = &notebook.pipeline;
     let settings = flags.load(pipeline.folder()).unwrap_or_else(|exit| {

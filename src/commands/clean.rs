@@ -107,7 +107,10 @@ fn clear_stores<'a>(
         let ids: Vec<String> = group.iter().map(|it| it.run.store_id().into()).collect();
         let cleared = super::block_on(async {
             let settings = flags.load(&scope.folder)?;
-            Ok(RunStore::of(&group[0].run, &settings).await?.remove(&ids).await?)
+            Ok(RunStore::of(&group[0].run, &settings, &mut crate::output::notice)
+                .await?
+                .remove(&ids)
+                .await?)
         });
         if let Err(Exit::Error(cause)) = &cleared {
             output::error(format_args!(

@@ -117,8 +117,7 @@ enum Done {
     Sweep(Result),
 }
 
-/// `begun` receives a run once it is submitted, since that run continues even if this
-/// command fails.
+/// `begun` receives a run once it is submitted, since the run continues even if this command fails.
 fn execute(args: &Args, source: &mut Source, begun: &mut Option<Record>) -> Result<Done> {
     source.check(&Parameters::new())?;
     let (plan, history) = (source.plan(), History::of(source.folder()));

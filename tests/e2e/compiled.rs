@@ -10,9 +10,9 @@ const CELLS: [(&str, &str); 4] = [
     ("pipeline-parameters", "let factor: u8 = 2;"),
     (
         "step:load",
-        r#"#[derive(kale::Store)] struct Table { rows: Vec<u32> }
+        r#"mod data { #[derive(kale::Store)] pub struct Table { pub rows: Vec<u32> } }
         let text = std::fs::read_to_string("data/rows.txt")?;
-        let table = Table { rows: text.lines().map(|it| it.parse().unwrap()).collect() };"#,
+        let table = data::Table { rows: text.lines().map(|it| it.parse().unwrap()).collect() };"#,
     ),
     (
         "step:sum",

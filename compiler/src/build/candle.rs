@@ -70,8 +70,7 @@ pub(crate) fn refusal(flow: &Flow, uncorrected: &[Candle]) -> Option<Diagnostic>
     let declared = |candle: &Candle| {
         crates.iter().find(|(name, it)| it.package(name) == candle.through).map(|(_, it)| it)
     };
-    // A library that uses another candle version internally cannot mix its tensors with the
-    // notebook's.
+    // A library with another candle version inside cannot mix its tensors with the notebook's.
     let has_own = flow.dependencies.name_of_package("candle-core").is_some();
     let is_private = |candle: &&Candle| {
         let is_local = declared(candle).is_some_and(|it| it.is_local());

@@ -11,7 +11,6 @@ use crate::syntax::dependencies::{Dependencies, add_feature};
 /// The crates whose `cuda` feature enables GPU kernels.
 const CANDLE: [&str; 3] = ["candle-core", "candle-nn", "candle-transformers"];
 
-/// An installed CUDA toolkit.
 #[derive(Clone, Debug, PartialEq, Eq)]
 struct Toolkit {
     root: PathBuf,
@@ -41,8 +40,7 @@ impl Toolkit {
         Some(Toolkit { root, version: (major.parse().ok()?, minor.parse().ok()?) })
     }
 
-    /// NVIDIA's image with this toolkit's libraries and NCCL, on the newest Ubuntu available for
-    /// it.
+    /// NVIDIA's image with this toolkit's libraries and NCCL, on the newest available Ubuntu.
     fn runtime_image(&self) -> String {
         let ((major, minor), is_recent) = (self.version, self.version >= (12, 6));
         let ubuntu = if is_recent { "24.04" } else { "22.04" };
@@ -50,7 +48,6 @@ impl Toolkit {
     }
 }
 
-/// A build for GPUs.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Cuda {
     /// The toolkit that compiles the kernels.
@@ -64,7 +61,6 @@ pub struct Cuda {
 /// A notebook's CUDA build, which cannot start without an NVIDIA driver.
 #[derive(Clone, Debug)]
 pub struct CudaProgram {
-    /// The program.
     pub executable: PathBuf,
     /// An image with the libraries that the program was linked against.
     pub runtime_image: String,

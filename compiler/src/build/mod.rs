@@ -44,7 +44,6 @@ use rustc::{Interpreter, Message};
 pub struct BuildOptions {
     /// Features of the `kale` crate, in addition to those that the notebook's code needs.
     pub features: Vec<String>,
-    /// How to link the program.
     pub linking: Linking,
     /// The target triple, for cross-compilation.
     pub target: Option<String>,
@@ -74,7 +73,6 @@ pub enum Linking {
     Static,
 }
 
-/// What a build is doing.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum BuildProgress {
     /// Another build holds the cache lock.

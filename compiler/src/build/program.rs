@@ -12,7 +12,6 @@ use super::{CudaProgram, sources};
 /// A built notebook. Its files never change.
 #[derive(Clone, Debug)]
 pub struct Program {
-    /// The program.
     pub executable: PathBuf,
     /// The directory of the program's crate, without the runtime.
     pub(crate) source: PathBuf,
@@ -25,7 +24,6 @@ impl Program {
         Program { executable: folder.join("program"), source: folder.join("crate"), cuda: None }
     }
 
-    /// The path of the program's `Cargo.lock`.
     pub fn lock_file(&self) -> PathBuf {
         self.source.join("Cargo.lock")
     }

@@ -1,5 +1,4 @@
-//! Generates a cell's closure, which takes variables from their slots, runs the cell, and puts the
-//! variables back.
+//! Generates a cell's closure: it takes variables from slots, runs the cell and puts them back.
 
 use std::ops::Range;
 

@@ -11,11 +11,9 @@ pub(crate) use codes::Code;
 /// An error, a warning or a note, which is serialised as JSON or rendered by `Pipeline::render`.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Diagnostic {
-    /// Whether the diagnostic prevents the notebook from running.
     pub(crate) severity: Severity,
     /// A code that `docs/errors.md` explains, or rustc's own.
     pub(crate) code: String,
-    /// The cause.
     pub(crate) message: String,
     /// The location, as in `nb.ipynb: cell 3:2:14`.
     pub(crate) location: String,
@@ -25,9 +23,7 @@ pub struct Diagnostic {
     pub(crate) line: Option<usize>,
     /// The column in characters, from 1.
     pub(crate) column: Option<usize>,
-    /// More about the cause.
     pub(crate) notes: Vec<String>,
-    /// Suggested fixes.
     pub(crate) help: Vec<String>,
     /// The code to underline. The first label is the primary one, and the JSON has only its text.
     #[serde(rename = "label", serialize_with = "first_label")]
@@ -38,7 +34,6 @@ fn first_label<S: serde::Serializer>(labels: &[(Span, String)], to: S) -> Result
     to.serialize_str(labels.first().map_or("", |(_, text)| text))
 }
 
-/// How much a [`Diagnostic`] matters.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Severity {

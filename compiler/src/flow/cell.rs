@@ -59,8 +59,7 @@ impl Reader<'_> {
         self.resolve_references(&mut unit, &facts);
         let sites = self.flow.file_sites.len();
         self.note_sites(unit.cell, &facts, &Self::pattern_of);
-        // These paths were resolved with the defaults of the cell's parameters, which a run may
-        // change.
+        // These paths were resolved with the defaults of the cell's parameters; a run may differ.
         for site in
             self.flow.file_sites[sites..].iter_mut().filter(|_| kind == SectionKind::Parameters)
         {
@@ -235,8 +234,7 @@ impl Reader<'_> {
                 variable.parameter = Some((parameter, value_bytes));
             }
         }
-        // A variable of this cell may be derived from a parameter, whose value is known only by its
-        // default.
+        // This cell's variables may derive from a parameter, of which only the default is known.
         if variables.iter().any(|it| it.parameter.is_some()) && !unit.is_replayed {
             for variable in variables.iter_mut().filter(|it| it.parameter.is_none()) {
                 (variable.text, variable.pattern) = (GAP.into(), GAP.into());

@@ -66,8 +66,7 @@ pub(crate) fn absolute(path: &str, folder: &Path) -> PathBuf {
     clean(&folder.join(path))
 }
 
-/// Makes `path` relative to `folder` if it is inside that directory, and otherwise keeps it as
-/// written.
+/// Makes `path` relative to `folder` if it is inside, and otherwise keeps it as written.
 pub(crate) fn normalise(path: &str, folder: &Path) -> String {
     let whole = absolute(path, folder);
     let short = whole.strip_prefix(clean(folder)).map_or_else(|_| clean(path.as_ref()), Into::into);

@@ -82,8 +82,7 @@ impl Reader<'_> {
         }
     }
 
-    /// Records the macros of `unit` that use a variable. Call this after `unit` has defined its
-    /// variables.
+    /// Records the macros of `unit` that use a variable. Call it after defining its variables.
     pub(super) fn keep_macros(&mut self, unit: &mut Unit, own: Vec<LocalMacro>) {
         for mut found in own {
             self.macros.retain(|older| older.name != found.name);

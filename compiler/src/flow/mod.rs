@@ -61,8 +61,7 @@ pub(crate) struct Flow {
     /// A site's index is the number of its marker in the program.
     pub file_sites: Vec<FileSite>,
     pub source_sites: Vec<SourceSite>,
-    /// The names that the cells' statements have used so far, and the methods that they have
-    /// called.
+    /// The names and the methods that the cells' statements have used so far.
     used_above: BTreeSet<String>,
     called_above: BTreeSet<String>,
 }

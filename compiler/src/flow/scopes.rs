@@ -96,8 +96,7 @@ impl Scopes {
         sought.iter().find(|&name| name != "main" && self.nested.contains(name))
     }
 
-    /// Adds the items of one cell. Returns all items that were placed, including repeated old
-    /// items.
+    /// Adds the items of one cell. Returns all items that were placed, including repeated ones.
     pub fn add(&mut self, unit: usize, items: Vec<Item>) -> Vec<usize> {
         let fresh = self.register(items);
         let (mut stale, mut opens_block) = (Vec::new(), false);

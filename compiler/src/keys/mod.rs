@@ -30,7 +30,6 @@ use crates::Crates;
 use reach::Items;
 use tokens::Tokens;
 
-/// A notebook that has been built.
 #[derive(Clone, Copy)]
 pub(crate) struct Built<'a> {
     pub notebook: &'a Notebook,
@@ -123,8 +122,7 @@ impl Writer<'_> {
         flow.attributes.iter().for_each(|span| code.add(&Tokens::of(notebook.text(span))));
         let mut key_parts = BTreeMap::from([("its code".into(), digest([&code.text]))]);
 
-        // An input value brings in its type's methods and crates, even if the code does not name
-        // them.
+        // An input value brings in its type's methods and crates, even if the code names none.
         let types = fingerprint.inputs.iter().map(|(_, port)| words(&port.type_name));
         code.words.extend(types.flatten().map(String::from));
         key_parts.extend(self.items.follow(code, &fingerprint.cells));
@@ -141,8 +139,7 @@ impl Writer<'_> {
         if fingerprint.starts_jobs && self.cache_keys.finds_jobs {
             key_parts.insert("its name".into(), digest(&task.steps));
         }
-        // Two steps with identical code may draw different random numbers, so their keys must
-        // differ.
+        // Two steps with identical code may draw different random numbers, so their keys differ.
         let own_code = &key_parts["its code"];
         let duplicates =
             self.cache_keys.fingerprints.iter().filter(|it| it.key_parts["its code"] == *own_code);

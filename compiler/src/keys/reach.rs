@@ -106,8 +106,7 @@ impl<'a> Items<'a> {
         let mut digests = BTreeMap::<String, String>::new();
         let reached: Vec<&Piece<'_>> = reached.iter().map(|&index| &self.pieces[index]).collect();
         for piece in &reached {
-            // The item may replace another, so the key includes which of the cells can see the
-            // item.
+            // The item may replace another, so the key includes which cells can see it.
             let rank = cells.partition_point(|&cell| cell < piece.cell).to_string();
             let sum = digests.entry(piece.title()).or_default();
             *sum = digest([&*sum, &rank, &piece.code.text]);

@@ -162,8 +162,7 @@ pub(super) fn plain_name(symbol: &str) -> String {
     name.strip_prefix('<').map_or(name.clone(), |rest| rest.replacen(">::", "::", 1))
 }
 
-/// `krate` is the crate whose object file has the symbol. For generic code, that is the caller's
-/// crate.
+/// `krate` has the symbol in its object file. For generic code, it is the caller's crate.
 pub(super) fn rule(name: &str, krate: &str, is_local: bool) -> Rule {
     let stop = STOPS.iter().find(|(starts, _)| starts.split(' ').any(|it| name.starts_with(it)));
     // A generic function of std, such as one that starts a thread, may contain the caller's code.
@@ -203,7 +202,7 @@ pub(super) fn spawns_task(name: &str) -> bool {
         .any(|it| name.starts_with(it))
 }
 
-/// Whether the function is part of `thread::scope`, which waits for its threads without `pthread_join`.
+/// Whether the function is part of `thread::scope`, which waits without `pthread_join`.
 pub(super) fn is_thread_scope(name: &str) -> bool {
     name.starts_with("std::thread::scoped::scope") || name.ends_with("std::thread::scoped::Scope>")
 }

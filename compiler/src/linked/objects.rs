@@ -115,8 +115,7 @@ impl Objects {
         Ok(())
     }
 
-    /// Each section of the notebook's code that refers to a static whose name contains one of
-    /// `markers`.
+    /// The notebook's sections that refer to a static whose name contains one of `markers`.
     pub fn users_of_statics(&self, markers: &[&str]) -> Vec<(Section, String)> {
         let mut found = Vec::new();
         for (number, object) in self.objects[..self.own].iter().enumerate() {

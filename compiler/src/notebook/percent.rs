@@ -39,8 +39,7 @@ pub(super) fn parse(text: &str) -> Result<(Vec<Cell>, Value), Box<Diagnostic>> {
 /// The lines that start a cell: the markers, except those in a string or a block comment.
 fn cell_starts(lines: &[&str]) -> Vec<usize> {
     let markers = Vec::from_iter((0..lines.len()).filter(|&at| marker(lines[at]).is_some()));
-    // No token starts with `§`, so the text is valid Rust only if each marker is inside a string or
-    // a comment.
+    // No token starts with `§`, so the text lexes only if each marker is in a string or comment.
     let is_rust = |start: usize, end: usize| {
         let text = lines[start + 1..end]
             .iter()

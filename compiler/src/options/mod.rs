@@ -76,8 +76,7 @@ pub(crate) fn joined(own: &Options, other: &Options) -> Result<Options, String> 
     Ok(joined)
 }
 
-/// Raises each request for a device to its limit, since Kubernetes requires the two to be
-/// equal.
+/// Raises each request for a device to its limit, since Kubernetes requires them to be equal.
 pub(crate) fn request_whole_devices(own: &mut Options) {
     for (resource, request) in &mut own.requests {
         if let Some(limit) = own.limits.get(resource).filter(|_| quantity::is_exclusive(resource)) {

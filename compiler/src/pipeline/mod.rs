@@ -163,7 +163,6 @@ impl Pipeline {
         &self.diagnostics
     }
 
-    /// Whether anything keeps the notebook from running.
     pub(crate) fn has_errors(&self) -> bool {
         self.diagnostics.iter().any(Diagnostic::is_error)
     }

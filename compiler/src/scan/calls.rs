@@ -202,8 +202,7 @@ impl Scanner<'_> {
                 continue;
             };
             let text = self.text_of(argument);
-            // Even if the path is unknown, the strings inside the argument show which files a pod
-            // needs.
+            // Even if the path is unknown, the argument's strings show which files a pod needs.
             if text == Text::unknown() {
                 self.visit_expr(argument);
             } else {

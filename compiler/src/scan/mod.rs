@@ -45,8 +45,7 @@ pub(crate) type MethodCall = (Range<usize>, Range<usize>);
 
 pub(crate) struct Scanner<'a> {
     pub facts: Facts,
-    /// The names in scope, innermost last. After a cell's statements, these are the cell's
-    /// variables.
+    /// The names in scope, innermost last. After a cell's statements, they are its variables.
     pub locals: Vec<Local>,
     /// If set, collects every method call.
     pub method_calls: Option<Vec<MethodCall>>,

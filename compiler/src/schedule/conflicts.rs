@@ -32,8 +32,7 @@ pub(super) struct Resources {
     reads_any: bool,
     /// The reason, if the cell may change any external resource.
     changes_any: Option<Cause>,
-    /// Whether the user asserts that the cell conflicts with no other cell, except through
-    /// `places`.
+    /// Whether the user asserts that the cell conflicts with others only through `places`.
     is_independent: bool,
 }
 

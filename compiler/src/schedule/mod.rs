@@ -1,5 +1,4 @@
-//! The scheduler: builds the DAG of steps, groups the steps into processes, and lists each
-//! process's actions.
+//! The scheduler: builds the DAG of steps, groups them into processes, and lists their actions.
 
 use std::collections::BTreeSet;
 
@@ -29,7 +28,6 @@ use order::Order;
 use steps::Steps;
 use types::Types;
 
-/// The inputs that all parts of the scheduler share.
 struct Context<'a> {
     flow: &'a Flow,
     outline: &'a Outline,

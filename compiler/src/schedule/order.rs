@@ -115,8 +115,7 @@ impl Order {
     fn by_resources(&mut self, flow: &Flow, types: &Types<'_>, units: &[usize]) {
         let folder = &conflicts::resolve(&flow.folder);
         let mut users: Vec<(usize, Resources)> = Vec::new();
-        // For each entry of `users`, whether it depends, directly or transitively, on each earlier
-        // entry.
+        // For each entry of `users`, whether it depends on each earlier entry, even transitively.
         let mut ancestors: Vec<Vec<bool>> = Vec::new();
         let mut may_be_linked = false;
         for &unit in units {

@@ -76,8 +76,7 @@ fn options(
     options
 }
 
-/// Rejects a request above its limit when one of the two is a default. The outline checks the other
-/// cases.
+/// Rejects a request above its limit if either is a default. The outline checks the other cases.
 fn check_defaults(section: &Section, defaults: &Options) -> Option<Diagnostic> {
     let options = options::over(&section.options, defaults);
     let resource = options::over_limit(&options)

@@ -49,8 +49,7 @@ impl Session {
     /// The features of the `kale` crate that the cells need, if they use it at all.
     pub fn runtime_features(&self) -> Option<Vec<&'static str>> {
         let flow = &self.flow;
-        // Enabling a feature later would discard the values of the cells' own types, such as a
-        // model.
+        // Enabling a feature later would discard values of the cells' types, such as a model.
         let trains = flow.trains() || flow.dependencies.name_of_package("candle-core").is_some();
         let wanted = [("train", trains), ("serde", flow.mentions_any(&["store_with_serde"]))];
         let is_used = !flow.runtime_names.is_empty() && flow.scopes.named("kale").is_none();

@@ -66,8 +66,7 @@ fn path_dependencies(folder: &Path) -> Vec<PathBuf> {
         .collect()
 }
 
-/// Adds all items except functions and `impl`s, from a source file or from all files in a
-/// directory.
+/// Adds all items except functions and `impl`s, from a source file or a directory of them.
 fn add_definitions(path: &Path, parts: &mut BTreeSet<String>) {
     entries(path).for_each(|it| add_definitions(&it, parts));
     let file = read_rust(path).and_then(|text| syn::parse_file(&text).ok());

@@ -42,8 +42,7 @@ impl Session {
             let text = quote::ToTokens::to_token_stream(item).to_string();
             let side_files = SideFile::of_item(item, self.notebook.folder());
             let key = self.items().find(|(_, it)| it.fingerprint == text).map(|(id, own)| {
-                // An item that is repeated after a redefinition has its statics reset in a pipeline
-                // too.
+                // A pipeline also resets the statics of an item repeated after a redefinition.
                 let scope = scopes.scopes.iter().rposition(|scope| scope.items.contains(&id));
                 let shapes = own.facts.mentions.iter().filter_map(|name| self.shape_of(name));
                 let place = [format!("{generation} {} {scope:?}", own.span.cell), text.clone()];

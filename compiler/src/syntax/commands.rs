@@ -20,7 +20,6 @@ pub(crate) struct CommandState {
     pending_variables: Vec<(Preamble, Span)>,
 }
 
-/// The commands of one cell.
 #[derive(Default)]
 pub(crate) struct Commands {
     /// The byte at which the cell's Rust starts.

@@ -84,8 +84,7 @@ impl Dependencies {
         table.into_iter().try_for_each(|(name, source)| self.add(&name, source, Some(span)))
     }
 
-    /// Adds a dependency on any version of a crate, unless the notebook already depends on the
-    /// crate.
+    /// Adds a dependency on any version of a crate, unless the notebook already has one.
     pub fn require(&mut self, name: &str) {
         let built_in = ["std", "core", "alloc", "proc_macro", "test", "self", "kale"];
         if !built_in.contains(&name) && self.named(name).is_none() {
@@ -142,7 +141,6 @@ impl Dependencies {
     }
 }
 
-/// Turns on a feature of the dependency `source`.
 pub(crate) fn add_feature(source: &mut Table, feature: &str) {
     let features = source.entry("features").or_insert(Value::Array(Vec::new()));
     if let Some(features) = features.as_array_mut().filter(|list| !list.contains(&feature.into())) {

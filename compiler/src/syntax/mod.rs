@@ -40,7 +40,6 @@ pub(crate) struct Parsed {
     pub tokens: TokenStream,
 }
 
-/// The span of `node` in the cell `cell`.
 pub(crate) fn span_of(cell: usize, node: &impl syn::spanned::Spanned) -> Span {
     Span { cell, bytes: node.span().byte_range() }
 }
@@ -86,8 +85,7 @@ pub(crate) fn parse(cell: &Cell, start: usize) -> Result<Parsed, Box<Diagnostic>
             if span.bytes.is_empty() {
                 span.bytes = cell.source.trim_end().len()..cell.source.trim_end().len();
             }
-            // After "expected one of", syn lists every token that can start an expression or a
-            // type.
+            // After "expected one of", syn lists all that can start an expression or a type.
             let message = error.to_string();
             let cause = message.split(", expected one of").next().unwrap_or(&message);
             syntax_error(cell, &span, cause)

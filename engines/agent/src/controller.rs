@@ -80,8 +80,7 @@ impl Controller {
         if let (false, Some(reason @ Reason::TimedOut(_))) = (succeeded, self.stop.reason()) {
             self.outcome().error = Some(reason.to_string());
         }
-        // Workers stop by themselves when the run ends, so a failed exit task does not fail the
-        // run.
+        // Workers stop by themselves when the run ends, so the exit task cannot fail the run.
         if let Some(exit) = &self.run_spec.exit
             && self.stop.reason() != Some(Reason::Cancelled)
         {

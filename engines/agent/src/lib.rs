@@ -53,7 +53,6 @@ fn run(args: &[String]) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// The name of the pod that this process runs in.
 fn pod_name() -> Option<String> {
     std::env::var(POD_NAME_VARIABLE).or_else(|_| std::env::var("KFP_POD_NAME")).ok()
 }

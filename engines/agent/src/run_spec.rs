@@ -16,7 +16,6 @@ pub const MODE: &str = "controller";
 /// The exit code for a failed run. After any other failure, a new controller resumes the run.
 pub const RUN_FAILED: u8 = 1;
 
-/// The description of a run that the run controller executes.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct RunSpec {
     /// The format version, which must be [`RunSpec::VERSION`].
@@ -39,9 +38,7 @@ impl RunSpec {
 /// A task that runs in one pod.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Part {
-    /// The task's name.
     pub name: String,
-    /// The template of the task's pod.
     pub template: PodTemplateSpec,
 }
 

@@ -17,12 +17,10 @@ pub struct Permission {
     pub group: String,
     /// The resource's plural name, or `PLURAL/SUBRESOURCE`.
     pub resource: String,
-    /// The verb, such as `create`.
     pub verb: String,
 }
 
 impl Permission {
-    /// The permission to do `verb` with `resource` of `group`.
     pub fn new(group: &str, resource: &str, verb: &str) -> Self {
         Permission { group: group.into(), resource: resource.into(), verb: verb.into() }
     }

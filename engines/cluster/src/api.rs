@@ -89,8 +89,7 @@ pub fn unless_gone<T>(answer: kube::Result<T>) -> kube::Result<()> {
 /// Whether the same call may well succeed later.
 pub fn is_transient(error: &kube::Error) -> bool {
     match error {
-        // Quota accounting returns a conflict when two objects are created at once, and creates
-        // nothing.
+        // Two concurrent creations can conflict in quota accounting, which creates nothing.
         kube::Error::Api(status) if status.is_conflict() => true,
         kube::Error::Api(status) => matches!(status.code, 408 | 429 | 500..),
         kube::Error::HyperError(_) | kube::Error::Service(_) | kube::Error::ReadEvents(_) => true,

@@ -19,7 +19,6 @@ use crate::pods::{
 pub enum JobState {
     /// The Job has not ended. If it is blocked, the message says why.
     Active(Option<String>),
-    /// The Job's pod has succeeded.
     Succeeded,
     /// The Job's pod has failed or was removed.
     Failed(String),

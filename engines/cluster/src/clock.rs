@@ -1,5 +1,4 @@
-//! The cluster's clock. Object timestamps use the cluster's clock, from which this machine's clock
-//! may differ.
+//! The cluster's clock, which object timestamps use. This machine's clock may differ.
 
 use std::sync::atomic::{AtomicI64, Ordering};
 

@@ -49,8 +49,7 @@ async fn is_restricted(client: &Client) -> bool {
     }
 }
 
-/// A LimitRange's container defaults are the administrator's choice, and override kale-rs's
-/// defaults.
+/// A LimitRange's container defaults are the administrator's choice, and override kale-rs's.
 fn resources(quotas: &[ResourceQuota], defaults: &[LimitRangeItem]) -> Admission {
     let hard = |key: &str| {
         let amounts =

@@ -30,7 +30,6 @@ pub struct PodBuilder {
     pub metadata: ObjectMeta,
     /// The pod, without its container.
     pub spec: PodSpec,
-    /// The container.
     pub container: Container,
 }
 
@@ -65,12 +64,10 @@ impl PodBuilder {
         }
     }
 
-    /// Sets a label.
     pub fn label(&mut self, key: &str, value: &str) {
         self.metadata.labels.get_or_insert_default().insert(key.into(), value.into());
     }
 
-    /// Sets an annotation.
     pub fn annotate(&mut self, key: &str, value: &str) {
         self.metadata.annotations.get_or_insert_default().insert(key.into(), value.into());
     }
@@ -187,7 +184,6 @@ impl PodBuilder {
         typed(json!(self.container.resources.clone().unwrap_or_default()))
     }
 
-    /// The finished template.
     pub fn build(self) -> PodTemplateSpec {
         let spec = PodSpec { containers: vec![self.container], ..self.spec };
         PodTemplateSpec { metadata: Some(self.metadata), spec: Some(spec) }

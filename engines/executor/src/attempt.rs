@@ -13,9 +13,7 @@ use crate::Stop;
 pub use crate::recorder::Report;
 use crate::recorder::{Ending, Recorder};
 
-/// One run of a task's process.
 pub struct Attempt<'a> {
-    /// The task to run.
     pub task: &'a Task,
     /// The timeout, in seconds.
     pub timeout: Option<u64>,

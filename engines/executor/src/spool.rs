@@ -27,7 +27,6 @@ pub struct Spool {
 }
 
 impl Spool {
-    /// Appends `text`.
     pub fn push(&mut self, text: &str) {
         self.tail.push_str(text);
         if TAKEN.fetch_add(text.len() as u64, Relaxed) > IN_MEMORY && self.tail.len() >= PIECE {

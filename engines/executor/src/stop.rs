@@ -6,10 +6,8 @@ use std::time::Duration;
 
 use kale_core::lock;
 
-/// Why a run ends early.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reason {
-    /// The user cancelled the run.
     Cancelled,
     /// The run exceeded this timeout.
     TimedOut(Duration),

@@ -12,12 +12,10 @@ impl Html {
         Html(markup.into())
     }
 
-    /// Whether the markup is empty.
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
-    /// The markup.
     pub fn into_string(self) -> String {
         self.0
     }
@@ -29,8 +27,7 @@ impl FromIterator<Html> for Html {
     }
 }
 
-/// A value that can be inserted into markup. `Html` is not `Display`, and is the only type that is
-/// not escaped.
+/// A value that can be inserted into markup. Only `Html`, which is not `Display`, is not escaped.
 pub trait Content {
     /// The value as markup, safe in an element or a quoted attribute.
     fn markup(&self) -> impl Display;

@@ -1,6 +1,6 @@
 //! The parts of a report, which a step's pod, `kale-rs report` and the kernel put together.
 //!
-//! Every notebook's program links this crate, so the crate uses no template engine.
+//! The agent, which every image holds, links this crate, so the crate uses no template engine.
 
 mod cell;
 mod chart;
@@ -50,7 +50,6 @@ pub fn facts<N: Content, V: Content>(facts: impl IntoIterator<Item = (N, V)>) ->
     if rows.is_empty() { rows } else { html!("<dl class='facts'>{}</dl>\n", rows) }
 }
 
-/// The section with the metrics.
 pub fn metrics(metrics: &BTreeMap<String, Option<f64>>) -> Html {
     let tile = |(name, &value): (&String, &Option<f64>)| {
         let exact = value.map(|value| value.to_string()).unwrap_or_default();
@@ -71,7 +70,6 @@ pub fn training(outputs: &[&Output]) -> Html {
     html!("{}{}", section("Curves", charts(&curves)), models)
 }
 
-/// Why a step has failed.
 pub fn failure(failure: &Failure) -> Html {
     let place = failure.place.map(|place| format!(" at {place}")).unwrap_or_default();
     html!("<pre class='failure'><b>{} failed{}</b>\n{}</pre>", failure.step, place, failure.message)

@@ -3,16 +3,10 @@
 use kale_core::{curves, model};
 use kale_plan::{Event, Output};
 
-/// One of a cell's outputs.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Piece {
     /// Consecutive lines from one stream.
-    Text {
-        /// The lines.
-        text: String,
-        /// Whether the stream is standard error.
-        stderr: bool,
-    },
+    Text { text: String, stderr: bool },
     /// A final expression, a plot or a table.
     Rich(Output),
 }
@@ -32,7 +26,6 @@ struct Step {
 }
 
 impl Outputs {
-    /// Records an event.
     pub fn add(&mut self, event: &Event) {
         let Some(name) = event.step() else { return };
         let at = self.steps.iter().position(|step| step.name == name).unwrap_or_else(|| {

@@ -16,7 +16,6 @@ const KFP: &str = "--kfp";
 /// The work of one container. In a manifest, the strings may be an orchestrator's placeholders.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Launch {
-    /// The task's name.
     pub name: String,
     /// The cells to run. The parameter values are encoded by [`kale_plan::text::protect`].
     pub task: Task,

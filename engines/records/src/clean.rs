@@ -16,7 +16,6 @@ use crate::{Error, Result};
 /// A run's directory is moved here before removal, so that a partly removed run is never visible.
 const TRASH: &str = "trash";
 
-/// Retention limits for runs.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Limits {
     /// The age after which a run is removed.
@@ -25,9 +24,7 @@ pub struct Limits {
     pub bytes: Option<u64>,
 }
 
-/// The retention decision for one run.
 pub struct Retention {
-    /// The run.
     pub run: Record,
     /// The run's size, excluding the files that it shares with newer runs.
     pub bytes: u64,

@@ -8,11 +8,9 @@ use std::path::Path;
 #[error("{0}")]
 pub struct Error(String);
 
-/// The result of an engine operation.
 pub type Result<T> = std::result::Result<T, Error>;
 
 impl Error {
-    /// An error with this message.
     pub fn new(message: impl ToString) -> Error {
         Error(message.to_string())
     }

@@ -10,7 +10,6 @@ fn time(milliseconds: u64) -> Option<Timestamp> {
 }
 
 impl Record {
-    /// Updates the record with `event`.
     pub fn apply(&mut self, event: &Event) {
         match event {
             Event::Started { step, at } => self.change(step, |step| {

@@ -30,7 +30,6 @@ pub(super) const SUCCEEDED: &str = "succeeded";
 const CANCEL: &str = "cancel";
 const POLL: Duration = Duration::from_millis(50);
 
-/// The runs of the notebooks in one directory.
 #[derive(Clone, Debug)]
 pub struct History {
     root: PathBuf,

@@ -15,7 +15,6 @@ use crate::{Error, Result};
 /// A callback that receives each event, and the record to which the event was just applied.
 pub type Observer<'a> = &'a mut (dyn FnMut(&Record, &Event) + Send);
 
-/// Writes a run's record as its events arrive.
 pub struct Journal<'a> {
     history: &'a History,
     record: Record,
@@ -61,7 +60,6 @@ impl<'a> Journal<'a> {
         Ok(Journal { history, record, observer, events: Ok(events), claim: Claim::Follower(path) })
     }
 
-    /// Records an event.
     pub fn add(&mut self, event: &Event) {
         let mut line = serde_json::to_vec(event).expect("an event is plain data");
         line.push(b'\n');

@@ -33,17 +33,14 @@ const VERSION: u32 = 2;
 
 /// The name of the engine whose runs are processes on this machine.
 pub const LOCAL_ENGINE: &str = "local";
-/// The name of the engine for Kubeflow Pipelines.
 pub const KFP_ENGINE: &str = "kfp";
 
-/// One run.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Record {
     /// The format version of this record and of its events.
     pub version: u32,
     /// The start time in UTC and a random suffix: 20 characters from `a-z`, `0-9` and `-`.
     pub id: String,
-    /// The pipeline's name.
     pub pipeline: String,
     /// The notebook's file name.
     pub notebook: String,
@@ -51,9 +48,7 @@ pub struct Record {
     pub file_id: Option<String>,
     /// The engine's name, which may be known only to a later version of kale-rs.
     pub engine: String,
-    /// The run's status.
     pub status: Status,
-    /// When the run began.
     pub started: Timestamp,
     /// When the run ended, if the end was observed.
     pub ended: Option<Timestamp>,
@@ -92,19 +87,15 @@ pub struct Record {
 /// One step of a run. All fields but `attempts` describe the step's last attempt.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct StepRecord {
-    /// The step's name.
     pub name: String,
     /// The name of the task that runs the step.
     pub task: String,
     /// The other steps of that task.
     pub joined_with: Vec<String>,
-    /// The step's status.
     pub status: StepStatus,
-    /// The number of attempts.
     pub attempts: u32,
     /// The step's duration.
     pub seconds: f64,
-    /// Why the step failed.
     pub failure: Option<Failure>,
     /// The numbers of the step's cells.
     pub cells: Vec<usize>,
@@ -115,7 +106,6 @@ pub struct StepRecord {
     /// Whether the step's task can start a job.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub starts_jobs: bool,
-    /// When the step began.
     pub started: Option<Timestamp>,
     /// For a cached step, the store id of the run that executed it.
     pub cached_from: Option<String>,
@@ -136,7 +126,6 @@ pub struct StepRecord {
 pub struct Shown {
     /// Standard output, excluding rich output.
     pub stdout: Spool,
-    /// Standard error.
     pub stderr: Spool,
     /// The cells' final expressions, plots and tables.
     pub outputs: Vec<ShownOutput>,
@@ -149,7 +138,6 @@ pub struct ShownOutput {
     pub cell: usize,
     /// The media type.
     pub mime: String,
-    /// The content.
     pub data: Spool,
 }
 

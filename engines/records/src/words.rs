@@ -4,18 +4,15 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-/// The status of a run.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Status {
-    /// The run has not ended.
     #[default]
     Running,
     /// Every step and job has succeeded.
     Succeeded,
     /// A step or a job has failed, or the run was lost.
     Failed,
-    /// A user has stopped the run.
     Cancelled,
 }
 
@@ -23,10 +20,8 @@ pub enum Status {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum StepStatus {
-    /// The step has not started.
     #[default]
     Pending,
-    /// The step has started.
     Running,
     /// All of the step's cells ran.
     Succeeded,

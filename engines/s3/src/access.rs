@@ -7,7 +7,6 @@ use std::time::Duration;
 use object_store::aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey};
 use object_store::{Certificate, ClientOptions, RetryConfig};
 
-/// The connection settings for a bucket.
 #[derive(Clone, Default)]
 pub struct Access {
     /// The server's URL, if the server is not Amazon S3.
@@ -24,12 +23,9 @@ pub struct Access {
     pub machine_credentials: bool,
 }
 
-/// A pair of S3 keys.
 #[derive(Clone)]
 pub struct Keys {
-    /// The access key id.
     pub id: String,
-    /// The secret access key.
     pub secret: String,
     /// The session token of temporary keys.
     pub token: Option<String>,

@@ -71,8 +71,7 @@ impl Bucket {
         Ok(self.prefix.parts().chain(key.parts()).collect())
     }
 
-    /// Runs a request on this crate's Tokio runtime, so the caller may be in another runtime or
-    /// none.
+    /// Runs a request on this crate's Tokio runtime, so the caller may be in any runtime or none.
     fn run<T: Send + 'static>(
         &self,
         request: impl Future<Output = Result<T, Error>> + Send + 'static,

@@ -31,7 +31,6 @@ const STOPPED: &str = "kale-rs/stopped";
 const CANCELLED: &str = "cancelled";
 const INTERVAL: Duration = Duration::from_millis(700);
 
-/// The state of a run's object.
 pub(crate) enum RunState {
     /// The run has not ended. If the run cannot start yet, this holds the reason.
     Active(Option<String>),
@@ -53,7 +52,6 @@ pub(super) trait RunObject {
 
     fn resource() -> ApiResource;
 
-    /// The run's object.
     fn object(run: &Submission<'_>) -> Result<Value>;
 
     /// The objects that the run's object will own, in creation order.
@@ -247,7 +245,7 @@ impl<K: RunObject> Orchestrator for OnCluster<K> {
         if is_gone && relay.has_succeeded() {
             (status, outcome) = (Status::Succeeded, Outcome::default());
         } else if is_gone && !was_active && relay.has_failure() {
-            // The object has expired. A deletion during the run would be the cause, and is reported.
+            // The object has expired. A deletion during the run would be reported as the cause.
             outcome = Outcome::default();
         }
         outcome

@@ -19,7 +19,7 @@ use crate::{Error, Result};
 struct Transcript {
     reader: Reader,
     reported: usize,
-    /// Whether the log's start was missing, so that `reported` is not an offset in the full transcript.
+    /// Whether the log's start was missing, so `reported` is not an offset in the full transcript.
     is_partial: bool,
     /// Whether the transcript has been emitted to its end.
     is_complete: bool,
@@ -75,7 +75,7 @@ impl<'a> EventRelay<'a> {
         }
         let (folder, id) = (tempfile::tempdir().map_err(Error::new)?, self.record.store_id());
         let copy = Directory::new(folder.path()).map_err(Error::new)?;
-        let store = RunStore::of(self.record, settings).await?;
+        let store = RunStore::of(self.record, settings, &mut |_| {}).await?;
         store.copy_folder(&run_key(id, FOLDER), &copy).await?;
         self.store = Some((Arc::new(copy), id.into()));
         let unfinished = self.pods.iter().filter(|(_, it)| !it.is_complete && !it.is_partial);

@@ -92,8 +92,7 @@ impl<'a> Pods<'a> {
         }
     }
 
-    /// Whether a pod will never start, so that the run would wait for ever. The cause has already
-    /// been reported.
+    /// Whether a pod will never start, which would hang the run. The cause is already reported.
     pub fn is_stuck(&self) -> bool {
         self.stuck
     }

@@ -21,6 +21,7 @@ use tokio::time::timeout;
 
 use super::prepare::base_target;
 use super::{ClusterFacts, claims};
+use crate::engine::Notify;
 use crate::manifest::{STORE_MOUNT, Target};
 use crate::record::Record;
 use crate::settings::Settings;
@@ -48,7 +49,12 @@ pub(crate) struct Reader {
 impl Volume {
     /// Connects to `claim`. Helper pods use the namespace in `settings`, and the image of `run` or
     /// else a new image that holds only the agent.
-    pub async fn connect(claim: &str, run: &Record, settings: &Settings) -> Result<Volume> {
+    pub async fn connect(
+        claim: &str,
+        run: &Record,
+        settings: &Settings,
+        notify: Notify<'_>,
+    ) -> Result<Volume> {
         let client = connect::kubernetes(settings).await?;
         let facts = ClusterFacts::of_nodes(&client, settings).await;
         // A record is untrusted input, so its image must come from the configured registry.
@@ -58,7 +64,7 @@ impl Volume {
         let image = match own {
             Some(image) => image,
             None => {
-                let agent = agent::obtain(facts.architecture, &mut |_| {})?;
+                let agent = agent::obtain(facts.architecture, notify)?;
                 let image = image::Image::new(
                     &names::label(&run.pipeline, "notebook", 40),
                     facts.architecture,

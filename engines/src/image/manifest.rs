@@ -51,7 +51,7 @@ impl Assembled {
             process.insert("User".into(), format!("{USER}:{USER}").into());
         }
         process.insert("WorkingDir".into(), WORKING_DIRECTORY.into());
-        // The kubelet would send the base image's stop signal, but the program expects SIGTERM.
+        // The kubelet would send the base image's stop signal, but the agent expects SIGTERM.
         process.remove("StopSignal");
         if let Some((program, _)) = image.programs.first() {
             process.insert("Entrypoint".into(), json!([program]));

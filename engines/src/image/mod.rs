@@ -23,23 +23,16 @@ use registry::Session;
 
 use crate::settings::{Architecture, Registry};
 
-/// Why an image cannot be built or pushed.
 #[derive(Debug, thiserror::Error)]
 pub enum ImageError {
     /// A file that goes in the image cannot be read.
     #[error("{} cannot be put in an image: {cause}", path.display())]
-    File {
-        /// The file.
-        path: PathBuf,
-        /// The operating system's error.
-        cause: io::Error,
-    },
+    File { path: PathBuf, cause: io::Error },
     /// A layer cannot be written to a temporary file.
     #[error("a layer cannot be written in {}: {cause}; TMPDIR chooses the folder", folder.display())]
     Temporary {
         /// The directory for temporary files.
         folder: PathBuf,
-        /// The operating system's error.
         cause: io::Error,
     },
     /// The reference is invalid, or the image cannot be used as a base.
@@ -61,13 +54,11 @@ pub enum ImageError {
 }
 
 impl ImageError {
-    /// A layer's temporary file cannot be written.
     fn temporary(cause: io::Error) -> Self {
         Self::Temporary { folder: std::env::temp_dir(), cause }
     }
 }
 
-/// The contents of an image to build.
 #[derive(Clone, Debug)]
 pub struct Image {
     name: String,
@@ -79,7 +70,6 @@ pub struct Image {
     programs: Vec<(String, PathBuf)>,
 }
 
-/// An image that has been pushed to a registry.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Pushed {
     /// The image's reference, pinned by digest.
@@ -105,8 +95,7 @@ impl Image {
         self
     }
 
-    /// Adds a PEM file at the absolute `path`, with the public CA roots and the `own`
-    /// DER certificates.
+    /// Adds a PEM file at the absolute `path`: the public CA roots and the `own` DER certificates.
     pub fn ca_bundle(mut self, path: &str, own: Vec<Vec<u8>>) -> Self {
         self.ca_bundle = Some((path.to_owned(), layer::ca_roots(&own)));
         self

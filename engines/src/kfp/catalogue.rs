@@ -33,8 +33,7 @@ impl Catalogue<'_> {
     /// Uploads `yaml` as a version of the plan's pipeline. Versions are named by content hash, so
     /// an unchanged notebook adds no version.
     pub async fn upload(&self, plan: &Plan, yaml: &str) -> Result<Version> {
-        // `pipelines/upload` would create the pipeline too, but names its first
-        // version differently.
+        // `pipelines/upload` also creates the pipeline, but names its first version differently.
         let description = plan.metadata.description.as_deref().unwrap_or_default();
         let body = json!({"display_name": plan.name, "description": description});
         let scope = self.scope();

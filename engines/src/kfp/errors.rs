@@ -18,7 +18,6 @@ pub(super) fn is_internal(host: &str) -> bool {
     host.contains("//ml-pipeline.")
 }
 
-/// A request that has failed.
 pub(super) struct RequestError {
     pub kind: Kind,
     error: Error,
@@ -63,7 +62,6 @@ impl From<Error> for RequestError {
 /// An HTTP response that is not the expected result.
 pub(super) struct Reply {
     pub status: StatusCode,
-    /// The redirect target.
     pub location: Option<String>,
     pub body: String,
 }

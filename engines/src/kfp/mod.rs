@@ -37,7 +37,6 @@ use crate::{Error, Result, connect};
 /// Where a single-user installation runs its pods, unless the settings say otherwise.
 const USUAL_NAMESPACE: &str = "kubeflow";
 
-/// The engine for one installation of Kubeflow Pipelines.
 pub struct Kfp {
     client: Client,
     settings: Settings,

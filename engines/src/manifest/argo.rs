@@ -20,8 +20,7 @@ const ENTRYPOINT: &str = "all--steps";
 /// The size of the claim that serves as the store when none is set.
 const OWN_STORE_SIZE: &str = "10Gi";
 
-/// The Workflow of `run`, whose name is the run's id. Without a run, the Workflow can be submitted
-/// repeatedly.
+/// The Workflow of `run`, named by the run's id. Without a run, it can be submitted repeatedly.
 pub fn workflow(plan: &Plan, target: &Target, run: Option<&Run>) -> Result<Value> {
     let id = run.map_or("{{workflow.name}}", |run| &run.id);
     let (graph, on_exit) = (Work::graph(plan)?, Work::on_exit(plan));

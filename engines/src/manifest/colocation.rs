@@ -9,7 +9,6 @@ use serde_json::{Value, json};
 pub enum Colocation {
     /// On one given node.
     Node {
-        /// The node's name.
         name: String,
         /// The node's `kubernetes.io/hostname` label, for KFP versions without node affinity.
         hostname: String,

@@ -36,9 +36,7 @@ pub struct Target {
     pub images: BTreeMap<String, String>,
     /// The image that holds the CUDA build too, on the CUDA runtime.
     pub cuda_image: Option<String>,
-    /// The compute profiles.
     pub profiles: Profiles,
-    /// The run's store.
     pub store: Option<Store>,
     /// Variables for every container.
     pub variables: BTreeMap<String, String>,
@@ -89,7 +87,6 @@ pub enum Store {
     Url(String),
 }
 
-/// One run of a plan.
 #[derive(Clone, Debug, Default)]
 pub struct Run {
     /// The run's id, which must be a DNS label.
@@ -193,7 +190,6 @@ fn parameter_text<'a>(parameter: &'a Parameter, given: &'a BTreeMap<String, Stri
     given.get(&parameter.name).unwrap_or(&parameter.default)
 }
 
-/// A manifest as YAML.
 pub fn yaml(document: &impl Serialize) -> String {
     // Folded text is harder to search, and to change by hand.
     let options = serde_saphyr::ser_options! { prefer_block_scalars: false };

@@ -13,11 +13,11 @@ use kale_core::task::value_path;
 use kale_plan::StoredValue;
 
 use crate::cluster::{Reader, Volume, open_store};
+use crate::engine::Notify;
 use crate::record::{History, Record};
 use crate::settings::{Settings, Store};
 use crate::{Error, Result, remote};
 
-/// The store of one run.
 pub struct RunStore(Way);
 
 enum Way {
@@ -33,7 +33,7 @@ impl RunStore {
     }
 
     /// The store of a cluster run. Credentials are sent only to the store that `settings` name.
-    pub async fn of(run: &Record, settings: &Settings) -> Result<RunStore> {
+    pub async fn of(run: &Record, settings: &Settings, notify: Notify<'_>) -> Result<RunStore> {
         let id = &run.id;
         let unknown = || Error::new(format!("the run {id} had no `store` that outlasts it"));
         let address = run.store.as_ref().ok_or_else(unknown)?;
@@ -45,7 +45,7 @@ impl RunStore {
         let settings = remote::settings_of(run, settings)?;
         Ok(RunStore(match &settings.store {
             Some(Store::Volume { claim }) => {
-                Way::Pod(Volume::connect(claim, run, &settings).await?.into())
+                Way::Pod(Volume::connect(claim, run, &settings, notify).await?.into())
             }
             _ => Way::Direct(open_store(&settings).await?.ok_or_else(unknown)?),
         }))

@@ -6,7 +6,6 @@ use super::{Graph, PROVISIONAL};
 
 const JOINED: &str = "one process";
 
-/// The plan as a Mermaid flowchart.
 pub fn mermaid(plan: &Plan) -> String {
     // Mermaid interprets Markdown and HTML even within quotes, unless they are written as entities.
     let quoted = |text: &str| {
@@ -35,7 +34,6 @@ pub fn mermaid(plan: &Plan) -> String {
     lines.join("\n") + "\n"
 }
 
-/// The plan in Graphviz's language.
 pub fn dot(plan: &Plan) -> String {
     let quoted = |text: &str| {
         format!("\"{}\"", text.replace('\\', r"\\").replace('"', "\\\"").replace('&', "&amp;"))

@@ -28,7 +28,6 @@ const ARROW_HEAD: &str = r##"<marker id="head" viewBox="0 0 8 8" refX="8" refY="
 /// Puts markup around a step's shape.
 type Wrap<'a> = &'a dyn Fn(&Step, String) -> String;
 
-/// The plan as an SVG document.
 pub fn svg(plan: &Plan) -> String {
     draw(plan, STYLE, &|_, shape| shape)
 }

@@ -5,7 +5,6 @@ use unicode_width::UnicodeWidthStr;
 
 use super::{Graph, PROVISIONAL, cells};
 
-/// The plan as lines of text.
 pub fn terminal(plan: &Plan) -> String {
     let graph = Graph::of(plan);
     let lines = lines(&graph);

@@ -21,7 +21,6 @@ pub struct RunLog {
 }
 
 impl RunLog {
-    /// Adds the next event.
     pub fn add(&mut self, event: &Event) {
         self.outputs.add(event);
         self.attempts.add(event);

@@ -8,14 +8,12 @@ use super::{SettingsError, values};
 
 const IN_CLUSTER_HOST: &str = "http://ml-pipeline.kubeflow.svc.cluster.local:8888";
 
-/// How Kubeflow Pipelines is reached.
 #[derive(Clone, Debug, Default)]
 pub struct Kfp {
     /// The URL under which `/apis/v2beta1` is served, with no final slash.
     pub host: Option<String>,
     /// A CA to trust in addition to the system's.
     pub ca: Option<PathBuf>,
-    /// The credentials.
     pub login: KfpLogin,
 }
 
@@ -69,7 +67,6 @@ impl KfpLogin {
         Ok(Some(token.trim().to_owned()))
     }
 
-    /// Whether any credentials are set.
     pub fn is_set(&self) -> bool {
         self.token.is_some() || self.token_file.is_some() || self.cookies.is_some()
     }

@@ -11,9 +11,7 @@ use super::sources::Sources;
 /// The CPU architecture of a cluster's nodes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Architecture {
-    /// x86-64.
     Amd64,
-    /// AArch64.
     Arm64,
 }
 
@@ -76,10 +74,8 @@ pub enum Store {
     Directory(PathBuf),
     /// A PersistentVolumeClaim in the run's namespace.
     Volume {
-        /// The claim's name.
         claim: String,
     },
-    /// A bucket.
     S3(S3),
 }
 
@@ -92,7 +88,6 @@ pub struct S3 {
     pub endpoint: Option<String>,
     /// The server's URL as pods reach it. The default is `endpoint`.
     pub pod_endpoint: Option<String>,
-    /// The bucket's region.
     pub region: Option<String>,
     /// A CA to trust in addition to the usual ones.
     pub ca: Option<PathBuf>,

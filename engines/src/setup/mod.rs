@@ -29,7 +29,6 @@ const TIMEOUT: Duration = Duration::from_secs(90);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Level {
-    /// The check passed.
     Ok,
     /// The check was skipped, because the feature is not in use or an earlier check failed.
     Skipped,
@@ -39,10 +38,8 @@ pub enum Level {
     Fault,
 }
 
-/// The outcome of one check.
 #[derive(Clone, Debug, Serialize)]
 pub struct Finding {
-    /// The severity.
     pub level: Level,
     /// What was found and, for a problem, how to fix it.
     pub message: String,
@@ -95,8 +92,7 @@ pub async fn examine(settings: &Settings, report: &mut dyn FnMut(&'static str, F
         Err(error) => {
             let level = match (wants_cluster, &settings.kfp.host) {
                 (false, _) => Level::Skipped,
-                // Without cluster access, Kubeflow Pipelines can start a run, but logs
-                // are unavailable.
+                // Without cluster access, KFP can start a run, but logs are unavailable.
                 (true, Some(_)) => Level::Warning,
                 (true, None) => Level::Fault,
             };

@@ -128,8 +128,7 @@ impl Proposal {
             Ok(lacked) if lacked.is_empty() => true,
             Ok(lacked) if lacked.iter().all(is_optional) => !may_grant_role(&self.cluster).await,
             Ok(_) => false,
-            // Only an administrator may query another account. Kubeflow's accounts have
-            // the permissions.
+            // Only an administrator may query another account. Kubeflow's have the permissions.
             Err(_) => KUBEFLOW_ACCOUNTS.contains(&account),
         };
         if !is_missing && is_enough {
@@ -167,8 +166,7 @@ impl Proposal {
         if self.cluster.has::<PersistentVolumeClaim>(claim).await == Some(true) {
             return self.settings.extend(setting);
         }
-        // Prefer a bucket: it serves pods on all nodes, unlike most clusters' default
-        // storage class.
+        // Prefer a bucket: unlike most default storage classes, it serves pods on all nodes.
         if setting.is_some()
             && request.class.is_none()
             && let Some(bucket) = kfp_bucket::settings(&self.cluster, settings).await

@@ -24,8 +24,7 @@ pub fn main(folder: &Folder, args: &[String]) -> Result {
     if !args.iter().any(|arg| arg == "metadata") {
         return Err(cargo.exec().into());
     }
-    // The standard library's dependencies would need a download, and rust-analyzer works without
-    // them.
+    // The standard library's dependencies need a download, and rust-analyzer works without them.
     if args.iter().any(|arg| arg.ends_with("library/Cargo.toml")) {
         return Err("the standard library is read without cargo".into());
     }

@@ -16,8 +16,7 @@ use crate::link::{Link, Note, Role};
 
 /// How long output is batched. Front ends drop messages that come too fast.
 const BATCH: Duration = Duration::from_millis(100);
-/// The poll timeout. A cell's subprocess may keep the pipes open after the cell's process has
-/// ended.
+/// The poll timeout. A cell's subprocess may keep the pipes open after its parent has ended.
 const IDLE: Duration = Duration::from_secs(1);
 
 /// The environment variables that pass the notebook's compute profiles and launcher to local jobs.

@@ -9,7 +9,6 @@ const ENTRY: &str = "#[unsafe(no_mangle)]\npub extern \"C\" fn ";
 /// The start of evcxr's line that checks a variable from an earlier cell. The type follows.
 const CHECK: &str = "vars_ok &= evcxr_variable_store.check_variable::<";
 
-/// The code that is added to the source.
 #[derive(Default)]
 pub struct Additions {
     /// Items to append to the source.

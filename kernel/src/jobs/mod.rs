@@ -95,7 +95,6 @@ impl JobMonitor {
         self.has_changes.notify_all();
     }
 
-    /// Brings the displays up to date.
     pub fn refresh(&self) {
         for watched in lock(&self.watched).iter_mut().filter(|it| !it.shown.has_ended) {
             if watched.refresh() {

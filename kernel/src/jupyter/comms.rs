@@ -22,7 +22,6 @@ impl Comms {
         json!({"status": "ok", "comms": comms})
     }
 
-    /// Handles a `comm_open`, a `comm_msg` or a `comm_close`.
     pub fn handle_message(&mut self, request: &Request, hub: &Hub) {
         let id = request.text("comm_id");
         let send = |kind: &str, data: Value| {

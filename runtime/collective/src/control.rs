@@ -69,8 +69,7 @@ impl Control {
     }
 }
 
-/// The number of bytes that a non-blocking read or write transferred. The end of the stream is an
-/// error.
+/// The number of bytes that a non-blocking read or write transferred. End of stream is an error.
 pub(crate) fn transferred(result: io::Result<usize>) -> io::Result<usize> {
     match result {
         Ok(0) => Err(closed()),

@@ -2,7 +2,6 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-/// The result of a collective operation.
 pub type Result<T> = std::result::Result<T, Error>;
 
 /// Why a group could not form, or a collective operation failed. Rank 0 sends its diagnosis to the
@@ -16,7 +15,6 @@ pub enum Error {
     /// A rank closed its connection.
     #[error("rank {rank} ended while the others were in {call}; its own log says why")]
     Gone {
-        /// The rank that ended.
         rank: usize,
         /// The call that the other ranks were in.
         call: String,
@@ -25,7 +23,6 @@ pub enum Error {
     /// Ranks are connected but did not answer in time.
     #[error("{} did not take part in {call} within {timeout:?}: stalled, or cut off", name_ranks(.ranks))]
     Stalled {
-        /// The ranks that did not answer.
         ranks: Vec<usize>,
         /// The call that the other ranks were in.
         call: String,
@@ -44,7 +41,6 @@ pub enum Error {
     /// A call named a rank that does not exist.
     #[error("there is no rank {rank} among {size} workers; ranks count from 0")]
     NoSuchRank {
-        /// The rank asked for.
         rank: usize,
         /// The number of workers.
         size: usize,
@@ -52,8 +48,7 @@ pub enum Error {
 }
 
 impl Error {
-    /// Whether this error only results from another rank's exit. That rank's own error is the one
-    /// to show.
+    /// Whether this error only results from another rank's exit, whose own error should be shown.
     pub fn is_caused_by_peer(&self) -> bool {
         matches!(self, Error::Gone { .. })
     }

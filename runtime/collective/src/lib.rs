@@ -25,7 +25,6 @@ pub trait Communicator: Send {
     /// This worker's number, from 0.
     fn rank(&self) -> usize;
 
-    /// The number of workers.
     fn size(&self) -> usize;
 
     /// Combines the ranks' values element by element. All ranks get bit-identical results.
@@ -45,9 +44,7 @@ pub trait Communicator: Send {
 #[derive(Debug)]
 #[non_exhaustive]
 pub enum Values<'a> {
-    /// Single precision.
     F32(&'a mut [f32]),
-    /// Double precision.
     F64(&'a mut [f64]),
 }
 

@@ -147,8 +147,8 @@ fn follow(
     // After a failed transfer, rank 0 may need a full timeout to notice the failure.
     let wait = if answer.link_error.is_some() { 2 * timeout } else { time_limit(timeout) };
     let mut deadline = Instant::now() + wait;
-    // Ignore a send error. Even if rank 0 has exited, its last verdict may still be readable, and
-    // is more informative.
+    // Ignore a send error. Even if rank 0 has exited, its last result may still be readable, and is
+    // more informative.
     let _ = leader.send(answer, deadline);
     loop {
         match leader.receive(deadline)? {

@@ -23,8 +23,7 @@ pub struct Ring {
 }
 
 impl Ring {
-    /// Waits until all ranks have joined. Ranks may start in any order. A group of one opens no
-    /// socket.
+    /// Waits until all ranks have joined, in any order. A group of one opens no socket.
     pub fn join(member: &Membership) -> Result<Ring> {
         let Membership { rank, size, timeout, .. } = *member;
         if rank >= size {
@@ -85,8 +84,7 @@ impl Ring {
             parts.extend(rest.split_off_mut(..length * (part + 1) / size - length * part / size));
         }
         self.transfer(&call, |links| {
-            // Each part is reduced by one rank and then copied, so all ranks get bit-identical
-            // results.
+            // Each part is reduced by one rank and then copied, so the results are bit-identical.
             reduce_scatter(links, &mut parts, rank, reduction)?;
             if reduction == Reduction::Mean {
                 let count = T::from(size as f32);

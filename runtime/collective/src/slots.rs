@@ -20,8 +20,7 @@ pub(crate) const SLOTS: usize = 4;
 
 pub(crate) struct Slots {
     memory: MmapRaw,
-    /// The neighbour opens this file by its descriptor. The file is unlinked, so a crash cannot
-    /// leak it.
+    /// The neighbour opens this file by its descriptor. It is unlinked, so a crash cannot leak it.
     _file: File,
 }
 

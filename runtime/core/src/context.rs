@@ -27,7 +27,6 @@ pub(crate) fn enter_step(name: &str) {
     *lock(&STEP) = Some(name.into());
 }
 
-/// A run's id and its store.
 pub struct Run {
     /// Identifies the run within the store.
     pub id: String,

@@ -21,7 +21,6 @@ pub struct Hashing<W> {
 }
 
 impl<W: Write> Hashing<W> {
-    /// Wraps `out`.
     pub fn new(out: W) -> Self {
         Hashing { out, hash: Sha256::new(), bytes: 0, helper: None }
     }

@@ -1,7 +1,6 @@
 //! The table in which a worker finds the notebook's functions.
 //!
-//! A worker may run another build of the program, so functions are passed by name, never by
-//! address.
+//! A worker may run another build of the program, so functions are passed by name, not by address.
 
 use std::any::{Any, TypeId};
 use std::collections::HashMap;
@@ -32,8 +31,7 @@ impl Functions {
         self.names.insert(TypeId::of::<F>(), name);
     }
 
-    /// Records one way to call the function `name`: a wrapper whose type `R` identifies its
-    /// purpose.
+    /// Records one way to call the function `name`: a wrapper whose type `R` names its purpose.
     pub fn add_role<R: Any + Send + Sync>(&mut self, name: &'static str, role: R) {
         self.roles.entry(name).or_default().push(Box::new(role));
     }

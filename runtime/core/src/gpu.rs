@@ -1,7 +1,7 @@
 //! How a process that needs a GPU switches to the notebook's CUDA build.
 //!
-//! The CUDA build cannot even be loaded without a driver. So the agent first checks that the build
-//! can start, and reports what is missing.
+//! The CUDA build cannot even be loaded without a driver. So the parent process first checks that
+//! the build can start, and reports what is missing.
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -14,7 +14,6 @@ pub const STEP_VARIABLE: &str = "KALE_STEP_USES_GPU";
 /// The mode in which the CUDA build only checks the driver and the first GPU.
 pub const CHECK_MODE: &str = "check-gpu";
 
-/// The CUDA build of this program.
 pub fn program() -> io::Result<PathBuf> {
     env::var_os(PROGRAM_VARIABLE).map(PathBuf::from).ok_or_else(|| {
         io::Error::other(

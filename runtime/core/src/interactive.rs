@@ -9,8 +9,7 @@ use crate::lock;
 static BUILDER: OnceLock<&'static str> = OnceLock::new();
 static FUNCTIONS: Mutex<BTreeSet<&'static str>> = Mutex::new(BTreeSet::new());
 
-/// The kernel calls this before each cell. `builder` is the executable that builds the workers'
-/// program.
+/// The kernel calls this before each cell. The executable `builder` builds the workers' program.
 pub fn enter(cell: usize, builder: &'static str) {
     BUILDER.get_or_init(|| builder);
     crate::context::enter_step(&format!("cell_{cell}"));

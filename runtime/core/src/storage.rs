@@ -12,8 +12,7 @@ pub type Fill<'a> = &'a mut dyn FnMut(&mut dyn Write) -> io::Result<()>;
 
 /// A blob store. A key is a relative path with `/` between its parts.
 pub trait Storage: Send + Sync {
-    /// Stores what `fill` writes. Readers see the old blob, or none, until the new blob is
-    /// complete.
+    /// Stores what `fill` writes. Until it is complete, readers see the old blob or none.
     fn write(&self, key: &str, fill: Fill<'_>) -> io::Result<()>;
 
     /// Opens a blob, or returns `None` if the blob does not exist.

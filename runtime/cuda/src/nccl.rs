@@ -24,7 +24,6 @@ struct Id([u8; 128]);
 
 type Pointer = *mut c_void;
 
-/// The loaded library.
 pub struct Nccl {
     get_unique_id: unsafe extern "C" fn(*mut Id) -> c_int,
     init_rank: unsafe extern "C" fn(*mut Pointer, c_int, Id, c_int) -> c_int,

@@ -3,7 +3,6 @@
 /// A major and a minor number.
 pub(crate) type Version = (u32, u32);
 
-/// One GPU.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Card {
     /// The GPU's index among the GPUs that are visible to this process.
@@ -12,7 +11,6 @@ pub struct Card {
     pub name: String,
     /// The UUID, which is unique across machines.
     pub id: String,
-    /// Its compute capability.
     pub capability: Version,
     /// Whether this build includes the bf16 kernels, which older GPUs cannot run.
     pub has_bf16: bool,

@@ -5,6 +5,8 @@
 //! uncompressed content. The check makes plain HTTP safe here, so notebooks need not build a TLS
 //! library.
 
+#![warn(missing_docs)]
+
 mod catalogue;
 mod download;
 mod places;

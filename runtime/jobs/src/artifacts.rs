@@ -39,7 +39,6 @@ impl JobArtifacts {
         JobArtifacts { folder, job, id, rank, stored: Arc::default() }
     }
 
-    /// The job's name.
     pub fn job_name(&self) -> &str {
         &self.job
     }
@@ -87,8 +86,7 @@ impl JobArtifacts {
         has_one.then(|| self.folder.read_bytes(Blob::Checkpoint)).transpose()
     }
 
-    /// Stores a safetensors file and its model card. The step that waits for the job shows the
-    /// card.
+    /// Stores a safetensors file and its model card, which the step that waits for the job shows.
     pub fn save_model(&self, weights: &[u8], card: &Card) -> Result<()> {
         self.folder.write_bytes(Blob::Weights, weights)?;
         let (job, weights) = (Some(self.job.clone()), Some(self.folder.key(Blob::Weights)));
@@ -147,8 +145,7 @@ impl Handle {
         self.folder.read(Blob::Progress)
     }
 
-    /// The curves that the workers have logged so far. For ranks above 0, a curve's name includes
-    /// the rank.
+    /// The curves that the workers have logged so far. Their names include any rank above 0.
     pub fn curves(&self) -> Result<Vec<Curve>> {
         let mut all = Vec::new();
         for rank in self.folder.which(self.record.workers, Blob::Curves)? {

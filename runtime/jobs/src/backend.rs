@@ -64,7 +64,6 @@ pub trait Watch {
 /// The result of one poll of a [`Watch`].
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Update {
-    /// The state of each host.
     pub hosts: Vec<Host>,
     /// The state of each pod in which a launcher starts workers.
     pub mpi_worker_pods: Vec<Host>,
@@ -77,9 +76,7 @@ pub struct Update {
 pub enum Host {
     /// The host has not started. A reason is given if the delay is more than normal start-up.
     Waiting(Option<String>),
-    /// The host's supervisor is running.
     Running,
-    /// The host's supervisor exited successfully.
     Succeeded,
     /// The host has failed, or will never start. The message is a phrase that follows "rank N".
     Failed(String),
@@ -90,18 +87,14 @@ pub enum Host {
 pub struct HostRank {
     /// The host's number, from 0.
     pub host: usize,
-    /// Where the workers find rank 0.
     pub rendezvous: Rendezvous,
 }
 
-/// Where a job runs.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Place {
-    /// The kind that was chosen.
     pub kind: Kind,
     /// The backend's identifier for the job, such as a namespace and an object's name.
     pub address: String,
-    /// The number of hosts.
     pub hosts: usize,
     /// A command such as `mpirun -np 4`, with which the only host starts the workers elsewhere.
     pub launcher: Vec<String>,
@@ -125,7 +118,6 @@ impl Place {
 /// The properties of a job that are fixed when it starts.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Record {
-    /// The run's id.
     pub run: String,
     /// The job's id, which is unique within its run.
     pub id: String,
@@ -135,14 +127,11 @@ pub struct Record {
     pub workers: usize,
     /// The maximum number of times that all workers are restarted after a failure.
     pub restarts: usize,
-    /// The job's cluster requirements.
     pub compute: Compute,
-    /// For a job from a ready-made image, the command that its pods run. Such a job has no
-    /// supervisors.
+    /// For a job from a ready-made image, which has no supervisors, the command that its pods run.
     pub command: Option<Vec<String>>,
     /// For a GPU job, the CUDA build that the workers run.
     pub cuda_program: Option<PathBuf>,
-    /// Where the job runs.
     pub place: Place,
     /// When the job was started, in milliseconds since 1970.
     pub started: u64,

@@ -37,7 +37,6 @@ pub struct Compute {
     pub node_selector: BTreeMap<String, String>,
     /// Kubernetes tolerations.
     pub tolerations: Vec<Value>,
-    /// The pods' service account.
     pub service_account: Option<String>,
     /// The size of `/dev/shm`.
     pub shared_memory: Option<String>,
@@ -60,7 +59,6 @@ pub struct Resources {
 }
 
 impl Compute {
-    /// The number of workers.
     pub fn workers(&self) -> usize {
         self.workers.unwrap_or(self.workers_per_pod())
     }
@@ -99,8 +97,7 @@ impl Compute {
         }
     }
 
-    /// Rejects values that no cluster accepts. An operator would accept such a job, and then create
-    /// no pod.
+    /// Rejects values that no cluster accepts. An operator would take the job, but create no pod.
     pub fn check(&self) -> Result<()> {
         let (workers, each) = (self.workers(), self.workers_per_pod());
         for (whole, count) in [("a pod", each), ("a job", workers)] {

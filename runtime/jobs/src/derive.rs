@@ -1,13 +1,10 @@
 //! Derives a job's status and, if the job has failed, the rank that caused the failure.
 
-#![expect(missing_docs, reason = "only the agent uses this module")]
-
 use crate::backend::Host;
 use crate::ending::{Ending, Report};
 use crate::{Failure, Status};
 
-/// How long to wait for a report of the root cause once a host has been interrupted, in
-/// milliseconds.
+/// Milliseconds to wait for a report of the root cause once a host has been interrupted.
 const GRACE: u64 = 20_000;
 
 /// One host's state as the backend observed it, and the host's report, which was read afterwards.

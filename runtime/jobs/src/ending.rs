@@ -1,7 +1,5 @@
 //! The report that a supervisor writes to the store.
 
-#![expect(missing_docs, reason = "only the agent uses this module")]
-
 use kale_core::now_millis;
 use serde::{Deserialize, Serialize};
 

@@ -4,7 +4,6 @@ use std::{fmt, io};
 
 use crate::Failure;
 
-/// The result of an operation on a job.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// A job has failed, or could not be reached. `Debug` prints as `Display`, so `unwrap` reads well.

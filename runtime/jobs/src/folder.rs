@@ -2,8 +2,6 @@
 //!
 //! Each blob is written whole, since a store supports neither appending nor locking.
 
-#![expect(missing_docs, reason = "only the agent uses this module")]
-
 use std::io::Read;
 use std::sync::Arc;
 
@@ -23,8 +21,7 @@ pub enum Blob<'a> {
     Payload,
     /// A large input of the workers, by its hash.
     Argument(&'a str),
-    /// The environment variables that cells have set or removed, for workers that do not inherit
-    /// them.
+    /// The environment variables that cells have set or removed, for workers that inherit none.
     Environment,
     /// The backend has been asked to start the job, so a missing host counts as lost.
     Launched,
@@ -122,8 +119,7 @@ impl Folder {
         Ok(self.open(blob)?.is_some())
     }
 
-    /// The indices in `0..count` whose blob exists, found with one request. The blobs must share a
-    /// directory.
+    /// The indices in `0..count` whose blob exists. One request lists their shared directory.
     pub fn which(&self, count: usize, blob: impl Fn(usize) -> Blob<'static>) -> Result<Vec<usize>> {
         let first = self.key(blob(0));
         let keys = self.store.list(first.rsplit_once('/').map_or("", |(folder, _)| folder))?;

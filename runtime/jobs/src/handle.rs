@@ -15,12 +15,9 @@ use crate::{Error, Result, Status};
 /// How often the store is polled while the backend reports no change in the hosts.
 const RECHECK: Duration = Duration::from_secs(1);
 
-/// A job, as used by an engine or the `kale-rs` command. A notebook uses a [`Job`](crate::Job)
-/// instead.
+/// A job, as an engine or the `kale-rs` command uses it. A notebook uses a [`Job`](crate::Job).
 pub struct Handle {
-    /// The job's fixed properties.
     pub record: Record,
-    /// The job's part of the store.
     pub folder: Folder,
     /// `None` for a job on a cluster that this process cannot reach.
     pub(crate) backend: Option<Arc<dyn Backend>>,
@@ -36,7 +33,6 @@ pub enum JobEvent<'a> {
 }
 
 impl Handle {
-    /// Whether the job has been deleted.
     pub fn is_deleted(&self) -> Result<bool> {
         self.folder.has(Blob::Deleted)
     }
@@ -81,8 +77,7 @@ impl Handle {
         Ok(outcome)
     }
 
-    /// Stops the job if it is running, and frees its resources. Its outcome, logs and result are
-    /// kept.
+    /// Stops the job if it is running, and frees its resources. Keeps its outcome, logs and result.
     pub fn delete(&self) -> Result<()> {
         self.delete_because("it was deleted")
     }

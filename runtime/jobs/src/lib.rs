@@ -3,9 +3,9 @@
 //! A step calls [`start`] and gets a [`Job`]. A [`backend`] then runs the agent on each of the
 //! job's hosts (this machine, or a pod), as a *supervisor*. The supervisor starts the host's
 //! [`Worker`]s, prefixes their lines with their rank, and writes its log and a report to the store.
-//! The job's outcome is derived from these reports, so it does not depend on
-//! the job's kind and remains available after the job is deleted. The backend's view of a host is
-//! used only if the host has not reported.
+//! The job's outcome is derived from these reports, so it does not depend on the job's kind and
+//! remains available after the job is deleted. The backend's view of a host is used only if the
+//! host has not reported.
 
 mod artifacts;
 pub mod backend;

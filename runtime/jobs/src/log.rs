@@ -20,7 +20,6 @@ pub fn mark(rank: usize) -> String {
     format!("[rank {rank}] ")
 }
 
-/// Writes the first line of a log.
 pub fn write_header(out: &mut dyn Write) -> io::Result<()> {
     writeln!(out, "{HEADER}{VERSION}")
 }

@@ -12,7 +12,6 @@ use crate::{Compute, Error, Result};
 
 const VERSION: u32 = 1;
 
-/// Profiles by name.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Profiles(pub BTreeMap<String, Compute>);
 
@@ -39,8 +38,7 @@ impl Profiles {
         all.into_iter().chain(tag.map(|name| (PROFILE_VARIABLE, name.into()))).collect()
     }
 
-    /// A digest of the settings that can change a result: worker counts, images, devices and
-    /// patches.
+    /// A digest of the settings that can change a result: worker counts, images, devices, patches.
     pub fn digest(&self) -> Option<String> {
         let part = |(name, it): (&String, &Compute)| {
             let amounts = it.resources.limits.iter().chain(&it.resources.requests);
@@ -50,7 +48,6 @@ impl Profiles {
         (!self.0.is_empty()).then(|| kale_plan::digest::digest(self.0.iter().map(part)))
     }
 
-    /// The profile `name`.
     pub fn get(&self, name: &str) -> Result<&Compute> {
         self.0.get(name).ok_or_else(|| {
             let names = Vec::from_iter(self.0.keys().map(String::as_str)).join(", ");

@@ -11,7 +11,6 @@ use crate::folder::{Blob, Folder};
 use crate::local::Local;
 use crate::{Error, Handle, JobEvent, Kind, Result, Status};
 
-/// The jobs of one run.
 #[derive(Clone)]
 pub struct Jobs {
     store: Arc<dyn Storage>,
@@ -20,7 +19,6 @@ pub struct Jobs {
 }
 
 impl Jobs {
-    /// The jobs of the run with the id `run`.
     pub fn new(store: Arc<dyn Storage>, run: &str) -> Jobs {
         Jobs { store, run: run.into(), cluster: None }
     }
@@ -84,8 +82,7 @@ impl Jobs {
         Ok(())
     }
 
-    /// Stops and deletes every job. An error for one job does not prevent the deletion of the
-    /// others.
+    /// Stops and deletes every job, continuing after an error.
     pub fn end_all(&self) -> Result<()> {
         let ids = job::ids(&*self.store, &self.run)?;
         let end = |id: &String| self.open(id)?.delete_because(RUN_ENDED);
@@ -100,7 +97,6 @@ impl Jobs {
         Folder::new(self.store.clone(), &self.run, id)
     }
 
-    /// The job with this id.
     pub fn open(&self, id: &str) -> Result<Handle> {
         let folder = self.folder(id);
         let record = folder.read(Blob::Record)?.ok_or_else(|| folder.missing(Blob::Record))?;

@@ -18,8 +18,7 @@ const MAX_NAME: usize = 128;
 pub struct Spec {
     /// The name by which the job can be found. By default it is derived from the step's name.
     pub name: Option<String>,
-    /// The profile that fills in `compute`. The default is the profile in the step's `compute:`
-    /// tag.
+    /// The profile that fills in `compute`. By default, the one in the step's `compute:` tag.
     pub profile: Option<String>,
     /// The requirements that the builder's methods have set.
     pub compute: Compute,
@@ -80,8 +79,7 @@ impl Spec {
     }
 }
 
-/// Rejects an invalid job name. A valid name is later adapted to the naming rules of the job's
-/// kind.
+/// Rejects an invalid job name. A valid one is later adapted to the rules of the job's kind.
 pub fn check_name(name: &str) -> Result<()> {
     match (1..=MAX_NAME).contains(&name.chars().count()) && !name.contains(char::is_control) {
         true => Ok(()),

@@ -27,35 +27,27 @@ pub struct Worker {
     pub job: String,
     /// This worker's number, from 0.
     pub rank: usize,
-    /// The number of workers.
     pub size: usize,
     /// This worker's number among the workers on its host.
     pub local_rank: usize,
     /// The number of workers on this host.
     pub local_size: usize,
-    /// Whether this worker should compute on a GPU.
     pub uses_gpu: bool,
     /// The number of restarts so far.
     pub attempt: usize,
-    /// The maximum number of restarts.
     pub restarts: usize,
     /// Storage for later attempts, and for processes that follow the job.
     pub artifacts: JobArtifacts,
     /// A secret that only the workers of this attempt share.
     pub token: String,
-    /// Where to find rank 0.
     pub rendezvous: Rendezvous,
-    /// The payload with which the job was started.
     pub payload: Vec<u8>,
 }
 
-/// Why a worker has failed.
 #[derive(Debug)]
 pub enum WorkerError {
-    /// The worker's own error.
     Own(String),
-    /// The worker has lost a peer. If that peer has failed too, the job's failure is attributed to
-    /// the peer.
+    /// The worker has lost a peer. If that peer has failed too, it counts as the cause.
     Peer(String),
 }
 
@@ -65,9 +57,7 @@ pub(crate) fn set_work(work: Work) {
     WORK.get_or_init(|| work);
 }
 
-/// A worker's command-line arguments.
 #[derive(Clone, Serialize, Deserialize)]
-#[expect(missing_docs, reason = "the fields are those of a `Worker`")]
 pub struct WorkerArgs {
     pub job: String,
     pub rank: usize,
@@ -78,7 +68,6 @@ pub struct WorkerArgs {
 }
 
 impl WorkerArgs {
-    /// The arguments of the program.
     pub fn args(&self) -> io::Result<[String; 2]> {
         Ok([MODE.into(), serde_json::to_string(self)?])
     }

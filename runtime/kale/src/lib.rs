@@ -2,6 +2,8 @@
 //!
 //! Each part sits behind a feature, which the compiler turns on when the notebook needs it.
 
+#![warn(missing_docs)]
+
 mod earlier;
 #[cfg(feature = "serde")]
 mod with_serde;

@@ -12,7 +12,6 @@ pub enum Activation {
     LeakyRelu(f32),
     /// `1 / (1 + exp(-x))`
     Sigmoid,
-    /// The hyperbolic tangent.
     Tanh,
     /// `x × sigmoid(x)`
     Silu,
@@ -30,7 +29,6 @@ impl Activation {
         matches!(self, Activation::Relu | Activation::Sigmoid | Activation::Tanh)
     }
 
-    /// Computes the output.
     pub fn forward(self, cpu: Cpu, x: &[f32]) -> Vec<f32> {
         match self {
             Activation::Relu => gate(cpu, x, x),

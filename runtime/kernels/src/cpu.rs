@@ -7,10 +7,8 @@ use crate::Isa;
 /// The chunk size, in elements, that a thread takes in element-wise work.
 pub(crate) const PIECE: usize = 1 << 13;
 
-/// The instructions and threads that a kernel may use.
 #[derive(Clone, Copy, Debug)]
 pub struct Cpu {
-    /// The instructions.
     pub isa: Isa,
     /// The number of threads that are available to [`Self::spread`].
     pub threads: usize,

@@ -28,7 +28,6 @@ pub struct Dense {
 }
 
 impl Dense {
-    /// Computes the output.
     pub fn forward(
         self,
         cpu: Cpu,
@@ -41,7 +40,6 @@ impl Dense {
         multiply(cpu, input, weight.transposed(), Finish { bias, relu: self.relu })
     }
 
-    /// Computes the gradients.
     pub fn backward(self, cpu: Cpu, given: Backward) -> Gradients {
         let gated = self.relu.then(|| Activation::Relu.backward(cpu, given.output, given.gradient));
         let gradient =

@@ -5,7 +5,6 @@ use crate::cpu::PIECE;
 use crate::simd::with_simd;
 use crate::unwritten::Unwritten;
 
-/// The sum of each pair of elements.
 pub fn add(cpu: Cpu, a: &[f32], b: &[f32]) -> Vec<f32> {
     map(cpu, a, b, |a, b| a + b)
 }

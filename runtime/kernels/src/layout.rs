@@ -170,8 +170,7 @@ fn transpose<S: Simd>(simd: S, square: &mut [S::Vector; MOST_LANES]) {
     }
 }
 
-/// Adds the rows of `matrix` to `sums`, which is one row long. Returns the number of non-zero
-/// elements.
+/// Adds the rows of `matrix` to the single row `sums`. Returns the number of non-zero elements.
 pub(crate) fn add_rows(isa: Isa, matrix: &[f32], sums: &mut [f32]) -> usize {
     let width = sums.len();
     with_simd!(isa, |simd| {

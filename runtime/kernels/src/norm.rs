@@ -12,7 +12,6 @@ use crate::{Backward, Cpu, Gradients};
 /// The statistics of one channel.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Statistic {
-    /// The mean.
     pub mean: f32,
     /// The mean squared distance from the mean.
     pub variance: f32,

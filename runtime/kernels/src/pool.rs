@@ -12,7 +12,6 @@ const GROUP: usize = MOST_LANES;
 /// How a pooling window moves. Pairs are (height, width).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Window {
-    /// The window's size.
     pub kernel: (usize, usize),
     /// The distance between windows.
     pub stride: (usize, usize),

@@ -20,8 +20,7 @@ pub(crate) struct Pattern {
 }
 
 impl Pattern {
-    /// Sets `self` to the pattern of `matrix`, whose rows are `width` long, a whole number of
-    /// vectors.
+    /// Sets `self` to the pattern of `matrix`, whose row `width` is a whole number of vectors.
     pub(crate) fn find(&mut self, isa: Isa, matrix: &[f32], width: usize) {
         self.words = width.div_ceil(WORD);
         self.bits.resize(matrix.len() / width * self.words, 0);

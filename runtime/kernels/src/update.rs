@@ -7,7 +7,6 @@ use crate::simd::with_simd;
 /// One optimiser step, with the constants that all elements share precomputed. `decay` times the
 /// weight is added to the gradient.
 #[derive(Clone, Copy, Debug)]
-#[allow(missing_docs, reason = "the fields are named as in the formulas")]
 pub enum Update {
     /// SGD without momentum, which has no state.
     Plain { rate: f32, decay: f32 },
@@ -22,8 +21,7 @@ pub enum Update {
 }
 
 impl Update {
-    /// Updates `weight` and its `state`. Each state slice that the method uses is as long as
-    /// `weight`.
+    /// Updates `weight` and its `state`. Each state slice in use is as long as `weight`.
     pub fn apply(self, cpu: Cpu, weight: &mut [f32], gradient: &[f32], state: [&mut [f32]; 2]) {
         assert_eq!(weight.len(), gradient.len());
         let mut state = state.map(|part| part.chunks_mut(PIECE));

@@ -4,6 +4,8 @@
 //! `f32` tensors on the CPU use `kale-kernels`. All other tensors use candle's own operations, with
 //! the same results.
 
+#![warn(missing_docs)]
+
 mod backward;
 mod clipping;
 mod device;

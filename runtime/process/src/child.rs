@@ -23,7 +23,6 @@ const EXIT_INTERVAL: Duration = Duration::from_secs(1);
 pub enum Stream {
     /// Standard output, or both streams if they are merged.
     Stdout,
-    /// Standard error.
     Stderr,
 }
 
@@ -45,7 +44,6 @@ pub enum Activity<'a> {
     Request(&'a [u8]),
 }
 
-/// A running child process.
 pub struct Child {
     process: std::process::Child,
     tree: ProcessTree,
@@ -120,7 +118,6 @@ impl Child {
         Ok(Child { process, tree, pipes, lifeline: None })
     }
 
-    /// The child's process id.
     pub fn id(&self) -> u32 {
         self.process.id()
     }

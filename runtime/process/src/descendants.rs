@@ -69,8 +69,7 @@ pub struct Stat {
     parent: i32,
     /// Whether the process has exited but has not been reaped.
     pub is_zombie: bool,
-    /// The start time, in ticks. It distinguishes the process from a later process with the same
-    /// id.
+    /// The start time, in ticks, which distinguishes the process from a later one with the same id.
     pub started: u64,
 }
 

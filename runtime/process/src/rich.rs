@@ -11,7 +11,6 @@ const END: &str = "EVCXR_END_CONTENT";
 pub enum Piece {
     /// Plain text, which may end anywhere in a line.
     Text(String),
-    /// A rich output.
     Block(Block),
     /// A line, without its line break, that starts with one of the parser's own markers.
     Control(String),
@@ -20,7 +19,6 @@ pub enum Piece {
 /// A rich output.
 #[derive(Debug, PartialEq)]
 pub struct Block {
-    /// The media type.
     pub mime: String,
     /// Outputs with the same name replace each other.
     pub name: Option<String>,

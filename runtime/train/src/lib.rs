@@ -6,6 +6,8 @@
 //! This crate returns candle's error type throughout, so that a notebook's functions need only one
 //! error type.
 
+#![warn(missing_docs)]
+
 mod builder;
 mod card;
 mod data;

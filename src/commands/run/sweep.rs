@@ -44,7 +44,6 @@ fn axis(text: &str) -> std::result::Result<(String, Vec<String>), &'static str> 
     Ok((name.into(), values.split(',').map(|value| value.replace('\0', ",")).collect()))
 }
 
-/// How the table is sorted.
 pub struct Order {
     metric: Option<String>,
     is_ascending: bool,

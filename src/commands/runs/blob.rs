@@ -21,7 +21,7 @@ pub fn main(args: Args) -> Result {
     let (scope, run) = scope::find_run(Some(&args.run), &args.within)?;
     let settings = args.settings.load(&scope.folder)?;
     crate::commands::block_on(async {
-        let store = RunStore::of(&run, &settings).await?;
+        let store = RunStore::of(&run, &settings, &mut crate::output::notice).await?;
         match store.copy(&args.key, &mut std::io::stdout()).await? {
             true => Ok(()),
             false => Err(Exit::Error(format!("the store has no `{}`", args.key))),

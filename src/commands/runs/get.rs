@@ -53,7 +53,10 @@ pub fn main(args: Args) -> Result {
     let stored = crate::commands::block_on(async {
         let store = match run.remote {
             None => RunStore::local(&scope.history)?,
-            Some(_) => RunStore::of(&run, &args.settings.load(&scope.folder)?).await?,
+            Some(_) => {
+                RunStore::of(&run, &args.settings.load(&scope.folder)?, &mut crate::output::notice)
+                    .await?
+            }
         };
         Ok(store.fetch(&run, earlier::choose(&values, &run.id, wanted)?).await?)
     })?;

@@ -40,8 +40,7 @@ pub(crate) fn main(args: &[String]) -> ExitCode {
             return ExitCode::from(2);
         }
     };
-    // Without a handler, a container's PID 1 ignores SIGTERM. The cells' process exits with this
-    // process.
+    // A container's PID 1 ignores SIGTERM unless handled. The cells' process exits with this one.
     let always = Arc::new(AtomicBool::new(true));
     let _ = signal_hook::flag::register_conditional_shutdown(SIGTERM, 128 + SIGTERM, always);
     let (writer, log) = (RefCell::new(Writer::default()), RefCell::new(Spool::default()));

@@ -180,8 +180,7 @@ impl Supervisor<'_> {
         )?))
     }
 
-    /// Logs the workers' lines until all workers have ended, and kills them all once one has
-    /// failed.
+    /// Logs the workers' lines until all have ended, and kills them all once one has failed.
     fn monitor(&mut self, workers: &mut dyn Workers, attempt: usize) -> io::Result<Report> {
         let (mut report, mut killed) = (None::<Report>, false);
         let (mut kill_at, mut asked) = (None, Instant::now());

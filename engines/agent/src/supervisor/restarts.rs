@@ -34,8 +34,7 @@ impl Supervisor<'_> {
                 Ending::Stopped(_) => return Ok(Some(report)),
                 Ending::Succeeded if self.all_finish(attempt)? => return Ok(Some(report)),
                 Ending::Succeeded => {}
-                // Keep the original failure, which is more informative than the interruption it
-                // caused.
+                // Keep the original failure, which says more than the interruption it caused.
                 Ending::Interrupted { .. } if folder.has(Blob::GivenUp(attempt))? => {}
                 Ending::Failed { rank, cause } | Ending::Interrupted { rank, cause } => {
                     folder.write(Blob::GivenUp(attempt), &(rank, cause))?;
@@ -69,8 +68,7 @@ impl Supervisor<'_> {
         Ok(report)
     }
 
-    /// Waits for the other hosts. Returns `false` if the attempt is abandoned, or this host must
-    /// stop.
+    /// Waits for the other hosts. Returns `false` if the attempt is abandoned or this host stops.
     fn all_finish(&mut self, attempt: usize) -> Result<bool> {
         let (folder, hosts) = (&self.job.folder, self.job.record.place.hosts);
         while folder.which(hosts, |host| Blob::Finished { host, attempt })?.len() < hosts {

@@ -56,7 +56,6 @@ fn candidates(asked: Option<Kind>, served: &[Kind], has_mpi: bool) -> Result<Vec
 
 /// Chooses kinds for the jobs that one account creates.
 pub struct Chooser<'a> {
-    /// The cluster, and the jobs' namespace.
     pub client: &'a Client,
     /// Who creates the jobs.
     pub creator: Subject<'a>,

@@ -88,8 +88,8 @@ impl Cluster {
         Ok(status(&object, &block_on(Snapshot::at(&object, self.start_timeouts_for(job)))?))
     }
 
-    /// Passes a job's status to `should_continue` whenever it may have changed, until the status is final or
-    /// `should_continue` returns false.
+    /// Passes a job's status to `should_continue` whenever it may have changed, until the status is
+    /// final or `should_continue` returns false.
     pub fn wait(
         &self,
         job: &Listed,

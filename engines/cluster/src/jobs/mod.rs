@@ -91,13 +91,11 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    /// A cluster as seen from outside, where jobs can be followed and deleted.
     pub fn new(config: Config) -> Cluster {
         let start_timeouts = StartTimeouts::from_env();
         Cluster { config: Some(config), client: OnceLock::new(), pod: None, start_timeouts }
     }
 
-    /// Sets the timeouts for pods that cannot start.
     pub fn with_start_timeouts(self, start_timeouts: StartTimeouts) -> Cluster {
         Cluster { start_timeouts, ..self }
     }

@@ -1,7 +1,6 @@
 //! Derives the name of a job's objects from the job's user-facing name.
 
-/// The longest name that leaves room for any controller's suffix within a host name's 63
-/// characters.
+/// The longest name that leaves room for any controller's suffix in a 63-character host name.
 const LONGEST_NAME: usize = 39;
 
 /// An object name that is derived from `job` and ends in `unique`.

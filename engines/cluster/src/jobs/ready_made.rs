@@ -23,11 +23,9 @@ use crate::access::Subject;
 use crate::namespace;
 use crate::pods::START_TIMEOUT_VARIABLE;
 
-/// A job to be created.
 #[derive(Clone, Debug, Default)]
 pub struct ReadyMade {
-    /// The job's name. Its objects use the same name, unless the name is too long or has invalid
-    /// characters.
+    /// The job's name. Its objects use it too, unless it is too long or has invalid characters.
     pub name: String,
     /// The job's requirements, including the image.
     pub compute: Compute,
@@ -74,8 +72,7 @@ impl ReadyMade {
         let work = Work::ReadyMade { command: &self.command };
         let mut template =
             template::workers(&model, &name, facts.container, &compute, &admission, work)?;
-        // Merge one by one, so that the last value of a name wins. A TrainJob's schema forbids
-        // duplicates.
+        // Merge one by one, so that a name's last value wins. A TrainJob forbids duplicates.
         for (name, text) in &self.variables {
             let own = json!({"env": [{"name": name, "value": escape(text)}]});
             merge(container(&mut template), own);

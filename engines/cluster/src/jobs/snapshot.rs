@@ -19,16 +19,13 @@ use crate::pods::{
     self, QUIET_START, REMOVED, StartTimeouts, current_warning, exit_code, has_phase, stuck,
 };
 
-/// The longest time between two snapshots. New events and expiring timeouts do not trigger the pod
-/// watch.
+/// The longest time between snapshots. New events and timeouts do not trigger the pod watch.
 const POLL_INTERVAL: Duration = Duration::from_secs(5);
 /// The lowest exit code of a container that a signal has terminated.
 const SIGNALLED: i32 = 128;
-/// The operator delays a PyTorchJob's workers until they find their master, which must still be
-/// running.
+/// The operator delays a PyTorchJob's workers until they find their master still running.
 const TOO_LATE: &str = "has not started, and may never: rank 0 has ended without waiting for it";
 
-/// A snapshot of a job.
 pub(super) struct Snapshot {
     /// `None` if the job has been deleted.
     pub job: Option<DynamicObject>,
@@ -99,8 +96,7 @@ impl Snapshot {
     }
 }
 
-/// The pods of an earlier job with the same name have the same labels, and may be slow to
-/// terminate.
+/// Pods of an earlier job with the same name have the same labels, and may be slow to terminate.
 fn is_left_over(pod: &Pod, job: &DynamicObject) -> bool {
     pod.metadata.deletion_timestamp.is_some() && pod.creation_timestamp() < job.creation_timestamp()
 }

@@ -1,6 +1,6 @@
 //! A job's status, for a machine that cannot read the supervisors' reports in the store.
 //!
-//! The pods' exit codes stand in for those reports, and [`derive_status`] decides as it does for a step.
+//! The pods' exit codes replace those reports, and [`derive_status`] decides as for a step.
 
 use kale_jobs::backend::{Host, INTERRUPTED};
 use kale_jobs::derive::{Evidence, derive_status};

@@ -31,8 +31,7 @@ const KFP_VARIABLES: &str = "metadata-grpc-configmap";
 pub(super) enum Work<'a> {
     /// The agent, as a supervisor of `job`. The default image is the step's.
     Program { image: Option<String>, job: &'a Record, owner: Option<&'a Owner> },
-    /// The image in the job's spec. If `command` is empty, the pods run the image's default
-    /// command.
+    /// The image in the job's spec. An empty `command` selects the image's default command.
     ReadyMade { command: &'a [String] },
 }
 
@@ -133,8 +132,7 @@ fn inherit(step: &Pod, container_name: &str, is_ready_made: bool) -> PodBuilder 
     pod
 }
 
-/// Copies only the labels and annotations from the notebook's tags. The others belong to the step's
-/// controllers.
+/// Copies only the labels and annotations that tags set. The rest belong to the step's controllers.
 fn copy_metadata(step: &Pod, variables: &[EnvVar], pod: &mut PodBuilder) {
     let keys = variables.iter().find(|variable| variable.name == METADATA_KEYS_VARIABLE);
     let keys = keys.and_then(|variable| variable.value.as_deref()).unwrap_or_default();
@@ -145,8 +143,7 @@ fn copy_metadata(step: &Pod, variables: &[EnvVar], pod: &mut PodBuilder) {
     pod.disable_sidecar();
 }
 
-/// In a patch, a container without a name means the workers' container, whose name depends on the
-/// kind.
+/// In a patch, an unnamed container means the workers' container, whose name depends on the kind.
 fn apply(mut patch: Value, template: &mut Value, container_name: &str) -> Result<()> {
     let containers = patch.pointer_mut("/spec/containers").and_then(Value::as_array_mut);
     for container in containers.into_iter().flatten().filter_map(Value::as_object_mut) {

@@ -38,8 +38,7 @@ pub(super) struct Follower {
     open: BTreeSet<String>,
     /// The errors of the logs that could not be followed.
     errors: Vec<kale_jobs::Error>,
-    /// The background task starts with the second update, since `Job::status` needs only one
-    /// update.
+    /// The background task starts with the second update, since `Job::status` needs only one.
     background: Option<(Receiver<Message>, JoinSet<()>)>,
 }
 
@@ -49,8 +48,7 @@ impl Follower {
         Follower { object, logs, start_timeouts, snapshot, open, errors, background }
     }
 
-    /// Passes all lines to `show` until the job ends. `waiting` receives the reason why the job has
-    /// not started.
+    /// Passes all lines to `show` until the job ends, and why it has not started to `waiting`.
     pub fn show_all(
         mut self,
         show: &mut dyn FnMut(&str),

@@ -72,7 +72,6 @@ pub(crate) fn diagnose(pod: &Pod, container: &str, start_timeouts: StartTimeouts
     blockers.next().unwrap_or(PodState::Waiting(None))
 }
 
-/// The code with which `container` has exited.
 pub(crate) fn exit_code(pod: &Pod, container: &str) -> Option<i32> {
     Some(end_of(pod, container)?.exit_code)
 }

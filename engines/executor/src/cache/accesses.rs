@@ -96,8 +96,7 @@ impl Results<'_> {
         // A pod starts without the task's files, and gets them from the store.
         for (path, left) in entry.wrote.iter().filter(|(path, _)| !is_copy(path)) {
             let now = inspector.read(path, Depth::Stamp);
-            // Only the stamp distinguishes the task's own output from a new input with the same
-            // bytes.
+            // Only the stamp tells the task's own output from a new input with the same bytes.
             match left {
                 Some(_) if now.is_absent() => return Err(format!("its output `{path}` is gone")),
                 Some(left) if !now.is_still(left) => {

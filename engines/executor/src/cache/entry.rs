@@ -109,14 +109,13 @@ impl CacheEntry {
         )
     }
 
-    /// Describes how `key_parts` differ from the entry's ingredients. `None` if they are equal.
+    /// Describes how `key_parts` differ from the entry's. `None` if they are equal.
     pub fn differences(&self, key_parts: &BTreeMap<String, String>) -> Option<String> {
         const MOST: usize = 3;
         let (old, new) = (&self.key_parts, key_parts);
         let differ = |name: &&String| old.get(*name).is_some_and(|digest| *digest != new[*name]);
         let mut names: Vec<&String> = new.keys().filter(differ).collect();
-        // Added or removed ingredients mostly follow from changed ones, so they are only a
-        // fallback.
+        // Added or removed parts mostly follow from changed ones, so they are only a fallback.
         if names.is_empty() {
             let all = old.keys().chain(new.keys());
             names.extend(all.filter(|name| old.get(*name) != new.get(*name)));

@@ -20,8 +20,7 @@ pub(super) struct Found {
 }
 
 impl CachedAttempt<'_> {
-    /// Finds a reusable result. The error says why the task must run, unless no reuse was
-    /// requested.
+    /// Finds a reusable result. The error says why the task must run, if reuse was requested.
     pub(super) fn find(&self) -> Result<Found, Option<String>> {
         let (policy, task) = (self.results.policy, &self.fingerprint.task);
         if policy.only.is_some() {

@@ -10,7 +10,6 @@ use kale_core::storage::Storage;
 /// The directory of the store that holds the index.
 pub const KEYS: &str = "cache/keys";
 
-/// An entry of the index.
 pub(super) struct Pointer {
     blob: String,
     pub task: String,

@@ -1,8 +1,8 @@
 //! Caching: skips a task whose result an earlier run has stored.
 //!
-//! The compiler writes a [`TaskFingerprint`] for each task. The task's supervisor, on a laptop or
-//! in the task's pod, extends the fingerprint to a cache key. It then looks for a cache entry with
-//! that key whose files, values and jobs are unchanged. So no orchestrator is involved, and the
+//! The compiler writes a [`TaskFingerprint`] for each task. The local engine, or the agent in the
+//! task's pod, extends the fingerprint to a cache key. It then looks for a cache entry with that
+//! key whose files, values and jobs are unchanged. So no orchestrator is involved, and the
 //! submitting machine needs no access to the store. If anything cannot be verified, the task runs.
 
 mod accesses;
@@ -41,13 +41,10 @@ use crate::attempt::{Attempt, Report};
 /// The results of one run, and the results that the run may reuse from other runs.
 #[derive(Clone, Copy)]
 pub struct Results<'a> {
-    /// The store that holds all these results.
     pub store: &'a dyn Storage,
     /// The run's id in that store.
     pub run: &'a str,
-    /// The fingerprints of the run's tasks.
     pub cache_keys: &'a CacheKeys,
-    /// Which earlier results the run may reuse.
     pub policy: &'a Policy,
     /// The working directory of the run's cells.
     pub folder: &'a Path,
@@ -162,8 +159,7 @@ impl CachedAttempt<'_> {
         self.results.restore_files(&entry)?;
         self.results.adopt_jobs(&entry)?;
         self.results.publish(self.fingerprint, &mut entry, &events)?;
-        // Otherwise copies of one result would displace entries that have the same key but other
-        // files.
+        // Otherwise copies of one result would displace entries with the same key but other files.
         let _ = pointer.map(|pointer| pointer.remove(store));
         for step in &self.fingerprint.steps {
             let (step, run) = (step.clone(), entry.origin.clone());

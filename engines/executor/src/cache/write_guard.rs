@@ -11,8 +11,7 @@ use kale_core::files;
 /// Each lock takes a file descriptor.
 const MOST_LOCKS: usize = 100;
 
-/// A lock file for each path that a task may write. The file holds the id of the last run to open
-/// it.
+/// A lock file for each path that a task may write, holding the id of the last run to open it.
 pub(super) struct ConcurrentWriteGuard {
     run: String,
     was_taken: bool,

@@ -30,8 +30,7 @@ pub(super) struct Nodes<'a> {
 }
 
 impl Nodes<'_> {
-    /// A task's key in its DAG. KFP adds a task `NAME-driver` for each task, so a key must not end
-    /// in `-driver`.
+    /// A task's key in its DAG. It must not end in `-driver`: KFP adds `NAME-driver` for each task.
     pub fn key(&self, work: Work) -> String {
         let name = work.name(self.plan);
         if name.ends_with("-driver") { format!("{name}--step") } else { name.into() }

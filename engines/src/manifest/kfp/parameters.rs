@@ -20,8 +20,7 @@ pub(super) struct Typed {
 }
 
 impl Typed {
-    /// A parameter becomes a string if its natural KFP type would change its default or given
-    /// value.
+    /// A parameter becomes a string if its natural KFP type would alter its default or given value.
     pub fn new(parameter: &Parameter, given: &BTreeMap<String, String>) -> Typed {
         let key = parameter_key(&parameter.name);
         let texts = [parameter.default.as_str(), parameter_text(parameter, given)];

@@ -21,7 +21,7 @@ impl Serialize for Compact<'_> {
         };
         let mut map = serializer.serialize_map(Some(fields.len()))?;
         for (key, value) in fields {
-            // Within braces, the YAML parsers of KFP's server and SDK end an unquoted string at `?`.
+            // In braces, the YAML parsers of KFP's server and SDK end an unquoted string at `?`.
             match is_table && fields.len() > MOST_INDENTED_TASKS && !value.to_string().contains('?')
             {
                 true => map.serialize_entry(key, &FlowMap(value))?,

@@ -23,8 +23,7 @@ impl Version {
     pub const SECURITY_CONTEXT: Version = Version(2, 16);
     const TIMEOUT: Version = Version(2, 17);
 
-    /// Parses a release tag, such as `2.5.0` or `v2.16.0-rc.1`. Returns `None` for a development
-    /// build.
+    /// Parses a release tag, such as `2.5.0` or `v2.16.0-rc.1`. A development build gives `None`.
     pub fn of_tag(tag: &str) -> Option<Version> {
         let mut numbers = tag.trim_start_matches('v').split('.').map(str::parse);
         Some(Version(numbers.next()?.ok()?, numbers.next()?.ok()?))

@@ -34,9 +34,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 pub struct Membership {
     /// This worker's number, from 0.
     pub rank: usize,
-    /// The number of workers.
     pub size: usize,
-    /// Where rank 0 is.
     pub rendezvous: Rendezvous,
     /// The same on all ranks, and different for each job. The token keeps out unrelated
     /// connections, and is sent unencrypted.

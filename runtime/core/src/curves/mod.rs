@@ -115,7 +115,6 @@ impl Logged {
     }
 }
 
-/// Sets the progress of this process.
 pub fn set_progress(progress: Progress) {
     let mut logged = logged();
     logged.progress = Some(progress);

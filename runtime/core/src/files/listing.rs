@@ -21,7 +21,6 @@ pub struct Listing {
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Entry {
-    /// A file.
     File {
         /// The key of the blob that holds the content.
         key: String,
@@ -43,12 +42,10 @@ struct Versioned<T> {
 }
 
 impl Listing {
-    /// Serialises the listing.
     pub fn to_bytes(&self) -> io::Result<Vec<u8>> {
         Ok(serde_json::to_vec(&Versioned { version: VERSION, entries: &self.entries })?)
     }
 
-    /// Reads what [`Listing::to_bytes`] wrote.
     pub fn read(source: impl Read) -> io::Result<Listing> {
         let Versioned::<serde_json::Value> { version, entries } =
             serde_json::from_reader(BufReader::new(source))?;

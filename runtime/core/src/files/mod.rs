@@ -45,8 +45,7 @@ pub fn open_input(store: &dyn Storage, key: &str) -> io::Result<Option<Box<dyn R
     open_either(&Directory::new(IMAGE_STORE)?, store, key)
 }
 
-/// Brings the working directory up to date. A process calls this before any cell can change its
-/// directory.
+/// Brings the working directory up to date. Call this before any cell can change directory.
 pub fn pull() -> io::Result<()> {
     in_pod("fetch the run's files", SharedFolder::pull)
 }

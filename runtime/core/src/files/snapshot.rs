@@ -25,8 +25,7 @@ pub(super) enum State {
 }
 
 impl State {
-    /// The entry that recreates this state. For a file, `store` stores the content and returns its
-    /// key.
+    /// The entry that recreates this state. `store` stores a file's content and returns its key.
     pub(super) fn entry(&self, store: impl FnOnce() -> io::Result<String>) -> io::Result<Entry> {
         Ok(match self {
             State::File { executable, .. } => {

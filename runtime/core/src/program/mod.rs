@@ -63,7 +63,6 @@ pub struct Description {
     pub slots: Vec<SlotDescription>,
 }
 
-/// The type of one slot.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct SlotDescription {
     /// The type as `std::any::type_name` gives it.
@@ -107,8 +106,7 @@ impl Program {
         self.slots.push(SlotEntry { name, type_name, needs_drop, codec, metric });
     }
 
-    /// Adds, as the next slot, the changes that cells make to the environment and working
-    /// directory.
+    /// Adds, as the next slot, the cells' changes to the environment and working directory.
     pub fn environment_slot(&mut self) {
         self.slot("the environment", ("", false), Some(Codec::of_environment()), None);
     }

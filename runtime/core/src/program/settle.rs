@@ -77,7 +77,6 @@ impl<K, T: IntoIterator<Item: Settled<K>>> Items<K, T> {
 pub struct Unsettled;
 
 impl Unsettled {
-    /// Does nothing.
     pub fn settle(&self) {}
 }
 

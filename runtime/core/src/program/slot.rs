@@ -47,8 +47,7 @@ impl<T> Slot<T> {
         Owner(self)
     }
 
-    /// Moves the variable back in. An older copy is forgotten, not dropped: both are the same
-    /// variable.
+    /// Moves the variable back in. An older copy is the same variable, so it is not dropped.
     #[inline(never)]
     pub extern "C" fn put(self, value: T) {
         std::mem::forget(self.0.replace(Some(value)));
@@ -135,12 +134,10 @@ impl<T, M> Deref for Probe<T, M> {
 pub struct NoTrait;
 
 impl NoTrait {
-    /// None, since the type cannot be stored.
     pub fn codec(&self) -> Option<Codec> {
         None
     }
 
-    /// None, since the type is not a number.
     pub fn metric(&self) -> Option<metric::Reader> {
         None
     }

@@ -30,14 +30,12 @@ pub enum Message {
     Cell(Option<usize>),
     /// The cell displays an output.
     Display {
-        /// The media type.
+        /// The media type of `data`.
         mime: String,
-        /// The content.
         data: String,
     },
     /// A metric has been read.
     Metric {
-        /// The variable's name.
         name: String,
         /// `None` stands for NaN or an infinity.
         value: Option<f64>,
@@ -46,12 +44,10 @@ pub enum Message {
     Stored {
         /// The value's name in the store.
         value: String,
-        /// The value's size and hash.
         content: Content,
     },
     /// The task has failed.
     Failed {
-        /// The cause.
         message: String,
         /// The location in the notebook, if known more precisely than the cell.
         place: Option<Place>,

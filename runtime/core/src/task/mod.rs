@@ -40,7 +40,6 @@ impl Task {
         actions.chain(parameters).chain(files).collect()
     }
 
-    /// Reads what [`Task::to_args`] wrote.
     pub fn from_args(args: &[String]) -> Result<Task, String> {
         let mut task = Task::default();
         for arg in args {

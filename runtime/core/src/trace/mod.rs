@@ -126,7 +126,6 @@ pub fn pause() {
     IS_PAUSED.set(true);
 }
 
-/// Undoes [`pause`].
 pub fn resume() {
     IS_PAUSED.set(false);
 }

@@ -4,8 +4,7 @@
 
 pub use libc;
 
-/// Calls `$each!` with the list of traced functions: each signature, and the statement that reports
-/// a call.
+/// Calls `$each!` with each traced function's signature and the statement that reports a call.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __traced_functions {
@@ -88,8 +87,7 @@ macro_rules! __define_wrappers {
     )*};
 }
 
-/// Defines the symbols that `--wrap` needs for each of [`FUNCTIONS`]. It links only with those
-/// flags.
+/// Defines the symbols that `--wrap` needs for [`FUNCTIONS`]. It links only with those flags.
 #[macro_export]
 macro_rules! wrap_libc {
     () => {
@@ -138,7 +136,7 @@ macro_rules! wrap_libc {
 }
 
 /// The functions that the wrappers call. Each `Text` argument must be null or a C string.
-#[expect(clippy::missing_safety_doc, missing_docs)]
+#[expect(clippy::missing_safety_doc)]
 pub mod report {
     use std::ffi::{CStr, c_char, c_int, c_void};
     use std::io;
@@ -249,8 +247,7 @@ pub mod report {
         record(|trace| trace.accesses.process = true);
     }
 
-    /// Stops tracing in a forked child, where a lock held by another thread would never be
-    /// released.
+    /// Stops tracing in a forked child, where another thread's lock would never be released.
     pub fn stop_in_child() {
         IS_STARTED.store(false, Relaxed);
     }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Store;
 
-/// The properties of a serialisable type that the planner needs.
+/// The properties of a serialisable type that the scheduler needs.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TypeTraits {
     /// A value can change through a shared reference, so every use counts as a write.
@@ -18,7 +18,6 @@ pub struct TypeTraits {
 /// Works out the [`TypeTraits`] of a type from those of its parts, and gathers their definitions.
 #[derive(Default)]
 pub struct TypeWalker {
-    /// The properties found so far.
     pub traits: TypeTraits,
     pub(super) is_lossy: bool,
     visited: Vec<&'static str>,
@@ -35,8 +34,7 @@ impl TypeWalker {
         (!walker.is_lossy).then_some(walker.traits)
     }
 
-    /// The definitions of the notebook's structs and enums within `T`, which determine its
-    /// encoding.
+    /// The definitions of the notebook's structs and enums in `T`, which determine its encoding.
     pub(super) fn definitions<T: Store<M>, M>() -> Vec<String> {
         let mut walker = TypeWalker::default();
         walker.visit::<T, M>();

@@ -1,9 +1,9 @@
 //! Jobs that a cell starts in the Jupyter kernel.
 //!
-//! In the kernel the cells are not compiled into one executable, so the kernel builds one from the
-//! items defined so far. That executable supervises a local job. For workers on a cluster, the
-//! kernel instead submits a run whose only step calls [`execute`], and supplies a program that
-//! relays the run's updates through a [`Proxy`].
+//! In the kernel the cells are not compiled into one executable, so the kernel builds one for the
+//! workers from the items defined so far, and `kale-rs` supervises a local job. For workers on a
+//! cluster, the kernel instead submits a run whose only step calls [`execute`], and supplies a
+//! program that relays the run's updates through a [`Proxy`].
 
 mod dispatch;
 mod proxy;

@@ -75,8 +75,7 @@ impl Proxy {
         self.ending.is_some()
     }
 
-    /// Stores the job's log and report. `stopped` is the reason from [`Proxy::stop_signal`], if
-    /// any.
+    /// Stores the job's log and report. `stopped` is any reason from [`Proxy::stop_signal`].
     pub fn finish(self, stopped: Option<String>) -> Result<()> {
         let Proxy { job, log: lines, ending, .. } = self;
         job.folder.fill(Blob::Log(0), &mut |out| {

@@ -37,7 +37,6 @@ const STOP_TIMEOUT: Duration = Duration::from_secs(60);
 /// The maximum number of lines in one update, so that heavy output cannot hide the job's end.
 const BATCH: usize = 4096;
 
-/// The backend of local jobs.
 pub struct Local;
 
 fn file(job: &Record, name: &str) -> PathBuf {
@@ -124,8 +123,7 @@ impl HostBackend for Local {
     }
 
     fn leave(&self, job: &Record, _: bool) {
-        // The address comes from the store, so remove only a directory that `place` could have
-        // named.
+        // The address comes from the store, so remove only a directory that `place` could name.
         let folder = Path::new(&job.place.address);
         if folder
             .file_name()

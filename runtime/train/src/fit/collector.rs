@@ -29,6 +29,7 @@ pub(super) struct Collector {
 }
 
 #[derive(Clone, Default, RuntimeStore)]
+#[store(stable)]
 pub(super) struct Kept {
     /// All batches have the same `Form`.
     batches: Vec<Predictions>,

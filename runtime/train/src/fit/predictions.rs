@@ -5,6 +5,7 @@ use kale_macros::RuntimeStore;
 
 /// A model's outputs for some examples, and their targets.
 #[derive(Clone, RuntimeStore)]
+#[store(stable)]
 pub(super) struct Predictions {
     pub outputs: Tensor,
     pub targets: Tensor,

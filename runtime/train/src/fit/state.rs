@@ -12,6 +12,7 @@ use crate::{Tally, failure};
 
 /// The training loop's position. The epoch is the length of the worker's history.
 #[derive(Default, RuntimeStore)]
+#[store(stable)]
 pub(super) struct State {
     /// The batch size, the number of examples and the seed, which determine each step's examples.
     pace: (usize, Option<usize>, u64),

@@ -9,6 +9,7 @@ use crate::{Figures, failure, variables};
 
 /// The best epoch so far. It is kept only if training may stop early.
 #[derive(RuntimeStore)]
+#[store(stable)]
 pub(super) struct Best {
     /// The epoch's number, from 1.
     pub epoch: usize,

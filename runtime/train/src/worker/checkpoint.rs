@@ -26,6 +26,7 @@ const OPTIMIZER: &str = "optimizer/";
 const STATE: &str = "kale/state";
 
 #[derive(RuntimeStore)]
+#[store(stable)]
 struct State {
     position: usize,
     history: Vec<Figures>,
@@ -36,6 +37,7 @@ struct State {
 
 /// The state that differs between workers.
 #[derive(RuntimeStore)]
+#[store(stable)]
 struct OfRank {
     dropout: [u64; 4],
     /// The running statistics of batch normalisation.

@@ -27,6 +27,7 @@ pub struct Tally {
 }
 
 #[derive(Clone, Debug, Default, RuntimeStore)]
+#[store(stable)]
 pub(crate) struct Sums {
     examples: usize,
     seconds: f64,
@@ -36,6 +37,7 @@ pub(crate) struct Sums {
 
 /// In a checkpoint of format 1, the weights are numbers of examples.
 #[derive(RuntimeStore)]
+#[store(stable)]
 pub(crate) struct SumsOfFormat1 {
     examples: usize,
     seconds: f64,

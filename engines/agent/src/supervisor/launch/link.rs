@@ -51,8 +51,7 @@ pub(super) enum Up {
     Ended(Ending),
 }
 
-/// The supervisor's messages to a rank. If the connection closes instead, the rank kills its
-/// worker.
+/// The supervisor's messages to a rank. If the connection closes, the rank kills its worker.
 #[derive(Serialize, Deserialize)]
 pub(super) enum Down {
     Start(WorkerArgs),
@@ -73,7 +72,6 @@ pub(super) fn receive<T: DeserializeOwned>(link: &mut BufReader<TcpStream>) -> O
     serde_json::from_slice(&line).ok()
 }
 
-/// This machine's host name.
 pub(super) fn machine() -> String {
     rustix::system::uname().nodename().to_string_lossy().into()
 }

@@ -42,8 +42,7 @@ impl Launcher {
                 self.lines.extend(self.partial.push(bytes));
             }
         });
-        // Skip Open MPI's separator lines, which would crowd its message out of a failure's last
-        // lines.
+        // Skip Open MPI's separators, which would crowd its message out of the last lines.
         self.lines.retain(|line| line.contains(char::is_alphanumeric));
         self.lines.drain(..self.lines.len().saturating_sub(LAST_LINES));
         match status {

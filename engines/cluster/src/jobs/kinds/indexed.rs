@@ -84,8 +84,7 @@ pub(super) fn index_of(pod: &Pod) -> Option<usize> {
     pod.annotations().get(INDEX_ANNOTATION)?.parse().ok()
 }
 
-/// The `spec` of a batch Job, which replaces a pod only if the job may restart and the pod was
-/// lost.
+/// The `spec` of a batch Job, which replaces only a lost pod, and only if the job may restart.
 pub(super) fn job_spec(job: &JobTemplate, mut template: Value) -> Value {
     template["spec"]["restartPolicy"] = "Never".into();
     let mut spec = json!({"backoffLimit": job.restarts * job.compute.pods(), "template": template});

@@ -38,7 +38,6 @@ kale_jobs::cluster_kinds!(drivers);
 /// The fixed properties of a kind.
 #[derive(Clone, Copy)]
 pub struct Facts {
-    /// The name of the kind.
     pub kind: Kind,
     /// The article for the kind's name: `a` or `an`.
     pub article: &'static str,
@@ -58,12 +57,9 @@ pub struct Facts {
     pub inner_job: Option<&'static str>,
 }
 
-/// One kind of job.
 pub trait Driver: Sync {
-    /// The kind's fixed properties.
     fn facts(&self) -> Facts;
 
-    /// The parts of a job.
     fn parts(&self, job: &JobTemplate) -> Result<Parts>;
 
     /// The permissions that a job needs beyond creating its own object.
@@ -77,8 +73,7 @@ pub trait Driver: Sync {
         None
     }
 
-    /// Whether the job was rejected only because the operator has not yet seen its
-    /// [`Parts::before`].
+    /// Whether the job was rejected only because the operator has yet to see [`Parts::before`].
     fn misses_before(&self, _refusal: &str) -> bool {
         false
     }
@@ -99,8 +94,7 @@ pub trait Driver: Sync {
     /// The number of worker pods in `spec`, which another tool may have written.
     fn pods_in(&self, spec: &Value) -> usize;
 
-    /// This host's number and the name of host 0, from the variables that the job's controller
-    /// sets.
+    /// This host's number and the name of host 0, from the variables set by the job's controller.
     fn host_rank(&self, job: &str, variable: Variables<'_>) -> Option<(usize, String)>;
 
     /// The command with which a launcher pod starts `workers` in the other pods. The command is
@@ -148,7 +142,6 @@ impl fmt::Display for Member {
 }
 
 impl Facts {
-    /// The API resource of the kind's objects.
     pub fn resource(&self) -> ApiResource {
         let [api_version, kind] = self.api;
         crate::api::resource(api_version, kind)

@@ -37,8 +37,7 @@ const COPY_KEY: &str = r#"(umask 077; cat /kale/ssh/id_rsa >/kale/mpi/key)
 echo "* $(cat /kale/ssh/id_rsa.pub)" >/kale/mpi/known_hosts
 "#;
 
-/// An ssh login gets the container's environment and working directory, as a `kubectl exec` command
-/// does.
+/// Gives an ssh login the container's environment and working directory, as `kubectl exec` does.
 const SERVE_SSH: &str = r#"(umask 077; export -p >/kale/mpi/environment)
 mkdir -p /run/sshd 2>/dev/null
 exec "$(PATH=$PATH:/usr/sbin command -v sshd)" -De -f /dev/null -p 2222 -h /kale/mpi/key \

@@ -33,8 +33,7 @@ impl Driver for PyTorchJob {
             true => without_master(job, template),
             false => with_master(job, template),
         };
-        // The job succeeds when its master does. Cleaning up pods then would kill unfinished
-        // workers.
+        // The job succeeds when its master does. Cleanup would then kill unfinished workers.
         let mut spec =
             json!({"runPolicy": replicas::run_policy(job, "None"), "pytorchReplicaSpecs": roles});
         if job.is_ready_made {

@@ -17,8 +17,7 @@ pub(super) fn replicas(job: &JobTemplate, count: usize, template: &Value) -> Val
     json!({"replicas": count, "restartPolicy": policy, "template": template})
 }
 
-/// The policy has no `backoffLimit`. With one, operators before 1.9.4 delete a failed job's pods
-/// and logs.
+/// No `backoffLimit` is set: with one, operators before 1.9.4 delete a failed job's pods and logs.
 pub(super) fn run_policy(job: &JobTemplate, pods_to_clean: &str) -> Value {
     job.with_time_to_live(json!({"cleanPodPolicy": pods_to_clean}))
 }

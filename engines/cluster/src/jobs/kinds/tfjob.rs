@@ -30,8 +30,7 @@ impl Driver for TfJob {
             "runPolicy": replicas::run_policy(job, "Running"),
             "tfReplicaSpecs": {"Worker": replicas::replicas(job, job.compute.pods(), &template)},
         });
-        // Otherwise the operator fails the job as soon as a pod is being deleted, whatever the
-        // restart policy.
+        // Otherwise the operator fails the job on any pod deletion, whatever the restart policy.
         if job.restarts > 0 && !job.is_ready_made {
             spec["enableDynamicWorker"] = json!(true);
         }

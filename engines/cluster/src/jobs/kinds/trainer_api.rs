@@ -1,5 +1,4 @@
-//! How a TrainJob changes the pods of an installed runtime. The API differs between versions of
-//! Trainer.
+//! How a TrainJob changes an installed runtime's pods. The API depends on Trainer's version.
 
 use kale_jobs::{Error, Result};
 use kube::Client;
@@ -78,8 +77,7 @@ impl TrainerApi {
             return Err(refusal(field));
         }
         if self == TrainerApi::PodTemplateOverrides {
-            // The image sets the kale-rs user, and the step's pod has already set the volumes'
-            // group.
+            // The image sets the kale-rs user, and the step's pod has set the volumes' group.
             let contexts =
                 [&mut own, pod].map(|it| it.remove("securityContext").unwrap_or_default());
             let mut identity = ["runAsUser", "runAsGroup"].into_iter();

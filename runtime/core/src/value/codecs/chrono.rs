@@ -1,6 +1,5 @@
 //! chrono's dates, times and durations, to the nanosecond.
 
-/// Implements `Store<$marker>` for chrono's types.
 #[macro_export]
 macro_rules! store_chrono {
     ($marker:ty, $chrono:ident) => {

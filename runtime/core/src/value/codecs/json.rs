@@ -1,6 +1,5 @@
 //! serde_json's values. A round trip through JSON text would round some floats.
 
-/// Implements `Store<$marker>` for serde_json's `Value`, `Map` and `Number`.
 #[macro_export]
 macro_rules! store_serde_json {
     ($marker:ty, $json:ident) => {

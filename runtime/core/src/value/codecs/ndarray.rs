@@ -1,6 +1,5 @@
 //! ndarray's owned arrays, with their strides, which determine the order of summation.
 
-/// Implements `Store<$marker>` for ndarray's `Array`.
 #[macro_export]
 macro_rules! store_ndarray {
     ($marker:ty, $ndarray:ident) => {

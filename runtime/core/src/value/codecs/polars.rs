@@ -4,7 +4,6 @@
 //! which determine the order of summation; the sorted flag, which selects algorithms; the category
 //! codes; and whether a column is one repeated value.
 
-/// Implements `Store<$marker>` for polars' `DataFrame`, `Series` and `Column`.
 #[macro_export]
 macro_rules! store_polars {
     ($marker:ty, $polars:ident) => {
