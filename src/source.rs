@@ -15,7 +15,7 @@ use crate::output::{Exit, Result};
 
 pub enum Source {
     Notebook(Box<Notebook>),
-    Compiled(PathBuf, Box<Bundle>),
+    Compiled { folder: PathBuf, bundle: Box<Bundle>, _lock: std::fs::File },
 }
 
 impl Source {
@@ -29,7 +29,12 @@ impl Source {
                 "a compiled pipeline cannot change; give --{flag} to `compile`"
             )));
         }
-        Ok(Source::Compiled(std::path::absolute(args.path())?, compiled::read(args.path())?.into()))
+        let (bundle, _lock) = compiled::read(args.path())?;
+        Ok(Source::Compiled {
+            folder: std::path::absolute(args.path())?,
+            bundle: bundle.into(),
+            _lock,
+        })
     }
 
     pub fn notebook(&self) -> Option<&Notebook> {
@@ -39,7 +44,7 @@ impl Source {
     pub fn plan(&self) -> &Plan {
         match self {
             Source::Notebook(notebook) => notebook.pipeline.plan(),
-            Source::Compiled(_, bundle) => &bundle.plan,
+            Source::Compiled { bundle, .. } => &bundle.plan,
         }
     }
 
@@ -47,13 +52,17 @@ impl Source {
     pub fn folder(&self) -> &Path {
         match self {
             Source::Notebook(notebook) => notebook.pipeline.folder(),
-            Source::Compiled(folder, _) => folder,
+            Source::Compiled { folder, .. } => folder,
         }
     }
 
     /// The directory in which the cells run.
     pub fn working_directory(&self) -> &Path {
-        if let Source::Compiled(_, bundle) = self { &bundle.files.folder } else { self.folder() }
+        if let Source::Compiled { bundle, .. } = self {
+            &bundle.files.folder
+        } else {
+            self.folder()
+        }
     }
 
     /// Shows any new diagnostics, and fails if the pipeline cannot run with the `given` parameters.
@@ -90,7 +99,7 @@ impl Source {
                 let (bundle, program) = notebook.build(settings, parameters, destination)?;
                 (bundle, Some(program))
             }
-            Source::Compiled(_, bundle) => ((**bundle).clone(), None),
+            Source::Compiled { bundle, .. } => ((**bundle).clone(), None),
         })
     }
 }

@@ -1,13 +1,14 @@
 //! A bundle as a directory, which `compile` writes and `run DIR` reads.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::io::{self, ErrorKind};
+use std::io;
 use std::path::Path;
 
 use kale_core::storage::{at, write_whole};
 use kale_plan::{Bundle, Files};
 
+use crate::engine::{Notice, Notify};
 use crate::manifest::{Target, argo, kfp, yaml};
 use crate::settings::Settings;
 use crate::{Error, Result, inputs};
@@ -17,7 +18,7 @@ const CUDA_PROGRAM: &str = "program.cuda";
 const AGENT: &str = "agent";
 /// The directory in which the cells run. It starts with the files from beside the notebook.
 const WORKDIR: &str = "workdir";
-/// The names of the files that the last `compile` copied to [`WORKDIR`], as JSON.
+/// The SHA-256 of each file that `compile` has copied to [`WORKDIR`], by name, as JSON.
 const COPIED: &str = ".kale-inputs.json";
 
 /// Whether `path` is a compiled pipeline.
@@ -25,9 +26,12 @@ pub fn is_at(path: &Path) -> bool {
     path.join(Bundle::FILE).exists()
 }
 
-/// Reads the bundle in `folder`.
-pub fn read(folder: &Path) -> Result<Bundle> {
+/// Reads the bundle in `folder`. The returned lock keeps `compile` from replacing the program.
+pub fn read(folder: &Path) -> Result<(Bundle, File)> {
     let folder = &std::path::absolute(folder).map_err(Error::at(folder))?;
+    let lock = File::open(folder).map_err(Error::at(folder))?;
+    // Some network file systems cannot lock a directory.
+    let _ = lock.lock_shared();
     let path = folder.join(Bundle::FILE);
     let parse = |json: Vec<u8>| Bundle::from_json(&json).map_err(io::Error::other);
     let bundle = fs::read(&path).and_then(parse).map_err(Error::at(&path))?;
@@ -40,7 +44,7 @@ pub fn read(folder: &Path) -> Result<Bundle> {
         agent: Some(folder.join(AGENT)),
         attachments: Vec::new(),
     };
-    Ok(Bundle { files, ..bundle })
+    Ok((Bundle { files, ..bundle }, lock))
 }
 
 /// Writes `bundle`, which has its agent, and its manifests. Other files in `folder` are kept.
@@ -49,6 +53,7 @@ pub fn write(
     target: &Target,
     settings: &Settings,
     folder: &Path,
+    notify: Notify<'_>,
 ) -> Result<kfp::Pipeline> {
     let (Bundle { plan, files, .. }, json) = (bundle, folder.join(Bundle::FILE));
     if fs::read(&json).is_ok_and(|old| !old.starts_with(br#"{"version":"#)) {
@@ -63,9 +68,16 @@ pub fn write(
         ("workflow.yaml", yaml(&argo::workflow(plan, target, None)?).into_bytes()),
         (Bundle::FILE, bundle.to_json()),
     ];
-    let write = || {
-        fs::create_dir_all(folder).map_err(|error| at(folder, error))?;
-        copy_inputs(bundle, settings, folder)?;
+    let mut write = || {
+        let lock = fs::create_dir_all(folder).and_then(|()| File::open(folder));
+        let lock = lock.map_err(|error| at(folder, error))?;
+        if let Err(fs::TryLockError::WouldBlock) = lock.try_lock() {
+            let cause = "a run is using this directory; wait for it, or choose another with `-o`";
+            return Err(at(folder, io::Error::other(cause)));
+        }
+        copy_inputs(bundle, settings, folder, notify)?;
+        // The plan is written last, so that it is never found beside another program.
+        let _ = fs::remove_file(&json);
         let programs = [
             (PROGRAM, Some(&files.program)),
             (CUDA_PROGRAM, files.cuda_program.as_ref()),
@@ -82,7 +94,12 @@ pub fn write(
 }
 
 /// Updates the inputs in [`WORKDIR`], and keeps the files that runs have written there.
-fn copy_inputs(bundle: &Bundle, settings: &Settings, folder: &Path) -> io::Result<()> {
+fn copy_inputs(
+    bundle: &Bundle,
+    settings: &Settings,
+    folder: &Path,
+    notify: Notify<'_>,
+) -> io::Result<()> {
     let (source, workdir, list) = (&bundle.files.folder, folder.join(WORKDIR), folder.join(COPIED));
     let mut names = inputs::names(&bundle.plan, source, settings)?;
     // A notebook that reads its whole directory must not get copies of the compiled pipeline.
@@ -90,26 +107,38 @@ fn copy_inputs(bundle: &Bundle, settings: &Settings, folder: &Path) -> io::Resul
     let own = if real_source == real_folder { real_folder.join(WORKDIR) } else { real_folder };
     names.retain(|name| real_source.starts_with(&own) || !real_source.join(name).starts_with(&own));
 
-    let earlier: BTreeSet<String> =
+    let digest = |path: &Path| {
+        Ok::<_, io::Error>(kale_core::digest::copy(File::open(path)?, io::sink())?.sha256)
+    };
+    let earlier: BTreeMap<String, String> =
         serde_json::from_slice(&fs::read(&list).unwrap_or_default()).unwrap_or_default();
-    for name in earlier.difference(&names).filter_map(|name| inputs::inside(name)) {
-        match fs::remove_file(workdir.join(&name)) {
-            Err(error)
-                if !matches!(error.kind(), ErrorKind::NotFound | ErrorKind::IsADirectory) =>
-            {
-                return Err(at(&workdir.join(name), error));
-            }
-            _ => {}
+    for (name, copied) in &earlier {
+        let path = inputs::inside(name).map(|name| workdir.join(name));
+        if let Some(path) = path.filter(|path| digest(path).is_ok_and(|it| it == *copied)) {
+            fs::remove_file(&path).map_err(|error| at(&path, error))?;
         }
     }
     fs::create_dir_all(&workdir)?;
+    let mut copied = BTreeMap::new();
     for name in &names {
-        match source.join(name).is_dir() {
-            true => fs::create_dir_all(workdir.join(name))?,
-            false => copy_file(&source.join(name), &workdir.join(name))?,
+        let (from, to) = (source.join(name), workdir.join(name));
+        if from.is_dir() {
+            fs::create_dir_all(to)?;
+            continue;
         }
+        if !to.exists() {
+            copy_file(&from, &to)?;
+        }
+        let new = digest(&from)?;
+        if digest(&to)? != new {
+            let to = to.display();
+            notify(Notice::Note(format!(
+                "a run has written {to}, so it is kept; remove it to use the file beside the notebook"
+            )));
+        }
+        copied.insert(name, new);
     }
-    write_whole(&list, &mut |out| Ok(serde_json::to_writer(out, &names)?))
+    write_whole(&list, &mut |out| Ok(serde_json::to_writer(out, &copied)?))
 }
 
 /// Copies to a new file, since a running executable cannot be overwritten.

@@ -2,13 +2,13 @@
 
 use futures::future::LocalBoxFuture;
 
-use crate::cluster::{Argo, Kubernetes, OnCluster};
+use crate::cluster::{Argo, KubeOrchestrator, Kubernetes};
 use crate::engine::Engine;
 use crate::kfp::Kfp;
 use crate::local::Local;
 use crate::orchestrator::Orchestrator;
 use crate::record::{KFP_ENGINE, LOCAL_ENGINE};
-use crate::remote::OnACluster;
+use crate::remote::RemoteEngine;
 use crate::settings::Settings;
 use crate::{Error, Result};
 
@@ -18,8 +18,8 @@ type Connect = fn(&Settings) -> Connecting<'_>;
 /// Each cluster engine's name, title and constructor. The command's help, the kernel and the panel
 /// all take their lists from here.
 const ON_A_CLUSTER: &[(&str, &str, Connect)] = &[
-    ("kubernetes", "Kubernetes", |it| boxed(OnCluster::<Kubernetes>::connect(it))),
-    ("argo", "Argo Workflows", |it| boxed(OnCluster::<Argo>::connect(it))),
+    ("kubernetes", "Kubernetes", |it| boxed(KubeOrchestrator::<Kubernetes>::connect(it))),
+    ("argo", "Argo Workflows", |it| boxed(KubeOrchestrator::<Argo>::connect(it))),
     (KFP_ENGINE, "Kubeflow Pipelines", |it| boxed(std::future::ready(Kfp::new(it)))),
 ];
 
@@ -39,7 +39,7 @@ pub fn all() -> impl Iterator<Item = (&'static str, &'static str)> {
 pub fn open(name: &str, settings: Settings) -> Box<dyn Engine> {
     match name {
         LOCAL_ENGINE => Box::new(Local { settings }),
-        _ => Box::new(OnACluster::new(name, settings)),
+        _ => Box::new(RemoteEngine::new(name, settings)),
     }
 }
 

@@ -14,7 +14,7 @@ use kale_core::storage::Directory;
 use kale_core::task::Task;
 use kale_core::{agent, gpu, lock};
 use kale_executor::attempt::Attempt;
-use kale_executor::cache::Results;
+use kale_executor::cache::TaskCache;
 use kale_executor::schedule::{self, Launcher, Node};
 use kale_executor::{Reason, Stop};
 use kale_jobs::Jobs;
@@ -195,10 +195,10 @@ impl Execution<'_> {
         }
     }
 
-    fn results(&self) -> Results<'_> {
+    fn results(&self) -> TaskCache<'_> {
         let Run { bundle: Bundle { cache_keys, files: Files { folder, .. }, .. }, policy, .. } =
             self.run;
-        Results { store: &*self.store, run: &self.id, cache_keys, policy, folder }
+        TaskCache { store: &*self.store, run: &self.id, cache_keys, policy, folder }
     }
 
     fn emit(&self, event: Event) {

@@ -23,7 +23,7 @@ const COLLECT_TIMEOUT: Duration = Duration::from_secs(120);
 const LOG_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// The engine whose runs an [`Orchestrator`] executes.
-pub(crate) struct OnACluster {
+pub(crate) struct RemoteEngine {
     name: String,
     settings: Settings,
     facts: Option<ClusterFacts>,
@@ -32,14 +32,14 @@ pub(crate) struct OnACluster {
     target: Target,
 }
 
-impl OnACluster {
-    pub fn new(name: &str, settings: Settings) -> OnACluster {
+impl RemoteEngine {
+    pub fn new(name: &str, settings: Settings) -> RemoteEngine {
         let (facts, submitting, target) = Default::default();
-        OnACluster { name: name.into(), settings, facts, submitting, target }
+        RemoteEngine { name: name.into(), settings, facts, submitting, target }
     }
 }
 
-impl Engine for OnACluster {
+impl Engine for RemoteEngine {
     fn check(&mut self, plan: &Plan) -> Result<Option<Architecture>> {
         let facts = block_on(async {
             kinds::connect(&self.name, &self.settings).await?.check(plan).await

@@ -53,7 +53,7 @@ pub struct TaskFingerprint {
     /// The known types of the task's variables, which may have been inferred from later cells.
     pub types: BTreeMap<String, String>,
     /// The tasks whose side effects this task may observe, although it loads no value from them.
-    pub after: Vec<(String, Tie)>,
+    pub after: Vec<(String, DependencyKind)>,
     /// The side effects that the task's code can have.
     pub effects: Effects,
     /// Whether the task starts a job, whose workers may write files after the task has ended.
@@ -74,7 +74,7 @@ pub struct Parameter {
 
 /// How a result depends on an earlier task.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Tie {
+pub enum DependencyKind {
     /// The result is valid as long as the earlier task does the same work.
     Work,
     /// The result is valid only for one execution of the earlier task.

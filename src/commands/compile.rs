@@ -95,7 +95,7 @@ pub fn write(
 ) -> Result<kfp::Pipeline> {
     let (mut bundle, source) = (bundle.clone(), folder.join("crate"));
     bundle.files.agent = Some(agent::obtain(architecture, &mut |_| {})?);
-    let pipeline = compiled::write(&bundle, target, settings, folder)?;
+    let pipeline = compiled::write(&bundle, target, settings, folder, &mut output::notice)?;
     program.export_source(&source).map_err(Error::at(&source))?;
     let programs = if program.cuda.is_some() { "program, program.cuda" } else { "program" };
     let files =

@@ -71,7 +71,8 @@ pub fn an_edit_repeats_what_it_touches_and_one_step_can_be_run(place: &Place) {
 
     place.write("data.txt", "7");
     let alone = place.run(&["--step", "train", "-p", "scale=1"]).success();
-    let alone = alone.says(&["gives what it has stored, though the file `data.txt` has changed"]);
+    let alone =
+        alone.says(&["is using its stored result, although the file `data.txt` has changed"]);
     assert_eq!(statuses_of(&alone.json()), "crs");
     let run = place.expect(&["--resume"], "rrr", 77.0);
     assert_eq!(run["steps"][0]["reason"], "the file `data.txt` has changed");

@@ -68,6 +68,12 @@ fn compiling_again_updates_the_inputs_and_loses_no_other_file() {
     let exists = |name| project.path("out/workdir").join(name).exists();
     assert_eq!(["result.txt", "data/old.txt", "out"].map(exists), [true, false, false]);
 
+    fs::write(project.path("out/workdir/data/rows.txt"), "8\n").unwrap();
+    assert!(compile("out").success().stderr.contains("rows.txt, so it is kept"));
+    fs::remove_file(project.path("data/rows.txt")).unwrap();
+    compile("out").success();
+    assert_eq!(fs::read_to_string(project.path("out/workdir/data/rows.txt")).unwrap(), "8\n");
+
     let project = project.with_file("mine/plan.json", "my plan");
     project.kale(&["compile", "nb.ipynb", "-o", "mine"]).failure(&["would be overwritten"]);
     assert_eq!(fs::read_to_string(project.path("mine/plan.json")).unwrap(), "my plan");
@@ -82,4 +88,21 @@ fn the_build_for_a_cluster_compiles_no_dependency_after_a_local_run() {
     let done = project.kale(&["compile", "nb.ipynb"]).success();
     let compiled = done.stderr.lines().filter_map(|line| line.trim().strip_prefix("Compiling "));
     assert_eq!(Vec::from_iter(compiled), ["the notebook"]);
+}
+
+#[test]
+fn a_pipeline_is_not_replaced_while_it_runs() {
+    let cell = r#"std::fs::write("started", "")?;
+        while std::fs::exists("started")? { std::thread::sleep(std::time::Duration::from_millis(5)); }"#;
+    let project = Project::new(&[("step:a", cell)]);
+    let compile = || project.kale(&["compile", "nb.ipynb", "-o", "out"]);
+    compile().success();
+    std::thread::scope(|scope| {
+        scope.spawn(|| project.kale(&["run", "out"]).success());
+        let started = project.path("out/workdir/started");
+        crate::support::wait_until("the step has started", || started.exists());
+        let refused = compile();
+        fs::remove_file(started).unwrap();
+        refused.failure(&["a run is using this directory"]);
+    });
 }

@@ -80,6 +80,11 @@ fn a_damaged_message_from_the_other_rank_is_an_error() {
                 _ => (listener.accept().map(|it| it.0), json!({"Ok": own})),
             };
             let _ = stream.and_then(|mut stream| stream.write_all(&damage(rng, &message, &own)));
+            listener.set_nonblocking(true).unwrap();
+            while !joined.is_finished() {
+                drop(listener.accept());
+                thread::sleep(Duration::from_millis(1));
+            }
             assert!(!joined.join().unwrap());
         });
     });

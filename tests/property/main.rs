@@ -17,7 +17,7 @@ use kale_core::storage::Directory;
 use kale_core::task::Task;
 use kale_executor::Stop;
 use kale_executor::attempt::Attempt;
-use kale_executor::cache::{Policy, Results};
+use kale_executor::cache::{Policy, TaskCache};
 use kale_plan::Event;
 use tempfile::TempDir;
 
@@ -129,7 +129,7 @@ impl Built {
         let (store, policy) =
             (folder.join(".kale"), &Policy { cache: Some(true), ..Policy::default() });
         let results =
-            Results { store: &Directory::new(&store).unwrap(), run, cache_keys, policy, folder };
+            TaskCache { store: &Directory::new(&store).unwrap(), run, cache_keys, policy, folder };
         let events = RefCell::new(Vec::new());
         let observer = &|event| events.borrow_mut().push(event);
         let mut waiting: Vec<usize> = (0..plan.tasks.len()).collect();

@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 
 use kale_core::job::{JOB_KIND_VARIABLE, PROFILES_VARIABLE};
-use kale_plan::cache_keys::{CacheKeys, Parameter, TaskFingerprint, Tie};
+use kale_plan::cache_keys::{CacheKeys, DependencyKind, Parameter, TaskFingerprint};
 use kale_plan::digest::digest;
 use kale_plan::{Action, Cause, Edge, Plan, Port, Task};
 
@@ -251,7 +251,7 @@ impl Writer<'_> {
     /// The earlier tasks that may have changed state that no trace shows, such as a database: the
     /// tasks named in `prev:` tags and, if the task `reaches_outside`, the tasks that it waits for
     /// because of an effect.
-    fn ties(&self, task: &Task, reaches_outside: bool) -> Vec<(String, Tie)> {
+    fn ties(&self, task: &Task, reaches_outside: bool) -> Vec<(String, DependencyKind)> {
         let Built { plan, outline, .. } = self.built;
         let steps = plan.steps.iter().filter(|step| task.steps.contains(&step.name));
         let edges: Vec<_> = steps.flat_map(|step| &step.edges).collect();
@@ -267,9 +267,9 @@ impl Writer<'_> {
             };
             let is_tied = is_named || (reaches_outside && edges.iter().any(is_effect));
             if has(Cause::Job) || (is_tied && earlier.tagged == Some(false)) {
-                return Some((earlier.task.clone(), Tie::Execution));
+                return Some((earlier.task.clone(), DependencyKind::Execution));
             }
-            is_tied.then(|| (earlier.task.clone(), Tie::Work))
+            is_tied.then(|| (earlier.task.clone(), DependencyKind::Work))
         };
         self.cache_keys.fingerprints.iter().filter_map(tie).collect()
     }

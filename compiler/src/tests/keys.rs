@@ -1,6 +1,6 @@
 //! Which edits make the step `train` rerun, as far as can be tested without a build.
 
-use kale_plan::cache_keys::{TaskFingerprint, Tie};
+use kale_plan::cache_keys::{DependencyKind, TaskFingerprint};
 
 use super::{messages, open};
 use crate::Program;
@@ -159,5 +159,8 @@ fn a_step_that_must_not_be_cached_repeats_those_that_only_wait_for_it() {
             .after[0]
             .1
     };
-    assert_eq!([tie("step:fill"), tie("step:fill cache:disabled")], [Tie::Work, Tie::Execution]);
+    assert_eq!(
+        [tie("step:fill"), tie("step:fill cache:disabled")],
+        [DependencyKind::Work, DependencyKind::Execution]
+    );
 }

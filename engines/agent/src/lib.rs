@@ -41,7 +41,9 @@ fn run(args: &[String]) -> Result<ExitCode> {
         [rank::MODE, arguments] => rank::main(arguments)?,
         [store::MODE, rest @ ..] => store::main(rest)?,
         [agent::STORE_MODE, address] => agent::serve_store(&*storage::open(address)?)?,
-        [remote::MODE] => remote::serve(&own_cluster().ok_or(Error::new("this is no pod"))?)?,
+        [remote::MODE] => {
+            remote::serve(&own_cluster().ok_or(Error::new("the agent serves jobs only in a pod"))?)?
+        }
         [WAIT_FOR_DNS_MODE, name] => wait_for_dns::main(name)?,
         [EXIT_MODE] => {}
         _ => {

@@ -36,7 +36,7 @@ impl Writer {
     pub fn line(&mut self, event: &Event) -> String {
         if let Event::Printed { step, text, stderr } = event
             && *step == self.step
-            && let Some(line) = text.strip_suffix('\n').filter(|line| !line.contains('\r'))
+            && let Some(line) = text.strip_suffix('\n').filter(|line| !line.contains(['\r', '\n']))
             && !line.starts_with(EVENT)
             && !line.starts_with(STDERR)
             && !is_orchestrator_s(line)

@@ -66,7 +66,7 @@ impl Access {
                     .concat()
                     .contains(|c: char| !c.is_ascii_graphic())
                 {
-                    let message = "the S3 access key id or token holds a character that none can";
+                    let message = "the S3 access key id or token contains an invalid character";
                     return Err(io::Error::new(ErrorKind::InvalidInput, message));
                 }
                 let builder = AmazonS3Builder::new();

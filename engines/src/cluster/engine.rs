@@ -79,7 +79,7 @@ pub(super) fn run_of(run: &Submission<'_>) -> Run {
 }
 
 /// The engine whose runs the orchestrator `K` executes.
-pub(crate) struct OnCluster<K> {
+pub(crate) struct KubeOrchestrator<K> {
     client: Client,
     objects: Api<DynamicObject>,
     settings: Settings,
@@ -87,7 +87,7 @@ pub(crate) struct OnCluster<K> {
 }
 
 #[expect(private_bounds, reason = "the orchestrators are this module's own")]
-impl<K: RunObject> OnCluster<K> {
+impl<K: RunObject> KubeOrchestrator<K> {
     pub async fn connect(settings: &Settings) -> Result<Self> {
         let client = connect::kubernetes(settings).await?;
         let objects = Api::default_namespaced_with(client.clone(), &K::resource());
@@ -150,7 +150,7 @@ impl<K: RunObject> OnCluster<K> {
 }
 
 #[async_trait(?Send)]
-impl<K: RunObject> Orchestrator for OnCluster<K> {
+impl<K: RunObject> Orchestrator for KubeOrchestrator<K> {
     fn place(&self) -> String {
         format!("namespace {}", self.client.default_namespace())
     }

@@ -15,7 +15,7 @@ mod volume;
 use std::sync::Arc;
 
 pub(crate) use argo::Argo;
-pub(crate) use engine::{OnCluster, RunState};
+pub(crate) use engine::{KubeOrchestrator, RunState};
 pub use facts::ClusterFacts;
 use kale_core::storage::{Directory, Storage};
 pub(crate) use kubernetes::Kubernetes;

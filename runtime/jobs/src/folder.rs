@@ -65,7 +65,7 @@ pub enum Blob<'a> {
     Result,
     Outcome,
     /// A step has received the outcome, or a later attempt of the step has replaced this job.
-    Answered,
+    OutcomeConsumed,
     Deleted,
 }
 
@@ -105,7 +105,7 @@ impl Folder {
             Blob::Report(host) => format!("host-{host}.report.json"),
             Blob::Result => job::RESULT.into(),
             Blob::Outcome => job::OUTCOME.into(),
-            Blob::Answered => "answered.json".into(),
+            Blob::OutcomeConsumed => "answered.json".into(),
             Blob::Deleted => "deleted.json".into(),
         };
         format!("{}/{name}", self.prefix)

@@ -92,6 +92,8 @@ impl Handle {
         self.settle(if status.has_ended() { status } else { Status::Stopped(reason.into()) })?;
         self.release()?;
         self.folder.remove(Blob::Checkpoint)?;
+        // A cell may have put a credential in the environment.
+        self.folder.remove(Blob::Environment)?;
         self.folder.mark(Blob::Deleted)
     }
 

@@ -92,7 +92,7 @@ impl<T, M> Job<T, M> {
         let _hidden = kale_core::trace::hide();
         let job = self.handle()?;
         job.delete()?;
-        if job.folder.has(Blob::Answered)? { Ok(()) } else { job.show_training() }
+        if job.folder.has(Blob::OutcomeConsumed)? { Ok(()) } else { job.show_training() }
     }
 
     pub(crate) fn id(&self) -> &str {
@@ -111,7 +111,7 @@ fn follow(job: &Handle, logs: bool) -> Result<Status> {
 
 fn await_result(job: &Handle, wanted: &str) -> Result<Box<dyn Read + Send>> {
     let outcome = follow(job, false)?;
-    job.folder.mark(Blob::Answered)?;
+    job.folder.mark(Blob::OutcomeConsumed)?;
     // The curves of a job that has failed may be what explains the failure.
     job.show_training()?;
     job.require_success(outcome)?;

@@ -63,7 +63,7 @@ impl Jobs {
     /// wait.
     pub fn wait_all(&self, observer: &mut dyn FnMut(&str, &str)) -> Result<()> {
         for job in self.list()? {
-            if job.folder.has(Blob::Answered)? {
+            if job.folder.has(Blob::OutcomeConsumed)? {
                 continue;
             }
             let name = &job.record.name;

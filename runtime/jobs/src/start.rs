@@ -54,7 +54,7 @@ fn start_untyped(spec: &Spec, output: &str) -> Result<Record> {
             eprintln!("job `{name}` was started by an earlier attempt of this step, and is reused");
             return Ok(earlier.record);
         }
-        earlier.folder.mark(Blob::Answered)?;
+        earlier.folder.mark(Blob::OutcomeConsumed)?;
         earlier.delete_because("its step started it anew")?;
     }
 
@@ -62,7 +62,7 @@ fn start_untyped(spec: &Spec, output: &str) -> Result<Record> {
         Some(_) if compute.kind == Some(Kind::Local) => {
             return Err(Error::new(format!(
                 "job `{name}` cannot be local: its step runs in a pod, which its workers would \
-                 not outlive; leave the kind open"
+                 not outlive; do not set `kind`"
             )));
         }
         Some(cluster) => cluster.clone(),

@@ -153,10 +153,11 @@ impl Child {
         rustix::io::retry_on_intr(|| poll(&mut watched, Some(&timeout)))?;
         let has_request = self.lifeline.is_some() && !watched[0].revents().is_empty();
         self.drain(observer)?;
-        let status = match has_request && !self.answer(observer) {
-            true => Some(self.process.wait()?),
-            false => self.process.try_wait()?,
-        };
+        if has_request && !self.answer(observer) {
+            // The child is about to exit, or has called `exec` and may still print.
+            std::thread::sleep(Duration::from_micros(500));
+        }
+        let status = self.process.try_wait()?;
         if status.is_some() && !self.tree.ended.swap(true, Ordering::SeqCst) {
             let is_empty = test_kill_process_group(self.tree.group).is_err();
             self.tree.empty.store(is_empty, Ordering::SeqCst);

@@ -19,7 +19,7 @@ use kale_core::storage::{at, write_whole};
 use kale_core::task::Task;
 use kale_core::{agent, files, gpu};
 use kale_executor::attempt::Attempt;
-use kale_executor::cache::{Policy, Results};
+use kale_executor::cache::{Policy, TaskCache};
 use kale_executor::{Spool, Stop};
 use kale_jobs::Jobs;
 use kale_plan::text::unprotect;
@@ -191,7 +191,7 @@ fn run_or_reuse(launch: &Launch, attempt: &Attempt<'_>) -> io::Result<bool> {
 /// Calls `work` if this is a pod of a run that has a store.
 fn with_results<T>(
     launch: &Launch,
-    work: impl FnOnce(Results<'_>) -> io::Result<T>,
+    work: impl FnOnce(TaskCache<'_>) -> io::Result<T>,
 ) -> io::Result<Option<T>> {
     if env::var_os(STORE_VARIABLE).is_none() {
         return Ok(None);
@@ -199,7 +199,7 @@ fn with_results<T>(
     let (run, cache_keys) = (Run::current_or_named(launch.run.clone())?, &bundle()?.cache_keys);
     let policy = &Policy::from_env();
     let folder = &env::current_dir()?;
-    work(Results { store: &*run.store, run: &run.id, cache_keys, policy, folder }).map(Some)
+    work(TaskCache { store: &*run.store, run: &run.id, cache_keys, policy, folder }).map(Some)
 }
 
 /// Waits for the run's jobs if `verb` is `wait`, and otherwise ends them.

@@ -9,15 +9,15 @@ use kale_plan::cache_keys::Effects;
 
 use super::entry::Impurity;
 use super::state::{Depth, Inspector, is_copy};
-use super::{CacheEntry, Results};
+use super::{CacheEntry, TaskCache};
 
 /// The prefix of the variables that kale-rs sets differently for each run. If the source names such
 /// a variable, the variable is part of the cache key.
 const OWN_VARIABLES: &str = "KALE_";
 
-impl Results<'_> {
+impl TaskCache<'_> {
     /// Adds to `entry` the accesses of the task's process, or of its job's workers.
-    pub(super) fn take_in(
+    pub(super) fn record_accesses(
         &self,
         accesses: Option<&Accesses>,
         effects: &Effects,

@@ -6,9 +6,9 @@ use std::io;
 use kale_core::files::{self, Entry};
 
 use super::state::{State, is_copy};
-use super::{CacheEntry, Results};
+use super::{CacheEntry, TaskCache};
 
-impl Results<'_> {
+impl TaskCache<'_> {
     /// Stores the files that a task has written in its pod.
     pub(super) fn keep_files(&self, entry: &CacheEntry) -> io::Result<()> {
         for (path, state) in copies(entry) {

@@ -6,9 +6,9 @@ use kale_core::trace::Accesses;
 use kale_core::{files, job};
 use kale_plan::cache_keys::TaskFingerprint;
 
-use super::{CacheEntry, Results};
+use super::{CacheEntry, TaskCache};
 
-impl Results<'_> {
+impl TaskCache<'_> {
     /// The last attempt at each job that the steps of `fingerprint` have started in this run.
     pub(super) fn jobs_of(&self, fingerprint: &TaskFingerprint) -> io::Result<Vec<String>> {
         if !self.cache_keys.uses_jobs {
@@ -70,7 +70,7 @@ impl Results<'_> {
             all.variables.retain(|_| effects.reads_variables);
             all.files.retain(|_, _| effects.uses_files);
         }
-        self.take_in(all.as_ref(), effects, entry);
+        self.record_accesses(all.as_ref(), effects, entry);
         entry.awaits_jobs = false;
         self.keep_files(entry)?;
         entry.write(self.store)

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use kale_plan::cache_keys::{BASE_VARIABLE, TaskFingerprint, Tie};
+use kale_plan::cache_keys::{BASE_VARIABLE, DependencyKind, TaskFingerprint};
 use kale_plan::digest::digest;
 
-use super::{CacheEntry, Results};
+use super::{CacheEntry, TaskCache};
 
-impl Results<'_> {
+impl TaskCache<'_> {
     /// The cache entry of a task that is about to run, with no results yet.
     pub(super) fn blank_entry(
         &self,
@@ -25,7 +25,7 @@ impl Results<'_> {
             cells: fingerprint.cells.clone(),
             ..CacheEntry::default()
         };
-        entry.uncacheable = self.add_what_is_above(fingerprint, &mut entry).err();
+        entry.uncacheable = self.add_upstream_key_parts(fingerprint, &mut entry).err();
         for (name, parameter) in &fingerprint.parameters {
             let text = given.get(name).unwrap_or(&parameter.default);
             let digest = digest([&parameter.type_name, text]);
@@ -61,7 +61,7 @@ impl Results<'_> {
         digest([name, &format!("{value:?}")])
     }
 
-    fn add_what_is_above(
+    fn add_upstream_key_parts(
         &self,
         fingerprint: &TaskFingerprint,
         entry: &mut CacheEntry,
@@ -90,7 +90,7 @@ impl Results<'_> {
         }
         for (task, tie) in &fingerprint.after {
             let earlier = &above[task];
-            let is_unique = *tie == Tie::Execution
+            let is_unique = *tie == DependencyKind::Execution
                 || earlier.uncacheable.is_some()
                 || earlier.impurity.is_some();
             let execution = if is_unique { earlier.origin.as_str() } else { "" };

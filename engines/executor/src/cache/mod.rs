@@ -40,7 +40,7 @@ use crate::attempt::{Attempt, Report};
 
 /// The results of one run, and the results that the run may reuse from other runs.
 #[derive(Clone, Copy)]
-pub struct Results<'a> {
+pub struct TaskCache<'a> {
     pub store: &'a dyn Storage,
     /// The run's id in that store.
     pub run: &'a str,
@@ -52,13 +52,13 @@ pub struct Results<'a> {
 
 /// One attempt at one task.
 struct CachedAttempt<'a> {
-    results: &'a Results<'a>,
+    results: &'a TaskCache<'a>,
     fingerprint: &'a TaskFingerprint,
     attempt: &'a Attempt<'a>,
     entry: CacheEntry,
 }
 
-impl Results<'_> {
+impl TaskCache<'_> {
     /// Reuses the task's result from an earlier run, or else calls `execute` and stores the result.
     /// Returns whether the task succeeded.
     pub fn attempt(
@@ -142,13 +142,13 @@ impl CachedAttempt<'_> {
             format!("`--step` needs its stored result, but {why}; run with `--resume` instead")
         })?;
         if let Some(why) = outdated {
-            self.warn(format!("gives what it has stored, though {why}"));
+            self.warn(format!("is using its stored result, although {why}"));
         }
         Ok(found)
     }
 
     fn adopt(&self, Found { mut entry, events, pointer }: Found) -> io::Result<()> {
-        let Results { store, run, .. } = *self.results;
+        let TaskCache { store, run, .. } = *self.results;
         for StoredValue { port, .. } in &entry.values {
             if let Some(path) = self.attempt.task.value_files.get(&port.name) {
                 let blob = store.read(&run_key(run, &value_path(&port.name)))?;
@@ -204,7 +204,11 @@ impl CachedAttempt<'_> {
 
         if let Some(report) = &report {
             self.entry.wrote = state::changes(&before, &self.pod_folder());
-            results.take_in(report.accesses.as_ref(), &fingerprint.effects, &mut self.entry);
+            results.record_accesses(
+                report.accesses.as_ref(),
+                &fingerprint.effects,
+                &mut self.entry,
+            );
         }
         if !self.entry.wrote.is_empty() && write_guard.was_shared() {
             self.entry.uncacheable =

@@ -36,7 +36,8 @@ where
     fn load(input: &mut Decoder<'_>) -> io::Result<Self> {
         let (hasher, capacity) = (S::load(input)?, input.count()?);
         let entries = load_ordered::<(K, V), M>(input, capacity, |(key, _)| hasher.hash_one(key))?;
-        let mut map = HashMap::with_capacity_and_hasher(capacity, hasher);
+        let mut map = HashMap::with_hasher(hasher);
+        map.try_reserve(capacity).map_err(|_| damaged())?;
         for (key, value) in entries {
             map.insert(key, value);
         }
@@ -63,7 +64,8 @@ where
     fn load(input: &mut Decoder<'_>) -> io::Result<Self> {
         let (hasher, capacity) = (S::load(input)?, input.count()?);
         let items = load_ordered::<T, M>(input, capacity, |item| hasher.hash_one(item))?;
-        let mut set = HashSet::with_capacity_and_hasher(capacity, hasher);
+        let mut set = HashSet::with_hasher(hasher);
+        set.try_reserve(capacity).map_err(|_| damaged())?;
         for item in items {
             set.insert(item);
         }

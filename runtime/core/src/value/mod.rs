@@ -49,6 +49,10 @@ pub trait Store<M>: Sized {
 
     /// Reads `count` values that [`Store::save_all`] wrote.
     fn load_all(count: usize, input: &mut Decoder<'_>) -> io::Result<Vec<Self>> {
+        // Items of no size use neither memory nor input, so nothing else would stop the loop.
+        if size_of::<Self>() == 0 && count > u32::MAX as usize {
+            return Err(damaged());
+        }
         let mut values = Vec::new();
         values.try_reserve_exact(count).map_err(io::Error::other)?;
         for _ in 0..count {

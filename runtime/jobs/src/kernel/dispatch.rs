@@ -64,7 +64,7 @@ pub fn execute(order: &[u8]) -> Result<()> {
     Dispatch::Warnings(handle.warnings()?).send();
     let result = handle.folder.has(Blob::Result)?.then(|| handle.folder.key(Blob::Result));
     Dispatch::End { status: status.clone(), result }.send();
-    handle.folder.mark(Blob::Answered)?;
+    handle.folder.mark(Blob::OutcomeConsumed)?;
     handle.delete()?;
     if status == Status::Succeeded { Ok(()) } else { Err(Error::new(status.to_string())) }
 }

@@ -40,15 +40,18 @@ macro_rules! store_ndarray {
                     let is_whole = <bool as Store<$marker>>::load(input)?;
                     let elements = A::load_all(shape.size_checked().ok_or_else(damaged)?, input)?;
                     // A slice of an array keeps the gaps between its elements.
-                    let span =
-                        axes.iter().map(|&(n, step)| n.saturating_sub(1) * step.unsigned_abs());
+                    let span = axes.iter().fold(1usize, |span, &(n, step)| {
+                        span.saturating_add(n.saturating_sub(1).saturating_mul(step.unsigned_abs()))
+                    });
                     let array = match elements.first() {
                         None => Array::from_shape_vec(shape, elements),
                         Some(_) if is_whole => {
                             Array::from_shape_vec(shape.strides(strides), elements)
                         }
                         Some(first) => {
-                            let memory = ::std::vec![first.clone(); 1 + span.sum::<usize>()];
+                            let mut memory = Vec::new();
+                            memory.try_reserve_exact(span).map_err(|_| damaged())?;
+                            memory.resize(span, first.clone());
                             Array::from_shape_vec(shape.strides(strides), memory).map(
                                 |mut array| {
                                     array

@@ -36,5 +36,9 @@ pub fn write_header(
 pub fn read_header(input: &mut Decoder<'_>) -> io::Result<(String, Vec<usize>, usize)> {
     let length = u64::from_le_bytes(input.array()?);
     let Header { tensor } = serde_json::from_reader(input.take(length)).map_err(|_| damaged())?;
-    Ok((tensor.dtype, tensor.shape, tensor.data_offsets[1]))
+    // The elements are counted unchecked later on. Each takes at least half a byte.
+    let size = tensor.data_offsets[1];
+    let count = tensor.shape.iter().try_fold(1usize, |count, &length| count.checked_mul(length));
+    count.filter(|count| count / 2 <= size).ok_or_else(damaged)?;
+    Ok((tensor.dtype, tensor.shape, size))
 }
