@@ -64,8 +64,7 @@ fn capability(
     is_needed: bool,
 ) -> std::result::Result<Capability, &'static str> {
     match destination {
-        // A container may have a driver but no `nvidia-smi`. The program checks for a
-        // GPU at run time.
+        // A container may have a driver but no `nvidia-smi`; the program checks for a GPU itself.
         Destination::Here => {
             Cuda::local_capability().or_else(|cause| set.filter(|_| is_needed).ok_or(cause))
         }

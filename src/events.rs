@@ -48,8 +48,7 @@ pub fn begin(run: &Record) {
     write(|| json!({"event": "run", "run": summary::outline(run)}));
 }
 
-/// Emits an event of the run, with the steps that it may have changed, so that consumers need not
-/// apply events themselves.
+/// Emits an event with the steps that it may have changed, so that consumers need not apply it.
 pub fn happened(run: &Record, event: &Event) -> bool {
     write(|| {
         let mut line = json!(event);

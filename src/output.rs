@@ -118,17 +118,11 @@ pub fn table<Row: AsRef<[String]>>(rows: &[Row]) -> String {
     let widths: Vec<usize> =
         (0..rows.first().map_or(0, |row| row.len())).filter_map(width).collect();
     let line = |row: &&[String]| {
-        let pad = |(cell, width): (&String, usize)| {
+        let pad = |(cell, &width): (&String, &usize)| {
             console::pad_str(cell, width, console::Alignment::Left, None).into_owned()
         };
-        row.iter()
-            .zip(widths.iter().copied())
-            .map(pad)
-            .collect::<Vec<_>>()
-            .join("  ")
-            .trim_end()
-            .to_owned()
-            + "\n"
+        let cells = Vec::from_iter(row.iter().zip(&widths).map(pad));
+        format!("{}\n", cells.join("  ").trim_end())
     };
     rows.iter().map(line).collect()
 }

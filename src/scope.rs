@@ -95,8 +95,7 @@ impl Scope {
         })
     }
 
-    /// Replays the events of `run` to `observer`: from the cluster for an unfinished cluster run,
-    /// and otherwise from the record.
+    /// Replays the events of `run` from its record or, if it is unfinished, from its engine.
     pub fn replay(
         &self,
         run: Record,
@@ -126,8 +125,7 @@ pub fn find_run(words: Option<&str>, within: &Within) -> Result<(Scope, Record)>
     Ok((scope, newest))
 }
 
-/// Parses a run selector. An empty string, as from an unset shell variable, is rejected so that it
-/// does not select the newest run.
+/// Rejects an empty selector, as from an unset shell variable, which would select the newest run.
 pub fn run_words() -> NonEmptyStringValueParser {
     NonEmptyStringValueParser::new()
 }

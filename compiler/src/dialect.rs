@@ -46,7 +46,6 @@ pub(crate) fn split(line: &str) -> Option<(&str, &str)> {
     Some((name, argument.trim()))
 }
 
-/// Whether `line` is one of evcxr's commands.
 pub(crate) fn is_known(line: &str) -> bool {
     split(line).is_some_and(|(name, _)| names().any(|known| known == name))
 }

@@ -9,7 +9,6 @@ use crate::notebook::{Cell, Notebook};
 use crate::options;
 use crate::tags::{self, Role, Tag};
 
-/// The notebook's code cells, grouped.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Outline {
     /// In the order of their first cells.
@@ -39,7 +38,6 @@ pub(crate) enum SectionKind {
     Metrics,
 }
 
-/// The tags of one cell.
 struct Tagged<'a> {
     cell: &'a Cell,
     role: Option<Role>,

@@ -62,13 +62,8 @@ impl Reach {
     pub fn has(&self, effect: Effect) -> bool {
         self.effects.contains(&effect)
     }
-
-    pub fn has_any(&self, effects: &[Effect]) -> bool {
-        effects.iter().any(|&effect| self.has(effect))
-    }
 }
 
-/// The reach of each part of a program.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Reaches {
     /// By unit index.

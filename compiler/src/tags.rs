@@ -34,15 +34,7 @@ const ROLES: &[(&str, Role)] = &[
 ];
 
 impl Cell {
-    pub fn is_skipped(&self) -> bool {
-        self.has_role(Role::Skip)
-    }
-
-    pub fn declares_parameters(&self) -> bool {
-        self.has_role(Role::Parameters)
-    }
-
-    fn has_role(&self, role: Role) -> bool {
+    pub fn has_role(&self, role: Role) -> bool {
         let wanted = Some(Tag::Role(role));
         self.is_code && self.tags.iter().any(|tag| parse(tag).is_ok_and(|tag| tag == wanted))
     }

@@ -8,47 +8,33 @@ use kale_s3::{Access, Bucket, Keys};
 use kube::config::KubeConfigOptions;
 
 use crate::settings::{S3, Settings};
+use crate::{Error, Result};
 
 pub(crate) const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
-#[derive(Debug, thiserror::Error)]
-pub enum ConnectError {
-    /// Neither a kubeconfig nor an in-cluster configuration is usable.
-    #[error(
-        "no Kubernetes cluster is configured: {0}; \
-         check KUBECONFIG and the `context` setting (`kubectl config get-contexts` lists them)"
-    )]
-    Kubernetes(String),
-    /// A CA file, or the system's root certificates, cannot be used.
-    #[error("TLS cannot be set up: {0}")]
-    Tls(String),
-    /// The store's bucket cannot be opened.
-    #[error("{0}")]
-    S3(String),
-}
-
-impl From<ConnectError> for crate::Error {
-    fn from(error: ConnectError) -> Self {
-        Self::new(error)
-    }
+fn no_cluster(error: impl std::error::Error) -> Error {
+    Error::new(format!(
+        "no Kubernetes cluster is configured: {}; \
+         check KUBECONFIG and the `context` setting (`kubectl config get-contexts` lists them)",
+        with_causes(&error)
+    ))
 }
 
 /// A client whose default namespace is the run's.
-pub async fn kubernetes(settings: &Settings) -> Result<kube::Client, ConnectError> {
-    let config = kubernetes_config(settings).await?;
-    config.try_into().map_err(|error| ConnectError::Kubernetes(with_causes(&error)))
+pub async fn kubernetes(settings: &Settings) -> Result<kube::Client> {
+    kube::Client::try_from(kubernetes_config(settings).await?).map_err(no_cluster)
 }
 
 /// The configuration from which [`kubernetes`] creates its client.
-pub async fn kubernetes_config(settings: &Settings) -> Result<kube::Config, ConnectError> {
+pub async fn kubernetes_config(settings: &Settings) -> Result<kube::Config> {
     choose_tls_provider();
-    let config = match settings.context.clone() {
-        None => kube::Config::infer().await.map_err(|error| with_causes(&error)),
-        context => kube::Config::from_kubeconfig(&KubeConfigOptions { context, ..<_>::default() })
-            .await
-            .map_err(|error| with_causes(&error)),
+    let mut config = match settings.context.clone() {
+        None => kube::Config::infer().await.map_err(no_cluster)?,
+        context => {
+            let options = KubeConfigOptions { context, ..<_>::default() };
+            kube::Config::from_kubeconfig(&options).await.map_err(no_cluster)?
+        }
     };
-    let mut config = config.map_err(ConnectError::Kubernetes)?;
     config.connect_timeout = Some(CONNECT_TIMEOUT);
     if let Some(namespace) = &settings.namespace {
         config.default_namespace.clone_from(namespace);
@@ -57,10 +43,7 @@ pub async fn kubernetes_config(settings: &Settings) -> Result<kube::Config, Conn
 }
 
 /// Opens the store's bucket with the keys that pods get, or else with keys from the environment.
-pub async fn bucket(
-    s3: &S3,
-    cluster: impl Into<Option<&kube::Client>>,
-) -> Result<Bucket, ConnectError> {
+pub async fn bucket(s3: &S3, cluster: impl Into<Option<&kube::Client>>) -> Result<Bucket> {
     let own = Access::from_environment();
     let in_secret = match cluster.into() {
         Some(cluster) => keys_in_secret(s3, cluster).await,
@@ -72,18 +55,15 @@ pub async fn bucket(
     };
     let S3 { endpoint, region, ca, machine_credentials, .. } = s3.clone();
     let access = Access { endpoint, region, ca, keys, machine_credentials };
-    Bucket::open(&s3.url, &access).map_err(|error| ConnectError::S3(error.to_string()))
+    Bucket::open(&s3.url, &access).map_err(Error::new)
 }
 
 /// The S3 keys in the secret that the settings name, if any.
-pub(crate) async fn keys_in_secret(
-    s3: &S3,
-    cluster: &kube::Client,
-) -> Result<Option<Keys>, ConnectError> {
+pub(crate) async fn keys_in_secret(s3: &S3, cluster: &kube::Client) -> Result<Option<Keys>> {
     let Some(name) = &s3.secret else { return Ok(None) };
     let [id, secret] = &s3.secret_keys;
     let to_error = |cause: String| {
-        ConnectError::S3(format!(
+        Error::new(format!(
             "the secret {name}, which `s3_secret` names, {cause}; create it with `kubectl -n {} create \
              secret generic {name} --from-literal={id}=… --from-literal={secret}=…`",
             cluster.default_namespace()
@@ -91,7 +71,7 @@ pub(crate) async fn keys_in_secret(
     };
     let found = kube::Api::<Secret>::default_namespaced(cluster.clone()).get_opt(name).await;
     let found = found.map_err(|error| {
-        ConnectError::S3(format!("the secret {name} cannot be read: {}", refusal(&error)))
+        Error::new(format!("the secret {name} cannot be read: {}", refusal(&error)))
     })?;
     let data = found.ok_or_else(|| to_error("does not exist".into()))?.data.unwrap_or_default();
     let text = |key: &String| match data.get(key) {
@@ -110,7 +90,7 @@ pub(crate) fn refusal(error: &kube::Error) -> String {
 }
 
 /// An HTTP client builder that trusts the CAs in the file `ca` in addition to the system's.
-pub fn http(ca: Option<&Path>) -> Result<reqwest::ClientBuilder, ConnectError> {
+pub fn http(ca: Option<&Path>) -> Result<reqwest::ClientBuilder> {
     choose_tls_provider();
     let roots = ca.map(read_certificates).transpose()?.unwrap_or_default();
     let roots = roots.iter().filter_map(|der| reqwest::Certificate::from_der(der).ok());
@@ -118,15 +98,17 @@ pub fn http(ca: Option<&Path>) -> Result<reqwest::ClientBuilder, ConnectError> {
 }
 
 /// The certificates of a PEM file, each in DER.
-pub(crate) fn read_certificates(file: &Path) -> Result<Vec<Vec<u8>>, ConnectError> {
+pub(crate) fn read_certificates(file: &Path) -> Result<Vec<Vec<u8>>> {
     use rustls::pki_types::{CertificateDer, pem::PemObject};
-    let read = CertificateDer::pem_file_iter(file)
-        .and_then(|all| all.map(|der| Ok(der?.to_vec())).collect::<Result<Vec<_>, _>>());
-    match read {
-        Ok(certificates) if !certificates.is_empty() => Ok(certificates),
-        Ok(_) => Err(ConnectError::Tls(format!("{} holds no PEM certificate", file.display()))),
-        Err(error) => Err(ConnectError::Tls(format!("{}: {error}", file.display()))),
-    }
+    let read = CertificateDer::pem_file_iter(file).and_then(|all| {
+        all.map(|der| Ok(der?.to_vec())).collect::<std::result::Result<Vec<_>, _>>()
+    });
+    let cause = match read {
+        Ok(certificates) if !certificates.is_empty() => return Ok(certificates),
+        Ok(_) => format!("{} holds no PEM certificate", file.display()),
+        Err(error) => format!("{}: {error}", file.display()),
+    };
+    Err(Error::new(format!("TLS cannot be set up: {cause}")))
 }
 
 /// Installs the TLS provider, without which reqwest panics. Only the first call has an effect.

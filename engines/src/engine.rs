@@ -19,9 +19,7 @@ pub type Parameters = BTreeMap<String, String>;
 pub enum Notice<'a> {
     /// The agent is being built, and cargo has started to compile this crate.
     Compiling(&'a str),
-    /// A message for the user.
     Note(String),
-    /// The run has begun.
     Started(&'a Record),
 }
 
@@ -36,7 +34,6 @@ pub struct Run<'a> {
     pub parameters: &'a Parameters,
     /// Which earlier results the run may reuse.
     pub policy: &'a Policy,
-    /// Where the run's record is kept.
     pub history: &'a History,
     /// The maximum number of tasks that run at once on this machine.
     pub parallel: Option<NonZero<usize>>,

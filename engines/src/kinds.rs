@@ -15,8 +15,7 @@ use crate::{Error, Result};
 type Connecting<'a> = LocalBoxFuture<'a, Result<Box<dyn Orchestrator>>>;
 type Connect = fn(&Settings) -> Connecting<'_>;
 
-/// Each cluster engine's name, title and constructor. The command's help, the kernel and the panel
-/// all take their lists from here.
+/// Each cluster engine's name, title and constructor, also for the help, the kernel and the panel.
 const ON_A_CLUSTER: &[(&str, &str, Connect)] = &[
     ("kubernetes", "Kubernetes", |it| boxed(KubeOrchestrator::<Kubernetes>::connect(it))),
     ("argo", "Argo Workflows", |it| boxed(KubeOrchestrator::<Argo>::connect(it))),

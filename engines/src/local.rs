@@ -32,7 +32,6 @@ const LEAST_PARALLEL: usize = 8;
 /// How often a run checks whether another terminal has cancelled it.
 const CANCEL_INTERVAL: Duration = Duration::from_millis(100);
 
-/// The engine whose tasks are processes on this machine.
 pub(crate) struct Local {
     /// The settings for jobs: the compute profiles and the launcher.
     pub settings: Settings,
@@ -176,8 +175,7 @@ impl Execution<'_> {
         }
     }
 
-    /// Warns of unset variables that a cluster would set from secrets and volumes. For a local run,
-    /// the user must set them.
+    /// Warns of unset variables that only a cluster would set, from secrets and volumes.
     fn note_missing_variables(&self) {
         let Plan { tasks, metadata, .. } = self.run.plan;
         let secrets = tasks.iter().flat_map(|task| &task.options.secrets);

@@ -48,7 +48,6 @@ pub trait Orchestrator {
         observer: &mut dyn FnMut(Event),
     ) -> Result<Status>;
 
-    /// Stops the run and its jobs, after which its status is `Cancelled`. The run may
-    /// already have ended.
+    /// Stops the run, which may have ended, and its jobs. Its status is then `Cancelled`.
     async fn cancel(&self, run: &Record) -> Result<()>;
 }

@@ -149,8 +149,7 @@ pub async fn start(
     Ok(record)
 }
 
-/// Follows a run as [`Orchestrator::follow`] does, or until `interrupt` is requested. Stores the
-/// outcome if the run has ended.
+/// Like [`Orchestrator::follow`], but also ends on `interrupt`, and stores any outcome.
 async fn follow(
     engine: &dyn Orchestrator,
     history: &History,
@@ -180,8 +179,7 @@ async fn follow(
     conclude(history, journal, &run.id, status)
 }
 
-/// Stores the outcome unless one is already stored, since a later follower may find nothing left
-/// on the cluster.
+/// Keeps any outcome already stored, since a later follower may find nothing left on the cluster.
 fn conclude(history: &History, journal: Journal<'_>, id: &str, status: Status) -> Result<Record> {
     match history.load(id) {
         Ok(stored) if stored.status != Status::Running => {
@@ -214,8 +212,7 @@ async fn collect(engine: &dyn Orchestrator, history: &History, run: &Record) -> 
     follow(engine, history, run, false, &mut |_, _| {}, &Stop::default()).await
 }
 
-/// Cancels a run, and saves its log, which may be deleted with its pods. A run that has already
-/// ended keeps its outcome.
+/// Cancels a run unless it has ended, and saves its log, which may be deleted with its pods.
 async fn cancel(engine: &dyn Orchestrator, history: &History, run: &Record) -> Result<Record> {
     let silent = &mut |_: &Record, _: &Event| {};
     let mut journal = Journal::follow(history, run.clone(), silent)?;

@@ -10,6 +10,7 @@ mod tests;
 mod values;
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
 use kale_cluster::pods::StartTimeouts;
@@ -20,6 +21,8 @@ pub use kfp::{Kfp, KfpLogin};
 pub use profiles::Amounts;
 use sources::{Environment, Sources};
 pub use values::{Architecture, S3, S3_CA_FILE, Store, image, object_name};
+
+use crate::{Error, Result};
 
 /// The name of the settings file, looked for in the notebook's directory and its ancestors.
 pub const FILE_NAME: &str = "kale.toml";
@@ -57,35 +60,20 @@ pub const KEYS: &[(&str, &str)] = &[
 /// The [`KEYS`] that take several values.
 pub(crate) const LIST_KEYS: [&str; 3] = ["pull_secrets", "files", "s3_secret_keys"];
 
-#[derive(Debug, thiserror::Error)]
-pub enum SettingsError {
-    /// A key or value is wrong.
-    #[error("{place}: {cause}")]
-    Invalid {
-        /// The flag, the variable, or the file and line.
-        place: String,
-        /// What is wrong there, and what is expected.
-        cause: String,
-    },
-    /// The command needs a key that nothing sets.
-    #[error(
-        "no {key} is set: run `kale-rs init`, or give `{key}` in {FILE_NAME}, {} or {}",
-        sources::variable(key),
-        sources::flag(key)
-    )]
-    Missing {
-        /// One of [`KEYS`].
-        key: &'static str,
-    },
+/// The error for a wrong key or value. `place` is the flag, the variable, or the file and line.
+fn invalid(place: impl Display, cause: String) -> Error {
+    Error::new(format!("{place}: {cause}"))
 }
 
-impl From<SettingsError> for crate::Error {
-    fn from(error: SettingsError) -> Self {
-        Self::new(error)
-    }
+/// The error for a command that needs one of the [`KEYS`], which nothing sets.
+pub(crate) fn missing(key: &str) -> Error {
+    let (variable, flag) = (sources::variable(key), sources::flag(key));
+    Error::new(format!(
+        "no {key} is set: run `kale-rs init`, or give `{key}` in {FILE_NAME}, {variable} or {flag}"
+    ))
 }
 
-/// The validated settings. `None` leaves the choice to the kubeconfig or to the cluster.
+/// The validated values of the [`KEYS`]. `None` leaves the choice to the kubeconfig or to the cluster.
 #[derive(Clone, Debug, Default)]
 pub struct Settings {
     /// The `kale.toml` that was read.
@@ -95,34 +83,21 @@ pub struct Settings {
     pub namespace: Option<String>,
     /// Whether this process runs in a pod, as in a Kubeflow notebook.
     pub is_in_a_pod: bool,
-    /// The service account of steps and workers.
     pub service_account: Option<String>,
-    /// The architecture that images are built for.
     pub architecture: Option<Architecture>,
-    /// What `distribute()` creates on a cluster.
     pub job_kind: Option<JobKind>,
-    /// The base image of an MPIJob's pods.
     pub mpi_image: Option<String>,
     /// Whether to make a CUDA build. By default the notebook decides.
     pub cuda_build: Option<bool>,
-    /// The compute capability that the CUDA build targets.
     pub cuda_capability: Option<Capability>,
-    /// The base image of the pods that run the CUDA build.
     pub cuda_image: Option<String>,
-    /// The command that starts the workers of a local run.
     pub launcher: Option<String>,
     pub profiles: Profiles,
-    /// The timeout, in seconds, for a pod that cannot start.
     pub start_timeout: Option<u64>,
-    /// Where images are pushed.
     pub registry: Option<Registry>,
-    /// The secrets with which pods pull images.
     pub pull_secrets: Vec<String>,
-    /// Where a cluster run keeps its values.
     pub store: Option<Store>,
-    /// Files from the notebook's directory to send to pods, besides the paths that the code names.
     pub files: Vec<String>,
-    /// How Kubeflow Pipelines is reached.
     pub kfp: Kfp,
 }
 
@@ -130,7 +105,6 @@ pub struct Settings {
 pub struct Registry {
     /// A host and an optional path. A pipeline's image is `PREFIX/NAME`.
     pub prefix: String,
-    /// Whether the registry is reached without TLS.
     pub plain_http: bool,
     /// A CA to trust in addition to the system's.
     pub ca: Option<PathBuf>,
@@ -147,15 +121,11 @@ impl Registry {
 
 impl Settings {
     /// Reads the settings of the notebooks in `folder`. `flags` pairs [`KEYS`] with values.
-    pub fn load(folder: &Path, flags: &[(&str, String)]) -> Result<Self, SettingsError> {
+    pub fn load(folder: &Path, flags: &[(&str, String)]) -> Result<Self> {
         Self::load_in(folder, flags, &Environment::of_this_process())
     }
 
-    fn load_in(
-        folder: &Path,
-        flags: &[(&str, String)],
-        environment: &Environment,
-    ) -> Result<Self, SettingsError> {
+    fn load_in(folder: &Path, flags: &[(&str, String)], environment: &Environment) -> Result<Self> {
         let sources = Sources::read(folder, flags, environment)?;
         let plain_http = sources.switch("registry_plain_http")?;
         let ca = sources.existing_file("registry_ca")?;
@@ -189,8 +159,7 @@ impl Settings {
         })
     }
 
-    /// The environment variables that configure a local step's jobs. `tag` is the profile name in
-    /// the step's `compute:` tag.
+    /// The variables that configure a local step's jobs. `tag` is the step's `compute:` profile.
     pub fn job_variables(&self, tag: Option<&str>) -> Vec<(&'static str, String)> {
         let launcher =
             self.launcher.clone().map(|words| (kale_jobs::local::LAUNCHER_VARIABLE, words));
@@ -218,18 +187,15 @@ impl Settings {
         self.start_timeout.map_or_else(StartTimeouts::default, StartTimeouts::of)
     }
 
-    /// The registry, for a command that requires one.
-    pub fn required_registry(&self) -> Result<&Registry, SettingsError> {
-        self.registry.as_ref().ok_or(SettingsError::Missing { key: "registry" })
+    pub fn required_registry(&self) -> Result<&Registry> {
+        self.registry.as_ref().ok_or_else(|| missing("registry"))
     }
 
-    /// The store, for a command that requires one.
-    pub fn required_store(&self) -> Result<&Store, SettingsError> {
-        self.store.as_ref().ok_or(SettingsError::Missing { key: "store" })
+    pub fn required_store(&self) -> Result<&Store> {
+        self.store.as_ref().ok_or_else(|| missing("store"))
     }
 
-    /// The URL of Kubeflow Pipelines, for a command that requires it.
-    pub fn required_kfp_host(&self) -> Result<&str, SettingsError> {
-        self.kfp.host.as_deref().ok_or(SettingsError::Missing { key: "kfp_host" })
+    pub fn required_kfp_host(&self) -> Result<&str> {
+        self.kfp.host.as_deref().ok_or_else(|| missing("kfp_host"))
     }
 }

@@ -48,7 +48,6 @@ struct Task {
 
 /// A trial that is to start.
 pub struct Start {
-    /// The trial's zero-based index.
     pub index: usize,
     /// For each task that another trial has run, that trial's id in the store.
     pub shared: BTreeMap<String, String>,
@@ -137,8 +136,7 @@ impl Sweep {
         None
     }
 
-    /// Whether `effects` may write a file that is the same for two trials. On a cluster, only the
-    /// files under `mounts` can be.
+    /// Whether `effects` may write the same file in two trials: on a cluster, one under `mounts`.
     fn writes_shared_file(&self, effects: &Effects, mounts: &[&Path], is_local: bool) -> bool {
         let is_shared = |path: &String| {
             let mut swept = self.trials[0].values.keys();
@@ -169,8 +167,9 @@ impl Sweep {
 
     /// Starts the first trial that need not wait for another trial to finish a shared step.
     pub fn start_next(&mut self) -> Option<Start> {
-        let waiting = (0..self.trials.len()).filter(|&it| self.trials[it].stage == Stage::Waiting);
-        let start = waiting.into_iter().find_map(|index| self.start_of(index))?;
+        let mut waiting =
+            (0..self.trials.len()).filter(|&it| self.trials[it].stage == Stage::Waiting);
+        let start = waiting.find_map(|index| self.start_of(index))?;
         self.trials[start.index].stage = Stage::Running;
         Some(start)
     }

@@ -5,9 +5,7 @@ use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::Command;
 use std::sync::Arc;
-use std::thread::{
-    JoinHandle, {self},
-};
+use std::thread::{self, JoinHandle};
 
 use evcxr::{CommandContext, Error, EvalCallbacks, EvalContext, EvalOutputs};
 use kale_compiler::session::Session;
@@ -61,7 +59,6 @@ fn guarded<T>(work: impl FnOnce() -> Result<T, Error>) -> Result<T, Error> {
     catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| crashed())
 }
 
-/// The byte range of the identifier at `cursor`.
 fn name_at(code: &str, cursor: usize) -> Range<usize> {
     let is_in_name = |sign: char| sign.is_alphanumeric() || sign == '_';
     let (before, after) = code.split_at(cursor);

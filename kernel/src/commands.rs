@@ -31,7 +31,6 @@ NOTEBOOK is this one, as it was last saved. Other arguments are those of `kale-r
 `:kale run --help`, which also lists the engines. `:help` lists evcxr's commands.
 ";
 
-/// The commands that begin with `typed`.
 pub fn completions(typed: &str) -> impl Iterator<Item = String> {
     let commands = VERBS.iter().map(|verb| format!(":kale {verb}"));
     commands.filter(move |command| !typed.is_empty() && command.starts_with(typed))
@@ -149,7 +148,6 @@ impl Commands<'_> {
         Ok(())
     }
 
-    /// The engine names that `kale-rs engines` lists.
     fn engines(&self) -> Result<Vec<String>, Failure> {
         let cannot = |cause: String| {
             failure(format!("`kale-rs engines` fails: {cause}; run `kale-rs install` again"))

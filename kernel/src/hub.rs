@@ -31,7 +31,6 @@ pub struct Hub {
     stopped_running: Condvar,
 }
 
-/// The outcome of running a cell's code.
 #[derive(Default)]
 pub struct Outcome {
     pub result: Option<Bundle>,

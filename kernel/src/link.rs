@@ -36,7 +36,6 @@ pub struct KernelState {
     pub directory: PathBuf,
     /// The engine on whose cluster workers run, or `None` for local workers.
     pub engine: Option<String>,
-    /// The kernel's environment.
     pub variables: BTreeMap<String, String>,
 }
 
@@ -74,7 +73,6 @@ pub enum Note {
     Result(Bundle),
     /// The cell has started, followed or shown the job with this id.
     Job(String),
-    /// The cell has logged these curves.
     Curves(Vec<Curve>),
     Failed(CellFailure),
     /// The cell has not run, since a variable's type has been redefined.

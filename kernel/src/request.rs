@@ -18,7 +18,6 @@ pub struct Request {
 }
 
 impl Request {
-    /// Parses a message. Returns `None` if it is malformed.
     pub fn read(raw: RawMessage, way_back: Outbox) -> Option<Request> {
         let [header, _, metadata, content, ..] = &raw.jparts[..] else { return None };
         let mut envelope = message("", json!({}), None);

@@ -15,7 +15,6 @@ pub struct Bundle {
     pub version: u32,
     /// The plan, completed by a build.
     pub plan: Plan,
-    /// The compile-time part of each task's cache key.
     pub cache_keys: CacheKeys,
     /// The source of each code cell by its number, for the steps' pages.
     pub sources: BTreeMap<usize, String>,
@@ -26,14 +25,12 @@ pub struct Bundle {
     pub files: Files,
 }
 
-/// The files of a [`Bundle`].
 #[derive(Clone, Debug, Default)]
 pub struct Files {
     /// The directory in which the cells run.
     pub folder: PathBuf,
     /// The executable that runs the tasks.
     pub program: PathBuf,
-    /// The program's CUDA build.
     pub cuda_program: Option<PathBuf>,
     /// The agent for pods, if the bundle has its own.
     pub agent: Option<PathBuf>,
@@ -101,7 +98,6 @@ pub struct Cell {
     pub tags: Vec<String>,
     /// Whether a pipeline leaves the cell out.
     pub is_skipped: bool,
-    /// Whether the cell declares the parameters.
     pub declares_parameters: bool,
 }
 

@@ -11,7 +11,6 @@ pub const BASE_VARIABLE: &str = "KALE_BASE_IMAGE";
 /// Delimits a parameter's name, which its value replaces, in a path of [`Effects::writes`].
 pub const HOLE: char = '\u{1}';
 
-/// The task fingerprints of one built notebook.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct CacheKeys {
     pub pipeline: String,
@@ -48,13 +47,11 @@ pub struct TaskFingerprint {
     pub any_variable: bool,
     /// The values that the task loads, each with the name of the producer task.
     pub inputs: Vec<(String, Port)>,
-    /// The values that the task stores.
     pub outputs: Vec<Port>,
     /// The known types of the task's variables, which may have been inferred from later cells.
     pub types: BTreeMap<String, String>,
     /// The tasks whose side effects this task may observe, although it loads no value from them.
     pub after: Vec<(String, DependencyKind)>,
-    /// The side effects that the task's code can have.
     pub effects: Effects,
     /// Whether the task starts a job, whose workers may write files after the task has ended.
     pub starts_jobs: bool,
@@ -66,7 +63,6 @@ pub struct TaskFingerprint {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Parameter {
-    /// The parameter's Rust type.
     pub type_name: String,
     /// The value that applies unless the run sets the parameter.
     pub default: String,
@@ -92,11 +88,8 @@ pub struct Effects {
     pub uses_files: bool,
     /// Whether the code can read a file's timestamps.
     pub reads_times: bool,
-    /// Whether the code can read an environment variable.
     pub reads_variables: bool,
-    /// Whether the code can use the network.
     pub network: bool,
-    /// Whether the code can start a process.
     pub process: bool,
     /// Whether the code calls a shared library, whose accesses are not traced.
     pub is_opaque: bool,

@@ -24,7 +24,6 @@ pub struct Options {
     pub independent: Option<bool>,
     /// Whether the step gets a page of its own.
     pub report: Option<bool>,
-    /// How many times to retry after a failure.
     pub retries: Option<u32>,
     /// The seconds that one attempt may take.
     pub timeout: Option<u64>,
@@ -32,7 +31,6 @@ pub struct Options {
     pub compute: Option<String>,
 }
 
-/// One entry of a Kubernetes secret.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct SecretKey {
     pub secret: String,

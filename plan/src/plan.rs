@@ -12,9 +12,7 @@ pub struct Plan {
     /// The pipeline's name, from the metadata or the file: up to 40 of `a-z`, `0-9` and `-`,
     /// starting with a letter.
     pub name: String,
-    /// The rest of Kale's metadata.
     pub metadata: Metadata,
-    /// The variables that a run can set.
     pub parameters: Vec<Parameter>,
     /// The steps, in notebook order.
     pub steps: Vec<Step>,
@@ -22,7 +20,6 @@ pub struct Plan {
     pub tasks: Vec<Task>,
     /// Whether the notebook can start or use a training job.
     pub uses_jobs: bool,
-    /// What the code suggests about the resources that a run needs.
     pub hints: Hints,
     /// The functions of `kale::datasets` that the notebook names, such as `fashion_mnist`.
     pub datasets: Vec<String>,
@@ -73,7 +70,6 @@ pub struct Hints {
 /// What `metadata.kubeflow_notebook` says about the whole pipeline.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Metadata {
-    /// A sentence about the pipeline.
     pub description: Option<String>,
     pub experiment_name: Option<String>,
     /// The id of the KFP experiment, which may be from another installation.
@@ -82,13 +78,11 @@ pub struct Metadata {
     pub kfp_host: Option<String>,
     /// The seconds that the whole run may take.
     pub timeout: Option<u64>,
-    /// The volumes of every pod.
     pub volumes: Vec<Volume>,
     /// The storage class of the claims that a run creates. `None` means the cluster's default.
     pub storage_class: Option<String>,
     /// Whether those claims are ReadWriteOnce, if the notebook specifies an access mode.
     pub claims_serve_one_node: Option<bool>,
-    /// The identity of every pod.
     pub security_context: SecurityContext,
 }
 
@@ -133,7 +127,6 @@ pub struct Parameter {
     pub default: String,
 }
 
-/// The family of a parameter's type.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum ParameterKind {
@@ -163,7 +156,6 @@ pub struct Step {
     pub outputs: Vec<String>,
     /// The steps that run in the same process.
     pub joined_with: Vec<String>,
-    /// The files that the step names.
     pub files: Vec<FileUse>,
     /// Whether the step also uses a path that cannot be determined, or starts a process.
     pub unknown_files: bool,
@@ -172,7 +164,6 @@ pub struct Step {
 /// One reason for which a step waits for another.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Edge {
-    /// The step that is waited for.
     pub from: String,
     pub cause: Cause,
 }
@@ -226,7 +217,6 @@ impl std::fmt::Display for Cause {
     }
 }
 
-/// A path that a step names.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct FileUse {
     /// The path as written, without any `./`. A relative path starts at the notebook's directory.
@@ -244,19 +234,14 @@ pub struct Task {
     pub steps: Vec<String>,
     /// The indices of the tasks that this task waits for.
     pub needs: Vec<usize>,
-    /// What the process does.
     pub actions: Vec<Action>,
     /// The names of the parameters that the task uses.
     pub parameters: Vec<String>,
-    /// The values that the task loads.
     pub inputs: Vec<Value>,
-    /// The values that the task stores.
     pub outputs: Vec<Value>,
-    /// The names of the metrics that the task reports.
     pub metrics: Vec<String>,
     /// Whether the task waits for a job that may produce a trained model.
     pub gives_model: bool,
-    /// Whether one of the task's steps starts a job.
     pub starts_jobs: bool,
     /// The merged options of the task's steps, with the notebook's defaults filled in.
     pub options: Options,

@@ -15,7 +15,6 @@ pub struct Port {
     pub step: String,
     /// The index, from 0, of the task's cell at which the value is loaded or stored.
     pub position: usize,
-    /// The value's Rust type.
     pub type_name: String,
     /// A digest of the type, and of the notebook's definitions within the type.
     pub shape: String,
@@ -24,7 +23,6 @@ pub struct Port {
 /// A value in a run's part of the store.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct StoredValue {
-    /// The value's name, origin and type.
     #[serde(flatten)]
     pub port: Port,
     #[serde(flatten)]

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use kale_engines::block_on;
 use kale_engines::outputs::RunStore;
 use kale_engines::record::{Limits, Retention};
 use serde_json::json;
@@ -105,12 +106,9 @@ fn clear_stores<'a>(
     by_store.retain(|(store, _), group| {
         let Some(store) = store else { return true };
         let ids: Vec<String> = group.iter().map(|it| it.run.store_id().into()).collect();
-        let cleared = super::block_on(async {
-            let settings = flags.load(&scope.folder)?;
-            Ok(RunStore::of(&group[0].run, &settings, &mut crate::output::notice)
-                .await?
-                .remove(&ids)
-                .await?)
+        let cleared = flags.load(&scope.folder).and_then(|settings| {
+            let store = block_on(RunStore::of(&group[0].run, &settings, &mut output::notice))?;
+            Ok(block_on(store.remove(&ids))?)
         });
         if let Err(Exit::Error(cause)) = &cleared {
             output::error(format_args!(

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use kale_compiler::Pipeline;
+use kale_engines::block_on;
 use kale_engines::setup::{self, Level};
 use serde_json::json;
 
@@ -42,24 +43,21 @@ pub fn main(args: Args) -> Result {
         output::status("Reading", file.display());
     }
     let (mut findings, mut faults) = (Vec::new(), 0);
-    super::block_on(async {
-        let mut report = |area: &'static str, setup::Finding { level, message }| {
-            let (colour, word) = match level {
-                Level::Ok => (style().green(), "ok"),
-                Level::Skipped => (style().dim(), "skipped"),
-                Level::Warning => (style().yellow(), "warning"),
-                Level::Fault => (style().red(), "fault"),
-            };
-            say!("{}", headed(colour, word, format_args!("{area}: {message}")));
-            faults += usize::from(level == Level::Fault);
-            findings.push(json!({"area": area, "level": level, "message": message}));
+    let mut report = |area: &'static str, setup::Finding { level, message }| {
+        let (colour, word) = match level {
+            Level::Ok => (style().green(), "ok"),
+            Level::Skipped => (style().dim(), "skipped"),
+            Level::Warning => (style().yellow(), "warning"),
+            Level::Fault => (style().red(), "fault"),
         };
-        match &args.on {
-            Some(on) => report("engine", setup::examine_engine(on, &settings, &plan).await),
-            None => setup::examine(&settings, &mut report).await,
-        }
-        Ok(())
-    })?;
+        say!("{}", headed(colour, word, format_args!("{area}: {message}")));
+        faults += usize::from(level == Level::Fault);
+        findings.push(json!({"area": area, "level": level, "message": message}));
+    };
+    match &args.on {
+        Some(on) => report("engine", block_on(setup::examine_engine(on, &settings, &plan))),
+        None => block_on(setup::examine(&settings, &mut report)),
+    }
     if args.json {
         output::print_json(&json!({"findings": findings}))?;
     }

@@ -30,7 +30,7 @@ pub struct Args {
 }
 
 pub fn main(args: Args) -> Result {
-    super::block_on(init(args))
+    kale_engines::block_on(init(args))
 }
 
 async fn init(args: Args) -> Result {

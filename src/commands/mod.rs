@@ -18,8 +18,3 @@ pub mod new;
 pub mod report;
 pub mod run;
 pub mod runs;
-
-/// Waits for asynchronous `work`, which fails with the command's own error.
-fn block_on<T>(work: impl Future<Output = crate::output::Result<T>>) -> crate::output::Result<T> {
-    kale_engines::block_on(work)
-}

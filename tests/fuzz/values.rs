@@ -1,3 +1,4 @@
+use std::alloc::{GlobalAlloc, Layout, System};
 use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 use std::hash::{BuildHasherDefault, DefaultHasher};
 use std::path::PathBuf;
@@ -8,6 +9,27 @@ use kale_core::value::{Directory, Store, read, write};
 use ndarray::{Array, s};
 
 use crate::{cases, mutate};
+
+/// A damaged length is found only at the checksum, after memory has been reserved for it. This
+/// limit keeps such cases short, and aborts the test if a decoder cannot handle a refusal.
+struct Limited;
+
+#[global_allocator]
+static ALLOCATOR: Limited = Limited;
+
+#[expect(unsafe_code)]
+// SAFETY: each call either fails or is passed on unchanged.
+unsafe impl GlobalAlloc for Limited {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: the caller's guarantees apply.
+        if layout.size() > 4 << 20 { std::ptr::null_mut() } else { unsafe { System.alloc(layout) } }
+    }
+
+    unsafe fn dealloc(&self, memory: *mut u8, layout: Layout) {
+        // SAFETY: the memory has come from `System`.
+        unsafe { System.dealloc(memory, layout) }
+    }
+}
 
 struct Marker;
 
@@ -52,11 +74,17 @@ fn check<T: Store<Marker>>(value: T) {
 #[test]
 fn standard_types() {
     let text = || "tëxt".to_string();
-    check((vec![1.5f32, 2.5], text(), Some('é'), Ok::<_, u8>(true), 1..=4, vec![(); 3]));
+    check((vec![1.5f32, 2.5], text(), Some('é'), Ok::<_, u8>(true), 1..=4));
     check((UNIX_EPOCH, Duration::MAX, PathBuf::from("a/b"), VecDeque::from([[1u16; 2]; 2])));
     check(BTreeMap::from([(1u8, vec![Some(Box::new(text())), None])]));
     let map = HashMap::<_, _, BuildHasherDefault<DefaultHasher>>::from_iter([(1u8, 2u8), (3, 4)]);
     check((map, HashSet::from([text()])));
+}
+
+#[test]
+fn a_huge_count_of_empty_items_is_refused_at_once() {
+    let file = [b"KALEVAL\x02\x00\x00", TOKENS[4]].concat();
+    assert!(read::<Vec<()>, Marker>(&mut &file[..]).is_err());
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! Which candle a notebook's program gets, and whether the notebook may train with it.
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use kale_candle::{CRATES, VERSION};
 use serde::{Deserialize, Serialize};
@@ -9,6 +9,7 @@ use toml::Table;
 
 use crate::diagnostic::{Code, Diagnostic};
 use crate::flow::Flow;
+use crate::flow::files::{entries, read_rust};
 use crate::syntax::words;
 
 /// Code with none of these words computes no gradient.
@@ -79,10 +80,8 @@ pub(crate) fn refusal(flow: &Flow, uncorrected: &[Candle]) -> Option<Diagnostic>
     let candle = uncorrected.iter().find(|candle| !is_private(candle))?;
     // Skip candle's own source, which defines the words in `TRAINING`.
     let users = crates.iter().filter(|(name, it)| !CRATES.contains(&it.package(name)));
-    let mut folders = users.filter_map(|(_, it)| it.source.get("path")?.as_str());
-    if !flow.mentions_any(TRAINING)
-        && !folders.any(|it| mentions_training(Path::new(it).join("src")))
-    {
+    let mut folders = users.filter_map(|(_, it)| it.folder());
+    if !flow.mentions_any(TRAINING) && !folders.any(|it| mentions_training(&it.join("src"))) {
         return None;
     }
     let Candle { name, version, origin, through } = candle;
@@ -98,18 +97,10 @@ pub(crate) fn refusal(flow: &Flow, uncorrected: &[Candle]) -> Option<Diagnostic>
     let error = Diagnostic::error(Code::UncorrectedCandle, message).help(help).note(format!(
         "candle has wrong results and gradients, and kale-rs corrects them only in {VERSION}"
     ));
-    Some(match declared(candle).and_then(|it| it.span.as_ref()) {
-        Some(span) => error.at(span),
-        None => error,
-    })
+    Some(declared(candle).iter().flat_map(|it| &it.span).fold(error, Diagnostic::at))
 }
 
-fn mentions_training(path: PathBuf) -> bool {
-    match fs::read_dir(&path) {
-        Ok(entries) => entries.flatten().any(|entry| mentions_training(entry.path())),
-        Err(_) if path.extension().is_none_or(|end| end != "rs") => false,
-        Err(_) => {
-            fs::read_to_string(path).is_ok_and(|code| words(&code).any(|it| TRAINING.contains(&it)))
-        }
-    }
+fn mentions_training(path: &Path) -> bool {
+    entries(path).any(|it| mentions_training(&it))
+        || read_rust(path).is_some_and(|code| words(&code).any(|it| TRAINING.contains(&it)))
 }

@@ -1,6 +1,6 @@
 //! Runs cargo, and queries a built program for its types.
 
-use std::io::{self, BufRead, BufReader, Read};
+use std::io::{self, BufRead, BufReader};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
@@ -53,7 +53,6 @@ pub(super) struct Cargo<'a> {
 }
 
 impl Cargo<'_> {
-    /// The build tool that runs.
     pub fn program(&self) -> &'static str {
         if self.options.target.is_some() { "cargo-zigbuild" } else { "cargo" }
     }
@@ -135,11 +134,8 @@ impl Cargo<'_> {
         progress: &mut dyn FnMut(BuildProgress),
     ) -> io::Result<Outcome> {
         let mut child = self.command(source_key).spawn()?;
-        let mut stdout = child.stdout.take().expect("it is piped");
-        let reader = std::thread::spawn(move || {
-            let mut json = String::new();
-            stdout.read_to_string(&mut json).map(|_| json)
-        });
+        let stdout = child.stdout.take().expect("it is piped");
+        let reader = std::thread::spawn(move || io::read_to_string(stdout));
         let mut outcome = Outcome::default();
         for line in BufReader::new(child.stderr.take().expect("it is piped")).split(b'\n') {
             let line = &*String::from_utf8_lossy(&line?).into_owned();

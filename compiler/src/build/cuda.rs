@@ -50,7 +50,6 @@ impl Toolkit {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Cuda {
-    /// The toolkit that compiles the kernels.
     toolkit: Toolkit,
     /// The capability that the kernels are compiled for.
     capability: Capability,

@@ -106,8 +106,15 @@ impl Package {
         };
         let local = crates.iter().filter(|(_, it)| it.is_local());
         let local = local.map(|(name, it)| it.package(name));
-        let by_package: Table =
-            local.chain([name.as_str()]).map(|it| (it.into(), own.clone().into())).collect();
+        let own = local.chain([name.as_str()]).map(|it| (it.into(), own.clone().into()));
+        // These crates do no computing, and candle has no complex numbers to multiply.
+        let mut idle = vec!["kale-plan", "kale-process", "kale-resolver", "simple-dns"];
+        idle.extend(flow.trains().then_some("kale-jobs"));
+        idle.extend(
+            asked.name_of_package("candle-core").iter().flat_map(|_| ["gemm-c32", "gemm-c64"]),
+        );
+        let idle = idle.into_iter().map(|it| (it.into(), toml! { opt-level = 0 }.into()));
+        let by_package = Table::from_iter(idle.chain(own));
         let package = name.clone();
         let excluded = vec![runtime, places.candle];
         let manifest = toml! {

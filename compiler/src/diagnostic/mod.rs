@@ -9,7 +9,7 @@ mod codes;
 pub(crate) use codes::Code;
 
 /// An error, a warning or a note, which is serialised as JSON or rendered by `Pipeline::render`.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Diagnostic {
     pub(crate) severity: Severity,
     /// A code that `docs/errors.md` explains, or rustc's own.
@@ -34,10 +34,11 @@ fn first_label<S: serde::Serializer>(labels: &[(Span, String)], to: S) -> Result
     to.serialize_str(labels.first().map_or("", |(_, text)| text))
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Severity {
     /// The notebook cannot run.
+    #[default]
     Error,
     /// The notebook runs, but perhaps not as its author intended.
     Warning,
@@ -54,18 +55,7 @@ pub(crate) struct Span {
 
 impl Diagnostic {
     pub(crate) fn new(severity: Severity, code: impl ToString, message: impl Into<String>) -> Self {
-        Diagnostic {
-            severity,
-            code: code.to_string(),
-            message: message.into(),
-            location: String::new(),
-            cell: None,
-            line: None,
-            column: None,
-            notes: Vec::new(),
-            help: Vec::new(),
-            labels: Vec::new(),
-        }
+        Diagnostic { severity, code: code.to_string(), message: message.into(), ..Self::default() }
     }
 
     pub(crate) fn error(code: Code, message: impl Into<String>) -> Self {

@@ -42,7 +42,6 @@ impl Files {
         }
     }
 
-    /// Adds a string if it looks like a path.
     pub(super) fn add_text(&mut self, text: &str, folder: &Path) {
         let is_extension = |end: &str| {
             end.starts_with(|c: char| c.is_ascii_alphabetic() || c == '7')

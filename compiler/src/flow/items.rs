@@ -151,12 +151,8 @@ impl Item {
             }
             syn::Item::Macro(syn::ItemMacro { ident: Some(ident), mac, .. }) => {
                 self.names.push(format!("{}!", name_of(ident)));
-                (
-                    ItemKind::Macro {
-                        makes_items: item_macros::expands_to_items(mac.tokens.clone(), names),
-                    },
-                    None,
-                )
+                let makes_items = item_macros::expands_to_items(mac.tokens.clone(), names);
+                (ItemKind::Macro { makes_items }, None)
             }
             _ => (ItemKind::Opaque, None),
         };

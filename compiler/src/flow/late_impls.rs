@@ -126,7 +126,7 @@ impl Flow {
         let above = || self.scopes.live_items().filter_map(|it| Some((it, Header::of(it)?)));
         let derefs = late.target_starts_with(POINTERS)
             || above().any(|(_, it)| it.trait_name == "Deref" && it.self_type == late.self_type);
-        let is_called = item.members.iter().any(|(method, _)| self.scopes.has_called(method));
+        let is_called = item.members.iter().any(|(method, _)| self.scopes.called.contains(method));
         let last_code = self.units.iter().rfind(|unit| unit.has_code())?.cell;
         let (earlier, _) = above().find(|(earlier, header)| {
             let is_nearer = derefs || header.target_starts_with(&["&"]);

@@ -37,7 +37,6 @@ use sites::{FileSite, SourceSite};
 const READS_AT_BUILD: &[&str] =
     &["include!", "include_str!", "include_bytes!", "env!", "option_env!", "#path"];
 
-/// A notebook's code, cell by cell.
 #[derive(Debug, Default)]
 pub(crate) struct Flow {
     /// The absolute path that relative paths are resolved against.
@@ -129,7 +128,6 @@ pub(crate) struct Variable {
 }
 
 impl Variable {
-    /// Whether a later cell uses the variable, or the variable is a metric or a parameter.
     pub fn has_slot(&self) -> bool {
         !self.users.is_empty() || self.is_metric || self.parameter.is_some()
     }

@@ -9,6 +9,7 @@ use syn::Stmt;
 use super::effects::{self, CallGraph};
 use super::items::{self, ItemKind};
 use super::local_macros::LocalMacro;
+use super::scopes::Scopes;
 use super::unknown::UnknownNames;
 use super::{Flow, Unit};
 use crate::diagnostic::{Code, Diagnostic};
@@ -40,7 +41,12 @@ pub(crate) fn analyse(
 ) -> Flow {
     let mut state = CommandState::new();
     let dependencies = Dependencies::beside(notebook.folder(), diagnostics);
-    let flow = Flow { folder: notebook.folder().into(), dependencies, ..Flow::default() };
+    let flow = Flow {
+        folder: notebook.folder().into(),
+        dependencies,
+        scopes: Scopes::new(),
+        ..Flow::default()
+    };
     let (live, names, calls, unknown, macros, site_numbers) = Default::default();
     let mut reader =
         Reader { notebook, flow, diagnostics, live, names, calls, unknown, macros, site_numbers };
@@ -62,7 +68,7 @@ pub(crate) fn analyse(
             Ok(parsed) => reader.cell(unit, &parsed, outline.sections[section].kind, &state.format),
             Err(error) => {
                 reader.diagnostics.push(*error);
-                reader.unknown.allow_names_in(&cell.source);
+                reader.unknown.allowed.extend(syntax::words(&cell.source).map(String::from));
                 reader.flow.units.push(unit);
             }
         }

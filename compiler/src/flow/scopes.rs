@@ -16,7 +16,7 @@ pub(crate) struct Scope {
     pub items: Vec<usize>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(crate) struct Scopes {
     pub items: Vec<Item>,
     /// The root, then each block.
@@ -33,32 +33,19 @@ pub(crate) struct Scopes {
     /// The names that have been defined or used so far.
     seen: HashSet<String>,
     /// The methods that have been called so far.
-    called: HashSet<String>,
+    pub called: HashSet<String>,
     /// The names whose current item is in a block.
     nested: HashSet<String>,
     /// Whether a block may hold a trait, which code can use without naming it.
     hides_traits: bool,
 }
 
-impl Default for Scopes {
-    fn default() -> Scopes {
-        Scopes {
-            items: Vec::new(),
-            scopes: vec![Scope::default()],
-            redefined: Vec::new(),
-            by_name: HashMap::new(),
-            live: BTreeSet::new(),
-            followers: HashMap::new(),
-            users: HashMap::new(),
-            seen: ["main".into()].into(),
-            called: HashSet::new(),
-            nested: HashSet::new(),
-            hides_traits: false,
-        }
-    }
-}
-
 impl Scopes {
+    /// An empty root, in which the program has taken the name `main`.
+    pub fn new() -> Scopes {
+        Scopes { scopes: vec![Scope::default()], seen: ["main".into()].into(), ..Scopes::default() }
+    }
+
     pub fn named(&self, name: &str) -> Option<usize> {
         self.by_name.get(name).copied()
     }
@@ -73,10 +60,6 @@ impl Scopes {
 
     pub fn live_items(&self) -> impl Iterator<Item = &Item> {
         self.live.iter().map(|&id| &self.items[id])
-    }
-
-    pub fn has_called(&self, method: &str) -> bool {
-        self.called.contains(method)
     }
 
     pub fn forget_all(&mut self) {

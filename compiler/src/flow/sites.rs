@@ -12,7 +12,7 @@ use crate::scan::sources::{Inclusion, SourceFile};
 use crate::scan::{Facts, Scanner};
 
 /// The maximum depth to which included files are followed.
-pub(crate) const DEEPEST_FILE: usize = 16;
+const DEEPEST_FILE: usize = 16;
 
 #[derive(Debug)]
 pub(crate) struct FileSite {
@@ -34,7 +34,19 @@ pub(crate) struct SourceSite {
 impl SourceSite {
     pub fn new(cell: usize, source: &SourceFile, folder: &Path) -> SourceSite {
         let span = Span { cell, bytes: source.bytes.clone() };
-        SourceSite { span, inclusion: source.inclusion, path: locate(source, folder) }
+        let path = folder.join(&source.name);
+        let path = match source.inclusion {
+            Inclusion::Module if path.join("mod.rs").exists() => path.join("mod.rs"),
+            Inclusion::Module => path.with_extension("rs"),
+            Inclusion::Code | Inclusion::Data => path,
+        };
+        SourceSite { span, inclusion: source.inclusion, path }
+    }
+
+    /// The file's text. `None` if it is data, cannot be read, or is included too deeply.
+    pub fn code(&self, depth: usize) -> Option<String> {
+        let is_code = self.inclusion != Inclusion::Data && depth < DEEPEST_FILE;
+        is_code.then(|| std::fs::read_to_string(&self.path).ok()).flatten()
     }
 
     /// The directory in which to look up `inner`, which this file includes. If this file is a
@@ -84,13 +96,8 @@ impl Reader<'_> {
         let mut seen = BTreeSet::new();
         while let Some((source, folder, depth)) = next.pop() {
             let site = SourceSite::new(0, &source, &folder);
-            if source.inclusion == Inclusion::Data
-                || depth > DEEPEST_FILE
-                || !seen.insert(site.path.clone())
-            {
-                continue;
-            }
-            let text = std::fs::read_to_string(&site.path).unwrap_or_default();
+            let text = site.code(depth).filter(|_| seen.insert(site.path.clone()));
+            let Some(text) = text else { continue };
             let Ok(tokens) = text.parse::<proc_macro2::TokenStream>() else { continue };
             self.note_words(tokens.clone());
             let Ok(file) = syn::parse2::<syn::File>(tokens) else { continue };
@@ -108,14 +115,5 @@ impl Reader<'_> {
             facts.mentions.extend(found.mentions);
             facts.members.extend(found.members);
         }
-    }
-}
-
-fn locate(source: &SourceFile, folder: &Path) -> PathBuf {
-    let path = folder.join(&source.name);
-    match source.inclusion {
-        Inclusion::Module if path.join("mod.rs").exists() => path.join("mod.rs"),
-        Inclusion::Module => path.with_extension("rs"),
-        Inclusion::Code | Inclusion::Data => path,
     }
 }

@@ -16,7 +16,7 @@ pub(super) struct UnknownNames {
     /// Whether a glob or a macro may define names that the compiler cannot see.
     pub may_be_imported: bool,
     /// The words of cells that do not parse.
-    allowed: HashSet<String>,
+    pub allowed: HashSet<String>,
     seen: HashSet<(String, usize)>,
     found: Vec<Unknown>,
 }
@@ -29,10 +29,6 @@ struct Unknown {
 }
 
 impl UnknownNames {
-    pub fn allow_names_in(&mut self, source: &str) {
-        self.allowed.extend(words(source).map(String::from));
-    }
-
     pub fn add<'a>(&mut self, name: &str, span: Span, known: impl Iterator<Item = &'a String>) {
         // Variants, constants and types are left to rustc.
         let is_other = name.starts_with(char::is_uppercase) || PRELUDE.contains(&name);

@@ -48,9 +48,13 @@ impl<'a> Crates<'a> {
         let dependencies = &self.flow.dependencies;
         let mut digests = BTreeMap::new();
         digests.insert("kale-rs itself".into(), kale_sources::COMPILER_VERSION.into());
+        let tokens: Vec<&str> = code.text.split_whitespace().collect();
+        let calls = |macros: &str| {
+            tokens.windows(2).any(|it| it[1] == "!" && macros.split(' ').any(|name| name == it[0]))
+        };
         let mut reads_sources = code.text.contains("# Bracket( path =")
-            || declares_module_file(code)
-            || calls(code, "include include_str include_bytes");
+            || tokens.windows(3).any(|it| matches!(it, ["mod", _, ";"]))
+            || calls("include include_str include_bytes");
         for (name, dependency) in &dependencies.crates {
             let word = name.replace('-', "_");
             // A crate's library may have another name, which only cargo knows.
@@ -71,7 +75,7 @@ impl<'a> Crates<'a> {
             let sources = self.sources.clone().unwrap_or_else(|| self.program.clone());
             digests.insert("a file that is compiled into it".into(), sources);
         }
-        if calls(code, "env option_env line column")
+        if calls("env option_env line column")
             || code.mentions_any("Location") && code.mentions_any("caller")
         {
             digests.insert("the program, of which it reads a detail,".into(), self.program.clone());
@@ -102,16 +106,4 @@ impl<'a> Crates<'a> {
         }
         if found.is_empty() { self.program.clone() } else { digest(found) }
     }
-}
-
-/// Whether `code` calls one of these macros.
-fn calls(code: &Tokens, macros: &str) -> bool {
-    let tokens: Vec<&str> = code.text.split_whitespace().collect();
-    tokens.windows(2).any(|pair| pair[1] == "!" && macros.split(' ').any(|it| it == pair[0]))
-}
-
-/// Whether `code` has a `mod name;`.
-fn declares_module_file(code: &Tokens) -> bool {
-    let tokens: Vec<&str> = code.text.split_whitespace().collect();
-    tokens.windows(3).any(|it| it[0] == "mod" && it[2] == ";")
 }

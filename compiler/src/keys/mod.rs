@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 
 use kale_core::job::{JOB_KIND_VARIABLE, PROFILES_VARIABLE};
-use kale_plan::cache_keys::{CacheKeys, DependencyKind, Parameter, TaskFingerprint};
+use kale_plan::cache_keys::{CacheKeys, DependencyKind, Effects, Parameter, TaskFingerprint};
 use kale_plan::digest::digest;
 use kale_plan::{Action, Cause, Edge, Plan, Port, Task};
 
@@ -17,12 +17,12 @@ use crate::notebook::Notebook;
 use crate::outline::{Outline, Section};
 use crate::reach::Effect;
 use crate::scan::SideEffect;
+use crate::scan::file_calls::Usage;
 use crate::schedule::footprint::{self, Footprint};
 use crate::syntax::commands::Preamble;
 use crate::syntax::words;
 
 mod crates;
-mod effects;
 mod reach;
 mod tokens;
 
@@ -52,7 +52,6 @@ struct Writer<'a> {
     cache_keys: CacheKeys,
 }
 
-/// The code and effects of one task's cells.
 #[derive(Default)]
 struct TaskCode {
     /// The cells' code, with all the items that it reaches.
@@ -104,6 +103,23 @@ fn code_of(notebook: &Notebook, unit: &Unit) -> Tokens {
     // A final expression may be displayed through `evcxr_display`.
     code.words.extend(unit.result.iter().map(|_| "evcxr_display".into()));
     code
+}
+
+/// What a task can do outside its process. The supervisor needs this to interpret the task's trace.
+fn effects_of(footprint: &Footprint, named: Vec<String>) -> Effects {
+    let written = footprint.paths.iter().filter(|(_, usage)| *usage == Usage::Write);
+    let process = footprint.has(Effect::StartsProcess);
+    Effects {
+        uses_files: footprint.uses_files(),
+        reads_times: footprint.has(Effect::ReadsFileTimes),
+        reads_variables: footprint.has_any(&[Effect::ReadsVariable, Effect::ReadsAllVariables]),
+        network: footprint.has(Effect::Network),
+        process,
+        is_opaque: footprint.has(Effect::CallsSharedLibrary),
+        writes: written.map(|(path, _)| path.clone()).collect(),
+        writes_anywhere: process || footprint.has(Effect::WritesFiles),
+        named,
+    }
 }
 
 impl Writer<'_> {
@@ -162,7 +178,7 @@ impl Writer<'_> {
         let is_declared = tags.iter().all(|tag| *tag == Some(true));
         fingerprint.tagged =
             if tags.contains(&Some(false)) { Some(false) } else { is_declared.then_some(true) };
-        fingerprint.effects = effects::of(&task_code.footprint, task_code.named);
+        fingerprint.effects = effects_of(&task_code.footprint, task_code.named);
         fingerprint.leaves_process = fingerprint.effects.process && code.mentions_any("spawn");
         fingerprint.after = self.ties(task, fingerprint.effects.reaches_outside());
         self.cache_keys.fingerprints.push(fingerprint);

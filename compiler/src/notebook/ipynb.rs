@@ -46,12 +46,11 @@ enum Strings {
     Many(Vec<String>),
 }
 
-impl From<Strings> for Vec<String> {
-    fn from(strings: Strings) -> Self {
-        match strings {
-            Strings::One(string) => vec![string],
-            Strings::Many(strings) => strings,
-        }
+fn list(strings: Option<Strings>) -> Vec<String> {
+    match strings {
+        Some(Strings::One(string)) => vec![string],
+        Some(Strings::Many(strings)) => strings,
+        None => Vec::new(),
     }
 }
 
@@ -79,9 +78,8 @@ pub(super) fn parse(text: &str) -> Result<(Vec<Cell>, Value), Box<Diagnostic>> {
     let metadata = raw.metadata.unwrap_or_default();
     require_rust(&metadata)?;
     let cells = cells.into_iter().zip(1..).map(|(cell, number)| {
-        let source = cell.source.map(Vec::from).unwrap_or_default().concat();
-        let tags = cell.metadata.and_then(|metadata| metadata.tags).map(Vec::from);
-        Cell::new(number, cell.cell_type == "code", &source, tags.unwrap_or_default())
+        let tags = list(cell.metadata.and_then(|metadata| metadata.tags));
+        Cell::new(number, cell.cell_type == "code", &list(cell.source).concat(), tags)
     });
     Ok((cells.collect(), metadata.kubeflow_notebook))
 }

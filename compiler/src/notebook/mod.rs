@@ -44,11 +44,6 @@ impl Notebook {
         Notebook { label: path.display().to_string(), path: absolute, ..Notebook::default() }
     }
 
-    pub fn read(&mut self) -> Result<(), Box<Diagnostic>> {
-        let text = read_text(&self.path)?;
-        self.parse(&text)
-    }
-
     pub fn parse(&mut self, text: &str) -> Result<(), Box<Diagnostic>> {
         self.file = text.into();
         let text = text.trim_start_matches('\u{feff}');
@@ -104,7 +99,7 @@ impl Cell {
     }
 }
 
-fn read_text(path: &Path) -> Result<String, Box<Diagnostic>> {
+pub(crate) fn read_text(path: &Path) -> Result<String, Box<Diagnostic>> {
     let too_large = || io::Error::from(ErrorKind::FileTooLarge);
     let read = || {
         let file = File::open(path)?;

@@ -7,7 +7,6 @@ mod read;
 
 use merge::Setting;
 
-/// How one option is written.
 pub(crate) struct OptionTag {
     pub key: &'static str,
     /// The expected syntax, for the error about a malformed tag.
@@ -85,7 +84,6 @@ pub(crate) fn request_whole_devices(own: &mut Options) {
     }
 }
 
-/// A resource whose request exceeds its limit.
 pub(crate) fn over_limit(own: &Options) -> Option<&str> {
     let exceeds = |(resource, request): &(&String, &String)| {
         let limit = own.limits.get(*resource);

@@ -14,8 +14,9 @@ use crate::findings::Findings;
 use crate::flow::{self, Flow};
 use crate::keys::{self, Built};
 use crate::metadata::{self, Settings};
-use crate::notebook::{Cell, Notebook};
+use crate::notebook::{Cell, Notebook, read_text};
 use crate::outline::Outline;
+use crate::tags::Role;
 use crate::{cuda_calls, schedule, syntax, training};
 
 mod parameters;
@@ -52,7 +53,7 @@ impl Pipeline {
         let mut notebook = Notebook::at(path);
         let outcome = match unsaved {
             Some(text) => notebook.parse(text),
-            None => notebook.read(),
+            None => read_text(&notebook.path).and_then(|text| notebook.parse(&text)),
         };
         metadata::replace(&mut notebook, overrides);
         match outcome {
@@ -175,8 +176,8 @@ impl Pipeline {
     /// The cells and the plan. There are no cells if the notebook could not be read.
     pub fn into_document(self) -> Document {
         let cell = |cell: Cell| kale_plan::Cell {
-            is_skipped: cell.is_skipped(),
-            declares_parameters: cell.declares_parameters(),
+            is_skipped: cell.has_role(Role::Skip),
+            declares_parameters: cell.has_role(Role::Parameters),
             number: cell.number,
             is_code: cell.is_code,
             source: cell.source,

@@ -25,7 +25,7 @@ pub(crate) use names::Names;
 use text::Text;
 
 /// A name that the code binds.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Local {
     pub name: String,
     pub bytes: Range<usize>,
@@ -161,17 +161,9 @@ impl<'a> Scanner<'a> {
     }
 
     fn declare(&mut self, ident: &Ident, is_mut: bool) {
-        self.facts.binds.insert(name_of(ident));
-        self.locals.push(Local {
-            name: name_of(ident),
-            bytes: ident.span().byte_range(),
-            is_mut,
-            is_read: false,
-            text: Text::unknown(),
-            holds: Vec::new(),
-            may_be_job: false,
-            calls_own_code: false,
-        });
+        let (name, bytes) = (name_of(ident), ident.span().byte_range());
+        self.facts.binds.insert(name.clone());
+        self.locals.push(Local { name, bytes, is_mut, text: Text::unknown(), ..Local::default() });
     }
 
     /// Brings a pattern's names into scope. `value` is the expression that is matched.

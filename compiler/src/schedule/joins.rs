@@ -79,7 +79,9 @@ impl Joiner<'_> {
                 let (name, type_name) = (&flow.variables[id].name, types.short_name(id));
                 let reason = match types.shares_memory(id) {
                     true => "may share memory with a tensor that the notebook changes in place",
-                    false if types.is_pinned(id) => "may lead to what only its own process has",
+                    false if types.pinned.contains(&id) => {
+                        "may lead to what only its own process has"
+                    }
                     false => "cannot be stored",
                 };
                 format!("`{name}`, of the type `{type_name}`, {reason}")

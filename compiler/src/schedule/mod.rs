@@ -51,7 +51,12 @@ pub(crate) fn plan(
     let steps = Steps::of(flow, outline, untyped.as_ref().unwrap_or(&order));
     let context = Context { flow, outline, types, order, steps };
     context.types.check(diagnostics);
-    let edges = context.edges(diagnostics);
+    if context.steps.list.is_empty() {
+        let error = Diagnostic::error(Code::NothingToRun, "the notebook has no code to run");
+        diagnostics.push(error.help("add a code cell, tagged as in `step:train`"));
+    }
+    let edges = context.steps.edges(outline, &context.order);
+    context.steps.check_order(outline, &edges, diagnostics);
     let groups = Groups::of(&context, &edges, diagnostics);
     let datasets = DATASETS.iter().copied();
     Plan {
@@ -85,16 +90,6 @@ impl Context<'_> {
             Some(parameter)
         };
         self.flow.variables.iter().enumerate().filter_map(describe).collect()
-    }
-
-    fn edges(&self, diagnostics: &mut Vec<Diagnostic>) -> Edges {
-        let edges = self.steps.edges(self.outline, &self.order);
-        if self.steps.list.is_empty() {
-            let error = Diagnostic::error(Code::NothingToRun, "the notebook has no code to run");
-            diagnostics.push(error.help("add a code cell, tagged as in `step:train`"));
-        }
-        self.steps.check_order(self.outline, &edges, diagnostics);
-        edges
     }
 
     fn name(&self, step: usize) -> &str {

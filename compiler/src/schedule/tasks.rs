@@ -120,8 +120,7 @@ impl<'a> Builder<'a> {
     }
 
     fn slot(&self, variable: Option<usize>) -> usize {
-        variable
-            .map_or(self.context.types.environment_slot, |id| self.context.types.slot_number(id))
+        variable.map_or(self.context.types.environment_slot, |id| self.context.types.slots[id])
     }
 
     fn fill(&self, task: &mut Task, members: &[usize]) {
@@ -143,7 +142,10 @@ impl<'a> Builder<'a> {
             for read in &self.reads[unit] {
                 let version = (read.writer, read.variable);
                 if flow.units[read.writer].is_replayed {
-                    self.replay(read, task, &mut has_run);
+                    has_run.insert(read.writer);
+                    let name = read.variable.map(|id| &flow.variables[id].name);
+                    task.parameters
+                        .extend(name.filter(|it| !task.parameters.contains(it)).cloned());
                 } else if !units.contains_key(&read.writer) && present.insert(version) {
                     let value = &self.values[&version];
                     task.actions.push(Action::Load {
@@ -168,12 +170,6 @@ impl<'a> Builder<'a> {
         task.actions.splice(at..at, replayed.map(Action::Run));
     }
 
-    fn replay(&self, read: &Read, task: &mut Task, has_run: &mut BTreeSet<usize>) {
-        has_run.insert(read.writer);
-        let name = read.variable.map(|id| &self.context.flow.variables[id].name);
-        task.parameters.extend(name.filter(|name| !task.parameters.contains(name)).cloned());
-    }
-
     fn finish_unit(&self, unit: usize, task: &mut Task) {
         let Context { flow, types, .. } = self.context;
         let declared = flow.variables[flow.units[unit].variables.clone()].iter();
@@ -186,21 +182,13 @@ impl<'a> Builder<'a> {
         }
         for &id in &flow.units[unit].metrics {
             let name = &flow.variables[id].name;
-            if self.last_report_of(name) == Some(unit)
-                && types.slot(id).is_none_or(|slot| slot.is_metric)
-            {
-                task.actions.push(Action::Metric(types.slot_number(id)));
+            // Of the cells that report a name, the notebook's last wins, whichever finishes last.
+            let is_namesake = |&other: &usize| flow.variables[other].name == *name;
+            let last = flow.units.iter().rposition(|it| it.metrics.iter().any(is_namesake));
+            if last == Some(unit) && types.slot(id).is_none_or(|slot| slot.is_metric) {
+                task.actions.push(Action::Metric(types.slots[id]));
                 task.metrics.push(name.clone());
             }
         }
-    }
-
-    /// If several cells report the same name, the last cell in the notebook wins, whatever the
-    /// order in which the cells finish.
-    fn last_report_of(&self, name: &str) -> Option<usize> {
-        let flow = self.context.flow;
-        flow.units
-            .iter()
-            .rposition(|unit| unit.metrics.iter().any(|&id| flow.variables[id].name == name))
     }
 }

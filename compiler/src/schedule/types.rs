@@ -45,12 +45,12 @@ pub(super) struct Types<'a> {
     flow: &'a Flow,
     findings: Option<&'a Findings>,
     /// The slot number of each variable that has a slot.
-    slots: Vec<usize>,
+    pub slots: Vec<usize>,
     pub environment_slot: usize,
     changes_tensors_in_place: bool,
     /// The variables that are valid only in their own process: variables that a raw pointer may
     /// point into, and paths that may lead into a `Directory`.
-    pinned: BTreeSet<usize>,
+    pub pinned: BTreeSet<usize>,
 }
 
 impl<'a> Types<'a> {
@@ -99,19 +99,10 @@ impl<'a> Types<'a> {
         !is_rebound_below && self.findings.is_some_and(|it| !it.moved.contains(&variable))
     }
 
-    pub fn is_pinned(&self, variable: usize) -> bool {
-        self.pinned.contains(&variable)
-    }
-
-    pub fn slot_number(&self, variable: usize) -> usize {
-        self.slots[variable]
-    }
-
     pub fn slot(&self, variable: usize) -> Option<&'a SlotDescription> {
         self.findings?.description.slots.get(self.slots[variable])
     }
 
-    /// Whether the variable's type is known, and its name contains any of `parts`.
     fn name_contains(&self, variable: usize, parts: &[&str]) -> bool {
         self.slot(variable).is_some_and(|slot| parts.iter().any(|it| slot.type_name.contains(it)))
     }
@@ -141,7 +132,6 @@ impl<'a> Types<'a> {
         self.slot(variable).map_or(guess, |slot| slot.type_name.contains("kale_jobs::"))
     }
 
-    /// The later units that use the variable.
     pub fn users(&self, variable: usize) -> impl Iterator<Item = usize> {
         let users = self.flow.variables[variable].users.iter().copied();
         users.filter(move |&unit| self.is_user(variable, unit))
@@ -173,7 +163,7 @@ impl<'a> Types<'a> {
         // Closing a socket or releasing a lock calls nothing that has an effect by itself.
         let maker = findings.reaches.cells.get(&flow.variables[variable].unit);
         let may_hold = maker.is_some_and(|it| {
-            it.has_any(&[Effect::Network, Effect::StartsProcess, Effect::LocksFile])
+            [Effect::Network, Effect::StartsProcess, Effect::LocksFile].iter().any(|&e| it.has(e))
                 || !it.statics.is_empty()
         });
         let is_shared =

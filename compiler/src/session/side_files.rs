@@ -10,8 +10,8 @@ use syn::visit::Visit;
 
 use super::statics::{Change, Statics, apply};
 use crate::codegen;
-use crate::flow::sites::{DEEPEST_FILE, SourceSite};
-use crate::scan::sources::{Inclusion, SourceFile};
+use crate::flow::sites::SourceSite;
+use crate::scan::sources::SourceFile;
 use crate::scan::{Names, Scanner};
 
 pub(super) struct SideFile {
@@ -30,9 +30,8 @@ impl SideFile {
 
     fn read(source: &SourceFile, folder: &Path, depth: usize) -> SideFile {
         let site = SourceSite::new(0, source, folder);
-        let is_code = source.inclusion != Inclusion::Data && depth < DEEPEST_FILE;
-        let text = is_code.then(|| fs::read_to_string(&site.path).ok()).flatten();
-        let code = text.and_then(|text| Some((text.clone(), syn::parse_str(&text).ok()?)));
+        let code =
+            site.code(depth).and_then(|text| Some((text.clone(), syn::parse_str(&text).ok()?)));
         let mut inner = Vec::new();
         if let Some((_, file)) = &code {
             for found in Scanner::facts_of(&Names::default(), |it| it.visit_file(file)).sources {

@@ -7,7 +7,6 @@ use toml::{Table, Value};
 
 use crate::diagnostic::{Code, Diagnostic, Span};
 
-/// A notebook's dependencies and cargo settings.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Dependencies {
     pub crates: BTreeMap<String, Dependency>,
@@ -35,7 +34,6 @@ impl Dependency {
         self.source.contains_key("path")
     }
 
-    /// The directory of a path dependency.
     pub fn folder(&self) -> Option<&Path> {
         self.source.get("path")?.as_str().map(Path::new)
     }

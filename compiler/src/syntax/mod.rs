@@ -49,7 +49,6 @@ pub(crate) fn segments(path: &syn::Path) -> Vec<String> {
     path.segments.iter().map(|segment| name_of(&segment.ident)).collect()
 }
 
-/// The last of the [`segments`].
 pub(crate) fn last_name(path: &syn::Path) -> Option<String> {
     path.segments.last().map(|last| name_of(&last.ident))
 }

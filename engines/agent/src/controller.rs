@@ -1,7 +1,7 @@
 //! The run controller's process.
 
 use std::process::ExitCode;
-use std::sync::{Mutex, MutexGuard};
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use k8s_openapi::api::batch::v1::{Job, JobSpec};
@@ -29,7 +29,7 @@ type RequestError = (kube::Error, &'static str);
 
 pub(crate) fn main(path: &str) -> ExitCode {
     let (succeeded, outcome) = match Controller::new(path) {
-        Ok(controller) => (controller.execute(), controller.outcome().clone()),
+        Ok(controller) => (controller.execute(), lock(&controller.outcome).clone()),
         Err(error) => (false, Outcome { error: Some(error), ..Outcome::default() }),
     };
     outcome.error.iter().for_each(|error| eprintln!("error: {error}"));
@@ -78,7 +78,7 @@ impl Controller {
             || schedule::run(&nodes, self, &self.stop),
         );
         if let (false, Some(reason @ Reason::TimedOut(_))) = (succeeded, self.stop.reason()) {
-            self.outcome().error = Some(reason.to_string());
+            lock(&self.outcome).error = Some(reason.to_string());
         }
         // Workers stop by themselves when the run ends, so the exit task cannot fail the run.
         if let Some(exit) = &self.run_spec.exit
@@ -151,10 +151,6 @@ impl Controller {
         let inspected = inspect(&self.client, &job, StartTimeouts::from_env()).await;
         inspected.map(|(state, _)| state).map_err(|error| (error, "list pods"))
     }
-
-    fn outcome(&self) -> MutexGuard<'_, Outcome> {
-        lock(&self.outcome)
-    }
 }
 
 impl Launcher for Controller {
@@ -165,9 +161,9 @@ impl Launcher for Controller {
         let short = part.name.get(..20).unwrap_or(&part.name).trim_end_matches('-');
         let state = self.run(part, &format!("{short}-{task}-{number}"), &self.stop);
         println!("{}: {state:?}", part.name);
-        self.outcome().errors.remove(&part.name);
+        lock(&self.outcome).errors.remove(&part.name);
         if let JobState::Failed(words) | JobState::Stuck(words) = &state {
-            self.outcome().errors.insert(part.name.clone(), words.clone());
+            lock(&self.outcome).errors.insert(part.name.clone(), words.clone());
         }
         if matches!(state, JobState::Stuck(_)) {
             self.stop.request(Reason::Cancelled);

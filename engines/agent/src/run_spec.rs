@@ -31,7 +31,6 @@ pub struct RunSpec {
 }
 
 impl RunSpec {
-    /// The format that this build writes and reads.
     pub const VERSION: u32 = 1;
 }
 

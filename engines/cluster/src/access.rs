@@ -35,7 +35,6 @@ impl Permission {
     }
 }
 
-/// The identity whose permissions are checked.
 #[derive(Clone, Copy, Debug)]
 pub enum Subject<'a> {
     /// The client's own identity.

@@ -19,7 +19,6 @@ use crate::pods::{StartTimeouts, has_started, read_log};
 /// Seconds for which a helper pod's Job outlives a process that was killed.
 const LEASE: u64 = 120;
 
-/// The pod state to wait for.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Until {
     /// Its container has started.

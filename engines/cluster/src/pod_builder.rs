@@ -26,7 +26,6 @@ pub fn typed<T: DeserializeOwned>(json: Value) -> T {
 /// A pod with one container.
 #[derive(Clone, Debug, Default)]
 pub struct PodBuilder {
-    /// The labels and annotations.
     pub metadata: ObjectMeta,
     /// The pod, without its container.
     pub spec: PodSpec,
@@ -135,7 +134,6 @@ impl PodBuilder {
         context.fs_group_change_policy = Some("OnRootMismatch".into());
     }
 
-    /// Names the secrets with which the image is pulled.
     pub fn pull_secrets(&mut self, names: &[String]) {
         let secrets = names.iter().map(|name| LocalObjectReference { name: name.clone() });
         self.spec.image_pull_secrets = (!names.is_empty()).then(|| secrets.collect());
@@ -179,7 +177,6 @@ impl PodBuilder {
         self.container.resources = Some(requirements(resources, admission));
     }
 
-    /// The container's limits and requests.
     pub fn resources(&self) -> Resources {
         typed(json!(self.container.resources.clone().unwrap_or_default()))
     }

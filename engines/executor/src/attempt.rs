@@ -17,7 +17,6 @@ pub struct Attempt<'a> {
     pub task: &'a Task,
     /// The timeout, in seconds.
     pub timeout: Option<u64>,
-    /// Stops the attempt early.
     pub stop: &'a Stop,
     /// Receives the attempt's events, including a failure.
     pub observer: &'a dyn Fn(Event),

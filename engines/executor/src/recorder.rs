@@ -18,7 +18,6 @@ use rustix::process::Signal;
 /// A larger output is passed on as plain text.
 const LARGEST_OUTPUT: usize = 16 << 20;
 
-/// How a task's process has ended.
 pub(crate) enum Ending {
     Succeeded(Report),
     /// `seconds` is the duration of the failed step.
@@ -28,7 +27,6 @@ pub(crate) enum Ending {
     },
 }
 
-/// The results of a successful task.
 #[derive(Debug, Default)]
 pub struct Report {
     /// `None` stands for NaN or an infinity, which JSON lacks.
@@ -46,7 +44,6 @@ pub(super) struct Recorder<'a> {
     /// The running step. Anything before the first step, such as a loader error, is attributed to
     /// the first step.
     current: String,
-    /// Whether any step has begun.
     is_under_way: bool,
     since: Instant,
     cell: Option<usize>,

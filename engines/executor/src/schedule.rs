@@ -11,7 +11,6 @@ use crate::Stop;
 
 /// The delay before the first retry. The delay doubles with each further retry.
 pub const FIRST_PAUSE: Duration = Duration::from_secs(1);
-/// The maximum delay between retries.
 pub const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 /// How often to poll a launcher that had no capacity.
 const ROOM_INTERVAL: Duration = Duration::from_millis(250);
@@ -21,7 +20,6 @@ const ROOM_INTERVAL: Duration = Duration::from_millis(250);
 pub struct Node {
     /// The indices of the tasks that must succeed first.
     pub needs: Vec<usize>,
-    /// How many times to retry after a failure.
     pub retries: u32,
 }
 

@@ -53,7 +53,6 @@ impl Spool {
         self.pieces.iter().map(read).chain(std::iter::once_with(|| Ok(self.tail.clone().into())))
     }
 
-    /// Reads the text from its start.
     pub fn reader(&self) -> impl io::BufRead {
         io::BufReader::new(Reader { parts: self.parts(), part: io::Cursor::default() })
     }

@@ -1,7 +1,7 @@
 //! The request to end a run early, which any thread can make or wait for.
 
 use std::fmt;
-use std::sync::{Condvar, Mutex, MutexGuard};
+use std::sync::{Condvar, Mutex};
 use std::time::Duration;
 
 use kale_core::lock;
@@ -26,7 +26,6 @@ impl fmt::Display for Reason {
     }
 }
 
-/// Whether a run is to end early.
 #[derive(Default)]
 pub struct Stop {
     reason: Mutex<Option<Reason>>,
@@ -36,13 +35,12 @@ pub struct Stop {
 impl Stop {
     /// Asks the run to end. Only the first reason is kept.
     pub fn request(&self, reason: Reason) {
-        self.lock().get_or_insert(reason);
+        lock(&self.reason).get_or_insert(reason);
         self.changed.notify_all();
     }
 
-    /// Why the run is to end, if a stop has been requested.
     pub fn reason(&self) -> Option<Reason> {
-        *self.lock()
+        *lock(&self.reason)
     }
 
     /// Sleeps for `time`, or until a stop is requested.
@@ -66,7 +64,7 @@ impl Stop {
             });
             let result = std::panic::catch_unwind(std::panic::AssertUnwindSafe(work));
             // While the lock is held, the watchdog cannot be between its check and its wait.
-            let held = self.lock();
+            let held = lock(&self.reason);
             let _ = done.set(());
             drop(held);
             self.changed.notify_all();
@@ -76,10 +74,7 @@ impl Stop {
     }
 
     fn wait(&self, time: Duration, done: impl Fn() -> bool) {
-        drop(self.changed.wait_timeout_while(self.lock(), time, |why| why.is_none() && !done()));
-    }
-
-    fn lock(&self) -> MutexGuard<'_, Option<Reason>> {
-        lock(&self.reason)
+        let reason = lock(&self.reason);
+        drop(self.changed.wait_timeout_while(reason, time, |why| why.is_none() && !done()));
     }
 }

@@ -24,7 +24,6 @@ pub fn cell(number: usize, about: Html, source: &str, outputs: Html) -> Html {
     )
 }
 
-/// Outputs, one below the other.
 pub fn pieces<'a>(pieces: impl IntoIterator<Item = &'a Piece>) -> Html {
     let draw = |piece: &Piece| match piece {
         Piece::Text { text, stderr } => printed(text, if *stderr { "stderr" } else { "stdout" }),

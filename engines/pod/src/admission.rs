@@ -14,7 +14,6 @@ pub const VARIABLE: &str = "KALE_ADMISSION";
 /// Kubernetes quantities by resource.
 pub type Amounts = BTreeMap<String, String>;
 
-/// The requirements of one namespace.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Admission {
     /// Whether the namespace enforces Pod Security `restricted`.

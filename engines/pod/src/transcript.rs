@@ -22,7 +22,6 @@ pub struct Writer {
 }
 
 impl Writer {
-    /// The line with which a transcript begins.
     pub fn first_line() -> String {
         format!("{BEGIN}{VERSION}")
     }
@@ -32,7 +31,6 @@ impl Writer {
         END.into()
     }
 
-    /// The line for the next event.
     pub fn line(&mut self, event: &Event) -> String {
         if let Event::Printed { step, text, stderr } = event
             && *step == self.step
@@ -93,7 +91,6 @@ impl Reader {
         is_late
     }
 
-    /// Whether the transcript has been read to its end.
     pub fn is_whole(&self) -> bool {
         self.whole
     }

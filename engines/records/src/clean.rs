@@ -63,8 +63,7 @@ impl History {
             Retention { run, bytes, is_due, needed_by }
         };
         let mut decisions: Vec<Retention> = runs.into_iter().map(apply_limits).collect();
-        // A job's files stay with the run that started it, which is older than any run
-        // that reused it.
+        // A job's files stay with the run that started it, which precedes any run that reused it.
         let mut reused_by = HashMap::<String, String>::new();
         for Retention { run, is_due, needed_by, .. } in &mut decisions {
             *needed_by = needed_by.take().or_else(|| reused_by.remove(run.store_id()));

@@ -52,8 +52,7 @@ impl Record {
     /// Ends the run, and with it the steps that have not ended.
     pub fn finish(&mut self, status: Status) {
         self.status = status;
-        // Otherwise a run would look complete while lacking an unfinished step's
-        // output and metrics.
+        // Otherwise a run would look complete without an unfinished step's output and metrics.
         if status == Status::Succeeded
             && let Some(step) = self.steps.iter().find(|it| it.lacks_result())
         {

@@ -110,8 +110,7 @@ impl History {
         }
     }
 
-    /// Loads the run `id` without its steps' output. A local run whose process died
-    /// counts as failed.
+    /// Loads the run `id` without its steps' output. A local run whose process died has failed.
     pub fn load(&self, id: &str) -> Result<Record> {
         let record = self.read(id)?;
         if record.status != Status::Running || record.engine != LOCAL_ENGINE || self.lives(id) {
@@ -138,8 +137,7 @@ impl History {
     /// output. With `wait`, this continues until a local run has ended.
     pub fn replay(&self, mut run: Record, wait: bool, observer: Observer<'_>) -> Result<Record> {
         let id = run.id.clone();
-        // The record was read before the events, so if it shows an ended run, the
-        // events are complete.
+        // The record was read first, so if it shows an ended run, the events are complete.
         let before = run.clone();
         run.rewind();
         self.read_events(&id, wait, &mut |event| {
@@ -150,11 +148,9 @@ impl History {
         if stored.status == Status::Running {
             return Ok(run);
         }
-        stored
-            .steps
-            .iter_mut()
-            .zip(run.steps)
-            .for_each(|(step, replayed)| step.shown = replayed.shown);
+        for (step, replayed) in stored.steps.iter_mut().zip(run.steps) {
+            step.shown = replayed.shown;
+        }
         Ok(stored)
     }
 
@@ -293,8 +289,7 @@ impl History {
             )));
         }
         let record = record.map_err(|error| damaged(&path, &error))?;
-        // The directory's name is the id, so that a copied record never points to
-        // another run's files.
+        // The id is the directory's name, so a copied record never points to another run's files.
         Ok(Record { id: id.into(), ..record })
     }
 }

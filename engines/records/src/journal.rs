@@ -52,8 +52,7 @@ impl<'a> Journal<'a> {
     ) -> Result<Self> {
         record.rewind();
         let folder = history.file(&record.id, "");
-        // This file becomes the event log, so it needs the same umask-based permissions
-        // as the record.
+        // This file becomes the event log, so it needs the record's umask-based permissions.
         let usual = Permissions::from_mode(0o666);
         let file = tempfile::Builder::new().permissions(usual).tempfile_in(&folder);
         let (events, path) = file.map_err(Error::at(&folder))?.into_parts();

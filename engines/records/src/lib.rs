@@ -94,12 +94,10 @@ pub struct StepRecord {
     pub joined_with: Vec<String>,
     pub status: StepStatus,
     pub attempts: u32,
-    /// The step's duration.
     pub seconds: f64,
     pub failure: Option<Failure>,
     /// The numbers of the step's cells.
     pub cells: Vec<usize>,
-    /// The steps that this step depends on.
     pub needs: Vec<String>,
     /// A digest of the task's code, including the items and crates that the code uses.
     pub code: Option<String>,
@@ -111,7 +109,6 @@ pub struct StepRecord {
     pub cached_from: Option<String>,
     /// Why the step ran although caching or resuming was requested.
     pub reason: Option<String>,
-    /// The values that the step has stored.
     pub values: Vec<StoredValue>,
     /// Whether the step was excluded because `--step` selected another.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -134,9 +131,7 @@ pub struct Shown {
 /// A final expression, a plot or a table.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct ShownOutput {
-    /// The cell that produced the output.
     pub cell: usize,
-    /// The media type.
     pub mime: String,
     pub data: Spool,
 }
@@ -146,7 +141,6 @@ pub struct ShownOutput {
 pub struct Remote {
     /// The run's id on the cluster: an object's name, or KFP's run id.
     pub id: String,
-    /// The namespace of the run's pods.
     pub namespace: Option<String>,
     /// The kubeconfig context.
     pub context: Option<String>,
@@ -167,7 +161,6 @@ pub fn file_id(path: &Path) -> Option<String> {
     Some(format!("{}-{}", metadata.ino(), created_at.as_nanos()))
 }
 
-/// An id for a sweep that begins now.
 pub fn sweep_id() -> String {
     format!("sweep-{}", new_id(Timestamp::now()))
 }
@@ -227,8 +220,7 @@ impl Record {
         }
     }
 
-    /// Adds the details of the built notebook. Steps that `plan` does not run are
-    /// marked as skipped.
+    /// Adds the details of the built notebook. Steps that `plan` leaves out are skipped.
     pub fn describe(&mut self, Bundle { cache_keys, files, .. }: &Bundle, plan: &Plan) {
         self.reads_runs = cache_keys.reads_runs;
         self.file_id = file_id(&files.folder.join(&self.notebook));
@@ -265,7 +257,6 @@ impl Record {
         self.steps.iter().flat_map(|step| step.values.clone()).collect()
     }
 
-    /// The run's location on its cluster.
     pub fn remote(&self) -> crate::Result<&Remote> {
         let missing = || format!("the record of the run {} does not say where it is", self.id);
         self.remote.as_ref().ok_or_else(|| crate::Error::new(missing()))

@@ -15,7 +15,6 @@ pub struct Access {
     pub region: Option<String>,
     /// A PEM file with CAs to trust in addition to the system's CAs, which an image may lack.
     pub ca: Option<PathBuf>,
-    /// The keys that sign requests.
     pub keys: Option<Keys>,
     /// Whether to use the pod's or the machine's AWS role if there are no keys.
     ///

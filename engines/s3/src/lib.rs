@@ -8,7 +8,7 @@ mod errors;
 mod transfer;
 
 use std::io::{self, ErrorKind, Read};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt};
@@ -114,11 +114,9 @@ impl Storage for Bucket {
 }
 
 fn runtime() -> io::Result<&'static Runtime> {
-    static RUNTIME: OnceLock<io::Result<Runtime>> = OnceLock::new();
-    let runtime = RUNTIME.get_or_init(|| {
+    static RUNTIME: LazyLock<io::Result<Runtime>> = LazyLock::new(|| {
         let mut builder = tokio::runtime::Builder::new_multi_thread();
-        builder.worker_threads(1).thread_name("kale-s3");
-        builder.enable_all().build()
+        builder.worker_threads(1).thread_name("kale-s3").enable_all().build()
     });
-    runtime.as_ref().map_err(|error| io::Error::other(error.to_string()))
+    RUNTIME.as_ref().map_err(|error| io::Error::other(error.to_string()))
 }

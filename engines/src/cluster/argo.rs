@@ -48,16 +48,12 @@ impl RunObject for Argo {
         workflow: &DynamicObject,
         start_timeouts: StartTimeouts,
     ) -> Result<RunState> {
-        Ok(run_state(
-            &workflow.data,
-            age(workflow.metadata.creation_timestamp.as_ref()),
-            start_timeouts,
-        ))
+        let seconds = age(workflow.metadata.creation_timestamp.as_ref());
+        Ok(run_state(&workflow.data, seconds, start_timeouts))
     }
 
     fn lifetime(seconds: u32) -> Value {
-        // The Argo controller's defaults fill in omitted fields, and the last two fields
-        // override the first.
+        // The last two fields override the first, and Argo's defaults would fill them in.
         json!({"ttlStrategy": {
             "secondsAfterCompletion": seconds,
             "secondsAfterSuccess": seconds,

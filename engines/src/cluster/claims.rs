@@ -27,8 +27,7 @@ pub(super) struct SingleNode {
 }
 
 impl SingleNode {
-    /// Inspects the run's claims. Fails if one is missing, cannot bind, or cannot serve
-    /// the run's pods.
+    /// Fails if a claim of the run is missing, cannot bind, or cannot serve the run's pods.
     pub async fn of(client: &Client, plan: &Plan, settings: &Settings) -> Result<SingleNode> {
         let store = match &settings.store {
             Some(Store::Volume { claim }) => {
@@ -77,10 +76,8 @@ impl SingleNode {
         }
         if let Some(pod) = user {
             let here = beside(client, &pod).await;
-            if let (
-                Some(Colocation::Node { name: first, .. }),
-                Colocation::Node { name: second, .. },
-            ) = (&self.attached, &here)
+            if let Some(Colocation::Node { name: first, .. }) = &self.attached
+                && let Colocation::Node { name: second, .. } = &here
                 && first != second
             {
                 return Err(Error::new(format!(

@@ -53,8 +53,7 @@ pub(crate) async fn can_be_shared(client: &Client, chosen: Option<&str>) -> bool
         Some(class) => serves_many_nodes(client, class).await.unwrap_or(true),
         None => match default_class(client).await {
             Some(class) => serves_many_nodes(client, &class).await.unwrap_or(false),
-            // With no class, only a statically provisioned volume can bind, in that
-            // volume's access mode.
+            // With no class, only a static volume can bind, in that volume's access mode.
             None => true,
         },
     }

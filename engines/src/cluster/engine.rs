@@ -23,8 +23,7 @@ use crate::{Error, Result, connect};
 
 /// Seconds for which a finished run's objects are kept while their logs are unread.
 pub(super) const UNREAD_LIFETIME: u32 = 7 * 24 * 3600;
-/// Seconds for which the objects are kept after their logs are read, since another terminal may
-/// still be reading.
+/// Seconds for which they are kept once read, since another terminal may still be reading.
 const READ_LIFETIME: u32 = 10;
 /// The annotation that tells other followers why the run's object is being deleted.
 const STOPPED: &str = "kale-rs/stopped";
@@ -37,8 +36,7 @@ pub(crate) enum RunState {
     Ended(Status, Outcome),
     /// The run will never end by itself.
     Stuck(String),
-    /// The object has been deleted, perhaps long after the run ended. Only the store
-    /// has the outcome.
+    /// The object has been deleted, perhaps long after the run. Only the store has the outcome.
     Gone(String),
 }
 
@@ -138,8 +136,7 @@ impl<K: RunObject> KubeOrchestrator<K> {
         let object: DynamicObject = serde_json::from_value(object).map_err(Error::new)?;
         let (name, params) = (object.name_any(), PostParams::default());
         let created = match retry(|| api.create(&params, &object)).await {
-            // The name is unique to this run, so an earlier request succeeded and its
-            // response was lost.
+            // The name is unique to this run, so an earlier request's response was lost.
             Err(kube::Error::Api(status)) if status.is_already_exists() => {
                 retry(|| api.get(&name)).await
             }

@@ -19,7 +19,6 @@ const ARCHITECTURE_LABEL: &str = "kubernetes.io/arch";
 
 /// The facts on which a build and its manifests depend.
 pub struct ClusterFacts {
-    /// The architecture to build for.
     pub architecture: Architecture,
     /// Whether some nodes may have another architecture.
     may_be_mixed: bool,
@@ -38,8 +37,7 @@ impl ClusterFacts {
         ClusterFacts::of_architectures(settings.architecture, &[])
     }
 
-    /// Queries the facts that a run of `plan` as `account` depends on. Fails if the
-    /// plan cannot run.
+    /// Queries the facts for a run of `plan` as `account`. Fails if the plan cannot run.
     pub(crate) async fn of_run(
         client: &Client,
         plan: &Plan,
@@ -113,8 +111,7 @@ impl ClusterFacts {
         target.colocation = self.single_node.attached.clone().or(together);
     }
 
-    /// Completes pod placement once the image is pushed. Restrictions on pods are
-    /// reported to `note`.
+    /// Completes pod placement once the image is pushed. Restrictions on pods go to `note`.
     pub async fn place(
         &self,
         target: &mut Target,
@@ -147,8 +144,7 @@ impl ClusterFacts {
         {
             match self.single_node.probe(client, plan, target, settings).await {
                 Ok(node) if shares_node => target.colocation = Some(node),
-                // No node is pinned, since an attachable disk can move between nodes
-                // with the steps.
+                // No node is pinned, since an attachable disk can follow the steps.
                 Ok(_) => {}
                 Err(error) => {
                     note(format!("warning: no node could be chosen for the run: {error}"))

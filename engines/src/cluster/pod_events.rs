@@ -120,8 +120,7 @@ impl<'a> EventRelay<'a> {
                 observer(Event::Note { text: format!("{}: {words}", self.title(task)) });
             }
             _ if *has_failure => _ = self.reported.insert(task.into()),
-            // A pod may be deleted after its work is done. If that fails the run, the run
-            // reports the error.
+            // If a pod's deletion after its work is done fails the run, the run reports it.
             Some(words) if !whole => {
                 let step = step.as_deref().or(self.record.first_step(task)).map(str::to_owned);
                 self.fail(task, step, words, observer);
@@ -130,8 +129,7 @@ impl<'a> EventRelay<'a> {
         }
     }
 
-    /// Emits the rest of a pod's transcript from the store. Returns whether the
-    /// transcript is complete.
+    /// Emits the rest of a pod's transcript from the store, and returns whether it is complete.
     fn complete(&mut self, pod: &str, observer: &mut dyn FnMut(Event)) -> bool {
         let Transcript { reader, reported, .. } = self.pods.entry(pod.into()).or_default();
         let (is_whole, reported) = (reader.is_whole(), *reported);

@@ -65,8 +65,7 @@ impl<'a> Pods<'a> {
     pub const STUCK: &'static str =
         "the run was stopped, because a step's pod cannot start or is on a lost node";
 
-    /// Follows the pods that match `selector`. Unless `live`, logs are read only to
-    /// their current end.
+    /// Follows the pods that match `selector`. Unless `live`, reads only their logs so far.
     pub async fn new(
         client: &Client,
         settings: &Settings,
@@ -102,8 +101,7 @@ impl<'a> Pods<'a> {
         let found = retry(|| self.api.list(&self.selector)).await;
         let found = found.map_err(|error| Error::new(explain(&error, "list pods")))?;
         let mut pods: Vec<_> = found.iter().filter_map(|pod| Some((task_of(pod)?, pod))).collect();
-        // Timestamps have a resolution of one second. Notebook order, which is
-        // topological, breaks ties.
+        // Timestamps are in whole seconds. Notebook order, which is topological, breaks ties.
         pods.sort_by_key(|(task, pod)| {
             let position = self.record.steps.iter().position(|step| step.task == *task);
             (pod.creation_timestamp(), position.unwrap_or(usize::MAX))

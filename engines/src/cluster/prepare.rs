@@ -60,8 +60,8 @@ pub async fn prepare(
         .file(AGENT, agent)
         .file(PROGRAM, &files.program);
     let mut publish = async |image: Image| {
-        let Some(registry) = &registry else { return image.local_reference().map_err(Error::new) };
-        let pushed = image.push(registry).await.map_err(Error::new)?;
+        let Some(registry) = &registry else { return image.local_reference() };
+        let pushed = image.push(registry).await?;
         let [size, uploaded] = [pushed.size, pushed.uploaded].map(|bytes| bytes as f64 / 1e6);
         note(format!("pushed {} ({size:.1} MB, {uploaded:.1} MB new)", pushed.reference));
         Ok(pushed.reference)

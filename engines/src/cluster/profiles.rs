@@ -12,20 +12,16 @@ use crate::{Error, Result};
 /// Fails if a step's `compute:` tag names an unknown profile.
 pub fn check_profiles(plan: &Plan, settings: &Settings) -> Result<()> {
     for task in &plan.tasks {
-        if let Some(Err(error)) =
-            task.options.compute.as_ref().map(|name| settings.profiles.get(name))
-        {
-            return Err(Error::new(format!(
-                "the step `{}` cannot run on a cluster: {error}",
-                task.steps[0]
-            )));
+        let Some(name) = &task.options.compute else { continue };
+        if let Err(error) = settings.profiles.get(name) {
+            let step = &task.steps[0];
+            return Err(Error::new(format!("the step `{step}` cannot run on a cluster: {error}")));
         }
     }
     Ok(())
 }
 
-/// The base images to which the program must be added. A base image may be huge, so those of unused
-/// profiles are omitted.
+/// The base images that get the program. An image may be huge, so unused profiles are omitted.
 pub(super) fn bases<'a>(
     plan: &Plan,
     settings: &'a Settings,
@@ -36,8 +32,7 @@ pub(super) fn bases<'a>(
     used.filter_map(|(_, profile)| profile.image.as_ref()).chain(mpi).collect()
 }
 
-/// Adds the profiles to a target that already has its images. Profile options that do not apply to
-/// a step are reported to `note`.
+/// Adds the profiles to a target that has its images. Options that a step ignores go to `note`.
 pub(super) fn add_to(
     target: &mut Target,
     plan: &Plan,

@@ -1,8 +1,6 @@
 //! A store on a claim, which this machine reaches only through a pod that mounts it.
 
-use std::io::{
-    Write, {self},
-};
+use std::io::{self, Write};
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod};
@@ -65,13 +63,9 @@ impl Volume {
             Some(image) => image,
             None => {
                 let agent = agent::obtain(facts.architecture, notify)?;
-                let image = image::Image::new(
-                    &names::label(&run.pipeline, "notebook", 40),
-                    facts.architecture,
-                );
-                let pushed =
-                    image.file(AGENT, agent).push(&image::registry_of(settings).await?).await;
-                pushed.map_err(Error::new)?.reference
+                let name = names::label(&run.pipeline, "notebook", 40);
+                let image = image::Image::new(&name, facts.architecture).file(AGENT, agent);
+                image.push(&image::registry_of(settings).await?).await?.reference
             }
         };
         let mut target = Target { image, ..base_target(settings) };

@@ -1,9 +1,11 @@
-//! Classifies failed registry requests: whether to retry, and what to tell the user.
+//! The errors of images and registries: whether to retry, and what to tell the user.
+
+use std::io;
+use std::path::Path;
 
 use oci_client::Reference;
 use oci_client::errors::{OciDistributionError as Error, OciErrorCode};
 
-use super::ImageError;
 use super::login::Login;
 use crate::connect::with_causes;
 
@@ -21,17 +23,15 @@ pub(super) fn attempts(error: &Error) -> u32 {
         _ if lacks_layer => 3,
         Some(408 | 429 | 500..) => 3,
         None if matches!(error, Error::RequestError(_) | Error::DigestError(_)) => 3,
-        // The library also reports a token that expired in transit, and a transient error of the
-        // token server, as 401.
+        // The library also gives 401 if a token expires in transit or its server briefly fails.
         Some(401) => 2,
         _ => 1,
     }
 }
 
 /// Converts `error`, from a request about `image`, to a user-facing error.
-pub(super) fn explain(error: Error, image: &Reference, login: &Login) -> ImageError {
+pub(super) fn explain(error: Error, image: &Reference, login: &Login) -> crate::Error {
     let (host, repository) = (image.resolve_registry(), image.repository());
-    let unusable = |cause| ImageError::Unusable { reference: image.whole(), cause };
     let detail = with_causes(&error);
     let log_in =
         format!("run `docker login {host}`, or name a secret with a login in `pull_secrets`");
@@ -52,18 +52,20 @@ pub(super) fn explain(error: Error, image: &Reference, login: &Login) -> ImageEr
             ),
         },
         (Some(404), _) => {
-            return unusable(format!(
-                "{host} does not have it; check the name, and that the repository exists"
-            ));
+            return unusable(
+                &image.whole(),
+                format!("{host} does not have it; check the name, and that the repository exists"),
+            );
         }
         (Some(413), _) => {
             "refuses a layer for its size; raise its limit, or that of a proxy before it".into()
         }
-        (_, Error::IoError(cause)) => return ImageError::temporary(cause),
+        (_, Error::IoError(cause)) => return temporary(cause),
         (_, Error::UnsupportedSchemaVersionError(_) | Error::UnsupportedMediaTypeError(_)) => {
-            return unusable(format!(
-                "it is in neither OCI's format nor Docker's second ({detail})"
-            ));
+            return unusable(
+                &image.whole(),
+                format!("it is in neither OCI's format nor Docker's second ({detail})"),
+            );
         }
         (None, Error::RequestError(_)) if detail.contains("peer certificate") => {
             format!("is not trusted: {detail}; set `registry_ca` to its CA's PEM file")
@@ -75,12 +77,28 @@ pub(super) fn explain(error: Error, image: &Reference, login: &Login) -> ImageEr
         (None, Error::RequestError(_)) => return unreachable(host, &detail),
         _ => format!("answered with an error: {detail}"),
     };
-    ImageError::Registry { host: host.to_owned(), cause }
+    crate::Error::new(format!("the registry {host} {cause}"))
 }
 
-pub(super) fn unreachable(host: &str, cause: &str) -> ImageError {
-    let cause = format!("cannot be reached: {cause}; check its name and your network");
-    ImageError::Registry { host: host.to_owned(), cause }
+pub(super) fn unreachable(host: &str, cause: &str) -> crate::Error {
+    crate::Error::new(format!(
+        "the registry {host} cannot be reached: {cause}; check its name and your network"
+    ))
+}
+
+pub(super) fn unusable(reference: &str, cause: String) -> crate::Error {
+    crate::Error::new(format!("the image `{reference}` cannot be used: {cause}"))
+}
+
+pub(super) fn unreadable(path: &Path, cause: io::Error) -> crate::Error {
+    crate::Error::new(format!("{} cannot be put in an image: {cause}", path.display()))
+}
+
+pub(super) fn temporary(cause: io::Error) -> crate::Error {
+    crate::Error::new(format!(
+        "a layer cannot be written in {}: {cause}; TMPDIR chooses the folder",
+        std::env::temp_dir().display()
+    ))
 }
 
 /// The HTTP status behind an error, which the library reports in several ways.

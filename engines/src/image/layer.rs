@@ -13,7 +13,8 @@ use kale_core::files::WORKING_DIRECTORY;
 use oci_client::manifest::{IMAGE_LAYER_GZIP_MEDIA_TYPE, OciDescriptor};
 use sha2::{Digest, Sha256};
 
-use super::{ImageError, USER};
+use super::{USER, errors};
+use crate::Result;
 
 pub(super) enum Content {
     Folder { mode: u32 },
@@ -68,8 +69,8 @@ pub(super) fn ca_roots(own: &[Vec<u8>]) -> String {
 }
 
 /// The file or directory `source`, placed at `path`. Symbolic links are followed.
-pub(super) fn tree(path: &str, source: &Path) -> Result<Entries, ImageError> {
-    let unreadable = |cause| ImageError::File { path: source.to_owned(), cause };
+pub(super) fn tree(path: &str, source: &Path) -> Result<Entries> {
+    let unreadable = |cause| errors::unreadable(source, cause);
     let metadata = fs::metadata(source).map_err(unreadable)?;
     if metadata.is_file() {
         let executable = metadata.permissions().mode() & 0o100 != 0;
@@ -87,7 +88,7 @@ pub(super) fn tree(path: &str, source: &Path) -> Result<Entries, ImageError> {
 }
 
 impl Layer {
-    pub fn write(mut entries: Entries) -> Result<Self, ImageError> {
+    pub fn write(mut entries: Entries) -> Result<Self> {
         let paths: Vec<_> = entries.keys().map(PathBuf::from).collect();
         for above in paths.iter().flat_map(|path| path.ancestors().skip(1)) {
             // A directory gets its mode from the last layer that contains it.
@@ -96,15 +97,13 @@ impl Layer {
         }
         entries.remove("/");
 
-        let file = tempfile::tempfile().map_err(ImageError::temporary)?;
+        let file = tempfile::tempfile().map_err(errors::temporary)?;
         let gzip = GzEncoder::new(Hashed::new(BufWriter::new(&file)), Compression::new(3));
         let mut archive = tar::Builder::new(Hashed::new(gzip));
         for (path, content) in &entries {
             append(&mut archive, path, content).map_err(|cause| match content {
-                Content::File(path) | Content::Program(path) => {
-                    ImageError::File { path: path.clone(), cause }
-                }
-                _ => ImageError::temporary(cause),
+                Content::File(path) | Content::Program(path) => errors::unreadable(path, cause),
+                _ => errors::temporary(cause),
             })?;
         }
         let finish = || {
@@ -119,7 +118,7 @@ impl Layer {
             };
             Ok((descriptor, name_of(plain.hash)))
         };
-        let (descriptor, diff_id) = finish().map_err(ImageError::temporary)?;
+        let (descriptor, diff_id) = finish().map_err(errors::temporary)?;
         Ok(Self { file, descriptor, diff_id })
     }
 }

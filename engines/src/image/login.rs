@@ -10,7 +10,7 @@ use oci_client::secrets::RegistryAuth;
 use serde_json::{Value, json};
 
 use crate::connect;
-use crate::settings::{Registry, Settings, SettingsError};
+use crate::settings::{Registry, Settings};
 
 /// The user name that Azure's registry expects with one of its identity tokens.
 const TOKEN_USER: &str = "00000000-0000-0000-0000-000000000000";
@@ -26,7 +26,7 @@ impl fmt::Debug for PullSecrets {
 }
 
 /// The configured registry, with the credentials from each pull secret that the user may read.
-pub async fn registry_of(settings: &Settings) -> Result<Registry, SettingsError> {
+pub async fn registry_of(settings: &Settings) -> crate::Result<Registry> {
     let mut registry = settings.required_registry()?.clone();
     for name in &settings.pull_secrets {
         registry.pull_secrets.0.extend(read_secret(settings, name).await);
@@ -39,8 +39,7 @@ async fn read_secret(settings: &Settings, name: &str) -> Option<String> {
         kube::Api::<Secret>::default_namespaced(connect::kubernetes(settings).await.ok()?);
     let data = once(secrets.get(name)).await.ok()?.data?;
     let config: Value = serde_json::from_slice(&data.get(".dockerconfigjson")?.0).ok()?;
-    // Keep only `auths`: other fields could name a credential helper, which would run
-    // on this machine.
+    // Keep only `auths`: other fields could name a credential helper, which would run here.
     Some(json!({"auths": config["auths"]}).to_string())
 }
 

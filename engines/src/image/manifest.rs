@@ -59,8 +59,7 @@ impl Assembled {
         }
         let mut diff_ids = base.rootfs.diff_ids;
         diff_ids.extend(own.iter().map(|layer| layer.diff_id.clone()));
-        // The specification makes history optional, but Artifactory and Quay need an
-        // entry per layer.
+        // History is optional, but Artifactory and Quay need an entry for each layer.
         let entry = json!({"created": "1970-01-01T00:00:00Z", "created_by": "kale-rs"});
         let history = vec![entry; diff_ids.len()];
         let config = json!({

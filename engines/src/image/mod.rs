@@ -12,7 +12,6 @@ mod registry;
 mod tests;
 mod user;
 
-use std::io;
 use std::path::{Path, PathBuf};
 
 pub use kale_pod::conventions::USER;
@@ -21,43 +20,8 @@ pub use login::{PullSecrets, registry_of};
 use manifest::{Assembled, Base};
 use registry::Session;
 
+use crate::Result;
 use crate::settings::{Architecture, Registry};
-
-#[derive(Debug, thiserror::Error)]
-pub enum ImageError {
-    /// A file that goes in the image cannot be read.
-    #[error("{} cannot be put in an image: {cause}", path.display())]
-    File { path: PathBuf, cause: io::Error },
-    /// A layer cannot be written to a temporary file.
-    #[error("a layer cannot be written in {}: {cause}; TMPDIR chooses the folder", folder.display())]
-    Temporary {
-        /// The directory for temporary files.
-        folder: PathBuf,
-        cause: io::Error,
-    },
-    /// The reference is invalid, or the image cannot be used as a base.
-    #[error("the image `{reference}` cannot be used: {cause}")]
-    Unusable {
-        /// The name as given.
-        reference: String,
-        /// The cause, and how to fix it.
-        cause: String,
-    },
-    /// A registry cannot be reached, or has refused a request.
-    #[error("the registry {host} {cause}")]
-    Registry {
-        /// The registry's host and port.
-        host: String,
-        /// What happened, and what to do.
-        cause: String,
-    },
-}
-
-impl ImageError {
-    fn temporary(cause: io::Error) -> Self {
-        Self::Temporary { folder: std::env::temp_dir(), cause }
-    }
-}
 
 #[derive(Clone, Debug)]
 pub struct Image {
@@ -114,14 +78,14 @@ impl Image {
     }
 
     /// A reference under `localhost/` that changes with the content. No registry is contacted.
-    pub fn local_reference(&self) -> Result<String, ImageError> {
+    pub fn local_reference(&self) -> Result<String> {
         let assembled = Assembled::new(self, Base::default(), &self.layers()?);
         let content = format!("{:?} {}", self.base, assembled.digest());
         Ok(format!("localhost/{}:{}", self.name, tag(&layer::digest(content.as_bytes()))))
     }
 
     /// Pushes the image as `PREFIX/NAME`, including the base layers that `registry` lacks.
-    pub async fn push(&self, registry: &Registry) -> Result<Pushed, ImageError> {
+    pub async fn push(&self, registry: &Registry) -> Result<Pushed> {
         let repository = format!("{}/{}", registry.prefix, self.name);
         let target = Session::open(&repository, registry)?;
         target.log_in_to_push().await?;
@@ -149,7 +113,7 @@ impl Image {
     }
 
     /// The layers, ordered from the least to the most frequently changed.
-    fn layers(&self) -> Result<Vec<Layer>, ImageError> {
+    fn layers(&self) -> Result<Vec<Layer>> {
         let mut layers = vec![Layer::write(layer::foundation(self.base.is_none()))?];
         if let Some((path, pem)) = self.ca_bundle.clone() {
             layers.push(Layer::write([(path, Content::Text(pem))].into())?);
@@ -165,7 +129,7 @@ impl Image {
 }
 
 /// Checks push access to `registry`, by uploading two bytes to its repository `kale-rs-doctor`.
-pub async fn check_push(registry: &Registry) -> Result<(), ImageError> {
+pub async fn check_push(registry: &Registry) -> Result<()> {
     let session = Session::open(&format!("{}/kale-rs-doctor", registry.prefix), registry)?;
     session.log_in_to_push().await?;
     session.push_bytes(b"{}").await

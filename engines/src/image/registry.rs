@@ -16,7 +16,8 @@ use tokio::io::AsyncWriteExt;
 
 use super::login::Login;
 use super::manifest::{Assembled, Base};
-use super::{ImageError, errors, layer};
+use super::{errors, layer};
+use crate::Result;
 use crate::connect::{self, with_causes};
 use crate::settings::{Architecture, Registry};
 
@@ -28,29 +29,25 @@ pub(super) struct Session {
 
 impl Session {
     /// `settings` apply only if `reference` is on their host, but their CA is always trusted.
-    pub(super) fn open(reference: &str, settings: &Registry) -> Result<Self, ImageError> {
+    pub fn open(reference: &str, settings: &Registry) -> Result<Self> {
         // The read timeout also limits the wait for an upload's response, and so the whole upload.
         Self::with_retries(reference, settings, Duration::from_secs(3600))
     }
 
     /// Like [`Session::open`], but only for downloads, so that a stalled request is retried sooner.
-    pub(super) fn open_base(reference: &str, settings: &Registry) -> Result<Self, ImageError> {
+    pub fn open_base(reference: &str, settings: &Registry) -> Result<Self> {
         Self::with_retries(reference, settings, Duration::from_secs(120))
     }
 
-    fn with_retries(
-        reference: &str,
-        settings: &Registry,
-        silence: Duration,
-    ) -> Result<Self, ImageError> {
-        let reference: Reference = reference.parse().map_err(|error| ImageError::Unusable {
-            reference: reference.to_owned(),
-            cause: format!("{error}; names look like registry.example/team/image:tag"),
+    fn with_retries(reference: &str, settings: &Registry, silence: Duration) -> Result<Self> {
+        let reference: Reference = reference.parse().map_err(|error| {
+            let cause = format!("{error}; names look like registry.example/team/image:tag");
+            errors::unusable(reference, cause)
         })?;
         let host = reference.resolve_registry();
-        let no_client = |cause: &dyn std::error::Error| ImageError::Registry {
-            host: host.to_owned(),
-            cause: format!("cannot be reached: {}", with_causes(cause)),
+        let no_client = |cause: &dyn std::error::Error| {
+            let cause = with_causes(cause);
+            crate::Error::new(format!("the registry {host} cannot be reached: {cause}"))
         };
         let ca = settings.ca.as_deref().map(connect::read_certificates).transpose();
         let ca = ca.map_err(|error| no_client(&error))?.into_iter().flatten();
@@ -72,12 +69,12 @@ impl Session {
         Ok(Self { client, reference, login })
     }
 
-    pub(super) async fn log_in_to_push(&self) -> Result<(), ImageError> {
+    pub async fn log_in_to_push(&self) -> Result<()> {
         self.log_in(RegistryOperation::Push).await
     }
 
     /// Sends the first request, whose timeout detects a host that connects but never responds.
-    async fn log_in(&self, operation: RegistryOperation) -> Result<(), ImageError> {
+    async fn log_in(&self, operation: RegistryOperation) -> Result<()> {
         let auth = self.login.auth();
         let reply = self.retry(|| self.client.auth(&self.reference, &auth, operation));
         match tokio::time::timeout(Duration::from_secs(60), reply).await {
@@ -86,7 +83,7 @@ impl Session {
         }
     }
 
-    pub(super) async fn pull_base(&self, architecture: Architecture) -> Result<Base, ImageError> {
+    pub async fn pull_base(&self, architecture: Architecture) -> Result<Base> {
         self.log_in(RegistryOperation::Pull).await?;
         let architecture = architecture.to_string();
         let wrong_platform = || {
@@ -123,17 +120,13 @@ impl Session {
         Ok(base)
     }
 
-    async fn pull_manifest(&self, reference: &Reference) -> Result<OciManifest, ImageError> {
+    async fn pull_manifest(&self, reference: &Reference) -> Result<OciManifest> {
         let auth = self.login.auth();
         Ok(self.retry(|| self.client.pull_manifest(reference, &auth)).await?.0)
     }
 
     /// Copies a layer from `source`, and returns the number of bytes uploaded.
-    pub(super) async fn copy_blob(
-        &self,
-        source: &Self,
-        blob: &OciDescriptor,
-    ) -> Result<u64, ImageError> {
+    pub async fn copy_blob(&self, source: &Self, blob: &OciDescriptor) -> Result<u64> {
         let (to, from) = (&self.reference, &source.reference);
         if self.has(blob).await?
             || to.registry() == from.registry()
@@ -145,7 +138,7 @@ impl Session {
     }
 
     /// Downloads a layer to a temporary file.
-    pub(super) async fn download(&self, blob: &OciDescriptor) -> Result<File, ImageError> {
+    pub async fn download(&self, blob: &OciDescriptor) -> Result<File> {
         self.retry(|| async {
             let mut file = tempfile::tempfile()?;
             let mut out = tokio::fs::File::from_std(file.try_clone()?);
@@ -158,11 +151,7 @@ impl Session {
     }
 
     /// Uploads a layer unless the repository has it, and returns the number of bytes uploaded.
-    pub(super) async fn push_blob(
-        &self,
-        blob: &OciDescriptor,
-        file: &File,
-    ) -> Result<u64, ImageError> {
+    pub async fn push_blob(&self, blob: &OciDescriptor, file: &File) -> Result<u64> {
         if self.has(blob).await? {
             return Ok(0);
         }
@@ -183,11 +172,7 @@ impl Session {
         upload.await.and(Ok(size))
     }
 
-    pub(super) async fn push_manifest(
-        &self,
-        tag: &str,
-        image: &Assembled,
-    ) -> Result<(), ImageError> {
+    pub async fn push_manifest(&self, tag: &str, image: &Assembled) -> Result<()> {
         let (host, repository) = (self.reference.registry(), self.reference.repository());
         let tagged = Reference::with_tag(host.into(), repository.into(), tag.into());
         // A repository with immutable tags refuses even the same manifest a second time.
@@ -201,13 +186,13 @@ impl Session {
         self.retry(push).await.map(drop)
     }
 
-    pub(super) async fn push_bytes(&self, bytes: &[u8]) -> Result<(), ImageError> {
+    pub async fn push_bytes(&self, bytes: &[u8]) -> Result<()> {
         let digest = layer::digest(bytes);
         let push = || self.client.push_blob(&self.reference, bytes.to_vec(), &digest);
         self.retry(push).await.map(drop)
     }
 
-    async fn has(&self, blob: &OciDescriptor) -> Result<bool, ImageError> {
+    async fn has(&self, blob: &OciDescriptor) -> Result<bool> {
         self.retry(|| async {
             match self.client.blob_exists(&self.reference, &blob.digest).await {
                 // Some registries deny reading a repository that does not exist yet.
@@ -218,9 +203,9 @@ impl Session {
         .await
     }
 
-    async fn retry<T, F>(&self, request: impl Fn() -> F) -> Result<T, ImageError>
+    async fn retry<T, F>(&self, request: impl Fn() -> F) -> Result<T>
     where
-        F: Future<Output = Result<T, Error>>,
+        F: Future<Output = std::result::Result<T, Error>>,
     {
         let (backoff, mut attempts) = (BACKOFF.with_min_delay(Duration::from_secs(1)), 0);
         let may_pass = |error: &Error| {
@@ -231,7 +216,7 @@ impl Session {
         answer.map_err(|error| errors::explain(error, &self.reference, &self.login))
     }
 
-    fn unusable(&self, cause: String) -> ImageError {
-        ImageError::Unusable { reference: self.reference.whole(), cause }
+    fn unusable(&self, cause: String) -> crate::Error {
+        errors::unusable(&self.reference.whole(), cause)
     }
 }

@@ -1,6 +1,6 @@
 use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::io::{Read, Seek};
+use std::io::{self, Read, Seek};
 use std::time::{Duration, SystemTime};
 
 use oci_client::errors::OciDistributionError;
@@ -30,7 +30,7 @@ fn unpack(layer: &Layer) -> BTreeMap<String, (u32, String)> {
     flate2::read::GzDecoder::new(file).read_to_end(&mut plain).unwrap();
     assert_eq!(layer::digest(&plain), layer.diff_id);
     let mut archive = tar::Archive::new(&plain[..]);
-    let entries = archive.entries().unwrap().map(Result::unwrap).map(|entry| {
+    let entries = archive.entries().unwrap().map(io::Result::unwrap).map(|entry| {
         let (path, mode) = (entry.path().unwrap().display().to_string(), entry.header().mode());
         (path, (mode.unwrap(), io::read_to_string(entry).unwrap()))
     });

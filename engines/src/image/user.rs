@@ -5,12 +5,12 @@ use std::path::Path;
 
 use flate2::read::GzDecoder;
 
-use super::ImageError;
 use super::manifest::Base;
 use super::registry::Session;
+use crate::Result;
 
 /// Replaces the base image's user name with its UID, if the image's `/etc/passwd` lists the user.
-pub(super) async fn make_numeric(base: &mut Base, source: &Session) -> Result<(), ImageError> {
+pub(super) async fn make_numeric(base: &mut Base, source: &Session) -> Result<()> {
     let Some(field) = base.config.as_mut().and_then(|it| it.get_mut("User")) else { return Ok(()) };
     let user = field.as_str().unwrap_or_default().to_owned();
     let name = user.split(':').next().unwrap_or_default();

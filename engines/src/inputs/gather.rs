@@ -42,8 +42,7 @@ pub(crate) fn inside(path: &str) -> Option<PathBuf> {
     Some(plain)
 }
 
-/// Collects the files to send. An existing file that a step writes is included, since the step
-/// may append to it.
+/// Collects the files to send, including those that a step writes, since it may append.
 pub(super) fn gather(
     plan: &Plan,
     folder: &Path,

@@ -49,8 +49,7 @@ impl Catalogue<'_> {
             .query(&[("name", name), ("pipelineid", &pipeline_id)])
             .multipart(Form::new().part("uploadfile", file));
         let make = self.client.send(request, "take the pipeline's version");
-        // An older server of unknown version rejects a pipeline with a timeout, and
-        // gives no reason.
+        // An older server of unknown version rejects a timeout without giving a reason.
         let hint = plan.metadata.timeout.map(|_| "; a notebook's `timeout` needs version 2.17");
         let with_hint = |error| Error::new(format!("{error}{}", hint.unwrap_or_default()));
         let version = find_or_make(find, make).await.map_err(with_hint)?;
@@ -88,8 +87,7 @@ impl Catalogue<'_> {
         let text = |key| run[key].as_str().unwrap_or_default();
         let request = self.client.request(Method::POST, "runs").json(run);
         let started = match self.client.send(request, "start the run").await {
-            // The run may have started although the response was lost. A retry could
-            // start a second run.
+            // Only the response may have been lost, so a retry could start a second run.
             Err(error) if error.kind == Kind::Passing => {
                 let scope =
                     [&self.scope()[..], &[("experiment_id", text("experiment_id"))]].concat();
@@ -115,8 +113,7 @@ impl Catalogue<'_> {
     }
 }
 
-/// Finds an object, or else creates it. If creation fails, looks again, since another client may
-/// have just created the object.
+/// Finds or creates an object. If creation fails, looks again: another client may have made it.
 async fn find_or_make(
     find: impl AsyncFn() -> Answer<Option<Value>>,
     make: impl Future<Output = Answer<Value>>,

@@ -46,8 +46,7 @@ impl RequestError {
         RequestError { kind, error: Error::new(format!("Kubeflow Pipelines at {host} {cause}")) }
     }
 
-    /// Whether the object `id` does not exist. A 404 for a gateway's missing route does
-    /// not name `id`.
+    /// Whether the object `id` does not exist. A gateway's 404 for a route does not name `id`.
     pub fn is_not_found(&self, id: &str) -> bool {
         self.kind == Kind::Missing && self.error.to_string().contains(id)
     }

@@ -139,8 +139,7 @@ impl Tally {
         self.has_error || !self.failed.is_subset(&self.succeeded)
     }
 
-    /// For a successful run, marks as succeeded the steps that have no log because their pods
-    /// are not visible.
+    /// For a successful run, marks as succeeded the steps whose pods, and logs, are not visible.
     fn mark_unlogged_as_succeeded(&self, run: &Record, observer: &mut dyn FnMut(Event)) {
         let steps = run.steps.iter().filter(|step| !step.left_out).map(|step| step.name.as_str());
         let unreported: Vec<&str> = steps.filter(|step| !self.succeeded.contains(*step)).collect();

@@ -31,7 +31,7 @@ use crate::cluster::{ClusterFacts, argo};
 use crate::manifest::kfp::{Pipeline, Version};
 use crate::orchestrator::{Orchestrator, Submission};
 use crate::record::{Record, Remote, Status};
-use crate::settings::{Settings, SettingsError, Store};
+use crate::settings::{Settings, Store};
 use crate::{Error, Result, connect};
 
 /// Where a single-user installation runs its pods, unless the settings say otherwise.
@@ -66,7 +66,7 @@ impl Kfp {
     async fn catalogue(&self) -> Result<Catalogue<'_>> {
         let health = Health::of(&self.client).await?;
         let missing = || {
-            let (host, setting) = (&self.client.host, SettingsError::Missing { key: "namespace" });
+            let (host, setting) = (&self.client.host, crate::settings::missing("namespace"));
             Error::new(format!("Kubeflow Pipelines at {host} has many users, and {setting}"))
         };
         let namespace = || self.settings.namespace.as_deref().ok_or_else(missing);
@@ -165,7 +165,7 @@ impl Orchestrator for Kfp {
 
     async fn check(&self, plan: &Plan) -> Result<ClusterFacts> {
         let version = self.probe().await?;
-        version.map(|version| version.check(plan)).transpose().map_err(Error::new)?;
+        version.map(|version| version.check(plan)).transpose()?;
         self.settings.required_registry()?;
         if plan.uses_jobs {
             self.settings.required_store()?;
@@ -190,8 +190,7 @@ impl Orchestrator for Kfp {
                     Version::SECURITY_CONTEXT
                 )));
             }
-            // An untagged server may be too old for resource requests, so they are sent only
-            // under a quota.
+            // An untagged server may be too old for resources, so only a quota has them sent.
             Some(version)
                 if version < Version::RESOURCES || version == Version::UNTAGGED && !has_quota =>
             {

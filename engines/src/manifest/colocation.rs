@@ -15,8 +15,7 @@ pub enum Colocation {
         /// The tolerations of a pod that runs there.
         tolerations: Vec<Value>,
     },
-    /// On the same node as the other pods whose label has this value, or on any node if there is no
-    /// such pod yet.
+    /// On the same node as the other pods whose label has this value, if there are any yet.
     Together(String),
 }
 

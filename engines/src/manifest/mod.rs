@@ -44,7 +44,6 @@ pub struct Target {
     pub secrets: BTreeMap<String, SecretKey>,
     /// The pods' service account. KFP reads the account from the run, not from the pipeline.
     pub service_account: Option<String>,
-    /// The secrets with which images are pulled.
     pub pull_secrets: Vec<String>,
     /// The labels of the nodes that can run the images.
     pub node_selector: BTreeMap<String, String>,
@@ -116,7 +115,6 @@ impl Work {
         }
     }
 
-    /// The plan's task, if this work runs a task.
     pub fn task(self, plan: &Plan) -> Option<&Task> {
         match self {
             Work::Task(index) => Some(&plan.tasks[index]),

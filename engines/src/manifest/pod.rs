@@ -148,8 +148,7 @@ pub(super) fn bind_to_run(pod: &mut PodBuilder, plan: &Plan, target: &Target, id
     }
 }
 
-/// Argo, which also runs KFP's pipelines, reads `{{` as the start of a template tag, and has no
-/// escape for it.
+/// Argo, which also runs KFP's pipelines, reads `{{` as a template tag, and has no escape for it.
 pub(super) fn refuse_tags(pod: PodBuilder) -> Result<PodBuilder> {
     let annotations = pod.metadata.annotations.iter().flatten();
     let variables =
@@ -204,7 +203,6 @@ impl NewClaim {
         format!("{}-{}", run.id, self.suffix)
     }
 
-    /// The `PersistentVolumeClaim`.
     pub fn manifest(&self, plan: &Plan, target: &Target, name: &str) -> Value {
         let spec = super::pruned(json!({
             "accessModes": [access_mode(plan, target)],

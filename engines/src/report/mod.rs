@@ -52,8 +52,7 @@ impl<'a> Report<'a> {
         Report { run, run_log, notebook: notebook.filter(|it| !it.cells.is_empty()) }
     }
 
-    /// Output from outside a step's cells, such as from loading inputs, is attributed to
-    /// its first cell.
+    /// A step's output from outside its cells, as from loading inputs, goes to its first cell.
     fn executed(&self, cell: &Cell) -> ExecutedCell<'a> {
         let number = cell.number;
         let Some(step) = self.run.steps.iter().find(|step| step.cells.contains(&number)) else {

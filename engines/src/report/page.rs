@@ -74,8 +74,7 @@ impl Report<'_> {
         facts(all.into_iter().filter_map(|(name, value)| Some((name, value?))))
     }
 
-    /// Draws the DAG. The steps come from the record, and the reason for each edge
-    /// from the notebook.
+    /// Draws the DAG, with the steps from the record and the edges' reasons from the notebook.
     fn graph(&self) -> Html {
         let Some(notebook) = self.notebook.as_ref() else { return Html::default() };
         let step = |step: &StepRecord| {

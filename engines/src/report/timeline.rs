@@ -36,8 +36,7 @@ impl Attempts {
         }
     }
 
-    /// Draws the timeline. It spans only the steps' times, since the run's start time may come from
-    /// another machine's clock.
+    /// Spans only the steps' times, since the run's start may come from another machine's clock.
     pub fn draw(&self, run: &Record) -> Html {
         let first = self.0.iter().map(|it| it.start).reduce(f64::min).unwrap_or(0.0);
         let ends = self.0.iter().map(|it| it.start + it.seconds.unwrap_or(0.0));

@@ -4,7 +4,8 @@ use std::fmt;
 use std::path::PathBuf;
 
 use super::sources::{Environment, Sources};
-use super::{SettingsError, values};
+use super::{invalid, values};
+use crate::Result;
 
 const IN_CLUSTER_HOST: &str = "http://ml-pipeline.kubeflow.svc.cluster.local:8888";
 
@@ -26,10 +27,7 @@ pub struct KfpLogin {
 }
 
 impl Kfp {
-    pub(super) fn read(
-        sources: &Sources,
-        environment: &Environment,
-    ) -> Result<Self, SettingsError> {
+    pub(super) fn read(sources: &Sources, environment: &Environment) -> Result<Self> {
         let variable = |name| environment.get(name).map(str::to_owned);
         let mounted = environment.secrets.join("kubeflow/pipelines/token");
         let login = KfpLogin {
@@ -53,16 +51,16 @@ impl Kfp {
 
 impl KfpLogin {
     /// The bearer token. Call this for each request: Kubernetes rotates the token file.
-    pub fn token(&self) -> Result<Option<String>, SettingsError> {
+    pub fn token(&self) -> Result<Option<String>> {
         let (None, Some(file)) = (&self.token, &self.token_file) else {
             return Ok(self.token.clone());
         };
-        let token = std::fs::read_to_string(file).map_err(|error| SettingsError::Invalid {
-            place: file.display().to_string(),
-            cause: format!(
+        let token = std::fs::read_to_string(file).map_err(|error| {
+            let cause = format!(
                 "the token for Kubeflow Pipelines cannot be read: {error}; \
                  correct KF_PIPELINES_SA_TOKEN_PATH, or set KF_PIPELINES_TOKEN"
-            ),
+            );
+            invalid(file.display(), cause)
         })?;
         Ok(Some(token.trim().to_owned()))
     }

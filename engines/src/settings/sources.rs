@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use toml::de::{DeTable, DeValue};
 
-use super::{FILE_NAME, KEYS, LIST_KEYS, Profiles, SettingsError, profiles};
+use super::{FILE_NAME, KEYS, LIST_KEYS, Profiles, invalid, profiles};
 
 const LARGEST_FILE: u64 = 1 << 20;
 
@@ -70,7 +70,7 @@ impl Sources {
         folder: &Path,
         flags: &[(&str, String)],
         environment: &Environment,
-    ) -> Result<Self, SettingsError> {
+    ) -> crate::Result<Self> {
         let here = std::env::current_dir().unwrap_or_default();
         let folder = here.join(folder);
         let folder = folder.canonicalize().unwrap_or(folder);
@@ -87,32 +87,29 @@ impl Sources {
             }
         }
         for (key, text) in flags {
-            check_key(key).map_err(|cause| SettingsError::Invalid { place: flag(key), cause })?;
+            check_key(key).map_err(|cause| invalid(flag(key), cause))?;
             set(key, text, flag(key));
         }
         Ok(Self { file, profiles, given })
     }
 
-    /// Parses the value of `key`. For an invalid value, `parse` returns what it expects,
-    /// as in "a URL".
+    /// Parses the value of `key`. The error of `parse` is what it expects, as in "a URL".
     pub fn parse<T>(
         &self,
         key: &str,
         parse: impl Fn(&str) -> Result<T, &'static str>,
-    ) -> Result<Option<T>, SettingsError> {
+    ) -> crate::Result<Option<T>> {
         let Some(given) = self.given.get(key) else { return Ok(None) };
         // The message omits the value, since a URL may contain a password.
-        parse(&given.text).map(Some).map_err(|expected| SettingsError::Invalid {
-            place: given.place.clone(),
-            cause: format!("`{key}` must be {expected}"),
-        })
+        let explain = |expected| invalid(&given.place, format!("`{key}` must be {expected}"));
+        parse(&given.text).map(Some).map_err(explain)
     }
 
     pub fn list<T>(
         &self,
         key: &str,
         parse: impl Fn(&str) -> Result<T, &'static str>,
-    ) -> Result<Vec<T>, SettingsError> {
+    ) -> crate::Result<Vec<T>> {
         let array = self.given.get(key).and_then(|given| given.items.as_ref());
         let parse_all = |text: &str| {
             let items: Vec<&str> = match array {
@@ -124,7 +121,7 @@ impl Sources {
         Ok(self.parse(key, parse_all)?.unwrap_or_default())
     }
 
-    pub fn switch(&self, key: &str) -> Result<bool, SettingsError> {
+    pub fn switch(&self, key: &str) -> crate::Result<bool> {
         Ok(self.parse(key, super::values::truth)?.unwrap_or(false))
     }
 
@@ -133,7 +130,7 @@ impl Sources {
         self.given.get(key).map(|given| given.folder.join(&given.text))
     }
 
-    pub fn existing_file(&self, key: &str) -> Result<Option<PathBuf>, SettingsError> {
+    pub fn existing_file(&self, key: &str) -> crate::Result<Option<PathBuf>> {
         let path = self.path(key).filter(|path| path.is_file());
         self.parse(key, |_| path.clone().ok_or("the path of a file that exists"))
     }
@@ -154,8 +151,8 @@ fn check_key(key: &str) -> Result<(), String> {
     })
 }
 
-fn read_file(file: &Path) -> Result<(BTreeMap<String, Given>, Profiles), SettingsError> {
-    let whole = |cause| SettingsError::Invalid { place: file.display().to_string(), cause };
+fn read_file(file: &Path) -> crate::Result<(BTreeMap<String, Given>, Profiles)> {
+    let whole = |cause: String| invalid(file.display(), cause);
     if file.metadata().is_ok_and(|metadata| metadata.len() > LARGEST_FILE) {
         return Err(whole("it is larger than the limit of 1 MiB".into()));
     }
@@ -165,30 +162,28 @@ fn read_file(file: &Path) -> Result<(BTreeMap<String, Given>, Profiles), Setting
         let line = source.bytes().take(offset).filter(|byte| *byte == b'\n').count() + 1;
         format!("{}:{line}", file.display())
     };
-    let table = DeTable::parse(&source).map_err(|error| SettingsError::Invalid {
-        place: place(error.span().map_or(0, |span| span.start)),
-        cause: format!("this is not TOML: {}", error.message()),
+    let table = DeTable::parse(&source).map_err(|error| {
+        let offset = error.span().map_or(0, |span| span.start);
+        invalid(place(offset), format!("this is not TOML: {}", error.message()))
     })?;
 
     let mut given = BTreeMap::new();
     for (key, value) in table.get_ref().iter().filter(|(key, _)| key.get_ref() != profiles::KEY) {
         let (place, key) = (place(key.span().start), key.get_ref());
-        let invalid = |cause| SettingsError::Invalid { place: place.clone(), cause };
-        check_key(key).map_err(invalid)?;
+        check_key(key).map_err(|cause| invalid(&place, cause))?;
         let is_list = LIST_KEYS.contains(&key.as_ref());
         let items = as_items(value.get_ref()).filter(|_| is_list);
         let text = items.as_ref().map(|items| items.join(",")).or_else(|| as_text(value.get_ref()));
         let text = text.ok_or_else(|| {
             let expected =
                 if is_list { "a list of strings" } else { "one string, number or boolean" };
-            invalid(format!("`{key}` must be {expected}"))
+            invalid(&place, format!("`{key}` must be {expected}"))
         })?;
         let folder = file.parent().unwrap_or(file).to_owned();
         given.insert(key.to_string(), Given { text, items, place, folder });
     }
-    let profiles = profiles::read(&source);
-    let invalid = |(offset, cause)| SettingsError::Invalid { place: place(offset), cause };
-    Ok((given, profiles.map_err(invalid)?))
+    let profiles = profiles::read(&source).map_err(|(offset, cause)| invalid(place(offset), cause));
+    Ok((given, profiles?))
 }
 
 fn as_text(value: &DeValue) -> Option<String> {

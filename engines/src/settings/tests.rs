@@ -22,11 +22,7 @@ impl Project {
         fs::write(self.path(name), text).unwrap();
     }
 
-    fn load(
-        &self,
-        variables: &[(&str, &str)],
-        flags: &[(&str, String)],
-    ) -> Result<Settings, SettingsError> {
+    fn load(&self, variables: &[(&str, &str)], flags: &[(&str, String)]) -> Result<Settings> {
         let variables = variables.iter().map(|&(name, value)| (name.into(), value.into()));
         let environment =
             Environment { variables: variables.collect(), secrets: self.path("secrets") };

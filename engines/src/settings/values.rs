@@ -5,7 +5,6 @@ use std::fmt;
 use std::path::PathBuf;
 use std::str::FromStr;
 
-use super::SettingsError;
 use super::sources::Sources;
 
 /// The CPU architecture of a cluster's nodes.
@@ -19,8 +18,7 @@ impl Architecture {
     /// This machine's architecture.
     pub const HOST: Self = if cfg!(target_arch = "aarch64") { Self::Arm64 } else { Self::Amd64 };
 
-    /// The most common architecture among `nodes`. A tie goes to this machine's architecture, which
-    /// is the simplest to build for.
+    /// The most common among `nodes`. A tie goes to this machine's, the simplest to build for.
     pub(crate) fn most_common(nodes: impl Iterator<Item = Self>) -> Option<Self> {
         let mut counts = BTreeMap::<Self, usize>::new();
         nodes.for_each(|node| *counts.entry(node).or_default() += 1);
@@ -79,28 +77,24 @@ pub enum Store {
     S3(S3),
 }
 
-/// A location in an S3 bucket, and how to access it.
+/// A location in an S3 bucket, and the `s3_*` settings with which it is accessed.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct S3 {
     /// `s3://BUCKET` or `s3://BUCKET/PREFIX`.
     pub url: String,
-    /// The server's URL, if the server is not Amazon's.
     pub endpoint: Option<String>,
     /// The server's URL as pods reach it. The default is `endpoint`.
     pub pod_endpoint: Option<String>,
     pub region: Option<String>,
     /// A CA to trust in addition to the usual ones.
     pub ca: Option<PathBuf>,
-    /// The Kubernetes secret that holds the keys.
     pub secret: Option<String>,
-    /// The names, in that secret, of the access key id and of the secret key.
     pub secret_keys: [String; 2],
     /// Whether to use the pod's or machine's AWS role if there are no keys.
     pub machine_credentials: bool,
 }
 
-/// The path of the store's CA bundle in an image. A base image may have no CAs, or
-/// lack the server's.
+/// The store's CA bundle in an image, since a base image may have no CAs or lack the server's.
 pub const S3_CA_FILE: &str = "/kale/s3-ca.crt";
 
 impl S3 {
@@ -130,7 +124,7 @@ impl S3 {
 }
 
 impl Store {
-    pub(super) fn read(sources: &Sources) -> Result<Option<Self>, SettingsError> {
+    pub(super) fn read(sources: &Sources) -> crate::Result<Option<Self>> {
         let endpoint = sources.parse("s3_endpoint", url)?;
         let s3 = S3 {
             url: String::new(),
@@ -232,8 +226,7 @@ pub fn image(text: &str) -> Result<String, &'static str> {
 
 pub(super) fn registry(text: &str) -> Result<String, &'static str> {
     let prefix = text.trim_end_matches('/');
-    // A first segment that is not a host would be read as a Docker Hub user, and the image would be
-    // published there.
+    // A first segment that is not a host would publish the image on Docker Hub, as that user.
     let names_its_host = format!("{prefix}/image")
         .parse::<oci_client::Reference>()
         .is_ok_and(|image| prefix.split('/').next() == Some(image.registry()));

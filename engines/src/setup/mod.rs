@@ -8,24 +8,25 @@ mod permissions;
 mod proposal;
 mod services;
 mod store;
-mod target;
 mod toolchain;
 
 use std::fmt::Display;
 use std::time::Duration;
 
+use kale_plan::Plan;
 use serde::Serialize;
 
+use crate::record::LOCAL_ENGINE;
 use crate::settings::Settings;
+use crate::{Result, kinds};
 use cluster::Cluster;
 pub use file::write_settings;
 pub use proposal::{Offer, Proposal, VolumeRequest};
-pub use target::examine_engine;
 
 /// The timeout for each area, so that an unresponsive server cannot block the other checks.
 const TIMEOUT: Duration = Duration::from_secs(90);
+const ENGINE_TIMEOUT: Duration = Duration::from_secs(20);
 
-/// The severity of a [`Finding`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Level {
@@ -106,6 +107,23 @@ pub async fn examine(settings: &Settings, report: &mut dyn FnMut(&'static str, F
     tell("registry", bounded(services::check_registry(settings, cluster, wants_cluster)).await);
     tell("store", bounded(store::check(settings, cluster, wants_cluster)).await);
     tell("kfp", bounded(services::check_kfp(settings)).await);
+}
+
+/// Makes the checks with which a run of `plan` on the engine `name` would begin. They are
+/// read-only, so an editor may call this often.
+pub async fn examine_engine(name: &str, settings: &Settings, plan: &Plan) -> Finding {
+    if name == LOCAL_ENGINE {
+        return toolchain::check(None).await.swap_remove(0);
+    }
+    let reach = async {
+        let engine = kinds::connect(name, settings).await?;
+        engine.check(plan).await?;
+        Result::Ok(engine.place())
+    };
+    match tokio::time::timeout(ENGINE_TIMEOUT, reach).await {
+        Ok(reached) => reached.map_or_else(Finding::fault, Finding::ok),
+        Err(_) => Finding::silence(ENGINE_TIMEOUT),
+    }
 }
 
 async fn bounded(check: impl Future<Output = Vec<Finding>>) -> Vec<Finding> {

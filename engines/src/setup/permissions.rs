@@ -14,8 +14,7 @@ use crate::settings::{Settings, Store};
 
 const RUN_VERBS: &[&str] = &["create", "get", "list", "patch", "delete"];
 
-/// The permissions that `run`, `logs` and `cancel` need: group, resource and verbs, and the engine
-/// if only one engine needs them.
+/// What `run`, `logs` and `cancel` need: group, resource, verbs, and the engine if only one does.
 const USER_NEEDS: [(&str, &str, &[&str], Option<&str>); 5] = [
     ("batch", "jobs", RUN_VERBS, Some("kubernetes")),
     ("", "configmaps", &["create"], Some("kubernetes")),
@@ -48,8 +47,7 @@ fn is_of_an_operator(permission: &Permission) -> bool {
     permission.group.contains('.')
 }
 
-/// Whether runs work without `permission`. A job then uses another kind, or does not
-/// survive a lost node.
+/// Whether runs work without `permission`. A job then uses another kind, or fails on a lost node.
 pub(super) fn is_optional(permission: &Permission) -> bool {
     let Permission { group, resource, verb } = permission;
     (is_of_an_operator(permission) && group != "argoproj.io")

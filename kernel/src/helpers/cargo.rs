@@ -14,9 +14,7 @@ use serde_json::json;
 use toml::{Table, Value};
 
 use super::layers::{Layers, cannot_run};
-use super::libraries::{
-    Request, {self},
-};
+use super::libraries::{self, Request};
 use super::{analyzer, source};
 use crate::folder::Folder;
 use crate::link::{Link, Role};
@@ -76,7 +74,7 @@ fn compile(folder: &Folder, link: &Link, only_check: bool, offline: bool) -> Res
     let request =
         Request::new(dependencies.cloned().unwrap_or_default(), offline, &link.kernel_state);
     let mut libraries = libraries::find_or_build(folder, link, &request)?;
-    libraries.externs.retain(|(name, _)| request.names(name));
+    libraries.externs.retain(|(name, _)| name != "kale" || request.features.is_some());
     if !libraries.uncorrected.is_empty() {
         Session::of(&link.kernel_state.directory, &link.kernel_state.cells)
             .check_training(&libraries)?;
@@ -92,7 +90,7 @@ fn compile(folder: &Folder, link: &Link, only_check: bool, offline: bool) -> Res
         let session = Session::of(&link.kernel_state.directory, cells);
         code = source::guard_variables(code, |written| session.shape_of(written))?;
         if Session::may_adapt(cells) {
-            code = session.adapt_items(&code, layers.generation(), &folder.join("files"))?;
+            code = session.adapt_items(&code, layers.generation, &folder.join("files"))?;
         }
     }
     fs::write(&file, source::adapt(code, &additions, only_check)?)?;
@@ -102,7 +100,7 @@ fn compile(folder: &Folder, link: &Link, only_check: bool, offline: bool) -> Res
     let mut rustc = layers.rustc(&libraries, layers.len());
     rustc.arg(&file).args(["--crate-name=ctx", "--crate-type=cdylib", "--error-format=json"]);
     rustc.args(["-Awarnings", "-Cdebug-assertions", "-Coverflow-checks", "-Ccodegen-units=16"]);
-    rustc.args([format!("-Copt-level={level}"), format!("-Cmetadata={}", layers.generation())]);
+    rustc.args([format!("-Copt-level={level}"), format!("-Cmetadata={}", layers.generation)]);
     rustc.args(std::env::var("RUSTFLAGS").unwrap_or_default().split_whitespace());
     rustc.arg("--out-dir").arg(folder.join("cell"));
     match only_check {

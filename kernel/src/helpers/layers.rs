@@ -42,7 +42,8 @@ pub struct Layers {
     layers: Vec<Layer>,
     /// The dependencies of the last cell.
     externs: Vec<(String, PathBuf)>,
-    generation: usize,
+    /// A counter that changes whenever the types defined in cells may have changed.
+    pub generation: usize,
 }
 
 impl Layer {
@@ -95,11 +96,6 @@ impl Layers {
 
     pub fn len(&self) -> usize {
         self.layers.len()
-    }
-
-    /// A counter that changes whenever the types defined in cells may have changed.
-    pub fn generation(&self) -> usize {
-        self.generation
     }
 
     fn add(&mut self, source: &str, library: Option<&PathBuf>) {

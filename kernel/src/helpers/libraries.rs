@@ -2,9 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::io::{
-    Write, {self},
-};
+use std::io::{self, Write};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -32,7 +30,7 @@ const EVCXRS: [&str; 5] =
 pub struct Request {
     dependencies: Table,
     /// The features of `kale`, if it is among the dependencies.
-    features: Option<Vec<String>>,
+    pub features: Option<Vec<String>>,
     offline: bool,
     /// What `:build_env` has set, and `RUSTFLAGS`.
     variables: BTreeMap<String, String>,
@@ -62,11 +60,6 @@ impl Request {
 
     pub fn has_local_crates(&self) -> bool {
         self.dependencies.values().any(|source| source.get("path").is_some())
-    }
-
-    /// Whether the cells have requested the crate whose name in code is `name`.
-    pub fn names(&self, name: &str) -> bool {
-        name != "kale" || self.features.is_some()
     }
 }
 

@@ -57,12 +57,8 @@ pub struct JobMonitor {
 impl JobMonitor {
     pub fn start(folder: &Folder, front: Arc<Front>) -> io::Result<Arc<JobMonitor>> {
         let jobs = Jobs::new(Arc::new(Directory::new(store_of(folder))?), &folder.run_id());
-        let monitor = Arc::new(JobMonitor {
-            jobs,
-            front,
-            watched: Mutex::default(),
-            has_changes: Condvar::new(),
-        });
+        let (watched, has_changes) = Default::default();
+        let monitor = Arc::new(JobMonitor { jobs, front, watched, has_changes });
         let shared = monitor.clone();
         thread::spawn(move || {
             loop {

@@ -11,7 +11,6 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::sync::oneshot;
 
-use super::info::kernel_info;
 use crate::Result;
 use crate::hub::Hub;
 use crate::request::Request;
@@ -48,6 +47,26 @@ pub async fn serve(
             },
         }
     }
+}
+
+pub fn kernel_info() -> Value {
+    let version = env!("CARGO_PKG_VERSION");
+    json!({
+        "status": "ok",
+        "protocol_version": "5.3",
+        "implementation": "kale-rs",
+        "implementation_version": version,
+        "language_info": {
+            "name": "rust",
+            "version": "2024",
+            "mimetype": "text/rust",
+            "file_extension": ".rs",
+            "pygments_lexer": "rust",
+            "codemirror_mode": "rust",
+        },
+        "banner": format!("kale-rs {version}: Rust, with kale::… built in. Try :help and :kale help."),
+        "help_links": [{"text": "Rust's standard library", "url": "https://doc.rust-lang.org/std/"}],
+    })
 }
 
 pub fn interrupt(hub: &Arc<Hub>) -> Value {

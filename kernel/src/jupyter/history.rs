@@ -21,7 +21,6 @@ impl History {
         self.0.len()
     }
 
-    /// Keeps the result of the last input.
     pub fn set_result(&mut self, text: Option<&str>) {
         if let Some((_, result)) = self.0.last_mut() {
             *result = text.map(String::from);

@@ -3,7 +3,6 @@
 mod comms;
 mod control;
 mod history;
-mod info;
 mod shell;
 mod sockets;
 mod typing;
@@ -17,7 +16,6 @@ use jupyter_protocol::ConnectionInfo;
 use tokio::sync::oneshot;
 
 use self::shell::Shell;
-use self::sockets::Sockets;
 use crate::Result;
 use crate::cell::STACK_BYTES;
 use crate::folder::Folder;
@@ -41,7 +39,7 @@ pub fn serve(connection_file: &Path) -> Result {
 
 async fn listen(info: &ConnectionInfo, folder: &Folder) -> Result {
     let (to_shell, requests) = crossbeam_channel::unbounded();
-    let Sockets { publisher, control, stdin } = Sockets::bind(info, &folder.run_id(), &to_shell)
+    let (publisher, control, stdin) = sockets::bind(info, &folder.run_id(), &to_shell)
         .await
         .map_err(|error| format!("cannot listen at the ports of {}: {error}", info.ip))?;
     let hub = Hub::start(folder.clone(), Arc::new(Front::start(publisher)))

@@ -9,7 +9,6 @@ use serde_json::{Map, Value, json};
 
 use super::comms::Comms;
 use super::history::History;
-use super::info::kernel_info;
 use super::sockets::Stdin;
 use super::{control, typing};
 use crate::cell::Evaluator;
@@ -56,7 +55,7 @@ impl Shell {
     /// Returns `None` for comm messages and unknown requests, which have no reply.
     fn reply(&mut self, request: &Request, is_aborted: bool) -> Option<Value> {
         Some(match request.kind() {
-            "kernel_info_request" => kernel_info(),
+            "kernel_info_request" => control::kernel_info(),
             "interrupt_request" => control::interrupt(&self.hub),
             "execute_request" if is_aborted => json!({"status": "aborted"}),
             "execute_request" => self.execute(request),

@@ -29,51 +29,40 @@ pub fn read_connection(file: &Path) -> Result<ConnectionInfo> {
     Ok(info)
 }
 
-pub struct Sockets {
-    pub publisher: Outbox,
-    pub control: UnboundedReceiver<Request>,
-    pub stdin: Stdin,
-}
-
 /// The socket through which the kernel requests input from a front end.
 pub struct Stdin {
     pub questions: Outbox,
     pub answers: Receiver<Request>,
 }
 
-impl Sockets {
-    /// The requests of the shell socket go to `shell`.
-    pub async fn bind(
-        info: &ConnectionInfo,
-        session: &str,
-        shell: &Sender<Request>,
-    ) -> Result<Sockets> {
-        let (seen, shell) = (Arc::default(), shell.clone());
-        let (to_control, control) = unbounded_channel();
-        let (to_stdin, answers) = crossbeam_channel::unbounded();
-        let socket = zmq::create_kernel_control_connection(info, session).await?;
-        exchange(socket, &seen, move |request| _ = to_control.send(request));
-        let socket = zmq::create_kernel_shell_connection(info, session).await?;
-        exchange(socket, &seen, move |request| _ = shell.send(request));
-        let socket = zmq::create_kernel_stdin_connection(info, session).await?;
-        let questions = exchange(socket, &seen, move |answer| _ = to_stdin.send(answer));
-        let publisher = outbox(zmq::create_kernel_iopub_connection(info, session).await?);
-        echo(&info.hb_url()).await?;
-        Ok(Sockets { publisher, control, stdin: Stdin { questions, answers } })
-    }
+/// Returns the IOPub outbox, the control requests and stdin. Shell requests go to `shell`.
+pub async fn bind(
+    info: &ConnectionInfo,
+    session: &str,
+    shell: &Sender<Request>,
+) -> Result<(Outbox, UnboundedReceiver<Request>, Stdin)> {
+    let (seen, shell) = (Arc::default(), shell.clone());
+    let (to_control, control) = unbounded_channel();
+    let (to_stdin, answers) = crossbeam_channel::unbounded();
+    let socket = zmq::create_kernel_control_connection(info, session).await?;
+    exchange(socket, &seen, move |request| _ = to_control.send(request));
+    let socket = zmq::create_kernel_shell_connection(info, session).await?;
+    exchange(socket, &seen, move |request| _ = shell.send(request));
+    let socket = zmq::create_kernel_stdin_connection(info, session).await?;
+    let questions = exchange(socket, &seen, move |answer| _ = to_stdin.send(answer));
+    let publisher = outbox(zmq::create_kernel_iopub_connection(info, session).await?);
+    echo(&info.hb_url()).await?;
+    Ok((publisher, control, Stdin { questions, answers }))
 }
 
 /// Digests of the signed messages so far. A signature alone does not prevent a replay.
-#[derive(Default)]
-struct Seen(Mutex<HashSet<u64>>);
+type Seen = Mutex<HashSet<u64>>;
 
-impl Seen {
-    fn is_new(&self, message: &RawMessage) -> bool {
-        let mut digests = lock(&self.0);
-        // Buffers follow the four parts that are signed.
-        let digest = digests.hasher().hash_one(&message.jparts[..4]);
-        digests.insert(digest)
-    }
+fn is_new(seen: &Seen, message: &RawMessage) -> bool {
+    let mut digests = lock(seen);
+    // Buffers follow the four parts that are signed.
+    let digest = digests.hasher().hash_one(&message.jparts[..4]);
+    digests.insert(digest)
 }
 
 /// The heartbeat. zeromq's reply socket would hang on a front end that has exited mid-message.
@@ -110,7 +99,7 @@ fn exchange(
     tokio::spawn(async move {
         while let Ok(frames) = socket.recv().await {
             if let Ok(raw) = RawMessage::from_multipart(frames, &mac)
-                && (mac.is_none() || seen.is_new(&raw))
+                && (mac.is_none() || is_new(&seen, &raw))
                 && let Some(request) = Request::read(raw, way_back.clone())
             {
                 deliver(request);

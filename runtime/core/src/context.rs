@@ -6,14 +6,12 @@ use std::sync::{Arc, Mutex, OnceLock};
 use crate::lock;
 use crate::storage::{self, Storage};
 
-/// The variable that holds the run's id.
 pub const RUN_ID_VARIABLE: &str = "KALE_RUN_ID";
 /// The variable that holds the store's address, in the form that [`storage::open`] accepts.
 pub const STORE_VARIABLE: &str = "KALE_RUN_STORE";
 /// The variable that holds the id of the process which the run's local jobs must not outlive. The
 /// default is the parent of the process that runs the cells.
 pub const OWNER_VARIABLE: &str = "KALE_RUN_OWNER_PID";
-/// The variable that holds the name of the process's pod.
 pub const POD_NAME_VARIABLE: &str = "KALE_POD_NAME";
 
 static STEP: Mutex<Option<String>> = Mutex::new(None);

@@ -25,7 +25,6 @@ impl<W: Write> Hashing<W> {
         Hashing { out, hash: Sha256::new(), bytes: 0, helper: None }
     }
 
-    /// Returns the size and hash of all bytes written.
     pub fn finish(self) -> Content {
         let hash = self.helper.map_or(self.hash, |(pieces, thread)| {
             drop(pieces);

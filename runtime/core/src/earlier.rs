@@ -11,7 +11,6 @@ use crate::storage::{Directory, Storage};
 use crate::task::value_path;
 use crate::value::{self, Store};
 
-/// The format version of a cache entry.
 pub const ENTRY_VERSION: u32 = 1;
 
 /// The store key of a part of the result of `task`. The part `json` is the cache entry.
@@ -84,12 +83,9 @@ pub fn earlier_output<T: Store<M>, M>(run: &str, name: &str) -> io::Result<T> {
         let values = in_notebook_order(&entries);
         let port = &choose(&values, run, name)?.port;
         let to_error = |cause| io::Error::other(format!("`{name}` of the run {run} {cause}"));
-        if port.type_name != type_name::<T>() {
-            return Err(to_error(format!(
-                "is a `{}`, not a `{}`",
-                port.type_name,
-                type_name::<T>()
-            )));
+        let (stored, wanted) = (&port.type_name, type_name::<T>());
+        if stored != wanted {
+            return Err(to_error(format!("is a `{stored}`, not a `{wanted}`")));
         }
         let blob = store.read(&run_key(run, &value_path(&port.name)))?;
         let mut blob = blob.ok_or_else(|| to_error("has been removed".into()))?;

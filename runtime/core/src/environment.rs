@@ -43,7 +43,6 @@ pub struct EnvironmentChanges {
 }
 
 impl EnvironmentChanges {
-    /// The changes in this process.
     pub fn current() -> EnvironmentChanges {
         let (variables, directory) = changes();
         EnvironmentChanges { variables: variables.into_iter().collect(), directory }

@@ -50,12 +50,10 @@ pub fn id(start: &str, attempt: usize) -> String {
     format!("{start}.{attempt}")
 }
 
-/// The directory of the job `id` in `run`.
 pub fn folder(run: &str, id: &str) -> String {
     run_key(run, &format!("jobs/{id}"))
 }
 
-/// The ids of a run's jobs.
 pub fn ids(store: &dyn Storage, run: &str) -> io::Result<Vec<String>> {
     let id = |key: &String| {
         Some(key.strip_suffix(RECORD)?.strip_suffix('/')?.rsplit('/').next()?.into())
@@ -88,7 +86,6 @@ pub fn has_result(store: &dyn Storage, run: &str, id: &str) -> bool {
     result.is_some_and(|mut result| value::verify(&mut result).is_ok())
 }
 
-/// Copies the job `id` from the run `from` to the run `to`.
 pub fn copy(store: &dyn Storage, id: &str, from: &str, to: &str) -> io::Result<()> {
     let (from, to) = (folder(from, id), folder(to, id));
     let (mut keys, record) = (store.list(&from)?, format!("{from}/{RECORD}"));

@@ -29,12 +29,10 @@ pub trait Storage: Send + Sync {
         copy_bytes(self, from, to)
     }
 
-    /// Stores a small blob.
     fn write_bytes(&self, key: &str, bytes: &[u8]) -> io::Result<()> {
         self.write(key, &mut |out| out.write_all(bytes))
     }
 
-    /// Reads a small blob.
     fn read_bytes(&self, key: &str) -> io::Result<Option<Vec<u8>>> {
         let Some(mut blob) = self.read(key)? else { return Ok(None) };
         let mut bytes = Vec::new();
@@ -48,7 +46,6 @@ fn copy_bytes(store: &(impl Storage + ?Sized), from: &str, to: &str) -> io::Resu
     store.write(to, &mut |out| io::copy(&mut blob, out).map(drop)).map(|()| true)
 }
 
-/// Opens the store at a URL.
 pub type Opener = fn(address: &str) -> io::Result<Arc<dyn Storage>>;
 
 static URL_OPENER: OnceLock<Opener> = OnceLock::new();
@@ -87,8 +84,7 @@ impl Directory {
     }
 
     /// A laptop and pods write as different users, so new directories get the permissions of the
-    /// store's root. Errors are ignored here: they recur, and are reported, when the blob is
-    /// written.
+    /// store's root. Errors are ignored, since writing the blob then reports them.
     fn make_shared_folders(&self, folder: &Path) {
         let Ok(root) = fs::metadata(&self.root) else { return };
         if let Some(parent) = folder.parent().filter(|_| !folder.exists()) {

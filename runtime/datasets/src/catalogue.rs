@@ -43,20 +43,16 @@ const fn in_mnist_layout(
         name,
         mirrors,
         train: Part {
-            images: DataFile {
-                name: "train-images-idx3-ubyte",
-                length: 47_040_016,
-                sha256: sha256[0],
-            },
-            labels: DataFile { name: "train-labels-idx1-ubyte", length: 60_008, sha256: sha256[1] },
+            images: file("train-images-idx3-ubyte", 47_040_016, sha256[0]),
+            labels: file("train-labels-idx1-ubyte", 60_008, sha256[1]),
         },
         test: Part {
-            images: DataFile {
-                name: "t10k-images-idx3-ubyte",
-                length: 7_840_016,
-                sha256: sha256[2],
-            },
-            labels: DataFile { name: "t10k-labels-idx1-ubyte", length: 10_008, sha256: sha256[3] },
+            images: file("t10k-images-idx3-ubyte", 7_840_016, sha256[2]),
+            labels: file("t10k-labels-idx1-ubyte", 10_008, sha256[3]),
         },
     }
+}
+
+const fn file(name: &'static str, length: usize, sha256: &'static str) -> DataFile {
+    DataFile { name, length, sha256 }
 }

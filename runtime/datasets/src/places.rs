@@ -27,14 +27,10 @@ impl Places {
     /// Searches `KALE_DATA_DIR`, Debian's packages, the user's cache, `store`, and then
     /// `KALE_DATA_MIRROR` or the publisher.
     pub fn from_environment(store: Option<Arc<dyn Storage>>) -> Places {
-        let path = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
-        let cache = kale_core::cache_directory();
+        let own = env::var_os("KALE_DATA_DIR").filter(|value| !value.is_empty()).map(PathBuf::from);
         Places {
-            folders: path("KALE_DATA_DIR")
-                .into_iter()
-                .chain(["/usr/share/datasets".into()])
-                .collect(),
-            cache: cache.join("datasets"),
+            folders: own.into_iter().chain(["/usr/share/datasets".into()]).collect(),
+            cache: kale_core::cache_directory().join("datasets"),
             store,
             mirror: env::var("KALE_DATA_MIRROR").ok().filter(|mirror| !mirror.is_empty()),
         }
@@ -51,14 +47,13 @@ impl Places {
         if let Some(content) = read_cached(file, &cached) {
             return Ok(content);
         }
+        let key = content_key(file.sha256);
         if let Some(store) = &self.store
-            && let Some(blob) = open_input(&**store, &content_key(file.sha256))?
+            && let Some(blob) = open_input(&**store, &key)?
         {
             return file.read_checked(blob).map_err(|error| {
-                io::Error::other(format!(
-                    "cannot read `{}` in the store: {error}. Delete it and run again",
-                    content_key(file.sha256)
-                ))
+                let advice = "Delete it and run again";
+                io::Error::other(format!("cannot read `{key}` in the store: {error}. {advice}"))
             });
         }
         download_once(file, &self.mirrors(dataset), &cached)

@@ -18,7 +18,6 @@ use crate::descendants;
 /// How often [`Child::wait`] checks for an exit. The child's own children may keep its pipes open.
 const EXIT_INTERVAL: Duration = Duration::from_secs(1);
 
-/// One of a child's output streams.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stream {
     /// Standard output, or both streams if they are merged.
@@ -26,18 +25,14 @@ pub enum Stream {
     Stderr,
 }
 
-/// How a child's output is read.
 #[derive(Clone, Copy)]
 pub enum Streams {
-    /// Through two pipes.
     Separate,
     /// Through one pipe, which keeps the order of all lines.
     Merged,
 }
 
-/// Something that a child has done.
 pub enum Activity<'a> {
-    /// The child has printed these bytes.
     Output(Stream, &'a [u8]),
     /// The child has sent this line on its [lifeline](crate::lifeline), and waits. All of its
     /// earlier output has been passed on.

@@ -29,7 +29,6 @@ impl Lines {
         lines
     }
 
-    /// Returns the unfinished line, if there is one.
     pub fn finish(&mut self) -> Option<String> {
         let line = std::mem::take(&mut self.0);
         (!line.is_empty()).then(|| String::from_utf8_lossy(&line).into())

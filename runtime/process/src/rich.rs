@@ -6,7 +6,6 @@ use std::mem::take;
 const BEGIN: &str = "EVCXR_BEGIN_CONTENT ";
 const END: &str = "EVCXR_END_CONTENT";
 
-/// A part of the output.
 #[derive(Debug, PartialEq)]
 pub enum Piece {
     /// Plain text, which may end anywhere in a line.

@@ -104,8 +104,7 @@ impl Installation {
         Ok(())
     }
 
-    /// A program in cargo's build directory is copied, since that directory may be
-    /// cleaned or deleted.
+    /// A program in cargo's build directory is copied, since that may be cleaned or deleted.
     fn keep(&self, program: &Path) -> io::Result<PathBuf> {
         if !program.with_file_name(".cargo-lock").exists() {
             return Ok(program.into());

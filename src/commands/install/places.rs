@@ -6,8 +6,7 @@ use std::process::{Command, Stdio};
 
 use crate::output::{Exit, Result};
 
-/// A Python script that prints the prefix, whether Jupyter's server is installed, and the
-/// directory for packages.
+/// Python that prints the prefix, whether Jupyter's server is installed, and the package directory.
 const QUESTION: &str = "
 import importlib.util, json, site, sys, sysconfig
 scope = sys.argv[1]

@@ -70,7 +70,7 @@ pub fn main(args: &Args) -> Result {
             false => output::print(&jobs::to_yaml(&objects)),
         };
     }
-    let job = crate::commands::block_on(async { Ok(jobs::create(&job, &settings).await?) })?;
+    let job = kale_engines::block_on(jobs::create(&job, &settings))?;
     let workers = output::counted(job.workers, "worker");
     output::status("Created", format_args!("the {} {} with {workers}", job.kind, job.id));
     if args.json { output::print_json(&super::document(&job, &job.status()?)) } else { Ok(()) }

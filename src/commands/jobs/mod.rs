@@ -91,9 +91,7 @@ impl Place {
     fn jobs(&self, wanted: Option<&str>) -> Result<Vec<Job>> {
         let (scope, settings) = (self.scope()?, self.settings()?);
         let (runs, warn) = (scope.runs()?, &mut output::warning);
-        super::block_on(async {
-            Ok(jobs::list(&scope.history, &runs, &settings, wanted, warn).await?)
-        })
+        Ok(kale_engines::block_on(jobs::list(&scope.history, &runs, &settings, wanted, warn))?)
     }
 }
 

@@ -129,8 +129,7 @@ pub fn run(
             sweep.ended(index);
             match ended {
                 Ok(run) => {
-                    // If the run's pods are not visible, only the final record shows which
-                    // steps are done.
+                    // If no pod is visible, only the final record shows the steps that are done.
                     let done = run.steps.iter().filter(|step| step.status.is_done());
                     done.for_each(|step| sweep.stored(index, run.store_id(), &step.task));
                     print_end(&title(index), &run);
@@ -167,8 +166,7 @@ pub fn run(
     if status == Status::Succeeded { Ok(()) } else { Err(Exit::Shown) }
 }
 
-/// The maximum number of concurrent trials. On a `clash` the default is one, since trials must not
-/// read each other's files.
+/// The most concurrent trials: on a `clash`, one by default, so that none reads another's files.
 fn cap(launcher: &Launcher<'_>, clash: Option<&str>) -> usize {
     let asked = launcher.args.sweep.parallel_trials.map(NonZero::get);
     let Some(step) = clash else { return asked.unwrap_or(USUAL_PARALLEL) };

@@ -1,5 +1,6 @@
 //! `kale-rs runs blob`, with which the kernel fetches the result of a job on a cluster.
 
+use kale_engines::block_on;
 use kale_engines::outputs::RunStore;
 
 use crate::options::{SettingFlags, Within};
@@ -20,11 +21,9 @@ pub struct Args {
 pub fn main(args: Args) -> Result {
     let (scope, run) = scope::find_run(Some(&args.run), &args.within)?;
     let settings = args.settings.load(&scope.folder)?;
-    crate::commands::block_on(async {
-        let store = RunStore::of(&run, &settings, &mut crate::output::notice).await?;
-        match store.copy(&args.key, &mut std::io::stdout()).await? {
-            true => Ok(()),
-            false => Err(Exit::Error(format!("the store has no `{}`", args.key))),
-        }
-    })
+    let store = block_on(RunStore::of(&run, &settings, &mut crate::output::notice))?;
+    match block_on(store.copy(&args.key, &mut std::io::stdout()))? {
+        true => Ok(()),
+        false => Err(Exit::Error(format!("the store has no `{}`", args.key))),
+    }
 }

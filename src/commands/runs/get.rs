@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use kale_core::earlier;
+use kale_engines::block_on;
 use kale_engines::outputs::{self, RunStore};
 use kale_plan::StoredValue;
 use serde_json::json;
@@ -50,16 +51,13 @@ pub fn main(args: Args) -> Result {
         };
     };
     output::spare_notebook(path, &scope.folder.join(&run.notebook))?;
-    let stored = crate::commands::block_on(async {
-        let store = match run.remote {
-            None => RunStore::local(&scope.history)?,
-            Some(_) => {
-                RunStore::of(&run, &args.settings.load(&scope.folder)?, &mut crate::output::notice)
-                    .await?
-            }
-        };
-        Ok(store.fetch(&run, earlier::choose(&values, &run.id, wanted)?).await?)
-    })?;
+    let store = match run.remote {
+        None => RunStore::local(&scope.history)?,
+        Some(_) => {
+            block_on(RunStore::of(&run, &args.settings.load(&scope.folder)?, &mut output::notice))?
+        }
+    };
+    let stored = block_on(store.fetch(&run, earlier::choose(&values, &run.id, wanted)?))?;
     let file = Some(path.as_path()).filter(|path| !output::is_stdout(path));
     let form = outputs::export(stored, file, args.raw)?;
     let place = file.map_or("standard output".into(), |file| file.display().to_string());

@@ -114,36 +114,21 @@ impl Interpreter<'_> {
             Origin::Copied(span) if !is_generated(label) => Some((span, plain(label))),
             _ => None,
         });
-        let (diagnostic, help) = match error.code() {
-            MOVED => (
-                Diagnostic::error(
-                    Code::MovedVariable,
-                    format!("`{name}` is used after it was moved"),
-                ),
-                format!("lend it with `&{name}`, or move a copy with `{name}.clone()`"),
-            ),
-            "E0381" | "E0425" => (
-                Diagnostic::error(
-                    Code::UnknownVariable,
-                    format!("`{name}` has no value when its cell ends"),
-                ),
-                "give it one in its `let`".into(),
-            ),
-            _ => (
-                Diagnostic::error(
-                    Code::BorrowedVariable,
-                    format!("`{name}` cannot outlive its cell"),
-                )
+        let refusal = |code, what: &str| Diagnostic::error(code, format!("`{name}` {what}"));
+        let diagnostic = match error.code() {
+            MOVED => refusal(Code::MovedVariable, "is used after it was moved")
+                .help(format!("lend it with `&{name}`, or move a copy with `{name}.clone()`")),
+            "E0381" | "E0425" => refusal(Code::UnknownVariable, "has no value when its cell ends")
+                .help("give it one in its `let`"),
+            _ => refusal(Code::BorrowedVariable, "cannot outlive its cell")
                 .note(plain(&error.message))
-                .note(
-                    "as in evcxr, a variable that borrows from another cannot pass between cells",
+                .note("as in evcxr, a variable that borrows from another cannot pass between cells")
+                .help(
+                    "make an owned value, with `.to_owned()` or `move`, or use it within one cell",
                 ),
-                "make an owned value, with `.to_owned()` or `move`, or use it within one cell"
-                    .into(),
-            ),
         };
         let diagnostic = diagnostic.label(later, "used here");
-        Some(causes.fold(diagnostic, |it, (span, label)| it.label(span, label)).help(help))
+        Some(causes.fold(diagnostic, |it, (span, label)| it.label(span, label)))
     }
 }
 

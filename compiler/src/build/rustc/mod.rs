@@ -52,7 +52,6 @@ impl Message {
     }
 }
 
-/// Maps rustc's errors to the generated source and the notebook.
 pub(super) struct Interpreter<'a> {
     pub notebook: &'a Notebook,
     pub flow: &'a Flow,

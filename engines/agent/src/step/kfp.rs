@@ -42,7 +42,6 @@ struct Artifact {
     metadata: BTreeMap<String, Value>,
 }
 
-/// Writes the file that `executor_input` names.
 pub(crate) fn write_output(executor_input: &str, task: &Task, events: &[Event]) -> io::Result<()> {
     let ExecutorInput { mut outputs } = serde_json::from_str(executor_input)?;
     let lists = outputs.artifacts.get_mut(METRICS_ARTIFACT).into_iter();

@@ -47,7 +47,9 @@ trait Workers {
     fn note_exit(&mut self, rank: usize);
     fn kill(&self);
     /// Cleans up once all workers have ended. An error turns their success into a failure.
-    fn finish(self: Box<Self>, has_succeeded: bool) -> Result<(), String>;
+    fn finish(self: Box<Self>, _has_succeeded: bool) -> Result<(), String> {
+        Ok(())
+    }
 }
 
 /// Runs the host of the job `id`, whose workers are processes of `program`.
@@ -132,7 +134,7 @@ struct Supervisor<'a> {
 impl Supervisor<'_> {
     fn run_workers(&mut self, attempt: usize) -> Result<Report> {
         let (job, host_rank) = (self.job, self.host_rank);
-        self.spool.keep();
+        self.spool.is_kept = true;
         kale_core::files::pull()?;
         let mut workers = match self.start_workers(attempt) {
             Ok(workers) => workers,
@@ -172,12 +174,8 @@ impl Supervisor<'_> {
             attempt,
             rendezvous: self.host_rank.rendezvous.clone(),
         };
-        Ok(Box::new(WorkerProcesses::start(
-            job,
-            self.program,
-            ranks.clone().map(worker_args),
-            &self.sender,
-        )?))
+        let all_args = ranks.clone().map(worker_args);
+        Ok(Box::new(WorkerProcesses::start(job, self.program, all_args, &self.sender)?))
     }
 
     /// Logs the workers' lines until all have ended, and kills them all once one has failed.

@@ -12,7 +12,7 @@ pub(super) struct Spool {
     file: BufWriter<File>,
     /// Whether to store the log. A replacement host that runs no workers must not hide what remains
     /// of its predecessor's log.
-    is_kept: bool,
+    pub is_kept: bool,
 }
 
 impl Spool {
@@ -30,11 +30,6 @@ impl Spool {
             None => log::write_header(&mut file)?,
         }
         Ok(Spool { file, is_kept: earlier.is_some() })
-    }
-
-    /// Ensures that the log is stored even if it stays empty.
-    pub fn keep(&mut self) {
-        self.is_kept = true;
     }
 
     /// Appends a line to the log, and prints the line for the backend to forward.

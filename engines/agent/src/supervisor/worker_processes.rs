@@ -84,10 +84,6 @@ impl Workers for WorkerProcesses {
     fn kill(&self) {
         self.0.values().for_each(ProcessTree::kill);
     }
-
-    fn finish(self: Box<Self>, _: bool) -> Result<(), String> {
-        Ok(())
-    }
 }
 
 fn follow(rank: usize, mut child: Child, events: &SyncSender<Event>) {

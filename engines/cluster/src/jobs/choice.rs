@@ -57,7 +57,6 @@ fn candidates(asked: Option<Kind>, served: &[Kind], has_mpi: bool) -> Result<Vec
 /// Chooses kinds for the jobs that one account creates.
 pub struct Chooser<'a> {
     pub client: &'a Client,
-    /// Who creates the jobs.
     pub creator: Subject<'a>,
     /// Whether there is an image with MPI.
     pub has_mpi: bool,

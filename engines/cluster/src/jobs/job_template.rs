@@ -134,10 +134,8 @@ impl JobTemplate {
             let values = values.map(|(name, value)| json!({"name": name, "value": value}));
             let variables = &mut container(template)["env"];
             for variable in values.into_iter().chain([rank]) {
-                if !variables
-                    .as_array()
-                    .is_some_and(|own| own.iter().any(|own| own["name"] == variable["name"]))
-                {
+                let is_same = |own: &Value| own["name"] == variable["name"];
+                if !variables.as_array().is_some_and(|own| own.iter().any(is_same)) {
                     push(variables, variable);
                 }
             }

@@ -22,7 +22,6 @@ pub struct Listed {
     pub name: String,
     /// The id of the run that started the job, if any.
     pub run: Option<String>,
-    /// The job's kind, namespace and object name.
     pub place: Place,
     /// The number of workers. In a job that kale-rs did not create, each pod counts as one worker.
     pub workers: usize,

@@ -61,7 +61,6 @@ fn block_on<T: Send>(work: impl Future<Output = T> + Send) -> T {
     done.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }
 
-/// Converts an API error into a user-facing error.
 fn cannot(action: impl AsRef<str>) -> impl FnOnce(kube::Error) -> Error {
     move |error| Error::new(explain(&error, action.as_ref()))
 }
@@ -75,7 +74,6 @@ fn place(driver: &dyn Driver, address: String, pods: usize, workers: usize) -> P
     }
 }
 
-/// The value of an environment variable, if it is set and not empty.
 fn variable(name: &str) -> Option<String> {
     env::var(name).ok().filter(|value| !value.is_empty())
 }
@@ -193,9 +191,9 @@ impl HostBackend for Cluster {
     }
 
     fn await_stop(&self, _: &Record) -> String {
-        let (client, owner) = (self.client(), Owner::of_this_worker());
+        let (client, json) = (self.client(), variable(owner::VARIABLE).unwrap_or_default());
         block_on(async {
-            match (client, owner) {
+            match (client, serde_json::from_str::<Owner>(&json).ok()) {
                 (Ok(client), Some(owner)) => owner.await_end(client).await,
                 _ => std::future::pending().await,
             }

@@ -89,11 +89,8 @@ impl Object {
     /// The name of a pod's main container. Only some kinds prescribe this name.
     pub fn container<'a>(&self, pod: &'a Pod) -> &'a str {
         let mut names = pod.spec.iter().flat_map(|spec| &spec.containers).map(|it| &*it.name);
-        names
-            .clone()
-            .find(|name| *name == self.facts.container)
-            .or(names.next())
-            .unwrap_or_default()
+        let first = names.clone().next().unwrap_or_default();
+        names.find(|name| *name == self.facts.container).unwrap_or(first)
     }
 
     /// The prefix for a pod's lines, which is empty if a supervisor has already added one. Returns

@@ -48,10 +48,6 @@ impl Owner {
         }
     }
 
-    pub fn of_this_worker() -> Option<Owner> {
-        serde_json::from_str(&std::env::var(VARIABLE).ok()?).ok()
-    }
-
     /// Returns once the run has ended. API errors are ignored, since they must not stop training.
     pub async fn await_end(&self, client: &Client) {
         while !self.get(client).await.is_ok_and(|object| self.has_ended(object.as_ref())) {

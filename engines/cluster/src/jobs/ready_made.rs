@@ -1,7 +1,5 @@
 //! Jobs from a ready-made image that are started from the shell and belong to no run.
 
-use std::time::{SystemTime, UNIX_EPOCH};
-
 use k8s_openapi::api::core::v1::Pod;
 use kale_jobs::backend::Place;
 use kale_jobs::{Compute, Error, Kind, Result};
@@ -31,9 +29,7 @@ pub struct ReadyMade {
     pub compute: Compute,
     /// The command that the pods run. If the list is empty, they run the image's default command.
     pub command: Vec<String>,
-    /// The pods' environment variables.
     pub variables: Vec<(String, String)>,
-    /// The image pull secrets.
     pub pull_secrets: Vec<String>,
     /// The `start_timeout` setting.
     pub start_timeout: Option<u64>,
@@ -110,8 +106,7 @@ impl Cluster {
         }
         let place = super::place(driver, address, job.compute.pods(), job.compute.workers());
         let object = Object::at(client, &place, None)?;
-        let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
-        block_on(object.create(job_template, &job.label(now.as_millis() as u64), None))?;
+        block_on(object.create(job_template, &job.label(kale_core::now_millis()), None))?;
         let made =
             block_on(object.get())?.ok_or_else(|| Error::new("the job was deleted at once"))?;
         Ok(Listed::of(driver, &made))

@@ -135,7 +135,8 @@ async fn without_pod(
     }
     let mut warning = current_warning(client, namespace, &job.uid().unwrap_or_default()).await;
     if let (None, Some(suffix)) = (&warning, facts.inner_job) {
-        warning = pods::warning_about(client, namespace, &format!("{}{suffix}", object.name)).await;
+        let inner = format!("involvedObject.name={}{suffix}", object.name);
+        warning = pods::latest_warning(client, namespace, &inner).await;
     }
     let why = match warning {
         Some(warning) if is_final_refusal(&warning) => {

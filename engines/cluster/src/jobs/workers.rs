@@ -31,19 +31,12 @@ pub(super) fn job_template(
         Some(command) => Work::ReadyMade { command },
         None => Work::Program { image: image(job)?, job, owner },
     };
-    let admission = Admission::from_env();
+    let (admission, Object { facts, name, .. }) = (Admission::from_env(), object);
     Ok(JobTemplate {
-        facts: object.facts,
-        name: object.name.clone(),
+        facts: *facts,
+        name: name.clone(),
         compute: job.compute.clone(),
-        template: template::workers(
-            step,
-            &object.name,
-            object.facts.container,
-            &job.compute,
-            &admission,
-            work,
-        )?,
+        template: template::workers(step, name, facts.container, &job.compute, &admission, work)?,
         is_ready_made: job.command.is_some(),
         restarts: job.restarts,
         run: Some(job.run.clone()),

@@ -91,11 +91,6 @@ pub async fn current_warning(client: &Client, namespace: &str, uid: &str) -> Opt
     latest_warning(client, namespace, &format!("involvedObject.uid={uid}")).await
 }
 
-/// As [`current_warning`], for an object that is known only by its name.
-pub(crate) async fn warning_about(client: &Client, namespace: &str, name: &str) -> Option<String> {
-    latest_warning(client, namespace, &format!("involvedObject.name={name}")).await
-}
-
 /// The pull of a large image may fail late, and during the retry the pod still shows the old error.
 fn may_still_pull(events: &[Event], start_timeouts: StartTimeouts) -> bool {
     let is = |event: &Event, reason| event.reason.as_deref() == Some(reason);
@@ -105,7 +100,12 @@ fn may_still_pull(events: &[Event], start_timeouts: StartTimeouts) -> bool {
         || events.last().is_some_and(|event| is(event, "Pulling"))
 }
 
-async fn latest_warning(client: &Client, namespace: &str, fields: &str) -> Option<String> {
+/// As [`current_warning`], for the object that the field selector `fields` matches.
+pub(crate) async fn latest_warning(
+    client: &Client,
+    namespace: &str,
+    fields: &str,
+) -> Option<String> {
     events(client, namespace, fields).await.pop().filter(is_warning)?.message
 }
 

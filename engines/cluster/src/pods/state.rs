@@ -31,7 +31,6 @@ impl Default for StartTimeouts {
 }
 
 impl StartTimeouts {
-    /// The same timeout for every cause.
     pub fn of(seconds: u64) -> StartTimeouts {
         StartTimeouts { for_room: seconds, for_repair: seconds }
     }

@@ -34,7 +34,6 @@ pub(super) struct CacheEntry {
     pub types: BTreeMap<String, String>,
     pub steps: Vec<String>,
     pub cells: Vec<usize>,
-    /// The values that the task stored.
     pub values: Vec<StoredValue>,
     pub events: Content,
     /// The files that the task only read or queried, as the task found them.

@@ -53,11 +53,17 @@ impl CachedAttempt<'_> {
         Err(reason)
     }
 
-    /// For `--step`: the task's last stored result and, if the result is out of date, the reason.
-    pub(super) fn find_as_stored(&self) -> Result<(Found, Option<String>), String> {
-        let old = self.last_resumed()?;
-        let outdated = self.check(&old).err();
-        Ok((self.take(&old)?, outdated))
+    /// For `--step`: the task's last stored result, with a warning if the result is out of date.
+    pub(super) fn as_stored(&self) -> Result<Found, String> {
+        let refusal = |why: String| {
+            format!("`--step` needs its stored result, but {why}; run with `--resume` instead")
+        };
+        let old = self.last_resumed().map_err(refusal)?;
+        let (checked, found) = (self.check(&old), self.take(&old).map_err(refusal)?);
+        if let Err(why) = checked {
+            self.warn(format!("is using its stored result, although {why}"));
+        }
+        Ok(found)
     }
 
     fn read(&self, run: &str, task: &str) -> Result<Option<CacheEntry>, String> {

@@ -9,14 +9,6 @@ use kale_plan::cache_keys::TaskFingerprint;
 use super::{CacheEntry, TaskCache};
 
 impl TaskCache<'_> {
-    /// The last attempt at each job that the steps of `fingerprint` have started in this run.
-    pub(super) fn jobs_of(&self, fingerprint: &TaskFingerprint) -> io::Result<Vec<String>> {
-        if !self.cache_keys.uses_jobs {
-            return Ok(Vec::new());
-        }
-        job::started_by(self.store, self.run, &fingerprint.steps)
-    }
-
     /// Checks that all of a result's jobs have succeeded, and that their results are intact.
     pub(super) fn check_jobs(&self, entry: &CacheEntry) -> Result<(), String> {
         let run = &entry.origin;

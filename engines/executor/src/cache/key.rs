@@ -67,12 +67,8 @@ impl TaskCache<'_> {
         entry: &mut CacheEntry,
     ) -> Result<(), String> {
         let mut above = BTreeMap::new();
-        let tasks = fingerprint
-            .inputs
-            .iter()
-            .map(|it| &it.0)
-            .chain(fingerprint.after.iter().map(|it| &it.0));
-        for task in tasks {
+        let producers = fingerprint.inputs.iter().map(|it| &it.0);
+        for task in producers.chain(fingerprint.after.iter().map(|it| &it.0)) {
             if !above.contains_key(task) {
                 let read = CacheEntry::read(self.store, self.run, task).ok().flatten();
                 above.insert(task, read.ok_or(format!("the result of `{task}` was not recorded"))?);

@@ -25,7 +25,7 @@ use std::path::Path;
 use kale_core::context::run_key;
 use kale_core::storage::{Storage, write_whole};
 use kale_core::task::value_path;
-use kale_core::{digest, now_millis};
+use kale_core::{digest, job, now_millis};
 use kale_plan::cache_keys::{CacheKeys, Effects, HOLE, TaskFingerprint};
 use kale_plan::{Event, StoredValue};
 
@@ -137,16 +137,6 @@ impl CachedAttempt<'_> {
         self.emit(Event::Note { text: format!("warning: `{}` {text}", self.fingerprint.steps[0]) });
     }
 
-    fn as_stored(&self) -> Result<Found, String> {
-        let (found, outdated) = self.find_as_stored().map_err(|why| {
-            format!("`--step` needs its stored result, but {why}; run with `--resume` instead")
-        })?;
-        if let Some(why) = outdated {
-            self.warn(format!("is using its stored result, although {why}"));
-        }
-        Ok(found)
-    }
-
     fn adopt(&self, Found { mut entry, events, pointer }: Found) -> io::Result<()> {
         let TaskCache { store, run, .. } = *self.results;
         for StoredValue { port, .. } in &entry.values {
@@ -185,9 +175,8 @@ impl CachedAttempt<'_> {
         execute: impl FnOnce(&Attempt<'_>) -> Option<Report>,
     ) -> bool {
         let (results, fingerprint) = (self.results, self.fingerprint);
-        for (step, reason) in fingerprint.steps.iter().filter_map(|it| Some((it, reason.clone()?)))
-        {
-            self.emit(Event::Rerun { step: step.clone(), reason });
+        for (step, reason) in fingerprint.steps.iter().zip(reason.iter().cycle()) {
+            self.emit(Event::Rerun { step: step.clone(), reason: reason.clone() });
         }
         let write_guard =
             ConcurrentWriteGuard::begin(results.folder, results.run, self.paths_to_write());
@@ -260,14 +249,14 @@ impl CachedAttempt<'_> {
                     .store
                     .write(&key, &mut |out| io::copy(&mut File::open(path)?, out).map(drop))?;
             }
-            let value = |content: &kale_plan::digest::Content| StoredValue {
-                port: port.clone(),
-                content: content.clone(),
-            };
-            entry.values.extend(report.values.get(&port.name).map(value));
+            if let Some(content) = report.values.get(&port.name).cloned() {
+                entry.values.push(StoredValue { port: port.clone(), content });
+            }
         }
         let effects = &fingerprint.effects;
-        entry.jobs = results.jobs_of(fingerprint)?;
+        if results.cache_keys.uses_jobs {
+            entry.jobs = job::started_by(results.store, results.run, &fingerprint.steps)?;
+        }
         entry.awaits_jobs = !entry.jobs.is_empty()
             && (effects.uses_files || effects.reads_variables || effects.reaches_outside());
         results.keep_files(entry)?;

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 /// The variable that holds a pod's [`Policy`].
 pub const POLICY_VARIABLE: &str = "KALE_RUN_REUSE";
 
-/// Which earlier results a run may use. Runs are named by their ids in the store.
+/// Runs are named by their ids in the store.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Policy {
     /// Whether to reuse the results of any run. Overrides the notebook's defaults.

@@ -66,8 +66,7 @@ impl Nodes<'_> {
                 "maxRetryCount": launch.retries,
                 "backoffDuration": "1s",
                 "backoffFactor": 1,
-                // The backend uses this as the time limit for all attempts together, and treats a
-                // missing value as 0 s.
+                // The backend's time limit for all attempts together, which defaults to 0 s.
                 "backoffMaxDuration": A_YEAR,
             });
             let name_in_argo = "metadata.annotations['workflows.argoproj.io/node-name']";

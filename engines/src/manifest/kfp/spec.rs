@@ -5,8 +5,7 @@ use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 use serde_saphyr::FlowMap;
 
-/// Above this many tasks, each task's entry is written on one line, because indentation would take
-/// up half of the file.
+/// Above this many tasks, each is written on one line, or indentation would be half of the file.
 const MOST_INDENTED_TASKS: usize = 24;
 /// The fields that have an entry for each task.
 const TABLES: [&str; 3] = ["components", "executors", "tasks"];

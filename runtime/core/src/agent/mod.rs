@@ -31,7 +31,6 @@ use crate::storage::at;
 /// The variable that holds the agent's path, where the agent is not beside the program.
 pub const VARIABLE: &str = "KALE_AGENT";
 
-/// The agent's executable.
 pub fn path() -> io::Result<PathBuf> {
     let beside = || Ok(env::current_exe()?.with_file_name("agent"));
     env::var_os(VARIABLE).map_or_else(beside, |path| Ok(path.into()))

@@ -24,7 +24,6 @@ pub enum Entry {
     File {
         /// The key of the blob that holds the content.
         key: String,
-        /// Whether the file is executable.
         executable: bool,
     },
     /// A directory. Its existing content is kept.
@@ -90,11 +89,8 @@ impl Entry {
             Entry::File { key, executable } => {
                 let mut file = File::create(path)?;
                 io::copy(&mut open(key)?, &mut file)?;
-                file.set_permissions(Permissions::from_mode(if *executable {
-                    0o755
-                } else {
-                    0o644
-                }))
+                let mode = if *executable { 0o755 } else { 0o644 };
+                file.set_permissions(Permissions::from_mode(mode))
             }
             Entry::Folder => fs::create_dir(path),
             Entry::Link(target) => symlink(target, path),

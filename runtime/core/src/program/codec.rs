@@ -8,7 +8,6 @@ use crate::value::TypeTraits;
 type Save = Box<dyn Fn(&mut dyn Write) -> io::Result<()>>;
 type Load = Box<dyn Fn(&mut dyn Read) -> io::Result<()>>;
 
-/// Stores and loads the content of one slot.
 pub struct Codec {
     pub(super) traits: fn() -> Option<TypeTraits>,
     pub(super) save: Save,

@@ -92,7 +92,6 @@ pub(super) fn parameter(name: &str) -> Option<&'static str> {
     TASK.get()?.parameters.get(name).map(String::as_str)
 }
 
-/// Ends the task as failed.
 pub(super) fn abandon(message: String) -> ! {
     fail(CellError::without_place(message))
 }

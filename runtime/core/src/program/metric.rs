@@ -4,7 +4,6 @@ pub(super) type Reader = Box<dyn Fn() -> Result<f64, String>>;
 
 /// A value that a `pipeline-metrics` cell can report. `M` is as in [`crate::value::Store`].
 pub trait Metric<M> {
-    /// The value as a number, or the reason why it cannot be converted.
     fn number(&self) -> Result<f64, String>;
 }
 

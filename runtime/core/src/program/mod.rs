@@ -137,22 +137,17 @@ impl Program {
         let Some((name, args)) = args.split_first() else {
             return if control::is_supervised() { execute::main(self) } else { usage() };
         };
-        match name.as_str() {
-            DESCRIBE_MODE => {
-                println!("{}", serde_json::to_string(&self.describe()).expect("it is plain data"));
-                ExitCode::SUCCESS
-            }
-            _ => match self.modes.iter().find(|(mode, _)| mode == name) {
-                Some((_, mode)) => mode(args),
-                // With this, an orchestrator needs only the program's path to run a compiled
-                // pipeline outside its image.
-                None => {
-                    let agent = std::env::current_exe().unwrap_or_default().with_file_name("agent");
-                    let _ = Command::new(agent).arg(name).args(args).exec();
-                    usage()
-                }
-            },
+        if name == DESCRIBE_MODE {
+            println!("{}", serde_json::to_string(&self.describe()).expect("it is plain data"));
+            return ExitCode::SUCCESS;
         }
+        if let Some((_, mode)) = self.modes.iter().find(|(mode, _)| mode == name) {
+            return mode(args);
+        }
+        // So an orchestrator needs only the program's path to run a pipeline outside its image.
+        let agent = std::env::current_exe().unwrap_or_default().with_file_name("agent");
+        let _ = Command::new(agent).arg(name).args(args).exec();
+        usage()
     }
 
     fn describe(&self) -> Description {

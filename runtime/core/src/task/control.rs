@@ -1,5 +1,4 @@
-//! The control socket between a task's process and its supervisor, and the process's side of the
-//! protocol.
+//! The control socket between a task's process and its supervisor, and the process's side of it.
 //!
 //! The supervisor first sends the task's arguments, as a line of JSON. The process then sends one
 //! JSON [`Message`] per line, and waits for a one-byte reply to each. The supervisor drains the
@@ -28,13 +27,10 @@ pub enum Message {
     Step(String),
     /// The process has started this cell. `None` means that the running cell has ended.
     Cell(Option<usize>),
-    /// The cell displays an output.
     Display {
-        /// The media type of `data`.
         mime: String,
         data: String,
     },
-    /// A metric has been read.
     Metric {
         name: String,
         /// `None` stands for NaN or an infinity.

@@ -46,15 +46,13 @@ pub(super) fn call(
         else {
             continue;
         };
+        if size != job.workers {
+            let why = format!("its launcher starts {size} ranks for {} workers", job.workers);
+            return Err((missing, format!("{why}; put {{workers}} in the `launcher` setting")));
+        }
         match connected.get_mut(rank) {
-            Some(place @ None) if size == job.workers => *place = Some(connection),
-            _ if size == job.workers => {
-                return Err((missing, format!("two processes claim rank {rank}")));
-            }
-            _ => {
-                let why = format!("its launcher starts {size} ranks for {} workers", job.workers);
-                return Err((missing, format!("{why}; put {{workers}} in the `launcher` setting")));
-            }
+            Some(place @ None) => *place = Some(connection),
+            _ => return Err((missing, format!("two processes claim rank {rank}"))),
         }
     }
     let mut connected = Vec::from_iter(connected.into_iter().flatten());
@@ -63,11 +61,8 @@ pub(super) fn call(
     for are_first in [true, false] {
         let turn =
             || all_args.iter().filter(|worker_args| (worker_args.local_rank == 0) == are_first);
-        for worker_args in turn() {
-            let _ = link::send(
-                connected[worker_args.rank].1.get_ref(),
-                &Down::Start(worker_args.clone()),
-            );
+        for args in turn() {
+            let _ = link::send(connected[args.rank].1.get_ref(), &Down::Start(args.clone()));
         }
         for &WorkerArgs { rank, .. } in turn().filter(|_| are_first) {
             let Some(Up::Ready) = link::receive(&mut connected[rank].1) else {

@@ -110,8 +110,7 @@ impl Workers for Launched {
             let _ = link.shutdown(Shutdown::Write);
         }
         // The ranks now store the files that their workers have written, however long that takes.
-        let ended = launcher.end(if has_succeeded { Duration::MAX } else { EXIT_GRACE });
-        match ended {
+        match launcher.end(if has_succeeded { Duration::MAX } else { EXIT_GRACE }) {
             Err(how) if has_succeeded => {
                 Err(format!("{how}: {}", launcher.last_lines().join("\n")))
             }

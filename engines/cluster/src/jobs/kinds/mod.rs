@@ -84,7 +84,9 @@ pub trait Driver: Sync {
     }
 
     /// The member that `pod` runs.
-    fn member_of(&self, pod: &Pod) -> Option<Member>;
+    fn member_of(&self, pod: &Pod) -> Option<Member> {
+        replicas::member_of(pod)
+    }
 
     /// Whether `object`, which another tool may have created, is a standalone training job.
     fn is_job(&self, _object: &DynamicObject) -> bool {

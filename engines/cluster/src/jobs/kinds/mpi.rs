@@ -4,7 +4,6 @@
 //! The image needs to provide only the executables. The scripts here set up the rest for whichever
 //! user the pods run as.
 
-use k8s_openapi::api::core::v1::Pod;
 use kale_jobs::{Error, Kind, Resources, Result};
 use serde_json::{Value, json};
 
@@ -63,7 +62,6 @@ export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_regx=n
   PRTE_MCA_prte_keep_fqdn_hostnames=1 PRTE_MCA_prte_default_hostfile=/etc/mpi/hostfile
 exec "$@""#;
 
-/// A version of the MPIJob.
 trait Version: Sync {
     const USES_SSH: bool;
 }
@@ -130,10 +128,6 @@ impl<V: Version> Driver for V {
 
     fn members(&self, pods: usize) -> Vec<Member> {
         Member::numbered("launcher", 1).chain(Member::numbered("worker", pods)).collect()
-    }
-
-    fn member_of(&self, pod: &Pod) -> Option<Member> {
-        replicas::member_of(pod)
     }
 
     fn pods_in(&self, spec: &Value) -> usize {

@@ -1,10 +1,9 @@
 //! The Training Operator's TFJob, with workers and no other role.
 
-use k8s_openapi::api::core::v1::Pod;
 use kale_jobs::{Kind, Result};
 use serde_json::{Value, json};
 
-use super::{Driver, Facts, JobTemplate, Member, Parts, TfJob, Variables, replicas};
+use super::{Driver, Facts, JobTemplate, Parts, TfJob, Variables, replicas};
 
 impl Driver for TfJob {
     fn facts(&self) -> Facts {
@@ -35,10 +34,6 @@ impl Driver for TfJob {
             spec["enableDynamicWorker"] = json!(true);
         }
         Ok(Parts { spec, ..Parts::default() })
-    }
-
-    fn member_of(&self, pod: &Pod) -> Option<Member> {
-        replicas::member_of(pod)
     }
 
     fn pods_in(&self, spec: &Value) -> usize {
