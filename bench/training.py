@@ -1,12 +1,14 @@
 #!/usr/bin/env python3
 """Measures training beside PyTorch, on the same two cores and in turns.
 
-usage: PYTHON training.py KALE_RS [--only NAME,...] [--rounds N] [--quick]
+usage: PYTHON training.py KALE_RS [--only NAME,...] [--rounds N] [--shape SIZES] [--quick]
 
-PYTHON has PyTorch, and Fashion-MNIST is in KALE_DATA_DIR or /usr/share/datasets. The output is the
+PYTHON has PyTorch and Transformers, and Fashion-MNIST is in KALE_DATA_DIR or /usr/share/datasets. The output is the
 table of docs/performance.md, which has the method.
 
---only takes the starts of names such as step-A-1, step-ResNet-2, workers-B, all-reduce and start.
+--only takes the starts of names such as step-A-1, step-ResNet-2, workers-B, all-reduce, start,
+gpt-small-2, compile-character-1 and bert-MiniLM-2.
+--shape replaces the transformers' layers, width, heads, context, vocabulary and batch size.
 --quick runs one of each kind, too briefly for its measurements to mean anything.
 """
 
@@ -30,15 +32,22 @@ NETWORKS = {
     "A": ("Adam", 31),
     "B": ("Adadelta", 9),
     "C": ("SGD", 31),
-    "MLP": ("Adam", 75),
+    "MLP": ("Adam", 301),
     "ResNet": ("SGD", 7),
+}
+# Each transformer's shape, as for --shape, and how many steps are timed in a round.
+GPTS = {"character": ("4,128,4,64,100,12", 41), "small": ("6,384,6,256,96,8", 5)}
+MINILM = "6,384,12,64,30522,16", 7
+NOTEBOOKS = {
+    "images.rs": ["networks.rs", "timing.rs", "measure.rs"],
+    "text.rs": ["gpt.rs", "timing.rs", "measure_text.rs"],
 }
 # The reference networks, and how many steps of each are timed on two workers.
 ON_WORKERS = {"A": 40, "B": 10, "C": 40}
 # The bytes of an all-reduce, and how many are timed in a round.
 SIZES = {"4 KB": (4096, 501), "4.8 MB": (4_800_000, 51), "64 MiB": (64 << 20, 9)}
 LAYOUTS = "contiguous", "channels_last"
-QUICK = "step-A-1,step-ResNet-2,workers-A,all-reduce,start"
+QUICK = "step-A-1,step-ResNet-2,workers-A,all-reduce,start,gpt-character-2"
 
 Measurements = dict[str, float]
 
@@ -58,6 +67,15 @@ class Row(NamedTuple):
             for value in (self.ours, self.theirs)
         )
         return f"| {self.label} | {ours} | {theirs} | {ratio:.2f} | {self.target:g} |"
+
+
+def step_label(name: str, threads: int) -> str:
+    return f"A step of {name}, {threads} thread{'s' * (threads > 1)}"
+
+
+def step_row(name: str, threads: int, ours: Measurements, theirs: Measurements, target: float) -> Row:
+    times = ours["seconds"] * 1e3, theirs["seconds"] * 1e3
+    return Row(step_label(name, threads), *times, "ms", target)
 
 
 def measurements(folder: Path, command: list[object], **variables: str) -> Measurements:
@@ -80,6 +98,7 @@ class Bench:
     def __init__(self, kale_rs: Path, folder: Path, rounds: int, is_quick: bool) -> None:
         self.kale_rs, self.folder, self.rounds, self.is_quick = kale_rs, folder, rounds, is_quick
         self.layouts: dict[str, str] = {}
+        self.shape: str | None = None
 
     def groups(self) -> dict[str, Callable[[], Iterator[Row]]]:
         return {
@@ -89,6 +108,9 @@ class Bench:
             **{f"workers-{name}": partial(self.workers, name) for name in ON_WORKERS},
             "all-reduce": self.all_reduce,
             "start": self.start,
+            **{f"gpt-{name}-{n}": partial(self.gpt, name, n) for name in GPTS for n in (1, 2)},
+            **{f"bert-MiniLM-{n}": partial(self.bert, n) for n in (1, 2)},
+            **{f"compile-{name}-{n}": partial(self.compiled, name, n) for name in GPTS for n in (1, 2)},
         }
 
     def prepare(self) -> str:
@@ -96,15 +118,18 @@ class Bench:
         about = subprocess.run([sys.executable, PARTS / "peer.py", "about"], stdout=subprocess.PIPE)
         if about.returncode != 0:
             raise SystemExit(about.returncode)
-        sources = [(PARTS / name).read_text() for name in ("networks.rs", "measure.rs")]
-        (self.folder / "bench.rs").write_text("\n".join([*HEADER, *sources]))
+        for notebook, parts in NOTEBOOKS.items():
+            more = [':dep candle-transformers = "0.11"'] * (notebook == "text.rs")
+            sources = [(PARTS / name).read_text() for name in parts]
+            (self.folder / notebook).write_text("\n".join([*HEADER, *more, *sources]))
         print("building the notebook", file=sys.stderr)
         self.ours("nothing")
         return about.stdout.decode().strip()
 
     def ours(self, task: str, threads: int = 1, **parameters: object) -> Measurements:
         flags = [f"-p{name}={value}" for name, value in {"task": task, **parameters}.items()]
-        command = [self.kale_rs, "run", "bench.rs", "--no-cache", "--json", *flags]
+        notebook = "text.rs" if "shape" in parameters else "images.rs"
+        command = [self.kale_rs, "run", notebook, "--no-cache", "--json", *flags]
         return measurements(self.folder, command, RAYON_NUM_THREADS=str(threads))
 
     def torch_steps(self, name: str, threads: int) -> Measurements:
@@ -138,9 +163,33 @@ class Bench:
         layout = min(LAYOUTS, key=theirs.__getitem__)
         if threads == 1:
             self.layouts[name] = layout
-        label = f"A step of {name}, {threads} thread{'s' * (threads > 1)}"
-        target = 1.25 if name in ON_WORKERS else 1
+        label = step_label(name, threads)
+        target = 1.6 if name == "ResNet" else 1.25
         yield Row(label, ours["seconds"] * 1e3, theirs[layout] * 1e3, "ms", target)
+
+    def on_text(self, size: tuple[str, int], threads: int, peer: str, *tasks: str) -> list[Measurements]:
+        """The measurements of PyTorch, and then of each of our tasks."""
+        shape, count = self.shape or size[0], self.repeats(size[1])
+        command = [sys.executable, PARTS / "peer_text.py", peer, shape, count]
+        theirs = partial(measurements, self.folder, command, OMP_NUM_THREADS=str(threads))
+        ours = [partial(self.ours, task, threads, shape=shape, count=count) for task in tasks]
+        return self.in_turns(theirs, *ours)
+
+    def gpt(self, name: str, threads: int) -> Iterator[Row]:
+        theirs, fused, plain = self.on_text(GPTS[name], threads, "eager", "fused", "plain")
+        yield step_row(f"the {name} GPT", threads, fused, theirs, 1.25)
+        yield step_row(f"the {name} GPT in plain candle", threads, plain, theirs, 1)
+        if (name, threads) == ("small", 2):
+            peaks = fused["kibibytes"] / 1024, theirs["kibibytes"] / 1024
+            yield Row("Peak memory of the small GPT", *peaks, "MiB", 1)
+
+    def compiled(self, name: str, threads: int) -> Iterator[Row]:
+        theirs, ours = self.on_text(GPTS[name], threads, "compile", "fused")
+        yield step_row(f"the {name} GPT against `torch.compile`", threads, ours, theirs, 1)
+
+    def bert(self, threads: int) -> Iterator[Row]:
+        theirs, ours = self.on_text(MINILM, threads, "bert", "bert")
+        yield step_row("MiniLM from candle-transformers", threads, ours, theirs, 1.1)
 
     def on_workers(self, task: str, name: str, count: int) -> list[Measurements]:
         """A worker has one thread, so PyTorch's takes the layout that is the faster on one."""
@@ -180,6 +229,7 @@ def main() -> None:
     parser.add_argument("kale_rs", type=Path)
     parser.add_argument("--only")
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--shape")
     parser.add_argument("--quick", action="store_true")
     args = parser.parse_args()
     cores = sorted(os.sched_getaffinity(0))[:2]
@@ -197,6 +247,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         rounds = 1 if args.quick else args.rounds
         bench = Bench(args.kale_rs.resolve(), Path(folder), rounds, args.quick)
+        bench.shape = args.shape
         groups, wanted = bench.groups(), (args.only or (QUICK if args.quick else "")).split(",")
         for start in wanted:
             if not any(name.startswith(start) for name in groups):

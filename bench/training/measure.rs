@@ -1,31 +1,15 @@
-// kale-rs's side of `bench/training.py`, which puts `networks.rs` before it to make one notebook.
-// Each measurement is printed as `measurement NAME VALUE`.
+// kale-rs's side of the rows on images. `bench/training.py` puts `networks.rs` and `timing.rs` before
+// this file to make one notebook.
 
 use candle_core::{DType, Device};
 use kale::datasets::Split;
 use kale::train::{Data, Reduction, Worker};
-use std::time::{Instant, SystemTime, UNIX_EPOCH};
+use std::time::{SystemTime, UNIX_EPOCH};
 
 const BATCH: usize = 128;
 
-fn measurement(name: &str, value: f64) {
-    println!("measurement {name} {value}");
-}
-
 fn now() -> f64 {
     SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs_f64()
-}
-
-/// The median seconds of `count` calls, after three that warm up.
-fn median(count: usize, mut call: impl FnMut(usize) -> Result<()>) -> Result<f64> {
-    let mut seconds = Vec::new();
-    for number in 0..count + 3 {
-        let start = Instant::now();
-        call(number)?;
-        seconds.extend((number >= 3).then(|| start.elapsed().as_secs_f64()));
-    }
-    seconds.sort_by(f64::total_cmp);
-    Ok(seconds[count / 2])
 }
 
 fn measure_steps(name: &str, method: &str, count: usize) -> Result<()> {
@@ -70,9 +54,7 @@ impl ModuleT for Watched {
 
 impl Drop for Watched {
     fn drop(&mut self) {
-        let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
-        let peak = status.split_whitespace().skip_while(|word| *word != "VmHWM:").nth(1);
-        measurement("kibibytes", peak.and_then(|text| text.parse().ok()).unwrap_or(f64::NAN));
+        measure_peak_memory();
     }
 }
 

@@ -22,6 +22,11 @@ def measurement(name: str, value: float) -> None:
     os.write(1, f"measurement {name} {value}\n".encode())
 
 
+def measure_peak_memory() -> None:
+    status = Path("/proc/self/status").read_text()
+    measurement("kibibytes", int(re.findall(r"VmHWM:\s*(\d+)", status)[0]))
+
+
 def fashion_mnist(split: str) -> tuple[torch.Tensor, torch.Tensor]:
     """The images stay bytes, as in torchvision."""
     places = filter(None, [os.environ.get("KALE_DATA_DIR"), "/usr/share/datasets"])
@@ -91,9 +96,7 @@ def train(name: str, method: str, count: int, layout: str, data: Any) -> None:
             if number == 0:
                 measurement("stepped", time.time())
     measurement("rate", 2 * BATCH * count / (time.perf_counter() - start))
-    measurement(
-        "kibibytes", int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
-    )
+    measure_peak_memory()
 
 
 def work(task: str, *args: str) -> None:

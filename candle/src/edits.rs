@@ -2,7 +2,8 @@
 //!
 //! Each table is a file, with the checksum of the original and a list of edits. An edit puts its
 //! `text` either `before` each of some lines, or in place of the range `replace`, which includes
-//! both ends. Lines count from 1, in the original.
+//! both ends. Lines count from 1, in the original. `{runtime}` in a text stands for the folder of
+//! kale-rs's runtime crates.
 
 use std::collections::BTreeMap;
 use std::io;

@@ -25,21 +25,23 @@ const EDITS: &str = "edits.toml";
 const STAMP: &str = "corrections.sha256";
 
 /// Makes the copy in `folder`, unless it is there already. Cargo downloads the source if needed.
+/// `runtime` is the path from a copied crate to the folder with kale-rs's runtime crates.
 ///
 /// Only files that differ are written, so cargo rebuilds nothing without cause.
-pub fn write(folder: &Path, offline: bool) -> io::Result<()> {
-    let (stamp, digest) = (folder.join(STAMP), sha256(format!("{CORRECTIONS:?}").as_bytes()));
+pub fn write(folder: &Path, runtime: &str, offline: bool) -> io::Result<()> {
+    let (stamp, digest) =
+        (folder.join(STAMP), sha256(format!("{CORRECTIONS:?}{runtime}").as_bytes()));
     if fs::read_to_string(&stamp).is_ok_and(|found| found == digest) {
         return Ok(());
     }
     update_file(&stamp, b"")?;
     for (name, source) in registry::sources(&folder.join("download"), offline)? {
-        write_crate(name, &source, &folder.join(name))?;
+        write_crate(name, &source, &folder.join(name), runtime)?;
     }
     update_file(&stamp, digest.as_bytes())
 }
 
-fn write_crate(name: &str, source: &Path, copy: &Path) -> io::Result<()> {
+fn write_crate(name: &str, source: &Path, copy: &Path, runtime: &str) -> io::Result<()> {
     let mut edits = edits::Edits::new();
     for (path, text) in CORRECTIONS {
         match Path::new(path).strip_prefix(name) {
@@ -57,8 +59,14 @@ fn write_crate(name: &str, source: &Path, copy: &Path) -> io::Result<()> {
             continue;
         }
         let relative = path.strip_prefix(source).expect("it was found there");
+        let with_runtime = |text: String| {
+            text.replace("{runtime}", &runtime.replace('\\', "\\\\").replace('"', "\\\""))
+                .into_bytes()
+        };
         let content = match edits.remove(relative) {
-            Some(file) => fs::read_to_string(&path).and_then(|it| file.apply(&it)).map(Vec::from),
+            Some(file) => {
+                fs::read_to_string(&path).and_then(|it| file.apply(&it)).map(with_runtime)
+            }
             None => fs::read(&path),
         };
         update_file(&copy.join(relative), &content.map_err(|error| at(&path, error))?)?;

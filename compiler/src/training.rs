@@ -9,7 +9,7 @@ use crate::syntax::{each_token, ends_with};
 
 /// Marks the tasks that wait for a job that may produce a model.
 pub(crate) fn mark_models(notebook: &Notebook, flow: &Flow, plan: &mut Plan) {
-    if !(plan.uses_jobs && flow.mentions_any(&["distribute", "trained"])) {
+    if !(plan.uses_jobs && flow.mentions_any(&["distribute", "trained", "trained_on_batch"])) {
         return;
     }
     let waits = |cell: &usize| {

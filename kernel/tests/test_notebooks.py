@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from driver import TIMEOUT, REPOSITORY, full_only
+from driver import REPOSITORY, TIMEOUT, full_only
 
 QUICK = {"quickstart"}
 # Parameter values that keep the long examples short.

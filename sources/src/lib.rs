@@ -57,6 +57,8 @@ pub fn write_agent(folder: &Path) -> io::Result<()> {
 }
 
 fn write(folder: &Path, prefixes: &[&str], member: &str) -> io::Result<()> {
+    // The path may lead through a new directory and `..`, and would then seem to hold no old files.
+    fs::create_dir_all(folder)?;
     let mut files = FILES.iter().filter(|(path, _)| prefixes.iter().any(|it| path.starts_with(it)));
     for package in files.clone().filter_map(|(path, _)| path.strip_suffix("/Cargo.toml")) {
         remove_outdated(folder, &Path::new(package).join("src"))?;
@@ -101,7 +103,7 @@ mod tests {
         fs::write(sources.join("value.rs"), "// since become a folder").unwrap();
         fs::write(sources.join("lib.rs"), "// older").unwrap();
 
-        write_runtime(folder.path()).unwrap();
+        write_runtime(&folder.path().join("new/..")).unwrap();
 
         assert!(!sources.join("value.rs").exists());
         let library = fs::read_to_string(sources.join("lib.rs")).unwrap();

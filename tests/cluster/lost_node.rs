@@ -57,7 +57,6 @@ fn train_and_lose_a_node(kind: &str, restarts: &str, check: impl FnOnce(&Project
     (0..3).for_each(|rank| _ = await_worker(&id, rank, 0));
     let nodes = nodes_of("--selector=kale-rs/job");
     assert!(NODES.iter().all(|node| nodes.split(' ').any(|it| it == *node)), "{nodes}");
-    // Only a job that may restart keeps a checkpoint.
     let sign = if restarts == "restarts=0" { "progress.json" } else { "checkpoint.safetensors" };
     namespace.wait_until("the job is training", || {
         store.join(format!("runs/{id}/jobs/train.1/{sign}")).exists()

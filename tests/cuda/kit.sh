@@ -51,7 +51,7 @@ case ${1:-} in
         tests/operations --exact results_and_gradients_match_the_definitions
         tests/layers --test-threads 1 operations::
         tests/kale_train --test-threads 1 --exact fit::tests::{any_number_of_workers_takes_the_steps_of_one,one_seed_fixes_a_run_with_dropout} \
-            fit::tests::checkpoints::{going_on_from_any_checkpoint_gives_the_same_bits_and_history,a_checkpoint_of_format_1_still_opens}
+            fit::tests::checkpoints::{resuming_from_any_checkpoint_gives_the_same_bits_and_history,a_checkpoint_of_format_1_still_opens}
         ./kale-rs run fashion_mnist.ipynb -p cuda=true | tee /dev/stderr | grep -E '^test_accuracy = 0\.(7[89]|[89])' ;;
     bench) enter gpu_bench.rs; python3 gpu.py ./kale-rs gpu_bench.rs ;;
     *) echo "usage: $0 tests|bench|host|pack FOLDER" >&2; exit 2 ;;

@@ -8,16 +8,18 @@ mod output;
 mod rendezvous;
 mod values;
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::thread;
 
 use fastrand::Rng;
 
 /// Calls `check` with `count` generators, or 50 times as many under `scripts/test full`.
-fn cases(count: u64, check: impl Fn(&mut Rng)) {
+fn cases(count: u64, check: impl Fn(&mut Rng) + Sync) {
     let count = if std::env::var_os("KALE_TEST_FULL").is_some() { 50 * count } else { count };
     let first = std::env::var("KALE_FUZZ_FROM").map_or(0, |number| number.parse().unwrap());
     for number in first..first + count {
-        let outcome = catch_unwind(AssertUnwindSafe(|| check(&mut Rng::with_seed(number))));
+        // proc-macro2 keeps every text that a thread has parsed.
+        let outcome =
+            thread::scope(|scope| scope.spawn(|| check(&mut Rng::with_seed(number))).join());
         assert!(outcome.is_ok(), "repeat this case with KALE_FUZZ_FROM={number}");
     }
 }

@@ -75,7 +75,6 @@ fn any_percent_file_gives_a_plan_or_an_error_that_can_be_shown() {
     assert_eq!(read(SCRIPT).plan().steps.len(), 2);
     cases(1000, |rng| {
         let text = mutate_text(rng, SCRIPT, &tokens);
-        println!("{text:?}");
         let pipeline = read(&text);
         let has_error = pipeline.diagnostics().iter().any(|it| it.is_error());
         assert!(has_error || !pipeline.plan().tasks.is_empty());

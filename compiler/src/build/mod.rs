@@ -184,7 +184,7 @@ impl Build<'_> {
         let cargo = Cargo { folder, target_directory: &self.cache.target(), dependencies, options };
         let resolve = |is_patched: bool| {
             if is_patched {
-                kale_candle::write(&corrected, dependencies.offline).map_err(cannot_correct)?;
+                CACHED.write_candle(folder, dependencies.offline).map_err(cannot_correct)?;
             }
             update_file(&folder.join("Cargo.toml"), package.manifest(is_patched))
                 .map_err(cannot_build)?;

@@ -21,6 +21,14 @@ pub(super) struct Places {
     pub candle: &'static str,
 }
 
+impl Places {
+    /// Writes the corrected candle for the crate in `folder`. It lies beside the runtime.
+    pub fn write_candle(self, folder: &Path, offline: bool) -> std::io::Result<()> {
+        let runtime = format!("../../{}/runtime", self.runtime.trim_start_matches("../"));
+        kale_candle::write(&folder.join(self.candle), &runtime, offline)
+    }
+}
+
 pub(super) const CACHED: Places = Places { runtime: "../../runtime", candle: "../../candle" };
 pub(super) const EXPORTED: Places = Places { runtime: "kale", candle: "candle" };
 

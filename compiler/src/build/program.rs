@@ -39,7 +39,7 @@ impl Program {
             update_file(&folder.join(file), &fs::read_to_string(self.source.join(file))?)?;
         }
         if package::is_patched(folder) {
-            kale_candle::write(&folder.join(EXPORTED.candle), false)?;
+            EXPORTED.write_candle(folder, false)?;
         }
         write_runtime(&folder.join(EXPORTED.runtime))
     }

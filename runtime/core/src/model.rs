@@ -51,7 +51,7 @@ pub struct Signature {
 pub struct TensorType {
     /// The element type, such as `f32`.
     pub dtype: String,
-    /// The dimensions. `None` is the batch dimension.
+    /// The dimensions. `None` is the batch dimension, or a size that differs between batches.
     pub shape: Vec<Option<usize>>,
 }
 

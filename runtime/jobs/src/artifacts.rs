@@ -2,15 +2,19 @@
 //! checkpoint and the trained model.
 
 use std::collections::BTreeSet;
+use std::io::Read;
+use std::path::Path;
 use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use kale_core::curves::{self, Curve, Progress};
-use kale_core::lock;
 use kale_core::model::Card;
+use kale_core::storage::Fill;
+use kale_core::{lock, trace};
 
 use crate::folder::{Blob, Folder};
+use crate::inputs::Watcher;
 use crate::{Handle, Result};
 
 /// The shortest pause between two copies of a worker's curves.
@@ -25,6 +29,11 @@ pub struct JobArtifacts {
     job: String,
     id: String,
     rank: usize,
+    attempt: usize,
+    is_resumable: bool,
+    /// Whether an earlier attempt or an earlier job may have left a checkpoint and curves.
+    continues: bool,
+    watcher: Arc<Mutex<Option<Watcher>>>,
     /// The number of changes that the stored curves include. The lock keeps copies in order.
     stored: Arc<Mutex<u64>>,
 }
@@ -33,10 +42,18 @@ pub struct JobArtifacts {
 pub(crate) struct Sharing(JobArtifacts);
 
 impl JobArtifacts {
-    pub(crate) fn of_worker(job: &Handle, rank: usize) -> JobArtifacts {
-        let id = format!("{}-{}", job.record.run, job.record.id);
-        let (folder, job) = (job.folder.clone(), job.record.name.clone());
-        JobArtifacts { folder, job, id, rank, stored: Arc::default() }
+    pub(crate) fn of_worker(job: &Handle, rank: usize, attempt: usize) -> JobArtifacts {
+        JobArtifacts {
+            folder: job.folder.clone(),
+            job: job.record.name.clone(),
+            id: format!("{}-{}", job.record.run, job.record.id),
+            rank,
+            attempt,
+            is_resumable: job.record.identity.is_some(),
+            continues: attempt > 0 || job.record.has_earlier_checkpoint,
+            watcher: Arc::default(),
+            stored: Arc::default(),
+        }
     }
 
     pub fn job_name(&self) -> &str {
@@ -49,8 +66,8 @@ impl JobArtifacts {
     }
 
     /// Opens one of the [arguments](crate::Spec::arguments) with which the job was started.
-    pub fn argument(&self, sha256: &str) -> Result<Box<dyn std::io::Read + Send>> {
-        let (_hidden, blob) = (kale_core::trace::hide(), Blob::Argument(sha256));
+    pub fn argument(&self, sha256: &str) -> Result<Box<dyn Read + Send>> {
+        let (_hidden, blob) = (trace::hide(), Blob::Argument(sha256));
         self.folder.open(blob)?.ok_or_else(|| self.folder.missing(blob))
     }
 
@@ -60,14 +77,14 @@ impl JobArtifacts {
     }
 
     /// Stores `bytes` for rank 0. Unlike a collective call, this method does not wait for rank 0.
-    pub fn write_changes(&self, attempt: usize, bytes: &[u8]) -> Result<()> {
-        self.folder.write_bytes(Blob::Handover { rank: self.rank, attempt }, bytes)
+    pub fn write_changes(&self, bytes: &[u8]) -> Result<()> {
+        self.folder.write_bytes(Blob::Handover { rank: self.rank, attempt: self.attempt }, bytes)
     }
 
     /// Waits for the bytes that `rank` passes to [`Self::write_changes`]. If that rank fails, the
     /// supervisor ends this process too.
-    pub fn read_changes(&self, rank: usize, attempt: usize) -> Result<Vec<u8>> {
-        let blob = Blob::Handover { rank, attempt };
+    pub fn read_changes(&self, rank: usize) -> Result<Vec<u8>> {
+        let blob = Blob::Handover { rank, attempt: self.attempt };
         while !self.folder.has(blob)? {
             thread::sleep(PAUSE / 5);
         }
@@ -75,15 +92,38 @@ impl JobArtifacts {
         self.folder.remove(blob).map(|()| bytes)
     }
 
-    /// Replaces the job's checkpoint atomically.
-    pub fn save_checkpoint(&self, bytes: &[u8]) -> Result<()> {
-        self.folder.write_bytes(Blob::Checkpoint, bytes)
+    /// Whether a later run may continue from this job's checkpoint.
+    pub fn is_resumable(&self) -> bool {
+        self.is_resumable
     }
 
-    /// The checkpoint that an earlier attempt saved, if any.
-    pub fn checkpoint(&self) -> Result<Option<Vec<u8>>> {
-        let has_one = self.folder.has(Blob::Checkpoint)?;
-        has_one.then(|| self.folder.read_bytes(Blob::Checkpoint)).transpose()
+    /// From now on, the files and variables that this process reads are inputs of the job.
+    pub fn watch_inputs(&self) -> Result<()> {
+        let watcher = Watcher::new(std::env::current_dir()?, trace::so_far().unwrap_or_default());
+        *lock(&self.watcher) = Some(watcher).filter(|_| self.is_resumable);
+        Ok(())
+    }
+
+    /// Stores what this worker has read so far. Every worker must do so before a checkpoint is
+    /// saved. `is_output` recognises the absolute paths that belong to the job's checkpoints.
+    pub fn save_inputs(&self, is_output: &dyn Fn(&Path) -> bool) -> Result<()> {
+        let (_hidden, mut watcher) = (trace::hide(), lock(&self.watcher));
+        let name = format!("{}.{}", self.rank, self.attempt);
+        let Some(watcher) = &mut *watcher else { return Ok(()) };
+        let inputs = watcher.update(trace::so_far(), is_output);
+        let saved = inputs.map_or(Ok(()), |inputs| self.folder.write(Blob::Inputs(&name), inputs));
+        watcher.is_unsaved = saved.is_err();
+        saved
+    }
+
+    /// Replaces the job's checkpoint atomically with what `fill` writes.
+    pub fn save_checkpoint(&self, fill: Fill<'_>) -> Result<()> {
+        self.folder.fill(Blob::Checkpoint, fill)
+    }
+
+    /// Opens the job's last checkpoint, if this worker continues an earlier attempt or job.
+    pub fn checkpoint(&self) -> Result<Option<Box<dyn Read + Send>>> {
+        if self.continues { self.folder.open(Blob::Checkpoint) } else { Ok(None) }
     }
 
     /// Stores a safetensors file and its model card, which the step that waits for the job shows.
@@ -109,8 +149,8 @@ impl JobArtifacts {
     }
 
     /// Starts a thread that keeps the stored curves up to date.
-    pub(crate) fn share_curves(&self, attempt: usize) -> Result<Sharing> {
-        if attempt > 0 {
+    pub(crate) fn share_curves(&self) -> Result<Sharing> {
+        if self.continues {
             curves::inherit(self.folder.read(Blob::Curves(self.rank))?.unwrap_or_default());
         }
         let artifacts = self.clone();
@@ -183,5 +223,36 @@ impl Handle {
     /// The card of the model that the job has trained, if any.
     pub fn card(&self) -> Result<Option<Card>> {
         self.folder.read(Blob::Card)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+
+    #[test]
+    fn inputs_that_were_not_stored_are_stored_with_the_next_checkpoint() -> Result<()> {
+        let (root, folder) = crate::folder::tests::temporary();
+        let artifacts = JobArtifacts {
+            folder,
+            job: "job".into(),
+            id: "job".into(),
+            rank: 0,
+            attempt: 0,
+            is_resumable: true,
+            continues: false,
+            watcher: Arc::default(),
+            stored: Arc::default(),
+        };
+        artifacts.watch_inputs()?;
+        let obstacle = root.path().join("runs");
+        fs::write(&obstacle, "")?;
+        assert!(artifacts.save_inputs(&|_| false).is_err());
+        fs::remove_file(obstacle)?;
+        artifacts.save_inputs(&|_| false)?;
+        assert!(artifacts.folder.has(Blob::Inputs("0.0"))?);
+        Ok(())
     }
 }

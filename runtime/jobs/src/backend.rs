@@ -11,6 +11,7 @@ use std::sync::{Arc, OnceLock};
 use kale_process::descendants::JOB_HOST_MODE;
 use serde::{Deserialize, Serialize};
 
+use crate::resume::Identity;
 use crate::{Compute, Kind, Rendezvous, Result};
 
 /// The exit code of a supervisor that was ended by a peer's failure, or from outside.
@@ -141,6 +142,12 @@ pub struct Record {
     pub(crate) program: String,
     /// The type of the result.
     pub(crate) output: String,
+    /// Present if a later job may continue from this job's checkpoint.
+    #[serde(default)]
+    pub(crate) identity: Option<Identity>,
+    /// Whether the job was started with an earlier job's checkpoint and curves.
+    #[serde(default)]
+    pub(crate) has_earlier_checkpoint: bool,
 }
 
 impl Record {

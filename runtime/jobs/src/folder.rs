@@ -47,8 +47,12 @@ pub enum Blob<'a> {
         rank: usize,
         attempt: usize,
     },
+    /// The files and environment variables that were read before an earlier job's checkpoint.
+    EarlierAccesses,
     Progress,
     Checkpoint,
+    /// What one worker had read when the checkpoint was taken, under any unique name.
+    Inputs(&'a str),
     Weights,
     Card,
     /// Warnings that the step must show, even if it does not follow the workers' logs.
@@ -94,6 +98,8 @@ impl Folder {
             Blob::EarlierLog(host) => format!("host-{host}.earlier.log"),
             Blob::Curves(rank) => format!("curves/{rank}.json"),
             Blob::Accesses { rank, attempt } => format!("{}/{rank}.{attempt}", job::ACCESSES),
+            Blob::EarlierAccesses => format!("{}/earlier", job::ACCESSES),
+            Blob::Inputs(name) => format!("inputs/{name}.json"),
             Blob::Progress => "progress.json".into(),
             Blob::Checkpoint => "checkpoint.safetensors".into(),
             Blob::Weights => "model.safetensors".into(),
@@ -121,9 +127,17 @@ impl Folder {
 
     /// The indices in `0..count` whose blob exists. One request lists their shared directory.
     pub fn which(&self, count: usize, blob: impl Fn(usize) -> Blob<'static>) -> Result<Vec<usize>> {
-        let first = self.key(blob(0));
-        let keys = self.store.list(first.rsplit_once('/').map_or("", |(folder, _)| folder))?;
+        let keys = self.keys_beside(blob(0))?;
         Ok((0..count).filter(|&each| keys.binary_search(&self.key(blob(each))).is_ok()).collect())
+    }
+
+    fn keys_beside(&self, blob: Blob) -> Result<Vec<String>> {
+        Ok(self.store.list(self.key(blob).rsplit_once('/').map_or("", |(folder, _)| folder))?)
+    }
+
+    /// Copies a blob to another job of the same store. Returns whether the blob existed.
+    pub fn copy(&self, blob: Blob, to: &Folder) -> Result<bool> {
+        Ok(self.store.copy(&self.key(blob), &to.key(blob))?)
     }
 
     pub fn remove(&self, blob: Blob) -> Result<()> {
@@ -154,7 +168,18 @@ impl Folder {
     }
 
     pub fn read<T: DeserializeOwned>(&self, blob: Blob) -> Result<Option<T>> {
-        let Some(bytes) = self.store.read_bytes(&self.key(blob))? else { return Ok(None) };
+        self.read_key(&self.key(blob), blob)
+    }
+
+    /// Reads every document in the directory of `blob`.
+    pub fn read_all<T: DeserializeOwned>(&self, blob: Blob) -> Result<Vec<T>> {
+        let read = |key: &String| self.read_key(key, blob)?.ok_or_else(|| self.missing(blob));
+        self.keys_beside(blob)?.iter().map(read).collect()
+    }
+
+    /// Errors name `blob`.
+    fn read_key<T: DeserializeOwned>(&self, key: &str, blob: Blob) -> Result<Option<T>> {
+        let Some(bytes) = self.store.read_bytes(key)? else { return Ok(None) };
         let mut document: Value = serde_json::from_slice(&bytes).unwrap_or_default();
         self.check_version(blob, document["version"].as_u64())?;
         serde_json::from_value(document["content"].take()).map(Some).map_err(|_| self.damaged(blob))

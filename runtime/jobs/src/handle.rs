@@ -89,9 +89,13 @@ impl Handle {
         // Store the outcome first, or a process that follows the job would report the removed
         // workers as a failure.
         let status = self.status()?;
-        self.settle(if status.has_ended() { status } else { Status::Stopped(reason.into()) })?;
+        let outcome =
+            self.settle(if status.has_ended() { status } else { Status::Stopped(reason.into()) })?;
         self.release()?;
-        self.folder.remove(Blob::Checkpoint)?;
+        // A resumed run continues from the checkpoint of a job that has not finished.
+        if outcome == Status::Succeeded || self.record.identity.is_none() {
+            self.folder.remove(Blob::Checkpoint)?;
+        }
         // A cell may have put a credential in the environment.
         self.folder.remove(Blob::Environment)?;
         self.folder.mark(Blob::Deleted)

@@ -17,6 +17,7 @@ pub mod folder;
 mod handle;
 mod image;
 mod in_kernel;
+mod inputs;
 mod job;
 #[doc(hidden)]
 pub mod kernel;
@@ -25,6 +26,7 @@ pub mod local;
 pub mod log;
 mod profiles;
 pub mod remote;
+mod resume;
 mod run;
 mod spec;
 mod start;

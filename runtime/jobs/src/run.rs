@@ -93,6 +93,15 @@ impl Jobs {
         Jobs { run: run.into(), ..self }
     }
 
+    /// How many jobs the call `start` has created in this run.
+    pub(crate) fn attempts_at(&self, start: &str) -> Result<usize> {
+        let mut count = 0;
+        while self.folder(&job::id(start, count + 1)).has(Blob::Record)? {
+            count += 1;
+        }
+        Ok(count)
+    }
+
     pub(crate) fn folder(&self, id: &str) -> Folder {
         Folder::new(self.store.clone(), &self.run, id)
     }

@@ -32,6 +32,10 @@ pub struct Spec {
     /// The input of every worker. A retried step reuses its job only if these bytes are unchanged.
     #[serde(skip)]
     pub payload: Vec<u8>,
+    /// A digest of the parts of the payload that determine the result. A job continues from the
+    /// checkpoint of an earlier job only if this is the same.
+    #[serde(skip)]
+    pub work: Option<String>,
     /// Large inputs, by the SHA-256 hashes with which the payload refers to them.
     #[serde(skip)]
     pub arguments: BTreeMap<String, Vec<u8>>,

@@ -12,6 +12,7 @@ use kale_core::{context, digest, lock, now_millis, random_id};
 use crate::backend::{Backend, Record};
 use crate::folder::Blob;
 use crate::local::Local;
+use crate::resume::{self, Identity};
 use crate::{Error, Handle, Job, Jobs, Kind, Result, Spec, Status};
 
 /// Starts a job and returns at once.
@@ -19,6 +20,7 @@ use crate::{Error, Handle, Job, Jobs, Kind, Result, Spec, Status};
 /// A call is identified by its step and by the number of jobs that the step has started before. If
 /// an earlier attempt of the step made the same call, and that job is still running or has
 /// succeeded, this function returns that job. Otherwise the earlier job is deleted and replaced.
+/// A new job gets the checkpoint that the same job has left in this run, or in a resumed run.
 pub fn start<T, M>(spec: Spec) -> Result<Job<T, M>> {
     let _hidden = kale_core::trace::hide();
     start_untyped(&spec, type_name::<T>()).map(Job::of)
@@ -38,10 +40,7 @@ fn start_untyped(spec: &Spec, output: &str) -> Result<Record> {
     let cuda_program = cuda_program.map_err(Error::from).map_err(cannot_start)?;
 
     let id_of = |attempt| kale_core::job::id(&origin, attempt);
-    let mut attempt = 1;
-    while jobs.folder(&id_of(attempt)).has(Blob::Record)? {
-        attempt += 1;
-    }
+    let attempt = jobs.attempts_at(&origin)? + 1;
     if attempt > 1 {
         let earlier = jobs.open(&id_of(attempt - 1))?;
         let record = &earlier.record;
@@ -74,7 +73,7 @@ fn start_untyped(spec: &Spec, output: &str) -> Result<Record> {
         }
         None => Arc::new(Local),
     };
-    let job = jobs.handle(Record {
+    let mut job = jobs.handle(Record {
         run: jobs.run.clone(),
         id: id_of(attempt),
         name: name.clone(),
@@ -88,7 +87,10 @@ fn start_untyped(spec: &Spec, output: &str) -> Result<Record> {
         token: random_id(16),
         program,
         output: output.into(),
+        identity: Identity::of(spec),
+        has_earlier_checkpoint: false,
     });
+    resume::take_over(&jobs, &origin, &mut job).map_err(cannot_start)?;
     launch(&job, &*backend, spec).map_err(cannot_start)?;
     crate::in_kernel::show(&job.record.id);
     Ok(job.record)

@@ -92,8 +92,8 @@ fn work(args: &[String]) -> Result<(), WorkerError> {
     let WorkerArgs { job: id, rank, local_rank, local_size, attempt, rendezvous } = worker_args;
     lifeline::take_stdin().and_then(Lifeline::hold).map_err(|error| own(error.into()))?;
     let job = Jobs::current().and_then(|jobs| jobs.open(&id)).map_err(own)?;
-    let artifacts = JobArtifacts::of_worker(&job, rank);
-    let sharing = artifacts.share_curves(attempt).map_err(own)?;
+    let artifacts = JobArtifacts::of_worker(&job, rank, attempt);
+    let sharing = artifacts.share_curves().map_err(own)?;
     let payload = job.folder.read_bytes(Blob::Payload).map_err(own)?;
     trace::start();
     let result = work(Worker {

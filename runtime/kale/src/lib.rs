@@ -43,9 +43,10 @@ pub use kale_train::optim;
 #[cfg(feature = "train")]
 pub mod train {
     pub use kale_train::{
-        Arguments, Card, Data, DataFn, DistributedOptimizer, Epoch, Figures, Fit, Function,
-        IntoData, JobBuilder, Layer, LossOutput, ModelFn, Pass, Reduction, Sampler, Schedule,
-        ScheduleFn, ScoreFn, Signature, Tally, TensorType, Trained, Travels, Worker, WorkerFn,
+        Arguments, Batch, BatchFunc, BatchModel, Card, Data, DataFn, DistributedOptimizer, Epoch,
+        Figures, Fit, Function, IntoData, JobBuilder, Layer, Lora, LossOutput, ModelFn, Pass,
+        Reduction, Sampler, Schedule, ScheduleFn, ScoreFn, Signature, Tally, TensorType, Trained,
+        Travels, Validation, Worker, WorkerFn, batch_func,
     };
 }
 

@@ -7,6 +7,11 @@ use crate::Isa;
 /// The chunk size, in elements, that a thread takes in element-wise work.
 pub(crate) const PIECE: usize = 1 << 13;
 
+/// How many rows of `width` values a thread takes at once.
+pub(crate) fn rows_per_piece(width: usize) -> usize {
+    PIECE.div_ceil(width)
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct Cpu {
     pub isa: Isa,

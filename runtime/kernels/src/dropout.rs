@@ -27,19 +27,26 @@ impl Mask {
     /// Zeroes the dropped elements, and scales the others to preserve the mean. The backward pass
     /// is the same operation.
     pub fn apply(self, cpu: Cpu, values: &[f32]) -> Vec<f32> {
-        let (key, threshold, scale) = (self.key, self.threshold(), self.scale());
+        let factor = self.factors();
         map_with_place(
             cpu,
             values,
             values,
             #[inline(always)]
-            move |start, index, value, _| {
-                let first = (start as u32).wrapping_add(key as u32);
-                let salt = ((key ^ start as u64) >> 32) as u32;
-                let random = scramble(scramble(first.wrapping_add(index as u32)) ^ salt);
-                value * if random < threshold { 0.0 } else { scale }
-            },
+            move |start, index, value, _| value * factor(start, index as u32),
         )
+    }
+
+    /// The factor of the element at `start + index`.
+    #[inline(always)]
+    pub(crate) fn factors(self) -> impl Fn(usize, u32) -> f32 + Copy + Sync {
+        let (key, threshold, scale) = (self.key, self.threshold(), self.scale());
+        move |start, index| {
+            let first = (start as u32).wrapping_add(key as u32);
+            let salt = ((key ^ start as u64) >> 32) as u32;
+            let random = scramble(scramble(first.wrapping_add(index)) ^ salt);
+            if random < threshold { 0.0 } else { scale }
+        }
     }
 }
 

@@ -1,15 +1,10 @@
-//! The loop that all element-wise kernels share. The compiler auto-vectorises it.
+//! The loop that element-wise kernels on contiguous slices share. The compiler auto-vectorises it.
 
 use crate::Cpu;
 use crate::cpu::PIECE;
 use crate::simd::with_simd;
 use crate::unwritten::Unwritten;
 
-pub fn add(cpu: Cpu, a: &[f32], b: &[f32]) -> Vec<f32> {
-    map(cpu, a, b, |a, b| a + b)
-}
-
-/// Applies `function` to each pair of elements.
 pub(crate) fn map(
     cpu: Cpu,
     a: &[f32],

@@ -160,7 +160,7 @@ impl<'a> Pixels<'a> {
 }
 
 #[inline(always)]
-fn transpose<S: Simd>(simd: S, square: &mut [S::Vector; MOST_LANES]) {
+pub(crate) fn transpose<S: Simd>(simd: S, square: &mut [S::Vector; MOST_LANES]) {
     let half = S::LANES / 2;
     for _ in 0..S::LANES.ilog2() {
         let before = *square;

@@ -1,51 +1,68 @@
-//! The CPU kernels of `kale::nn` and `kale::optim`, on slices of `f32`.
+//! The CPU kernels of `kale::nn`, `kale::optim` and the corrected candle, on slices of `f32`.
 //!
-//! This crate depends only on libc, so it compiles in parallel with candle, and its tests run under
-//! an emulator.
+//! This crate depends only on libc, so candle can depend on it, and its tests run under an emulator.
 //!
 //! Input and output images are `(batch, channels, height, width)`. Sizes that do not match their
 //! slices are a bug in the caller, and cause a panic. No result depends on the number of threads.
 //!
-//! The public interface is safe. Internally, `unsafe` has four uses:
+//! The public interface is safe. Internally, `unsafe` has five uses:
 //!
 //! - `simd` calls SIMD intrinsics.
-//! - `product` and `sparse` check their bounds once, outside their inner loops.
+//! - `product`, `matmul` and `sparse` check their bounds once, outside their inner loops.
+//! - `thread_pool` lends a closure to other threads.
 //! - `hints` issues memory hints.
 //! - A kernel ends by asserting, with a justification, that it has initialised all of its
 //!   `Unwritten` result.
 
 mod activation;
+mod attention;
+mod batch_norm;
 mod buffer;
 mod conv;
 mod cpu;
 mod dense;
+mod depthwise;
 mod dropout;
 mod elementwise;
+mod embedding;
 mod hints;
+mod layer_norm;
 mod layout;
-mod loss;
-mod norm;
+mod machine;
+mod math;
+mod matmul;
 mod pool;
 mod prefetch;
 mod product;
+mod rope;
 mod simd;
+mod softmax;
 mod sparse;
+mod strided;
+mod sums;
 #[cfg(test)]
 mod tests;
+mod thread_pool;
 mod unwritten;
 mod update;
 
 pub use activation::Activation;
+pub use attention::{Attention, AttentionInputs};
+pub use batch_norm::{Normalisation, Statistic};
 pub use conv::Convolution;
 pub use cpu::Cpu;
 pub use dense::Dense;
+pub use depthwise::Depthwise;
 pub use dropout::Mask;
-pub use elementwise::add;
-pub use hints::keep_freed_memory;
-pub use loss::cross_entropy;
-pub use norm::{Normalisation, Statistic};
+pub use embedding::Embedding;
+pub use layer_norm::LayerNorm;
+pub use matmul::{Matrix, matmul};
 pub use pool::{Pooling, Window};
+pub use rope::Rope;
 pub use simd::Isa;
+pub use softmax::{CrossEntropy, Softmax};
+pub use strided::{Arithmetic, Elementwise, View};
+pub use sums::{column_sums, row_sums};
 pub use update::Update;
 
 /// The result of the backward pass of a layer with a weight and a bias.
@@ -71,4 +88,6 @@ pub struct Backward<'a> {
     pub gradient: &'a [f32],
     /// Whether to compute the input's gradient. The first layer's input is data, which needs none.
     pub wants_input: bool,
+    /// If not, the weight is frozen, and its gradient may be left empty.
+    pub wants_weight: bool,
 }

@@ -49,14 +49,6 @@ impl Ahead {
         self.push(values.as_ptr().addr(), stride, size_of_val(values) / stride);
     }
 
-    /// Adds `rows` rows that are `stride` values apart, and as long as `first`.
-    pub(crate) fn add_block<T>(&self, first: &[T], stride: usize, rows: usize) {
-        let start = first.as_ptr().addr();
-        for line in (start - start % Self::LINE..start + size_of_val(first)).step_by(Self::LINE) {
-            self.push(line, stride * size_of::<T>(), rows);
-        }
-    }
-
     fn push(&self, address: usize, stride: usize, steps: usize) {
         self.0.borrow_mut().extend((steps > 0).then_some((Walk { address, stride }, steps)));
     }

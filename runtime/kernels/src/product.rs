@@ -1,4 +1,4 @@
-//! The matrix product that underlies convolutions and dense layers.
+//! The matrix product that underlies convolutions and attention.
 //!
 //! Operands are addressed through tables of offsets, so the overlapping patches of an image form a
 //! matrix without being copied.

@@ -1,18 +1,17 @@
 //! Gradient clipping by global norm.
 
 use candle_core::backprop::GradStore;
-use candle_core::{DType, Result, Tensor};
+use candle_core::{DType, Result, Tensor, Var};
 use candle_nn::VarMap;
 
-use crate::values::{is_cpu_f32, values};
 use crate::{failure, variables};
+use kale_backend::cpu::{is_cpu_f32, values};
 
 /// Scales the gradients of `weights` so that their global norm is at most `limit`. Returns the norm
 /// before clipping.
 pub fn clip_gradient_norm(weights: &VarMap, gradients: &mut GradStore, limit: f64) -> Result<f64> {
     check_limit(limit)?;
-    let parameters = variables::parameters(weights)?;
-    let found = variables::gradients_of(&parameters, gradients)?;
+    let found = with_gradients(weights, gradients)?;
     let squares = |gradient: &Tensor| -> Result<f64> {
         if !is_cpu_f32(gradient) {
             return gradient.to_dtype(DType::F64)?.sqr()?.sum_all()?.to_scalar();
@@ -25,10 +24,10 @@ pub fn clip_gradient_norm(weights: &VarMap, gradients: &mut GradStore, limit: f6
         }
         Ok(sums.iter().sum())
     };
-    let norm = found.iter().map(squares).sum::<Result<f64>>()?.sqrt();
+    let norm = found.iter().map(|(_, gradient)| squares(gradient)).sum::<Result<f64>>()?.sqrt();
     if norm > limit {
-        for ((_, parameter), gradient) in parameters.iter().zip(found) {
-            gradients.insert(parameter, (gradient * (limit / norm))?);
+        for (parameter, gradient) in found {
+            gradients.insert(&parameter, (gradient * (limit / norm))?);
         }
     }
     Ok(norm)
@@ -38,15 +37,24 @@ pub fn clip_gradient_norm(weights: &VarMap, gradients: &mut GradStore, limit: f6
 /// synchronisation.
 pub fn clip_on_device(weights: &VarMap, gradients: &mut GradStore, limit: f64) -> Result<()> {
     check_limit(limit)?;
-    let parameters = variables::parameters(weights)?;
-    let found = variables::gradients_of(&parameters, gradients)?;
-    let squares = found.iter().map(|gradient| gradient.to_dtype(DType::F64)?.sqr()?.sum_all());
+    let found = with_gradients(weights, gradients)?;
+    if found.is_empty() {
+        return Ok(());
+    }
+    let squares = found.iter().map(|(_, gradient)| gradient.to_dtype(DType::F64)?.sqr()?.sum_all());
     let norm = Tensor::stack(&squares.collect::<Result<Vec<_>>>()?, 0)?.sum_all()?.sqrt()?;
     let factor = (norm.recip()? * limit)?.minimum(1.0)?;
-    for ((_, parameter), gradient) in parameters.iter().zip(found) {
-        gradients.insert(parameter, gradient.broadcast_mul(&factor.to_dtype(gradient.dtype())?)?);
+    for (parameter, gradient) in found {
+        gradients.insert(&parameter, gradient.broadcast_mul(&factor.to_dtype(gradient.dtype())?)?);
     }
     Ok(())
+}
+
+/// As in PyTorch, clipping passes over a parameter without a gradient.
+fn with_gradients(weights: &VarMap, gradients: &GradStore) -> Result<Vec<(Var, Tensor)>> {
+    let parameters = variables::parameters(weights)?;
+    let found = variables::any_gradients_of(&parameters, gradients)?;
+    Ok(parameters.into_iter().zip(found).filter_map(|((_, it), own)| Some((it, own?))).collect())
 }
 
 fn check_limit(limit: f64) -> Result<()> {

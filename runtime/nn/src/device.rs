@@ -1,4 +1,4 @@
-//! Support for layers that fall back from the CPU kernels to candle's operations, as on a GPU.
+//! Choosing a layer's back end, device and precision.
 
 use std::cell::Cell;
 
@@ -7,8 +7,10 @@ use candle_core::{
     CpuStorage, CudaStorage, CustomOp1, DType, Device, Layout, Result, Shape, Tensor,
 };
 
-use crate::backward::offer;
+use kale_backend::{Layers, offer};
+
 use crate::failure;
+use crate::reference::Reference;
 
 thread_local! {
     static IS_BF16: Cell<bool> = const { Cell::new(false) };
@@ -28,21 +30,13 @@ pub(crate) fn is_mixed(input: &Tensor) -> bool {
     IS_BF16.get() && input.dtype() == DType::F32
 }
 
-/// `multiply(input, weight)`, in mixed precision if that is on.
-pub(crate) fn product(
-    input: &Tensor,
-    weight: &Tensor,
-    multiply: impl FnOnce(&Tensor, &Tensor) -> Result<Tensor>,
-) -> Result<Tensor> {
-    let weight = handed_over(weight)?;
-    if !is_mixed(input) {
-        return multiply(input, &weight);
-    }
-    // candle has no bf16 products for the CPU. A GPU also accumulates in `f32`, so rounding the
-    // operands and the result is equivalent.
-    let compute_type = if input.device().is_cpu() { DType::F32 } else { DType::BF16 };
-    let round = |values: &Tensor| values.to_dtype(DType::BF16)?.to_dtype(compute_type);
-    round(&multiply(&round(input)?, &round(&weight)?)?)?.to_dtype(DType::F32)
+pub(crate) fn backend(input: &Tensor) -> &'static dyn Layers {
+    kale_backend::of(input).map_or(&Reference, |backend| backend)
+}
+
+/// Like [`backend`], for the layers to which mixed precision applies. No kernel has that.
+pub(crate) fn backend_of_product(input: &Tensor) -> &'static dyn Layers {
+    if is_mixed(input) { &Reference } else { backend(input) }
 }
 
 /// Like `tensor.to_device(device)`, but copies only the tensor's own elements.
@@ -96,7 +90,13 @@ impl CustomOp1 for HandOver {
         Ok((storage.try_clone(layout)?, layout.shape().clone()))
     }
 
-    fn bwd(&self, variable: &Tensor, _: &Tensor, gradient: &Tensor) -> Result<Option<Tensor>> {
-        offer(variable, gradient.clone())
+    fn bwd(&self, variable: &Tensor, node: &Tensor, gradient: &Tensor) -> Result<Option<Tensor>> {
+        // The listener may change the gradient in place, and on the CPU it can be a view of another.
+        let own = if gradient.device().is_cpu() {
+            gradient.force_contiguous()?
+        } else {
+            gradient.clone()
+        };
+        offer(node, variable, own)
     }
 }

@@ -6,8 +6,15 @@ use crate::{failure, onto, to_vec};
 
 pub(crate) fn check_labels(labels: &Tensor, count: usize) -> Result<()> {
     if labels.dims() != [count] || count == 0 {
+        let advice = match *labels.dims() {
+            [rows, 1] if rows == count => ". Remove their last dimension with `squeeze(1)`",
+            [rows, _] if rows == count => {
+                ". Turn one-hot labels into class numbers with `argmax(1)`"
+            }
+            _ => "",
+        };
         return Err(failure(format!(
-            "inputs of shape (n, …) need labels of shape (n,), with n at least 1, but n is {count} and the labels are {:?}",
+            "inputs of shape (n, …) need labels of shape (n,), with n at least 1, but n is {count} and the labels are {:?}{advice}",
             labels.dims()
         )));
     }

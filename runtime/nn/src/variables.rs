@@ -30,6 +30,11 @@ pub fn parameters(variables: &VarMap) -> Result<Vec<(String, Var)>> {
     Ok(parameters)
 }
 
+/// Every name of a trainable variable, sorted.
+pub fn parameter_names(variables: &VarMap) -> Vec<String> {
+    sorted(variables).into_iter().map(|(name, _)| name).filter(|it| !is_statistic(it)).collect()
+}
+
 /// Whether `name` is a running statistic. Batch normalisation keeps these among the variables, and
 /// updates them without gradients.
 pub fn is_statistic(name: &str) -> bool {
@@ -42,28 +47,53 @@ pub fn insert(variables: &VarMap, name: &str, variable: Var) {
 }
 
 /// The gradient of each parameter. A missing gradient is an error, because that parameter would
-/// silently never learn. A gradient of the wrong shape is also an error, because its values would
-/// update the wrong elements.
+/// silently never learn.
 pub fn gradients_of(parameters: &[(String, Var)], gradients: &GradStore) -> Result<Vec<Tensor>> {
-    for (name, parameter) in parameters {
-        let own = parameter.dims();
-        if let Some(other) = gradients.get(parameter).map(Tensor::dims).filter(|&it| it != own) {
-            return Err(failure(format!(
-                "`{name}` has the shape {own:?}, but its gradient has {other:?}"
-            )));
-        }
+    let found = any_gradients_of(parameters, gradients)?;
+    let missing = parameters.iter().zip(&found).filter(|(_, gradient)| gradient.is_none());
+    require_none(&Vec::from_iter(missing.map(|((name, _), _)| &**name)))?;
+    Ok(found.into_iter().flatten().collect())
+}
+
+/// The gradient of each parameter that has one. A gradient of the wrong shape is an error, because
+/// its values would update the wrong elements.
+pub fn any_gradients_of(
+    parameters: &[(String, Var)],
+    gradients: &GradStore,
+) -> Result<Vec<Option<Tensor>>> {
+    let of = |(name, parameter): &(String, Var)| match gradients.get(parameter) {
+        Some(gradient) if gradient.dims() != parameter.dims() => Err(failure(format!(
+            "`{name}` has the shape {:?}, but its gradient has {:?}",
+            parameter.dims(),
+            gradient.dims()
+        ))),
+        gradient => Ok(gradient.map(Tensor::detach)),
+    };
+    parameters.iter().map(of).collect()
+}
+
+/// Fails unless the list of parameters without a gradient is empty.
+pub fn require_none(without_gradient: &[&str]) -> Result<()> {
+    match without_gradient {
+        [] => Ok(()),
+        names => Err(failure(format!(
+            "{}. Remove that operation, or keep what is not to be trained out of the `VarMap`",
+            no_gradient(names)
+        ))),
     }
-    let found = parameters
-        .iter()
-        .map(|(_, parameter)| Some(gradients.get(parameter)?.detach()))
-        .collect::<Option<_>>();
-    found.ok_or_else(|| {
-        let missing = parameters.iter().filter(|(_, parameter)| gradients.get(parameter).is_none());
-        let names: Vec<String> = missing.map(|(name, _)| format!("`{name}`")).collect();
-        failure(format!(
-            "no gradient reaches {}. The loss does not depend on it, or does so only through `detach`, an integer \
-             type or a copy into plain numbers such as `to_vec1`",
-            names.join(", ")
-        ))
-    })
+}
+
+/// Says that the parameters `names` have no gradient, and why that can be.
+pub fn no_gradient(names: &[&str]) -> String {
+    const MOST: usize = 8;
+    let listed = Vec::from_iter(names.iter().take(MOST).map(|name| format!("`{name}`"))).join(", ");
+    let more = match names.len().saturating_sub(MOST) {
+        0 => String::new(),
+        count => format!(" and {count} more"),
+    };
+    format!(
+        "no gradient reaches {listed}{more}. The loss does not depend on {}, or does so only through `detach`, an \
+         integer type or a copy into plain numbers such as `to_vec1`",
+        if names.len() == 1 { "it" } else { "them" }
+    )
 }

@@ -14,13 +14,36 @@ const VERSION_KEY: &str = "kale_model";
 /// These entries are plain text, and the others JSON.
 const TEXTS: [&str; 2] = ["name", "version"];
 
-pub(crate) fn signature(inputs: &Tensor, outputs: &Tensor) -> Signature {
+pub(crate) fn signature<'a>(
+    inputs: impl IntoIterator<Item = &'a Tensor>,
+    outputs: &Tensor,
+) -> Signature {
     let of = |tensor: &Tensor| {
         let shape =
             tensor.dims().iter().enumerate().map(|(axis, &size)| (axis > 0).then_some(size));
-        vec![TensorType { dtype: tensor.dtype().as_str().into(), shape: shape.collect() }]
+        TensorType { dtype: tensor.dtype().as_str().into(), shape: shape.collect() }
     };
-    Signature { inputs: of(inputs), outputs: of(outputs) }
+    Signature { inputs: inputs.into_iter().map(of).collect(), outputs: vec![of(outputs)] }
+}
+
+/// Makes `known` cover the batches of `other` too, by leaving open the sizes in which they differ.
+pub(crate) fn widen(known: &mut Option<Signature>, other: Option<Signature>) {
+    let Some(other) = other else { return };
+    let Some(known) = known else { return *known = Some(other) };
+    let inputs = known.inputs.iter_mut().zip(other.inputs);
+    for (own, other) in inputs.chain(known.outputs.iter_mut().zip(other.outputs)) {
+        for (size, other) in own.shape.iter_mut().zip(other.shape) {
+            *size = size.filter(|&size| Some(size) == other);
+        }
+    }
+}
+
+pub(crate) fn signature_to_json(signature: &Signature) -> String {
+    serde_json::to_string(signature).expect("a signature is plain data")
+}
+
+pub(crate) fn signature_of_json(json: &str) -> Option<Signature> {
+    serde_json::from_str(json).ok()
 }
 
 /// A card with the layers, the parameter count and the history.

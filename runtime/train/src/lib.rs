@@ -14,27 +14,32 @@ mod data;
 pub mod datasets;
 mod fit;
 mod lifecycle;
+mod model;
 mod payload;
+mod pieces;
 mod roles;
 mod stored;
 mod trained;
+mod weights;
 mod worker;
 
 pub use builder::{Fit, Function, JobBuilder, distribute, distribute_fn};
 use candle_core::{DType, Result, Tensor};
-pub use data::{Data, IntoData, Pass, Sampler};
-pub use fit::Schedule;
+pub use data::{Batch, Data, IntoData, Pass, Sampler};
+pub use fit::{Schedule, Validation};
 pub use kale_collective::Reduction;
 pub use kale_core::model::{Card, Layer, Signature, TensorType};
 use kale_nn::{failure, random, variables};
 pub use kale_nn::{nn, optim};
 #[doc(hidden)]
 pub use lifecycle::work;
+pub use model::{BatchFunc, BatchModel, batch_func};
 #[doc(hidden)]
 pub use roles::probe;
 pub use roles::{Arguments, DataFn, LossOutput, ModelFn, ScheduleFn, ScoreFn, WorkerFn};
 pub use stored::Travels;
 pub use trained::{Epoch, Trained};
+pub use weights::Lora;
 pub use worker::{DistributedOptimizer, Figures, Tally, Worker};
 
 /// The one number in `tensor`.

@@ -40,8 +40,9 @@ pub fn work(place: kale_jobs::Worker) -> std::result::Result<Vec<u8>, WorkerErro
     if place.uses_gpu {
         worker.use_gpu().map_err(|error| worker_error(error, worker.lost_peer))?;
     }
+    place.artifacts.watch_inputs().map_err(|error| worker_error(error, false))?;
     let result = execute(&payload.task, &mut worker);
-    let warnings = kale_nn::take_warnings();
+    let warnings = [kale_nn::take_warnings(), std::mem::take(&mut worker.warnings)].concat();
     if rank == 0 && !warnings.is_empty() {
         place.artifacts.save_warnings(&warnings).map_err(|error| worker_error(error, false))?;
     }

@@ -112,6 +112,17 @@ impl Trained {
         total(|epoch| epoch.examples as f64) / total(|epoch| epoch.seconds)
     }
 
+    /// Like [`Trained::examples_per_second`], for the labels that count if each example has a
+    /// sequence of them. In a loop of your own, [`Tally::add_tokens`](crate::Tally::add_tokens)
+    /// counts them.
+    pub fn tokens_per_second(&self) -> Result<f64> {
+        let epochs = self.figure("tokens")?.into_iter().zip(&self.history);
+        let counted = epochs.filter(|(tokens, _)| !tokens.is_nan());
+        let (tokens, seconds) =
+            counted.fold((0.0, 0.0), |sums, (tokens, it)| (sums.0 + tokens, sums.1 + it.seconds));
+        Ok(tokens / seconds)
+    }
+
     /// A builder that holds the trained weights, on the CPU. Pass it to the function that created
     /// the model.
     pub fn var_builder(&self) -> Result<VarBuilder<'static>> {

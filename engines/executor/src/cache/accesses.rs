@@ -1,14 +1,12 @@
 //! Turns a trace into the conditions under which a cache entry is valid, and checks the conditions.
 
-use std::env;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use kale_core::context::STORE_VARIABLE;
+use kale_core::trace::state::{Depth, Inspector, is_copy, own_places};
 use kale_core::trace::{Access, Accesses};
 use kale_plan::cache_keys::Effects;
 
 use super::entry::Impurity;
-use super::state::{Depth, Inspector, is_copy};
 use super::{CacheEntry, TaskCache};
 
 /// The prefix of the variables that kale-rs sets differently for each run. If the source names such
@@ -43,7 +41,7 @@ impl TaskCache<'_> {
 
         let mut inspector = Inspector::new(self.folder, effects.reads_times);
         entry.uncacheable = entry.uncacheable.take().or(accesses.gap.clone());
-        let own = self.own_places();
+        let own = own_places(self.folder);
         let mut files = Vec::from_iter(&accesses.files);
         files.retain(|(path, _)| !own.iter().any(|own| path.starts_with(own)));
         // Handle writes first, since they explain changes to the paths that were read.
@@ -58,19 +56,6 @@ impl TaskCache<'_> {
         }
     }
 
-    /// The prefixes of the paths that the runtime uses on behalf of a cell.
-    fn own_places(&self) -> Vec<String> {
-        let store = env::var_os(STORE_VARIABLE).map(PathBuf::from);
-        let folders =
-            [PathBuf::from(".kale"), kale_core::cache_directory()].into_iter().chain(store);
-        let mut places = Vec::from_iter(folders.map(|it| it.join("")));
-        places.push(kale_core::value::Directory::common_prefix());
-        places.push(env::temp_dir().join(kale_core::job::TEMPORARY_PREFIX));
-        let relative = |it: &PathBuf| it.strip_prefix(self.folder).ok().map(Path::to_path_buf);
-        places.extend(Vec::from_iter(places.iter().filter_map(relative)));
-        places.iter().map(|place| place.display().to_string()).collect()
-    }
-
     /// Checks that the files and variables still match `entry`. The error names the first mismatch.
     pub(super) fn check_accesses(
         &self,
@@ -83,16 +68,7 @@ impl TaskCache<'_> {
             return Err(format!("the environment variable `{name}` has changed"));
         }
         let mut inspector = Inspector::new(self.folder, effects.reads_times);
-        for (path, seen) in &entry.seen {
-            let how = match inspector.change(path, seen) {
-                None => continue,
-                Some(now) if now.is_absent() => "is gone",
-                Some(_) if seen.is_absent() => "is new",
-                Some(_) => "has changed",
-            };
-            let what = if seen.is_listing() || seen.is_folder() { "folder" } else { "file" };
-            return Err(format!("the {what} `{path}` {how}"));
-        }
+        inspector.check(&entry.seen)?;
         // A pod starts without the task's files, and gets them from the store.
         for (path, left) in entry.wrote.iter().filter(|(path, _)| !is_copy(path)) {
             let now = inspector.read(path, Depth::Stamp);

@@ -13,11 +13,10 @@ use std::io;
 
 use kale_core::earlier::{read_entry, result_key};
 use kale_core::storage::Storage;
+use kale_core::trace::state::{Snapshot, State};
 use kale_plan::digest::Content;
 use kale_plan::{Port, StoredValue};
 use serde::{Deserialize, Serialize};
-
-use super::state::{Snapshot, State};
 
 /// A task's result, with everything that the result depended on.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -4,8 +4,8 @@ use std::fs::File;
 use std::io;
 
 use kale_core::files::{self, Entry};
+use kale_core::trace::state::{State, is_copy};
 
-use super::state::{State, is_copy};
 use super::{CacheEntry, TaskCache};
 
 impl TaskCache<'_> {

@@ -7,6 +7,29 @@ use kale_plan::digest::digest;
 
 use super::{CacheEntry, TaskCache};
 
+fn base_image() -> Option<String> {
+    std::env::var(BASE_VARIABLE).ok().filter(|_| kale_core::files::is_pod())
+}
+
+/// A digest of all variables, for code whose variables cannot be named.
+fn environment(fingerprint: &TaskFingerprint) -> Option<String> {
+    let all = || format!("{:?}", BTreeMap::from_iter(std::env::vars_os()));
+    fingerprint.any_variable.then(|| digest([all()]))
+}
+
+fn worker_code(fingerprint: &TaskFingerprint) -> String {
+    // Workers run none of the step's statements, which reach them only as a job's payload.
+    const OF_STATEMENTS: [&str; 2] = ["its code", "the list of its metrics"];
+    let parts = fingerprint.key_parts.iter().filter(|it| !OF_STATEMENTS.contains(&&**it.0));
+    let base = base_image();
+    let code = digest(parts.flat_map(|(name, digest)| [name, digest]).chain(&base));
+    // A worker's trace names only the variables that were read one by one.
+    match environment(fingerprint) {
+        Some(environment) => format!("{code}+{environment}"),
+        None => code,
+    }
+}
+
 impl TaskCache<'_> {
     /// The cache entry of a task that is about to run, with no results yet.
     pub(super) fn blank_entry(
@@ -41,15 +64,16 @@ impl TaskCache<'_> {
             let digest = self.policy.profiles.clone();
             entry.key_parts.extend(digest.map(|digest| ("a compute profile".into(), digest)));
         }
-        let base = std::env::var(BASE_VARIABLE).ok().filter(|_| kale_core::files::is_pod());
-        entry.key_parts.extend(base.map(|digest| ("its base image".into(), digest)));
-        if fingerprint.any_variable {
-            let all = format!("{:?}", BTreeMap::from_iter(std::env::vars_os()));
-            entry.key_parts.insert("the environment".into(), digest([all]));
-        }
+        entry.key_parts.extend(base_image().map(|digest| ("its base image".into(), digest)));
+        entry.key_parts.extend(environment(fingerprint).map(|it| ("the environment".into(), it)));
         let parts = entry.key_parts.iter().flat_map(|(name, digest)| [name, digest]);
         entry.key = digest([&self.cache_keys.pipeline].into_iter().chain(parts));
         entry
+    }
+
+    /// A digest of the code that the workers of the task's jobs can run.
+    pub(super) fn worker_code(&self, fingerprint: &TaskFingerprint) -> Option<String> {
+        self.cache_keys.uses_jobs.then(|| worker_code(fingerprint))
     }
 
     /// A digest of the value that the variable `name` has when the task's process starts.
@@ -93,5 +117,18 @@ impl TaskCache<'_> {
             add("the work of a step that it waits for".into(), [&earlier.work(), execution, ""]);
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn workers_that_can_read_any_variable_depend_on_the_whole_environment() {
+        let [named, any] = [false, true]
+            .map(|any_variable| TaskFingerprint { any_variable, ..TaskFingerprint::default() });
+        let expected = format!("{}+{}", worker_code(&named), environment(&any).unwrap());
+        assert_eq!(worker_code(&any), expected);
     }
 }

@@ -14,7 +14,6 @@ mod jobs;
 mod key;
 mod log;
 mod policy;
-mod state;
 mod write_guard;
 
 use std::cell::RefCell;
@@ -24,7 +23,8 @@ use std::path::Path;
 
 use kale_core::context::run_key;
 use kale_core::storage::{Storage, write_whole};
-use kale_core::task::value_path;
+use kale_core::task::{Task, value_path};
+use kale_core::trace::state::{self, Inspector, Snapshot};
 use kale_core::{digest, job, now_millis};
 use kale_plan::cache_keys::{CacheKeys, Effects, HOLE, TaskFingerprint};
 use kale_plan::{Event, StoredValue};
@@ -34,7 +34,6 @@ use self::find::Found;
 pub use self::index::{KEYS, forget_runs};
 use self::log::Log;
 pub use self::policy::{POLICY_VARIABLE, Policy};
-use self::state::{Inspector, Snapshot};
 use self::write_guard::ConcurrentWriteGuard;
 use crate::attempt::{Attempt, Report};
 
@@ -189,7 +188,12 @@ impl CachedAttempt<'_> {
             }
             (self.attempt.observer)(event);
         };
-        let report = execute(&Attempt { observer, ..*self.attempt });
+        let task = &Task {
+            worker_code: results.worker_code(fingerprint),
+            resumed: results.policy.continued().to_vec(),
+            ..self.attempt.task.clone()
+        };
+        let report = execute(&Attempt { task, observer, ..*self.attempt });
 
         if let Some(report) = &report {
             self.entry.wrote = state::changes(&before, &self.pod_folder());

@@ -35,8 +35,25 @@ impl Policy {
         text.and_then(|text| serde_json::from_str(&text).ok()).unwrap_or_default()
     }
 
+    /// The runs whose checkpoints a job may take over. `--step` asks for all of a step's work.
+    pub(super) fn continued(&self) -> &[String] {
+        if self.only.is_some() { &[] } else { &self.resumed }
+    }
+
     /// Whether the task of `fingerprint` may use the result of any run.
     pub fn caches(&self, fingerprint: &kale_plan::cache_keys::TaskFingerprint) -> bool {
         self.cache.map_or(fingerprint.caches, |on| on && fingerprint.tagged != Some(false))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_forced_step_takes_over_no_checkpoint() {
+        let policy = Policy { resumed: vec!["first".into()], ..Policy::default() };
+        assert_eq!(policy.continued(), ["first"]);
+        assert!(Policy { only: Some("train".into()), ..policy }.continued().is_empty());
     }
 }

@@ -87,6 +87,11 @@ fn end_cell() {
     }
 }
 
+/// The task that this process runs, if it runs one.
+pub fn current_task() -> Option<&'static Task> {
+    TASK.get()
+}
+
 /// The task's value for the parameter `name`, as text.
 pub(super) fn parameter(name: &str) -> Option<&'static str> {
     TASK.get()?.parameters.get(name).map(String::as_str)

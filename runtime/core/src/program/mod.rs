@@ -24,7 +24,7 @@ mod slot;
 
 pub use cell::{display, shell};
 pub use codec::Codec;
-pub use execute::run_later_cells;
+pub use execute::{current_task, run_later_cells};
 pub use failure::{CellError, SourceLines};
 pub use metric::Metric;
 pub use slot::{Owner, Probe, Slot};

@@ -20,6 +20,12 @@ pub struct Task {
     pub parameters: BTreeMap<String, String>,
     /// Files for the values that do not go through the run's store, such as KFP artifacts.
     pub value_files: BTreeMap<String, PathBuf>,
+    /// A digest of the code that the workers of the task's jobs can run. Without it, no later job
+    /// continues from their checkpoints. If the code can read any variable, a `+` and a digest of
+    /// the environment follow.
+    pub worker_code: Option<String>,
+    /// The runs whose checkpoints the task's jobs may take over, the newest first.
+    pub resumed: Vec<String>,
 }
 
 impl Task {
@@ -37,7 +43,9 @@ impl Task {
         let parameters = self.parameters.iter().map(|(name, text)| format!("param:{name}={text}"));
         let files =
             self.value_files.iter().map(|(name, path)| format!("file:{name}={}", path.display()));
-        actions.chain(parameters).chain(files).collect()
+        let code = self.worker_code.iter().map(|digest| format!("worker-code:{digest}"));
+        let resumed = self.resumed.iter().map(|run| format!("resumes:{run}"));
+        actions.chain(parameters).chain(files).chain(code).chain(resumed).collect()
     }
 
     pub fn from_args(args: &[String]) -> Result<Task, String> {
@@ -48,6 +56,10 @@ impl Task {
                 task.parameters.insert(name.into(), text.into());
             } else if let Some((name, path)) = pair("file:") {
                 task.value_files.insert(name.into(), path.into());
+            } else if let Some(digest) = arg.strip_prefix("worker-code:") {
+                task.worker_code = Some(digest.into());
+            } else if let Some(run) = arg.strip_prefix("resumes:") {
+                task.resumed.push(run.into());
             } else {
                 task.actions.push(arg.parse()?);
             }
@@ -77,6 +89,8 @@ mod tests {
             ],
             parameters: [("label".into(), "a=b {{x}}\n-p".into())].into(),
             value_files: [("x-1".into(), "/a b/c=d".into())].into(),
+            worker_code: Some("0f".into()),
+            resumed: vec!["second".into(), "first".into()],
         };
         assert_eq!(Task::from_args(&task.to_args()), Ok(task));
     }

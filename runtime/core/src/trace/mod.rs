@@ -16,6 +16,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::lock;
 
+pub mod state;
 mod wrappers;
 
 pub use wrappers::FUNCTIONS;
@@ -63,7 +64,7 @@ pub struct Access(u8);
 impl Access {
     /// The path's file type and size were queried.
     pub const STAT: Access = Access(1);
-    /// A file's content was read, or a directory was listed.
+    /// A file's content was read or opened for changes in place, or a directory was listed.
     pub const READ: Access = Access(2);
     /// The path was created, changed or removed.
     pub const WRITE: Access = Access(4);
@@ -113,6 +114,12 @@ pub fn start() {
     let trace = Trace { accesses: Accesses::default(), start, has_changed_directory: false };
     *lock(&TRACE) = IS_LINKED.load(Relaxed).then_some(trace);
     IS_STARTED.store(true, Relaxed);
+}
+
+/// What has been recorded so far. Returns `None` if this program cannot record.
+pub fn so_far() -> Option<Accesses> {
+    let _hidden = hide();
+    lock(&TRACE).as_ref().map(|trace| trace.accesses.clone())
 }
 
 /// Ends the recording. Returns `None` if this program cannot record.
@@ -194,6 +201,8 @@ impl Trace {
         let path = if path.is_empty() { "." } else { path };
         let known = self.accesses.files.entry(path.into()).or_default();
         *known = match *known {
+            // After an append, a read still finds the earlier content.
+            earlier if earlier.has(Access::UPDATE) => earlier | Access(access.0 & Access::READ.0),
             // The process wrote this path earlier, so a later read is not an input.
             earlier if earlier.has(Access::WRITE) => earlier,
             Access(0) => access,

@@ -190,10 +190,14 @@ pub mod report {
         let is_unnamed = flags & libc::O_TMPFILE == libc::O_TMPFILE;
         let writes = flags & libc::O_ACCMODE != libc::O_RDONLY && !is_unnamed;
         let replaces = flags & (libc::O_TRUNC | libc::O_EXCL) != 0;
+        let only_appends = flags & libc::O_ACCMODE == libc::O_WRONLY && flags & libc::O_APPEND != 0;
+        let reads = if only_appends { Access::default() } else { Access::READ };
         // SAFETY: the caller has a C string.
         unsafe {
             match (writes, has_succeeded) {
-                (true, true) if !replaces => add(base, path, Access::WRITE | Access::UPDATE),
+                (true, true) if !replaces => {
+                    add(base, path, reads | Access::WRITE | Access::UPDATE)
+                }
                 (true, _) => write(base, path, has_succeeded),
                 (false, _) if is_unnamed => {}
                 (false, _) => note_lookup(base, path, Access::READ, has_succeeded),
@@ -207,6 +211,7 @@ pub mod report {
             let flags = match bytes(mode) {
                 [b'w', ..] => libc::O_WRONLY | libc::O_TRUNC,
                 [b'r', rest @ ..] if !rest.contains(&b'+') => libc::O_RDONLY,
+                [b'a', rest @ ..] if !rest.contains(&b'+') => libc::O_WRONLY | libc::O_APPEND,
                 _ => libc::O_RDWR,
             };
             open(libc::AT_FDCWD, path, flags, has_succeeded);

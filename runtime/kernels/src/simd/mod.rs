@@ -41,6 +41,9 @@ pub(crate) mod portable;
 #[cfg(target_arch = "x86_64")]
 pub(crate) mod x86;
 
+use std::array::from_fn;
+
+use crate::math::{EXP_SERIES, LN_2, ROUNDER};
 use crate::unwritten::Room;
 
 /// The number of lanes in the widest vector.
@@ -141,6 +144,8 @@ pub(crate) trait Simd: Copy {
     fn if_equal(self, a: Self::Vector, b: Self::Vector, yes: Self::Vector) -> Self::Vector;
     /// A bit for each lane that is not zero.
     fn nonzero(self, a: Self::Vector) -> u64;
+    /// The numbers whose exponent fields are the lowest bits of `a`.
+    fn as_exponent(self, a: Self::Vector) -> Self::Vector;
     /// `a[0], b[0], a[1], b[1], …`
     fn zip(self, a: Self::Vector, b: Self::Vector) -> [Self::Vector; 2];
 
@@ -203,6 +208,37 @@ pub(crate) trait Simd: Copy {
     #[inline(always)]
     fn total(self, vector: Self::Vector) -> f64 {
         self.to_array(vector).into_iter().map(f64::from).sum()
+    }
+
+    /// Like [`Self::total`], but faster and in `f32`.
+    #[inline(always)]
+    fn sum(self, vector: Self::Vector) -> f32 {
+        let a = self.to_array(vector);
+        let a: [f32; 8] = from_fn(|lane| a[lane] + a[lane + 8]);
+        let a: [f32; 4] = from_fn(|lane| a[lane] + a[lane + 4]);
+        (a[0] + a[2]) + (a[1] + a[3])
+    }
+
+    /// A NaN in `a` is the result.
+    #[inline(always)]
+    fn max(self, a: Self::Vector, b: Self::Vector) -> Self::Vector {
+        self.if_above(a, b, a, b)
+    }
+
+    /// `exp(x)` for `x` up to 88. Results too small to be normal numbers are 0.
+    #[inline(always)]
+    fn exp(self, x: Self::Vector) -> Self::Vector {
+        let rounder = self.splat(ROUNDER + 127.0);
+        let rounded = self.mul_add(x, self.splat(std::f32::consts::LOG2_E), rounder);
+        let twos = self.sub(rounder, rounded);
+        let rest = self.mul_add(twos, self.splat(LN_2.0), x);
+        let rest = self.mul_add(twos, self.splat(LN_2.1), rest);
+        let mut series = self.splat(EXP_SERIES[0]);
+        for &coefficient in &EXP_SERIES[1..] {
+            series = self.mul_add(series, rest, self.splat(coefficient));
+        }
+        let power = self.mul(series, self.as_exponent(rounded));
+        self.if_above(x, self.splat(-87.0), power, self.zero())
     }
 
     #[inline(always)]

@@ -45,6 +45,9 @@ impl Simd for Neon {
             let bits = vcombine_u32(vcreate_u32(1 | 2 << 32), vcreate_u32(4 | 8 << 32));
             vaddvq_u32(vbicq_u32(bits, vceqzq_f32(a))).into()
         }
+        fn as_exponent(a: Vector) -> Vector {
+            vreinterpretq_f32_u32(vshlq_n_u32::<23>(vreinterpretq_u32_f32(a)))
+        }
         fn zip(a: Vector, b: Vector) -> [Vector; 2] { [vzip1q_f32(a, b), vzip2q_f32(a, b)] }
     }
 }

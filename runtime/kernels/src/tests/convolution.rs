@@ -1,7 +1,7 @@
 //! Convolution and pooling.
 
 use super::{Case, Random, on_threads, rectify, rounds};
-use crate::{Backward, Convolution, Isa, Pooling, Window};
+use crate::{Backward, Convolution, Depthwise, Isa, Pooling, Window};
 
 fn convolve(shape: Convolution, input: &[f64], weight: &[f64], bias: &[f64]) -> Vec<f64> {
     let Convolution { channels, input: (height, width), kernel, stride, padding, dilation, .. } =
@@ -70,9 +70,71 @@ fn check_convolution(shape: Convolution, random: &mut Random) {
     for skips_zeros in choices {
         case.check(|cpu| {
             let (output, winners) = shape.forward(cpu, input, weight, Some(&case.inputs[2]));
-            let given = Backward { input, weight, output: &output, gradient, wants_input: true };
+            let given = Backward {
+                input,
+                weight,
+                output: &output,
+                gradient,
+                wants_input: true,
+                wants_weight: true,
+            };
             let found = shape.backward_by(cpu, given, winners.as_deref(), skips_zeros);
             vec![output, found.input.unwrap(), found.weight, found.bias]
+        });
+    }
+}
+
+#[test]
+fn depthwise_convolutions_of_random_shapes() {
+    let mut random = Random(17);
+    for round in 0..rounds(60) {
+        let [batch, groups, filters, stride, dilation] =
+            [4, 20, 2, 3, 2].map(|most| random.within(1..=most));
+        let (input, kernel) = (random.pair(1..=[8, 30][round % 2]), random.pair(1..=5));
+        let padding = random.within(0..=3);
+        let shape = Convolution {
+            batch,
+            channels: 1,
+            filters,
+            input,
+            kernel,
+            stride,
+            padding,
+            dilation,
+            relu: false,
+            pool: None,
+        };
+        if shape.convolved().is_none() {
+            continue;
+        }
+        let (area, weights) = (input.0 * input.1, filters * kernel.0 * kernel.1);
+        let lengths = [batch * groups * area, groups * weights, groups * filters];
+        let case = Case::new((shape, groups), &mut random, &lengths, |parts| {
+            let own = parts[1].chunks(weights).zip(parts[2].chunks(filters)).cycle();
+            parts[0]
+                .chunks(area)
+                .zip(own)
+                .flat_map(|(plane, own)| convolve(shape, plane, own.0, own.1))
+                .collect()
+        });
+        let (input, weight, gradient) = (&case.inputs[0], &case.inputs[1], &case.gradient);
+        case.check(|cpu| {
+            let plan = Depthwise::new(shape, groups);
+            let given = Backward {
+                input,
+                weight,
+                output: &[],
+                gradient,
+                wants_input: true,
+                wants_weight: true,
+            };
+            let found = plan.backward(cpu, given);
+            vec![
+                plan.forward(cpu, input, weight, Some(&case.inputs[2])),
+                found.input.unwrap(),
+                found.weight,
+                found.bias,
+            ]
         });
     }
 }

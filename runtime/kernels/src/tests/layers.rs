@@ -2,7 +2,8 @@
 
 use super::{Case, Random, on_threads, rectify, rounds, wide};
 use crate::{
-    Activation, Backward, Dense, Isa, Mask, Normalisation, Statistic, Update, cross_entropy,
+    Activation, Backward, CrossEntropy, Dense, Embedding, Isa, LayerNorm, Mask, Normalisation,
+    Rope, Softmax, Statistic, Update,
 };
 
 #[test]
@@ -10,7 +11,8 @@ fn dense_layers_of_random_shapes() {
     let mut random = Random(4);
     for round in 0..rounds(30) {
         let most =
-            [[700, 20, 20], [20, 300, 150], [3, 3, 3], [8, 70, 700], [150, 70, 70]][round % 5];
+            [[700, 20, 20], [20, 300, 150], [3, 3, 3], [8, 70, 700], [150, 70, 70], [9, 900, 9]]
+                [round % 6];
         let [batch, inputs, outputs] = most.map(|most| random.within(1..=most));
         let shape = Dense { batch, inputs, outputs, relu: random.flag() };
         let case =
@@ -32,7 +34,14 @@ fn dense_layers_of_random_shapes() {
             let output = shape.forward(cpu, input, weight, Some(&case.inputs[2]));
             let found = shape.backward(
                 cpu,
-                Backward { input, weight, output: &output, gradient, wants_input: true },
+                Backward {
+                    input,
+                    weight,
+                    output: &output,
+                    gradient,
+                    wants_input: true,
+                    wants_weight: true,
+                },
             );
             vec![output, found.input.unwrap(), found.weight, found.bias]
         });
@@ -93,7 +102,14 @@ fn batch_normalisation_of_random_shapes() {
                 &mut statistics,
             );
             let kept = if has_shortcut { &output[..] } else { &[] };
-            let given = Backward { input, weight, output: kept, gradient, wants_input: true };
+            let given = Backward {
+                input,
+                weight,
+                output: kept,
+                gradient,
+                wants_input: true,
+                wants_weight: true,
+            };
             let (found, shortcut) =
                 shape.backward(cpu, given, (&case.inputs[2], &statistics), has_shortcut);
             [output, found.input.unwrap(), found.weight, found.bias]
@@ -186,8 +202,134 @@ fn cross_entropy_of_random_shapes() {
             vec![parts[0].chunks(classes).zip(&labels).map(loss).sum::<f64>() / labels.len() as f64]
         });
         case.check(|cpu| {
-            let (loss, gradient) = cross_entropy(cpu, &case.inputs[0], &labels);
-            vec![vec![loss], gradient.iter().map(|g| g * case.gradient[0]).collect()]
+            let found = CrossEntropy::new(cpu, &case.inputs[0], labels.clone());
+            vec![vec![found.loss], found.backward(cpu, &case.inputs[0], case.gradient[0])]
+        });
+    }
+}
+
+#[test]
+fn softmax_of_random_shapes() {
+    let mut random = Random(9);
+    for round in 0..rounds(12) {
+        let shape =
+            Softmax { width: random.within(1..=[20, 600][round % 2]), is_log: random.flag() };
+        let count = random.within(1..=90) * shape.width;
+        let case = Case::new(shape, &mut random, &[count], |parts| {
+            let row = |row: &[f64]| {
+                let total = row.iter().map(|x| x.exp()).sum::<f64>().ln();
+                Vec::from_iter(
+                    row.iter().map(|x| if shape.is_log { x - total } else { (x - total).exp() }),
+                )
+            };
+            parts[0].chunks(shape.width).flat_map(row).collect()
+        });
+        case.check(|cpu| {
+            let output = shape.forward(cpu, &case.inputs[0]);
+            let gradient = shape.backward(cpu, &output, &case.gradient);
+            vec![output, gradient]
+        });
+    }
+}
+
+#[test]
+fn softmax_of_extreme_scores() {
+    let (shape, lowest) = (Softmax { width: 2, is_log: false }, f32::NEG_INFINITY);
+    for isa in Isa::available() {
+        let scores = [lowest, 1e30, f32::MIN, f32::MIN, -200.0, 0.0, f32::NAN, 0.0, lowest, lowest];
+        let found = shape.forward(on_threads(isa, 1), &scores);
+        assert_eq!(found[..6], [0.0, 1.0, 0.5, 0.5, 0.0, 1.0]);
+        assert!(found[6..].iter().all(|it| it.is_nan()));
+    }
+}
+
+#[test]
+fn layer_normalisation_of_random_shapes() {
+    let mut random = Random(10);
+    for round in 0..rounds(12) {
+        let shape = LayerNorm { epsilon: 0.01, removes_mean: random.flag() };
+        let (width, rows) = (random.within(1..=[20, 400][round % 2]), random.within(1..=200));
+        let case =
+            Case::new((shape, rows, width), &mut random, &[rows * width, width, width], |parts| {
+                let row = |row: &[f64]| {
+                    let mean = if shape.removes_mean {
+                        row.iter().sum::<f64>() / width as f64
+                    } else {
+                        0.0
+                    };
+                    let variance =
+                        row.iter().map(|x| (x - mean).powi(2)).sum::<f64>() / width as f64;
+                    let normal = |at: usize| (row[at] - mean) / (variance + 0.01).sqrt();
+                    Vec::from_iter((0..width).map(|at| normal(at) * parts[1][at] + parts[2][at]))
+                };
+                parts[0].chunks(width).flat_map(row).collect()
+            });
+        let (input, weight, gradient) = (&case.inputs[0], &case.inputs[1], &case.gradient);
+        case.check(|cpu| {
+            let given = Backward {
+                input,
+                weight,
+                output: &[],
+                gradient,
+                wants_input: true,
+                wants_weight: true,
+            };
+            let found = shape.backward(cpu, given);
+            let output = shape.forward(cpu, input, weight, Some(&case.inputs[2]));
+            vec![output, found.input.unwrap(), found.weight, found.bias]
+        });
+    }
+}
+
+#[test]
+fn embeddings_of_random_shapes() {
+    let mut random = Random(11);
+    for _ in 0..rounds(6) {
+        let shape = Embedding { rows: random.within(1..=300), width: random.within(1..=300) };
+        let ids =
+            Vec::from_iter((0..random.within(1..=600)).map(|_| random.within(0..=shape.rows - 1)));
+        let case = Case::new(shape, &mut random, &[shape.rows * shape.width], |parts| {
+            ids.iter()
+                .flat_map(|id| &parts[0][id * shape.width..][..shape.width])
+                .copied()
+                .collect()
+        });
+        case.check(|cpu| {
+            vec![
+                shape.forward(cpu, &case.inputs[0], &ids),
+                shape.backward(cpu, &ids, &case.gradient),
+            ]
+        });
+    }
+}
+
+#[test]
+fn rotations_of_random_shapes() {
+    let mut random = Random(12);
+    for _ in 0..rounds(16) {
+        let [batch, heads, time, half] = [4, 5, 70, 40].map(|most| random.within(1..=most));
+        let (is_interleaved, is_time_first) = (random.flag(), random.flag());
+        let shape = Rope { heads, time, size: 2 * half, is_interleaved, is_time_first };
+        let tables = if random.flag() { batch } else { 1 };
+        let [cos, sin] = [(); 2].map(|()| random.values(tables * time * half));
+        let case = Case::new(shape, &mut random, &[batch * heads * time * 2 * half], |parts| {
+            let mut output = parts[0].clone();
+            for (index, row) in output.chunks_mut(2 * half).enumerate() {
+                let (example, within) = (index / (heads * time), index % (heads * time));
+                let position = if is_time_first { within / heads } else { within % time };
+                for pair in 0..half {
+                    let at = (example % tables * time + position) * half + pair;
+                    let (cos, sin) = (f64::from(cos[at]), f64::from(sin[at]));
+                    let (a, b) =
+                        if is_interleaved { (2 * pair, 2 * pair + 1) } else { (pair, half + pair) };
+                    (row[a], row[b]) = (row[a] * cos - row[b] * sin, row[a] * sin + row[b] * cos);
+                }
+            }
+            output
+        });
+        case.check(|cpu| {
+            let rotate = |values, sign| shape.apply(cpu, values, [&cos, &sin], sign);
+            vec![rotate(&case.inputs[0], 1.0), rotate(&case.gradient, -1.0)]
         });
     }
 }

@@ -1,8 +1,10 @@
 //! Checks each kernel against its definition in `f64`, on random shapes and on each instruction set
 //! that this processor has. Gradients are checked against finite differences of that definition.
 
+mod attention;
 mod convolution;
 mod layers;
+mod tensors;
 
 use std::ops::RangeInclusive;
 
@@ -148,5 +150,5 @@ fn the_processors_own_instructions_are_found() {
 fn no_result_comes_from_threads_that_did_not_do_their_work() {
     let (cpu, ones) =
         (Cpu { isa: Isa::Portable, threads: 2, spread: |_, _| {} }, vec![1.0; 1 << 17]);
-    crate::add(cpu, &ones, &ones);
+    crate::Activation::Relu.forward(cpu, &ones);
 }

@@ -1,69 +1,54 @@
 //! Element-wise activation functions, each with a backward pass of one loop.
 
 use candle_core::{Result, Tensor};
-use kale_kernels::Activation;
+use kale_backend::Activation;
 
-use crate::graph::Output;
-use crate::machine::cpu;
-use crate::values::{is_cpu_f32, values};
+use crate::device::{backend, check_alike};
+use crate::failure;
 
 /// `max(x, 0)`. As in PyTorch, and unlike in candle, the derivative at 0 is 0 and NaN stays NaN.
 pub fn relu(input: &Tensor) -> Result<Tensor> {
-    apply(input, Activation::Relu, |x| x.le(0.0)?.where_cond(&x.zeros_like()?, x))
+    backend(input).activation(input, Activation::Relu)
 }
 
 /// `x` above zero, and otherwise `negative_slope × x`.
 pub fn leaky_relu(input: &Tensor, negative_slope: f64) -> Result<Tensor> {
-    apply(input, Activation::LeakyRelu(negative_slope as f32), |x| {
-        x.gt(0.0)?.where_cond(x, &(x * negative_slope)?)
-    })
+    backend(input).activation(input, Activation::LeakyRelu(negative_slope))
 }
 
 /// `1 / (1 + exp(-x))`
 pub fn sigmoid(input: &Tensor) -> Result<Tensor> {
-    apply(input, Activation::Sigmoid, candle_nn::ops::sigmoid)
+    backend(input).activation(input, Activation::Sigmoid)
 }
 
 /// The hyperbolic tangent.
 pub fn tanh(input: &Tensor) -> Result<Tensor> {
-    apply(input, Activation::Tanh, Tensor::tanh)
+    backend(input).activation(input, Activation::Tanh)
 }
 
 /// `x × sigmoid(x)`
 pub fn silu(input: &Tensor) -> Result<Tensor> {
-    apply(input, Activation::Silu, Tensor::silu)
+    backend(input).activation(input, Activation::Silu)
 }
 
 /// GELU in its `tanh` approximation, like `Tensor::gelu`.
 pub fn gelu(input: &Tensor) -> Result<Tensor> {
-    apply(input, Activation::Gelu, Tensor::gelu)
+    backend(input).activation(input, Activation::Gelu)
 }
 
-pub(super) fn relu_if(wanted: bool, input: Tensor) -> Result<Tensor> {
-    if wanted { relu(&input) } else { Ok(input) }
+/// GELU without the approximation, which is PyTorch's default.
+pub fn gelu_erf(input: &Tensor) -> Result<Tensor> {
+    backend(input).activation(input, Activation::GeluErf)
 }
 
-fn apply(
-    input: &Tensor,
-    activation: Activation,
-    general: impl Fn(&Tensor) -> Result<Tensor>,
-) -> Result<Tensor> {
-    if !is_cpu_f32(input) {
-        return general(input);
+/// `silu(gate) × up`, in one pass. The two may be halves of one tensor.
+pub fn swiglu(gate: &Tensor, up: &Tensor) -> Result<Tensor> {
+    check_alike("swiglu", gate, &[Some(up)])?;
+    if gate.dims() != up.dims() {
+        let (gate, up) = (gate.dims(), up.dims());
+        return Err(failure(format!(
+            "swiglu takes two tensors of one shape, not {gate:?} and {up:?}"
+        )));
     }
-    let (input, is_kept) = (input.contiguous()?, activation.keeps_output());
-    let result = activation.forward(cpu(), &values(&input)?);
-    let saved = (!is_kept).then(|| input.detach());
-    Output { values: result, shape: input.shape().clone(), is_kept }.record(
-        [Some(&input)],
-        saved.clone().as_slice(),
-        move |pass| {
-            let input = saved.as_ref().map(values).transpose()?;
-            Ok([Some(activation.backward(
-                cpu(),
-                input.as_deref().unwrap_or(pass.output),
-                pass.gradient,
-            ))])
-        },
-    )
+    backend(gate).swiglu(gate, up)
 }

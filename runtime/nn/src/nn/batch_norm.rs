@@ -1,15 +1,11 @@
 //! Batch normalisation.
 
-use candle_core::{DType, ModuleT, Result, Tensor, Var};
+use candle_core::{ModuleT, Result, Tensor, Var};
 use candle_nn::{BatchNormConfig, VarBuilder};
-use kale_kernels::{Normalisation, Statistic};
+use kale_backend::{Normalisation, Weighted};
 
-use super::activation::relu_if;
-use crate::device::{beside, check_alike, handed_over};
-use crate::failure;
-use crate::graph::{Output, Saved};
-use crate::machine::cpu;
-use crate::values::{is_cpu_f32, values};
+use crate::device::{backend, beside, check_alike, handed_over};
+use crate::{failure, reference};
 
 /// Batch normalisation of `(batch, channels, …)` tensors. It has the same variables and results as
 /// [`candle_nn::BatchNorm`], but trains faster.
@@ -97,7 +93,7 @@ impl BatchNorm {
             batch,
             channels,
             area,
-            epsilon: self.layer.eps() as f32,
+            epsilon: self.layer.eps(),
             measures: train,
             relu: self.relu,
         })
@@ -110,75 +106,19 @@ impl BatchNorm {
         let shortcut = shortcut.as_ref();
         check_alike("batch_norm", input, &[Some(self.running_mean()), shortcut])?;
         let (weight, bias) = match self.weight_and_bias() {
-            Some((weight, bias)) => (weight.contiguous()?, bias.contiguous()?),
-            None => (self.running_mean().ones_like()?, self.running_mean().zeros_like()?),
+            Some((weight, bias)) => (handed_over(weight)?, Some(handed_over(bias)?)),
+            None => (self.running_mean().ones_like()?, None),
         };
-        if !is_cpu_f32(input) || !self.removes_mean || input.elem_count() == 0 {
-            let output =
-                self.by_candle(input, shape, (&handed_over(&weight)?, &handed_over(&bias)?))?;
-            return relu_if(self.relu, shortcut.into_iter().try_fold(output, |sum, it| sum + it)?);
-        }
-        let (input, shortcut) =
-            (input.contiguous()?, shortcut.map(Tensor::contiguous).transpose()?);
-        let running = self.running_mean().to_vec1()?.into_iter().zip(self.running_var().to_vec1()?);
-        let mut statistics: Vec<_> =
-            running.map(|(mean, variance)| Statistic { mean, variance }).collect();
-        let result = shape.forward(
-            cpu(),
-            &values(&input)?,
-            (&values(&weight)?, &values(&bias)?),
-            shortcut.as_ref().map(values).transpose()?.as_deref(),
-            &mut statistics,
-        );
+        let layer = Weighted { input, weight: &weight, bias: bias.as_ref() };
+        let running = [self.running_mean().detach(), self.running_var().detach()];
+        let (output, [mean, variance]) = match self.removes_mean && input.elem_count() > 0 {
+            true => backend(input).batch_norm(layer, shortcut, running, shape)?,
+            false => reference::batch_norm(layer, shortcut, running, shape, self.removes_mean)?,
+        };
         if train {
-            let all = |part: fn(&Statistic) -> f32| {
-                Tensor::from_iter(statistics.iter().map(part), input.device())
-            };
-            self.remember(shape, &all(|it| it.mean)?, &all(|it| it.variance)?)?;
-        }
-
-        let (saved, offsets) = (Saved::new(&input, &weight), bias.to_vec1::<f32>()?);
-        let is_kept = self.relu && shortcut.is_some();
-        let output = Output { values: result, shape: input.shape().clone(), is_kept };
-        output.record(
-            [Some(&input), Some(&weight), Some(&bias), shortcut.as_ref()],
-            &saved.tensors(),
-            move |pass| {
-                let (found, shortcut) = saved.lend(&pass, |given| {
-                    shape.backward(cpu(), given, (&offsets, &statistics), pass.wanted[3])
-                })?;
-                Ok([found.input, Some(found.weight), Some(found.bias), shortcut])
-            },
-        )
-    }
-
-    /// The fallback to candle's operations. candle's own layer cannot train in half precision.
-    fn by_candle(
-        &self,
-        input: &Tensor,
-        shape: Normalisation,
-        (weight, bias): (&Tensor, &Tensor),
-    ) -> Result<Tensor> {
-        let dtype = if input.dtype() == DType::F64 { DType::F64 } else { DType::F32 };
-        let column = |values: &Tensor| values.to_dtype(dtype)?.reshape((shape.channels, 1));
-        let average = |values: &Tensor| column(&values.mean(2)?.mean(0)?);
-        let planes = input.to_dtype(dtype)?.reshape((shape.batch, shape.channels, shape.area))?;
-        let running_mean = || column(&self.running_mean().detach());
-        let (centred, variance) = if shape.measures {
-            let mean = if self.removes_mean { average(&planes)? } else { running_mean()? };
-            let centred = if self.removes_mean { planes.broadcast_sub(&mean)? } else { planes };
-            let variance = average(&centred.sqr()?)?;
             self.remember(shape, &mean, &variance)?;
-            (centred, variance)
-        } else {
-            (planes.broadcast_sub(&running_mean()?)?, column(&self.running_var().detach())?)
-        };
-        let scale = (column(weight)? / (variance + self.layer.eps())?.sqrt()?)?;
-        centred
-            .broadcast_mul(&scale)?
-            .broadcast_add(&column(bias)?)?
-            .to_dtype(input.dtype())?
-            .reshape(input.shape())
+        }
+        Ok(output)
     }
 
     /// Updates the running statistics from a batch, whose variance is first made unbiased.

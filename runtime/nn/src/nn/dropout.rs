@@ -2,15 +2,13 @@
 
 use std::cell::Cell;
 
-use candle_core::{Device, ModuleT, Result, Tensor};
-use kale_kernels::Mask;
+use candle_core::{ModuleT, Result, Tensor};
+use kale_backend::Mask;
 use rand::RngCore;
 
+use crate::device::backend;
 use crate::failure;
-use crate::graph::Output;
-use crate::machine::cpu;
 use crate::random::generator;
-use crate::values::{is_cpu_f32, values};
 
 thread_local! {
     /// The arguments of [`seed_dropout`], and how many masks have been drawn since.
@@ -38,6 +36,10 @@ pub fn set_dropout_state(state: [u64; 4]) {
 
 /// Zeroes each element with `probability`, and scales the others to preserve the mean.
 pub fn dropout(input: &Tensor, probability: f32) -> Result<Tensor> {
+    backend(input).dropout(input, next_mask(probability)?)
+}
+
+pub(super) fn next_mask(probability: f32) -> Result<Mask> {
     if !(0.0..1.0).contains(&probability) {
         return Err(failure(format!(
             "dropout takes a probability from 0 to below 1, not {probability}"
@@ -45,32 +47,8 @@ pub fn dropout(input: &Tensor, probability: f32) -> Result<Tensor> {
     }
     let [seed, rank, step, drawn] = STATE.get();
     STATE.set([seed, rank, step, drawn.wrapping_add(1)]);
-    let mask = Mask {
-        key: generator(seed, &format!("dropout {rank} {step} {drawn}")).next_u64(),
-        probability,
-    };
-    #[cfg(feature = "cuda")]
-    if input.device().is_cuda() {
-        let (device, count) = (input.device(), input.elem_count());
-        let factors =
-            kale_cuda::dropout_factors(device, count, mask.key, mask.threshold(), mask.scale())?;
-        return input * factors.reshape(input.shape())?.to_dtype(input.dtype())?;
-    }
-    if !is_cpu_f32(input) {
-        let factors = Tensor::from_vec(
-            mask.apply(cpu(), &vec![1.0; input.elem_count()]),
-            input.shape(),
-            &Device::Cpu,
-        )?;
-        return input * factors.to_dtype(input.dtype())?.to_device(input.device())?;
-    }
-    let input = input.contiguous()?;
-    let result = mask.apply(cpu(), &values(&input)?);
-    Output { values: result, shape: input.shape().clone(), is_kept: false }.record(
-        [Some(&input)],
-        &[],
-        move |pass| Ok([Some(mask.apply(cpu(), pass.gradient))]),
-    )
+    let key = generator(seed, &format!("dropout {rank} {step} {drawn}")).next_u64();
+    Ok(Mask { key, probability })
 }
 
 /// [`dropout`] in training, and the identity otherwise.

@@ -2,17 +2,12 @@
 
 use candle_core::{Module, Result, Tensor};
 use candle_nn::VarBuilder;
-use kale_kernels::Dense;
+use kale_backend::Weighted;
 
-use super::activation::relu_if;
-use super::weighted::Weighted;
-use crate::device::{beside, check_alike, handed_over, is_mixed, product};
+use crate::device::{backend_of_product, beside, check_alike};
 use crate::failure;
-use crate::machine::cpu;
-use crate::values::is_cpu_f32;
 
-/// A fully connected layer. It has the same weights and results as [`candle_nn::Linear`], but
-/// trains faster.
+/// A fully connected layer. It has the same weights and results as [`candle_nn::Linear`].
 #[derive(Clone, Debug)]
 pub struct Linear {
     layer: candle_nn::Linear,
@@ -65,32 +60,22 @@ impl Linear {
 impl Module for Linear {
     fn forward(&self, input: &Tensor) -> Result<Tensor> {
         let (outputs, inputs) = self.weight().dims2()?;
-        let Some(leading) = input.dims().strip_suffix(&[inputs]) else {
+        if input.dims().last() != Some(&inputs) {
             return Err(failure(format!(
                 "linear takes the shape (…, {inputs}), not {:?}",
                 input.dims()
             )));
-        };
+        }
         let input = &beside(input, self.weight())?;
         check_alike("linear", input, &[Some(self.weight()), self.bias()])?;
-        let shape = Dense { batch: leading.iter().product(), inputs, outputs, relu: self.relu };
-        let dims = [leading, &[outputs]].concat();
-        let is_plain = self.bias().is_none_or(|bias| bias.dims() == [outputs]);
-        if !is_cpu_f32(input) || is_mixed(input) || !is_plain || shape.batch * inputs * outputs == 0
-        {
-            let rows = input.reshape((shape.batch, inputs))?;
-            let mut rows = product(&rows, self.weight(), |rows, weight| {
-                rows.matmul(&weight.contiguous()?.t()?)
-            })?;
-            if let Some(bias) = self.bias() {
-                rows = rows.broadcast_add(&handed_over(bias)?)?;
+        let (layer, backend) =
+            (Weighted { input, weight: self.weight(), bias: None }, backend_of_product(input));
+        match self.bias() {
+            Some(bias) if bias.dims() != [outputs] => {
+                let output = backend.linear(layer, false)?.broadcast_add(bias)?;
+                if self.relu { super::relu(&output) } else { Ok(output) }
             }
-            return relu_if(self.relu, rows.reshape(dims)?);
+            bias => backend.linear(Weighted { bias, ..layer }, self.relu),
         }
-        let (weight, bias) = (self.weight(), self.bias());
-        Weighted { input, weight, bias, shape: dims.into(), relu: self.relu }.apply(
-            |input, weight, bias| (shape.forward(cpu(), input, weight, bias), ()),
-            move |given, ()| shape.backward(cpu(), given),
-        )
     }
 }

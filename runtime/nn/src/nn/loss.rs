@@ -1,28 +1,17 @@
 //! Losses, each the mean over a batch.
 
-use candle_core::{Result, Tensor};
+use candle_core::{D, Result, Tensor};
 
 pub use super::classes::Classes;
-use crate::device::onto;
+use crate::device::{backend, onto};
 use crate::failure;
-use crate::graph::Output;
 use crate::labels::{check_labels, class_numbers, for_candle};
-use crate::machine::cpu;
-use crate::values::{is_cpu_f32, values};
 
-/// The cross-entropy of the logits `scores`, of the shape `(n, classes)`, and `n` class indices.
+/// The cross-entropy of the logits `scores`, of the shape `(…, classes)`, and class indices of the
+/// shape `(…)`.
 pub fn cross_entropy(scores: &Tensor, labels: &Tensor) -> Result<Tensor> {
-    let numbers = read_labels("cross_entropy", scores, labels)?;
-    let scores = scores.contiguous()?;
-    if !is_cpu_f32(&scores) {
-        return candle_nn::loss::cross_entropy(&scores, &for_candle(labels, &scores)?);
-    }
-    let (loss, gradient) = kale_kernels::cross_entropy(cpu(), &values(&scores)?, &numbers);
-    Output { values: vec![loss], shape: ().into(), is_kept: false }.record(
-        [Some(&scores)],
-        &[],
-        move |pass| Ok([Some(gradient.iter().map(|slope| slope * pass.gradient[0]).collect())]),
-    )
+    let (scores, labels) = as_rows("cross_entropy", scores, labels)?;
+    backend(&scores).cross_entropy(&scores, &labels)
 }
 
 /// The binary cross-entropy of the logits `scores`, and `targets` from 0 to 1 in the same shape.
@@ -38,8 +27,8 @@ pub fn mse(outputs: &Tensor, targets: &Tensor) -> Result<Tensor> {
 
 /// The negative log-likelihood of class indices, given log-probabilities.
 pub fn nll(logarithms: &Tensor, labels: &Tensor) -> Result<Tensor> {
-    read_labels("nll", logarithms, labels)?;
-    candle_nn::loss::nll(&logarithms.contiguous()?, &for_candle(labels, logarithms)?)
+    let (rows, labels) = as_rows("nll", logarithms, labels)?;
+    candle_nn::loss::nll(&rows.contiguous()?, &for_candle(&labels, &rows)?)
 }
 
 /// Huber's loss, which is quadratic up to a difference of `delta` and linear beyond.
@@ -47,17 +36,25 @@ pub fn huber(outputs: &Tensor, targets: &Tensor, delta: f64) -> Result<Tensor> {
     candle_nn::loss::huber(outputs, &onto(targets, outputs.device())?, delta)
 }
 
-/// Returns the label of each row of `scores`, or an empty list if both tensors are on a GPU.
-/// Reading the labels would synchronise with the GPU, where `gather` checks their range anyway.
-fn read_labels(loss: &str, scores: &Tensor, labels: &Tensor) -> Result<Vec<usize>> {
-    let &[count, classes] = scores.dims() else {
+/// Checks the labels, and gives one row of scores for each.
+fn as_rows(loss: &str, scores: &Tensor, labels: &Tensor) -> Result<(Tensor, Tensor)> {
+    if scores.rank() < 2
+        || scores.rank() > 2 && labels.dims() != &scores.dims()[..scores.rank() - 1]
+    {
         return Err(failure(format!(
-            "{loss} takes scores of the shape (n, classes), not {:?}",
-            scores.dims()
+            "{loss} takes scores of the shape (n, classes) with labels (n,), or (batch, time, classes) \
+             with labels (batch, time), not {:?} with {:?}",
+            scores.dims(),
+            labels.dims()
         )));
-    };
-    match scores.device().is_cuda() && labels.device().is_cuda() {
-        true => check_labels(labels, count).map(|()| Vec::new()),
-        false => class_numbers(labels, count, classes),
     }
+    let labels = if scores.rank() > 2 { labels.flatten_all()? } else { labels.clone() };
+    let scores = scores.flatten_to(D::Minus2)?;
+    let (count, classes) = scores.dims2()?;
+    // Reading the labels would synchronise with a GPU, where `gather` checks their range anyway.
+    match scores.device().is_cuda() && labels.device().is_cuda() {
+        true => check_labels(&labels, count)?,
+        false => drop(class_numbers(&labels, count, classes)?),
+    }
+    Ok((scores, labels))
 }

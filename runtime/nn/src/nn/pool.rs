@@ -1,16 +1,10 @@
-//! Pooling with correct gradients.
-//!
-//! candle's max pooling gives each maximum of a k×k window only 1/k² of its gradient. Both its max
-//! and its average pooling misplace gradients when k does not divide the size, and have no backward
-//! pass if windows overlap.
+//! Pooling.
 
-use candle_core::{DType, Result, Tensor, ToUsize2};
-use kale_kernels::{Pooling, Window};
+use candle_core::{Result, Tensor, ToUsize2};
+use kale_backend::{Pooling, Window};
 
+use crate::device::backend;
 use crate::failure;
-use crate::graph::{Output, reshape};
-use crate::machine::cpu;
-use crate::values::{is_cpu_f32, values};
 
 /// The maximum of each `kernel`-sized window of `(batch, channels, height, width)` images. Windows
 /// do not overlap.
@@ -72,7 +66,7 @@ pub fn avg_pool2d_with_stride(
 /// The average of each whole channel, in the shape `(batch, channels)`.
 pub fn global_avg_pool2d(images: &Tensor) -> Result<Tensor> {
     let [batch, channels, height, width] = dims("global_avg_pool2d", images)?;
-    reshape(&avg_pool2d(images, (height, width))?, &[batch, channels])
+    avg_pool2d(images, (height, width))?.reshape((batch, channels))
 }
 
 fn dims(name: &str, images: &Tensor) -> Result<[usize; 4]> {
@@ -101,48 +95,5 @@ fn pool(images: &Tensor, window: Window, averages: bool) -> Result<Tensor> {
     let [batch, channels, height, width] = dims(name, images)?;
     let (rows, columns) = fit(name, window, (height, width))?;
     let shape = Pooling { planes: batch * channels, size: (height, width), window, averages };
-    let (images, dims) = (images.contiguous()?, (batch, channels, rows, columns));
-    if !is_cpu_f32(&images) {
-        return by_candle(&images, shape)?.reshape(dims);
-    }
-    let (result, winners) = shape.forward(cpu(), &values(&images)?);
-    Output { values: result, shape: dims.into(), is_kept: false }.record(
-        [Some(&images)],
-        &[],
-        move |pass| Ok([Some(shape.backward(cpu(), pass.gradient, winners.as_deref()))]),
-    )
-}
-
-/// Copies each window into a row, and reduces the rows.
-fn by_candle(
-    images: &Tensor,
-    Pooling { planes, size, window, averages }: Pooling,
-) -> Result<Tensor> {
-    let pixels = Tensor::from_iter(
-        window.pixels(size).into_iter().map(|pixel| pixel as u32),
-        images.device(),
-    )?;
-    let windows = images.reshape((planes, size.0 * size.1))?.index_select(&pixels, 1)?;
-    let windows = windows.reshape(((), window.kernel.0 * window.kernel.1))?;
-    if averages {
-        return windows.mean(1);
-    }
-    let mut keys = windows.detach();
-    if keys.dtype().is_float() {
-        keys = keys.eq(&keys)?.where_cond(&keys, &(keys.zeros_like()? + f64::INFINITY)?)?;
-    }
-    windows.gather(&first_maxima(&keys)?, 1)
-}
-
-/// Like `argmax_keepdim(1)`, but always picks the first of equal maxima. On a GPU, candle's version
-/// may pick any of them, and is slow for short rows.
-fn first_maxima(rows: &Tensor) -> Result<Tensor> {
-    let mut highest = rows.narrow(1, 0, 1)?;
-    let mut places = Tensor::zeros(highest.shape(), DType::U32, rows.device())?;
-    for place in 1..rows.dim(1)? {
-        let column = rows.narrow(1, place, 1)?;
-        places = places.maximum(&(column.gt(&highest)?.to_dtype(DType::U32)? * place as f64)?)?;
-        highest = highest.maximum(&column)?;
-    }
-    Ok(places)
+    backend(images).pool(images, shape, (rows, columns))
 }

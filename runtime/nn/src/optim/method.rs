@@ -73,6 +73,15 @@ impl Method {
         weight_decay
     }
 
+    pub(super) fn with_decay(mut self, decay: f64) -> Method {
+        let (Method::Sgd { weight_decay, .. }
+        | Method::Adam { weight_decay, .. }
+        | Method::AdamW { weight_decay, .. }
+        | Method::Adadelta { weight_decay, .. }) = &mut self;
+        *weight_decay = decay;
+        self
+    }
+
     /// The names of the state tensors that are kept for each parameter.
     pub(super) fn state_names(self) -> &'static [&'static str] {
         match self {
@@ -146,9 +155,15 @@ impl Step {
     }
 
     /// The same update as [`Self::kernel`], for any tensors. It is computed in the state's dtype.
-    pub(super) fn by_candle(self, parameter: &Var, gradient: &Tensor, state: &[Var]) -> Result<()> {
+    /// Returns the parameter's new values.
+    pub(super) fn by_candle(
+        self,
+        parameter: &Tensor,
+        gradient: &Tensor,
+        state: &[Var],
+    ) -> Result<Tensor> {
         let dtype = state.first().map_or(parameter.dtype(), |part| part.dtype());
-        let weight = parameter.detach().to_dtype(dtype)?;
+        let weight = parameter.to_dtype(dtype)?;
         let gradient = (gradient.to_dtype(dtype)? + (&weight * self.decay)?)?;
         let blend = |mean: &Var, kept: f64, new: &Tensor, share: f64| {
             let blended = ((mean.detach() * kept)? + (new * share)?)?;
@@ -172,8 +187,6 @@ impl Step {
                 step
             }
         };
-        parameter.set(
-            &((weight * self.shrink)? - (direction * self.rate)?)?.to_dtype(parameter.dtype())?,
-        )
+        ((weight * self.shrink)? - (direction * self.rate)?)?.to_dtype(parameter.dtype())
     }
 }

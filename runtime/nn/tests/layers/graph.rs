@@ -32,7 +32,6 @@ fn every_kind_of_backward_pass_agrees_and_can_be_repeated() -> Result<()> {
     let parts = parts(DType::F32)?;
     let loss = tangle(&parts)?.sum_all()?;
     let expected = loss.backward()?;
-    // A failed pass leaves stale gradients queued.
     assert_eq!(
         nn::backward_with(&loss, |_, _| Err(failure("cut"))).unwrap_err().to_string(),
         "cut"
@@ -93,5 +92,37 @@ fn a_graph_is_freed_with_its_last_tensor() -> Result<()> {
     assert_eq!(std::sync::Arc::strong_count(&alive), 2);
     drop(output);
     assert_eq!(std::sync::Arc::strong_count(&alive), 1);
+    Ok(())
+}
+
+#[test]
+fn a_pass_within_a_custom_backward_pass_keeps_its_gradients() -> Result<()> {
+    /// The identity, whose backward pass differentiates a product with the identity matrix.
+    struct Recomputed(Tensor);
+
+    impl candle_core::CustomOp1 for Recomputed {
+        fn name(&self) -> &'static str {
+            "recomputed"
+        }
+
+        fn cpu_fwd(
+            &self,
+            values: &candle_core::CpuStorage,
+            layout: &candle_core::Layout,
+        ) -> Result<(candle_core::CpuStorage, candle_core::Shape)> {
+            Ok((values.clone(), layout.shape().clone()))
+        }
+
+        fn bwd(&self, input: &Tensor, _: &Tensor, gradient: &Tensor) -> Result<Option<Tensor>> {
+            let input = variable(input, DType::F32)?;
+            let output = Linear::new(self.0.clone(), None).forward(&input)?;
+            Ok((output * gradient)?.sum_all()?.backward()?.remove(&input))
+        }
+    }
+
+    let ([input, _], identity) =
+        (parts(DType::F32)?, Tensor::eye(4, DType::F32, &candle_core::Device::Cpu)?);
+    let gradients = nn::backward(&input.apply_op1(Recomputed(identity))?.sum_all()?)?;
+    assert_close(gradients.get(&input).unwrap(), &input.ones_like()?, 0.0);
     Ok(())
 }

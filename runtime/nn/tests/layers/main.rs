@@ -6,6 +6,7 @@ mod operations;
 mod optimisers;
 mod pytorch;
 mod refusals;
+mod transformers;
 
 use std::sync::LazyLock;
 

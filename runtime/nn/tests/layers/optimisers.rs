@@ -3,7 +3,7 @@
 use candle_core::backprop::GradStore;
 use candle_core::{DType, Result, Tensor, Var};
 use candle_nn::{Optimizer as _, ParamsAdamW, VarMap};
-use kale_nn::optim::{Adam, AdamW, Method, Optimizer, clip_gradient_norm};
+use kale_nn::optim::{Adam, AdamW, Group, Method, Optimizer, clip_gradient_norm};
 use kale_nn::{to_vec, variables};
 
 use crate::{assert_close, distinct, variable};
@@ -88,6 +88,36 @@ fn a_step_that_is_refused_changes_nothing() -> Result<()> {
     let error = adam.step(&gradients(&weight)?).unwrap_err().to_string();
     assert!(error.starts_with("no gradient reaches `x`."), "{error}");
     assert_eq!(to_vec::<f32>(&weight)?, before);
+    Ok(())
+}
+
+#[test]
+fn each_setting_comes_from_the_last_group_that_has_it() -> Result<()> {
+    let (all, mut alone) = (VarMap::new(), Vec::new());
+    for (name, rate, decay) in
+        [("body.bias", 0.01, 0.0), ("body.w", 0.01, 0.3), ("head.w", 0.1, 0.2)]
+    {
+        let (weights, weight) = model(DType::F32)?;
+        let grouped = Var::from_tensor(&weight.detach())?;
+        variables::insert(&all, name, grouped.clone());
+        alone.push((AdamW::new(&weights, rate, decay)?, weight, grouped));
+    }
+    let mut together = AdamW::new(&all, 0.1, 0.2)?;
+    together.add_group(&Group::new("body").learning_rate(0.01).weight_decay(0.3))?;
+    together.add_group(&Group::new("*.bias").weight_decay(0))?;
+    for _ in 0..5 {
+        let mut found = GradStore::default();
+        for (optimiser, weight, grouped) in &mut alone {
+            optimiser.step(&gradients(weight)?)?;
+            optimiser.learning_rate *= 0.5;
+            found.extend(gradients(grouped)?)?;
+        }
+        together.step(&found)?;
+        together.learning_rate *= 0.5;
+    }
+    alone.iter().for_each(|(_, weight, grouped)| assert_close(grouped, weight, 1e-6));
+    let error = together.add_group(&Group::new("tail").weight_decay(0)).unwrap_err().to_string();
+    assert!(error.contains("The names are `body.bias`, `body.w`, `head.w`"), "{error}");
     Ok(())
 }
 

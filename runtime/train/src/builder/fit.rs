@@ -21,7 +21,8 @@ use crate::{
 /// cross-entropy.
 ///
 /// Every worker calls both functions, which must be `fn` items of the notebook. `load_data` returns
-/// all the inputs and their targets, or [`Data`](crate::Data).
+/// all the inputs and their targets, as a pair or a [`Batch`](crate::Batch), or
+/// [`Data`](crate::Data).
 pub fn distribute<ModelArgs: Arguments, DataArgs: Arguments>(
     create_model: impl ModelFn<ModelArgs>,
     load_data: impl DataFn<DataArgs>,
@@ -36,7 +37,7 @@ pub fn distribute<ModelArgs: Arguments, DataArgs: Arguments>(
 /// The form of [`JobBuilder`] that [`distribute`] makes.
 pub struct Fit<ModelArgs, DataArgs> {
     calls: Calls,
-    config: TrainingConfig,
+    pub(super) config: TrainingConfig,
     types: PhantomData<(ModelArgs, DataArgs)>,
 }
 
@@ -54,9 +55,22 @@ impl<ModelArgs: Arguments, DataArgs: Arguments> JobBuilder<Fit<ModelArgs, DataAr
         self
     }
 
-    /// How many examples each worker takes in a step. The default is 128.
+    /// How many examples each worker takes in a batch. The default is 128.
     pub fn batch_size(mut self, batch_size: impl TryInto<usize> + Display) -> Self {
         self.form.config.batch_size = self.count("batch_size", batch_size);
+        self
+    }
+
+    /// How many batches each worker takes in a step. The step equals that of one larger batch, but
+    /// only one batch's activations are in memory at a time. The default is 1.
+    pub fn accumulate_gradients(mut self, batches: impl TryInto<usize> + Display) -> Self {
+        self.form.config.accumulation = self.count("accumulate_gradients", batches);
+        self
+    }
+
+    /// Whether each worker keeps only its share of the optimiser's state, as in stage 1 of ZeRO.
+    pub fn shard_optimizer(mut self, is_sharded: bool) -> Self {
+        self.settings.shards_optimizer = is_sharded;
         self
     }
 
@@ -219,6 +233,7 @@ impl<ModelArgs: Arguments, DataArgs: Arguments> JobBuilder<Fit<ModelArgs, DataAr
         if config.checkpoint_every.is_some()
             && self.spec.restarts == 0
             && self.settings.checkpoints.is_none()
+            && kale_core::program::current_task().is_none()
         {
             eprintln!("note: no checkpoint is kept without `.restarts(…)` or `.checkpoint_dir(…)`");
         }

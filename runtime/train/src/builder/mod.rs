@@ -1,6 +1,7 @@
 //! Describing a training job, and starting it.
 
 mod fit;
+mod parameters;
 
 use std::any::type_name;
 use std::fmt::Display;
@@ -111,11 +112,12 @@ impl<Form> JobBuilder<Form> {
         self
     }
 
-    /// Resumes from a checkpoint file that an earlier job has written.
+    /// Resumes from a checkpoint file that an earlier job has written, or from the newest
+    /// checkpoint in a folder.
     #[inline(always)]
-    pub fn resume_from(mut self, file: impl Into<PathBuf>) -> Self {
+    pub fn resume_from(mut self, path: impl Into<PathBuf>) -> Self {
         marks::workers_read_files();
-        self.settings.resume_from = Some(file.into());
+        self.settings.resume_from = Some(path.into());
         self
     }
 
@@ -155,8 +157,10 @@ impl<Form> JobBuilder<Form> {
         if !self.problems.is_empty() {
             return Err(failure(format!("cannot start the job: {}", self.problems.join("; "))));
         }
-        let payload = to_bytes(&JobPayload { settings: self.settings, task: task(self.form) })?;
-        kale_jobs::start(Spec { payload, ..self.spec }).map_err(failure)
+        let task = task(self.form);
+        let work = Some(kale_plan::digest::digest([self.settings.of_result()?, to_bytes(&task)?]));
+        let payload = to_bytes(&JobPayload { settings: self.settings, task })?;
+        kale_jobs::start(Spec { payload, work, ..self.spec }).map_err(failure)
     }
 }
 
@@ -213,6 +217,10 @@ mod tests {
             .batch_size(u64::MAX)
             .workers(2i64)
             .restarts(-1)
+            .accumulate_gradients(0)
+            .group(crate::optim::Group::new("a"))
+            .group(crate::optim::Group::new("a").weight_decay(-1))
+            .lora(crate::Lora::new("a", 0))
             .clip_gradient_norm(0)
             .schedule(crate::Schedule::Steps { every: 0, factor: 0.5 })
             .loss(candle_nn::loss::mse)
@@ -227,6 +235,10 @@ mod tests {
             "`.learning_rate(NaN)`",
             "`.seed(-1)`",
             "`.restarts(-1)` must be from 0",
+            "`.accumulate_gradients(0)`",
+            "a group needs `.learning_rate(…)`",
+            "weight decay for a group must be 0 or more, not -1",
+            "needs a rank from 1",
             "`.clip_gradient_norm(0)`",
             "`.schedule(Steps { every: 0",
             "no metric can be named `loss`",

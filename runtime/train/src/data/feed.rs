@@ -1,4 +1,7 @@
-//! One worker's batch for each step, from either kind of data.
+//! One worker's batches, from any kind of data.
+//!
+//! A *position* in a pass counts what all workers together have taken: examples in memory, or the
+//! batches of a stream. It therefore keeps its meaning for another number of workers.
 
 use std::panic::resume_unwind;
 use std::sync::mpsc::{self, Receiver, SyncSender};
@@ -8,7 +11,7 @@ use candle_core::Result;
 use rand::Rng;
 
 use super::sampler::{share, shuffled};
-use super::{Batch, Data, Pass, Source, count};
+use super::{Batch, Data, Pass, Source};
 use crate::random::generator;
 use crate::{Worker, failure};
 
@@ -27,7 +30,7 @@ pub(crate) struct Feed {
 /// A thread that reads one pass of a stream.
 struct Reader {
     pass: usize,
-    next_step: usize,
+    next_position: usize,
     batches: Receiver<Batch>,
     thread: Option<JoinHandle<Result<()>>>,
 }
@@ -53,33 +56,40 @@ impl Feed {
         self.data.count().ok()
     }
 
-    /// The last step of a pass takes the examples that are left.
-    pub fn steps_per_pass(&self) -> Option<usize> {
-        Some(self.examples()?.div_ceil(self.of_all_workers()))
+    /// Whether each worker reads its own stream, so that a position is valid only for this number
+    /// of workers.
+    pub fn is_sharded(&self) -> bool {
+        matches!(self.data.source, Source::Stream { is_sharded: true, .. })
     }
 
-    /// This worker's batch for a step, or `None` if the pass has no data left for this worker.
-    pub fn at(&mut self, pass: usize, step: usize) -> Result<Option<Batch>> {
+    /// How far the position moves when each worker takes a batch.
+    pub fn stride(&self) -> usize {
+        let each = self.examples().map_or(1, |_| self.place.batch_size);
+        each.saturating_mul(self.place.size)
+    }
+
+    /// This worker's batch at a position, or `None` if the pass has no data left for this worker.
+    pub fn at(&mut self, pass: usize, position: usize) -> Result<Option<Batch>> {
         let Pass { rank, size, seed, .. } = self.place;
-        let Some(examples) = self.examples() else { return self.read(pass, step) };
-        let each_step = self.of_all_workers();
+        let Some(examples) = self.examples() else { return self.read(pass, position) };
+        let stride = self.stride();
         let order = self.order.take().filter(|(number, _)| *number == pass);
         let (_, order) =
             self.order.insert(order.unwrap_or_else(|| (pass, shuffled(examples, seed, pass))));
-        let all = order.chunks(each_step).nth(step).unwrap_or_default();
+        let all = order[position.min(examples)..].chunks(stride).next().unwrap_or_default();
         let own = &all[share(all.len(), rank, size)];
-        (!own.is_empty()).then(|| self.data.batch(own)).transpose()
+        (!own.is_empty()).then(|| self.data.named_batch(own)).transpose()
     }
 
-    fn of_all_workers(&self) -> usize {
-        self.place.batch_size.saturating_mul(self.place.size)
-    }
-
-    fn read(&mut self, pass: usize, step: usize) -> Result<Option<Batch>> {
-        let reader = self.reader.take().filter(|open| (open.pass, open.next_step) == (pass, step));
-        let reader = reader.map_or_else(|| self.open(pass, step), Ok)?;
+    fn read(&mut self, pass: usize, position: usize) -> Result<Option<Batch>> {
+        let fits = |open: &Reader| {
+            let has_ended_before = open.thread.is_none() && open.next_position <= position;
+            open.pass == pass && (open.next_position == position || has_ended_before)
+        };
+        let reader = self.reader.take().filter(fits);
+        let reader = reader.map_or_else(|| self.open(pass, position), Ok)?;
         let reader = self.reader.insert(reader);
-        reader.next_step += 1;
+        reader.next_position += self.place.size;
         if let Ok(batch) = reader.batches.recv() {
             return Ok(Some(batch));
         }
@@ -93,30 +103,30 @@ impl Feed {
         Ok(None)
     }
 
-    fn open(&self, pass: usize, step: usize) -> Result<Reader> {
+    fn open(&self, pass: usize, position: usize) -> Result<Reader> {
         let seed = generator(self.place.seed, &format!("pass {pass}")).random();
         let (data, place) = (self.data.clone(), Pass { number: pass, seed, ..self.place });
         let (sender, batches) = mpsc::sync_channel(READ_AHEAD);
-        let read = move || read_pass(&data, place, step, &sender);
+        let read = move || read_pass(&data, place, position, &sender);
         let thread = thread::Builder::new().name("kale-stream".into()).spawn(read)?;
-        Ok(Reader { pass, next_step: step, batches, thread: Some(thread) })
+        Ok(Reader { pass, next_position: position, batches, thread: Some(thread) })
     }
 }
 
-fn read_pass(data: &Data, pass: Pass, first_step: usize, sender: &SyncSender<Batch>) -> Result<()> {
+fn read_pass(data: &Data, pass: Pass, position: usize, sender: &SyncSender<Batch>) -> Result<()> {
     let Source::Stream { open, is_sharded } = &data.source else { return Ok(()) };
-    let (told, turn, turns) = match *is_sharded {
-        true => (pass, 0, 1),
-        false => (Pass { rank: 0, size: 1, ..pass }, pass.rank, pass.size),
+    let (told, first, turns) = match *is_sharded {
+        true => (pass, position / pass.size, 1),
+        false => (Pass { rank: 0, size: 1, ..pass }, position + pass.rank, pass.size),
     };
-    let mut index = 0;
+    let mut index = 0usize;
     // A skipped batch may still be an error, so every batch is checked.
     for batch in open(told)? {
         let batch = batch?;
-        if count(&batch)? == 0 {
+        if batch.iter().all(|(_, tensor)| tensor.dims().first() == Some(&0)) {
             continue;
         }
-        let is_own = index % turns == turn && index / turns >= first_step;
+        let is_own = index >= first && (index - first).is_multiple_of(turns);
         if is_own && sender.send(data.change(batch)?).is_err() {
             break;
         }

@@ -1,6 +1,8 @@
 //! Examples to train on: tensors in memory, or a stream of batches.
 
+mod batch;
 mod feed;
+mod padding;
 mod sampler;
 
 use std::fmt::{self, Display};
@@ -8,15 +10,15 @@ use std::sync::Arc;
 
 use candle_core::{Result, Tensor};
 
+pub use self::batch::Batch;
 pub(crate) use self::feed::Feed;
+use self::padding::Padding;
 pub use self::sampler::Sampler;
-use crate::failure;
+use crate::{failure, pieces};
 
-/// Inputs and their targets, with one row for each example.
-pub(crate) type Batch = (Tensor, Tensor);
 type Batches = Box<dyn Iterator<Item = Result<Batch>>>;
 type Open = Arc<dyn Fn(Pass) -> Result<Batches> + Send + Sync>;
-type Change = Arc<dyn Fn(Tensor, Tensor) -> Result<Batch> + Send + Sync>;
+type Change = Arc<dyn Fn(Batch) -> Result<Batch> + Send + Sync>;
 
 /// Training data, which a loading function can return instead of two tensors. A clone shares the
 /// examples.
@@ -29,6 +31,7 @@ pub struct Data {
 #[derive(Clone)]
 enum Source {
     Tensors(Batch),
+    Examples(Arc<[Batch]>, Padding),
     Stream { open: Open, is_sharded: bool },
 }
 
@@ -55,22 +58,41 @@ pub struct Pass {
 impl Data {
     /// Examples in memory. The first dimension of both tensors indexes the examples.
     pub fn new(inputs: Tensor, targets: Tensor) -> Result<Data> {
-        let batch = (inputs.detach().contiguous()?, targets.detach().contiguous()?);
-        if !(1..=u32::MAX as usize).contains(&count(&batch)?) {
+        Data::named((inputs, targets))
+    }
+
+    /// Examples in memory, as named tensors whose first dimension indexes the examples.
+    pub fn named(tensors: impl Into<Batch>) -> Result<Data> {
+        let all = tensors.into().try_map(|tensor| tensor.detach().contiguous())?;
+        if !(1..=u32::MAX as usize).contains(&all.count()?) {
             return Err(failure(format!(
-                "there must be 1 to {} examples, but the inputs have the shape {:?}",
+                "there must be 1 to {} examples, but the shapes are {}",
                 u32::MAX,
-                inputs.dims()
+                all.describe()
             )));
         }
-        Ok(Data { source: Source::Tensors(batch), changes: Vec::new() })
+        Ok(Data { source: Source::Tensors(all), changes: Vec::new() })
+    }
+
+    /// Examples of different lengths. Each batch is padded to its own longest example, as by
+    /// [`Batch::padded`].
+    pub fn padded<'a, V: Into<f64>>(
+        examples: impl IntoIterator<Item = impl Into<Batch>>,
+        padding: impl IntoIterator<Item = (&'a str, V)>,
+    ) -> Result<Data> {
+        let examples =
+            examples.into_iter().map(|it| it.into().try_map(|it| it.detach().contiguous()));
+        let examples: Arc<[Batch]> = examples.collect::<Result<_>>()?;
+        let padding = Padding::new(&examples, padding)?;
+        Ok(Data { source: Source::Examples(examples, padding), changes: Vec::new() })
     }
 
     /// A stream of batches, a few of which are prefetched on another thread. Each of the n workers
-    /// reads all batches, and keeps every n-th.
-    pub fn stream<I, E>(open: impl Fn(Pass) -> Result<I> + Send + Sync + 'static) -> Data
+    /// reads all batches, and keeps every n-th. A batch is a pair of tensors or a [`Batch`].
+    pub fn stream<I, B, E>(open: impl Fn(Pass) -> Result<I> + Send + Sync + 'static) -> Data
     where
-        I: IntoIterator<Item = std::result::Result<(Tensor, Tensor), E>, IntoIter: 'static>,
+        I: IntoIterator<Item = std::result::Result<B, E>, IntoIter: 'static>,
+        B: Into<Batch>,
         E: Display + 'static,
     {
         Data::of_stream(open, false)
@@ -78,24 +100,27 @@ impl Data {
 
     /// As [`Data::stream`], but `open` returns only the shard of `pass.rank`. The shards may differ
     /// in length.
-    pub fn sharded_stream<I, E>(open: impl Fn(Pass) -> Result<I> + Send + Sync + 'static) -> Data
+    pub fn sharded_stream<I, B, E>(open: impl Fn(Pass) -> Result<I> + Send + Sync + 'static) -> Data
     where
-        I: IntoIterator<Item = std::result::Result<(Tensor, Tensor), E>, IntoIter: 'static>,
+        I: IntoIterator<Item = std::result::Result<B, E>, IntoIter: 'static>,
+        B: Into<Batch>,
         E: Display + 'static,
     {
         Data::of_stream(open, true)
     }
 
-    fn of_stream<I, E>(
+    fn of_stream<I, B, E>(
         open: impl Fn(Pass) -> Result<I> + Send + Sync + 'static,
         is_sharded: bool,
     ) -> Data
     where
-        I: IntoIterator<Item = std::result::Result<Batch, E>, IntoIter: 'static>,
+        I: IntoIterator<Item = std::result::Result<B, E>, IntoIter: 'static>,
+        B: Into<Batch>,
         E: Display + 'static,
     {
         let open: Open = Arc::new(move |pass| {
-            Ok(Box::new(open(pass)?.into_iter().map(|batch| batch.map_err(failure))))
+            let batches = open(pass)?.into_iter();
+            Ok(Box::new(batches.map(|batch| batch.map(B::into).map_err(failure))))
         });
         Data { source: Source::Stream { open, is_sharded }, changes: Vec::new() }
     }
@@ -103,8 +128,18 @@ impl Data {
     /// Applies `change` to each batch, so that examples can be stored in a more compact form than
     /// the model takes.
     pub fn map(
-        mut self,
+        self,
         change: impl Fn(Tensor, Tensor) -> Result<(Tensor, Tensor)> + Send + Sync + 'static,
+    ) -> Data {
+        self.map_batch(move |batch| {
+            change(batch.only_input()?.clone(), batch.labels()?.clone()).map(Batch::from)
+        })
+    }
+
+    /// As [`Data::map`], for named tensors.
+    pub fn map_batch(
+        mut self,
+        change: impl Fn(Batch) -> Result<Batch> + Send + Sync + 'static,
     ) -> Data {
         self.changes.push(Arc::new(change));
         self
@@ -112,51 +147,74 @@ impl Data {
 
     /// The number of examples. Fails for a stream.
     pub fn count(&self) -> Result<usize> {
-        count(self.tensors()?)
+        match &self.source {
+            Source::Tensors(all) => all.count(),
+            Source::Examples(all, _) => Ok(all.len()),
+            Source::Stream { .. } => Err(only_in_order()),
+        }
     }
 
     /// The inputs and targets at `indices`. Fails for a stream.
     pub fn batch(&self, indices: &[u32]) -> Result<(Tensor, Tensor)> {
-        let (inputs, targets) = self.tensors()?;
-        let rows = |all: &Tensor| all.index_select(&Tensor::new(indices, all.device())?, 0);
-        self.change((rows(inputs)?, rows(targets)?))
+        let batch = self.named_batch(indices)?;
+        Ok((batch.only_input()?.clone(), batch.labels()?.clone()))
     }
 
-    fn tensors(&self) -> Result<&Batch> {
-        match &self.source {
-            Source::Tensors(batch) => Ok(batch),
-            Source::Stream { .. } => Err(failure("a stream can only be read in its own order")),
+    /// As [`Data::batch`], for named tensors.
+    pub fn named_batch(&self, indices: &[u32]) -> Result<Batch> {
+        self.change(match &self.source {
+            Source::Tensors(all) => {
+                all.try_map(|all| all.index_select(&Tensor::new(indices, all.device())?, 0))?
+            }
+            Source::Examples(all, padding) => {
+                let missing = |at| failure(format!("there is no example {at} among {}", all.len()));
+                let chosen =
+                    indices.iter().map(|&at| all.get(at as usize).ok_or_else(|| missing(at)));
+                padding.stack(&chosen.collect::<Result<Vec<_>>>()?)?
+            }
+            Source::Stream { .. } => return Err(only_in_order()),
+        })
+    }
+
+    /// Adds the examples that are in memory to `sum`.
+    pub(crate) fn add_to_checksum(&self, sum: &mut crc32fast::Hasher) -> Result<()> {
+        let batches = match &self.source {
+            Source::Tensors(all) => std::slice::from_ref(all),
+            Source::Examples(all, _) => all,
+            Source::Stream { .. } => &[],
+        };
+        for batch in batches {
+            sum.update(batch.describe().as_bytes());
+            for (_, tensor) in batch.iter() {
+                for piece in pieces::split(0..tensor.elem_count()) {
+                    sum.update(&pieces::read(tensor, piece)?);
+                }
+            }
         }
+        Ok(())
     }
 
     fn change(&self, batch: Batch) -> Result<Batch> {
-        let batch =
-            self.changes.iter().try_fold(batch, |batch, change| change(batch.0, batch.1))?;
-        count(&batch).map(|_| batch)
+        let batch = self.changes.iter().try_fold(batch, |batch, change| change(batch))?;
+        batch.count().map(|_| batch)
     }
 }
 
-fn count((inputs, targets): &Batch) -> Result<usize> {
-    match (inputs.dims(), targets.dims()) {
-        ([rows, ..], [target_rows, ..]) if rows == target_rows => Ok(*rows),
-        (inputs, targets) => Err(failure(format!(
-            "inputs of shape (n, …) need targets of shape (n, …), but the shapes are {inputs:?} and {targets:?}"
-        ))),
-    }
+fn only_in_order() -> candle_core::Error {
+    failure("a stream can only be read in its own order")
 }
 
 impl fmt::Debug for Data {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.source {
-            Source::Tensors((inputs, targets)) => {
-                write!(f, "Data(inputs {:?}, targets {:?})", inputs.dims(), targets.dims())
-            }
+            Source::Tensors(all) => write!(f, "Data({})", all.describe()),
+            Source::Examples(all, _) => write!(f, "Data({} examples to pad)", all.len()),
             Source::Stream { .. } => f.write_str("Data(a stream)"),
         }
     }
 }
 
-/// What a function that loads data returns: inputs and targets, or [`Data`].
+/// What a function that loads data returns: inputs and targets, a [`Batch`], or [`Data`].
 pub trait IntoData {
     /// Checks the shapes.
     fn into_data(self) -> Result<Data>;
@@ -165,6 +223,12 @@ pub trait IntoData {
 impl IntoData for Data {
     fn into_data(self) -> Result<Data> {
         Ok(self)
+    }
+}
+
+impl IntoData for Batch {
+    fn into_data(self) -> Result<Data> {
+        Data::named(self)
     }
 }
 

@@ -67,6 +67,12 @@ impl Collector {
         Ok(())
     }
 
+    /// Adds the batches that a worker had kept when a checkpoint was taken.
+    pub fn take_over(&mut self, kept: Kept, device: &Device, tally: &mut Tally) -> Result<()> {
+        self.kept.is_partial |= kept.is_partial;
+        kept.batches.iter().try_for_each(|batch| self.add(batch, device, tally))
+    }
+
     /// Adds the epoch's metrics to `tally`. This call is collective.
     pub fn finish(&mut self, worker: &mut Worker, tally: &mut Tally) -> Result<()> {
         if self.scores.is_empty() {

@@ -5,9 +5,10 @@ use std::f64::consts::PI;
 use kale_macros::RuntimeStore;
 
 use super::scoring::Loss;
-use crate::optim::Method;
+use crate::optim::{Group, Method, Names};
 use crate::roles::Call;
 use crate::stored::Argument;
+use crate::weights::Tuning;
 use crate::worker::COUNTS;
 
 #[derive(RuntimeStore)]
@@ -17,7 +18,13 @@ pub(crate) struct TrainingConfig {
     pub steps_per_epoch: Option<usize>,
     /// The batch size of each worker.
     pub batch_size: usize,
+    /// How many batches each worker takes in a step.
+    pub accumulation: usize,
     pub optimizer: Method,
+    pub groups: Vec<Group>,
+    pub tuning: Tuning,
+    /// The parameters that may go without any gradient.
+    pub may_be_unused: Names,
     pub learning_rate: f64,
     pub schedule: Schedule,
     pub warm_up: usize,
@@ -46,13 +53,7 @@ pub(crate) struct Calls {
 impl Calls {
     /// The loss, if it is a built-in loss over class indices.
     pub fn class_loss(&self) -> Option<Loss> {
-        match self.loss.as_ref().map(|call| call.function.replace(' ', "")).as_deref() {
-            None | Some("nn::loss::cross_entropy" | "candle_nn::loss::cross_entropy") => {
-                Some(Loss::CrossEntropy)
-            }
-            Some("nn::loss::nll" | "candle_nn::loss::nll") => Some(Loss::Nll),
-            Some(_) => None,
-        }
+        self.loss.as_ref().map_or(Some(Loss::CrossEntropy), |call| Loss::of_classes(&call.function))
     }
 
     /// Whether an epoch can report the metric `metric_name`. Only the data determines whether there is
@@ -74,7 +75,11 @@ impl Default for TrainingConfig {
             epochs: 1,
             steps_per_epoch: None,
             batch_size: 128,
+            accumulation: 1,
             optimizer: Method::adam(),
+            groups: Vec::new(),
+            tuning: Tuning::default(),
+            may_be_unused: Names::default(),
             learning_rate: 1e-3,
             schedule: Schedule::Constant,
             warm_up: 0,
@@ -87,6 +92,11 @@ impl Default for TrainingConfig {
             class_weights: None,
         }
     }
+}
+
+/// The factor on the learning rate of the step that follows `steps` steps.
+pub(crate) fn warm_up_factor(steps: usize, warm_up: usize) -> f64 {
+    ((steps + 1) as f64 / warm_up.max(1) as f64).min(1.0)
 }
 
 /// How the learning rate changes, as a factor on the rate that was set.

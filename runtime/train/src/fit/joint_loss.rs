@@ -1,8 +1,9 @@
-//! A custom loss that reports no weight, on several workers.
+//! A custom loss that reports no weight, in a step of several batches.
 //!
 //! Such a loss need not be a mean over examples, so the workers' own losses may not add up to the
 //! loss of the global batch. The workers therefore exchange their outputs. Each worker computes the
 //! loss of the global batch, and its gradient with respect to that worker's own outputs.
+//! Batches whose gradients are accumulated are never together, so there the loss must be a mean.
 
 use candle_core::{DType, Device, Result, Tensor, Var};
 
@@ -63,6 +64,29 @@ pub(super) fn of(
     let own_examples = own.examples() as f64;
     let change = ((&whole - whole.detach())? * (examples / own_examples))?;
     Ok(Some(((whole.detach() + change)?, own_examples)))
+}
+
+/// Fails if the loss is found not to be a mean over examples. A batch of one example is checked
+/// together with `earlier`, the last such batch.
+pub(super) fn check_accumulated(
+    loss: &Score,
+    own: &Predictions,
+    earlier: &mut Option<Predictions>,
+) -> Result<()> {
+    let mut tried = own.form().map(|_| own.clone());
+    if tried.is_some() && own.examples() == 1 {
+        let earlier = earlier.replace(own.copied_to(own.outputs.device())?);
+        let both = earlier.and_then(|earlier| Predictions::cropped_alike(&[earlier, own.clone()]));
+        tried = both.and_then(|both| Predictions::joined(&both).ok());
+    }
+    match tried.map_or(Ok(true), |it| is_mean(loss, &it))? {
+        true => Ok(()),
+        false => Err(failure(
+            "the loss is not a mean over examples, so accumulated gradients would differ from those of one larger \
+             batch. If it is a mean over something else, such as the tokens that are not masked, return \
+             `(loss, weight)` with their number as the weight. Otherwise remove `.accumulate_gradients(…)`",
+        )),
+    }
 }
 
 /// Each worker's predictions, on the CPU.

@@ -4,12 +4,12 @@
 //! This is correct only for a mean over examples, which is checked by running the model on two
 //! parts of a batch.
 
-use candle_core::{ModuleT, Result, Tensor};
+use candle_core::{Result, Tensor};
 
 use super::predictions::Predictions;
 use super::scoring::{adds_up, describe, share};
-use crate::failure;
 use crate::roles::Score;
+use crate::{Batch, BatchModel, failure};
 
 /// Whether to check the batch with this number, from 1. Checks become rarer, because each check
 /// runs the model twice.
@@ -19,19 +19,19 @@ pub(super) fn is_due(number: usize, batch: &Predictions) -> bool {
 
 /// Fails if one of `scores` is found not to be a mean over the examples of this batch.
 pub(super) fn check(
-    model: &dyn ModuleT,
-    inputs: &Tensor,
+    model: &dyn BatchModel,
+    inputs: &Batch,
     batch: &Predictions,
     scores: &[(String, Score)],
 ) -> Result<()> {
     let examples = batch.examples();
-    if scores.is_empty() || examples < 2 || inputs.dims().first() != Some(&examples) {
+    if scores.is_empty() || examples < 2 {
         return Ok(());
     }
     // Each score of a range of examples, times that range's fraction of the batch.
     let shares = |first, count| -> Result<Vec<f64>> {
         let rows = |it: &Tensor| it.narrow(0, first, count)?.contiguous();
-        let outputs = model.forward_t(&rows(inputs)?, false)?.detach();
+        let outputs = model.forward_batch(&inputs.try_map(rows)?, false)?.detach();
         let part = Predictions { outputs, targets: rows(&batch.targets)? };
         scores.iter().map(|(name, score)| share(name, score, &part, examples)).collect()
     };

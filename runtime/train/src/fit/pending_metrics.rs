@@ -6,18 +6,20 @@
 use candle_core::{Device, Result, Tensor};
 use kale_collective::Reduction;
 
-use super::scoring::{Mean, read};
+use super::scoring::{LOSS, Mean, read};
 use crate::{Tally, Worker};
 
 /// How many steps may stay unread, and therefore how late a NaN loss may be detected.
 const MOST_STEPS: usize = 50;
 
 /// One step's metrics on this worker. `means` is empty if the worker had no examples.
+#[derive(Default)]
 pub(super) struct Entry {
     pub number: usize,
     pub learning_rate: f64,
     pub examples: usize,
-    /// The first mean is the loss.
+    pub tokens: Option<usize>,
+    /// The loss and the metrics of each batch.
     pub means: Vec<Mean>,
 }
 
@@ -28,9 +30,11 @@ impl Entry {
         if self.examples > 0 {
             tally.add(self.examples, &[]);
         }
+        self.tokens.into_iter().for_each(|tokens| tally.add_tokens(tokens));
         means.iter().for_each(|&(name, mean, weight)| tally.add_weighted(name, mean, weight));
-        let loss = means.first().filter(|(.., weight)| *weight > 0.0);
-        Ok(loss.map_or([0.0; 2], |&(_, loss, weight)| [loss * weight, weight]))
+        let losses = means.iter().filter(|&&(name, _, weight)| name == LOSS && weight > 0.0);
+        Ok(losses
+            .fold([0.0; 2], |[sum, all], (_, loss, weight)| [sum + loss * weight, all + weight]))
     }
 }
 

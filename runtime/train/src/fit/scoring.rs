@@ -2,10 +2,11 @@
 
 use candle_core::{DType, Result, Tensor};
 
+use super::labels;
 use super::predictions::Predictions;
 use crate::nn::loss::Classes;
 use crate::roles::{Averaging, Score};
-use crate::{failure, number, scalar};
+use crate::{number, scalar};
 
 pub(super) const LOSS: &str = "loss";
 
@@ -27,7 +28,7 @@ pub(super) fn read(means: &[Mean]) -> Result<Vec<(&str, f64, f64)>> {
     means.iter().map(|it| Ok((&*it.name, it.value.to_scalar()?, it.weight))).collect()
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) enum Loss {
     #[default]
     CrossEntropy,
@@ -35,7 +36,20 @@ pub(crate) enum Loss {
     Other(Score),
 }
 
-#[derive(Default)]
+impl Loss {
+    /// The loss `function`, if it is a built-in loss over class indices.
+    pub fn of_classes(function: &str) -> Option<Loss> {
+        match &*function.replace(' ', "") {
+            "nn::loss::cross_entropy" | "candle_nn::loss::cross_entropy" => {
+                Some(Loss::CrossEntropy)
+            }
+            "nn::loss::nll" | "candle_nn::loss::nll" => Some(Loss::Nll),
+            _ => None,
+        }
+    }
+}
+
+#[derive(Clone, Default)]
 pub(super) struct Scoring {
     pub loss: Loss,
     pub classes: Classes,
@@ -59,13 +73,24 @@ impl Scoring {
     /// The loss and its weight. Labels on the host are checked there, with no device
     /// synchronisation.
     pub fn loss(&self, Predictions { outputs, targets }: &Predictions) -> Result<(Tensor, f64)> {
-        match &self.loss {
-            Loss::Other(score) => score.apply("the loss", outputs, targets),
-            Loss::Nll => self.classes.nll(outputs, self.labels(outputs, targets)?),
-            Loss::CrossEntropy => {
-                self.classes.cross_entropy(outputs, self.labels(outputs, targets)?)
-            }
+        let of_classes = match &self.loss {
+            Loss::Other(score) => return score.apply("the loss", outputs, targets),
+            Loss::Nll => Classes::nll,
+            Loss::CrossEntropy => Classes::cross_entropy,
+        };
+        labels::check(outputs, targets, self.classes.ignore_index)?;
+        of_classes(&self.classes, outputs, targets)
+    }
+
+    /// The number of labels that count, if the labels are sequences with a row of scores for each
+    /// position.
+    pub fn tokens(&self, Predictions { outputs, targets }: &Predictions) -> Result<Option<usize>> {
+        let rows = outputs.dims().split_last().map(|(_, rows)| rows.iter().product());
+        if targets.rank() != 2 || !targets.dtype().is_int() || rows != Some(targets.elem_count()) {
+            return Ok(None);
         }
+        let labels = kale_nn::to_vec::<i64>(&targets.to_dtype(DType::I64)?)?.into_iter();
+        Ok(Some(labels.filter(|&it| it >= 0 && Some(it) != self.classes.ignore_index).count()))
     }
 
     /// The metrics that are means.
@@ -95,36 +120,6 @@ impl Scoring {
         let are_labels = targets.rank() == 1 || !matches!(self.loss, Loss::Other(_));
         let has_classes = matches!(scores.dims(), [rows @ .., (2..)] if rows == targets.dims());
         targets.dtype().is_int() && are_labels && has_classes
-    }
-
-    /// Returns `targets` if they are class indices and `scores` has a column for each class.
-    fn labels<'a>(&self, scores: &Tensor, targets: &'a Tensor) -> Result<&'a Tensor> {
-        if !targets.dtype().is_int() {
-            return Err(failure(format!(
-                "the loss needs class numbers of an integer type, not {:?} of shape {:?}. \
-                 Convert them with `to_dtype`, or choose another loss with `.loss(…)`",
-                targets.dtype(),
-                targets.dims()
-            )));
-        }
-        let mut numbers = kale_nn::to_vec::<i64>(&targets.to_dtype(DType::I64)?)?;
-        numbers.retain(|&number| Some(number) != self.classes.ignore_index);
-        let (lowest, highest) =
-            numbers.iter().fold((0, 0), |(low, high), &each| (each.min(low), each.max(high)));
-        if lowest < 0 {
-            return Err(failure(format!(
-                "labels number the classes from 0, but one is {lowest}. If it marks padding, add `.ignore_index({lowest})`"
-            )));
-        }
-        if !matches!(scores.dims(), [rows @ .., classes] if rows == targets.dims() && *classes as i64 > highest)
-        {
-            return Err(failure(format!(
-                "the model must give a score for each class, in the shape {:?}, but it gave {:?}",
-                [targets.dims(), &[(highest as usize).saturating_add(1)]].concat(),
-                scores.dims()
-            )));
-        }
-        Ok(targets)
     }
 }
 

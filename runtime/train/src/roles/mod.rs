@@ -12,7 +12,7 @@ mod tests;
 use std::fmt::Display;
 use std::io::{self, Read};
 
-use candle_core::{ModuleT, Result};
+use candle_core::Result;
 use candle_nn::VarBuilder;
 use kale_core::functions::Functions;
 use kale_core::value::{self, Store};
@@ -21,11 +21,11 @@ use kale_macros::RuntimeStore;
 pub(crate) use self::score::{Averaging, LOSSES};
 pub use self::score::{LossOutput, Score, ScoreFn};
 use crate::stored::Argument;
-use crate::{Data, IntoData, Travels, Worker, failure};
+use crate::{BatchModel, Data, IntoData, Travels, Worker, failure};
 
 // In the first three roles, the last parameter is the serialised argument.
 pub(crate) type CreateModel =
-    Box<dyn Fn(VarBuilder<'static>, &mut dyn Read) -> Result<Box<dyn ModuleT>> + Send + Sync>;
+    Box<dyn Fn(VarBuilder<'static>, &mut dyn Read) -> Result<Box<dyn BatchModel>> + Send + Sync>;
 pub(crate) type LoadData = Box<dyn Fn(&mut dyn Read) -> Result<Data> + Send + Sync>;
 pub(crate) type Work = Box<dyn Fn(&mut Worker, &mut dyn Read) -> Result<Vec<u8>> + Send + Sync>;
 pub(crate) type Rate = Box<dyn Fn(f64) -> f64 + Send + Sync>;
@@ -47,7 +47,7 @@ impl<A> Arguments for (A,) {
 /// A function that makes a model from a `VarBuilder`.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot make the model",
-    note = "it must be `fn(VarBuilder) -> Result<impl Module>`, with at most one more argument, of a type that can be stored"
+    note = "it must be `fn(VarBuilder) -> Result<impl Module>`, or give a `kale::train::BatchModel`, with at most one more argument, of a type that can be stored"
 )]
 pub trait ModelFn<Args>: 'static {
     #[doc(hidden)]
@@ -57,7 +57,7 @@ pub trait ModelFn<Args>: 'static {
 /// A function that loads inputs and their targets.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot load the data",
-    note = "it must be `fn() -> Result<(Tensor, Tensor)>` or `fn() -> Result<kale::train::Data>`, with at most one argument, of a type that can be stored"
+    note = "it must be `fn() -> Result<(Tensor, Tensor)>`, or give a `Batch` or a `Data` of `kale::train`, with at most one argument, of a type that can be stored"
 )]
 pub trait DataFn<Args>: 'static {
     #[doc(hidden)]
@@ -80,7 +80,7 @@ pub trait WorkerFn<Args>: 'static {
 /// Implements the three roles for functions with the given extra argument, or with none.
 macro_rules! roles {
     ($($A:ident)?) => {
-        impl<F, $($A: Store<Travels>,)? M: ModuleT + 'static, E: Display> ModelFn<($($A,)?)> for F
+        impl<F, $($A: Store<Travels>,)? M: BatchModel + 'static, E: Display> ModelFn<($($A,)?)> for F
         where
             F: Fn(VarBuilder<'static>, $($A)?) -> std::result::Result<M, E> + Send + Sync + 'static,
         {

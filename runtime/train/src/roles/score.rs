@@ -40,6 +40,12 @@ impl Score {
         Ok(Score { function: Arc::new(function), averaging })
     }
 
+    /// Like [`ScoreFn::erase`], but knows that the libraries' losses are means.
+    pub(crate) fn of_function<Output, F: ScoreFn<Output>>(function: F) -> Score {
+        let known = LOSSES.name_of::<F>().and_then(|name| LOSSES.role::<Score>(name));
+        known.cloned().unwrap_or_else(|| function.erase())
+    }
+
     /// Returns the scalar value and its weight. `what` names the function in an error.
     pub(crate) fn apply(
         &self,

@@ -2,9 +2,10 @@
 //!
 //! Parameters are grouped into buckets, and each bucket is summed on another thread as soon as its
 //! layers have reported their gradients. A bucket's members depend only on names and sizes, so a
-//! restart sums the same values together. Only the order of the buckets is learnt at run time.
+//! restart sums the same values together. Each step learns from the previous one in which order the
+//! buckets are ready, and which are [held](Held).
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ops::Range;
 use std::panic::resume_unwind;
 use std::sync::mpsc::{self, Sender};
@@ -13,11 +14,15 @@ use std::thread;
 use candle_core::backprop::GradStore;
 use candle_core::{DType, Result, Tensor, TensorId, Var};
 
-use super::gradients::Part;
-use super::{Worker, route};
-use crate::{failure, nn, variables};
+use super::{Contribution, Worker, route};
+use crate::{failure, variables};
 
 pub(super) type Parameters = [(String, Var)];
+
+/// For each set of parameters, the buckets that wait for the end of the backward pass, because in
+/// the previous step a worker had more gradients for them after they were ready. All workers hold
+/// the same buckets. Holding changes the rounding of a sum, so a checkpoint records them.
+pub(super) type Held = BTreeMap<String, Vec<usize>>;
 
 /// The most elements in a bucket of several parameters: 4 MiB of `f32`.
 pub(super) const CAPACITY: usize = 1 << 20;
@@ -46,12 +51,12 @@ pub(super) fn describe(bucket: &Parameters, what: &str) -> String {
 
 /// A backward pass whose buckets have been summed.
 pub(super) struct Summed {
-    /// This worker's gradients that are not included in any sum.
-    pub gradients: GradStore,
     /// Each bucket's sum, as a flat tensor.
     pub sums: HashMap<usize, Tensor>,
-    /// The buckets, in the order in which they were ready.
+    /// The buckets, in the order in which they were sent.
     pub sent: Vec<usize>,
+    /// The held buckets that got more gradients after they were ready.
+    pub grown: Vec<usize>,
 }
 
 impl Worker {
@@ -63,13 +68,14 @@ impl Worker {
     }
 
     /// Computes the gradients of `parameters`, and sums the gradients in `buckets` over all
-    /// workers.
+    /// workers. `own` keeps the gradients that are not included in any sum.
     pub(super) fn sum_buckets(
         &mut self,
         what: &str,
         parameters: &Parameters,
         buckets: &[&Parameters],
-        part: Part<'_>,
+        held: &[usize],
+        own: &mut Contribution,
     ) -> Result<Summed> {
         // All workers must use the same order. The previous step's order is the best guess.
         let backwards = || (0..buckets.len()).rev().collect();
@@ -94,36 +100,36 @@ impl Worker {
             }
             Ok(Ok(sums))
         };
-        let can_overlap =
-            matches!(part, Part::Loss(..) | Part::UnreadLoss(..)) && !buckets.is_empty();
-        let fill = || fill(parameters, buckets, part, sender);
-        let (own, sums) = match can_overlap {
+        let can_overlap = own.pending.is_some() && !buckets.is_empty();
+        let fill = || fill(parameters, buckets, held, own, sender);
+        let (filled, sums) = match can_overlap {
             false => (fill(), sum_in_order()),
             true => thread::scope(|scope| {
                 let summer = scope.spawn(sum_in_order);
                 (fill(), summer.join().unwrap_or_else(|panic| resume_unwind(panic)))
             }),
         };
-        let ((gradients, sent), sums) = (own?, sums?);
-        Ok(Summed { gradients, sums: self.check_link(sums)?, sent })
+        let ((sent, grown), sums) = (filled?, sums?);
+        Ok(Summed { sums: self.check_link(sums)?, sent, grown })
     }
 }
 
-/// Computes this worker's gradients, and sends each bucket once. Returns the gradients that were
-/// not sent, and the order in which the buckets were sent.
+/// Computes this worker's gradients, and sends each bucket once. Returns [`Summed::sent`] and
+/// [`Summed::grown`].
 fn fill(
     parameters: &Parameters,
     buckets: &[&Parameters],
-    part: Part<'_>,
+    held: &[usize],
+    own: &mut Contribution,
     sender: Sender<(usize, Tensor)>,
-) -> Result<(GradStore, Vec<usize>)> {
+) -> Result<(Vec<usize>, Vec<usize>)> {
     let id = |(_, parameter): &(String, Var)| parameter.id();
     let homes = buckets.iter().enumerate();
     let homes: HashMap<TensorId, usize> =
         homes.flat_map(|(index, bucket)| bucket.iter().map(move |it| (id(it), index))).collect();
     let send = |index: usize, from: &mut GradStore, is_handed_over: bool| -> Result<()> {
         let dtype = row_type(buckets[index]);
-        let values = match &variables::gradients_of(buckets[index], from)?[..] {
+        let values = match &or_zeros(buckets[index], from)?[..] {
             // A CPU layer keeps no reference to the gradient that it reports, so no copy is needed.
             [only] if is_handed_over && only.device().is_cpu() && only.dtype() == dtype => {
                 only.flatten_all()?
@@ -135,42 +141,39 @@ fn fill(
         let _ = sender.send((index, values));
         Ok(())
     };
-    let (mut gradients, mut sent) = (GradStore::default(), Vec::new());
-    match part {
-        Part::Loss(loss, weight) | Part::UnreadLoss(loss, weight) => {
-            let rest = nn::backward_with(&(loss * weight)?, |variable: &Tensor, piece: Tensor| {
-                let sum = gradients.get(variable).map_or(Ok(piece.clone()), |it| it + piece)?;
-                gradients.insert(variable, sum);
-                if let Some(&index) = homes.get(&variable.id())
-                    && !sent.contains(&index)
-                    && buckets[index].iter().all(|(_, member)| gradients.get(member).is_some())
-                {
-                    send(index, &mut gradients, true)?;
-                    sent.push(index);
-                }
-                Ok(())
-            })?;
-            gradients.extend(rest)?;
+    // Adding to a gradient gives a tensor with a new id.
+    let versions = |index: usize, gradients: &GradStore| {
+        Vec::from_iter(buckets[index].iter().map(|(_, it)| gradients.get(it).map(Tensor::id)))
+    };
+    let mut when_ready = HashMap::new();
+    // A gradient may also be left from an earlier batch of the step, and then it is incomplete.
+    let (mut reported, mut sent) = (HashSet::new(), Vec::new());
+    own.backward_with(|variable, gradients| {
+        reported.insert(variable);
+        if let Some(&index) = homes.get(&variable)
+            && !sent.contains(&index)
+            && buckets[index].iter().all(|member| reported.contains(&id(member)))
+        {
+            if held.contains(&index) {
+                when_ready.entry(index).or_insert_with(|| versions(index, gradients));
+            } else {
+                send(index, gradients, true)?;
+                sent.push(index);
+            }
         }
-        Part::Gradients(given) => gradients = given,
-        Part::Weightless | Part::Nothing => gradients = zeros(parameters)?,
-    }
-    // Check all unsent parameters at once, so that one error names every parameter without a
-    // gradient.
-    let is_here = |it: &&(String, Var)| homes.get(&id(it)).is_none_or(|home| !sent.contains(home));
-    let here = Vec::from_iter(parameters.iter().filter(is_here).cloned());
-    variables::gradients_of(&here, &gradients)?;
+        Ok(())
+    })?;
+    own.check_used(parameters)?;
+    when_ready.retain(|&index, earlier| *earlier != versions(index, &own.gradients));
     let unsent = Vec::from_iter((0..buckets.len()).filter(|index| !sent.contains(index)));
-    unsent.iter().try_for_each(|&index| send(index, &mut gradients, false))?;
-    Ok((gradients, [sent, unsent].concat()))
+    unsent.iter().try_for_each(|&index| send(index, &mut own.gradients, false))?;
+    Ok(([sent, unsent].concat(), when_ready.into_keys().collect()))
 }
 
-pub(super) fn zeros(parameters: &Parameters) -> Result<GradStore> {
-    let mut gradients = GradStore::default();
-    for (_, parameter) in parameters {
-        gradients.insert(parameter, parameter.zeros_like()?);
-    }
-    Ok(gradients)
+/// Each parameter's gradient, or zeros if it has none.
+pub(super) fn or_zeros(parameters: &Parameters, gradients: &GradStore) -> Result<Vec<Tensor>> {
+    let found = variables::any_gradients_of(parameters, gradients)?.into_iter().zip(parameters);
+    found.map(|(gradient, (_, it))| gradient.map_or_else(|| it.zeros_like(), Ok)).collect()
 }
 
 /// The dtype in which these gradients are summed. It depends only on the parameters, which are the

@@ -60,12 +60,12 @@ impl Worker {
         if self.rank() > 0 {
             let changes = returned.iter().map(|directory| changes(directory, &before));
             let changes = to_bytes(&changes.collect::<Result<Vec<_>>>()?)?;
-            artifacts.write_changes(self.attempt, &changes).map_err(failure)?;
+            artifacts.write_changes(&changes).map_err(failure)?;
             return bytes;
         }
         for rank in 1..self.size() {
             let changes: Vec<Directory> =
-                from_bytes(&artifacts.read_changes(rank, self.attempt).map_err(failure)?)?;
+                from_bytes(&artifacts.read_changes(rank).map_err(failure)?)?;
             for (index, theirs) in changes.iter().enumerate() {
                 merge(
                     theirs,

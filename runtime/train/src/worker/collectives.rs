@@ -2,12 +2,13 @@
 
 use candle_core::{DType, Result, Tensor, Var};
 use candle_nn::VarMap;
-use kale_collective::{Communicator, Reduction, Values};
+use kale_collective::{Communicator, Error, Reduction, Values};
 use kale_core::value::Store;
 use kale_nn::with_values_mut;
 use safetensors::View;
 use sha2::{Digest, Sha256};
 
+use super::gradients::GRADIENTS;
 use super::no_gradient::without_gradient;
 use super::route::{Route, through_host};
 use super::{Worker, buckets};
@@ -145,7 +146,27 @@ impl Worker {
     }
 
     pub(super) fn check_link<T>(&mut self, outcome: kale_collective::Result<T>) -> Result<T> {
-        outcome.inspect_err(|error| self.lost_peer = error.is_caused_by_peer()).map_err(failure)
+        outcome.map_err(|error| {
+            self.lost_peer = error.is_caused_by_peer();
+            match self.has_own_loop && may_be_uneven(&error) {
+                true => failure(format!(
+                    "{error}. If the workers' loops differ in length, each worker must call `join` on its \
+                     `DistributedOptimizer` after its last step; `worker.sampler` makes loops of equal length"
+                )),
+                false => failure(error),
+            }
+        })
+    }
+}
+
+/// Whether some workers were in a step while others had moved on.
+fn may_be_uneven(error: &Error) -> bool {
+    match error {
+        Error::Gone { call, .. } => call.contains(GRADIENTS),
+        Error::Mismatch(calls) => {
+            (1..calls.matches(" called ").count()).contains(&calls.matches(GRADIENTS).count())
+        }
+        _ => false,
     }
 }
 

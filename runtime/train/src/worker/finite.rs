@@ -2,17 +2,22 @@
 
 use std::sync::Mutex;
 
-use candle_core::{DType, Result};
+use candle_core::{DType, Result, Tensor};
 use candle_nn::VarMap;
 use kale_core::lock;
 
-use crate::{failure, number, variables};
+use crate::{failure, number, pieces, variables};
 
 pub(super) fn check(weights: &VarMap) -> Result<()> {
     for (name, weight) in variables::sorted(weights).iter().filter(|it| it.1.dtype().is_float()) {
-        // Zero times a value is zero only if the value is finite.
-        let zeros = weight.as_detached_tensor().affine(0.0, 0.0)?.to_dtype(DType::F32)?;
-        if number(name, &zeros.sum_all()?)? != 0.0 {
+        let all = weight.as_detached_tensor().flatten_all()?;
+        let mut sum = Tensor::zeros((), DType::F32, all.device())?;
+        for piece in pieces::split(0..all.elem_count()) {
+            // Zero times a value is zero only if the value is finite.
+            let zeros = all.narrow(0, piece.start, piece.len())?.affine(0.0, 0.0)?;
+            sum = (sum + zeros.to_dtype(DType::F32)?.sum_all()?)?;
+        }
+        if number(name, &sum)? != 0.0 {
             return Err(failure(format!(
                 "the weight `{name}` has values that are NaN or infinite. A gradient can be NaN while the loss is \
                  finite, as that of `sqrt` is at 0. Look for such an operation, or lower the learning rate"

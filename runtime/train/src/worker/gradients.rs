@@ -11,26 +11,16 @@ use candle_nn::VarMap;
 use kale_collective::{Reduction, Values};
 use kale_nn::with_values_mut;
 
-use super::Worker;
-use super::buckets::{self, Parameters, Summed, flatten, row_type, scatter};
+use super::buckets::{self, Parameters, Summed, flatten, or_zeros, row_type, scatter};
 use super::collectives::digest;
-use crate::{nn, variables};
+use super::{Contribution, Worker};
+use crate::variables;
 
 /// Below this many elements, a separate all-reduce costs more time than the overlap saves.
 const LARGE: usize = 16 << 10;
 
-/// One worker's contribution to a step.
-pub(crate) enum Part<'a> {
-    /// A mean loss, and its weight.
-    Loss(&'a Tensor, f64),
-    /// Like `Loss`, but the mean loss is not reported if it would have to be read from a GPU.
-    UnreadLoss(&'a Tensor, f64),
-    Gradients(GradStore),
-    /// The worker has data, but its total weight is 0.
-    Weightless,
-    /// The worker has no data, but must still take part in the collective calls.
-    Nothing,
-}
+/// How the description of each all-reduce of gradients names them.
+pub(super) const GRADIENTS: &str = "the gradients of the parameters";
 
 /// The weighted means over all workers.
 pub(crate) struct Means {
@@ -58,7 +48,7 @@ impl Worker {
         loss: &Tensor,
         weight: f64,
     ) -> Result<GradStore> {
-        let means = self.average(weights, Part::UnreadLoss(loss, weight))?;
+        let means = self.average(weights, Contribution::of_loss(loss, weight, false)?)?;
         Ok(means.map(|means| means.gradients).unwrap_or_default())
     }
 
@@ -67,56 +57,28 @@ impl Worker {
     /// If a parameter has no gradient, the error names the parameter.
     pub fn average_gradients(&mut self, weights: &VarMap, gradients: &mut GradStore) -> Result<()> {
         variables::gradients_of(&variables::parameters(weights)?, gradients)?;
-        let means = self.average(weights, Part::Gradients(std::mem::take(gradients)))?;
+        let means = self.average(weights, Contribution::of_gradients(std::mem::take(gradients)))?;
         *gradients = means.map(|means| means.gradients).unwrap_or_default();
         Ok(())
     }
 
-    /// Returns `None` if no worker had data.
-    pub(crate) fn average(&mut self, weights: &VarMap, part: Part<'_>) -> Result<Option<Means>> {
+    /// Returns `None` if no worker had data. A parameter that no worker has used gets no gradient.
+    pub(crate) fn average(&mut self, weights: &VarMap, own: Contribution) -> Result<Option<Means>> {
         let parameters = variables::parameters(weights)?;
         self.recent_weights.add(weights);
-        let part = match part {
-            Part::Loss(_, weight) | Part::UnreadLoss(_, weight)
-                if crate::checked_weight("the loss", weight)? == 0.0 =>
-            {
-                Part::Weightless
-            }
-            other => other,
-        };
-        let (weight, loss) = match &part {
-            Part::UnreadLoss(loss, weight) if self.is_on_device() => {
-                crate::scalar("the loss", loss).map(|_| (*weight, f64::NAN))?
-            }
-            Part::Loss(loss, weight) | Part::UnreadLoss(loss, weight) => {
-                (*weight, crate::number("the loss", loss)?)
-            }
-            Part::Gradients(_) => (1.0, f64::NAN),
-            Part::Weightless | Part::Nothing => (0.0, 0.0),
-        };
-        self.steps_with_data += usize::from(!matches!(part, Part::Nothing));
-        if self.size() == 1 {
-            let gradients = match part {
-                Part::Loss(loss, _) | Part::UnreadLoss(loss, _) => nn::backward(loss)?,
-                Part::Gradients(gradients) => gradients,
-                Part::Weightless => buckets::zeros(&parameters)?,
-                Part::Nothing => return Ok(None),
-            };
-            variables::gradients_of(&parameters, &gradients)?;
-            return Ok(Some(Means { gradients, loss, has_weight: weight > 0.0 }));
+        self.steps_with_data += usize::from(own.has_data);
+        match self.size() {
+            1 => average_alone(&parameters, own),
+            _ => self.average_with_others(&parameters, own),
         }
-        self.average_with_others(&parameters, part, weight, loss)
     }
 
-    /// `weight` and `loss` are this worker's.
     fn average_with_others(
         &mut self,
         parameters: &Parameters,
-        part: Part<'_>,
-        weight: f64,
-        loss: f64,
+        mut own: Contribution,
     ) -> Result<Option<Means>> {
-        let what = format!("the gradients of the parameters {}", digest(parameters, |_, _| {}));
+        let what = format!("{GRADIENTS} {}", digest(parameters, |_, _| {}));
         let (early, late): (Vec<_>, Vec<_>) = parameters.iter().cloned().partition(|(_, it)| {
             self.is_on_device() || (it.dtype() == DType::F32 && it.elem_count() >= LARGE)
         });
@@ -124,42 +86,49 @@ impl Worker {
         let sizes = early.iter().map(|(_, parameter)| parameter.elem_count());
         let buckets = buckets::split(sizes, capacity).into_iter();
         let buckets = Vec::from_iter(buckets.map(|members| &early[members]));
-        let has_data = !matches!(part, Part::Nothing);
-        let Summed { mut gradients, sums, sent } =
-            self.sum_buckets(&what, parameters, &buckets, part)?;
+        let held = self.held.get(&what).cloned().unwrap_or_default();
+        let Summed { sums, sent, grown } =
+            self.sum_buckets(&what, parameters, &buckets, &held, &mut own)?;
+        let mut gradients = own.gradients;
 
-        // For each bucket, append whether more gradients arrived after the bucket was sent, and the
-        // bucket's position in rank 0's sending order.
-        let mut notes = vec![weight, weight * loss, f64::from(has_data)];
+        // For each bucket, append whether more gradients arrived after the bucket was ready, and the
+        // bucket's position in rank 0's sending order. For each parameter, append whether it is used.
+        let mut notes = vec![own.weight, own.loss, f64::from(own.has_data)];
         for (index, bucket) in buckets.iter().enumerate() {
-            let has_rest = bucket.iter().any(|(_, parameter)| gradients.get(parameter).is_some());
+            let has_rest = grown.contains(&index)
+                || bucket.iter().any(|(_, parameter)| gradients.get(parameter).is_some());
             let place = sent.iter().position(|&each| each == index).filter(|_| self.rank() == 0);
             notes.extend([f64::from(has_rest), place.unwrap_or(0) as f64]);
         }
+        notes.extend(parameters.iter().map(|(_, it)| f64::from(own.used.contains(&it.id()))));
         let notes = self.sum_notes(&what, notes, &late, &mut gradients)?;
-        let (total, of_buckets) = (notes[0], Vec::from_iter(notes[3..].chunks(2)));
+        let (of_buckets, users) = notes[3..].split_at(2 * buckets.len());
+        let (total, of_buckets) = (notes[0], Vec::from_iter(of_buckets.chunks(2)));
         if notes[2] == 0.0 {
             return Ok(None);
         }
         if total == 0.0 {
-            let gradients = buckets::zeros(parameters)?;
-            return Ok(Some(Means { gradients, loss: 0.0, has_weight: false }));
+            return weightless(parameters).map(Some);
         }
 
+        let has_rest = |index: usize| of_buckets[index][0] > 0.0;
         for (index, bucket) in buckets.iter().enumerate() {
             let mut sum = sums[&index].clone();
-            if of_buckets[index][0] > 0.0 {
-                let rest = bucket.iter().map(|(_, parameter)| {
-                    gradients.remove(parameter).map_or_else(|| parameter.zeros_like(), Ok)
-                });
-                let rest = flatten(&rest.collect::<Result<Vec<_>>>()?, row_type(bucket))?;
+            if has_rest(index) && !held.contains(&index) {
+                let rest = flatten(&or_zeros(bucket, &gradients)?, row_type(bucket))?;
                 let what = format!("the rest of {}", buckets::describe(bucket, &what));
                 sum = (sum + self.sum(&what, rest)?)?;
             }
             scatter(&divide(sum, total)?, bucket, &mut gradients)?;
         }
+        for ((_, parameter), _) in parameters.iter().zip(users).filter(|(_, users)| **users == 0.0)
+        {
+            gradients.remove(parameter);
+        }
         let mut order = Vec::from_iter(0..buckets.len());
-        order.sort_by_key(|&index| of_buckets[index][1] as usize);
+        // A held bucket would delay all that follow it.
+        order.sort_by_key(|&index| (has_rest(index), of_buckets[index][1] as usize));
+        self.held.insert(what.clone(), order.iter().copied().filter(|&it| has_rest(it)).collect());
         self.orders.insert(what, order);
         Ok(Some(Means { gradients, loss: notes[1] / total, has_weight: true }))
     }
@@ -180,13 +149,42 @@ impl Worker {
         }
         let count = notes.len();
         let mut pieces = vec![Tensor::new(notes, self.device())?];
-        pieces.extend(variables::gradients_of(late, gradients)?);
+        pieces.extend(or_zeros(late, gradients)?);
         let sums = self.sum(what, flatten(&pieces, row_type(late))?)?;
         let notes = sums.narrow(0, 0, count)?.to_dtype(DType::F64)?.to_vec1::<f64>()?;
         let sums = sums.narrow(0, count, sums.elem_count() - count)?;
         scatter(&divide(sums, notes[0])?, late, gradients)?;
         Ok(notes)
     }
+}
+
+fn average_alone(parameters: &Parameters, mut own: Contribution) -> Result<Option<Means>> {
+    let total = own.weight;
+    if total == 0.0 {
+        return own.has_data.then(|| weightless(parameters)).transpose();
+    }
+    // The gradients of a single batch are the means already.
+    let only = own.pending.as_mut().filter(|(_, weight)| *weight == total);
+    let divisor = only.map_or(total, |(_, weight)| {
+        *weight = 1.0;
+        1.0
+    });
+    own.backward()?;
+    own.check_used(parameters)?;
+    for (_, parameter) in parameters.iter().filter(|_| divisor != 1.0) {
+        if let Some(sum) = own.gradients.remove(parameter) {
+            own.gradients.insert(parameter, (sum.detach() / divisor)?);
+        }
+    }
+    Ok(Some(Means { gradients: own.gradients, loss: own.loss / total, has_weight: true }))
+}
+
+fn weightless(parameters: &Parameters) -> Result<Means> {
+    let mut gradients = GradStore::default();
+    for (_, parameter) in parameters {
+        gradients.insert(parameter, parameter.zeros_like()?);
+    }
+    Ok(Means { gradients, loss: 0.0, has_weight: false })
 }
 
 /// Divides `sum` by `total`, possibly in place.

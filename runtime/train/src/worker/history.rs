@@ -10,13 +10,16 @@ use kale_core::model::{Card, Signature};
 use kale_macros::RuntimeStore;
 
 use super::{Worker, finite};
-use crate::{Trained, card, failure};
+use crate::{Batch, BatchModel, Trained, card, failure};
 
 /// An epoch's metrics by name, such as `loss`, `validation_accuracy`, `examples` and `seconds`.
 pub type Figures = BTreeMap<String, f64>;
 
 /// The entries that every epoch has, and that are not means over examples.
 pub(crate) const COUNTS: [&str; 3] = ["epoch", "examples", "seconds"];
+
+/// The entry of [`Sums::metrics`] whose sum is the number of tokens.
+const TOKENS: &str = "kale/tokens";
 
 /// Accumulates one worker's metrics over an epoch. Its timer runs from [`Tally::start`] to the last
 /// training batch.
@@ -54,11 +57,7 @@ impl From<SumsOfFormat1> for Sums {
 impl Tally {
     /// Begins an epoch.
     pub fn start() -> Tally {
-        Tally::resume(Sums::default())
-    }
-
-    pub(crate) fn resume(sums: Sums) -> Tally {
-        Tally { sums, since: Instant::now() }
+        Tally { sums: Sums::default(), since: Instant::now() }
     }
 
     /// The number of training examples that have been added.
@@ -72,6 +71,11 @@ impl Tally {
         self.sums.seconds +=
             std::mem::replace(&mut self.since, Instant::now()).elapsed().as_secs_f64();
         means.iter().for_each(|(name, mean)| self.add_weighted(name, *mean, examples as f64));
+    }
+
+    /// Counts tokens that the model has been trained on, for the epoch's `tokens`.
+    pub fn add_tokens(&mut self, tokens: usize) {
+        self.sums.add(TOKENS, tokens as f64, 1.0);
     }
 
     /// Adds a validation batch. The names get the prefix `validation_`.
@@ -92,6 +96,13 @@ impl Tally {
 }
 
 impl Sums {
+    /// Adds the sums of another worker.
+    pub fn merge(&mut self, other: &Sums) {
+        self.examples += other.examples;
+        self.seconds = self.seconds.max(other.seconds);
+        other.metrics.iter().for_each(|(name, (sum, weight))| self.add(name, *sum, *weight));
+    }
+
     fn add(&mut self, name: &str, sum: f64, weight: f64) {
         // The mean of an empty batch is NaN.
         if weight > 0.0 {
@@ -116,11 +127,8 @@ impl Worker {
 
     pub(crate) fn end_epoch_of(&mut self, tally: Tally, epochs: Option<usize>) -> Result<Figures> {
         let mut all = Sums::default();
-        for each in self.gather_values("the epoch's totals", &tally.sums)? {
-            all.examples += each.examples;
-            all.seconds = all.seconds.max(each.seconds);
-            each.metrics.iter().for_each(|(name, (sum, weight))| all.add(name, *sum, *weight));
-        }
+        self.gather_values("the epoch's totals", &tally.sums)?.iter().for_each(|it| all.merge(it));
+        let tokens = all.metrics.remove(TOKENS).map(|(count, _)| count);
         let mean = |(name, (sum, weight)): (String, (f64, f64))| (name, sum / weight);
         let mut metrics: Figures = all.metrics.into_iter().map(mean).collect();
         let epoch = self.history.len() + 1;
@@ -137,7 +145,11 @@ impl Worker {
                 log_curve(&format!("epoch/{name}"), epoch, mean);
                 line += &format!(" {name} {mean:.4},");
             }
+            line.extend(tokens.map(|count| format!(" {:.0} tokens/s,", count / all.seconds)));
             println!("{line} {:.0} examples/s", all.examples as f64 / all.seconds);
+        }
+        if let Some(count) = tokens {
+            metrics.entry("tokens".into()).or_insert(count);
         }
         metrics.extend(COUNTS.map(String::from).into_iter().zip([
             epoch as f64,
@@ -156,7 +168,19 @@ impl Worker {
         model: &dyn ModuleT,
         inputs: &Tensor,
     ) -> Result<Trained> {
-        let signature = card::signature(inputs, &model.forward_t(inputs, false)?);
+        let signature = card::signature([inputs], &model.forward_t(inputs, false)?);
+        self.average_statistics(weights)?;
+        self.publish(weights, signature)
+    }
+
+    /// As [`Worker::trained`], for a model of named tensors.
+    pub fn trained_on_batch(
+        &mut self,
+        weights: &VarMap,
+        model: &dyn BatchModel,
+        batch: &Batch,
+    ) -> Result<Trained> {
+        let signature = card::signature(batch.inputs(), &model.forward_batch(batch, false)?);
         self.average_statistics(weights)?;
         self.publish(weights, signature)
     }

@@ -3,8 +3,8 @@
 mod buckets;
 mod call;
 mod checkpoint;
-mod checkpoint_dir;
 mod collectives;
+mod contribution;
 mod finite;
 #[cfg(feature = "cuda")]
 mod gpu;
@@ -15,6 +15,7 @@ mod optimizer;
 #[cfg_attr(not(feature = "cuda"), allow(dead_code, reason = "only a worker on a GPU has a route"))]
 pub(crate) mod route;
 mod settings;
+mod shards;
 mod statistics;
 #[cfg(test)]
 pub(crate) mod tests;
@@ -26,9 +27,9 @@ use candle_nn::{VarBuilder, VarMap};
 use kale_collective::Communicator;
 use kale_jobs::JobArtifacts;
 
-pub(crate) use self::checkpoint::Extras;
-pub(crate) use self::gradients::Part;
-pub(crate) use self::history::{COUNTS, SumsOfFormat1};
+pub(crate) use self::checkpoint::{Extras, Item, Restored};
+pub(crate) use self::contribution::Contribution;
+pub(crate) use self::history::{COUNTS, Sums, SumsOfFormat1};
 pub use self::history::{Figures, Tally};
 pub use self::optimizer::DistributedOptimizer;
 pub(crate) use self::optimizer::Stepped;
@@ -62,8 +63,17 @@ pub struct Worker {
     steps_with_data: usize,
     /// For each set of parameters, the order in which the buckets were last ready.
     orders: HashMap<String, Vec<usize>>,
+    held: buckets::Held,
     /// Marks the checkpoints in a directory as this job's.
     pub(crate) job_id: String,
+    /// A checksum of the examples in memory, by which rank 0 recognises a checkpoint of other data.
+    pub(crate) data_checksum: String,
+    /// The other job's checkpoint that this job has resumed from.
+    parent: Option<checkpoint::Origin>,
+    /// Whether the notebook's code makes the collective calls.
+    pub(crate) has_own_loop: bool,
+    /// For the step that waits for the job.
+    pub(crate) warnings: Vec<String>,
     recent_weights: finite::RecentWeights,
 }
 
@@ -86,8 +96,21 @@ impl Worker {
             lost_peer: false,
             steps_with_data: 0,
             orders: HashMap::new(),
-            job_id: String::new(),
+            held: buckets::Held::new(),
+            job_id: "job".into(),
+            data_checksum: String::new(),
+            parent: None,
+            has_own_loop: true,
+            warnings: Vec::new(),
             recent_weights: finite::RecentWeights::default(),
+        }
+    }
+
+    /// On rank 0, logs a warning once, and keeps it for the step that waits for the job.
+    pub(crate) fn warn(&mut self, warning: String) {
+        if self.rank() == 0 && !self.warnings.contains(&warning) {
+            eprintln!("warning: {warning}");
+            self.warnings.push(warning);
         }
     }
 

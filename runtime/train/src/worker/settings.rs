@@ -11,6 +11,8 @@ pub(crate) struct Settings {
     pub seed: u64,
     pub bf16: bool,
     pub timeout: Duration,
+    /// Only `distribute` can shard its optimiser.
+    pub shards_optimizer: bool,
     pub checkpoints: Option<PathBuf>,
     pub checkpoints_kept: usize,
     pub resume_from: Option<PathBuf>,
@@ -19,12 +21,20 @@ pub(crate) struct Settings {
     pub model_tags: BTreeMap<String, String>,
 }
 
+impl Settings {
+    /// The settings that affect the trained weights, serialised.
+    pub fn of_result(&self) -> candle_core::Result<Vec<u8>> {
+        crate::stored::to_bytes(&(self.seed, self.bf16, self.resume_from.clone()))
+    }
+}
+
 impl Default for Settings {
     fn default() -> Self {
         Settings {
             seed: 0,
             bf16: false,
             timeout: Duration::from_secs(600),
+            shards_optimizer: false,
             checkpoints: None,
             checkpoints_kept: 5,
             resume_from: None,

@@ -135,14 +135,14 @@ fn gradients_that_travel_early_are_the_mean_of_the_plain_ones() -> Result<()> {
         let all = (0..3).map(|rank| loss_of(&builder, rank, Ok)).collect::<Result<Vec<_>>>()?;
         let expected = Tensor::stack(&all, 0)?.mean_all()?.backward()?;
         let own = &all[worker.rank()];
-        // The second step uses the bucket order that the first step learnt.
+        // The second step uses the order and the held buckets that the first step learnt.
         let (first, second) = (worker.backward(&weights, own)?, worker.backward(&weights, own)?);
         let mut late = own.backward()?;
         worker.average_gradients(&weights, &mut late)?;
         for (_, weight) in variables::sorted(&weights) {
             let [expected, first, second, late] =
                 [&expected, &first, &second, &late].map(|all| all.get(&weight).unwrap());
-            assert_eq!(first.data(), second.data());
+            assert_close(second, expected)?;
             assert_close(first, expected)?;
             assert_close(late, expected)?;
         }
@@ -254,6 +254,21 @@ fn the_last_layers_all_reduce_begins_before_the_backward_pass_ends() -> Result<(
 }
 
 #[test]
+fn a_weight_that_is_used_twice_is_summed_once_after_the_first_step() -> Result<()> {
+    let (sender, begun) = std::sync::mpsc::channel();
+    let (mut worker, weights) =
+        (Worker::new(Box::new(Peer(sender)), Settings::default()), VarMap::new());
+    let layer = nn::linear_no_bias(128, 128, worker.var_builder(&weights))?;
+    let once = || Tensor::ones((1, 128), DType::F32, &Device::Cpu)?.apply(&layer);
+    for (uses, sums) in [(2, 2), (2, 1), (2, 1), (1, 1), (2, 2)] {
+        let outputs = if uses == 2 { once()?.apply(&layer)? } else { once()? };
+        worker.backward(&weights, &outputs.sum_all()?)?;
+        assert_eq!(begun.try_iter().filter(|what| what.contains("`weight`")).count(), sums);
+    }
+    Ok(())
+}
+
+#[test]
 fn a_worker_that_has_run_out_of_data_joins_the_steps_of_the_others() -> Result<()> {
     let results = on_workers(3, |worker| {
         let weights = VarMap::new();
@@ -266,6 +281,77 @@ fn a_worker_that_has_run_out_of_data_joins_the_steps_of_the_others() -> Result<(
         optimizer.join(worker)?;
         // Two steps of ranks 1 and 2, and two more of rank 2 alone.
         assert_eq!(weight.to_vec1::<f32>()?, [1.5 + 1.5 + 2.0 + 2.0]);
+        Ok(())
+    });
+    results.into_iter().collect()
+}
+
+#[test]
+fn loops_of_different_lengths_are_told_about_join() {
+    for (width, ends_epoch) in [(1, true), (1 << 14, true), (1, false)] {
+        let mut results = on_workers(2, |worker| {
+            let weights = VarMap::new();
+            let weight = worker.var_builder(&weights).get(width, "w")?;
+            let mut sgd = DistributedOptimizer::new(crate::optim::Sgd::new(&weights, 1.0, 0.0)?);
+            for _ in 0..=worker.rank() {
+                sgd.backward_step(worker, &weight.sum_all()?)?;
+            }
+            if ends_epoch { worker.end_epoch(Tally::start()).map(drop) } else { Ok(()) }
+        });
+        let error = results.remove(1).unwrap_err().to_string();
+        assert!(error.contains("each worker must call `join`"), "{error}");
+    }
+}
+
+#[test]
+fn a_loop_of_your_own_needs_every_gradient() {
+    for size in [1, 2] {
+        for result in on_workers(size, |worker| {
+            let weights = VarMap::new();
+            let [used, cut] = ["used", "cut"].map(|name| worker.var_builder(&weights).get(1, name));
+            worker.backward(&weights, &(used? + cut?.detach())?).map(drop)
+        }) {
+            let error = result.unwrap_err().to_string();
+            assert!(error.starts_with("no gradient reaches `cut`.") && error.contains("`detach`"));
+        }
+    }
+}
+
+#[test]
+fn a_checkpoint_of_several_pieces_is_a_safetensors_file() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let values = Tensor::arange(0f32, 3e6, &Device::Cpu)?.reshape((3, 1_000_000))?;
+    let run = |size, is_saved: bool| {
+        let results = on_workers(size, |worker| {
+            let (weights, state) = (VarMap::new(), VarMap::new());
+            let weight =
+                Var::from_tensor(&if is_saved { values.clone() } else { values.zeros_like()? })?;
+            variables::insert(&weights, "w", weight.clone());
+            worker.settings.checkpoints = Some(folder.path().into());
+            worker.settings.resume_from = Some(folder.path().into());
+            assert_eq!(worker.restore_checkpoint(&weights, &state)?, if is_saved { 0 } else { 7 });
+            assert!(weight.data() == values.data());
+            worker.save_checkpoint(7, &weights, &state)
+        });
+        results.into_iter().collect::<Result<()>>()
+    };
+    run(1, true)?;
+    run(2, false)?;
+    let file = folder.path().join("checkpoint-00000007.safetensors");
+    assert!(candle_core::safetensors::load(file, &Device::Cpu)?["w"].data() == values.data());
+    Ok(())
+}
+
+#[test]
+fn shards_of_several_pieces_are_gathered() -> Result<()> {
+    // Only one of the two shards has a second piece.
+    let values = Tensor::arange(0f32, (2 << 20) as f32 + 1.0, &Device::Cpu)?;
+    let results = on_workers(2, |worker| {
+        let weight = Var::from_tensor(&values.zeros_like()?)?;
+        let own = worker.shard().range(values.elem_count());
+        crate::pieces::write(&weight, own.start, &crate::pieces::read(&values, own)?)?;
+        worker.gather_shards(&[("w".into(), weight.clone())])?;
+        assert!(weight.data() == values.data());
         Ok(())
     });
     results.into_iter().collect()

@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
+use super::pending::Pending;
 use super::rule::{Rule, Step};
 use super::{graph, in_place, rules};
 use crate::backprop::GradStore;
@@ -80,24 +81,33 @@ pub fn differentiate(
     // Custom operations may hand over gradients as they go, so this comes before any of them.
     nodes.iter().try_for_each(|node| check_weights(node))?;
 
-    let mut gradients = HashMap::from_iter(needed.contains(&root.id()).then(|| (root.id(), seed)));
+    let (mut pending, mut gradients) = (HashMap::<TensorId, Pending>::new(), HashMap::new());
+    pending.entry(root.id()).or_default().add(seed)?;
     // The tensors below a step function, whose gradient from there is zero and needs no computing.
     let mut below_steps = HashSet::new();
     for &node in &nodes {
+        let gradient = pending.remove(&node.id()).unwrap_or_default().total(node.dims())?;
         let (Some(op), false) = (node.op(), leaves.contains(node)) else {
-            if below_steps.contains(&node.id()) && !gradients.contains_key(&node.id()) {
-                gradients.insert(node.id(), node.zeros_like()?);
-            }
+            let zeros = || below_steps.contains(&node.id()).then(|| node.zeros_like());
+            gradients
+                .extend(gradient.map(Ok).or_else(zeros).transpose()?.map(|it| (node.id(), it)));
             continue;
         };
-        let (inputs, gradient) = (graph::inputs(node), gradients.remove(&node.id()));
+        let inputs = graph::inputs(node);
         let is_step_function = rules::is_step_function(op);
         if is_step_function || below_steps.contains(&node.id()) {
             below_steps.extend(inputs.iter().map(|input| input.id()));
         }
         let Some(gradient) = gradient.filter(|_| !is_step_function) else { continue };
+        if let Op::Narrow(ref whole, dim, start, _) = *op {
+            pending.entry(whole.id()).or_default().add_slice(whole.dims(), dim, start, gradient)?;
+            continue;
+        }
+        // Two transposes cancel, if nothing between them copies the gradient.
+        let is_view = matches!(op, Op::Transpose(..) | Op::Permute(..) | Op::Copy(_));
+        let gradient = if is_view { gradient } else { gradient.contiguous()? };
         let wanted = inputs.iter().map(|input| needed.contains(&input.id())).collect();
-        let step = Step { node, inputs, wanted, gradient: gradient.contiguous()?, keeps_graph };
+        let step = Step { node, inputs, wanted, gradient, keeps_graph };
         for (index, part) in rules::gradients(op, &step)?.into_iter().enumerate() {
             let Some(part) = part.filter(|_| step.wanted[index]) else { continue };
             let (input, part) = (step.inputs[index], step.constant_unless_kept(&part));
@@ -109,11 +119,7 @@ pub fn differentiate(
                     input.dims()
                 )));
             }
-            let sum = match gradients.remove(&input.id()) {
-                Some(earlier) => earlier.add(&part)?,
-                None => part,
-            };
-            gradients.insert(input.id(), sum);
+            pending.entry(input.id()).or_default().add(part)?;
         }
     }
     Ok(gradients)

@@ -28,8 +28,9 @@ impl Memory {
         Memory { lock, written_at, holds_variable, history: OnceLock::new() }
     }
 
+    /// Two views of one storage are locked one after the other, and a writer may queue in between.
     pub fn read(&self) -> RwLockReadGuard<'_, Storage> {
-        self.lock.read()
+        self.lock.read_recursive()
     }
 
     pub fn read_recursive(&self) -> RwLockReadGuard<'_, Storage> {

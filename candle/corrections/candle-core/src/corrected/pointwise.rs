@@ -28,6 +28,9 @@ fn times(slope: Tensor, step: &Step) -> Result<Tensor> {
 }
 
 pub fn unary(function: UnaryOp, step: &Step) -> Result<Tensor> {
+    if let Some(gradient) = super::kernels::unary_gradient(function, step)? {
+        return Ok(gradient);
+    }
     let gradient = &step.gradient;
     let (x, y) = (|| wide(step.input(0)?), || wide(step.output()?));
     let slope = match function {

@@ -36,7 +36,7 @@ pub(crate) struct Step<'a> {
     pub inputs: Vec<&'a Tensor>,
     /// Which inputs need a gradient.
     pub wanted: Vec<bool>,
-    /// Of the node. It is contiguous.
+    /// Of the node. It is contiguous, unless the operation is a transpose or a copy.
     pub gradient: Tensor,
     pub keeps_graph: bool,
 }

@@ -81,9 +81,6 @@ fn gradient_of_input(op: &Op, step: &Step, index: usize) -> Result<Tensor> {
             inverse.sort_by_key(|&place| order[place]);
             gradient.permute(inverse)
         }
-        Op::Narrow(_, dim, start, length) => {
-            gradient.pad_with_zeros(dim, start, input.dims()[dim] - start - length)
-        }
         Op::Broadcast(_) => sum_to(gradient, input.dims()),
         Op::Reduce(_, ReduceOp::Sum, _) => gradient.broadcast_as(input.shape()),
         // Ties share the gradient evenly, as with PyTorch's `amax`.
@@ -92,6 +89,8 @@ fn gradient_of_input(op: &Op, step: &Step, index: usize) -> Result<Tensor> {
             ties.broadcast_mul(&gradient.div(&sum_to(&ties, kept)?)?)
         }
         Op::Matmul(..) if index == 0 => gradient.matmul(&step.input(1)?.t()?),
+        // The gradient of a transposed operand is then contiguous after its own transpose.
+        Op::Matmul(..) if input.t()?.is_contiguous() => gradient.t()?.matmul(&step.input(0)?)?.t(),
         Op::Matmul(..) => step.input(0)?.t()?.matmul(gradient),
         Op::Affine { mul, .. } if mul == 1.0 => Ok(gradient.clone()),
         Op::Affine { mul, .. } => gradient.affine(mul, 0.0),
@@ -128,6 +127,7 @@ fn gradient_of_input(op: &Op, step: &Step, index: usize) -> Result<Tensor> {
         Op::UpsampleBilinear2D { align_corners, .. } => {
             windows::bilinear(None, align_corners, step)
         }
+        Op::Narrow(..) => unreachable!("the backward pass collects slices itself"),
         Op::Cmp(..) | Op::Reduce(_, ReduceOp::ArgMin | ReduceOp::ArgMax, _) => {
             unreachable!("an integer result has no gradient")
         }

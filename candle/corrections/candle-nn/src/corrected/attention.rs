@@ -84,12 +84,19 @@ pub fn sdpa(
     scoring: Scoring,
     kernel: &impl CustomOp3,
 ) -> Result<Tensor> {
+    let hiding_zeros = |mask: &Tensor| mask.ne(0u8)?.to_dtype(DType::F32)?.log();
+    let bias = mask.map(|it| if it.dtype().is_int() { hiding_zeros(it) } else { Ok(it.clone()) });
+    let (bias, inputs) = (bias.transpose()?, [queries, keys, values]);
+    if scoring.cap.is_none() {
+        if let Some(output) =
+            super::fused::attention(inputs, bias.as_ref(), is_causal, scoring.scale)
+        {
+            return output;
+        }
+    }
     let definition = move |inputs: &[Tensor]| {
         let (queries, keys, device) = (inputs[0].dim(2)?, inputs[1].dim(2)?, inputs[0].device());
-        let mut bias = match inputs.get(3) {
-            Some(mask) if mask.dtype().is_int() => Some(mask.ne(0u8)?.to_dtype(DType::F32)?.log()?),
-            mask => mask.cloned(),
-        };
+        let mut bias = inputs.get(3).cloned();
         if is_causal {
             let causal = Band::causal(queries, keys).bias(None, device)?;
             bias = Some(match bias {
@@ -100,7 +107,7 @@ pub fn sdpa(
         let output = scoring.attend([&inputs[0], &inputs[1], &inputs[2]], bias.as_ref())?;
         output.to_dtype(inputs[0].dtype())
     };
-    let inputs = Vec::from_iter([queries, keys, values].into_iter().chain(mask));
+    let inputs = Vec::from_iter(inputs.into_iter().chain(&bias));
     // Only Metal has a kernel.
     if !queries.device().is_metal() {
         return definition(&Vec::from_iter(inputs.into_iter().cloned()));

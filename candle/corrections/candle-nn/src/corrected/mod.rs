@@ -5,5 +5,6 @@
 pub(crate) mod attention;
 pub(crate) mod flash;
 pub(crate) mod functions;
+pub(crate) mod fused;
 pub(crate) mod norms;
 pub(crate) mod rope;

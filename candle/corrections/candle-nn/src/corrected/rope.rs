@@ -16,6 +16,18 @@ impl Rope {
     pub fn apply(self, inputs: [&Tensor; 3], kernel: &impl CustomOp3) -> Result<Tensor> {
         let [x, cos, sin] = inputs;
         let (batch, time) = (x.dim(0)?, x.dim(3 - self.heads_dim())?);
+        let shape = kale_backend::Rope {
+            heads: x.dim(self.heads_dim())?,
+            time,
+            size: x.dim(3)?,
+            is_interleaved: matches!(self, Rope::Interleaved),
+            is_time_first: matches!(self, Rope::HalvesTimeFirst),
+        };
+        if let Some(output) =
+            super::fused::rope(x, [&first_rows(cos, time)?, &first_rows(sin, time)?], shape)
+        {
+            return output;
+        }
         // The kernels take each example's table to be as long as the input, and both to be alike.
         let is_batched = cos.rank() == 3 || sin.rank() == 3;
         let table = |all: &Tensor| match is_batched {

@@ -1,7 +1,6 @@
 //! The code paths of a worker on a GPU, as far as a CPU can test them.
 
 use super::*;
-use crate::worker::route::tests::as_on_a_device;
 
 #[test]
 fn buckets_and_late_figures_change_no_result() -> Result<()> {

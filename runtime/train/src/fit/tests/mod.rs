@@ -1,18 +1,25 @@
+mod accumulation;
 mod checkpoints;
 mod devices;
 mod losses;
 mod metrics;
+mod own_loop;
+mod parameters;
+mod sequences;
+mod sharding;
 mod streams;
 
-use candle_core::{DType, Device, Module, Tensor};
-use candle_nn::{VarBuilder, batch_norm, func, func_t, linear};
+use candle_core::{DType, Device, Module, ModuleT, Tensor};
+use candle_nn::{VarBuilder, VarMap, batch_norm, func, func_t, linear};
 
 use super::*;
 use crate::optim::Method;
+use crate::worker::route::tests::as_on_a_device;
 use crate::worker::tests::{assert_close, on_workers};
-use crate::{IntoData, ScoreFn};
+use crate::{Batch, IntoData, ScoreFn, batch_func, nn, variables};
 
-type Factory = fn(VarBuilder<'static>) -> Result<Box<dyn ModuleT>>;
+type Model = Box<dyn ModuleT + Send + Sync>;
+type Factory = fn(VarBuilder<'static>) -> Result<Model>;
 
 /// Points on a circle, labelled by the third of it that they lie in.
 fn circle(count: usize) -> Result<(Tensor, Tensor)> {
@@ -28,19 +35,30 @@ fn pieces(size: usize) -> Result<Vec<Result<(Tensor, Tensor)>>> {
     Ok(mixed.chunks(size).map(|indices| all.batch(indices)).collect())
 }
 
-fn perceptron(builder: VarBuilder<'static>) -> Result<Box<dyn ModuleT>> {
+fn perceptron(builder: VarBuilder<'static>) -> Result<Model> {
     let (hidden, output) =
         (linear(2, 8, builder.pp("hidden"))?, linear(8, 3, builder.pp("output"))?);
     Ok(Box::new(func(move |points| output.forward(&hidden.forward(points)?.tanh()?))))
 }
 
 /// A model with every kind of state that a checkpoint could omit.
-fn noisy(builder: VarBuilder<'static>) -> Result<Box<dyn ModuleT>> {
+fn noisy(builder: VarBuilder<'static>) -> Result<Model> {
     let (first, last) =
         (nn::linear(2, 8, builder.pp("first"))?, nn::linear(8, 3, builder.pp("last"))?);
     let (norm, dropout) = (batch_norm(8, 1e-5, builder.pp("norm"))?, nn::Dropout::new(0.25));
     Ok(Box::new(func_t(move |points, train| {
         points.apply(&first)?.apply_t(&norm, train)?.apply_t(&dropout, train)?.apply(&last)
+    })))
+}
+
+/// Layers that are large enough to be summed during the backward pass. One of them is used twice.
+fn wide(builder: VarBuilder<'static>) -> Result<Model> {
+    let (first, last) = (linear(2, 128, builder.pp("first"))?, linear(128, 3, builder.pp("last"))?);
+    let (twice, plain) =
+        (nn::linear(128, 128, builder.pp("twice"))?, linear(128, 128, builder.pp("plain"))?);
+    Ok(Box::new(func(move |points| {
+        let hidden = points.apply(&first)?.tanh()?.apply(&twice)?.tanh()?;
+        hidden.apply(&plain)?.tanh()?.apply(&twice)?.tanh()?.apply(&last)
     })))
 }
 
@@ -52,6 +70,11 @@ fn sgd(learning_rate: f64, config: TrainingConfig) -> TrainingConfig {
     TrainingConfig { optimizer: Method::sgd(0.0), learning_rate, ..config }
 }
 
+fn parts_with(data: Data) -> Parts {
+    let scoring = Scoring::default();
+    Parts { pretrained: None, data, validation: None, scoring, schedule: None, limits: LIMITS }
+}
+
 /// Trains on the circle, after applying `change`.
 fn train_with(
     workers: usize,
@@ -59,21 +82,23 @@ fn train_with(
     model: Factory,
     change: impl Fn(&mut Worker, &mut Parts) -> Result<()> + Sync,
 ) -> Result<Trained> {
+    let create = |builder| {
+        let model = model(builder)?;
+        Ok(func_t(move |inputs, train| model.forward_t(inputs, train)))
+    };
+    train_any(workers, config, create, change)
+}
+
+fn train_any<M: BatchModel + 'static>(
+    workers: usize,
+    config: &TrainingConfig,
+    model: impl Fn(VarBuilder<'static>) -> Result<M> + Sync,
+    change: impl Fn(&mut Worker, &mut Parts) -> Result<()> + Sync,
+) -> Result<Trained> {
     let mut results = on_workers(workers, |worker| {
-        let weights = VarMap::new();
-        let (model, data) = (model(worker.var_builder(&weights))?, circle(49)?.into_data()?);
-        let mut parts = Parts {
-            pretrained: None,
-            weights,
-            model,
-            data,
-            validation: None,
-            scoring: Scoring::default(),
-            schedule: None,
-            limits: LIMITS,
-        };
+        let mut parts = parts_with(circle(49)?.into_data()?);
         change(worker, &mut parts)?;
-        fit(worker, config, parts)
+        fit(worker, config, parts, |builder| Ok(Box::new(model(builder)?)))
     });
     results.swap_remove(0)
 }
@@ -97,6 +122,55 @@ fn validate(_: &mut Worker, parts: &mut Parts) -> Result<()> {
 fn assert_same_weights(left: &Trained, right: &Trained) -> Result<()> {
     let right = right.tensors()?;
     left.tensors()?.iter().try_for_each(|(name, left)| assert_close(left, &right[name]))
+}
+
+#[track_caller]
+fn assert_same_figures(left: &Trained, right: &Trained, names: &[&str]) -> Result<()> {
+    for name in names {
+        let (left, right) = (left.figure(name)?, right.figure(name)?);
+        let is_close = left.iter().zip(&right).all(|(left, right)| (left - right).abs() < 1e-4);
+        assert!(is_close && left.len() == right.len(), "{name}: {left:?} and {right:?}");
+    }
+    Ok(())
+}
+
+/// Trains with nothing but candle, as the reference for `distribute`. `settings` gives a
+/// parameter's learning rate and weight decay, or `None` to leave it alone. As in PyTorch, each
+/// parameter counts its own steps.
+fn plain_loop<S>(
+    weights: &VarMap,
+    settings: impl Fn(&str) -> Option<(f64, f64)>,
+    steps: impl IntoIterator<Item = S>,
+    loss: impl Fn(S) -> Result<Tensor>,
+) -> Result<()> {
+    use candle_nn::{AdamW, Optimizer as _, ParamsAdamW};
+    let mut optimizers = Vec::new();
+    for (name, weight) in variables::sorted(weights) {
+        if let Some((lr, weight_decay)) = settings(&name) {
+            let settings = ParamsAdamW { lr, weight_decay, eps: EPS, ..Default::default() };
+            optimizers.push((AdamW::new(vec![weight.clone()], settings)?, weight));
+        }
+    }
+    for step in steps {
+        let gradients = loss(step)?.backward()?;
+        let mut used = optimizers.iter_mut().filter(|(_, weight)| gradients.get(weight).is_some());
+        used.try_for_each(|(optimizer, _)| optimizer.step(&gradients))?;
+    }
+    Ok(())
+}
+
+/// Large enough that Adam does not magnify the rounding of a gradient near 0.
+const EPS: f64 = 1e-3;
+
+fn adamw(config: TrainingConfig) -> TrainingConfig {
+    let optimizer = Method::AdamW { beta1: 0.9, beta2: 0.999, eps: EPS, weight_decay: 0.1 };
+    TrainingConfig { optimizer, learning_rate: 0.01, ..config }
+}
+
+fn assert_has_weights(trained: &Trained, expected: &VarMap) -> Result<()> {
+    let (found, expected) = (trained.tensors()?, variables::sorted(expected));
+    assert_eq!(found.len(), expected.len());
+    expected.iter().try_for_each(|(name, expected)| assert_close(&found[name], expected))
 }
 
 #[track_caller]
@@ -233,7 +307,7 @@ fn a_regression_has_its_own_loss_and_metric() -> Result<()> {
 fn an_accuracy_is_over_all_examples_or_absent() -> Result<()> {
     // With a negligible learning rate, the model always predicts class 0, which is right for 17 of
     // the 49 points.
-    fn biased<const SCORES: usize>(builder: VarBuilder<'static>) -> Result<Box<dyn ModuleT>> {
+    fn biased<const SCORES: usize>(builder: VarBuilder<'static>) -> Result<Model> {
         let bias =
             (builder.get(SCORES, "bias")?, Tensor::arange(0f32, SCORES as f32, &Device::Cpu)?);
         Ok(Box::new(func(move |points| (&bias.0 - &bias.1)?.broadcast_left(points.dim(0)?))))

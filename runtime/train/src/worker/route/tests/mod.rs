@@ -19,6 +19,11 @@ pub(crate) fn as_on_a_device(worker: &mut Worker) -> Result<()> {
     join(worker, &Arc::default(), 0).map(drop)
 }
 
+/// Like [`as_on_a_device`], for a worker that has a GPU to itself.
+pub(crate) fn as_with_nccl(worker: &mut Worker, fabric: &Arc<Fabric>) -> Result<()> {
+    join(worker, fabric, worker.rank()).map(drop)
+}
+
 #[test]
 fn nccl_is_used_only_if_every_rank_has_it_and_a_gpu_of_its_own() {
     let words = |gpus: [usize; 3], lacking: Option<usize>| {

@@ -2,28 +2,28 @@
 //! computed.
 
 use std::cell::Cell;
-use std::collections::HashMap;
 use std::collections::hash_map::Entry;
+use std::collections::{HashMap, HashSet};
 
 use candle_core::backprop::GradStore;
 use candle_core::{Result, Tensor, TensorId};
 
-type Listener<'a> = &'a mut dyn FnMut(&Tensor, Tensor) -> Result<()>;
+type Listener<'a> = &'a mut dyn FnMut(&Tensor, &Tensor, Tensor) -> Result<Option<Tensor>>;
 
 thread_local! {
     /// Set while [`backward_with`] runs.
     static LISTENER: Cell<Option<Listener<'static>>> = const { Cell::new(None) };
 }
 
-/// Passes a variable's `gradient` to the listener, if there is one. Any other gradient is returned,
-/// for candle to accumulate.
-pub(crate) fn offer(input: &Tensor, gradient: Tensor) -> Result<Option<Tensor>> {
+/// Passes the `gradient` of a variable that is an input of `node` to the listener, if there is one.
+/// Any other gradient is returned, for candle to accumulate.
+pub fn offer(node: &Tensor, input: &Tensor, gradient: Tensor) -> Result<Option<Tensor>> {
     let Some(listener) = input.is_variable().then(|| LISTENER.take()).flatten() else {
         return Ok(Some(gradient));
     };
-    let outcome = listener(input, gradient);
+    let outcome = listener(node, input, gradient);
     LISTENER.set(Some(listener));
-    outcome.map(|()| None)
+    outcome
 }
 
 /// Like `loss.backward()`, without its copy of each weight's gradient.
@@ -46,7 +46,7 @@ pub fn backward(loss: &Tensor) -> Result<GradStore> {
     Ok(gradients)
 }
 
-/// Like `loss.backward()`, but calls `take` whenever a `kale::nn` layer has computed its part of a
+/// Like `loss.backward()`, but calls `take` whenever a fused layer has computed its part of a
 /// variable's gradient. `take` gets the variable and that part before the earlier layers are
 /// processed, so an all-reduce can overlap the rest of the pass.
 ///
@@ -65,6 +65,12 @@ pub fn backward_with(
         }
     }
 
+    // A custom operation may run a pass of its own, which must keep its gradients.
+    let own = HashSet::<_>::from_iter(loss.sorted_nodes().into_iter().map(Tensor::id));
+    let mut take = |node: &Tensor, variable: &Tensor, part| match own.contains(&node.id()) {
+        true => take(variable, part).map(|()| None),
+        false => Ok(Some(part)),
+    };
     // SAFETY: only this thread sees the reference, and `Restore` removes it before `take` is
     // dropped, even in a panic.
     let listener = unsafe { std::mem::transmute::<Listener<'_>, Listener<'static>>(&mut take) };

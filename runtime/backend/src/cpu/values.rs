@@ -4,18 +4,18 @@ use std::cell::Cell;
 use std::ops::{Deref, Range};
 
 use candle_core::{
-    CpuStorage, DType, InplaceOp1, Layout, Result, Storage, StorageRef, Tensor, WithDType,
+    CpuStorage, DType, Error, InplaceOp1, Layout, Result, Storage, StorageRef, Tensor, WithDType,
 };
 
-use crate::failure;
+use kale_kernels::View;
 
 /// Whether the kernels can work on `tensor`.
-pub(crate) fn is_cpu_f32(tensor: &Tensor) -> bool {
+pub fn is_cpu_f32(tensor: &Tensor) -> bool {
     tensor.device().is_cpu() && tensor.dtype() == DType::F32
 }
 
 /// A tensor that is locked for reading.
-pub(crate) struct Values<'a>(StorageRef<'a>, Range<usize>);
+pub struct Values<'a>(StorageRef<'a>, Range<usize>);
 
 impl Deref for Values<'_> {
     type Target = [f32];
@@ -23,7 +23,7 @@ impl Deref for Values<'_> {
     fn deref(&self) -> &[f32] {
         match &*self.0 {
             Storage::Cpu(CpuStorage::F32(values)) => &values[self.1.clone()],
-            _ => unreachable!("`values` has checked the tensor"),
+            _ => unreachable!("the tensor has been checked"),
         }
     }
 }
@@ -31,12 +31,29 @@ impl Deref for Values<'_> {
 fn extent(tensor: &Tensor) -> Result<Range<usize>> {
     match tensor.layout().contiguous_offsets() {
         Some((start, end)) if is_cpu_f32(tensor) => Ok(start..end),
-        _ => Err(failure(format!("a contiguous f32 tensor on the CPU is needed, not {tensor:?}"))),
+        _ => {
+            Err(Error::Msg(format!("a contiguous f32 tensor on the CPU is needed, not {tensor:?}")))
+        }
     }
 }
 
-pub(crate) fn values(tensor: &Tensor) -> Result<Values<'_>> {
+pub fn values(tensor: &Tensor) -> Result<Values<'_>> {
     Ok(Values(tensor.storage_and_layout().0, extent(tensor)?))
+}
+
+/// Calls `read` with the elements of tensors in any layout.
+pub(super) fn with_views<const N: usize, R>(
+    tensors: [&Tensor; N],
+    read: impl FnOnce([View; N]) -> R,
+) -> R {
+    let all = tensors.map(|tensor| {
+        let (storage, layout) = tensor.storage_and_layout();
+        let reach = layout.dims().iter().zip(layout.stride());
+        let last: usize = reach.map(|(size, stride)| size.saturating_sub(1) * stride).sum();
+        let start = layout.start_offset();
+        Values(storage, if tensor.elem_count() == 0 { 0..0 } else { start..start + last + 1 })
+    });
+    read(std::array::from_fn(|at| View { values: &all[at], strides: tensors[at].stride() }))
 }
 
 /// Calls `change` with the elements of a contiguous `f32` tensor on the CPU. The change affects all

@@ -27,7 +27,7 @@ pub struct Normalisation {
     /// The values in each channel of an example.
     pub area: usize,
     /// What is added to the variance.
-    pub epsilon: f32,
+    pub epsilon: f64,
     /// Whether the statistics are computed from the batch instead of supplied by the caller.
     pub measures: bool,
     /// Whether a ReLU comes last.
@@ -210,7 +210,7 @@ impl Normalisation {
     }
 
     fn inverse_spread(self, statistic: Statistic) -> f32 {
-        1.0 / (statistic.variance + self.epsilon).sqrt()
+        1.0 / (statistic.variance + self.epsilon as f32).sqrt()
     }
 
     #[inline(always)]

@@ -3,50 +3,68 @@
 //! Another job's checkpoints are moved to `archive/JOB/`, unless this job has resumed from them.
 
 use std::fs::{self, File};
-use std::io::{self, Read};
-use std::path::{Path, PathBuf};
+use std::io;
+use std::path::{self, Path, PathBuf};
 
-use kale_core::storage::{at, write_whole};
+use kale_core::storage::{Fill, at, write_whole};
 
-use super::Settings;
-use super::checkpoint::JOB_KEY;
+use super::format::{Header, Origin};
+use crate::worker::Settings;
 
 const ARCHIVE: &str = "archive";
-/// The same limit on the header's length as in the safetensors crate.
-const LONGEST_HEADER: u64 = 100_000_000;
 
+/// Adds a checkpoint, and keeps the newest `kept` of its job. `parent` is the checkpoint that the
+/// job has resumed from.
 pub(super) fn write(
-    settings: &Settings,
-    job: &str,
-    position: usize,
-    file: &[u8],
+    directory: &Path,
+    kept: usize,
+    &(ref job, position): &Origin,
+    parent: Option<&Origin>,
+    fill: Fill<'_>,
 ) -> io::Result<()> {
-    let Some(directory) = &settings.checkpoints else { return Ok(()) };
     let lock = fs::create_dir_all(directory).and_then(|()| File::open(directory));
     let lock = lock.map_err(|error| at(directory, error))?;
     // The trials of a sweep may share the directory. Some network file systems have no locks.
     let _ = lock.lock();
 
-    let resumed = settings.resume_from.as_ref().and_then(|it| Some((owner(it), position_of(it)?)));
     for (found, path) in checkpoints_in(directory) {
         let owner = owner(&path);
-        let is_ancestor = resumed.as_ref().is_some_and(|it| it.0 == owner && found <= it.1);
-        if owner != job && (!is_ancestor || found == position) {
+        let is_ancestor = parent.is_some_and(|it| folder_of(&it.0) == owner && found <= it.1);
+        if owner != *job && (!is_ancestor || found == position) {
             archive(&path, &directory.join(ARCHIVE).join(owner)).map_err(|it| at(&path, it))?;
         }
     }
     let path = directory.join(format!("checkpoint-{position:08}.safetensors"));
-    write_whole(&path, &mut |out| out.write_all(file))?;
+    write_whole(&path, fill)?;
 
-    let mut own = [directory.clone(), directory.join(ARCHIVE).join(job)]
+    let mut own = [directory.into(), directory.join(ARCHIVE).join(job)]
         .map(|it| checkpoints_in(&it))
         .concat();
-    own.retain(|(_, other)| *other != path && owner(other) == job);
+    own.retain(|(_, other)| *other != path && owner(other) == *job);
     own.sort();
-    for (_, old) in own.iter().rev().skip(settings.checkpoints_kept - 1) {
+    for (_, old) in own.iter().rev().skip(kept - 1) {
         let _ = fs::remove_file(old);
     }
     Ok(())
+}
+
+/// The checkpoint with the highest position in `folder`.
+pub(super) fn newest(folder: &Path) -> Option<PathBuf> {
+    checkpoints_in(folder).into_iter().max().map(|(_, path)| path)
+}
+
+/// Whether `path` is the job's `checkpoint_dir`.
+pub(super) fn is_own(settings: &Settings, path: &Path) -> bool {
+    let own = settings.checkpoints.as_ref().and_then(|it| path::absolute(it).ok());
+    own.is_some() && own == path::absolute(path).ok()
+}
+
+/// Whether `path` is the job's `checkpoint_dir`, a checkpoint in it, or a part of its archive.
+pub(super) fn holds(settings: &Settings, path: &Path) -> bool {
+    let is_inside = |path: &Path| path.parent().is_some_and(|folder| is_own(settings, folder));
+    is_own(settings, path)
+        || (position_of(path).is_some() && is_inside(path))
+        || path.ancestors().any(|folder| folder.ends_with(ARCHIVE) && is_inside(folder))
 }
 
 /// Moves a checkpoint into `folder`, without ever overwriting a file.
@@ -76,12 +94,10 @@ fn position_of(path: &Path) -> Option<usize> {
 
 /// The id of the job that wrote the file, as a directory name.
 fn owner(path: &Path) -> String {
-    let read = || {
-        let (mut file, mut length) = (File::open(path).ok()?, [0; 8]);
-        file.read_exact(&mut length).ok()?;
-        let header = io::BufReader::new(file.take(u64::from_le_bytes(length).min(LONGEST_HEADER)));
-        let header: serde_json::Value = serde_json::from_reader(header).ok()?;
-        header["__metadata__"][JOB_KEY].as_str().map(String::from)
-    };
-    read().filter(|id| !id.contains('/') && id != "..").unwrap_or_else(|| "unknown".into())
+    let header = File::open(path).ok().and_then(|mut file| Header::read(&mut file).ok());
+    folder_of(&header.map(|header| header.job).unwrap_or_default()).into()
+}
+
+fn folder_of(job: &str) -> &str {
+    if job.is_empty() || job.contains('/') || job == ".." { "unknown" } else { job }
 }
