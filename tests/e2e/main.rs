@@ -18,6 +18,7 @@ mod history;
 mod jobs;
 mod jobs_of_a_run;
 mod kfp;
+mod language_model;
 mod local;
 mod manual;
 mod real_work;

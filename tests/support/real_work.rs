@@ -48,6 +48,6 @@ pub fn the_fine_tuned_encoder_has_learnt(project: &Project, flags: &[&str]) {
     let metrics = run(project, &["fine_tuning.ipynb"], flags)["metrics"].take();
     let metric = |name: &str| metrics[name].as_f64().unwrap();
     assert!(metric("test_accuracy") > 0.9 && metric("old_encoder_accuracy") < 0.6, "{metrics}");
-    assert!(metric("least_change") > 1e-4, "{metrics}");
+    assert!(metric("least_change") > 1e-4 && metric("frozen_change") == 0.0, "{metrics}");
     println!("{metrics}");
 }
