@@ -52,7 +52,8 @@ pub fn begin(run: &Record) {
 pub fn happened(run: &Record, event: &Event) -> bool {
     write(|| {
         let mut line = json!(event);
-        let is_output = matches!(event, Event::Printed { .. } | Event::Displayed { .. });
+        let is_output =
+            matches!(event, Event::Printed { .. } | Event::Displayed { .. } | Event::Logged { .. });
         let Some(label) = event.step().filter(|_| !is_output) else { return line };
         match Part::of(label) {
             // With all elements in every line, the output would grow with the square of their number.

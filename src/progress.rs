@@ -134,6 +134,8 @@ impl Progress {
             | Event::Cell { .. }
             | Event::Stored { .. }
             | Event::Kept { .. }
+            | Event::Logged { .. }
+            | Event::Job { .. }
             | Event::Metric { .. }
             | Event::Error { .. } => {}
         }

@@ -73,7 +73,11 @@ impl Engine for Local {
             journal: Mutex::new(Journal::own(run.history, record, observer)?),
             trees: Mutex::default(),
         };
-        let status = execution.execute();
+        let execute = || execution.execute();
+        let status = match run.plan.uses_jobs {
+            true => execution.jobs.monitor(&|_| true, &|event| execution.emit(event), execute),
+            false => execute(),
+        };
         let mut journal = execution.journal.into_inner().unwrap_or_else(PoisonError::into_inner);
         journal.set_end_time();
         Ok(journal.close(status))

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::live::{JobState, Samples};
 use crate::{Failure, KeptFile, Output, StoredValue};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -56,6 +57,10 @@ pub enum Event {
     },
     /// A cell has shown its final expression, a plot or a table.
     Displayed { step: String, output: Output },
+    /// A running cell has logged points. The whole curves are displayed when the cell ends.
+    Logged { step: String, curves: Samples },
+    /// A job has changed, or its first worker has logged points. Several pods may report one job.
+    Job { job: JobState, curves: Samples },
     /// An attempt at a step has succeeded.
     Succeeded {
         step: String,
@@ -104,10 +109,12 @@ impl Event {
             | Event::Cell { step, .. }
             | Event::Printed { step, .. }
             | Event::Displayed { step, .. }
+            | Event::Logged { step, .. }
             | Event::Succeeded { step, .. }
             | Event::Failed { failure: Failure { step, .. }, .. } => Some(step),
             Event::Stored { .. }
             | Event::Kept { .. }
+            | Event::Job { .. }
             | Event::Metric { .. }
             | Event::Note { .. }
             | Event::Error { .. } => None,

@@ -10,6 +10,7 @@ pub mod digest;
 mod event;
 pub mod gpu;
 pub mod lifted;
+pub mod live;
 pub mod names;
 mod options;
 mod output;

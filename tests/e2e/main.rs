@@ -21,6 +21,7 @@ mod jobs_of_a_run;
 mod kfp;
 mod language_model;
 mod lifted;
+mod live;
 mod local;
 mod manual;
 mod real_work;

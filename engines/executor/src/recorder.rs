@@ -125,6 +125,7 @@ impl<'a> Recorder<'a> {
             Message::Display { mime, data } => {
                 self.display(Output { cell: self.cell.unwrap_or(0), mime, data });
             }
+            Message::Logged { step, curves } => (self.observer)(Event::Logged { step, curves }),
             Message::Metric { name, value } => _ = self.report.metrics.insert(name, value),
             Message::Failed { message, place } => {
                 self.outcome = Some(Err(self.failure(message, place)));

@@ -45,6 +45,8 @@ impl Record {
                     (output.cell, output.mime.clone(), output.data.as_str().into());
                 self.change(step, |step| step.shown.outputs.push(ShownOutput { cell, mime, data }));
             }
+            Event::Logged { step, curves } => self.change(step, |it| it.shown.curves.add(curves)),
+            Event::Job { job, curves } => self.update_job(job, curves),
             Event::Succeeded { step, seconds } => self.change(step, |step| {
                 (step.status, step.seconds, step.failure) = (StepStatus::Succeeded, *seconds, None);
             }),
@@ -74,6 +76,7 @@ impl Record {
             _ => "the run ended before the step did".into(),
         };
         self.steps.iter_mut().for_each(|step| step.finish(&message));
+        self.end_jobs();
     }
 
     /// Undoes all events, so that they can be replayed from the first.
@@ -81,6 +84,7 @@ impl Record {
         self.metrics.clear();
         self.errors.clear();
         self.files.clear();
+        (self.jobs, self.job_curves) = Default::default();
         self.steps.iter_mut().filter(|step| !step.left_out).for_each(StepRecord::rewind);
     }
 

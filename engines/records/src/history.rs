@@ -148,6 +148,7 @@ impl History {
         if stored.status == Status::Running {
             return Ok(run);
         }
+        stored.job_curves = run.job_curves;
         for (step, mut replayed) in stored.steps.iter_mut().zip(run.steps) {
             for (part, replayed) in step.earlier_parts_mut().zip(replayed.earlier_parts_mut()) {
                 part.shown = std::mem::take(&mut replayed.shown);

@@ -5,6 +5,7 @@ mod error;
 mod events;
 mod history;
 mod journal;
+mod live;
 mod parts;
 #[cfg(test)]
 mod tests;
@@ -25,9 +26,12 @@ pub use history::History;
 use jiff::Timestamp;
 pub use journal::{Journal, Observer};
 use kale_executor::Spool;
+use kale_plan::live::JobState;
 use kale_plan::{Bundle, Control, Failure, KeptFile, Plan, StoredValue};
 use serde::{Deserialize, Serialize};
 pub use words::{Status, StepStatus};
+
+use self::live::LiveCurves;
 
 /// The format version of a run's directory.
 const VERSION: u32 = 3;
@@ -89,6 +93,12 @@ pub struct Record {
     /// The names of the values that `output:` tags ask for.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub exports: Vec<String>,
+    /// The last known state of each job that the run has started.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub jobs: Vec<JobState>,
+    /// The reported points of each job, by its id. They are stored only as events.
+    #[serde(skip)]
+    job_curves: BTreeMap<String, LiveCurves>,
     /// The files to save next to a new record, by name.
     #[serde(skip)]
     attachments: Vec<(String, String)>,
@@ -152,6 +162,8 @@ pub struct Shown {
     pub stderr: Spool,
     /// The cells' final expressions, plots and tables.
     pub outputs: Vec<ShownOutput>,
+    #[serde(skip)]
+    curves: LiveCurves,
 }
 
 /// A final expression, a plot or a table.
@@ -234,6 +246,8 @@ impl Record {
             cell_names: BTreeMap::new(),
             files: Vec::new(),
             exports: plan.tasks.iter().flat_map(|task| task.exports.clone()).collect(),
+            jobs: Vec::new(),
+            job_curves: BTreeMap::new(),
             attachments: Vec::new(),
         }
     }

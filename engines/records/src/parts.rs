@@ -112,7 +112,7 @@ impl StepRecord {
     /// What all parts have printed and shown, as in a kernel.
     pub fn all_shown(&self) -> Shown {
         let mut all = Shown::default();
-        for Shown { stdout, stderr, outputs } in self.parts().map(|part| &part.shown) {
+        for Shown { stdout, stderr, outputs, .. } in self.parts().map(|part| &part.shown) {
             all.stdout.append(stdout);
             all.stderr.append(stderr);
             all.outputs.extend_from_slice(outputs);

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use kale_core::now_millis;
 use kale_core::value;
 
-use crate::backend::{Backend, Record, Update};
+use crate::backend::{Backend, Host, Record, Update};
 use crate::derive::{Evidence, derive_status, with_mpi_worker_pods};
 use crate::folder::{Blob, Folder};
 use crate::log::{self, Shown};
@@ -39,10 +39,18 @@ impl Handle {
 
     /// The job's current status. This method has no side effects.
     pub fn status(&self) -> Result<Status> {
-        match self.outcome()? {
-            Some(outcome) => Ok(outcome),
-            None => self.derive_status(&self.backend()?.watch(&self.record, false)?.next()?),
+        self.status_with_hosts().map(|(status, _)| status)
+    }
+
+    /// The status, and the state of each pod or machine with workers unless the outcome is stored.
+    pub(crate) fn status_with_hosts(&self) -> Result<(Status, Vec<Host>)> {
+        if let Some(outcome) = self.outcome()? {
+            return Ok((outcome, Vec::new()));
         }
+        let update = self.backend()?.watch(&self.record, false)?.next()?;
+        let status = self.derive_status(&update)?;
+        let Update { hosts, mpi_worker_pods, .. } = update;
+        Ok((status, if mpi_worker_pods.is_empty() { hosts } else { mpi_worker_pods }))
     }
 
     /// Passes each line of the log so far to `show`, and returns without waiting for more.

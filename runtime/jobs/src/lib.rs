@@ -24,6 +24,7 @@ pub mod kernel;
 mod kind;
 pub mod local;
 pub mod log;
+mod monitor;
 mod profiles;
 pub mod remote;
 mod resume;

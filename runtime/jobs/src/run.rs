@@ -84,9 +84,13 @@ impl Jobs {
 
     /// Stops and deletes every job, continuing after an error.
     pub fn end_all(&self) -> Result<()> {
-        let ids = job::ids(&*self.store, &self.run)?;
+        let ids = self.ids()?;
         let end = |id: &String| self.open(id)?.delete_because(RUN_ENDED);
         ids.iter().map(end).collect::<Vec<_>>().into_iter().collect()
+    }
+
+    pub(crate) fn ids(&self) -> Result<Vec<String>> {
+        Ok(job::ids(&*self.store, &self.run)?)
     }
 
     pub(crate) fn of_run(self, run: &str) -> Jobs {
@@ -121,7 +125,7 @@ impl Jobs {
     }
 
     fn all(&self) -> Result<Vec<Handle>> {
-        let ids = job::ids(&*self.store, &self.run)?;
+        let ids = self.ids()?;
         let mut jobs = ids.iter().map(|id| self.open(id)).collect::<Result<Vec<_>>>()?;
         jobs.sort_by_key(|job| job.record.started);
         Ok(jobs)

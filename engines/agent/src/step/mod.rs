@@ -3,6 +3,7 @@
 
 mod hand_over;
 mod kfp;
+mod monitor;
 mod page_events;
 mod retry;
 
@@ -10,8 +11,8 @@ use std::cell::RefCell;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Mutex};
 use std::{env, fs};
 
 use kale_core::context::{
@@ -19,7 +20,7 @@ use kale_core::context::{
 };
 use kale_core::storage::{at, write_whole};
 use kale_core::task::Task;
-use kale_core::{agent, files, gpu};
+use kale_core::{agent, files, gpu, lock};
 use kale_executor::attempt::Attempt;
 use kale_executor::cache::{Policy, TaskCache};
 use kale_executor::{Spool, Stop};
@@ -46,11 +47,11 @@ pub(crate) fn main(args: &[String]) -> ExitCode {
     // A container's PID 1 ignores SIGTERM unless handled. The cells' process exits with this one.
     let always = Arc::new(AtomicBool::new(true));
     let _ = signal_hook::flag::register_conditional_shutdown(SIGTERM, 128 + SIGTERM, always);
-    let (writer, log) = (RefCell::new(Writer::default()), RefCell::new(Spool::default()));
+    let (writer, log) = (RefCell::new(Writer::default()), Mutex::new(Spool::default()));
     let print = |line: String| {
         let line = line + "\n";
         let _ = io::stdout().write_all(line.as_bytes());
-        log.borrow_mut().push(&line);
+        lock(&log).push(&line);
     };
     let for_page = RefCell::new(PageEvents::default());
     let observer = |event: Event| {
@@ -64,7 +65,7 @@ pub(crate) fn main(args: &[String]) -> ExitCode {
     if let Err(error) = make_claims_writable(&launch) {
         observer(Event::Note { text: format!("warning: a volume stays read-only: {error}") });
     }
-    let outcome = match &launch.jobs {
+    let work = || match &launch.jobs {
         Some(verb) => finish_jobs(&launch, verb, &observer).map(|()| {
             // No step event reports this task's success, which the run's outcome depends on.
             observer(Event::Stored {
@@ -76,6 +77,7 @@ pub(crate) fn main(args: &[String]) -> ExitCode {
         }),
         None => retry::run(&launch, || run_cells(&launch, &observer)),
     };
+    let outcome = monitor::with_jobs(&launch, &|it| print(Writer::default().line(&it)), work);
     let succeeded = outcome.unwrap_or_else(|error| {
         observer(Event::Error { message: error.to_string() });
         false
@@ -84,7 +86,7 @@ pub(crate) fn main(args: &[String]) -> ExitCode {
         observer(Event::Note { text: format!("warning: the step has no page: {error}") });
     }
     print(Writer::last_line());
-    if let Err(error) = keep(&launch, &log.borrow()) {
+    if let Err(error) = keep(&launch, &lock(&log)) {
         eprintln!("warning: this log cannot be kept in the store: {error}");
     }
     if succeeded { ExitCode::SUCCESS } else { ExitCode::FAILURE }
@@ -181,11 +183,15 @@ fn with_results<T>(
     work(TaskCache { store: &*run.store, run: &run.id, cache_keys, policy, folder }).map(Some)
 }
 
-/// Waits for the run's jobs if `verb` is `wait`, and otherwise ends them.
-fn finish_jobs(launch: &Launch, verb: &str, observer: &dyn Fn(Event)) -> io::Result<()> {
+fn jobs_of_run(launch: &Launch) -> io::Result<Jobs> {
     let run = Run::current_or_named(launch.run.clone())?;
     let jobs = Jobs::new(run.store.clone(), &run.id);
-    let jobs = own_cluster().into_iter().fold(jobs, |jobs, it| jobs.with_cluster(Arc::new(it)));
+    Ok(own_cluster().into_iter().fold(jobs, |jobs, it| jobs.with_cluster(Arc::new(it))))
+}
+
+/// Waits for the run's jobs if `verb` is `wait`, and otherwise ends them.
+fn finish_jobs(launch: &Launch, verb: &str, observer: &dyn Fn(Event)) -> io::Result<()> {
+    let jobs = jobs_of_run(launch)?;
     let note = &mut |job: &str, event: &str| {
         observer(Event::Note { text: format!("job `{job}`: {event}") })
     };

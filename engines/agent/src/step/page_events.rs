@@ -20,6 +20,7 @@ impl PageEvents {
             Event::Displayed { step, output } if !output.mime.contains("kale") => {
                 (step, output.data.len())
             }
+            Event::Logged { .. } => return,
             _ => return self.events.push(event),
         };
         let was_full = self.bytes > Self::MOST_BYTES;

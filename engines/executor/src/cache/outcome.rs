@@ -86,7 +86,10 @@ impl CachedAttempt<'_> {
         self.entry.began = now_millis();
         let events = RefCell::new(Log::default());
         let observer = &|event: Event| {
-            if !matches!(event, Event::Started { .. } | Event::Succeeded { .. }) {
+            if !matches!(
+                event,
+                Event::Started { .. } | Event::Succeeded { .. } | Event::Logged { .. }
+            ) {
                 events.borrow_mut().push(&event);
             }
             (self.attempt.observer)(event);

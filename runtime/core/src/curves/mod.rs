@@ -12,8 +12,10 @@ use serde::{Deserialize, Serialize};
 use crate::lock;
 use crate::task::control::{self, Message};
 
+mod live;
 mod tensorboard;
 
+pub use live::Sampler;
 pub use tensorboard::save_tensorboard;
 
 /// The media type of a JSON list of [`Curve`]s.
@@ -42,6 +44,14 @@ pub struct Point {
     pub value: Option<f64>,
     /// When the point was logged, in seconds since 1970.
     pub time: f64,
+}
+
+impl Point {
+    /// Whether this point was logged after `other`.
+    #[doc(hidden)]
+    pub fn is_after(&self, other: &Point) -> bool {
+        (self.time, self.step) > (other.time, other.step)
+    }
 }
 
 impl From<(u64, Option<f64>, f64)> for Point {
@@ -96,9 +106,15 @@ pub fn log_curve(name: &str, step: impl TryInto<u64> + Display + Copy, value: im
     let Ok(number) = step.try_into() else {
         panic!("the steps of the curve `{name}` count from 0, so none can be {step}")
     };
-    let millis = crate::now_millis();
-    let value = Some(value.into()).filter(|value| value.is_finite());
-    logged().add(name, Point { step: number, value, time: millis as f64 / 1000.0 });
+    log_point(name, number, value.into());
+}
+
+/// The compiler's analysis of effects recognises this function by its name.
+#[inline(never)]
+fn log_point(name: &str, step: u64, value: f64) {
+    let (value, time) = (value.is_finite().then_some(value), crate::now_millis() as f64 / 1000.0);
+    logged().add(name, Point { step, value, time });
+    live::start_reporting();
 }
 
 impl Logged {
@@ -168,20 +184,23 @@ pub fn shown_in<'a>(outputs: impl IntoIterator<Item = &'a Output>) -> Vec<Curve>
 }
 
 impl Curve {
-    /// Downsamples the curve, keeping the first and the last point.
     fn thinned(&self) -> Curve {
-        let count = self.points.len();
-        let kept = count.min(MOST_POINTS);
-        let points = (0..kept).map(|index| self.points[index * (count - 1) / (kept - 1).max(1)]);
-        Curve { job: self.job.clone(), name: self.name.clone(), points: points.collect() }
+        let points = evenly(&self.points, MOST_POINTS).collect();
+        Curve { job: self.job.clone(), name: self.name.clone(), points }
     }
+}
+
+/// At most `most` evenly spaced points, among them the first and the last.
+fn evenly(points: &[Point], most: usize) -> impl Iterator<Item = Point> {
+    let kept = points.len().min(most);
+    (0..kept).map(move |index| points[index * (points.len() - 1) / (kept - 1).max(1)])
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn curve(job: Option<&str>, steps: std::ops::Range<u64>) -> Curve {
+    pub(super) fn curve(job: Option<&str>, steps: std::ops::Range<u64>) -> Curve {
         let points = steps.map(|step| Point { step, value: Some(0.5), time: 1.0 }).collect();
         Curve { job: job.map(String::from), name: "loss".into(), points }
     }

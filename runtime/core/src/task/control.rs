@@ -10,6 +10,7 @@ use std::sync::{Mutex, OnceLock};
 
 use kale_plan::Place;
 use kale_plan::digest::Content;
+use kale_plan::live::Samples;
 use kale_process::descendants;
 use kale_process::lifeline::{self, Lifeline};
 use serde::{Deserialize, Serialize};
@@ -30,6 +31,11 @@ pub enum Message {
     Display {
         mime: String,
         data: String,
+    },
+    /// A running cell of this step has logged points.
+    Logged {
+        step: String,
+        curves: Samples,
     },
     Metric {
         name: String,
@@ -74,6 +80,11 @@ pub(crate) fn connect() -> io::Result<Vec<String>> {
 /// Returns once the supervisor has received the message, and all output printed before it.
 pub(crate) fn send(message: &Message) {
     let _ = io::stdout().flush();
+    send_unordered(message);
+}
+
+/// Like [`send`], but does not wait for standard output, which a cell may have locked.
+pub(crate) fn send_unordered(message: &Message) {
     if let Some(supervisor) = SUPERVISOR.get() {
         lock(supervisor).request(&serde_json::to_string(message).expect("a message is plain data"));
     }
