@@ -8,7 +8,7 @@ usage: gpu.py KALE_RS [--bundle DIR] [--only NAME,...] [--cpu]
 --only takes names such as A, ResNet, small, GPT-2 and epochs.
 --cpu takes a few steps on the CPU, which only shows that the script works.
 
-docs/gpus.md has the method.
+docs/benchmarks.md has the method.
 """
 
 import argparse

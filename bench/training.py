@@ -4,7 +4,7 @@
 usage: PYTHON training.py KALE_RS [--only NAME,...] [--rounds N] [--shape SIZES] [--quick]
 
 PYTHON has PyTorch and Transformers, and Fashion-MNIST is in KALE_DATA_DIR or /usr/share/datasets. The output is the
-table of docs/performance.md, which has the method.
+table of docs/benchmarks.md, which has the method.
 
 --only takes the starts of names such as step-A-1, step-ResNet-2, workers-B, all-reduce, start,
 gpt-small-2, compile-character-1 and bert-MiniLM-2.

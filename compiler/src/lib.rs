@@ -36,6 +36,8 @@ mod schedule;
 mod keys;
 mod python;
 
+mod mixed;
+
 mod pipeline;
 pub mod session;
 

@@ -11,7 +11,7 @@ use crate::options;
 use crate::tags::{self, Tag};
 
 /// The metadata, without the keys that only Kale's own panel needs.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Settings {
     pub name: String,
     pub metadata: Metadata,
@@ -21,11 +21,9 @@ pub(crate) struct Settings {
 /// Keys that have no effect here, each with the reason that a warning gives if the key is set. An
 /// empty reason means no warning.
 const IGNORED: &[(&str, &str)] = &[
-    ("katib_run", "Katib experiments are not supported, so the pipeline runs once"),
     ("autosnapshot", "snapshots of volumes are not supported"),
     ("snapshot_volumes", "snapshots of volumes are not supported"),
     ("output_path", "use `kale-rs compile -o`"),
-    ("katib_metadata", ""),
     ("abs_working_dir", ""),
     ("marshal_path", ""),
     ("marshal_volume", ""),
@@ -46,6 +44,8 @@ const KEYS: &[&str] = &[
     "kfp_host",
     "timeout",
     "security_context",
+    "katib_run",
+    "katib_metadata",
 ];
 
 #[derive(Default, Deserialize)]

@@ -10,6 +10,7 @@ pub(crate) const DATASETS: &[&str] = &["fashion_mnist", "mnist"];
 pub(crate) const WITHOUT_CANDLE: &[&str] = &[
     "Curve",
     "Directory",
+    "Frame",
     "Point",
     "Progress",
     "Store",

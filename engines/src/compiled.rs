@@ -78,14 +78,12 @@ pub fn write(
         copy_inputs(bundle, settings, folder, notify)?;
         // The plan is written last, so that it is never found beside another program.
         let _ = fs::remove_file(&json);
-        let programs = [
-            (PROGRAM, Some(&files.program)),
-            (CUDA_PROGRAM, files.cuda_program.as_ref()),
-            (AGENT, files.agent.as_ref()),
-        ];
-        for (name, source) in programs {
+        for (name, source) in
+            [(PROGRAM, Some(&files.program)), (CUDA_PROGRAM, files.cuda_program.as_ref())]
+        {
             source.map_or(Ok(()), |source| copy_file(source, &folder.join(name)))?;
         }
+        files.agent.iter().try_for_each(|agent| share_file(agent, &folder.join(AGENT)))?;
         texts.iter().try_for_each(|(name, text)| {
             write_whole(&folder.join(name), &mut |out| out.write_all(text))
         })
@@ -139,6 +137,20 @@ fn copy_inputs(
         copied.insert(name, new);
     }
     write_whole(&list, &mut |out| Ok(serde_json::to_writer(out, &copied)?))
+}
+
+/// Links to a large file that is never changed in place, or else copies it unless it is there.
+fn share_file(source: &Path, copy: &Path) -> io::Result<()> {
+    let stamp = |path: &Path| fs::metadata(path).and_then(|it| Ok((it.len(), it.modified()?)));
+    let (size, time) = stamp(source).map_err(|error| at(source, error))?;
+    if stamp(copy).is_ok_and(|it| it == (size, time)) {
+        return Ok(());
+    }
+    let _ = fs::remove_file(copy);
+    if source.canonicalize().and_then(|source| fs::hard_link(source, copy)).is_ok() {
+        return Ok(());
+    }
+    copy_file(source, copy).and_then(|()| File::open(copy)?.set_modified(time))
 }
 
 /// Copies to a new file, since a running executable cannot be overwritten.

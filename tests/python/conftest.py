@@ -55,6 +55,7 @@ class Kernel:
 class Project:
     def __init__(self, folder):
         self.folder, self.variables = folder, {}
+        self.command = os.environ["KALE_TEST_COMMAND"]
         folder.mkdir(exist_ok=True)
 
     def write(self, cells, **metadata):
@@ -68,7 +69,7 @@ class Project:
     def kale(self, *arguments, status=0):
         path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
         variables = os.environ | {"PATH": path, "KUBECONFIG": os.devnull} | self.variables
-        command = [os.environ["KALE_TEST_COMMAND"], *arguments]
+        command = [self.command, *arguments]
         done = subprocess.run(
             command, cwd=self.folder, env=variables, capture_output=True, text=True, timeout=900
         )
@@ -94,8 +95,9 @@ class Project:
         self.run(*arguments, **options)
         return self.results()[0]
 
-    def cached(self, *arguments):
-        return [it["name"] for it in self.run(*arguments)["steps"] if it["status"] == "cached"]
+    def cached(self, *arguments, **options):
+        steps = self.run(*arguments, **options)["steps"]
+        return [it["name"] for it in steps if it["status"] == "cached"]
 
 
 @pytest.fixture

@@ -1,8 +1,11 @@
 """What a Python notebook gets from the engines: resume, the cache, sweeps, reports and bundles."""
 
+import filecmp
 import json
+import os
 import shutil
 import sys
+from pathlib import Path
 
 from conftest import full
 from safetensors.numpy import load_file
@@ -19,6 +22,14 @@ total = rate * sum(numbers)
 print(total)
 --- step:count
 print(len(numbers), unused)"""
+
+
+def cache_of_user():
+    return Path(os.environ.get("KALE_CACHE_DIR") or Path.home() / ".cache/kale-rs")
+
+
+def is_same(one, other):
+    return filecmp.cmp(one, other, shallow=False)
 
 
 def with_data(project, cells=PIPELINE):
@@ -157,7 +168,7 @@ def test_only_live_values_are_stored_and_each_array_once(project):
     assert 8 << 20 < stored < (8 << 20) + 10_000
 
 
-def test_a_notebook_with_no_language_includes_python_notebooks_but_not_both_kinds(project):
+def test_a_notebook_with_no_language_includes_python_notebooks(project):
     included = '# %% tags=["pipeline-parameters"]\nn = 1\n# %% tags=["step:a"]\nx = [n]'
     (project.folder / "inner.py").write_text(included)
     cells = "--- pipeline-parameters\nn = 20\n--- notebook:inner\n--- step:b\nprint(x)"
@@ -165,5 +176,56 @@ def test_a_notebook_with_no_language_includes_python_notebooks_but_not_both_kind
     assert [step["name"] for step in project.record["steps"]] == ["inner_a", "b"]
     assert "x = [n]" in project.kale("report", "--ipynb", "-o", "-")
     project.write("--- notebook:inner", kernelspec={"language": "rust"})
-    project.kale("check", "nb.ipynb", status=1)
-    assert "would mix Rust and Python" in project.messages
+    assert project.run()["steps"][0]["name"] == "inner_a"
+
+
+@full
+def test_the_cache_follows_permissions_and_the_list_of_variables(project):
+    with_data(
+        project,
+        "--- imports\nimport os\n--- step:there\nprint(os.access('new', os.F_OK))\n"
+        "--- step:runs\nprint(os.access('data.txt', os.X_OK))\n"
+        "--- step:lists\nprint([name for name in os.environ if name.startswith('OURS_')])",
+    )
+    assert project.printed("--cache") == "False\nFalse\n[]\n"
+    assert project.cached("--cache") == ["there"]
+    (project.folder / "new").touch()
+    (project.folder / "data.txt").chmod(0o755)
+    project.variables["OURS_A"] = "a"
+    assert project.printed("--cache") == "True\nTrue\n['OURS_A']\n"
+
+
+@full
+def test_the_cache_follows_a_directory_that_python_and_compiled_code_both_read(project):
+    (project.folder / "parts").mkdir()
+    (project.folder / "parts/a.csv").write_text("n\n1\n")
+    (project.folder / "parts/b.csv").write_text("n\n2\n")
+    project.write(
+        "--- step:a\nimport pyarrow.dataset as ds, pandas as pd, os\n"
+        "print(open('parts/a.csv').read().split(), os.path.isdir('parts'))\n"
+        "print(ds.dataset('parts', format='csv').to_table()['n'].to_pylist())"
+    )
+    assert project.printed("--cache").endswith("[1, 2]\n")
+    assert project.cached("--cache") == ["a"]
+    (project.folder / "parts/b.csv").write_text("n\n33\n")
+    assert project.printed("--cache").endswith("[1, 33]\n")
+
+
+@full
+def test_no_rust_toolchain_is_needed_if_the_agent_lies_beside_the_command(project, tmp_path):
+    with_data(project).kale("compile", "nb.ipynb", "-o", "first")
+    programs, agent = tmp_path / "bin", project.folder / "first/agent"
+    programs.mkdir()
+    shutil.copy(project.command, programs / "kale-rs")
+    for built in cache_of_user().glob("agent/kale-rs-*"):
+        if is_same(built, agent):
+            shutil.copy(built, programs)
+    path = f"{programs}:{Path(sys.executable).parent}"
+    assert not any(shutil.which(tool, path=path) for tool in ("cargo", "rustc"))
+    project.command = programs / "kale-rs"
+    homes = dict.fromkeys(("KALE_CACHE_DIR", "CARGO_HOME", "RUSTUP_HOME"), str(tmp_path / "empty"))
+    project.variables |= homes | {"PATH": path, "CARGO": "/no/cargo", "RUSTC": "/no/rustc"}
+    assert project.printed() == "3.0\n3 1\n"
+    project.kale("compile", "nb.ipynb", "-o", "second")
+    assert is_same(project.folder / "second/agent", agent)
+    assert project.printed(notebook="second") == "3.0\n3 1\n"

@@ -15,6 +15,18 @@ import pytest
 from conftest import Kernel, Project, cells_of, full
 
 HELPER = "count = 0\nTABLE = {}\ndef bump():\n    global count\n    count += 1\n    return count\n"
+INSTALLED = f"""{HELPER}
+mode, _cache = "slow", {{}}
+class Registry:
+    names = []
+def set_mode(new):
+    global mode
+    mode = new
+def note(name):
+    Registry.names.append(name)
+def square(n):
+    return _cache.setdefault(n, n * n)
+"""
 
 
 def notebooks():
@@ -29,10 +41,13 @@ def ancestors(steps, name):
 
 
 @pytest.mark.parametrize(("words", "cells"), list(notebooks()))
-def test_a_notebook_gives_the_results_of_a_kernel(tmp_path, words, cells):
+def test_a_notebook_gives_the_results_of_a_kernel(monkeypatch, tmp_path, words, cells):
     ours, theirs = Project(tmp_path / "ours").write(cells), Project(tmp_path / "theirs")
     for project in (ours, theirs):
         (project.folder / "helper.py").write_text(HELPER)
+    (tmp_path / "site-packages").mkdir()
+    (tmp_path / "site-packages/installed.py").write_text(INSTALLED)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site-packages"))
     if "torch" in words:
         pytest.importorskip("torch")
     with Kernel(theirs.folder) as kernel:

@@ -37,7 +37,8 @@ def boot() -> None:
             f"{sys.executable} is Python {sys.version.split()[0]}; kale-rs needs 3.10 or later"
         )
     with open(program, "rb") as file:
-        payload = json.loads(file.read().rstrip().rpartition(b"\n#")[2])
+        # After a Rust program, an offset follows the payload.
+        payload, _ = json.JSONDecoder().raw_decode(file.read().rpartition(b"\n# ")[2].decode())
     sys.path[:] = [path for path in sys.path if path != os.path.dirname(os.path.realpath(program))]
     sys.meta_path.insert(0, Embedded(payload["modules"]))
     entry = __import__("kale_runtime." + ("packages" if arguments else "task"), fromlist=["main"])

@@ -2,10 +2,11 @@
 
 import collections
 import sys
+import zlib
 from collections.abc import Iterable
 from typing import Any
 
-from .arrays import root_of
+from .arrays import flat, root_of
 
 
 def memory(values: Any) -> object:
@@ -28,6 +29,30 @@ def held(objects: list[Any]) -> list[object]:
     """The arrays that the frames and indexes among `objects` use, once for each use."""
     indexes = [vars(it).get("_data") for it in of_types(objects, "Index")]
     return [memory(it) for it in [block.values for block in blocks(objects)] + indexes]
+
+
+def usage(frame: Any) -> dict[int, tuple[Any, int, int]]:
+    """For each array that `frame` uses: the array, how many elements it uses, and a checksum."""
+    found: dict[int, tuple[Any, int, int]] = {}
+    for block in blocks([frame]):
+        root: Any = memory(block.values)
+        if id(root) not in found and type(root).__name__ == "ndarray" and root.size:
+            is_plain = flat(root) is not None and not root.dtype.hasobject
+            found[id(root)] = (
+                root,
+                0,
+                zlib.crc32(flat(root).view("u1") if is_plain else root.tobytes()),
+            )
+        if id(root) in found:
+            _, size, checksum = found[id(root)]
+            found[id(root)] = root, size + block.values.size, checksum
+    return found
+
+
+def viewed(objects: Iterable[Any]) -> set[int]:
+    """The arrays of which `objects` has views as `to_numpy` gives them, which are read-only."""
+    arrays = (it for it in objects if type(it).__name__ == "ndarray")
+    return {id(root_of(it)) for it in arrays if not it.flags.writeable}
 
 
 def protect(objects: list[Any], elsewhere: list[object]) -> list[object]:

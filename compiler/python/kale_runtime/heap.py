@@ -69,6 +69,8 @@ class Heap:
         self.owners: Owners = {}
         self.loaded: list[Piece] = []
         self.protection: list[object] = []
+        # Each loaded frame, with its use of memory and the first task that has stored some of that.
+        self.frames: list[tuple[Any, dict[int, tuple[Any, int, int]], int]] = []
         for other in self.ancestors:
             self.read_index(other, [*members(ancestry[other]), other])
 
@@ -146,6 +148,10 @@ class Heap:
             owner.objects.get(at) for it in others for owner, at in it.borrowed if owner.objects
         ]
         self.protection = frames.protect(objects, lent)
+        for frame in frames.of_types(objects, "DataFrame", "Series"):
+            usage = frames.usage(frame)
+            owners = (self.owners[key][0] for key in (id(frame), *usage) if key in self.owners)
+            self.frames.append((frame, usage, min(it.task for it in owners)))
         for piece, fingerprint in zip(self.loaded, self.fingerprints(), strict=True):
             piece.fingerprint = fingerprint
             # These would keep arrays and buffers from being resized.
@@ -159,6 +165,27 @@ class Heap:
             if not changed.isdisjoint(piece.links):
                 changed.add(piece)
         return changed
+
+    def origin_of_written_view(self, namespace: dict[str, Any]) -> int | None:
+        """The task that has stored a frame which this task wrote to, while an array is a view of it.
+
+        Whether such a view sees the write depends on other frames, which may not have been stored.
+        """
+        if not self.frames:
+            return None
+        objects = list(namespace.values())
+        for it in namespace.values():
+            objects += it.values() if type(it) is dict else it if type(it) in (list, tuple) else ()
+        pieces = {piece for piece, _ in self.owners.values()}.union(self.loaded)
+        objects += (it for piece in pieces for it in (piece.objects or {}).values())
+        viewed = frames.viewed(objects)
+        for frame, before, task in self.frames:
+            now = frames.usage(frame) if viewed & before.keys() else {}
+            if any(
+                key not in now or now[key][1:] != before[key][1:] for key in viewed & before.keys()
+            ):
+                return task
+        return None
 
     def save(
         self, bound: dict[str, object], deleted: Iterable[str], changed: set[Piece], stale: set[str]

@@ -11,12 +11,6 @@ from .plan import Plan
 
 STORED = re.compile(r"""\.(\w+)\s*[-+*|]?=(?!=)|setattr\([^,]*,\s*["'](\w+)""")
 
-# What follows a variable's name where a cell changes its object.
-CHANGE = (
-    r"(\.(add|append|clear|discard|extend|insert|pop|remove|set|sort|\w*update)\w*\("
-    r"|(\[.*\]|\.\w+)\s*[-+*|&]?=(?!=)|\s*[-+|&]=)"
-)
-
 
 def stored_attributes(sources: list[str]) -> set[str]:
     return {first or second for source in sources for first, second in STORED.findall(source)}
@@ -43,23 +37,6 @@ def patches(plan: Plan, namespace: dict[str, Any]) -> list[str]:
             ):
                 found.append(f"{owner}.{name}")
     return found
-
-
-def changed_constants(plan: Plan, cells: set[int], namespace: dict[str, Any]) -> list[str]:
-    """The variables that hold a module's own collection or colour map, which `cells` change."""
-    source = "\n".join(cell["source"] for cell in plan["cells"] if cell["number"] in cells)
-    for replay in plan["replays"]:
-        source = source.replace(replay["source"], "")
-    colours = getattr(sys.modules.get("matplotlib.colors"), "Colormap", ())
-    return [
-        name
-        for name, thing in namespace.items()
-        if (type(thing) in (list, set, dict) or issubclass(type(thing), colours))
-        and re.search(rf"(?<![\w.]){re.escape(str(name))}{CHANGE}", source)
-        and thing is not sys.path
-        and thing is not sys.argv
-        and library.owner(thing)
-    ]
 
 
 def running_threads() -> list[str]:

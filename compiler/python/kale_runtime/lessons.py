@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable
 from typing import Any
 
-from .plan import Conduct, Failure, Plan
+from .plan import Effects, Failure, Plan
 from .store import Store
 
 # As in `compiler/src/python/lessons.rs`.
@@ -15,7 +15,7 @@ ANY_PATH = ""
 MOST_PATHS = 20
 
 
-def merge(one: Conduct, other: Conduct) -> Conduct:
+def merge(one: Effects, other: Effects) -> Effects:
     merged = dict(one)
     for key, value in other.items():
         if isinstance(value, bool):
@@ -51,16 +51,16 @@ class Lessons:
         # Only the store beside the notebook is read by the next analysis.
         is_beside = store.root and os.path.realpath(store.root) == os.path.realpath(".kale")
         self.root = store.root if is_beside and not store.is_pod else None
-        self.recorded: dict[str, Conduct] = {}
+        self.recorded: dict[str, Effects] = {}
 
-    def read(self, task: int) -> Conduct:
+    def read(self, task: int) -> Effects:
         try:
             with open(f"{self.root}/{FOLDER}/{self.tasks[task]['lesson']}.json", "rb") as file:
                 return dict(json.load(file))
         except (OSError, ValueError, TypeError):
             return {}
 
-    def record(self, task: int, lesson: Conduct) -> None:
+    def record(self, task: int, lesson: Effects) -> None:
         lesson, digest = {key: it for key, it in lesson.items() if it}, self.tasks[task]["lesson"]
         self.recorded[digest] = merge(self.recorded.get(digest, {}), lesson)
         if self.root and (merged := merge(known := self.read(task), lesson)) != known:
@@ -88,16 +88,16 @@ class Lessons:
         problem = f"`{name}` cannot pass from `{step}` to another process ({reason})"
         return self.failure(problem, "joins the steps that use it", "put their cells in one step")
 
-    def verify(self, lesson: Conduct, rebound: set[str], setting: str) -> None:
+    def verify(self, lesson: Effects, rebound: set[str], setting: str) -> None:
         """Fails if a task that does not wait for this one, nor this for it, has needed to.
 
-        `lesson` is what the task did beyond its declared conduct. Of two tasks that finish at the
+        `lesson` is what the task did beyond its declared effects. Of two tasks that finish at the
         same time, at least one sees the other's lesson.
         """
         self.record(self.index, lesson)
         for index in self.beside:
             other = self.tasks[index]
-            theirs = merge(other["conduct"], self.read(index))
+            theirs = merge(other["effects"], self.read(index))
             # Without a common directory for lessons, the other task may have done anything.
             if not self.root:
                 theirs["draws"] = True

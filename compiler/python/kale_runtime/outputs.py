@@ -7,6 +7,7 @@ import zlib
 from typing import Any
 
 from .plan import Failure
+from .portable import is_array, pack, tensor_of
 
 TEXT, BYTES = "alloc::string::String", "alloc::vec::Vec<u8>"
 
@@ -19,28 +20,8 @@ def counted(data: bytes) -> bytes:
     return bytes([*prefix, count]) + data
 
 
-def is_array(value: object) -> bool:
-    package = type(value).__module__.partition(".")[0]
-    return package in ("numpy", "torch") and getattr(value, "ndim", 0) > 0
-
-
 def safetensors(arrays: dict[str, Any]) -> bytes:
-    header, data = {}, b""
-    for name, array in arrays.items():
-        array = array.detach().cpu().numpy() if hasattr(array, "detach") else array
-        kind = {"f": "F", "i": "I", "u": "U", "b": "BOOL"}.get(array.dtype.kind)
-        if not kind or array.itemsize > 8:
-            raise TypeError(f"safetensors has no type `{array.dtype}`")
-        content = array.astype(array.dtype.newbyteorder("<")).tobytes()
-        header[name] = {
-            "dtype": kind if kind == "BOOL" else f"{kind}{array.itemsize * 8}",
-            "shape": array.shape,
-            "data_offsets": [len(data), len(data) + len(content)],
-        }
-        data += content
-    text = json.dumps(header).encode()
-    text += b" " * (-len(text) % 8)
-    return struct.pack("<Q", len(text)) + text + data
+    return b"".join(pack({name: tensor_of(it) for name, it in arrays.items()}, {}))
 
 
 def plain(value: Any) -> object:
@@ -61,7 +42,9 @@ def convert(name: str, value: Any) -> tuple[str, bytes]:
     if torch and isinstance(value, torch.nn.Module):
         return BYTES, safetensors(value.state_dict())
     arrays = value if isinstance(value, dict) else {name: value}
-    if arrays and all(isinstance(key, str) and is_array(it) for key, it in arrays.items()):
+    if arrays and all(
+        isinstance(key, str) and is_array(it) and it.ndim for key, it in arrays.items()
+    ):
         return BYTES, safetensors(arrays)
     return TEXT, json.dumps(value, allow_nan=False, default=plain).encode()
 

@@ -2,8 +2,11 @@
 
 import importlib.util
 import json
+import os
 import re
+import shutil
 import sys
+from typing import Any
 
 from .plan import Plan
 
@@ -15,11 +18,21 @@ def normalise(name: str) -> str:
     return re.sub(r"[-_.]+", "-", name).lower()
 
 
-def lock(modules: set[str]) -> tuple[list[str], list[str]]:
-    """The installed versions of what provides `modules`, and of all that those can require.
+def is_added(package: Any) -> bool:
+    """Whether a package is on a volume, or was installed after this container had started."""
+    try:
+        with open("/proc/stat") as machine, open("/proc/1/stat") as first:
+            boot = int(machine.read().partition("\nbtime ")[2].split()[0])
+            ticks = int(first.read().rpartition(")")[2].split()[19])
+        status = os.stat(package._path)
+    except (OSError, AttributeError):
+        return True
+    started = boot + ticks / os.sysconf("SC_CLK_TCK")
+    return status.st_dev != os.stat("/").st_dev or status.st_mtime > started
 
-    Also returns the packages that no index has, since they were installed from a path or a URL.
-    """
+
+def installed(modules: set[str]) -> dict[str, Any]:
+    """What provides `modules`, and all that those packages can require, by `NAME==VERSION`."""
     from importlib import metadata
 
     providers = metadata.packages_distributions()
@@ -29,32 +42,39 @@ def lock(modules: set[str]) -> tuple[list[str], list[str]]:
             providers = {**providers, top: [*providers.get(top, ()), it.metadata["Name"]]}
     modules = modules | {more for it in modules for more in COMPANIONS.get(it, ())}
     wanted = [(name, "") for module in modules for name in providers.get(module, ())]
-    versions, unpublished = {}, set()
+    found = {}
     for name, extras in wanted:
         try:
             package = metadata.distribution(name)
         except metadata.PackageNotFoundError:
             continue
-        versions[normalise(name)] = package.version
-        origin = package.read_text("direct_url.json") or ""
-        if '"editable": true' in origin or '"vcs_info"' in origin:
-            unpublished.add(name)
+        found[f"{normalise(name)}=={package.version}"] = package
         for requirement in package.requires or ():
             parts = re.match(r"([\w.-]+)\s*(?:\[(.*?)\])?", requirement)
             extra = re.search(r"""extra\s*==\s*["']([^"']+)""", requirement)
             if parts and (not extra or extra[1] in re.split(r"\s*,\s*", extras)):
                 if (more := (parts[1], parts[2] or "")) not in wanted:
                     wanted.append(more)
-    return sorted(f"{name}=={version}" for name, version in versions.items()), sorted(unpublished)
+    return dict(sorted(found.items()))
 
 
-def main(plan: Plan, *more: str) -> None:
-    """With `more`, which are further modules, the description includes a lock."""
+def is_unpublished(package: Any) -> bool:
+    origin = package.read_text("direct_url.json") or ""
+    return '"editable": true' in origin or '"vcs_info"' in origin
+
+
+def main(_: Plan, mode: str, *modules: str) -> None:
+    """In the mode `lock`, the description includes a lock."""
     sys.path.append("")
-    modules = {it["module"].partition(".")[0] for it in plan["imports"]} - {"", "__main__"}
-    modules |= {"IPython", *more}
-    missing = sorted(name for name in modules if importlib.util.find_spec(name) is None)
-    versions, unpublished = lock(modules) if more else ([], [])
-    version = ".".join(map(str, sys.version_info[:2]))
-    description = {"executable": sys.executable, "version": version, "missing": missing}
-    print(json.dumps(description | {"lock": versions, "unpublished": unpublished}))
+    names = set(modules) - {"__main__"}
+    packages = installed(names) if mode == "lock" else {}
+    is_default = os.path.dirname(shutil.which("python3") or "") == os.path.dirname(sys.executable)
+    description = {
+        "executable": sys.executable,
+        "version": ".".join(map(str, sys.version_info[:2])),
+        "missing": sorted(name for name in names if importlib.util.find_spec(name) is None),
+        "lock": list(packages),
+        "unpublished": [entry for entry, it in packages.items() if is_unpublished(it)],
+        "added": [entry for entry, it in packages.items() if is_added(it)] if is_default else None,
+    }
+    print(json.dumps(description))

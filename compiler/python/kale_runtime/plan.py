@@ -1,9 +1,9 @@
-"""The analysis of the notebook, as `src/lib.rs` and `src/conduct.rs` define it."""
+"""The analysis of the notebook, as `src/lib.rs` and `src/effects.rs` define it."""
 
 from typing import Any, TypedDict
 
-# The fields of `Conduct`: each is a flag, or a list of names or paths.
-Conduct = dict[str, Any]
+# The fields of `Effects`: each is a flag, or a list of names or paths.
+Effects = dict[str, Any]
 
 
 class Cell(TypedDict):
@@ -42,11 +42,20 @@ class Task(TypedDict):
     binds: list[str]
     passes: list[str]
     parameters: list[str]
-    conduct: Conduct
+    effects: Effects
     texts: list[str]
     binds_any: bool
     has_star_import: bool
     is_independent: bool
+
+
+class Crossing(TypedDict):
+    name: str
+    value: str
+    rust_type: str
+
+
+Copied = TypedDict("Copied", {"name": str, "from": int, "to": int})
 
 
 class Plan(TypedDict):
@@ -57,6 +66,8 @@ class Plan(TypedDict):
     outputs: list[tuple[str, int]]
     tasks: list[Task]
     imports: list[Import]
+    crossings: list[Crossing]
+    copies: list[Copied]
 
 
 class Failure(Exception):

@@ -8,7 +8,8 @@ import warnings
 from importlib import import_module
 from typing import Any
 
-from . import generators, leftovers, settings
+from . import generators, hidden, leftovers, settings
+from .crossings import Crossings
 from .definitions import Unstorable
 from .heap import Heap
 from .lessons import Lessons, undeclared
@@ -36,16 +37,17 @@ class Session:
             trace,
         )
         self.task = lessons.own
-        self.conduct, self.reads = self.task["conduct"], set(self.task["reads"])
+        self.effects, self.reads = self.task["effects"], set(self.task["reads"])
         self.namespace: dict[str, Any] = shell.user_ns
         self.hidden = dict(self.namespace)
+        hidden.prepare(plan, {number for number, _ in self.task["cells"]})
         self.settings = settings.Settings()
         # The last task that has bound each name with a statement which this task has repeated.
         self.replayed: dict[str, int] = {}
         self.start: dict[str, Any] = {}
 
     def needs(self, name: str) -> bool:
-        return self.conduct["reads_all"] or name in self.reads
+        return self.effects["reads_all"] or name in self.reads
 
     def restore(self, literals: dict[str, str]) -> None:
         search: dict[str, None] = {}
@@ -150,19 +152,30 @@ class Session:
             return False
         return self.task["binds_any"] or not (name[0] == "_" or self.task["has_star_import"])
 
-    def store(self) -> None:
-        task, conduct, namespace, start = self.task, self.conduct, self.namespace, self.start
+    def check_copies(self, outdated: list[str]) -> None:
+        """Fails if the task has changed something whose copy or view may not follow the change."""
+        if outdated:
+            self.lessons.record(self.heap.task, {"changes": outdated})
+            name = outdated[0]
+            problem = f"it changed `{name}`, which its code does not show and a Rust cell reads"
+            raise self.lessons.failure(problem, "passes it again", f"add `{name} = {name}`")
+        if (origin := self.heap.origin_of_written_view(self.namespace)) is not None:
+            self.lessons.record(origin, {"holds_process": True})
+            problem = "it wrote to a frame of an earlier step, of which an array is a view"
+            raise self.lessons.failure(problem, "joins those steps", "use `to_numpy(copy=True)`")
+
+    def store(self, crossings: Crossings) -> None:
+        task, effects, namespace, start = self.task, self.effects, self.namespace, self.start
         changes = self.settings.finish()
         self.trace.finish()
-        self.trace.note_folders(conduct["read"], conduct["written"])
+        self.trace.note_folders(effects["read"], effects["written"])
         warnings.simplefilter("ignore")
-        if not conduct["configures"]:
+        if not effects["configures"]:
             changes = {
                 name: it for name, it in changes.items() if settings.group(name) != "warnings"
             }
         held = [name for name in changes if not settings.can_carry(name)]
         held += leftovers.running_threads() + leftovers.patches(self.plan, namespace)
-        held += leftovers.changed_constants(self.plan, {it for it, _ in task["cells"]}, namespace)
         passes, binds = set(task["passes"]), set(task["binds"])
         rebound = {
             name
@@ -174,7 +187,7 @@ class Session:
         defaults = {it["name"] for it in self.plan["parameters"]} - set(task["parameters"])
         wanted = (
             passes
-            | (unseen | set(conduct["keeps"]) | (binds if task["binds_any"] else set())) - defaults
+            | (unseen | set(effects["keeps"]) | (binds if task["binds_any"] else set())) - defaults
         )
         # The cells may have bound such a name to the same object again.
         rebound |= passes & self.replayed.keys() & namespace.keys()
@@ -197,22 +210,23 @@ class Session:
         trace = self.trace
         lesson = {
             "changes": sorted(
-                {it for it in names if " " not in it} - set(conduct["changes"]) | unseen
+                {it for it in names if " " not in it} - set(effects["changes"]) | unseen
             ),
             "unstorable": sorted(name for name in flaws if " " not in name),
             "keeps": sorted(passes),
-            "read": undeclared(trace.paths(False), conduct["read"] + conduct["written"]),
-            "written": undeclared(trace.paths(True), conduct["written"]),
+            "read": undeclared(trace.paths(False), effects["read"] + effects["written"]),
+            "written": undeclared(trace.paths(True), effects["written"]),
             "outside": trace.network or trace.commands,
             "draws": bool(drawn),
             "configures": bool(configured),
             "holds_process": bool(held),
         }
         for key in ("outside", "draws", "configures", "holds_process"):
-            lesson[key] = lesson[key] and not conduct[key]
-        if conduct["outside"]:
+            lesson[key] = lesson[key] and not effects[key]
+        if effects["outside"]:
             lesson["read"] = lesson["written"] = []
         self.lessons.record(self.heap.task, lesson)
+        self.check_copies(crossings.outdated(names | (rebound - binds)))
         for name in sorted(passes & flaws.keys())[:1]:
             raise self.lessons.unstorable(name, flaws[name], self.heap.task)
         if held and self.heap.task + 1 < len(self.plan["tasks"]):

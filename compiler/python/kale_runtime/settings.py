@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator
 from importlib import import_module
 from typing import Any
 
-from . import generators, library
+from . import generators, hidden, library
 
 Values = dict[str, Any]
 # The value of a key that has been removed.
@@ -134,6 +134,7 @@ _groups |= {
     "arguments": ("sys", lambda sys: {"argv": list(sys.argv)}, each(setattr)),
     "streams": ("sys", lambda sys: {"stdout": sys.stdout, "stderr": sys.stderr}, None),
     "builtins": ("builtins", lambda _: {key: id(it) for key, it in vars(builtins).items()}, None),
+    "library": ("sys", hidden.read, None),
     "warnings": ("warnings", lambda it: {"filters": list(it.filters)}, write_filters),
     "logging": ("logging", read_loggers, each(write_logger)),
     "decimal": (
@@ -262,6 +263,9 @@ class Settings:
         """The settings that the task has changed."""
         baseline, self.baseline = self.baseline or {}, None
         changed = differences(baseline, snapshot(True))
+        for name in [it for it in changed if group(it) == "library"]:
+            if hidden.is_repeated(name, changed[name]):
+                del changed[name]
         for name, digest in self.modules.items():
             if name in sys.modules and digest_of(sys.modules[name]) != digest:
                 changed[f"module {name}"] = None

@@ -12,6 +12,7 @@ import traceback
 from typing import Any
 
 from . import values
+from .crossings import Crossings
 from .heap import Heap
 from .lessons import Lessons
 from .plan import Failure, Plan, ancestry
@@ -53,6 +54,7 @@ class Task:
         self.shell, self.trace = shell.start(self.supervisor, plan["cells"]), Trace()
         self.literals = values.literals(plan["parameters"], self.given)
         self.session = Session(plan, self.shell, self.heap, self.lessons, self.trace)
+        crossings = Crossings(plan, own, self.store, self.shell.user_ns)
         with self.supervisor.muted():
             self.session.restore(self.literals)
         texts = [
@@ -61,7 +63,7 @@ class Task:
             if it["name"] in own["parameters"]
         ]
         for text in own["texts"] + texts:
-            self.trace.expect(text, may_be_new=text in own["conduct"]["written"])
+            self.trace.expect(text, may_be_new=text in own["effects"]["written"])
         try:
             for verb, rest in self.actions:
                 if verb == "step":
@@ -70,9 +72,12 @@ class Task:
                     self.run_cell(int(rest))
                 elif verb == "metric":
                     self.report(plan["metrics"][int(rest)][0])
+                elif verb == "load":
+                    crossings.load(rest.split(":")[1])
                 elif verb == "save":
+                    crossings.save(rest.split(":")[1])
                     self.export(int(rest.split(":")[0]))
-            self.session.store()
+            self.session.store(crossings)
         finally:
             self.trace.finish()
             has_written = any(access & WRITE for access in self.trace.files.values())
@@ -117,7 +122,7 @@ class Task:
 
     def export(self, slot: int) -> None:
         """The slots after the tasks' own are those of the outputs."""
-        if (index := slot - 2 * len(self.plan["tasks"])) >= 0:
+        if 0 <= (index := slot - 2 * len(self.plan["tasks"])) < len(self.plan["outputs"]):
             from .outputs import encode
 
             value = encode(self.plan["outputs"][index][0], self.shell.user_ns)

@@ -6,7 +6,7 @@ import sys
 from types import FrameType
 from typing import Any
 
-from . import library
+from . import hidden, library
 
 # As in `runtime/core/src/trace`.
 STAT, READ, WRITE, MISSING, UPDATE = 1, 2, 4, 8, 16
@@ -52,6 +52,14 @@ def callers() -> list[FrameType]:
     return frames
 
 
+def is_by_user() -> bool:
+    """Whether the call that is being traced comes from code that is not a trusted library's."""
+    names = (frame.f_globals.get("__name__", "") for frame in callers())
+    skipped = ("os", "pathlib", "pathlib._local", "collections.abc", "_collections_abc", __name__)
+    package = next((it for it in names if it not in skipped), "").partition(".")[0]
+    return package == "__main__" or package not in hidden.TRUSTED
+
+
 def stamp(path: str) -> object:
     try:
         status = os.stat(path)
@@ -74,17 +82,22 @@ class Trace:
         sys.addaudithook(self.audit)
         self.stat = os.stat
         environment: Any = type(os.environ)
-        get = environment.__getitem__
+        get, list_all = environment.__getitem__, environment.__iter__
 
         # None of these raises an audit event.
-        def traced(look: Any) -> Any:
+        def traced(look: Any, is_for_all: bool = True) -> Any:
             @functools.wraps(look)
             def traced_look(path: Any, *rest: Any, **options: Any) -> Any:
                 if self.is_on and options.get("dir_fd") is None and self.counts():
-                    self.add(path, STAT)
+                    if is_for_all or is_by_user():
+                        self.add(path, STAT)
+                        # A cache entry has no permissions, and no targets of links.
+                        if not is_for_all and (*rest, *options.values())[:1] != (os.F_OK,):
+                            self.gap = self.gap or f"it calls `os.{look.__name__}`"
                 return look(path, *rest, **options)
 
-            for functions in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks):
+            supporters = os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks
+            for functions in (*supporters, os.supports_effective_ids):
                 if look in functions:
                     functions.add(traced_look)
             return traced_look
@@ -94,7 +107,16 @@ class Trace:
                 self.variables.add(os.fsdecode(name))
             return get(variables, name)
 
+        def traced_list(variables: object) -> object:
+            if self.is_on and self.counts() and is_by_user():
+                self.gap = self.gap or "it lists the environment variables"
+            return list_all(variables)
+
         os.stat, environment.__getitem__ = traced(os.stat), traced_get
+        environment.__iter__ = traced_list
+        os.access, os.lstat, os.readlink = (
+            traced(it, False) for it in (os.access, os.lstat, os.readlink)
+        )
         # `glob` uses this for a pattern without wildcards.
         os.path.lexists = traced(os.path.lexists)
 
@@ -198,10 +220,16 @@ class Trace:
         """Adds the directories that compiled code may have used, such as a partitioned table."""
         if FOLDER_USERS.isdisjoint(sys.modules):
             return
-        found = [name for name, access in self.files.items() if access == STAT]
+        found = [name for name, access in self.files.items() if access in (STAT, READ)]
         for folder in sorted({*read, *written, *found} - {"", "."}):
+            # Resolving a path looks at each directory above it.
+            is_above = os.path.isabs(folder) and folder not in read + written
             inside = os.path.join(folder, "")
-            if not os.path.isdir(folder) or any(it.startswith(inside) for it in self.files):
+            if (
+                not os.path.isdir(folder)
+                or is_above
+                and any(it.startswith(inside) for it in self.files)
+            ):
                 continue
             if folder in written:
                 self.gap = self.gap or f"compiled code may have written to `{folder}`"

@@ -36,7 +36,7 @@ pub(crate) const EXCEPTIONS: Names = Names(
      Encoding Future PendingDeprecation Resource User",
 );
 
-pub(crate) fn is_builtin(name: &str) -> bool {
+pub fn is_builtin(name: &str) -> bool {
     let exception = name.strip_suffix("Error").or(name.strip_suffix("Warning"));
     BUILTINS.has(name)
         || exception.is_some_and(|it| EXCEPTIONS.has(it))

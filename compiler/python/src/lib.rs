@@ -2,11 +2,12 @@
 //!
 //! `scan` turns each cell into events, `flow` follows the events through the notebook, and `order`
 //! makes tasks of the result. The analysis is a prediction: the runtime verifies it, and records a
-//! [`Conduct`] that corrects the next analysis.
+//! [`Effects`] that corrects the next analysis.
 
-mod conduct;
+mod effects;
 mod events;
 mod flow;
+mod foreign;
 mod hoist;
 mod known;
 mod order;
@@ -18,9 +19,11 @@ mod tests;
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-pub use conduct::{ANY_PATH, Conduct};
+pub use effects::{ANY_PATH, Effects};
+pub use foreign::{Arrival, Copied, Crossing, Foreign, Write};
 use kale_plan::{Cause, Parameter};
-pub use program::{PACKAGES, program, runtime_version};
+pub use known::is_builtin;
+pub use program::{PACKAGES, Program, runtime_version};
 pub use scan::{imports, literal_type};
 use serde::Serialize;
 
@@ -64,7 +67,7 @@ pub enum Role {
 /// What the analysis needs from the notebook's directory.
 pub trait Surroundings {
     /// What earlier runs have recorded about the step whose code has this digest.
-    fn lesson(&self, digest: &str) -> Conduct;
+    fn lesson(&self, digest: &str) -> Effects;
 
     /// Whether `import name` finds a file beside the notebook.
     fn has_module(&self, name: &str) -> bool;
@@ -82,6 +85,14 @@ pub struct Analysis {
     pub outputs: Vec<(String, usize)>,
     pub tasks: Vec<Task>,
     pub imports: Vec<Import>,
+    /// The front end fills in these two, from the Rust half of the pipeline.
+    pub crossings: Vec<Crossing>,
+    pub copies: Vec<Copied>,
+    #[serde(skip)]
+    pub arrivals: Vec<Arrival>,
+    /// In the order of execution. Empty unless there are Rust cells.
+    #[serde(skip)]
+    pub writes: Vec<Write>,
     #[serde(skip)]
     pub steps: Vec<Step>,
     #[serde(skip)]
@@ -130,7 +141,7 @@ pub struct Step {
     pub inputs: BTreeSet<String>,
     pub outputs: BTreeSet<String>,
     /// What the source shows, without the lessons.
-    pub conduct: Conduct,
+    pub effects: Effects,
     /// The texts in the source that may name a file.
     pub texts: BTreeSet<String>,
 }
@@ -152,7 +163,7 @@ pub struct Task {
     pub passes: BTreeSet<String>,
     pub parameters: BTreeSet<String>,
     /// What the source shows, with the lessons.
-    pub conduct: Conduct,
+    pub effects: Effects,
     /// The texts in the source that may name a file.
     pub texts: BTreeSet<String>,
     /// Whether the task can bind names that its source does not show.
@@ -212,6 +223,7 @@ pub fn analyse(
     cells: &[Cell<'_>],
     sections: &[Section],
     surroundings: &dyn Surroundings,
+    foreign: &Foreign,
 ) -> Analysis {
     let (mut cells, mut notes) = (Vec::from_iter(cells), Vec::new());
     loop {
@@ -220,9 +232,18 @@ pub fn analyse(
         let mut scanned = Vec::from_iter(cells.iter().map(scan));
         // A cell that was not understood would make its names seem undefined.
         let is_whole = analysis.problems.is_empty();
+        // These cells need a task on their own side of the Rust cells.
+        let last = scanned.last().map(|it| it.number);
+        let mut tail = scanned.iter().filter(|it| Some(&it.number) >= foreign.borders.last());
+        let last = last.filter(|_| !foreign.borders.is_empty() && tail.all(|it| it.is_preamble));
+        for cell in &mut scanned {
+            let exports = foreign.exports.iter().any(|it| it.1 == cell.number);
+            cell.is_preamble &= !exports && Some(cell.number) != last;
+        }
         let (units, missing) =
-            flow::follow(&scanned, &functions, sections, surroundings, &mut analysis);
+            flow::follow(&scanned, &functions, sections, surroundings, foreign, &mut analysis);
         if notes.len() < MOST_HOISTS
+            && foreign.borders.is_empty()
             && let Some(note) = hoist::hoist(&mut scanned, sections, &missing)
         {
             cells.sort_by_cached_key(|cell| scanned.iter().position(|it| it.number == cell.number));

@@ -5,18 +5,18 @@ use std::collections::{BTreeSet, HashMap};
 use kale_plan::Cause;
 
 use crate::flow::Unit;
-use crate::{ANY_PATH, Analysis, Conduct, Problem, ProblemKind, Role, Section, Step, Task};
+use crate::{ANY_PATH, Analysis, Effects, Problem, ProblemKind, Role, Section, Step, Task};
 
 pub(crate) fn plan(mut units: Vec<Unit>, sections: &[Section], analysis: &mut Analysis) {
-    let conducts = Vec::from_iter(units.iter().map(|unit| {
-        let mut conduct = unit.conduct.clone();
-        conduct.add(&unit.lesson);
-        conduct.holds_process |= unit.holds.is_some();
-        conduct
+    let all_effects = Vec::from_iter(units.iter().map(|unit| {
+        let mut effects = unit.effects.clone();
+        effects.add(&unit.lesson);
+        effects.holds_process |= unit.holds.is_some();
+        effects
     }));
     let mut ancestors: Vec<Vec<bool>> = Vec::new();
     for index in 0..units.len() {
-        ancestors.push(order(&mut units, index, &conducts, sections, &ancestors));
+        ancestors.push(order(&mut units, index, &all_effects, sections, &ancestors));
     }
     let step_of = steps(&units, sections, &ancestors, analysis);
     let task_of = join(&units, &step_of, sections, analysis);
@@ -29,12 +29,12 @@ pub(crate) fn plan(mut units: Vec<Unit>, sections: &[Section], analysis: &mut An
         let is_independent = sections[unit.section].is_independent;
         let own = &mut analysis.tasks[task];
         own.is_independent = is_independent && (own.is_independent || own.steps.is_empty());
-        own.conduct.add(&conducts[index]);
+        own.effects.add(&all_effects[index]);
         describe_task(unit, name, task, &task_of, own);
         let is_observed = |&other: &usize| {
             let section = &sections[unit.section];
             section.prev.contains(&units[other].section)
-                || unit.conduct.outside && unit.conduct.clash(&units[other].conduct).is_some()
+                || unit.effects.outside && unit.effects.clash(&units[other].effects).is_some()
         };
         let observed = (0..index).filter(|&other| ancestors[index][other]).filter(is_observed);
         own.after.extend(observed.map(|other| task_of[other]).filter(|&other| other != task));
@@ -54,15 +54,15 @@ pub(crate) fn plan(mut units: Vec<Unit>, sections: &[Section], analysis: &mut An
 fn order(
     units: &mut [Unit],
     index: usize,
-    conducts: &[Conduct],
+    all_effects: &[Effects],
     sections: &[Section],
     ancestors: &[Vec<bool>],
 ) -> Vec<bool> {
     let (above, rest) = units.split_at_mut(index);
-    let (unit, own, mut is_ancestor) = (&mut rest[0], &conducts[index], vec![false; index]);
+    let (unit, own, mut is_ancestor) = (&mut rest[0], &all_effects[index], vec![false; index]);
     let waited = BTreeSet::from_iter(unit.waits.iter().map(|(from, _)| *from));
     for (from, other) in above.iter().enumerate().rev() {
-        let (section, theirs) = (&sections[unit.section], &conducts[from]);
+        let (section, theirs) = (&sections[unit.section], &all_effects[from]);
         let is_independent = section.is_independent || sections[other.section].is_independent;
         let learnt = |changer: &Unit, reader: &Unit, reads_all: bool| {
             let mut names = changer.lesson.changes.iter();
@@ -171,7 +171,7 @@ fn describe_step(unit: &Unit, index: usize, step_of: &[usize], step: &mut Step) 
     step.inputs.extend(unit.inputs.iter().filter(is_foreign).cloned());
     let passed = unit.readers.iter().filter(|(_, reader)| step_of[**reader] != index);
     step.outputs.extend(passed.map(|(name, _)| name.clone()));
-    step.conduct.add(&unit.conduct);
+    step.effects.add(&unit.effects);
     step.texts.extend(unit.texts.iter().cloned());
 }
 
@@ -191,6 +191,6 @@ fn describe_task(unit: &Unit, step: &String, index: usize, task_of: &[usize], ta
     task.texts.extend(unit.texts.iter().cloned());
     task.binds_any |= unit.binds_any;
     task.has_star_import |= unit.has_star_import;
-    task.is_opaque |= unit.has_native_files && unit.conduct.paths().any(|it| it == ANY_PATH);
+    task.is_opaque |= unit.has_native_files && unit.effects.paths().any(|it| it == ANY_PATH);
     task.reads_times |= unit.reads_times;
 }

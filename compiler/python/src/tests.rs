@@ -4,10 +4,10 @@ use super::*;
 
 /// A directory with the module `helper`, in which the first step has the lesson.
 #[derive(Default)]
-struct Folder(std::cell::Cell<Option<Conduct>>);
+struct Folder(std::cell::Cell<Option<Effects>>);
 
 impl Surroundings for Folder {
-    fn lesson(&self, _: &str) -> Conduct {
+    fn lesson(&self, _: &str) -> Effects {
         self.0.take().unwrap_or_default()
     }
 
@@ -29,7 +29,12 @@ fn analysed_in(folder: &Folder, sources: &[&str]) -> Analysis {
     };
     let sections = Vec::from_iter(sources.iter().enumerate().map(section));
     let cell = |(section, &source)| Cell { number: section + 1, source, section, outputs: vec![] };
-    analyse(&Vec::from_iter(sources.iter().enumerate().map(cell)), &sections, folder)
+    analyse(
+        &Vec::from_iter(sources.iter().enumerate().map(cell)),
+        &sections,
+        folder,
+        &Foreign::default(),
+    )
 }
 
 fn analysed(sources: &[&str]) -> Analysis {
@@ -149,9 +154,9 @@ fn what_cannot_be_stored_joins_its_users_and_the_steps_between() {
 fn a_lesson_corrects_the_plan() {
     let with = |lesson| analysed_in(&Folder(Some(lesson).into()), &["x = 1", "y = 2", "x, y"]);
     let names = || BTreeSet::from(["x".to_owned()]);
-    assert_eq!(with(Conduct { unstorable: names(), ..Conduct::default() }).tasks.len(), 1);
-    assert_eq!(with(Conduct { configures: true, ..Conduct::default() }).tasks[1].ancestors, [0]);
-    assert!(with(Conduct::default()).tasks[1].ancestors.is_empty());
+    assert_eq!(with(Effects { unstorable: names(), ..Effects::default() }).tasks.len(), 1);
+    assert_eq!(with(Effects { configures: true, ..Effects::default() }).tasks[1].ancestors, [0]);
+    assert!(with(Effects::default()).tasks[1].ancestors.is_empty());
 }
 
 #[test]

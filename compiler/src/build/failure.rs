@@ -43,6 +43,12 @@ pub(super) fn missing(program: &str, error: io::Error) -> Failure {
 }
 
 pub(super) fn cargo_failed(dependencies: &Dependencies, log: &str) -> Diagnostic {
+    if log.contains("(signal: 9, SIGKILL") {
+        let message = "the compiler was killed, probably for using too much memory";
+        let help =
+            "shut down unused kernels, or raise the memory limit; `kale-rs doctor` checks it";
+        return Diagnostic::error(Code::BuildFailed, message).help(help);
+    }
     let is_ours = |line: &&str| !line.trim().is_empty() && !line.contains("`notebook-");
     let lines: Vec<&str> = log.lines().filter(is_ours).take(MOST_LOG_LINES).collect();
     let error =

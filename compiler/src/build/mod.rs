@@ -92,8 +92,11 @@ pub(crate) fn key_of(notebook: &Notebook, flow: &Flow) -> String {
     });
     let crates = flow.dependencies.crates.iter().map(|(name, it)| format!("{name} {}", it.source));
     let of_crate = notebook.layout.as_ref().map(|it| format!("{it:?}")).unwrap_or_default();
-    let rest =
-        [format!("{:?}", flow.dependencies.build_variables), of_crate, COMPILER_VERSION.into()];
+    let rest = [
+        format!("{:?} {:?}", flow.dependencies.build_variables, notebook.borders),
+        of_crate,
+        COMPILER_VERSION.into(),
+    ];
     digest(cells.chain(crates).chain(rest).chain(notebook.cell_names().into_values()))
 }
 

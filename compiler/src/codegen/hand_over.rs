@@ -47,6 +47,7 @@ impl Generator<'_> {
             match next.map(|&next| flow.units[next].uses[&variable].only_drops) {
                 _ if unit.metrics.contains(&variable) => puts.push((variable, put)),
                 _ if unit.outputs.contains_key(&variable) => puts.push((variable, put)),
+                _ if flow.leaves_for_python(variable, index) => puts.push((variable, put)),
                 Some(false) => puts.push((variable, put)),
                 Some(true) if is_moved && found.unit == index && found.parameter.is_none() => {
                     self.out.line(format!("__kale_{variable}.put(());"));

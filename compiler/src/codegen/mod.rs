@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use crate::flow::Flow;
 use crate::flow::items::ItemKind;
+use crate::flow::{Flow, Variable};
 use crate::notebook::Notebook;
 use crate::reach::WORKERS_MARKER;
 
@@ -110,16 +110,23 @@ impl Generator<'_> {
         let flow = self.flow;
         flow.attributes.iter().for_each(|span| self.copy(span.cell, span.bytes.clone()));
         self.open_root();
-        for &codecs::Codec { package, store, .. } in CODECS {
-            if let Some(name) = flow.dependencies.name_of_package(package) {
-                let line = format!("::kale::__generated::{store}!(crate::__KaleMarker, {name});");
+        for &codecs::Codec { package, store, portable, .. } in CODECS {
+            let Some(name) = flow.dependencies.name_of_package(package) else { continue };
+            for codec in [store].into_iter().chain(portable.filter(|_| !flow.crossings.is_empty()))
+            {
+                let line = format!("::kale::__generated::{codec}!(crate::__KaleMarker, {name});");
                 self.guess(Repair::NoCodec(package), line);
             }
         }
         self.out.line("pub(crate) fn __kale_notebook(__kale_program: &mut __kale::Program) {");
         for id in flow.slotted() {
             let kind = if flow.variables[id].is_list() { "List" } else { "Slot" };
-            self.out.line(format!("let __kale_{id} = __kale::{kind}::empty();"));
+            let (line, variable) =
+                (format!("let __kale_{id} = __kale::{kind}::empty();"), &flow.variables[id]);
+            match flow.units[variable.unit].is_border {
+                true => self.out.line_for(Origin::StandsFor(variable.span.clone()), line),
+                false => self.out.line(line),
+            }
         }
         self.declare_outcomes();
         self.enter_crates();
@@ -137,7 +144,19 @@ impl Generator<'_> {
         flow.setups.iter().for_each(|(_, span)| self.setup(span));
         self.out.line("}".repeat(open - 1));
         flow.slotted().for_each(|id| self.describe_slot(id));
-        self.out.line("__kale_program.environment_slot();\n}");
+        self.out.line("__kale_program.environment_slot();");
+        for id in flow.crossings.iter().map(|it| it.variable) {
+            let Variable { name, span, .. } = &flow.variables[id];
+            let codec = format!("__kale_{id}.probe::<__KaleMarker>().portable()");
+            let line = format!(
+                "__kale_program.slot({name:?}, __kale_{id}.kind(), {codec}, ::core::option::Option::None);"
+            );
+            self.out.line_for(Origin::StandsFor(span.clone()), line);
+        }
+        if !self.notebook.borders.is_empty() {
+            self.out.line("__kale_program.has_python = true;");
+        }
+        self.out.line("}");
         self.close_root();
     }
 

@@ -37,6 +37,7 @@ pub(crate) enum Code {
     NotLifted = 405,
     InOrder = 406,
     NotAnOutput = 407,
+    NotPortable = 408,
 
     NoCargo = 501,
     BuildFailed = 502,

@@ -71,7 +71,11 @@ impl Reader<'_> {
         let mut declarations = Vec::new();
         if kind == SectionKind::Parameters {
             declarations = self.declarations(unit.cell, statements);
-            unit.is_replayed = declarations.len() == statements.len() && unit.preamble.is_empty();
+            // Only a step can store a value for Python.
+            let mut crossing = self.notebook.borders.values().flatten();
+            unit.is_replayed = declarations.len() == statements.len()
+                && unit.preamble.is_empty()
+                && !crossing.any(|name| declarations.iter().any(|it| it.parameter.name == *name));
         }
         self.define(&mut unit, locals, declarations, kind);
         self.keep_macros(&mut unit, macros);
@@ -239,6 +243,11 @@ impl Reader<'_> {
                 (variable.text, variable.pattern) = (GAP.into(), GAP.into());
             }
             unit.effects.files.unknown |= !unit.effects.files.is_empty();
+        }
+        // A border's `let` has only a placeholder for Python's value.
+        for variable in variables.iter_mut().filter(|_| unit.is_border) {
+            (variable.text, variable.pattern, variable.paths) =
+                (GAP.into(), GAP.into(), Files::default());
         }
         self.flow.variables.extend(variables);
         unit.variables = first..self.flow.variables.len();

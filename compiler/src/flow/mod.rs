@@ -16,6 +16,7 @@ use crate::syntax::dependencies::Dependencies;
 
 mod cell;
 mod checks;
+pub(crate) mod crossings;
 mod effects;
 pub(crate) mod files;
 mod item_macros;
@@ -68,6 +69,7 @@ pub(crate) struct Flow {
     pub file_sites: Vec<FileSite>,
     pub source_sites: Vec<SourceSite>,
     pub lifts: Vec<Lift>,
+    pub crossings: Vec<crossings::Crossing>,
     /// The names and the methods that the cells' statements have used so far.
     used_above: BTreeSet<String>,
     called_above: BTreeSet<String>,
@@ -90,6 +92,8 @@ pub(crate) struct Unit {
     pub is_async: bool,
     /// Whether the unit only declares parameters, so that each process can run the unit itself.
     pub is_replayed: bool,
+    /// Whether the unit stands for Python cells. Like a replayed unit, it is in no step.
+    pub is_border: bool,
     /// The variables of earlier cells that the unit uses.
     pub uses: BTreeMap<usize, Use>,
     /// All variables that the unit binds at its top level.
@@ -129,7 +133,7 @@ pub(crate) struct Variable {
     /// Whether a later binding, in the same cell or a later cell, shadows the variable.
     pub is_shadowed: bool,
     pub is_metric: bool,
-    /// Whether an `output:` tag names the variable.
+    /// Whether an `output:` tag names the variable, or Python reads it.
     pub is_output: bool,
     /// Whether the variable comes from waiting for a job. A trained model is always stored.
     pub may_be_model: bool,

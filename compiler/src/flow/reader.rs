@@ -73,8 +73,16 @@ pub(crate) fn analyse(
             reader.flow.scopes.forget_all();
         }
         let (preamble, start) = (commands.preamble, commands.end);
-        let unit = Unit { cell: number, section, preamble, start, ..Unit::default() };
+        let is_border = notebook.borders.contains_key(&number);
+        let unit = Unit { cell: number, section, preamble, start, is_border, ..Unit::default() };
         match syntax::parse(cell, start) {
+            Ok(parsed) if is_border => {
+                reader.keep_for_python(number);
+                let (unit, lets) =
+                    (Unit { is_replayed: true, ..unit }, Vec::from_iter(&parsed.statements));
+                reader.statements(unit, &lets, Vec::new(), SectionKind::Step, None);
+                reader.take_from_python();
+            }
             Ok(parsed) => reader.cell(unit, &parsed, &outline.sections[section], &state.format),
             Err(error) => {
                 reader.diagnostics.push(*error);

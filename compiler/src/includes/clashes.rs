@@ -35,6 +35,9 @@ impl Checker<'_> {
     /// A notebook may update a variable that it receives, and may be included a second time.
     fn variable(&self, id: usize) -> Option<Diagnostic> {
         let (flow, new) = (self.flow, &self.flow.variables[id]);
+        if flow.units[new.unit].is_border {
+            return None;
+        }
         let reads = |id: usize| {
             let uses = flow.variables[id].users.iter().map(move |&it| &flow.units[it].uses[&id]);
             uses.filter(|it| !it.only_drops).map(|it| &it.span)

@@ -27,8 +27,6 @@ struct Composer<'a> {
     volumes: Vec<String>,
     /// Whether a limit has been reported, after which nothing more is included.
     is_full: bool,
-    /// Whether a notebook so far says that it is Rust.
-    has_rust: bool,
     diagnostics: &'a mut Vec<Diagnostic>,
 }
 
@@ -39,13 +37,13 @@ pub(crate) fn expand(root: &mut Notebook, diagnostics: &mut Vec<Diagnostic>) -> 
         return true;
     }
     let name = root.path.file_name().unwrap_or_default().to_string_lossy().into();
-    let parts = vec![Part { name, path: root.path.clone(), ..Part::default() }];
+    let parts =
+        vec![Part { name, path: root.path.clone(), is_rust: root.names_rust(), ..Part::default() }];
     let (whole, volumes) = (
         Notebook { parts, python_kernel: root.python_kernel.clone(), ..Notebook::at(&root.path) },
         volumes_of(root),
     );
-    let mut composer =
-        Composer { whole, volumes, is_full: false, has_rust: root.names_rust(), diagnostics };
+    let mut composer = Composer { whole, volumes, is_full: false, diagnostics };
     composer.add(std::mem::take(&mut root.cells), 0);
     let Notebook { cells, parts, origins, python_kernel, .. } = composer.whole;
     root.python_kernel = python_kernel;
@@ -118,7 +116,7 @@ impl Composer<'_> {
             ..*error
         })?;
         self.check_size(reference, child.cells.len())?;
-        self.check_language(reference, &child)?;
+        self.whole.python_kernel = self.whole.python_kernel.take().or(child.python_kernel.clone());
         let mut problems = Vec::new();
         let defaults = metadata::step_tags(&child, &mut problems);
         let mut missing = volumes_of(&child);
@@ -132,10 +130,12 @@ impl Composer<'_> {
         self.diagnostics.extend(problems.into_iter().map(of_child));
 
         self.whole.cells[number - 1].source = format!("The next cells are those of `{name}`.");
-        let (path, root_cell) = (child.path, self.whole.root_cell(number));
+        let (is_rust, path, root_cell) =
+            (child.names_rust(), child.path, self.whole.root_cell(number));
         self.whole.parts.push(Part {
             name,
             path,
+            is_rust,
             parent: Some(parent),
             root_cell,
             ..Part::default()
@@ -168,21 +168,6 @@ impl Composer<'_> {
             return Ok(());
         };
         Err(error.into())
-    }
-
-    fn check_language(
-        &mut self,
-        reference: &Reference,
-        child: &Notebook,
-    ) -> Result<(), Box<Diagnostic>> {
-        self.has_rust |= child.names_rust();
-        self.whole.python_kernel = self.whole.python_kernel.take().or(child.python_kernel.clone());
-        if !self.has_rust || self.whole.python_kernel.is_none() {
-            return Ok(());
-        }
-        let message = format!("{reference} would mix Rust and Python in one pipeline");
-        let help = "run the notebooks one after the other, and pass their data in files";
-        Err(Diagnostic::error(Code::Unsupported, message).help(help).into())
     }
 
     fn check_size(&mut self, reference: &Reference, cells: usize) -> Result<(), Box<Diagnostic>> {

@@ -1,5 +1,6 @@
 //! Adapts the Rust code of included cells, so that it can run among the other notebooks' cells.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::Path;
 
@@ -23,6 +24,14 @@ use crate::syntax::{self, Parsed};
 pub(crate) fn adapt(notebook: &mut Notebook, diagnostics: &mut Vec<Diagnostic>) {
     if notebook.parts.is_empty() {
         return;
+    }
+    // A pipeline gives this function only its Rust cells, but a kernel would run all.
+    if notebook.python_kernel.is_some() {
+        let cells = notebook.cells.iter().filter(|it| it.is_code && !notebook.is_rust(it.number));
+        let parts = BTreeMap::from_iter(cells.map(|it| (notebook.root_cell(it.number), it.number)));
+        let refusal = Diagnostic::error(Code::Unsupported, "a Rust kernel cannot run Python cells")
+            .help("run the notebook as a pipeline, with `kale-rs run` or the panel");
+        diagnostics.extend(parts.into_values().map(|cell| refusal.clone().in_cell(cell)));
     }
     let (outline, ignored) = (Outline::of(notebook, &mut Vec::new()), &mut Vec::new());
     let mut declared: Vec<(Parameter, Span)> = Vec::new();

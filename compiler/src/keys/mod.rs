@@ -12,6 +12,7 @@ use kale_plan::{Action, Part, Plan, Port, Task};
 
 use crate::build::Program;
 use crate::findings::Findings;
+use crate::flow::crossings::foreign_port;
 use crate::flow::{Flow, Unit};
 use crate::notebook::Notebook;
 use crate::outline::{Outline, Section};
@@ -217,12 +218,15 @@ impl Writer<'_> {
                 }
                 Action::Load { value, .. } => {
                     let input = task.inputs.iter().find(|it| it.name == *value);
-                    let producer = input.expect("a task lists what it loads").producer;
-                    let TaskFingerprint { task, outputs, .. } =
-                        &self.cache_keys.fingerprints[producer];
-                    let port = outputs.iter().find(|it| it.name == *value).expect("it is stored");
-                    let port = Port { step: step.into(), position, ..port.clone() };
-                    fingerprint.inputs.push((task.clone(), port));
+                    let input = input.expect("a task lists what it loads");
+                    let (task, port) = match self.cache_keys.fingerprints.get(input.producer) {
+                        Some(TaskFingerprint { task, outputs, .. }) => {
+                            let port = outputs.iter().find(|it| it.name == *value);
+                            (task.clone(), port.expect("it is stored").clone())
+                        }
+                        None => (String::new(), foreign_port(input)),
+                    };
+                    fingerprint.inputs.push((task, Port { step: step.into(), position, ..port }));
                 }
                 Action::Save { value, .. } => {
                     let output = task.outputs.iter().find(|it| it.name == *value);

@@ -1,5 +1,6 @@
 //! Reading a notebook file into cells.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, ErrorKind, Read};
 use std::path::{Path, PathBuf};
@@ -30,7 +31,7 @@ pub(crate) struct Notebook {
     pub path: PathBuf,
     /// The file as it was read.
     pub file: String,
-    /// The name of the kernel, if the cells are Python.
+    /// The name of the kernel, if any cells are Python.
     pub python_kernel: Option<String>,
     pub cells: Vec<Cell>,
     pub kale_metadata: serde_json::Value,
@@ -40,6 +41,9 @@ pub(crate) struct Notebook {
     pub origins: Vec<Origin>,
     /// Set if the cells come from a crate.
     pub layout: Option<Layout>,
+    /// In the Rust view of a pipeline with both languages: the first cell of each run of Python
+    /// cells, with the Rust variables that Python takes there.
+    pub borders: BTreeMap<usize, Vec<String>>,
 }
 
 #[derive(Clone, Debug)]

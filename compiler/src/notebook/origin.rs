@@ -9,12 +9,14 @@ use super::Notebook;
 use crate::diagnostic::Span;
 
 /// A notebook, once for each time that it is included, or a source file of a crate.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Part {
     /// The path from the pipeline's directory.
     pub name: String,
     /// The absolute path.
     pub path: PathBuf,
+    /// Whether the notebook says that it is Rust.
+    pub is_rust: bool,
     /// The part that includes this notebook.
     pub parent: Option<usize>,
     /// The cell of the outermost notebook that leads to this notebook.
@@ -25,7 +27,7 @@ pub(crate) struct Part {
     pub text: String,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) enum Origin {
     /// The cell has this number in the notebook `part`.
     Cell { part: usize, number: usize },
@@ -35,7 +37,7 @@ pub(crate) enum Origin {
     Excerpts(Vec<Excerpt>),
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Excerpt {
     /// The byte of the cell at which the excerpt starts.
     pub at: usize,
@@ -71,6 +73,12 @@ impl Notebook {
             Some(Origin::Excerpts(excerpts)) => self.part_of(excerpts[0].span.cell),
             None => 0,
         }
+    }
+
+    /// Whether the cell is Rust. Beside a Python notebook, one that names no language is Python.
+    pub fn is_rust(&self, cell: usize) -> bool {
+        self.python_kernel.is_none()
+            || self.parts.get(self.part_of(cell)).is_some_and(|it| it.is_rust)
     }
 
     /// Whether the notebook `part` is `outer`, or is included by `outer` at any depth.

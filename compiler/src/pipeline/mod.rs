@@ -19,6 +19,7 @@ use crate::outline::Outline;
 use crate::tags::Role;
 use crate::{crates, cuda_calls, includes, schedule, syntax, training};
 
+mod mixed;
 mod parameters;
 mod python;
 
@@ -41,6 +42,25 @@ struct Analysis {
     flow: Flow,
     key: String,
     diagnostics: Vec<Diagnostic>,
+    /// Beside Python cells: the notebook without those, and the plans of Rust and of Python.
+    view: Option<Notebook>,
+    halves: Option<[Plan; 2]>,
+}
+
+impl Analysis {
+    fn of(
+        notebook: &Notebook,
+        settings: Settings,
+        outline: Outline,
+        mut diagnostics: Vec<Diagnostic>,
+    ) -> Analysis {
+        let mut flow =
+            syntax::with_deep_stack(|| flow::analyse(notebook, &outline, &mut diagnostics));
+        includes::clashes::check(notebook, &flow, &mut diagnostics);
+        build::complete_dependencies(&mut flow);
+        let key = build::key_of(notebook, &flow);
+        Analysis { settings, outline, flow, key, diagnostics, view: None, halves: None }
+    }
 }
 
 impl Pipeline {
@@ -95,10 +115,16 @@ impl Pipeline {
         if diagnostics.iter().any(Diagnostic::is_error) {
             return Self::refused(notebook, diagnostics);
         }
-        if notebook.python_kernel.is_some() {
-            return Self::of_python(notebook, diagnostics);
+        let has_rust = || {
+            let is_run =
+                |it: &&Cell| it.is_code && !it.has_role(Role::Skip) && !it.source.trim().is_empty();
+            notebook.cells.iter().filter(is_run).any(|it| notebook.is_rust(it.number))
+        };
+        match notebook.python_kernel {
+            None => Self::analyse_cells(notebook, diagnostics, findings),
+            Some(_) if has_rust() => Self::of_both(notebook, diagnostics, findings),
+            Some(_) => Self::of_python(notebook, diagnostics),
         }
-        Self::analyse_cells(notebook, diagnostics, findings)
     }
 
     fn analyse_cells(
@@ -108,23 +134,29 @@ impl Pipeline {
     ) -> Pipeline {
         let settings = metadata::read(&notebook, &mut diagnostics);
         let outline = Outline::of(&notebook, &mut diagnostics);
-        let mut flow =
-            syntax::with_deep_stack(|| flow::analyse(&notebook, &outline, &mut diagnostics));
-        includes::clashes::check(&notebook, &flow, &mut diagnostics);
-        build::complete_dependencies(&mut flow);
-        let key = build::key_of(&notebook, &flow);
-        let findings = findings(&key);
-        let analysis = Some(Analysis { settings, outline, flow, key, diagnostics });
-        let (plan, diagnostics) = Default::default();
-        let mut pipeline = Pipeline { notebook, analysis, python: None, plan, diagnostics };
+        let analysis = Analysis::of(&notebook, settings, outline, diagnostics);
+        Self::scheduled(notebook, analysis, None, findings)
+    }
+
+    fn scheduled(
+        notebook: Notebook,
+        analysis: Analysis,
+        python: Option<crate::python::Python>,
+        findings: impl FnOnce(&str) -> Option<Findings>,
+    ) -> Pipeline {
+        let (findings, (plan, diagnostics)) = (findings(&analysis.key), Default::default());
+        let mut pipeline =
+            Pipeline { notebook, analysis: Some(analysis), python, plan, diagnostics };
         pipeline.schedule(findings.as_ref(), Vec::new());
         pipeline
     }
 
     fn schedule(&mut self, findings: Option<&Findings>, errors: Vec<Diagnostic>) {
-        let Some(Analysis { settings, outline, flow, diagnostics, .. }) = &self.analysis else {
+        let Some(Analysis { settings, outline, flow, diagnostics, view, .. }) = &self.analysis
+        else {
             return;
         };
+        let notebook = view.as_ref().unwrap_or(&self.notebook);
         let mut diagnostics = diagnostics.clone();
         // A build supersedes the warnings about names that only a glob could define.
         let is_unknown_name =
@@ -134,12 +166,13 @@ impl Pipeline {
         self.plan = schedule::plan(flow, outline, settings, findings, &mut diagnostics);
         crates::allow_any_result(&self.notebook, &mut diagnostics);
         syntax::with_deep_stack(|| {
-            training::mark_models(&self.notebook, flow, &mut self.plan);
-            self.plan.hints = training::hints(&self.notebook, flow, self.plan.uses_jobs);
+            training::mark_models(notebook, flow, &mut self.plan);
+            self.plan.hints = training::hints(notebook, flow, self.plan.uses_jobs);
         });
         for step in &mut self.plan.steps {
             step.location = step.cells.first().and_then(|&cell| self.notebook.cell_name(cell));
         }
+        self.add_python(&mut diagnostics);
         self.diagnostics = diagnostics.into_iter().map(|it| self.notebook.locate(it)).collect();
         self.diagnostics.sort_by_key(|it| (it.cell, it.line, it.column));
     }
@@ -150,18 +183,20 @@ impl Pipeline {
         options: &BuildOptions,
         progress: &mut dyn FnMut(BuildProgress),
     ) -> Option<(Bundle, Program)> {
-        if self.is_python() {
+        if self.analysis.is_none() {
             return self.build_python();
         }
         // An error in a cached plan may since have been fixed in a path dependency.
         self.schedule(None, Vec::new());
         let Analysis { flow, key, .. } = self.analysis.as_ref().filter(|_| !self.has_errors())?;
         let mut build =
-            Build { notebook: &self.notebook, flow, key, progress, cache: Cache::of_user() };
+            Build { notebook: self.rust(), flow, key, progress, cache: Cache::of_user() };
         match build.run(options) {
             Ok((program, findings)) => {
                 self.schedule(Some(&findings), Vec::new());
-                Some((self.bundle(self.write_cache_keys(&findings, &program)?, &program), program))
+                let mut bundle = self.bundle(self.write_cache_keys(&findings, &program)?, &program);
+                let written = self.bundle_python(&mut bundle);
+                self.unless_unwritten(written.map(|()| (bundle, program)))
             }
             Err(errors) => {
                 self.schedule(None, errors);
@@ -197,9 +232,9 @@ impl Pipeline {
         findings: &Findings,
         program: &Program,
     ) -> Option<CacheKeys> {
-        let Analysis { outline, flow, .. } =
+        let Analysis { outline, flow, halves, .. } =
             self.analysis.as_ref().filter(|_| !self.has_errors())?;
-        let (notebook, plan) = (&self.notebook, &self.plan);
+        let (notebook, plan) = (self.rust(), halves.as_ref().map_or(&self.plan, |[rust, _]| rust));
         let built = Built { notebook, outline, flow, plan, findings, program };
         Some(syntax::with_deep_stack(|| keys::cache_keys(built)))
     }
@@ -216,6 +251,12 @@ impl Pipeline {
     /// The plan from the last build if that build is current, and otherwise a provisional plan.
     pub fn plan(&self) -> &Plan {
         &self.plan
+    }
+
+    /// The `katib_metadata`, if `katib_run` asks for that experiment.
+    pub fn katib_experiment(&self) -> Option<&Value> {
+        let metadata = &self.notebook.kale_metadata;
+        (metadata["katib_run"] == true).then(|| &metadata["katib_metadata"])
     }
 
     /// The cells and the plan. There are no cells if the notebook could not be read.
@@ -235,7 +276,7 @@ impl Pipeline {
     /// The first cell whose `.cuda(…)` is true in a run that is `given` these parameters.
     pub fn cell_that_asks_for_cuda(&self, given: &BTreeMap<String, String>) -> Option<usize> {
         let flow = &self.analysis.as_ref()?.flow;
-        syntax::with_deep_stack(|| cuda_calls::first_true(&self.notebook, flow, given))
+        syntax::with_deep_stack(|| cuda_calls::first_true(self.rust(), flow, given))
     }
 
     /// One notebook file with all of the pipeline's cells.

@@ -22,7 +22,8 @@ impl Pipeline {
                     format!("give the pipeline function an argument `#[default(…)] {name}: …`")
                 }
                 None if self.plan.parameters.is_empty() => {
-                    let (start, end) = if self.is_python() { ("", "") } else { ("let ", ";") };
+                    let (start, end) =
+                        if !self.notebook.is_rust(1) { ("", "") } else { ("let ", ";") };
                     format!("put `{start}{name} = …{end}` in a cell tagged `pipeline-parameters`")
                 }
                 None => format!("its parameters are {}", listed(names)),
@@ -30,8 +31,12 @@ impl Pipeline {
             let message = format!("the notebook has no parameter `{name}`");
             return Some(Diagnostic::error(Code::BadParameter, message).help(help));
         };
-        let validate =
-            if self.is_python() { crate::python::validate } else { kale_core::parameter::validate };
+        let mut of_python = self.python.iter().flat_map(|it| &it.analysis.parameters);
+        let validate = if of_python.any(|it| it.name == name) {
+            crate::python::validate
+        } else {
+            kale_core::parameter::validate
+        };
         let expected = validate(&parameter.type_name, text).err()?;
         let widest = parameter.type_name.replace("i32", "i128");
         if self.plan.provisional && kale_core::parameter::validate(&widest, text).is_ok() {

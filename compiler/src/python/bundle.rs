@@ -1,33 +1,30 @@
 //! The bundle of a Python notebook: its program, the tasks' actions and values, and the cache keys.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs::{self, Permissions};
 use std::io;
-use std::os::unix::fs::PermissionsExt;
-use std::path::PathBuf;
 
-use kale_core::files::WORKING_DIRECTORY;
-use kale_core::storage::write_whole;
 use kale_plan::cache_keys::{self, CacheKeys, DependencyKind, Effects, TaskFingerprint};
 use kale_plan::digest::digest;
 use kale_plan::{Action, Bundle, Files, Plan, Port, Value, names};
-use kale_python::ANY_PATH;
+use kale_python::{ANY_PATH, Crossing};
 
 use super::{Interpreter, Python};
-use crate::build::Cache;
+use crate::flow::crossings::{FOREIGN_TASK, foreign_port};
 use crate::notebook::Notebook;
 
 /// A task's two values: an index of its variables, and their objects.
 const VALUES: [&str; 2] = ["(variables)", "(objects)"];
 
 impl Python {
-    pub fn bundle(&self, notebook: &Notebook, mut plan: Plan) -> io::Result<Bundle> {
-        let interpreter = Interpreter::of_kernel(notebook.python_kernel.as_deref().unwrap_or(""));
-        (0..plan.tasks.len()).for_each(|task| self.add_actions(&mut plan, task));
+    /// `plan` has its [actions](Python::add_actions).
+    pub fn bundle(&self, notebook: &Notebook, plan: Plan) -> io::Result<Bundle> {
+        let interpreter = Interpreter::of(notebook);
         let runtime = digest([kale_python::runtime_version(), format!("{interpreter:?}")]);
         let fingerprint = |task| self.fingerprint(&plan, task, &runtime);
         let name = notebook.path.file_name().unwrap_or_default().to_string_lossy().into_owned();
         let text = match notebook.is_python_script() || !notebook.origins.is_empty() {
+            // The record's copy has the format of the outermost notebook, which has the first cell.
+            true if notebook.is_rust(1) => notebook.standalone(),
             true => notebook.python_as_ipynb(),
             false => notebook.file.clone(),
         };
@@ -39,7 +36,7 @@ impl Python {
         };
         let files = Files {
             folder: notebook.folder().into(),
-            program: self.write_program(&interpreter)?,
+            program: self.write_script(notebook)?,
             attachments: vec![(name, text)],
             ..Files::default()
         };
@@ -57,19 +54,18 @@ impl Python {
         })
     }
 
-    fn write_program(&self, Interpreter { path, variables }: &Interpreter) -> io::Result<PathBuf> {
-        let text = kale_python::program(&self.analysis, (path, variables), WORKING_DIRECTORY);
-        let cache = Cache::of_user();
-        cache.prune();
-        let program = cache.program(&digest([&text])).join("program");
-        // A concurrent run must never find the program without its mode.
-        let new = program.with_extension(kale_core::random_id(8));
-        write_whole(&new, &mut |out| out.write_all(text.as_bytes()))?;
-        fs::set_permissions(&new, Permissions::from_mode(0o755))?;
-        fs::rename(new, &program).map(|()| program)
+    pub fn add_actions(&self, plan: &mut Plan) {
+        (0..plan.tasks.len()).for_each(|task| self.fill(plan, task));
     }
 
-    fn add_actions(&self, plan: &mut Plan, index: usize) {
+    /// The crossings of a task, each with its slot. Those slots follow the outputs'.
+    fn crossings(&self, task: usize) -> impl Iterator<Item = (usize, &Crossing)> {
+        let kale_python::Analysis { tasks, outputs, crossings, .. } = &self.analysis;
+        let all = (2 * tasks.len() + outputs.len()..).zip(crossings);
+        all.filter(move |(_, it)| tasks[task].cells.iter().any(|cell| cell.0 == it.cell))
+    }
+
+    fn fill(&self, plan: &mut Plan, index: usize) {
         let (analysis, own) = (&self.analysis, &self.analysis.tasks[index]);
         let mut actions = vec![Action::Step(own.steps[0].clone())];
         let (mut inputs, mut outputs) = (Vec::new(), Vec::new());
@@ -80,8 +76,23 @@ impl Python {
                 inputs.push(value.clone());
             }
         }
+        let crossing = |it: &Crossing| Value {
+            name: it.value.clone(),
+            variable: format!(
+                "({} from {})",
+                it.name,
+                if it.is_import { "Rust" } else { "Python" }
+            ),
+            type_name: it.rust_type.clone(),
+            producer: if it.is_import { FOREIGN_TASK } else { index },
+        };
+        // The names of Rust's values end in a number.
+        let suffix = if self.foreign.borders.is_empty() { "" } else { "_py" };
         let value = |variable: &str, number: usize, type_name: &str| Value {
-            name: format!("{}_{number}", names::label(variable, "value", 40).replace('-', "_")),
+            name: format!(
+                "{}_{number}{suffix}",
+                names::label(variable, "value", 40).replace('-', "_")
+            ),
             variable: variable.into(),
             type_name: type_name.into(),
             producer: index,
@@ -91,6 +102,12 @@ impl Python {
         for (cell, step) in &own.cells {
             if std::mem::replace(&mut current, step) != step {
                 actions.push(Action::Step(step.clone()));
+            }
+            for (slot, it) in
+                self.crossings(index).filter(|(_, it)| it.is_import && it.cell == *cell)
+            {
+                actions.push(Action::Load { slot, value: it.value.clone() });
+                inputs.push(crossing(it));
             }
             actions.push(Action::Run(*cell));
             let metrics = analysis.metrics.iter().enumerate().filter(|(_, it)| it.1 == *cell);
@@ -103,10 +120,15 @@ impl Python {
                     .extend(outputs.last().map(|it| Action::Save { slot, value: it.name.clone() }));
             }
         }
+        let exports = outputs[VALUES.len()..].iter().map(|it| it.name.clone()).collect();
+        for (slot, it) in self.crossings(index).filter(|(_, it)| !it.is_import) {
+            actions.push(Action::Save { slot, value: it.value.clone() });
+            outputs.push(crossing(it));
+        }
         let state = (2 * index..).zip(&outputs[..VALUES.len()]);
         actions.extend(state.map(|(slot, it)| Action::Save { slot, value: it.name.clone() }));
         let task = &mut plan.tasks[index];
-        task.exports = outputs[VALUES.len()..].iter().map(|it| it.name.clone()).collect();
+        task.exports = exports;
         (task.actions, task.inputs, task.outputs) = (actions, inputs, outputs);
     }
 
@@ -121,11 +143,21 @@ impl Python {
             analysis.replays.iter().filter(|it| above.contains(&it.cell) && !it.is_parameter);
         let list = |names: &mut dyn Iterator<Item = &String>| digest(BTreeSet::from_iter(names));
         let options = &task.options;
+        let crossings =
+            self.crossings(index).map(|(_, it)| format!("{} {}", it.name, it.rust_type));
+        let copies = analysis
+            .copies
+            .iter()
+            .filter(|it| cells.iter().any(|cell| (it.from..it.to).contains(cell)));
         let key_parts = [
+            (
+                "what passes to or from Rust",
+                digest(crossings.chain(copies.map(|it| it.name.clone()))),
+            ),
             ("its code", digest(code.map(|it| &it.digest))),
             ("an import or a setting above it", digest(replays.map(|it| &it.source))),
             ("the list of its metrics", digest(&task.metrics)),
-            ("what later steps use of it", list(&mut own.passes.iter().chain(&own.conduct.keeps))),
+            ("what later steps use of it", list(&mut own.passes.iter().chain(&own.effects.keeps))),
             ("what it uses of earlier steps", list(&mut own.reads.iter())),
             ("its kernel or kale-rs", runtime.into()),
             (
@@ -153,6 +185,7 @@ impl Python {
         };
         // An index holds the digest of its objects.
         let inputs = task.inputs.iter().filter(|it| it.variable == VALUES[0]);
+        let foreign = task.inputs.iter().filter(|it| it.producer == FOREIGN_TASK);
         let parameter = |it: &kale_plan::Parameter| {
             let (type_name, default) = (it.type_name.clone(), it.default.clone());
             (it.name.clone(), cache_keys::Parameter { type_name, default })
@@ -175,6 +208,7 @@ impl Python {
             parameters: parameters.map(parameter).collect(),
             inputs: inputs
                 .map(|it| (plan.tasks[it.producer].name.clone(), Port { position: 0, ..port(it) }))
+                .chain(foreign.map(|it| (String::new(), foreign_port(it))))
                 .collect(),
             outputs: task.outputs.iter().map(port).collect(),
             after: own
@@ -186,10 +220,10 @@ impl Python {
                 uses_files: true,
                 reads_times: own.reads_times,
                 reads_variables: true,
-                process: own.conduct.outside,
+                process: own.effects.outside,
                 is_opaque: own.is_opaque,
-                writes: own.conduct.written.iter().filter(known).cloned().collect(),
-                writes_anywhere: own.conduct.written.contains(ANY_PATH),
+                writes: own.effects.written.iter().filter(known).cloned().collect(),
+                writes_anywhere: own.effects.written.contains(ANY_PATH),
                 named: own
                     .texts
                     .iter()

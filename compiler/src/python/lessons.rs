@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use kale_core::storage::write_whole;
-use kale_python::{Conduct, Surroundings};
+use kale_python::{Effects, Surroundings};
 
 /// A directory's modules are searched to this depth.
 const MAX_DEPTH: usize = 8;
@@ -15,7 +15,7 @@ pub(crate) struct Folder<'a>(pub &'a Path);
 
 impl Surroundings for Folder<'_> {
     /// A lesson that cannot be read is learnt again.
-    fn lesson(&self, digest: &str) -> Conduct {
+    fn lesson(&self, digest: &str) -> Effects {
         let json = fs::read(self.lesson_path(digest)).unwrap_or_default();
         serde_json::from_slice(&json).unwrap_or_default()
     }
@@ -72,7 +72,7 @@ impl Folder<'_> {
 
 /// Records the lessons that a pod has reported, as JSON by the digest of each step.
 pub(crate) fn learn(folder: &Folder<'_>, json: &str) -> io::Result<()> {
-    let lessons: BTreeMap<String, Conduct> = serde_json::from_str(json)?;
+    let lessons: BTreeMap<String, Effects> = serde_json::from_str(json)?;
     let is_digest = |text: &str| text.chars().all(|c| c.is_ascii_hexdigit());
     for (digest, mut lesson) in lessons.into_iter().filter(|(digest, _)| is_digest(digest)) {
         lesson.add(&folder.lesson(&digest));

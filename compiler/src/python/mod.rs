@@ -1,7 +1,7 @@
 //! The front end for Python notebooks. `kale-python` analyses their cells.
 
-use kale_plan::{Options, Plan};
-use kale_python::{Analysis, Role};
+use kale_plan::{Options, Plan, Task};
+use kale_python::{Analysis, Foreign, Role};
 
 use crate::diagnostic::{Code, Diagnostic};
 use crate::metadata::{self, Settings};
@@ -14,12 +14,14 @@ mod bundle;
 mod included;
 mod interpreter;
 mod lessons;
+mod packages;
 mod plan;
 mod problems;
+mod program;
 
-pub use interpreter::Environment;
 use interpreter::Interpreter;
 pub(crate) use lessons::{Folder, learn};
+pub use packages::Environment;
 pub(crate) use problems::validate;
 
 /// Each task takes the results of all its ancestors, so a plan grows with the square of its length.
@@ -29,35 +31,56 @@ const MAX_STEPS: usize = 1000;
 #[derive(Debug)]
 pub(crate) struct Python {
     settings: Settings,
-    outline: Outline,
-    analysis: Analysis,
+    pub outline: Outline,
+    pub foreign: Foreign,
+    pub analysis: Analysis,
+    /// What [`Python::diagnose`] has reported.
+    pub problems: Vec<Diagnostic>,
 }
 
 impl Python {
     /// Returns `None` if the notebook is too large to analyse.
     pub fn analyse(notebook: &mut Notebook, diagnostics: &mut Vec<Diagnostic>) -> Option<Python> {
-        notebook.cells.iter_mut().for_each(adapt_tags);
+        adapt_tags(notebook);
         let settings = metadata::read(notebook, diagnostics);
         let outline = Outline::of(notebook, diagnostics);
+        let mut python = Self::new(notebook, settings, outline, Foreign::default(), diagnostics)?;
+        python.diagnose(diagnostics);
+        Some(python)
+    }
+
+    /// Like [`Python::analyse`], for the cells of `outline`, and without their diagnostics.
+    pub fn new(
+        notebook: &mut Notebook,
+        settings: Settings,
+        outline: Outline,
+        foreign: Foreign,
+        diagnostics: &mut Vec<Diagnostic>,
+    ) -> Option<Python> {
         if outline.sections.len() > MAX_STEPS {
             let message = format!("the notebook has {} steps", outline.sections.len());
             let help = format!("the limit for Python is {MAX_STEPS}: put more cells in each step");
             diagnostics.push(Diagnostic::error(Code::TooLarge, message).help(help));
             return None;
         }
-        let mut analysis = analyse(notebook, &outline, &settings);
-        if included::share_defaults(notebook, &analysis, diagnostics) {
-            analysis = analyse(notebook, &outline, &settings);
+        let (analysis, problems) = Default::default();
+        let mut python = Python { settings, outline, foreign, analysis, problems };
+        python.update(notebook);
+        if included::share_defaults(notebook, &python.analysis, diagnostics) {
+            python.update(notebook);
         }
-        let python = Python { settings, outline, analysis };
-        python.diagnose(diagnostics);
         Some(python)
+    }
+
+    /// Analyses the cells again, after they or `foreign` have changed.
+    pub fn update(&mut self, notebook: &Notebook) {
+        self.analysis = analyse(notebook, self);
     }
 
     /// The first task that would change if the notebook were analysed now, with the lessons
     /// that have been recorded since.
     pub fn first_outdated_task(&self, notebook: &Notebook) -> Option<usize> {
-        let new = analyse(notebook, &self.outline, &self.settings);
+        let new = analyse(notebook, self);
         let mut pairs = self.analysis.tasks.iter().zip(&new.tasks);
         pairs.position(|(old, new)| {
             let [old, new] = [old, new].map(|it| (&it.cells, &it.ancestors, &it.reads, &it.passes));
@@ -65,13 +88,19 @@ impl Python {
         })
     }
 
-    pub fn plan(&self, notebook: &Notebook, diagnostics: &mut Vec<Diagnostic>) -> Plan {
+    /// `others` are the Rust tasks, whose names are taken.
+    pub fn plan(
+        &self,
+        notebook: &Notebook,
+        others: &[Task],
+        diagnostics: &mut Vec<Diagnostic>,
+    ) -> Plan {
         Plan {
             name: self.settings.name.clone(),
             metadata: self.settings.metadata.clone(),
             parameters: self.analysis.parameters.clone(),
             steps: self.steps(notebook),
-            tasks: self.tasks(diagnostics),
+            tasks: self.tasks(others, diagnostics),
             ..Plan::default()
         }
     }
@@ -82,7 +111,15 @@ impl Python {
 }
 
 /// Reads papermill's tag for parameters as Kale's, and drops the `prev:` tags that Kale ignores.
-fn adapt_tags(cell: &mut Cell) {
+pub(crate) fn adapt_tags(notebook: &mut Notebook) {
+    for number in 1..=notebook.cells.len() {
+        if !notebook.is_rust(number) {
+            adapt_tags_of(&mut notebook.cells[number - 1]);
+        }
+    }
+}
+
+fn adapt_tags_of(cell: &mut Cell) {
     let parsed = |tag: &String| tags::parse(tag).ok().flatten();
     match cell.tags.iter().find_map(|tag| parsed(tag).filter(|it| matches!(it, Tag::Role(_)))) {
         None if is_papermills(cell) => cell.tags.push("pipeline-parameters".into()),
@@ -97,7 +134,14 @@ fn is_papermills(cell: &Cell) -> bool {
     cell.tags.iter().any(|tag| ["parameters", "injected-parameters"].contains(&tag.trim()))
 }
 
-fn analyse(notebook: &Notebook, outline: &Outline, settings: &Settings) -> Analysis {
+fn analyse(notebook: &Notebook, Python { outline, settings, foreign, .. }: &Python) -> Analysis {
+    let follows_step = |cell: usize| {
+        let border = foreign.borders.iter().rfind(|&&it| it <= cell);
+        let is_step = |it: &(usize, usize)| outline.sections[it.1].kind == SectionKind::Step;
+        border.is_none_or(|&from| {
+            outline.cells.iter().any(|it| (from..cell).contains(&it.0) && is_step(it))
+        })
+    };
     let section = |it: &Section| kale_python::Section {
         name: it.name.clone(),
         role: match it.kind {
@@ -107,9 +151,11 @@ fn analyse(notebook: &Notebook, outline: &Outline, settings: &Settings) -> Analy
                 Role::InjectedParameters
             }
             SectionKind::Parameters => Role::Parameters,
-            SectionKind::Metrics => {
-                Role::Metrics { may_attach: it.prev.is_empty() && it.options == Options::default() }
-            }
+            SectionKind::Metrics => Role::Metrics {
+                may_attach: it.prev.is_empty()
+                    && it.options == Options::default()
+                    && follows_step(it.first_cell),
+            },
         },
         prev: it.prev.iter().map(|&(section, _)| section).collect(),
         is_independent: it.options.independent.or(settings.step_defaults.independent) == Some(true),
@@ -126,5 +172,7 @@ fn analyse(notebook: &Notebook, outline: &Outline, settings: &Settings) -> Analy
     };
     let mut cells = Vec::from_iter(outline.cells.iter().rev().map(cell));
     cells.reverse();
-    syntax::with_deep_stack(|| kale_python::analyse(&cells, &sections, &Folder(notebook.folder())))
+    syntax::with_deep_stack(|| {
+        kale_python::analyse(&cells, &sections, &Folder(notebook.folder()), foreign)
+    })
 }

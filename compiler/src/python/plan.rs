@@ -16,14 +16,14 @@ impl Python {
         let (name, imports) =
             (|step: usize| self.section(step).name.clone(), &self.analysis.imports);
         let describe = |(index, step): (usize, &kale_python::Step)| {
-            let (conduct, task) = (&step.conduct, &self.analysis.tasks[step.task]);
+            let (effects, task) = (&step.effects, &self.analysis.tasks[step.task]);
             // Every pod gets every file, so the first step can stand for all that import a module.
             let modules = imports.iter().filter(|_| index == 0).map(|it| it.module.as_str());
             let (modules, _) = Folder(notebook.folder()).imports(modules.collect());
             let found = step.texts.iter().filter(|it| names_a_file(it, notebook.folder()));
-            let read = conduct.read.iter().chain(found).chain(&modules).map(|path| (path, false));
+            let read = effects.read.iter().chain(found).chain(&modules).map(|path| (path, false));
             let files =
-                BTreeMap::from_iter(read.chain(conduct.written.iter().map(|it| (it, true))));
+                BTreeMap::from_iter(read.chain(effects.written.iter().map(|it| (it, true))));
             let files = files.into_iter().filter(|(path, _)| *path != ANY_PATH);
             let needs = BTreeSet::from_iter(step.edges.iter().map(|(from, _)| *from));
             let edge =
@@ -39,7 +39,7 @@ impl Python {
                 files: files
                     .map(|(path, may_write)| FileUse { path: path.clone(), may_write })
                     .collect(),
-                unknown_files: conduct.outside || conduct.paths().any(|it| it == ANY_PATH),
+                unknown_files: effects.outside || effects.paths().any(|it| it == ANY_PATH),
                 location: step.cells.first().and_then(|&cell| notebook.cell_name(cell)),
                 exports: self.section(index).outputs.iter().map(|(name, _)| name.clone()).collect(),
                 ..Step::default()
@@ -49,8 +49,8 @@ impl Python {
     }
 
     /// The tasks without their values and actions, which only a bundle needs.
-    pub(super) fn tasks(&self, diagnostics: &mut Vec<Diagnostic>) -> Vec<Task> {
-        let mut taken = HashSet::new();
+    pub(super) fn tasks(&self, others: &[Task], diagnostics: &mut Vec<Diagnostic>) -> Vec<Task> {
+        let mut taken = HashSet::<String>::from_iter(others.iter().map(|it| it.name.clone()));
         let describe = |(index, task): (usize, &kale_python::Task)| {
             let mut name = names::label(&task.steps[0], "step", 30);
             if !taken.insert(name.clone()) {
@@ -65,7 +65,7 @@ impl Python {
                 parameters: task.parameters.iter().cloned().collect(),
                 metrics: metrics.map(|(name, _)| name.clone()).collect(),
                 options: self.options(index, diagnostics),
-                writes_files: task.conduct.outside || !task.conduct.written.is_empty(),
+                writes_files: task.effects.outside || !task.effects.written.is_empty(),
                 ..Task::default()
             }
         };

@@ -6,7 +6,8 @@ use super::Python;
 use crate::diagnostic::{Code, Diagnostic, Severity, Span, closest};
 
 impl Python {
-    pub(super) fn diagnose(&self, diagnostics: &mut Vec<Diagnostic>) {
+    pub fn diagnose(&mut self, diagnostics: &mut Vec<Diagnostic>) {
+        let start = diagnostics.len();
         diagnostics.extend(self.analysis.problems.iter().filter_map(describe));
         if self.analysis.steps.is_empty() {
             let error = Diagnostic::error(Code::NothingToRun, "the notebook has no code to run");
@@ -35,6 +36,7 @@ impl Python {
             let help = "remove the tag: the cell's own loop or condition then runs in one process";
             diagnostics.push(error.in_cell(cell).help(help));
         }
+        self.problems = diagnostics[start..].into();
     }
 }
 

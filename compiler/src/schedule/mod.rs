@@ -15,6 +15,7 @@ use crate::reach::Effect;
 use crate::runtime_names::{DATASETS, JOB_STARTERS};
 
 mod conflicts;
+mod crossings;
 pub(crate) mod footprint;
 mod joins;
 mod lifted;

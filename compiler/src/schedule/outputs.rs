@@ -9,20 +9,25 @@ use crate::diagnostic::{Code, Diagnostic};
 type Kept = BTreeSet<(usize, usize)>;
 
 impl Context<'_> {
+    /// The unit that has last written the variable `id`, when `unit`, which has it, ends.
+    pub(super) fn writer_at(&self, id: usize, unit: usize) -> usize {
+        match self.order.reads.iter().find(|it| (it.variable, it.reader) == (Some(id), unit)) {
+            Some(read) if !self.types.is_writer(id, unit) => read.writer,
+            _ => unit,
+        }
+    }
+
     /// The variables that `output:` tags name.
     pub(super) fn exports(&self, diagnostics: &mut Vec<Diagnostic>) -> Kept {
-        let Context { flow, types, order, .. } = self;
+        let Context { flow, types, .. } = self;
         let mut exports = Kept::new();
         for (index, unit) in flow.units.iter().enumerate() {
             for (&id, &cell) in &unit.outputs {
-                let read =
-                    order.reads.iter().find(|it| (it.variable, it.reader) == (Some(id), index));
-                let writer = match read {
-                    Some(read) if !types.is_writer(id, index) => read.writer,
-                    _ => index,
-                };
+                let writer = self.writer_at(id, index);
                 let (name, type_name) = (&flow.variables[id].name, types.short_name(id));
-                let (cause, help) = if flow.units[writer].is_replayed {
+                let (cause, help) = if flow.units[writer].is_border {
+                    ("it comes from Python".into(), "put the tag on the step that defines it")
+                } else if flow.units[writer].is_replayed {
                     (
                         "it is a parameter".into(),
                         "remove the tag: a run's record has its parameters",

@@ -56,7 +56,11 @@ impl Steps {
             }
             let is_bare = section.prev.is_empty() && section.options == Default::default();
             let may_attach = section.kind == SectionKind::Metrics && is_bare;
-            let attaches = may_attach && steps.last_can_take(&units, outline, order);
+            let mut above = flow.units[..units.first().copied().unwrap_or(0)].iter().enumerate();
+            let above = above.rfind(|(at, it)| it.is_border || steps.of_unit[*at].is_some());
+            let follows_python = above.is_some_and(|(_, it)| it.is_border);
+            let attaches =
+                may_attach && !follows_python && steps.last_can_take(&units, outline, order);
             for units in units.chunk_by(|&a, &b| flow.units[a].part == flow.units[b].part) {
                 if !attaches {
                     let part = flow.units[units[0]].part;

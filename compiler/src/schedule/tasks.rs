@@ -52,6 +52,7 @@ pub(super) fn build(
         builder.fill(&mut task, members);
         tasks.push(task);
     }
+    context.store_for_python(groups, &mut tasks, diagnostics);
     tasks
 }
 
@@ -164,7 +165,11 @@ impl<'a> Builder<'a> {
             task.writes_files |= order.footprints[unit].writes_files();
             for read in &self.reads[unit] {
                 let version = (read.writer, read.variable);
-                if flow.units[read.writer].is_replayed {
+                if flow.units[read.writer].is_border {
+                    if present.insert(version) {
+                        self.context.load_from_python(read.variable, task);
+                    }
+                } else if flow.units[read.writer].is_replayed {
                     has_run.insert(read.writer);
                     let name = read.variable.map(|id| &flow.variables[id].name);
                     task.parameters

@@ -101,7 +101,11 @@ impl<'a> Types<'a> {
     }
 
     pub fn slot(&self, variable: usize) -> Option<&'a SlotDescription> {
-        self.findings?.description.slots.get(self.slots[variable])
+        self.slot_at(self.slots[variable])
+    }
+
+    pub fn slot_at(&self, slot: usize) -> Option<&'a SlotDescription> {
+        self.findings?.description.slots.get(slot)
     }
 
     fn name_contains(&self, variable: usize, parts: &[&str]) -> bool {

@@ -57,7 +57,7 @@ fn kales_metadata_reaches_the_plan() {
     };
     let pipeline = with(json!({
         "pipeline_name": "My Pipeline", "experiment": {"id": "new", "name": "trials"}, "docker_image": "debian:12",
-        "steps_defaults": ["label:team:ml"], "katib_run": true, "autosnapshot": false,
+        "steps_defaults": ["label:team:ml"], "katib_run": false, "autosnapshot": true,
         "volumes": [{"name": "data", "mount_point": "/data", "type": "new_pvc", "size": 2, "size_type": "Gi"}],
     }));
     let plan = pipeline.plan();
@@ -68,7 +68,7 @@ fn kales_metadata_reaches_the_plan() {
     assert_eq!(plan.metadata.volumes[0].new_size.as_deref(), Some("2Gi"));
     assert_eq!(plan.tasks[0].options.image.as_deref(), Some("debian:12"));
     assert_eq!(plan.tasks[0].options.labels["team"], "ml");
-    assert!(matches!(&messages(&pipeline)[..], [only] if only.contains("`katib_run`")));
+    assert!(matches!(&messages(&pipeline)[..], [only] if only.contains("`autosnapshot`")));
     assert!(with(json!({"timeout": "soon"})).has_errors());
     let over_limit = with(json!({"steps_defaults": ["request:memory:4Gi", "limit:memory:2Gi"]}));
     assert!(messages(&over_limit).concat().contains("requests more memory than its limit"));

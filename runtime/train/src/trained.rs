@@ -2,12 +2,13 @@
 
 use std::collections::HashMap;
 use std::path::Path;
-use std::{fmt, fs};
+use std::{fmt, fs, io};
 
 use candle_core::{DType, Device, Result, Tensor};
 use candle_nn::{VarBuilder, VarMap};
 use kale_core::model::Card;
 use kale_core::storage::{at, write_whole};
+use kale_core::value::portable::{Object, Portable};
 use kale_macros::RuntimeStore;
 use safetensors::SafeTensors;
 
@@ -71,9 +72,12 @@ impl Trained {
     pub fn load(path: impl AsRef<Path>) -> Result<Trained> {
         let path = path.as_ref();
         let weights = fs::read(path).map_err(|error| failure(at(path, error)))?;
+        Self::of_file(weights).map_err(|error| failure(format!("{}: {error}", path.display())))
+    }
+
+    fn of_file(weights: Vec<u8>) -> Result<Trained> {
         let mut trained = Trained { history: Vec::new(), checksums: Vec::new(), weights };
-        let card =
-            trained.card().map_err(|error| failure(format!("{}: {error}", path.display())))?;
+        let card = trained.card()?;
         trained
             .history
             .extend(card.history.iter().map(|metrics| Epoch::of(|name| *metrics.get(name)?)));
@@ -137,6 +141,17 @@ impl Trained {
     /// Writes the weights as a safetensors file, with the card as its metadata.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
         Ok(write_whole(path.as_ref(), &mut |out| out.write_all(&self.weights))?)
+    }
+}
+
+impl<M> Portable<M> for Trained {
+    fn to_object(&self) -> io::Result<Object> {
+        Ok(Object::Model(self.weights.clone()))
+    }
+
+    fn from_object(object: Object) -> io::Result<Trained> {
+        let Object::Model(weights) = object else { return Err(object.is_no::<Trained>()) };
+        Self::of_file(weights).map_err(io::Error::other)
     }
 }
 

@@ -49,12 +49,12 @@ impl Flow<'_> {
         self.unit().has_random_state = has_own_state;
         let is_random = path.split('.').any(|it| it == "random") || package(&path) == "torch";
         if self.is_seeded && (is_random || DRAWS.has(name) && !has_own_state) {
-            self.unit().conduct.draws = true;
+            self.unit().effects.draws = true;
         }
         let plots = ["matplotlib", "pylab", "seaborn"].contains(&package(&path))
             || ["plot", "hist", "boxplot"].contains(&name);
         let logs = ["setLevel", "addHandler", "removeHandler", "setFormatter"].contains(&name);
-        self.unit().conduct.configures |= self.keeps_figures && plots || logs;
+        self.unit().effects.configures |= self.keeps_figures && plots || logs;
         match name {
             "Thread" | "Timer" | "Popen" | "Process" => {
                 self.unit().running = Some(format!("`{name}`"))
@@ -77,7 +77,7 @@ impl Flow<'_> {
             return;
         }
         if bindings.iter().any(|&it| self.bindings[it].is_remote) {
-            self.unit().conduct.outside = true;
+            self.unit().effects.outside = true;
         }
         let mut arguments = Value::default();
         call.arguments().for_each(|it| arguments.absorb(it));
@@ -117,7 +117,7 @@ impl Flow<'_> {
         }
         if self.surroundings.has_module(package(path)) {
             call.arguments().for_each(|it| self.change_all(it));
-            self.unit().conduct.draws |= self.is_seeded;
+            self.unit().effects.draws |= self.is_seeded;
         }
         if call.callee.has_call {
             return;
@@ -129,8 +129,8 @@ impl Flow<'_> {
         let is_mutator = MUTATORS.has(name) && path.matches('.').count() > 1;
         if SEEDERS.has(name) {
             self.is_seeded = true;
-            let conduct = &mut self.unit().conduct;
-            (conduct.draws, conduct.configures) = (true, true);
+            let effects = &mut self.unit().effects;
+            (effects.draws, effects.configures) = (true, true);
             if !CARRIED_GENERATORS.has(package(path))
                 && !self.surroundings.has_module(package(path))
             {
@@ -174,7 +174,7 @@ impl Flow<'_> {
     /// Changes the state of a module. Later tasks get a copy of it, or repeat the statement, or
     /// else run in this process.
     pub(super) fn configure(&mut self, path: &str, statement: &Option<Statement>) {
-        self.unit().conduct.configures = true;
+        self.unit().effects.configures = true;
         self.has_moved |= path == "os.chdir" || path.starts_with("sys.path");
         self.has_changed_directory |= path == "os.chdir";
         self.keeps_figures |=

@@ -63,7 +63,7 @@ impl Flow<'_> {
         };
         let is_unknown = argument.is_some();
         match argument.and_then(|it| self.text_of(it)) {
-            Some(url) if url.contains("://") => self.unit().conduct.outside = true,
+            Some(url) if url.contains("://") => self.unit().effects.outside = true,
             Some(known) if known == ":memory:" => {}
             Some(known) => self.use_file(Some(&known), writes),
             None if is_unknown || ["listdir", "scandir", "extractall"].contains(&name) => {
@@ -79,8 +79,8 @@ impl Flow<'_> {
         if writes && path.ends_with(".py") {
             self.installer = Some(self.current());
         }
-        let conduct = &mut self.unit().conduct;
-        if writes { &mut conduct.written } else { &mut conduct.read }.insert(path);
+        let effects = &mut self.unit().effects;
+        if writes { &mut effects.written } else { &mut effects.read }.insert(path);
     }
 }
 

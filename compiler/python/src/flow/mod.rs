@@ -3,6 +3,7 @@
 mod aliases;
 mod calls;
 mod files;
+mod foreign;
 mod unknown;
 mod variables;
 
@@ -16,7 +17,7 @@ use variables::Binding;
 use crate::events::{Effect, Event, Function};
 use crate::known::NATIVE_FILES;
 use crate::scan::Scanned;
-use crate::{ANY_PATH, Analysis, Conduct, Import, Replay, Role, Section, Surroundings};
+use crate::{ANY_PATH, Analysis, Effects, Foreign, Import, Replay, Role, Section, Surroundings};
 
 /// Consecutive cells of one section, with the preamble cells before them.
 #[derive(Debug, Default)]
@@ -34,8 +35,8 @@ pub(crate) struct Unit {
     /// Each name that this unit binds and a later one reads, with the last such unit.
     pub readers: BTreeMap<String, usize>,
     pub parameters: BTreeSet<String>,
-    pub conduct: Conduct,
-    pub lesson: Conduct,
+    pub effects: Effects,
+    pub lesson: Effects,
     pub texts: BTreeSet<String>,
     /// The earlier units whose process this unit needs, each with the reason.
     pub joins: BTreeMap<usize, String>,
@@ -56,6 +57,9 @@ pub(crate) struct Unit {
 struct Flow<'a> {
     functions: &'a [Function],
     surroundings: &'a dyn Surroundings,
+    foreign: &'a Foreign,
+    /// The variables of Rust cells that no Python cell has read or replaced, each with its border.
+    offered: HashMap<String, usize>,
     analysis: &'a mut Analysis,
     /// The last unit is the current one.
     units: Vec<Unit>,
@@ -89,11 +93,14 @@ pub(crate) fn follow(
     functions: &[Function],
     sections: &[Section],
     surroundings: &dyn Surroundings,
+    foreign: &Foreign,
     analysis: &mut Analysis,
 ) -> (Vec<Unit>, BTreeMap<String, usize>) {
     let mut flow = Flow {
         functions,
         surroundings,
+        foreign,
+        offered: HashMap::new(),
         analysis,
         units: Vec::new(),
         cell: 0,
@@ -128,7 +135,9 @@ pub(crate) fn follow(
             flow.cell = cell.number;
             flow.is_in_metrics = matches!(sections[cell.section].role, Role::Metrics { .. });
             flow.unit().cells.push((cell.number, cell.section == section));
+            flow.accept_offers();
             flow.apply(&cell.events);
+            flow.read_exports();
         }
         flow.end_unit();
     }
@@ -194,6 +203,9 @@ impl Flow<'_> {
         for name in unit.lesson.unstorable.clone() {
             self.pin(&name);
         }
+        for name in self.unit().lesson.changes.clone() {
+            self.note_write(&name);
+        }
         let has_native_files = self.has_native_files;
         self.unit().has_native_files = has_native_files;
         if let Some(provider) = self.provider {
@@ -235,13 +247,13 @@ impl Flow<'_> {
             Effect::StarImport => {
                 (self.unit().has_star_import, self.unknown.may_be_bound) = (true, true);
             }
-            Effect::Configures => self.unit().conduct.configures = true,
+            Effect::Configures => self.unit().effects.configures = true,
             Effect::ChangesDirectory => self.configure("os.chdir", &None),
             Effect::HoldsProcess(what) => self.hold(what.clone()),
             Effect::KeepsFigures => self.keeps_figures = true,
             Effect::Outside => {
                 self.installer = Some(self.current());
-                self.unit().conduct.outside = true;
+                self.unit().effects.outside = true;
             }
             Effect::Writes(path) => self.use_file(Some(path).filter(|it| *it != ANY_PATH), true),
             Effect::Text(text) => _ = self.unit().texts.insert(text.clone()),

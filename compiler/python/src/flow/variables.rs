@@ -25,6 +25,8 @@ pub(super) struct Binding {
     is_consumed: bool,
     /// Whether the value is a client of a server.
     pub is_remote: bool,
+    /// The index in `Analysis::arrivals`, if the value comes from Rust.
+    pub arrival: Option<usize>,
 }
 
 impl Binding {
@@ -98,6 +100,7 @@ impl Flow<'_> {
     }
 
     pub(super) fn read_in_source(&mut self, read: &Read) {
+        self.receive(&read.name);
         let bindings = self.bindings_of(&read.name);
         let is_needed = read.need != Need::Guess && !self.unknown.may_be_bound;
         if bindings == [UNBOUND] && is_needed && !known::is_builtin(&read.name) {
@@ -127,7 +130,8 @@ impl Flow<'_> {
     }
 
     /// Reads `name`, and runs the functions that its value may refer to.
-    fn read(&mut self, name: &str) {
+    pub(super) fn read(&mut self, name: &str) {
+        self.receive(name);
         let (current, mut code) = (self.current(), BTreeSet::new());
         for id in self.bindings_of(name) {
             let binding = &self.bindings[id];
@@ -135,6 +139,9 @@ impl Flow<'_> {
             let (is_replayed, is_shareable) = (binding.is_replayed(), binding.is_shareable());
             let is_parameter = binding.kind == Kind::Parameter { is_replayed: true };
             code.extend(&binding.code);
+            if let Some(arrival) = binding.arrival {
+                self.analysis.arrivals[arrival].is_read = true;
+            }
             if is_parameter {
                 self.unit().parameters.insert(name.into());
                 self.unit().inputs.insert(name.into());
@@ -170,7 +177,7 @@ impl Flow<'_> {
     }
 
     pub(super) fn read_all(&mut self) {
-        self.unit().conduct.reads_all = true;
+        self.unit().effects.reads_all = true;
         BTreeSet::from_iter(self.names.keys().cloned()).iter().for_each(|name| self.read(name));
     }
 
@@ -185,6 +192,7 @@ impl Flow<'_> {
 
     /// Changes the object of `name` in place. An object that this unit has made is its own affair.
     pub(super) fn change(&mut self, name: &str) {
+        self.note_write(name);
         for id in self.bindings_of(name) {
             let binding = &self.bindings[id];
             let is_own = binding.unit == Some(self.current()) && binding.kind != Kind::Alias;
@@ -203,7 +211,7 @@ impl Flow<'_> {
         for unit in users.into_iter().chain(changers) {
             self.wait(unit, Cause::Variable(name.into()));
         }
-        self.unit().conduct.changes.extend(names);
+        self.unit().effects.changes.extend(names);
     }
 
     /// Makes the object of `name` refer to `value`.
@@ -243,6 +251,7 @@ impl Flow<'_> {
     }
 
     pub(super) fn bind(&mut self, name: &str, value: &Value) {
+        self.replace_offer(name);
         let (current, mut referents) = (self.current(), self.referents(value));
         let (kind, text) = (value.kind.clone(), self.text_of(value));
         let mut new = Binding { unit: Some(current), kind, text, ..Binding::default() };
@@ -297,6 +306,7 @@ impl Flow<'_> {
         self.set(name, vec![id]);
         self.unit().binds.insert(name.into());
         self.unknown.note_binding(name, self.cell);
+        self.note_write(name);
     }
 
     /// Notes that the value of `name` cannot be stored after this unit.

@@ -20,6 +20,7 @@ mod failure;
 mod list;
 pub mod marks;
 mod metric;
+pub mod python;
 pub mod settle;
 mod slot;
 
@@ -45,6 +46,8 @@ type Code = Box<dyn FnOnce() -> Result<(), CellError>>;
 pub struct Program {
     /// The table for workers, which the generated code fills.
     pub functions: Functions,
+    /// Whether the executable ends in the [Python part](python) of its pipeline.
+    pub has_python: bool,
     modes: Vec<(&'static str, Mode)>,
     code: Vec<(usize, Option<Code>)>,
     slots: Vec<SlotEntry>,
@@ -137,6 +140,13 @@ impl Program {
     fn dispatch(self) -> ExitCode {
         let args: Vec<String> = std::env::args().skip(1).collect();
         let Some((name, args)) = args.split_first() else {
+            if self.has_python
+                && control::is_supervised()
+                && let Err(error) = python::delegate()
+            {
+                eprintln!("error: {error}");
+                return ExitCode::FAILURE;
+            }
             return if control::is_supervised() { execute::main(self) } else { usage() };
         };
         if name == DESCRIBE_MODE {

@@ -6,6 +6,7 @@ use std::ops::Deref;
 
 use super::{Codec, Metric, execute, metric};
 use crate::parameter::Parameter;
+use crate::value::portable::{self, Portable};
 use crate::value::{self, Store, TypeWalker};
 
 /// Holds one variable. Only the process that has defined the variable drops it.
@@ -114,6 +115,20 @@ impl<T: Store<M>, M: 'static> Probe<T, M> {
     }
 }
 
+impl<T: Portable<M>, M: 'static> Probe<T, M> {
+    /// How to pass the slot's content to and from Python.
+    pub fn portable(&self) -> Option<Codec> {
+        let slot = self.0;
+        Some(Codec {
+            traits: || Some(Default::default()),
+            save: Box::new(move |out| portable::write(slot.inspect(T::to_object)?, out)),
+            load: Box::new(move |input| {
+                T::from_object(portable::read(input)?).map(|value| slot.put(value))
+            }),
+        })
+    }
+}
+
 impl<T: Metric<M>, M> Probe<T, M> {
     /// How to read the slot as a number.
     pub fn metric(&self) -> Option<metric::Reader> {
@@ -135,6 +150,10 @@ pub struct NoTrait;
 
 impl NoTrait {
     pub fn codec(&self) -> Option<Codec> {
+        None
+    }
+
+    pub fn portable(&self) -> Option<Codec> {
         None
     }
 

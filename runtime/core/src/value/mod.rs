@@ -11,6 +11,7 @@ mod collections;
 mod directory;
 mod format;
 mod hashed;
+pub mod portable;
 mod scalars;
 mod seed;
 #[cfg(test)]

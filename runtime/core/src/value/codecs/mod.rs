@@ -9,4 +9,5 @@ mod chrono;
 mod json;
 mod ndarray;
 mod polars;
+mod portable;
 pub mod safetensors;

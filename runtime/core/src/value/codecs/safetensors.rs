@@ -12,10 +12,10 @@ struct Header {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Entry {
-    dtype: String,
-    shape: Vec<usize>,
-    data_offsets: [usize; 2],
+pub(crate) struct Entry {
+    pub dtype: String,
+    pub shape: Vec<usize>,
+    pub data_offsets: [usize; 2],
 }
 
 /// Writes the header. The elements must follow, in row-major order.

@@ -12,7 +12,7 @@ pub const ANY_PATH: &str = "";
 /// What a step does, as its source shows or as a run has found. The latter is a *lesson*.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Conduct {
+pub struct Effects {
     /// The variables whose objects the step changes in place.
     pub changes: BTreeSet<String>,
     /// The variables that the step leaves with a value that cannot be stored.
@@ -34,8 +34,8 @@ pub struct Conduct {
     pub reads_all: bool,
 }
 
-impl Conduct {
-    pub fn add(&mut self, other: &Conduct) {
+impl Effects {
+    pub fn add(&mut self, other: &Effects) {
         self.changes.extend(other.changes.iter().cloned());
         self.unstorable.extend(other.unstorable.iter().cloned());
         self.keeps.extend(other.keeps.iter().cloned());
@@ -53,11 +53,11 @@ impl Conduct {
     }
 
     /// Why two steps must keep their order, if they may meet on a file or a server.
-    pub(crate) fn clash(&self, other: &Conduct) -> Option<Cause> {
+    pub(crate) fn clash(&self, other: &Effects) -> Option<Cause> {
         self.disturbs(other).or_else(|| other.disturbs(self))
     }
 
-    fn disturbs(&self, other: &Conduct) -> Option<Cause> {
+    fn disturbs(&self, other: &Effects) -> Option<Cause> {
         if self.outside && (other.outside || other.paths().next().is_some()) {
             return Some(Cause::Process);
         }
