@@ -1,14 +1,13 @@
-//! Cell evaluation, completion and inspection through evcxr.
+//! Cell evaluation through evcxr.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::Command;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
 use evcxr::{CommandContext, Error, EvalCallbacks, EvalContext, EvalOutputs};
-use kale_compiler::session::Session;
+use kale_compiler::session::{Ledger, Origin, Revision};
 use kale_core::context::{OWNER_VARIABLE, RUN_ID_VARIABLE, STORE_VARIABLE};
 use kale_core::lock;
 use kale_sources::write_runtime;
@@ -16,16 +15,16 @@ use kale_sources::write_runtime;
 use crate::failure::Failure;
 use crate::front::Bundle;
 use crate::hub::Hub;
-use crate::prepared::{Additions, Prepared, may_define_anything, may_define_type, rust_of};
-use crate::{commands, gpu, jobs, types};
+use crate::prepared::{
+    Additions, Prepared, has_command, may_define_anything, may_define_type, rust_of,
+};
+use crate::{gpu, jobs, types};
 
 /// rust-analyzer recurses as deep as the code is nested.
 pub const STACK_BYTES: usize = 256 << 20;
 
 /// Prompts the user and returns the input. The input is hidden if the flag is set.
 pub type Ask<'a> = &'a dyn Fn(&str, bool) -> Option<String>;
-/// The byte range that a completion replaces, and each candidate with its kind.
-type Completions = (Range<usize>, Vec<(String, &'static str)>);
 
 pub struct Evaluator {
     hub: Arc<Hub>,
@@ -33,6 +32,7 @@ pub struct Evaluator {
     context: Option<CommandContext>,
     /// The cells so far, in execution order. A cell that did not compile is empty.
     cells: Vec<String>,
+    ledger: Ledger,
     /// Whether any cell may use the runtime.
     mentions_kale: bool,
     has_runtime_sources: bool,
@@ -54,16 +54,9 @@ fn new_context(hub: &Hub) -> Result<CommandContext, Error> {
 }
 
 /// Catches rust-analyzer's panics on some code. evcxr then keeps the previous cell's state.
-fn guarded<T>(work: impl FnOnce() -> Result<T, Error>) -> Result<T, Error> {
+pub fn guarded<T>(work: impl FnOnce() -> Result<T, Error>) -> Result<T, Error> {
     let crashed = || Err("evcxr cannot analyse this cell; try giving its variables a type".into());
     catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| crashed())
-}
-
-fn name_at(code: &str, cursor: usize) -> Range<usize> {
-    let is_in_name = |sign: char| sign.is_alphanumeric() || sign == '_';
-    let (before, after) = code.split_at(cursor);
-    before.trim_end_matches(is_in_name).len()
-        ..code.len() - after.trim_start_matches(is_in_name).len()
 }
 
 impl Evaluator {
@@ -77,6 +70,7 @@ impl Evaluator {
             starting: starting.ok(),
             context: None,
             cells: Vec::new(),
+            ledger: Ledger::default(),
             mentions_kale: false,
             has_runtime_sources: false,
             refused: BTreeSet::new(),
@@ -84,7 +78,7 @@ impl Evaluator {
     }
 
     /// Returns evcxr's context. A failed start is retried, since its cause may have been fixed.
-    fn context(&mut self) -> Result<&mut CommandContext, Failure> {
+    pub fn context(&mut self) -> Result<&mut CommandContext, Failure> {
         let started = self.starting.take().and_then(|thread| thread.join().ok()?.ok());
         let context = match self.context.take().or(started) {
             Some(context) => context,
@@ -93,55 +87,102 @@ impl Evaluator {
         Ok(self.context.insert(context))
     }
 
-    /// Evaluates a cell. `number` is the execution count that the front end shows, if any.
+    /// Evaluates a cell. `id` and `number` are the front end's id and execution count for the cell.
     pub fn evaluate(
         &mut self,
         code: &str,
+        id: Option<String>,
         number: Option<usize>,
         ask: Ask<'_>,
     ) -> Result<Option<Bundle>, Failure> {
-        if code.trim().is_empty() {
+        let code = &code.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+        let cell = Origin { id, number: number.unwrap_or(self.cells.len() + 1) };
+        if has_command(code, ":clear") {
+            // evcxr clears its state even if the rest of the cell fails.
+            self.ledger = Ledger::default();
+        }
+        self.ledger.renumber(&cell);
+        let mut revision = Revision::new(&self.ledger, &cell, code, rust_of(code));
+        if code.trim().is_empty() && !revision.has_changes() {
             return Ok(None);
         }
         self.context()?;
         let earlier = number.unwrap_or(0).saturating_sub(1);
         self.cells.resize(self.cells.len().max(earlier), String::new());
-        self.cells.push(code.replace("\r\n", "\n"));
+        self.cells.push(code.clone());
         self.mentions_kale |= code.contains("kale");
         lock(&self.hub.kernel_state).cells.clone_from(&self.cells);
         // This cell may fix the definition that made rustc reject an implementation.
-        if may_define_type(code) {
+        if may_define_type(code) || revision.has_changes() {
             self.refused.clear();
         }
-        if code[..rust_of(code)].lines().any(|line| line.trim() == ":restart") {
+        if has_command(code, ":restart") {
             // evcxr clears the variables, but restores its list of them unless the cell fails.
             _ = self.execute(":restart\n:fail", ask)?;
         }
-        let mut types = BTreeMap::new();
-        let (prepared, outputs) = loop {
-            let prepared = self.prepare(types.values().cloned().collect())?;
-            let outputs = self.execute(&prepared.text, ask)?;
-            let refused = prepared.refused_in(&outputs);
-            if !refused.is_empty() {
-                self.refused.extend(refused);
-                continue;
-            }
-            let untyped = types::unknown_in(&outputs).filter(|name| !types.contains_key(name));
-            match untyped.and_then(|name| Some((self.ask_rustc(&name)?, name))) {
-                Some((statement, name)) => _ = types.insert(name, statement),
-                None => break (prepared, outputs),
-            }
-        };
+        let (prepared, outputs) = self.compile_and_run(&mut revision, ask)?;
         let is_kept = outputs.is_ok();
-        let outcome = self.conclude(outputs, &prepared);
+        let mut outcome = self.conclude(outputs, &prepared);
+        let variables = self.context()?.variables_and_types();
+        let variables = Vec::from_iter(variables.map(|(name, it)| (name.into(), it.into())));
+        let mut warnings = Vec::new();
+        match &mut outcome {
+            Err(failure) if !is_kept => failure.add_notes(revision.explain(&failure.subjects())),
+            _ => warnings = revision.commit(&mut self.ledger, code, &variables),
+        }
+        for name in self.hub.take_lost_variables() {
+            if variables.iter().all(|(kept, _)| *kept != name) {
+                warnings.extend(self.ledger.discard(&name, &cell));
+            }
+        }
+        warnings.iter().for_each(|it| self.hub.front.print(true, &format!("warning: {it}\n")));
+        if let (Err(failure), false) = (&mut outcome, is_kept) {
+            failure.add_notes(self.ledger.explain(&failure.subjects()));
+        }
         if number.is_none() && !(is_kept && may_define_anything(code)) {
             // An uncounted cell would otherwise take the next cell's number.
             self.cells.pop();
         } else if !is_kept {
             self.cells.last_mut().expect("it was just added").clear();
         }
-        lock(&self.hub.kernel_state).cells.clone_from(&self.cells);
+        let mut state = lock(&self.hub.kernel_state);
+        state.cells.clone_from(&self.cells);
+        state.in_force.clone_from(self.ledger.in_force());
         outcome
+    }
+
+    /// Gives the last cell to evcxr, and again for as long as the kernel can remove an error's cause.
+    fn compile_and_run(
+        &mut self,
+        revision: &mut Revision,
+        ask: Ask<'_>,
+    ) -> Result<(Prepared, Result<EvalOutputs, Error>), Failure> {
+        let mut types = BTreeMap::new();
+        loop {
+            lock(&self.hub.kernel_state).in_force = revision.in_force();
+            let prepared = self.prepare(revision, types.values().cloned().collect())?;
+            let outputs = self.execute(&prepared.text, ask)?;
+            if let Err(Error::CompilationErrors(errors)) = &outputs {
+                let source = std::fs::read_to_string(self.hub.folder.join("evcxr/src/lib.rs"));
+                let file = self.hub.folder.join("cell/lib.rs").display().to_string();
+                let errors = Vec::from_iter(errors.iter().map(|it| &it.json));
+                if revision.remove_broken(&source.unwrap_or_default(), &file, &errors) {
+                    // The types may have come from a definition that is now gone.
+                    types.clear();
+                    continue;
+                }
+            }
+            let refused = prepared.refused_in(&outputs);
+            if !refused.is_empty() {
+                self.refused.extend(refused);
+                continue;
+            }
+            let untyped = types::unknown_in(&outputs).filter(|name| !types.contains_key(name));
+            match untyped.and_then(|name| Some((self.ask_rustc(revision, &name)?, name))) {
+                Some((statement, name)) => _ = types.insert(name, statement),
+                None => return Ok((prepared, outputs)),
+            }
+        }
     }
 
     /// Evaluates an expression without recording it as a cell.
@@ -151,14 +192,14 @@ impl Evaluator {
     }
 
     /// Prepares the last cell for evcxr, and appends `statements` to its code.
-    fn prepare(&mut self, statements: String) -> Result<Prepared, Failure> {
+    fn prepare(&mut self, revision: &Revision, statements: String) -> Result<Prepared, Failure> {
         let code = self.cells.last().expect("it was just added").clone();
-        if !self.mentions_kale && statements.is_empty() {
-            return Ok(Prepared::plain(&code));
+        let placed = revision.insertions();
+        let mut additions = Additions { statements, placed, ..Additions::default() };
+        if !self.mentions_kale && additions.statements.is_empty() {
+            return Ok(Prepared::with(&code, additions, None));
         }
-        let directory = lock(&self.hub.kernel_state).directory.clone();
-        let session = Session::of(&directory, &self.cells);
-        let mut additions = Additions { statements, ..Additions::default() };
+        let session = lock(&self.hub.kernel_state).session();
         if let Some(features) = session.runtime_features() {
             additions.commands = self.runtime_commands(&features, session.implies_candle())?;
             let mut implementations = session.store_implementations();
@@ -169,8 +210,8 @@ impl Evaluator {
     }
 
     /// Returns a statement that annotates the variable `name` with the type that rustc infers.
-    fn ask_rustc(&mut self, name: &str) -> Option<String> {
-        let probing = self.prepare(types::probe(name)).ok()?;
+    fn ask_rustc(&mut self, revision: &Revision, name: &str) -> Option<String> {
+        let probing = self.prepare(revision, types::probe(name)).ok()?;
         let context = self.context().ok()?;
         let errors = guarded(|| context.check(&probing.text)).ok()?;
         types::annotation(name, &probing.source, &errors)
@@ -245,40 +286,11 @@ impl Evaluator {
     }
 
     /// Adds the runtime's `:dep` line if `code` is the first to use it. Also returns the offset.
-    fn for_analysis(&mut self, code: &str) -> Option<(String, usize)> {
+    pub fn for_analysis(&mut self, code: &str) -> Option<(String, usize)> {
         let is_first =
             code.contains("kale::") && !self.cells.iter().any(|cell| cell.contains("kale::"));
         let commands =
             if is_first { self.runtime_commands(&["train"], false).ok()? } else { String::new() };
         Some((format!("{commands}{code}"), commands.len()))
-    }
-
-    pub fn complete(&mut self, code: &str, cursor: usize) -> Option<Completions> {
-        let line = code[..cursor].rfind('\n').map_or(0, |at| at + 1);
-        let own = commands::completions(&code[line..cursor]).map(|text| (text, "magic"));
-        let own: Vec<_> = own.collect();
-        if code[line..cursor].starts_with(":k") {
-            return Some((line..cursor, own));
-        }
-        // evcxr's own range is wrong at the start of a statement.
-        let bytes = if cursor <= rust_of(code) { line..cursor } else { name_at(code, cursor) };
-        let (code, shift) = self.for_analysis(code)?;
-        let context = self.context().ok()?;
-        let found = guarded(|| Ok(context.completions(&code, cursor + shift)?)).ok()?;
-        let choices = found.completions.into_iter().map(|it| (it.code, it.kind));
-        let choices =
-            choices.filter(|(text, _)| !text.starts_with("__") && !text.starts_with("Evcxr"));
-        Some((bytes, choices.chain(own).collect()))
-    }
-
-    /// The documentation of the identifier at `cursor`, as text and as HTML.
-    pub fn inspect(&mut self, code: &str, cursor: usize) -> Option<(String, String)> {
-        let end = name_at(code, cursor).end;
-        // evcxr recognises a method only if the opening parenthesis is included.
-        let end = end + usize::from(code[end..].starts_with('('));
-        let (code, shift) = self.for_analysis(code)?;
-        let context = self.context().ok()?;
-        let found = guarded(|| context.hover_at(&code, end + shift).map_err(Error::from)).ok();
-        found.filter(|(text, _)| text != "No documentation found")
     }
 }

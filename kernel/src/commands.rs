@@ -9,14 +9,14 @@ use std::time::Duration;
 use kale_compiler::session::mirrored_dependency;
 use kale_core::lock;
 use rustix::process::Pid;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::failure::Failure;
 use crate::folder::kale_rs;
 use crate::hub::Hub;
-use crate::notebook;
 use crate::prepared::rust_of;
 use crate::text::Decoder;
+use crate::{notebook, pictures};
 
 const VERBS: [&str; 7] = ["check", "graph", "compile", "run", "jobs", "workers", "help"];
 const HELP: &str = "\
@@ -178,7 +178,7 @@ impl Commands<'_> {
             let output = command.args(graph.get_args()).args(["--format", format]).output();
             String::from_utf8(output.ok().filter(|output| output.status.success())?.stdout).ok()
         });
-        self.hub.front.display(None, json!({"image/svg+xml": svg?, "text/plain": text?}));
+        self.hub.front.display(None, pictures::graph(&svg?, &text?));
         Some(())
     }
 

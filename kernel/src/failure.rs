@@ -4,13 +4,16 @@ use std::ops::Range;
 
 use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
 use evcxr::{CompilationError, Error};
+use kale_compiler::session::Session;
 
 use crate::link::CellFailure;
 use crate::prepared::Prepared;
+use crate::types::shows_result;
 
 const LOST: &str = "The variables are lost; functions, types and imports are kept.";
 /// evcxr's prefix for a build error that does not come from rustc.
 const BUILD_FAILED: &str = "Compilation failed, but no parsable errors were found. STDERR:";
+const UNSHOWABLE: &str = "the cell's final expression cannot be shown";
 const ENDED: &str = "ProcessEnded";
 
 pub struct Failure {
@@ -37,6 +40,16 @@ impl Failure {
         Failure::plain("KeyboardInterrupt", format!("interrupted{}", lost.unwrap_or_default()))
     }
 
+    /// What the report quotes, which includes the names that rustc has not found.
+    pub fn subjects(&self) -> String {
+        let lines = self.report.lines().filter(|line| !line.starts_with("note: "));
+        Vec::from_iter(lines.flat_map(|line| line.split('`').skip(1).step_by(2))).join(" ")
+    }
+
+    pub fn add_notes(&mut self, notes: Vec<String>) {
+        self.report.extend(notes.iter().map(|note| format!("\nnote: {note}")));
+    }
+
     pub fn cannot_start(error: Error) -> Failure {
         let help = "`kale-rs doctor` checks the toolchain; run the cell again once that is fixed";
         Failure::plain("KernelError", format!("cannot start evcxr: {error}\n{help}"))
@@ -51,8 +64,13 @@ impl Failure {
     ) -> Failure {
         match error {
             Error::CompilationErrors(errors) => {
-                let mut reports: Vec<_> =
-                    errors.iter().map(|it| compilation(it, cell, number)).collect();
+                let mut reports: Vec<_> = errors
+                    .iter()
+                    .map(|it| {
+                        unshowable(it, cell, number)
+                            .unwrap_or_else(|| compilation(it, cell, number))
+                    })
+                    .collect();
                 reports.dedup();
                 let message = errors.first().map(CompilationError::message).unwrap_or_default();
                 Failure { kind: "CompileError", message, report: reports.join("\n\n") }
@@ -90,6 +108,32 @@ impl Failure {
 
 fn draw(group: Group<'_>) -> String {
     Renderer::styled().render(&[group])
+}
+
+/// The report for a final expression that evcxr's generated code cannot format.
+fn unshowable(error: &CompilationError, cell: &Prepared, number: usize) -> Option<String> {
+    let message = error.message();
+    let (value, missing) = message.split_once(" doesn't implement `")?;
+    let spans = error.json["spans"].as_array()?;
+    spans.iter().any(shows_result).then_some(())?;
+    let session = Session::of(".".as_ref(), std::slice::from_ref(&cell.source));
+    let snippet = session.final_expression().map(|start| {
+        let annotation = AnnotationKind::Primary.span(start..cell.source.trim_end().len());
+        Snippet::source(&cell.source).path(format!("cell {number}")).annotation(annotation)
+    });
+    let way = if missing.ends_with("Debug`") {
+        "add `#[derive(Debug)]` to"
+    } else {
+        "implement that trait for"
+    };
+    let help = format!("{way} the type, or end the cell with `;`");
+    // A closure's type is its place in the generated code.
+    let (title, help) = match value.contains("{closure@") {
+        true => (format!("{UNSHOWABLE}: it is a closure"), "end the cell with `;`".into()),
+        false => (format!("{UNSHOWABLE}: {message}"), help),
+    };
+    let group = Group::with_title(Level::ERROR.primary_title(&title)).elements(snippet);
+    Some(draw(group.element(Level::HELP.message(help))))
 }
 
 fn compilation(error: &CompilationError, cell: &Prepared, number: usize) -> String {

@@ -54,8 +54,10 @@ struct State {
     is_running: bool,
     /// The process group of a `!` or `:kale` line.
     command: Option<Pid>,
-    /// The jobs that this request has shown.
+    /// The jobs that this request has started, waited for or shown.
     jobs: BTreeSet<String>,
+    /// The variables that evcxr has dropped during this request.
+    lost_variables: Vec<String>,
     outcome: Outcome,
 }
 
@@ -98,14 +100,21 @@ impl Hub {
         let (helpers, request) = (std::mem::take(&mut state.helpers), state.request + 1);
         *state = State { helpers, request, is_busy: true, ..State::default() };
         drop(state);
+        self.jobs.forget_interrupt();
         let outcome = work();
         self.jobs.refresh();
         let mut state = lock(&self.state);
         (state.is_busy, state.is_running) = (false, false);
-        match std::mem::take(&mut state.interrupts) {
-            0 => outcome,
-            _ => Err(Failure::interrupted(outcome.err())),
+        if std::mem::take(&mut state.interrupts) == 0 {
+            return outcome;
         }
+        let jobs = state.jobs.clone();
+        drop(state);
+        let mut failure = Failure::interrupted(outcome.err());
+        // The cell may have started a job, or have been ended, since the interrupt was handled.
+        self.jobs.interrupt(&jobs);
+        failure.add_notes(self.jobs.survivors());
+        Err(failure)
     }
 
     pub fn take_outcome(&self) -> Outcome {
@@ -114,6 +123,10 @@ impl Hub {
 
     pub fn has_lost_variable(&self) -> bool {
         lock(&self.state).outcome.lost_variable
+    }
+
+    pub fn take_lost_variables(&self) -> Vec<String> {
+        std::mem::take(&mut lock(&self.state).lost_variables)
     }
 
     pub fn is_interrupted(&self) -> bool {
@@ -132,23 +145,29 @@ impl Hub {
         state.end_helpers(Role::Runner);
     }
 
-    /// Ends builds, commands and local workers, and the cell if it does not then return.
+    /// Ends the running cell's builds, commands and local jobs, and the cell if it does not return.
     pub fn interrupt(self: &Arc<Self>) {
         let mut state = lock(&self.state);
-        state.interrupts += usize::from(state.is_busy);
-        let was_building = state.is_busy && state.end_helpers(Role::Builder);
+        if !state.is_busy {
+            return;
+        }
+        state.interrupts += 1;
+        let was_building = state.end_helpers(Role::Builder);
         if let Some(group) = state.command {
             let signal = if state.interrupts > 1 { Signal::KILL } else { Signal::INT };
             _ = kill_process_group(group, signal);
         }
-        let (hub, request) = (self.clone(), state.request);
+        let (hub, request, jobs) = (self.clone(), state.request, state.jobs.clone());
         let may_return = state.interrupts == 1 && (was_building || !state.jobs.is_empty());
         thread::spawn(move || {
-            hub.jobs.stop_local();
+            hub.jobs.interrupt(&jobs);
+            let state = lock(&hub.state);
+            if state.request == request && state.is_busy {
+                hub.jobs.end_waits(&jobs);
+            }
             let is_active = |state: &mut State| state.request == request && state.is_running;
             let time_limit = if may_return { GRACE } else { Duration::ZERO };
-            let waited =
-                hub.stopped_running.wait_timeout_while(lock(&hub.state), time_limit, is_active);
+            let waited = hub.stopped_running.wait_timeout_while(state, time_limit, is_active);
             let (mut state, _) = waited.unwrap_or_else(PoisonError::into_inner);
             if state.interrupts > 0 && is_active(&mut state) {
                 state.end_helpers(Role::Runner);
@@ -231,7 +250,10 @@ impl Hub {
             }
             Note::Result(data) => state.outcome.result = Some(data),
             Note::Failed(error) => state.outcome.error = Some(error),
-            Note::LostVariable => state.outcome.lost_variable = true,
+            Note::LostVariable(name) => {
+                state.outcome.lost_variable = true;
+                state.lost_variables.push(name);
+            }
             Note::Ended(how) => state.outcome.ended = Some(how),
             Note::Job(id) if state.jobs.insert(id.clone()) => {
                 drop(state);

@@ -10,6 +10,7 @@ use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 
 use kale_compiler::BuildProgress;
+use kale_compiler::session::{InForce, Session};
 use kale_core::curves::Curve;
 use kale_process::lifeline::Lifeline;
 use rustix::process::setpgid;
@@ -32,11 +33,19 @@ pub enum Role {
 pub struct KernelState {
     /// The cells so far, ending with the current cell. A cell that did not compile is empty.
     pub cells: Vec<String>,
+    /// Which of the cells' definitions count, with the current cell.
+    pub in_force: InForce,
     /// The directory in which the kernel was started.
     pub directory: PathBuf,
     /// The engine on whose cluster workers run, or `None` for local workers.
     pub engine: Option<String>,
     pub variables: BTreeMap<String, String>,
+}
+
+impl KernelState {
+    pub fn session(&self) -> Session {
+        Session::of(&self.directory, &self.cells).with(&self.in_force)
+    }
 }
 
 /// A panic, or an error that `?` has propagated.
@@ -75,8 +84,8 @@ pub enum Note {
     Job(String),
     Curves(Vec<Curve>),
     Failed(CellFailure),
-    /// The cell has not run, since a variable's type has been redefined.
-    LostVariable,
+    /// The cell has not run, since this variable's type has been redefined.
+    LostVariable(String),
     /// The cell's code has returned.
     Finished,
     /// The process in which cells run has ended, with this exit status.

@@ -4,6 +4,7 @@
 //! work happens in [`helpers`]: processes of this same program, which report to the [`hub`] over a
 //! [`link`], and end when that link is closed.
 
+mod analysis;
 mod cell;
 mod commands;
 mod failure;
@@ -17,6 +18,7 @@ mod jobs;
 mod jupyter;
 mod link;
 mod notebook;
+mod pictures;
 mod prepared;
 mod progress;
 mod request;

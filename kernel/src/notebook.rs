@@ -51,13 +51,20 @@ pub fn of_cell(source: &str, id: Option<&str>) -> Option<PathBuf> {
     match renamed.or(announced_name(id)).filter(|name| notebooks.contains(name)) {
         Some(name) => notebooks = vec![name],
         None if notebooks.len() > 1 => {
-            notebooks.retain(|name| has_cell(name, source) == Some(true))
+            notebooks.retain(|name| cells_like(name, source).is_some_and(|it| !it.is_empty()))
         }
         None => {}
     }
     let [only] = &notebooks[..] else { return None };
     let is_like_flag = only.to_string_lossy().starts_with('-');
     Some(if is_like_flag { Path::new(".").join(only) } else { only.clone() })
+}
+
+/// For a front end that sends no ids: the id of the only saved cell that has this source.
+pub fn saved_id(source: &str) -> Option<String> {
+    let path = of_cell(source, None)?;
+    let [cell] = &cells_like(&path, source)?[..] else { return None };
+    Some(format!("{}#{}", path.display(), cell["id"].as_str()?))
 }
 
 /// The notebook's file name, from a VS Code cell id or else from `JPY_SESSION_NAME`.
@@ -69,9 +76,10 @@ fn announced_name(id: Option<&str>) -> Option<PathBuf> {
     Path::new(&path).file_name().map(PathBuf::from)
 }
 
-fn has_cell(notebook: &Path, source: &str) -> Option<bool> {
+fn cells_like(notebook: &Path, source: &str) -> Option<Vec<Value>> {
     let notebook: Value = serde_json::from_slice(&fs::read(notebook).ok()?).ok()?;
-    Some(notebook["cells"].as_array()?.iter().any(|cell| text_of(cell).trim() == source.trim()))
+    let cells = notebook["cells"].as_array()?.iter();
+    Some(cells.filter(|cell| text_of(cell).trim() == source.trim()).cloned().collect())
 }
 
 /// The source of a cell of an `.ipynb` file.

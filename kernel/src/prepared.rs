@@ -15,6 +15,10 @@ pub fn rust_of(code: &str) -> usize {
     code.split_inclusive('\n').take_while(is_above_rust).map(str::len).sum()
 }
 
+pub fn has_command(code: &str, command: &str) -> bool {
+    code[..rust_of(code)].lines().any(|line| line.split_whitespace().next() == Some(command))
+}
+
 /// A quick keyword test for a type definition, which may give false positives.
 pub fn may_define_type(code: &str) -> bool {
     has_any(code, &["struct", "enum", "union", "trait", "mod"])
@@ -36,6 +40,8 @@ fn has_any(code: &str, words: &[&str]) -> bool {
 pub struct Additions {
     pub commands: String,
     pub statements: String,
+    /// Lines for given bytes of the cell, in ascending order and above its final expression.
+    pub placed: Vec<(usize, String)>,
     /// The implementations of `Store`, if the cells use the runtime.
     pub implementations: Option<Vec<String>>,
 }
@@ -55,24 +61,28 @@ impl Prepared {
         Prepared { source: code.into(), text: code.into(), origins, implementations: Vec::new() }
     }
 
-    /// Inserts the commands after the cell's own, and the rest before its final expression.
+    /// Inserts the commands after the cell's own, and the statements before its final expression.
     pub fn with(code: &str, additions: Additions, final_expression: Option<usize>) -> Prepared {
-        let Additions { commands, statements: mut items, implementations } = additions;
+        let Additions { commands, statements: mut items, placed, implementations } = additions;
         let (mut this, start) = (Prepared::plain(code), rust_of(code));
         if let Some(lines) = implementations {
             // Each cell replaces the module, since the cell may redefine a type.
             items += &format!("mod __kale_stored {{ use super::*;\n{}\n}}\n", lines.join("\n"));
             this.implementations = lines;
         }
-        if start < code.len() {
+        if start < code.len() || !placed.is_empty() {
             this.insert(final_expression.unwrap_or(code.len()).max(start), &items);
         }
+        placed.iter().rev().for_each(|(at, lines)| this.insert(*at, lines));
         this.insert(start, &commands);
         this
     }
 
     /// Inserts whole lines at byte `at`. The rest of the split line keeps its columns.
     fn insert(&mut self, at: usize, lines: &str) {
+        if lines.is_empty() {
+            return;
+        }
         let before = &self.text[..at];
         let line = before.matches('\n').count();
         let column = before.chars().rev().take_while(|&it| it != '\n').count();

@@ -2,10 +2,10 @@
 
 use std::time::Instant;
 
-use kale_page::html;
 use serde_json::json;
 
 use crate::front::Front;
+use crate::jobs::now;
 
 pub struct BuildLine {
     /// The id of the display in which the line was last shown.
@@ -25,9 +25,9 @@ impl BuildLine {
         (self.id, self.steps) = (id, self.steps + 1);
         let BuildLine { id, goal, since, steps } = self;
         let seconds = since.elapsed().as_secs();
-        let text = format!("Building {goal}: {doing} (step {steps}, {seconds} s)");
-        let html = html!("<progress></progress> {}", text).into_string();
-        front.display_or_update(id, json!({"text/plain": text, "text/html": html}));
+        // The line may outlast its kernel, so it has a time and no animation.
+        let text = format!("Building {goal}: {doing} (step {steps}, {seconds} s, as of {})", now());
+        front.display_or_update(id, json!({"text/plain": text}));
     }
 
     pub fn end(self, front: &Front, how: &str) {

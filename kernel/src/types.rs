@@ -13,12 +13,19 @@ pub const WHOLE_TYPES: [&str; 2] = ["-Ztrim-diagnostic-paths=no", "-Zwrite-long-
 const UNKNOWN: &str = "Couldn't automatically determine type of variable `";
 /// The start of evcxr's line that stores a variable. The type follows.
 pub const KEEP: &str = "evcxr_variable_store.put_variable::<";
-/// The text between the type and the variable's name in that line.
+/// The start of evcxr's line that checks a variable from an earlier cell. The type follows.
+pub const CHECK: &str = "vars_ok &= evcxr_variable_store.check_variable::<";
+/// The text between the type and the variable's name in those lines.
 pub const NAME: &str = ">(stringify!(";
 
 /// The source line on which a rustc span begins.
 pub fn line_of(span: &Value) -> &str {
     span["text"][0]["text"].as_str().unwrap_or_default()
+}
+
+/// Whether a rustc span is in evcxr's code that formats a final expression.
+pub fn shows_result(span: &Value) -> bool {
+    line_of(span).contains("evcxr_send_text_plain(&format!(")
 }
 
 /// If a rustc message is about a type that evcxr has written, returns the error to show instead.

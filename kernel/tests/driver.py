@@ -67,8 +67,14 @@ class Kernel:
         self.manager.restart_kernel()
         self.client.wait_for_ready(timeout=300)
 
-    def begin(self, code, **options):
-        return Execution(self.client.execute(code, **options))
+    def begin(self, code, cell=None, **options):
+        """With a `cell`, the request has that cell id, as JupyterLab's requests have."""
+        if cell is None:
+            return Execution(self.client.execute(code, **options))
+        content = {"code": code, **options}
+        message = self.client.session.msg("execute_request", content, metadata={"cellId": cell})
+        self.client.shell_channel.send(message)
+        return Execution(message["header"]["msg_id"])
 
     def follow(self, execution, until=None):
         """Collects what is published, until a condition holds or the kernel is idle."""

@@ -75,7 +75,10 @@ def test_a_failed_question_mark_is_an_error_and_aborts_the_cells_behind_it(kerne
     first, second = kernel.begin('let a = 1;\nlet n: u8 = "x".parse()?;'), kernel.begin("1")
     assert kernel.finish(first).reply["evalue"] == "invalid digit found in string"
     assert f"cell {first.reply['execution_count']}:2:13" in first.report
-    assert kernel.finish(second).reply["status"] == "aborted"
+    aborted = kernel.finish(second).reply
+    assert (aborted["status"], aborted["ename"]) == ("error", "ExecutionAborted")
+    assert aborted["execution_count"] == first.reply["execution_count"]
+    assert second.result is None and "has not run" in second.printed("stderr")
 
 
 def test_a_compile_error_is_underlined(kernel):

@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from driver import REPOSITORY, TIMEOUT, full_only
+from driver import REPOSITORY, TIMEOUT, Kernel, full_only
 
 QUICK = {"quickstart"}
 # Parameter values that keep the long examples short.
@@ -43,9 +43,9 @@ def chosen(folder, quick):
     ]
 
 
-@pytest.mark.parametrize("path", chosen(REPOSITORY / "notebooks", QUICK))
-def test_nbconvert_runs_the_example(path, tmp_path):
-    for name in ("kale.toml", "penguins.csv"):
+def shortened(path, tmp_path):
+    """An example with small parameters, and with its files copied to `tmp_path`."""
+    for name in ("kale.toml", "penguins.csv", "opticks.txt"):
         shutil.copy(path.with_name(name), tmp_path)
     if path.stem == "fine_tuning":
         model = os.environ.get("KALE_TEST_MINILM") or pytest.skip("KALE_TEST_MINILM is not set")
@@ -57,10 +57,25 @@ def test_nbconvert_runs_the_example(path, tmp_path):
             for name, value in SMALL.items():
                 default = rf"(let {name}\b[^=]*= )\d+"
                 cell["source"] = re.sub(default, rf"\g<1>{value}", cell["source"])
-    done = nbconvert(tmp_path, notebook)
+    return notebook
+
+
+@pytest.mark.parametrize("path", chosen(REPOSITORY / "notebooks", QUICK))
+def test_nbconvert_runs_the_example(path, tmp_path):
+    done = nbconvert(tmp_path, shortened(path, tmp_path))
     assert done.returncode == 0, done.stderr
     last = [cell for cell in json.loads(done.stdout)["cells"] if cell["cell_type"] == "code"][-1]
     assert any(output["output_type"] == "stream" for output in last["outputs"])
+
+
+@pytest.mark.parametrize("path", chosen(REPOSITORY / "notebooks", set()))
+def test_run_all_works_again_with_and_without_ids(path, tmp_path):
+    cells = [it for it in shortened(path, tmp_path)["cells"] if it["cell_type"] == "code"]
+    with Kernel(tmp_path) as kernel:
+        for has_ids in (True, True, False):
+            for index, cell in enumerate(cells):
+                done = kernel.run("".join(cell["source"]), cell=str(index) if has_ids else None)
+                assert "must run again" not in done.printed("stderr")
 
 
 @full_only

@@ -2,9 +2,10 @@
 
 import os
 import re
+import subprocess
 
 import pytest
-from driver import Kernel, full_only, is_alive, wait_until
+from driver import KALE, Execution, Kernel, full_only, is_alive, wait_until
 
 MODEL = """
 :dep candle-nn = "0.11"
@@ -53,6 +54,10 @@ let job = kale::distribute(create_model, load_data)
     .epochs(2).steps_per_epoch(20).batch_size(8).learning_rate(0.1).workers(2).start()?;
 """
 
+on_cluster = pytest.mark.skipif(
+    "KALE_TEST_NAMESPACE" not in os.environ, reason="it runs in `scripts/test cluster`"
+)
+
 
 def start(label):
     return f'let job = kale::distribute_fn(work).arg(order("{label}")).workers(2).start()?;'
@@ -70,7 +75,7 @@ def test_a_model_from_one_cell_learns_in_another(kernel):
     kernel.run(MODEL)
     trained = kernel.run(TRAIN)
     assert trained.printed() == "20.000\n"
-    assert "The curve loss" in trained.shown("text/html")[-1]
+    assert "A chart of loss" in trained.shown("text/html")[-1]
     assert kernel.run("xs.t()?").result == "[[1., 2., 3.]]\nTensor[[1, 3], f32]"
 
 
@@ -89,17 +94,43 @@ def test_a_job_shows_its_progress_and_its_loss(kernel):
     assert "2 workers on this machine: succeeded" in waited.shown()[-1]
     html = waited.shown("text/html")[-1]
     assert '<progress value="40" max="40">' in html
-    assert "The curve loss" in html
+    assert "A chart of loss" in html
     assert kernel.run("fitting").shown("text/html") == [html]
-    assert "2 workers on this machine: succeeded" in kernel.run(":kale jobs").printed()
+    assert "<svg" not in html
+    for line in (":kale jobs", ":kale jobs --all", ":kale jobs list --all"):
+        assert "2 workers on this machine: succeeded" in kernel.run(line).printed()
 
 
 def test_an_interrupt_ends_the_workers_and_keeps_the_variables(kernel):
     cell = kernel.begin(start("for ever") + "job.stream_logs()?; job.wait()?;")
     kernel.interrupt(kernel.follow(cell, until=lambda it: len(pids(it)) == 2))
     wait_until(lambda: not any(map(is_alive, pids(cell))))
-    assert "stopped" in cell.shown()[-1]
+    assert "stopped: a cell that had started it or was waiting for it was interr" in cell.shown()[-1]
     assert kernel.run("xs.dims().to_vec()").result == "[3, 1]"
+
+
+@full_only
+def test_an_interrupt_of_another_cell_leaves_a_job_running(kernel):
+    started = kernel.run(start("for ever"))
+    name = f"cell_{started.reply['execution_count']}"
+    assert re.search(r"machine: (running|waiting) \(as of 20", started.shown()[-1])
+    kernel.manager.interrupt_kernel()
+    for code in ["!echo begun; sleep 999", 'println!("begun"); loop {}']:
+        other = kernel.interrupt(kernel.follow(kernel.begin(code), until=Execution.printed))
+        assert f"job `{name}` continues on this machine" in other.report
+    found = f'let job: kale::Job = kale::Job::find("{name}")?;'
+    assert kernel.run(found + "job.status()?").result == "Running"
+    kernel.run(f":kale jobs delete {name}")
+
+
+@full_only
+def test_workers_get_an_edited_impl_and_nothing_that_was_removed(kernel):
+    kernel.run("struct Rule; fn ruled(_: &mut kale::train::Worker) -> Result<u8> { Ok(1) }", cell="a")
+    kernel.run("impl Rule { fn value() -> u8 { 1 } } struct Spare(u8);", cell="b")
+    kernel.run("fn broken(spare: Spare) -> u8 { spare.0 }", cell="c")
+    kernel.run("impl Rule { fn value() -> u8 { 2 } }", cell="b")
+    ruled = "fn ruled(_: &mut kale::train::Worker) -> Result<u8> { Ok(Rule::value()) }"
+    assert kernel.run(ruled + "kale::distribute_fn(ruled).start()?.wait()?").result == "2"
 
 
 def test_failures_name_their_cause_and_place(kernel):
@@ -134,9 +165,17 @@ def test_a_model_still_learns_after_more_dependencies(tmp_path):
         assert later.result == "3"
 
 
-@pytest.mark.skipif(
-    "KALE_TEST_NAMESPACE" not in os.environ, reason="it runs in `scripts/test cluster`"
-)
+@full_only
+def test_a_shutdown_says_why_a_job_has_stopped(tmp_path):
+    with Kernel(tmp_path) as kernel:
+        kernel.run(':dep candle-nn = "0.11"' + FUNCTIONS)
+        started = kernel.run(start("for ever"))
+        kernel.client.shutdown()
+        reason = "stopped: the kernel was shut down or restarted"
+        kernel.follow(started, until=lambda it: reason in it.shown()[-1])
+
+
+@on_cluster
 def test_workers_on_the_cluster(tmp_path):
     with Kernel(tmp_path) as kernel:
         kernel.run(':kale workers kubernetes\n:dep candle-nn = "0.11"' + FUNCTIONS)
@@ -149,7 +188,7 @@ def test_workers_on_the_cluster(tmp_path):
         assert waited.result == "2"
         assert "the workers are the TFJob" in waited.printed()
         assert "on the cluster (kubernetes): succeeded" in waited.shown()[-1]
-        assert "The curve loss" in waited.shown("text/html")[-1]
+        assert "A chart of loss" in waited.shown("text/html")[-1]
         # A node keeps only 10 MiB of a pod's log.
         kernel.run(
             "fn large(_: &mut kale::train::Worker) -> std::io::Result<Vec<u8>> {"
@@ -161,3 +200,44 @@ def test_workers_on_the_cluster(tmp_path):
         cell = kernel.begin(start("for ever") + "job.stream_logs()?;")
         kernel.follow(cell, until=lambda it: len(pids(it)) == 2)
     assert [path.name for path in tmp_path.iterdir()] == [".kale"]
+
+
+def objects(kind):
+    """The names of the objects of this kind in the test's namespace."""
+    command = ["kubectl", "get", kind, "-o", "name", "-n", os.environ["KALE_TEST_NAMESPACE"]]
+    return subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()
+
+
+def follow_on_cluster(kernel):
+    """Starts a job that never ends, and returns the cell that follows it once its workers run."""
+    kernel.run(':kale workers kubernetes\n:dep candle-nn = "0.11"' + FUNCTIONS)
+    kernel.run(start("for ever"))
+    return kernel.follow(kernel.begin("job.stream_logs()?;"), until=lambda it: len(pids(it)) == 2)
+
+
+@on_cluster
+def test_an_interrupt_leaves_a_job_on_the_cluster_and_keeps_the_variables(tmp_path):
+    with Kernel(tmp_path) as kernel:
+        report = kernel.interrupt(follow_on_cluster(kernel)).report
+        assert "job `cell_2` continues on the cluster" in report and "lost" not in report
+        assert kernel.run("job.status()?").result == "Running"
+        # The interrupt must not end a later wait, and must end only that wait.
+        again = kernel.begin("job.stream_logs()?;")
+        kernel.interrupt(kernel.follow(again, until=lambda it: len(pids(it)) == 2))
+        assert len(objects("tfjobs")) == 1
+        kernel.run(":kale jobs delete cell_2")
+        assert "it was deleted" in kernel.fail("job.wait()?;").report
+        wait_until(lambda: not objects("tfjobs"))
+
+
+@on_cluster
+@pytest.mark.parametrize("is_killed", [False, True])
+def test_a_restart_ends_a_job_on_the_cluster(tmp_path, is_killed):
+    with Kernel(tmp_path) as kernel:
+        follow_on_cluster(kernel)
+        assert len(objects("tfjobs")) == 1
+        kernel.manager.restart_kernel(now=is_killed)
+        kernel.client.wait_for_ready(timeout=300)
+        wait_until(lambda: not objects("tfjobs"))
+        assert "Of this kernel" not in kernel.run(":kale jobs").printed()
+        wait_until(lambda: "cancelled" in kernel.run(f"!{KALE} runs").printed())

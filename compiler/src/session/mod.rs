@@ -6,6 +6,7 @@ use std::path::Path;
 use kale_plan::digest::digest;
 use serde_json::json;
 
+use self::definition::Definition;
 pub use crate::build::Libraries;
 use crate::build::{self, Build, BuildOptions, BuildProgress, Cache, Cuda, Program};
 use crate::diagnostic::Diagnostic;
@@ -17,8 +18,11 @@ use crate::outline::Outline;
 use crate::syntax::with_deep_stack;
 
 mod completeness;
+mod definition;
 mod included;
 mod kale_crates;
+mod ledger;
+mod revision;
 mod shape;
 mod side_files;
 mod statics;
@@ -26,13 +30,20 @@ mod statics;
 mod tests;
 
 pub use completeness::{Completeness, completeness};
+pub use definition::PLACEHOLDER;
 pub use included::included_cells;
 pub use kale_crates::mirrored_dependency;
+pub use ledger::{InForce, Ledger, Origin};
+pub use revision::{Revision, call_site};
 
 /// The definitions and dependencies of some cells.
 pub struct Session {
     notebook: Notebook,
     flow: Flow,
+    /// The items that have been neither replaced nor removed.
+    live: BTreeSet<usize>,
+    /// The nameless imports that evcxr still writes, although they were removed.
+    removed_imports: BTreeSet<String>,
 }
 
 impl Session {
@@ -47,7 +58,30 @@ impl Session {
         let outline = Outline::of(&notebook, ignored);
         let mut flow = with_deep_stack(|| flow::analyse(&notebook, &outline, ignored));
         build::complete_dependencies(&mut flow);
-        Session { notebook, flow }
+        let live = (0..flow.scopes.items.len()).filter(|&id| flow.scopes.is_live(id)).collect();
+        Session { notebook, flow, live, removed_imports: BTreeSet::new() }
+    }
+
+    /// Keeps exactly the items that are `in_force`, which the cells alone do not tell.
+    pub fn with(mut self, in_force: &InForce) -> Session {
+        let key_of = |item: &Item| match item.names.first() {
+            Some(name) if item.kind != ItemKind::Opaque => Some(name.trim_end_matches('!').into()),
+            _ => Some(Definition::all_in(&syn::parse_str(&item.fingerprint).ok()?).pop()?.key),
+        };
+        let items = &self.flow.scopes.items;
+        let keys: Vec<Option<String>> = with_deep_stack(|| items.iter().map(key_of).collect());
+        let mut missing = in_force.keys.clone();
+        for (id, key) in keys.iter().enumerate().rev() {
+            let Some(key) = key else { continue };
+            if !missing.remove(key) {
+                self.live.remove(&id);
+            } else if items[id].kind != ItemKind::Opaque {
+                // What a macro call has defined may since have been replaced by name.
+                self.live.insert(id);
+            }
+        }
+        self.removed_imports.clone_from(&in_force.removed_imports);
+        self
     }
 
     /// The features of the `kale` crate that the cells need, if they use it at all.
@@ -88,7 +122,7 @@ impl Session {
     /// The items that have not been replaced. A program has its own `main`.
     fn items(&self) -> impl Iterator<Item = (usize, &Item)> {
         let items = self.flow.scopes.items.iter().enumerate();
-        items.filter(|(id, item)| self.flow.scopes.is_live(*id) && item.names != ["main"])
+        items.filter(|(id, item)| self.live.contains(id) && item.names != ["main"])
     }
 
     /// Builds a program that contains the current items, runs no cell, and lets its workers call
@@ -102,7 +136,7 @@ impl Session {
         let placed = |(_, it): (usize, &Item)| format!("{:?} {}", it.span, it.fingerprint);
         let mut identity: Vec<String> = self.items().map(placed).collect();
         let items = self.items().map(|(id, _)| id).collect();
-        let Session { notebook, flow } = &mut self;
+        let Session { notebook, flow, .. } = &mut self;
         flow.scopes.scopes = vec![Scope { first_unit: 0, items }];
         flow.units.clear();
         flow.variables.clear();
@@ -127,7 +161,7 @@ impl Session {
         recorder: &Path,
         progress: &mut dyn FnMut(BuildProgress),
     ) -> Result<Libraries, String> {
-        let Session { notebook, flow } = &mut self;
+        let Session { notebook, flow, .. } = &mut self;
         let mut build = Build { notebook, flow, key: "", progress, cache: Cache::of_user() };
         build.libraries(features, cuda, recorder).map_err(plain_text)
     }

@@ -4,9 +4,9 @@
 //! Each `static` gets an exported name. The dynamic linker then binds every later cell to the first
 //! instance.
 
-use std::io;
 use std::ops::Range;
 use std::path::Path;
+use std::{fs, io};
 
 use kale_plan::digest::digest;
 use syn::parse::{ParseStream, Parser};
@@ -14,8 +14,9 @@ use syn::spanned::Spanned;
 use syn::visit::{self, Visit};
 use syn::{Attribute, Expr, Ident, ItemStatic, Token, Type, Visibility};
 
-use super::Session;
+use super::definition::Definition;
 use super::side_files::SideFile;
+use super::{InForce, Session};
 use crate::syntax::with_deep_stack;
 
 /// A byte range and its replacement. Line numbers are preserved, since evcxr maps errors by line.
@@ -23,13 +24,15 @@ pub(super) type Change = (Range<usize>, String);
 
 impl Session {
     /// Whether [`Session::adapt_items`] has anything to do for these cells.
-    pub fn may_adapt(cells: &[String]) -> bool {
-        cells.iter().any(|cell| ["static", "mod", "include"].iter().any(|word| cell.contains(word)))
+    pub fn may_adapt(cells: &[String], in_force: &InForce) -> bool {
+        let words = ["static", "mod", "include", "macro_rules"];
+        !in_force.removed_imports.is_empty()
+            || cells.iter().any(|cell| words.iter().any(|word| cell.contains(word)))
     }
 
-    /// Rewrites `code`, which evcxr has generated for a cell, so that its statics are shared and
-    /// its included files are found beside the notebook. A new `generation` resets all statics. An
-    /// included file that needs rewriting is copied to `copies`.
+    /// Rewrites `code`, which evcxr has generated for a cell, so that its statics are shared, its
+    /// included files are found beside the notebook, every item sees the macros, and removed imports
+    /// are gone. A new `generation` resets all statics. Files that this needs are put in `copies`.
     pub fn adapt_items(&self, code: &str, generation: usize, copies: &Path) -> io::Result<String> {
         Ok(apply(code, with_deep_stack(|| self.changes(code, generation, copies))?))
     }
@@ -38,7 +41,13 @@ impl Session {
         // rustc reports what does not parse.
         let Ok(file) = syn::parse_str::<syn::File>(code) else { return Ok(Vec::new()) };
         let (scopes, mut changes) = (&self.flow.scopes, Vec::new());
+        changes.extend(macros_first(&file, copies)?);
         for item in &file.items {
+            if matches!(item, syn::Item::Use(_))
+                && Definition::of_item(item).iter().all(|it| self.removed_imports.contains(&it.key))
+            {
+                changes.push((item.span().byte_range(), String::new()));
+            }
             let text = quote::ToTokens::to_token_stream(item).to_string();
             let side_files = SideFile::of_item(item, self.notebook.folder());
             let key = self.items().find(|(_, it)| it.fingerprint == text).map(|(id, own)| {
@@ -59,6 +68,26 @@ impl Session {
         }
         Ok(changes)
     }
+}
+
+/// Repeats the macros above all items. evcxr writes the items in an order that varies, and an item
+/// sees only the macros above it.
+fn macros_first(file: &syn::File, copies: &Path) -> io::Result<Option<Change>> {
+    let repeat = |item: &syn::Item| {
+        let syn::Item::Macro(item @ syn::ItemMacro { ident: Some(_), .. }) = item else {
+            return None;
+        };
+        let attrs = item.attrs.iter().filter(|it| it.path().is_ident("cfg")).cloned().collect();
+        Some(
+            quote::ToTokens::to_token_stream(&syn::ItemMacro { attrs, ..item.clone() }).to_string(),
+        )
+    };
+    let macros = Vec::from_iter(file.items.iter().filter_map(repeat));
+    let Some(last) = file.attrs.last().filter(|_| !macros.is_empty()) else { return Ok(None) };
+    let (path, at) = (copies.join("macros.rs"), last.span().byte_range().end);
+    fs::create_dir_all(copies)?;
+    fs::write(&path, macros.join("\n"))?;
+    Ok(Some((at..at, format!(" #[macro_use] #[path = {path:?}] mod __kale_macros;"))))
 }
 
 pub(super) fn apply(code: &str, mut changes: Vec<Change>) -> String {

@@ -3,6 +3,7 @@
 //! By default, evcxr builds all dependencies in a new directory at each start, and links a copy of
 //! them into each cell. This shim takes them from the notebook cache, and calls rustc directly.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
@@ -15,7 +16,7 @@ use toml::{Table, Value};
 
 use super::layers::{Layers, cannot_run};
 use super::libraries::{self, Request};
-use super::{analyzer, source};
+use super::{analyzer, source, variables};
 use crate::folder::Folder;
 use crate::link::{Link, Role};
 use crate::prepared::may_define_type;
@@ -79,24 +80,26 @@ fn compile(folder: &Folder, link: &Link, only_check: bool, offline: bool) -> Res
     let mut libraries = libraries::find_or_build(folder, link, &request)?;
     libraries.externs.retain(|(name, _)| name != "kale" || request.features.is_some());
     if !libraries.uncorrected.is_empty() {
-        Session::of(&link.kernel_state.directory, &link.kernel_state.cells)
-            .check_training(&libraries)?;
+        link.kernel_state.session().check_training(&libraries)?;
     }
     let layers = Layers::covering(folder, &request, &libraries)?;
 
     let (file, output) = (folder.join("cell/lib.rs"), folder.join("cell/libctx.so"));
     let additions = layers.additions(&libraries, link.kernel_state.cells.len(), folder);
-    let mut code = fs::read_to_string("src/lib.rs")?;
-    let cells = &link.kernel_state.cells;
-    let has_types = request.has_local_crates() || cells.iter().any(|cell| may_define_type(cell));
-    if has_types || Session::may_adapt(cells) {
-        let session = Session::of(&link.kernel_state.directory, cells);
-        code = source::guard_variables(code, |written| session.shape_of(written))?;
-        if Session::may_adapt(cells) {
-            code = session.adapt_items(&code, layers.generation, &folder.join("files"))?;
+    let (written, state) = (fs::read_to_string("src/lib.rs")?, &link.kernel_state);
+    let has_types = request.has_local_crates() || state.cells.iter().any(|it| may_define_type(it));
+    let may_adapt = Session::may_adapt(&state.cells, &state.in_force);
+    let session = (has_types || may_adapt).then(|| state.session());
+    let write_without = |discarded: &BTreeSet<String>| -> Result {
+        let mut code = variables::adapt(&written, discarded, &state.in_force.former_imports);
+        if let Some(session) = &session {
+            code = source::guard_variables(code, |written| session.shape_of(written))?;
+            if may_adapt {
+                code = session.adapt_items(&code, layers.generation, &folder.join("files"))?;
+            }
         }
-    }
-    fs::write(&file, source::adapt(code, &additions, only_check)?)?;
+        Ok(fs::write(&file, source::adapt(code, &additions, only_check)?)?)
+    };
 
     let level = &manifest["profile"]["dev"]["opt-level"];
     let level = level.as_str().map_or_else(|| level.to_string(), String::from);
@@ -117,13 +120,21 @@ fn compile(folder: &Folder, link: &Link, only_check: bool, offline: bool) -> Res
     rustc.env("CARGO_MANIFEST_DIR", std::env::current_dir()?).env("CARGO", "cargo");
     rustc.envs([("CARGO_PKG_NAME", "ctx"), ("CARGO_CRATE_NAME", "ctx")]);
     rustc.env("CARGO_PKG_VERSION", "1.0.0").stdin(Stdio::null());
-    let compiled = rustc.output().map_err(|error| cannot_run(&request.rustc, error))?;
-    let (succeeded, messages) =
-        (compiled.status.success(), String::from_utf8_lossy(&compiled.stderr));
+    let mut discarded = BTreeSet::new();
+    let (succeeded, messages) = loop {
+        write_without(&discarded)?;
+        let compiled = rustc.output().map_err(|error| cannot_run(&request.rustc, error))?;
+        let messages = String::from_utf8_lossy(&compiled.stderr).into_owned();
+        let mistyped = variables::mistyped(&written, &messages);
+        if compiled.status.success() || mistyped.is_subset(&discarded) {
+            break (compiled.status.success(), messages);
+        }
+        discarded.extend(mistyped);
+    };
     if let Some(advice) = messages.lines().find_map(types::miswritten) {
         return Err(advice.into());
     }
-    eprint!("{messages}");
+    eprint!("{}", source::without_stray_notes(&written, &messages));
     if succeeded {
         let target = json!({"name": "ctx"});
         println!(

@@ -11,6 +11,7 @@ mod source;
 #[cfg(test)]
 #[allow(dead_code, unused_macros, reason = "it is compiled for cells; here it is only checked")]
 mod support;
+mod variables;
 mod workers;
 
 use std::path::Path;

@@ -61,7 +61,9 @@ impl OutputParser {
 
     fn control(&mut self, line: &str) {
         match line {
-            _ if line.starts_with(CHANGED) => self.notes.push(Note::LostVariable),
+            _ if let Some(name) = line.strip_prefix(CHANGED) => {
+                self.notes.push(Note::LostVariable(name.into()))
+            }
             PANICKED => {
                 let unknown = || CellFailure {
                     is_panic: true,

@@ -2,12 +2,13 @@
 //!
 //! evcxr maps errors back by line, so no line may move.
 
+use kale_compiler::session::{PLACEHOLDER, call_site};
+use serde_json::Value;
+
 use crate::Result;
-use crate::types::{KEEP, NAME};
+use crate::types::{CHECK, KEEP, NAME, shows_result};
 
 const ENTRY: &str = "#[unsafe(no_mangle)]\npub extern \"C\" fn ";
-/// The start of evcxr's line that checks a variable from an earlier cell. The type follows.
-const CHECK: &str = "vars_ok &= evcxr_variable_store.check_variable::<";
 
 #[derive(Default)]
 pub struct Additions {
@@ -29,10 +30,14 @@ fn unexpected(anchor: &str) -> Box<dyn std::error::Error + Send + Sync> {
 
 /// Rewrites evcxr's source for a cell. A source that is `only_checked` has no entry point.
 pub fn adapt(
-    mut source: String,
+    source: String,
     Additions { items, before, after }: &Additions,
     only_checked: bool,
 ) -> Result<String> {
+    // rustc would mention a placeholder in its error about the item that the placeholder removes.
+    let lines = source.split_inclusive('\n');
+    let mut source: String =
+        lines.map(|line| if line.starts_with(PLACEHOLDER) { "\n" } else { line }).collect();
     // evcxr emits each `anchor` only for a cell that needs it, and then also emits `user`.
     let mut replace = |user: &str, anchor: &str, changes: &[(&str, &str)]| -> Result {
         let Some(at) = source.rfind(anchor) else {
@@ -90,6 +95,29 @@ pub fn adapt(
         );
     }
     Ok(source)
+}
+
+/// rustc's `messages`, without the notes of those that are about evcxr's code for showing a final
+/// expression. evcxr has no source map for that code. If a note points into another cell, evcxr
+/// reports the note alone, as in "function defined here".
+pub fn without_stray_notes(source: &str, messages: &str) -> String {
+    // evcxr first tries `(…).evcxr_display()`, and after an error formats the expression instead.
+    let lines = Vec::from_iter(source.lines());
+    let last = lines.iter().rposition(|line| *line == ").evcxr_display();");
+    let first = last.and_then(|last| lines[..last].iter().rposition(|line| *line == "("));
+    let is_within = |span: &Value| {
+        let line = call_site(span)["line_start"].as_u64().unwrap_or(0) as usize;
+        let is_tried =
+            first.zip(last).is_some_and(|(from, to)| (from + 1..=to + 1).contains(&line));
+        span["is_primary"] == true && (is_tried || shows_result(span))
+    };
+    let bare = |message: &str| {
+        let mut error: Value = serde_json::from_str(message).ok()?;
+        error["spans"].as_array()?.iter().any(is_within).then_some(())?;
+        error["children"] = Value::Array(Vec::new());
+        Some(error.to_string())
+    };
+    messages.lines().map(|line| bare(line).unwrap_or_else(|| line.into()) + "\n").collect()
 }
 
 /// Makes evcxr drop a variable when the shape of its type, given by `shape_of`, has changed.

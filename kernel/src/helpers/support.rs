@@ -61,14 +61,16 @@ pub fn note_shape(variable: &'static str, shape: &'static str) {
     SHAPES.lock().unwrap().insert(variable, shape);
 }
 
-/// Makes evcxr drop a variable that was stored with another shape. The messages match evcxr's.
+/// Makes evcxr drop a variable that was stored with another shape.
 pub fn has_shape(variable: &str, shape: &str) -> bool {
-    let is_same = SHAPES.lock().unwrap().get(variable).is_none_or(|kept| *kept == shape);
-    if !is_same {
-        eprintln!("The type of the variable {variable} was redefined, so was lost.");
-        println!("EVCXR_VARIABLE_CHANGED_TYPE:{variable}");
-    }
-    is_same
+    SHAPES.lock().unwrap().get(variable).is_none_or(|kept| *kept == shape) || discard(variable)
+}
+
+/// Makes evcxr drop a variable, and fails evcxr's check. The messages match evcxr's.
+pub fn discard(variable: &str) -> bool {
+    eprintln!("The type of the variable {variable} was redefined, so was lost.");
+    println!("EVCXR_VARIABLE_CHANGED_TYPE:{variable}");
+    false
 }
 
 /// Reports an error that `?` has propagated.

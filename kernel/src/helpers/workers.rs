@@ -21,7 +21,7 @@ pub fn main(folder: &Folder, args: &[String]) -> Result {
     io::stdin().read_to_end(&mut order)?;
     let job: Spec = read_line(&mut &order[..]).ok_or("only a job can start this")?;
     let link = Link::open(folder, Role::Builder)?;
-    let session = Session::of(&link.kernel_state.directory, &link.kernel_state.cells);
+    let session = link.kernel_state.session();
     let wants_gpus = job.cuda == Some(true);
     let programs = match &link.kernel_state.engine {
         None if job.command.is_some() => {
@@ -79,7 +79,7 @@ fn submit(
     let name = order.path().file_name().unwrap_or_default();
     let mentions: String = names.iter().map(|name| format!("drop({name});\n")).collect();
     let code =
-        format!("{mentions}::kale::__generated::kernel::carry_out(&::std::fs::read({name:?})?)?;");
+        format!("{mentions}::kale::__generated::kernel::execute(&::std::fs::read({name:?})?)?;");
     let step = format!("cell_{}", link.kernel_state.cells.len());
     let notebook = file(".ipynb", session.notebook_with_step(&step, &code).as_bytes())?;
 

@@ -1,16 +1,20 @@
 //! The jobs that cells have started, and the displays that follow them.
 
+mod expiry;
 mod view;
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::{Arc, Condvar, Mutex};
-use std::time::Duration;
-use std::{io, thread};
+use std::time::{Duration, Instant};
+use std::{fs, io, thread};
 
 use kale_core::lock;
 use kale_core::storage::Directory;
+use kale_jobs::kernel::{INTERRUPTED_WAITS, stop};
 use kale_jobs::{Handle, Jobs};
 
+pub use self::expiry::now;
 use self::view::Snapshot;
 pub use self::view::{draw_curves, place};
 use crate::folder::Folder;
@@ -25,6 +29,8 @@ pub fn store_of(folder: &Folder) -> PathBuf {
 struct Watched {
     job: Arc<Handle>,
     shown: Snapshot,
+    /// When the job's displays were last updated.
+    updated: Instant,
 }
 
 impl Watched {
@@ -49,6 +55,8 @@ impl Watched {
 
 pub struct JobMonitor {
     jobs: Jobs,
+    /// The file that lists the jobs for which a cell must stop waiting.
+    interrupted_waits: PathBuf,
     front: Arc<Front>,
     watched: Mutex<Vec<Watched>>,
     has_changes: Condvar,
@@ -58,7 +66,8 @@ impl JobMonitor {
     pub fn start(folder: &Folder, front: Arc<Front>) -> io::Result<Arc<JobMonitor>> {
         let jobs = Jobs::new(Arc::new(Directory::new(store_of(folder))?), &folder.run_id());
         let (watched, has_changes) = Default::default();
-        let monitor = Arc::new(JobMonitor { jobs, front, watched, has_changes });
+        let interrupted_waits = folder.helper(INTERRUPTED_WAITS);
+        let monitor = Arc::new(JobMonitor { jobs, interrupted_waits, front, watched, has_changes });
         let shared = monitor.clone();
         thread::spawn(move || {
             loop {
@@ -80,12 +89,14 @@ impl JobMonitor {
                 let (name, workers) = (job.record.name.clone(), job.record.workers);
                 Watched {
                     job: job.into(),
+                    updated: Instant::now(),
                     shown: Snapshot { name, workers, engine, ..Snapshot::default() },
                 }
             }));
         }
         if let Some(watched) = all.iter_mut().find(|it| it.job.record.id == id) {
-            watched.refresh();
+            // The job's earlier displays must change too.
+            self.update(watched);
             self.front.display(Some(&watched.display_id()), view::draw(&watched.shown));
         }
         self.has_changes.notify_all();
@@ -93,9 +104,15 @@ impl JobMonitor {
 
     pub fn refresh(&self) {
         for watched in lock(&self.watched).iter_mut().filter(|it| !it.shown.has_ended) {
-            if watched.refresh() {
-                self.front.update(&watched.display_id(), view::draw(&watched.shown));
-            }
+            self.update(watched);
+        }
+    }
+
+    fn update(&self, watched: &mut Watched) {
+        let is_due = !watched.shown.has_ended && watched.updated.elapsed() >= expiry::HEARTBEAT;
+        if watched.refresh() || is_due {
+            watched.updated = Instant::now();
+            self.front.update(&watched.display_id(), view::draw(&watched.shown));
         }
     }
 
@@ -104,27 +121,53 @@ impl JobMonitor {
         lock(&self.watched).iter().map(|it| it.shown.clone()).collect()
     }
 
-    fn chosen(&self, is_chosen: impl Fn(&Snapshot) -> bool) -> Vec<Arc<Handle>> {
-        lock(&self.watched)
-            .iter()
-            .filter(|it| is_chosen(&it.shown))
-            .map(|it| it.job.clone())
-            .collect()
+    fn chosen(&self, is_chosen: impl Fn(&Watched) -> bool) -> Vec<Arc<Handle>> {
+        lock(&self.watched).iter().filter(|it| is_chosen(it)).map(|it| it.job.clone()).collect()
     }
 
-    pub fn stop_local(&self) {
-        for job in self.chosen(|job| job.engine.is_none() && !job.has_ended) {
-            _ = job.delete();
-        }
+    /// Stops the local jobs among `ids`, which are those of a cell that has been interrupted.
+    pub fn interrupt(&self, ids: &BTreeSet<String>) {
+        let is_hit = |it: &Watched| it.shown.engine.is_none() && ids.contains(&it.job.record.id);
+        self.stop(is_hit, "a cell that had started it or was waiting for it was interrupted");
+    }
+
+    /// Makes a cell's wait for one of the jobs `ids` fail, while the job continues.
+    pub fn end_waits(&self, ids: &BTreeSet<String>) {
+        _ = fs::write(&self.interrupted_waits, Vec::from_iter(ids.iter().cloned()).join("\n"));
+    }
+
+    pub fn forget_interrupt(&self) {
+        _ = fs::remove_file(&self.interrupted_waits);
+    }
+
+    /// A line for each job that an interrupt has left running.
+    pub fn survivors(&self) -> Vec<String> {
+        let line = |Snapshot { name, engine, .. }: Snapshot| {
+            let place = place(engine.as_deref());
+            format!(
+                "job `{name}` continues {place}; `kale::Job::find({name:?})` finds it, and \
+                 `:kale jobs delete {name}` stops it"
+            )
+        };
+        self.snapshots().into_iter().filter(|it| !it.has_ended).map(line).collect()
     }
 
     pub fn stop_all(&self) {
+        self.stop(|_| true, "the kernel was shut down or restarted");
         _ = self.jobs.end_all();
+    }
+
+    /// Stops jobs in parallel, since a job on a cluster takes seconds to stop.
+    fn stop(&self, is_chosen: impl Fn(&Watched) -> bool, reason: &str) {
+        let jobs = self.chosen(|it| !it.shown.has_ended && is_chosen(it));
+        thread::scope(|scope| jobs.iter().for_each(|job| _ = scope.spawn(|| stop(job, reason))));
+        self.refresh();
     }
 
     /// Runs `:kale jobs` on this kernel's jobs. Returns false if `kale-rs jobs` must run as well.
     pub fn execute_command(&self, args: &[String]) -> kale_jobs::Result<bool> {
-        let named = args.iter().skip(1).find_map(|name| self.chosen(|job| job.name == *name).pop());
+        let named =
+            args.iter().skip(1).find_map(|name| self.chosen(|job| job.shown.name == *name).pop());
         let print = |line: &str| self.front.print(false, &format!("{line}\n"));
         match (args.first().map(String::as_str), named) {
             (Some("delete"), Some(job)) => job.delete().map(|()| true),
@@ -134,7 +177,11 @@ impl JobMonitor {
                 print(&lines.join("\n"));
                 Ok(true)
             }
-            (None | Some("list"), _) => {
+            (verb, _) if verb.is_none_or(|it| it == "list" || it.starts_with('-')) => {
+                let has = |flags: &[&str]| args.iter().any(|arg| flags.contains(&arg.as_str()));
+                if has(&["--help", "-h", "--json"]) {
+                    return Ok(false);
+                }
                 let lines: Vec<_> = self.snapshots().iter().map(view::summary).collect();
                 if !lines.is_empty() {
                     print(&format!("Of this kernel:\n{}\n\nOf runs:", lines.join("\n")));

@@ -1,9 +1,11 @@
 //! A job as a front end shows it: a line, a progress bar and curves.
 
 use kale_core::curves::{Curve, Progress};
-use kale_page::{Html, charts, format_number, html};
+use kale_page::{Html, chart_images, format_number, html};
 use serde::Serialize;
 use serde_json::{Value, json};
+
+use super::expiry::{expiring, now};
 
 /// Each update resends all curves, and front ends drop output that comes too fast.
 const MOST_CURVES: usize = 8;
@@ -46,8 +48,17 @@ pub fn draw(job: &Snapshot) -> Value {
         None if job.has_ended => Html::default(),
         None => html!("<progress></progress> "),
     };
-    let (summary, (last, charts)) = (summary(job), text_and_html(&job.curves));
-    let html = html!("<div>{}{}</div>{}", bar, summary, charts).into_string();
+    let (mut summary, (last, charts)) = (summary(job), text_and_html(&job.curves));
+    let mut line = html!("<div>{}{}</div>", bar, summary);
+    if !job.has_ended {
+        let (time, word) = (now(), job.status.split(':').next().unwrap_or_default());
+        let past =
+            self::summary(&Snapshot { status: format!("was {word} at {time}"), ..job.clone() });
+        let advice = "This display is no longer updated. `:kale jobs` lists the kernel's jobs.";
+        line = expiring(line, html!("{}<br>{}", past, advice));
+        summary += &format!(" (as of {time})");
+    }
+    let html = html!("{}{}", line, charts).into_string();
     json!({"text/plain": format!("{summary}\n{last}").trim_end(), "text/html": html})
 }
 
@@ -64,5 +75,5 @@ fn text_and_html(curves: &[Curve]) -> (String, Html) {
     };
     let text = Vec::from_iter(curves.iter().map(last)).join(", ");
     curves.truncate(MOST_CURVES);
-    (text, charts(&curves))
+    (text, chart_images(&curves))
 }

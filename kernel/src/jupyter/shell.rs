@@ -17,6 +17,7 @@ use crate::failure::Failure;
 use crate::front::{Bundle, PLAIN};
 use crate::hub::Hub;
 use crate::includes::Includes;
+use crate::notebook;
 use crate::request::{Request, message};
 
 /// How long the rest of a "run all" may take to arrive after a cell has failed.
@@ -59,7 +60,7 @@ impl Shell {
         Some(match request.kind() {
             "kernel_info_request" => control::kernel_info(),
             "interrupt_request" => control::interrupt(&self.hub),
-            "execute_request" if is_aborted => json!({"status": "aborted"}),
+            "execute_request" if is_aborted => self.abort(request),
             "execute_request" => self.execute(request),
             "complete_request" => typing::complete(&self.hub, &mut self.evaluator, request),
             "inspect_request" => typing::inspect(&self.hub, &mut self.evaluator, request),
@@ -72,6 +73,19 @@ impl Shell {
             }
             _ => return None,
         })
+    }
+
+    /// Answers an execution that was waiting behind a failure, without running it.
+    fn abort(&self, request: &Request) -> Value {
+        let reason = "this cell has not run, because an earlier cell has failed";
+        if !request.flag("silent", false) {
+            // A front end shows the reply's count, so the cell would seem to have run.
+            let content = json!({"name": "stderr", "text": format!("{reason}\n")});
+            self.hub.front.publish("stream", content, Some(request));
+        }
+        let mut reply = error_reply(&Failure::plain("ExecutionAborted", reason));
+        reply["execution_count"] = self.history.count().into();
+        reply
     }
 
     fn execute(&mut self, request: &Request) -> Value {
@@ -130,16 +144,18 @@ impl Shell {
             None
         };
         let (code, cell_id) = (request.text("code"), request.cell_id());
-        let mut evaluate = |cell: &str| {
+        let id = cell_id.map(String::from).or_else(|| notebook::saved_id(code));
+        let mut evaluate = |cell: &str, id: Option<String>| {
             hub.run_request(|| {
-                evaluator.evaluate(&Commands { hub, cell, cell_id }.run()?, number, &ask)
+                evaluator.evaluate(&Commands { hub, cell, cell_id }.run()?, id, number, &ask)
             })
         };
-        let Some(included) = includes.of_cell(code, cell_id)? else { return evaluate(code) };
+        let Some(included) = includes.of_cell(code, cell_id)? else { return evaluate(code, id) };
         for (name, cell) in included {
             let locate =
                 |it: Failure| Failure { report: format!("In {name}\n{}", it.report), ..it };
-            if let Some(result) = evaluate(&cell).map_err(locate)? {
+            let id = id.as_ref().map(|id| format!("{id} {name}"));
+            if let Some(result) = evaluate(&cell, id).map_err(locate)? {
                 hub.front.display(None, with_text(result).into());
             }
         }

@@ -145,6 +145,7 @@ impl Handle {
         let mut watch = self.backend()?.watch(&self.record, logs)?;
         let (mut seen, mut checked_at, mut reported) = (Update::default(), Instant::now(), None);
         loop {
+            crate::in_kernel::check_wait(&self.record)?;
             let mut update = watch.next()?;
             for (host, line) in update.lines.drain(..) {
                 observer(JobEvent::Line(&line));

@@ -1,13 +1,15 @@
 //! Starting a job from the Jupyter kernel, where the cells are not compiled into one executable.
 
 use std::cell::RefCell;
-use std::env;
 use std::io::{self, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::{env, fs};
 
 use kale_core::{gpu, interactive, value};
 
+use crate::backend::Record;
+use crate::kernel::INTERRUPTED_WAITS;
 use crate::{Error, Result, Spec};
 
 thread_local! {
@@ -18,6 +20,16 @@ thread_local! {
 /// Shows the job's progress under the running cell.
 pub(crate) fn show(id: &str) {
     interactive::send_to_kernel("job", id);
+}
+
+/// Fails if the kernel has interrupted the running cell's wait for `job`.
+pub(crate) fn check_wait(job: &Record) -> Result<()> {
+    let Some(builder) = interactive::builder() else { return Ok(()) };
+    let ids = fs::read_to_string(Path::new(builder).with_file_name(INTERRUPTED_WAITS));
+    match ids.is_ok_and(|ids| ids.lines().any(|id| id == job.id)) {
+        true => Err(Error::new(format!("the wait for job `{}` was interrupted", job.name))),
+        false => Ok(()),
+    }
 }
 
 /// The executable that supervises the local job which is being started.

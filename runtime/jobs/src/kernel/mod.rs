@@ -10,7 +10,16 @@ mod proxy;
 
 pub use self::dispatch::execute;
 pub use self::proxy::Proxy;
-use crate::{Job, in_kernel};
+use crate::{Handle, Job, Result, in_kernel};
+
+/// The file, beside the builder of the workers' program, in which the kernel lists the ids of the
+/// jobs for which an interrupted cell must stop waiting.
+pub const INTERRUPTED_WAITS: &str = "interrupted-waits";
+
+/// Deletes a job. If the job is still running, its status gives `reason`.
+pub fn stop(job: &Handle, reason: &str) -> Result<()> {
+    job.delete_because(reason)
+}
 
 /// Displays the progress and curves of a job that is a cell's final expression.
 pub trait Show {
