@@ -2,26 +2,56 @@
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use kale_plan::Output;
+use kale_plan::{Failure, Output};
 
-use crate::{Html, Piece, html};
+use crate::{Html, Piece, html, visible_text};
 
 /// Longer text is truncated to this many bytes from each end.
 const SHOWN_BYTES: usize = 50_000;
 const FRAME_STYLE: &str = "body { margin: 8px; font: 14px system-ui, sans-serif } \
     table { border-collapse: collapse } td, th { padding: 3px 10px; border-bottom: 1px solid #ddd }";
 
-/// Renders a code cell. `about` is shown after the cell's number.
-pub fn cell(number: usize, about: Html, source: &str, outputs: Html) -> Html {
+/// Renders a code cell. `about` follows the cell's number. The lines of `failures` are marked.
+pub fn cell(
+    number: usize,
+    about: Html,
+    source: &str,
+    failures: &[&Failure],
+    outputs: Html,
+) -> Html {
+    let places = failures.iter().filter_map(|it| it.place).filter(|place| place.cell == number);
+    let failed = Vec::from_iter(places.filter_map(|place| place.position).map(|(line, _)| line));
+    let line = |(line, text): (usize, &str)| {
+        let class = if failed.contains(&line) { "line failed" } else { "line" };
+        html!("<span class='{}' id='cell-{}-{}'>{}\n</span>", class, number, line, text)
+    };
     html!(
         "<article class='cell' id='cell-{}'><div class='about'>Cell {} {}</div>\n\
-         <pre class='source'>\n{}</pre>{}</article>\n",
+         <pre class='source'>{}</pre>{}</article>\n",
         number,
         number,
         about,
-        source,
+        (1..).zip(source.lines()).map(line).collect::<Html>(),
         outputs
     )
+}
+
+/// Renders a failure. `cell` is the number and the source of a cell on the page, to which the failure
+/// links. `cell_name` is the name of the failure's cell, if users do not know it by its number.
+pub fn failure(failure: &Failure, cell: Option<(usize, &str)>, cell_name: Option<&str>) -> Html {
+    let place = failure.place.map(|place| match cell_name {
+        Some(name) => format!(" at {}", place.in_named(name)),
+        None => format!(" at {place}"),
+    });
+    let mut heading = html!("{} failed{}", failure.step, place.unwrap_or_default());
+    if let Some((number, source)) = cell {
+        let position =
+            failure.place.filter(|place| place.cell == number).and_then(|it| it.position);
+        let position = position.filter(|(line, _)| (1..=source.lines().count()).contains(line));
+        let line = position.map(|(line, _)| format!("-{line}")).unwrap_or_default();
+        heading = html!("<a href='#cell-{}{}'>{}</a>", number, line, heading);
+    }
+    html!("<pre class='failure'><b>{}</b>\n{}</pre>", heading, visible_text(&failure.message))
 }
 
 pub fn pieces<'a>(pieces: impl IntoIterator<Item = &'a Piece>) -> Html {
@@ -69,7 +99,7 @@ fn height_of(markup: &str) -> usize {
 }
 
 fn printed(text: &str, class: &str) -> Html {
-    let text = without_colours(text);
+    let text = visible_text(text);
     let head = text.floor_char_boundary(SHOWN_BYTES);
     let tail = text.ceil_char_boundary(text.len().saturating_sub(SHOWN_BYTES));
     let shown = match tail.saturating_sub(head) {
@@ -83,12 +113,4 @@ fn printed(text: &str, class: &str) -> Html {
     };
     // A browser drops the first line break in this element.
     html!("<pre class='{}'>\n{}</pre>", class, shown)
-}
-
-fn without_colours(text: &str) -> String {
-    let mut parts = text.split("\u{1b}[");
-    let first = parts.next().unwrap_or_default();
-    let is_last_of_code = |c: char| c.is_ascii_alphabetic();
-    let others = parts.map(|part| part.split_once(is_last_of_code).map_or(part, |(_, rest)| rest));
-    [first].into_iter().chain(others).collect()
 }

@@ -7,16 +7,23 @@ mod chart;
 mod html;
 mod model;
 mod outputs;
+mod table;
+mod terminal;
 #[cfg(test)]
 mod tests;
 
 use std::collections::BTreeMap;
 
-pub use cell::{cell, pieces};
-pub use chart::charts;
+pub use cell::{cell, failure, pieces};
+pub use chart::{Dot, Figure, Outcome, Series, chart_images, charts, grid, thinned};
 pub use html::{Content, Html, escape};
-use kale_plan::{Event, Failure, Output};
+use kale_core::curves::Curve;
+use kale_core::model::Card;
+use kale_plan::Event;
+use kale_plan::live::JobState;
 pub use outputs::{Outputs, Piece};
+pub use table::{badge, jobs, short_table, table};
+pub use terminal::visible_text;
 
 const STYLE: &str = include_str!("style.css");
 /// The content security policy: no scripts and no fetches. The frames of HTML outputs inherit it.
@@ -56,30 +63,31 @@ pub fn metrics(metrics: &BTreeMap<String, Option<f64>>) -> Html {
         html!("<div><dt>{}</dt><dd title='{}'>{}</dd></div>", name, exact, format_number(value))
     };
     let tiles: Html = metrics.iter().map(tile).collect();
-    section(
-        "Metrics",
-        if tiles.is_empty() { tiles } else { html!("<dl class='tiles'>{}</dl>", tiles) },
-    )
+    if tiles.is_empty() { tiles } else { html!("<dl class='tiles'>{}</dl>", tiles) }
 }
 
-/// The sections with the curves and the models' cards that are among `outputs`.
-pub fn training(outputs: &[&Output]) -> Html {
-    let curves = kale_core::curves::shown_in(outputs.iter().copied());
-    let cards = kale_core::model::shown_in(outputs.iter().copied());
-    let models = section("Models", cards.iter().map(model::card).collect());
-    html!("{}{}", section("Curves", charts(&curves)), models)
+/// What a run, or one of its tasks, has trained.
+#[derive(Default)]
+pub struct Training<'a> {
+    pub curves: &'a [Curve],
+    pub jobs: &'a [JobState],
+    pub models: &'a [Card],
 }
 
-pub fn failure(failure: &Failure) -> Html {
-    let place = failure.place.map(|place| format!(" at {place}")).unwrap_or_default();
-    html!("<pre class='failure'><b>{} failed{}</b>\n{}</pre>", failure.step, place, failure.message)
+impl Training<'_> {
+    /// The sections of a page. The jobs have the heading `jobs_title`.
+    pub fn sections(&self, jobs_title: &str) -> Html {
+        let models = section("Models", self.models.iter().map(model::card).collect());
+        let curves = section("Curves", charts(self.curves));
+        html!("{}{}{}", curves, section(jobs_title, jobs(self.jobs)), models)
+    }
 }
 
-/// Formats a number to five significant digits, or an integer in full.
+/// Formats a number to five significant digits, but never rounds the digits before the point.
 pub fn format_number(value: Option<f64>) -> String {
     let Some(value) = value else { return "not finite".into() };
-    if value.fract() == 0.0 && value.abs() < 1e15 {
-        return value.to_string();
+    if value.abs() < 1e15 && (value.fract() == 0.0 || value.abs() >= 1e4) {
+        return if value.fract() == 0.0 { value.to_string() } else { format!("{value:.1}") };
     }
     let rounded: f64 = format!("{value:.4e}").parse().unwrap_or(value);
     if (1e-4..1e9).contains(&rounded.abs()) { rounded.to_string() } else { format!("{rounded:e}") }
@@ -90,29 +98,39 @@ pub fn of_task(
     parameters: &BTreeMap<String, String>,
     events: &[Event],
     sources: &BTreeMap<usize, String>,
+    training: &Training<'_>,
 ) -> String {
     let (mut outputs, mut reported) = (Outputs::default(), BTreeMap::new());
     let (mut cells, mut failures) = (BTreeMap::new(), Vec::new());
     for event in events {
         outputs.add(event);
         match event {
-            Event::Cell { step, cell } => _ = cells.insert(*cell, step),
+            Event::Cell { step, cell } => _ = cells.insert(*cell, &**step),
             Event::Metric { name, value } => _ = reported.insert(name.clone(), *value),
-            Event::Failed { failure: cause, .. } => failures.push(failure(cause)),
+            Event::Failed { failure, .. } => failures.push(failure),
             _ => {}
         }
     }
+    // A panic in a function is located in a cell that the task has not run.
+    for place in failures.iter().filter_map(|it| it.place) {
+        if sources.contains_key(&place.cell) {
+            cells.entry(place.cell).or_default();
+        }
+    }
+    let source = |number| sources.get(&number).map(|source| (number, source.as_str()));
     let shown = cells.iter().map(|(&number, step)| {
-        let source = sources.get(&number).map_or("", String::as_str);
-        cell(number, html!("{}", step), source, pieces(outputs.of_cell(number)))
+        let source = source(number).unwrap_or_default().1;
+        cell(number, html!("{}", step), source, &failures, pieces(outputs.of_cell(number)))
     });
+    let causes =
+        failures.iter().map(|it| failure(it, it.place.and_then(|at| source(at.cell)), None));
     let title = outputs.steps().collect::<Vec<_>>().join(" + ");
     let body = [
         html!("<header><h1>{}</h1></header>", title),
-        failures.into_iter().collect(),
-        metrics(&reported),
+        causes.collect(),
+        section("Metrics", metrics(&reported)),
         section("Parameters", facts(parameters)),
-        training(&outputs.rich()),
+        training.sections("Jobs when the step ended"),
         section("Cells", [pieces(outputs.of_cell(0))].into_iter().chain(shown).collect()),
     ];
     document(&title, body.into_iter().collect())

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use kale_core::model::{Card, Layer, TensorType};
 
-use crate::{Html, facts, format_number, html};
+use crate::{Html, facts, format_number, html, table};
 
 pub(super) fn card(card: &Card) -> Html {
     let about = [
@@ -20,7 +20,7 @@ pub(super) fn card(card: &Card) -> Html {
     let layer = |Layer { name, parameters, tensors }: &Layer| {
         let shapes: Vec<_> =
             tensors.iter().map(|(name, shape)| format!("{name} {shape:?}")).collect();
-        vec![name.clone(), shapes.join(", "), grouped(*parameters)]
+        [name, &shapes.join(", "), &grouped(*parameters)].map(|text| html!("{}", text)).into()
     };
     let names: BTreeSet<&str> =
         card.history.iter().flat_map(|it| it.keys()).map(|it| &**it).collect();
@@ -29,7 +29,7 @@ pub(super) fn card(card: &Card) -> Html {
     let epochs = card.history.iter().map(|epoch| {
         let value =
             |&name: &&str| epoch.get(name).map(|&value| format_number(value)).unwrap_or_default();
-        names.iter().map(value).collect()
+        names.iter().map(value).map(|text| html!("{}", text)).collect()
     });
     html!(
         "<article class='model'><h3>{}</h3>{}{}{}</article>\n",
@@ -42,18 +42,6 @@ pub(super) fn card(card: &Card) -> Html {
         ),
         table("history", &names, epochs.collect())
     )
-}
-
-fn table(class: &str, head: &[&str], rows: Vec<Vec<String>>) -> Html {
-    if rows.is_empty() {
-        return Html::default();
-    }
-    let head: Html = head.iter().map(|name| html!("<th>{}</th>", name)).collect();
-    let row = |row: &Vec<String>| {
-        html!("<tr>{}</tr>", row.iter().map(|text| html!("<td>{}</td>", text)).collect::<Html>())
-    };
-    let rows: Html = rows.iter().map(row).collect();
-    html!("<div class='scrolls'><table class='{}'><tr>{}</tr>{}</table></div>", class, head, rows)
 }
 
 /// As in `f32 [batch, 1, 28, 28]`.

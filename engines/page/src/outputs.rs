@@ -69,13 +69,6 @@ impl Outputs {
         parts.map(|part| part.cell).max().unwrap_or(0)
     }
 
-    /// All outputs other than printed text, including curves and model cards.
-    pub fn rich(&self) -> Vec<&Output> {
-        let all = self.steps.iter().flat_map(|step| &step.pieces);
-        all.filter_map(|(_, piece)| if let Piece::Rich(it) = piece { Some(it) } else { None })
-            .collect()
-    }
-
     pub(super) fn steps(&self) -> impl Iterator<Item = &str> {
         self.steps.iter().map(|step| step.name.as_str())
     }

@@ -1,6 +1,4 @@
-use kale_core::curves::{self, Curve};
-use kale_core::model::{self, Card};
-use kale_plan::{Failure, Output};
+use kale_plan::{Failure, Output, Place};
 
 use super::*;
 
@@ -14,23 +12,14 @@ fn printed(text: &str) -> Event {
     Event::Printed { step: "a".into(), text: text.into(), stderr: false }
 }
 
-fn curve(name: &str, values: &[Option<f64>]) -> Event {
-    let points = (0..).zip(values).map(|(step, &value)| (step, value, 0.0).into()).collect();
-    let curve = Curve { job: None, name: name.into(), points };
-    shown(curves::MIME, serde_json::to_string(&[curve]).unwrap())
-}
-
-fn page(events: impl IntoIterator<Item = Event>) -> String {
+fn page(events: impl IntoIterator<Item = Event>, training: &Training<'_>) -> String {
     let first = [
         Event::Started { step: "a".into(), at: kale_core::now_millis() },
         Event::Cell { step: "a".into(), cell: 2 },
     ];
     let parameters = [("text".into(), MARKUP.into())].into();
-    of_task(
-        &parameters,
-        &first.into_iter().chain(events).collect::<Vec<_>>(),
-        &[(2, MARKUP.into())].into(),
-    )
+    let sources = [(1, "fn f() {\n    panic!()\n}".into()), (2, MARKUP.into())].into();
+    of_task(&parameters, &first.into_iter().chain(events).collect::<Vec<_>>(), &sources, training)
 }
 
 #[test]
@@ -41,14 +30,14 @@ fn users_text_is_never_markup() {
     let mimes = ["text/plain", "text/html", "image/png", "image/svg+xml", MARKUP];
     let events = mimes.map(|mime| shown(mime, MARKUP.into())).into_iter().chain([
         printed(MARKUP),
-        curve(MARKUP, &[Some(1.0)]),
-        shown(model::MIME, serde_json::to_string(&card).unwrap()),
         Event::Metric { name: MARKUP.into(), value: None },
         Event::Failed { failure, seconds: 0.0 },
     ]);
-    let page = page(events);
+    let curve = Curve { job: None, name: MARKUP.into(), points: vec![(0, Some(1.0), 0.0).into()] };
+    let job = JobState { name: MARKUP.into(), note: MARKUP.into(), ..JobState::default() };
+    let page = page(events, &Training { curves: &[curve], jobs: &[job], models: &[card] });
     assert!(!page.contains("<i x") && !page.contains("'\"'"), "{page}");
-    assert_eq!(page.matches("&lt;i x=&#39;&quot;&#39;&gt;").count(), 15, "{page}");
+    assert_eq!(page.matches("&lt;i x=&#39;&quot;&#39;&gt;").count(), 18, "{page}");
     assert_eq!(page.matches("<iframe sandbox='' ").count(), 1);
 }
 
@@ -59,49 +48,28 @@ fn only_the_last_attempt_is_shown_and_long_text_keeps_its_ends() {
         Event::Started { step: "a".into(), at: kale_core::now_millis() },
         Event::Cell { step: "a".into(), cell: 2 },
     ];
-    let page = page([printed("earlier")].into_iter().chain(again).chain([printed(&long)]));
+    let events = [printed("earlier")].into_iter().chain(again).chain([printed(&long)]);
+    let page = page(events, &Training::default());
     assert!(!page.contains("earlier") && page.len() < 150_000);
     assert!(["\nfirst é", "bytes are left out", "é last"].iter().all(|it| page.contains(it)));
 }
 
 #[test]
-fn a_curve_is_drawn_to_scale_with_gaps() {
-    let page = page([curve("loss", &[Some(1.0), Some(0.5), None, Some(0.0)])]);
-    assert!(page.contains("d='M62.0 10.0L182.7 98.0M424.0 186.0'"), "{page}");
-}
-
-#[test]
-fn a_long_curve_is_thinned_but_keeps_its_spike_and_its_gap() {
-    let mut values = vec![Some(0.0); 10_000];
-    (values[3_001], values[7_001]) = (Some(1.0), None);
-    let page = page([curve("loss", &values)]);
-    let path = page.split("d='").find(|rest| rest.starts_with("M62.0 186.0L")).unwrap();
-    let path = path.split('\'').next().unwrap();
-    assert!(path.contains("L170.6 10.0L") && path.ends_with("L424.0 186.0"), "{path}");
-    assert_eq!(path.matches('M').count(), 2);
-    assert!(path.matches('L').count() < 800);
-}
-
-#[test]
-fn any_values_give_a_chart() {
-    let cases: [&[f64]; 7] = [
-        &[],
-        &[0.0],
-        &[0.001, 0.001],
-        &[-1e308, 1e308],
-        &[5e-324, 1e-323],
-        &[1e20, 1.000000000000001e20],
-        &[-3.0, -3.0],
-    ];
-    for values in cases {
-        let page = page([curve("x", &values.iter().copied().map(Some).collect::<Vec<_>>())]);
-        let ticks = page.matches("H424'").count();
-        assert!((2..=8).contains(&ticks) && !page.contains("NaN"), "{values:?}: {ticks}");
-    }
+fn a_failure_links_to_its_line_in_any_cell() {
+    let failed = |position| {
+        let place = Some(Place { cell: 1, position });
+        let failure = Failure { step: "a".into(), message: "panicked".into(), place };
+        page([Event::Failed { failure, seconds: 0.0 }], &Training::default())
+    };
+    let page = failed(Some((2, 5)));
+    assert!(page.contains("<a href='#cell-1-2'>a failed at cell 1:2:5</a>"), "{page}");
+    assert!(page.contains("<span class='line failed' id='cell-1-2'>    panic!()\n"), "{page}");
+    assert!([None, Some((9, 1))].map(failed).iter().all(|it| it.contains("<a href='#cell-1'>")));
 }
 
 #[test]
 fn figures_are_short() {
-    let numbers = [0.1 + 0.2, 1234567.0, 0.00001234567, -2.5e300].map(|it| format_number(Some(it)));
-    assert_eq!(numbers, ["0.3", "1234567", "1.2346e-5", "-2.5e300"]);
+    let numbers = [0.1 + 0.2, 1234567.0, 123456.789, 0.00001234567, -2.5e300];
+    let expected = ["0.3", "1234567", "123456.8", "1.2346e-5", "-2.5e300"];
+    assert_eq!(numbers.map(|it| format_number(Some(it))), expected);
 }

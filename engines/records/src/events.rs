@@ -3,12 +3,18 @@
 use std::collections::BTreeSet;
 
 use jiff::Timestamp;
+use kale_executor::Reason;
 use kale_plan::{Event, Failure, Part, StoredValue, lifted};
 
 use super::{Record, Shown, ShownOutput, Status, StepRecord, StepStatus};
 
 fn time(milliseconds: u64) -> Option<Timestamp> {
     Timestamp::from_millisecond(milliseconds.try_into().ok().filter(|&it| it > 0)?).ok()
+}
+
+/// Whether `failure` says only that the run's cancellation has ended the step's process.
+pub fn is_cancellation(failure: &Failure) -> bool {
+    failure.message == Reason::Cancelled.to_string()
 }
 
 impl Record {
@@ -52,7 +58,8 @@ impl Record {
             }),
             Event::Failed { failure, seconds } => self.fail(failure, *seconds),
             Event::Metric { name, value } => _ = self.metrics.insert(name.clone(), *value),
-            Event::Note { .. } | Event::Cell { .. } => {}
+            Event::Cell { step, cell } => self.change(step, |step| step.shown.cell = *cell),
+            Event::Note { .. } => {}
             Event::Error { message } => self.errors.push(message.clone()),
         }
     }
@@ -71,12 +78,32 @@ impl Record {
                 self.engine, step.name
             ));
         }
-        let message = match status {
-            Status::Cancelled => kale_executor::Reason::Cancelled.to_string(),
-            _ => "the run ended before the step did".into(),
-        };
-        self.steps.iter_mut().for_each(|step| step.finish(&message));
+        self.steps.iter_mut().for_each(|step| step.finish(status == Status::Cancelled));
         self.end_jobs();
+    }
+
+    /// Format 2 stores the steps that a cancellation has ended as failed.
+    pub(crate) fn upgrade_cancelled_steps(&mut self) {
+        // A follower of a cluster's run may have seen the pod's deletion first.
+        let is_excused = |it: &mut Failure| {
+            is_cancellation(it) || it.message == "its pod was deleted or evicted"
+        };
+        if self.version <= 2 && self.status == Status::Cancelled {
+            for step in &mut self.steps {
+                if step.failure.take_if(is_excused).is_some() {
+                    step.status = StepStatus::Cancelled;
+                }
+            }
+        }
+    }
+
+    /// Frees the memory of all that the steps have printed, shown and logged.
+    pub fn forget_output(&mut self) {
+        self.job_curves.clear();
+        for step in &mut self.steps {
+            step.earlier_parts_mut().for_each(|part| part.shown = Shown::default());
+            step.shown = Shown::default();
+        }
     }
 
     /// Undoes all events, so that they can be replayed from the first.
@@ -103,19 +130,23 @@ impl Record {
 
     fn fail(&mut self, failure: &Failure, seconds: f64) {
         let mut joined = Vec::new();
+        let (own, others) = match is_cancellation(failure) {
+            true => (StepStatus::Cancelled, StepStatus::Cancelled),
+            false => (StepStatus::Failed, StepStatus::Skipped),
+        };
         self.change(&failure.step, |step| {
             if step.attempts == 0 && !step.status.is_done() || step.status == StepStatus::Failed {
                 step.begin();
             }
-            (step.status, step.seconds) = (StepStatus::Failed, seconds);
-            step.failure = Some(failure.clone());
+            (step.status, step.seconds) = (own, seconds);
+            step.failure = (own == StepStatus::Failed).then(|| failure.clone());
             joined.clone_from(&step.joined_with);
         });
         // The cells of joined steps can interleave, so another step may still be marked as running.
         for step in &mut self.steps {
             let is_in_process = step.status == StepStatus::Running && step.attempts > 0;
             if is_in_process && joined.contains(&step.name) {
-                step.status = StepStatus::Skipped;
+                step.status = others;
             }
         }
     }
@@ -134,27 +165,30 @@ impl StepRecord {
         !self.status.is_done() && !self.left_out && !self.condition_is_false
     }
 
-    /// Ends the step and its parts. `message` is the failure of one that is still running.
-    fn finish(&mut self, message: &str) {
+    /// Ends the step and its parts.
+    fn finish(&mut self, is_cancelled: bool) {
         let has_result = !self.lacks_result() && !self.left_out;
         for part in self.earlier_parts_mut() {
             // The last part has run, so the others have too, even if their logs are lost.
             if has_result && !part.status.is_done() {
                 (part.status, part.failure) = (StepStatus::Succeeded, None);
             }
-            part.finish(message);
+            part.finish(is_cancelled);
         }
+        let message = match self.status {
+            StepStatus::Pending | StepStatus::Running => "the run ended before the step did".into(),
+            // The step's own error has only the words of a cancellation.
+            StepStatus::Cancelled if !is_cancelled => Reason::Cancelled.to_string(),
+            _ => return,
+        };
+        let own = Failure { step: self.name.clone(), message, place: None };
         let of_part = self.earlier_parts().find_map(|part| part.failure.clone());
-        let own = (self.attempts > 0).then(|| Failure {
-            step: self.name.clone(),
-            message: message.into(),
-            place: None,
-        });
-        if matches!(self.status, StepStatus::Pending | StepStatus::Running) {
-            self.failure = of_part.or(own);
-            self.status =
-                if self.failure.is_some() { StepStatus::Failed } else { StepStatus::Skipped };
-        }
+        self.failure = of_part.or((self.attempts > 0 && !is_cancelled).then_some(own));
+        self.status = match self.status {
+            _ if self.failure.is_some() => StepStatus::Failed,
+            StepStatus::Running if is_cancelled => StepStatus::Cancelled,
+            _ => StepStatus::Skipped,
+        };
     }
 
     fn rewind(&mut self) {

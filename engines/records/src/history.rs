@@ -5,7 +5,8 @@
 //!
 //! - `run.json` is the [`Record`], replaced atomically when the run starts and when it ends;
 //! - `events.jsonl` has one event per line;
-//! - `notebook.ipynb` or `notebook.rs`, and `Cargo.lock`, are copies of what was run;
+//! - `notebook.ipynb` or `notebook.rs`, and `Cargo.lock`, are copies of what was run, and so is
+//!   `plan.json` for a compiled bundle;
 //! - `lock` is locked until a local run's process exits, for whatever reason;
 //! - `succeeded` replaces `lock` if the run succeeded but `run.json` could not be written;
 //! - `cancel` asks a local run's process to stop.
@@ -17,7 +18,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use kale_core::storage::write_whole;
-use kale_plan::Event;
+use kale_plan::{Bundle, Event};
 use serde::Deserialize;
 
 use super::{LOCAL_ENGINE, Observer, Record, Status, StepStatus, VERSION};
@@ -93,6 +94,11 @@ impl History {
         Some(self.file(&run.id, run.notebook_copy())).filter(|path| path.exists())
     }
 
+    /// The bundle of `run`, without its files, if the run is of a compiled bundle.
+    pub fn bundle_of(&self, run: &Record) -> Option<Bundle> {
+        Bundle::from_json(&fs::read(self.file(&run.id, Bundle::FILE)).ok()?).ok()
+    }
+
     /// The run whose id is, starts with or ends with `words`.
     pub fn find(&self, words: &str) -> Result<Record> {
         let mut ids = self.ids()?;
@@ -129,6 +135,7 @@ impl History {
                 record.errors.push("the kale-rs process that ran it was killed".into());
                 record.finish(Status::Failed);
             }
+            self.save_missing_curves(&record);
         }
         Ok(record)
     }
@@ -292,9 +299,10 @@ impl History {
                 path.display()
             )));
         }
-        let record = record.map_err(|error| damaged(&path, &error))?;
+        let mut record = record.map_err(|error| damaged(&path, &error))?;
+        record.upgrade_cancelled_steps();
         // The id is the directory's name, so a copied record never points to another run's files.
-        Ok(Record { id: id.into(), ..record })
+        Ok(Record { id: id.into(), mlflow: self.tracking(id).or(record.mlflow), ..record })
     }
 }
 

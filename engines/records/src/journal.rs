@@ -74,6 +74,25 @@ impl<'a> Journal<'a> {
         self.record.ended = Some(Timestamp::now());
     }
 
+    /// Like [`Journal::close`], but keeps any outcome that another follower has stored, since this
+    /// one may have found nothing left on the cluster. A cancellation deletes the pods' logs, so of
+    /// a cancelled run the longest log is kept.
+    pub fn conclude(mut self, status: Status) -> Result<Record> {
+        let history = self.history;
+        let stored = history.load(&self.record.id).ok();
+        let Some(stored) = stored.filter(|stored| stored.status != Status::Running) else {
+            return Ok(self.close(status));
+        };
+        let own = self.events.as_ref().ok().and_then(|file| file.metadata().ok());
+        let other = history.file(&stored.id, EVENTS).metadata().ok();
+        let knows_more = own.map(|it| it.len()) > other.map(|it| it.len());
+        if knows_more && [stored.status, status] == [Status::Cancelled; 2] {
+            self.record.ended = stored.ended.or(self.record.ended);
+            return Ok(self.close(status));
+        }
+        history.replay(stored, false, &mut |_, _| {})
+    }
+
     /// Stores the run as ended, unless `status` is `Running`. If storing fails, this emits a
     /// warning and still returns the record, since the run's results matter more than its history.
     pub fn close(mut self, status: Status) -> Record {

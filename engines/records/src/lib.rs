@@ -1,14 +1,17 @@
 //! Run records. On every engine, a [`Record`] is built by applying the run's [`Event`]s in order.
 
 mod clean;
+mod curves;
 mod error;
 mod events;
 mod history;
 mod journal;
 mod live;
 mod parts;
+mod requests;
 #[cfg(test)]
 mod tests;
+mod tracking;
 mod training;
 mod words;
 
@@ -21,7 +24,9 @@ use std::sync::atomic::{AtomicU16, Ordering};
 use std::time::UNIX_EPOCH;
 
 pub use clean::{Limits, Retention};
+pub use curves::PlacedCurve;
 pub use error::{Error, Result};
+pub use events::is_cancellation;
 pub use history::History;
 use jiff::Timestamp;
 pub use journal::{Journal, Observer};
@@ -29,6 +34,7 @@ use kale_executor::Spool;
 use kale_plan::live::JobState;
 use kale_plan::{Bundle, Control, Failure, KeptFile, Plan, StoredValue};
 use serde::{Deserialize, Serialize};
+pub use tracking::{Delivery, Tracking};
 pub use words::{Status, StepStatus};
 
 use self::live::LiveCurves;
@@ -44,7 +50,8 @@ pub const KFP_ENGINE: &str = "kfp";
 pub struct Record {
     /// The format version of this record and of its events.
     pub version: u32,
-    /// The start time in UTC and a random suffix: 20 characters from `a-z`, `0-9` and `-`.
+    /// The start time in UTC and a random suffix: 20 characters from `a-z`, `0-9` and `-`. A
+    /// scheduled run's id starts with its schedule's id instead.
     pub id: String,
     pub pipeline: String,
     /// The notebook's file name.
@@ -80,6 +87,15 @@ pub struct Record {
     pub resumed: Vec<String>,
     /// The id of the sweep in which this run is a trial.
     pub sweep: Option<String>,
+    /// What the trials of that sweep are ranked by.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub objective: Option<Objective>,
+    /// The name of the schedule that started this run.
+    #[serde(default)]
+    pub schedule: Option<String>,
+    /// Why the sweep has stopped this trial early. The trial's status is then `Cancelled`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stopped: Option<String>,
     /// Whether the run can start jobs, or use the jobs of earlier runs.
     pub uses_jobs: bool,
     /// Whether the notebook loads outputs of earlier runs.
@@ -96,12 +112,31 @@ pub struct Record {
     /// The last known state of each job that the run has started.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub jobs: Vec<JobState>,
+    /// How far the run has been sent to MLflow, if a server was set.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub mlflow: Option<Tracking>,
     /// The reported points of each job, by its id. They are stored only as events.
     #[serde(skip)]
     job_curves: BTreeMap<String, LiveCurves>,
     /// The files to save next to a new record, by name.
     #[serde(skip)]
-    attachments: Vec<(String, String)>,
+    pub attachments: Vec<(String, String)>,
+}
+
+/// The metric by which a sweep ranks its trials.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Objective {
+    pub metric: String,
+    /// Whether the smallest value is the best.
+    pub is_minimized: bool,
+}
+
+impl Objective {
+    /// The objective of a sweep that was given no direction.
+    pub fn by_name(metric: &str) -> Objective {
+        let is_minimized = metric.contains("loss") || metric.contains("error");
+        Objective { metric: metric.into(), is_minimized }
+    }
 }
 
 /// One step of a run, or one [part](kale_plan::Part) of a step. All fields but `attempts` describe
@@ -164,6 +199,9 @@ pub struct Shown {
     pub outputs: Vec<ShownOutput>,
     #[serde(skip)]
     curves: LiveCurves,
+    /// The last cell that has begun, or 0.
+    #[serde(skip)]
+    cell: usize,
 }
 
 /// A final expression, a plot or a table.
@@ -241,25 +279,35 @@ impl Record {
             store: None,
             resumed: Vec::new(),
             sweep: None,
+            objective: None,
+            schedule: None,
+            stopped: None,
             uses_jobs: plan.uses_jobs,
             reads_runs: false,
             cell_names: BTreeMap::new(),
             files: Vec::new(),
             exports: plan.tasks.iter().flat_map(|task| task.exports.clone()).collect(),
             jobs: Vec::new(),
+            mlflow: None,
             job_curves: BTreeMap::new(),
             attachments: Vec::new(),
         }
     }
 
     /// Adds the details of the built notebook. Steps that `plan` leaves out are skipped.
-    pub fn describe(&mut self, Bundle { cache_keys, files, cell_names, .. }: &Bundle, plan: &Plan) {
+    pub fn describe(&mut self, bundle: &Bundle, plan: &Plan) {
+        let Bundle { cache_keys, files, cell_names, .. } = bundle;
         self.cell_names.clone_from(cell_names);
         self.reads_runs = cache_keys.reads_runs;
         self.file_id = file_id(&files.folder.join(&self.notebook));
         for (name, text) in &files.attachments {
             let name = if *name == self.notebook { self.notebook_copy() } else { name };
             self.attachments.push((name.into(), text.clone()));
+        }
+        // A compiled bundle has no notebook, but has the sources of its cells.
+        if files.attachments.is_empty() {
+            let json = String::from_utf8_lossy(&bundle.to_json()).into();
+            self.attachments.push((Bundle::FILE.into(), json));
         }
         for step in &mut self.steps {
             let tasks = step.head.iter().map(|head| &head.task).chain(&step.element_task);
@@ -281,6 +329,11 @@ impl Record {
     pub fn store_id(&self) -> &str {
         let kfp = self.remote.as_ref().filter(|_| self.engine == KFP_ENGINE);
         kfp.map_or(&self.id, |remote| &remote.id)
+    }
+
+    /// The status as tables show it, where a trial that was stopped early is `stopped`.
+    pub fn shown_status(&self) -> String {
+        if self.stopped.is_some() { "stopped".into() } else { self.status.to_string() }
     }
 
     /// The run's duration, if its end was observed.

@@ -102,7 +102,8 @@ impl StepRecord {
         let instances = self.instances.as_ref().filter(|_| is_listed)?;
         let mut text =
             format!("{} element{}", instances.len(), if instances.len() == 1 { "" } else { "s" });
-        for status in [StepStatus::Cached, StepStatus::Failed, StepStatus::Skipped] {
+        use StepStatus::{Cached, Cancelled, Failed, Skipped};
+        for status in [Cached, Failed, Cancelled, Skipped] {
             let count = instances.iter().filter(|it| it.status == status).count();
             text.extend((count > 0).then(|| format!(", {count} {status}")));
         }

@@ -1,8 +1,8 @@
-//! Training curves and model cards in a record. Both are stored among the steps' outputs.
+//! Model cards and TensorBoard's files.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use kale_core::curves::{self, Curve};
+use kale_core::curves::save_tensorboard;
 use kale_core::model::{self, Card};
 use kale_plan::Output;
 
@@ -13,48 +13,43 @@ use crate::{Error, Result};
 const TENSORBOARD: &str = "tensorboard";
 
 impl Record {
-    /// The curves that the run's cells and jobs have logged, those of unfinished training included.
-    /// If several steps log one name, each curve has its step in place of a job.
-    pub fn curves(&self) -> Vec<Curve> {
-        let (mut of_steps, mut counts) = (Vec::new(), BTreeMap::<String, usize>::new());
-        for part in self.parts() {
-            let mut own = curves::shown_in(&outputs([part], curves::MIME));
-            own.retain(|curve| curve.job.is_none());
-            part.shown.curves.extend(&mut own, None);
-            own.iter().for_each(|curve| *counts.entry(curve.name.clone()).or_default() += 1);
-            of_steps.extend(own.into_iter().map(|curve| (&part.name, curve)));
-        }
-        let mut of_jobs = curves::shown_in(&outputs(self.parts(), curves::MIME));
-        of_jobs.retain(|curve| curve.job.is_some());
-        for job in &self.jobs {
-            let live = self.job_curves.get(&job.id);
-            live.inspect(|live| live.extend(&mut of_jobs, Some(&job.name)));
-        }
-        let label = |(step, curve): (&String, Curve)| Curve {
-            job: (counts[&curve.name] > 1).then(|| step.clone()),
-            ..curve
-        };
-        of_steps.into_iter().map(label).chain(of_jobs).collect()
-    }
-
     /// The cards of the models that the run has trained.
     pub fn models(&self) -> Vec<Card> {
-        model::shown_in(&outputs(self.parts(), model::MIME))
-    }
-
-    fn parts(&self) -> impl Iterator<Item = &StepRecord> {
-        self.steps.iter().flat_map(StepRecord::parts)
+        let parts = self.steps.iter().flat_map(StepRecord::parts);
+        model::shown_in(&Vec::from_iter(parts.flat_map(|part| part.outputs(model::MIME))))
     }
 }
 
-fn outputs<'a>(parts: impl IntoIterator<Item = &'a StepRecord>, mime: &str) -> Vec<Output> {
-    let all = parts.into_iter().flat_map(|part| &part.shown.outputs).filter(|it| it.mime == mime);
-    all.map(|it| Output { cell: it.cell, mime: mime.into(), data: it.data.to_string() }).collect()
+impl StepRecord {
+    pub(super) fn outputs(&self, mime: &str) -> impl Iterator<Item = Output> {
+        let all = self.shown.outputs.iter().filter(move |it| it.mime == mime);
+        all.map(|it| Output { cell: it.cell, mime: it.mime.clone(), data: it.data.to_string() })
+    }
 }
 
 impl History {
     pub(super) fn save_curves(&self, run: &Record) -> Result<()> {
-        let folder = self.file(&run.id, TENSORBOARD);
-        curves::save_tensorboard(&folder, &run.curves()).map_err(Error::at(&folder))
+        let (folder, mut curves) = (self.file(&run.id, TENSORBOARD), run.curves());
+        // A directory's name keeps only the start of a label, and none of its punctuation.
+        let (mut names, mut taken) = (BTreeMap::new(), BTreeSet::new());
+        for label in curves.iter_mut().filter_map(|curve| curve.job.as_mut()) {
+            let count = names.len();
+            let name = names.entry(label.clone()).or_insert_with(|| {
+                let start = String::from_iter(label.chars().take(60)).to_lowercase();
+                match taken.insert(start.replace(|it: char| !it.is_alphanumeric(), "_")) {
+                    true => label.clone(),
+                    false => format!("{}-{label}", count + 1),
+                }
+            });
+            label.clone_from(name);
+        }
+        save_tensorboard(&folder, &curves).map_err(Error::at(&folder))
+    }
+
+    /// A killed run has not saved its curves. Its history may be read-only, so errors are ignored.
+    pub(super) fn save_missing_curves(&self, run: &Record) {
+        if !self.file(&run.id, TENSORBOARD).exists() {
+            let _ = self.save_curves(run);
+        }
     }
 }

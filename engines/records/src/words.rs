@@ -29,6 +29,8 @@ pub enum StepStatus {
     Cached,
     /// The step's last attempt failed.
     Failed,
+    /// The run was cancelled while the step ran.
+    Cancelled,
     /// A false condition, a failure, the run's end or `--step` kept the step from running.
     Skipped,
 }

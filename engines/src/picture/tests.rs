@@ -70,13 +70,39 @@ fn joined_steps_that_need_each_other_are_drawn() {
     assert_eq!(svg(&plan).matches(r#"class="arrow""#).count(), 2);
 }
 
-#[test]
-fn nothing_in_a_row_overlaps() {
-    let plan = diamond();
-    let Layout { places, .. } = Layout::new(&Graph::of(&plan), &[90.0; 5], &[140.0; 5]);
-    for (at, a) in places.iter().enumerate() {
-        for b in places[..at].iter().filter(|b| b.row == a.row) {
+/// Lays out `plan`, checks that nothing in a row overlaps, and returns the width.
+fn width(plan: &Plan) -> f64 {
+    let graph = Graph::of(plan);
+    let layout =
+        Layout::new(&graph, &vec![90.0; plan.steps.len()], &vec![140.0; graph.arrows.len()]);
+    for (at, a) in layout.places.iter().enumerate() {
+        for b in layout.places[..at].iter().filter(|b| b.row == a.row) {
             assert!((a.centre - b.centre).abs() >= a.width.midpoint(b.width));
         }
+    }
+    for route in &layout.routes {
+        let rows = Vec::from_iter(route.places.iter().map(|&at| layout.places[at].row));
+        assert!(
+            rows.windows(2).all(|it| it[0] + 1 == it[1]) && route.places.contains(&route.label)
+        );
+    }
+    layout.width()
+}
+
+#[test]
+fn any_number_of_parallel_steps_fits_a_page() {
+    assert!(width(&diamond()) < 600.0);
+    for count in [7, 30, 200] {
+        let names = Vec::from_iter((0..count).map(|index| format!("fit{index}")));
+        let scores = Vec::from_iter(names.iter().map(|name| format!("{name}:score")));
+        let scores = Vec::from_iter(scores.iter().map(String::as_str));
+        let fits = |reads: &'static [&'static str]| names.iter().map(move |name| (&**name, reads));
+        let (load, gather) = (("load", &[][..]), ("gather", &scores[..]));
+        let shapes = [
+            Vec::from_iter(fits(&[])),
+            Vec::from_iter([load].into_iter().chain(fits(&["load:x"]))),
+            Vec::from_iter([load].into_iter().chain(fits(&["load:x"])).chain([gather])),
+        ];
+        assert!(shapes.iter().all(|steps| width(&plan(steps)) <= 920.0), "{count}");
     }
 }

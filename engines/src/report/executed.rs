@@ -1,13 +1,17 @@
 //! The report as an executed notebook, in papermill's format.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
-use kale_page::Piece;
-use kale_plan::{Cell, Document, Failure, Output, Parameter, ParameterKind, bundle_entry};
+use kale_core::curves::Curve;
+use kale_page::{Piece, chart_images, format_number, visible_text};
+use kale_plan::{
+    Bundle, Cell, Document, Failure, Output, Parameter, ParameterKind, Part, bundle_entry,
+};
 use serde_json::{Value, json};
 
-use super::{Report, is_script, prose};
-use crate::record::Status;
+use super::{Report, is_script, or_first, prose};
+use crate::record::{PlacedCurve, Status, StepStatus};
 use crate::{Error, Result};
 
 impl Report<'_> {
@@ -21,6 +25,12 @@ impl Report<'_> {
                 run.id
             ))
         })?;
+        if path == Path::new(Bundle::FILE) {
+            return Err(Error::new(
+                "a compiled pipeline has no notebook; write the report as HTML",
+            ));
+        }
+        let curves = self.curves_by_cell();
         let mut notebook = if is_script(path) { from_script(document) } else { read(path)? };
         let has_ids = notebook["nbformat_minor"].as_u64() >= Some(5);
         let is_python = super::python::is_language_of(&notebook["metadata"]);
@@ -30,7 +40,7 @@ impl Report<'_> {
         let saved = notebook["cells"].as_array().cloned().unwrap_or_default();
         for (cell, mut saved) in document.cells.iter().zip(saved) {
             if cell.is_code {
-                self.fill(cell, &mut saved, &mut count);
+                self.fill(cell, curves.get(&cell.number), &mut saved, &mut count);
             }
             cells.push(saved);
             if declaring.is_some_and(|it| it.number == cell.number) && !run.given.is_empty() {
@@ -51,21 +61,36 @@ impl Report<'_> {
         Ok(format!("{notebook:#}\n"))
     }
 
-    fn fill(&self, cell: &Cell, saved: &mut Value, count: &mut usize) {
+    fn curves_by_cell(&self) -> BTreeMap<usize, Vec<Curve>> {
+        let mut all = BTreeMap::<usize, Vec<Curve>>::new();
+        for PlacedCurve { curve, step, cell } in self.run.placed_curves() {
+            let is_in_step = self.run.steps.iter().any(|step| step.cells.contains(&cell));
+            let own = self.run.part(Part::of(&step).0).filter(|_| !is_in_step);
+            all.entry(own.map_or(cell, |step| or_first(step, cell))).or_default().push(curve);
+        }
+        all
+    }
+
+    fn fill(&self, cell: &Cell, curves: Option<&Vec<Curve>>, saved: &mut Value, count: &mut usize) {
         let executed = self.executed(cell);
         *count += usize::from(executed.has_run);
         let last = executed.pieces.len().saturating_sub(1);
         let outputs = executed.pieces.iter().enumerate().map(|(at, piece)| match piece {
             Piece::Text { text, stderr } => {
                 let name = if *stderr { "stderr" } else { "stdout" };
+                // Not every viewer of notebooks applies carriage returns.
+                let text = if text.contains('\r') { &visible_text(text) } else { text };
                 json!({"output_type": "stream", "name": name, "text": text})
             }
             Piece::Rich(output) => rich(output, (at == last).then_some(*count)),
         });
+        let outputs = outputs.chain(curves.map(|curves| charts(curves)));
         saved["outputs"] = outputs.chain(executed.failure.map(error)).collect();
         saved["execution_count"] = json!(executed.has_run.then_some(*count));
-        let status = match executed.failure {
-            Some(_) => "failed",
+        let status = match executed.stop {
+            Some(StepStatus::Failed) => "failed",
+            Some(StepStatus::Cancelled) => "cancelled",
+            Some(_) => "running",
             None if executed.has_run => "completed",
             None => "pending",
         };
@@ -144,6 +169,17 @@ fn rich(Output { mime, data, .. }: &Output, count: Option<usize>) -> Value {
         }),
         None => json!({"output_type": "display_data", "data": bundle, "metadata": {}}),
     }
+}
+
+/// JupyterLab drops SVG from a notebook that it does not trust, unless the SVG is an HTML image.
+fn charts(curves: &[Curve]) -> Value {
+    let line = |Curve { job, name, points }: &Curve| {
+        let job = job.as_ref().map(|job| format!("{job}: ")).unwrap_or_default();
+        format!("{job}{name}, last {}\n", format_number(points.last().and_then(|it| it.value)))
+    };
+    let text = String::from_iter(curves.iter().map(line));
+    let data = json!({"text/html": chart_images(curves).into_string(), "text/plain": text});
+    json!({"output_type": "display_data", "data": data, "metadata": {}})
 }
 
 fn error(Failure { step, message, place }: &Failure) -> Value {

@@ -4,10 +4,12 @@ mod executed;
 mod markdown;
 mod page;
 mod python;
+mod sweep;
 mod timeline;
 
 use kale_page::{Outputs, Piece};
-use kale_plan::{Cell, Document, Event, Failure};
+use kale_plan::{Bundle, Cell, Document, Event, Failure};
+pub use sweep::SweepReport;
 use timeline::Attempts;
 
 use crate::record::{Record, StepRecord, StepStatus};
@@ -44,6 +46,8 @@ struct ExecutedCell<'a> {
     step: Option<&'a StepRecord>,
     has_run: bool,
     pieces: Vec<&'a Piece>,
+    /// The status of the step, if the step has stopped in this cell or is still running it.
+    stop: Option<StepStatus>,
     failure: Option<&'a Failure>,
 }
 
@@ -58,19 +62,43 @@ impl<'a> Report<'a> {
         let number = cell.number;
         let Some(step) = self.run.steps.iter().find(|step| step.cells.contains(&number)) else {
             let pieces = self.run_log.outputs.of_cell(number).collect();
-            return ExecutedCell { step: None, has_run: !cell.is_skipped, pieces, failure: None };
+            let has_run = !cell.is_skipped;
+            return ExecutedCell { step: None, has_run, pieces, stop: None, failure: None };
         };
-        let or_first = |cell: usize| if step.cells.contains(&cell) { cell } else { step.cells[0] };
         let outputs = &self.run_log.outputs;
-        let own = outputs.of_step(&step.name).filter(|(cell, _)| or_first(*cell) == number);
-        let reached = outputs.last_cell(&step.name);
+        let own = outputs.of_step(&step.name).filter(|(cell, _)| or_first(step, *cell) == number);
+        let is_unfinished = [StepStatus::Running, StepStatus::Failed, StepStatus::Cancelled];
         // Use the last cell reached: a panic in a function is located in the cell that defines it.
-        let failure = step.failure.as_ref().filter(|_| or_first(reached) == number);
+        let stop = Some(step.status)
+            .filter(|status| is_unfinished.contains(status) && self.last_cell(step) == number);
         let has_run = step.status.is_done()
-            || (step.status != StepStatus::Pending && number <= reached)
-            || failure.is_some();
-        ExecutedCell { step: Some(step), has_run, pieces: own.map(|(_, it)| it).collect(), failure }
+            || (step.status != StepStatus::Pending && number <= outputs.last_cell(&step.name))
+            || stop.is_some();
+        let (pieces, failure) = (own.map(|(_, it)| it).collect(), stop.and(step.failure.as_ref()));
+        ExecutedCell { step: Some(step), has_run, pieces, stop, failure }
     }
+
+    fn last_cell(&self, step: &StepRecord) -> usize {
+        or_first(step, self.run_log.outputs.last_cell(&step.name))
+    }
+}
+
+/// `cell` if it is one of the step's cells, and otherwise the step's first cell.
+fn or_first(step: &StepRecord, cell: usize) -> usize {
+    if step.cells.contains(&cell) { cell } else { step.cells.first().copied().unwrap_or(0) }
+}
+
+/// The code cells of a compiled bundle, which has no notebook.
+pub fn document_of(Bundle { plan, sources, .. }: Bundle) -> Document {
+    let cell = |(number, source)| Cell {
+        number,
+        source,
+        is_code: true,
+        tags: Vec::new(),
+        is_skipped: false,
+        declares_parameters: false,
+    };
+    Document { path: Bundle::FILE.into(), plan, cells: sources.into_iter().map(cell).collect() }
 }
 
 /// A Markdown cell's text. In a script, each of its lines is a comment.

@@ -1,37 +1,13 @@
 //! The report as one HTML page.
 
-use std::fmt::Display;
-
 use kale_page::{
-    Html, Piece, facts, html, section, {self as page},
+    Html, Piece, Training, badge, facts, html, section, short_table, {self as page},
 };
-use kale_plan::{Cell, Plan, Step};
+use kale_plan::{Cell, Failure, Plan, Step};
 
 use super::{Report, duration, is_script, markdown, prose};
 use crate::record::{StepRecord, StepStatus};
 use crate::{outputs, picture};
-
-/// The most rows in the table of a step's elements, and in that of the run's outputs.
-const MOST_ROWS: usize = 200;
-
-pub(super) fn badge(status: impl Display) -> Html {
-    html!("<span class='badge {}'>{}</span>", status, status)
-}
-
-fn table(head: &[&str], rows: Vec<Html>) -> Html {
-    let rest = rows.len().checked_sub(MOST_ROWS).filter(|&count| count > 0);
-    let rest = rest.map(|count| html!("<p class='aside'>and {} more</p>", count));
-    let head: Html = head.iter().map(|name| html!("<th>{}</th>", name)).collect();
-    match rows.into_iter().take(MOST_ROWS).collect::<Html>() {
-        rows if rows.is_empty() => rows,
-        rows => html!(
-            "<div class='scrolls'><table><tr>{}</tr>{}</table></div>{}",
-            head,
-            rows,
-            rest.unwrap_or_default()
-        ),
-    }
-}
 
 /// The elements of a `foreach` step. Failed ones come first, so that no cut hides them.
 fn elements(step: &StepRecord) -> Html {
@@ -39,16 +15,16 @@ fn elements(step: &StepRecord) -> Html {
     instances.sort_by_key(|it| it.status != StepStatus::Failed);
     let row = |it: &StepRecord| {
         let cause = it.failure.as_ref().map(|failure| &failure.message).or(it.reason.as_ref());
-        html!(
-            "<tr><td>{}</td><td>{}</td><td>{}</td><td>{}</td><td>{}</td></tr>\n",
-            it.name,
+        vec![
+            html!("{}", it.name),
             badge(it.status),
-            it.attempts,
-            duration(it.seconds),
-            cause.map_or("", String::as_str)
-        )
+            html!("{}", it.attempts),
+            html!("{}", if it.seconds > 0.0 { duration(it.seconds) } else { String::new() }),
+            html!("{}", cause.map_or("", String::as_str)),
+        ]
     };
-    table(&["Element", "Status", "Attempts", "Time", ""], instances.into_iter().map(row).collect())
+    let head = ["Element", "Status", "Attempts", "Time", ""];
+    short_table("elements", &head, instances.into_iter().map(row).collect())
 }
 
 impl Report<'_> {
@@ -62,16 +38,17 @@ impl Report<'_> {
         let notes = Piece::Text { text: run_log.notes.clone(), stderr: false };
         let body = [
             self.header(),
-            run.steps.iter().flat_map(|step| &step.failure).map(page::failure).collect(),
+            run.steps.iter().map(|step| self.failure(step)).collect(),
             run.errors.iter().map(|text| html!("<pre class='failure'>{}</pre>", text)).collect(),
-            page::metrics(&run.metrics),
+            section("Metrics", page::metrics(&run.metrics)),
             section("Parameters", facts(run.parameters.iter().map(parameter))),
             html!(
                 "<div class='flow'>{}{}</div>",
                 section("Graph", self.graph()),
                 section("Timeline", run_log.attempts.draw(run))
             ),
-            page::training(&run_log.outputs.rich()),
+            Training { curves: &run.curves(), jobs: &run.jobs, models: &run.models() }
+                .sections("Jobs"),
             section("Elements", run.steps.iter().map(elements).collect()),
             section("Outputs", self.outputs()),
             self.cells(),
@@ -83,13 +60,18 @@ impl Report<'_> {
 
     /// What `runs get` can fetch.
     fn outputs(&self) -> Html {
-        let cells = |it: &String| html!("<td>{}</td>", it);
-        let row =
-            |row: [String; 4]| html!("<tr>{}</tr>\n", row.iter().map(cells).collect::<Html>());
-        table(
-            &["Output", "Step", "Size", "Type"],
-            outputs::rows(self.run).into_iter().map(row).collect(),
-        )
+        let row = |row: [String; 4]| row.map(|text| html!("{}", text)).into();
+        let rows = outputs::rows(self.run).into_iter().map(row).collect();
+        short_table("outputs", &["Output", "Step", "Size", "Type"], rows)
+    }
+
+    /// The step's failure, with a link to its place, or else to the last cell that the step began.
+    fn failure(&self, step: &StepRecord) -> Html {
+        let Some(failure) = &step.failure else { return Html::default() };
+        let number = failure.place.map_or_else(|| self.last_cell(step), |place| place.cell);
+        let mut cells = self.notebook.iter().flat_map(|notebook| &notebook.cells);
+        let cell = cells.find(|cell| cell.number == number).map(|cell| (number, &*cell.source));
+        page::failure(failure, cell, self.run.cell_names.get(&number).map(String::as_str))
     }
 
     fn header(&self) -> Html {
@@ -152,7 +134,7 @@ impl Report<'_> {
             )
             .into_string()
         });
-        html!("<div class='graph scrolls'>{}</div>", Html::trusted(svg))
+        html!("<div class='graph'>{}</div>", Html::trusted(svg))
     }
 
     fn cells(&self) -> Html {
@@ -175,15 +157,18 @@ impl Report<'_> {
         if cell.source.trim().is_empty() && executed.step.is_none() {
             return Html::default();
         }
+        let name = self.run.cell_names.get(&cell.number).map(|name| html!("· {} ", name));
         let step = executed.step.map(|step| html!("· <b>{}</b> ", step.name)).unwrap_or_default();
         let state = match executed.step {
             _ if !executed.has_run => html!("<span class='badge skipped'>not run</span>"),
-            Some(step) if step.status.is_done() || executed.failure.is_some() => badge(step.status),
+            Some(step) if step.status.is_done() || executed.stop.is_some() => badge(step.status),
             Some(step) if step.condition_is_false => badge(step.status),
             _ => Html::default(),
         };
-        let failure = executed.failure.map(page::failure).unwrap_or_default();
-        let outputs = html!("{}{}", page::pieces(executed.pieces), failure);
-        page::cell(cell.number, html!("{}{}", step, state), &cell.source, outputs)
+        let failure = executed.stop.and(executed.step).map(|step| self.failure(step));
+        let outputs = html!("{}{}", page::pieces(executed.pieces), failure.unwrap_or_default());
+        let failures: Vec<&Failure> = self.run.steps.iter().flat_map(|it| &it.failure).collect();
+        let about = html!("{}{}{}", name.unwrap_or_default(), step, state);
+        page::cell(cell.number, about, &cell.source, &failures, outputs)
     }
 }

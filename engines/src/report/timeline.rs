@@ -1,10 +1,10 @@
 //! When each attempt at each step ran.
 
-use kale_page::{Html, html};
+use kale_page::{Html, badge, html};
 use kale_plan::{Event, Part};
 
 use super::duration;
-use crate::record::{Record, StepRecord, StepStatus};
+use crate::record::{Record, Status, StepRecord, StepStatus, is_cancellation};
 
 struct Attempt {
     step: String,
@@ -29,6 +29,9 @@ impl Attempts {
             Event::Cached { at, .. } => return begin(at, Some(0.0), StepStatus::Cached),
             Event::Skipped { .. } => (0.0, StepStatus::Skipped),
             Event::Succeeded { seconds, .. } => (seconds, StepStatus::Succeeded),
+            Event::Failed { seconds, ref failure } if is_cancellation(failure) => {
+                (seconds, StepStatus::Cancelled)
+            }
             Event::Failed { seconds, .. } => (seconds, StepStatus::Failed),
             _ => return,
         };
@@ -40,13 +43,18 @@ impl Attempts {
     /// Spans only the steps' times, since the run's start may come from another machine's clock.
     pub fn draw(&self, run: &Record) -> Html {
         let first = self.0.iter().map(|it| it.start).reduce(f64::min).unwrap_or(0.0);
-        let ends = self.0.iter().map(|it| it.start + it.seconds.unwrap_or(0.0));
+        // An attempt with no end of its own lasts as long as the run.
+        let end = run.ended.or((run.status == Status::Running).then(jiff::Timestamp::now));
+        let end = end.map_or(0.0, |time| time.as_millisecond() as f64 / 1e3);
+        let ends =
+            self.0.iter().map(|it| it.seconds.map_or(end.max(it.start), |own| it.start + own));
         let span = (ends.reduce(f64::max).unwrap_or(first) - first).max(1e-3);
         let percent = |seconds: f64| format!("{:.2}", 100.0 * seconds / span);
         let row = |step: &StepRecord| {
             let bar = |attempt: &Attempt| {
                 let start = attempt.start - first;
-                let status = if attempt.seconds.is_some() { attempt.status } else { step.status };
+                let open = run.part(&attempt.step).unwrap_or(step).status;
+                let status = if attempt.seconds.is_some() { attempt.status } else { open };
                 html!(
                     "<span class='{}' style='left: {}%; width: {}%' title='began after {}'></span>",
                     status,
@@ -55,7 +63,8 @@ impl Attempts {
                     duration(start)
                 )
             };
-            let has_ended = matches!(step.status, StepStatus::Succeeded | StepStatus::Failed);
+            let has_ended = matches!(step.status, StepStatus::Succeeded | StepStatus::Failed)
+                || (step.status == StepStatus::Cancelled && step.seconds > 0.0);
             let remarks = [
                 (step.attempts > 1).then(|| format!("{} attempts", step.attempts)),
                 step.elements(),
@@ -71,7 +80,7 @@ impl Attempts {
                 "<span>{}</span><span>{}</span><div class='track'>{}</div>\
                  <span class='aside'>{}</span>{}\n",
                 step.name,
-                super::page::badge(step.status),
+                badge(step.status),
                 self.0
                     .iter()
                     .filter(|it| Part::of(&it.step).0 == step.name)

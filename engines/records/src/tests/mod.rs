@@ -1,8 +1,9 @@
+mod cancelled;
+mod curves;
+
 use std::fs;
 
-use kale_core::curves::{self, Curve};
-use kale_plan::live::{JobStatus, Samples};
-use kale_plan::{Event, Output, Step, Task};
+use kale_plan::{Control, Event, Step, Task};
 
 use super::*;
 
@@ -11,6 +12,22 @@ fn record(engine: &str) -> Record {
     let task = |name: &str| Task { name: name.into(), steps: vec![name.into()], ..Task::default() };
     let (steps, tasks) = (["a", "b"].map(step).into(), ["a", "b"].map(task).into());
     Record::new(&Plan { steps, tasks, ..Plan::default() }, "nb.ipynb", engine, &BTreeMap::new())
+}
+
+/// A run of the `foreach` step `each`, whose three elements have been listed.
+fn fan_out() -> Record {
+    let control = Some(Control::Foreach { at_once: None, in_order: false });
+    let steps = vec![Step { name: "each".into(), control, ..Step::default() }];
+    let parts = [kale_plan::Part::Split, kale_plan::Part::Element(None), kale_plan::Part::Last];
+    let task = |name: String| Task { name: name.clone(), steps: vec![name], ..Task::default() };
+    let tasks = parts.map(|part| task(part.label("each"))).into();
+    let plan = Plan { steps, tasks, ..Plan::default() };
+    let mut record = Record::new(&plan, "nb.ipynb", LOCAL_ENGINE, &BTreeMap::new());
+    let head = parts[0].label("each");
+    record.apply(&started(&head));
+    record.apply(&Event::Succeeded { step: head, seconds: 1.0 });
+    record.apply(&Event::Elements { step: "each".into(), count: 3 });
+    record
 }
 
 fn started(step: &str) -> Event {
@@ -132,44 +149,4 @@ fn a_whole_id_wins_over_those_that_begin_with_it() {
     history.save(&record).unwrap();
     history.save(&Record { id: format!("{}-copy", record.id), ..record.clone() }).unwrap();
     assert_eq!(history.find(&record.id).unwrap().id, record.id);
-}
-
-fn samples(points: &[(u64, f64)]) -> Samples {
-    [("loss".into(), points.iter().map(|&(step, time)| (step, Some(0.5), time)).collect())].into()
-}
-
-fn steps_of_curves(record: &Record) -> Vec<(Option<String>, Vec<u64>)> {
-    let steps = |curve: Curve| (curve.job, curve.points.iter().map(|it| it.step).collect());
-    record.curves().into_iter().map(steps).collect()
-}
-
-#[test]
-fn each_step_has_its_own_curve_whether_or_not_its_cell_has_ended() {
-    let mut record = record(LOCAL_ENGINE);
-    let logged = |step: &str, points| Event::Logged { step: step.into(), curves: samples(points) };
-    let data = r#"[{"job": null, "name": "loss", "points": [[0, 1, 1], [1, 1, 2], [2, 1, 3]]}]"#;
-    let output = Output { cell: 1, mime: curves::MIME.into(), data: data.into() };
-    record.apply(&logged("a", &[(0, 1.0), (2, 3.0)]));
-    assert_eq!(steps_of_curves(&record), [(None, vec![0, 2])]);
-
-    record.apply(&Event::Displayed { step: "a".into(), output });
-    record.apply(&logged("b", &[(0, 4.0)]));
-    let expected = [(Some("a".into()), vec![0, 1, 2]), (Some("b".into()), vec![0])];
-    assert_eq!(steps_of_curves(&record), expected);
-}
-
-#[test]
-fn reports_of_a_job_may_repeat_and_come_in_any_order() {
-    let mut record = record("argo");
-    let report = |at, points| {
-        let (id, name, status) = ("a.1".into(), "fit".into(), JobStatus::Running);
-        let job = JobState { id, name, at, done: at, status, ..JobState::default() };
-        Event::Job { job, curves: samples(points) }
-    };
-    // The workers restart from step 10 at the time 4.
-    record.apply(&report(5, &[(0, 1.0), (10, 4.0), (15, 5.0)]));
-    record.apply(&report(3, &[(0, 1.0), (10, 2.0), (20, 3.0)]));
-    record.finish(Status::Cancelled);
-    assert_eq!(steps_of_curves(&record), [(Some("fit".into()), vec![0, 10, 15])]);
-    assert!(matches!(record.jobs[..], [JobState { done: 5, status: JobStatus::Stopped, .. }]));
 }
