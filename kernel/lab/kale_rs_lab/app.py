@@ -3,8 +3,10 @@
 from jupyter_server.extension.application import ExtensionApp
 from traitlets import Unicode
 
-from . import handlers
+from . import handlers, history, settings
+from .base import Services
 from .command import Command
+from .downloads import Downloads
 from .streams import Streams
 
 
@@ -17,9 +19,12 @@ class KaleRs(ExtensionApp):
 
     def initialize_handlers(self) -> None:
         command = Command(self.command, self.settings["kernel_spec_manager"])
-        self.streams = Streams()
-        services = {"command": command, "streams": self.streams}
-        self.handlers = [(f"/kale-rs/{path}", kind, services) for path, kind in handlers.ROUTES]
+        self.services = Services(command, Streams(), Downloads())
+        routes = [*handlers.ROUTES, *history.ROUTES, *settings.ROUTES]
+        self.handlers = [
+            (f"/kale-rs/{at}", kind, {"services": self.services}) for at, kind in routes
+        ]
 
     async def stop_extension(self) -> None:
-        await self.streams.stop()
+        await self.services.downloads.stop()
+        await self.services.streams.stop()

@@ -55,20 +55,24 @@ class Command:
             advice = "run `kale-rs install` again, or set KaleRs.command"
             raise Refusal(503, f"{path} cannot be started: {error.strerror}; {advice}") from error
 
-    async def ask(self, folder: Path, *arguments: str, text: str = "") -> bytes:
+    async def ask(
+        self, folder: Path, *arguments: str, text: str = "", limit: float | None = TIMEOUT
+    ) -> bytes:
         """The command's standard output. A failed command raises only if that output is empty."""
         process = await self.start(folder, *arguments, stdin=PIPE)
         try:
             talk = process.communicate(text.encode(errors="replace"))
-            answer, complaint = await asyncio.wait_for(talk, TIMEOUT)
+            answer, complaint = await asyncio.wait_for(talk, limit)
         except asyncio.TimeoutError as error:  # noqa: UP041 (another class before Python 3.11)
-            process.kill()
-            raise Refusal(504, f"kale-rs has not answered in {TIMEOUT} s") from error
+            raise Refusal(504, f"kale-rs has not answered in {limit} s") from error
+        finally:
+            with contextlib.suppress(ProcessLookupError):
+                process.kill()
         if process.returncode != 0 and not answer:
             raise Refusal(422, cause(process, complaint))
         return answer
 
 
 def cause(process: Process, complaint: bytes) -> str:
-    text = complaint.decode(errors="replace").strip()
+    text = complaint.decode(errors="replace").strip().removeprefix("error: ")
     return text or f"kale-rs ended with status {process.returncode}"

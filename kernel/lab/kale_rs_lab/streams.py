@@ -34,7 +34,8 @@ class Stream:
         self.id = uuid.uuid4().hex
         self.notebook = notebook
         self.process = process
-        self.run_id: str | None = None
+        # The runs that `kale-rs cancel` must stop. A live sweep has none: it is interrupted.
+        self.run_ids: list[str] = []
         # `kale-rs logs` has no live run until it has found a run in progress.
         self.has_live_run = starts_run
         self.count = 0
@@ -66,15 +67,19 @@ class Stream:
         async for line in _lines(self.process.stdout):
             # A process that is killed may leave half a line.
             with contextlib.suppress(ValueError):
-                self._add(json.loads(line), len(line))
+                self.add(json.loads(line), len(line))
         status = await self.process.wait()
-        self._add(
-            {"event": "exit", "status": status, "cause": cause(self.process, await complaint)}
-        )
+        self.add({"event": "exit", "status": status, "cause": cause(self.process, await complaint)})
 
-    def _add(self, event: Event, size: int = 0) -> None:
-        if event["event"] in ("run", "end"):
-            self.run_id = event["run"]["id"]
+    def add(self, event: Event, size: int = 0) -> None:
+        if event["event"] == "end" and "trials" in event["run"]:
+            # A page reads the trials from the notebook's history.
+            trials = event["run"].pop("trials")
+            self.run_ids = [trial["id"] for trial in trials if trial["status"] == "running"]
+            self.has_live_run = False
+            event = {"event": "swept", "sweep": event["run"]}
+        elif event["event"] in ("run", "end"):
+            self.run_ids = [event["run"]["id"]] if event["run"]["id"] else []
             self.has_live_run = event["run"]["status"] == "running"
         if event["event"] in OUTPUT_EVENTS:
             self._keep_output(Entry(self.count, event, size))

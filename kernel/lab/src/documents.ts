@@ -5,6 +5,8 @@ export type Engine = string;
 
 export interface EngineList {
   engines: { name: Engine; title: string }[];
+  /** The engine to offer first: in a notebook's pod, a cluster engine that would accept a run. */
+  default: Engine;
 }
 
 /** What decides at run time how often a step's code runs. */
@@ -46,12 +48,23 @@ export interface Plan {
   steps: Step[];
   parameters: Parameter[];
   diagnostics: Diagnostic[];
+  metrics: string[];
   cluster_notes: string[];
 }
 
 export interface Finding {
+  area?: string;
   level: "ok" | "skipped" | "warning" | "fault";
   message: string;
+}
+
+/** What `init` has done. */
+export interface Initialised {
+  settings: [key: string, value: string][];
+  lacking: string[];
+  created: string[];
+  errors: string[];
+  notes: string[];
 }
 
 export interface Failure {
@@ -60,7 +73,6 @@ export interface Failure {
   place: { cell: number; position: [number, number] | null } | null;
 }
 
-/** Only the panel uses `cancelled`; `kale-rs` never reports it for a step. */
 export type StepStatus =
   "pending" | "running" | "succeeded" | "cached" | "failed" | "skipped" | "cancelled";
 
@@ -83,12 +95,80 @@ export interface ElementChange {
   instance: StepRecord;
 }
 
+/** A value of `null` is not finite. The time is in seconds. */
+export type Point = [step: number, value: number | null, time: number];
+/** New points, by the name of their curve. */
+export type Samples = Record<string, Point[]>;
+
+export interface Curve {
+  job: string | null;
+  name: string;
+  points: Point[];
+}
+
+export type JobStatus = "waiting" | "running" | "succeeded" | "failed" | "stopped";
+
+export interface JobState {
+  id: string;
+  name: string;
+  step: string;
+  kind: string;
+  workers: number;
+  /** In milliseconds. */
+  at: number;
+  status: JobStatus;
+  reason: string | null;
+  hosts: JobStatus[];
+  done: number;
+  total: number | null;
+  note: string;
+}
+
+export type Status = "running" | "succeeded" | "failed" | "cancelled";
+
+/** A run in the list of runs. */
+export interface RunSummary {
+  id: string;
+  status: Status;
+  engine: Engine;
+  started: string;
+  seconds: number | null;
+  parameters: Record<string, string>;
+  metrics: Record<string, number | null>;
+  sweep: string | null;
+  /** What the trials of that sweep are ranked by. */
+  objective?: { metric: string; is_minimized: boolean } | null;
+  /** Why the sweep has stopped this trial early. */
+  stopped?: string | null;
+}
+
+export interface Output {
+  /** What `runs get` accepts. */
+  id: string;
+  name: string;
+  origin: string;
+  bytes: number;
+}
+
+/** What `runs show` prints. */
+export interface RunDetails extends RunRecord {
+  curves: Curve[];
+  outputs: Output[];
+}
+
 /** A run that was refused has no id, and only a few of the keys. */
 export interface RunRecord {
   id: string | null;
-  status: "running" | "succeeded" | "failed" | "cancelled";
+  status: Status;
   steps: StepRecord[];
   metrics: Record<string, number | null>;
+  parameters?: Record<string, string>;
+  sweep?: string | null;
+  jobs?: JobState[];
+  /** Only at the run's end. */
+  curves?: Curve[];
+  /** Each cell's file and number, such as `other.ipynb: cell 2`, if a notebook is included. */
+  cell_names?: Record<string, string>;
   engine?: Engine;
   started?: string;
   ended?: string | null;
@@ -103,14 +183,18 @@ export interface RecordedCell {
   source: string;
 }
 
-/** A line of `--events`. The server adds `exit` when the command has ended. */
+/** A line of `--events`. The server adds `sweep`, `swept` and `exit`. */
 export type RunEvent = { steps?: StepRecord[]; element?: ElementChange } & (
   | { event: "message"; verb: string; text: string }
   | { event: "run" | "end"; run: RunRecord }
-  | { event: "started" | "succeeded" | "skipped" | "elements"; step: string }
+  | { event: "started" | "cached" | "succeeded" | "skipped" | "elements"; step: string }
   | { event: "failed"; failure: Failure }
   | { event: "printed"; step: string; text: string; stderr?: boolean }
   | { event: "displayed"; step: string; output: { mime: string; data: string } }
+  | { event: "logged"; step: string; curves: Samples }
+  | { event: "job"; job: JobState; curves: Samples }
+  | { event: "sweep"; since: string; swept: string[]; metric: string; ascending: boolean }
+  | { event: "swept"; sweep: { id: string; status: Status; errors: string[] } }
   | { event: "metric"; name: string; value: number | null }
   | { event: "note"; text: string }
   | { event: "error"; message: string }

@@ -9,10 +9,10 @@ import { Panel } from "./components/Panel";
 import { equip } from "./equip";
 import { pipelineIcon } from "./icon";
 import { Memory } from "./memory";
-import { openReport } from "./report";
 import { Server } from "./server";
 import type { Session } from "./session";
 import { Sessions } from "./sessions";
+import { Tabs } from "./tabs";
 
 const PANEL_ID = "kale-rs-panel";
 
@@ -25,15 +25,19 @@ function activate(
   const { serverSettings } = app.serviceManager;
   const memory = new Memory(serverSettings.baseUrl);
   const showPanel = () => app.shell.activateById(PANEL_ID);
+  const tabs = new Tabs(app);
   const sessions = new Sessions(tracker, new Server(serverSettings), memory, (session) => {
     if (memory.isFirstMeeting()) {
       void app.restored.then(showPanel);
     }
-    return equip(session, showPanel);
+    const unequip = equip(session, showPanel);
+    return () => {
+      tabs.closeRuns(session);
+      unequip();
+    };
   });
 
-  const showReport = (session: Session) => void openReport(app.shell, session);
-  const side = ReactWidget.create(<Panel sessions={sessions} showReport={showReport} />);
+  const side = ReactWidget.create(<Panel sessions={sessions} tabs={tabs} />);
   side.id = PANEL_ID;
   side.addClass("kale-Panel");
   side.title.icon = pipelineIcon;
@@ -65,6 +69,7 @@ function activate(
     void session.start();
   });
   addCommand("cancel", "Cancel Pipeline Run", (session) => session.runner.cancel(), isRunning);
+  addCommand("show-runs", "Show Pipeline Runs", (session) => tabs.showRuns(session));
   addCommand("show-panel", "Show Pipeline Panel", async () => {
     showPanel();
     await new Promise(requestAnimationFrame);

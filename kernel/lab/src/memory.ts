@@ -1,9 +1,11 @@
 import type { Engine } from "./documents";
 import type { Values } from "./server";
+import type { SweepRequest } from "./sweep";
 
 export interface Choices {
   engine?: Engine;
   parameters?: Values;
+  sweep?: SweepRequest;
 }
 
 /**

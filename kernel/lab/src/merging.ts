@@ -18,6 +18,13 @@ interface Part {
   ruling: string[];
 }
 
+interface Merge {
+  cell: ICellModel;
+  parts: Part[];
+  /** The other cells, as they were before the merge. */
+  bystanders: Part[];
+}
+
 /** Returns a function that stops watching. */
 export function watchMerges(session: Session): () => void {
   const { sharedModel } = session.model;
@@ -37,7 +44,7 @@ export function watchMerges(session: Session): () => void {
     if (merge) {
       undoManager.stopCapturing();
       // JupyterLab has not finished the merge yet.
-      queueMicrotask(() => settle(session, merge.cell, merge.parts));
+      queueMicrotask(() => settle(session, merge));
     }
   };
   ydoc.on("beforeTransaction", remember);
@@ -64,19 +71,20 @@ function partsOf(cells: ICellModel[]): Part[] {
   });
 }
 
-/** A merge replaces adjacent cells with one that holds their text and the tags of one of them. */
-function findMerge(before: Part[], after: ICellModel[]) {
-  const at = after.findIndex(
-    (cell, at) => cell.id !== before[at]?.id || cell.sharedModel.getSource() !== before[at].source,
-  );
-  const cell = after[at];
-  const parts = before.slice(at, at + before.length - after.length + 1);
-  if (!cell || after.length >= before.length) {
+/** A merge replaces any cells with one that holds their text and the tags of one of them. */
+function findMerge(before: Part[], after: ICellModel[]): Merge | undefined {
+  const old = new Map(before.map((part) => [part.id, part]));
+  const isKept = (cell: ICellModel) => old.get(cell.id)?.source === cell.sharedModel.getSource();
+  const kept = new Set(after.filter(isKept).map(({ id }) => id));
+  const [cell, ...others] = after.filter(({ id }) => !kept.has(id));
+  const parts = before.filter(({ id }) => !kept.has(id));
+  if (!cell || others.length > 0 || parts.length < 2) {
     return undefined;
   }
   const joined = ["\n\n", "\n"].map((gap) => parts.map(({ source }) => source).join(gap));
   const hasTagsOfOne = parts.some(({ tags }) => tags.join() === tagsOf(cell).join());
-  return hasTagsOfOne && joined.includes(cell.sharedModel.getSource()) && { cell, parts };
+  const isMerge = hasTagsOfOne && joined.includes(cell.sharedModel.getSource());
+  return isMerge ? { cell, parts, bystanders: before.filter(({ id }) => kept.has(id)) } : undefined;
 }
 
 function kindOf({ ruling }: Part): Role {
@@ -84,8 +92,15 @@ function kindOf({ ruling }: Part): Role {
   return role === "untagged" ? "step" : role === "functions" ? "imports" : role;
 }
 
-function settle(session: Session, cell: ICellModel, parts: Part[]): void {
-  const isTagged = ({ tags }: Part) => roleOf(tags) !== "untagged";
+function isTagged({ tags }: Part): boolean {
+  return roleOf(tags) !== "untagged";
+}
+
+function roleTagsIn(tags: string[]): string[] {
+  return tags.filter((tag) => !withoutRole(tags).includes(tag));
+}
+
+function settle(session: Session, { cell, parts, bystanders }: Merge): void {
   const code = parts.filter((part) => part.isCode && (part.source.trim() || isTagged(part)));
   if (new Set(code.map(kindOf)).size > 1) {
     // One tag would turn a step's code into metrics, or run code that was skipped.
@@ -96,11 +111,24 @@ function settle(session: Session, cell: ICellModel, parts: Part[]): void {
     Notification.warning(message, { autoClose: 10_000 });
     return;
   }
-  const leader = code.find(isTagged)?.tags ?? [];
-  const role = leader.filter((tag) => !withoutRole(leader).includes(tag));
+  const role = roleTagsIn(code.find(isTagged)?.tags ?? []);
   const name = stepOf(role);
   undoably(session.model, () => {
     setTags(cell, [...role, ...parts.flatMap(({ tags }) => withoutRole(tags))]);
+    // An untagged cell between the merged cells may have lost the cell that it continued.
+    const continuing = bystanders.filter(
+      (it) => it.isCode && !isTagged(it) && it.ruling.length > 0,
+    );
+    let now = partsOf(session.cells);
+    for (const { id, tags, ruling } of continuing) {
+      const wanted = parts.some((part) => part.tags === ruling) ? role : roleTagsIn(ruling);
+      const at = now.findIndex((part) => part.id === id);
+      const [has, own] = [now[at]?.ruling ?? [], session.cells[at]];
+      if (own && (roleOf(has) !== roleOf(wanted) || stepOf(has) !== stepOf(wanted))) {
+        setTags(own, [...wanted, ...tags]);
+        now = partsOf(session.cells);
+      }
+    }
     for (const from of new Set(code.map(({ ruling }) => stepOf(ruling)))) {
       if (name && from && from !== name) {
         redirectWaits(session.cells, cell, from, name);

@@ -1,12 +1,13 @@
-import type { RunEvent, RunRecord, StepRecord } from "./documents";
+import { CURVES_MIME, LiveCurves } from "./curves";
+import type { Curve, JobState, RunEvent, RunRecord, Status, StepRecord } from "./documents";
 import type { Snapshot } from "./problems";
+import type { Sweep } from "./sweep";
 
 const KEPT_LINES = 2000;
 const LONGEST_LINE = 4000;
-const CANCELLED = "the run was cancelled";
 const TERMINAL_CODES = /\p{Cc}\[[0-9;?]*[A-Za-z]/gu;
 const OUTPUT_NAMES: [prefix: string, name: string][] = [
-  ["application/vnd.kale.curves", "curves"],
+  [CURVES_MIME, "curves"],
   ["application/vnd.kale.model", "a model's card"],
   ["image/", "a picture"],
   ["text/html", "HTML"],
@@ -32,17 +33,26 @@ export interface Line {
 }
 
 /** `refused`: no run started. `lost`: the run may still be active, but nothing follows it. */
-export type RunState = "preparing" | "refused" | "lost" | RunRecord["status"];
+export type RunState = "preparing" | "refused" | "lost" | Status;
 
-/** The state of a run that this page started or found, accumulated from the run's events. */
+export interface Job extends JobState {
+  /** The first progress that was reported, from which the job's pace is measured. */
+  first?: Pick<JobState, "at" | "done">;
+}
+
+/** The state of a run or a sweep that this page started or found, accumulated from its events. */
 export class Run {
   record?: RunRecord;
+  /** A sweep has no record, but each of its trials has. */
+  sweep?: Sweep;
+  readonly jobs = new Map<string, Job>();
   /** The current activity before the steps start, such as `Compiling candle-core`. */
   activity = "";
   /** Why the command could not be started, or has ended without an outcome. */
   error?: string;
   isCancelling = false;
   readonly began = Date.now();
+  private readonly live = new LiveCurves();
   private hasEnded = false;
   private lineCount = 0;
   /** By step, so that a verbose step displaces no other's lines. All steps' are under "". */
@@ -60,10 +70,16 @@ export class Run {
   }
 
   get state(): RunState {
-    if (!this.record?.id) {
+    const status = this.record?.id ? this.record.status : this.sweep?.status;
+    if (!status) {
       return this.isActive ? "preparing" : this.isCancelling ? "cancelled" : "refused";
     }
-    return this.record.status === "running" && this.hasEnded ? "lost" : this.record.status;
+    return status === "running" && this.hasEnded ? "lost" : status;
+  }
+
+  get curves(): Curve[] {
+    // The record of a cancelled run lacks the logs that could not be read in time.
+    return this.record?.curves?.length ? this.record.curves : this.live.all;
   }
 
   /** The last lines of one step, or of all steps. */
@@ -100,8 +116,22 @@ export class Run {
       case "end":
         this.record = event.run;
         this.hasEnded = event.event === "end";
-        this.excuseCancelledSteps();
+        this.record.jobs?.forEach((job) => this.updateJob(job));
+        return this.stopJobs();
+      case "sweep":
+        this.sweep = event;
         return;
+      case "swept":
+        Object.assign(this.sweep ?? {}, event.sweep);
+        return this.end();
+      case "job":
+        this.updateJob(event.job);
+        return this.live.addOfJob(event.job, event.curves);
+      case "logged":
+        return this.live.addOfStep(event.step, event.curves);
+      case "started":
+      case "cached":
+        return this.live.restart(event.step);
       case "message":
         return this.hear(event.verb, event.text);
       case "metric":
@@ -110,6 +140,9 @@ export class Run {
       case "printed":
         return this.log(event.stderr ? "stderr" : "output", event.text, event.step);
       case "displayed":
+        if (event.output.mime === CURVES_MIME) {
+          this.live.addShown(event.step, event.output.data);
+        }
         return event.output.mime === "text/plain"
           ? this.log("output", event.output.data, event.step)
           : this.log("message", `[${nameOf(event.output.mime)}, in the report]`, event.step);
@@ -126,11 +159,18 @@ export class Run {
     }
   }
 
-  /** The record marks a cancelled step as failed, but the user has no error to look for. */
-  private excuseCancelledSteps(): void {
-    for (const step of this.record?.status === "cancelled" ? this.record.steps : []) {
-      if (step.failure?.message === CANCELLED) {
-        [step.status, step.failure] = ["cancelled", null];
+  private updateJob(job: JobState): void {
+    const { first } = this.jobs.get(job.id) ?? {};
+    // Workers that have restarted are back at their checkpoint.
+    const hasPace = first && first.done <= job.done && first.at <= job.at;
+    this.jobs.set(job.id, { ...job, first: hasPace ? first : job.done > 0 ? job : undefined });
+  }
+
+  /** A job never outlives its run. */
+  private stopJobs(): void {
+    for (const job of this.record?.status === "running" ? [] : this.jobs.values()) {
+      if (job.status === "running" || job.status === "waiting") {
+        Object.assign(job, { status: "stopped", reason: null, hosts: [] });
       }
     }
   }
@@ -143,6 +183,10 @@ export class Run {
     } else if (!this.record) {
       this.activity = `${verb} ${text}`.trim();
       this.log("message", this.activity);
+      if (this.sweep && verb === "Started") {
+        this.sweep.status = "running";
+        this.sweep.size = Number(/^trial \d+ of (\d+)/.exec(text)?.[1]) || this.sweep.size;
+      }
     }
   }
 

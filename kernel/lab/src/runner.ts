@@ -1,9 +1,10 @@
 import { Signal } from "@lumino/signaling";
 
-import type { Engine, RunEvent, RunRecord } from "./documents";
+import type { Engine, RunEvent, RunRecord, RunSummary } from "./documents";
 import { fromRecord, type Snapshot } from "./problems";
 import { Run } from "./run";
 import { messageOf, Refusal, type Server } from "./server";
+import type { Sweep } from "./sweep";
 
 /** The pause between polls, which batches a verbose step's lines into fewer requests. */
 const PAUSE_MS = 150;
@@ -11,6 +12,8 @@ const RETRY_MS = 2000;
 const MOST_RETRIES = 15;
 /** What a save throws when the user cancels JupyterLab's "File Changed" dialog, or it is open. */
 const DECLINED_SAVES = ["ModalCancelError", "ModalDuplicateError"];
+/** The events that change only the log, the jobs or the curves. */
+const FREQUENT = ["printed", "note", "job", "logged"];
 
 interface Source {
   path(): string;
@@ -20,10 +23,15 @@ interface Source {
 /** Starts, finds, follows and cancels the runs of one notebook. */
 export class Runner {
   run?: Run;
-  /** The signal's argument is true if more than the log has changed. */
+  /** The signal's argument is true if an event that is not frequent has come. */
   readonly changed = new Signal<this, boolean>(this);
   /** The newest run that has started. An attempt that does not compile leaves it in place. */
   private newest?: RunRecord;
+  /** The newest sweep that has started, unless a run has started since. */
+  newestSweep?: Sweep;
+  /** The newest run that the list of runs has had. */
+  private noticed?: string;
+  private isSearching = false;
   private stream?: Promise<string>;
   private following = new AbortController();
 
@@ -32,10 +40,31 @@ export class Runner {
     private readonly source: Source,
   ) {}
 
-  canResume(engine: Engine): boolean {
-    const { newest, run } = this;
-    const hasStopped = newest?.status === "failed" || newest?.status === "cancelled";
-    return hasStopped && newest.engine === engine && !run?.isActive;
+  /** What has stopped early, and can be resumed on `engine`. `latest` is the newest listed run. */
+  resumable(engine: Engine, latest?: RunSummary): "run" | "sweep" | undefined {
+    const { newest, newestSweep, run } = this;
+    const { status } = newestSweep ?? newest ?? {};
+    const hasStopped = status === "failed" || status === "cancelled";
+    const isHere = (newestSweep ? latest : newest)?.engine === engine;
+    return hasStopped && isHere && !run?.isActive ? (newestSweep ? "sweep" : "run") : undefined;
+  }
+
+  /** Whether a command that this page reads will record the run's end. */
+  follows({ id, sweep }: RunSummary): boolean {
+    const { run } = this;
+    return this.isSearching || (!!run?.isActive && (run.sweep ? !!sweep : run.record?.id === id));
+  }
+
+  /** Follows a run that was started elsewhere, unless that would hide a run in progress. */
+  notice({ id, sweep }: RunSummary): void {
+    if (this.isSearching || id === this.noticed) {
+      return;
+    }
+    this.noticed = id;
+    const isKnown = id === this.newest?.id || sweep === this.newestSweep?.id;
+    if (!isKnown && !this.run?.isActive) {
+      void this.find();
+    }
   }
 
   /** `launch` saves the notebook and returns the stream of the new run. */
@@ -92,24 +121,31 @@ export class Runner {
   ): Promise<void> {
     this.following.abort();
     const { signal } = (this.following = new AbortController());
+    this.isSearching = run.wasFound;
     this.stream = opening.then(({ stream }) => stream);
     try {
       for await (const events of this.batches(await this.stream, signal)) {
         const hadStarted = run.record?.id;
         run.apply(events);
         if (run.wasFound && run.record?.id && !hadStarted) {
-          await this.recallCells(run, run.record.id);
+          await this.recallCells(run, run.record.id, run.record);
           signal.throwIfAborted();
         }
-        this.newest = run.record?.id ? run.record : this.newest;
+        if (run.record?.id) {
+          [this.newest, this.newestSweep] = [run.record, undefined];
+        } else if (run.sweep?.status) {
+          this.newestSweep = run.sweep;
+        }
         // A search that finds no run shows nothing.
         this.run = run.record || run.activity ? run : this.run;
-        this.changed.emit(events.some(({ event }) => event !== "printed" && event !== "note"));
+        this.isSearching &&= run.isActive && this.run !== run;
+        this.changed.emit(events.some(({ event }) => !FREQUENT.includes(event)));
       }
     } catch (error) {
       if (signal.aborted) {
         return;
       }
+      this.isSearching = false;
       if (error instanceof Error && DECLINED_SAVES.includes(error.name)) {
         this.run = previous;
         return this.changed.emit(true);
@@ -125,10 +161,10 @@ export class Runner {
   }
 
   /** If the cells that ran are unknown, a failure is attached to no cell. */
-  private async recallCells(run: Run, id: string): Promise<void> {
+  private async recallCells(run: Run, id: string, record: RunRecord): Promise<void> {
     run.cells = [];
     const recorded = await this.server.cells(this.source.path(), id).catch(() => undefined);
-    run.cells = fromRecord(recorded?.cells ?? [], this.source.snapshot());
+    run.cells = fromRecord(record, recorded?.cells ?? [], this.source.snapshot());
   }
 
   private async *batches(stream: string, signal: AbortSignal): AsyncGenerator<RunEvent[]> {

@@ -1,7 +1,9 @@
 import { URLExt } from "@jupyterlab/coreutils";
 import { ServerConnection } from "@jupyterlab/services";
 
-import type { Engine, EngineList, Finding, Plan, RecordedCell, RunEvent } from "./documents";
+import type { Engine, EngineList, Finding, Initialised, Plan } from "./documents";
+import type { RecordedCell, RunDetails, RunEvent, RunSummary } from "./documents";
+import type { SweepRequest } from "./sweep";
 
 export type Values = Record<string, string>;
 
@@ -34,12 +36,44 @@ export class Server {
     return this.ask("engines", { path });
   }
 
-  doctor(path: string, engine: Engine): Promise<{ findings: Finding[] }> {
+  /** Whether `engine` is ready or, without one, all findings. */
+  doctor(path: string, engine?: Engine): Promise<{ findings: Finding[] }> {
     return this.ask("doctor", { path, engine });
   }
 
-  run(path: string, engine: Engine, parameters: Values, resume: boolean) {
-    return this.ask<{ stream: string }>("run", { path, engine, parameters, resume });
+  init(path: string, settings: Values, create: boolean): Promise<Initialised> {
+    return this.ask("init", { path, settings, create });
+  }
+
+  settingsFile(path: string): Promise<{ path: string }> {
+    return this.ask("settings-file", { path });
+  }
+
+  run(path: string, engine: Engine, parameters: Values, resume: boolean, sweep?: SweepRequest) {
+    return this.ask<{ stream: string }>("run", { path, engine, parameters, resume, ...sweep });
+  }
+
+  /** The answer has no runs if `stamp` is still current. `refresh` also asks the clusters. */
+  runs(path: string, question: { limit: number; stamp: string; refresh: boolean }) {
+    type Answer = { stamp: string } & ({ runs: RunSummary[]; total: number } | { runs?: never });
+    return this.ask<Answer>("runs", { path, ...question });
+  }
+
+  details(path: string, run: string): Promise<RunDetails> {
+    return this.ask("details", { path, run });
+  }
+
+  /** Has the server fetch an output, and returns the URL from which it can be saved once. */
+  async download(path: string, run: string, output: string): Promise<string> {
+    const { ticket } = await this.ask<{ ticket: string }>("output", { path, run, output });
+    const route = `downloads/${ticket}`;
+    let ready = false;
+    while (!ready) {
+      ({ ready } = await this.ask<{ ready: boolean }>(route, {}));
+    }
+    // A link sends no header, and JupyterHub asks for this token even with a GET.
+    const _xsrf = /\b_xsrf=([^;]*)/.exec(document.cookie)?.[1] ?? "";
+    return `${this.urlOf(route)}${URLExt.objectToQueryString({ _xsrf })}`;
   }
 
   follow(path: string): Promise<{ stream: string }> {
@@ -63,10 +97,13 @@ export class Server {
     return this.ask(`streams/${stream}/cancel`, {});
   }
 
+  private urlOf(route: string): string {
+    return URLExt.join(this.settings.baseUrl, "kale-rs", route);
+  }
+
   private async ask<T>(route: string, body: object, signal?: AbortSignal): Promise<T> {
-    const url = URLExt.join(this.settings.baseUrl, "kale-rs", route);
     const request = { method: "POST", body: JSON.stringify(body), signal };
-    const response = await ServerConnection.makeRequest(url, request, this.settings);
+    const response = await ServerConnection.makeRequest(this.urlOf(route), request, this.settings);
     if (response.ok) {
       return (await response.json()) as T;
     }

@@ -2,23 +2,29 @@ import type { ICellModel } from "@jupyterlab/cells";
 import type { INotebookModel, NotebookPanel } from "@jupyterlab/notebook";
 import { Signal } from "@lumino/signaling";
 
+import { withoutFlags } from "./advice";
+import { colourClass } from "./colours";
 import type { Engine, Finding, Plan, Step } from "./documents";
+import { Form } from "./form";
 import type { Memory } from "./memory";
-import { fromDiagnostic, fromFailure, fromMessage, isSame } from "./problems";
+import { failuresOf, fromDiagnostic, fromMessage, isSame } from "./problems";
 import type { Problem, Snapshot } from "./problems";
+import { RunList } from "./runlist";
 import { Runner } from "./runner";
-import { messageOf, type Server, type Values } from "./server";
-import { tagsOf } from "./tags";
+import { messageOf, type Server } from "./server";
+import { resuming } from "./sweep";
+import { optionOf, tagsOf } from "./tags";
 
 /** Long enough that a half-typed line is seldom reported as an error. */
 const TYPING_PAUSE_MS = 600;
 const TAGGING_PAUSE_MS = 100;
-const COLOURS = 8;
 
 /** The panel's state for one open notebook. */
 export class Session {
   readonly changed = new Signal<this, void>(this);
   readonly runner: Runner;
+  readonly runList: RunList;
+  readonly form: Form;
   plan?: Plan;
   /** Why the notebook could not be checked. */
   checkError?: string;
@@ -28,13 +34,13 @@ export class Session {
   /** The id of the cell whose editor is open. */
   editing?: string;
   private titles = new Map<Engine, string>();
-  private overrides: Values = {};
   private checked: Snapshot = [];
   private lastQuestion = "";
   private timer?: number;
   private checks = 0;
   private probes = 0;
   private wasBuilt = false;
+  private hasChosenEngine: boolean;
 
   constructor(
     readonly panel: NotebookPanel,
@@ -47,9 +53,13 @@ export class Session {
     model.contentChanged.connect(this.onEdited, this);
     model.cells.changed.connect(this.touch, this);
     panel.context.pathChanged.connect(this.remember, this);
-    const { engine, parameters } = memory.recall(this.path);
-    this.engine = engine ?? "local";
-    this.overrides = parameters ?? {};
+    const choices = memory.recall(this.path);
+    this.engine = choices.engine ?? "local";
+    this.form = new Form(() => this.plan, choices);
+    this.form.changed.connect(this.onFormChanged, this);
+    const source = { path: () => this.path, isVisible: () => panel.isVisible };
+    this.runList = new RunList(server, source, this.runner);
+    this.hasChosenEngine = choices.engine !== undefined;
     void this.check();
     void this.probe();
     void this.runner.find();
@@ -68,12 +78,6 @@ export class Session {
     return { ...Object.fromEntries(this.titles), [this.engine]: this.titleOf(this.engine) };
   }
 
-  /** The user's values for those parameters that exist in the notebook. */
-  get parameters(): Values {
-    const exists = (name: string) => this.plan?.parameters.some((it) => it.name === name);
-    return Object.fromEntries(Object.entries(this.overrides).filter(([name]) => exists(name)));
-  }
-
   /** The diagnostics of `check` for the notebook's current content. */
   get diagnostics(): Problem[] {
     // A new notebook cannot run, but there is nothing wrong with it.
@@ -83,29 +87,18 @@ export class Session {
     const { diagnostics = [], cluster_notes: notes = [] } = this.plan ?? {};
     return [
       ...diagnostics.map((diagnostic) => fromDiagnostic(diagnostic, this.checked)),
-      ...(this.engine === "local" ? [] : notes.map((note) => fromMessage(note, "note"))),
+      ...(this.engine === "local"
+        ? []
+        : notes.map((note) => fromMessage(this.advise(note), "note"))),
     ];
   }
 
   /** Why the run has failed, or was refused. */
   get failures(): Problem[] {
     const { run } = this.runner;
-    if (!run || (run.state === "cancelled" && !run.record?.id)) {
-      return [];
-    }
-    const { steps = [], diagnostics = [], errors = [] } = run.record ?? {};
-    const ofSteps = steps.flatMap(({ failure, cells }) => {
-      const problem = failure && fromFailure(failure, run.cells, cells[0]);
-      const now = problem && this.cells.find(({ id }) => id === problem.cell?.id);
-      const isEdited = now?.sharedModel.getSource() !== problem?.cell?.source;
-      return problem ? [isEdited ? { ...problem, line: null, column: null } : problem] : [];
-    });
-    const ofBuild = diagnostics.filter(({ severity }) => severity === "error");
-    return [
-      ...ofBuild.map((diagnostic) => fromDiagnostic(diagnostic, run.cells)),
-      ...ofSteps,
-      ...[...errors, ...(run.error ? [run.error] : [])].map((message) => fromMessage(message)),
-    ];
+    const sourceOf = (id?: string) =>
+      this.cells.find((it) => it.id === id)?.sharedModel.getSource();
+    return run ? failuresOf(run, sourceOf, (message) => this.advise(message)) : [];
   }
 
   /** A cell's problems. A run's failure is no longer shown at a cell that has been edited. */
@@ -134,26 +127,23 @@ export class Session {
   /** The CSS class that gives a step its colour. */
   colourOf(name: string): string {
     const index = this.plan?.steps.findIndex((step) => step.name === name) ?? -1;
-    return index < 0 ? "" : `kale-colour-${index % COLOURS}`;
+    return index < 0 ? "" : colourClass(index);
   }
 
   titleOf(engine: Engine): string {
     return this.titles.get(engine) ?? engine;
   }
 
-  setEngine(engine: Engine): void {
-    this.engine = engine;
-    this.remember();
-    void this.probe();
+  /** A message of kale-rs, reworded for a user of the panel. */
+  advise(message: string): string {
+    return withoutFlags(message, (engine) => this.titleOf(engine));
   }
 
-  /** Without `value`, resets the parameter to its default. */
-  setParameter(name: string, value?: string): void {
-    delete this.overrides[name];
-    Object.assign(this.overrides, value === undefined ? {} : { [name]: value });
+  setEngine(engine: Engine): void {
+    this.engine = engine;
+    this.hasChosenEngine = true;
     this.remember();
-    this.checkAfter(TYPING_PAUSE_MS);
-    this.touch();
+    void this.probe();
   }
 
   edit(cell?: ICellModel): void {
@@ -167,22 +157,23 @@ export class Session {
   }
 
   /** The Run button's action: saves, compiles and runs. */
-  async start(resume = false): Promise<void> {
+  async start({ resume = false, sweep = false } = {}): Promise<void> {
     if (this.runner.run?.isActive) {
       return;
     }
+    const earlier = resume && sweep ? this.runner.newestSweep : undefined;
     await this.runner.start(async (run) => {
       await this.panel.context.save();
       // The user may have answered a conflict by reverting to the file on disk.
       run.cells = this.snapshot();
       // The check determines which of the overridden parameters still exist.
       await this.check();
-      // If no check has succeeded, send all overrides, so that none falls back to its default.
-      const values = this.plan ? this.parameters : this.overrides;
-      // A resumed run keeps the old value of an omitted parameter, so send all displayed values.
-      const shown = resume ? (this.plan?.parameters ?? []) : [];
-      const defaults = Object.fromEntries(shown.map((it) => [it.name, it.default]));
-      return this.server.run(this.path, this.engine, { ...defaults, ...values }, resume);
+      const { form, path, engine } = this;
+      const request = earlier?.id ? resuming(earlier) : sweep ? form.sweep : undefined;
+      if (request && Object.keys(request.axes).length === 0) {
+        throw new Error("the sweep has no values for any parameter of the notebook");
+      }
+      return this.server.run(path, engine, form.valuesFor(resume, request), resume, request);
     });
   }
 
@@ -203,7 +194,8 @@ export class Session {
 
   /** Checks the notebook as it is in the editor, unless it is unchanged since the last check. */
   async check(): Promise<void> {
-    const { cells, parameters, model } = this;
+    const { cells, model } = this;
+    const { parameters } = this.form;
     const text = JSON.stringify({
       nbformat: 4,
       metadata: {
@@ -213,7 +205,10 @@ export class Session {
       cells: cells.map((cell) => ({
         cell_type: cell.type,
         source: cell.sharedModel.getSource(),
-        metadata: { tags: tagsOf(cell) },
+        metadata: {
+          tags: tagsOf(cell),
+          notebook_path: cell.getMetadata("notebook_path") as unknown,
+        },
       })),
     });
     const question = JSON.stringify([this.path, cells.map(({ id }) => id), parameters, text]);
@@ -233,7 +228,7 @@ export class Session {
     }
     [this.plan, this.checked, this.checkError] = [answer, snapshot, undefined];
     this.lastQuestion = question;
-    if (JSON.stringify(parameters) !== JSON.stringify(this.parameters)) {
+    if (JSON.stringify(parameters) !== JSON.stringify(this.form.parameters)) {
       return this.check();
     }
     this.touch();
@@ -242,6 +237,7 @@ export class Session {
   dispose(): void {
     window.clearTimeout(this.timer);
     this.runner.dispose();
+    this.runList.dispose();
     Signal.clearData(this);
   }
 
@@ -252,6 +248,10 @@ export class Session {
     // On failure, the concurrent probe reports the cause, and the next probe retries.
     const list = await this.server.engines(this.path).catch(() => undefined);
     list?.engines.forEach(({ name, title }) => this.titles.set(name, title));
+    if (list && !this.hasChosenEngine && list.default !== this.engine) {
+      this.engine = list.default;
+      void this.probe();
+    }
     this.touch();
   }
 
@@ -260,11 +260,21 @@ export class Session {
   }
 
   private snapshot(): Snapshot {
-    return this.cells.map((cell) => ({ id: cell.id, source: cell.sharedModel.getSource() }));
+    return this.cells.map((cell) => ({
+      id: cell.id,
+      source: cell.sharedModel.getSource(),
+      includes: !!optionOf(tagsOf(cell), "notebook"),
+    }));
   }
 
   private remember(): void {
-    this.memory.keep(this.path, { engine: this.engine, parameters: this.overrides });
+    this.memory.keep(this.path, { engine: this.engine, ...this.form.choices });
+  }
+
+  private onFormChanged(): void {
+    this.remember();
+    this.checkAfter(TYPING_PAUSE_MS);
+    this.touch();
   }
 
   private onEdited(): void {
@@ -278,7 +288,7 @@ export class Session {
 
   private onRunChanged(_: Runner, hasNews: boolean): void {
     // Only a build determines which steps share a process, and the parameters' exact types.
-    const isBuilt = Boolean(this.runner.run?.record);
+    const isBuilt = Boolean(this.runner.run?.record ?? this.runner.run?.sweep?.status);
     if (isBuilt && !this.wasBuilt) {
       this.lastQuestion = "";
       this.checkAfter(0);

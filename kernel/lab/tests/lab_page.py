@@ -25,6 +25,7 @@ class Lab:
         self.command("application:toggle-left-area")
         self.panel = self.page.get_by_role("region", name="Pipeline", exact=True)
         self.outcome = self.panel.get_by_role("region", name="Run")
+        self.runs = self.page.locator(".kale-Runs")
         self.notebook = self.page.locator(".jp-NotebookPanel:visible")
 
     def wait_until_restored(self):
@@ -93,6 +94,44 @@ class Lab:
         expect(status).to_have_text(re.compile("^(?!Preparing|Running)"), **BUILD)
         assert status.inner_text() == words, self.outcome.inner_text()
 
+    def expect_curve(self, name, words):
+        """Waits until a screen reader would read `words` from the side panel's chart."""
+        chart = self.outcome.get_by_role("slider", name=f"Curve {name}")
+        expect(chart).to_have_attribute("aria-valuetext", re.compile(words), **BUILD)
+        return chart
+
+    def download(self, name, within=None):
+        """Returns the name under which the browser saves an output, and its path."""
+        with self.page.expect_download() as started:
+            (within or self.outcome).get_by_role("button", name=f"Download {name},").click()
+        return started.value.suggested_filename, Path(started.value.path())
+
+    def start_sweep(self, **values):
+        self.panel.locator("summary", has_text="Sweep").click()
+        for name, text in values.items():
+            self.panel.get_by_label(f"Values of {name}").fill(text)
+        self.shoot("sweep-form")
+        self.button("Run sweep").click()
+
+    def column(self, table, name):
+        """The cells of a table's column, other than the first."""
+        heads = table.get_by_role("columnheader")
+        expect(heads.filter(has_text=name)).to_have_count(1)
+        return table.locator(f"tbody td:nth-child({heads.all_inner_texts().index(name) + 1})")
+
+    @contextmanager
+    def narrowed(self, width):
+        """With a narrow window and no side panel."""
+        self.command("application:toggle-right-area")
+        self.page.set_viewport_size({"width": width, "height": 860})
+        try:
+            has_width = "width => document.querySelector('#main').offsetWidth === width"
+            self.page.wait_for_function(has_width, arg=width)
+            yield
+        finally:
+            self.page.set_viewport_size({"width": 1280, "height": 860})
+            self.command("application:toggle-right-area")
+
     @contextmanager
     def without(self, route, when=lambda body: True):
         """Intercepts the route and returns 404, as a server without the extension does."""
@@ -119,10 +158,10 @@ class Lab:
         """With KALE_TEST_SCREENSHOTS, saves a screenshot of this state in both themes."""
         if folder := os.environ.get("KALE_TEST_SCREENSHOTS"):
             focused = self.page.evaluate_handle("document.activeElement")
-            for theme in ("Dark", "Light"):
-                self.command("apputils:change-theme", theme=f"JupyterLab {theme}")
+            for theme, next_theme in [("light", "Dark"), ("dark", "Light")]:
+                self.page.screenshot(path=Path(folder, f"{state}-{theme}.png"))
+                self.command("apputils:change-theme", theme=f"JupyterLab {next_theme}")
                 body = self.page.locator("body")
-                expect(body).to_have_attribute("data-jp-theme-name", f"JupyterLab {theme}")
+                expect(body).to_have_attribute("data-jp-theme-name", f"JupyterLab {next_theme}")
                 self.wait_until_restored()
                 focused.evaluate("element => element.focus({preventScroll: true})")
-                self.page.screenshot(path=Path(folder, f"{state}-{theme.lower()}.png"))

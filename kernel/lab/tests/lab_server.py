@@ -11,11 +11,16 @@ import urllib.error
 import urllib.request
 from pathlib import Path
 
+import pytest
+
 REPOSITORY = Path(__file__).resolve().parents[3]
 KALE = Path(os.environ.get("CARGO_TARGET_DIR", REPOSITORY / "target")) / "debug/kale-rs"
 BASE_URL = "/notebook/team/rust/"
 # A timeout in seconds, long enough for a first build on a busy machine.
 TIMEOUT = 1800
+full = pytest.mark.skipif(
+    not os.environ.get("KALE_TEST_FULL"), reason="a long test of the panel: `scripts/test full`"
+)
 
 
 def ipynb(*cells, kernel="kale-rs", language="rust"):
@@ -113,15 +118,21 @@ class Server:
 
     def post(self, route, token=None, **body):
         """Returns the status and the JSON body of the server extension's response."""
+        with self.open(route, json.dumps(body).encode(), token) as answer:
+            return answer.status, json.load(answer)
+
+    def get(self, route, token=None):
+        """Returns the response, whatever its status."""
+        return self.open(route, None, token)
+
+    def open(self, route, body, token):
         headers = {"Authorization": f"token {token or self.token}"}
-        url = f"{self.url}kale-rs/{route}"
-        request = urllib.request.Request(url, json.dumps(body).encode(), headers)
+        request = urllib.request.Request(f"{self.url}kale-rs/{route}", body, headers)
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         try:
-            with direct.open(request, timeout=TIMEOUT) as answer:
-                return answer.status, json.load(answer)
+            return direct.open(request, timeout=TIMEOUT)
         except urllib.error.HTTPError as refusal:
-            return refusal.code, json.load(refusal)
+            return refusal
 
     def kale(self, *arguments):
         """Runs `kale-rs` as a user would in a terminal."""

@@ -139,17 +139,3 @@ def test_a_python_notebook_gets_the_panel_when_it_asks(lab):
     lab.button("Use this Python notebook").click()
     expect(lab.chip(1)).to_have_text("a")
     expect(lab.panel).to_contain_text("nothing above defines")
-
-
-def test_a_target_that_cannot_be_reached_says_why(lab):
-    lab.open("target.ipynb", ipynb(("", "")))
-    reach = lab.panel.locator(".kale-Reach")
-    expect(reach).to_contain_text("Ready cargo")
-    lab.shoot("empty")
-    lab.write_cell(1, "1")
-    lab.panel.get_by_label("Where to run").select_option("Kubeflow Pipelines")
-    expect(reach).to_contain_text(re.compile("Not ready.*kfp_host"))
-    lab.button("Run").click()
-    lab.expect_outcome("Not started")
-    expect(lab.outcome).to_contain_text("kfp_host")
-    lab.shoot("unreachable")

@@ -35,6 +35,29 @@ def rename(lab, number, name):
     lab.page.keyboard.press("Enter")
 
 
+def test_a_merge_of_cells_that_are_not_adjacent_keeps_all_tags(lab):
+    cells = [CELLS[0], ("", "let more = 1;"), ("step:other", "1"), ("step:b timeout:9 mine", "2")]
+    lab.open("apart.ipynb", ipynb(*cells, ("step:last prev:b", "3")))
+    expect(lab.node("last")).to_be_visible()
+    select = """at => {
+        const notebook = jupyterapp.shell.currentWidget.content;
+        notebook.select(notebook.widgets[at]);
+    }"""
+    original = tags(lab)
+    merged = "mine retry:2 step:load timeout:9"
+    # The merged cell takes the active cell's place, and the untagged cell stays in its step.
+    for active, other, expected in [
+        (1, 4, [merged, "", "step:other", "prev:load step:last"]),
+        (4, 1, ["step:load", "step:other", merged, "prev:load step:last"]),
+    ]:
+        at_cell(lab, active)
+        lab.page.evaluate(select, other - 1)
+        lab.command("notebook:merge-cells")
+        assert tags(lab) == expected
+        lab.command("notebook:undo-cell-action")
+        assert tags(lab) == original
+
+
 def test_edits_keep_the_tags_right_and_the_editor_wraps(lab):
     lab.open("restructured.ipynb", ipynb(*CELLS))
     lab.expect_graph(["load", "train", "send"], ["load train", "train send"])

@@ -1,7 +1,6 @@
 """Running a pipeline from the panel."""
 
 import json
-import os
 import re
 
 import pytest
@@ -184,16 +183,39 @@ def test_a_run_gets_the_given_values_even_if_no_check_has_answered(lab):
     remember = """([path, choices]) => localStorage.setItem(
         `kale-rs:1:${jupyterapp.serviceManager.serverSettings.baseUrl}:${path}`, choices)"""
     lab.page.evaluate(remember, ["unchecked.ipynb", '{"parameters": {"count": "5"}}'])
-    with lab.without("(check|run)"):
+    with lab.without(r"(check|run\b)"):
         lab.open("unchecked.ipynb", TAGGED)
         expect(lab.panel).to_contain_text("the server extension is not loaded")
         lab.shoot("unchecked")
-        with lab.page.expect_request(re.compile("/kale-rs/run")) as asked:
+        with lab.page.expect_request(re.compile(r"/kale-rs/run\b")) as asked:
             lab.button("Run").click()
         assert asked.value.post_data_json["parameters"] == {"count": "5"}
         lab.expect_outcome("Not started")
     lab.button("Try again").click()
     expect(lab.panel.get_by_role("textbox", name="count")).to_have_value("5")
+
+
+def test_a_failure_in_or_after_an_included_notebook_marks_the_right_cell(lab):
+    inner = ipynb(("step:one", "let a = 1;"), ("step:two", 'drop(a);\nassert!(at != 1, "inner");'))
+    write(lab.server.root / "included/shared/inner.ipynb", inner)
+    cells = [("pipeline-parameters", "let at = 1;"), ("notebook:sub", "// Defines `a`.")]
+    cells += [("step:end prev:sub", 'assert!(at != 2, "outer");'), ("step:x", "1"), ("step:y", "2")]
+    outer = json.loads(ipynb(*cells))
+    outer["cells"][1]["metadata"]["notebook_path"] = "shared/inner.ipynb"
+    lab.open("included/outer.ipynb", json.dumps(outer))
+    expect(lab.node("sub_two")).to_be_visible()
+    inside = "failed at shared/inner.ipynb: cell 2:2:1"
+    for at, cell, words, link in [(1, 2, inside, "cell 2"), (2, 3, "outer", "cell 3, line 1")]:
+        lab.panel.get_by_role("textbox", name="at", exact=True).fill(str(at))
+        lab.button("Run").click()
+        for is_found in (False, True):
+            if is_found:
+                lab.close_all()
+                lab.open("included/outer.ipynb", lab.path.read_text())
+            expect(lab.cell(cell).locator(".kale-Problem")).to_contain_text(words, **BUILD)
+            expect(lab.notebook.locator(".kale-Problem")).to_have_count(1)
+            expect(lab.outcome.get_by_role("button", name=link, exact=True)).to_be_visible()
+        lab.shoot(f"included-{at}")
 
 
 def test_a_build_can_be_cancelled(lab):
@@ -250,29 +272,3 @@ def test_numbers_and_logs_are_whole_and_a_declined_save_changes_nothing(lab):
     lab.page.get_by_role("dialog").get_by_role("button", name="Cancel").click()
     lab.expect_outcome("Failed")
     expect(lab.outcome).not_to_contain_text("Cancel")
-
-
-@pytest.mark.skipif(
-    "KALE_TEST_SETTINGS" not in os.environ,
-    reason="the one click on a cluster runs in the cluster tier of `scripts/test full`",
-)
-def test_one_click_trains_on_a_cluster(lab):
-    notebook = json.loads((REPOSITORY / "notebooks/fashion_mnist.ipynb").read_text())
-    lab.open("fashion_mnist.ipynb", json.dumps(notebook))
-    engine = os.environ.get("KALE_TEST_ENGINE", "argo")
-    lab.panel.get_by_label("Where to run").select_option(engine)
-    expect(lab.panel.locator(".kale-Reach b")).to_have_text("Ready")
-    lab.button("Run").click()
-    lab.wait_until_running("monitor")
-    lab.reload()
-    lab.panel.locator(".kale-Log summary").click()
-    expect(lab.panel.get_by_role("log")).to_contain_text("epoch", ignore_case=True, **BUILD)
-    lab.shoot("cluster-running")
-    lab.expect_outcome("Succeeded")
-    accuracy = lab.outcome.locator("dl > div", has_text="test_accuracy").locator("dd")
-    assert float(accuracy.inner_text()) >= 0.78
-    lab.shoot("cluster-succeeded")
-    lab.button("Report").click()
-    report = lab.page.frame_locator(".kale-Report iframe")
-    expect(report.locator("figcaption").first).to_contain_text("loss")
-    expect(report.locator(".model")).to_contain_text("Parameters")

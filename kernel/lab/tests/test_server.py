@@ -3,11 +3,13 @@
 import json
 
 import pytest
-from lab_server import KALE, ipynb, write
+from lab_server import KALE, REPOSITORY, ipynb, write
 
 NOTEBOOK = ipynb(("pipeline-parameters", 'let text = "";'), ("step:a", 'println!("{text}");'))
 REQUEST = {"text": NOTEBOOK, "parameters": {}, "engine": "local", "resume": False, "run": "1"}
+REQUEST.update(settings={}, create=False)
 ROUTES = ["check", "engines", "doctor", "run", "follow", "report", "cells"]
+ROUTES += ["runs", "details", "output", "init", "settings-file"]
 
 
 def events_of(server, stream):
@@ -18,7 +20,7 @@ def events_of(server, stream):
     return events
 
 
-@pytest.mark.parametrize("route", [*ROUTES, "streams/0/events", "streams/0/cancel"])
+@pytest.mark.parametrize("route", [*ROUTES, "streams/0/events", "streams/0/cancel", "downloads/0"])
 def test_every_route_needs_jupyters_login(server, route):
     write(server.root / "login.ipynb", NOTEBOOK)
     assert server.post(route, token="wrong", path="login.ipynb", **REQUEST)[0] == 403
@@ -79,6 +81,62 @@ def test_names_and_values_stay_text(server):
     for events in (told, events_of(server, answer["stream"])):
         assert [event["text"] for event in events if event["event"] == "printed"] == [text + "\n"]
         assert events[-2]["run"]["status"] == "succeeded"
+
+
+def test_an_output_is_sent_once_and_only_with_jupyters_login(server):
+    record = json.loads((REPOSITORY / "tests/support/failed_run.json").read_text())
+    name, content = 'plots/"é"; 100%.html', "<script>" * 400_000
+    file = {"name": name, "step": "train", "is_model": False, "bytes": 1, "key": "runs/1/file"}
+    record.update(notebook="nb.ipynb", engine="local", remote=None, files=[file])
+    folder = write(server.root / "sent/nb.ipynb", NOTEBOOK).parent / ".kale/runs/1"
+    write(folder / "run.json", json.dumps(record))
+    write(folder / "file", content)
+
+    def fetch(output):
+        _, started = server.post("output", path="sent/nb.ipynb", run="1", output=output)
+        route = f"downloads/{started['ticket']}"
+        while (answer := server.post(route)) == (200, {"ready": False}):
+            pass
+        return route, answer
+
+    _, (status, answer) = fetch("--raw")
+    assert status == 422 and "has no output `--raw`" in answer["message"]
+    route, _ = fetch(f"train:{name}")
+    assert server.get(route, token="wrong").status == 403
+    with server.get(route) as sent:
+        assert sent.read().decode() == content
+        assert sent.headers["Content-Type"] == "application/octet-stream"
+        assert sent.headers.get_filename() == '"é"; 100%.html'
+        assert sent.headers.get_content_disposition() == "attachment"
+    assert server.get(route).status == 410
+
+
+def test_the_list_of_runs_is_sent_only_when_it_may_have_changed(server):
+    record = json.loads((REPOSITORY / "tests/support/failed_run.json").read_text())
+    record.update(notebook="nb.ipynb", status="running")
+    runs = write(server.root / "listed/nb.ipynb", NOTEBOOK).parent / ".kale/runs"
+
+    def ask(stamp):
+        return server.post("runs", path="listed/nb.ipynb", stamp=stamp, limit=1, refresh=False)[1]
+
+    empty = ask("")
+    assert (empty["runs"], ask(empty["stamp"])) == ([], {"stamp": empty["stamp"]})
+    for run in "12":
+        write(runs / run / "run.json", json.dumps(record))
+    listed = ask(empty["stamp"])
+    assert (listed["total"], [run["status"] for run in listed["runs"]]) == (2, ["running"])
+
+
+def test_the_settings_file_is_the_one_that_runs_read(server):
+    write(server.root / "configured/deep/nb.ipynb", NOTEBOOK)
+    above = write(server.root / "configured/kale.toml", "# mine")
+    answer = server.post("settings-file", path="configured/deep/nb.ipynb")
+    assert (answer, above.read_text()) == ((200, {"path": "configured/kale.toml"}), "# mine")
+    above.unlink()
+    above.symlink_to(write(server.home / "outside/kale.toml", ""))
+    assert server.post("settings-file", path="configured/deep/nb.ipynb")[0] == 403
+    settings = {"settings": {"yes": "1"}, "create": False}
+    assert server.post("init", path="configured/deep/nb.ipynb", **settings)[0] == 400
 
 
 def test_of_a_long_log_the_end_is_kept(server):

@@ -1,12 +1,12 @@
 //! `kale-rs runs get`
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use kale_engines::block_on;
 use kale_engines::outputs::{self, Choice, RunStore, Wish};
 use serde_json::json;
 
-use crate::options::{SettingFlags, Within};
+use crate::options::{SettingFlags, Within, file_name};
 use crate::output::{self, Result};
 use crate::scope::run_words;
 
@@ -25,6 +25,9 @@ pub struct Args {
     /// Write the value as it is stored, whatever its type
     #[arg(long, requires = "value")]
     raw: bool,
+    /// For the panel: write the value in the best format that it has, and print a name for the file.
+    #[arg(long, hide = true, requires = "value", conflicts_with = "raw")]
+    download: bool,
     #[command(flatten)]
     within: Within,
     /// Write the list as one JSON document
@@ -55,11 +58,32 @@ pub fn main(args: Args) -> Result {
     let file = Some(path.as_path()).filter(|path| !output::is_stdout(path));
     let wish = match file.map(|file| file.extension().unwrap_or_default().to_ascii_lowercase()) {
         _ if args.raw => Wish::Raw,
+        _ if args.download => Wish::Best,
         Some(extension) if extension != "csv" => Wish::Parquet,
         _ => Wish::Csv,
     };
     let form = block_on(choice.write(&store, &run, &scope.folder, file, wish))?;
+    if args.download {
+        return output::print_json(&json!({"name": fitting_name(&choice, wanted, form)}));
+    }
     let place = file.map_or("standard output".into(), |file| file.display().to_string());
     output::status("Wrote", format_args!("`{wanted}` to {place}, as {form}"));
     Ok(())
+}
+
+/// A file name for an output that has been written as `form`.
+fn fitting_name(choice: &Choice<'_>, wanted: &str, form: &str) -> String {
+    let extension = match form {
+        "a folder" => "",
+        "safetensors" => ".safetensors",
+        "Parquet" => ".parquet",
+        "JSON" => ".json",
+        "text" => ".txt",
+        _ => ".bin",
+    };
+    match choice {
+        Choice::Value(value) => format!("{}{extension}", value.port.variable),
+        Choice::File(file) => file_name(Path::new(&file.name)),
+        Choice::Folder(_) => file_name(Path::new(wanted)),
+    }
 }

@@ -3,13 +3,14 @@
 import type { Cell } from "@jupyterlab/cells";
 import React, { useEffect } from "react";
 
+import { duration } from "../format";
 import { progressOf } from "../run";
 import type { Session } from "../session";
 import { divide, prevOf, roleOf, ROLES, stepOf, tagsOf } from "../tags";
 import { underline } from "../underline";
 import { CellEditor } from "./CellEditor";
 import { useSignal } from "./hooks";
-import { duration, Mark } from "./parts";
+import { Mark } from "./parts";
 import { ProblemList } from "./ProblemList";
 
 const SHOWN_OPTIONS = 2;

@@ -1,13 +1,13 @@
 /** The live DAG. Steps are buttons, laid over an SVG of the arrows. */
 
-import React, { useLayoutEffect, useMemo, useRef, useState } from "react";
+import React, { useMemo } from "react";
 
 import type { Step } from "../documents";
 import { draw, LABEL_WIDTH, NODE_HEIGHT } from "../layout";
 import { goTo } from "../navigate";
 import { progressOf } from "../run";
 import type { Session } from "../session";
-import { useSignal } from "./hooks";
+import { useSignal, useWidth } from "./hooks";
 import { Mark } from "./parts";
 
 /** A graph that needs a smaller scale scrolls instead, to keep its text readable. */
@@ -128,17 +128,4 @@ function moveFocus(event: React.KeyboardEvent): void {
     event.preventDefault();
     target.focus();
   }
-}
-
-function useWidth(): [React.RefObject<HTMLDivElement>, number] {
-  const ref = useRef<HTMLDivElement>(null);
-  const [width, setWidth] = useState(Infinity);
-  useLayoutEffect(() => {
-    const observer = new ResizeObserver(([entry]) => setWidth(entry?.contentRect.width ?? 0));
-    if (ref.current) {
-      observer.observe(ref.current);
-    }
-    return () => observer.disconnect();
-  }, []);
-  return [ref, width];
 }

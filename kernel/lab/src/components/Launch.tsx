@@ -6,14 +6,35 @@ import React from "react";
 import type { Session } from "../session";
 import { Choice, Mark, Prose } from "./parts";
 
-export function Launch({ session }: { session: Session }) {
+interface Props {
+  session: Session;
+  isSettingUp: boolean;
+  toggleSetup: () => void;
+  showRuns: () => void;
+}
+
+export function Launch({ session, isSettingUp, toggleSetup, showRuns }: Props) {
   const { reach, runner } = session;
   const isActive = runner.run?.isActive ?? false;
   const isCancelling = isActive && runner.run?.isCancelling;
+  const message = session.advise(reach?.message ?? "");
   const isReady = reach?.level === "ok";
   return (
     <div className="kale-Launch">
-      <h2 title={session.path}>{session.plan?.name || "Pipeline"}</h2>
+      <div className="kale-Launch-head">
+        <h2 title={session.path}>{session.plan?.name || "Pipeline"}</h2>
+        <button className="kale-Link" title="List and compare the runs" onClick={showRuns}>
+          Runs
+        </button>
+        <button
+          className="kale-Link kale-SetupButton"
+          title="Check the set-up, and connect a cluster"
+          aria-expanded={isSettingUp}
+          onClick={toggleSetup}
+        >
+          Set up
+        </button>
+      </div>
       <div className="kale-Launch-line">
         <Choice
           label="Where to run"
@@ -40,9 +61,8 @@ export function Launch({ session }: { session: Session }) {
       </div>
       <div className="kale-Reach" role="status">
         <Mark kind={!reach ? "running" : isReady ? "succeeded" : "warning"} />
-        <span className={isReady ? "kale-Reach-short" : undefined} title={reach?.message}>
-          <b>{!reach ? "Checking…" : isReady ? "Ready" : "Not ready"}</b>{" "}
-          <Prose text={reach?.message ?? ""} />
+        <span className={isReady ? "kale-Reach-short" : undefined} title={message}>
+          <b>{!reach ? "Checking…" : isReady ? "Ready" : "Not ready"}</b> <Prose text={message} />
         </span>
         <button
           className="kale-IconButton"

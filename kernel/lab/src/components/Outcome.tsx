@@ -1,14 +1,21 @@
-/** The run's state: its progress, failures, metrics and links. */
+/** The run's state: its progress, parameters, failures, metrics, training, outputs and links. */
 
 import { Time } from "@jupyterlab/coreutils";
 import { closeIcon } from "@jupyterlab/ui-components";
-import React from "react";
+import React, { useEffect } from "react";
 
+import type { RunSummary } from "../documents";
+import { counted, duration, formatNumber, shortId } from "../format";
 import type { Run, RunState } from "../run";
 import type { Session } from "../session";
-import { useClock } from "./hooks";
-import { counted, duration, Mark, type MarkKind } from "./parts";
+import { idOf, trialsOf } from "../sweep";
+import type { Tabs } from "../tabs";
+import { useClock, useRuns } from "./hooks";
+import { Outputs } from "./Outputs";
+import { Mark, type MarkKind } from "./parts";
 import { ProblemList } from "./ProblemList";
+import { Trials } from "./RecentRuns";
+import { Training } from "./Training";
 
 const LOOKS: Record<RunState, [string, MarkKind]> = {
   preparing: ["Preparing", "running"],
@@ -23,13 +30,22 @@ const LOOKS: Record<RunState, [string, MarkKind]> = {
 interface Props {
   session: Session;
   run: Run;
-  showReport: () => void;
+  tabs: Tabs;
 }
 
-export function Outcome({ session, run, showReport }: Props) {
+export function Outcome({ session, run, tabs }: Props) {
   useClock(run.isActive ? 1000 : 30_000);
-  const { record, state } = run;
-  const { failures } = session;
+  const { record, sweep, state } = run;
+  const { failures, form, runList } = session;
+  const runs = useRuns(runList);
+  const trials = trialsOf(sweep ? idOf(sweep, runs) : record?.sweep, runs);
+  const id = record?.id;
+  const ended = record && record.status !== "running" ? id : undefined;
+  useEffect(() => void (ended && runList.load(ended, state)));
+  // What a sweep's trials have in common. Its table has the rest.
+  const parameters = (sweep ? trials[0] : record)?.parameters ?? {};
+  const names = form.inOrder(Object.keys(parameters)).filter((it) => !sweep?.swept.includes(it));
+  const resumable = session.runner.resumable(session.engine, runs[0]);
   const [title, mark] = LOOKS[state];
   const metrics = Object.entries(record?.metrics ?? {});
   const url = record?.remote?.url;
@@ -50,17 +66,26 @@ export function Outcome({ session, run, showReport }: Props) {
           </button>
         )}
       </div>
-      {(state === "preparing" || record?.id) && (
+      {(state === "preparing" || record?.id || sweep?.status) && (
         <>
           <div className="kale-Progress" aria-hidden>
-            {record?.steps.map(({ name, status }) => (
-              <span key={name} className={`kale-is-${status}`} title={`${name}: ${status}`} />
-            )) ?? <span className="kale-is-running" />}
+            {parts(run, trials).map(({ name, status }, at) => (
+              <span key={at} className={`kale-is-${status}`} title={name && `${name}: ${status}`} />
+            ))}
           </div>
           <div className="kale-Outcome-detail" title={record?.id ?? run.activity}>
-            {detail(session, run)}
+            {detail(session, run, trials)}
           </div>
         </>
+      )}
+      {names.length > 0 && (
+        <ul className="kale-Given" aria-label="Parameters of the run">
+          {names.map((name) => (
+            <li key={name} title={`${name} = ${parameters[name]}`}>
+              <code>{name}</code> {parameters[name] || '""'}
+            </li>
+          ))}
+        </ul>
       )}
       {failures.length > 0 && <ProblemList session={session} problems={failures} />}
       {metrics.length > 0 && (
@@ -73,24 +98,32 @@ export function Outcome({ session, run, showReport }: Props) {
           ))}
         </dl>
       )}
+      <Training session={session} run={run} />
+      {ended && <Outputs key={ended} session={session} run={ended} status={state} />}
+      {trials.length > 0 && <Trials session={session} tabs={tabs} trials={trials} />}
       <div className="kale-Outcome-links">
         {state === "lost" && (
           <button className="kale-Link" onClick={() => void session.runner.find()}>
             Follow again
           </button>
         )}
-        {record?.id && (
-          <button className="kale-Link" onClick={showReport}>
+        {id && (
+          <button className="kale-Link" onClick={() => void tabs.showReport(session, id)}>
             Report
           </button>
         )}
-        {session.runner.canResume(session.engine) && (
+        {resumable && (
           <button
             className="kale-Link"
             title="Run again, but keep the steps that have finished and not changed"
-            onClick={() => void session.start(true)}
+            onClick={() => void session.start({ resume: true, sweep: resumable === "sweep" })}
           >
             Resume
+          </button>
+        )}
+        {id && form.differsFrom(parameters) && (
+          <button className="kale-Link" onClick={() => form.setParameters(parameters)}>
+            Use these parameters
           </button>
         )}
         {url && /^https?:\/\//.test(url) && (
@@ -103,15 +136,32 @@ export function Outcome({ session, run, showReport }: Props) {
   );
 }
 
-function time({ record, isActive, began }: Run): string {
-  const started = record?.started ? Date.parse(record.started) : began;
+/** The parts of the progress bar: the steps of a run, or the trials of a sweep. */
+function parts({ record, sweep }: Run, trials: RunSummary[]): { name?: string; status: string }[] {
+  if (!sweep?.status) {
+    return record?.steps ?? [{ status: "running" }];
+  }
+  const started = trials.map(({ id, status }) => ({ name: id, status })).reverse();
+  const length = Math.max(sweep.size ?? 1, started.length);
+  return Array.from({ length }, (_, at) => started[at] ?? { status: "pending" });
+}
+
+function time({ record, sweep, isActive, began }: Run): string {
+  const start = record?.started ?? sweep?.since;
+  const started = start ? Date.parse(start) : began;
   if (record?.ended) {
     return `in ${duration((Date.parse(record.ended) - started) / 1000)}`;
   }
   return isActive ? duration(Math.max(0, Math.floor((Date.now() - started) / 1000))) : "";
 }
 
-function detail(session: Session, { record, activity, isActive }: Run): string {
+function detail(session: Session, run: Run, trials: RunSummary[]): string {
+  const { record, sweep, activity, isActive } = run;
+  if (sweep?.status) {
+    const succeeded = trials.filter(({ status }) => status === "succeeded").length;
+    const size = counted(Math.max(sweep.size ?? 0, trials.length), "trial");
+    return `Sweep: ${succeeded} of ${size} succeeded`;
+  }
   if (!record?.engine || !record.started) {
     return activity;
   }
@@ -121,16 +171,9 @@ function detail(session: Session, { record, activity, isActive }: Run): string {
   const facts = [
     `${done.length} of ${counted(record.steps.length, "step")}`,
     session.titleOf(record.engine),
+    `${record.sweep ? "trial" : "run"} ${shortId(record.id ?? "")}`,
   ];
   const start = new Date(record.started);
   const isOld = !isActive && Date.now() - Date.parse(record.ended ?? record.started) > 60_000;
   return [...facts, ...(isOld ? [Time.formatHuman(start)] : [])].join(" · ");
-}
-
-function formatNumber(value: number | null): string {
-  if (value === null) {
-    return "not finite";
-  }
-  // Only decimals are rounded away: 123460 would pass for an exact value.
-  return String(Number(Math.abs(value) < 100 ? value.toPrecision(5) : value.toFixed(3)));
 }

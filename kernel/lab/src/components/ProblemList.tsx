@@ -1,7 +1,7 @@
 import React from "react";
 
 import { goTo } from "../navigate";
-import type { Problem } from "../problems";
+import { fromMessage, type Problem } from "../problems";
 import type { Session } from "../session";
 import { Mark, Prose } from "./parts";
 
@@ -45,5 +45,20 @@ export function ProblemList({ session, problems, atCell }: Props) {
         );
       })}
     </ul>
+  );
+}
+
+/** Why a request of the panel has failed. */
+export function Complaint(props: { session: Session; text: string; retry?: () => void }) {
+  const { session, text, retry } = props;
+  return (
+    <div role="alert">
+      <ProblemList session={session} problems={[fromMessage(session.advise(text))]} />
+      {retry && (
+        <button className="kale-Link" onClick={retry}>
+          Try again
+        </button>
+      )}
+    </div>
   );
 }

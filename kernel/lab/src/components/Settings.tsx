@@ -6,13 +6,13 @@ import React from "react";
 import type { Parameter } from "../documents";
 import type { Session } from "../session";
 import { useSignal } from "./hooks";
-import { Prose, Section, TextInput } from "./parts";
+import { Prose, Row, Section, TextInput } from "./parts";
 
 export function Parameters({ session, parameters }: { session: Session; parameters: Parameter[] }) {
-  const given = new Map(Object.entries(session.parameters));
+  const given = new Map(Object.entries(session.form.parameters));
   const row = ({ name, type, kind, default: usual }: Parameter) => {
     const value = given.get(name) ?? usual;
-    const set = (text: string) => session.setParameter(name, text === usual ? undefined : text);
+    const set = (text: string) => session.form.setParameters({ [name]: text });
     const complaint = `the parameter \`${name}\` cannot be`;
     const isBad = session.diagnostics.some(({ message }) => message.startsWith(complaint));
     return (
@@ -69,16 +69,13 @@ export function Metadata({ session: { model }, name }: { session: Session; name:
       model.setMetadata("kubeflow_notebook", changed);
     };
     return (
-      <div className="kale-Row">
-        <label>
-          <span>{label}</span>
-          <TextInput
-            value={typeof value === "string" ? value : ""}
-            placeholder={placeholder}
-            onText={set}
-          />
-        </label>
-      </div>
+      <Row name={label}>
+        <TextInput
+          value={typeof value === "string" ? value : ""}
+          placeholder={placeholder}
+          onText={set}
+        />
+      </Row>
     );
   };
   return (

@@ -1,5 +1,8 @@
 import type { ISignal } from "@lumino/signaling";
-import { useEffect, useReducer } from "react";
+import { type RefObject, useEffect, useLayoutEffect, useReducer, useRef, useState } from "react";
+
+import type { RunSummary } from "../documents";
+import type { RunList } from "../runlist";
 
 function useRedraw(): () => void {
   return useReducer((count: number) => count + 1, 0)[1];
@@ -23,4 +26,28 @@ export function useClock(milliseconds: number): void {
     const timer = window.setInterval(redraw, milliseconds);
     return () => window.clearInterval(timer);
   }, [milliseconds, redraw]);
+}
+
+/** The notebook's runs, which are kept current while the component exists. */
+export function useRuns(list: RunList): RunSummary[] {
+  useSignal(list.changed);
+  useEffect(() => {
+    list.viewers++;
+    return () => void list.viewers--;
+  }, [list]);
+  return list.runs ?? [];
+}
+
+/** The width of the element that gets the reference. It is infinite until it has been measured. */
+export function useWidth(): [RefObject<HTMLDivElement>, number] {
+  const ref = useRef<HTMLDivElement>(null);
+  const [width, setWidth] = useState(Infinity);
+  useLayoutEffect(() => {
+    const observer = new ResizeObserver(([entry]) => setWidth(entry?.contentRect.width ?? 0));
+    if (ref.current) {
+      observer.observe(ref.current);
+    }
+    return () => observer.disconnect();
+  }, []);
+  return [ref, width];
 }

@@ -16,10 +16,11 @@ const MARKS = {
 };
 export type MarkKind = keyof typeof MARKS;
 
-/** A status icon, so that a status is never shown by colour alone. */
-export function Mark({ kind }: { kind: MarkKind }) {
+/** A status icon, so that a status is never shown by colour alone. An empty label hides it. */
+export function Mark({ kind, label = kind }: { kind: MarkKind; label?: string }) {
+  const meaning = label ? { role: "img", "aria-label": label } : { "aria-hidden": true };
   return (
-    <svg className={`kale-Mark kale-is-${kind}`} viewBox="0 0 16 16" role="img" aria-label={kind}>
+    <svg className={`kale-Mark kale-is-${kind}`} viewBox="0 0 16 16" {...meaning}>
       <path d={MARKS[kind]} />
     </svg>
   );
@@ -34,18 +35,38 @@ export function Prose({ text }: { text: string }) {
 interface SectionProps {
   title: string;
   aside?: React.ReactNode;
+  /** Whether the section is closed until the user opens it. */
+  isClosed?: boolean;
   children: React.ReactNode;
 }
 
-export function Section({ title, aside, children }: SectionProps) {
+export function Section({ title, aside, isClosed, children }: SectionProps) {
+  const [isOpen, setOpen] = useState(!isClosed);
   return (
-    <details className="kale-Section" open aria-label={title}>
+    <details
+      className="kale-Section"
+      open={!isClosed}
+      aria-label={title}
+      onToggle={({ currentTarget }) => setOpen(currentTarget.open)}
+    >
       <summary>
         {title}
         <span className="kale-aside">{aside}</span>
       </summary>
-      <div className="kale-Section-body">{children}</div>
+      {isOpen && <div className="kale-Section-body">{children}</div>}
     </details>
+  );
+}
+
+/** A field, with its name on its left. */
+export function Row({ name, children }: { name: React.ReactNode; children: React.ReactNode }) {
+  return (
+    <div className="kale-Row">
+      <label>
+        <span>{name}</span>
+        {children}
+      </label>
+    </div>
   );
 }
 
@@ -104,20 +125,4 @@ export function Choice<T extends string>({ options, onChoose, label, ...rest }: 
       ))}
     </select>
   );
-}
-
-export function duration(seconds: number): string {
-  const whole = Math.round(seconds);
-  if (seconds < 10 && !Number.isInteger(seconds)) {
-    return seconds < 0.1 ? `${Math.ceil(seconds * 1000)} ms` : `${seconds.toFixed(1)} s`;
-  }
-  const minutes = Math.floor(whole / 60);
-  if (minutes >= 60) {
-    return `${Math.floor(minutes / 60)} h ${minutes % 60} min`;
-  }
-  return minutes ? `${minutes} min ${whole % 60} s` : `${whole} s`;
-}
-
-export function counted(count: number, noun: string): string {
-  return `${count} ${noun}${count === 1 ? "" : "s"}`;
 }
