@@ -5,7 +5,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
-const SOURCES: [&str; 5] = ["rs", "css", "cu", "toml", "txt"];
+const SOURCES: [&str; 7] = ["rs", "css", "cu", "md", "sh", "toml", "txt"];
 
 fn main() -> io::Result<()> {
     let root = Path::new("..").canonicalize()?;

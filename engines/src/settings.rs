@@ -1,8 +1,13 @@
-//! Settings, in order of precedence: flags, then `KALE_*` variables, then `kale.toml`.
+//! Settings, in order of precedence: flags, then `KALE_*` variables, then `kale.toml`, then the
+//! defaults of the pod that the command runs in.
 //!
 //! The key `registry_ca` is the flag `--registry-ca` and the variable `KALE_REGISTRY_CA`.
 
+mod cloud;
 mod kfp;
+pub(crate) mod kfp_bucket;
+mod mlflow;
+mod own_pod;
 mod profiles;
 mod sources;
 #[cfg(test)]
@@ -13,11 +18,14 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
+pub use cloud::CloudBucket;
 use kale_cluster::pods::StartTimeouts;
 pub use kale_jobs::{Compute, Kind as JobKind, Profiles};
 use kale_plan::Plan;
 use kale_plan::gpu::Capability;
 pub use kfp::{Kfp, KfpLogin};
+pub use mlflow::Mlflow;
+pub use own_pod::OwnPod;
 pub use profiles::Amounts;
 use sources::{Environment, Sources};
 pub use values::{Architecture, S3, S3_CA_FILE, Store, image, object_name};
@@ -43,8 +51,9 @@ pub const KEYS: &[(&str, &str)] = &[
     ("registry", "Where images are pushed, such as registry.example/team"),
     ("registry_plain_http", "Whether the registry is reached without TLS: true or false"),
     ("registry_ca", "A PEM file with the CA that signed the registry's certificate"),
+    ("pod_image", "With no registry: the image, with a shell, in which pods unpack the program"),
     ("pull_secrets", "The secrets with which pods pull images"),
-    ("store", "Where values are kept: a directory, pvc://CLAIM or s3://BUCKET/PREFIX"),
+    ("store", "Where values are kept: a directory, pvc://CLAIM, or an s3://, gs:// or az:// URL"),
     ("files", "Files and folders beside the notebook to send, beyond those that its code names"),
     ("s3_endpoint", "The S3 server's URL, where it is not Amazon's"),
     ("s3_pod_endpoint", "The S3 server's URL as pods reach it, where that differs"),
@@ -53,12 +62,27 @@ pub const KEYS: &[(&str, &str)] = &[
     ("s3_secret", "The secret that holds the S3 keys"),
     ("s3_secret_keys", "The names, in that secret, of the access key id and of the secret key"),
     ("s3_machine_credentials", "Whether to use the pod's or machine's AWS role: true or false"),
+    ("gcs_endpoint", "The URL of Google Cloud Storage, where it is not the public one"),
+    ("gcs_secret", "The secret that holds a Google service account's key"),
+    ("gcs_secret_key", "The name of that key in the secret"),
+    ("gcs_machine_credentials", "Whether to use the pod's or your Google identity: true or false"),
+    ("azure_account", "The Azure storage account"),
+    ("azure_endpoint", "That account's URL, where it is not in the public cloud"),
+    ("azure_secret", "The secret that holds that account's key"),
+    ("azure_secret_key", "The name of that key in the secret"),
+    ("azure_machine_credentials", "Whether to use the pod's or your Azure identity: true or false"),
     ("kfp_host", "The URL of Kubeflow Pipelines"),
     ("kfp_ca", "A PEM file with the CA that signed the certificate of Kubeflow Pipelines"),
+    ("mlflow_uri", "The URL of the MLflow server that runs are logged to, or off"),
+    ("mlflow_pod_uri", "The MLflow server's URL as pods reach it, where that differs"),
+    ("mlflow_ca", "A PEM file with the CA that signed the MLflow server's certificate"),
+    ("mlflow_secret", "The secret that holds the pods' credentials for MLflow"),
+    ("mlflow_secret_keys", "The names, in that secret, of a token, or of a user and a password"),
 ];
 
 /// The [`KEYS`] that take several values.
-pub(crate) const LIST_KEYS: [&str; 3] = ["pull_secrets", "files", "s3_secret_keys"];
+pub(crate) const LIST_KEYS: [&str; 4] =
+    ["pull_secrets", "files", "s3_secret_keys", "mlflow_secret_keys"];
 
 /// The error for a wrong key or value. `place` is the flag, the variable, or the file and line.
 fn invalid(place: impl Display, cause: String) -> Error {
@@ -81,8 +105,8 @@ pub struct Settings {
     pub context: Option<String>,
     /// The namespace. Inside a pod, the default is that pod's namespace.
     pub namespace: Option<String>,
-    /// Whether this process runs in a pod, as in a Kubeflow notebook.
-    pub is_in_a_pod: bool,
+    /// Set if this process runs in a pod, as in a Kubeflow notebook, and has no kubeconfig.
+    pub own_pod: Option<OwnPod>,
     pub service_account: Option<String>,
     pub architecture: Option<Architecture>,
     pub job_kind: Option<JobKind>,
@@ -95,10 +119,12 @@ pub struct Settings {
     pub profiles: Profiles,
     pub start_timeout: Option<u64>,
     pub registry: Option<Registry>,
+    pub pod_image: Option<PodImage>,
     pub pull_secrets: Vec<String>,
     pub store: Option<Store>,
     pub files: Vec<String>,
     pub kfp: Kfp,
+    pub mlflow: Option<Mlflow>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -112,6 +138,14 @@ pub struct Registry {
     pub pull_secrets: crate::image::PullSecrets,
 }
 
+/// The image that pods start from if there is no registry.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PodImage {
+    pub name: String,
+    /// What identifies the image's content, if that is known.
+    pub id: Option<String>,
+}
+
 impl Registry {
     /// The host, with its port if it has one.
     pub fn host(&self) -> &str {
@@ -120,23 +154,35 @@ impl Registry {
 }
 
 impl Settings {
-    /// Reads the settings of the notebooks in `folder`. `flags` pairs [`KEYS`] with values.
+    /// Reads the settings of the notebooks in `folder`, and contacts no cluster. `flags` pairs
+    /// [`KEYS`] with values.
     pub fn load(folder: &Path, flags: &[(&str, String)]) -> Result<Self> {
-        Self::load_in(folder, flags, &Environment::of_this_process())
+        Self::load_in(folder, flags, &[], &Environment::of_this_process())
     }
 
-    fn load_in(folder: &Path, flags: &[(&str, String)], environment: &Environment) -> Result<Self> {
-        let sources = Sources::read(folder, flags, environment)?;
+    fn load_in(
+        folder: &Path,
+        flags: &[(&str, String)],
+        defaults: &[(&str, String)],
+        environment: &Environment,
+    ) -> Result<Self> {
+        let sources = Sources::read(folder, flags, environment)?.with_defaults(defaults);
         let plain_http = sources.switch("registry_plain_http")?;
         let ca = sources.existing_file("registry_ca")?;
         let prefix = sources.parse("registry", values::registry)?;
+        let own_pod = OwnPod::of(environment);
         let namespace = sources.parse("namespace", values::label)?;
+        let namespace = namespace.or_else(|| Some(own_pod.as_ref()?.namespace.clone()));
+        let at_home = own_pod.as_ref().filter(|own| Some(&own.namespace) == namespace.as_ref());
+        let account = sources.parse("service_account", values::object_name)?;
+        let architecture = sources.parse("architecture", str::parse)?;
+        let pod_image = sources.parse("pod_image", values::image)?;
         Ok(Self {
             context: sources.parse("context", values::text)?,
-            namespace: namespace.or_else(|| environment.pod_namespace()),
-            is_in_a_pod: environment.pod_namespace().is_some(),
-            service_account: sources.parse("service_account", values::object_name)?,
-            architecture: sources.parse("architecture", str::parse)?,
+            namespace,
+            service_account: account.or_else(|| at_home?.account.clone()),
+            architecture: architecture.or(own_pod.is_some().then_some(Architecture::HOST)),
+            own_pod,
             job_kind: sources.parse("job_kind", str::parse)?,
             mpi_image: sources.parse("mpi_image", values::image)?,
             cuda_build: sources.parse("cuda_build", values::truth)?,
@@ -150,10 +196,12 @@ impl Settings {
                 ca,
                 pull_secrets: <_>::default(),
             }),
+            pod_image: pod_image.map(|name| PodImage { name, id: None }),
             pull_secrets: sources.list("pull_secrets", values::object_name)?,
             store: Store::read(&sources)?,
             files: sources.list("files", values::text)?,
             kfp: Kfp::read(&sources, environment)?,
+            mlflow: Mlflow::read(&sources, environment)?,
             profiles: sources.profiles,
             file: sources.file,
         })
@@ -192,7 +240,8 @@ impl Settings {
     }
 
     pub fn required_store(&self) -> Result<&Store> {
-        self.store.as_ref().ok_or_else(|| missing("store"))
+        let error = || Error::new(format!("{}{}", missing("store"), self.why_no_defaults()));
+        self.store.as_ref().ok_or_else(error)
     }
 
     pub fn required_kfp_host(&self) -> Result<&str> {

@@ -1,6 +1,8 @@
 //! The sources that kale-rs compiles on the user's machine: the runtime, which every notebook's
 //! program links, and the agent.
 
+pub mod memory;
+
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::{env, fs, io};
@@ -38,6 +40,9 @@ pub fn cargo_rustc(target: Option<&str>) -> Command {
         if INHERITED.iter().any(|start| name.as_encoded_bytes().starts_with(start.as_bytes())) {
             command.env_remove(name);
         }
+    }
+    if env::var_os("CARGO_BUILD_JOBS").is_none() {
+        command.envs(memory::jobs().map(|jobs| ("CARGO_BUILD_JOBS", jobs.to_string())));
     }
     command.stdin(Stdio::null());
     command

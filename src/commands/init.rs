@@ -3,8 +3,10 @@
 use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
+use kale_engines::image::Repository;
 use kale_engines::settings::{FILE_NAME, Settings, Store};
-use kale_engines::setup::{Proposal, VolumeRequest, write_settings};
+use kale_engines::setup::{POD_DEFAULT, Proposal, VolumeRequest, write_settings};
+use serde_json::json;
 
 use crate::options::{SettingFlags, Within};
 use crate::output::{self, Exit, Result};
@@ -25,51 +27,73 @@ pub struct Args {
     /// The storage class of the store's volume [default: the cluster's]
     #[arg(long, value_name = "CLASS")]
     storage_class: Option<String>,
+    /// Write what was done, and what the cluster still lacks, as one JSON document
+    #[arg(long)]
+    json: bool,
+    /// Only print the PodDefault that gives a Kubeflow notebook a token for `--on kfp`
+    #[arg(long)]
+    pod_default: bool,
     #[command(flatten)]
     settings: SettingFlags,
 }
 
 pub fn main(args: Args) -> Result {
-    kale_engines::block_on(init(args))
+    match args.pod_default {
+        true => output::print(POD_DEFAULT),
+        false => kale_engines::block_on(init(args)),
+    }
 }
 
 async fn init(args: Args) -> Result {
     let folder = Scope::of(&args.within.path(args.folder.as_deref()))?.folder;
-    let settings = args.settings.load(&folder)?;
+    let settings = args.settings.load_offline(&folder)?;
     let volume = VolumeRequest { size: args.volume_size, class: args.storage_class };
     let proposal = Proposal::new(&settings, &volume).await?;
 
     let mut values = given(&args.settings, &settings);
     values.extend(proposal.settings.iter().cloned());
-    let mut has_registry =
-        settings.registry.is_some() || values.iter().any(|(key, _)| *key == "registry");
-    if !has_registry && !args.yes {
-        let registry = ask_for_registry(&folder)?;
-        has_registry = registry.is_some();
-        values.extend(registry.map(|registry| ("registry", registry)));
+    let check_images = |values: &[(&str, String)]| {
+        Repository::check(&<_>::default(), &Settings::discover(&folder, values)?)
+    };
+    if !args.yes && check_images(&values).is_err() {
+        values.extend(ask_for_registry(&folder)?.map(|registry| ("registry", registry)));
     }
     let file = settings.file.clone().unwrap_or_else(|| folder.join(FILE_NAME));
     write(&file, &values)?;
 
     let mut outcome = Ok(());
+    let (mut lacking, mut created, mut errors) = (Vec::new(), Vec::new(), Vec::new());
     for offer in &proposal.offers {
         let what = &offer.description;
         let is_yes = |answer: String| matches!(&*answer.to_lowercase(), "y" | "yes");
         if !args.yes && !ask(&format!("Create {what}? [y/N]"))?.is_some_and(is_yes) {
             output::note(format_args!("runs need {what}; `kale-rs init --yes` creates that"));
+            lacking.push(what);
         } else if let Err(error) = proposal.accept(offer).await {
+            errors.push(error.to_string());
             output::error(error);
             outcome = Err(Exit::Shown);
         } else {
             output::status("Created", what);
             write(&file, offer.setting.as_slice())?;
+            created.push(what);
+            values.extend(offer.setting.clone());
         }
     }
     proposal.notes.iter().for_each(output::note);
-    if !has_registry {
-        output::note("runs need a registry for their images: `kale-rs init --registry HOST/PATH`");
+    if check_images(&[]).is_err() {
+        output::note(
+            "runs need a registry for their images: `kale-rs init --registry HOST/PATH`; or else \
+             an s3:// store with `--s3-secret`, and `--pod-image` outside a pod",
+        );
     }
     output::note("`kale-rs doctor` checks the result");
+    if args.json {
+        output::print_json(&json!({
+            "settings": values, "lacking": lacking, "created": created,
+            "errors": errors, "notes": proposal.notes,
+        }))?;
+    }
     outcome
 }
 

@@ -6,12 +6,12 @@ use serde_json::{Value, json};
 
 use crate::cluster::changes::{use_release_26_03, use_trainer_2_1};
 use crate::cluster::profile::Profile;
-use crate::cluster::{self, BASE_IMAGE, NODES, Namespace, S3_ENDPOINT, S3_KEYS};
+use crate::cluster::{self, BASE_IMAGE, NODES, Namespace};
 use crate::kfp::with_server;
 use crate::support::{self, Project, is_full, of_steps};
 
 /// A job that no step waits for, so that the run's own last pods have work to do.
-fn job_project(settings: Vec<(&'static str, String)>) -> Project {
+pub fn job_project(settings: Vec<(&'static str, String)>) -> Project {
     let work = r#"fn work(worker: &mut kale::train::Worker) -> Result<(), Box<dyn std::error::Error>> {
         Ok(worker.barrier()?)
     }"#;
@@ -19,7 +19,7 @@ fn job_project(settings: Vec<(&'static str, String)>) -> Project {
     Project::new(&[("functions", work), ("step:start", start)]).with_variables(settings)
 }
 
-fn run_on(engine: &str) -> [&str; 5] {
+pub fn run_on(engine: &str) -> [&str; 5] {
     ["run", "nb.ipynb", "--json", "--on", engine]
 }
 
@@ -143,24 +143,11 @@ fn root_is_refused_before_the_build_only_where_the_namespace_forbids_it() {
 #[test]
 fn init_takes_kfp_s_bucket_and_offers_no_role_that_nobody_could_grant() {
     let Some(profile) = Profile::empty("init") else { return };
-    let secret = |key| json!({"name": "mlpipeline-minio-artifact", "key": key});
-    let repository = json!({"s3": {
-        "endpoint": S3_ENDPOINT.trim_start_matches("http://"), "insecure": true, "bucket": "kale",
-        "accessKeySecret": secret("accesskey"), "secretKeySecret": secret("secretkey"),
-    }});
-    profile.apply(&json!({
-        "apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "artifact-repositories"},
-        "data": {"default-namespaced": repository.to_string()},
-    }));
-    profile.apply(&json!({
-        "apiVersion": "v1", "kind": "Secret", "metadata": {"name": "mlpipeline-minio-artifact"},
-        "stringData": {"accesskey": S3_KEYS.0, "secretkey": S3_KEYS.1},
-    }));
+    let store = format!("store = {}", profile.add_artifact_store());
     let mut settings = profile.settings();
     settings.retain(|(name, _)| *name == "KUBECONFIG" || name.starts_with("KALE_REGISTRY"));
     let project = Project::empty().with_variables(settings);
 
-    let store = format!("store = s3://kale/private/{}/kale", profile.name);
     let done = project.kale(&["init", "--yes"]).success().says(&[&store, "= default-editor"]);
     assert!(!done.stderr.contains("Created"), "{}", done.stderr);
     let report =

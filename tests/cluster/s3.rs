@@ -21,7 +21,10 @@ fn store(name: &str) -> Bucket {
 /// Runs inside a Tokio runtime, because a notebook's cell may do so too.
 #[tokio::test]
 async fn blobs_are_written_listed_read_and_removed() {
-    let store = store("small");
+    check_small_blobs(&store("small"));
+}
+
+pub fn check_small_blobs(store: &Bucket) {
     let keys = ["a/b c+%20#?.txt", "a/deep/größe", "a/empty", "ab/other"];
     for key in keys {
         store.write_bytes(key, if key == "a/empty" { b"" } else { key.as_bytes() }).unwrap();
@@ -42,7 +45,10 @@ async fn blobs_are_written_listed_read_and_removed() {
 
 #[test]
 fn a_blob_of_several_parts_is_visible_only_when_whole() {
-    let store = store("large");
+    check_a_large_blob(&store("large"));
+}
+
+pub fn check_a_large_blob(store: &Bucket) {
     let piece: Vec<u8> = (0..=250).cycle().take(17 << 20).collect();
     let still_old = || assert_eq!(store.read_bytes("blob").unwrap().unwrap(), b"old");
     store.write_bytes("blob", b"old").unwrap();

@@ -57,6 +57,23 @@ fn in_a_kubeflow_profile_init_keeps_its_account() {
 }
 
 #[test]
+fn with_no_registry_doctor_asks_for_an_image_and_init_prints_the_pod_default() {
+    let namespace = Namespace::new("image");
+    let mut settings = namespace.s3_settings();
+    settings.retain(|(name, _)| !name.starts_with("KALE_REGISTRY"));
+    let project = project(settings);
+    let doctor = ["doctor", "--on", "argo", "--pod-image", "debian:12"];
+    project.kale(&doctor[..3]).failure(&["no registry is set", "set `pod_image` to"]);
+    project.kale(&doctor).success();
+    let printed = project.kale(&["init", "--pod-default"]).success().stdout;
+    assert_eq!(
+        serde_saphyr::from_str::<serde_json::Value>(&printed).unwrap()["kind"],
+        "PodDefault"
+    );
+    assert!(!project.path("kale.toml").exists());
+}
+
+#[test]
 fn doctor_names_each_fault_of_a_cluster() {
     let namespace = Namespace::new("doctor");
     let project = project(namespace.s3_settings());

@@ -3,8 +3,10 @@
 #![allow(dead_code, reason = "each test uses its own part")]
 
 pub mod kfp_stand_in;
+pub mod mlflow;
 pub mod real_work;
 pub mod restarts;
+pub mod schedules;
 
 use std::fs::{self, File};
 use std::os::unix::process::CommandExt;
@@ -109,7 +111,7 @@ impl Project {
         let mut command = Command::new(env!("CARGO_BIN_EXE_kale-rs"));
         for (name, _) in std::env::vars_os() {
             let text = name.to_string_lossy();
-            let prefixes = ["KALE_", "KF_PIPELINES_", "KUBERNETES_", "AWS_", "CLICOLOR"];
+            let prefixes = ["KALE_", "KF_PIPELINES_", "KUBERNETES_", "AWS_", "MLFLOW_", "CLICOLOR"];
             if prefixes.iter().any(|prefix| text.starts_with(prefix)) && text != "KALE_DATA_DIR" {
                 command.env_remove(&name);
             }

@@ -1,12 +1,15 @@
 //! A namespace like a profile of Kubeflow 26.03, on a cluster whose administrator is strict.
 
+#[path = "notebook_pod.rs"]
+pub mod notebook_pod;
+
 use std::ops::Deref;
 use std::path::PathBuf;
 
 use serde_json::json;
 use tempfile::TempDir;
 
-use super::{Namespace, ca_file, has_stock_files};
+use super::{Namespace, S3_ENDPOINT, S3_KEYS, ca_file, has_stock_files};
 
 pub const ACCOUNT: &str = "default-editor";
 
@@ -62,6 +65,24 @@ impl Profile {
         });
         std::fs::write(profile.kubeconfig(), config.to_string()).unwrap();
         Some(profile)
+    }
+
+    /// Adds the secret and the ConfigMap that KFP gives a profile, and returns the store they imply.
+    pub fn add_artifact_store(&self) -> String {
+        let secret = |key| json!({"name": "mlpipeline-minio-artifact", "key": key});
+        let repository = json!({"s3": {
+            "endpoint": S3_ENDPOINT.trim_start_matches("http://"), "insecure": true, "bucket": "kale",
+            "accessKeySecret": secret("accesskey"), "secretKeySecret": secret("secretkey"),
+        }});
+        self.apply(&json!({
+            "apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "artifact-repositories"},
+            "data": {"default-namespaced": repository.to_string()},
+        }));
+        self.apply(&json!({
+            "apiVersion": "v1", "kind": "Secret", "metadata": {"name": "mlpipeline-minio-artifact"},
+            "stringData": {"accesskey": S3_KEYS.0, "secretkey": S3_KEYS.1},
+        }));
+        format!("s3://kale/private/{}/kale", self.name)
     }
 
     /// A kubeconfig with the account's token, whose context selects this namespace.

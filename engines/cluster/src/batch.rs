@@ -11,7 +11,7 @@ use crate::api::retry;
 use crate::clock::age;
 use crate::pods::{
     PodState, QUIET_START, StartTimeouts, cannot_start, current_warning, examine, is_held_up,
-    is_on_a_lost_node, release,
+    is_on_a_lost_node, lacks_shell, release,
 };
 
 /// The state of a Job. The messages are complete clauses.
@@ -79,7 +79,7 @@ fn with_pod(job: &Job, pod: &Pod, state: PodState) -> JobState {
     };
     if holds(job, "Failed") || holds(job, "FailureTarget") || is_held_up(pod, CONTAINER) {
         JobState::Failed(words)
-    } else if cannot_start(pod, CONTAINER) {
+    } else if cannot_start(pod, CONTAINER) || (is_replaceable(job) && lacks_shell(pod, CONTAINER)) {
         JobState::Stuck(words)
     } else {
         // The controller is about to replace the pod, or to fail the Job.

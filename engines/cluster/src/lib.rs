@@ -11,6 +11,7 @@ pub mod helper;
 mod jobs;
 pub mod namespace;
 pub mod pod_builder;
+mod pod_image;
 pub mod pods;
 
 pub use jobs::{

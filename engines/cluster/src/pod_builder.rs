@@ -10,7 +10,7 @@ use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use kale_jobs::{Compute, Resources};
 use kale_plan::quantity::has_gpus;
 use kale_pod::admission::{Admission, helper_resources, restricted_context};
-use kale_pod::conventions::{AGENT, CONTAINER, ISTIO_INJECTION, gpu_toleration};
+use kale_pod::conventions::{CONTAINER, ISTIO_INJECTION, gpu_toleration};
 use kube::api::ObjectMeta;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -37,13 +37,13 @@ impl PodBuilder {
     pub fn agent(image: &str) -> PodBuilder {
         let container = Container {
             name: CONTAINER.into(),
-            image: Some(image.into()),
-            command: Some(vec![AGENT.into()]),
             security_context: Some(typed(restricted_context())),
             ..Container::default()
         };
         let spec = PodSpec { restart_policy: Some("Never".into()), ..PodSpec::default() };
-        PodBuilder { metadata: ObjectMeta::default(), spec, container }
+        let mut pod = PodBuilder { metadata: ObjectMeta::default(), spec, container };
+        pod.run_agent(image);
+        pod
     }
 
     /// A small pod in which the agent runs no cell and no worker.

@@ -3,4 +3,5 @@
 pub mod admission;
 pub mod conventions;
 pub mod launch;
+pub mod layers;
 pub mod transcript;

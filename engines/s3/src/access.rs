@@ -1,11 +1,12 @@
-//! The endpoint and credentials for a bucket.
+//! The endpoint and credentials for an S3 bucket.
 
 use std::io::{self, ErrorKind};
 use std::path::PathBuf;
-use std::time::Duration;
 
+use object_store::RetryConfig;
 use object_store::aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey};
-use object_store::{Certificate, ClientOptions, RetryConfig};
+
+use crate::connection::{self, variable};
 
 #[derive(Clone, Default)]
 pub struct Access {
@@ -84,43 +85,20 @@ impl Access {
                 ));
             }
         };
-        if let Some(endpoint) = &self.endpoint {
-            // With an invalid URL, `object_store` panics on the first request.
-            let url = reqwest::Url::parse(endpoint).ok().filter(reqwest::Url::has_host);
-            let invalid =
-                || io::Error::new(ErrorKind::InvalidInput, "the S3 endpoint is not a URL");
-            builder = builder.with_endpoint(url.ok_or_else(invalid)?);
+        let endpoint = self.endpoint.as_deref();
+        let options = connection::options(endpoint, self.ca.as_deref(), self.machine_credentials)?;
+        if let Some(endpoint) = endpoint {
+            builder = builder.with_endpoint(endpoint);
         }
         if let Some(region) = &self.region {
             builder = builder.with_region(region);
         }
-
-        #[allow(deprecated, reason = "the other provider, aws-lc, is slow to build")]
-        let _ = rustls::crypto::ring::default_provider().install_default();
-        let plain = self.endpoint.as_ref().is_some_and(|url| url.starts_with("http://"));
-        // The default timeout covers a whole request, and a large blob would exceed it.
-        let options = ClientOptions::new()
-            .with_allow_http(plain)
-            .with_no_system_certificates(plain && !self.machine_credentials)
-            .with_timeout_disabled()
-            .with_read_timeout(Duration::from_secs(300));
-        let options = self.roots()?.into_iter().fold(options, ClientOptions::with_root_certificate);
         let builder =
             builder.with_bucket_name(bucket).with_client_options(options).with_retry(retry);
         // Not every server supports bulk deletion.
         let builder = builder.with_disable_bulk_delete(true);
         builder.build().map_err(io::Error::other)
     }
-
-    fn roots(&self) -> io::Result<Vec<Certificate>> {
-        let Some(file) = &self.ca else { return Ok(Vec::new()) };
-        let read = |pem: Vec<u8>| Certificate::from_pem_bundle(&pem).map_err(io::Error::other);
-        std::fs::read(file).and_then(read).map_err(|error| kale_core::storage::at(file, error))
-    }
-}
-
-fn variable(name: &str) -> Option<String> {
-    std::env::var(name).ok().filter(|value| !value.is_empty())
 }
 
 /// Reads the variables for obtaining the role's keys. The library's `from_env` would also read an
@@ -190,7 +168,7 @@ mod tests {
         let access = Access { endpoint: Some("minio:9000".into()), keys, ..Access::default() };
         assert_eq!(
             access.client("data", RetryConfig::default()).unwrap_err().to_string(),
-            "the S3 endpoint is not a URL"
+            "the store's endpoint is not a URL"
         );
     }
 }

@@ -1,9 +1,12 @@
-//! A store in an S3 bucket, on Amazon S3 or any compatible server.
+//! A store in a bucket: on Amazon S3 or any compatible server, on Google Cloud Storage, or on Azure
+//! Blob Storage.
 //!
-//! Blobs stream in both directions. S3 shows an object only when its upload is complete, so a
-//! reader never sees a partial blob.
+//! Blobs stream in both directions. These servers show an object only when its upload is complete,
+//! so a reader never sees a partial blob.
 
 mod access;
+mod cloud;
+mod connection;
 mod errors;
 mod transfer;
 
@@ -13,29 +16,34 @@ use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt};
 use kale_core::storage::{Fill, Storage};
-use object_store::aws::AmazonS3;
 use object_store::path::Path;
 use object_store::{BackoffConfig, Error, ObjectStore, ObjectStoreExt, RetryConfig};
 use tokio::runtime::Runtime;
 
 pub use access::{Access, Keys};
+pub use cloud::{Cloud, CloudAccess};
 use errors::{explain, unless_missing};
 use transfer::{Download, Upload};
 
-/// Opens the store at `s3://BUCKET/PREFIX` for a pod, with the environment's [`Access`].
+/// Opens the store at `address` for a pod, with the access that its environment gives.
 pub fn open_in_pod(address: &str) -> io::Result<Arc<dyn Storage>> {
     // Retry for about two minutes, so that a step survives a server restart. The library's
     // `retry_timeout` also limits how long a download can be resumed.
     let backoff = BackoffConfig { init_backoff: Duration::from_secs(1), ..Default::default() };
     let retry =
         RetryConfig { backoff, max_retries: 15, retry_timeout: Duration::from_secs(6 * 3600) };
-    Ok(Arc::new(Bucket::with_retry(address, &Access::from_environment(), retry)?))
+    Ok(Arc::new(Bucket::new(address, |name| match Cloud::of(address) {
+        Some(cloud) => CloudAccess::in_pod(cloud).client(name, retry),
+        None => Ok(Arc::new(Access::from_environment().client(name, retry)?)),
+    })?))
 }
 
 /// The blobs below one prefix of a bucket.
 #[derive(Clone)]
 pub struct Bucket {
-    client: Arc<AmazonS3>,
+    client: Arc<dyn ObjectStore>,
+    /// `None` stands for S3.
+    cloud: Option<Cloud>,
     name: String,
     prefix: Path,
     runtime: &'static Runtime,
@@ -44,20 +52,25 @@ pub struct Bucket {
 impl Bucket {
     /// Opens the store at `s3://BUCKET/PREFIX`, without sending a request.
     pub fn open(address: &str, access: &Access) -> io::Result<Self> {
-        Self::with_retry(address, access, RetryConfig::default())
+        Self::new(address, |name| Ok(Arc::new(access.client(name, RetryConfig::default())?)))
     }
 
-    fn with_retry(address: &str, access: &Access, retry: RetryConfig) -> io::Result<Self> {
-        let place = address.strip_prefix("s3://").unwrap_or_default();
+    /// Opens the store at `gs://BUCKET/PREFIX` or `az://CONTAINER/PREFIX`, without sending a request.
+    pub fn open_in_cloud(address: &str, access: &CloudAccess) -> io::Result<Self> {
+        Self::new(address, |name| access.client(name, RetryConfig::default()))
+    }
+
+    fn new(
+        address: &str,
+        client: impl FnOnce(&str) -> io::Result<Arc<dyn ObjectStore>>,
+    ) -> io::Result<Self> {
+        let place = address.split_once("://").unwrap_or_default().1;
         let (name, prefix) = place.split_once('/').unwrap_or((place, ""));
         let prefix = Path::parse(prefix).ok().filter(|_| !name.is_empty()).ok_or_else(|| {
-            io::Error::new(
-                ErrorKind::InvalidInput,
-                format!("`{address}` is not s3://BUCKET/PREFIX"),
-            )
+            io::Error::new(ErrorKind::InvalidInput, format!("`{address}` names no bucket"))
         })?;
-        let client = Arc::new(access.client(name, retry)?);
-        Ok(Self { client, name: name.to_owned(), prefix, runtime: runtime()? })
+        let (client, cloud) = (client(name)?, Cloud::of(address));
+        Ok(Self { client, cloud, name: name.to_owned(), prefix, runtime: runtime()? })
     }
 
     fn path(&self, key: &str) -> io::Result<Path> {
@@ -78,7 +91,10 @@ impl Bucket {
     ) -> io::Result<T> {
         let (sender, outcome) = std::sync::mpsc::sync_channel(1);
         self.runtime.spawn(async move { sender.send(request.await).is_ok() });
-        outcome.recv().map_err(io::Error::other)?.map_err(|error| explain(&self.name, &error))
+        outcome
+            .recv()
+            .map_err(io::Error::other)?
+            .map_err(|error| explain(&self.name, self.cloud, &error))
     }
 }
 

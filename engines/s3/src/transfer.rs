@@ -11,7 +11,7 @@ use tokio::task::JoinHandle;
 
 use crate::Bucket;
 
-/// The part size. S3 accepts 10,000 parts, which limits a blob to about 156 GiB.
+/// The part size. S3 and Google accept 10,000 parts, which limits a blob to about 156 GiB.
 const PART: usize = 16 << 20;
 const MOST_PARTS: usize = 10_000;
 const PARTS_IN_FLIGHT: usize = 3;
@@ -56,7 +56,9 @@ impl<'a> Upload<'a> {
         self.parts_sent += 1;
         if self.parts_sent > MOST_PARTS {
             let limit = (PART * MOST_PARTS) >> 30;
-            return Err(io::Error::other(format!("a value in S3 can have at most {limit} GiB")));
+            return Err(io::Error::other(format!(
+                "a value in a bucket can have at most {limit} GiB"
+            )));
         }
         self.wait_until_in_flight(PARTS_IN_FLIGHT - 1)?;
         let multipart = match &mut self.multipart {

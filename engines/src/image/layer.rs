@@ -57,9 +57,13 @@ pub(super) fn foundation(from_nothing: bool) -> Entries {
 
 /// The public root certificates followed by the `own` certificates, as PEM.
 pub(super) fn ca_roots(own: &[Vec<u8>]) -> String {
-    let mut pem = String::new();
     let public = webpki_root_certs::TLS_SERVER_ROOT_CERTS.iter().map(|der| &der[..]);
-    for certificate in public.chain(own.iter().map(Vec::as_slice)) {
+    pem(public.chain(own.iter().map(Vec::as_slice)))
+}
+
+pub(super) fn pem<'a>(certificates: impl Iterator<Item = &'a [u8]>) -> String {
+    let mut pem = String::new();
+    for certificate in certificates {
         pem += "-----BEGIN CERTIFICATE-----\n";
         // 48 bytes make a line of 64 characters.
         pem.extend(certificate.chunks(48).map(|line| BASE64_STANDARD.encode(line) + "\n"));

@@ -1,4 +1,4 @@
-//! Builds and pushes images without Docker.
+//! Builds images without Docker, and publishes them in a registry or in the store.
 //!
 //! The same files give the same digest on any machine at any time. Only the layers that a registry
 //! lacks are uploaded. After an edit to a notebook, that is just the program's layer.
@@ -7,7 +7,11 @@ mod errors;
 mod layer;
 mod login;
 mod manifest;
+mod modules;
+mod notebook_pod;
 mod registry;
+mod repository;
+mod stored;
 #[cfg(test)]
 mod tests;
 mod user;
@@ -16,10 +20,14 @@ use std::path::{Path, PathBuf};
 
 use flate2::Compression;
 pub use kale_pod::conventions::USER;
-use layer::{Content, Layer};
+use layer::{Content, Entries, Layer};
 pub use login::{PullSecrets, registry_of};
 use manifest::{Assembled, Base};
+pub use modules::missing_modules;
+pub use notebook_pod::of_notebook_pod;
 use registry::Session;
+pub use repository::Repository;
+pub(crate) use repository::without_registry;
 
 use crate::Result;
 use crate::settings::{Architecture, Registry};
@@ -114,18 +122,22 @@ impl Image {
         Ok(Pushed { reference: format!("{repository}@{digest}"), size: assembled.size, uploaded })
     }
 
-    /// The layers, ordered from the least to the most frequently changed.
     fn layers(&self, compression: Compression) -> Result<Vec<Layer>> {
-        let write = |entries| Layer::write(entries, compression);
-        let mut layers = vec![write(layer::foundation(self.base.is_none()))?];
+        let all = [layer::foundation(self.base.is_none())].into_iter().chain(self.entries()?);
+        all.map(|entries| Layer::write(entries, compression)).collect()
+    }
+
+    /// The content of each added layer, ordered from the least to the most frequently changed.
+    fn entries(&self) -> Result<Vec<Entries>> {
+        let mut layers = Vec::new();
         if let Some((path, pem)) = self.ca_bundle.clone() {
-            layers.push(write([(path, Content::Text(pem))].into())?);
+            layers.push([(path, Content::Text(pem))].into());
         }
         for (path, source) in &self.data {
-            layers.push(write(layer::tree(path, source)?)?);
+            layers.push(layer::tree(path, source)?);
         }
         for (path, source) in &self.programs {
-            layers.push(write([(path.clone(), Content::Program(source.clone()))].into())?);
+            layers.push([(path.clone(), Content::Program(source.clone()))].into());
         }
         Ok(layers)
     }

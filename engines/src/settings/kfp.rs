@@ -27,6 +27,11 @@ pub struct KfpLogin {
 }
 
 impl Kfp {
+    /// Whether the address is only a pod's default, and the pod has no token for it.
+    pub fn is_unconfigured(&self) -> bool {
+        self.host.as_deref() == Some(IN_CLUSTER_HOST) && !self.login.is_set()
+    }
+
     pub(super) fn read(sources: &Sources, environment: &Environment) -> Result<Self> {
         let variable = |name| environment.get(name).map(str::to_owned);
         let mounted = environment.secrets.join("kubeflow/pipelines/token");

@@ -93,6 +93,16 @@ impl Sources {
         Ok(Self { file, profiles, given })
     }
 
+    /// Adds the values that the cluster has given, for the keys that have none.
+    pub fn with_defaults(mut self, defaults: &[(&str, String)]) -> Self {
+        for (key, text) in defaults {
+            let place = "the namespace's artifact repository".into();
+            let value = Given { text: text.clone(), items: None, place, folder: PathBuf::new() };
+            self.given.entry(key.to_string()).or_insert(value);
+        }
+        self
+    }
+
     /// Parses the value of `key`. The error of `parse` is what it expects, as in "a URL".
     pub fn parse<T>(
         &self,

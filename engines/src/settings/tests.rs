@@ -26,7 +26,7 @@ impl Project {
         let variables = variables.iter().map(|&(name, value)| (name.into(), value.into()));
         let environment =
             Environment { variables: variables.collect(), secrets: self.path("secrets") };
-        Settings::load_in(&self.path("notebooks/deep"), flags, &environment)
+        Settings::load_in(&self.path("notebooks/deep"), flags, &[], &environment)
     }
 }
 
@@ -125,7 +125,7 @@ fn bad_values_are_refused_without_being_repeated() {
         "registry = 'registry.example/app:v1'",
         "registry_plain_http = 'yes'",
         "registry_ca = 'absent.pem'",
-        "store = 'gs://bucket'",
+        "store = 'ftp://bucket'",
         "store = 's3://'",
         "store = 's3://bucket/../other'",
         "store = 'pvc://claim/folder'",
@@ -165,6 +165,23 @@ fn a_notebook_pod_needs_no_settings() {
 
     let elsewhere = project.load(&[in_pod, ("KUBECONFIG", "/other/cluster")], &[]).unwrap();
     assert_eq!((elsewhere.namespace, elsewhere.kfp.host), (None, None));
+}
+
+#[test]
+fn a_pod_gives_its_architecture_and_in_its_own_namespace_its_account() {
+    use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+    let project = Project::with("");
+    let claims = r#"{"kubernetes.io": {"serviceaccount": {"name": "default-editor"}}}"#;
+    let token = format!("head.{}.signature", BASE64_URL_SAFE_NO_PAD.encode(claims));
+    project.write("secrets/kubernetes.io/serviceaccount/namespace", "team-a");
+    project.write("secrets/kubernetes.io/serviceaccount/token", &token);
+    let load = |variable| project.load(&[("KUBERNETES_SERVICE_HOST", "a"), variable], &[]).unwrap();
+
+    let settings = load(("KALE_NAMESPACE", "team-a"));
+    assert_eq!(settings.service_account.unwrap(), "default-editor");
+    assert_eq!(settings.architecture, Some(Architecture::HOST));
+    assert_eq!(load(("KALE_SERVICE_ACCOUNT", "mine")).service_account.unwrap(), "mine");
+    assert_eq!(load(("KALE_NAMESPACE", "team-b")).service_account, None);
 }
 
 #[test]

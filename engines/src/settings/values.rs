@@ -5,6 +5,9 @@ use std::fmt;
 use std::path::PathBuf;
 use std::str::FromStr;
 
+use kale_s3::Cloud;
+
+use super::CloudBucket;
 use super::sources::Sources;
 
 /// The CPU architecture of a cluster's nodes.
@@ -75,6 +78,7 @@ pub enum Store {
         claim: String,
     },
     S3(S3),
+    Cloud(CloudBucket),
 }
 
 /// A location in an S3 bucket, and the `s3_*` settings with which it is accessed.
@@ -138,7 +142,16 @@ impl Store {
                 .unwrap_or(["AWS_ACCESS_KEY_ID".into(), "AWS_SECRET_ACCESS_KEY".into()]),
             machine_credentials: sources.switch("s3_machine_credentials")?,
         };
-        const EXPECTED: &str = "a directory, pvc://CLAIM or s3://BUCKET/PREFIX";
+        const EXPECTED: &str =
+            "a directory, pvc://CLAIM, or BUCKET/PREFIX after s3://, gs:// or az://";
+        let in_cloud = sources.parse("store", |text| {
+            let url = text.trim_end_matches('/');
+            let is_plain = url.split('/').skip(2).all(is_plain_segment);
+            Ok(Cloud::of(url).filter(|_| is_plain).map(|cloud| (cloud, url.to_owned())))
+        })?;
+        if let Some((cloud, url)) = in_cloud.flatten() {
+            return Ok(Some(Self::Cloud(CloudBucket::read(sources, cloud, url)?)));
+        }
         sources.parse("store", |text| match text.trim_end_matches('/').split_once("://") {
             Some(("pvc", claim)) => {
                 Ok(Self::Volume { claim: object_name(claim).map_err(|_| EXPECTED)? })
@@ -161,6 +174,7 @@ impl fmt::Display for Store {
             Self::Directory(path) => path.display().fmt(f),
             Self::Volume { claim } => write!(f, "pvc://{claim}"),
             Self::S3(s3) => s3.url.fmt(f),
+            Self::Cloud(bucket) => bucket.url.fmt(f),
         }
     }
 }

@@ -1,9 +1,10 @@
 //! Checks and sets up a machine and a cluster, for `kale-rs doctor` and `kale-rs init`.
 
+mod capacity;
 mod cluster;
 mod file;
 mod jobs;
-mod kfp_bucket;
+mod mlflow;
 mod permissions;
 mod proposal;
 mod services;
@@ -16,12 +17,15 @@ use std::time::Duration;
 use kale_plan::Plan;
 use serde::Serialize;
 
-use crate::record::LOCAL_ENGINE;
+use crate::record::{KFP_ENGINE, LOCAL_ENGINE};
 use crate::settings::Settings;
 use crate::{Result, kinds};
 use cluster::Cluster;
 pub use file::write_settings;
 pub use proposal::{Offer, Proposal, VolumeRequest};
+
+/// The object that gives a Kubeflow notebook a token for Kubeflow Pipelines.
+pub const POD_DEFAULT: &str = include_str!("../../../deploy/poddefault.yaml");
 
 /// The timeout for each area, so that an unresponsive server cannot block the other checks.
 const TIMEOUT: Duration = Duration::from_secs(90);
@@ -79,6 +83,7 @@ pub async fn examine(settings: &Settings, report: &mut dyn FnMut(&'static str, F
     let wants_cluster = settings.context.is_some()
         || settings.namespace.is_some()
         || settings.registry.is_some()
+        || settings.pod_image.is_some()
         || settings.store.is_some();
     let cluster = Cluster::reach(settings).await;
     let nodes = cluster.as_ref().ok().and_then(Cluster::architecture);
@@ -107,6 +112,7 @@ pub async fn examine(settings: &Settings, report: &mut dyn FnMut(&'static str, F
     tell("registry", bounded(services::check_registry(settings, cluster, wants_cluster)).await);
     tell("store", bounded(store::check(settings, cluster, wants_cluster)).await);
     tell("kfp", bounded(services::check_kfp(settings)).await);
+    tell("mlflow", bounded(mlflow::check(settings, cluster)).await);
 }
 
 /// Makes the checks with which a run of `plan` on the engine `name` would begin. They are
@@ -124,6 +130,19 @@ pub async fn examine_engine(name: &str, settings: &Settings, plan: &Plan) -> Fin
         Ok(reached) => reached.map_or_else(Finding::fault, Finding::ok),
         Err(_) => Finding::silence(ENGINE_TIMEOUT),
     }
+}
+
+/// The engine that an editor should offer first. In a pod, that is a cluster engine that would
+/// accept a run, if there is one. Only runs of KFP appear in Kubeflow's own pages.
+pub async fn default_engine(settings: &Settings) -> &'static str {
+    let has_token = settings.kfp.login.is_set();
+    let names = [KFP_ENGINE, "argo", "kubernetes"].into_iter();
+    for name in names.filter(|&it| settings.own_pod.is_some() && (has_token || it != KFP_ENGINE)) {
+        if examine_engine(name, settings, &Plan::default()).await.level == Level::Ok {
+            return name;
+        }
+    }
+    LOCAL_ENGINE
 }
 
 async fn bounded(check: impl Future<Output = Vec<Finding>>) -> Vec<Finding> {

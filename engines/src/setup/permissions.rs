@@ -52,6 +52,8 @@ pub(super) fn is_optional(permission: &Permission) -> bool {
     let Permission { group, resource, verb } = permission;
     (is_of_an_operator(permission) && group != "argoproj.io")
         || (resource == "pods" && matches!(&**verb, "patch" | "delete"))
+        || matches!(&**resource, "configmaps" | "persistentvolumeclaims")
+        || (resource == "workflows" && verb != "get")
 }
 
 /// The `needs` that `subject` lacks. Resources that the cluster does not serve are ignored.
@@ -150,7 +152,7 @@ async fn check_pods(cluster: &Cluster, settings: &Settings) -> Finding {
         }
         Ok(lacked) if lacked.iter().all(is_optional) => Finding::ok(format!(
             "the service account {account} may do all that a run needs, though it may not {}, \
-             which some jobs can use",
+             which some jobs and detached sweeps use",
             Permission::list(&lacked)
         )),
         Ok(lacked) => Finding::fault(format!(

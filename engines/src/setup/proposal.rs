@@ -7,8 +7,8 @@ use kube::{Api, ResourceExt};
 use serde_json::{Value, json};
 
 use super::cluster::Cluster;
-use super::kfp_bucket;
 use super::permissions::{is_optional, may_grant_role, pods_lack, shipped_role};
+use super::store::kfp_bucket;
 use crate::cluster::classes;
 use crate::connect::refusal;
 use crate::settings::{Settings, Store};
@@ -76,7 +76,8 @@ impl Proposal {
         }
         this.propose_account(settings).await;
         this.propose_store(settings, volume).await;
-        if settings.registry.is_none() {
+        if settings.registry.is_none() && settings.pod_image.is_none() && settings.own_pod.is_none()
+        {
             this.find_registry().await;
         }
         if settings.kfp.host.is_none() {
@@ -169,7 +170,7 @@ impl Proposal {
         // Prefer a bucket: unlike most default storage classes, it serves pods on all nodes.
         if setting.is_some()
             && request.class.is_none()
-            && let Some(bucket) = kfp_bucket::settings(&self.cluster, settings).await
+            && let Some(bucket) = kfp_bucket(&self.cluster, settings).await
         {
             return self.settings.extend(bucket);
         }

@@ -1,4 +1,4 @@
-//! Whether the registry and Kubeflow Pipelines can be used.
+//! Whether pods can get their program, and whether Kubeflow Pipelines can be used.
 
 use k8s_openapi::api::core::v1::Secret;
 
@@ -14,8 +14,13 @@ pub(super) async fn check_registry(
     wants_cluster: bool,
 ) -> Vec<Finding> {
     let mut findings = vec![match image::registry_of(settings).await {
-        Err(missing) if wants_cluster => Finding::fault(missing),
-        Err(_) => Finding::skipped("none is set, and local runs need none"),
+        Err(_) if !wants_cluster => Finding::skipped("none is set, and local runs need none"),
+        Err(_) => image::without_registry(settings).map_or_else(Finding::fault, |(_, image)| {
+            Finding::ok(format!(
+                "none is needed: pods start from {}, and fetch the program from the store",
+                image.name
+            ))
+        }),
         Ok(registry) => match image::check_push(&registry).await {
             Ok(()) => Finding::ok(format!("{} takes your uploads", registry.prefix)),
             Err(error) => Finding::fault(error),
@@ -43,6 +48,9 @@ pub(super) async fn check_kfp(settings: &Settings) -> Vec<Finding> {
         Ok(version) => {
             let version = version.map(|it| format!(" as version {it}")).unwrap_or_default();
             Finding::ok(format!("{host} answers{version}, and lets you list pipelines"))
+        }
+        Err(error) if settings.kfp.is_unconfigured() => {
+            Finding::warning(format!("only the engine `kfp` is affected: {error}"))
         }
         Err(error) => Finding::fault(error),
     }]

@@ -9,7 +9,7 @@ use super::Finding;
 use super::cluster::Cluster;
 use crate::cluster::{claims, classes};
 use crate::connect::{self, refusal};
-use crate::settings::{S3, Settings, Store};
+use crate::settings::{CloudBucket, S3, Settings, Store, kfp_bucket};
 
 pub(super) async fn check(
     settings: &Settings,
@@ -29,6 +29,7 @@ pub(super) async fn check(
         (Ok(_), None) => Finding::skipped("there is no cluster to ask"),
         (Ok(Store::Volume { claim }), Some(cluster)) => check_claim(claim, cluster).await,
         (Ok(Store::S3(s3)), Some(cluster)) => check_bucket(s3, cluster).await,
+        (Ok(Store::Cloud(bucket)), Some(cluster)) => check_cloud(bucket, cluster).await,
     }]
 }
 
@@ -49,9 +50,22 @@ fn round_trip(store: &dyn Storage) -> io::Result<()> {
 }
 
 /// Opens the bucket, and makes a [`round_trip`] to it.
-pub(super) async fn try_bucket(s3: &S3, cluster: &Cluster) -> io::Result<()> {
+async fn try_bucket(s3: &S3, cluster: &Cluster) -> io::Result<()> {
     let bucket = connect::bucket(s3, &cluster.client).await.map_err(io::Error::other)?;
     tokio::task::spawn_blocking(move || round_trip(&bucket)).await?
+}
+
+/// The settings that make KFP's bucket the store, if this machine can use that bucket.
+pub(super) async fn kfp_bucket(
+    cluster: &Cluster,
+    own: &Settings,
+) -> Option<Vec<(&'static str, String)>> {
+    let found = kfp_bucket::find(&cluster.client, own.own_pod.is_some()).await.ok()?;
+    let folder = tempfile::tempdir().ok()?;
+    let Store::S3(s3) = Settings::load(folder.path(), &found).ok()?.store? else { return None };
+    // Outside the cluster, the server's name does not resolve.
+    kfp_bucket::answers(s3.endpoint.as_deref()?).await.then_some(())?;
+    try_bucket(&s3, cluster).await.ok().map(|()| found)
 }
 
 async fn check_bucket(s3: &S3, cluster: &Cluster) -> Finding {
@@ -64,10 +78,7 @@ async fn check_bucket(s3: &S3, cluster: &Cluster) -> Finding {
     }
     // `connect::bucket` would fall back on this machine's own keys, which pods do not have.
     if let Err(error) = connect::keys_in_secret(s3, &cluster.client).await {
-        return match cluster.has::<Secret>(secret.unwrap_or_default()).await {
-            None => Finding::warning(error),
-            Some(_) => Finding::fault(error),
-        };
+        return unread_secret(secret, error, cluster).await;
     }
     if let Err(error) = try_bucket(s3, cluster).await {
         return Finding::fault(error);
@@ -78,6 +89,34 @@ async fn check_bucket(s3: &S3, cluster: &Cluster) -> Finding {
             "to a pod, {host} is the pod itself; give the server's address in `s3_pod_endpoint`"
         )),
         _ => Finding::ok(format!("{url} can be written and read")),
+    }
+}
+
+async fn check_cloud(bucket: &CloudBucket, cluster: &Cluster) -> Finding {
+    let (url, prefix) = (&bucket.url, bucket.cloud.prefix());
+    if bucket.secret.is_none() && !bucket.machine_credentials {
+        return Finding::fault(format!(
+            "pods have no key for {url}; name a secret that holds one in `{prefix}_secret`, \
+             or set `{prefix}_machine_credentials = true`"
+        ));
+    }
+    if let Err(error) = connect::cloud_key_in_secret(bucket, &cluster.client).await {
+        return unread_secret(bucket.secret.as_deref(), error, cluster).await;
+    }
+    let tried = async {
+        let store = connect::cloud_bucket(bucket, Some(&cluster.client)).await;
+        let store = store.map_err(io::Error::other)?;
+        tokio::task::spawn_blocking(move || round_trip(&store)).await?
+    };
+    let works = |()| Finding::ok(format!("{url} can be written and read"));
+    tried.await.map_or_else(Finding::fault, works)
+}
+
+/// A secret that the user may not read can still serve the pods.
+async fn unread_secret(name: Option<&str>, error: crate::Error, cluster: &Cluster) -> Finding {
+    match cluster.has::<Secret>(name.unwrap_or_default()).await {
+        None => Finding::warning(error),
+        Some(_) => Finding::fault(error),
     }
 }
 

@@ -32,6 +32,7 @@ pub(super) async fn check(nodes: Option<Architecture>) -> Vec<Finding> {
         Some(nodes) => Some(check_cross(nodes).await),
         None => None,
     });
+    findings.extend(super::capacity::check());
     findings
 }
 

@@ -1,6 +1,7 @@
 //! Helpers that build a pod template as JSON, the format of a profile's `patch`.
 
 use kale_plan::text::escape;
+use kale_pod::layers;
 use serde_json::{Value, json};
 
 /// The workers' container.
@@ -16,6 +17,26 @@ pub(super) fn push_init_container(template: &mut Value, mut first: Value) {
     }
     first["terminationMessagePolicy"] = "FallbackToLogsOnError".into();
     push(&mut template["spec"]["initContainers"], first);
+}
+
+/// Whether `container` loads its layers from the store.
+pub(super) fn loads_layers(container: &Value) -> bool {
+    let mut variables = container["env"].as_array().into_iter().flatten();
+    variables.any(|it| it["name"] == layers::INDEX_VARIABLE)
+}
+
+/// Adds an init container that runs the workers' agent with `args`. If the layers are in the store,
+/// that container loads them for the whole pod.
+pub(super) fn push_agent_container(template: &mut Value, name: &str, args: &[&str]) {
+    let own = &*container(template);
+    let mut first = json!({"name": name, "command": own["command"], "args": args});
+    if loads_layers(own) {
+        let is_read = |it: &&Value| it["name"].as_str().is_some_and(layers::is_read_by_loader);
+        let variables = own["env"].as_array().into_iter().flatten();
+        first["env"] = variables.filter(is_read).cloned().collect();
+        first["volumeMounts"] = json!([{"name": layers::VOLUME, "mountPath": layers::ROOT}]);
+    }
+    push_init_container(template, first);
 }
 
 /// Adds to a list that need not exist yet.

@@ -8,9 +8,9 @@ use kale_plan::quantity::has_gpus;
 use kale_plan::text::escape;
 use kale_pod::admission::Admission;
 use kale_pod::conventions::{
-    AGENT, COLOCATION_LABEL, CONTAINER, HOSTNAME_LABEL, ISTIO_INJECTION, METADATA_KEYS_VARIABLE,
-    PROGRAM,
+    COLOCATION_LABEL, CONTAINER, HOSTNAME_LABEL, ISTIO_INJECTION, METADATA_KEYS_VARIABLE, PROGRAM,
 };
+use kale_pod::layers::INDEX_VARIABLE;
 use kube::ResourceExt;
 use serde_json::{Value, json};
 
@@ -46,6 +46,7 @@ pub(super) fn workers(
 ) -> Result<Value> {
     let is_ready_made = matches!(work, Work::ReadyMade { .. });
     let mut pod = inherit(step, container_name, is_ready_made);
+    let step_image = pod.take_image();
     pod.label(JOB_LABEL, name);
     pod.apply(compute, admission);
     match work {
@@ -56,8 +57,7 @@ pub(super) fn workers(
         }
         Work::Program { image, job, owner } => {
             let args = job.supervisor_args(PROGRAM.as_ref());
-            pod.container.image = image.or(pod.container.image);
-            pod.container.command = Some(vec![AGENT.into()]);
+            pod.run_agent(&image.unwrap_or(step_image));
             pod.container.args = Some(args.map(|arg| escape(&arg.to_string_lossy())).into());
             pod.variable(RUN_ID_VARIABLE, &job.run);
             pod.variable(owner::VARIABLE, &json!(owner).to_string());
@@ -100,9 +100,9 @@ fn inherit(step: &Pod, container_name: &str, is_ready_made: bool) -> PodBuilder 
     copy_metadata(step, &variables, &mut pod);
     variables.retain(|EnvVar { name, value_from, .. }| {
         let is_secret = value_from.as_ref().is_some_and(|from| from.secret_key_ref.is_some());
-        // An MPIJob's launcher reads how long to wait for its workers.
-        let is_needless =
-            is_ready_made && name.starts_with("KALE_") && name != START_TIMEOUT_VARIABLE;
+        // An MPIJob's launcher reads how long to wait for its workers, and `take_image` the index.
+        let is_needed = [START_TIMEOUT_VARIABLE, INDEX_VARIABLE].contains(&&**name);
+        let is_needless = is_ready_made && name.starts_with("KALE_") && !is_needed;
         (is_secret || !(name.starts_with("ARGO_") || name.starts_with("KFP_"))) && !is_needless
     });
     let mut sources = own.env_from.unwrap_or_default();
@@ -179,6 +179,16 @@ mod tests {
         let [kfp, own] = [KFP_VARIABLES, "own"].map(|name| json!({"configMapRef": {"name": name}}));
         assert_eq!(sources_from(json!([kfp, own])), Some(json!([own])));
         assert_eq!(sources_from(json!([kfp])), None);
+    }
+
+    #[test]
+    fn a_ready_made_image_gets_neither_its_step_s_layers_nor_their_user() {
+        let step = Pod { spec: PodBuilder::agent("base#index").build().spec, ..Pod::default() };
+        let compute = Compute { image: Some("theirs".into()), ..Compute::default() };
+        let work = Work::ReadyMade { command: &[] };
+        let template = workers(&step, "j", "node", &compute, &<_>::default(), work).unwrap();
+        let text = template.to_string();
+        assert!(!text.to_lowercase().contains("layers") && !text.contains("runAsUser"), "{text}");
     }
 
     #[test]

@@ -5,10 +5,12 @@
 
 use kale_jobs::{Error, Result};
 use kale_pod::conventions::EXIT_MODE;
+use kale_pod::layers::SHELL;
 
 use super::{Cluster, block_on, template};
 use crate::helper::{self, Until};
 use crate::pod_builder::PodBuilder;
+use crate::pod_image::index_of;
 use crate::pods::StartTimeouts;
 
 /// The volume is already attached to the node, so only a full quota can delay the pod for long.
@@ -20,6 +22,11 @@ impl Cluster {
         let client = self.client()?;
         let (spec, own) = template::parts_of(&block_on(self.own_pod(client))?);
         let mut pod = PodBuilder::helper(own.image.as_deref().unwrap_or_default(), &[EXIT_MODE]);
+        // The step's image has no agent then, but it has a shell.
+        if index_of(&own).is_some() {
+            pod.container.command = Some([SHELL, "-c", ":"].map(String::from).into());
+            pod.avoid_root();
+        }
         pod.copy_mounts(&spec, &own, |mount| paths.contains(&mount.mount_path));
         pod.volume_group(rustix::process::getegid().as_raw().into());
         pod.spec.image_pull_secrets = spec.image_pull_secrets;

@@ -12,7 +12,8 @@ pub use kale_jobs::backend::Host as PodState;
 pub use log::{follow_log, read_log};
 use state::{CANNOT_PULL, PULL_ADVICE};
 pub(crate) use state::{
-    REMOVED, diagnose, exit_code, has_phase, is_held_up, is_on_a_lost_node, is_over, stuck,
+    REMOVED, diagnose, exit_code, has_phase, is_held_up, is_on_a_lost_node, is_over, lacks_shell,
+    stuck,
 };
 pub use state::{START_TIMEOUT_VARIABLE, StartTimeouts, cannot_start, has_started};
 

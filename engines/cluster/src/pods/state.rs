@@ -1,9 +1,13 @@
 //! Interprets a pod's status.
 
-use k8s_openapi::api::core::v1::{ContainerStateTerminated, ContainerStatus, Pod, PodCondition};
+use k8s_openapi::api::core::v1::{
+    Container, ContainerStateTerminated, ContainerStatus, Pod, PodCondition,
+};
+use kale_pod::layers::SHELL;
 
 use super::{PodState, status_of};
 use crate::clock::age;
+use crate::pod_image::index_of;
 
 /// The variable that sets both parts of [`StartTimeouts`], in seconds.
 pub const START_TIMEOUT_VARIABLE: &str = "KALE_START_TIMEOUT";
@@ -100,6 +104,14 @@ pub fn cannot_start(pod: &Pod, container: &str) -> bool {
         && !has_started(pod, container)
 }
 
+/// Whether `container` could not start because its image has no shell for the loader.
+pub(crate) fn lacks_shell(pod: &Pod, container: &str) -> bool {
+    end_of(pod, container).is_some_and(|end| {
+        end.reason.as_deref() == Some("StartError")
+            && end.message.as_ref().is_some_and(|message| message.contains(SHELL))
+    })
+}
+
 /// A pod on a lost node is marked for deletion, but its containers appear to run for ever.
 pub(crate) fn is_on_a_lost_node(pod: &Pod, container: &str) -> bool {
     age(pod.metadata.deletion_timestamp.as_ref()) > LINGER
@@ -155,8 +167,8 @@ fn blocker(container: &ContainerStatus, waited: u64, limit: u64) -> Option<PodSt
 
 fn cause_of_end(pod: &Pod, container: &str, ended: Option<&ContainerStateTerminated>) -> String {
     let reason = ended.and_then(|ended| ended.reason.as_deref());
+    let own = pod.spec.iter().flat_map(|spec| &spec.containers).find(|c| c.name == container);
     if reason == Some("OOMKilled") {
-        let own = pod.spec.iter().flat_map(|spec| &spec.containers).find(|c| c.name == container);
         return match own.and_then(|own| own.resources.as_ref()?.limits.as_ref()?.get("memory")) {
             Some(limit) => format!("ran out of memory; raise its limit of {}", limit.0),
             None => "ran out of memory on its node; request the memory that it needs".into(),
@@ -171,12 +183,16 @@ fn cause_of_end(pod: &Pod, container: &str, ended: Option<&ContainerStateTermina
         _ if pod.metadata.deletion_timestamp.is_some() => REMOVED.into(),
         (_, Some(message)) => format!("was ended by its node: {message}"),
         (Some(ended), _) if matches!(reason, Some("StartError" | "ContainerCannotRun")) => {
-            format!("cannot start: {}", ended.message.as_deref().unwrap_or_default())
+            let message = ended.message.as_deref().unwrap_or_default();
+            format!("cannot start: {message}{}", shell_advice(own, ended))
         }
         (Some(ended), _) if ended.exit_code == 137 => {
             "was killed, perhaps for using too much memory".into()
         }
-        (Some(ended), _) => format!("exited with code {}{}", ended.exit_code, last_words(ended)),
+        (Some(ended), _) => {
+            let (words, advice) = (last_words(ended), shell_advice(own, ended));
+            format!("exited with code {}{words}{advice}", ended.exit_code)
+        }
         (None, None) => {
             let first = status.and_then(|status| status.init_container_statuses.as_ref());
             let words = first.into_iter().flatten().find_map(|each| {
@@ -186,6 +202,20 @@ fn cause_of_end(pod: &Pod, container: &str, ended: Option<&ContainerStateTermina
             format!("failed before its container had started{}", words.unwrap_or_default())
         }
     }
+}
+
+/// Advice for a container that may have ended because its image has no shell for the loader.
+fn shell_advice(own: Option<&Container>, ended: &ContainerStateTerminated) -> String {
+    let Some(own) = own.filter(|own| index_of(own).is_some()) else { return String::new() };
+    let is_wrapped = own.command.iter().flatten().next().is_some_and(|first| first != SHELL);
+    let lead = match &ended.message {
+        Some(message) if message.contains(SHELL) => "",
+        // KFP's launcher and Argo's executor report a missing command only in the log.
+        None if is_wrapped && matches!(ended.exit_code, 1 | 64) => "see its log, and note that ",
+        _ => return String::new(),
+    };
+    let image = own.image.as_deref().unwrap_or_default();
+    format!("; {lead}the image {image} must have {SHELL}, unless `registry` is set")
 }
 
 /// The last line of a container's termination message, after a colon.
@@ -243,6 +273,20 @@ mod tests {
         let first = json!({"name": "init-pytorch", "state": {"terminated": {"exitCode": 1}}});
         let early = state(json!({"phase": "Failed", "initContainerStatuses": [first]}), 9);
         assert!(early.contains("before its container had started, in `init-pytorch`"), "{early}");
+    }
+
+    #[test]
+    fn a_shell_is_asked_for_only_where_the_loader_may_not_have_started() {
+        let advises = |image, first: &str, ended: Value| {
+            let mut own = crate::pod_builder::PodBuilder::agent(image).container;
+            own.command = Some(vec![first.into()]);
+            !shell_advice(Some(&own), &serde_json::from_value(ended).unwrap()).is_empty()
+        };
+        assert!(advises("a#1", SHELL, json!({"exitCode": 128, "message": "stat /bin/sh: no"})));
+        assert!(advises("a#1", "argoexec", json!({"exitCode": 64})));
+        assert!(!advises("a#1", "argoexec", json!({"exitCode": 1, "message": "no curl"})));
+        assert!(!advises("a#1", SHELL, json!({"exitCode": 1})));
+        assert!(!advises("a", "argoexec", json!({"exitCode": 64})));
     }
 
     #[test]

@@ -4,11 +4,15 @@
 //! The image needs to provide only the executables. The scripts here set up the rest for whichever
 //! user the pods run as.
 
+use kale_core::files::WORKING_DIRECTORY;
 use kale_jobs::{Error, Kind, Resources, Result};
+use kale_pod::conventions::EXIT_MODE;
 use serde_json::{Value, json};
 
 use super::{Driver, Facts, JobTemplate, Member, MpiJob, MpiJobV1, Parts, Variables, replicas};
-use crate::jobs::json::{container, literal, push, push_init_container};
+use crate::jobs::json::{
+    container, literal, loads_layers, push, push_agent_container, push_init_container,
+};
 use crate::pod_builder::requirements;
 
 /// A public image that has all that an MPIJob needs.
@@ -159,6 +163,11 @@ fn script<V: Version>(text: &str) -> Vec<String> {
 
 fn worker_pod<V: Version>(job: &JobTemplate) -> Value {
     let mut template = job.template.clone();
+    // The launcher starts a rank as soon as the container runs, so the agent must be there by then.
+    if loads_layers(container(&mut template)) {
+        push_agent_container(&mut template, "kale-layers", &[EXIT_MODE]);
+        container(&mut template)["workingDir"] = WORKING_DIRECTORY.into();
+    }
     let own = container(&mut template);
     own["command"] = literal(script::<V>(if V::USES_SSH { SERVE_SSH } else { IDLE }));
     own["terminationMessagePolicy"] = "FallbackToLogsOnError".into();

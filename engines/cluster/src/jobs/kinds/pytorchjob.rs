@@ -7,7 +7,7 @@ use kube::ResourceExt;
 use serde_json::{Value, json};
 
 use super::{Driver, Facts, JobTemplate, Member, Parts, PyTorchJob, Variables, replicas};
-use crate::jobs::json::{container, push_init_container};
+use crate::jobs::json::push_agent_container;
 
 /// Marks the pods of a job whose worker N is host N.
 const NO_MASTER_LABEL: &str = "kale-rs/no-master";
@@ -86,12 +86,8 @@ fn without_master(job: &JobTemplate, mut template: Value) -> Value {
 /// wait for the master. A ready-made image does not contain the agent, so it cannot wait.
 fn awaiting_master(job: &JobTemplate, mut template: Value) -> Value {
     if !job.is_ready_made {
-        let first = json!({
-            "name": "kale-wait-for-master",
-            "command": container(&mut template)["command"],
-            "args": [WAIT_FOR_DNS_MODE, format!("{}-master-0", job.name)],
-        });
-        push_init_container(&mut template, first);
+        let master = format!("{}-master-0", job.name);
+        push_agent_container(&mut template, "kale-wait-for-master", &[WAIT_FOR_DNS_MODE, &master]);
     }
     template
 }

@@ -1,6 +1,7 @@
 //! How a TrainJob changes an installed runtime's pods. The API depends on Trainer's version.
 
 use kale_jobs::{Error, Result};
+use kale_pod::conventions::USER;
 use kube::Client;
 use serde_json::{Map, Value, json};
 
@@ -8,7 +9,7 @@ use super::trainjob::{NODE, job_set};
 use super::{Driver, TrainJob};
 use crate::api::retry;
 use crate::jobs::cannot;
-use crate::jobs::json::container;
+use crate::jobs::json::{container, loads_layers};
 
 /// The pod and container fields that both APIs can set.
 const SETTABLE: &str = "affinity containers imagePullSecrets name nodeSelector schedulingGates \
@@ -59,6 +60,7 @@ impl TrainerApi {
                  deploy/rbac.yaml"
             ))
         };
+        let default_user = json!(loads_layers(container(&mut template)).then_some(USER));
         let mut own =
             std::mem::take(container(&mut template).as_object_mut().unwrap_or(&mut Map::new()));
         // Step images set their own working directory.
@@ -77,12 +79,13 @@ impl TrainerApi {
             return Err(refusal(field));
         }
         if self == TrainerApi::PodTemplateOverrides {
-            // The image sets the kale-rs user, and the step's pod has set the volumes' group.
+            // The image sets a user, and the step's pod has set the volumes' group.
             let contexts =
                 [&mut own, pod].map(|it| it.remove("securityContext").unwrap_or_default());
+            let is_asked = |value: &Value| !value.is_null() && *value != default_user;
             let mut identity = ["runAsUser", "runAsGroup"].into_iter();
             if let Some(field) =
-                identity.find(|field| contexts.iter().any(|it| !it[field].is_null()))
+                identity.find(|field| contexts.iter().any(|it| is_asked(&it[field])))
             {
                 return Err(refusal(&format!("securityContext.{field}")));
             }
@@ -131,5 +134,9 @@ mod tests {
         assert_eq!(apply(json!({"runAsNonRoot": true})).unwrap(), expected);
         let error = apply(json!({"runAsUser": 7})).unwrap_err().to_string();
         assert!(error.contains("`securityContext.runAsUser`"), "{error}");
+        // Nobody has asked for the user of a pod that loads its layers.
+        let mut template = json!(crate::pod_builder::PodBuilder::agent("base#index").build());
+        template["spec"].as_object_mut().unwrap().remove("restartPolicy");
+        TrainerApi::PodTemplateOverrides.apply(template, &mut json!({}), "r").unwrap();
     }
 }
