@@ -1,253 +1,191 @@
-//! Schedules a grid of runs: which trial may start, and from which trials it reuses shared steps.
+//! The records of sweeps. Each sweep has the directory `.kale/sweeps/ID`:
+//!
+//! - `sweep.json` is the [`SweepRecord`], replaced whenever a trial starts or ends;
+//! - `lock` is locked by the command that runs the sweep, or that updates a detached one;
+//! - `cancel` says that the user has cancelled the sweep;
+//! - `trial.json` is the pattern for the trials' records, until a detached sweep has ended.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
+pub mod detached;
 
-use kale_plan::cache_keys::{CacheKeys, Effects, HOLE, TaskFingerprint};
-use kale_plan::{Control, Plan};
+use std::fs::{self, File, TryLockError};
+use std::io::Write;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
 
+use kale_core::storage::write_whole;
+use kale_plan::Plan;
+use kale_search::{Stage, Sweep};
+use serde::{Deserialize, Serialize};
+
+use crate::record::{History, Record, Status};
 use crate::{Error, Result};
 
-const MOST_TRIALS: usize = 1000;
+/// The start of every sweep's id.
+pub const PREFIX: &str = "sweep-";
+const VERSION: u32 = 1;
+const RECORD: &str = "sweep.json";
+const LOCK: &str = "lock";
+const CANCEL: &str = "cancel";
+/// How long the command that runs a sweep may take to stop.
+const CANCEL_TIMEOUT: Duration = Duration::from_secs(120);
 
-/// The trials of a sweep, and the progress of each.
-pub struct Sweep {
-    /// In the order of the grid, whose last parameter changes fastest.
-    trials: Vec<Trial>,
-    tasks: Vec<Task>,
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SweepRecord {
+    version: u32,
+    pub id: String,
+    pub pipeline: String,
+    pub engine: String,
+    /// Whether a controller on the cluster runs the sweep, and not a command on this machine.
+    pub has_controller: bool,
+    pub status: Status,
+    /// The errors that belong to no trial's record.
+    pub errors: Vec<String>,
+    /// The names of the pipeline's metrics.
+    pub metrics: Vec<String>,
+    pub state: Sweep,
 }
 
-#[derive(Default)]
-struct Trial {
-    values: BTreeMap<String, String>,
-    stage: Stage,
-    /// The trial's id in the store, once known.
-    run: String,
-    stored: BTreeSet<String>,
+fn file(history: &History, id: &str, name: &str) -> PathBuf {
+    history.root().join("sweeps").join(id).join(name)
 }
 
-#[derive(Clone, Copy, Default, PartialEq)]
-enum Stage {
-    #[default]
-    Waiting,
-    Running,
-    Ended,
+/// The ids of the recorded sweeps, newest first.
+pub fn ids(history: &History) -> Vec<String> {
+    let entries = fs::read_dir(file(history, "", "")).into_iter().flatten().flatten();
+    let dated = entries.filter_map(|entry| {
+        let id = entry.file_name().into_string().ok()?;
+        // An id has the start time only in seconds.
+        let began = fs::metadata(file(history, &id, LOCK)).and_then(|it| it.modified()).ok()?;
+        file(history, &id, RECORD).exists().then_some((began, id))
+    });
+    let mut dated = Vec::from_iter(dated);
+    dated.sort();
+    dated.into_iter().rev().map(|(_, id)| id).collect()
 }
 
-struct Task {
-    name: String,
-    /// The swept parameters that the task uses, directly or through its dependencies.
-    depends_on: BTreeSet<String>,
-    /// Whether any swept parameter can affect the task. `depends_on` is only a guess, which the
-    /// task's cache key verifies.
-    may_vary: bool,
-    /// The result of a task that starts a job is valid only once the job has succeeded.
-    starts_jobs: bool,
-    can_be_shared: bool,
-    /// The tasks of the elements whose results this task collects.
-    gathers: Vec<String>,
+/// The sweep whose id starts with `words`.
+pub fn find(history: &History, words: &str) -> Result<SweepRecord> {
+    let mut ids = ids(history);
+    ids.retain(|id| id.starts_with(words));
+    match ids.as_slice() {
+        [id] => SweepRecord::load(history, id),
+        [] => Err(Error::new(format!(
+            "{} has no sweep `{words}`; `kale-rs runs` in the notebook's folder names its sweeps",
+            history.root().display()
+        ))),
+        _ => Err(Error::new(format!("`{words}` fits {} sweeps; give more of the id", ids.len()))),
+    }
 }
 
-/// A trial that is to start.
-pub struct Start {
-    pub index: usize,
-    /// For each task that another trial has run, that trial's id in the store.
-    pub shared: BTreeMap<String, String>,
-}
-
-impl Sweep {
-    /// Every combination of the values of `axes`.
-    pub fn grid(axes: &[(String, Vec<String>)]) -> Result<Vec<BTreeMap<String, String>>> {
-        let mut grid = vec![BTreeMap::new()];
-        for (name, values) in axes {
-            if grid[0].contains_key(name) || BTreeSet::from_iter(values).len() < values.len() {
-                return Err(Error::new(format!(
-                    "give `--sweep {name}=…` once, with each value once"
-                )));
-            }
-            if grid.len() * values.len() > MOST_TRIALS {
-                return Err(Error::new(format!("a sweep has at most {MOST_TRIALS} trials")));
-            }
-            let extend = |point: BTreeMap<String, String>| {
-                let pairs = values.iter().map(|value| (name.clone(), value.clone()));
-                pairs.map(move |pair| point.clone().into_iter().chain([pair]).collect())
-            };
-            grid = grid.into_iter().flat_map(extend).collect();
+/// Removes the records of the sweeps that have ended, and of whose trials no record is left.
+pub fn forget_empty(history: &History) {
+    for sweep in ids(history).iter().filter_map(|id| SweepRecord::load(history, id).ok()) {
+        if sweep.status != Status::Running && sweep.runs(history).is_empty() {
+            let _ = fs::remove_dir_all(file(history, &sweep.id, ""));
         }
-        Ok(grid)
+    }
+}
+
+/// Waits until no other process runs or updates the sweep `id`, and keeps others from doing so.
+fn lock(history: &History, id: &str) -> Result<File> {
+    let path = file(history, id, LOCK);
+    let create = || {
+        fs::create_dir_all(file(history, id, ""))?;
+        let _ = File::create_new(history.root().join(".gitignore")).map(|mut it| it.write(b"*\n"));
+        File::options().create(true).append(true).open(&path)
+    };
+    let held = create().map_err(Error::at(&path))?;
+    // Some network file systems have no locks.
+    let _ = held.lock();
+    Ok(held)
+}
+
+fn is_locked(history: &History, id: &str) -> bool {
+    let lock = File::open(file(history, id, LOCK));
+    lock.is_ok_and(|lock| matches!(lock.try_lock_shared(), Err(TryLockError::WouldBlock)))
+}
+
+impl SweepRecord {
+    pub fn new(id: String, plan: &Plan, engine: &str, state: Sweep) -> SweepRecord {
+        SweepRecord {
+            version: VERSION,
+            id,
+            pipeline: plan.name.clone(),
+            engine: engine.into(),
+            has_controller: false,
+            status: Status::Running,
+            errors: Vec::new(),
+            metrics: plan.tasks.iter().flat_map(|task| task.metrics.clone()).collect(),
+            state,
+        }
     }
 
-    /// A sweep over `grid`. Trials share results only if they have a store in common.
-    pub fn new(
-        plan: &Plan,
-        cache_keys: &CacheKeys,
-        grid: &[BTreeMap<String, String>],
-        has_store: bool,
-    ) -> Sweep {
-        let mut tasks: Vec<Task> = Vec::new();
-        for (task, fingerprint) in plan.tasks.iter().zip(&cache_keys.fingerprints) {
-            let is_swept = |name: &&String| grid[0].contains_key(*name);
-            let mut depends_on = BTreeSet::from_iter(task.parameters.iter().filter(is_swept));
-            let may_vary =
-                !depends_on.is_empty() || task.needs.iter().any(|&it| tasks[it].may_vary);
-            for &need in &task.needs {
-                let taken = task.inputs.iter().filter(|value| value.producer == need);
-                let taken = Vec::from_iter(taken.map(|value| &value.variable));
-                // A cell that holds more than parameters is a step, which passes each parameter
-                // on as a value.
-                let is_parameter = |name: &&String| plan.tasks[need].parameters.contains(name);
-                match !taken.is_empty() && taken.iter().all(is_parameter) {
-                    true => depends_on.extend(taken.into_iter().filter(is_swept)),
-                    false => depends_on.extend(&tasks[need].depends_on),
-                }
-            }
-            let depends_on = depends_on.into_iter().cloned().collect();
-            let needs = task.needs.iter().map(|&need| &plan.tasks[need]);
-            let elements = needs.filter(|need| need.control.is_some_and(Control::is_foreach));
-            tasks.push(Task {
-                gathers: elements.map(|need| need.name.clone()).collect(),
-                name: task.name.clone(),
-                depends_on,
-                may_vary,
-                starts_jobs: fingerprint.starts_jobs,
-                can_be_shared: has_store
-                    && !fingerprint.leaves_process
-                    && (fingerprint.tagged == Some(true) || !fingerprint.effects.reaches_outside()),
-            });
-        }
-        let trial = |values: &BTreeMap<_, _>| Trial { values: values.clone(), ..Trial::default() };
-        Sweep { trials: grid.iter().map(trial).collect(), tasks }
+    /// Records a sweep that this process runs, for as long as the returned file is open.
+    pub fn own(&self, history: &History) -> Result<File> {
+        let held = lock(history, &self.id)?;
+        self.save(history).map(|()| held)
     }
 
-    /// Finds a step that may change the same file or server in two trials. Local trials share all
-    /// files. Cluster trials share the volumes that are not created for each run.
-    pub fn clash<'a>(
-        &self,
-        plan: &Plan,
-        cache_keys: &'a CacheKeys,
-        is_local: bool,
-    ) -> Option<&'a str> {
-        let volumes = plan.metadata.volumes.iter().filter(|it| it.new_size.is_none());
-        let mounts = Vec::from_iter(volumes.map(|it| Path::new(&it.mount_point)));
-        for (index, fingerprint) in cache_keys.fingerprints.iter().enumerate() {
-            let (task, effects) = (&self.tasks[index], &fingerprint.effects);
-            let is_repeated = task.may_vary || !task.can_be_shared;
-            let writes_again = self.writes_shared_file(effects, &mounts, is_local)
-                && (is_repeated || self.is_overwritten(index, &cache_keys.fingerprints));
-            if writes_again || is_repeated && effects.reaches_outside() {
-                return Some(fingerprint.steps[0].as_str());
-            }
+    /// Loads the sweep `id`. A sweep whose command was killed has failed.
+    pub fn load(history: &History, id: &str) -> Result<SweepRecord> {
+        let (path, lives) = (file(history, id, RECORD), is_locked(history, id));
+        let bytes = fs::read(&path).map_err(Error::at(&path))?;
+        let record = serde_json::from_slice::<SweepRecord>(&bytes).ok();
+        let mut record = record.filter(|record| record.version <= VERSION).ok_or_else(|| {
+            Error::new(format!(
+                "{} is damaged, or from a newer kale-rs; upgrade, or remove its folder",
+                path.display()
+            ))
+        })?;
+        record.id = id.into();
+        // The command may have begun or ended while the record was read.
+        let is_dead = !record.has_controller && !lives && !is_locked(history, id);
+        if record.status == Status::Running && is_dead {
+            record.status = Status::Failed;
+            record.errors.push("the kale-rs process that ran the sweep was killed".into());
         }
-        None
+        Ok(record)
     }
 
-    /// Whether `effects` may write the same file in two trials: on a cluster, one under `mounts`.
-    fn writes_shared_file(&self, effects: &Effects, mounts: &[&Path], is_local: bool) -> bool {
-        let is_shared = |path: &String| {
-            let mut swept = self.trials[0].values.keys();
-            let is_own = swept.all(|name| path.contains(&format!("{HOLE}{name}{HOLE}")));
-            let is_mounted = mounts.iter().any(|it| Path::new(path).starts_with(it));
-            !is_own && (is_local || is_mounted || path.starts_with(HOLE))
+    pub fn save(&self, history: &History) -> Result<()> {
+        let path = file(history, &self.id, RECORD);
+        write_whole(&path, &mut |out| Ok(serde_json::to_writer(out, self)?))
+            .map_err(|error| Error::new(format!("the sweep cannot be recorded: {error}")))
+    }
+
+    /// The record of each trial that has one, with the trial's index.
+    pub fn runs(&self, history: &History) -> Vec<(usize, Record)> {
+        let trials = self.state.trials.iter().enumerate();
+        trials
+            .filter_map(|(index, it)| Some((index, history.load(it.run.as_ref()?).ok()?)))
+            .collect()
+    }
+
+    /// Ends the sweep. A trial that was stopped early is no failure.
+    pub fn finish(&mut self, is_cancelled: bool) {
+        let has_failure = !self.errors.is_empty() || self.state.count(Stage::Failed) > 0;
+        self.status = match (is_cancelled, has_failure) {
+            (true, _) => Status::Cancelled,
+            (false, true) => Status::Failed,
+            (false, false) => Status::Succeeded,
         };
-        let shares_any = is_local || !mounts.is_empty();
-        shares_any && (effects.writes_anywhere || effects.writes.iter().any(is_shared))
     }
 
-    /// Whether a later task may change the output of the task `index`, which then runs again.
-    fn is_overwritten(&self, index: usize, fingerprints: &[TaskFingerprint]) -> bool {
-        let own = &fingerprints[index].effects;
-        let mut later = self.tasks.iter().zip(fingerprints).skip(index + 1);
-        later.any(|(task, fingerprint)| !task.may_vary && overwrites(&fingerprint.effects, own))
+    pub fn is_asked_to_cancel(&self, history: &History) -> bool {
+        file(history, &self.id, CANCEL).exists()
     }
 
-    /// Whether `task` is the same in all trials.
-    pub fn is_common(&self, task: &str) -> bool {
-        let (task, _) = kale_plan::lifted::planned(task);
-        self.tasks.iter().any(|it| it.name == task && !it.may_vary)
-    }
-
-    /// The number of trials that have started and not ended.
-    pub fn running(&self) -> usize {
-        self.trials.iter().filter(|trial| trial.stage == Stage::Running).count()
-    }
-
-    /// Starts the first trial that need not wait for another trial to finish a shared step.
-    pub fn start_next(&mut self) -> Option<Start> {
-        let mut waiting =
-            (0..self.trials.len()).filter(|&it| self.trials[it].stage == Stage::Waiting);
-        let start = waiting.find_map(|index| self.start_of(index))?;
-        self.trials[start.index].stage = Stage::Running;
-        Some(start)
-    }
-
-    fn start_of(&self, index: usize) -> Option<Start> {
-        let (own, mut shared) = (&self.trials[index].values, BTreeMap::new());
-        for task in self.tasks.iter().filter(|task| task.can_be_shared) {
-            let is_alike =
-                |it: &&Trial| task.depends_on.iter().all(|name| it.values[name] == own[name]);
-            let mut alike = self.trials[..index].iter().filter(is_alike);
-            let has_it = |it: &&Trial| {
-                it.stored.contains(&task.name) && (it.stage == Stage::Ended || !task.starts_jobs)
-            };
-            match alike.clone().rfind(has_it) {
-                Some(other) => _ = shared.insert(task.name.clone(), other.run.clone()),
-                None if alike.any(|it| it.stage != Stage::Ended) => return None,
-                None => {}
+    /// Asks the sweep to start no more trials, and waits for the command that runs it, if any.
+    pub fn ask_to_cancel(&self, history: &History) -> Result<()> {
+        let (path, asked) = (file(history, &self.id, CANCEL), Instant::now());
+        fs::write(&path, "").map_err(Error::at(&path))?;
+        while !self.has_controller && is_locked(history, &self.id) {
+            if asked.elapsed() > CANCEL_TIMEOUT {
+                let id = &self.id;
+                return Err(Error::new(format!("{id} has not stopped; is its process suspended?")));
             }
+            std::thread::sleep(Duration::from_millis(50));
         }
-        Some(Start { index, shared })
-    }
-
-    /// Records that the trial `index`, whose id in the store is `run`, has the result of `task`.
-    pub fn stored(&mut self, index: usize, run: &str, task: &str) {
-        self.trials[index].run = run.into();
-        let gathered = self.tasks.iter().filter(|it| it.name == task).flat_map(|it| &it.gathers);
-        self.trials[index].stored.extend(gathered.cloned().chain([task.into()]));
-    }
-
-    /// Records that a trial has ended, with any outcome.
-    pub fn ended(&mut self, index: usize) {
-        self.trials[index].stage = Stage::Ended;
-    }
-}
-
-/// Whether `later` may write to a path that `earlier` writes, or below one.
-fn overwrites(later: &Effects, earlier: &Effects) -> bool {
-    let meets = |path: &String| later.writes.iter().any(|it| Path::new(it).starts_with(path));
-    earlier.writes.iter().any(|it| meets(it) || later.writes_anywhere)
-        || earlier.writes_anywhere && (later.writes_anywhere || !later.writes.is_empty())
-}
-
-#[cfg(test)]
-mod tests {
-    use kale_plan::{self, Volume};
-
-    use super::*;
-
-    /// Whether trials clash if their only step has `effects`. `has_claim` mounts a
-    /// claim at `/data`.
-    fn clash(effects: Effects, is_local: bool, has_claim: bool) -> bool {
-        let task = kale_plan::Task { parameters: vec!["lr".into()], ..kale_plan::Task::default() };
-        let mut plan = Plan { tasks: vec![task], ..Plan::default() };
-        let (name, mount_point) = ("data".into(), "/data".into());
-        let claim = Volume { name, mount_point, new_size: None, variable: None };
-        plan.metadata.volumes.extend(has_claim.then_some(claim));
-        let fingerprint =
-            TaskFingerprint { steps: vec!["train".into()], effects, ..TaskFingerprint::default() };
-        let cache_keys = CacheKeys { fingerprints: vec![fingerprint], ..CacheKeys::default() };
-        let grid = Sweep::grid(&[("lr".into(), vec!["1".into(), "2".into()])]).unwrap();
-        Sweep::new(&plan, &cache_keys, &grid, true).clash(&plan, &cache_keys, is_local).is_some()
-    }
-
-    #[test]
-    fn trials_on_a_cluster_clash_only_on_a_claim_or_a_server_that_they_share() {
-        let writing = |path: &str| Effects { writes: vec![path.into()], ..Effects::default() };
-        assert!(clash(writing("m.bin"), true, false) && !clash(writing("m.bin"), false, true));
-        assert!(
-            clash(writing("/data/m.bin"), false, true)
-                && !clash(writing("/data/m.bin"), false, false)
-        );
-        assert!(!clash(writing(&format!("/data/{HOLE}lr{HOLE}")), false, true));
-        assert!(clash(Effects { network: true, ..Effects::default() }, false, false));
+        Ok(())
     }
 }

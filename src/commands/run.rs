@@ -1,8 +1,12 @@
 //! `kale-rs run`
 
 mod detach;
+mod katib;
 mod launcher;
+mod search;
 mod sweep;
+pub mod sweeps;
+mod table;
 mod trial;
 
 use std::num::NonZero;
@@ -12,9 +16,10 @@ use std::sync::OnceLock;
 use kale_engines::engine::{Notice, Parameters};
 use kale_engines::record::{History, KFP_ENGINE, LOCAL_ENGINE, Record, Status};
 use kale_process::descendants;
+use kale_search::Sweep;
 use serde_json::json;
 
-use self::launcher::Launcher;
+use self::launcher::{Demand, Launcher};
 use self::trial::Trial;
 use crate::notebook::NotebookArgs;
 use crate::options::{self, SettingFlags, assignment};
@@ -32,7 +37,7 @@ pub struct Args {
     /// Set a parameter; may be repeated
     #[arg(short, long = "parameter", value_name = "NAME=VALUE", value_parser = assignment)]
     parameters: Vec<(String, String)>,
-    /// Resume the last run, or RUN, with its parameters; rerun only what has changed
+    /// Resume the last run, or RUN or a sweep, with its parameters; rerun only what has changed
     #[arg(long, value_name = "RUN", num_args = 0..=1, require_equals = true)]
     #[arg(value_parser = run_words())]
     resume: Option<Option<String>>,
@@ -50,10 +55,10 @@ pub struct Args {
     json: bool,
     #[command(flatten)]
     events: crate::events::Flag,
-    /// Return as soon as the run has started
+    /// Return as soon as the run or the sweep has started
     #[arg(short, long)]
     detach: bool,
-    /// This process is the detached run with this id.
+    /// This process is the detached run or sweep with this id.
     #[arg(long, hide = true)]
     detached_as: Option<String>,
     /// Fail unless a store is set, since the kernel fetches its job's result from the store.
@@ -74,7 +79,7 @@ pub struct Args {
     #[command(flatten)]
     settings: SettingFlags,
     #[command(flatten)]
-    sweep: sweep::Args,
+    sweep: search::Args,
 }
 
 impl Args {
@@ -109,7 +114,8 @@ pub fn main(args: Args) -> Result {
             summary::show(&run, folder, notebook, args.json)?;
             if args.detach || run.status == Status::Succeeded { Ok(()) } else { Err(Exit::Shown) }
         }
-        Ok(Done::Sweep(outcome)) => outcome,
+        Ok(Done::Sweep(Status::Succeeded | Status::Running)) => Ok(()),
+        Ok(Done::Sweep(_)) => Err(Exit::Shown),
         Err(exit) if args.json => {
             let mut document =
                 begun.as_ref().map_or_else(summary::Document::of_no_run, summary::document);
@@ -126,37 +132,47 @@ pub fn main(args: Args) -> Result {
 enum Done {
     Run(Box<Record>),
     /// The sweep has already printed its table.
-    Sweep(Result),
+    Sweep(Status),
 }
 
 /// `begun` receives a run once it is submitted, since the run continues even if this command fails.
 fn execute(args: &Args, source: &mut Source, begun: &mut Option<Record>) -> Result<Done> {
+    let history = History::of(source.folder());
+    let path = source.notebook().map_or(args.notebook.path(), |it| it.pipeline.path());
+    history.note_request(&options::file_name(path));
     source.check(&Parameters::new())?;
-    let (plan, history) = (source.plan(), History::of(source.folder()));
+    let plan = source.plan();
     if let Some(step) = args.step.as_ref().filter(|&it| plan.steps.iter().all(|s| s.name != *it)) {
         let names = Vec::from_iter(plan.steps.iter().map(|step| &*step.name)).join(", ");
         return Err(Exit::Error(format!("the pipeline has no step `{step}`; it has {names}")));
     }
-    let (grid, order) = (args.sweep.grid(plan)?, args.sweep.order(plan)?);
-    if let Some((name, _)) = args.parameters.iter().find(|(name, _)| grid[0].contains_key(name)) {
-        return Err(Exit::Error(format!("`{name}` is both set and swept; leave one out")));
-    }
-    let earlier = trial::earlier_runs(args, source, &grid)?;
+    let (search, named) = search::of(args, source)?.unzip();
+    let (sweep, named) = (search.map(Sweep::new), named.flatten());
+    // A single run is like one trial that sweeps nothing.
+    let (known, corners) = match &sweep {
+        Some(Sweep { search, trials, .. }) => {
+            (trials.iter().map(|trial| trial.values.clone()).collect(), search.corners())
+        }
+        None => (vec![Parameters::new()], vec![Parameters::new()]),
+    };
+    let earlier = trial::earlier_runs(args, source, &known, named.as_ref())?;
     let engine = args.engine().or(earlier.iter().flatten().map(|run| &*run.engine).next());
-    let engine = engine.unwrap_or(LOCAL_ENGINE);
+    let engine = engine.or(named.as_ref().map(|sweep| &*sweep.engine)).unwrap_or(LOCAL_ENGINE);
     if args.parallel.is_some() && engine != LOCAL_ENGINE {
         return Err(Exit::Error("--parallel limits only a local run; leave it out".into()));
     }
-    let kept = trial::kept_parameters(args, plan, &earlier);
-    let trial =
-        |(values, run): (_, &Option<_>)| Trial::new(args, &kept, values, run.as_ref(), &history);
-    let mut trials: Vec<Trial> = grid.iter().zip(&earlier).map(trial).collect();
+    let mut common = trial::kept_parameters(args, plan, &earlier, &known[0]);
+    common.extend(args.parameters.iter().cloned());
+    let with_common = |corner: Parameters| common.clone().into_iter().chain(corner).collect();
+    let sets = Vec::from_iter(corners.into_iter().map(with_common));
+    let resumes = earlier.iter().any(Option::is_some);
 
-    let launcher = Launcher::new(args, source, engine, &trials)?;
-    if !args.sweep.axes.is_empty() {
-        return Ok(Done::Sweep(sweep::run(&launcher, &grid, &trials, &order)));
+    let launcher =
+        Launcher::new(args, source, engine, Demand { sets, resumes, is_sweep: sweep.is_some() })?;
+    if let Some(sweep) = sweep {
+        return sweep::run(&launcher, sweep, &common, &earlier).map(Done::Sweep);
     }
-    let trial = &mut trials[0];
+    let trial = &mut Trial::new(args, common, earlier[0].as_ref(), &history);
     let mut tasks = launcher.bundle.plan.tasks.iter();
     let only = args.step.as_ref().and_then(|step| tasks.find(|task| task.steps.contains(step)));
     trial.policy.only = only.map(|task| task.name.clone());
@@ -178,7 +194,9 @@ fn run_once(launcher: &Launcher<'_>, trial: &Trial, begun: &mut Option<Record>) 
         descendants::leave_session();
         record.id.clone_from(id);
     } else if args.detach && launcher.is_local {
-        return detach::start(&launcher.history, &record.id);
+        let mut run = detach::start(&record.id, || launcher.history.load(&record.id).ok())?;
+        launcher.tracker.settle(&mut run);
+        return Ok(run);
     }
     // From here on Ctrl-C waits for a submission, so that no run starts without a record.
     let (interrupt, progress) = (signals::interrupt(), OnceLock::new());

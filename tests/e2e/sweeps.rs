@@ -1,9 +1,13 @@
-//! Sweeps on this machine: the cap, the table, shared jobs and files, and bad input.
+//! Sweeps on this machine: the cap, the table, shared jobs and files, searches, and bad input.
 
-use serde_json::Value;
+#[path = "../support/search.rs"]
+mod search;
+
+use search::{TPE, WITH_A_POOR_TRIAL, assert_poor_trial_is_stopped, outcomes, run};
+use serde_json::{Value, json};
 
 use crate::behaviour::statuses_of;
-use crate::support::Project;
+use crate::support::{Project, is_full, wait_until};
 
 fn project() -> Project {
     let train = r#"
@@ -102,6 +106,7 @@ fn a_step_is_shared_though_the_parameters_come_from_a_step() {
         ("step:train", "let score: i32 = loaded * n;"),
         ("pipeline-metrics", "score"),
     ]);
+    sweep(&project, "--sweep n=int(1,9)").failure(&["`--maximize score` or `--minimize score`"]);
     let done = sweep(&project, "--json --sweep n=1,2").success();
     let outcome = |run: &Value| format!("{} {}", statuses_of(run), run["metrics"]["score"]);
     assert_eq!(Vec::from_iter(trials(&done).iter().map(outcome)), ["rcr 12.0", "rrr 6.0"]);
@@ -136,6 +141,16 @@ fn bad_input_is_refused_before_anything_runs() {
         ("--sweep lr=1,1", "each value once"),
         ("--sweep lr=1 -p lr=2", "both set and swept"),
         ("--sweep lr=1 --maximize accuracy", "no metric `accuracy`; it has loss"),
+        ("--sweep lr=log(0,1)", "must be above 0"),
+        ("--sweep batch=uniform(0.5,2)", "takes integers"),
+        ("--sweep nap=int(-1,1)", "cannot be `-1`"),
+        ("--sweep lr=log(1,2) --sweep forgive=true,maybe", "cannot be `maybe`"),
+        ("--sweep lr=log(1,2) --search grid", "give the range a step"),
+        ("--sweep lr=log(1,2) --trials 1001", "at most 1000"),
+        ("--sweep lr=1,2 --stop-early score", "min:score"),
+        ("--sweep lr=1,2 --on kfp --detach", "use `--on argo`"),
+        ("--trials 3", "need `--sweep"),
+        ("--resume=sweep-1", "has no sweep"),
         ("--step trian", "no step `trian`; it has load, train"),
         ("--step train", "run the whole notebook first"),
         ("--resume=abc", "has no run `abc`"),
@@ -143,4 +158,81 @@ fn bad_input_is_refused_before_anything_runs() {
         sweep(&project, args).failure(&[words]);
     }
     assert!(!project.path(".kale").exists());
+}
+
+#[test]
+fn a_search_is_repeatable_and_a_poor_trial_stays_stopped() {
+    let project = search::project(false);
+    let first = run(&project, WITH_A_POOR_TRIAL).success().says(&["1 stopped early"]).json();
+    let poor = &assert_poor_trial_is_stopped(&first)["id"];
+    let resumed = run(&project, &format!("{WITH_A_POOR_TRIAL} --resume")).success().json();
+    assert_eq!(&assert_poor_trial_is_stopped(&resumed)["id"], poor);
+    assert!(project.kale(&["runs"]).success().stdout.contains(" stopped "));
+    project.assert_no_process_is_left();
+
+    let whole = run(&project, TPE).success().json();
+    let part = run(&project, &TPE.replace("--trials 9", "--trials 8")).success().json();
+    let rest = format!("--resume={} --trials 9 --events", part["id"].as_str().unwrap());
+    let last_line = run(&project, &rest).success().stdout.lines().last().unwrap().to_owned();
+    let resumed = serde_json::from_str::<Value>(&last_line).unwrap()["run"].take();
+    assert_eq!((outcomes(&resumed), &resumed["search"]), (outcomes(&whole), &json!("tpe")));
+    let new = resumed["trials"].as_array().unwrap().iter().filter(|run| statuses_of(run) == "r");
+    assert_eq!(new.count(), 1);
+}
+
+#[test]
+fn a_job_is_stopped_and_runs_again_with_other_parameters() {
+    if !is_full("stopping a job early") {
+        return;
+    }
+    let project = search::project(true);
+    let first = run(&project, WITH_A_POOR_TRIAL).success().json();
+    project.assert_no_process_is_left();
+    let other = run(&project, &format!("{WITH_A_POOR_TRIAL} --resume -p shift=1")).success().json();
+    assert_ne!(
+        assert_poor_trial_is_stopped(&first)["id"],
+        assert_poor_trial_is_stopped(&other)["id"]
+    );
+}
+
+#[test]
+fn a_detached_sweep_is_listed_cancelled_and_cleaned() {
+    if !is_full("a detached local sweep") {
+        return;
+    }
+    let project = search::project(false);
+    let sweep = run(&project, "--sweep x=1,99,2 --parallel-trials 1 --detach").success().json();
+    let id = sweep["id"].as_str().unwrap();
+    let now = || project.kale(&["logs", id, "--json"]).success().json();
+    wait_until("a trial hangs", || outcomes(&now()) == ["1 succeeded", "99 running"]);
+    project.kale(&["runs"]).success().says(&[id, "running: 1 of 3 trials"]);
+    project.kale(&["cancel", id]).success().says(&["Cancelled"]);
+    assert_eq!(outcomes(&now()), ["1 succeeded", "99 cancelled"]);
+    project.kale(&["logs", id, "--follow"]).failure(&["1 of 3 trials"]);
+    project.assert_no_process_is_left();
+    project.kale(&["clean", "--max-size", "0"]).success();
+    project.kale(&["logs", id]).failure(&["has no sweep"]);
+}
+
+#[test]
+fn a_katib_experiment_is_a_sweep() {
+    if !is_full("a Katib experiment") {
+        return;
+    }
+    let project = search::project(false);
+    let mut notebook: Value =
+        serde_json::from_slice(&std::fs::read(project.path("nb.ipynb")).unwrap()).unwrap();
+    let space = json!({"min": "1", "max": "9", "step": "0.5"});
+    notebook["metadata"]["kubeflow_notebook"] = json!({"katib_run": true, "katib_metadata": {
+        "algorithm": {"algorithmName": "grid"},
+        "objective": {"objectiveMetricName": "loss", "type": "maximize", "goal": 2},
+        "parallelTrialCount": 1,
+        "parameters": [{"name": "x", "parameterType": "double", "feasibleSpace": space}],
+    }});
+    let project = project.with_file("nb.ipynb", &notebook.to_string());
+    let sweep = run(&project, "").success().says(&["has reached the goal"]).json();
+    assert_eq!(outcomes(&sweep), ["2 succeeded", "1.5 succeeded", "1 succeeded"]);
+    assert_eq!(outcomes(&run(&project, "--trials 1").success().json()), ["1 succeeded"]);
+    assert_eq!(run(&project, "--no-sweep").success().json()["metrics"]["loss"], 1.0);
+    assert_eq!(run(&project, "-p x=7").success().json()["metrics"]["loss"], 7.0);
 }

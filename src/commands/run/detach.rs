@@ -4,12 +4,11 @@ use std::io;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
-use kale_engines::record::{History, Record};
-
 use crate::output::{Exit, Result};
 
-/// Returns once the run `id` is recorded, which is quick because the notebook is already built.
-pub fn start(history: &History, id: &str) -> Result<Record> {
+/// Returns once `load` finds the record of the run or sweep `id`, which is quick because the
+/// notebook is already built.
+pub fn start<T>(id: &str, load: impl Fn() -> Option<T>) -> Result<T> {
     let mut command = Command::new(std::env::current_exe()?);
     command.args(["run", "--detached-as", id]).args(std::env::args_os().skip(2));
     let mut child =
@@ -18,8 +17,8 @@ pub fn start(history: &History, id: &str) -> Result<Record> {
     let messages = std::thread::spawn(|| io::read_to_string(pipe));
     loop {
         let has_ended = child.try_wait()?.is_some();
-        if let Ok(run) = history.load(id) {
-            return Ok(run);
+        if let Some(record) = load() {
+            return Ok(record);
         }
         if has_ended {
             let said = messages.join().ok().and_then(io::Result::ok).unwrap_or_default();

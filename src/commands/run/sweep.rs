@@ -1,203 +1,271 @@
-//! `run --sweep`: runs the trials in parallel, and prints their table.
+//! `run --sweep`: runs the trials in parallel, or hands them to a process that outlives the command.
 
-use std::num::NonZero;
-use std::sync::mpsc;
+use std::collections::BTreeMap;
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
 
-use kale_core::parameter::split_values;
-use kale_engines::engine::Notice;
-use kale_engines::record::{self, Observer, Record, Status};
-use kale_engines::sweep::{Start, Sweep};
-use kale_executor::Stop;
-use kale_plan::{Event, ParameterKind, Plan};
+use kale_engines::engine::{Notice, Parameters};
+use kale_engines::record::{self, Objective, Observer, Record, Status};
+use kale_engines::sweep::SweepRecord;
+use kale_executor::{Reason, Stop};
+use kale_plan::Event;
 use kale_process::descendants;
-use serde_json::json;
+use kale_search::{Algorithm, Stage, Start, Sweep};
 
-use super::Parameters;
 use super::launcher::Launcher;
-use super::trial::{Trial, assignments};
-use crate::output::{self, Exit, Result, counted, headed, style};
-use crate::summary;
+use super::trial::Trial;
+use super::{detach, table};
+use crate::output::{self, Exit, Result, counted};
+use crate::signals;
 
-const USUAL_PARALLEL: usize = 4;
-
-#[derive(clap::Args)]
-#[command(next_help_heading = "Sweeps")]
-#[group(id = "sweeps")]
-pub struct Args {
-    /// Run once for each of these values; if repeated, for each combination
-    #[arg(long = "sweep", value_name = "NAME=VALUE,…", value_parser = axis)]
-    #[arg(conflicts_with_all = ["detach", "step"])]
-    pub axes: Vec<(String, String)>,
-    /// The maximum number of concurrent trials [default: 4]
-    #[arg(long, value_name = "N", requires = "axes")]
-    parallel_trials: Option<NonZero<usize>>,
-    /// Sort the trials by this metric, the largest first [default: the first metric]
-    #[arg(long, value_name = "METRIC", requires = "axes")]
-    maximize: Option<String>,
-    /// Sort the trials by this metric, the smallest first
-    #[arg(long, value_name = "METRIC", requires = "axes", conflicts_with = "maximize")]
-    minimize: Option<String>,
-}
-
-fn axis(text: &str) -> std::result::Result<(String, String), &'static str> {
-    let (name, values) = text.split_once('=').ok_or("write it as in lr=0.001,0.01")?;
-    Ok((name.into(), values.into()))
-}
-
-pub struct Order {
-    metric: Option<String>,
-    is_ascending: bool,
-}
-
-impl Args {
-    /// Every combination of the swept values. A comma within a list does not end a value.
-    pub fn grid(&self, plan: &Plan) -> Result<Vec<Parameters>> {
-        let values = |(name, text): &(String, String)| {
-            let text = text.replace("\\,", "\0");
-            let kind = plan.parameters.iter().find(|it| it.name == *name).map(|it| it.kind);
-            let nests = matches!(kind, Some(ParameterKind::List | ParameterKind::Option));
-            let values = nests.then(|| split_values(&text)).flatten();
-            let values = values.unwrap_or_else(|| text.split(',').collect());
-            (name.clone(), values.iter().map(|value| value.replace('\0', ",")).collect())
-        };
-        Ok(Sweep::grid(&Vec::from_iter(self.axes.iter().map(values)))?)
-    }
-
-    pub fn order(&self, plan: &Plan) -> Result<Order> {
-        let metrics: Vec<&str> =
-            plan.tasks.iter().flat_map(|it| &it.metrics).map(|it| &**it).collect();
-        let chosen = self.minimize.as_deref().or(self.maximize.as_deref());
-        if let Some(name) = chosen.filter(|name| !metrics.contains(name)) {
-            let known = if metrics.is_empty() { "none".into() } else { metrics.join(", ") };
-            return Err(Exit::Error(format!(
-                "the notebook has no metric `{name}`; it has {known}"
-            )));
-        }
-        let metric = chosen.or(metrics.first().copied());
-        let is_cost = metric.is_some_and(|name| name.contains("loss") || name.contains("error"));
-        let is_ascending = self.minimize.is_some() || (chosen.is_none() && is_cost);
-        Ok(Order { metric: metric.map(String::from), is_ascending })
-    }
-}
+/// How often the sweep checks whether it has been cancelled.
+const INTERVAL: Duration = Duration::from_millis(100);
 
 enum Message {
-    Stored { run: String, task: String, writes_again: bool },
+    /// An event, and its run's id in the store.
+    Event(String, Box<Event>),
     Ended(Box<Result<Record>>),
 }
 
+/// Runs `state`. All trials are given `common`, and each of the first ones resumes its `earlier` run.
 pub fn run(
     launcher: &Launcher<'_>,
-    grid: &[Parameters],
-    trials: &[Trial],
-    order: &Order,
-) -> Result {
-    let (plan, cache_keys) = (&launcher.bundle.plan, &launcher.bundle.cache_keys);
-    let has_store = launcher.is_local || launcher.settings.store.is_some();
-    let mut sweep = Sweep::new(plan, cache_keys, grid, has_store);
-    let clash = sweep.clash(plan, cache_keys, launcher.is_local);
-    let (mut most, mut has_clash) = (cap(launcher, clash), clash.is_some());
-    let shares_files = launcher.is_local || !plan.metadata.volumes.is_empty();
-    let (id, stop) = (record::sweep_id(), &crate::signals::interrupt());
-    descendants::adopt_orphans();
-    let (sender, inbox) = mpsc::channel();
-    let (mut runs, mut errors) = (Vec::new(), Vec::new());
-    let title = |index: usize| {
-        format!("trial {} of {}, {}", index + 1, grid.len(), assignments(&grid[index]))
-    };
-    std::thread::scope(|scope| {
-        loop {
-            while sweep.running() < most
-                && stop.reason().is_none()
-                && let Some(Start { index, shared }) = sweep.start_next()
-            {
-                let (mut trial, sender) = (trials[index].clone(), sender.clone());
-                (trial.policy.shared, trial.sweep) = (shared, Some(id.clone()));
-                output::status("Started", title(index));
-                scope.spawn(move || {
-                    let observer = &mut |run: &Record, event: &Event| {
-                        if let &Event::Stored { ref task, writes_again, .. } = event {
-                            let (run, task) = (run.store_id().into(), task.clone());
-                            let _ =
-                                sender.send((index, Message::Stored { run, task, writes_again }));
-                        }
-                    };
-                    let ended = run_trial(launcher, &trial, stop, observer);
-                    let _ = sender.send((index, Message::Ended(ended.into())));
-                });
+    mut state: Sweep,
+    common: &Parameters,
+    earlier: &[Option<Record>],
+) -> Result<Status> {
+    let Launcher { args, bundle, history, is_local, .. } = launcher;
+    let has_store = *is_local || launcher.settings.store.is_some();
+    state.share(&bundle.plan, &bundle.cache_keys, *is_local, has_store);
+    let id = args.detached_as.clone().unwrap_or_else(record::sweep_id);
+    let mut sweep = SweepRecord::new(id, &bundle.plan, launcher.engine_name, state);
+    let mut driver = Driver { launcher, common, earlier, sweep: &mut sweep, runs: Vec::new() };
+    driver.resume();
+    driver.announce();
+    if args.detached_as.is_some() {
+        descendants::leave_session();
+    } else if args.detach {
+        let trial = driver.trial(0, None);
+        match is_local {
+            true => {
+                sweep = detach::start(&sweep.id, || SweepRecord::load(history, &sweep.id).ok())?
             }
-            if sweep.running() == 0 {
-                break;
-            }
-            let (index, ended) = match inbox.recv().expect("this thread has a sender") {
-                (index, Message::Ended(ended)) => (index, *ended),
-                (index, Message::Stored { run, task, writes_again }) => {
-                    // No other trial has started yet, since each waits for a common task.
-                    if writes_again && shares_files && !has_clash && sweep.is_common(&task) {
-                        (most, has_clash) = (cap(launcher, Some(&task)), true);
-                    }
-                    sweep.stored(index, &run, &task);
-                    continue;
-                }
+            false => launcher.detach(&mut sweep, &trial)?,
+        }
+        output::status("Submitted", format_args!("{} to {}", sweep.id, sweep.engine));
+        return table::show(&sweep, Vec::new(), &launcher.folder, args.json).map(|()| sweep.status);
+    }
+    let runs = driver.drive()?;
+    table::show(&sweep, runs, &launcher.folder, args.json).map(|()| sweep.status)
+}
+
+struct Driver<'a> {
+    launcher: &'a Launcher<'a>,
+    common: &'a Parameters,
+    earlier: &'a [Option<Record>],
+    sweep: &'a mut SweepRecord,
+    /// The runs that have ended, each with its trial's index.
+    runs: Vec<(usize, Record)>,
+}
+
+impl Driver<'_> {
+    fn trial(&self, index: usize, earlier: Option<&Record>) -> Trial {
+        let Launcher { args, history, .. } = self.launcher;
+        let mut given = self.common.clone();
+        given.extend(self.sweep.state.trials[index].values.clone());
+        let objective = self.sweep.state.search.objective.as_ref();
+        let objective =
+            objective.map(|it| Objective { metric: it.name.clone(), is_minimized: it.minimizes });
+        Trial {
+            sweep: Some(self.sweep.id.clone()),
+            objective,
+            ..Trial::new(args, given, earlier, history)
+        }
+    }
+
+    /// Links the trials to their earlier runs. One that was stopped early stays stopped, unless its
+    /// parameters, or the code that it has run, have changed.
+    fn resume(&mut self) {
+        for (index, run) in self.earlier.iter().enumerate() {
+            let Some(run) = run else { continue };
+            let trial = self.trial(index, Some(run));
+            let is_unchanged = || {
+                let new = self.launcher.record(&trial);
+                let mut begun = run.steps.iter().filter(|step| step.started.is_some());
+                new.parameters == run.parameters
+                    && begun.all(|old| new.steps.iter().any(|step| step.code == old.code))
             };
-            sweep.ended(index);
-            match ended {
-                Ok(run) => {
-                    // If no pod is visible, only the final record shows the steps that are done.
-                    let done = run.steps.iter().filter(|step| step.status.is_done());
-                    done.for_each(|step| sweep.stored(index, run.store_id(), &step.task));
-                    print_end(&title(index), &run);
-                    runs.push((index, run));
-                }
-                Err(Exit::Error(cause)) => errors.push(format!("{}: {cause}", title(index))),
-                Err(Exit::Shown) => {}
+            if run.stopped.is_some() && is_unchanged() {
+                self.sweep.state.trials[index].run = Some(run.id.clone());
+                self.sweep.state.end(index, Stage::Stopped, run.stopped.clone());
+                let history = &self.launcher.history;
+                let replayed = history.replay(run.clone(), false, &mut |_, _| {});
+                table::print_end(self.sweep, index, run);
+                self.runs.push((index, replayed.unwrap_or_else(|_| run.clone())));
             }
+            self.sweep.state.trials[index].resumed = trial.resumed;
         }
-    });
-    let failed = runs.iter().any(|(_, run)| run.status != Status::Succeeded);
-    let status = match stop.reason() {
-        Some(_) => Status::Cancelled,
-        None if failed || runs.len() < grid.len() => Status::Failed,
-        None => Status::Succeeded,
-    };
-    if status != Status::Succeeded {
-        descendants::kill();
     }
-    let runs = sorted(runs, order);
-    errors.iter().for_each(output::error);
-    let succeeded = runs.iter().filter(|run| run.status == Status::Succeeded).count();
-    output::status(
-        "Swept",
-        format_args!("{succeeded} of {} succeeded", counted(grid.len(), "trial")),
-    );
-    match launcher.args.json {
-        true => output::print_json(&Document {
-            fields: json!({"id": id, "status": status, "sorted_by": order.metric, "errors": errors}),
-            trials: runs.iter().map(summary::document).collect(),
-        })?,
-        false => output::print(&table(&runs, &grid[0], plan))?,
+
+    fn announce(&self) {
+        let search = &self.sweep.state.search;
+        let (trials, seed) = (counted(search.count(), "trial"), search.seed);
+        let how = match (search.algorithm, &search.objective) {
+            (Algorithm::Grid, _) => "on a grid".into(),
+            (Algorithm::Tpe, Some(objective)) => {
+                let (end, name) =
+                    (if objective.minimizes { "least" } else { "largest" }, &objective.name);
+                format!("in search of the {end} `{name}`, with the seed {seed}")
+            }
+            _ => format!("at random, with the seed {seed}"),
+        };
+        output::status("Sweeping", format_args!("{trials} {how}, as {}", self.sweep.id));
+        self.warn_of_clash();
     }
-    if status == Status::Succeeded { Ok(()) } else { Err(Exit::Shown) }
+
+    fn warn_of_clash(&self) {
+        let state = &self.sweep.state;
+        let Some(step) = state.clash().filter(|_| state.search.parallel > 1) else { return };
+        let risk = format!("`{step}` may change the same file or server in each trial");
+        match state.search.ignores_clashes {
+            true => output::warning(format_args!("{risk}, and then they disturb each other")),
+            false => output::note(format_args!(
+                "{risk}, so they run one at a time; see --parallel-trials"
+            )),
+        }
+    }
+
+    fn drive(mut self) -> Result<Vec<(usize, Record)>> {
+        let (launcher, interrupt) = (self.launcher, signals::interrupt());
+        let _own = self.sweep.own(&launcher.history)?;
+        descendants::adopt_orphans();
+        let ((sender, inbox), mut stops) = (mpsc::channel(), BTreeMap::<usize, Arc<Stop>>::new());
+        let mut has_news = true;
+        std::thread::scope(|scope| {
+            loop {
+                if self.sweep.is_asked_to_cancel(&launcher.history) {
+                    interrupt.request(Reason::Cancelled);
+                }
+                if interrupt.reason().is_some() {
+                    stops.values().for_each(|stop| stop.request(Reason::Cancelled));
+                }
+                while has_news
+                    && interrupt.reason().is_none()
+                    && let Some(start) = self.sweep.state.start_next()
+                {
+                    let (index, sender) = (start.index, sender.clone());
+                    let (trial, record) = self.begin(start);
+                    let stop = stops.entry(index).or_default().clone();
+                    let interrupt = &interrupt;
+                    scope.spawn(move || {
+                        let observer = &mut |run: &Record, event: &Event| {
+                            let message =
+                                || Message::Event(run.store_id().into(), event.clone().into());
+                            let _ = Sweep::needs(event).then(|| sender.send((index, message())));
+                        };
+                        let ended =
+                            run_trial(launcher, &trial, record, [&stop, interrupt], observer);
+                        let _ = sender.send((index, Message::Ended(ended.into())));
+                    });
+                }
+                if stops.is_empty() {
+                    break;
+                }
+                let first = inbox.recv_timeout(INTERVAL);
+                let rest = Vec::from_iter(inbox.try_iter());
+                has_news = first.is_ok() || !rest.is_empty();
+                for (index, message) in first.into_iter().chain(rest) {
+                    match message {
+                        Message::Event(run, event) => self.observe(index, &run, &event),
+                        Message::Ended(ended) => {
+                            stops.remove(&index);
+                            self.end(index, *ended);
+                        }
+                    }
+                }
+                for index in self.sweep.state.poor_trials() {
+                    stops[&index].request(Reason::Cancelled);
+                }
+            }
+        });
+        self.sweep.finish(interrupt.reason().is_some());
+        self.save();
+        if self.sweep.status != Status::Succeeded {
+            descendants::kill();
+        }
+        Ok(self.runs)
+    }
+
+    fn begin(&mut self, Start { index, shared }: Start) -> (Trial, Record) {
+        let mut trial = self.trial(index, self.earlier.get(index).and_then(Option::as_ref));
+        trial.policy.shared = shared;
+        let record = self.launcher.record(&trial);
+        self.sweep.state.trials[index].run = Some(record.id.clone());
+        self.save();
+        output::status("Started", table::title(self.sweep, index));
+        (trial, record)
+    }
+
+    fn observe(&mut self, index: usize, run: &str, event: &Event) {
+        let had_clash = self.sweep.state.clash().is_some();
+        self.sweep.state.observe(index, run, event);
+        if !had_clash {
+            self.warn_of_clash();
+        }
+    }
+
+    fn end(&mut self, index: usize, ended: Result<Record>) {
+        let mut run = match ended {
+            Ok(run) => run,
+            Err(exit) => {
+                if let Exit::Error(cause) = exit {
+                    self.sweep.errors.push(format!("{}: {cause}", table::title(self.sweep, index)));
+                }
+                self.sweep.state.end(index, Stage::Failed, None);
+                return self.save();
+            }
+        };
+        // If no pod is visible, only the final record shows the results.
+        let done = run.steps.iter().filter(|step| step.status.is_done());
+        let stored = done.map(|step| Event::Stored {
+            task: step.task.clone(),
+            values: Vec::new(),
+            writes_again: false,
+        });
+        let metrics =
+            run.metrics.iter().map(|(name, &value)| Event::Metric { name: name.clone(), value });
+        stored.chain(metrics).for_each(|event| self.observe(index, run.store_id(), &event));
+        let reason = self.sweep.state.trials[index].reason.clone();
+        run.stopped = reason.filter(|_| run.status == Status::Cancelled);
+        let stage = match (run.status, &run.stopped) {
+            (Status::Succeeded, _) => Stage::Succeeded,
+            (_, Some(_)) => Stage::Stopped,
+            _ => Stage::Failed,
+        };
+        if stage == Stage::Stopped {
+            self.launcher.history.save(&run).unwrap_or_else(output::warning);
+        }
+        self.sweep.state.end(index, stage, run.stopped.clone());
+        self.save();
+        table::print_end(self.sweep, index, &run);
+        if stage == Stage::Succeeded && self.sweep.state.count(stage) == 1 {
+            table::warn_of_missing_curve(self.sweep, &run);
+        }
+        self.runs.push((index, run));
+    }
+
+    /// The trials' results matter more than the sweep's own record.
+    fn save(&self) {
+        self.sweep.save(&self.launcher.history).unwrap_or_else(output::warning);
+    }
 }
 
-/// The most concurrent trials: on a `clash`, one by default, so that none reads another's files.
-fn cap(launcher: &Launcher<'_>, clash: Option<&str>) -> usize {
-    let asked = launcher.args.sweep.parallel_trials.map(NonZero::get);
-    let Some(step) = clash else { return asked.unwrap_or(USUAL_PARALLEL) };
-    let risk = format!("`{step}` may change the same file or server in each trial");
-    match asked {
-        None => {
-            output::note(format_args!("{risk}, so they run one at a time; see --parallel-trials"))
-        }
-        Some(2..) => output::warning(format_args!("{risk}, and then they disturb each other")),
-        Some(_) => {}
-    }
-    asked.unwrap_or(1)
-}
-
+/// After an `interrupt`, a trial on a cluster continues. After only a `stop`, it is cancelled.
 fn run_trial(
     launcher: &Launcher<'_>,
     trial: &Trial,
-    stop: &Stop,
+    record: Record,
+    [stop, interrupt]: [&Stop; 2],
     observer: Observer<'_>,
 ) -> Result<Record> {
     let mut submitted = None;
@@ -206,61 +274,14 @@ fn run_trial(
         Notice::Note(text) => output::note(text),
         Notice::Compiling(_) => {}
     };
-    let ended = launcher.run(trial, launcher.record(trial), stop, notify, observer);
+    let ended = launcher.run(trial, record, stop, notify, observer).and_then(|run| {
+        let is_poor = run.status == Status::Running && interrupt.reason().is_none();
+        if is_poor { launcher.cancel(&run) } else { Ok(run) }
+    });
     match (ended, submitted) {
         (Err(Exit::Error(error)), Some(id)) => {
             Err(Exit::Error(format!("{error}; the run {id} may still be running")))
         }
         (ended, _) => ended,
     }
-}
-
-#[derive(serde::Serialize)]
-struct Document<'a> {
-    #[serde(flatten)]
-    fields: serde_json::Value,
-    trials: Vec<summary::Document<'a>>,
-}
-
-fn print_end(title: &str, run: &Record) {
-    let failures = run.steps.iter().filter_map(|step| step.failure.as_ref());
-    let mut causes =
-        failures.map(|it| format!("{}: {}", it.step, it.message)).chain(run.errors.clone());
-    let (colour, verb, end) = match run.status {
-        Status::Succeeded => {
-            (style().green(), "Finished", Vec::from_iter(summary::metrics(run, "=")).join(" "))
-        }
-        Status::Running => (style().cyan(), "Left", "it is still running".into()),
-        Status::Cancelled => (style().yellow(), "Cancelled", "it did not finish".into()),
-        Status::Failed => (style().red(), "Failed", causes.next().unwrap_or_default()),
-    };
-    let end = end.lines().next().unwrap_or_default();
-    say!("{}", headed(colour, verb, format!("{title}, run {}: {end}", run.id)));
-}
-
-/// Trials that have failed, or lack the metric, come last, in the order of the grid.
-fn sorted(mut runs: Vec<(usize, Record)>, order: &Order) -> Vec<Record> {
-    let rank = |run: &Record| {
-        let value = order.metric.as_ref().and_then(|name| *run.metrics.get(name)?);
-        let value = value.map_or(f64::INFINITY, |it| if order.is_ascending { it } else { -it });
-        (run.status != Status::Succeeded, value)
-    };
-    runs.sort_by(|(i, a), (j, b)| {
-        let (a, b) = (rank(a), rank(b));
-        a.0.cmp(&b.0).then(a.1.total_cmp(&b.1)).then(i.cmp(j))
-    });
-    runs.into_iter().map(|(_, run)| run).collect()
-}
-
-fn table(runs: &[Record], swept: &Parameters, plan: &Plan) -> String {
-    let metrics = plan.tasks.iter().flat_map(|task| &task.metrics);
-    let head = ["RUN", "STATUS"].map(String::from).into_iter();
-    let head: Vec<String> = head.chain(swept.keys().chain(metrics.clone()).cloned()).collect();
-    let row = |run: &Record| {
-        let values = swept.keys().map(|name| run.parameters[name].escape_debug().to_string());
-        let numbers = metrics.clone().map(|name| run.metrics.get(name).copied().flatten());
-        let numbers = numbers.map(|value| value.map_or("-".into(), |it| it.to_string()));
-        [run.id.clone(), run.status.to_string()].into_iter().chain(values).chain(numbers).collect()
-    };
-    output::table(&Vec::from_iter([head].into_iter().chain(runs.iter().map(row))))
 }

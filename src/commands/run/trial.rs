@@ -3,7 +3,8 @@
 use std::path::Path;
 
 use kale_compiler::is_crate;
-use kale_engines::record::{History, Record, Status};
+use kale_engines::record::{History, Objective, Record, Status};
+use kale_engines::sweep::SweepRecord;
 use kale_executor::cache::Policy;
 use kale_plan::Plan;
 
@@ -25,18 +26,17 @@ pub struct Trial {
     /// The ids of the records behind `policy.resumed`.
     pub resumed: Vec<String>,
     pub sweep: Option<String>,
+    pub objective: Option<Objective>,
 }
 
 impl Trial {
-    /// `values` are the trial's point in a sweep's grid.
     pub fn new(
         args: &Args,
-        kept: &Parameters,
-        values: &Parameters,
+        given: Parameters,
         earlier: Option<&Record>,
         history: &History,
     ) -> Trial {
-        let mut trial = Trial { given: kept.clone(), ..Trial::default() };
+        let mut trial = Trial { given, ..Trial::default() };
         trial.policy.cache = (args.cache || args.no_cache).then_some(args.cache);
         if let Some(run) = earlier {
             let older = run.resumed.iter().filter_map(|id| history.load(id).ok());
@@ -45,14 +45,18 @@ impl Trial {
                 trial.resumed.push(run.id);
             }
         }
-        trial.given.extend(args.parameters.iter().cloned().chain(values.clone()));
         trial
     }
 }
 
 /// The parameters that were given to the newest of the `earlier` runs, and are not given again. All
 /// trials inherit the same values, even those that had not started, so that metrics are comparable.
-pub fn kept_parameters(args: &Args, plan: &Plan, earlier: &[Option<Record>]) -> Parameters {
+pub fn kept_parameters(
+    args: &Args,
+    plan: &Plan,
+    earlier: &[Option<Record>],
+    swept: &Parameters,
+) -> Parameters {
     let Some(run) = earlier.iter().flatten().max_by_key(|run| run.started) else {
         return Parameters::new();
     };
@@ -61,14 +65,18 @@ pub fn kept_parameters(args: &Args, plan: &Plan, earlier: &[Option<Record>]) -> 
         run.given.contains(name)
             && plan.parameters.iter().any(|it| it.name == *name)
             && args.parameters.iter().all(|(given, _)| given != name)
-            && args.sweep.axes.iter().all(|(swept, _)| swept != name)
+            && !swept.contains_key(name)
     });
     // Tell the user, since the kept values override any default that has been edited since.
     if !kept.is_empty() {
         output::status("Keeping", format_args!("{}, as in run {}", assignments(&kept), run.id));
     }
-    if run.sweep.is_some() && args.sweep.axes.is_empty() && args.resume == Some(None) {
-        output::note("this resumes one trial of a sweep; for all, give its `--sweep` again");
+    if let Some(sweep) =
+        run.sweep.as_ref().filter(|_| swept.is_empty() && args.resume == Some(None))
+    {
+        output::note(format_args!(
+            "this resumes one trial of a sweep; for all, give `--resume={sweep}`"
+        ));
     }
     kept
 }
@@ -79,11 +87,13 @@ pub fn assignments(parameters: &Parameters) -> String {
     Vec::from_iter(each).join(" ")
 }
 
-/// For each point of `grid`, the run that `--resume` or `--step` resumes.
+/// For each point of `grid`, the run that `--resume` or `--step` resumes. If `--resume` names
+/// a `sweep`, only the runs of that sweep count.
 pub fn earlier_runs(
     args: &Args,
     source: &Source,
     grid: &[Parameters],
+    sweep: Option<&SweepRecord>,
 ) -> Result<Vec<Option<Record>>> {
     if args.resume.is_none() && args.step.is_none() {
         return Ok(vec![None; grid.len()]);
@@ -92,12 +102,18 @@ pub fn earlier_runs(
     let of_crate = source.notebook().map(|it| it.pipeline.path()).filter(|it| is_crate(it));
     let scope = Scope::of(of_crate.and_then(Path::parent).unwrap_or(args.notebook.path()))?;
     let is_own = |run: &Record| {
-        of_crate
-            .is_none_or(|it| run.notebook == file_name(it) && run.pipeline == source.plan().name)
+        run.schedule.is_none()
+            && of_crate.is_none_or(|it| {
+                run.notebook == file_name(it) && run.pipeline == source.plan().name
+            })
     };
-    let mut runs = match args.resume.clone().flatten() {
-        Some(id) => vec![scope.history.find(&id)?],
-        None => scope.runs()?.into_iter().filter(is_own).collect(),
+    let newest = |trial: &kale_search::Trial| {
+        trial.run.iter().chain(&trial.resumed).find_map(|id| scope.history.load(id).ok())
+    };
+    let mut runs = match (sweep, args.resume.clone().flatten()) {
+        (Some(sweep), _) => sweep.state.trials.iter().filter_map(newest).collect(),
+        (None, Some(id)) => vec![scope.history.find(&id)?],
+        (None, None) => scope.runs()?.into_iter().filter(is_own).collect(),
     };
     let engine = args.engine().or(runs.first().map(|run| &*run.engine)).map(String::from);
     runs.retain(|run| Some(&run.engine) == engine.as_ref());
@@ -119,7 +135,7 @@ pub fn earlier_runs(
             Some(engine) => format!("there is no earlier {engine} run to resume"),
             None => scope.has_no_runs(),
         };
-        if args.step.is_some() || matches!(args.resume, Some(Some(_))) {
+        if args.step.is_some() || matches!((&args.resume, sweep), (Some(Some(_)), None)) {
             return Err(Exit::Error(format!("{none}; run the whole notebook first")));
         }
         output::note(format_args!("{none}, so there is nothing to resume"));
