@@ -52,6 +52,10 @@ pub fn begin(run: &Record) {
 pub fn happened(run: &Record, event: &Event) -> bool {
     write(|| {
         let mut line = json!(event);
+        // Several pods report one job, and their logs arrive in any order.
+        if let Event::Job { job, .. } = event {
+            line["job"] = json!(run.jobs.iter().find(|known| known.id == job.id).unwrap_or(job));
+        }
         let is_output =
             matches!(event, Event::Printed { .. } | Event::Displayed { .. } | Event::Logged { .. });
         let Some(label) = event.step().filter(|_| !is_output) else { return line };

@@ -16,6 +16,7 @@ mod scope;
 mod signals;
 mod source;
 mod summary;
+mod tracking;
 
 use std::process::ExitCode;
 
@@ -37,7 +38,9 @@ enum Command {
     Compile(commands::compile::Args),
     /// Run a notebook or a compiled pipeline, on this machine or on a cluster
     Run(Box<commands::run::Args>),
-    /// List runs, compare two, or fetch an output
+    /// Have a cluster run a notebook at set times; list, pause, resume or delete schedules
+    Schedule(commands::schedule::Args),
+    /// List runs, compare two, fetch an output, or send runs to MLflow
     Runs(commands::runs::Args),
     /// Show what a run has printed
     Logs(commands::logs::Args),
@@ -82,6 +85,7 @@ fn main() -> ExitCode {
         Command::Graph(args) => commands::graph::main(args),
         Command::Compile(args) => commands::compile::main(args),
         Command::Run(args) => commands::run::main(*args),
+        Command::Schedule(args) => commands::schedule::main(args),
         Command::Runs(args) => commands::runs::main(args),
         Command::Logs(args) => commands::logs::main(args),
         Command::Report(args) => commands::report::main(args),
@@ -113,7 +117,7 @@ mod tests {
     fn all_commands_about_a_folder_take_it_in_the_same_way() {
         Command::command().debug_assert();
         let commands = "runs, runs get a, runs compare a b, logs, report, cancel, clean, jobs, \
-                        jobs wait a, init, doctor";
+                        jobs wait a, init, doctor, schedule, schedule list, schedule pause a";
         for command in commands.split(", ") {
             let words = ["kale-rs"].into_iter().chain(command.split(' ')).chain(["--in", "here"]);
             assert!(Command::try_parse_from(words).is_ok(), "{command}");

@@ -14,8 +14,13 @@ use crate::output::{self, Result};
 pub struct SettingFlags(pub Vec<(&'static str, String)>);
 
 impl SettingFlags {
-    /// The settings of the notebooks in `folder`.
+    /// The settings of the notebooks in `folder`, with the defaults that a pod's cluster gives.
     pub fn load(&self, folder: &Path) -> Result<Settings> {
+        Ok(Settings::discover(folder, &self.0)?)
+    }
+
+    /// The settings that are known without contacting a cluster.
+    pub fn load_offline(&self, folder: &Path) -> Result<Settings> {
         Ok(Settings::load(folder, &self.0)?)
     }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressStyle};
 use kale_engines::engine::Notice;
-use kale_engines::record::{Record, StepStatus};
+use kale_engines::record::{Record, StepStatus, is_cancellation};
 use kale_plan::{Event, Part};
 
 use crate::events;
@@ -123,6 +123,9 @@ impl Progress {
             Event::Succeeded { step, seconds } => {
                 let text = format!("{step} in {}", duration(*seconds));
                 self.say(headed(style().green(), "Finished", text));
+            }
+            Event::Failed { failure, .. } if is_cancellation(failure) => {
+                self.say(headed(style().yellow(), "Cancelled", &failure.step));
             }
             Event::Failed { failure, .. } => {
                 let cause = failure.message.lines().next().unwrap_or_default();

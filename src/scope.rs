@@ -3,15 +3,19 @@
 use std::path::{Path, PathBuf};
 
 use clap::builder::NonEmptyStringValueParser;
-use futures::future::join_all;
+use futures::StreamExt;
 use kale_engines::engine::Engine;
 use kale_engines::record::{History, LOCAL_ENGINE, Observer, Record, Status};
+use kale_engines::schedules::{self, Schedule};
 use kale_engines::{block_on, kinds, remote};
 
 use crate::options::{SettingFlags, Within, file_name};
 use crate::output::{self, Exit, Result};
 use crate::ownership::Owner;
 use crate::signals;
+
+/// The most runs that are refreshed at once. Each may start a pod that reads a claim.
+const MOST_REFRESHED: usize = 20;
 
 /// The runs of one notebook, or of all the notebooks in a directory.
 pub struct Scope {
@@ -64,6 +68,46 @@ impl Scope {
         }
     }
 
+    /// Records the new runs of this directory's schedules. `wanted` is an id that has no record.
+    ///
+    /// The cluster is searched for schedules only on a machine that seems new to them: one that has
+    /// no run at all here, or lacks a run whose id a schedule may have given.
+    pub fn import_scheduled(&self, flags: &SettingFlags, wanted: Option<&str>) {
+        let has_schedules = schedules::has_any(&self.history);
+        let should_search = match wanted {
+            Some(id) => id.starts_with(char::is_alphabetic) && id.matches('-').count() >= 2,
+            None => !has_schedules && self.history.newest(1).is_ok_and(|it| it.2 == 0),
+        };
+        if !has_schedules && !should_search {
+            return;
+        }
+        let settings = match flags.load(&self.folder) {
+            Ok(settings) => settings,
+            Err(Exit::Error(error)) if has_schedules => {
+                return output::warning(format_args!("scheduled runs may be missing: {error}"));
+            }
+            Err(_) => return,
+        };
+        if should_search && (settings.store.is_some() || settings.own_pod.is_some()) {
+            self.adopt(&block_on(schedules::list(None, &self.history, &settings)).0, wanted);
+        }
+        let warnings = block_on(schedules::import(&self.history, &settings, wanted));
+        warnings.into_iter().for_each(output::warning);
+    }
+
+    /// Gives this directory the runs of those `schedules` whose notebook is here, or which have
+    /// started the run `wanted`.
+    pub fn adopt(&self, schedules: &[Schedule], wanted: Option<&str>) {
+        for schedule @ Schedule { summary, .. } in schedules {
+            if (self.folder.join(&summary.notebook).exists()
+                || wanted.is_some_and(|run| run.starts_with(&summary.id)))
+                && let Err(error) = schedule.add_to(&self.history)
+            {
+                output::warning(error);
+            }
+        }
+    }
+
     /// Updates the records in `runs` that are still marked as running.
     pub fn refresh(&self, runs: &mut [Record], flags: &SettingFlags) -> Result {
         let open = runs.iter_mut().filter(|run| run.status == Status::Running);
@@ -83,7 +127,7 @@ impl Scope {
                 output::warning(format_args!("the run {} may have ended: {cause}", run.id));
             }
         });
-        block_on(join_all(asked));
+        block_on(futures::stream::iter(asked).for_each_concurrent(MOST_REFRESHED, |it| it));
         Ok(())
     }
 
@@ -112,14 +156,22 @@ impl Scope {
 }
 
 /// The run that `words` select: an id or a part of one, or the newest run at a path.
-pub fn find_run(words: Option<&str>, within: &Within) -> Result<(Scope, Record)> {
+pub fn find_run(
+    words: Option<&str>,
+    within: &Within,
+    flags: &SettingFlags,
+) -> Result<(Scope, Record)> {
     let path = within.path(words.map(Path::new));
     if let Some(id) = words.filter(|_| !path.exists()) {
         let scope = Scope::of(&within.path(None))?;
-        let run = scope.history.find(id)?;
+        let run = scope.history.find(id).or_else(|_| {
+            scope.import_scheduled(flags, Some(id));
+            scope.history.find(id)
+        })?;
         return Ok((scope, run));
     }
     let scope = Scope::of(&path)?;
+    scope.import_scheduled(flags, None);
     let newest = scope.newest(1)?.0.pop();
     let newest = newest.ok_or_else(|| Exit::Error(scope.has_no_runs()))?;
     Ok((scope, newest))
@@ -141,8 +193,34 @@ pub struct RunChoice {
 }
 
 impl RunChoice {
-    pub fn find(&self) -> Result<(Scope, Record)> {
-        find_run(self.run.as_deref(), &self.within)
+    pub fn find(&self, flags: &SettingFlags) -> Result<(Scope, Record)> {
+        find_run(self.run.as_deref(), &self.within, flags)
+    }
+
+    /// Like [`RunChoice::find`], but only an id selects a scheduled run. Such a run may have
+    /// started just after the run that the user means.
+    pub fn find_to_stop(&self, flags: &SettingFlags) -> Result<(Scope, Record)> {
+        let path = self.within.path(self.run.as_deref().map(Path::new));
+        if !path.exists() {
+            return self.find(flags);
+        }
+        let scope = Scope::of(&path)?;
+        let mut newest = scope.newest(1)?.0.pop();
+        if newest.as_ref().is_some_and(|run| run.schedule.is_some()) {
+            newest = scope.runs()?.into_iter().find(|run| run.schedule.is_none());
+        }
+        let hint = schedules::has_any(&scope.history)
+            .then_some("a scheduled run is cancelled only by its id, which `kale-rs runs` shows");
+        let Some(run) = newest else {
+            return Err(Exit::Error(hint.map_or_else(|| scope.has_no_runs(), String::from)));
+        };
+        hint.filter(|_| run.status != Status::Running).into_iter().for_each(output::note);
+        Ok((scope, run))
+    }
+
+    /// The words that were given, and the path in which they select a run or a sweep.
+    pub fn given(&self) -> Option<(&str, PathBuf)> {
+        Some((self.run.as_deref()?, self.within.path(None)))
     }
 
     /// The arguments that select the run `id` from the current directory, quoted for a shell.

@@ -92,8 +92,10 @@ pub fn show(run: &Record, folder: &Path, notebook: Option<&Notebook>, json: bool
         Status::Running => (style().cyan(), "Running"),
         Status::Succeeded => (style().green(), "Succeeded"),
         Status::Failed => (style().red(), "Failed"),
+        Status::Cancelled if run.stopped.is_some() => (style().yellow(), "Stopped"),
         Status::Cancelled => (style().yellow(), "Cancelled"),
     };
+    run.stopped.iter().for_each(|why| output::note(format_args!("stopped early: {why}")));
     let cached = with(StepStatus::Cached).count();
     let (done, all) = (
         with(StepStatus::Succeeded).count() + cached + unmet.len(),
@@ -108,6 +110,7 @@ pub fn show(run: &Record, folder: &Path, notebook: Option<&Notebook>, json: bool
     if let Some(url) = url(run) {
         output::status("See", url);
     }
+    crate::tracking::show(run);
     if run.status == Status::Running {
         let words = RunChoice::words(&run.id, folder);
         output::status("Follow", format_args!("kale-rs logs --follow {words}"));

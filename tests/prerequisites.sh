@@ -38,6 +38,16 @@ install_python() {
     cp tests/requirements.txt "$venv"
 }
 
+# An environment of its own, so that its packages constrain no others.
+install_mlflow() {
+    local venv=$CACHE/mlflow
+    export KALE_TEST_MLFLOW=$venv/bin/python
+    if cmp -s tests/mlflow-requirements.txt "$venv/requirements.txt" && "$KALE_TEST_MLFLOW" -c ''; then return; fi
+    make_venv "$venv"
+    "$KALE_TEST_MLFLOW" -m pip install --quiet --disable-pip-version-check -r tests/mlflow-requirements.txt
+    cp tests/mlflow-requirements.txt "$venv/requirements.txt"
+}
+
 # NVIDIA's compiler for the GPU kernels, which needs no GPU.
 install_nvrtc() {
     local folder=$CACHE/nvrtc
@@ -53,7 +63,7 @@ install_nvrtc() {
 fill_uv_cache() {
     export UV_CACHE_DIR=$CACHE/uv
     "$KALE_TEST_PYTHON" -m pip freeze >"$CACHE/frozen.txt"
-    "$KALE_TEST_PYTHON" -m uv pip install --quiet --target "$CACHE/uv-filled" -c "$CACHE/frozen.txt" ipython numpy
+    "$KALE_TEST_PYTHON" -m uv pip install --quiet --target "$CACHE/uv-filled" -c "$CACHE/frozen.txt" ipython numpy pandas matplotlib pyarrow jinja2
 }
 
 # Without Debian's package, the notebooks download the data set from its publisher.
@@ -143,6 +153,15 @@ install_old_glibc() {
     export KALE_TEST_OLD_CC=$prefix/bin/x86_64-conda-linux-gnu-gcc
     [[ -x $KALE_TEST_OLD_CC ]] ||
         micromamba create -y -q -p "$prefix" -c conda-forge --override-channels gcc_impl_linux-64 sysroot_linux-64=2.28
+}
+
+# Microsoft's emulator of Azure Storage, and its client.
+install_azurite() {
+    local prefix=$CACHE/azurite
+    has npm || return 0
+    [[ -d $prefix/node_modules/@azure/storage-blob ]] ||
+        npm install --prefix "$prefix" --ignore-scripts --silent azurite@3.37.0 @azure/storage-blob@12
+    export KALE_TEST_AZURITE=$prefix/node_modules
 }
 
 # The kernel is built with the other tiers' features. Its install in the cache keeps rust-src.

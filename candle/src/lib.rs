@@ -2,7 +2,7 @@
 //!
 //! For each crate, the folder `corrections` has the modules that are added, and an `edits.toml`
 //! that connects them to candle's own code. A manifest names the copy in `[patch.crates-io]`, so
-//! every crate of a build gets it. `docs/candle.md` lists what is corrected.
+//! every crate of a build gets it. `docs/layers.md` lists what is corrected.
 
 use std::path::Path;
 use std::{fs, io};

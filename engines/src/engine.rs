@@ -10,6 +10,7 @@ use kale_plan::{Bundle, Plan};
 use crate::Result;
 use crate::manifest::Target;
 use crate::record::{History, Observer, Record};
+use crate::schedules::{self, Request, Schedule};
 use crate::settings::Architecture;
 
 /// The parameters that the user has set, as they were typed.
@@ -67,6 +68,18 @@ pub trait Engine: Sync {
         notify: Notify<'_>,
         observer: Observer<'_>,
     ) -> Result<Record>;
+
+    /// Has the run that `record` describes started at the times of `request`, in place of
+    /// [`run`](Engine::run).
+    fn schedule(
+        &self,
+        _run: &Run<'_>,
+        _record: Record,
+        _request: &Request,
+        _notify: Notify<'_>,
+    ) -> Result<Schedule> {
+        Err(schedules::needs_a_cluster())
+    }
 
     /// Passes the events of an unfinished run to `observer`, from the first. With `wait`, continues
     /// until the run ends or, if another machine executes the run, until `interrupt` is requested.

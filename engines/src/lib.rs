@@ -18,9 +18,11 @@ pub mod outputs;
 pub mod picture;
 pub mod remote;
 pub mod report;
+pub mod schedules;
 pub mod settings;
 pub mod setup;
 pub mod sweep;
+pub mod tracking;
 
 use std::sync::LazyLock;
 

@@ -61,16 +61,19 @@ impl Engine for Local {
     ) -> Result<Record> {
         let root = run.history.root();
         let store = Arc::new(Directory::new(root).map_err(Error::at(root))?);
-        notify(Notice::Started(&record));
+        let started = record.clone();
+        // Whoever is notified may look for the record.
+        let journal = Mutex::new(Journal::own(run.history, record, observer)?);
+        notify(Notice::Started(&started));
         let execution = Execution {
             run,
             settings: &self.settings,
             agent: env::current_exe().map_err(Error::new)?,
-            id: record.id.clone(),
-            jobs: Jobs::new(store.clone(), &record.id),
+            jobs: Jobs::new(store.clone(), &started.id),
+            id: started.id,
             store,
             stop: Stop::default(),
-            journal: Mutex::new(Journal::own(run.history, record, observer)?),
+            journal,
             trees: Mutex::default(),
         };
         let execute = || execution.execute();

@@ -11,16 +11,18 @@ use crate::cluster::{self, ClusterFacts};
 use crate::engine::{Engine, Notice, Notify, Parameters, Run};
 use crate::manifest::Target;
 use crate::orchestrator::{Orchestrator, Submission};
-use crate::record::{History, Journal, Observer, Record, Status};
-use crate::settings::{Architecture, Settings};
+use crate::record::{History, Journal, Observer, Record, Remote, Status};
+use crate::schedules::{self, Request, Schedule};
+use crate::settings::{Architecture, Mlflow, Settings};
 use crate::{Error, Result, block_on, kinds};
 
 /// The timeout for querying a run's status.
 const STATUS_TIMEOUT: Duration = Duration::from_secs(15);
 /// The timeout for reading a finished run's logs. For a claim, this includes starting a pod.
 const COLLECT_TIMEOUT: Duration = Duration::from_secs(120);
-/// How long reading the log may delay a run's cancellation.
-const LOG_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long reading the log may delay a run's cancellation: with no new event, and in all.
+const LOG_SILENCE: Duration = Duration::from_secs(10);
+const LOG_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// The engine whose runs an [`Orchestrator`] executes.
 pub(crate) struct RemoteEngine {
@@ -37,6 +39,23 @@ impl RemoteEngine {
         let (facts, submitting, target) = Default::default();
         RemoteEngine { name: name.into(), settings, facts, submitting, target }
     }
+
+    /// The target of `run`, single or scheduled. Also notes in `record` what the run uses.
+    fn target_of(&self, run: &Run<'_>, record: &mut Record) -> Target {
+        let mut target = with_policy(&self.target, run.policy);
+        target.mlflow.iter_mut().for_each(|it| it.sweep.clone_from(&record.sweep));
+        (record.image, record.has_agent) = (Some(target.image.clone()), true);
+        record.store = self.settings.store.as_ref().map(ToString::to_string);
+        target
+    }
+}
+
+/// `target`, for pods that reuse results as `policy` allows.
+pub fn with_policy(target: &Target, policy: &Policy) -> Target {
+    let (mut target, policy) =
+        (target.clone(), Some(policy).filter(|it| **it != Policy::default()));
+    target.variables.extend(policy.map(|it| (POLICY_VARIABLE.into(), it.to_text())));
+    target
 }
 
 impl Engine for RemoteEngine {
@@ -67,11 +86,7 @@ impl Engine for RemoteEngine {
         notify: Notify<'_>,
         observer: Observer<'_>,
     ) -> Result<Record> {
-        let (mut target, id) = (self.target.clone(), &record.id.clone());
-        let policy = (*run.policy != Policy::default()).then(|| run.policy.to_text());
-        target.variables.extend(policy.map(|text| (POLICY_VARIABLE.into(), text)));
-        (record.image, record.has_agent) = (Some(target.image.clone()), true);
-        record.store = self.settings.store.as_ref().map(ToString::to_string);
+        let (target, id) = (self.target_of(run, &mut record), &record.id.clone());
         let submission =
             Submission { id, plan: run.plan, target: &target, parameters: run.parameters };
         let turn = kale_core::lock(&self.submitting);
@@ -86,6 +101,21 @@ impl Engine for RemoteEngine {
                 block_on(follow(&*engine, run.history, &record, true, observer, run.interrupt))
             }
         }
+    }
+
+    fn schedule(
+        &self,
+        run: &Run<'_>,
+        mut record: Record,
+        request: &Request,
+        notify: Notify<'_>,
+    ) -> Result<Schedule> {
+        let (target, Run { plan, parameters, history, .. }) =
+            (&self.target_of(run, &mut record), run);
+        record.mlflow = self.settings.mlflow.as_ref().map(Mlflow::tracking);
+        let each = Submission { id: &record.id, plan, target, parameters };
+        let note = &mut |text| notify(Notice::Note(text));
+        block_on(schedules::create(request, &record, &each, history, &self.settings, note))
     }
 
     fn follow(
@@ -107,27 +137,40 @@ impl Engine for RemoteEngine {
 
 /// `settings`, with the context and the namespace in which `run` was started.
 pub(crate) fn settings_of(run: &Record, settings: &Settings) -> Result<Settings> {
-    let (mut settings, remote) = (settings.clone(), run.remote()?.clone());
+    Ok(in_namespace_of(run.remote()?, settings))
+}
+
+fn in_namespace_of(remote: &Remote, settings: &Settings) -> Settings {
+    let (mut settings, remote) = (settings.clone(), remote.clone());
     settings.context = remote.context.or(settings.context);
     settings.namespace = remote.namespace.or(settings.namespace);
-    Ok(settings)
+    settings
 }
 
 /// Connects to the engine of `run`, even if the settings now name another cluster.
 async fn reconnect(run: &Record, settings: &Settings) -> Result<Box<dyn Orchestrator>> {
-    let (mut settings, host) = (settings_of(run, settings)?, run.remote()?.host.clone());
+    let settings = settings_at(run.remote()?, &format!("the run {}", run.id), settings)?;
+    kinds::connect(&run.engine, &settings).await
+}
+
+/// `settings`, with the cluster and the KFP server of `what`, which is at `remote`.
+pub(crate) fn settings_at(remote: &Remote, what: &str, settings: &Settings) -> Result<Settings> {
+    let (mut settings, host) = (in_namespace_of(remote, settings), remote.host.clone());
     // A record is untrusted input, so it must not choose the host that receives credentials.
     if let Some(host) = host.filter(|host| Some(host) != settings.kfp.host.as_ref()) {
         if settings.kfp.login.is_set() {
             return Err(Error::new(format!(
-                "the run {} is at {host}, which is not the Kubeflow Pipelines that your login is \
-                 set for; to use it there, add `--kfp-host {host}`",
-                run.id
+                "{what} is at {host}, which is not the Kubeflow Pipelines that your login is \
+                 set for; to use it there, add `--kfp-host {host}`"
             )));
         }
         settings.kfp.host = Some(host);
     }
-    kinds::connect(&run.engine, &settings).await
+    Ok(settings)
+}
+
+pub(crate) fn current_context() -> Option<String> {
+    kube::config::Kubeconfig::read().ok()?.current_context
 }
 
 /// Submits a run and records where it is.
@@ -141,7 +184,6 @@ pub async fn start(
     history.reserve(&record.id)?;
     let submitted = engine.submit(submission, note).await;
     let mut remote = submitted.inspect_err(|_| history.release(&record.id))?;
-    let current_context = || kube::config::Kubeconfig::read().ok()?.current_context;
     remote.context = remote.context.or_else(current_context);
     let started = format!("the run has started as `{}`", remote.id);
     record.remote = Some(remote);
@@ -176,17 +218,7 @@ async fn follow(
     if live {
         journal.set_end_time();
     }
-    conclude(history, journal, &run.id, status)
-}
-
-/// Keeps any outcome already stored, since a later follower may find nothing left on the cluster.
-fn conclude(history: &History, journal: Journal<'_>, id: &str, status: Status) -> Result<Record> {
-    match history.load(id) {
-        Ok(stored) if stored.status != Status::Running => {
-            history.replay(stored, false, &mut |_, _| {})
-        }
-        _ => Ok(journal.close(status)),
-    }
+    journal.conclude(status)
 }
 
 /// Queries the cluster about an unfinished record, and stores the outcome if the run has ended.
@@ -201,7 +233,7 @@ pub async fn refresh(history: &History, run: &mut Record, settings: &Settings) -
     Ok(())
 }
 
-async fn within<T>(limit: Duration, work: impl Future<Output = Result<T>>) -> Result<T> {
+pub(crate) async fn within<T>(limit: Duration, work: impl Future<Output = Result<T>>) -> Result<T> {
     tokio::time::timeout(limit, work).await.unwrap_or_else(|_| {
         Err(Error::new(format!("its cluster has not answered in {} s", limit.as_secs())))
     })
@@ -216,20 +248,33 @@ async fn collect(engine: &dyn Orchestrator, history: &History, run: &Record) -> 
 async fn cancel(engine: &dyn Orchestrator, history: &History, run: &Record) -> Result<Record> {
     let silent = &mut |_: &Record, _: &Event| {};
     let mut journal = Journal::follow(history, run.clone(), silent)?;
-    let add = &mut |event| journal.add(&event);
+    let progress = tokio::sync::Notify::new();
+    let add = &mut |event| {
+        journal.add(&event);
+        progress.notify_one();
+    };
+    let silence =
+        async { while tokio::time::timeout(LOG_SILENCE, progress.notified()).await.is_ok() {} };
     // An unreadable log must not prevent the cancellation.
-    let followed = tokio::time::timeout(LOG_TIMEOUT, engine.follow(run, false, add)).await;
-    if let Ok(Ok(status)) = followed
-        && status != Status::Running
-    {
-        return conclude(history, journal, &run.id, status);
+    let followed = tokio::select! {
+        followed = within(LOG_TIMEOUT, engine.follow(run, false, add)) => followed,
+        () = silence => Err(Error::new("the cluster has stopped answering")),
+    };
+    match followed {
+        Ok(Status::Running) => {}
+        Ok(status) => return journal.conclude(status),
+        Err(error) => journal.add(&Event::Note {
+            text: format!(
+                "warning: the log was not read to its end before the run was cancelled: {error}"
+            ),
+        }),
     }
     if engine.has_ended(run).await.unwrap_or(false) {
         return collect(engine, history, run).await;
     }
     engine.cancel(run).await?;
     journal.set_end_time();
-    conclude(history, journal, &run.id, Status::Cancelled)
+    journal.conclude(Status::Cancelled)
 }
 
 #[cfg(test)]
@@ -238,7 +283,6 @@ mod tests {
     use std::collections::BTreeMap;
 
     use super::*;
-    use crate::record::Remote;
 
     /// An engine whose run has succeeded, and whose first read of the log fails.
     #[derive(Default)]

@@ -2,6 +2,7 @@
 
 use kale_engines::record::Status;
 
+use super::run::sweeps;
 use crate::options::SettingFlags;
 use crate::output::{self, Result};
 use crate::scope::RunChoice;
@@ -18,11 +19,15 @@ pub struct Args {
 }
 
 pub fn main(args: Args) -> Result {
-    let (scope, mut run) = args.run.find()?;
+    if let Some((scope, sweep)) = sweeps::select(&args.run, &args.settings)? {
+        return sweeps::cancel(&scope, &sweep, &args.settings, args.json);
+    }
+    let (scope, mut run) = args.run.find_to_stop(&args.settings)?;
     let was_running = run.status == Status::Running;
     if was_running {
         run = scope.engine(&run, &args.settings)?.cancel(&scope.history, &run)?;
     }
+    crate::tracking::catch_up(&scope.folder, &args.settings, Some(&mut run));
     if was_running && run.status == Status::Cancelled {
         output::status("Cancelled", format_args!("run {}", run.id));
     } else {

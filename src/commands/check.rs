@@ -49,6 +49,7 @@ pub fn main(args: Args) -> Result {
         let keys = document.as_object_mut().expect("a plan is an object");
         keys.retain(|key, _| key != "tasks" && key != "hints");
         document["diagnostics"] = json!(notebook.shown);
+        document["metrics"] = json!(Vec::from_iter(plan.tasks.iter().flat_map(|it| &it.metrics)));
         document["cluster_notes"] = json!(concerns);
         output::print_json(&document)?;
     } else if verdict.is_ok() {

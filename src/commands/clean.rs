@@ -57,6 +57,7 @@ fn bytes(text: &str) -> std::result::Result<u64, &'static str> {
 
 pub fn main(args: Args) -> Result {
     let scope = Scope::of(&args.within.path(args.path.as_deref()))?;
+    scope.import_scheduled(&args.settings, None);
     let mut runs = scope.runs()?;
     scope.refresh(&mut runs, &args.settings)?;
     let limits = Limits { age: args.older_than, bytes: args.max_size };
@@ -66,11 +67,12 @@ pub fn main(args: Args) -> Result {
         let why = if run == by { "it is running".into() } else { format!("the run {by} needs it") };
         output::note(format_args!("the run {run} stays: {why}"));
     }
-    due.retain(|it| it.needed_by.is_none());
+    due.retain(|it| it.needed_by.is_none() && !crate::tracking::needs(&it.run));
     let wanted = due.len();
     if !args.dry_run {
         due = clear_stores(due, &scope, &args.settings);
         scope.history.remove(&due.iter().map(|it| &*it.run.id).collect::<Vec<_>>())?;
+        kale_engines::sweep::forget_empty(&scope.history);
     }
 
     let freed: u64 = due.iter().map(|it| it.bytes).sum();

@@ -24,7 +24,7 @@ pub struct Args {
     /// The directory to write to [default: .kale/compiled/PIPELINE beside the notebook]
     #[arg(short, long, alias = "output_path", value_name = "DIR")]
     output: Option<PathBuf>,
-    /// Push the image to the registry
+    /// Push the image to the registry, or with no registry to the store
     #[arg(long)]
     push: bool,
     /// Push the image, and upload the pipeline to Kubeflow Pipelines
@@ -39,6 +39,11 @@ pub struct Args {
 pub fn main(args: Args) -> Result {
     let mut notebook = args.notebook.open();
     notebook.review(Vec::new())?;
+    if notebook.pipeline.katib_experiment().is_some() {
+        output::warning(
+            "a compiled pipeline runs once; `kale-rs run NOTEBOOK` runs the Katib experiment",
+        );
+    }
     let (plan, push) = (notebook.pipeline.plan(), args.push || args.upload);
     let settings = &args.settings.load_for(plan, notebook.pipeline.folder())?;
     let server = args.upload.then(|| Kfp::new(settings)).transpose()?;
@@ -46,7 +51,7 @@ pub fn main(args: Args) -> Result {
     let facts = &facts.unwrap_or_else(|| ClusterFacts::offline(settings));
     let profiles = cluster::check_profiles(plan, settings);
     if push {
-        settings.required_registry()?;
+        kale_engines::image::Repository::check(plan, settings)?;
         profiles?;
     } else if let Err(error) = profiles {
         output::warning(error);
@@ -75,7 +80,7 @@ pub fn main(args: Args) -> Result {
     if !push {
         output::note(format_args!(
             "the files name the image {}, which no cluster can pull; \
-             with a `registry` set, `compile --push` pushes one and names that",
+             `compile --push` pushes one and names that",
             target.image
         ));
     }

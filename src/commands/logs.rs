@@ -3,6 +3,7 @@
 use kale_engines::record::{Record, Status};
 use kale_plan::{Event, Part};
 
+use super::run::sweeps;
 use crate::options::SettingFlags;
 use crate::output::{Exit, Result};
 use crate::progress::Progress;
@@ -30,7 +31,13 @@ pub struct Args {
 
 pub fn main(args: Args) -> Result {
     args.events.apply();
-    let (scope, run) = args.run.find()?;
+    if let Some((scope, sweep)) = sweeps::select(&args.run, &args.settings)? {
+        if args.step.is_some() {
+            return Err(Exit::Error("--step needs one run; name one of the sweep's trials".into()));
+        }
+        return sweeps::logs(&scope, sweep, &args.settings, args.follow, args.json);
+    }
+    let (scope, run) = args.run.find(&args.settings)?;
     let names: Vec<&str> = run.steps.iter().map(|step| &*step.name).collect();
     if let Some(step) = args.step.as_ref().filter(|step| !names.contains(&Part::of(step).0)) {
         let (id, names) = (&run.id, names.join(", "));
@@ -43,8 +50,9 @@ pub fn main(args: Args) -> Result {
             progress.show(run, event);
         }
     };
-    let run = scope.replay(run, &args.settings, args.follow, observer)?;
+    let mut run = scope.replay(run, &args.settings, args.follow, observer)?;
     drop(progress);
+    crate::tracking::catch_up(&scope.folder, &args.settings, Some(&mut run));
     summary::show(&run, &scope.folder, None, args.json)?;
     if args.follow && run.status != Status::Succeeded { Err(Exit::Shown) } else { Ok(()) }
 }

@@ -11,7 +11,7 @@ pub use report::*;
 pub use reuse::*;
 use serde_json::{Value, json};
 
-use crate::support::{Done, Project, Running, of_steps};
+use crate::support::{Done, Project, Running, of_steps, wait_until};
 
 /// Makes a test of each behaviour. `$place` evaluates to a [`Place`]. If `$is_slow`, the second
 /// group of tests runs only under `scripts/test full`.
@@ -133,6 +133,8 @@ pub fn another_terminal_lists_follows_and_cancels_a_run(place: &Place) {
     assert!(count_ticks(&so_far) > 3 && so_far["status"] == "running");
     let mut second = place.project.start(&["logs", "--follow", "--json", id]);
     second.wait_for("tick 3");
+    let curves = || place.project.kale(&["logs", id, "--json"]).json()["curves"].take();
+    wait_until("the curve is reported", || curves() != json!([]));
 
     place.project.kale(&["cancel", id]).success().says(&["Cancelled"]);
     for follower in [first, second] {
@@ -140,10 +142,11 @@ pub fn another_terminal_lists_follows_and_cancels_a_run(place: &Place) {
         assert_eq!(run["status"], "cancelled");
         assert_eq!(
             of_steps(&run, "status"),
-            json!(["succeeded", "succeeded", "failed", "skipped"])
+            json!(["succeeded", "succeeded", "cancelled", "skipped"])
         );
         assert!(count_ticks(&run) > 3);
     }
+    the_cancelled_step_has_not_failed_and_keeps_its_curve(place, id);
     assert_eq!(place.newest_run()["status"], "cancelled");
     place.project.kale(&["cancel", id]).success().says(&["had already ended"]);
     (place.assert_all_is_still)(&place.project);

@@ -25,6 +25,7 @@ let sum: i64 = numbers.iter().sum();
 // %% tags=["step:right"]
 for tick in 0..nap * 10 {
     println!("tick {tick}");
+    kale::log_curve("ticks", tick, 1.0);
     std::thread::sleep(std::time::Duration::from_millis(100));
 }
 let product: i64 = numbers.iter().product();

@@ -46,6 +46,19 @@ pub fn the_report_shows_the_run_as_it_was(place: &Place) {
     project.kale(&["report", "-o", "none/report.html"]).failure(&["none/report.html"]);
 }
 
+/// The run `id` was cancelled while `right` was logging its ticks.
+pub fn the_cancelled_step_has_not_failed_and_keeps_its_curve(place: &Place, id: &str) {
+    let project = &place.project;
+    let compared = project.kale(&["runs", "compare", id, id]).success().stdout;
+    let step = between(&compared, "step right", "\n");
+    assert_eq!(Vec::from_iter(step.split_whitespace()), ["cancelled"; 2]);
+    let page = project.kale(&["report", id, "-o", "-"]).success().stdout;
+    let body = between(&page, "<body>", "</body>");
+    assert!(!body.contains("failed") && body.contains("ticks, last <b>1</b>"), "{body}");
+    let cell = between(body, "id='cell-4'", "</article>");
+    assert!(cell.contains("badge cancelled") && cell.contains("tick 3\n"), "{cell}");
+}
+
 pub fn the_executed_notebook_has_outputs_parameters_and_the_failure(place: &Place) {
     let project = &place.project;
     place.run(&["-p", "failures=9", "-p", "text=a\"b"]).failure(&["bad luck"]);

@@ -82,7 +82,7 @@ fn a_run_that_is_terminated_behind_our_back_ends_as_cancelled() {
     follower.wait_for("tick 3");
     place.server.change(json!({"terminate": true, "away": 3}));
     let run = follower.wait().failure(&["Cancelled"]).json();
-    assert_eq!(of_steps(&run, "status").as_array().unwrap()[2..], ["failed", "skipped"]);
+    assert_eq!(of_steps(&run, "status").as_array().unwrap()[2..], ["cancelled", "skipped"]);
     assert!(count_ticks(&run) > 3);
     (place.assert_all_is_still)(&place.project);
 }

@@ -7,6 +7,8 @@ mod cluster;
 #[path = "../support/mod.rs"]
 mod support;
 
+mod cancelled;
+mod clouds;
 mod controllers;
 mod cuda;
 mod engines;
@@ -17,7 +19,10 @@ mod jobs;
 mod kernel;
 mod kfp;
 mod kfp_versions;
+mod loader;
 mod lost_node;
+mod mlflow;
+mod no_registry;
 mod old_glibc;
 mod other_architecture;
 mod outcomes;
@@ -29,5 +34,8 @@ mod restarts;
 mod reuse;
 mod run_faults;
 mod s3;
+mod schedules;
 mod setup;
+mod stock;
 mod storage;
+mod sweeps;

@@ -44,7 +44,9 @@ fn a_compiled_pipeline_runs_with_no_notebook_and_no_cargo() {
     let resumed = project.kale(&["run", "out", "--resume", "--json"]).success().json();
     assert_eq!(of_steps(&resumed, "status"), json!(["cached", "cached"]));
     assert!(project.kale(&["runs", "out"]).success().stdout.contains(run["id"].as_str().unwrap()));
-    assert!(project.kale(&["report", "out", "-o", "-"]).success().stdout.contains("total"));
+    let page = project.kale(&["report", "out", "-o", "-"]).success().stdout;
+    assert!(page.contains("id='cell-2-1'") && page.contains("<a class='cached'"), "{page}");
+    project.kale(&["report", "out", "--ipynb"]).failure(&["has no notebook"]);
 
     project.kale(&["run", "out", "-p", "factor=256"]).failure(&["cannot be `256`", "0 to 255"]);
     project.kale(&["run", "out", "-p", "fact=1"]).failure(&["no parameter `fact`; it has factor"]);

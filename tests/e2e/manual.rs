@@ -83,7 +83,14 @@ fn anchor(heading: &str) -> String {
 /// The arguments of each line that begins with `program`.
 fn commands<'a>(script: &'a str, program: &'a str) -> impl Iterator<Item = Vec<&'a str>> {
     let lines = script.lines().filter_map(move |line| line.strip_prefix(program));
-    lines.map(|line| line.split_whitespace().take_while(|word| *word != "#").collect())
+    // Every second piece is within double quotes, and so is one word.
+    let words = |(index, piece): (usize, &'a str)| match index % 2 {
+        0 => Vec::from_iter(piece.split_whitespace()),
+        _ => vec![piece],
+    };
+    lines.map(move |line| {
+        line.split('"').enumerate().flat_map(words).take_while(|it| *it != "#").collect()
+    })
 }
 
 fn needs_cluster(args: &[&str]) -> bool {

@@ -12,7 +12,7 @@ fn a_machine_for_local_runs_has_no_fault() {
     let areas: Vec<_> = findings.iter().map(|finding| finding["area"].clone()).collect();
     assert_eq!(
         areas,
-        ["toolchain", "cluster", "operators", "permissions", "registry", "store", "kfp"]
+        ["toolchain", "cluster", "operators", "permissions", "registry", "store", "kfp", "mlflow"]
     );
     assert_eq!(findings[0]["level"], "ok");
     assert!(findings[1..].iter().all(|finding| finding["level"] == "skipped"), "{report:#}");

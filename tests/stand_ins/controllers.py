@@ -5,6 +5,7 @@ import traceback
 from collections.abc import Callable
 
 import admission
+import cronworkflows
 import kube
 import mpijobs
 import training
@@ -22,7 +23,10 @@ CONTROLLERS: dict[str, list[tuple[str, str, Callable[[kube.Json], None]]]] = {
     "mpijobs": [("kubeflow.org/v2beta1", "MPIJob", mpijobs.reconcile)],
     "mpijobs-v1": [("kubeflow.org/v1", "MPIJob", mpijobs.reconcile)],
     "trainjobs": [("trainer.kubeflow.org/v1alpha1", "TrainJob", trainjobs.reconcile)],
-    "workflows": [("argoproj.io/v1alpha1", "Workflow", workflows.reconcile)],
+    "workflows": [
+        ("argoproj.io/v1alpha1", "Workflow", workflows.reconcile),
+        ("argoproj.io/v1alpha1", "CronWorkflow", cronworkflows.reconcile),
+    ],
 }
 
 

@@ -17,6 +17,7 @@ answered with all that it holds. It ends with its input. The options:
   cluster      the test cluster's namespace in which runs are carried out, as Argo Workflows
   state        without a cluster, the state of every run
   terminate    terminates the last run, as somebody might on its page
+  fire         starts a run of the last recurring run, whatever the time
   away         how many requests to answer with 503
   lose         the end of a path; the next POST to it is carried out, but its answer is lost
 """
@@ -28,10 +29,12 @@ import sys
 import threading
 import time
 import uuid
+from datetime import UTC, datetime
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
+import kfp_recurring
 import yaml
 from kfp_versions import DEFAULT, Version
 from swagger import Swagger
@@ -43,9 +46,8 @@ AUDIENCE = "pipelines.kubeflow.org"
 LOGIN_PAGE = "<!DOCTYPE html><html><h2>Log in to Your Account</h2></html>"
 
 options: Json = json.loads(sys.argv[1])
-held: dict[str, list[Any]] = {
-    name: [] for name in ("pipelines", "pipeline_versions", "experiments", "runs", "faults")
-}
+COLLECTIONS = "pipelines pipeline_versions experiments runs recurring_runs faults"
+held: dict[str, list[Any]] = {name: [] for name in COLLECTIONS.split()}
 files: dict[str, list[Json]] = {}
 # What the gateway last heard from the API. It keeps repeating that.
 heard: Json = {}
@@ -117,7 +119,8 @@ def one(collection: str, **fields: Any) -> Json:
 def add(collection: str, item: Json, *unique: str) -> Json:
     if unique and matching(collection, **{key: item.get(key) for key in unique}):
         raise Refusal(409, "Already exist error")
-    held[collection].append(item | {f"{collection[:-1]}_id": str(uuid.uuid4())})
+    now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    held[collection].append(item | {f"{collection[:-1]}_id": str(uuid.uuid4()), "created_at": now})
     added: Json = held[collection][-1]
     return added
 
@@ -135,9 +138,15 @@ def scope(given: Json) -> Json:
 def page(collection: str, query: Json, **fields: Any) -> Json:
     for predicate in json.loads(query.get("filter", "{}")).get("predicates", []):
         fields[predicate["key"]] = predicate["string_value"]
-    found = matching(collection, **fields)
+    found = matching(collection, **fields)[
+        :: {"": 1, "created_at desc": -1}[query.get("sort_by", "")]
+    ]
+    first = int(query.get("page_token", 0))
+    end = first + min(int(query.get("page_size", 20)), 200)
+    key = "recurringRuns" if collection == "recurring_runs" else collection
+    more = {"next_page_token": str(end)} if found[end:] else {}
     # As in protobuf's JSON, what is empty is left out.
-    return {collection: found, "total_size": len(found)} if found else {}
+    return {key: found[first:end], "total_size": len(found)} | more if found else {}
 
 
 def add_version(pipeline_id: str, name: str, form: Json) -> Json:
@@ -147,7 +156,8 @@ def add_version(pipeline_id: str, name: str, form: Json) -> Json:
     return version
 
 
-def start(run: Json) -> Json:
+def compiled(run: Json) -> list[Json]:
+    """The pipeline file of a run or a recurring run, if the server can compile it."""
     one("experiments", experiment_id=run["experiment_id"])
     version = one("pipeline_versions", **run["pipeline_version_reference"])
     documents = files[version["pipeline_version_id"]]
@@ -159,13 +169,18 @@ def start(run: Json) -> Json:
         if server.refuses_unknown_settings and (field := next(server.unknown_fields(settings), "")):
             cause = f'failed to unmarshal kubernetes config: proto: unknown field "{field}"'
             raise Refusal(500, f"InternalServerError: Failed to compile job: {cause}")
+    return documents
+
+
+def start(run: Json) -> Json:
+    documents = compiled(run)
     run = add("runs", run | {"state": "PENDING", "state_history": []})
     if "cluster" in options:
         import kfp_workflow
 
         default = "default-editor" if options.get("multi_user") else "pipeline-runner"
         account = run.get("service_account", default)
-        kfp_workflow.submit(server, options["cluster"], account, run, documents)
+        kfp_workflow.submit(server_version(), options["cluster"], account, run, documents)
     return run
 
 
@@ -194,6 +209,35 @@ def persist() -> None:
             for run in held["runs"]:
                 if run["state"] not in ("SUCCEEDED", "FAILED"):
                     refresh(run)
+            for recurring in held["recurring_runs"]:
+                own = matching("runs", recurring_run_id=recurring["recurring_run_id"])
+                active = sum(run["state"] not in ("SUCCEEDED", "FAILED") for run in own)
+                if kfp_recurring.is_due(recurring, active):
+                    start(kfp_recurring.run_of(recurring))
+
+
+def serve_recurring(method: str, path: list[str], query: Json, body: Any) -> Json:
+    if method == "GET" and not path:
+        return page("recurring_runs", query, **scope(query))
+    if not path:
+        compiled(body)
+        try:
+            return add("recurring_runs", kfp_recurring.accepted(body, server_version()))
+        except ValueError as error:
+            raise Refusal(400, f"Invalid input error: {error}") from error
+    key, _, verb = path[0].partition(":")
+    recurring = one("recurring_runs", recurring_run_id=key)
+    if method == "POST":
+        recurring |= kfp_recurring.mode({"enable": True, "disable": False}[verb])
+    elif method == "DELETE":
+        held["recurring_runs"].remove(recurring)
+        orphans = query.get("propagation_policy") == "ORPHAN"
+        if "cluster" in options and not (orphans and server_version().can_orphan_workflows):
+            import kfp_workflow
+
+            for run in matching("runs", recurring_run_id=key):
+                kfp_workflow.delete(options["cluster"], run["run_id"])
+    return recurring if method == "GET" else {}
 
 
 def terminate(run: Json) -> Json:
@@ -220,7 +264,14 @@ def serve(method: str, path: list[str], query: Json, body: Any) -> Json:
         case "GET", "experiments", experiment_id:
             return one("experiments", experiment_id=experiment_id)
         case "GET", "runs":
-            return page("runs", query, experiment_id=query["experiment_id"])
+            if "experiment_id" in query:
+                return page("runs", query, experiment_id=query["experiment_id"])
+            scope(query)
+            for run in held["runs"]:
+                refresh(run)
+            return page("runs", query)
+        case _, "recurringruns", *rest:
+            return serve_recurring(method, rest, query, body)
         case "GET", "runs", run_id:
             return refresh(one("runs", run_id=run_id))
         case "POST", "pipelines":
@@ -257,7 +308,7 @@ class Handler(BaseHTTPRequestHandler):
             else:
                 self.call(body)
 
-    do_POST = do_GET
+    do_POST = do_DELETE = do_GET
 
     def is_logged_in(self) -> bool:
         if "token" in options:
@@ -326,6 +377,8 @@ def main() -> None:
             options.update(json.loads(line))
             if options.pop("terminate", False):
                 terminate(held["runs"][-1])
+            if options.pop("fire", False):
+                start(kfp_recurring.run_of(held["recurring_runs"][-1]))
             print(json.dumps(held), flush=True)
 
 

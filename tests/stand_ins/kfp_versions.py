@@ -53,6 +53,8 @@ class Version:
         self.retries_nested_tasks = self.minor >= 15
         self.applies_node_affinity = self.minor >= 15
         self.refuses_unknown_settings = self.minor >= 15
+        self.has_long_descriptions = self.minor >= 15
+        self.can_orphan_workflows = self.minor >= 16
         self.is_hardened = self.minor >= 16
         self.has_workflow_defaults = self.minor >= 17
 

@@ -5,6 +5,7 @@ an object store. Here they are resolved beforehand, and artifacts lie on a claim
 claims are the workflow's, and go when it ends.
 """
 
+import contextlib
 import json
 import re
 
@@ -62,6 +63,11 @@ def state(namespace: str, run_id: str) -> str | None:
 def terminate(namespace: str, run_id: str) -> None:
     """No exit handler runs, as can happen on the real server."""
     kube.request("PATCH", path(namespace, run_id), {"spec": {"shutdown": "Terminate"}})
+
+
+def delete(namespace: str, run_id: str) -> None:
+    with contextlib.suppress(kube.ApiError):
+        kube.request("DELETE", path(namespace, run_id))
 
 
 def limits(config: Json) -> Json:

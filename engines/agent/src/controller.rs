@@ -6,23 +6,28 @@ use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use k8s_openapi::api::batch::v1::{Job, JobSpec};
+use k8s_openapi::api::core::v1::PersistentVolumeClaim;
 use kale_cluster::api::{self, explain, is_transient, retry};
 use kale_cluster::batch::{JobState, inspect, last_words};
 use kale_cluster::clock::age;
+use kale_cluster::pod_builder::typed;
 use kale_cluster::pods::StartTimeouts;
 use kale_core::lock;
 use kale_executor::schedule::{self, Instance, Launcher, Node};
 use kale_executor::{Reason, Stop};
 use kale_plan::lifted::numbered;
+use kale_pod::conventions::RUN_LABEL;
 use kale_pod::launch::{ELEMENT, TERMINATION_LOG};
 use kube::api::{DeleteParams, ObjectMeta, PostParams};
 use kube::{Api, Client, Resource, ResourceExt};
 use tokio::runtime::Runtime;
 
-use crate::run_spec::{Outcome, Part, RUN_FAILED, RunSpec};
+use crate::run_spec::{JOB_NAME_VARIABLE, Outcome, Part, RUN_FAILED, RunSpec};
 
 /// Limits concurrency, since each running task takes a thread and polls the API server.
 const MOST_RUNNING: usize = 64;
+/// The most characters that the names of the run and of a task take in the name of a Job.
+const LONGEST_STEM: usize = 45;
 /// How long the API server may be unreachable before the run fails.
 const OUTAGE_TIMEOUT: Duration = Duration::from_secs(600);
 
@@ -53,9 +58,8 @@ struct Controller {
 
 impl Controller {
     fn new(path: &str) -> Result<Self, String> {
-        let text = std::fs::read(path).map_err(|error| format!("{path}: {error}"))?;
-        let run_spec = serde_json::from_slice::<RunSpec>(&text).ok();
-        let run_spec = run_spec.filter(|run_spec| run_spec.version == RunSpec::VERSION);
+        let text = std::fs::read_to_string(path).map_err(|error| format!("{path}: {error}"))?;
+        let run_spec = RunSpec::parse(&text, std::env::var(JOB_NAME_VARIABLE).ok().as_deref());
         let run_spec =
             run_spec.ok_or(format!("{path} is not a run spec of this version of kale-rs"))?;
 
@@ -69,7 +73,38 @@ impl Controller {
         let own = runtime.block_on(retry(|| jobs.get(&run_spec.name)));
         let own = own.map_err(|error| explain(&error, "read Jobs"))?;
         let (stop, outcome, counts) = Default::default();
-        Ok(Self { run_spec, runtime, client, jobs, own, stop, outcome, counts })
+        let controller = Self { run_spec, runtime, client, jobs, own, stop, outcome, counts };
+        let created = controller.runtime.block_on(controller.create_claims());
+        created.map_err(|error| explain(&error, "create the run's `new_pvc` volumes"))?;
+        Ok(controller)
+    }
+
+    async fn create_claims(&self) -> kube::Result<()> {
+        let claims = Api::<PersistentVolumeClaim>::default_namespaced(self.client.clone());
+        for claim in self.run_spec.repetition.iter().flat_map(|it| &it.claims) {
+            let mut claim: PersistentVolumeClaim = typed(claim.clone());
+            claim.metadata = self.metadata(&claim.name_any());
+            let params = PostParams::default();
+            match retry(|| claims.create(&params, &claim)).await {
+                Err(kube::Error::Api(status)) if status.is_already_exists() => {}
+                created => _ = created?,
+            }
+        }
+        Ok(())
+    }
+
+    /// The metadata of an object that the run owns.
+    fn metadata(&self, name: &str) -> ObjectMeta {
+        let mut owner = self.own.controller_owner_ref(&());
+        // On some clusters, setting `blockOwnerDeletion` needs an extra permission.
+        owner.iter_mut().for_each(|owner| owner.block_owner_deletion = None);
+        let labels = match self.run_spec.repetition {
+            // With its controller's labels, a step's Job would count as a run of the schedule.
+            Some(_) => Some([(RUN_LABEL.into(), self.run_spec.name.clone())].into()),
+            None => self.own.metadata.labels.clone(),
+        };
+        let owner_references = Some(Vec::from_iter(owner));
+        ObjectMeta { name: Some(name.into()), labels, owner_references, ..ObjectMeta::default() }
     }
 
     fn execute(&self) -> bool {
@@ -86,7 +121,8 @@ impl Controller {
         }
         // Workers stop by themselves when the run ends, so the exit task cannot fail the run.
         if let Some(exit) = &self.run_spec.exit
-            && self.stop.reason() != Some(Reason::Cancelled)
+            && (self.stop.reason() != Some(Reason::Cancelled)
+                || exit.name == kale_mlflow::pod::TASK)
         {
             println!("{}: {:?}", exit.name, self.run(exit, "exit", &Stop::default()));
         }
@@ -129,16 +165,7 @@ impl Controller {
     }
 
     async fn create(&self, name: &str, part: &Part) -> Result<(), RequestError> {
-        let mut owner = self.own.controller_owner_ref(&());
-        // On some clusters, setting `blockOwnerDeletion` needs an extra permission.
-        owner.iter_mut().for_each(|owner| owner.block_owner_deletion = None);
-        let metadata = ObjectMeta {
-            name: Some(name.into()),
-            labels: self.own.metadata.labels.clone(),
-            owner_references: Some(Vec::from_iter(owner)),
-            ..ObjectMeta::default()
-        };
-        let template = part.template.clone();
+        let (metadata, template) = (self.metadata(name), part.template.clone());
         let spec = Some(JobSpec { backoff_limit: Some(0), template, ..JobSpec::default() });
         let (job, params) = (Job { metadata, spec, status: None }, PostParams::default());
         match retry(|| self.jobs.create(&params, &job)).await {
@@ -168,7 +195,8 @@ impl Launcher for Controller {
     fn attempt(&self, Instance { task, element }: Instance, number: u32) -> bool {
         let (mut part, mut index) = (self.run_spec.tasks[task].1.clone(), task.to_string());
         // The index keeps the name unique. Truncation keeps it within a label's 63 characters.
-        let short = part.name.get(..20).unwrap_or(&part.name).trim_end_matches('-').to_owned();
+        let room = LONGEST_STEM.saturating_sub(self.run_spec.name.len()).max(1);
+        let short = part.name.get(..room).unwrap_or(&part.name).trim_end_matches('-').to_owned();
         if let Some(element) = element {
             (part.name, index) = (numbered(&part.name, element), numbered(&index, element));
             let containers = part.template.spec.iter_mut().flat_map(|spec| &mut spec.containers);

@@ -7,9 +7,11 @@ mod controller;
 mod exchange;
 pub mod export;
 pub mod run_spec;
+pub mod schedule_index;
 mod step;
 pub mod store;
 mod supervisor;
+pub mod sweep;
 mod wait_for_dns;
 
 use std::process::ExitCode;
@@ -39,6 +41,7 @@ fn run(args: &[String]) -> Result<ExitCode> {
     match &Vec::from_iter(args.iter().map(String::as_str))[..] {
         [kale_pod::launch::MODE, ..] => return Ok(step::main(&args[1..])),
         [run_spec::MODE, path] => return Ok(controller::main(path)),
+        [sweep::spec::MODE, path] => return Ok(sweep::main(path)),
         [JOB_HOST_MODE, program, id] => return supervisor::main(program.as_ref(), id),
         [rank::MODE, arguments] => rank::main(arguments)?,
         [store::MODE, rest @ ..] => store::main(rest)?,

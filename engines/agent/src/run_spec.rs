@@ -15,6 +15,8 @@ use serde::{Deserialize, Serialize};
 pub const MODE: &str = "controller";
 /// The exit code for a failed run. After any other failure, a new controller resumes the run.
 pub const RUN_FAILED: u8 = 1;
+/// The variable that holds the name of the controller's Job, if a CronJob has created that Job.
+pub const JOB_NAME_VARIABLE: &str = "KALE_JOB_NAME";
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct RunSpec {
@@ -26,12 +28,34 @@ pub struct RunSpec {
     pub timeout: Option<u64>,
     /// The tasks. A [`Node`]'s needs are indices into this list.
     pub tasks: Vec<(Node, Part)>,
-    /// The exit task, which runs last, unless a stuck Job has cancelled the run.
+    /// The exit task, which runs last. After a stuck Job, it runs only to report to MLflow.
     pub exit: Option<Part>,
+    /// Set if the spec serves every run of a schedule.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub repetition: Option<Repetition>,
+}
+
+/// What the controller of a scheduled run does in place of the command that submits a single run.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Repetition {
+    /// The text that stands for the run's id throughout the spec. The id is the Job's name.
+    pub placeholder: String,
+    /// The claims that the run creates for itself.
+    pub claims: Vec<serde_json::Value>,
 }
 
 impl RunSpec {
     pub const VERSION: u32 = 1;
+
+    /// Reads the spec of one run. A schedule's spec needs the name of the controller's `job`.
+    pub(crate) fn parse(text: &str, job: Option<&str>) -> Option<RunSpec> {
+        let read = |text: &str| serde_json::from_str::<RunSpec>(text).ok();
+        let run_spec = read(text).filter(|it| it.version == RunSpec::VERSION)?;
+        let Some(Repetition { placeholder, .. }) = &run_spec.repetition else {
+            return Some(run_spec);
+        };
+        Some(RunSpec { name: job?.into(), ..read(&text.replace(placeholder, job?))? })
+    }
 }
 
 /// A task that runs in one pod.
@@ -70,6 +94,16 @@ impl Outcome {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn each_run_of_a_schedule_gets_its_own_id() {
+        let text = r#"{"version": 1, "name": "kale-ID", "tasks": [],
+            "repetition": {"placeholder": "ID", "claims": ["ID-scratch"]}}"#;
+        let run_spec = RunSpec::parse(text, Some("nb-7")).unwrap();
+        assert_eq!(run_spec.name, "nb-7");
+        assert_eq!(run_spec.repetition.unwrap().claims, ["nb-7-scratch"]);
+        assert!(RunSpec::parse(text, None).is_none());
+    }
 
     #[test]
     fn a_long_outcome_fits_a_termination_message() {

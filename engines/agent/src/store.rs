@@ -53,6 +53,7 @@ pub fn send(store: &dyn Storage, key: &str, offset: u64, out: &mut dyn Write) ->
 pub fn remove_runs(store: &dyn Storage, runs: &[impl AsRef<str>]) -> io::Result<()> {
     let runs = Vec::from_iter(runs.iter().map(AsRef::as_ref));
     forget_runs(store, |run| runs.contains(&run))?;
+    crate::schedule_index::forget(store, &runs)?;
     for run in runs.iter().filter(|run| !run.is_empty() && !run.contains(['/', '.'])) {
         store
             .list(run_key(run, "").trim_end_matches('/'))?

@@ -15,6 +15,7 @@ use kube::{Api, Client, ResourceExt};
 use serde_json::{Value, json};
 
 use super::{ClusterFacts, Pods};
+use crate::image::Repository;
 use crate::manifest::Run;
 use crate::orchestrator::{Orchestrator, Submission};
 use crate::record::{Record, Remote, Status};
@@ -153,7 +154,7 @@ impl<K: RunObject> Orchestrator for KubeOrchestrator<K> {
     }
 
     async fn check(&self, plan: &Plan) -> Result<ClusterFacts> {
-        self.settings.required_registry()?;
+        Repository::check(plan, &self.settings)?;
         if K::NEEDS_STORE {
             self.settings.required_store()?;
         }
@@ -201,6 +202,9 @@ impl<K: RunObject> Orchestrator for KubeOrchestrator<K> {
         let (mut reported, mut is_gone, mut was_active) = (None, false, false);
         let (mut status, mut outcome) = loop {
             let run_state = self.run_state(name).await?;
+            if matches!(run_state, RunState::Ended(Status::Cancelled, _)) {
+                pods.mark_cancelled();
+            }
             pods.catch_up(observer).await?;
             let fatal = match run_state {
                 RunState::Ended(status, outcome) => break (status, outcome),
@@ -250,7 +254,10 @@ impl<K: RunObject> Orchestrator for KubeOrchestrator<K> {
             .into_iter()
             .for_each(|(task, words)| relay.report_failure(&task, words, observer));
         outcome.error.into_iter().for_each(|message| observer(Event::Error { message }));
-        if let Err(error) = self.patch(name, json!({"spec": K::lifetime(READ_LIFETIME)})).await {
+        // Other users have yet to read a scheduled run, and its schedule removes old objects.
+        if run.schedule.is_none()
+            && let Err(error) = self.patch(name, json!({"spec": K::lifetime(READ_LIFETIME)})).await
+        {
             observer(Event::Note {
                 text: format!("warning: {name} stays in the namespace: {error}"),
             });

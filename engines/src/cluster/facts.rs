@@ -75,7 +75,6 @@ impl ClusterFacts {
         let nodes = architectures_of_nodes(client).await;
         let chosen = match settings.architecture {
             // A Kubeflow user may lack permission to list nodes.
-            None if nodes.is_empty() && settings.is_in_a_pod => Some(Architecture::HOST),
             None if nodes.is_empty() => architecture_of_server(client).await,
             chosen => chosen,
         };

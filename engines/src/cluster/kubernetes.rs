@@ -3,7 +3,7 @@
 use async_trait::async_trait;
 use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1::Pod;
-use kale_agent::run_spec::{MODE, Outcome, Part, RUN_FAILED, RunSpec};
+use kale_agent::run_spec::{MODE, Outcome, Part, RUN_FAILED, Repetition, RunSpec};
 use kale_cluster::api::explain;
 use kale_cluster::batch::{JobState, inspect, last_words};
 use kale_cluster::pods::{START_TIMEOUT_VARIABLE, StartTimeouts};
@@ -60,27 +60,8 @@ impl RunObject for Kubernetes {
     }
 
     fn owned_objects(run: &Submission<'_>) -> Result<Vec<Value>> {
-        let own = run_of(run);
-        let run_spec = serde_json::to_string(&run_spec(run, &own)?).map_err(Error::new)?;
-        if run_spec.len() >= LARGEST_RUN_SPEC {
-            return Err(Error::new(format!(
-                "the run takes {} bytes to describe, and Kubernetes holds {LARGEST_RUN_SPEC}; \
-                 use fewer steps, or pass long parameters as files",
-                run_spec.len()
-            )));
-        }
-        let run_spec = json!({
-            "apiVersion": "v1",
-            "kind": "ConfigMap",
-            "metadata": {"name": name(run), "labels": {RUN_LABEL: run.id}},
-            "immutable": true,
-            "data": {RUN_SPEC_FILE: run_spec},
-        });
-        let claims = pod::new_claims(run.plan)
-            .into_iter()
-            .map(|it| it.manifest(run.plan, run.target, &it.name_in(&own)));
         // The run controller cannot start without its run spec, so that ConfigMap is created last.
-        Ok(claims.chain([run_spec]).collect())
+        Ok([claims(run), vec![config_map(run, None)?]].concat())
     }
 
     async fn run_state(
@@ -112,6 +93,32 @@ fn name(run: &Submission<'_>) -> String {
     format!("kale-{}", run.id)
 }
 
+/// The claims that a run creates for itself.
+pub(super) fn claims(run: &Submission<'_>) -> Vec<Value> {
+    let (own, claims) = (run_of(run), pod::new_claims(run.plan));
+    claims.iter().map(|it| it.manifest(run.plan, run.target, &it.name_in(&own))).collect()
+}
+
+/// The ConfigMap with the run controller's input.
+pub(super) fn config_map(run: &Submission<'_>, repetition: Option<Repetition>) -> Result<Value> {
+    let run_spec = RunSpec { repetition, ..run_spec(run, &run_of(run))? };
+    let run_spec = serde_json::to_string(&run_spec).map_err(Error::new)?;
+    if run_spec.len() >= LARGEST_RUN_SPEC {
+        return Err(Error::new(format!(
+            "the run takes {} bytes to describe, and Kubernetes holds {LARGEST_RUN_SPEC}; \
+                 use fewer steps, or pass long parameters as files",
+            run_spec.len()
+        )));
+    }
+    Ok(json!({
+        "apiVersion": "v1",
+        "kind": "ConfigMap",
+        "metadata": {"name": name(run), "labels": {RUN_LABEL: run.id}},
+        "immutable": true,
+        "data": {RUN_SPEC_FILE: run_spec},
+    }))
+}
+
 fn run_spec(run: &Submission<'_>, own: &Run) -> Result<RunSpec> {
     let plan = run.plan;
     let part = |work: Work| -> Result<Part> {
@@ -127,9 +134,9 @@ fn run_spec(run: &Submission<'_>, own: &Run) -> Result<RunSpec> {
         Ok((Node { needs, retries, control }, part(work)?))
     };
     let tasks = graph.iter().map(task).collect::<Result<_>>()?;
-    let exit = Work::on_exit(plan).map(part).transpose()?;
+    let exit = Work::on_exit(plan, run.target).map(part).transpose()?;
     let (version, timeout) = (RunSpec::VERSION, plan.metadata.timeout);
-    Ok(RunSpec { version, name: name(run), timeout, tasks, exit })
+    Ok(RunSpec { version, name: name(run), timeout, tasks, exit, repetition: None })
 }
 
 fn outcome(controller: Pod) -> Option<Outcome> {

@@ -3,6 +3,7 @@
 pub(crate) mod argo;
 pub(crate) mod claims;
 pub(crate) mod classes;
+pub(crate) mod cron;
 mod engine;
 mod facts;
 mod kubernetes;
@@ -10,6 +11,7 @@ mod pod_events;
 mod pods;
 mod prepare;
 mod profiles;
+pub(crate) mod sweep;
 mod volume;
 
 use std::sync::Arc;
@@ -37,6 +39,10 @@ pub async fn open_store(settings: &Settings) -> Result<Option<Arc<dyn Storage>>>
         Some(Store::S3(s3)) => {
             let cluster = connect::kubernetes(settings).await.ok();
             Some(Arc::new(connect::bucket(s3, cluster.as_ref()).await?))
+        }
+        Some(Store::Cloud(bucket)) => {
+            let cluster = connect::kubernetes(settings).await.ok();
+            Some(Arc::new(connect::cloud_bucket(bucket, cluster.as_ref()).await?))
         }
         Some(Store::Volume { .. }) | None => None,
     })

@@ -33,6 +33,8 @@ pub(crate) struct EventRelay<'a> {
     record: &'a Record,
     /// The store, and the run's id in it.
     pub store: Option<(Arc<dyn Storage>, String)>,
+    /// Whether the run has been cancelled, which ends its pods without any fault of theirs.
+    pub is_cancelled: bool,
     pods: BTreeMap<String, Transcript>,
     /// For each step, or part of a step, that has ended: whether it succeeded.
     ended: BTreeMap<String, bool>,
@@ -45,8 +47,9 @@ pub(crate) struct EventRelay<'a> {
 
 impl<'a> EventRelay<'a> {
     pub fn new(record: &'a Record) -> Self {
-        let (pods, ended, elements, reported) = Default::default();
-        Self { record, store: None, pods, ended, elements, reported, has_waited_for_jobs: false }
+        let (pods, ended, elements, reported, is_cancelled) = Default::default();
+        let (store, has_waited_for_jobs) = (None, false);
+        Self { record, store, is_cancelled, pods, ended, elements, reported, has_waited_for_jobs }
     }
 
     /// Whether every selected step, and the final wait for jobs, is known to have succeeded.
@@ -127,6 +130,7 @@ impl<'a> EventRelay<'a> {
                 observer(Event::Note { text: format!("{}: {words}", self.title(task)) });
             }
             _ if *has_failure => _ = self.reported.insert(task.into()),
+            Some(words) if self.is_cancelled && !words.contains("out of memory") => {}
             // If a pod's deletion after its work is done fails the run, the run reports it.
             Some(words) if !whole => {
                 let step = step.clone().or_else(|| self.record.first_step(task));
@@ -292,6 +296,16 @@ mod tests {
         });
         assert_eq!((step.status, step.attempts), (StepStatus::Succeeded, 1));
         assert_eq!(step.shown.stdout.to_string(), "one\ntwo\n");
+    }
+
+    #[test]
+    fn a_pod_that_a_cancellation_has_ended_has_not_failed() {
+        let step = step_after(&[], |relay, observer| {
+            BEGIN.iter().for_each(|line| relay.line("p", line, observer));
+            relay.is_cancelled = true;
+            relay.close(("p", "a"), Some("its pod exited with code 143".into()), observer);
+        });
+        assert_eq!((step.status, step.failure), (StepStatus::Running, None));
     }
 
     #[test]

@@ -96,6 +96,11 @@ impl<'a> Pods<'a> {
         self.stuck
     }
 
+    /// From now on, a pod that is deleted or killed does not fail its step.
+    pub fn mark_cancelled(&mut self) {
+        self.relay.is_cancelled = true;
+    }
+
     /// Emits all events of the pods that have ended, and starts reading the logs of running pods.
     pub async fn catch_up(&mut self, observer: &mut dyn FnMut(Event)) -> Result<()> {
         let found = retry(|| self.api.list(&self.selector)).await;
@@ -164,6 +169,10 @@ impl<'a> Pods<'a> {
             }
             (Stage::Waiting(_), _) if has_started(pod, CONTAINER) => {
                 self.open(&name, state == PodState::Running).await;
+                // The caller may give up before the logs of all pods have been read.
+                if state == PodState::Running {
+                    self.emit_received(observer);
+                }
             }
             _ => {}
         }

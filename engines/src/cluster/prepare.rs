@@ -10,10 +10,11 @@ use kale_core::gpu;
 use kale_core::job::JOB_KIND_VARIABLE;
 use kale_plan::{Bundle, Plan, SecretKey};
 use kale_pod::conventions::{AGENT, PROGRAM};
+use kale_pod::layers;
 
 use super::ClusterFacts;
 use crate::engine::{Notice, Notify, Parameters};
-use crate::image::{self, Image};
+use crate::image::{Image, Repository};
 use crate::manifest::{self, Target};
 use crate::settings::{Architecture, S3_CA_FILE, Settings, Store};
 use crate::{Error, Result, agent, connect, inputs};
@@ -23,7 +24,7 @@ const CUDA_PROGRAM: &str = "/kale/program.cuda";
 
 /// Makes the images of a bundle, and returns the target for its manifests.
 ///
-/// With `push`, the images go to the registry and the notebook's inputs to the store. Without
+/// With `push`, the images are published and the notebook's inputs go to the store. Without
 /// `push`, nothing leaves this machine. `parameters` are the run's values, which may name files.
 pub async fn prepare(
     bundle: &Bundle,
@@ -37,7 +38,8 @@ pub async fn prepare(
     architecture.check_program(&files.program)?;
     let agent = files.agent.clone().map_or_else(|| agent::obtain(architecture, notify), Ok)?;
     let note: &mut dyn FnMut(String) = &mut |text| notify(Notice::Note(text));
-    let registry = if push { Some(image::registry_of(settings).await?) } else { None };
+    let repository = if push { Some(Repository::open(settings).await?) } else { None };
+    let loader_variables = repository.as_ref().map(Repository::pod_variables).transpose()?;
     let store = if push { super::open_store(settings).await? } else { None };
     // Without `push` only the image's name is needed, so data sets are not downloaded.
     let sent = Plan { datasets: if push { plan.datasets.clone() } else { vec![] }, ..plan.clone() };
@@ -53,20 +55,32 @@ pub async fn prepare(
     {
         let own = s3.ca.as_deref().map(connect::read_certificates).transpose()?;
         plain = plain.ca_bundle(S3_CA_FILE, own.unwrap_or_default());
+    } else if let Some(Store::Cloud(_)) = &settings.store {
+        plain = plain.ca_bundle(S3_CA_FILE, Vec::new());
     }
+    // Hashing the agent would be most of the time of `compile`, so its version stands for it.
+    let version = tempfile::NamedTempFile::new().map_err(Error::new)?;
+    std::fs::write(&version, kale_sources::AGENT_VERSION).map_err(Error::at(version.path()))?;
+    let agent = if push { agent.as_path() } else { version.path() };
     let plain = plain
         .data(IMAGE_STORE, staged.folder.path())
         .data(&format!("/kale/{}", Bundle::FILE), json.path())
         .file(AGENT, agent)
         .file(PROGRAM, &files.program);
     let mut publish = async |image: Image| {
-        let Some(registry) = &registry else { return image.local_reference() };
-        let pushed = image.push(registry).await?;
+        let Some(repository) = &repository else { return image.local_reference() };
+        let pushed = repository.publish(&image).await?;
         let [size, uploaded] = [pushed.size, pushed.uploaded].map(|bytes| bytes as f64 / 1e6);
-        note(format!("pushed {} ({size:.1} MB, {uploaded:.1} MB new)", pushed.reference));
+        let what = match layers::split(&pushed.reference) {
+            (base, Some(_)) => format!("the program to {repository}, for pods of {base}"),
+            (reference, None) => reference.into(),
+        };
+        note(format!("pushed {what} ({size:.1} MB, {uploaded:.1} MB new)"));
         Ok(pushed.reference)
     };
     let mut target = Target { image: publish(plain.clone()).await?, ..base_target(settings) };
+    let loader_variables = loader_variables.into_iter().flatten();
+    target.variables.extend(loader_variables.map(|(name, value)| (name.into(), value)));
     let mut bases = super::profiles::bases(plan, settings, parameters);
     bases.extend(plan.tasks.iter().filter_map(|task| task.options.image.as_ref()));
     let cuda_base =
@@ -85,6 +99,7 @@ pub async fn prepare(
         target.cuda_image = Some(image);
     }
     super::profiles::add_to(&mut target, plan, settings, note);
+    crate::tracking::add_to(&mut target, settings, note);
     facts.complete(&mut target);
     facts.place(&mut target, plan, settings, note).await;
     Ok(target)
@@ -104,7 +119,15 @@ pub(super) fn base_target(settings: &Settings) -> Target {
         Store::Directory(path) => manifest::Store::Directory(path.display().to_string()),
         Store::Volume { claim } => manifest::Store::Volume(claim.clone()),
         Store::S3(s3) => manifest::Store::Url(s3.url.clone()),
+        Store::Cloud(bucket) => manifest::Store::Url(bucket.url.clone()),
     });
+    if let Some(Store::Cloud(bucket)) = &settings.store {
+        target.variables.extend(bucket.pod_variables().map(|(name, value)| (name.into(), value)));
+        if let Some(secret) = bucket.secret.clone() {
+            let key = SecretKey { secret, key: bucket.secret_key.clone() };
+            target.secrets.insert(kale_s3::CloudAccess::KEY_VARIABLE.into(), key);
+        }
+    }
     if let Some(Store::S3(s3)) = &settings.store {
         let variables = s3.pod_variables().into_iter();
         target.variables.extend(variables.map(|(name, value)| (name.into(), value)));

@@ -105,7 +105,7 @@ impl Catalogue<'_> {
     }
 
     /// The request that adds `object` to `collection`, in this namespace.
-    fn creation(&self, collection: &str, mut object: Value) -> RequestBuilder {
+    pub fn creation(&self, collection: &str, mut object: Value) -> RequestBuilder {
         if let Some(namespace) = self.namespace {
             object["namespace"] = json!(namespace);
         }

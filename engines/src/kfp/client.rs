@@ -62,27 +62,42 @@ impl Client {
         scope: &[(&str, &str)],
         (key, name): (&str, &str),
     ) -> Answer<Option<Value>> {
-        let (field, purpose) = match path.rsplit('/').next().unwrap_or(path) {
-            "versions" => ("pipeline_versions", "list the pipeline's versions".to_owned()),
-            collection => (collection, format!("list {collection}")),
+        let field = match path.rsplit('/').next().unwrap_or(path) {
+            "versions" => "pipeline_versions",
+            collection => collection,
         };
         let equals = json!({"key": key, "operation": "EQUALS", "string_value": name});
-        let (filter, mut token) = (json!({"predicates": [equals]}).to_string(), String::new());
+        let filter = json!({"predicates": [equals]}).to_string();
+        // Older servers have only display names, and MySQL's comparison ignores case.
+        let is_it = |item: &Value| {
+            let given = item.get(key).unwrap_or(&item["display_name"]).as_str();
+            given.is_some_and(|given| given.to_lowercase() == name.to_lowercase())
+        };
+        let query = [scope, &[("filter", &filter)]].concat();
+        Ok(self.list(path, &query, field).await?.into_iter().find(is_it))
+    }
+
+    /// The objects in `field` of every page of the collection at `path`.
+    pub async fn list(
+        &self,
+        path: &str,
+        query: &[(&str, &str)],
+        field: &str,
+    ) -> Answer<Vec<Value>> {
+        let purpose = match field {
+            "pipeline_versions" => "list the pipeline's versions".to_owned(),
+            "recurringRuns" => "list recurring runs".to_owned(),
+            collection => format!("list {collection}"),
+        };
+        let (mut all, mut token) = (Vec::new(), String::new());
         loop {
-            let mut query = [scope, &[("filter", &filter)]].concat();
+            let mut query = query.to_vec();
             query.extend((!token.is_empty()).then_some(("page_token", &*token)));
             let page: Value = self.get(path, &query, &purpose, Duration::from_secs(20)).await?;
-            // Older servers have only display names, and MySQL's comparison ignores case.
-            let is_it = |item: &&Value| {
-                let given = item.get(key).unwrap_or(&item["display_name"]).as_str();
-                given.is_some_and(|given| given.to_lowercase() == name.to_lowercase())
-            };
-            if let Some(item) = page[field].as_array().into_iter().flatten().find(is_it) {
-                return Ok(Some(item.clone()));
-            }
+            all.extend(page[field].as_array().into_iter().flatten().cloned());
             match page["next_page_token"].as_str() {
                 Some(next) if !next.is_empty() && next != token => token = next.into(),
-                _ => return Ok(None),
+                _ => return Ok(all),
             }
         }
     }

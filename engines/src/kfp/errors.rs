@@ -10,9 +10,11 @@ pub(super) const FIRST_REQUEST: &str = "say how it is set up";
 const LOG_IN: &str = "set KF_PIPELINES_TOKEN to a bearer token, \
                       or KF_PIPELINES_COOKIES to your browser's session cookie";
 /// Inside the cluster, the server accepts only a token that was issued for it, and no cookie.
-const MOUNT_TOKEN: &str = "ask the cluster's administrator for the PodDefault `access-ml-pipeline` \
-                           (deploy/poddefault.yaml), and tick it under Configurations when you \
-                           create the notebook; or run with `--on argo`, which needs no token";
+const MOUNT_TOKEN: &str = "choose the engine Argo Workflows (`--on argo`), which needs no token. To \
+                           get one, run `kale-rs init --pod-default > poddefault.yaml` in a \
+                           terminal, have the cluster's administrator apply that PodDefault to \
+                           your namespace, and create a notebook with \"A token for Kubeflow \
+                           Pipelines\" ticked under Configurations";
 
 pub(super) fn is_internal(host: &str) -> bool {
     host.contains("//ml-pipeline.")
@@ -122,7 +124,9 @@ mod tests {
         let reply = Reply { status: StatusCode::UNAUTHORIZED, location: None, body: "{}".into() };
         let advice = |host| Error::from(reply.to_error(host, "list pipelines", false)).to_string();
         let inside = advice("http://ml-pipeline.kubeflow.svc.cluster.local:8888");
-        assert!(inside.contains("PodDefault") && !inside.contains("COOKIES"), "{inside}");
+        assert!(inside.contains("init --pod-default") && !inside.contains("COOKIES"), "{inside}");
+        let label = MOUNT_TOKEN.split('"').nth(1).unwrap();
+        assert!(crate::setup::POD_DEFAULT.contains(&format!("desc: {label}\n")));
         assert!(advice("https://kubeflow.example/pipeline").contains("KF_PIPELINES_COOKIES"));
     }
 }

@@ -46,6 +46,9 @@ pub(super) async fn follow(
             }
         }
         if let Some(pods) = &mut pods {
+            if run_state.status == Status::Cancelled {
+                pods.mark_cancelled();
+            }
             pods.catch_up(emit).await?;
         }
         if run_state.status != Status::Running {

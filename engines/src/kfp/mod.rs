@@ -8,6 +8,8 @@ mod client;
 mod errors;
 mod follow;
 mod health;
+pub(crate) mod periods;
+pub(crate) mod recurring;
 mod run_state;
 #[cfg(test)]
 mod tests;
@@ -74,7 +76,7 @@ impl Kfp {
         Ok(Catalogue { client: &self.client, namespace, server_version: health.version() })
     }
 
-    fn pod_namespace(&self) -> String {
+    pub(crate) fn pod_namespace(&self) -> String {
         self.settings.namespace.clone().unwrap_or(USUAL_NAMESPACE.into())
     }
 
@@ -166,7 +168,7 @@ impl Orchestrator for Kfp {
     async fn check(&self, plan: &Plan) -> Result<ClusterFacts> {
         let version = self.probe().await?;
         version.map(|version| version.check(plan)).transpose()?;
-        self.settings.required_registry()?;
+        crate::image::Repository::check(plan, &self.settings)?;
         if plan.uses_jobs || lifts_through_store(plan) {
             self.settings.required_store()?;
         }

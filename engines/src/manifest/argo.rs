@@ -28,7 +28,7 @@ const OWN_STORE_SIZE: &str = "10Gi";
 /// The Workflow of `run`, named by the run's id. Without a run, it can be submitted repeatedly.
 pub fn workflow(plan: &Plan, target: &Target, run: Option<&Run>) -> Result<Value> {
     let id = run.map_or("{{workflow.name}}", |run| &run.id);
-    let (graph, on_exit) = (Work::graph(plan)?, Work::on_exit(plan));
+    let (graph, on_exit) = (Work::graph(plan)?, Work::on_exit(plan, target));
     let mut templates = vec![dag(ENTRYPOINT, graph.iter().map(|&work| node(plan, work)).collect())];
     let controls = plan.tasks.iter().filter_map(|task| Some((&task.name, task.control?)));
     templates.extend(controls.filter(|it| it.1.is_foreach()).map(|it| fan_out(it.0, it.1)));

@@ -7,6 +7,7 @@ pub mod argo;
 mod colocation;
 pub mod kfp;
 pub mod pod;
+pub(crate) mod sweep;
 #[cfg(test)]
 mod tests;
 
@@ -14,12 +15,14 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use kale_cluster::pod_builder::PodBuilder;
 use kale_jobs::Profiles;
+use kale_plan::text::escape;
 use kale_plan::{Control, Parameter, Plan, SecretKey, Task, names};
 use kale_pod::admission::Admission;
 use kale_pod::conventions::WAIT_TASK;
 use kale_pod::launch::{Decision, Format, Launch};
+use kale_pod::layers;
 use serde::Serialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 pub use self::colocation::Colocation;
 use crate::{Error, Result};
@@ -30,7 +33,7 @@ pub const STORE_MOUNT: &str = "/kale/store";
 /// What is known about the cluster, from the settings and from the cluster itself.
 #[derive(Clone, Debug, Default)]
 pub struct Target {
-    /// The image that holds the agent and the program.
+    /// The image that holds the agent and the program. Its [`layers`] may be in the store.
     pub image: String,
     /// For each base image that a task asks for, the image that has the program on that base.
     pub images: BTreeMap<String, String>,
@@ -57,22 +60,40 @@ pub struct Target {
     pub admission: Option<Admission>,
     /// The version of Kubeflow Pipelines, if that is known.
     pub kfp_version: Option<kfp::Version>,
+    /// The MLflow server to which the exit task reports each run.
+    pub mlflow: Option<kale_mlflow::pod::Destination>,
 }
 
 impl Target {
     /// A pod that runs the agent with `args`, with only this image, identity and node selector.
     pub(crate) fn helper_pod(&self, args: &[&str]) -> PodBuilder {
         let mut pod = PodBuilder::helper(&self.image, args);
+        let has_loader = layers::split(&self.image).1.is_some();
+        self.add_variables(&mut pod, |name| has_loader && layers::is_read_by_loader(name));
         pod.spec.service_account_name.clone_from(&self.service_account);
         pod.pull_secrets(&self.pull_secrets);
         pod.select_nodes(&self.node_selector);
         pod
     }
 
+    /// Gives `pod` those of the variables and secrets that `keep` selects.
+    fn add_variables(&self, pod: &mut PodBuilder, keep: impl Fn(&str) -> bool) {
+        for (name, value) in self.variables.iter().filter(|(name, _)| keep(name)) {
+            pod.variable(name, &escape(value));
+        }
+        for (name, from) in self.secrets.iter().filter(|(name, _)| keep(name)) {
+            pod.variable_from(name, secret_source(from));
+        }
+    }
+
     /// Whether the claims that a run of `plan` creates are ReadWriteOnce.
     pub fn creates_single_node_claims(&self, plan: &Plan) -> bool {
         plan.metadata.claims_serve_one_node.unwrap_or(self.has_single_node_class)
     }
+}
+
+fn secret_source(from: &SecretKey) -> Value {
+    json!({"secretKeyRef": {"name": from.secret, "key": from.key}})
 }
 
 /// How pods reach the store.
@@ -103,6 +124,8 @@ pub enum Work {
     WaitForJobs,
     /// Deletes the run's jobs, whatever the run's outcome.
     EndJobs,
+    /// Does the same, and then reports the run to MLflow.
+    Report,
 }
 
 impl Work {
@@ -112,13 +135,14 @@ impl Work {
             Work::Task(index) => &plan.tasks[index].name,
             Work::WaitForJobs => WAIT_TASK,
             Work::EndJobs => "jobs--end",
+            Work::Report => kale_mlflow::pod::TASK,
         }
     }
 
     pub fn task(self, plan: &Plan) -> Option<&Task> {
         match self {
             Work::Task(index) => Some(&plan.tasks[index]),
-            Work::WaitForJobs | Work::EndJobs => None,
+            Work::WaitForJobs | Work::EndJobs | Work::Report => None,
         }
     }
 
@@ -140,6 +164,11 @@ impl Work {
             }
             Work::WaitForJobs => launch.jobs = Some("wait".into()),
             Work::EndJobs => launch.jobs = Some("end".into()),
+            Work::Report => {
+                launch.jobs = plan.uses_jobs.then(|| "end".into());
+                let pair = |it: &Parameter| Some((it.name.clone(), value(&it.name)?));
+                launch.task.parameters = plan.parameters.iter().filter_map(pair).collect();
+            }
         }
         launch
     }
@@ -161,8 +190,8 @@ impl Work {
     }
 
     /// What runs last, whatever the outcome.
-    pub fn on_exit(plan: &Plan) -> Option<Work> {
-        plan.uses_jobs.then_some(Work::EndJobs)
+    pub fn on_exit(plan: &Plan, target: &Target) -> Option<Work> {
+        target.mlflow.as_ref().map(|_| Work::Report).or(plan.uses_jobs.then_some(Work::EndJobs))
     }
 
     /// The dependencies of this work within [`Work::graph`].
@@ -170,7 +199,7 @@ impl Work {
         match self {
             Work::Task(index) => plan.tasks[index].needs.iter().copied().map(Work::Task).collect(),
             Work::WaitForJobs => last_tasks(plan),
-            Work::EndJobs => Vec::new(),
+            Work::EndJobs | Work::Report => Vec::new(),
         }
     }
 }

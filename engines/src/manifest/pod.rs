@@ -76,9 +76,14 @@ pub(super) fn for_work(plan: &Plan, target: &Target, work: Work) -> Result<PodBu
         variables
             .extend(target.admission.iter().map(|it| (admission::VARIABLE.into(), it.to_text())));
     }
+    if let Some(mlflow) = target.mlflow.as_ref().filter(|_| work == Work::Report) {
+        variables.insert(kale_mlflow::pod::VARIABLE.into(), mlflow.to_text());
+        let namespace = json!({"fieldRef": {"fieldPath": "metadata.namespace"}});
+        pod.variable_from(kale_mlflow::pod::NAMESPACE_VARIABLE, namespace);
+    }
     variables.iter().for_each(|(name, value)| pod.variable(name, &escape(value)));
     for (name, from) in target.secrets.iter().chain(&options.secrets) {
-        pod.variable_from(name, json!({"secretKeyRef": {"name": from.secret, "key": from.key}}));
+        pod.variable_from(name, super::secret_source(from));
     }
     options.labels.iter().for_each(|(key, value)| pod.label(key, value));
     options.annotations.iter().for_each(|(key, value)| pod.annotate(key, value));
@@ -89,8 +94,9 @@ pub(super) fn for_work(plan: &Plan, target: &Target, work: Work) -> Result<PodBu
     pod.pull_secrets(&target.pull_secrets);
     let asked = &plan.metadata.security_context;
     pod.container.security_context.take_if(|_| asked.allows_root());
+    let default_user = pod.spec.security_context.take().and_then(|it| it.run_as_user);
     let context = PodSecurityContext {
-        run_as_user: asked.run_as_user,
+        run_as_user: asked.run_as_user.or(default_user),
         run_as_group: asked.run_as_group,
         run_as_non_root: asked.run_as_non_root,
         ..<_>::default()
@@ -119,7 +125,7 @@ fn compute_of(plan: &Plan, target: &Target, work: Work, options: &Options) -> Re
     Ok(Compute { resources, image: options.image.clone(), ..Compute::default() }.over(profile))
 }
 
-fn mount_store(pod: &mut PodBuilder, store: &Store) {
+pub(super) fn mount_store(pod: &mut PodBuilder, store: &Store) {
     match store {
         // A node that lacks the directory must refuse the pod, not make an empty one.
         Store::Directory(path) => {
@@ -215,5 +221,49 @@ impl NewClaim {
             "storageClassName": plan.metadata.storage_class,
         }));
         json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": name}, "spec": spec})
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use kale_plan::Task;
+
+    use super::*;
+    use crate::manifest::kfp::{Pipeline, Version};
+
+    fn plan() -> Plan {
+        let task =
+            |name: &str| Task { name: name.into(), steps: vec![name.into()], ..<_>::default() };
+        let mut tasks = vec![task("plain"), task("gpu")];
+        tasks[1].options.limits.insert(kale_plan::gpu::RESOURCE.into(), "1".into());
+        Plan { name: "p".into(), tasks, ..Plan::default() }
+    }
+
+    fn target() -> Target {
+        Target { image: "own#1".into(), cuda_image: Some("cuda#2".into()), ..Target::default() }
+    }
+
+    #[test]
+    fn each_pod_loads_the_layers_of_its_own_image_and_not_as_root() {
+        let mut plan = plan();
+        for (task, image, index, asked) in [(0, "own", "1", None), (1, "cuda", "2", Some(7))] {
+            plan.metadata.security_context.run_as_user = asked;
+            let pod = for_work(&plan, &target(), Work::Task(task)).unwrap();
+            let variable = json!({"name": kale_pod::layers::INDEX_VARIABLE, "value": index});
+            assert!(pod.container.env.unwrap().contains(&typed(variable)));
+            assert_eq!(pod.container.image.unwrap(), image);
+            assert_eq!(pod.spec.security_context.unwrap().run_as_user, asked.or(Some(USER.into())));
+        }
+    }
+
+    #[test]
+    fn only_a_kfp_that_knows_the_field_gets_the_default_user() {
+        for (kfp_version, expected) in
+            [(None, false), (Some(Version(2, 15)), false), (Some(Version(2, 16)), true)]
+        {
+            let pipeline =
+                Pipeline::new(&plan(), &Target { kfp_version, ..target() }, &<_>::default());
+            assert_eq!(pipeline.unwrap().to_yaml().contains("runAsUser"), expected);
+        }
     }
 }

@@ -104,6 +104,15 @@ impl RunStore {
         out.flush().map(|()| true).map_err(Error::new)
     }
 
+    /// The keys of the blobs below `prefix`.
+    pub(crate) async fn list(&self, prefix: &str) -> Result<Vec<String>> {
+        match &self.0 {
+            Way::Direct(store) => store.list(prefix).map_err(Error::new),
+            Way::Pod(volume) if volume.is_gone().await => Ok(Vec::new()),
+            Way::Pod(volume) => volume.read(async |pod| pod.list(prefix).await).await,
+        }
+    }
+
     /// Copies the small blobs below `prefix` to another store.
     pub(crate) async fn copy_folder(&self, prefix: &str, to: &dyn Storage) -> Result<()> {
         match &self.0 {

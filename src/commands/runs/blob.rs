@@ -19,7 +19,7 @@ pub struct Args {
 }
 
 pub fn main(args: Args) -> Result {
-    let (scope, run) = scope::find_run(Some(&args.run), &args.within)?;
+    let (scope, run) = scope::find_run(Some(&args.run), &args.within, &args.settings)?;
     let settings = args.settings.load(&scope.folder)?;
     let store = block_on(RunStore::of(&run, &settings, &mut crate::output::notice))?;
     match block_on(store.copy(&args.key, &mut std::io::stdout()))? {

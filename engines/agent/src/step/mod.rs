@@ -6,6 +6,7 @@ mod kfp;
 mod monitor;
 mod page_events;
 mod retry;
+mod tracking;
 
 use std::cell::RefCell;
 use std::io::{self, Write};
@@ -53,18 +54,23 @@ pub(crate) fn main(args: &[String]) -> ExitCode {
         let _ = io::stdout().write_all(line.as_bytes());
         lock(&log).push(&line);
     };
-    let for_page = RefCell::new(PageEvents::default());
-    let observer = |event: Event| {
-        print(writer.borrow_mut().line(&event));
+    let for_page = Mutex::new(PageEvents::default());
+    let report = |line: String, event: Event| {
+        print(line);
         if launch.page.is_some() {
-            for_page.borrow_mut().add(event);
+            lock(&for_page).add(event);
         }
     };
+    let observer = |event: Event| report(writer.borrow_mut().line(&event), event);
 
     print(Writer::first_line());
     if let Err(error) = make_claims_writable(&launch) {
         observer(Event::Note { text: format!("warning: a volume stays read-only: {error}") });
     }
+    if let Err(error) = crate::schedule_index::add_own_run(launch.run.clone()) {
+        observer(Event::Note { text: format!("warning: the store cannot list this run: {error}") });
+    }
+    let reports_run = launch.name == kale_mlflow::pod::TASK;
     let work = || match &launch.jobs {
         Some(verb) => finish_jobs(&launch, verb, &observer).map(|()| {
             // No step event reports this task's success, which the run's outcome depends on.
@@ -75,14 +81,19 @@ pub(crate) fn main(args: &[String]) -> ExitCode {
             });
             true
         }),
+        None if reports_run => Ok(true),
         None => retry::run(&launch, || run_cells(&launch, &observer)),
     };
-    let outcome = monitor::with_jobs(&launch, &|it| print(Writer::default().line(&it)), work);
+    let outcome = monitor::with_jobs(&launch, &|it| report(Writer::default().line(&it), it), work);
     let succeeded = outcome.unwrap_or_else(|error| {
         observer(Event::Error { message: error.to_string() });
         false
     });
-    if let Err(error) = write_page(&launch, &for_page.take().events) {
+    if reports_run {
+        let notes = tracking::report(&launch, &lock(&log));
+        notes.into_iter().for_each(|text| observer(Event::Note { text }));
+    }
+    if let Err(error) = write_page(&launch, &lock(&for_page)) {
         observer(Event::Note { text: format!("warning: the step has no page: {error}") });
     }
     print(Writer::last_line());
@@ -231,10 +242,10 @@ fn command(program: &Path, launch: &Launch) -> io::Result<Command> {
 }
 
 /// Writes the page of a task that has ended, if its manifest asks for one.
-fn write_page(launch: &Launch, events: &[Event]) -> io::Result<()> {
+fn write_page(launch: &Launch, events: &PageEvents) -> io::Result<()> {
     let Some(path) = &launch.page else { return Ok(()) };
     let parameters = launch.decoded_task().unwrap_or_default().parameters;
-    let page = kale_page::of_task(&parameters, events, &bundle()?.sources);
+    let page = events.page(&bundle()?, &parameters);
     write_whole(path.as_ref(), &mut |out| out.write_all(page.as_bytes()))
 }
 

@@ -86,6 +86,7 @@ impl TaskCache<'_> {
         }
         let gone =
             entry.wrote.iter().filter(|(name, state)| state.is_none() && !listed.contains(*name));
+        let gone = gone.filter(|(name, _)| !is_private(name.as_ref()));
         let removal = |name: &String| KeptFile {
             name: name.clone(),
             is_removed: true,
@@ -99,6 +100,9 @@ impl TaskCache<'_> {
     fn moved_files(&self, entry: &CacheEntry) -> Snapshot {
         let is_gone =
             |path: &Path| entry.wrote.get(&*path.to_string_lossy()).is_some_and(Option::is_none);
+        if entry.wrote.values().all(Option::is_some) {
+            return Snapshot::new();
+        }
         let folders = entry.wrote.keys().filter(|it| self.folder.join(it).is_dir());
         let folders = Vec::from_iter(folders.take(MOST_COPIES).map(Path::new));
         let (mut inspector, mut moved) = (Inspector::new(self.folder, false), Snapshot::new());

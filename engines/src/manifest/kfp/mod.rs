@@ -58,8 +58,10 @@ impl Pipeline {
             graph.extend([create, claims::delete(&claim, &last)]);
         }
         let mut tasks = pipeline.add(graph);
-        if plan.uses_jobs {
-            tasks = pipeline.with_exit_handler(tasks, &nodes)?;
+        // Without a store, an exit task cannot learn what the steps have done.
+        let report = Work::on_exit(plan, target).filter(|_| target.store.is_some());
+        if let Some(exit) = report.or(plan.uses_jobs.then_some(Work::EndJobs)) {
+            tasks = pipeline.with_exit_handler(tasks, &nodes, exit)?;
         }
 
         let root = &mut pipeline.spec["root"];
@@ -130,7 +132,7 @@ impl Pipeline {
     }
 
     /// An exit handler follows a single task, so the steps become a nested DAG.
-    fn with_exit_handler(&mut self, steps: Value, nodes: &Nodes<'_>) -> Result<Value> {
+    fn with_exit_handler(&mut self, steps: Value, nodes: &Nodes<'_>, exit: Work) -> Result<Value> {
         let mut all = Node::new(ALL_STEPS);
         all.component["dag"]["tasks"] = steps;
         nodes.parameters.values().for_each(|it| all.take(&it.key, it.kind, outer(&it.key)));
@@ -139,7 +141,10 @@ impl Pipeline {
         // This task cannot access the run's own claims, and needs only the store.
         let mut bare = nodes.plan.clone();
         bare.metadata.volumes.clear();
-        let mut end = Nodes { plan: &bare, ..*nodes }.node(Work::EndJobs, &mut self.notes)?;
+        let mut end = Nodes { plan: &bare, ..*nodes }.node(exit, &mut self.notes)?;
+        for it in nodes.parameters.values().filter(|_| exit == Work::Report) {
+            end.take(&it.key, it.kind, outer(&it.key));
+        }
         end.needs = vec![ALL_STEPS.into()];
         end.task["triggerPolicy"]["strategy"] = "ALL_UPSTREAM_TASKS_COMPLETED".into();
         let mut tasks = self.add(vec![end]);

@@ -33,7 +33,7 @@ pub(super) fn settings(plan: &Plan, target: &Target, pod: &PodBuilder) -> Result
         let existing = volume.persistent_volume_claim.iter();
         claims.extend(existing.map(|it| json!({"constant": it.claim_name, "mountPath": path})));
         in_memory.extend(volume.empty_dir.iter().map(|it| {
-            json!({"volumeName": name, "mountPath": path, "medium": it.medium, "sizeLimit": it.size_limit})
+            pruned(json!({"volumeName": name, "mountPath": path, "medium": it.medium, "sizeLimit": it.size_limit}))
         }));
     }
     let (mut labels, mut affinity) =
@@ -79,6 +79,10 @@ fn security_context(plan: &Plan, target: &Target, pod: &PodBuilder) -> Value {
     let is_known = target.kfp_version.map_or(is_restricted, |it| it >= Version::SECURITY_CONTEXT);
     if is_known && !plan.metadata.security_context.allows_root() {
         context["runAsNonRoot"] = true.into();
+    }
+    // Only a notebook that asks for a context needs a version that has the field.
+    if !is_known && plan.metadata.security_context == <_>::default() {
+        return Value::Null;
     }
     context
 }
