@@ -1,8 +1,9 @@
-# Lets a Kubeflow notebook use `--on kfp`. A cluster administrator applies this to the profile:
+# Lets a Kubeflow notebook use `--on kfp`. A cluster administrator applies this file, which
+# `kale-rs init --pod-default` prints, to the profile's namespace:
 #
-#   kubectl apply -n NAMESPACE -f deploy/poddefault.yaml
+#   kubectl apply -n NAMESPACE -f poddefault.yaml
 #
-# The user then ticks it under Configurations when creating the notebook.
+# The user then ticks its description under Configurations when creating a notebook.
 apiVersion: kubeflow.org/v1alpha1
 kind: PodDefault
 metadata:

@@ -46,10 +46,13 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [list]
-  # Workers stop when their run has ended.
+  # Workers stop when their run has ended. A detached sweep starts and stops its trials.
   - apiGroups: [argoproj.io]
     resources: [workflows]
-    verbs: [get]
+    verbs: [create, get, delete]
+  - apiGroups: [""]
+    resources: [configmaps, persistentvolumeclaims]
+    verbs: [create]
   # Argo's executor, which KFP uses too, reports each step's outcome.
   - apiGroups: [argoproj.io]
     resources: [workflowtaskresults]

@@ -1,7 +1,9 @@
 //! The API that a notebook or a pipeline's crate uses as `kale::…`.
 //!
 //! Training sits behind the feature `train`, which the compiler turns on when a notebook needs it.
-
+//!
+#![doc = include_str!("examples.md")]
+#![cfg_attr(feature = "train", doc = include_str!("training_examples.md"))]
 #![warn(missing_docs)]
 
 mod earlier;
@@ -10,6 +12,7 @@ mod with_serde;
 
 pub use earlier::earlier_output;
 pub use kale_core::curves::{Curve, Point, Progress, log_curve, save_tensorboard};
+pub use kale_core::value::portable::Frame;
 pub use kale_core::value::{Directory, Store};
 #[cfg(feature = "train")]
 pub use kale_jobs::Error as JobError;
